@@ -1,0 +1,7 @@
+//! The Arrow crates that Forebay is built with. No other module names them.
+
+pub use arrow_array as array;
+pub use arrow_buffer as buffer;
+pub use arrow_data as data;
+pub use arrow_schema as schema;
+pub use arrow_select as select;

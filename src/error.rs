@@ -1,0 +1,125 @@
+//! The one error type.
+
+use std::{fmt, io, sync::Arc};
+
+/// The result of anything in Forebay that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An account's limit leaves no room, and nothing more can be evicted.
+    OutOfMemory,
+    /// A single value can never fit, however much is freed.
+    TooLarge,
+    /// The spill quota or the disk itself is full.
+    DiskFull,
+    /// A system call failed.
+    Io,
+    /// Stored bytes are not those that were written.
+    Corrupt,
+    /// An argument or a setting makes no sense.
+    InvalidInput,
+    /// Data has another schema or type than its dataset.
+    TypeMismatch,
+    /// There is no such dataset, partition or column.
+    NotFound,
+    /// The name is taken.
+    AlreadyExists,
+    /// The dataset has been freed.
+    Freed,
+    /// A handle of one store was given to another.
+    ForeignHandle,
+    /// The caller's own code failed; see [`Error::external`].
+    External,
+}
+
+/// An error with a [kind](Error::kind) to match on and a message that names the cause.
+///
+/// Clones are cheap, so every reader of a failed load can be told.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), source: None }))
+    }
+
+    /// A failed system call. `doing` completes "could not ...".
+    #[cold]
+    pub(crate) fn io(doing: impl fmt::Display, cause: io::Error) -> Self {
+        let kind = match cause.kind() {
+            io::ErrorKind::StorageFull
+            | io::ErrorKind::QuotaExceeded
+            | io::ErrorKind::FileTooLarge => ErrorKind::DiskFull,
+            io::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            io::ErrorKind::UnexpectedEof => ErrorKind::Corrupt,
+            _ => ErrorKind::Io,
+        };
+        let message = format!("could not {doing}: {cause}");
+        Self(Arc::new(Details { kind, message, source: Some(cause.into()) }))
+    }
+
+    /// Wraps the caller's own error, to return it from a function that Forebay calls.
+    pub fn external(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let cause = cause.into();
+        Self(Arc::new(Details {
+            kind: ErrorKind::External,
+            message: cause.to_string(),
+            source: Some(cause),
+        }))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The system's or the caller's error behind this one. The message already includes its text.
+    pub fn inner(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.source.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.inner()?.source()
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::OutOfMemory => io::ErrorKind::OutOfMemory,
+            ErrorKind::DiskFull => io::ErrorKind::StorageFull,
+            ErrorKind::Corrupt => io::ErrorKind::InvalidData,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// A count of bytes as people read it, for messages.
+pub(crate) fn size(bytes: usize) -> bytesize::ByteSize {
+    bytesize::ByteSize(bytes as u64)
+}
