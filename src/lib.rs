@@ -1,9 +1,67 @@
 //! An off-heap columnar cache and spill buffer under one hard memory budget.
+//!
+//! Everything in a [`Store`] is an immutable [`Chunk`] outside the heap, charged to an
+//! [`Account`]. A chunk that nobody has [pinned](Pin) spills to disk when its memory is needed,
+//! and comes back when it is read. [`Dataset`]s are built from chunks: tables of Arrow batches,
+//! and raw [`Blobs`].
+//!
+//! ```
+//! use forebay::{MIB, Store};
+//!
+//! let store = Store::builder().memory(8 * MIB).build()?;
+//! let blobs = store.blobs("five times the budget")?;
+//! let mut writer = blobs.writer(0)?;
+//! for _ in 0..40 {
+//!     writer.append(&vec![7; MIB])?;
+//! }
+//! let blob = writer.finish()?;
+//!
+//! let mut sevens = 0;
+//! for pin in blob.chunks()? {
+//!     sevens += pin?.iter().filter(|&&byte| byte == 7).count();
+//! }
+//! assert_eq!(sevens, 40 * MIB);
+//! assert!(store.stats().peak <= 8 * MIB);
+//! # Ok::<(), forebay::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! `arrow`, on by default, adds tables.
 
+mod account;
 #[cfg(feature = "arrow")]
 pub mod arrow;
+mod budget;
+mod cache;
 #[cfg(feature = "arrow")]
 mod column;
 mod error;
+mod memory;
+mod pool;
+mod records;
+mod spill;
+mod store;
+mod sync;
+#[cfg(feature = "arrow")]
+mod table;
 
+pub use account::{Account, AccountBuilder, Reservation};
+pub use budget::{AccountUsage, Usage};
+pub use cache::{Dataset, Partition, Size};
+#[cfg(feature = "arrow")]
+pub use column::Layout;
 pub use error::{Error, ErrorKind, Result};
+pub use pool::{Chunk, ChunkBuilder, Pin};
+pub use records::{Blob, BlobChunks, BlobReader, BlobWriter, Blobs};
+pub use spill::{BLOCK as SPILL_BLOCK, SpillFile, TempSpillFile};
+pub use store::{DatasetBuilder, MIN_MEMORY, Stats, Store, StoreBuilder};
+#[cfg(feature = "arrow")]
+pub use table::{BatchStream, Batches, ColumnSize, Scan, Table, TablePartition, TableWriter};
+
+/// 1,024 bytes.
+pub const KIB: usize = 1 << 10;
+/// 1,024 KiB.
+pub const MIB: usize = 1 << 20;
+/// 1,024 MiB.
+pub const GIB: usize = 1 << 30;

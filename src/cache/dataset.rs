@@ -1,0 +1,240 @@
+//! A dataset: its partitions, and who may publish, compute and free them.
+
+use super::catalog::Catalog;
+use super::draft::Draft;
+use super::partition::{Partition, Version};
+use crate::account::Account;
+use crate::budget::Charge;
+use crate::error::{Error, ErrorKind, Result};
+use crate::spill::padded;
+use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+/// What a dataset's segments mean. Each format keeps its own description here.
+pub(crate) trait Format: Any + Send + Sync + fmt::Display {
+    /// The heap that the description keeps alive.
+    fn heap_bytes(&self) -> usize;
+}
+
+/// A set of numbered partitions, of any format. The typed handles dereference to it, and convert
+/// from it with `try_from`.
+///
+/// Clones are the same dataset. One with a name lives until it is freed or its store is dropped,
+/// whatever becomes of its handles. One without goes with its last handle.
+#[derive(Clone)]
+pub struct Dataset(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub id: u64,
+    pub name: Option<Arc<str>>,
+    pub account: Account,
+    pub format: Box<dyn Format>,
+    pub catalog: Weak<Catalog>,
+    pub contents: Mutex<Contents>,
+    /// Signalled when a computation ends, a partition appears or the dataset is freed.
+    pub changed: Condvar,
+    /// What a writer says after a panic. Made once, since every write arms it.
+    pub interrupted: Error,
+}
+
+pub(super) struct Contents {
+    /// The cost of the dataset itself; `None` once it is freed.
+    charge: Option<Charge>,
+    partitions: BTreeMap<usize, Arc<Version>>,
+    /// Missing partitions that some thread is computing.
+    computing: BTreeMap<usize, thread::ThreadId>,
+    published: u64,
+}
+
+impl Contents {
+    pub fn new(charge: Charge) -> Self {
+        Self { charge: Some(charge), partitions: BTreeMap::new(), computing: BTreeMap::new(), published: 0 }
+    }
+}
+
+/// How much a dataset holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Size {
+    /// Rows, records or bytes, as the format counts, over all partitions.
+    pub rows: u64,
+    /// The sum of the two below: what it would take to have all of it in memory.
+    pub cached_bytes: u64,
+    /// All that its account is charged for: chunks, rounding, indexes, and writers under way.
+    pub memory_bytes: u64,
+    /// Chunks that are only on disk.
+    pub disk_only_bytes: u64,
+}
+
+impl Dataset {
+    /// Unique within its store, and never reused.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The name that [`Store::get`](crate::Store::get) finds it by.
+    pub fn name(&self) -> Option<&str> {
+        self.0.name.as_deref()
+    }
+
+    /// The account of its own that all its memory is charged to.
+    pub fn account(&self) -> &Account {
+        &self.0.account
+    }
+
+    /// The partitions as they are now, by ascending index. Empty once the dataset is freed.
+    pub fn partitions(&self) -> Vec<Partition> {
+        self.snapshot().unwrap_or_default()
+    }
+
+    /// Whether the partition is there.
+    pub fn contains(&self, index: usize) -> bool {
+        self.0.contents.lock().partitions.contains_key(&index)
+    }
+
+    /// How much it holds. Costs a pass over its chunks, and loads none.
+    pub fn size(&self) -> Size {
+        let partitions = self.partitions();
+        let chunks = partitions.iter().flat_map(Partition::segments).flat_map(|segment| &segment.chunks);
+        let disk_only_bytes = chunks.filter(|chunk| !chunk.is_resident()).map(|chunk| padded(chunk.len()) as u64).sum();
+        let (rows, memory_bytes) = (partitions.iter().map(Partition::rows).sum(), self.account().used() as u64);
+        Size { rows, cached_bytes: memory_bytes + disk_only_bytes, memory_bytes, disk_only_bytes }
+    }
+
+    /// Frees one partition, and says whether it was there. New readers miss it at once. Those
+    /// under way finish, and the bytes are refunded when the last of them has.
+    pub fn free_partition(&self, index: usize) -> bool {
+        let freed = self.0.contents.lock().partitions.remove(&index);
+        freed.is_some()
+    }
+
+    /// Frees every partition, as [`free_partition`](Self::free_partition) does, and the name.
+    /// After that, reading and writing through any handle fail with [`ErrorKind::Freed`].
+    pub fn free(&self) {
+        if let Some(catalog) = self.0.catalog.upgrade() {
+            catalog.forget(self);
+        }
+        let mut contents = self.0.contents.lock();
+        let freed = (contents.charge.take(), std::mem::take(&mut contents.partitions));
+        self.0.changed.notify_all(&contents);
+        // Freeing chunks may do I/O.
+        drop(contents);
+        drop(freed);
+    }
+
+    /// Whether it has been freed.
+    pub fn is_freed(&self) -> bool {
+        self.check_live().is_err()
+    }
+
+    /// The format's description, or an error that says what the dataset holds and `wanted` is.
+    pub(crate) fn format<F: Format>(&self, wanted: &dyn fmt::Display) -> Result<&F> {
+        let format: &dyn Any = &*self.0.format;
+        format.downcast_ref().ok_or_else(|| self.mismatch(wanted))
+    }
+
+    pub(crate) fn mismatch(&self, wanted: &dyn fmt::Display) -> Error {
+        Error::new(ErrorKind::TypeMismatch, format!("{self} holds {}, not {wanted}", self.0.format))
+    }
+
+    pub(crate) fn draft(&self, index: usize) -> Result<Draft> {
+        self.check_live().map(|()| Draft::new(self, index))
+    }
+
+    pub(crate) fn get(&self, index: usize) -> Result<Partition> {
+        let found = self.live()?.partitions.get(&index).map(|version| self.handle(index, version));
+        found.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{self} has no partition {index}")))
+    }
+
+    /// Every partition at one moment.
+    pub(crate) fn snapshot(&self) -> Result<Vec<Partition>> {
+        Ok(self.live()?.partitions.iter().map(|(&index, version)| self.handle(index, version)).collect())
+    }
+
+    /// Gets a partition, or has one caller `compute` and publish it while the others wait.
+    /// If that fails or panics, the next waiter computes.
+    pub(crate) fn get_or_compute(&self, index: usize, compute: impl FnOnce(Draft) -> Result<Partition>) -> Result<Partition> {
+        let me = thread::current().id();
+        let mut contents = self.live()?;
+        loop {
+            if let Some(version) = contents.partitions.get(&index) {
+                return Ok(self.handle(index, version));
+            }
+            match contents.computing.get(&index) {
+                None => break,
+                Some(&other) if other != me => contents = self.if_live(self.0.changed.wait(contents))?,
+                Some(_) => {
+                    let message = format!("computing partition {index} of {self} needs that same partition");
+                    return Err(Error::new(ErrorKind::InvalidInput, message));
+                }
+            }
+        }
+        contents.computing.insert(index, me);
+        drop(contents);
+        let _turn = Turn { dataset: self, index };
+        compute(Draft::new(self, index))
+    }
+
+    pub(super) fn publish(&self, index: usize, mut version: Version) -> Result<Partition> {
+        let mut contents = self.live()?;
+        contents.published += 1;
+        version.number = contents.published;
+        let version = Arc::new(version);
+        let replaced = contents.partitions.insert(index, version.clone());
+        self.0.changed.notify_all(&contents);
+        drop(contents);
+        drop(replaced);
+        Ok(Partition { dataset: self.clone(), index, version })
+    }
+
+    pub(super) fn check_live(&self) -> Result<()> {
+        self.live().map(drop)
+    }
+
+    fn live(&self) -> Result<MutexGuard<'_, Contents>> {
+        self.if_live(self.0.contents.lock())
+    }
+
+    fn if_live<'a>(&self, contents: MutexGuard<'a, Contents>) -> Result<MutexGuard<'a, Contents>> {
+        match contents.charge {
+            Some(_) => Ok(contents),
+            None => Err(Error::new(ErrorKind::Freed, format!("{self} has been freed"))),
+        }
+    }
+
+    fn handle(&self, index: usize, version: &Arc<Version>) -> Partition {
+        Partition { dataset: self.clone(), index, version: version.clone() }
+    }
+}
+
+/// One caller's turn to compute a partition. Dropping it wakes the others.
+struct Turn<'a> {
+    dataset: &'a Dataset,
+    index: usize,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut contents = self.dataset.0.contents.lock();
+        contents.computing.remove(&self.index);
+        self.dataset.0.changed.notify_all(&contents);
+    }
+}
+
+impl fmt::Display for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            Some(name) => write!(f, "dataset {name:?}"),
+            None => write!(f, "unnamed dataset {}", self.id()),
+        }
+    }
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

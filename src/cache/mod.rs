@@ -1,0 +1,15 @@
+//! Datasets, partitions and segments. This layer knows no format.
+
+mod catalog;
+mod cursor;
+mod dataset;
+mod draft;
+mod partition;
+
+pub(crate) use catalog::{Catalog, Settings};
+pub(crate) use cursor::{Cursor, Pinned, Select};
+pub(crate) use dataset::Format;
+pub use dataset::{Dataset, Size};
+pub(crate) use draft::Draft;
+pub use partition::Partition;
+pub(crate) use partition::Segment;

@@ -1,0 +1,101 @@
+//! The owner's handle on a chunk.
+
+use super::fetch::Fetch;
+use super::pin::Pin;
+use super::record::Record;
+use super::state::{Left, Phase};
+use crate::error::Result;
+use crate::sync::Wait;
+use std::{fmt, sync::Arc};
+
+/// Immutable bytes outside the heap, which spill to disk whenever they are unpinned and their
+/// memory is needed.
+///
+/// A chunk has one owner, and freeing consumes it, so neither a second free nor a later use
+/// compiles:
+///
+/// ```compile_fail,E0382
+/// # let store = forebay::Store::builder().build().unwrap();
+/// let chunk = store.account().chunk_from(b"once").unwrap();
+/// chunk.free();
+/// chunk.free();
+/// ```
+///
+/// ```compile_fail,E0382
+/// # let store = forebay::Store::builder().build().unwrap();
+/// let chunk = store.account().chunk_from(b"gone").unwrap();
+/// chunk.free();
+/// chunk.pin();
+/// ```
+///
+/// Nor can its bytes outlive their pin:
+///
+/// ```compile_fail,E0505
+/// # let store = forebay::Store::builder().build().unwrap();
+/// # let chunk = store.account().chunk_from(b"held").unwrap();
+/// let pin = chunk.pin().unwrap();
+/// let bytes: &[u8] = &pin;
+/// drop(pin);
+/// assert_eq!(bytes, b"held");
+/// ```
+pub struct Chunk(pub(super) Arc<Record>);
+
+impl Chunk {
+    /// The length in bytes.
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether it has no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether it is in memory at this moment.
+    pub fn is_resident(&self) -> bool {
+        self.0.state.phase() == Phase::Resident
+    }
+
+    /// Keeps the chunk in memory until the pin drops.
+    ///
+    /// Costs one atomic addition if it is resident. If it was spilled, this blocks on one read,
+    /// however many threads ask, and perhaps on writing other chunks to make room. Fails if the
+    /// budget has no room, the read fails or the checksum differs.
+    ///
+    /// ```
+    /// # let store = forebay::Store::builder().build()?;
+    /// let chunk = store.account().chunk_from(bytemuck::cast_slice(&[1u32, 2, 3]))?;
+    /// store.account().spill()?;
+    /// assert_eq!(chunk.pin()?.as_slice::<u32>()?, [1, 2, 3]);
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    #[inline]
+    pub fn pin(&self) -> Result<Pin> {
+        Pin::take(&self.0).or_else(Fetch::one)
+    }
+
+    /// As [`pin`](Self::pin), with the disk work on the store's threads. A store that has none
+    /// does it in `poll`. Dropping the future is harmless at any point.
+    pub fn pin_async(&self) -> impl Future<Output = Result<Pin>> + Send + use<> {
+        let mut fetch = Fetch::new([self]);
+        std::future::poll_fn(move |context| fetch.pins(Wait::Wake(context.waker())).map_ok(|mut pins| pins.remove(0)))
+    }
+
+    /// Frees the chunk's memory and disk space, as soon as its last pin is gone.
+    /// Dropping it does the same.
+    pub fn free(self) {}
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        if self.0.state.disown() == Left::YouRelease {
+            self.0.home.pool.release(&self.0);
+        }
+    }
+}
+
+impl fmt::Debug for Chunk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chunk").field("len", &self.len()).field("phase", &self.0.state.phase()).finish()
+    }
+}

@@ -1,0 +1,193 @@
+//! The pool's shared state, and the list of resident chunks.
+
+use super::frame::Frame;
+use super::policy::{Policy, STORE, Ticked};
+use super::record::Record;
+use super::sizing::Sizing;
+use super::workers::{Job, Queue};
+use crate::budget::{Budget, Charge, Room};
+use crate::memory::{Heap, Slots};
+use crate::spill::Disk;
+use crate::sync::{Condvar, Mutex, MutexGuard};
+use crossbeam_utils::CachePadded;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// Every chunk of one store.
+///
+/// Locks nest in this order: `residents`, then any one of the ledger, the slots, the heap and
+/// the disk's space. No I/O and no caller's code runs under any of them.
+pub(crate) struct Pool {
+    pub root: Budget,
+    pub heap: Arc<Heap>,
+    pub disk: Option<Disk>,
+    pub sizing: Sizing,
+    pub(super) slots: Arc<Slots<Charge>>,
+    pub(super) residents: Mutex<Residents>,
+    /// Signalled when a write or a load ends, and when a freed chunk leaves.
+    pub(super) changed: Condvar,
+    /// Advances under the `residents` lock. Ticks only steer eviction, so they need no ordering.
+    pub(super) clock: CachePadded<AtomicU64>,
+    /// `None` when the store has no threads.
+    pub(super) queue: Option<Queue>,
+    /// Bytes that scans under way cycle through, which the cold queue must have room for.
+    pub(super) windows: AtomicUsize,
+    /// Bytes sealed into the cold queue since the background writers were last called.
+    unwritten: AtomicUsize,
+    pub chunks: AtomicUsize,
+    /// Partitions that are being written.
+    pub writers: AtomicUsize,
+    /// Bytes of pins in callers' batches.
+    pub loaned: AtomicUsize,
+}
+
+pub(super) type Residents = Policy<Resident>;
+
+/// A chunk in memory. This keeps both its bytes and its record alive for its pins (S3).
+pub(super) struct Resident {
+    // Dropped first, so that the memory is back before the record is.
+    pub _frame: Frame,
+    pub record: Arc<Record>,
+    /// Chunks of one lane are read together, so they are written side by side.
+    pub lane: u32,
+}
+
+impl Ticked for Resident {
+    fn last_use(&self) -> u64 {
+        self.record.last_use.load(Relaxed)
+    }
+}
+
+/// Where a chunk belongs: a ledger node together with the pool.
+pub(crate) struct Home {
+    pub budget: Budget,
+    pub pool: Arc<Pool>,
+}
+
+impl Pool {
+    pub fn new(limit: usize, disk: Option<Disk>, queue: Option<Queue>) -> Arc<Self> {
+        Arc::new(Self {
+            root: Budget::root(limit),
+            heap: Heap::new(),
+            disk,
+            sizing: Sizing(limit),
+            slots: Slots::new(),
+            residents: Mutex::new(Policy::new()),
+            changed: Condvar::default(),
+            clock: CachePadded::default(),
+            queue,
+            windows: AtomicUsize::new(0),
+            unwritten: AtomicUsize::new(0),
+            chunks: AtomicUsize::new(0),
+            writers: AtomicUsize::new(0),
+            loaned: AtomicUsize::new(0),
+        })
+    }
+
+    /// Lists a chunk that has just been sealed. Writing it counts as its first use.
+    pub(super) fn list_sealed(&self, record: Arc<Record>, frame: Frame, lane: u32) {
+        let (room, bytes) = (record.home.budget.room(), frame.bytes());
+        // New chunks also need room to wait in while they are written: one request filling, and
+        // two on their way to the disk.
+        let request = self.sizing.request();
+        let cold_target = self.cold_target(bytes) + 3 * request;
+        let mut residents = self.residents.lock();
+        record.last_use.store(self.tick(&residents), Relaxed);
+        let crowded = crowded(&residents, &record, room, cold_target, 0);
+        if crowded == Some(STORE) {
+            let lacking = (cold_target - request).saturating_sub(room.root + residents.cold_bytes(STORE));
+            residents.cool(STORE, lacking);
+        }
+        list(&mut residents, record, frame, lane, crowded.is_none());
+        drop(residents);
+
+        if let Some(queue) = &self.queue
+            && room.root.min(room.own) < 2 * request
+            && self.disk.is_some()
+            && self.unwritten.fetch_add(bytes, Relaxed) + bytes >= request
+        {
+            self.unwritten.store(0, Relaxed);
+            // With the queue full, whoever needs the room writes for itself.
+            let _ = queue.offer(Job::WriteBehind);
+        }
+    }
+
+    /// Takes note of the use that a pinned, resident chunk was loaded for.
+    pub(super) fn admit(&self, record: &Record) {
+        let room = record.home.budget.room();
+        let mut residents = self.residents.lock();
+        let id = record.entry.load(Relaxed) as usize;
+        let bytes = residents.bytes(id);
+        record.last_use.store(self.tick(&residents), Relaxed);
+        let crowded = crowded(&residents, record, room, self.cold_target(bytes), bytes);
+        residents.admit(id, crowded.is_none(), crowded.unwrap_or(STORE));
+    }
+
+    /// Takes a freed chunk off the list, and returns what may be the last reference to its record.
+    pub(super) fn unlist(&self, residents: &mut MutexGuard<'_, Residents>, record: &Record) -> Arc<Record> {
+        record.witness.write();
+        // The memory is refunded under the lock, so no reclaimer finds it neither listed nor free.
+        let Resident { record, .. } = residents.remove(record.entry.load(Relaxed) as usize);
+        self.changed.notify_all(residents);
+        record
+    }
+
+    /// Releases the memory of a chunk whose last claim has gone. Returns as `unlist` does.
+    #[cold]
+    pub(super) fn release(&self, record: &Record) -> Arc<Record> {
+        let mut residents = self.residents.lock();
+        let record = self.unlist(&mut residents, record);
+        if self.queue.is_none() {
+            residents.shrink();
+        }
+        drop(residents);
+        self.tidy_pages();
+        record
+    }
+
+    /// With no thread to do it later, returns all idle pages beyond one request's worth.
+    pub(super) fn tidy_pages(&self) {
+        if self.queue.is_none() {
+            self.heap.trim(self.sizing.request());
+        }
+    }
+
+    /// Returns the pages, heap and disk blocks that have gone unused since the previous call.
+    pub(super) fn tidy(&self) {
+        self.heap.trim_unwanted();
+        self.residents.lock().shrink();
+        if let Some(disk) = &self.disk {
+            disk.trim_unwanted();
+        }
+    }
+
+    fn cold_target(&self, newcomer: usize) -> usize {
+        self.sizing.cold().max(newcomer) + self.windows.load(Relaxed).min(self.sizing.0 / 2)
+    }
+
+    fn tick(&self, _held: &MutexGuard<'_, Residents>) -> u64 {
+        let now = self.clock.load(Relaxed) + 1;
+        self.clock.store(now, Relaxed);
+        now
+    }
+}
+
+pub(super) fn list(residents: &mut Residents, record: Arc<Record>, frame: Frame, lane: u32, hot: bool) {
+    record.witness.write();
+    record.address.store(frame.base().as_ptr(), Relaxed);
+    let (bytes, scope) = (frame.bytes(), record.home.budget.limiter());
+    let id = residents.insert(Resident { _frame: frame, record, lane }, bytes, scope, hot);
+    residents.get(id).record.entry.store(id as u32, Relaxed);
+}
+
+/// The scope, if any, in which one more hot chunk would leave too little for the cold queue.
+/// `listed` is how much of that queue is the chunk itself.
+fn crowded(residents: &Residents, record: &Record, room: Room, cold_target: usize, listed: usize) -> Option<usize> {
+    let lacks = |scope, room: usize, target| room.saturating_add(residents.cold_bytes(scope)) < target + listed;
+    let own = record.home.budget.limiter();
+    if lacks(own, room.own, room.limit / 6) {
+        Some(own)
+    } else {
+        lacks(STORE, room.root, cold_target).then_some(STORE)
+    }
+}

@@ -1,0 +1,24 @@
+//! Chunks: pinning, evicting, reloading and reading ahead.
+
+mod builder;
+mod chunk;
+mod core;
+mod fetch;
+mod frame;
+mod load;
+mod pin;
+mod policy;
+mod reclaim;
+mod record;
+mod sizing;
+mod state;
+mod workers;
+mod write;
+
+pub(crate) use self::core::{Home, Pool};
+pub use builder::ChunkBuilder;
+pub use chunk::Chunk;
+pub(crate) use fetch::{Fetch, Window};
+pub use pin::Pin;
+pub(crate) use sizing::Sizing;
+pub(crate) use workers::Queue;

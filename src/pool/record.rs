@@ -1,0 +1,79 @@
+//! What the pool keeps of every chunk, resident or not.
+
+use super::core::Home;
+use super::state::State;
+use crate::budget::Charge;
+use crate::spill::{Extent, padded};
+use crate::sync::{AtomicPtr, Witness};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+/// The heap that a record takes: itself, its `Arc`'s counts, and the allocator's header.
+pub(super) const RECORD_BYTES: usize = size_of::<Record>() + 32;
+
+/// `state` and the pool lock order every other field, so all are relaxed.
+pub(super) struct Record {
+    pub state: State,
+    /// The first byte, while resident.
+    pub address: AtomicPtr<u8>,
+    pub len: usize,
+    pub last_use: AtomicU64,
+    /// Its id in the policy, while resident.
+    pub entry: AtomicU32,
+    position: AtomicU64,
+    checksum: AtomicU64,
+    pub home: Arc<Home>,
+    pub witness: Witness,
+}
+
+impl Record {
+    /// Takes its own cost from `charge`.
+    pub fn new(home: Arc<Home>, len: usize, charge: &mut Charge) -> Arc<Self> {
+        charge.detach(RECORD_BYTES);
+        home.pool.chunks.fetch_add(1, Relaxed);
+        Arc::new(Self {
+            state: State::sealed(),
+            address: AtomicPtr::new(std::ptr::null_mut()),
+            len,
+            last_use: AtomicU64::new(0),
+            entry: AtomicU32::new(0),
+            position: AtomicU64::new(0),
+            checksum: AtomicU64::new(0),
+            home,
+            witness: Witness::default(),
+        })
+    }
+
+    /// Records a hit. Writes only when the clock has moved, which it does on a miss.
+    #[inline]
+    pub fn touch(&self) {
+        let now = self.home.pool.clock.load(Relaxed);
+        if self.last_use.load(Relaxed) != now {
+            self.last_use.store(now, Relaxed);
+        }
+    }
+
+    /// Meaningful once the chunk is on disk.
+    pub fn extent(&self) -> Extent {
+        Extent { position: self.position.load(Relaxed), checksum: self.checksum.load(Relaxed) }
+    }
+
+    pub fn set_extent(&self, extent: Extent) {
+        self.position.store(extent.position, Relaxed);
+        self.checksum.store(extent.checksum, Relaxed);
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let pool = &self.home.pool;
+        if let Some(disk) = pool.disk.as_ref().filter(|_| self.state.is_on_disk()) {
+            disk.free(self.extent().position, padded(self.len));
+            if pool.queue.is_none() {
+                disk.trim(pool.sizing.request() as u64);
+            }
+        }
+        pool.chunks.fetch_sub(1, Relaxed);
+        Charge::settle(&self.home.budget, RECORD_BYTES);
+    }
+}

@@ -1,0 +1,47 @@
+//! How requests, read-ahead and segments scale with a memory limit.
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// The sizes that suit one limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizing(pub usize);
+
+impl Sizing {
+    /// One disk request. Direct I/O needs a few MiB to reach a disk's speed.
+    pub fn request(self) -> usize {
+        (self.0 / 16).clamp(64 * KIB, 4 * MIB)
+    }
+
+    /// How far one scan reads ahead.
+    pub fn read_ahead(self) -> usize {
+        (self.0 / 16).min(16 * MIB)
+    }
+
+    /// How far all scans together read ahead.
+    pub fn read_ahead_quota(self) -> usize {
+        self.0 / 4
+    }
+
+    /// One segment before it is encoded, for a format that wants at most `most`. Many writers at
+    /// once share an eighth of the limit.
+    pub fn segment(self, writers: usize, most: usize) -> usize {
+        (self.0 / 8 / writers.max(2)).clamp(4 * KIB, most)
+    }
+
+    /// The pins that batches in callers' hands may hold.
+    #[cfg(feature = "arrow")]
+    pub fn loan_quota(self) -> usize {
+        self.0 / 4
+    }
+
+    /// The cold queue, beyond what scans and writes need. A longer one scores fewer hits.
+    pub fn cold(self) -> usize {
+        self.0 / 100
+    }
+
+    /// The most chunks. Even a spilled one has a record in memory, and reading needs room too.
+    pub fn chunks(self) -> usize {
+        (self.0 / 256).min(u32::MAX as usize - 1)
+    }
+}

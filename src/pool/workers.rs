@@ -1,0 +1,154 @@
+//! The background threads: writing behind, reading ahead, and returning what lies idle.
+
+use super::core::Pool;
+use super::load::load;
+use super::pin::Hold;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::{Condvar, Mutex, Wait};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TrySendError};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+/// Jobs that may wait for a thread.
+const QUEUE_LENGTH: usize = if cfg!(test) { 2 } else { 256 };
+/// Pages and disk blocks go back once they have been idle for a whole period.
+const TIDY_PERIOD: Duration = Duration::from_millis(200);
+
+pub(super) enum Job {
+    WriteBehind,
+    Load(Vec<Hold>, Reply),
+}
+
+/// The pool's end of the channel. The threads end when it drops.
+pub(crate) struct Queue {
+    jobs: Sender<Job>,
+    /// Futures that found the channel full.
+    blocked: Mutex<Vec<Waker>>,
+}
+
+/// The threads' end of the channel.
+pub(crate) struct Jobs(Receiver<Job>);
+
+impl Queue {
+    pub fn new() -> (Self, Jobs) {
+        let (jobs, receiver) = crossbeam_channel::bounded(QUEUE_LENGTH);
+        (Self { jobs, blocked: Mutex::default() }, Jobs(receiver))
+    }
+
+    pub(super) fn offer(&self, job: Job) -> Result<(), TrySendError<Job>> {
+        self.jobs.try_send(job)
+    }
+
+    /// Wakes `waker` when a thread next takes a job.
+    pub(super) fn wake_when_free(&self, waker: &Waker) {
+        add_waker(&self.blocked, |blocked| Some(blocked), waker);
+    }
+}
+
+impl Jobs {
+    /// The body of one thread. One of them must be the one that `tidies`.
+    pub fn worker(&self, pool: &Arc<Pool>, tidies: bool) -> impl FnOnce() + Send + use<> {
+        let (jobs, pool) = (self.0.clone(), Arc::downgrade(pool));
+        move || work(&jobs, &pool, tidies)
+    }
+}
+
+fn work(jobs: &Receiver<Job>, pool: &Weak<Pool>, tidies: bool) {
+    let mut next_tidy = tidies.then(|| Instant::now() + TIDY_PERIOD);
+    loop {
+        let job = match next_tidy {
+            Some(deadline) => jobs.recv_deadline(deadline),
+            None => jobs.recv().map_err(|_| RecvTimeoutError::Disconnected),
+        };
+        let Some(pool) = pool.upgrade() else { return };
+        // A panic in the caller's `SpillFile` or waker fails that job, through its guards.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            if let Ok(job) = job {
+                run(&pool, job);
+            }
+            if next_tidy.is_some_and(|due| due <= Instant::now()) {
+                next_tidy = Some(Instant::now() + TIDY_PERIOD);
+                pool.tidy();
+            }
+        }));
+    }
+}
+
+fn run(pool: &Pool, job: Job) {
+    let blocked = pool.queue.as_ref().map(|queue| std::mem::take(&mut *queue.blocked.lock()));
+    blocked.into_iter().flatten().for_each(Waker::wake);
+    match job {
+        Job::WriteBehind => pool.write_behind(),
+        Job::Load(holds, mut reply) => {
+            reply.outcome = Some(if reply.is_awaited() { load(&holds) } else { Ok(()) });
+            // Before the reply, so that a reader who frees the data finds it gone.
+            drop(holds);
+        }
+    }
+}
+
+/// A load that was handed to the threads.
+#[derive(Default)]
+pub(super) struct Task {
+    progress: Mutex<Progress>,
+    done: Condvar,
+}
+
+#[derive(Default)]
+struct Progress {
+    outcome: Option<Result<()>>,
+    wakers: Vec<Waker>,
+}
+
+impl Task {
+    pub fn new() -> (Arc<Self>, Reply) {
+        let task = Arc::new(Self::default());
+        (task.clone(), Reply { task, outcome: None })
+    }
+
+    pub fn outcome(&self, wait: Wait<'_>) -> Poll<Result<()>> {
+        if let Wait::Wake(waker) = wait {
+            add_waker(&self.progress, |progress| progress.outcome.is_none().then_some(&mut progress.wakers), waker);
+        }
+        let mut progress = self.progress.lock();
+        while progress.outcome.is_none() && matches!(wait, Wait::Block) {
+            progress = self.done.wait(progress);
+        }
+        progress.outcome.clone().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+/// Adds a waker to a list, once. It is cloned and dropped outside the lock, being caller's code.
+fn add_waker<T>(mutex: &Mutex<T>, list: impl FnOnce(&mut T) -> Option<&mut Vec<Waker>>, waker: &Waker) {
+    let waker = waker.clone();
+    let mut guard = mutex.lock();
+    if let Some(list) = list(&mut guard).filter(|list| !list.iter().any(|known| known.will_wake(&waker))) {
+        list.push(waker);
+    }
+}
+
+/// Ends a task when it drops, so that no waiter is stranded.
+pub(super) struct Reply {
+    task: Arc<Task>,
+    outcome: Option<Result<()>>,
+}
+
+impl Reply {
+    fn is_awaited(&self) -> bool {
+        Arc::strong_count(&self.task) > 1
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        let unfinished = || Err(Error::new(ErrorKind::Io, "a background read ended in a panic"));
+        let mut progress = self.task.progress.lock();
+        progress.outcome = Some(self.outcome.take().unwrap_or_else(unfinished));
+        let wakers = std::mem::take(&mut progress.wakers);
+        self.task.done.notify_all(&progress);
+        drop(progress);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+}

@@ -1,0 +1,240 @@
+//! Placing extents in the spill files, and moving bytes to and from them.
+
+use super::file::{BLOCK, SpillFile};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Space;
+use crate::sync::Mutex;
+use bytesize::ByteSize;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use twox_hash::XxHash3_64;
+
+/// A position is a file's index above this many bits of offset.
+const OFFSET_BITS: u32 = 48;
+
+/// The bytes that a chunk of `len` takes on disk.
+pub(crate) fn padded(len: usize) -> usize {
+    len.max(1).next_multiple_of(BLOCK)
+}
+
+/// Where a chunk's copy is. The checksum stays in memory, so a stale or misplaced copy fails it.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub position: u64,
+    pub checksum: u64,
+}
+
+/// One file, and what to call it in an error.
+pub(crate) struct Target {
+    pub file: Box<dyn SpillFile>,
+    pub label: String,
+}
+
+pub(crate) struct Disk {
+    targets: Vec<Target>,
+    ledger: Mutex<Ledger>,
+    quota: u64,
+    /// Secret, so that a `SpillFile` cannot work out other bytes with the same checksum.
+    seed: u64,
+    next_target: AtomicUsize,
+    pub bytes_read: AtomicU64,
+    pub bytes_written: AtomicU64,
+}
+
+struct Ledger {
+    /// One for each target.
+    spaces: Vec<Space>,
+    live: u64,
+}
+
+impl Disk {
+    pub fn new(targets: Vec<Target>, quota: u64) -> Self {
+        let space = |_| {
+            let mut space = Space::default();
+            // One block short, so that no position ends where the next file's first begins.
+            space.add_vacant(0..(1 << OFFSET_BITS) - BLOCK as u64);
+            space
+        };
+        Self {
+            ledger: Mutex::new(Ledger { spaces: targets.iter().map(space).collect(), live: 0 }),
+            targets,
+            quota,
+            seed: RandomState::new().hash_one(()),
+            next_target: AtomicUsize::new(0),
+            bytes_read: AtomicU64::new(0),
+            bytes_written: AtomicU64::new(0),
+        }
+    }
+
+    /// Bytes of extents that hold chunks.
+    pub fn live(&self) -> u64 {
+        self.ledger.lock().live
+    }
+
+    /// What the quota still allows.
+    pub fn room(&self) -> usize {
+        (self.quota - self.live()).try_into().unwrap_or(usize::MAX)
+    }
+
+    pub fn checksum(&self, bytes: &[u8]) -> u64 {
+        XxHash3_64::oneshot_with_seed(self.seed, bytes)
+    }
+
+    /// Writes whole blocks side by side in one request, and returns the position of the first.
+    /// Files take turns, and if one fails the others are tried. The caller owes a `free`.
+    pub fn write(&self, blocks: &[&[u8]]) -> Result<u64> {
+        let first = self.next_target.fetch_add(1, Relaxed);
+        let write_to = |turn: usize| self.write_to(first.wrapping_add(turn) % self.targets.len(), blocks);
+        (1..self.targets.len()).fold(write_to(0), |outcome, turn| outcome.or_else(|_| write_to(turn)))
+    }
+
+    fn write_to(&self, index: usize, blocks: &[&[u8]]) -> Result<u64> {
+        let len = blocks.iter().map(|block| block.len()).sum();
+        let claim = self.claim(index, len)?;
+        let Target { file, label } = &self.targets[index];
+        let mut slices: Vec<_> = blocks.iter().map(|block| IoSlice::new(block)).collect();
+        let mut rest = &mut slices[..];
+        transfer(claim.position, len, io::ErrorKind::WriteZero, |offset, left| {
+            let written = file.write_at(rest, offset)?.min(left);
+            IoSlice::advance_slices(&mut rest, written);
+            Ok(written)
+        })
+        .map_err(|cause| Error::io(format_args!("write to {label}"), cause))?;
+        self.bytes_written.fetch_add(len as u64, Relaxed);
+        let position = claim.position;
+        std::mem::forget(claim);
+        Ok(position)
+    }
+
+    /// Fills whole blocks from neighbouring extents in one request.
+    pub fn read(&self, position: u64, mut blocks: &mut [IoSliceMut<'_>]) -> Result<()> {
+        let len = blocks.iter().map(|block| block.len()).sum();
+        let Target { file, label } = &self.targets[split(position).0];
+        transfer(position, len, io::ErrorKind::UnexpectedEof, |offset, left| {
+            let read = file.read_at(blocks, offset)?.min(left);
+            IoSliceMut::advance_slices(&mut blocks, read);
+            Ok(read)
+        })
+        .map_err(|cause| Error::io(format_args!("read back from {label}"), cause))?;
+        self.bytes_read.fetch_add(len as u64, Relaxed);
+        Ok(())
+    }
+
+    /// The error for an extent that failed its checksum.
+    pub fn damaged(&self, position: u64) -> Error {
+        let (index, offset) = split(position);
+        let message = format!(
+            "a spilled chunk is damaged: the checksum differs at offset {offset} of {}. \
+             Free the data and write it again, and check the disk.",
+            self.targets[index].label
+        );
+        Error::new(ErrorKind::Corrupt, message)
+    }
+
+    /// Frees an extent. Its blocks stay idle, ready for the next write, until a `trim`.
+    pub fn free(&self, position: u64, len: usize) {
+        let (index, offset) = split(position);
+        let mut ledger = self.ledger.lock();
+        ledger.spaces[index].add_idle(offset..offset + len as u64);
+        ledger.live -= len as u64;
+    }
+
+    /// Gives all idle blocks back if there are more than `slack` bytes of them, or nothing else.
+    pub fn trim(&self, slack: u64) {
+        let ledger = self.ledger.lock();
+        let idle: u64 = ledger.spaces.iter().map(Space::idle).sum();
+        let due = idle > slack.min(ledger.live);
+        drop(ledger);
+        if due {
+            (0..self.targets.len()).for_each(|index| self.discard(index, 0));
+        }
+    }
+
+    /// Gives back the blocks that no write has needed since the previous call.
+    pub fn trim_unwanted(&self) {
+        for index in 0..self.targets.len() {
+            let keep = {
+                let space = &mut self.ledger.lock().spaces[index];
+                space.idle() - space.unwanted()
+            };
+            self.discard(index, keep);
+        }
+    }
+
+    fn discard(&self, index: usize, keep: u64) {
+        loop {
+            let Some(range) = self.ledger.lock().spaces[index].take_excess(keep, u64::MAX) else { return };
+            // A file system that cannot punch holes keeps the blocks for later writes.
+            let _ = self.targets[index].file.discard(range.start, range.end - range.start);
+            self.ledger.lock().spaces[index].add_vacant(range);
+        }
+    }
+
+    fn claim(&self, index: usize, len: usize) -> Result<Claim<'_>> {
+        let bytes = len as u64;
+        let mut ledger = self.ledger.lock();
+        let live = ledger.live;
+        let space = &mut ledger.spaces[index];
+        let offset = (bytes <= self.quota - live)
+            .then(|| space.take_idle(bytes).or_else(|| space.take_vacant(bytes)))
+            .flatten();
+        let Some(offset) = offset else {
+            let message = format!(
+                "the disk quota of {} is used up: {} is spilled, and {} more must be. \
+                 Raise the quota or free some data.",
+                ByteSize(self.quota),
+                ByteSize(live),
+                ByteSize(bytes)
+            );
+            return Err(Error::new(ErrorKind::DiskFull, message));
+        };
+        ledger.live += bytes;
+        let slack = self.quota - ledger.live;
+        drop(ledger);
+        let claim = Claim { disk: self, position: (index as u64) << OFFSET_BITS | offset, len };
+        // Idle blocks count against the quota too.
+        self.trim(slack);
+        Ok(claim)
+    }
+}
+
+/// Space for a write under way, which a failure or a panic gives back.
+struct Claim<'a> {
+    disk: &'a Disk,
+    position: u64,
+    len: usize,
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.disk.free(self.position, self.len);
+        // The disk may be full of blocks that we no longer need.
+        if !std::thread::panicking() {
+            self.disk.trim(0);
+        }
+    }
+}
+
+fn split(position: u64) -> (usize, u64) {
+    ((position >> OFFSET_BITS) as usize, position & ((1 << OFFSET_BITS) - 1))
+}
+
+/// Repeats `step(offset, bytes left)` until it has moved `len` bytes. A step of none is `stalled`.
+fn transfer(
+    position: u64,
+    len: usize,
+    stalled: io::ErrorKind,
+    mut step: impl FnMut(u64, usize) -> io::Result<usize>,
+) -> io::Result<()> {
+    let mut done = 0;
+    while done < len {
+        match step(split(position).1 + done as u64, len - done) {
+            Ok(0) => return Err(stalled.into()),
+            Ok(moved) => done += moved,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

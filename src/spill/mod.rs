@@ -1,0 +1,8 @@
+//! Extents in unnamed files: direct I/O, checksums and the quota.
+
+mod disk;
+mod file;
+mod sys;
+
+pub(crate) use disk::{Disk, Extent, Target, padded};
+pub use file::{BLOCK, SpillFile, TempSpillFile};

@@ -1,0 +1,129 @@
+//! A store's settings.
+
+use super::Store;
+use crate::account::Account;
+use crate::error::{Error, ErrorKind, Result, size};
+use crate::memory::available_memory;
+use crate::pool::{Pool, Queue};
+use crate::spill::{Disk, SpillFile, Target, TempSpillFile};
+use std::{io, path::PathBuf, sync::Arc};
+
+/// The smallest budget of a store: 4 MiB.
+pub const MIN_MEMORY: usize = 4 << 20;
+
+/// More files than this would not fit an extent's position.
+const MAX_SPILL_FILES: usize = 1 << 12;
+
+type Spawn = dyn FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()>;
+
+/// The settings of a new [`Store`].
+#[derive(Default)]
+#[must_use = "the store exists once it is built"]
+pub struct StoreBuilder {
+    memory: Option<usize>,
+    folders: Vec<PathBuf>,
+    files: Vec<Box<dyn SpillFile>>,
+    no_spill: bool,
+    disk_quota: Option<u64>,
+    threads: Option<usize>,
+    spawn: Option<Box<Spawn>>,
+}
+
+impl StoreBuilder {
+    /// The memory budget in bytes, at least [`MIN_MEMORY`].
+    ///
+    /// The default is 60% of the container's limit (cgroup v1 or v2, a tighter parent included),
+    /// or of the machine's memory. The rest is headroom for what the ledger cannot see: code,
+    /// stacks, the allocator's slack, and batches in the engine's hands.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.memory = Some(bytes);
+        self
+    }
+
+    /// Adds a folder to spill to. Several take turns, and one that is full is passed over.
+    /// The default is the system's temporary folder.
+    pub fn spill_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folders.push(folder.into());
+        self
+    }
+
+    /// Adds a file of the caller's own to spill to, as [`spill_dir`](Self::spill_dir) does.
+    pub fn spill_file(mut self, file: impl SpillFile) -> Self {
+        self.files.push(Box::new(file));
+        self
+    }
+
+    /// Turns spill off: no file is opened, and a full budget is an error.
+    pub fn no_spill(mut self) -> Self {
+        self.no_spill = true;
+        self
+    }
+
+    /// The most that the spill files may take together. By default, what the disks have.
+    pub fn disk_quota(mut self, bytes: u64) -> Self {
+        self.disk_quota = Some(bytes);
+        self
+    }
+
+    /// How many threads write behind and read ahead. The default is two for each spill file.
+    ///
+    /// With 0 the store has no threads: callers do the disk work when they need it, and freed
+    /// pages and disk blocks go back within the call that frees them.
+    pub fn threads(mut self, count: usize) -> Self {
+        self.threads = Some(count);
+        self
+    }
+
+    /// Has the engine start the store's threads. Each body runs until the store is gone.
+    pub fn spawn_with(mut self, spawn: impl FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + 'static) -> Self {
+        self.spawn = Some(Box::new(spawn));
+        self
+    }
+
+    /// Opens the spill files and starts the threads. No memory is taken until it is needed.
+    ///
+    /// Fails if the budget is under the minimum, or a spill folder cannot be written.
+    pub fn build(mut self) -> Result<Store> {
+        let limit = (self.memory.or_else(|| Some((available_memory()? / 10 * 6).try_into().unwrap_or(usize::MAX))))
+            .ok_or_else(|| invalid("the system does not say how much memory it has, so set a budget"))?;
+        if limit < MIN_MEMORY {
+            return Err(invalid(format!("a memory budget of {} is under the minimum of {}", size(limit), size(MIN_MEMORY))));
+        }
+        let targets = self.open_targets()?;
+        // Without spill, one thread is left to return idle pages.
+        let threads = self.threads.unwrap_or((2 * targets.len()).max(1));
+        let disk = (!self.no_spill).then(|| Disk::new(targets, self.disk_quota.unwrap_or(u64::MAX)));
+        let (queue, jobs) = (threads > 0).then(Queue::new).unzip();
+        let pool = Pool::new(limit.min(isize::MAX as usize), disk, queue);
+
+        let mut spawn = self.spawn.unwrap_or_else(|| {
+            Box::new(|body| std::thread::Builder::new().name("forebay-io".into()).spawn(body).map(drop))
+        });
+        for (jobs, thread) in jobs.iter().cycle().zip(0..threads) {
+            spawn(Box::new(jobs.worker(&pool, thread == 0))).map_err(|cause| Error::io("start a thread", cause))?;
+        }
+        Ok(Store { account: Account::root(&pool), catalog: Arc::default() })
+    }
+
+    fn open_targets(&mut self) -> Result<Vec<Target>> {
+        match (self.folders.len() + self.files.len(), self.no_spill) {
+            (0, false) => self.folders.push(std::env::temp_dir()),
+            (1.., true) => return Err(invalid("spill is turned off, yet a place to spill to is given")),
+            (count, _) if count > MAX_SPILL_FILES => {
+                return Err(invalid(format!("{count} places to spill to are more than the limit of {MAX_SPILL_FILES}")));
+            }
+            _ => {}
+        }
+        let own = self.files.drain(..).zip(1..).map(|(file, n)| Ok(Target { file, label: format!("spill file {n}") }));
+        let opened = self.folders.iter().map(|folder| {
+            let file = TempSpillFile::new_in(folder)
+                .map_err(|cause| Error::io(format_args!("create a spill file in {folder:?}"), cause))?;
+            Ok(Target { file: Box::new(file), label: format!("the spill file in {folder:?}") })
+        });
+        own.chain(opened).collect()
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidInput, message)
+}

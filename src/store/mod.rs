@@ -1,0 +1,118 @@
+//! The front door.
+
+mod builder;
+mod datasets;
+
+pub use builder::{MIN_MEMORY, StoreBuilder};
+pub use datasets::DatasetBuilder;
+
+use crate::account::Account;
+use crate::cache::{Catalog, Dataset};
+use crate::records::Blobs;
+#[cfg(feature = "arrow")]
+use crate::{arrow::schema::SchemaRef, table::Table};
+use crate::{error::Result, spill::Disk};
+use std::fmt;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+/// One memory budget, with the chunks, datasets and spill files under it.
+///
+/// Clones are the same store, and two stores share nothing. Dropping the last clone frees every
+/// named dataset. Chunks, pins and scans that are still held stay valid, and the threads and
+/// files go with the last of them.
+#[derive(Clone)]
+pub struct Store {
+    account: Account,
+    catalog: Arc<Catalog>,
+}
+
+/// A store's memory and disk at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The memory budget.
+    pub limit: usize,
+    /// Bytes charged, over all accounts.
+    pub used: usize,
+    /// The most that `used` has been.
+    pub peak: usize,
+    /// How far forced grows have taken `used` past the limit.
+    pub overdraft: usize,
+    /// Freed pages that are kept for reuse. They fit in what `used` leaves of the limit.
+    pub idle: usize,
+    /// Chunks that exist, in memory or not.
+    pub chunks: usize,
+    /// Bytes of chunks in the spill files.
+    pub disk_bytes: u64,
+    /// Bytes read back so far.
+    pub disk_bytes_read: u64,
+    /// Bytes spilled so far.
+    pub disk_bytes_written: u64,
+}
+
+impl Store {
+    /// Starts a store's settings.
+    pub fn builder() -> StoreBuilder {
+        StoreBuilder::default()
+    }
+
+    /// The root of the ledger.
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
+    /// The current figures. Cheap enough to poll.
+    pub fn stats(&self) -> Stats {
+        let pool = &self.account.0.pool;
+        let (limit, used) = (self.account.limit(), self.account.used());
+        let disk = |figure: fn(&Disk) -> u64| pool.disk.as_ref().map_or(0, figure);
+        Stats {
+            limit,
+            used,
+            peak: self.account.peak(),
+            overdraft: used.saturating_sub(limit),
+            idle: pool.heap.idle(),
+            chunks: pool.chunks.load(Relaxed),
+            disk_bytes: disk(Disk::live),
+            disk_bytes_read: disk(|disk| disk.bytes_read.load(Relaxed)),
+            disk_bytes_written: disk(|disk| disk.bytes_written.load(Relaxed)),
+        }
+    }
+
+    /// Starts the settings of a new dataset with a name.
+    pub fn dataset(&self, name: impl Into<String>) -> DatasetBuilder<'_> {
+        DatasetBuilder::new(self, Some(name.into()))
+    }
+
+    /// Starts the settings of a new dataset that has no name, and goes with its last handle.
+    pub fn unnamed_dataset(&self) -> DatasetBuilder<'_> {
+        DatasetBuilder::new(self, None)
+    }
+
+    /// Creates a compact table. Short for `dataset(name).table(schema)`.
+    #[cfg(feature = "arrow")]
+    pub fn table(&self, name: impl Into<String>, schema: SchemaRef) -> Result<Table> {
+        self.dataset(name).table(schema)
+    }
+
+    /// Creates a dataset of raw bytes. Short for `dataset(name).blobs()`.
+    pub fn blobs(&self, name: impl Into<String>) -> Result<Blobs> {
+        self.dataset(name).blobs()
+    }
+
+    /// Looks a dataset up by name. `try_from` turns it into its typed handle.
+    pub fn get(&self, name: &str) -> Option<Dataset> {
+        self.catalog.get(name)
+    }
+
+    /// The named datasets, in order of name.
+    pub fn datasets(&self) -> Vec<Dataset> {
+        self.catalog.list()
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Store").field(&self.stats()).finish()
+    }
+}

@@ -1,0 +1,106 @@
+//! How a table is laid out in segments.
+//!
+//! A segment has one *piece* for each column. A large piece has a chunk to itself, so a scan loads
+//! only the columns that it needs. Small pieces share a chunk, since each chunk has a cost.
+
+use crate::arrow::schema::SchemaRef;
+use crate::cache::{Dataset, Format, Segment};
+use crate::column::Layout;
+use bytemuck::{Pod, Zeroable};
+use std::fmt;
+use std::sync::{Arc, atomic::AtomicUsize};
+
+/// Pieces start at multiples of this within their chunk.
+pub(super) const ALIGN: usize = 64;
+/// Pieces smaller than this share a chunk.
+pub(super) const SMALL_PIECE: usize = 16 << 10;
+/// The largest chunk that pieces share.
+pub(super) const SHARED_CHUNK: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct TableFormat {
+    pub(super) schema: SchemaRef,
+    pub(super) layout: Layout,
+    /// Bytes of this table's pins in callers' batches.
+    pub(super) loaned: Arc<AtomicUsize>,
+}
+
+impl TableFormat {
+    pub fn new(schema: SchemaRef, layout: Layout) -> Self {
+        Self { schema, layout, loaned: Arc::default() }
+    }
+
+    /// The dataset must be a table.
+    pub(super) fn of(dataset: &Dataset) -> &Self {
+        dataset.format(&"a table").expect("checked when the handle was made")
+    }
+}
+
+impl PartialEq for TableFormat {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.schema, self.layout) == (&other.schema, other.layout)
+    }
+}
+
+impl Format for TableFormat {
+    fn heap_bytes(&self) -> usize {
+        let metadata = self.schema.metadata().iter().map(|(key, value)| key.len() + value.len() + 96);
+        self.schema.fields().size() + metadata.sum::<usize>()
+    }
+}
+
+impl fmt::Display for TableFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 16;
+        let fields = self.schema.fields();
+        write!(f, "a {} table of (", format!("{:?}", self.layout).to_lowercase())?;
+        for (position, field) in fields.iter().take(SHOWN).enumerate() {
+            let (comma, nullable) = (if position > 0 { ", " } else { "" }, if field.is_nullable() { "?" } else { "" });
+            write!(f, "{comma}{:?} {}{nullable}", field.name(), field.data_type())?;
+        }
+        f.write_str(if fields.len() > SHOWN { ", ...)" } else { ")" })
+    }
+}
+
+/// Where one column's piece is. A segment's notes are one of these for each column.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Place {
+    pub chunk: u32,
+    offset: u16,
+    /// `u16::MAX` for the whole chunk.
+    len: u16,
+}
+
+impl Place {
+    pub fn whole(chunk: usize) -> Self {
+        Self { chunk: chunk as u32, offset: 0, len: u16::MAX }
+    }
+
+    pub fn within(chunk: usize, offset: usize, len: usize) -> Self {
+        debug_assert!(len < SMALL_PIECE && offset + len <= SHARED_CHUNK);
+        Self { chunk: chunk as u32, offset: (offset / ALIGN) as u16, len: len as u16 }
+    }
+
+    pub fn of(segment: &Segment, column: usize) -> Self {
+        nth(&segment.notes, column)
+    }
+
+    pub fn range(self, chunk_len: usize) -> std::ops::Range<usize> {
+        let start = usize::from(self.offset) * ALIGN;
+        if self.len == u16::MAX { 0..chunk_len } else { start..start + usize::from(self.len) }
+    }
+}
+
+/// One column over a whole partition. A partition's notes are one of these for each column.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Tally {
+    pub bytes: u64,
+    /// One bit for each encoding that a piece has.
+    pub encodings: u64,
+}
+
+pub(super) fn nth<T: Pod>(notes: &[u8], index: usize) -> T {
+    bytemuck::pod_read_unaligned(&notes[index * size_of::<T>()..][..size_of::<T>()])
+}

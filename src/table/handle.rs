@@ -1,0 +1,137 @@
+//! The handles on a table and on one of its partitions.
+
+use super::format::{TableFormat, Tally, nth};
+use super::scan::Scan;
+use super::writer::TableWriter;
+use crate::arrow::schema::SchemaRef;
+use crate::cache::{Dataset, Partition};
+use crate::column::{Encoding, Layout};
+use crate::error::{Error, Result};
+use std::ops::Deref;
+
+/// A dataset of Arrow record batches with one schema.
+///
+/// Every Arrow type comes back with the same schema, metadata and values. The rows keep their
+/// order, but not the batch boundaries that they were written with.
+///
+/// ```
+/// use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
+/// use std::sync::Arc;
+///
+/// # let store = forebay::Store::builder().build()?;
+/// let batch = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(vec![1, 2, 3])) as _)])?;
+/// let orders = store.table("orders", batch.schema())?;
+/// let mut writer = orders.writer(0)?;
+/// writer.write(&batch)?;
+/// writer.finish()?;
+///
+/// for batch in orders.scan().columns(["id"]).open()? {
+///     assert_eq!(batch?.column(0).as_primitive::<Int64Type>().values(), &[1, 2, 3]);
+/// }
+/// orders.free();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Table(Dataset);
+
+/// How one column of a table is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ColumnSize {
+    /// The field's name.
+    pub name: String,
+    /// The encodings in use; each segment chooses its own.
+    pub encodings: Vec<&'static str>,
+    /// The encoded bytes, in memory or on disk, before rounding.
+    pub bytes: u64,
+}
+
+impl Table {
+    /// The schema of every batch.
+    pub fn schema(&self) -> &SchemaRef {
+        &TableFormat::of(self).schema
+    }
+
+    /// How it stores its columns.
+    pub fn layout(&self) -> Layout {
+        TableFormat::of(self).layout
+    }
+
+    /// Starts a partition. Fails if the table has been freed.
+    pub fn writer(&self, index: usize) -> Result<TableWriter> {
+        self.0.draft(index).map(TableWriter::new)
+    }
+
+    /// Looks a partition up, without loading any of it. Fails if it is not there.
+    pub fn partition(&self, index: usize) -> Result<TablePartition> {
+        self.0.get(index).map(TablePartition)
+    }
+
+    /// Looks a partition up, and if it is missing has `compute` write it.
+    ///
+    /// Of several callers that miss, one computes and the others block. If it fails or panics,
+    /// only that caller is told, nothing is published, and the next one computes.
+    pub fn get_or_compute(&self, index: usize, compute: impl FnOnce(&mut TableWriter) -> Result<()>) -> Result<TablePartition> {
+        let partition = self.0.get_or_compute(index, |draft| {
+            let mut writer = TableWriter::new(draft);
+            compute(&mut writer)?;
+            Ok(writer.finish()?.0)
+        });
+        partition.map(TablePartition)
+    }
+
+    /// Starts a scan of every partition, by ascending index.
+    pub fn scan(&self) -> Scan {
+        Scan::new(self.0.clone(), None)
+    }
+
+    /// Each column's encodings and size. Loads nothing.
+    pub fn columns(&self) -> Vec<ColumnSize> {
+        let partitions = self.partitions();
+        let fields = self.schema().fields().iter().enumerate();
+        fields
+            .map(|(column, field)| {
+                let tallies = partitions.iter().map(|partition| nth::<Tally>(partition.notes(), column));
+                let (bytes, used) = tallies.fold((0, 0), |(bytes, used), tally| (bytes + tally.bytes, used | tally.encodings));
+                let used = Encoding::ALL.into_iter().filter(|&encoding| used >> encoding as u8 & 1 == 1);
+                ColumnSize { name: field.name().clone(), encodings: used.map(Encoding::name).collect(), bytes }
+            })
+            .collect()
+    }
+}
+
+impl TryFrom<Dataset> for Table {
+    type Error = Error;
+
+    fn try_from(dataset: Dataset) -> Result<Self> {
+        dataset.format::<TableFormat>(&"a table")?;
+        Ok(Self(dataset))
+    }
+}
+
+impl Deref for Table {
+    type Target = Dataset;
+
+    fn deref(&self) -> &Dataset {
+        &self.0
+    }
+}
+
+/// One version of one partition of a [`Table`].
+#[derive(Clone, Debug)]
+pub struct TablePartition(pub(super) Partition);
+
+impl TablePartition {
+    /// Starts a scan of this version, whatever has become of the partition since.
+    pub fn scan(&self) -> Scan {
+        Scan::new(self.dataset().clone(), Some(self.0.clone()))
+    }
+}
+
+impl Deref for TablePartition {
+    type Target = Partition;
+
+    fn deref(&self) -> &Partition {
+        &self.0
+    }
+}

@@ -1,0 +1,69 @@
+//! Pins that leave in callers' batches.
+//!
+//! Engines keep batches, and one surviving slice keeps a whole chunk pinned. So such pins have a
+//! quota, in the store and under the table's own limit, and past it a scan copies.
+
+use super::format::TableFormat;
+use crate::arrow::buffer::MutableBuffer;
+use crate::cache::Dataset;
+use crate::pool::{Pin, Pool, Sizing};
+use bytes::Bytes;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// One table's right to lend pins.
+pub(super) struct Lender {
+    pool: Arc<Pool>,
+    loaned: Arc<AtomicUsize>,
+    quota: usize,
+}
+
+struct Loan {
+    pin: Pin,
+    lender: Arc<Lender>,
+}
+
+impl Lender {
+    pub fn new(table: &Dataset) -> Arc<Self> {
+        let (account, loaned) = (table.account(), TableFormat::of(table).loaned.clone());
+        Arc::new(Self { pool: account.0.pool.clone(), loaned, quota: Sizing(account.limit()).loan_quota() })
+    }
+
+    /// The chunk's bytes for a caller to keep, unless that would pass a quota.
+    pub fn lend(self: &Arc<Self>, pin: &Pin) -> Option<Bytes> {
+        let bytes = self.pool.heap.round_up(pin.len());
+        let by_table = self.loaned.fetch_add(bytes, Relaxed) + bytes;
+        let by_store = self.pool.loaned.fetch_add(bytes, Relaxed) + bytes;
+        let loan = Loan { pin: pin.clone(), lender: self.clone() };
+        (by_table <= self.quota && by_store <= self.pool.sizing.loan_quota()).then(|| Bytes::from_owner(loan))
+    }
+}
+
+impl AsRef<[u8]> for Loan {
+    fn as_ref(&self) -> &[u8] {
+        &self.pin
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let bytes = self.lender.pool.heap.round_up(self.pin.len());
+        self.lender.loaned.fetch_sub(bytes, Relaxed);
+        self.lender.pool.loaned.fetch_sub(bytes, Relaxed);
+    }
+}
+
+/// A heap copy, aligned as a chunk is.
+pub(super) fn copy(bytes: &[u8]) -> Bytes {
+    struct Aligned(MutableBuffer);
+
+    impl AsRef<[u8]> for Aligned {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    let mut buffer = MutableBuffer::with_capacity(bytes.len());
+    buffer.extend_from_slice(bytes);
+    Bytes::from_owner(Aligned(buffer))
+}

@@ -1,0 +1,14 @@
+//! Datasets of Arrow record batches.
+
+mod batches;
+mod format;
+mod handle;
+mod loan;
+mod scan;
+mod writer;
+
+pub use batches::{BatchStream, Batches};
+pub(crate) use format::TableFormat;
+pub use handle::{ColumnSize, Table, TablePartition};
+pub use scan::Scan;
+pub use writer::TableWriter;
