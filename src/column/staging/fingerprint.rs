@@ -1,0 +1,75 @@
+//! One value of any type as bytes, so that it can be hashed and compared.
+
+use std::ops::Range;
+
+use super::lists::viewed;
+use crate::arrow::array::cast::AsArray;
+use crate::arrow::array::{Array, OffsetSizeTrait, downcast_dictionary_array, downcast_run_array};
+use crate::arrow::buffer::ArrowNativeType;
+use crate::arrow::schema::DataType;
+use crate::column::strings::Strings;
+use crate::column::wire::put_count;
+
+/// Appends bytes that two values of one type share only if they are the same, bit for bit.
+pub(super) fn write(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
+    let valid = array.is_valid(row);
+    out.push(valid.into());
+    if !valid {
+        return;
+    }
+    match array.data_type() {
+        DataType::Boolean => out.push(array.as_boolean().value(row).into()),
+        DataType::List(_) => write_list::<i32>(array, row, out),
+        DataType::LargeList(_) => write_list::<i64>(array, row, out),
+        DataType::ListView(_) => write_list_view::<i32>(array, row, out),
+        DataType::LargeListView(_) => write_list_view::<i64>(array, row, out),
+        DataType::FixedSizeList(_, size) => {
+            let size = *size as usize;
+            write_items(array.as_fixed_size_list().values(), row * size..(row + 1) * size, out);
+        }
+        DataType::Map(..) => {
+            let (entries, offsets) = (array.as_map().entries(), array.as_map().value_offsets());
+            write_items(entries, offsets[row] as usize..offsets[row + 1] as usize, out);
+        }
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().for_each(|child| write(child, row, out));
+        }
+        DataType::Union(..) => {
+            let union = array.as_union();
+            out.push(union.type_id(row) as u8);
+            write(union.child(union.type_id(row)), union.value_offset(row), out);
+        }
+        DataType::Dictionary(..) => downcast_dictionary_array!(
+            array => write(array.values(), array.keys().value(row).as_usize(), out),
+            other => unreachable!("a dictionary array of type {other}"),
+        ),
+        DataType::RunEndEncoded(..) => downcast_run_array!(
+            array => write(array.values(), array.get_physical_index(row), out),
+            other => unreachable!("a run array of type {other}"),
+        ),
+        _ => {
+            let bytes = Strings::of(array).map_or(&[][..], |strings| strings.get(row));
+            put_count(out, bytes.len());
+            out.extend_from_slice(bytes);
+        }
+    }
+}
+
+fn write_list<O: OffsetSizeTrait>(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
+    let list = array.as_list::<O>();
+    write_items(
+        list.values(),
+        list.offsets()[row].as_usize()..list.offsets()[row + 1].as_usize(),
+        out,
+    );
+}
+
+fn write_list_view<O: OffsetSizeTrait>(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
+    let list = array.as_list_view::<O>();
+    write_items(list.values(), viewed(list, row), out);
+}
+
+fn write_items(items: &dyn Array, rows: Range<usize>, out: &mut Vec<u8>) {
+    put_count(out, rows.len());
+    rows.for_each(|row| write(items, row, out));
+}

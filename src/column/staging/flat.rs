@@ -1,0 +1,213 @@
+//! Stages for types without children.
+
+use std::ops::Range;
+
+use super::interner::Interner;
+use super::pile::{Bits, Pile, Size, narrow};
+use super::spans::{self, Spans};
+use super::stage::Values;
+use crate::arrow::array::cast::AsArray;
+use crate::arrow::array::{Array, OffsetSizeTrait};
+use crate::arrow::buffer::Buffer;
+use crate::arrow::data::{ArrayDataBuilder, MAX_INLINE_VIEW_LEN};
+use crate::column::numbers::fixed_width_bytes;
+use crate::column::strings::{Strings, view_of};
+use crate::error::Result;
+
+#[derive(Default)]
+pub(super) struct Booleans(Bits);
+
+impl Values for Booleans {
+    fn held(&self) -> Size {
+        self.0.held()
+    }
+
+    fn cost(&self, _: &dyn Array, spans: &Spans) -> Size {
+        self.0.cost(spans::count(spans))
+    }
+
+    fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
+        let from = array.as_boolean().values();
+        spans.iter().for_each(|span| self.0.copy(from, span.start, span.len()));
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
+        Ok(parts.add_buffer(self.0.finish().into_inner()))
+    }
+}
+
+/// Primitives and fixed-size binary.
+pub(super) struct Fixed {
+    width: usize,
+    bytes: Pile<u8>,
+}
+
+impl Fixed {
+    pub(super) fn new(width: usize) -> Self {
+        Self { width, bytes: Pile::default() }
+    }
+}
+
+impl Values for Fixed {
+    fn held(&self) -> Size {
+        self.bytes.held()
+    }
+
+    fn cost(&self, _: &dyn Array, spans: &Spans) -> Size {
+        self.bytes.cost(spans::count(spans) * self.width)
+    }
+
+    fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
+        let from = fixed_width_bytes(array);
+        for span in spans {
+            self.bytes.copy(&from[span.start * self.width..span.end * self.width]);
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
+        Ok(parts.add_buffer(self.bytes.finish()))
+    }
+}
+
+/// Arrow's offsets, for strings or lists.
+pub(super) struct Offsets<O>(Pile<O>);
+
+impl<O: OffsetSizeTrait> Default for Offsets<O> {
+    fn default() -> Self {
+        let mut offsets = Pile::default();
+        offsets.push(O::usize_as(0));
+        Self(offsets)
+    }
+}
+
+impl<O: OffsetSizeTrait> Offsets<O> {
+    /// The bytes or items that belong to `rows`.
+    pub(super) fn items(from: &[O], rows: &Range<usize>) -> Range<usize> {
+        from[rows.start].as_usize()..from[rows.end].as_usize()
+    }
+
+    fn end(&self) -> usize {
+        self.0[self.0.len() - 1].as_usize()
+    }
+
+    /// The leading zero is overhead, so that empty columns take none of a segment's bytes.
+    pub(super) fn held(&self) -> Size {
+        let held = self.0.held();
+        Size { bytes: held.bytes - size_of::<O>(), ..held }
+    }
+
+    pub(super) fn cost(&self, rows: usize, items: usize) -> Size {
+        self.0.cost(rows) + Size::reaching::<O>(self.end() + items)
+    }
+
+    pub(super) fn append(&mut self, from: &[O], rows: &Range<usize>) -> Result<()> {
+        let (items, base) = (Self::items(from, rows), self.end());
+        narrow::<O>(base + items.len())?;
+        let ends = from[rows.start + 1..=rows.end].iter();
+        self.0.extend(ends.map(|end| O::usize_as(end.as_usize() - items.start + base)));
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Buffer {
+        self.0.finish()
+    }
+}
+
+/// Text and binary with offsets.
+#[derive(Default)]
+pub(super) struct Variable<O: OffsetSizeTrait> {
+    offsets: Offsets<O>,
+    bytes: Pile<u8>,
+}
+
+fn offsets_and_bytes<O: OffsetSizeTrait>(array: &dyn Array) -> (&[O], &[u8]) {
+    match array.as_string_opt::<O>() {
+        Some(text) => (text.value_offsets(), text.value_data()),
+        None => (array.as_binary().value_offsets(), array.as_binary::<O>().value_data()),
+    }
+}
+
+impl<O: OffsetSizeTrait> Values for Variable<O> {
+    fn held(&self) -> Size {
+        self.offsets.held() + self.bytes.held()
+    }
+
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+        let (offsets, _) = offsets_and_bytes::<O>(array);
+        let bytes = spans.iter().map(|span| Offsets::items(offsets, span).len()).sum();
+        self.offsets.cost(spans::count(spans), bytes) + self.bytes.cost(bytes)
+    }
+
+    fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
+        let (offsets, bytes) = offsets_and_bytes::<O>(array);
+        for span in spans {
+            self.offsets.append(offsets, span)?;
+            self.bytes.copy(&bytes[Offsets::items(offsets, span)]);
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
+        Ok(parts.add_buffer(self.offsets.finish()).add_buffer(self.bytes.finish()))
+    }
+}
+
+/// Text and binary views, over one buffer that has each long string once.
+#[derive(Default)]
+pub(super) struct Views {
+    views: Pile<u128>,
+    long: Interner,
+}
+
+fn views_of(array: &dyn Array) -> &[u128] {
+    match array.as_string_view_opt() {
+        Some(text) => text.views(),
+        None => array.as_binary_view().views(),
+    }
+}
+
+impl Values for Views {
+    fn held(&self) -> Size {
+        self.views.held() + self.long.held()
+    }
+
+    /// Counts every long string as new, which spares hashing each twice.
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+        let (views, nulls) = (views_of(array), array.nulls());
+        let (mut count, mut bytes) = (0, 0);
+        spans::rows(spans).for_each(|row| {
+            let length = views[row] as u32;
+            let long =
+                length > MAX_INLINE_VIEW_LEN && nulls.is_none_or(|nulls| nulls.is_valid(row));
+            count += usize::from(long);
+            bytes += usize::from(long) * length as usize;
+        });
+        self.views.cost(spans::count(spans)) + self.long.cost(count, bytes)
+    }
+
+    fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
+        let (views, nulls) = (views_of(array), array.nulls());
+        let strings = Strings::of(array).expect("views are strings");
+        self.views.reserve(spans::count(spans));
+        spans::rows(spans).try_for_each(|row| {
+            let view = if nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                0
+            } else if views[row] as u32 <= MAX_INLINE_VIEW_LEN {
+                views[row]
+            } else {
+                let string = strings.get(row);
+                let id = self.long.intern(string)?;
+                view_of(string, self.long.start(id))
+            };
+            self.views.push(view);
+            Ok(())
+        })
+    }
+
+    fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
+        let long = Some(self.long.finish()).filter(|bytes| !bytes.is_empty());
+        Ok(parts.add_buffer(self.views.finish()).add_buffers(long))
+    }
+}

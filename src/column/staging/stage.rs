@@ -1,0 +1,160 @@
+//! One array in the making: its nulls, and values kept as its type requires.
+
+use super::dictionary::Dictionary;
+use super::flat::{Booleans, Fixed, Variable, Views};
+use super::lists::{FixedList, List, ListView};
+use super::nested::{Runs, Struct, Union};
+use super::pile::{Bits, Size};
+use super::spans::{self, Spans};
+use crate::arrow::array::types::{Int16Type, Int32Type, Int64Type};
+use crate::arrow::array::{Array, downcast_integer};
+use crate::arrow::data::{ArrayData, ArrayDataBuilder};
+use crate::arrow::schema::DataType;
+use crate::column::strings::Form;
+use crate::column::unchecked;
+use crate::error::{Error, ErrorKind, Result};
+
+/// The buffers and children of one of Arrow's layouts.
+///
+/// `array` always has the stage's type, and `spans` lie within it.
+pub(super) trait Values: Send + Sync {
+    fn held(&self) -> Size;
+
+    /// At most what `append` would add to `held`.
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size;
+
+    fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()>;
+
+    fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder>;
+}
+
+pub(super) struct Stage {
+    data_type: DataType,
+    len: usize,
+    /// Empty until an array with nulls arrives.
+    valid: Bits,
+    values: Box<dyn Values>,
+}
+
+impl Stage {
+    pub(super) fn new(data_type: &DataType) -> Self {
+        let values = values_for(data_type);
+        Self { data_type: data_type.clone(), len: 0, valid: Bits::default(), values }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether arrays of this type can be appended. The names of nested fields may differ.
+    pub(super) fn takes(&self, data_type: &DataType) -> bool {
+        self.data_type == *data_type || self.data_type.equals_datatype(data_type)
+    }
+
+    pub(super) fn held(&self) -> Size {
+        // A dictionary's type boxes two more.
+        let boxed = if let DataType::Dictionary(..) = self.data_type { 4 } else { 0 };
+        let overhead = size_of_val(&*self.values) + boxed * size_of::<DataType>();
+        Size::overhead(overhead) + self.valid.held() + self.values.held()
+    }
+
+    fn tracks_nulls(&self, array: &dyn Array) -> bool {
+        self.valid.len() > 0 || array.null_count() > 0
+    }
+
+    pub(super) fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+        let values = self.values.cost(array, spans);
+        if !self.tracks_nulls(array) {
+            return values;
+        }
+        values + self.valid.cost(self.len + spans::count(spans) - self.valid.len())
+    }
+
+    pub(super) fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
+        self.values.append(array, spans)?;
+        let len = self.len + spans::count(spans);
+        match array.nulls() {
+            _ if !self.tracks_nulls(array) => {}
+            None => self.valid.fill_to(len),
+            Some(nulls) => {
+                self.valid.fill_to(self.len);
+                spans
+                    .iter()
+                    .for_each(|span| self.valid.copy(nulls.inner(), span.start, span.len()));
+            }
+        }
+        self.len = len;
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Result<ArrayData> {
+        let nulls = (self.valid.len() > 0).then(|| self.valid.finish().into());
+        let parts = ArrayData::builder(self.data_type).len(self.len).nulls(nulls);
+        // Piles of bytes promise no alignment, though allocators give it in practice.
+        Ok(unchecked::assemble(self.values.finish(parts)?.align_buffers(true)))
+    }
+}
+
+/// What a list of stages holds, the list included.
+pub(super) fn held_by(stages: &[Stage]) -> Size {
+    Size::overhead(size_of_val(stages)) + stages.iter().map(Stage::held).sum()
+}
+
+fn values_for(data_type: &DataType) -> Box<dyn Values> {
+    macro_rules! dictionary {
+        ($key:ty, $entries:expr) => {
+            Box::new(Dictionary::<$key>::new($entries))
+        };
+    }
+    match data_type {
+        DataType::Boolean => Box::new(Booleans::default()),
+        DataType::List(item) | DataType::Map(item, _) => Box::new(List::<i32>::new(item)),
+        DataType::LargeList(item) => Box::new(List::<i64>::new(item)),
+        DataType::ListView(item) => Box::new(ListView::<i32>::new(item)),
+        DataType::LargeListView(item) => Box::new(ListView::<i64>::new(item)),
+        DataType::FixedSizeList(item, _) => Box::new(FixedList::new(item)),
+        DataType::Struct(fields) => Box::new(Struct::new(fields)),
+        DataType::Union(fields, mode) => Box::new(Union::new(fields, *mode)),
+        DataType::RunEndEncoded(ends, values) => match ends.data_type() {
+            DataType::Int16 => Box::new(Runs::<Int16Type>::new(values)),
+            DataType::Int32 => Box::new(Runs::<Int32Type>::new(values)),
+            DataType::Int64 => Box::new(Runs::<Int64Type>::new(values)),
+            _ => Box::new(Nothing),
+        },
+        DataType::Dictionary(key, entries) => downcast_integer! {
+            key.as_ref() => (dictionary, entries),
+            _ => Box::new(Nothing),
+        },
+        flat => match Form::of(flat) {
+            Some(Form::Offsets) => Box::new(Variable::<i32>::default()),
+            Some(Form::LargeOffsets) => Box::new(Variable::<i64>::default()),
+            Some(Form::Views) => Box::new(Views::default()),
+            Some(Form::Fixed(width)) => Box::new(Fixed::new(width)),
+            None => Box::new(Nothing),
+        },
+    }
+}
+
+/// The values of the null type, and of malformed types, which no array can have.
+struct Nothing;
+
+impl Values for Nothing {
+    fn held(&self) -> Size {
+        Size::NONE
+    }
+
+    fn cost(&self, _: &dyn Array, _: &Spans) -> Size {
+        Size::NONE
+    }
+
+    fn append(&mut self, _: &dyn Array, _: &Spans) -> Result<()> {
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
+        let data = parts.build().map_err(|cause| {
+            Error::new(ErrorKind::InvalidInput, format!("a column's type is malformed: {cause}"))
+        })?;
+        Ok(data.into_builder())
+    }
+}
