@@ -5,5 +5,7 @@ pub mod arrow;
 #[cfg(feature = "arrow")]
 mod column;
 mod error;
+#[cfg(test)]
+mod test_alloc;
 
 pub use error::{Error, ErrorKind, Result};

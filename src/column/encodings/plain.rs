@@ -74,12 +74,8 @@ fn write_array(data: &ArrayData, piece: &mut Piece) {
         put_count(piece.out(), count);
     }
     if let Some(nulls) = data.nulls().filter(|nulls| nulls.null_count() > 0) {
-        let (byte, bit) = (nulls.offset() / 8, nulls.offset() % 8);
-        put_count(piece.out(), bit);
-        write_buffer(
-            &nulls.buffer().slice_with_length(byte, (bit + nulls.len()).div_ceil(8)),
-            piece,
-        );
+        put_count(piece.out(), nulls.offset());
+        write_buffer(nulls.buffer(), piece);
     }
     put_count(piece.out(), data.buffers().len());
     for buffer in data.buffers() {
@@ -102,7 +98,7 @@ pub fn read(data_type: &DataType, cursor: &mut Cursor) -> Result<ArrayData> {
     let mut parts = ArrayData::builder(data_type.clone()).len(rows).offset(offset);
     if null_count > 0 {
         let (bit, bitmap) = (cursor.count()?, read_buffer(cursor)?);
-        if null_count > rows || bit.saturating_add(rows).div_ceil(8) != bitmap.len() {
+        if null_count > rows || bit.saturating_add(rows).div_ceil(8) > bitmap.len() {
             return Err(corrupt("its nulls do not match its rows"));
         }
         let valid = BooleanBuffer::new(bitmap, bit, rows);

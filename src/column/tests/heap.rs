@@ -1,0 +1,70 @@
+//! The heap that is reported covers the heap that is used.
+
+use super::arrays::{random_array, random_type};
+use super::*;
+use crate::arrow::array::BinaryArray;
+use crate::test_alloc::measure;
+
+fn assert_within_bounds(array: &ArrayRef, layout: Layout) {
+    let mut encoder = Encoder::new(array.data_type(), layout);
+    let bound = encoder.scratch_bound(array);
+    let ((), usage) = measure(|| drop(encoder.encode(array).unwrap()));
+    assert!(usage.peak <= bound, "{usage:?} over {bound} for {}", array.data_type());
+    assert!(usage.kept <= encoder.heap_bytes() as isize, "{usage:?}, {}", encoder.heap_bytes());
+
+    // The first clone of a `Bytes` moves its count to the heap.
+    let piece = aligned(encoder.encode(array).unwrap().parts());
+    let shared = piece.clone();
+    let (decoder, usage) = measure(|| Decoder::open(array.data_type(), array.len(), shared));
+    assert!(usage.kept <= decoder.unwrap().heap_bytes() as isize, "{}", array.data_type());
+}
+
+#[test]
+fn codecs_stay_within_their_bounds_for_any_type() {
+    let mut rng = seeded();
+    for round in 0..240 {
+        let (depth, len) = if round % 3 == 0 { (2, 50) } else { (0, 1 << rng.u32(..14)) };
+        let data_type = random_type(&mut rng, depth);
+        let array = random_array(&mut rng, &data_type, len);
+        assert_within_bounds(&array, LAYOUTS[usize::from(round % 4 == 0)]);
+    }
+}
+
+#[test]
+fn codecs_stay_within_their_bounds_for_any_text() {
+    let mut rng = seeded();
+    for bytes in [33 << 10, 250 << 10, 510 << 10, 520 << 10, 1100 << 10] {
+        assert_within_bounds(&prose(&mut rng, bytes / 50, 8), Layout::Compact);
+        for (length, symbols) in [(3, 255), (40, 255), (40, 15), (3000, 2)] {
+            let row = |_| (0..length).map(|_| rng.u8(..=symbols)).collect::<Vec<_>>();
+            let array = BinaryArray::from_iter_values((0..(bytes / length).min(1 << 16)).map(row));
+            assert_within_bounds(&(Arc::new(array) as ArrayRef), Layout::Compact);
+        }
+    }
+}
+
+#[test]
+fn a_small_column_keeps_nothing_between_segments() {
+    let mut encoder = Encoder::new(&DataType::Utf8, Layout::Compact);
+    encoder.encode(&prose(&mut seeded(), 2000, 8)).unwrap();
+    assert_eq!(encoder.heap_bytes(), 0);
+}
+
+#[test]
+fn staging_reports_all_that_it_keeps_alive() {
+    let mut rng = seeded();
+    for _ in 0..150 {
+        let data_type = random_type(&mut rng, 2);
+        let fields = vec![Field::new("column", data_type.clone(), true)].into();
+        let (staging, usage) = measure(|| {
+            let mut staging = Staging::new(&fields);
+            for _ in 0..3 {
+                let start = rng.usize(..100);
+                staging.push(&[random_array(&mut rng, &data_type, 200)], start..100).unwrap();
+            }
+            staging
+        });
+        let (kept, reported) = (usage.kept as usize, staging.heap_bytes());
+        assert!((kept..kept + 1024).contains(&reported), "{reported} for {kept}: {data_type}");
+    }
+}

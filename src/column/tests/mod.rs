@@ -1,0 +1,145 @@
+//! Tests of staging, encoding and decoding together, and the steps that they share.
+
+#[path = "../../../tests/support/arrays.rs"]
+mod arrays;
+mod damage;
+mod heap;
+mod round_trips;
+mod segments;
+mod sizes;
+
+use std::slice;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+use super::{Decoder, Encoder, Layout, Piece, Staging};
+use crate::arrow::array::cast::AsArray;
+use crate::arrow::array::{Array, ArrayRef, StringArray, downcast_dictionary_array};
+use crate::arrow::array::{OffsetSizeTrait, downcast_run_array};
+use crate::arrow::schema::{DataType, Field};
+
+const LAYOUTS: [Layout; 2] = [Layout::Compact, Layout::Plain];
+
+/// A generator whose seed is printed, and can be set with `FOREBAY_SEED`.
+pub(super) fn seeded() -> Rng {
+    let given = std::env::var("FOREBAY_SEED").ok().map(|seed| seed.parse().unwrap());
+    let seed = given.unwrap_or_else(|| fastrand::u64(..));
+    println!("FOREBAY_SEED={seed}");
+    Rng::with_seed(seed)
+}
+
+/// The parts end to end, aligned as in a chunk.
+pub(super) fn aligned<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Bytes {
+    let content = parts.into_iter().collect::<Vec<_>>().concat();
+    let mut block = vec![0; content.len() + 64];
+    let start = block.as_ptr().align_offset(64);
+    let range = start..start + content.len();
+    block[range.clone()].copy_from_slice(&content);
+    Bytes::from(block).slice(range)
+}
+
+fn staging_for(data_type: &DataType) -> Staging {
+    Staging::new(&vec![Field::new("column", data_type.clone(), true)].into())
+}
+
+/// The segments that a writer would make of these batches of one column.
+fn segments(batches: &[ArrayRef], max_rows: usize, max_bytes: usize) -> Vec<ArrayRef> {
+    let mut staging = staging_for(batches[0].data_type());
+    let mut segments = Vec::new();
+    for batch in batches {
+        let (columns, mut done) = (slice::from_ref(batch), 0);
+        while done < batch.len() {
+            let fit = staging.fit(columns, done..batch.len(), max_rows, max_bytes);
+            if fit.rows == 0 {
+                assert!(staging.rows() > 0);
+                segments.extend(staging.take().unwrap().map(Result::unwrap));
+                continue;
+            }
+            let allowed = staging.heap_bytes() + fit.bytes;
+            staging.push(columns, done..done + fit.rows).unwrap();
+            assert!(staging.heap_bytes() <= allowed && staging.rows() <= max_rows);
+            done += fit.rows;
+        }
+    }
+    segments.extend(staging.take().unwrap().map(Result::unwrap));
+    segments
+}
+
+fn encode(array: &ArrayRef, layout: Layout) -> Piece {
+    Encoder::new(array.data_type(), layout).encode(array).unwrap()
+}
+
+fn open(array: &ArrayRef, piece: &Piece) -> Decoder {
+    let bytes = aligned(piece.parts());
+    assert_eq!(bytes.len(), piece.len());
+    Decoder::open(array.data_type(), array.len(), bytes).unwrap()
+}
+
+/// Encodes the array, and checks that it comes back.
+fn checked(array: &ArrayRef, layout: Layout) -> Piece {
+    let piece = encode(array, layout);
+    assert_same(&open(array, &piece).read(0..array.len()).unwrap(), array);
+    piece
+}
+
+/// Passes `found` through Arrow's full validation, and compares it bit for bit.
+fn assert_same(found: &ArrayRef, expected: &ArrayRef) {
+    found.to_data().validate_full().unwrap();
+    assert_eq!((found.data_type(), found.len()), (expected.data_type(), expected.len()));
+    for row in 0..found.len() {
+        assert!(same(found, row, expected, row), "row {row} of {}", found.data_type());
+    }
+}
+
+/// Arrow's own equality does not cover every nesting of sliced runs, unions and list views.
+fn same(a: &dyn Array, i: usize, b: &dyn Array, j: usize) -> bool {
+    if a.is_null(i) || b.is_null(j) {
+        return a.is_null(i) == b.is_null(j);
+    }
+    match (contents(a, i), contents(b, j)) {
+        (Some((a_id, a)), Some((b_id, b))) => {
+            let equal = |(a, b): (&ArrayRef, &ArrayRef)| {
+                a.len() == b.len() && (0..a.len()).all(|row| same(a, row, b, row))
+            };
+            a_id == b_id && a.iter().zip(&b).all(equal)
+        }
+        _ => a.slice(i, 1) == b.slice(j, 1),
+    }
+}
+
+/// The arrays within one row of a nested array, with its type id if it is a union.
+fn contents(array: &dyn Array, row: usize) -> Option<(i8, Vec<ArrayRef>)> {
+    fn items<O: OffsetSizeTrait>(array: &dyn Array, row: usize) -> ArrayRef {
+        let list = array.as_list_opt::<O>().map(|list| list.value(row));
+        list.unwrap_or_else(|| array.as_list_view::<O>().value(row))
+    }
+    let only = match array.data_type() {
+        DataType::List(_) | DataType::ListView(_) => items::<i32>(array, row),
+        DataType::LargeList(_) | DataType::LargeListView(_) => items::<i64>(array, row),
+        DataType::FixedSizeList(..) => array.as_fixed_size_list().value(row),
+        DataType::Map(..) => Arc::new(array.as_map().value(row)),
+        DataType::Struct(_) => return Some((0, array.as_struct().slice(row, 1).into_parts().1)),
+        DataType::Union(..) => {
+            return Some((array.as_union().type_id(row), vec![array.as_union().value(row)]));
+        }
+        DataType::Dictionary(..) => downcast_dictionary_array!(
+            array => array.values().slice(array.key(row)?, 1),
+            _ => return None,
+        ),
+        _ => downcast_run_array!(
+            array => array.values().slice(array.get_physical_index(row), 1),
+            _ => return None,
+        ),
+    };
+    Some((0, vec![only]))
+}
+
+/// Rows of `words` words each, from a vocabulary of 200 that `rng` makes up.
+fn prose(rng: &mut Rng, rows: usize, words: usize) -> ArrayRef {
+    let word = |_| (0..rng.usize(3..9)).map(|_| rng.lowercase()).chain([' ']).collect();
+    let vocabulary: Vec<String> = (0..200).map(word).collect();
+    let row = |_| (0..words).map(|_| &*vocabulary[rng.usize(..200)]).collect::<String>();
+    Arc::new(StringArray::from_iter_values((0..rows).map(row)))
+}
