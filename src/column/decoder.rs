@@ -47,7 +47,7 @@ impl Decoder {
         let mut cursor = Cursor::new(&piece);
         let encoding =
             Encoding::from_id(cursor.byte()?).ok_or_else(|| corrupt("its encoding is unknown"))?;
-        if piece.as_ptr().addr() % plain::ALIGNMENT != 0 {
+        if !piece.as_ptr().addr().is_multiple_of(plain::ALIGNMENT) {
             return Err(Error::new(ErrorKind::InvalidInput, "a stored column is not aligned"));
         }
         let content = if encoding == Encoding::Plain {
