@@ -60,7 +60,9 @@ fn staging_reports_all_that_it_keeps_alive() {
             let mut staging = Staging::new(&fields);
             for _ in 0..3 {
                 let start = rng.usize(..100);
-                staging.push(&[random_array(&mut rng, &data_type, 200)], start..100).unwrap();
+                let columns = [random_array(&mut rng, &data_type, 200)];
+                let fit = staging.fit(&columns, start..100, usize::MAX, usize::MAX);
+                staging.push(&columns, start..start + fit.rows).unwrap();
             }
             staging
         });
