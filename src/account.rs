@@ -32,7 +32,10 @@ impl Account {
         if Arc::ptr_eq(&self.0.pool, &other.0.pool) {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::ForeignHandle, format!("account {} belongs to another store", other.path())))
+        Err(Error::new(
+            ErrorKind::ForeignHandle,
+            format!("account {} belongs to another store", other.path()),
+        ))
     }
 
     /// Starts an account below this one. The name is for reports, and need not be unique.
@@ -120,7 +123,10 @@ impl AccountBuilder<'_> {
     /// Opens the account. A limit sets nothing aside.
     pub fn open(self) -> Result<Account> {
         let Home { budget, pool } = &*self.parent.0;
-        Ok(Account(Arc::new(Home { budget: budget.child(&self.name, self.limit), pool: pool.clone() })))
+        Ok(Account(Arc::new(Home {
+            budget: budget.child(&self.name, self.limit),
+            pool: pool.clone(),
+        })))
     }
 }
 
@@ -166,6 +172,9 @@ impl Reservation {
 
 impl fmt::Debug for Reservation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reservation").field("account", &self.account.path()).field("bytes", &self.bytes()).finish()
+        f.debug_struct("Reservation")
+            .field("account", &self.account.path())
+            .field("bytes", &self.bytes())
+            .finish()
     }
 }

@@ -45,6 +45,8 @@ mod store;
 mod sync;
 #[cfg(feature = "arrow")]
 mod table;
+#[cfg(test)]
+mod test_alloc;
 
 pub use account::{Account, AccountBuilder, Reservation};
 pub use budget::{AccountUsage, Usage};

@@ -52,7 +52,8 @@ impl Tree {
     fn room(&self, id: usize) -> Room {
         let root = &self.0[ROOT];
         let mut room = Room { root: root.room(), own: usize::MAX, limit: root.limit };
-        for (_, node) in self.path(id).filter(|&(id, node)| id != ROOT && node.limit != usize::MAX) {
+        for (_, node) in self.path(id).filter(|&(id, node)| id != ROOT && node.limit != usize::MAX)
+        {
             room.own = room.own.min(node.room());
             room.limit = room.limit.min(node.limit);
         }
@@ -96,14 +97,24 @@ impl Budget {
     pub fn root(limit: usize) -> Self {
         let mut nodes = Slab::new();
         let id = nodes.insert(Node::new("store", None, limit));
-        Self(Arc::new(Handle { tree: Arc::new(Mutex::new(Tree(nodes))), id, limiter: id, parent: None }))
+        Self(Arc::new(Handle {
+            tree: Arc::new(Mutex::new(Tree(nodes))),
+            id,
+            limiter: id,
+            parent: None,
+        }))
     }
 
     pub fn child(&self, name: &str, limit: Option<usize>) -> Self {
         let node = Node::new(name, Some(self.id()), limit.unwrap_or(usize::MAX));
         let id = self.lock().0.insert(node);
         let limiter = if limit.is_some() { id } else { self.0.limiter };
-        Self(Arc::new(Handle { tree: self.0.tree.clone(), id, limiter, parent: Some(self.clone()) }))
+        Self(Arc::new(Handle {
+            tree: self.0.tree.clone(),
+            id,
+            limiter,
+            parent: Some(self.clone()),
+        }))
     }
 
     /// Unique among the live nodes of one ledger. The root's is 0.
@@ -117,7 +128,8 @@ impl Budget {
 
     /// Whether this is the node `id` or below it.
     pub fn is_within(&self, id: usize) -> bool {
-        id == ROOT || std::iter::successors(Some(self), |b| b.0.parent.as_ref()).any(|b| b.id() == id)
+        id == ROOT
+            || std::iter::successors(Some(self), |b| b.0.parent.as_ref()).any(|b| b.id() == id)
     }
 
     pub fn used(&self) -> usize {

@@ -66,7 +66,8 @@ impl Tree {
 
     /// The names from the root's child down to `id`; the root's own name for the root.
     fn path_name(&self, id: usize) -> String {
-        let mut names: Vec<_> = self.path(id).map(|(_, node)| node.name.escape_debug().to_string()).collect();
+        let mut names: Vec<_> =
+            self.path(id).map(|(_, node)| node.name.escape_debug().to_string()).collect();
         names.truncate((names.len() - 1).max(1));
         names.reverse();
         names.join("/")
@@ -83,7 +84,13 @@ impl Budget {
         let line = |(id, depth, _)| {
             let node: &super::ledger::Node = &tree.0[id];
             let limit = Some(node.limit).filter(|&limit| limit != usize::MAX);
-            AccountUsage { name: node.name.to_string(), depth, used: node.used, peak: node.peak, limit }
+            AccountUsage {
+                name: node.name.to_string(),
+                depth,
+                used: node.used,
+                peak: node.peak,
+                limit,
+            }
         };
         Usage(tree.walk(self.id()).into_iter().map(line).collect())
     }

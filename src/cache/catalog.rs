@@ -28,7 +28,11 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub fn create<F: Format + PartialEq + Clone>(self: &Arc<Self>, settings: Settings, format: F) -> Result<Dataset> {
+    pub fn create<F: Format + PartialEq + Clone>(
+        self: &Arc<Self>,
+        settings: Settings,
+        format: F,
+    ) -> Result<Dataset> {
         let Settings { name, parent, existing_ok } = settings;
         let reuse = |existing: Dataset| {
             if !existing_ok {
@@ -56,7 +60,10 @@ impl Catalog {
             format: Box::new(format.clone()),
             catalog: Arc::downgrade(self),
             changed: Condvar::default(),
-            interrupted: Error::new(ErrorKind::InvalidInput, "an earlier write to this partition panicked"),
+            interrupted: Error::new(
+                ErrorKind::InvalidInput,
+                "an earlier write to this partition panicked",
+            ),
         }));
         let Some(name) = dataset.0.name.clone() else { return Ok(dataset) };
         // Charging may have blocked, so another thread may have taken the name by now.
@@ -76,7 +83,10 @@ impl Catalog {
     /// Releases a dataset's name, unless a newer one has it.
     pub(super) fn forget(&self, dataset: &Dataset) {
         let mut named = self.named.lock();
-        if let Some(name) = dataset.name().filter(|&name| named.get(name).is_some_and(|listed| listed.id() == dataset.id())) {
+        if let Some(name) = dataset
+            .name()
+            .filter(|&name| named.get(name).is_some_and(|listed| listed.id() == dataset.id()))
+        {
             named.remove(name);
         }
     }

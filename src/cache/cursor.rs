@@ -52,7 +52,12 @@ pub(crate) struct Cursor<S> {
 
 impl<S: Select> Cursor<S> {
     /// Over partitions of the dataset that has `account`. `payer` pays for the cursor itself.
-    pub fn new(account: &Account, partitions: &[Partition], select: S, payer: &Account) -> Result<Self> {
+    pub fn new(
+        account: &Account,
+        partitions: &[Partition],
+        select: S,
+        payer: &Account,
+    ) -> Result<Self> {
         let count: usize = partitions.iter().map(|partition| partition.segments().len()).sum();
         let charge = payer.0.charge(count * size_of::<Arc<Segment>>())?;
         let mut pending = VecDeque::with_capacity(count);
@@ -76,14 +81,23 @@ impl<S: Select> Cursor<S> {
     #[cfg(feature = "arrow")]
     pub fn interleave(&mut self) {
         let is_resident = |segment: &Arc<Segment>| {
-            self.select.chunks(segment).iter().all(|&chunk| segment.chunks[chunk as usize].is_resident())
+            self.select
+                .chunks(segment)
+                .iter()
+                .all(|&chunk| segment.chunks[chunk as usize].is_resident())
         };
-        let (mut resident, mut spilled): (VecDeque<_>, VecDeque<_>) = self.pending.drain(..).partition(is_resident);
+        let (mut resident, mut spilled): (VecDeque<_>, VecDeque<_>) =
+            self.pending.drain(..).partition(is_resident);
         let (residents, spills) = (resident.len() as u64, spilled.len() as u64);
         loop {
             // Whichever list has the larger share left goes next.
-            let from_memory = !resident.is_empty() && resident.len() as u64 * spills >= spilled.len() as u64 * residents;
-            let Some(segment) = (if from_memory { &mut resident } else { &mut spilled }).pop_front() else { return };
+            let from_memory = !resident.is_empty()
+                && resident.len() as u64 * spills >= spilled.len() as u64 * residents;
+            let Some(segment) =
+                (if from_memory { &mut resident } else { &mut spilled }).pop_front()
+            else {
+                return;
+            };
             self.pending.push_back(segment);
         }
     }
@@ -106,7 +120,9 @@ impl<S: Select> Cursor<S> {
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<Pinned>>> {
         if self.due.is_none() {
-            if let Some(((segment, bytes), fetch)) = self.ahead.pop_front().zip(self.fetches.pop_front()) {
+            if let Some(((segment, bytes), fetch)) =
+                self.ahead.pop_front().zip(self.fetches.pop_front())
+            {
                 self.bytes_ahead -= bytes;
                 self.due = Some((segment, fetch));
             } else if let Some(segment) = self.pending.pop_front() {
@@ -121,7 +137,9 @@ impl<S: Select> Cursor<S> {
             }
             let Some((segment, fetch)) = &mut self.due else { return Poll::Ready(None) };
             match ready!(fetch.pins(wait)) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && !self.ahead.is_empty() => self.retreated = true,
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && !self.ahead.is_empty() => {
+                    self.retreated = true
+                }
                 pins => {
                     let segment = segment.clone();
                     self.due = None;
@@ -134,15 +152,23 @@ impl<S: Select> Cursor<S> {
     /// Asks for half a window of segments in one load, if that much of the window is free.
     fn read_ahead(&mut self) -> bool {
         let window = self.held.as_ref().map_or(0, |(window, _)| window.read_ahead());
-        if window == 0 || self.retreated || self.bytes_ahead > window / 2 || self.ahead.len() > MAX_AHEAD / 2 {
+        if window == 0
+            || self.retreated
+            || self.bytes_ahead > window / 2
+            || self.ahead.len() > MAX_AHEAD / 2
+        {
             return false;
         }
         let (first, goal) = (self.ahead.len(), self.bytes_ahead + window / 2);
-        while let Some(segment) = self.pending.front().filter(|_| self.bytes_ahead < goal && self.ahead.len() < MAX_AHEAD) {
+        while let Some(segment) =
+            self.pending.front().filter(|_| self.bytes_ahead < goal && self.ahead.len() < MAX_AHEAD)
+        {
             let chunks = self.select.chunks(segment);
             let bytes = bytes_of(segment, &chunks);
             // One segment may be a little larger than the window.
-            if self.bytes_ahead + bytes > if self.ahead.is_empty() { window + window / 4 } else { window } {
+            if self.bytes_ahead + bytes
+                > if self.ahead.is_empty() { window + window / 4 } else { window }
+            {
                 break;
             }
             self.fetches.push_back(fetch(segment, &chunks));

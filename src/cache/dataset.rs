@@ -51,7 +51,12 @@ pub(super) struct Contents {
 
 impl Contents {
     pub fn new(charge: Charge) -> Self {
-        Self { charge: Some(charge), partitions: BTreeMap::new(), computing: BTreeMap::new(), published: 0 }
+        Self {
+            charge: Some(charge),
+            partitions: BTreeMap::new(),
+            computing: BTreeMap::new(),
+            published: 0,
+        }
     }
 }
 
@@ -98,9 +103,14 @@ impl Dataset {
     /// How much it holds. Costs a pass over its chunks, and loads none.
     pub fn size(&self) -> Size {
         let partitions = self.partitions();
-        let chunks = partitions.iter().flat_map(Partition::segments).flat_map(|segment| &segment.chunks);
-        let disk_only_bytes = chunks.filter(|chunk| !chunk.is_resident()).map(|chunk| padded(chunk.len()) as u64).sum();
-        let (rows, memory_bytes) = (partitions.iter().map(Partition::rows).sum(), self.account().used() as u64);
+        let chunks =
+            partitions.iter().flat_map(Partition::segments).flat_map(|segment| &segment.chunks);
+        let disk_only_bytes = chunks
+            .filter(|chunk| !chunk.is_resident())
+            .map(|chunk| padded(chunk.len()) as u64)
+            .sum();
+        let (rows, memory_bytes) =
+            (partitions.iter().map(Partition::rows).sum(), self.account().used() as u64);
         Size { rows, cached_bytes: memory_bytes + disk_only_bytes, memory_bytes, disk_only_bytes }
     }
 
@@ -146,17 +156,28 @@ impl Dataset {
 
     pub(crate) fn get(&self, index: usize) -> Result<Partition> {
         let found = self.live()?.partitions.get(&index).map(|version| self.handle(index, version));
-        found.ok_or_else(|| Error::new(ErrorKind::NotFound, format!("{self} has no partition {index}")))
+        found.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, format!("{self} has no partition {index}"))
+        })
     }
 
     /// Every partition at one moment.
     pub(crate) fn snapshot(&self) -> Result<Vec<Partition>> {
-        Ok(self.live()?.partitions.iter().map(|(&index, version)| self.handle(index, version)).collect())
+        Ok(self
+            .live()?
+            .partitions
+            .iter()
+            .map(|(&index, version)| self.handle(index, version))
+            .collect())
     }
 
     /// Gets a partition, or has one caller `compute` and publish it while the others wait.
     /// If that fails or panics, the next waiter computes.
-    pub(crate) fn get_or_compute(&self, index: usize, compute: impl FnOnce(Draft) -> Result<Partition>) -> Result<Partition> {
+    pub(crate) fn get_or_compute(
+        &self,
+        index: usize,
+        compute: impl FnOnce(Draft) -> Result<Partition>,
+    ) -> Result<Partition> {
         let me = thread::current().id();
         let mut contents = self.live()?;
         loop {
@@ -165,9 +186,12 @@ impl Dataset {
             }
             match contents.computing.get(&index) {
                 None => break,
-                Some(&other) if other != me => contents = self.if_live(self.0.changed.wait(contents))?,
+                Some(&other) if other != me => {
+                    contents = self.if_live(self.0.changed.wait(contents))?
+                }
                 Some(_) => {
-                    let message = format!("computing partition {index} of {self} needs that same partition");
+                    let message =
+                        format!("computing partition {index} of {self} needs that same partition");
                     return Err(Error::new(ErrorKind::InvalidInput, message));
                 }
             }

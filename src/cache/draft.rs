@@ -56,7 +56,12 @@ impl Draft {
     pub fn push(&mut self, rows: usize, chunks: Vec<Chunk>, notes: &[u8]) -> Result<()> {
         self.dataset.check_live()?;
         let _charge = self.account().0.charge(Segment::cost(chunks.len(), notes.len()))?;
-        self.segments.push(Arc::new(Segment { rows, chunks: chunks.into(), notes: notes.into(), _charge }));
+        self.segments.push(Arc::new(Segment {
+            rows,
+            chunks: chunks.into(),
+            notes: notes.into(),
+            _charge,
+        }));
         Ok(())
     }
 
@@ -66,7 +71,10 @@ impl Draft {
         let _charge = self.account().0.charge(Version::cost(notes.len()))?;
         let segments: Box<[_]> = std::mem::take(&mut self.segments).into();
         let rows = segments.iter().map(|segment| segment.rows as u64).sum();
-        self.dataset.publish(self.index, Version { number: 0, rows, segments, notes: notes.into(), _charge })
+        self.dataset.publish(
+            self.index,
+            Version { number: 0, rows, segments, notes: notes.into(), _charge },
+        )
     }
 }
 

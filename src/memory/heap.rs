@@ -96,7 +96,8 @@ impl Heap {
         self.unlock(free);
         // SAFETY: the range is out of the free sets and in no `Pages`, so nothing refers to it,
         // and both its ends are page-aligned, so memmap2's rounding adds nothing to it (S1).
-        let released = unsafe { region.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, len) };
+        let released =
+            unsafe { region.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, len) };
         // Locked memory cannot be released. Its pages stay usable, and go with their region.
         drop(released);
 

@@ -64,7 +64,13 @@ impl<Rent> Slots<Rent> {
             // is another page, and at least `size` long (S2).
             unsafe { base.copy_from_nonoverlapping(page.as_ptr(), size) };
         }
-        Slot { slots: self.clone(), page: id, size: size as u16, index: index as u8, base: NonNull::new(base).expect("mapped") }
+        Slot {
+            slots: self.clone(),
+            page: id,
+            size: size as u16,
+            index: index as u8,
+            base: NonNull::new(base).expect("mapped"),
+        }
     }
 }
 

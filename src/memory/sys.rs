@@ -21,7 +21,8 @@ pub(crate) fn available_memory() -> Option<u64> {
         system.refresh_processes_specifics(only, false, ProcessRefreshKind::nothing());
         system.process(pid)?.cgroup_limits()
     });
-    Some(container.map_or(system.total_memory(), |limits| limits.total_memory)).filter(|&bytes| bytes > 0)
+    Some(container.map_or(system.total_memory(), |limits| limits.total_memory))
+        .filter(|&bytes| bytes > 0)
 }
 
 /// Maps zeroed private memory, which takes no pages until it is touched.

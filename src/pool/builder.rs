@@ -57,8 +57,14 @@ impl ChunkBuilder {
             );
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
-        let (charge, room) = home.charge_for_pages(pool.heap.round_up(capacity).saturating_add(OVERHEAD))?;
-        Ok(Self { pages: pool.heap.take(capacity, room)?, charge, len: 0, home: Tidy(home.clone()) })
+        let (charge, room) =
+            home.charge_for_pages(pool.heap.round_up(capacity).saturating_add(OVERHEAD))?;
+        Ok(Self {
+            pages: pool.heap.take(capacity, room)?,
+            charge,
+            len: 0,
+            home: Tidy(home.clone()),
+        })
     }
 
     /// How many bytes it holds before it must grow.
@@ -72,14 +78,19 @@ impl ChunkBuilder {
     /// room. A builder that cannot grow in place needs room for both copies while it moves.
     #[inline]
     pub fn reserve(&mut self, additional: usize) -> Result<()> {
-        if additional <= self.capacity() - self.len { Ok(()) } else { self.grow(self.len.saturating_add(additional)) }
+        if additional <= self.capacity() - self.len {
+            Ok(())
+        } else {
+            self.grow(self.len.saturating_add(additional))
+        }
     }
 
     #[cold]
     fn grow(&mut self, needed: usize) -> Result<()> {
         // Spare capacity displaces other chunks, so large builders take smaller steps.
         let capacity = self.capacity();
-        let step = if capacity < self.home.0.pool.sizing.request() { capacity } else { capacity / 4 };
+        let step =
+            if capacity < self.home.0.pool.sizing.request() { capacity } else { capacity / 4 };
         if capacity + step > needed && self.grow_to(capacity + step).is_ok() {
             return Ok(());
         }
@@ -167,6 +178,9 @@ impl io::Write for ChunkBuilder {
 
 impl fmt::Debug for ChunkBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ChunkBuilder").field("len", &self.len).field("capacity", &self.capacity()).finish()
+        f.debug_struct("ChunkBuilder")
+            .field("len", &self.len)
+            .field("capacity", &self.capacity())
+            .finish()
     }
 }

@@ -78,7 +78,9 @@ impl Chunk {
     /// does it in `poll`. Dropping the future is harmless at any point.
     pub fn pin_async(&self) -> impl Future<Output = Result<Pin>> + Send + use<> {
         let mut fetch = Fetch::new([self]);
-        std::future::poll_fn(move |context| fetch.pins(Wait::Wake(context.waker())).map_ok(|mut pins| pins.remove(0)))
+        std::future::poll_fn(move |context| {
+            fetch.pins(Wait::Wake(context.waker())).map_ok(|mut pins| pins.remove(0))
+        })
     }
 
     /// Frees the chunk's memory and disk space, as soon as its last pin is gone.
@@ -96,6 +98,9 @@ impl Drop for Chunk {
 
 impl fmt::Debug for Chunk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chunk").field("len", &self.len()).field("phase", &self.0.state.phase()).finish()
+        f.debug_struct("Chunk")
+            .field("len", &self.len())
+            .field("phase", &self.0.state.phase())
+            .finish()
     }
 }

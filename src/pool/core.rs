@@ -95,7 +95,8 @@ impl Pool {
         record.last_use.store(self.tick(&residents), Relaxed);
         let crowded = crowded(&residents, &record, room, cold_target, 0);
         if crowded == Some(STORE) {
-            let lacking = (cold_target - request).saturating_sub(room.root + residents.cold_bytes(STORE));
+            let lacking =
+                (cold_target - request).saturating_sub(room.root + residents.cold_bytes(STORE));
             residents.cool(STORE, lacking);
         }
         list(&mut residents, record, frame, lane, crowded.is_none());
@@ -124,7 +125,11 @@ impl Pool {
     }
 
     /// Takes a freed chunk off the list, and returns what may be the last reference to its record.
-    pub(super) fn unlist(&self, residents: &mut MutexGuard<'_, Residents>, record: &Record) -> Arc<Record> {
+    pub(super) fn unlist(
+        &self,
+        residents: &mut MutexGuard<'_, Residents>,
+        record: &Record,
+    ) -> Arc<Record> {
         record.witness.write();
         // The memory is refunded under the lock, so no reclaimer finds it neither listed nor free.
         let Resident { record, .. } = residents.remove(record.entry.load(Relaxed) as usize);
@@ -172,7 +177,13 @@ impl Pool {
     }
 }
 
-pub(super) fn list(residents: &mut Residents, record: Arc<Record>, frame: Frame, lane: u32, hot: bool) {
+pub(super) fn list(
+    residents: &mut Residents,
+    record: Arc<Record>,
+    frame: Frame,
+    lane: u32,
+    hot: bool,
+) {
     record.witness.write();
     record.address.store(frame.base().as_ptr(), Relaxed);
     let (bytes, scope) = (frame.bytes(), record.home.budget.limiter());
@@ -182,8 +193,16 @@ pub(super) fn list(residents: &mut Residents, record: Arc<Record>, frame: Frame,
 
 /// The scope, if any, in which one more hot chunk would leave too little for the cold queue.
 /// `listed` is how much of that queue is the chunk itself.
-fn crowded(residents: &Residents, record: &Record, room: Room, cold_target: usize, listed: usize) -> Option<usize> {
-    let lacks = |scope, room: usize, target| room.saturating_add(residents.cold_bytes(scope)) < target + listed;
+fn crowded(
+    residents: &Residents,
+    record: &Record,
+    room: Room,
+    cold_target: usize,
+    listed: usize,
+) -> Option<usize> {
+    let lacks = |scope, room: usize, target| {
+        room.saturating_add(residents.cold_bytes(scope)) < target + listed
+    };
     let own = record.home.budget.limiter();
     if lacks(own, room.own, room.limit / 6) {
         Some(own)

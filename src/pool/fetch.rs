@@ -27,7 +27,10 @@ enum Loading {
 
 impl Fetch {
     pub fn new<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Self {
-        Self { holds: chunks.into_iter().map(|chunk| Hold::new(&chunk.0)).collect(), loading: Loading::NotAsked }
+        Self {
+            holds: chunks.into_iter().map(|chunk| Hold::new(&chunk.0)).collect(),
+            loading: Loading::NotAsked,
+        }
     }
 
     #[cold]
@@ -49,7 +52,9 @@ impl Fetch {
     /// Waits until no background load holds the chunks, so that dropping this lets go of them.
     /// Gives the outcome of a load that was demanded.
     pub fn settle(&mut self, wait: Wait<'_>) -> Poll<Result<()>> {
-        let (Loading::Ahead(task) | Loading::Demanded(task)) = &self.loading else { return Poll::Ready(Ok(())) };
+        let (Loading::Ahead(task) | Loading::Demanded(task)) = &self.loading else {
+            return Poll::Ready(Ok(()));
+        };
         let outcome = ready!(task.outcome(wait));
         Poll::Ready(match std::mem::replace(&mut self.loading, Loading::NotAsked) {
             Loading::Demanded(_) => outcome,
@@ -66,7 +71,8 @@ impl Fetch {
             if self.is_ready() {
                 return Poll::Ready(Ok(self.holds.drain(..).map(Hold::into_pin).collect()));
             }
-            let (Wait::Wake(waker), Some(queue)) = (wait, &self.holds[0].record().home.pool.queue) else {
+            let (Wait::Wake(waker), Some(queue)) = (wait, &self.holds[0].record().home.pool.queue)
+            else {
                 load(&self.holds)?;
                 continue;
             };
@@ -107,7 +113,8 @@ impl Window {
     /// For a scan of chunks in `home`, which uses about `step` bytes at a time.
     pub fn open(home: &Home, step: usize) -> Self {
         let pool = home.pool.clone();
-        let wanted = if pool.queue.is_some() { Sizing(home.budget.room().limit).read_ahead() } else { 0 };
+        let wanted =
+            if pool.queue.is_some() { Sizing(home.budget.room().limit).read_ahead() } else { 0 };
         let mut read_ahead = 0;
         let _ = pool.windows.fetch_update(Relaxed, Relaxed, |others| {
             read_ahead = wanted.min(pool.sizing.read_ahead_quota().saturating_sub(others));

@@ -20,7 +20,8 @@ pub(super) fn load(holds: &[Hold]) -> Result<()> {
     let Some(first) = holds.first() else { return Ok(()) };
     let pool = &first.record().home.pool;
     let Some(disk) = &pool.disk else { return Ok(()) };
-    let in_phase = |phase| holds.iter().map(Hold::record).filter(move |record| record.state.phase() == phase);
+    let in_phase =
+        |phase| holds.iter().map(Hold::record).filter(move |record| record.state.phase() == phase);
     let mut residents = pool.residents.lock();
     loop {
         if let Some(lost) = in_phase(Phase::Lost).next() {
@@ -94,7 +95,11 @@ fn read(disk: &Disk, mut claims: Vec<Claim<'_>>) -> Result<()> {
     for claim in claims {
         let own = charge.split(cost(&claim));
         // Idle pages that the remaining chunks are charged for can stay.
-        parts.push(Part { pages: pool.heap.take(claim.record.len, room + charge.bytes())?, charge: own, claim });
+        parts.push(Part {
+            pages: pool.heap.take(claim.record.len, room + charge.bytes())?,
+            charge: own,
+            claim,
+        });
     }
 
     let mut parts = parts.into_iter().peekable();
@@ -108,17 +113,20 @@ fn read(disk: &Disk, mut claims: Vec<Claim<'_>>) -> Result<()> {
             len += padded(next.claim.record.len);
             run.push(next);
         }
-        let mut blocks: Vec<_> =
-            run.iter_mut().map(|part| IoSliceMut::new(&mut part.pages[..padded(part.claim.record.len)])).collect();
+        let mut blocks: Vec<_> = run
+            .iter_mut()
+            .map(|part| IoSliceMut::new(&mut part.pages[..padded(part.claim.record.len)]))
+            .collect();
         disk.read(start, &mut blocks)?;
         for Part { pages, charge, mut claim } in run {
             let record = claim.record;
-            claim.outcome = if disk.checksum(&pages[..padded(record.len)]) == record.extent().checksum {
-                Outcome::Loaded(Frame::fit(pool, pages, record.len, charge))
-            } else {
-                drop((pages, charge));
-                Outcome::Damaged
-            };
+            claim.outcome =
+                if disk.checksum(&pages[..padded(record.len)]) == record.extent().checksum {
+                    Outcome::Loaded(Frame::fit(pool, pages, record.len, charge))
+                } else {
+                    drop((pages, charge));
+                    Outcome::Damaged
+                };
         }
     }
     Ok(())

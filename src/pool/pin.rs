@@ -43,7 +43,10 @@ impl Pin {
     #[inline]
     fn counted(record: &Arc<Record>) -> Self {
         let base = NonNull::new(record.address.load(Relaxed)).expect("resident");
-        Self { record: NonNull::from(&**record), bytes: NonNull::slice_from_raw_parts(base, record.len) }
+        Self {
+            record: NonNull::from(&**record),
+            bytes: NonNull::slice_from_raw_parts(base, record.len),
+        }
     }
 
     #[inline]
@@ -58,8 +61,11 @@ impl Pin {
     /// the type needs an alignment above 64.
     pub fn as_slice<T: bytemuck::AnyBitPattern>(&self) -> Result<&[T]> {
         bytemuck::try_cast_slice(self).ok().filter(|_| align_of::<T>() <= 64).ok_or_else(|| {
-            let (len, name, size, align) = (self.len(), std::any::type_name::<T>(), size_of::<T>(), align_of::<T>());
-            let message = format!("a chunk of {len} bytes is no slice of {name} (size {size}, alignment {align})");
+            let (len, name, size, align) =
+                (self.len(), std::any::type_name::<T>(), size_of::<T>(), align_of::<T>());
+            let message = format!(
+                "a chunk of {len} bytes is no slice of {name} (size {size}, alignment {align})"
+            );
             Error::new(ErrorKind::TypeMismatch, message)
         })
     }

@@ -79,7 +79,13 @@ impl<T: Ticked> Policy<T> {
     pub const ENTRY_BYTES: usize = 2 * (size_of::<Entry<T>>() + 32);
 
     pub fn new() -> Self {
-        Self { entries: Slab::new(), hot: BTreeSet::new(), cold: BTreeMap::new(), cold_bytes: BTreeMap::new(), next_turn: 0 }
+        Self {
+            entries: Slab::new(),
+            hot: BTreeSet::new(),
+            cold: BTreeMap::new(),
+            cold_bytes: BTreeMap::new(),
+            next_turn: 0,
+        }
     }
 
     pub fn get(&self, id: usize) -> &T {
@@ -97,7 +103,13 @@ impl<T: Ticked> Policy<T> {
     /// Adds an entry, at the back of the cold queue unless it is `hot`. This is not a use.
     pub fn insert(&mut self, item: T, bytes: usize, scope: usize, hot: bool) -> usize {
         let seen = item.last_use();
-        let id = self.entries.insert(Entry { item, bytes, scope: scope as u32, seen, place: Place::Hot });
+        let id = self.entries.insert(Entry {
+            item,
+            bytes,
+            scope: scope as u32,
+            seen,
+            place: Place::Hot,
+        });
         self.link(id, hot);
         id
     }
@@ -114,7 +126,8 @@ impl<T: Ticked> Policy<T> {
             return;
         }
         let previous = self.entries[id].seen;
-        let earned = !has_room && self.stalest(scope as u32).is_some_and(|(last, _)| previous > last);
+        let earned =
+            !has_room && self.stalest(scope as u32).is_some_and(|(last, _)| previous > last);
         if earned {
             self.cool(scope, self.entries[id].bytes);
         }
@@ -139,12 +152,18 @@ impl<T: Ticked> Policy<T> {
 
     /// The next entry in the order of eviction.
     pub fn next(&mut self, walk: &mut Walk) -> Option<usize> {
-        while let Some((&turn, &id)) = self.cold.range(walk.turn..).next().filter(|_| !walk.is_hot()) {
+        while let Some((&turn, &id)) =
+            self.cold.range(walk.turn..).next().filter(|_| !walk.is_hot())
+        {
             walk.turn = turn + 1;
             if self.is_current(id as usize) {
                 return Some(id as usize);
             }
-            let scope = if self.entries[id as usize].scope == walk.scope { walk.scope as usize } else { STORE };
+            let scope = if self.entries[id as usize].scope == walk.scope {
+                walk.scope as usize
+            } else {
+                STORE
+            };
             self.admit(id as usize, false, scope);
         }
         if walk.cold_only {
@@ -177,7 +196,8 @@ impl<T: Ticked> Policy<T> {
 
     fn stalest_from(&mut self, scope: u32, (seen, id): (u64, u32)) -> Option<(u64, usize)> {
         loop {
-            let &(_, seen, id) = self.hot.range((scope, seen, id)..).next().filter(|key| key.0 == scope)?;
+            let &(_, seen, id) =
+                self.hot.range((scope, seen, id)..).next().filter(|key| key.0 == scope)?;
             if self.is_current(id as usize) {
                 return Some((seen, id as usize));
             }
@@ -217,7 +237,9 @@ impl<T: Ticked> Policy<T> {
         for scope in scopes(entry.scope) {
             if entry.place == Place::Hot {
                 self.hot.remove(&(scope, entry.seen, id as u32));
-            } else if let Some(bytes) = self.cold_bytes.get_mut(&scope).filter(|bytes| **bytes > entry.bytes) {
+            } else if let Some(bytes) =
+                self.cold_bytes.get_mut(&scope).filter(|bytes| **bytes > entry.bytes)
+            {
                 *bytes -= entry.bytes;
             } else {
                 self.cold_bytes.remove(&scope);

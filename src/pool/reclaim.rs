@@ -81,14 +81,17 @@ impl Home {
                 Progress::Freed => {}
                 Progress::Wait => residents = self.pool.changed.wait(residents),
                 Progress::Write => {
-                    let batch = Batch::claim(&self.pool, &mut residents, &mut Walk::new(short.node));
+                    let batch =
+                        Batch::claim(&self.pool, &mut residents, &mut Walk::new(short.node));
                     drop(residents);
                     failed_write = batch.and_then(|batch| batch.write().err());
                     residents = self.pool.residents.lock();
                 }
                 Progress::Stuck => {
                     let why = "the rest is pinned or cannot spill";
-                    return Err(failed_write.unwrap_or_else(|| self.budget.refusal(bytes, short, why)));
+                    return Err(
+                        failed_write.unwrap_or_else(|| self.budget.refusal(bytes, short, why))
+                    );
                 }
             }
         }
@@ -121,7 +124,13 @@ impl Home {
 
     /// Evicts, in the policy's order, chunks below `short.node` that have a disk copy. Their
     /// records go to `evicted`, to be dropped outside the lock: the last drop may do I/O.
-    fn evict(&self, residents: &mut Residents, short: Shortfall, may_write: bool, evicted: &mut Vec<Arc<Record>>) -> Progress {
+    fn evict(
+        &self,
+        residents: &mut Residents,
+        short: Shortfall,
+        may_write: bool,
+        evicted: &mut Vec<Arc<Record>>,
+    ) -> Progress {
         let (mut freed, mut busy, mut unwritten) = (0, 0, 0);
         let mut walk = Walk::new(short.node);
         let mut pinned = Vec::new();

@@ -121,7 +121,8 @@ impl State {
     /// On `true` the caller may read the bytes, and owes an `end_write`.
     #[must_use]
     pub fn begin_write(&self) -> bool {
-        let begin = |word| (word & (PIN - 1) == Phase::Resident as u64 | OWNED).then_some(word | WRITING);
+        let begin =
+            |word| (word & (PIN - 1) == Phase::Resident as u64 | OWNED).then_some(word | WRITING);
         // Relaxed: the pool lock orders this after the seal.
         self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, begin).is_ok()
     }
@@ -135,7 +136,12 @@ impl State {
         let (from, to) = (Phase::Resident as u64, Phase::Spilled as u64);
         let flags = OWNED | ON_DISK;
         // Acquire: pairs with `give_up`, so that no reader is left when the memory is reused.
-        match self.0.compare_exchange(from | flags, to | flags, Ordering::Acquire, Ordering::Relaxed) {
+        match self.0.compare_exchange(
+            from | flags,
+            to | flags,
+            Ordering::Acquire,
+            Ordering::Relaxed,
+        ) {
             Ok(_) => Eviction::YouRelease,
             Err(word) if word >= PIN => Eviction::Pinned,
             Err(word) if word & (OWNED | WRITING) == OWNED => Eviction::Unwritten,
@@ -182,7 +188,8 @@ mod tests {
 
     #[test]
     fn the_last_of_owner_pin_and_writer_releases_in_every_order() {
-        let moves: [fn(&State) -> Left; 3] = [State::disown, State::unpin, |state| state.end_write(true)];
+        let moves: [fn(&State) -> Left; 3] =
+            [State::disown, State::unpin, |state| state.end_write(true)];
         for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
             let state = State::sealed();
             assert!(state.pin() == Phase::Resident && state.begin_write());

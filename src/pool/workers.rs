@@ -110,7 +110,11 @@ impl Task {
 
     pub fn outcome(&self, wait: Wait<'_>) -> Poll<Result<()>> {
         if let Wait::Wake(waker) = wait {
-            add_waker(&self.progress, |progress| progress.outcome.is_none().then_some(&mut progress.wakers), waker);
+            add_waker(
+                &self.progress,
+                |progress| progress.outcome.is_none().then_some(&mut progress.wakers),
+                waker,
+            );
         }
         let mut progress = self.progress.lock();
         while progress.outcome.is_none() && matches!(wait, Wait::Block) {
@@ -121,10 +125,16 @@ impl Task {
 }
 
 /// Adds a waker to a list, once. It is cloned and dropped outside the lock, being caller's code.
-fn add_waker<T>(mutex: &Mutex<T>, list: impl FnOnce(&mut T) -> Option<&mut Vec<Waker>>, waker: &Waker) {
+fn add_waker<T>(
+    mutex: &Mutex<T>,
+    list: impl FnOnce(&mut T) -> Option<&mut Vec<Waker>>,
+    waker: &Waker,
+) {
     let waker = waker.clone();
     let mut guard = mutex.lock();
-    if let Some(list) = list(&mut guard).filter(|list| !list.iter().any(|known| known.will_wake(&waker))) {
+    if let Some(list) =
+        list(&mut guard).filter(|list| !list.iter().any(|known| known.will_wake(&waker)))
+    {
         list.push(waker);
     }
 }

@@ -58,7 +58,11 @@ impl Blobs {
     ///
     /// Of several callers that miss, one computes and the others block. If it fails or panics,
     /// only that caller is told, nothing is published, and the next one computes.
-    pub fn get_or_compute(&self, index: usize, compute: impl FnOnce(&mut BlobWriter) -> Result<()>) -> Result<Blob> {
+    pub fn get_or_compute(
+        &self,
+        index: usize,
+        compute: impl FnOnce(&mut BlobWriter) -> Result<()>,
+    ) -> Result<Blob> {
         let partition = self.0.get_or_compute(index, |draft| {
             let mut writer = BlobWriter::new(draft);
             compute(&mut writer)?;
@@ -111,7 +115,8 @@ impl BlobWriter {
         self.draft.attempt(|draft| {
             let mut capacity = bytes.len().min(self.chunk_bytes);
             while !bytes.is_empty() {
-                let mut open = self.open.take().map_or_else(|| draft.account().chunk_builder(capacity), Ok)?;
+                let mut open =
+                    self.open.take().map_or_else(|| draft.account().chunk_builder(capacity), Ok)?;
                 let (now, later) = bytes.split_at(bytes.len().min(self.chunk_bytes - open.len()));
                 open.extend_from_slice(now)?;
                 if open.len() == self.chunk_bytes {
@@ -187,7 +192,10 @@ impl BlobChunks {
         impl Stream for Chunks {
             type Item = Result<Pin>;
 
-            fn poll_next(mut self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+            fn poll_next(
+                mut self: std::pin::Pin<&mut Self>,
+                context: &mut Context<'_>,
+            ) -> Poll<Option<Self::Item>> {
                 self.0.advance(Wait::Wake(context.waker()))
             }
         }

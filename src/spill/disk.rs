@@ -85,8 +85,10 @@ impl Disk {
     /// Files take turns, and if one fails the others are tried. The caller owes a `free`.
     pub fn write(&self, blocks: &[&[u8]]) -> Result<u64> {
         let first = self.next_target.fetch_add(1, Relaxed);
-        let write_to = |turn: usize| self.write_to(first.wrapping_add(turn) % self.targets.len(), blocks);
-        (1..self.targets.len()).fold(write_to(0), |outcome, turn| outcome.or_else(|_| write_to(turn)))
+        let write_to =
+            |turn: usize| self.write_to(first.wrapping_add(turn) % self.targets.len(), blocks);
+        (1..self.targets.len())
+            .fold(write_to(0), |outcome, turn| outcome.or_else(|_| write_to(turn)))
     }
 
     fn write_to(&self, index: usize, blocks: &[&[u8]]) -> Result<u64> {
@@ -164,7 +166,9 @@ impl Disk {
 
     fn discard(&self, index: usize, keep: u64) {
         loop {
-            let Some(range) = self.ledger.lock().spaces[index].take_excess(keep, u64::MAX) else { return };
+            let Some(range) = self.ledger.lock().spaces[index].take_excess(keep, u64::MAX) else {
+                return;
+            };
             // A file system that cannot punch holes keeps the blocks for later writes.
             let _ = self.targets[index].file.discard(range.start, range.end - range.start);
             self.ledger.lock().spaces[index].add_vacant(range);

@@ -96,7 +96,8 @@ mod tests {
         let map = memmap2::MmapOptions::new().map_raw_read_only(file).unwrap();
         let mut pages = vec![0u8; map.len().div_ceil(BLOCK)];
         // SAFETY: the range is mapped, and `pages` has a byte for each page of it.
-        let status = unsafe { libc::mincore(map.as_mut_ptr().cast(), map.len(), pages.as_mut_ptr()) };
+        let status =
+            unsafe { libc::mincore(map.as_mut_ptr().cast(), map.len(), pages.as_mut_ptr()) };
         assert_eq!(status, 0);
         pages.iter().filter(|page| **page & 1 == 1).count() * BLOCK
     }
@@ -105,14 +106,21 @@ mod tests {
     fn spill_stays_out_of_the_page_cache_with_and_without_direct_io() {
         // Beside the test binary, since the temporary folder may be tmpfs, which is page cache.
         let folder = std::env::current_exe().unwrap().parent().unwrap().to_owned();
-        let buffered = TempSpillFile { file: tempfile::tempfile_in(&folder).unwrap(), direct: false };
+        let buffered =
+            TempSpillFile { file: tempfile::tempfile_in(&folder).unwrap(), direct: false };
         let mut pages = crate::memory::Heap::new().take(1 << 20, 0).unwrap();
         for spill in [TempSpillFile::new_in(&folder).unwrap(), buffered] {
             for n in 0..16 {
                 pages.fill(n);
-                assert_eq!(spill.write_at(&[IoSlice::new(&pages)], u64::from(n) << 20).unwrap(), 1 << 20);
+                assert_eq!(
+                    spill.write_at(&[IoSlice::new(&pages)], u64::from(n) << 20).unwrap(),
+                    1 << 20
+                );
             }
-            assert_eq!(spill.read_at(&mut [IoSliceMut::new(&mut pages)], 3 << 20).unwrap(), 1 << 20);
+            assert_eq!(
+                spill.read_at(&mut [IoSliceMut::new(&mut pages)], 3 << 20).unwrap(),
+                1 << 20
+            );
             assert!(pages.iter().all(|&byte| byte == 3));
             assert!(cached(&spill.file) <= 4 << 20, "direct: {}", spill.direct);
         }

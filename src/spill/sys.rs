@@ -24,7 +24,11 @@ pub(super) fn write_at(file: &File, buffers: &[IoSlice<'_>], offset: u64) -> io:
     check(unsafe { libc::pwritev(file.as_raw_fd(), buffers.as_ptr().cast(), count, offset) })
 }
 
-pub(super) fn read_at(file: &File, buffers: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize> {
+pub(super) fn read_at(
+    file: &File,
+    buffers: &mut [IoSliceMut<'_>],
+    offset: u64,
+) -> io::Result<usize> {
     let (count, offset) = (buffers.len().min(MAX_BUFFERS) as i32, to_off(offset)?);
     // SAFETY: `IoSliceMut` has the layout of `iovec`, and the borrow makes the bytes of `count`
     // of them ours alone for the call (S6).

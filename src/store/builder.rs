@@ -75,7 +75,10 @@ impl StoreBuilder {
     }
 
     /// Has the engine start the store's threads. Each body runs until the store is gone.
-    pub fn spawn_with(mut self, spawn: impl FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + 'static) -> Self {
+    pub fn spawn_with(
+        mut self,
+        spawn: impl FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + 'static,
+    ) -> Self {
         self.spawn = Some(Box::new(spawn));
         self
     }
@@ -84,23 +87,35 @@ impl StoreBuilder {
     ///
     /// Fails if the budget is under the minimum, or a spill folder cannot be written.
     pub fn build(mut self) -> Result<Store> {
-        let limit = (self.memory.or_else(|| Some((available_memory()? / 10 * 6).try_into().unwrap_or(usize::MAX))))
-            .ok_or_else(|| invalid("the system does not say how much memory it has, so set a budget"))?;
+        let limit = (self
+            .memory
+            .or_else(|| Some((available_memory()? / 10 * 6).try_into().unwrap_or(usize::MAX))))
+        .ok_or_else(|| {
+            invalid("the system does not say how much memory it has, so set a budget")
+        })?;
         if limit < MIN_MEMORY {
-            return Err(invalid(format!("a memory budget of {} is under the minimum of {}", size(limit), size(MIN_MEMORY))));
+            return Err(invalid(format!(
+                "a memory budget of {} is under the minimum of {}",
+                size(limit),
+                size(MIN_MEMORY)
+            )));
         }
         let targets = self.open_targets()?;
         // Without spill, one thread is left to return idle pages.
         let threads = self.threads.unwrap_or((2 * targets.len()).max(1));
-        let disk = (!self.no_spill).then(|| Disk::new(targets, self.disk_quota.unwrap_or(u64::MAX)));
+        let disk =
+            (!self.no_spill).then(|| Disk::new(targets, self.disk_quota.unwrap_or(u64::MAX)));
         let (queue, jobs) = (threads > 0).then(Queue::new).unzip();
         let pool = Pool::new(limit.min(isize::MAX as usize), disk, queue);
 
         let mut spawn = self.spawn.unwrap_or_else(|| {
-            Box::new(|body| std::thread::Builder::new().name("forebay-io".into()).spawn(body).map(drop))
+            Box::new(|body| {
+                std::thread::Builder::new().name("forebay-io".into()).spawn(body).map(drop)
+            })
         });
         for (jobs, thread) in jobs.iter().cycle().zip(0..threads) {
-            spawn(Box::new(jobs.worker(&pool, thread == 0))).map_err(|cause| Error::io("start a thread", cause))?;
+            spawn(Box::new(jobs.worker(&pool, thread == 0)))
+                .map_err(|cause| Error::io("start a thread", cause))?;
         }
         Ok(Store { account: Account::root(&pool), catalog: Arc::default() })
     }
@@ -108,16 +123,25 @@ impl StoreBuilder {
     fn open_targets(&mut self) -> Result<Vec<Target>> {
         match (self.folders.len() + self.files.len(), self.no_spill) {
             (0, false) => self.folders.push(std::env::temp_dir()),
-            (1.., true) => return Err(invalid("spill is turned off, yet a place to spill to is given")),
+            (1.., true) => {
+                return Err(invalid("spill is turned off, yet a place to spill to is given"));
+            }
             (count, _) if count > MAX_SPILL_FILES => {
-                return Err(invalid(format!("{count} places to spill to are more than the limit of {MAX_SPILL_FILES}")));
+                return Err(invalid(format!(
+                    "{count} places to spill to are more than the limit of {MAX_SPILL_FILES}"
+                )));
             }
             _ => {}
         }
-        let own = self.files.drain(..).zip(1..).map(|(file, n)| Ok(Target { file, label: format!("spill file {n}") }));
+        let own = self
+            .files
+            .drain(..)
+            .zip(1..)
+            .map(|(file, n)| Ok(Target { file, label: format!("spill file {n}") }));
         let opened = self.folders.iter().map(|folder| {
-            let file = TempSpillFile::new_in(folder)
-                .map_err(|cause| Error::io(format_args!("create a spill file in {folder:?}"), cause))?;
+            let file = TempSpillFile::new_in(folder).map_err(|cause| {
+                Error::io(format_args!("create a spill file in {folder:?}"), cause)
+            })?;
             Ok(Target { file: Box::new(file), label: format!("the spill file in {folder:?}") })
         });
         own.chain(opened).collect()

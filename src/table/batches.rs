@@ -21,7 +21,8 @@ pub(super) struct Projection(pub Vec<usize>);
 
 impl Select for Projection {
     fn chunks(&self, segment: &Segment) -> Vec<u32> {
-        let mut chunks: Vec<_> = self.0.iter().map(|&column| Place::of(segment, column).chunk).collect();
+        let mut chunks: Vec<_> =
+            self.0.iter().map(|&column| Place::of(segment, column).chunk).collect();
         chunks.sort_unstable();
         chunks.dedup();
         chunks
@@ -47,9 +48,24 @@ pub struct Batches {
 }
 
 impl Batches {
-    pub(super) fn new(table: &Dataset, cursor: Cursor<Projection>, schema: SchemaRef, batch_size: usize, payer: &Account) -> Self {
+    pub(super) fn new(
+        table: &Dataset,
+        cursor: Cursor<Projection>,
+        schema: SchemaRef,
+        batch_size: usize,
+        payer: &Account,
+    ) -> Self {
         let (lender, scratch) = (Lender::new(table), Charge::empty(&payer.0.budget));
-        Self { cursor, schema, batch_size, lender, decoders: Vec::new(), rows: 0..0, payer: payer.clone(), scratch }
+        Self {
+            cursor,
+            schema,
+            batch_size,
+            lender,
+            decoders: Vec::new(),
+            rows: 0..0,
+            payer: payer.clone(),
+            scratch,
+        }
     }
 
     /// The schema of every batch.
@@ -59,7 +75,8 @@ impl Batches {
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<RecordBatch>>> {
         let batch = if self.rows.is_empty() {
-            ready!(self.cursor.next(wait)).map(|pinned| self.open(pinned?).and_then(|()| self.decode()))
+            ready!(self.cursor.next(wait))
+                .map(|pinned| self.open(pinned?).and_then(|()| self.decode()))
         } else {
             Some(self.decode())
         };
@@ -103,14 +120,19 @@ impl Batches {
 
     fn decode(&mut self) -> Result<RecordBatch> {
         let rows = self.rows.start..self.rows.start + self.rows.len().min(self.batch_size);
-        let columns = self.decoders.iter_mut().map(|decoder| decoder.read(rows.clone())).collect::<Result<_>>()?;
+        let columns = self
+            .decoders
+            .iter_mut()
+            .map(|decoder| decoder.read(rows.clone()))
+            .collect::<Result<_>>()?;
         self.rows.start = rows.end;
         if self.rows.is_empty() {
             self.decoders.clear();
         }
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
-            .map_err(|cause| Error::new(ErrorKind::Corrupt, format!("a segment does not match its table: {cause}")))
+        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map_err(|cause| {
+            Error::new(ErrorKind::Corrupt, format!("a segment does not match its table: {cause}"))
+        })
     }
 }
 
@@ -135,7 +157,10 @@ impl BatchStream {
 impl Stream for BatchStream {
     type Item = Result<RecordBatch>;
 
-    fn poll_next(mut self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    fn poll_next(
+        mut self: std::pin::Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Self::Item>> {
         self.0.advance(Wait::Wake(context.waker()))
     }
 }

@@ -44,7 +44,8 @@ impl PartialEq for TableFormat {
 
 impl Format for TableFormat {
     fn heap_bytes(&self) -> usize {
-        let metadata = self.schema.metadata().iter().map(|(key, value)| key.len() + value.len() + 96);
+        let metadata =
+            self.schema.metadata().iter().map(|(key, value)| key.len() + value.len() + 96);
         self.schema.fields().size() + metadata.sum::<usize>()
     }
 }
@@ -55,7 +56,8 @@ impl fmt::Display for TableFormat {
         let fields = self.schema.fields();
         write!(f, "a {} table of (", format!("{:?}", self.layout).to_lowercase())?;
         for (position, field) in fields.iter().take(SHOWN).enumerate() {
-            let (comma, nullable) = (if position > 0 { ", " } else { "" }, if field.is_nullable() { "?" } else { "" });
+            let (comma, nullable) =
+                (if position > 0 { ", " } else { "" }, if field.is_nullable() { "?" } else { "" });
             write!(f, "{comma}{:?} {}{nullable}", field.name(), field.data_type())?;
         }
         f.write_str(if fields.len() > SHOWN { ", ...)" } else { ")" })

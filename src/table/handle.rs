@@ -71,7 +71,11 @@ impl Table {
     ///
     /// Of several callers that miss, one computes and the others block. If it fails or panics,
     /// only that caller is told, nothing is published, and the next one computes.
-    pub fn get_or_compute(&self, index: usize, compute: impl FnOnce(&mut TableWriter) -> Result<()>) -> Result<TablePartition> {
+    pub fn get_or_compute(
+        &self,
+        index: usize,
+        compute: impl FnOnce(&mut TableWriter) -> Result<()>,
+    ) -> Result<TablePartition> {
         let partition = self.0.get_or_compute(index, |draft| {
             let mut writer = TableWriter::new(draft);
             compute(&mut writer)?;
@@ -91,10 +95,18 @@ impl Table {
         let fields = self.schema().fields().iter().enumerate();
         fields
             .map(|(column, field)| {
-                let tallies = partitions.iter().map(|partition| nth::<Tally>(partition.notes(), column));
-                let (bytes, used) = tallies.fold((0, 0), |(bytes, used), tally| (bytes + tally.bytes, used | tally.encodings));
-                let used = Encoding::ALL.into_iter().filter(|&encoding| used >> encoding as u8 & 1 == 1);
-                ColumnSize { name: field.name().clone(), encodings: used.map(Encoding::name).collect(), bytes }
+                let tallies =
+                    partitions.iter().map(|partition| nth::<Tally>(partition.notes(), column));
+                let (bytes, used) = tallies.fold((0, 0), |(bytes, used), tally| {
+                    (bytes + tally.bytes, used | tally.encodings)
+                });
+                let used =
+                    Encoding::ALL.into_iter().filter(|&encoding| used >> encoding as u8 & 1 == 1);
+                ColumnSize {
+                    name: field.name().clone(),
+                    encodings: used.map(Encoding::name).collect(),
+                    bytes,
+                }
             })
             .collect()
     }

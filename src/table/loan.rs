@@ -26,7 +26,11 @@ struct Loan {
 impl Lender {
     pub fn new(table: &Dataset) -> Arc<Self> {
         let (account, loaned) = (table.account(), TableFormat::of(table).loaned.clone());
-        Arc::new(Self { pool: account.0.pool.clone(), loaned, quota: Sizing(account.limit()).loan_quota() })
+        Arc::new(Self {
+            pool: account.0.pool.clone(),
+            loaned,
+            quota: Sizing(account.limit()).loan_quota(),
+        })
     }
 
     /// The chunk's bytes for a caller to keep, unless that would pass a quota.
@@ -35,7 +39,8 @@ impl Lender {
         let by_table = self.loaned.fetch_add(bytes, Relaxed) + bytes;
         let by_store = self.pool.loaned.fetch_add(bytes, Relaxed) + bytes;
         let loan = Loan { pin: pin.clone(), lender: self.clone() };
-        (by_table <= self.quota && by_store <= self.pool.sizing.loan_quota()).then(|| Bytes::from_owner(loan))
+        (by_table <= self.quota && by_store <= self.pool.sizing.loan_quota())
+            .then(|| Bytes::from_owner(loan))
     }
 }
 

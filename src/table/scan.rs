@@ -77,15 +77,23 @@ impl Scan {
         let TableFormat { schema, layout, .. } = TableFormat::of(dataset);
         let payer = self.account.as_ref().unwrap_or(dataset.account());
         dataset.account().check_same_store(payer)?;
-        let batch_size = self.batch_size.unwrap_or(if *layout == Layout::Plain { usize::MAX } else { BATCH_ROWS });
+        let batch_size = self.batch_size.unwrap_or(if *layout == Layout::Plain {
+            usize::MAX
+        } else {
+            BATCH_ROWS
+        });
         if batch_size == 0 {
-            return Err(Error::new(ErrorKind::InvalidInput, "a scan's batch size must be at least 1"));
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "a scan's batch size must be at least 1",
+            ));
         }
         let (columns, projected) = match self.columns {
             None => ((0..schema.fields().len()).collect(), schema.clone()),
             Some(columns) => {
                 let columns = columns.resolve(dataset, schema)?;
-                let fields: Vec<_> = columns.iter().map(|&column| schema.fields()[column].clone()).collect();
+                let fields: Vec<_> =
+                    columns.iter().map(|&column| schema.fields()[column].clone()).collect();
                 (columns, Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
             }
         };
@@ -107,22 +115,32 @@ impl Scan {
 impl Columns {
     fn resolve(self, dataset: &Dataset, schema: &Schema) -> Result<Vec<usize>> {
         let count = schema.fields().len();
-        let missing = |column| Error::new(ErrorKind::NotFound, format!("{dataset} has no column {column}"));
+        let missing =
+            |column| Error::new(ErrorKind::NotFound, format!("{dataset} has no column {column}"));
         match self {
-            Self::Numbered(positions) => match positions.iter().find(|&&position| position >= count) {
-                Some(position) => Err(missing(format!("{position}: it has {count}"))),
-                None => Ok(positions),
-            },
+            Self::Numbered(positions) => {
+                match positions.iter().find(|&&position| position >= count) {
+                    Some(position) => Err(missing(format!("{position}: it has {count}"))),
+                    None => Ok(positions),
+                }
+            }
             Self::Named(names) => {
                 let mut positions = HashMap::new();
                 for (position, field) in schema.fields().iter().enumerate() {
-                    positions.entry(field.name()).and_modify(|found| *found = None).or_insert(Some(position));
+                    positions
+                        .entry(field.name())
+                        .and_modify(|found| *found = None)
+                        .or_insert(Some(position));
                 }
                 let find = |name: &String| {
-                    positions.get(name).ok_or_else(|| missing(format!("{name:?}")))?.ok_or_else(|| {
-                        let message = format!("{dataset} has several columns named {name:?}. Choose by index.");
-                        Error::new(ErrorKind::InvalidInput, message)
-                    })
+                    positions.get(name).ok_or_else(|| missing(format!("{name:?}")))?.ok_or_else(
+                        || {
+                            let message = format!(
+                                "{dataset} has several columns named {name:?}. Choose by index."
+                            );
+                            Error::new(ErrorKind::InvalidInput, message)
+                        },
+                    )
                 };
                 names.iter().map(find).collect()
             }

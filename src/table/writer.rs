@@ -74,17 +74,33 @@ impl TableWriter {
         if Arc::ptr_eq(schema, batch.schema_ref()) {
             return Ok(());
         }
-        let refuse = |why| Err(Error::new(ErrorKind::TypeMismatch, format!("the batch does not match the schema of {dataset}: {why}")));
+        let refuse = |why| {
+            Err(Error::new(
+                ErrorKind::TypeMismatch,
+                format!("the batch does not match the schema of {dataset}: {why}"),
+            ))
+        };
         if batch.num_columns() != schema.fields().len() {
-            return refuse(format!("it has {} columns, not {}", batch.num_columns(), schema.fields().len()));
+            return refuse(format!(
+                "it has {} columns, not {}",
+                batch.num_columns(),
+                schema.fields().len()
+            ));
         }
         let given = batch.schema_ref().fields().iter().zip(batch.columns());
         for (position, (field, (theirs, array))) in schema.fields().iter().zip(given).enumerate() {
             let name = field.name();
             if theirs.name() != name {
-                return refuse(format!("column {position} is named {:?}, not {name:?}", theirs.name()));
+                return refuse(format!(
+                    "column {position} is named {:?}, not {name:?}",
+                    theirs.name()
+                ));
             } else if array.data_type() != field.data_type() {
-                return refuse(format!("column {name:?} is {}, not {}", array.data_type(), field.data_type()));
+                return refuse(format!(
+                    "column {name:?} is {}, not {}",
+                    array.data_type(),
+                    field.data_type()
+                ));
             } else if !field.is_nullable() && array.null_count() > 0 {
                 return refuse(format!("column {name:?} has nulls, but is not nullable"));
             }
@@ -111,7 +127,12 @@ impl Open {
         let most = most_bytes(TableFormat::of(draft.dataset()).layout);
         let mut start = 0;
         while start < batch.num_rows() {
-            let fit = self.staging.fit(batch.columns(), start..batch.num_rows(), SEGMENT_ROWS, draft.segment_bytes(most));
+            let fit = self.staging.fit(
+                batch.columns(),
+                start..batch.num_rows(),
+                SEGMENT_ROWS,
+                draft.segment_bytes(most),
+            );
             if fit.rows == 0 {
                 self.flush(draft)?;
                 continue;
@@ -134,8 +155,11 @@ impl Open {
         let home = &account.0;
         // A column is put together beside its parts, and may be nearly all of the segment.
         home.resize(&mut self.charge, self.kept + 2 * staged)?;
-        let mut chunks = Chunks { account: &account, sealed: Vec::new(), shared: None, places: Vec::new() };
-        for ((array, encoder), tally) in self.staging.take()?.zip(&mut self.encoders).zip(&mut self.tallies) {
+        let mut chunks =
+            Chunks { account: &account, sealed: Vec::new(), shared: None, places: Vec::new() };
+        for ((array, encoder), tally) in
+            self.staging.take()?.zip(&mut self.encoders).zip(&mut self.tallies)
+        {
             let array = array?;
             let _scratch = home.charge(encoder.scratch_bound(&array))?;
             let before = encoder.heap_bytes();
@@ -148,7 +172,11 @@ impl Open {
         }
         home.resize(&mut self.charge, self.kept + self.staging.heap_bytes())?;
         chunks.seal_shared();
-        draft.push(rows, chunks.sealed.into_iter().flatten().collect(), bytemuck::cast_slice(&chunks.places))
+        draft.push(
+            rows,
+            chunks.sealed.into_iter().flatten().collect(),
+            bytemuck::cast_slice(&chunks.places),
+        )
     }
 }
 
@@ -163,7 +191,9 @@ struct Chunks<'a> {
 
 impl Chunks<'_> {
     fn place(&mut self, piece: &Piece) -> Result<()> {
-        let append = |builder: &mut ChunkBuilder| piece.parts().try_for_each(|part| builder.extend_from_slice(part));
+        let append = |builder: &mut ChunkBuilder| {
+            piece.parts().try_for_each(|part| builder.extend_from_slice(part))
+        };
         if piece.len() >= SMALL_PIECE {
             let mut builder = self.account.chunk_builder(piece.len())?;
             append(&mut builder)?;
@@ -173,7 +203,11 @@ impl Chunks<'_> {
             return Ok(());
         }
         let next_offset = |builder: &ChunkBuilder| builder.len().next_multiple_of(ALIGN);
-        if self.shared.as_ref().is_some_and(|(_, builder)| next_offset(builder) + piece.len() > SHARED_CHUNK) {
+        if self
+            .shared
+            .as_ref()
+            .is_some_and(|(_, builder)| next_offset(builder) + piece.len() > SHARED_CHUNK)
+        {
             self.seal_shared();
         }
         let (index, builder) = match &mut self.shared {
