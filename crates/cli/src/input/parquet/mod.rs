@@ -1,0 +1,160 @@
+//! Reads Parquet a row group at a time, in batches sized for that group's rows.
+
+mod counts;
+mod footer;
+mod headers;
+mod pages;
+mod snappy;
+mod split;
+mod thrift;
+
+use std::{fs::File, iter, sync::Arc};
+
+use anyhow::{Context, Result, bail, ensure};
+use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_schema::SchemaRef;
+use parquet::{
+    arrow::{
+        FieldLevels, ProjectionMask,
+        arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowGroups},
+        parquet_to_arrow_field_levels,
+    },
+    basic::{CompressionCodec, Type},
+    column::page::{Page, PageReader},
+    file::metadata::ColumnChunkMetaData,
+};
+
+use self::pages::RowGroup;
+use super::{BATCH_BYTES, Reader};
+
+/// Rows are sized by their average, so this limits the harm of a stretch of far larger ones.
+const MAX_BATCH_ROWS: u64 = 1024;
+
+/// A size that does no harm to allocate, should the claim turn out to be damage.
+const PLAUSIBLE_BYTES: i64 = 64 << 20;
+
+/// A reader of one Parquet file.
+pub struct ParquetReader {
+    file: Arc<File>,
+    metadata: ArrowReaderMetadata,
+    levels: FieldLevels,
+    /// The row group that is being read, or is to be opened next.
+    group: usize,
+    batches: Option<ParquetRecordBatchReader>,
+    rows_read_in_group: usize,
+}
+
+impl ParquetReader {
+    /// Reads the footer.
+    pub fn open(file: File) -> Result<Self> {
+        let metadata = footer::read(&file)?;
+        let mut columns = metadata.metadata().row_groups().iter().flat_map(|group| group.columns());
+        if columns.any(|column| column.compression_codec() == CompressionCodec::LZO) {
+            bail!("it is compressed with LZO; save it with another codec");
+        }
+        let fields = Some(metadata.schema().fields());
+        let levels = parquet_to_arrow_field_levels(
+            metadata.parquet_schema(),
+            ProjectionMask::all(),
+            fields,
+        )?;
+        Ok(Self {
+            file: Arc::new(file),
+            metadata,
+            levels,
+            group: 0,
+            batches: None,
+            rows_read_in_group: 0,
+        })
+    }
+
+    fn open_group(&self) -> Result<ParquetRecordBatchReader> {
+        let group = RowGroup::new(&self.file, self.metadata.metadata(), self.group);
+        let mut bytes = 0_u64;
+        for column in group.columns() {
+            bytes = bytes.saturating_add(decoded_bytes(&group, column)?);
+        }
+        let row_bytes = bytes / group.num_rows().max(1) as u64;
+        let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize;
+        Ok(ParquetRecordBatchReader::try_new_with_row_groups(&self.levels, &group, rows, None)?)
+    }
+
+    /// The next batch of the current row group, or `None` after the rows that it should have.
+    fn next_in_group(&mut self) -> Result<Option<RecordBatch>> {
+        let expected = self.metadata.metadata().row_group(self.group).num_rows() as usize;
+        let mut batches = self.batches.take().map_or_else(|| self.open_group(), Ok)?;
+        let Some(batch) = batches.next().transpose()? else {
+            let rows = self.rows_read_in_group;
+            ensure!(rows == expected, "it has {rows} of its {expected} rows");
+            return Ok(None);
+        };
+        self.batches = Some(batches);
+        self.rows_read_in_group += batch.num_rows();
+        ensure!(self.rows_read_in_group <= expected, "it has more than its {expected} rows");
+
+        // The decoder's own batches lack the schema's metadata.
+        let (_, columns, rows) = batch.into_parts();
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(Some(RecordBatch::try_new_with_options(self.schema(), columns, &options)?))
+    }
+}
+
+impl Reader for ParquetReader {
+    fn schema(&self) -> SchemaRef {
+        self.metadata.schema().clone()
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let groups = self.metadata.metadata().num_row_groups();
+        while self.group < groups {
+            let number = self.group + 1;
+            let damaged = || format!("Parquet row group {number} of {groups} is damaged");
+            if let Some(batch) = self.next_in_group().with_context(damaged)? {
+                return Ok(Some(batch));
+            }
+            self.group += 1;
+            self.rows_read_in_group = 0;
+        }
+        Ok(None)
+    }
+
+    fn progress(&self) -> f64 {
+        let groups = self.metadata.metadata().row_groups();
+        let Some(current) = groups.get(self.group) else { return 1.0 };
+        let of_current = self.rows_read_in_group as f64 / current.num_rows().max(1) as f64;
+        (self.group as f64 + of_current) / groups.len() as f64
+    }
+}
+
+/// Estimates a column chunk's size as Arrow arrays.
+///
+/// Its stored size says little: a dictionary turns a million long strings into a few kilobytes.
+fn decoded_bytes(group: &RowGroup, column: &ColumnChunkMetaData) -> Result<u64> {
+    /// A view, an offset or a number, as the widest usual Arrow types hold them.
+    const SLOT_BYTES: u64 = 16;
+    let width = match column.column_type() {
+        Type::BYTE_ARRAY => longest_in_dictionary(group, column)?,
+        Type::FIXED_LEN_BYTE_ARRAY => column.column_descr().type_length().unsigned_abs().into(),
+        _ => 0,
+    };
+    let by_width = column.num_values().unsigned_abs().saturating_mul(SLOT_BYTES + width);
+    let recorded = column.unencoded_byte_array_data_bytes().unwrap_or(0);
+    Ok(by_width.max(recorded.max(column.uncompressed_size()).unsigned_abs()))
+}
+
+/// The longest string in the chunk's dictionary, or zero if it has none.
+fn longest_in_dictionary(group: &RowGroup, column: &ColumnChunkMetaData) -> Result<u64> {
+    let mut pages = group.pages(column)?;
+    if !pages.peek_next_page()?.is_some_and(|page| page.is_dict) {
+        return Ok(0);
+    }
+    let Some(Page::DictionaryPage { buf, .. }) = pages.get_next_page()? else { return Ok(0) };
+    let mut rest = &buf[..];
+    let lengths = iter::from_fn(|| {
+        let (length, after) = rest.split_first_chunk()?;
+        let length = u32::from_le_bytes(*length);
+        rest = after.get(length as usize..)?;
+        Some(length)
+    });
+    Ok(lengths.max().unwrap_or(0).into())
+}
