@@ -1,0 +1,33 @@
+//! The options that set up a store.
+
+use std::{env, path::PathBuf};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use forebay::Store;
+
+/// How much memory a command may use, and where the rest goes.
+#[derive(clap::Args)]
+pub struct Budget {
+    /// The memory budget, such as 512MiB or 2GB
+    #[arg(long, value_name = "SIZE", default_value = "256MiB")]
+    memory: ByteSize,
+
+    /// A folder to spill to; repeat it to use several [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    spill_dir: Vec<PathBuf>,
+}
+
+impl Budget {
+    /// Fails if the budget is under the minimum or a spill folder cannot be written.
+    pub fn open_store(&self) -> Result<Store> {
+        let bytes = usize::try_from(self.memory.as_u64()).context("--memory is too large")?;
+        let builder = Store::builder().memory(bytes);
+        Ok(self.spill_dir.iter().fold(builder, |builder, dir| builder.spill_dir(dir)).build()?)
+    }
+
+    /// Where the command's own temporary files go.
+    pub fn scratch_dir(&self) -> PathBuf {
+        self.spill_dir.first().cloned().unwrap_or_else(env::temp_dir)
+    }
+}

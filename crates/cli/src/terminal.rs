@@ -1,0 +1,67 @@
+//! What the user sees: progress, results, and text from files made safe to show.
+
+use std::{
+    io::{self, ErrorKind, Write},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+/// A bar on standard error, drawn only if that is a terminal, and erased when it drops.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    const STEPS: u64 = 1000;
+
+    /// Starts at zero, with `task` written before the bar.
+    pub fn start(task: impl Into<String>) -> Self {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}% {elapsed}")
+            .expect("the template is valid");
+        let bar = ProgressBar::new(Self::STEPS).with_style(style).with_message(task.into());
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(250));
+        }
+        Self(bar.with_finish(ProgressFinish::AndClear))
+    }
+
+    /// Shows that `share` of the task, from 0 to 1, is done.
+    pub fn set(&self, share: f64) {
+        self.0.set_position((share * Self::STEPS as f64) as u64);
+    }
+}
+
+/// Prints to standard output. A reader that has left, as `head` does, is no error.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("could not write to standard output"),
+    }
+}
+
+/// Prints one line of JSON. The control characters that JSON allows raw are escaped too.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    let json = escape(&serde_json::to_string(value)?, |c| format!("\\u{:04x}", u32::from(c)));
+    print(&(json + "\n"))
+}
+
+/// `text` with the characters that a terminal would act on spelled out, as in `\n` and `\u{1b}`.
+pub fn printable(text: &str) -> String {
+    escape(text, |c| c.escape_default().to_string())
+}
+
+fn escape(text: &str, spell: impl Fn(char) -> String) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        // Line separators, and the marks that reorder the rest of a line.
+        let moves_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || moves_text {
+            escaped.push_str(&spell(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
