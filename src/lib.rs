@@ -45,7 +45,8 @@ mod store;
 mod sync;
 #[cfg(feature = "arrow")]
 mod table;
-#[cfg(test)]
+#[cfg(all(test, feature = "arrow"))]
+#[path = "../tests/support/allocator.rs"]
 mod test_alloc;
 
 pub use account::{Account, AccountBuilder, Reservation};

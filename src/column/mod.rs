@@ -25,7 +25,7 @@ mod wire;
 pub(crate) use decoder::Decoder;
 pub(crate) use encoder::Encoder;
 pub(crate) use piece::{Encoding, Piece, borrows};
-pub(crate) use staging::{Fit, Staged, Staging};
+pub(crate) use staging::Staging;
 
 /// How a table's columns are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 use super::format::{ALIGN, Place, SHARED_CHUNK, SMALL_PIECE, TableFormat, Tally};
 use super::handle::TablePartition;
 use crate::account::Account;
-use crate::arrow::array::{Array, RecordBatch};
+use crate::arrow::array::{Array, ArrayRef, RecordBatch};
 use crate::budget::Charge;
 use crate::cache::Draft;
 use crate::column::{Encoder, Layout, Piece, Staging};
@@ -161,9 +161,8 @@ impl Open {
             self.staging.take()?.zip(&mut self.encoders).zip(&mut self.tallies)
         {
             let array = array?;
-            let _scratch = home.charge(encoder.scratch_bound(&array))?;
             let before = encoder.heap_bytes();
-            let piece = encoder.encode(&array)?;
+            let (piece, _scratch) = encode(&account, encoder, &array)?;
             self.kept = self.kept - before + encoder.heap_bytes();
             home.resize(&mut self.charge, self.kept + 2 * staged)?;
             tally.bytes += piece.len() as u64;
@@ -178,6 +177,22 @@ impl Open {
             bytemuck::cast_slice(&chunks.places),
         )
     }
+}
+
+/// Encodes a column, and returns the charge for its scratch too. Training a string table takes a
+/// few MiB, so where the budget has no room for that the piece stays plain.
+fn encode(account: &Account, encoder: &mut Encoder, array: &ArrayRef) -> Result<(Piece, Charge)> {
+    let bound = encoder.scratch_bound(array);
+    if bound <= account.limit() / 2 {
+        match account.0.charge(bound) {
+            Ok(scratch) => return Ok((encoder.encode(array)?, scratch)),
+            Err(error) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
+            Err(_) => {}
+        }
+    }
+    let mut plain = Encoder::new(array.data_type(), Layout::Plain);
+    let scratch = account.0.charge(plain.scratch_bound(array))?;
+    Ok((plain.encode(array)?, scratch))
 }
 
 /// The chunks of one segment, as its pieces arrive in column order.

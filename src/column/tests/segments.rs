@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::ErrorKind;
+use crate::arrow::array::cast::AsArray;
 use crate::arrow::array::types::{Int8Type, Int16Type};
 use crate::arrow::array::{DictionaryArray, Int8Array, Int16Array, Int64Array, RunArray};
 use crate::arrow::schema::Fields;

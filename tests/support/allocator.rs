@@ -1,4 +1,4 @@
-//! The allocator of the unit tests, which counts each thread's heap.
+//! An allocator for tests, which counts each thread's heap.
 
 #![allow(unsafe_code)]
 

@@ -1,0 +1,80 @@
+//! What the eviction policy keeps, measured in bytes read from disk.
+
+mod support;
+
+use forebay::{Account, Chunk, KIB, MIB, Store};
+use support::disk::FakeDisk;
+use support::{noise, put};
+
+const CHUNK: usize = 16 * KIB;
+
+fn store(memory: usize, threads: usize) -> Store {
+    Store::builder()
+        .memory(memory)
+        .threads(threads)
+        .spill_file(FakeDisk::default())
+        .build()
+        .unwrap()
+}
+
+fn chunks(account: &Account, bytes: usize) -> Vec<Chunk> {
+    (0..bytes / CHUNK).map(|_| account.chunk_from(&[0; CHUNK]).unwrap()).collect()
+}
+
+/// The share of `bytes` that the last of four passes reads from disk.
+fn settled_misses(store: &Store, bytes: usize, pass: impl Fn()) -> f64 {
+    (0..3).for_each(|_| pass());
+    let before = store.stats().disk_bytes_read;
+    pass();
+    (store.stats().disk_bytes_read - before) as f64 / bytes as f64
+}
+
+fn pin_all(chunks: &[Chunk]) {
+    chunks.iter().for_each(|chunk| drop(chunk.pin().unwrap()));
+}
+
+#[test]
+fn a_loop_twice_the_budget_keeps_half_of_itself() {
+    let store = store(8 * MIB, 0);
+    let all = chunks(store.account(), 16 * MIB);
+    let misses = settled_misses(&store, 16 * MIB, || pin_all(&all));
+    assert!((0.5..0.53).contains(&misses), "{misses}");
+}
+
+#[test]
+fn read_ahead_does_not_spoil_a_loop() {
+    let store = store(16 * MIB, 2);
+    let blob = put(&store.blobs("loop").unwrap(), 0, &noise(0, 32 * MIB)).unwrap();
+    let misses = settled_misses(&store, 32 * MIB, || {
+        blob.chunks().unwrap().for_each(|pin| drop(pin.unwrap()))
+    });
+    assert!((0.5..0.63).contains(&misses), "{misses}");
+}
+
+#[test]
+fn a_loop_under_an_accounts_limit_keeps_part_of_itself_beside_stale_data() {
+    let store = store(64 * MIB, 0);
+    let _stale = chunks(store.account(), 4 * MIB);
+    let query = store.account().child("query").limit(4 * MIB).open().unwrap();
+    let all = chunks(&query, 8 * MIB);
+    let misses = settled_misses(&store, 8 * MIB, || pin_all(&all));
+    assert!((0.5..0.62).contains(&misses), "{misses}");
+}
+
+#[test]
+fn a_new_working_set_displaces_a_stale_one() {
+    let store = store(8 * MIB, 0);
+    let (old, new) = (chunks(store.account(), 6 * MIB), chunks(store.account(), 6 * MIB));
+    for set in [&old, &new, &old] {
+        assert_eq!(settled_misses(&store, 6 * MIB, || pin_all(set)), 0.0);
+    }
+}
+
+#[test]
+fn one_long_scan_does_not_flush_what_is_in_use() {
+    let store = store(8 * MIB, 0);
+    let (once, favourites) = (chunks(store.account(), 32 * MIB), chunks(store.account(), 2 * MIB));
+    (0..2).for_each(|_| pin_all(&favourites));
+    pin_all(&once);
+    assert!(favourites.iter().all(Chunk::is_resident));
+}

@@ -1,0 +1,99 @@
+//! What the integration tests share.
+
+// Each test binary uses its own part of this.
+#![allow(dead_code)]
+
+#[cfg(feature = "arrow")]
+pub mod arrays;
+pub mod disk;
+#[cfg(feature = "arrow")]
+pub mod equality;
+#[cfg(feature = "arrow")]
+pub mod tables;
+
+use forebay::{Blob, Blobs, MIN_MEMORY, Result, Store, StoreBuilder};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// The smallest store, with `threads` of its own.
+pub fn small(threads: usize) -> StoreBuilder {
+    Store::builder().memory(MIN_MEMORY).threads(threads)
+}
+
+/// Bytes that follow from `seed`, and differ from every other seed's.
+pub fn noise(seed: usize, len: usize) -> Vec<u8> {
+    let mut block = vec![0; len.min(4099)];
+    fastrand::Rng::with_seed(seed as u64).fill(&mut block);
+    let mut bytes = block.repeat(len.div_ceil(4099));
+    bytes.truncate(len);
+    bytes
+}
+
+pub fn put(blobs: &Blobs, index: usize, bytes: &[u8]) -> Result<Blob> {
+    let mut writer = blobs.writer(index)?;
+    writer.append(bytes)?;
+    writer.finish()
+}
+
+pub fn read(blob: &Blob) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    for pin in blob.chunks()? {
+        bytes.extend_from_slice(&pin?);
+    }
+    Ok(bytes)
+}
+
+/// Waits for something that a background thread does. The deadline only turns a hang into a failure.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "never came true: {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn assert_nothing_held(store: &Store) {
+    eventually("nothing is held", || {
+        let stats = store.stats();
+        (stats.used, stats.chunks, stats.disk_bytes) == (0, 0, 0)
+    });
+    assert!(store.stats().peak <= store.stats().limit);
+}
+
+/// A file among the outside test data.
+pub fn test_data(path: &str) -> PathBuf {
+    PathBuf::from(
+        std::env::var_os("FOREBAY_TEST_DATA").expect("FOREBAY_TEST_DATA names the data folder"),
+    )
+    .join(path)
+}
+
+/// A command that runs the calling test again, alone in a process where [`is_child`] holds.
+pub fn child_command() -> std::process::Command {
+    let test = std::thread::current().name().expect("tests run on named threads").to_owned();
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command
+        .args([&test, "--exact", "--nocapture", "--include-ignored"])
+        .env("FOREBAY_TEST_CHILD", "1");
+    command
+}
+
+pub fn is_child() -> bool {
+    std::env::var_os("FOREBAY_TEST_CHILD").is_some()
+}
+
+/// Runs `test` in a process of its own, so that it can measure that process.
+pub fn alone(test: impl FnOnce()) {
+    if is_child() {
+        return test();
+    }
+    let output = child_command().output().unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && stdout.contains("1 passed"),
+        "{stdout}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
