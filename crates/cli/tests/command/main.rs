@@ -1,0 +1,10 @@
+//! Runs the `forebay` binary as a user would.
+
+mod bad_input;
+mod formats;
+mod output;
+mod outside_data;
+mod report;
+mod run;
+mod shapes;
+mod tables;
