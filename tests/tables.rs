@@ -176,6 +176,17 @@ fn a_slice_stores_only_itself() {
 }
 
 #[test]
+fn unused_categories_of_a_small_dictionary_are_kept() {
+    let sizes = Arc::new(StringArray::from(vec!["small", "medium", "large"]));
+    let batch = one_column(DictionaryArray::new(Int8Array::from(vec![2, 0, 2]), sizes.clone()));
+    for layout in LAYOUTS {
+        let table = cache(&store(4 * MIB), layout, batch.schema(), std::slice::from_ref(&batch));
+        let back = table.scan().open().unwrap().next().unwrap().unwrap();
+        assert_eq!(back.column(0).as_any_dictionary().values().as_string::<i32>(), &*sizes);
+    }
+}
+
+#[test]
 fn views_of_shared_strings_do_not_expand() {
     let strings = StringViewArray::from_iter_values((0..1000).map(|n| format!("{n:0>200}")));
     let picks = UInt32Array::from_iter_values((0..1_000_000).map(|n| n * 31 % 1000));

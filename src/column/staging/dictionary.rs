@@ -1,6 +1,7 @@
 //! The stage for dictionary arrays, which merges their dictionaries by value.
 //!
-//! Entries that no row uses are left out. The rest keep the order that they had, so an ordered
+//! A small dictionary is a list of categories, and the first of a segment is kept whole. Otherwise
+//! entries that no row uses are left out. Entries keep the order that they had, so an ordered
 //! dictionary that the batches share stays ordered.
 
 use std::slice;
@@ -12,11 +13,14 @@ use super::spans::{self, Spans};
 use super::stage::{Stage, Values};
 use crate::arrow::array::cast::AsArray;
 use crate::arrow::array::types::ArrowDictionaryKeyType;
-use crate::arrow::array::{Array, PrimitiveArray, make_array};
+use crate::arrow::array::{Array, DictionaryArray, PrimitiveArray, make_array};
 use crate::arrow::buffer::ArrowNativeType;
 use crate::arrow::data::{ArrayData, ArrayDataBuilder};
 use crate::arrow::schema::DataType;
 use crate::error::Result;
+
+/// The most entries, and bytes of them, in a dictionary that is kept whole.
+const SMALL: (usize, usize) = (1024, 16 << 10);
 
 pub(super) struct Dictionary<K: ArrowDictionaryKeyType> {
     keys: Pile<K::Native>,
@@ -64,6 +68,16 @@ impl<K: ArrowDictionaryKeyType> Dictionary<K> {
         Self { keys: Pile::default(), entries, known: Interner::default(), ranks: Pile::default() }
     }
 
+    /// The entries of `source` to stage with these rows.
+    fn wanted(&self, source: &DictionaryArray<K>, spans: &Spans) -> Used {
+        let all = 0..source.values().len();
+        let whole = self.ranks.len() == 0
+            && (1..=SMALL.0).contains(&all.end)
+            && K::Native::from_usize(all.end - 1).is_some()
+            && self.entries.cost(source.values(), slice::from_ref(&all)).bytes <= SMALL.1;
+        if whole { Used { keys: all.clone().collect(), positions: all.collect() } } else { Used::new(source.keys(), spans, all.end) }
+    }
+
     /// The entries in the order of their ranks, with `keys` changed to match.
     fn reorder(
         entries: ArrayData,
@@ -92,7 +106,7 @@ impl<K: ArrowDictionaryKeyType> Values for Dictionary<K> {
     fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
         let source = array.as_dictionary::<K>();
         let (mut new, mut print, mut printed) = (Vec::new(), Vec::new(), 0);
-        for key in Used::new(source.keys(), spans, source.values().len()).keys {
+        for key in self.wanted(source, spans).keys {
             print.clear();
             fingerprint::write(source.values(), key, &mut print);
             if !self.known.contains(&print) {
@@ -111,7 +125,7 @@ impl<K: ArrowDictionaryKeyType> Values for Dictionary<K> {
     fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
         let source = array.as_dictionary::<K>();
         let (keys, entries) = (source.keys(), source.values());
-        let used = Used::new(keys, spans, entries.len());
+        let used = self.wanted(source, spans);
         let (mut new, mut print) = (Vec::new(), Vec::new());
         let mut staged_keys: Vec<K::Native> = Vec::with_capacity(used.keys.len());
         for &key in &used.keys {

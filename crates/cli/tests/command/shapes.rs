@@ -110,7 +110,7 @@ fn a_large_batch_may_have_all_its_bytes_in_a_few_rows() {
 }
 
 #[test]
-fn pages_too_large_to_hold_whole_come_back() {
+fn large_pages_come_back() {
     let rows = 4000;
     let texts = (0..rows).map(|n| (n % 9 != 0).then(|| format!("{n} ").repeat(n % 700)));
     let numbers = |n| (0..n as i64 % 900).map(|item| (item % 50 != 0).then_some(item));

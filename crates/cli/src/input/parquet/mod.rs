@@ -4,8 +4,6 @@ mod counts;
 mod footer;
 mod headers;
 mod pages;
-mod snappy;
-mod split;
 mod thrift;
 
 use std::{fs::File, iter, sync::Arc};
