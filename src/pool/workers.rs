@@ -51,7 +51,14 @@ impl Jobs {
     /// The body of one thread. One of them must be the one that `tidies`.
     pub fn worker(&self, pool: &Arc<Pool>, tidies: bool) -> impl FnOnce() + Send + use<> {
         let (jobs, pool) = (self.0.clone(), Arc::downgrade(pool));
-        move || work(&jobs, &pool, tidies)
+        move || if cfg!(forebay_loom) { drain(&jobs, &pool) } else { work(&jobs, &pool, tidies) }
+    }
+}
+
+/// A thread's body under loom, which sees neither the clock nor a wait in the channel.
+fn drain(jobs: &Receiver<Job>, pool: &Weak<Pool>) {
+    if let Some(pool) = pool.upgrade() {
+        jobs.try_iter().for_each(|job| run(&pool, job));
     }
 }
 

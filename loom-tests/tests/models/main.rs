@@ -1,0 +1,8 @@
+//! The models. `SAFETY.md` lists a break of the protocol that each one catches.
+
+#![cfg(forebay_loom)]
+
+mod chunks;
+mod datasets;
+mod limits;
+mod workers;
