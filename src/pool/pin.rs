@@ -193,9 +193,13 @@ impl Drop for Writing {
     fn drop(&mut self) {
         let pool = &self.record.home.pool;
         let mut residents = pool.residents.lock();
-        if self.record.state.end_write(self.written) == Left::YouRelease {
-            pool.unlist(&mut residents, &self.record);
+        match self.record.state.end_write(self.written) {
+            Left::Nothing => pool.changed.notify_all(&residents),
+            Left::YouRelease => {
+                pool.unlist(&mut residents, &self.record);
+                drop(residents);
+                pool.tidy_pages();
+            }
         }
-        pool.changed.notify_all(&residents);
     }
 }
