@@ -59,7 +59,8 @@ impl<Rent> Slots<Rent> {
             shelves.open.insert((size, id));
         }
         drop(shelves);
-        if let Some((page, _rent)) = source {
+        // Borrowed, so that the pair drops in order: the page goes back before its rent does.
+        if let Some((page, _)) = &source {
             // SAFETY: the slot lies within its page and its bit makes it ours alone; the source
             // is another page, and at least `size` long (S2).
             unsafe { base.copy_from_nonoverlapping(page.as_ptr(), size) };
