@@ -70,7 +70,7 @@ fn work(jobs: &Receiver<Job>, pool: &Weak<Pool>, tidies: bool) {
             None => jobs.recv().map_err(|_| RecvTimeoutError::Disconnected),
         };
         let Some(pool) = pool.upgrade() else { return };
-        // A panic in the caller's `SpillFile` or waker fails that job, through its guards.
+        // A panic in the caller's `SpillFile` fails that job, through its guards.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             if let Ok(job) = job {
                 run(&pool, job);
@@ -85,13 +85,14 @@ fn work(jobs: &Receiver<Job>, pool: &Weak<Pool>, tidies: bool) {
 
 fn run(pool: &Pool, job: Job) {
     let blocked = pool.queue.as_ref().map(|queue| std::mem::take(&mut *queue.blocked.lock()));
-    blocked.into_iter().flatten().for_each(Waker::wake);
+    wake_all(blocked.unwrap_or_default());
     match job {
         Job::WriteBehind => pool.write_behind(),
         Job::Load(holds, mut reply) => {
-            reply.outcome = Some(if reply.is_awaited() { load(&holds) } else { Ok(()) });
-            // Before the reply, so that a reader who frees the data finds it gone.
-            drop(holds);
+            // Declared last, so that even in a panic they drop before the reply, and a reader who
+            // then frees the data finds it gone.
+            let held = holds;
+            reply.outcome = Some(if reply.is_awaited() { load(&held) } else { Ok(()) });
         }
     }
 }
@@ -146,6 +147,13 @@ fn add_waker<T>(
     }
 }
 
+/// Wakers are callers' code. One that panics must neither strand the others nor fail a job.
+fn wake_all(wakers: Vec<Waker>) {
+    for waker in wakers {
+        let _ = catch_unwind(|| waker.wake());
+    }
+}
+
 /// Ends a task when it drops, so that no waiter is stranded.
 pub(super) struct Reply {
     task: Arc<Task>,
@@ -166,6 +174,34 @@ impl Drop for Reply {
         let wakers = std::mem::take(&mut progress.wakers);
         self.task.done.notify_all(&progress);
         drop(progress);
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::task::Wake;
+
+    #[derive(Default)]
+    struct Panicking(AtomicUsize);
+
+    impl Wake for Panicking {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+            panic!("a planned fault");
+        }
+    }
+
+    #[test]
+    fn a_waker_that_panics_does_not_strand_the_next() {
+        let (task, reply) = Task::new();
+        let waiters: [Arc<Panicking>; 2] = Default::default();
+        for waiter in &waiters {
+            assert!(task.outcome(Wait::Wake(&waiter.clone().into())).is_pending());
+        }
+        drop(reply);
+        assert_eq!(waiters.map(|waiter| waiter.0.load(Relaxed)), [1, 1]);
     }
 }
