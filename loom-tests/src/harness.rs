@@ -9,7 +9,7 @@ use std::sync::mpsc;
 pub const LEN: usize = 16 * KIB;
 
 /// The most preemptions in one execution, unless `LOOM_MAX_PREEMPTIONS` is set.
-const PREEMPTIONS: usize = 3;
+const PREEMPTIONS: usize = 5;
 
 /// Loom's default stack is too small for the buffer of a spill write. It counts in words.
 const STACK_WORDS: usize = 64 << 10;

@@ -45,12 +45,25 @@ fn a_dropped_future_strands_no_load() {
         let mut future = Box::pin(chunk.pin_async());
         start(future.as_mut());
         let worker = spawn(worker);
-        // The load may begin before the future goes, which is itself no step that loom sees.
-        loom::thread::yield_now();
         drop(future);
         assert_marked(&chunk.pin().unwrap(), 1);
         chunk.free();
         worker.join().unwrap();
         assert_eq!(store.stats().disk_bytes_read, LEN as u64);
+    });
+}
+
+#[test]
+fn free_during_an_abandoned_load() {
+    model_with_worker(|store, worker| {
+        let chunk = spilled_chunk(store.account(), 1);
+        let mut future = Box::pin(chunk.pin_async());
+        start(future.as_mut());
+        let worker = spawn(worker);
+        chunk.free();
+        drop(future);
+        worker.join().unwrap();
+        // The next chunk gets the same pages and the same extent.
+        assert_marked(&spilled_chunk(store.account(), 2).pin().unwrap(), 2);
     });
 }
