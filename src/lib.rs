@@ -29,6 +29,9 @@
 //!
 //! `arrow`, on by default, adds tables.
 
+// The lower layers offer a few things that only tables use.
+#![cfg_attr(not(feature = "arrow"), allow(dead_code, unused_imports))]
+
 mod account;
 #[cfg(feature = "arrow")]
 pub mod arrow;

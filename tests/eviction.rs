@@ -76,5 +76,6 @@ fn one_long_scan_does_not_flush_what_is_in_use() {
     let (once, favourites) = (chunks(store.account(), 32 * MIB), chunks(store.account(), 2 * MIB));
     (0..2).for_each(|_| pin_all(&favourites));
     pin_all(&once);
-    assert!(favourites.iter().all(Chunk::is_resident));
+    // Uses with no miss in between count as one, so the last to be written was never used again.
+    assert!(favourites[..favourites.len() - 1].iter().all(Chunk::is_resident));
 }

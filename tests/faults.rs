@@ -28,7 +28,7 @@ fn failing_the_nth_write_leaks_nothing_and_the_next_spill_works() {
         let (store, disk) = on_fake_disk(0);
         let writes = AtomicUsize::new(0);
         disk.on_request(move |_| {
-            if writes.fetch_add(1, Relaxed) == nth {
+            if writes.fetch_add(1, Relaxed) >= nth {
                 Err(io::Error::other("bad sector"))
             } else {
                 Ok(usize::MAX)
@@ -41,6 +41,7 @@ fn failing_the_nth_write_leaks_nothing_and_the_next_spill_works() {
         assert_eq!(error.to_string(), "could not write to spill file 1: bad sector");
         assert_eq!((store.stats().used, store.stats().disk_bytes), (empty, 0));
         assert_eq!(writer.finish().unwrap_err().kind(), ErrorKind::Io);
+        disk.mend();
         assert!(read(&put(&blobs, 0, &bytes).unwrap()).unwrap() == bytes);
     }
 }

@@ -3,7 +3,7 @@
 use super::partition::{Partition, Segment};
 use crate::account::Account;
 use crate::budget::Charge;
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::pool::{Fetch, Pin, Window};
 use crate::sync::Wait;
 use std::collections::VecDeque;
@@ -43,7 +43,7 @@ pub(crate) struct Cursor<S> {
     ahead: VecDeque<(Arc<Segment>, usize)>,
     fetches: VecDeque<Fetch>,
     bytes_ahead: usize,
-    /// Set for good once memory was short.
+    /// Set for good once a load has failed.
     retreated: bool,
     /// The account of the chunks; and what is held only until the end.
     account: Account,
@@ -137,9 +137,8 @@ impl<S: Select> Cursor<S> {
             }
             let Some((segment, fetch)) = &mut self.due else { return Poll::Ready(None) };
             match ready!(fetch.pins(wait)) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && !self.ahead.is_empty() => {
-                    self.retreated = true
-                }
+                // What is held ahead may be all that could have been evicted.
+                Err(_) if !self.ahead.is_empty() => self.retreated = true,
                 pins => {
                     let segment = segment.clone();
                     self.due = None;

@@ -58,7 +58,7 @@ impl ChunkBuilder {
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
         let (charge, room) =
-            home.charge_for_pages(pool.heap.round_up(capacity).saturating_add(OVERHEAD))?;
+            home.charge_for_new_pages(pool.heap.round_up(capacity).saturating_add(OVERHEAD))?;
         Ok(Self {
             pages: pool.heap.take(capacity, room)?,
             charge,
@@ -94,13 +94,13 @@ impl ChunkBuilder {
         if capacity + step > needed && self.grow_to(capacity + step).is_ok() {
             return Ok(());
         }
-        self.grow_to(needed).map_err(|error| self.home.0.budget.too_large(needed).unwrap_or(error))
+        self.home.0.budget.too_large(needed).map_or_else(|| self.grow_to(needed), Err)
     }
 
     fn grow_to(&mut self, capacity: usize) -> Result<()> {
         let home = &self.home.0;
         let (heap, old) = (&home.pool.heap, self.capacity());
-        let (more, room) = home.charge_for_pages(heap.round_up(capacity) - old)?;
+        let (more, room) = home.charge_for_new_pages(heap.round_up(capacity) - old)?;
         if self.pages.extend(capacity) {
             heap.trim(room);
         } else {

@@ -34,6 +34,10 @@ pub(crate) struct Pool {
     pub(super) windows: AtomicUsize,
     /// Bytes sealed into the cold queue since the background writers were last called.
     unwritten: AtomicUsize,
+    /// Bytes of resident chunks that have a disk copy. Changes under the `residents` lock.
+    pub(super) copied: AtomicUsize,
+    /// Chunks whose copy is being made. Changes under the `residents` lock.
+    pub(super) writing: AtomicUsize,
     pub chunks: AtomicUsize,
     /// Partitions that are being written.
     pub writers: AtomicUsize,
@@ -78,6 +82,8 @@ impl Pool {
             queue,
             windows: AtomicUsize::new(0),
             unwritten: AtomicUsize::new(0),
+            copied: AtomicUsize::new(0),
+            writing: AtomicUsize::new(0),
             chunks: AtomicUsize::new(0),
             writers: AtomicUsize::new(0),
             loaned: AtomicUsize::new(0),
@@ -87,10 +93,10 @@ impl Pool {
     /// Lists a chunk that has just been sealed. Writing it counts as its first use.
     pub(super) fn list_sealed(&self, record: Arc<Record>, frame: Frame, lane: u32) {
         let (room, bytes) = (record.home.budget.room(), frame.bytes());
-        // New chunks also need room to wait in while they are written: one request filling, and
-        // two on their way to the disk.
-        let request = self.sizing.request();
-        let cold_target = self.cold_target(bytes) + 3 * request;
+        // New chunks also need room to wait in while they are written: one request filling, two on
+        // their way to the disk, and the read reserve that has arrived.
+        let (request, reserve) = (self.sizing.request(), self.sizing.read_reserve());
+        let cold_target = self.cold_target(bytes) + 3 * request + reserve;
         let mut residents = self.residents.lock();
         record.last_use.store(self.tick(&residents), Relaxed);
         let crowded = crowded(&residents, &record, room, cold_target, 0);
@@ -103,7 +109,7 @@ impl Pool {
         drop(residents);
 
         if let Some(queue) = &self.queue
-            && room.root.min(room.own) < 2 * request
+            && room.root.saturating_sub(reserve).min(room.own) < 2 * request
             && self.disk.is_some()
             && self.unwritten.fetch_add(bytes, Relaxed) + bytes >= request
         {
@@ -131,8 +137,12 @@ impl Pool {
         record: &Record,
     ) -> Arc<Record> {
         record.witness.write();
+        let id = record.entry.load(Relaxed) as usize;
+        if record.state.is_on_disk() {
+            self.copied.fetch_sub(residents.bytes(id), Relaxed);
+        }
         // The memory is refunded under the lock, so no reclaimer finds it neither listed nor free.
-        let Resident { record, .. } = residents.remove(record.entry.load(Relaxed) as usize);
+        let Resident { record, .. } = residents.remove(id);
         self.changed.notify_all(residents);
         record
     }
@@ -164,6 +174,10 @@ impl Pool {
         if let Some(disk) = &self.disk {
             disk.trim_unwanted();
         }
+    }
+
+    pub(super) fn lacks_read_reserve(&self, room: usize) -> bool {
+        room + self.copied.load(Relaxed) < self.sizing.read_reserve()
     }
 
     fn cold_target(&self, newcomer: usize) -> usize {

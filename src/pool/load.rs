@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::memory::Pages;
 use crate::spill::{Disk, padded};
 use std::io::IoSliceMut;
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// Makes every held chunk resident. They must share one home.
 ///
@@ -68,6 +68,7 @@ impl Drop for Claim<'_> {
             Outcome::Failed => Phase::Spilled,
             Outcome::Damaged => Phase::Lost,
             Outcome::Loaded(frame) => {
+                pool.copied.fetch_add(frame.bytes(), Relaxed);
                 list(&mut residents, self.record.clone(), frame, 0, false);
                 Phase::Resident
             }

@@ -167,7 +167,10 @@ pub(super) struct Writing {
 impl Writing {
     /// The caller holds the pool lock, and must release it before this drops.
     pub fn begin(record: &Arc<Record>) -> Option<Self> {
-        record.state.begin_write().then(|| Self { record: record.clone(), written: false })
+        record.state.begin_write().then(|| {
+            record.home.pool.writing.fetch_add(1, Relaxed);
+            Self { record: record.clone(), written: false }
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -193,6 +196,11 @@ impl Drop for Writing {
     fn drop(&mut self) {
         let pool = &self.record.home.pool;
         let mut residents = pool.residents.lock();
+        pool.writing.fetch_sub(1, Relaxed);
+        if self.written {
+            pool.copied
+                .fetch_add(residents.bytes(self.record.entry.load(Relaxed) as usize), Relaxed);
+        }
         match self.record.state.end_write(self.written) {
             Left::Nothing => pool.changed.notify_all(&residents),
             Left::YouRelease => {

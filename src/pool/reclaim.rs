@@ -1,13 +1,13 @@
 //! Making room: charging the ledger, and evicting chunks when it refuses.
 
 use super::core::{Home, Residents};
-use super::policy::Walk;
+use super::policy::{STORE, Walk};
 use super::record::Record;
 use super::state::Eviction;
 use super::write::Batch;
 use crate::budget::{Charge, Shortfall};
 use crate::error::Result;
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// How an attempt to evict ended.
 enum Progress {
@@ -60,6 +60,40 @@ impl Home {
         }
     }
 
+    /// As `charge_for_pages`, for data that has no disk copy yet.
+    ///
+    /// Such data never takes the read reserve: that much must stay free, or hold chunks that can
+    /// leave without a write. So a full disk stops writers, and what is spilled can still be read.
+    #[inline]
+    pub(super) fn charge_for_new_pages(&self, bytes: usize) -> Result<(Charge, usize)> {
+        let (charge, room) = self.charge_for_pages(bytes)?;
+        if let Some(disk) = self.pool.disk.as_ref().filter(|_| self.pool.lacks_read_reserve(room)) {
+            // With nothing spilled there is nothing to read back.
+            self.restore_read_reserve(room)
+                .or_else(|error| if disk.live() == 0 { Ok(()) } else { Err(error) })?;
+        }
+        Ok((charge, room))
+    }
+
+    #[cold]
+    fn restore_read_reserve(&self, room: usize) -> Result<()> {
+        let pool = &self.pool;
+        let mut residents = pool.residents.lock();
+        while pool.lacks_read_reserve(room.max(pool.root.room().root)) {
+            if pool.writing.load(Relaxed) > 0 {
+                residents = pool.changed.wait(residents);
+                continue;
+            }
+            let Some(batch) = Batch::claim(pool, &mut residents, &mut Walk::new(STORE)) else {
+                break;
+            };
+            drop(residents);
+            batch.write()?;
+            residents = pool.residents.lock();
+        }
+        Ok(())
+    }
+
     #[cold]
     fn evict_and_charge(&self, bytes: usize) -> Result<(Charge, usize)> {
         if let Some(error) = self.budget.too_large(bytes) {
@@ -68,8 +102,8 @@ impl Home {
         let (mut failed_write, mut evicted) = (None, Vec::new());
         let mut residents = self.pool.residents.lock();
         loop {
-            // Under the pool lock, so a refusal means that at one moment there was neither
-            // room nor a victim.
+            // Under the pool lock, so a refusal means that there was no room, and that each
+            // chunk was pinned when it was tried.
             let short = match self.budget.try_charge(bytes) {
                 Ok((charge, room)) => return Ok((charge, room.root)),
                 Err(short) => short,
@@ -150,9 +184,12 @@ impl Home {
             match record.state.evict() {
                 Eviction::YouRelease => {
                     record.witness.write();
+                    self.pool.copied.fetch_sub(bytes, Relaxed);
                     evicted.push(residents.remove(id).record);
                     freed += bytes;
                 }
+                // Hot ones stay in place, and the walk may come to them again.
+                Eviction::Pinned if walk.is_hot() => {}
                 Eviction::Pinned => pinned.push(id),
                 Eviction::Busy => busy += bytes,
                 Eviction::Unwritten if may_write => unwritten += bytes,

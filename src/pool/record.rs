@@ -67,13 +67,14 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         let pool = &self.home.pool;
+        // First, since the disk is the caller's code and may panic.
+        pool.chunks.fetch_sub(1, Relaxed);
+        Charge::settle(&self.home.budget, RECORD_BYTES);
         if let Some(disk) = pool.disk.as_ref().filter(|_| self.state.is_on_disk()) {
             disk.free(self.extent().position, padded(self.len));
             if pool.queue.is_none() {
                 disk.trim(pool.sizing.request() as u64);
             }
         }
-        pool.chunks.fetch_sub(1, Relaxed);
-        Charge::settle(&self.home.budget, RECORD_BYTES);
     }
 }

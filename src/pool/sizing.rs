@@ -13,6 +13,11 @@ impl Sizing {
         (self.0 / 16).clamp(64 * KIB, 4 * MIB)
     }
 
+    /// What data without a disk copy leaves for reading spilled data back: two segments.
+    pub fn read_reserve(self) -> usize {
+        (self.0 / 8).min(32 * MIB)
+    }
+
     /// How far one scan reads ahead.
     pub fn read_ahead(self) -> usize {
         (self.0 / 16).min(16 * MIB)

@@ -57,7 +57,8 @@ impl Blobs {
     /// Looks a partition up, and if it is missing has `compute` write it.
     ///
     /// Of several callers that miss, one computes and the others block. If it fails or panics,
-    /// only that caller is told, nothing is published, and the next one computes.
+    /// only that caller is told, nothing is published, and the next one computes. Computations
+    /// that need each other's partitions in a cycle deadlock.
     pub fn get_or_compute(
         &self,
         index: usize,

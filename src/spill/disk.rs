@@ -35,7 +35,7 @@ pub(crate) struct Disk {
     targets: Vec<Target>,
     ledger: Mutex<Ledger>,
     quota: u64,
-    /// Secret, so that a `SpillFile` cannot work out other bytes with the same checksum.
+    /// Random, so that a copy from another store fails its checksum.
     seed: u64,
     next_target: AtomicUsize,
     pub bytes_read: AtomicU64,

@@ -75,7 +75,11 @@ impl<K: ArrowDictionaryKeyType> Dictionary<K> {
             && (1..=SMALL.0).contains(&all.end)
             && K::Native::from_usize(all.end - 1).is_some()
             && self.entries.cost(source.values(), slice::from_ref(&all)).bytes <= SMALL.1;
-        if whole { Used { keys: all.clone().collect(), positions: all.collect() } } else { Used::new(source.keys(), spans, all.end) }
+        if whole {
+            Used { keys: all.clone().collect(), positions: all.collect() }
+        } else {
+            Used::new(source.keys(), spans, all.end)
+        }
     }
 
     /// The entries in the order of their ranks, with `keys` changed to match.

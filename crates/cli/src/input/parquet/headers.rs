@@ -26,13 +26,16 @@ pub fn check(mut file: &File, column: &ColumnChunkMetaData) -> Result<()> {
         let mut stored_bytes = 0;
         thrift::walk(&mut input, |path, value| {
             match path {
-                UNCOMPRESSED_SIZE => ensure!((0..=largest).contains(&value), "it claims {value} bytes"),
+                UNCOMPRESSED_SIZE => {
+                    ensure!((0..=largest).contains(&value), "it claims {value} bytes")
+                }
                 COMPRESSED_SIZE => stored_bytes = value as u64,
                 _ => {}
             }
             Ok(())
         })?;
-        position = end - input.limit().checked_sub(stored_bytes).context("it runs past its column")?;
+        position =
+            end - input.limit().checked_sub(stored_bytes).context("it runs past its column")?;
     }
     Ok(())
 }
