@@ -1,6 +1,8 @@
 //! Chunks against what they replace: a pin against an `Arc`, a chunk against a `Vec`.
 
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+mod support;
+
+use criterion::{Criterion, criterion_group, criterion_main};
 use forebay::{KIB, MIB, Store};
 use std::hint::black_box;
 use std::sync::{Arc, Barrier};
@@ -26,32 +28,31 @@ fn pin(criterion: &mut Criterion) {
     let chunk = store.account().chunk_from(&[1; 8 * KIB]).unwrap();
     let arc: Arc<[u8]> = Arc::new([1; 8 * KIB]);
     for threads in [1, 2] {
-        let mut group = criterion.benchmark_group(format!("pin/{threads}-threads"));
-        group.bench_function("arc", |bencher| {
-            bencher.iter_custom(|rounds| {
-                together(threads, rounds, || drop(black_box(black_box(&arc).clone())))
-            });
-        });
-        group.bench_function("forebay", |bencher| {
-            bencher.iter_custom(|rounds| {
+        support::compare(
+            criterion,
+            &format!("pin-on-{threads}-threads"),
+            |rounds| together(threads, rounds, || drop(black_box(black_box(&arc).clone()))),
+            |rounds| {
                 together(threads, rounds, || drop(black_box(black_box(&chunk).pin().unwrap())))
-            });
-        });
+            },
+        );
     }
 }
 
 fn allocate(criterion: &mut Criterion) {
     let store = Store::builder().memory(64 * MIB).build().unwrap();
-    let source: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(256 * KIB).collect();
-    let mut group = criterion.benchmark_group("allocate-fill-free");
-    group.throughput(Throughput::Bytes(source.len() as u64));
-    group.bench_function("vec", |bencher| {
-        bencher.iter(|| drop(black_box(black_box(&source).to_vec())))
-    });
-    group.bench_function("forebay", |bencher| {
-        bencher.iter(|| black_box(store.account().chunk_from(black_box(&source)).unwrap()).free());
-    });
+    // Some processors copy many times slower when source and target have nearly the same offset
+    // in their pages, as two neighbouring allocations do. So the source starts half a page on.
+    let bytes: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(260 * KIB).collect();
+    let source = &bytes[2 * KIB..][..256 * KIB];
+    let chunk = || store.account().chunk_from(black_box(source)).unwrap().free();
+    support::compare(
+        criterion,
+        "allocate-fill-free",
+        support::rounds(|| black_box(source).to_vec()),
+        support::rounds(chunk),
+    );
 }
 
-criterion_group!(benches, pin, allocate);
+criterion_group! { name = benches; config = support::settings(); targets = pin, allocate }
 criterion_main!(benches);

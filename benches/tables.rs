@@ -1,7 +1,9 @@
 //! Summing a resident plain column, against the same batches in a `Vec`.
 
+mod support;
+
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
-use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use criterion::{Criterion, criterion_group, criterion_main};
 use forebay::{GIB, Layout, Store};
 use std::sync::Arc;
 
@@ -38,11 +40,13 @@ fn sum_plain(criterion: &mut Criterion) {
             .sum::<i64>()
     };
     assert_eq!(on_heap(), cached());
-    let mut group = criterion.benchmark_group("sum-plain-column");
-    group.throughput(Throughput::Elements((BATCHES * BATCH_ROWS) as u64));
-    group.bench_function("vec", |bencher| bencher.iter(on_heap));
-    group.bench_function("forebay", |bencher| bencher.iter(cached));
+    support::compare(
+        criterion,
+        "sum-plain-column",
+        support::rounds(on_heap),
+        support::rounds(cached),
+    );
 }
 
-criterion_group!(benches, sum_plain);
+criterion_group! { name = benches; config = support::settings(); targets = sum_plain }
 criterion_main!(benches);

@@ -71,3 +71,7 @@ pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 /// 1,024 MiB.
 pub const GIB: usize = 1 << 30;
+
+#[cfg(all(doctest, feature = "arrow"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

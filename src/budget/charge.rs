@@ -31,6 +31,7 @@ impl Charge {
         self.bytes
     }
 
+    #[inline]
     pub fn shrink_to(&mut self, bytes: usize) {
         let excess = self.bytes.saturating_sub(bytes);
         self.bytes -= excess;
@@ -59,6 +60,7 @@ impl Charge {
 
     /// Leaves `bytes` on the ledger with no owner, for a holder too small to keep a `Charge`.
     /// It must hand them to [`Charge::settle`].
+    #[inline]
     pub fn detach(&mut self, bytes: usize) {
         self.bytes = self.bytes.checked_sub(bytes).expect("split more than was charged");
     }
@@ -70,6 +72,7 @@ impl Charge {
 }
 
 impl Drop for Charge {
+    #[inline]
     fn drop(&mut self) {
         self.budget.refund(self.bytes, self.span);
     }

@@ -26,6 +26,7 @@ impl Node {
         Self { name: name.into(), parent, limit, used: 0, peak: 0 }
     }
 
+    #[inline]
     fn room(&self) -> usize {
         self.limit.saturating_sub(self.used)
     }
@@ -39,6 +40,7 @@ impl Tree {
         std::iter::successors(Some(id), |&id| self.0[id].parent).map(|id| (id, &self.0[id]))
     }
 
+    #[inline]
     fn update(&mut self, id: usize, span: Span, change: impl Fn(usize) -> usize) {
         let mut next = Some(if span == Span::Root { ROOT } else { id });
         while let Some(id) = next.filter(|&id| id != ROOT || span != Span::BelowRoot) {
@@ -49,6 +51,7 @@ impl Tree {
         }
     }
 
+    #[inline]
     fn room(&self, id: usize) -> Room {
         let root = &self.0[ROOT];
         let mut room = Room { root: root.room(), own: usize::MAX, limit: root.limit };
@@ -140,11 +143,13 @@ impl Budget {
         self.lock().0[self.id()].peak
     }
 
+    #[inline]
     pub fn room(&self) -> Room {
         self.lock().room(self.id())
     }
 
     /// Charges `bytes` if every limit on the path allows it, and says what is then left.
+    #[inline]
     pub fn try_charge(&self, bytes: usize) -> Result<(Charge, Room), Shortfall> {
         let mut tree = self.lock();
         if let Some((node, full)) = tree.path(self.id()).find(|(_, node)| bytes > node.room()) {
@@ -163,6 +168,7 @@ impl Budget {
         (Charge::new(self.clone(), bytes), tree.room(self.id()))
     }
 
+    #[inline]
     pub(super) fn refund(&self, bytes: usize, span: Span) {
         if bytes > 0 {
             self.lock().update(self.id(), span, |used| used - bytes);

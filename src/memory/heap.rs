@@ -32,9 +32,20 @@ pub(crate) struct Heap {
 struct Free {
     space: Space,
     regions: Slab<Arc<MmapRaw>>,
+    /// The run that came back last, idle too but not yet merged. The next request is often for
+    /// the same size, and then gets pages that are still in the processor's cache with no search.
+    latest: Option<Range<u64>>,
 }
 
 impl Free {
+    /// All the free space.
+    fn space(&mut self) -> &mut Space {
+        if let Some(latest) = self.latest.take() {
+            self.space.add_idle(latest);
+        }
+        &mut self.space
+    }
+
     fn locate(&self, position: u64) -> (&Arc<MmapRaw>, usize) {
         let offset = position & ((1 << OFFSET_BITS) - 1);
         (&self.regions[(position >> OFFSET_BITS) as usize], offset as usize)
@@ -47,6 +58,7 @@ impl Heap {
     }
 
     /// `len` in whole pages, and at least one. Saturates, so that an absurd size is refused later.
+    #[inline]
     pub fn round_up(&self, len: usize) -> usize {
         len.max(1).saturating_add(self.page - 1) & !(self.page - 1)
     }
@@ -57,10 +69,13 @@ impl Heap {
     }
 
     /// Takes enough pages for `len`, then leaves at most `room` bytes idle.
+    #[inline]
     pub fn take(self: &Arc<Self>, len: usize, room: usize) -> Result<Pages> {
         let len = self.round_up(len);
         let mut free = self.lock();
-        let recycled = free.space.take_idle(len as u64);
+        let recycled = free.latest.take_if(|latest| latest.end - latest.start == len as u64);
+        let recycled =
+            recycled.map(|latest| latest.start).or_else(|| free.space().take_idle(len as u64));
         let position = match recycled.or_else(|| free.space.take_vacant(len as u64)) {
             Some(position) => position,
             None => map_region(&mut free, len)?,
@@ -84,13 +99,13 @@ impl Heap {
 
     /// Returns the pages that nobody has needed since the previous call.
     pub fn trim_unwanted(&self) {
-        let unwanted = self.lock().space.unwanted() as usize;
+        let unwanted = self.lock().space().unwanted() as usize;
         self.trim(self.idle().saturating_sub(unwanted));
     }
 
     fn release_some(&self, keep: usize) -> bool {
         let mut free = self.lock();
-        let Some(range) = free.space.take_excess(keep as u64, RELEASE_STEP) else { return false };
+        let Some(range) = free.space().take_excess(keep as u64, RELEASE_STEP) else { return false };
         let (region, offset) = free.locate(range.start);
         let (region, len) = (region.clone(), (range.end - range.start) as usize);
         self.unlock(free);
@@ -110,18 +125,24 @@ impl Heap {
         true
     }
 
+    #[inline]
     fn give_back(&self, range: Range<u64>) {
         let mut free = self.lock();
-        free.space.add_idle(range);
+        if let Some(earlier) = free.latest.replace(range) {
+            free.space.add_idle(earlier);
+        }
         self.unlock(free);
     }
 
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, Free> {
         self.free.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    #[inline]
     fn unlock(&self, free: MutexGuard<'_, Free>) {
-        self.idle.store(free.space.idle() as usize, Relaxed);
+        let latest = free.latest.as_ref().map_or(0, |latest| latest.end - latest.start);
+        self.idle.store((free.space.idle() + latest) as usize, Relaxed);
     }
 }
 
@@ -167,7 +188,7 @@ impl Pages {
         let len = self.heap.round_up(len).max(self.len);
         let Some(end) = self.position.checked_add(len as u64) else { return false };
         let mut free = self.heap.lock();
-        let taken = free.space.take_range(self.position + self.len as u64..end);
+        let taken = free.space().take_range(self.position + self.len as u64..end);
         self.heap.unlock(free);
         if taken {
             self.len = len;
@@ -176,6 +197,7 @@ impl Pages {
     }
 
     /// Gives back the pages that `len` does not need.
+    #[inline]
     pub fn truncate(&mut self, len: usize) {
         let len = self.heap.round_up(len);
         if len < self.len {

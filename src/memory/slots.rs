@@ -35,7 +35,11 @@ impl<Rent> Slots<Rent> {
 
     /// The size of the slot that holds `len` bytes, if any does.
     pub fn size_for(len: usize) -> Option<usize> {
-        SIZES.into_iter().find(|&size| size >= len)
+        if len > SIZES[SIZES.len() - 1] {
+            None
+        } else {
+            SIZES.into_iter().find(|&size| size >= len)
+        }
     }
 
     /// Moves the first `size` bytes of a page into a slot. If none is free, that page becomes a

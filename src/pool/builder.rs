@@ -4,7 +4,7 @@ use super::chunk::Chunk;
 use super::core::Home;
 use super::frame::{ENTRY_BYTES, Frame};
 use super::record::{RECORD_BYTES, Record};
-use crate::budget::Charge;
+use crate::budget::{Charge, Room};
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::memory::Pages;
 use crate::spill::padded;
@@ -33,6 +33,8 @@ pub struct ChunkBuilder {
     pages: Pages,
     charge: Charge,
     len: usize,
+    /// As of the last charge, which is recent enough to choose between hot and cold.
+    room: Room,
     home: Tidy,
 }
 
@@ -46,6 +48,7 @@ impl Drop for Tidy {
 }
 
 impl ChunkBuilder {
+    #[inline]
     pub(crate) fn new(home: &Arc<Home>, capacity: usize) -> Result<Self> {
         let pool = &home.pool;
         if pool.chunks.load(Relaxed) >= pool.sizing.chunks() {
@@ -60,9 +63,10 @@ impl ChunkBuilder {
         let (charge, room) =
             home.charge_for_new_pages(pool.heap.round_up(capacity).saturating_add(OVERHEAD))?;
         Ok(Self {
-            pages: pool.heap.take(capacity, room)?,
+            pages: pool.heap.take(capacity, room.root)?,
             charge,
             len: 0,
+            room,
             home: Tidy(home.clone()),
         })
     }
@@ -102,14 +106,15 @@ impl ChunkBuilder {
         let (heap, old) = (&home.pool.heap, self.capacity());
         let (more, room) = home.charge_for_new_pages(heap.round_up(capacity) - old)?;
         if self.pages.extend(capacity) {
-            heap.trim(room);
+            heap.trim(room.root);
         } else {
             let (_while_moving, room) = home.charge_for_pages(old)?;
-            let mut pages = heap.take(capacity, room)?;
+            let mut pages = heap.take(capacity, room.root)?;
             pages[..self.len].copy_from_slice(&self.pages[..self.len]);
             self.pages = pages;
         }
         self.charge.absorb(more);
+        self.room = room;
         Ok(())
     }
 
@@ -138,13 +143,16 @@ impl ChunkBuilder {
     }
 
     /// Chunks of one lane, such as the pieces of one column, spill side by side.
+    #[inline]
     pub(crate) fn seal_in_lane(self, lane: u32) -> Chunk {
-        let Self { mut pages, mut charge, len, home } = self;
+        let Self { mut pages, mut charge, len, room, home } = self;
         // The last block goes to disk whole (S5).
-        pages[len..padded(len)].fill(0);
+        if len < padded(len) {
+            pages[len..padded(len)].fill(0);
+        }
         let pool = &home.0.pool;
         let record = Record::new(home.0.clone(), len, &mut charge);
-        pool.list_sealed(record.clone(), Frame::fit(pool, pages, len, charge), lane);
+        pool.list_sealed(record.clone(), Frame::fit(pool, pages, len, charge), lane, room);
         Chunk(record)
     }
 }

@@ -91,8 +91,9 @@ impl Pool {
     }
 
     /// Lists a chunk that has just been sealed. Writing it counts as its first use.
-    pub(super) fn list_sealed(&self, record: Arc<Record>, frame: Frame, lane: u32) {
-        let (room, bytes) = (record.home.budget.room(), frame.bytes());
+    #[inline]
+    pub(super) fn list_sealed(&self, record: Arc<Record>, frame: Frame, lane: u32, room: Room) {
+        let bytes = frame.bytes();
         // New chunks also need room to wait in while they are written: one request filling, two on
         // their way to the disk, and the read reserve that has arrived.
         let (request, reserve) = (self.sizing.request(), self.sizing.read_reserve());
@@ -126,11 +127,19 @@ impl Pool {
         let id = record.entry.load(Relaxed) as usize;
         let bytes = residents.bytes(id);
         record.last_use.store(self.tick(&residents), Relaxed);
-        let crowded = crowded(&residents, record, room, self.cold_target(bytes), bytes);
+        let cold_target = self.cold_target(bytes);
+        // Writing leaves a long cold queue. Its surplus is as good as anything that could be
+        // loaded in its place, and is here already.
+        if self.writers.load(Relaxed) == 0 {
+            let surplus = residents.cold_bytes(STORE).saturating_sub(cold_target + bytes);
+            residents.warm(surplus);
+        }
+        let crowded = crowded(&residents, record, room, cold_target, bytes);
         residents.admit(id, crowded.is_none(), crowded.unwrap_or(STORE));
     }
 
     /// Takes a freed chunk off the list, and returns what may be the last reference to its record.
+    #[inline]
     pub(super) fn unlist(
         &self,
         residents: &mut MutexGuard<'_, Residents>,
@@ -148,7 +157,7 @@ impl Pool {
     }
 
     /// Releases the memory of a chunk whose last claim has gone. Returns as `unlist` does.
-    #[cold]
+    #[inline(never)]
     pub(super) fn release(&self, record: &Record) -> Arc<Record> {
         let mut residents = self.residents.lock();
         let record = self.unlist(&mut residents, record);
@@ -161,6 +170,7 @@ impl Pool {
     }
 
     /// With no thread to do it later, returns all idle pages beyond one request's worth.
+    #[inline]
     pub(super) fn tidy_pages(&self) {
         if self.queue.is_none() {
             self.heap.trim(self.sizing.request());
@@ -176,14 +186,17 @@ impl Pool {
         }
     }
 
+    #[inline]
     pub(super) fn lacks_read_reserve(&self, room: usize) -> bool {
         room + self.copied.load(Relaxed) < self.sizing.read_reserve()
     }
 
+    #[inline]
     fn cold_target(&self, newcomer: usize) -> usize {
         self.sizing.cold().max(newcomer) + self.windows.load(Relaxed).min(self.sizing.0 / 2)
     }
 
+    #[inline]
     fn tick(&self, _held: &MutexGuard<'_, Residents>) -> u64 {
         let now = self.clock.load(Relaxed) + 1;
         self.clock.store(now, Relaxed);

@@ -24,6 +24,7 @@ enum Memory {
 impl Frame {
     /// Keeps the first `len` bytes of `pages` in as little memory as will hold them. `charge`
     /// must cover the pages and [`ENTRY_BYTES`]; what is not needed is refunded.
+    #[inline]
     pub fn fit(pool: &Pool, mut pages: Pages, len: usize, mut charge: Charge) -> Self {
         pages.truncate(len);
         charge.shrink_to(pages.size() + ENTRY_BYTES);
@@ -38,6 +39,7 @@ impl Frame {
         Self { memory, charge }
     }
 
+    #[inline]
     pub fn base(&self) -> NonNull<u8> {
         match &self.memory {
             Memory::Pages(pages) => pages.base(),
@@ -46,6 +48,7 @@ impl Frame {
     }
 
     /// What its account gets back when it leaves.
+    #[inline]
     pub fn bytes(&self) -> usize {
         match &self.memory {
             Memory::Pages(_) => self.charge.bytes(),

@@ -97,7 +97,7 @@ fn read(disk: &Disk, mut claims: Vec<Claim<'_>>) -> Result<()> {
         let own = charge.split(cost(&claim));
         // Idle pages that the remaining chunks are charged for can stay.
         parts.push(Part {
-            pages: pool.heap.take(claim.record.len, room + charge.bytes())?,
+            pages: pool.heap.take(claim.record.len, room.root + charge.bytes())?,
             charge: own,
             claim,
         });

@@ -42,6 +42,9 @@ pub(super) struct Policy<T> {
     /// By scope.
     cold_bytes: BTreeMap<u32, usize>,
     next_turn: u64,
+    /// The last hot newcomer, which joins `hot` only when that is next needed. A chunk that is
+    /// freed soon after it was made never costs a search.
+    newest: Option<usize>,
 }
 
 /// A position in the order of eviction, which survives the removal of entries.
@@ -85,6 +88,7 @@ impl<T: Ticked> Policy<T> {
             cold: BTreeMap::new(),
             cold_bytes: BTreeMap::new(),
             next_turn: 0,
+            newest: None,
         }
     }
 
@@ -110,12 +114,18 @@ impl<T: Ticked> Policy<T> {
             seen,
             place: Place::Hot,
         });
-        self.link(id, hot);
+        if !hot {
+            self.link(id, false);
+        } else if let Some(earlier) = self.newest.replace(id) {
+            self.link(earlier, true);
+        }
         id
     }
 
     pub fn remove(&mut self, id: usize) -> T {
-        self.unlink(id);
+        if self.newest.take_if(|newest| *newest == id).is_none() {
+            self.unlink(id);
+        }
         self.entries.remove(id).item
     }
 
@@ -139,6 +149,16 @@ impl<T: Ticked> Policy<T> {
         while let Some((_, id)) = self.stalest(scope as u32).filter(|_| bytes > 0) {
             bytes = bytes.saturating_sub(self.entries[id].bytes);
             self.relink(id, false);
+        }
+    }
+
+    /// Turns up to `bytes` from the front of the cold queue hot.
+    pub fn warm(&mut self, mut bytes: usize) {
+        while let Some(id) = self.cold.first_key_value().map(|(_, &id)| id as usize)
+            && let Some(rest) = bytes.checked_sub(self.entries[id].bytes)
+        {
+            bytes = rest;
+            self.relink(id, true);
         }
     }
 
@@ -195,6 +215,9 @@ impl<T: Ticked> Policy<T> {
     }
 
     fn stalest_from(&mut self, scope: u32, (seen, id): (u64, u32)) -> Option<(u64, usize)> {
+        if let Some(newest) = self.newest.take() {
+            self.link(newest, true);
+        }
         loop {
             let &(_, seen, id) =
                 self.hot.range((scope, seen, id)..).next().filter(|key| key.0 == scope)?;

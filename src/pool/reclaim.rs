@@ -5,7 +5,7 @@ use super::policy::{STORE, Walk};
 use super::record::Record;
 use super::state::Eviction;
 use super::write::Batch;
-use crate::budget::{Charge, Shortfall};
+use crate::budget::{Charge, Room, Shortfall};
 use crate::error::Result;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -23,7 +23,7 @@ impl Home {
     /// Charges `bytes` of heap, evicting for them if it must. Idle pages make way first.
     pub fn charge(&self, bytes: usize) -> Result<Charge> {
         let (charge, room) = self.charge_for_pages(bytes)?;
-        self.pool.heap.trim(room);
+        self.pool.heap.trim(room.root);
         Ok(charge)
     }
 
@@ -50,12 +50,12 @@ impl Home {
         Ok(())
     }
 
-    /// Charges `bytes`, and returns the store's room too. Idle pages are left for the caller to
-    /// reuse, who must then trim them to that room.
+    /// Charges `bytes`, and returns the room that is left. Idle pages are left for the caller to
+    /// reuse, who must then trim them to the store's room.
     #[inline]
-    pub(super) fn charge_for_pages(&self, bytes: usize) -> Result<(Charge, usize)> {
+    pub(super) fn charge_for_pages(&self, bytes: usize) -> Result<(Charge, Room)> {
         match self.budget.try_charge(bytes) {
-            Ok((charge, room)) => Ok((charge, room.root)),
+            Ok(granted) => Ok(granted),
             Err(_) => self.evict_and_charge(bytes),
         }
     }
@@ -65,11 +65,13 @@ impl Home {
     /// Such data never takes the read reserve: that much must stay free, or hold chunks that can
     /// leave without a write. So a full disk stops writers, and what is spilled can still be read.
     #[inline]
-    pub(super) fn charge_for_new_pages(&self, bytes: usize) -> Result<(Charge, usize)> {
+    pub(super) fn charge_for_new_pages(&self, bytes: usize) -> Result<(Charge, Room)> {
         let (charge, room) = self.charge_for_pages(bytes)?;
-        if let Some(disk) = self.pool.disk.as_ref().filter(|_| self.pool.lacks_read_reserve(room)) {
+        if let Some(disk) =
+            self.pool.disk.as_ref().filter(|_| self.pool.lacks_read_reserve(room.root))
+        {
             // With nothing spilled there is nothing to read back.
-            self.restore_read_reserve(room)
+            self.restore_read_reserve(room.root)
                 .or_else(|error| if disk.live() == 0 { Ok(()) } else { Err(error) })?;
         }
         Ok((charge, room))
@@ -95,7 +97,7 @@ impl Home {
     }
 
     #[cold]
-    fn evict_and_charge(&self, bytes: usize) -> Result<(Charge, usize)> {
+    fn evict_and_charge(&self, bytes: usize) -> Result<(Charge, Room)> {
         if let Some(error) = self.budget.too_large(bytes) {
             return Err(error);
         }
@@ -105,7 +107,7 @@ impl Home {
             // Under the pool lock, so a refusal means that there was no room, and that each
             // chunk was pinned when it was tried.
             let short = match self.budget.try_charge(bytes) {
-                Ok((charge, room)) => return Ok((charge, room.root)),
+                Ok(granted) => return Ok(granted),
                 Err(short) => short,
             };
             if self.pool.disk.is_none() {

@@ -28,6 +28,7 @@ pub(super) struct Record {
 
 impl Record {
     /// Takes its own cost from `charge`.
+    #[inline]
     pub fn new(home: Arc<Home>, len: usize, charge: &mut Charge) -> Arc<Self> {
         charge.detach(RECORD_BYTES);
         home.pool.chunks.fetch_add(1, Relaxed);

@@ -79,7 +79,12 @@ fn a_batch_of_the_wrong_type_changes_nothing() {
 
 #[test]
 fn a_shared_dictionary_keeps_its_order() {
-    let all = dictionary(0..10);
-    let staged = segments(&[all.slice(7, 2), all.slice(1, 1), all.slice(4, 1)], 100, 1 << 20);
-    assert_eq!(staged[0].as_dictionary::<Int8Type>().keys().values(), &[2, 3, 0, 1]);
+    // The small one is kept whole, and the large one loses its unused entries.
+    for (len, keys) in [(10, [7, 8, 1, 4]), (2000, [2, 3, 0, 1])] {
+        let entries = Arc::new(Int64Array::from_iter_values(0..len));
+        let all: ArrayRef =
+            Arc::new(DictionaryArray::new(Int8Array::from_iter_values(0..10), entries));
+        let staged = segments(&[all.slice(7, 2), all.slice(1, 1), all.slice(4, 1)], 100, 1 << 20);
+        assert_eq!(staged[0].as_dictionary::<Int8Type>().keys().values(), &keys);
+    }
 }

@@ -1,0 +1,73 @@
+//! Comparing two ways to do one job.
+
+// Each benchmark uses its own part of this.
+#![allow(dead_code)]
+
+use criterion::{Criterion, SamplingMode};
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+/// Criterion's settings for every benchmark here.
+pub fn settings() -> Criterion {
+    Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1))
+}
+
+/// Times a given number of rounds of `work`.
+pub fn rounds<T>(mut work: impl FnMut() -> T) -> impl FnMut(u64) -> Duration {
+    move |count| {
+        let began = Instant::now();
+        (0..count).for_each(|_| drop(black_box(work())));
+        began.elapsed()
+    }
+}
+
+/// As `rounds`, with an untimed step after each, which also drops what the round made.
+pub fn rounds_then<T>(
+    mut work: impl FnMut() -> T,
+    mut after: impl FnMut(T),
+) -> impl FnMut(u64) -> Duration {
+    let mut round = move |_| {
+        let began = Instant::now();
+        let made = work();
+        let took = began.elapsed();
+        after(made);
+        took
+    };
+    move |count| (0..count).map(&mut round).sum()
+}
+
+/// Has criterion time both sides, then prints Forebay's speed as a multiple of the baseline's.
+///
+/// A shared machine drifts by more than most targets allow. So for that figure the two sides take
+/// short turns, and it is the median over the pairs.
+pub fn compare(
+    criterion: &mut Criterion,
+    name: &str,
+    mut baseline: impl FnMut(u64) -> Duration,
+    mut forebay: impl FnMut(u64) -> Duration,
+) {
+    let mut chosen = false;
+    let mut group = criterion.benchmark_group(name);
+    group.sampling_mode(SamplingMode::Flat);
+    group.bench_function("baseline", |bencher| bencher.iter_custom(&mut baseline));
+    group.bench_function("forebay", |bencher| {
+        chosen = true;
+        bencher.iter_custom(&mut forebay);
+    });
+    if !chosen {
+        return;
+    }
+    let turn = (0..32)
+        .map(|power| 1 << power)
+        .find(|&count| baseline(count) > Duration::from_millis(5))
+        .unwrap_or(1);
+    let (began, mut ratios) = (Instant::now(), Vec::new());
+    while ratios.len() < 7 || began.elapsed() < Duration::from_secs(3) {
+        ratios.push(baseline(turn).div_duration_f64(forebay(turn)));
+    }
+    ratios.sort_by(f64::total_cmp);
+    println!("{name}: {:.3} times the baseline's speed\n", ratios[ratios.len() / 2]);
+}
