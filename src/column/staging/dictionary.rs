@@ -71,7 +71,7 @@ impl<K: ArrowDictionaryKeyType> Dictionary<K> {
     /// The entries of `source` to stage with these rows.
     fn wanted(&self, source: &DictionaryArray<K>, spans: &Spans) -> Used {
         let all = 0..source.values().len();
-        let whole = self.ranks.len() == 0
+        let whole = self.ranks.is_empty()
             && (1..=SMALL.0).contains(&all.end)
             && K::Native::from_usize(all.end - 1).is_some()
             && self.entries.cost(source.values(), slice::from_ref(&all)).bytes <= SMALL.1;
