@@ -45,7 +45,7 @@ fn spill(criterion: &mut Criterion) {
             .step_by(REQUEST)
             .for_each(|at| raw.as_file().read_exact_at(&mut block, at as u64).unwrap())
     };
-    let read_blob = || blob.chunks().unwrap().for_each(|pin| drop(pin.unwrap()));
+    let read_blob = || blob.blocks().unwrap().for_each(|pin| drop(pin.unwrap()));
     compare(
         criterion,
         "reload",

@@ -2,7 +2,7 @@
 
 use crate::budget::{Charge, Usage};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Chunk, ChunkBuilder, Home, Pool};
+use crate::pool::{Chunk, ChunkBuilder, Home, Keep, Pool};
 use std::{fmt, sync::Arc};
 
 /// A node in a store's ledger. Whatever it holds also counts against each account above it.
@@ -25,7 +25,12 @@ pub struct Account(pub(crate) Arc<Home>);
 
 impl Account {
     pub(crate) fn root(pool: &Arc<Pool>) -> Self {
-        Self(Arc::new(Home { budget: pool.root.clone(), pool: pool.clone() }))
+        Self(Arc::new(Home { budget: pool.root.clone(), pool: pool.clone(), keep: Keep::Spill }))
+    }
+
+    /// The same account, for chunks that are kept in another way.
+    pub(crate) fn keeping(&self, keep: Keep) -> Self {
+        Self(Arc::new(Home { budget: self.0.budget.clone(), pool: self.0.pool.clone(), keep }))
     }
 
     pub(crate) fn check_same_store(&self, other: &Self) -> Result<()> {
@@ -90,8 +95,8 @@ impl Account {
 
     /// Spills every unpinned chunk of this account and those below it now, blocking on the disk.
     ///
-    /// Pressure does this by itself; call it to make room ahead of time. Does nothing in a store
-    /// that has spill turned off. Fails if a write does, and then every chunk is still readable.
+    /// Pressure does this by itself; call it to make room ahead of time. Droppable partitions are
+    /// dropped, and memory-only ones stay. Fails if a write does, and then every chunk is still readable.
     pub fn spill(&self) -> Result<()> {
         self.0.spill_all()
     }
@@ -122,10 +127,11 @@ impl AccountBuilder<'_> {
 
     /// Opens the account. A limit sets nothing aside.
     pub fn open(self) -> Result<Account> {
-        let Home { budget, pool } = &*self.parent.0;
+        let Home { budget, pool, .. } = &*self.parent.0;
         Ok(Account(Arc::new(Home {
             budget: budget.child(&self.name, self.limit),
             pool: pool.clone(),
+            keep: Keep::Spill,
         })))
     }
 }

@@ -27,8 +27,16 @@ pub enum ErrorKind {
     NotFound,
     /// The name is taken.
     AlreadyExists,
-    /// The dataset has been freed.
+    /// The dataset or partition has been freed, or the scope has ended.
     Freed,
+    /// A ticket belongs to another executor, which the message names.
+    WrongExecutor,
+    /// A ticket is from before its executor restarted.
+    Restarted,
+    /// The partition is bound to its executor, and cannot be exported.
+    Bound,
+    /// A rebuild function gave another number of rows than the partition had.
+    NotReproduced,
     /// A handle of one store was given to another.
     ForeignHandle,
     /// The caller's own code failed; see [`Error::external`].

@@ -3,7 +3,7 @@
 //! Everything in a [`Store`] is an immutable [`Chunk`] outside the heap, charged to an
 //! [`Account`]. A chunk that nobody has [pinned](Pin) spills to disk when its memory is needed,
 //! and comes back when it is read. [`Dataset`]s are built from chunks: tables of Arrow batches,
-//! and raw [`Blobs`].
+//! raw [`Blobs`], and an engine's own records as [`Pods`], [`Lists`] or [`Values`].
 //!
 //! ```
 //! use forebay::{MIB, Store};
@@ -17,7 +17,7 @@
 //! let blob = writer.finish()?;
 //!
 //! let mut sevens = 0;
-//! for pin in blob.chunks()? {
+//! for pin in blob.blocks()? {
 //!     sevens += pin?.iter().filter(|&&byte| byte == 7).count();
 //! }
 //! assert_eq!(sevens, 40 * MIB);
@@ -40,6 +40,7 @@ mod cache;
 #[cfg(feature = "arrow")]
 mod column;
 mod error;
+mod locality;
 mod memory;
 mod pool;
 mod records;
@@ -51,17 +52,23 @@ mod table;
 #[cfg(all(test, feature = "arrow"))]
 #[path = "../tests/support/allocator.rs"]
 mod test_alloc;
+mod wire;
 
 pub use account::{Account, AccountBuilder, Reservation};
 pub use budget::{AccountUsage, Usage};
-pub use cache::{Dataset, Partition, Size};
+pub use cache::{Dataset, Partition, PartitionWriter, Size};
 #[cfg(feature = "arrow")]
 pub use column::Layout;
 pub use error::{Error, ErrorKind, Result};
+pub use locality::{Executor, Ticket};
 pub use pool::{Chunk, ChunkBuilder, Pin};
-pub use records::{Blob, BlobChunks, BlobReader, BlobWriter, Blobs};
+pub use records::{
+    Blob, BlobReader, BlobWriter, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition,
+    ListWriter, Lists, PodBlock, PodPartition, PodWriter, Pods, Tag, ValueBlock, ValuePartition,
+    ValueWriter, Values,
+};
 pub use spill::{BLOCK as SPILL_BLOCK, SpillFile, TempSpillFile};
-pub use store::{DatasetBuilder, MIN_MEMORY, Stats, Store, StoreBuilder};
+pub use store::{DatasetBuilder, MIN_MEMORY, Scope, Stats, Store, StoreBuilder};
 #[cfg(feature = "arrow")]
 pub use table::{BatchStream, Batches, ColumnSize, Scan, Table, TablePartition, TableWriter};
 

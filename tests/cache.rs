@@ -29,7 +29,7 @@ fn bytes_come_back_however_they_were_cut() {
         let mut by_reader = Vec::new();
         blob.reader().unwrap().read_to_end(&mut by_reader).unwrap();
         let by_stream: Vec<_> = block_on(
-            blob.chunks().unwrap().into_stream().map(|pin| pin.unwrap().to_vec()).collect(),
+            blob.blocks().unwrap().into_stream().map(|pin| pin.unwrap().to_vec()).collect(),
         );
         assert!(by_reader == bytes && by_stream.concat() == bytes, "seed {seed}");
         drop(blob);

@@ -46,7 +46,7 @@ fn read_ahead_does_not_spoil_a_loop() {
     let store = store(16 * MIB, 2);
     let blob = put(&store.blobs("loop").unwrap(), 0, &noise(0, 32 * MIB)).unwrap();
     let misses = settled_misses(&store, 32 * MIB, || {
-        blob.chunks().unwrap().for_each(|pin| drop(pin.unwrap()))
+        blob.blocks().unwrap().for_each(|pin| drop(pin.unwrap()))
     });
     assert!((0.5..0.63).contains(&misses), "{misses}");
 }

@@ -1,8 +1,13 @@
-//! The named datasets of one store.
+//! The datasets of one store, by name and by id.
 
-use super::dataset::{Contents, Dataset, Format, Shared};
+use super::dataset::{Contents, Dataset, Format, Shared, WeakDataset};
+use super::droppables::Droppables;
+use super::partition::Partition;
+use super::rebuild::{Level, Rebuild};
 use crate::account::Account;
 use crate::error::{Error, ErrorKind, Result};
+use crate::locality::{Executor, Ticket};
+use crate::pool::Pool;
 use crate::sync::{Condvar, Mutex};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,28 +17,46 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const DATASET_BYTES: usize = 1024;
 
 /// What a dataset is made with, whatever its format.
-#[derive(Debug)]
 pub(crate) struct Settings {
     pub name: Option<String>,
     pub parent: Account,
     /// Whether a dataset of that name and format is returned, or is an error.
     pub existing_ok: bool,
+    pub bound: bool,
+    pub level: Level,
+    pub rebuild: Option<Box<Rebuild>>,
 }
 
 /// Dropping it frees every dataset in it.
-#[derive(Default)]
 pub(crate) struct Catalog {
+    pub executor: Executor,
     named: Mutex<BTreeMap<Arc<str>, Dataset>>,
+    /// Every dataset that has a handle, for tickets.
+    by_id: Mutex<BTreeMap<u64, WeakDataset>>,
     last_id: AtomicU64,
+    droppables: Arc<Droppables>,
 }
 
 impl Catalog {
+    pub fn new(executor: Executor, pool: &Pool) -> Arc<Self> {
+        let droppables = Arc::new(Droppables::default());
+        pool.dropper.get_or_init(|| Arc::downgrade(&droppables) as _);
+        Arc::new(Self {
+            executor,
+            named: Mutex::default(),
+            by_id: Mutex::default(),
+            last_id: AtomicU64::new(0),
+            droppables,
+        })
+    }
+
+    /// Also says whether the dataset is new.
     pub fn create<F: Format + PartialEq + Clone>(
         self: &Arc<Self>,
         settings: Settings,
         format: F,
-    ) -> Result<Dataset> {
-        let Settings { name, parent, existing_ok } = settings;
+    ) -> Result<(Dataset, bool)> {
+        let Settings { name, parent, existing_ok, bound, level, rebuild } = settings;
         let reuse = |existing: Dataset| {
             if !existing_ok {
                 let message = format!("{existing} exists already. Free it first, or look it up.");
@@ -41,7 +64,7 @@ impl Catalog {
             } else if *existing.format::<F>(&format)? != format {
                 Err(existing.mismatch(&format))
             } else {
-                Ok(existing)
+                Ok((existing, false))
             }
         };
         if let Some(existing) = name.as_deref().and_then(|name| self.get(name)) {
@@ -59,16 +82,22 @@ impl Catalog {
             account,
             format: Box::new(format.clone()),
             catalog: Arc::downgrade(self),
+            executor: self.executor.clone(),
+            bound,
+            level,
+            rebuild,
+            droppables: self.droppables.clone(),
             changed: Condvar::default(),
             interrupted: Error::new(
                 ErrorKind::InvalidInput,
                 "an earlier write to this partition panicked",
             ),
         }));
-        let Some(name) = dataset.0.name.clone() else { return Ok(dataset) };
+        self.by_id.lock().insert(id, dataset.downgrade());
+        let Some(name) = dataset.0.name.clone() else { return Ok((dataset, true)) };
         // Charging may have blocked, so another thread may have taken the name by now.
         let listed = self.named.lock().entry(name).or_insert_with(|| dataset.clone()).clone();
-        if listed.id() == id { Ok(listed) } else { reuse(listed) }
+        if listed.id() == id { Ok((listed, true)) } else { reuse(listed) }
     }
 
     pub fn get(&self, name: &str) -> Option<Dataset> {
@@ -78,6 +107,24 @@ impl Catalog {
     /// By name.
     pub fn list(&self) -> Vec<Dataset> {
         self.named.lock().values().cloned().collect()
+    }
+
+    /// The partition that a ticket names, if it is this executor's and still there.
+    pub fn resolve(&self, ticket: &Ticket) -> Result<Partition> {
+        ticket.check_owner(&self.executor)?;
+        let dataset = self.by_id.lock().get(&ticket.dataset()).and_then(WeakDataset::upgrade);
+        let found =
+            dataset.and_then(|dataset| dataset.get(ticket.partition().try_into().ok()?).ok());
+        found.filter(|partition| partition.version() == ticket.version()).ok_or_else(|| {
+            Error::new(
+                ErrorKind::Freed,
+                format!("{ticket} has been freed or replaced. Compute it again."),
+            )
+        })
+    }
+
+    pub(super) fn forget_id(&self, id: u64) {
+        self.by_id.lock().remove(&id);
     }
 
     /// Releases a dataset's name, unless a newer one has it.

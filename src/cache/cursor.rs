@@ -1,12 +1,14 @@
 //! Walking through segments, pinning what a reader needs of each, and reading ahead.
 
-use super::partition::{Partition, Segment};
+use super::body::{Body, Segment};
+use super::partition::Partition;
 use crate::account::Account;
 use crate::budget::Charge;
 use crate::error::Result;
 use crate::pool::{Fetch, Pin, Window};
 use crate::sync::Wait;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
@@ -31,80 +33,114 @@ pub(crate) struct Pinned {
     pub segment: Arc<Segment>,
     /// In the order that they were selected in.
     pub pins: Vec<Pin>,
+    /// The rows to read: all, unless the walk has moved to a rebuilt body that is cut elsewhere.
+    pub rows: Range<usize>,
+}
+
+/// Rows that are still to be read. Never empty.
+#[derive(Clone)]
+struct Span {
+    partition: Partition,
+    /// Taken only when the walk gets here, so that until then the partition may be dropped.
+    body: Option<Arc<Body>>,
+    rows: Range<u64>,
+    repaired: bool,
+}
+
+impl Span {
+    /// The segment of the first row, and that segment's rows. The span must have its body.
+    fn first(&self) -> (&Arc<Segment>, Range<u64>) {
+        self.body.as_ref().expect("taken before the span is read").locate(self.rows.start)
+    }
 }
 
 pub(crate) struct Cursor<S> {
     pub select: S,
-    /// Segments not yet asked for. Each is let go of as soon as it has been read.
-    pending: VecDeque<Arc<Segment>>,
-    /// The segment that the reader is waiting for.
-    due: Option<(Arc<Segment>, Fetch)>,
-    /// The segments after it, with their selected bytes, and a fetch for each.
-    ahead: VecDeque<(Arc<Segment>, usize)>,
+    pending: VecDeque<Span>,
+    /// The one-segment span that the reader is waiting for.
+    due: Option<(Span, Fetch)>,
+    /// Those after it, with their selected bytes, and a fetch for each.
+    ahead: VecDeque<(Span, usize)>,
     fetches: VecDeque<Fetch>,
     bytes_ahead: usize,
     /// Set for good once a load has failed.
     retreated: bool,
-    /// The account of the chunks; and what is held only until the end.
+    /// The account of the chunks.
     account: Account,
-    held: Option<(Window, Charge)>,
+    /// Opened at the first segment.
+    window: Option<Window>,
+    charge: Charge,
 }
 
 impl<S: Select> Cursor<S> {
     /// Over partitions of the dataset that has `account`. `payer` pays for the cursor itself.
     pub fn new(
         account: &Account,
-        partitions: &[Partition],
+        partitions: Vec<Partition>,
         select: S,
         payer: &Account,
     ) -> Result<Self> {
-        let count: usize = partitions.iter().map(|partition| partition.segments().len()).sum();
-        let charge = payer.0.charge(count * size_of::<Arc<Segment>>())?;
-        let mut pending = VecDeque::with_capacity(count);
-        pending.extend(partitions.iter().flat_map(Partition::segments).cloned());
-        let step = pending.front().map_or(0, |first| bytes_of(first, &select.chunks(first)));
+        let charge = payer.0.charge(partitions.len() * size_of::<Span>())?;
+        let whole = |partition: Partition| Span {
+            rows: 0..partition.rows(),
+            partition,
+            body: None,
+            repaired: false,
+        };
         Ok(Self {
             select,
-            pending,
+            pending: partitions
+                .into_iter()
+                .filter(|partition| partition.rows() > 0)
+                .map(whole)
+                .collect(),
             due: None,
             ahead: VecDeque::new(),
             fetches: VecDeque::new(),
             bytes_ahead: 0,
             retreated: false,
-            held: Some((Window::open(&account.0, step), charge)),
             account: account.clone(),
+            window: None,
+            charge,
         })
     }
 
     /// Spreads the spilled segments evenly among the resident ones, so that the disk and the
-    /// processor both stay busy.
-    #[cfg(feature = "arrow")]
-    pub fn interleave(&mut self) {
-        let is_resident = |segment: &Arc<Segment>| {
-            self.select
+    /// processor both stay busy. Dropped partitions come last.
+    pub fn interleave(&mut self, payer: &Account) -> Result<()> {
+        let (mut resident, mut spilled, mut dropped) =
+            (VecDeque::new(), VecDeque::new(), Vec::new());
+        while !self.pending.is_empty() {
+            let Some(span) = self.next_present() else {
+                dropped.extend(self.pending.pop_front());
+                continue;
+            };
+            let segment = span.first().0;
+            let is_resident = self
+                .select
                 .chunks(segment)
                 .iter()
-                .all(|&chunk| segment.chunks[chunk as usize].is_resident())
-        };
-        let (mut resident, mut spilled): (VecDeque<_>, VecDeque<_>) =
-            self.pending.drain(..).partition(is_resident);
-        let (residents, spills) = (resident.len() as u64, spilled.len() as u64);
-        loop {
-            // Whichever list has the larger share left goes next.
-            let from_memory = !resident.is_empty()
-                && resident.len() as u64 * spills >= spilled.len() as u64 * residents;
-            let Some(segment) =
-                (if from_memory { &mut resident } else { &mut spilled }).pop_front()
-            else {
-                return;
-            };
-            self.pending.push_back(segment);
+                .all(|&chunk| segment.chunks[chunk as usize].is_resident());
+            if is_resident { resident.push_back(span) } else { spilled.push_back(span) }
         }
+        let (residents, spills) = (resident.len(), spilled.len());
+        payer
+            .0
+            .resize(&mut self.charge, (residents + spills + dropped.len()) * size_of::<Span>())?;
+        // Whichever list has the larger share left goes next.
+        let mixed = std::iter::from_fn(|| {
+            let from_memory =
+                !resident.is_empty() && resident.len() * spills >= spilled.len() * residents;
+            if from_memory { resident.pop_front() } else { spilled.pop_front() }
+        });
+        self.pending.reserve_exact(residents + spills + dropped.len());
+        self.pending.extend(mixed.chain(dropped));
+        Ok(())
     }
 
     /// The next segment. An error ends the walk.
     pub fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<Pinned>>> {
-        let next = ready!(self.advance(wait));
+        let next = ready!(self.advance(wait)).transpose();
         if !matches!(next, Some(Ok(_))) {
             self.close();
         }
@@ -113,44 +149,86 @@ impl<S: Select> Cursor<S> {
 
     /// Ends the walk, and lets go of everything.
     pub fn close(&mut self) {
-        (self.due, self.held, self.pending) = (None, None, VecDeque::new());
+        (self.due, self.window, self.pending) = (None, None, VecDeque::new());
         self.ahead.clear();
         self.fetches.clear();
+        self.charge.shrink_to(0);
     }
 
-    fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<Pinned>>> {
-        if self.due.is_none() {
-            if let Some(((segment, bytes), fetch)) =
-                self.ahead.pop_front().zip(self.fetches.pop_front())
-            {
-                self.bytes_ahead -= bytes;
-                self.due = Some((segment, fetch));
-            } else if let Some(segment) = self.pending.pop_front() {
-                let fetch = fetch(&segment, &self.select.chunks(&segment));
-                self.due = Some((segment, fetch));
-            }
-            while self.read_ahead() {}
-        }
+    fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Option<Pinned>>> {
         loop {
+            if self.due.is_none() {
+                self.choose_due()?;
+            }
             if self.retreated {
                 ready!(self.give_up_read_ahead(wait));
             }
-            let Some((segment, fetch)) = &mut self.due else { return Poll::Ready(None) };
-            match ready!(fetch.pins(wait)) {
+            let Some((_, fetch)) = &mut self.due else { return Poll::Ready(Ok(None)) };
+            let pins = ready!(fetch.pins(wait));
+            if pins.is_err() && !self.ahead.is_empty() {
                 // What is held ahead may be all that could have been evicted.
-                Err(_) if !self.ahead.is_empty() => self.retreated = true,
-                pins => {
-                    let segment = segment.clone();
-                    self.due = None;
-                    return Poll::Ready(Some(pins.map(|pins| Pinned { segment, pins })));
+                self.retreated = true;
+                continue;
+            }
+            let (span, _) = self.due.take().expect("just read");
+            match (pins, span) {
+                (Ok(pins), span) => {
+                    let (segment, Range { start, .. }) = span.first();
+                    let rows = (span.rows.start - start) as usize..(span.rows.end - start) as usize;
+                    return Poll::Ready(Ok(Some(Pinned { segment: segment.clone(), pins, rows })));
                 }
+                (Err(error), Span { partition, body: Some(damaged), rows, repaired: false }) => {
+                    let body = Some(partition.repair(damaged, error)?);
+                    self.pending.push_front(Span { partition, body, rows, repaired: true });
+                }
+                (Err(error), _) => return Poll::Ready(Err(error)),
             }
         }
+    }
+
+    fn choose_due(&mut self) -> Result<()> {
+        if let Some(((span, bytes), fetch)) = self.ahead.pop_front().zip(self.fetches.pop_front()) {
+            self.bytes_ahead -= bytes;
+            self.due = Some((span, fetch));
+        } else {
+            if let Some(span) = self.pending.front_mut().filter(|span| span.body.is_none()) {
+                span.body = Some(span.partition.body()?);
+            }
+            let Some(span) = self.next_present() else { return Ok(()) };
+            let segment = span.first().0;
+            let chunks = self.select.chunks(segment);
+            self.window
+                .get_or_insert_with(|| Window::open(&self.account.0, bytes_of(segment, &chunks)));
+            let fetch = fetch(segment, &chunks);
+            self.due = Some((span, fetch));
+        }
+        while self.read_ahead() {}
+        Ok(())
+    }
+
+    /// The first pending span with its body, unless that would need a rebuild.
+    fn front_present(&mut self) -> Option<&mut Span> {
+        let span = self.pending.front_mut()?;
+        if span.body.is_none() {
+            span.body = Some(span.partition.present()?);
+        }
+        Some(span)
+    }
+
+    /// Splits the next segment off what is pending, unless that would need a rebuild.
+    fn next_present(&mut self) -> Option<Span> {
+        let rest = self.front_present()?;
+        let end = rest.first().1.end;
+        if end >= rest.rows.end {
+            return self.pending.pop_front();
+        }
+        let rows = std::mem::replace(&mut rest.rows.start, end)..end;
+        Some(Span { rows, ..rest.clone() })
     }
 
     /// Asks for half a window of segments in one load, if that much of the window is free.
     fn read_ahead(&mut self) -> bool {
-        let window = self.held.as_ref().map_or(0, |(window, _)| window.read_ahead());
+        let window = self.window.as_ref().map_or(0, Window::read_ahead);
         if window == 0
             || self.retreated
             || self.bytes_ahead > window / 2
@@ -159,9 +237,11 @@ impl<S: Select> Cursor<S> {
             return false;
         }
         let (first, goal) = (self.ahead.len(), self.bytes_ahead + window / 2);
-        while let Some(segment) =
-            self.pending.front().filter(|_| self.bytes_ahead < goal && self.ahead.len() < MAX_AHEAD)
+        while self.bytes_ahead < goal
+            && self.ahead.len() < MAX_AHEAD
+            && self.front_present().is_some()
         {
+            let segment = self.pending[0].first().0;
             let chunks = self.select.chunks(segment);
             let bytes = bytes_of(segment, &chunks);
             // One segment may be a little larger than the window.
@@ -171,7 +251,8 @@ impl<S: Select> Cursor<S> {
                 break;
             }
             self.fetches.push_back(fetch(segment, &chunks));
-            self.ahead.extend(self.pending.pop_front().map(|segment| (segment, bytes)));
+            let span = self.next_present().expect("it has its body");
+            self.ahead.push_back((span, bytes));
             self.bytes_ahead += bytes;
         }
         Fetch::read_ahead(&self.account.0.pool, &mut self.fetches.make_contiguous()[first..]);
@@ -182,8 +263,8 @@ impl<S: Select> Cursor<S> {
         while let Some(fetch) = self.fetches.back_mut() {
             let _ = ready!(fetch.settle(wait));
             self.fetches.pop_back();
-            if let Some((segment, _)) = self.ahead.pop_back() {
-                self.pending.push_front(segment);
+            if let Some((span, _)) = self.ahead.pop_back() {
+                self.pending.push_front(span);
             }
         }
         Poll::Ready(())

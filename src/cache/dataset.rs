@@ -2,10 +2,13 @@
 
 use super::catalog::Catalog;
 use super::draft::Draft;
+use super::droppables::Droppables;
 use super::partition::{Partition, Version};
+use super::rebuild::{Level, Rebuild};
 use crate::account::Account;
 use crate::budget::Charge;
 use crate::error::{Error, ErrorKind, Result};
+use crate::locality::Executor;
 use crate::spill::padded;
 use crate::sync::{Condvar, Mutex, MutexGuard, thread};
 use std::any::Any;
@@ -14,7 +17,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 /// What a dataset's segments mean. Each format keeps its own description here.
-pub(crate) trait Format: Any + Send + Sync + fmt::Display {
+pub trait Format: Any + Send + Sync + fmt::Display {
     /// The heap that the description keeps alive.
     fn heap_bytes(&self) -> usize;
 }
@@ -33,11 +36,37 @@ pub(super) struct Shared {
     pub account: Account,
     pub format: Box<dyn Format>,
     pub catalog: Weak<Catalog>,
+    pub executor: Executor,
+    pub bound: bool,
+    pub level: Level,
+    pub rebuild: Option<Box<Rebuild>>,
+    pub droppables: Arc<Droppables>,
     pub contents: Mutex<Contents>,
     /// Signalled when a computation ends, a partition appears or the dataset is freed.
     pub changed: Condvar,
     /// What a writer says after a panic. Made once, since every write arms it.
     pub interrupted: Error,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Some(catalog) = self.catalog.upgrade() {
+            catalog.forget_id(self.id);
+        }
+    }
+}
+
+/// A handle that does not keep its dataset.
+pub(crate) struct WeakDataset(Weak<Shared>);
+
+impl WeakDataset {
+    pub fn upgrade(&self) -> Option<Dataset> {
+        self.0.upgrade().map(Dataset)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.0.strong_count() == 0
+    }
 }
 
 pub(super) struct Contents {
@@ -90,12 +119,18 @@ impl Dataset {
         &self.0.account
     }
 
+    /// Whether its partitions must stay on this executor; see
+    /// [`DatasetBuilder::bound`](crate::DatasetBuilder::bound).
+    pub fn is_bound(&self) -> bool {
+        self.0.bound
+    }
+
     /// The partitions as they are now, by ascending index. Empty once the dataset is freed.
     pub fn partitions(&self) -> Vec<Partition> {
         self.snapshot().unwrap_or_default()
     }
 
-    /// Whether the partition is there.
+    /// Whether the partition is there, or has been dropped and will be rebuilt.
     pub fn contains(&self, index: usize) -> bool {
         self.0.contents.lock().partitions.contains_key(&index)
     }
@@ -103,8 +138,9 @@ impl Dataset {
     /// How much it holds. Costs a pass over its chunks, and loads none.
     pub fn size(&self) -> Size {
         let partitions = self.partitions();
+        let bodies: Vec<_> = partitions.iter().filter_map(Partition::peek).collect();
         let chunks =
-            partitions.iter().flat_map(Partition::segments).flat_map(|segment| &segment.chunks);
+            bodies.iter().flat_map(|body| &body.segments).flat_map(|segment| &segment.chunks);
         let disk_only_bytes = chunks
             .filter(|chunk| !chunk.is_resident())
             .map(|chunk| padded(chunk.len()) as u64)
@@ -146,12 +182,16 @@ impl Dataset {
         format.downcast_ref().ok_or_else(|| self.mismatch(wanted))
     }
 
+    pub(crate) fn downgrade(&self) -> WeakDataset {
+        WeakDataset(Arc::downgrade(&self.0))
+    }
+
     pub(crate) fn mismatch(&self, wanted: &dyn fmt::Display) -> Error {
         Error::new(ErrorKind::TypeMismatch, format!("{self} holds {}, not {wanted}", self.0.format))
     }
 
     pub(crate) fn draft(&self, index: usize) -> Result<Draft> {
-        self.check_live().map(|()| Draft::new(self, index))
+        self.check_live().map(|()| Draft::new(self, index, None))
     }
 
     pub(crate) fn get(&self, index: usize) -> Result<Partition> {
@@ -199,7 +239,7 @@ impl Dataset {
         contents.computing.insert(index, me);
         drop(contents);
         let _turn = Turn { dataset: self, index };
-        compute(Draft::new(self, index))
+        compute(Draft::new(self, index, None))
     }
 
     pub(super) fn publish(&self, index: usize, mut version: Version) -> Result<Partition> {

@@ -1,33 +1,68 @@
 //! A partition that is being written, and that nobody else can see.
 
+use super::body::{Body, Segment};
 use super::dataset::Dataset;
-use super::partition::{Partition, Segment, Version};
+use super::partition::{Partition, Version};
+use super::rebuild::Level;
 use crate::account::Account;
 use crate::error::{Error, Result};
-use crate::pool::{Chunk, Sizing};
+use crate::pool::{Chunk, Keep, Sizing};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// Dropping it frees all that was written.
-pub(crate) struct Draft {
+pub struct Draft {
     dataset: Dataset,
     index: usize,
+    /// The dataset's account, with the way that this partition's chunks are kept.
+    account: Account,
+    /// The partition that this is a rebuild of.
+    original: Option<Partition>,
     segments: Vec<Arc<Segment>>,
     /// Set while a write is under way, and for good if that failed or panicked half done.
     broken: Option<Error>,
 }
 
 impl Draft {
-    pub(super) fn new(dataset: &Dataset, index: usize) -> Self {
-        dataset.account().0.pool.writers.fetch_add(1, Relaxed);
-        Self { dataset: dataset.clone(), index, segments: Vec::new(), broken: None }
+    pub(super) fn new(dataset: &Dataset, index: usize, original: Option<Partition>) -> Self {
+        let account = dataset.account();
+        let account = match (
+            dataset.0.level,
+            original.as_ref().and_then(|original| original.version.drop_key()),
+        ) {
+            (_, Some(key)) => account.keeping(Keep::Drop(key)),
+            (Level::Droppable { cost }, None) => {
+                account.keeping(Keep::Drop(dataset.0.droppables.new_key(cost)))
+            }
+            (Level::MemoryOnly, None) => account.keeping(Keep::Stay),
+            (Level::Spillable, None) => account.clone(),
+        };
+        account.0.pool.writers.fetch_add(1, Relaxed);
+        Self {
+            dataset: dataset.clone(),
+            index,
+            account,
+            original,
+            segments: Vec::new(),
+            broken: None,
+        }
     }
 
     pub fn dataset(&self) -> &Dataset {
         &self.dataset
     }
 
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Whether it has no segment yet.
+    pub fn is_empty(&self) -> bool {
+        self.segments.is_empty()
+    }
+
+    /// Where the partition's chunks must come from.
     pub fn account(&self) -> &Account {
-        self.dataset.account()
+        &self.account
     }
 
     /// How large the next segment should be, for a format that wants at most `most`.
@@ -53,8 +88,13 @@ impl Draft {
         self.check()
     }
 
+    /// Adds a segment, which must have rows.
     pub fn push(&mut self, rows: usize, chunks: Vec<Chunk>, notes: &[u8]) -> Result<()> {
-        self.dataset.check_live()?;
+        debug_assert!(rows > 0);
+        // A rebuild serves a reader that is under way, and those outlast a free.
+        if self.original.is_none() {
+            self.dataset.check_live()?;
+        }
         let _charge = self.account().0.charge(Segment::cost(chunks.len(), notes.len()))?;
         self.segments.push(Arc::new(Segment {
             rows,
@@ -68,13 +108,14 @@ impl Draft {
     /// Makes the partition appear, in place of any that had its index.
     pub fn publish(mut self, notes: &[u8]) -> Result<Partition> {
         self.check()?;
-        let _charge = self.account().0.charge(Version::cost(notes.len()))?;
-        let segments: Box<[_]> = std::mem::take(&mut self.segments).into();
-        let rows = segments.iter().map(|segment| segment.rows as u64).sum();
-        self.dataset.publish(
-            self.index,
-            Version { number: 0, rows, segments, notes: notes.into(), _charge },
-        )
+        let body = Body::new(&self.account, std::mem::take(&mut self.segments))?;
+        if let Some(original) = self.original.take() {
+            return original.restore(body).map(|()| original);
+        }
+        let version = Version::new(&self.dataset, &self.account, body, notes)?;
+        let partition = self.dataset.publish(self.index, version)?;
+        partition.version.offer();
+        Ok(partition)
     }
 }
 

@@ -1,48 +1,77 @@
-//! One version of a partition: an immutable list of shared segments.
+//! One version of a partition, and the handle on it.
 
+use super::body::{BLOCK_HEADER, Body};
 use super::dataset::Dataset;
-use crate::budget::Charge;
-use crate::pool::Chunk;
+use super::droppables::Droppables;
+use super::rebuild::Slot;
+use crate::account::Account;
+use crate::budget::{Budget, Charge};
+use crate::error::{Error, ErrorKind, Result};
+use crate::locality::Ticket;
+use crate::pool::{DropKey, Home, Keep, Pin};
 use std::{fmt, sync::Arc};
-
-/// What the allocator adds to one heap block, at most.
-pub(super) const BLOCK_HEADER: usize = 24;
-
-/// A few chunks that are read together.
-pub(crate) struct Segment {
-    pub rows: usize,
-    pub chunks: Box<[Chunk]>,
-    /// The format's own notes, which stay in memory.
-    pub notes: Box<[u8]>,
-    pub(super) _charge: Charge,
-}
-
-impl Segment {
-    /// The heap of a segment, and of its place in a list that may be half empty.
-    pub(super) fn cost(chunks: usize, notes: usize) -> usize {
-        size_of::<Self>() + (4 + chunks) * size_of::<usize>() + notes + 3 * BLOCK_HEADER
-    }
-}
 
 pub(super) struct Version {
     pub number: u64,
     pub rows: u64,
-    pub segments: Box<[Arc<Segment>]>,
-    pub notes: Box<[u8]>,
-    pub _charge: Charge,
+    bytes: u64,
+    notes: Box<[u8]>,
+    pub slot: Arc<Slot>,
+    droppable: Option<(Arc<Droppables>, DropKey, Budget)>,
+    _charge: Charge,
 }
 
 impl Version {
-    /// The heap of a version, and of its place in the dataset's map.
-    pub fn cost(notes: usize) -> usize {
-        size_of::<Self>() + 6 * size_of::<usize>() + notes + 3 * BLOCK_HEADER
+    /// `account` is the one that the body's chunks came from.
+    pub fn new(
+        dataset: &Dataset,
+        account: &Account,
+        body: Arc<Body>,
+        notes: &[u8],
+    ) -> Result<Self> {
+        // With its places in the dataset's map and among the droppables.
+        let heap = size_of::<(Self, Slot, Home, [usize; 16])>() + notes.len() + 4 * BLOCK_HEADER;
+        let Home { budget, keep, .. } = &*account.0;
+        Ok(Self {
+            _charge: account.0.charge(heap)?,
+            number: 0,
+            rows: body.rows(),
+            bytes: body.bytes(),
+            notes: notes.into(),
+            slot: Slot::new(body),
+            droppable: match *keep {
+                Keep::Drop(key) => Some((dataset.0.droppables.clone(), key, budget.clone())),
+                Keep::Spill | Keep::Stay => None,
+            },
+        })
+    }
+
+    pub fn drop_key(&self) -> Option<DropKey> {
+        self.droppable.as_ref().map(|&(_, key, _)| key)
+    }
+
+    /// Lets a droppable body be dropped from now on.
+    pub fn offer(&self) {
+        if let Some((droppables, key, budget)) = &self.droppable {
+            droppables.insert(*key, &self.slot, budget);
+        }
     }
 }
 
-/// One version of one partition, of any format.
+impl Drop for Version {
+    fn drop(&mut self) {
+        if let Some((droppables, key, _)) = &self.droppable {
+            droppables.remove(*key);
+        }
+    }
+}
+
+/// One version of one partition, of any format. The typed partitions dereference to it, and
+/// convert from it with `try_from`.
 ///
 /// It stays whole and readable for as long as it is held, even if the partition is freed or
-/// replaced meanwhile. Its bytes are refunded when the last holder lets go.
+/// replaced meanwhile. Its bytes are refunded when the last holder lets go. Holding it does not
+/// keep it from being spilled or dropped.
 #[derive(Clone)]
 pub struct Partition {
     pub(super) dataset: Dataset,
@@ -71,21 +100,58 @@ impl Partition {
         self.version.rows
     }
 
-    pub(crate) fn segments(&self) -> &[Arc<Segment>] {
-        &self.version.segments
+    /// Its encoded size, in memory or not, before rounding.
+    pub fn bytes(&self) -> u64 {
+        self.version.bytes
     }
 
-    #[cfg(feature = "arrow")]
+    /// Whether its data has been dropped, so that the next read will rebuild it.
+    pub fn is_dropped(&self) -> bool {
+        self.peek().is_none()
+    }
+
+    /// Its name, to send to a scheduler or into a plan.
+    pub fn ticket(&self) -> Ticket {
+        Ticket {
+            owner: self.dataset.0.executor.clone(),
+            dataset: self.dataset.id(),
+            partition: self.index as u64,
+            version: self.version(),
+            bytes: self.bytes(),
+            bound: self.dataset.is_bound(),
+        }
+    }
+
     pub(crate) fn notes(&self) -> &[u8] {
         &self.version.notes
+    }
+
+    /// For a format with one chunk a segment: pins the chunk that has `row`. Also returns the
+    /// segment's count of rows, and the row's place among them.
+    pub(crate) fn pin_row(&self, row: u64) -> Result<(Pin, usize, usize)> {
+        if row >= self.rows() {
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{self} has no record {row}: it has {}", self.rows()),
+            ));
+        }
+        let pin = |body: &Body| {
+            let (segment, rows) = body.locate(row);
+            Ok((segment.chunks[0].pin()?, segment.rows, (row - rows.start) as usize))
+        };
+        let body = self.body()?;
+        pin(&body).or_else(|error| pin(&*self.repair(body, error)?))
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partition {} of {}", self.index, self.dataset)
     }
 }
 
 impl fmt::Debug for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Partition").field("dataset", &self.dataset).field("index", &self.index))
-            .field("version", &self.version())
-            .field("rows", &self.rows())
-            .finish()
+        write!(f, "{self} (version {}, {} rows)", self.version(), self.rows())
     }
 }

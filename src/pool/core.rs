@@ -1,7 +1,7 @@
 //! The pool's shared state, and the list of resident chunks.
 
 use super::frame::Frame;
-use super::policy::{Policy, STORE, Ticked};
+use super::policy::{Policy, STORE, Start, Ticked};
 use super::record::Record;
 use super::sizing::Sizing;
 use super::workers::{Job, Queue};
@@ -10,8 +10,8 @@ use crate::memory::{Heap, Slots};
 use crate::spill::Disk;
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use crossbeam_utils::CachePadded;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
 /// Every chunk of one store.
 ///
@@ -38,6 +38,7 @@ pub(crate) struct Pool {
     pub(super) copied: AtomicUsize,
     /// Chunks whose copy is being made. Changes under the `residents` lock.
     pub(super) writing: AtomicUsize,
+    pub dropper: OnceLock<Weak<dyn Dropper>>,
     pub chunks: AtomicUsize,
     /// Partitions that are being written.
     pub writers: AtomicUsize,
@@ -66,6 +67,29 @@ impl Ticked for Resident {
 pub(crate) struct Home {
     pub budget: Budget,
     pub pool: Arc<Pool>,
+    pub keep: Keep,
+}
+
+/// What becomes of a chunk when its memory is needed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Keep {
+    Spill,
+    Stay,
+    /// Its whole partition is dropped. It spills only if no partition can be.
+    Drop(DropKey),
+}
+
+/// Names a droppable partition, and orders the cheapest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DropKey {
+    pub cost: u64,
+    pub id: u64,
+}
+
+/// The cache's side of eviction.
+pub(crate) trait Dropper: Send + Sync {
+    /// Drops one partition below the ledger `node`, if any can be. The policy's choice is `nominee`.
+    fn drop_one(&self, node: usize, nominee: DropKey) -> bool;
 }
 
 impl Pool {
@@ -84,6 +108,7 @@ impl Pool {
             unwritten: AtomicUsize::new(0),
             copied: AtomicUsize::new(0),
             writing: AtomicUsize::new(0),
+            dropper: OnceLock::new(),
             chunks: AtomicUsize::new(0),
             writers: AtomicUsize::new(0),
             loaned: AtomicUsize::new(0),
@@ -214,7 +239,12 @@ pub(super) fn list(
     record.witness.write();
     record.address.store(frame.base().as_ptr(), Relaxed);
     let (bytes, scope) = (frame.bytes(), record.home.budget.limiter());
-    let id = residents.insert(Resident { _frame: frame, record, lane }, bytes, scope, hot);
+    let start = match (record.home.keep, hot) {
+        (Keep::Stay, _) => Start::Fixed,
+        (_, true) => Start::Hot,
+        (_, false) => Start::Cold,
+    };
+    let id = residents.insert(Resident { _frame: frame, record, lane }, bytes, scope, start);
     residents.get(id).record.entry.store(id as u32, Relaxed);
 }
 

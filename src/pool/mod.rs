@@ -3,6 +3,7 @@
 mod builder;
 mod chunk;
 mod core;
+mod evict;
 mod fetch;
 mod frame;
 mod load;
@@ -15,7 +16,7 @@ mod state;
 mod workers;
 mod write;
 
-pub(crate) use self::core::{Home, Pool};
+pub(crate) use self::core::{DropKey, Dropper, Home, Keep, Pool};
 pub use builder::ChunkBuilder;
 pub use chunk::Chunk;
 pub(crate) use fetch::{Fetch, Window};

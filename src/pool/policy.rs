@@ -30,6 +30,16 @@ enum Place {
     Hot,
     /// With its turn in the queue.
     Cold(u64),
+    /// In neither queue.
+    Fixed,
+}
+
+/// Where a new entry goes.
+pub(super) enum Start {
+    Hot,
+    Cold,
+    /// It never leaves by eviction.
+    Fixed,
 }
 
 pub(super) struct Policy<T> {
@@ -104,8 +114,8 @@ impl<T: Ticked> Policy<T> {
         self.cold_bytes.get(&(scope as u32)).copied().unwrap_or(0)
     }
 
-    /// Adds an entry, at the back of the cold queue unless it is `hot`. This is not a use.
-    pub fn insert(&mut self, item: T, bytes: usize, scope: usize, hot: bool) -> usize {
+    /// Adds an entry. This is not a use.
+    pub fn insert(&mut self, item: T, bytes: usize, scope: usize, start: Start) -> usize {
         let seen = item.last_use();
         let id = self.entries.insert(Entry {
             item,
@@ -114,16 +124,20 @@ impl<T: Ticked> Policy<T> {
             seen,
             place: Place::Hot,
         });
-        if !hot {
-            self.link(id, false);
-        } else if let Some(earlier) = self.newest.replace(id) {
-            self.link(earlier, true);
+        match start {
+            Start::Hot => {
+                self.newest.replace(id).into_iter().for_each(|earlier| self.link(earlier, true))
+            }
+            Start::Cold => self.link(id, false),
+            Start::Fixed => self.entries[id].place = Place::Fixed,
         }
         id
     }
 
     pub fn remove(&mut self, id: usize) -> T {
-        if self.newest.take_if(|newest| *newest == id).is_none() {
+        if self.newest.take_if(|newest| *newest == id).is_none()
+            && self.entries[id].place != Place::Fixed
+        {
             self.unlink(id);
         }
         self.entries.remove(id).item

@@ -1,23 +1,12 @@
 //! Making room: charging the ledger, and evicting chunks when it refuses.
 
-use super::core::{Home, Residents};
-use super::policy::{STORE, Walk};
-use super::record::Record;
-use super::state::Eviction;
+use super::core::Home;
+use super::evict::Evictor;
+use super::policy::Walk;
 use super::write::Batch;
 use crate::budget::{Charge, Room, Shortfall};
 use crate::error::Result;
-use std::sync::{Arc, atomic::Ordering::Relaxed};
-
-/// How an attempt to evict ended.
-enum Progress {
-    Freed,
-    /// The victims are being written or released by other threads.
-    Wait,
-    /// The victims need disk copies.
-    Write,
-    Stuck,
-}
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Home {
     /// Charges `bytes` of heap, evicting for them if it must. Idle pages make way first.
@@ -86,7 +75,8 @@ impl Home {
                 residents = pool.changed.wait(residents);
                 continue;
             }
-            let Some(batch) = Batch::claim(pool, &mut residents, &mut Walk::new(STORE)) else {
+            let Some(batch) = Batch::claim(pool, &mut residents, &mut Walk::cold_only(), false)
+            else {
                 break;
             };
             drop(residents);
@@ -101,7 +91,7 @@ impl Home {
         if let Some(error) = self.budget.too_large(bytes) {
             return Err(error);
         }
-        let (mut failed_write, mut evicted) = (None, Vec::new());
+        let mut evictor = Evictor::new(&self.pool);
         let mut residents = self.pool.residents.lock();
         loop {
             // Under the pool lock, so a refusal means that there was no room, and that each
@@ -110,103 +100,31 @@ impl Home {
                 Ok(granted) => return Ok(granted),
                 Err(short) => short,
             };
-            if self.pool.disk.is_none() {
-                return Err(self.budget.refusal(bytes, short, "spilling is turned off"));
-            }
-            match self.evict(&mut residents, short, failed_write.is_none(), &mut evicted) {
-                Progress::Freed => {}
-                Progress::Wait => residents = self.pool.changed.wait(residents),
-                Progress::Write => {
-                    let batch =
-                        Batch::claim(&self.pool, &mut residents, &mut Walk::new(short.node));
-                    drop(residents);
-                    failed_write = batch.and_then(|batch| batch.write().err());
-                    residents = self.pool.residents.lock();
+            residents = match evictor.step(residents, short) {
+                Ok(residents) => residents,
+                Err(_held) => {
+                    let why = match self.pool.disk {
+                        Some(_) => "the rest is pinned or cannot spill",
+                        None => "spilling is turned off",
+                    };
+                    return Err(evictor
+                        .failed_write
+                        .take()
+                        .unwrap_or_else(|| self.budget.refusal(bytes, short, why)));
                 }
-                Progress::Stuck => {
-                    let why = "the rest is pinned or cannot spill";
-                    return Err(
-                        failed_write.unwrap_or_else(|| self.budget.refusal(bytes, short, why))
-                    );
-                }
-            }
+            };
         }
     }
 
-    /// Evicts every chunk of this home and those below it that is not pinned.
+    /// Evicts every chunk of this home and those below it that can leave.
     pub fn spill_all(&self) -> Result<()> {
         let everything = Shortfall { node: self.budget.id(), bytes: usize::MAX };
-        let mut evicted = Vec::new();
-        let mut residents = self.pool.residents.lock();
-        loop {
-            match self.evict(&mut residents, everything, self.pool.disk.is_some(), &mut evicted) {
-                Progress::Freed => {}
-                Progress::Wait => residents = self.pool.changed.wait(residents),
-                Progress::Write => {
-                    let mut walk = Walk::new(everything.node);
-                    while let Some(batch) = Batch::claim(&self.pool, &mut residents, &mut walk) {
-                        drop(residents);
-                        batch.write()?;
-                        residents = self.pool.residents.lock();
-                    }
-                }
-                Progress::Stuck => break,
-            }
+        let mut evictor = Evictor::new(&self.pool);
+        let mut residents = Some(self.pool.residents.lock());
+        while let Some(held) = residents {
+            residents = evictor.step(held, everything).ok();
         }
-        drop(residents);
         self.pool.tidy_pages();
-        Ok(())
-    }
-
-    /// Evicts, in the policy's order, chunks below `short.node` that have a disk copy. Their
-    /// records go to `evicted`, to be dropped outside the lock: the last drop may do I/O.
-    fn evict(
-        &self,
-        residents: &mut Residents,
-        short: Shortfall,
-        may_write: bool,
-        evicted: &mut Vec<Arc<Record>>,
-    ) -> Progress {
-        let (mut freed, mut busy, mut unwritten) = (0, 0, 0);
-        let mut walk = Walk::new(short.node);
-        let mut pinned = Vec::new();
-        while freed < short.bytes
-            && let Some(id) = residents.next(&mut walk)
-        {
-            // A cold chunk a little further on is as good a victim as one that must be waited
-            // for. A hot one is not.
-            let patience = if walk.is_hot() { 0 } else { 2 * self.pool.sizing.request() };
-            if freed + busy + unwritten >= short.bytes.saturating_add(patience) {
-                break;
-            }
-            let (record, bytes) = (&residents.get(id).record, residents.bytes(id));
-            if !record.home.budget.is_within(short.node) {
-                continue;
-            }
-            match record.state.evict() {
-                Eviction::YouRelease => {
-                    record.witness.write();
-                    self.pool.copied.fetch_sub(bytes, Relaxed);
-                    evicted.push(residents.remove(id).record);
-                    freed += bytes;
-                }
-                // Hot ones stay in place, and the walk may come to them again.
-                Eviction::Pinned if walk.is_hot() => {}
-                Eviction::Pinned => pinned.push(id),
-                Eviction::Busy => busy += bytes,
-                Eviction::Unwritten if may_write => unwritten += bytes,
-                Eviction::Unwritten => {}
-            }
-        }
-        pinned.into_iter().for_each(|id| residents.defer(id));
-        if freed > 0 {
-            Progress::Freed
-        } else if unwritten > 0 && busy < short.bytes {
-            Progress::Write
-        } else if busy > 0 {
-            Progress::Wait
-        } else {
-            Progress::Stuck
-        }
+        evictor.failed_write.map_or(Ok(()), Err)
     }
 }

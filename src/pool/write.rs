@@ -1,6 +1,6 @@
 //! Making disk copies of the next victims, in large gathered requests.
 
-use super::core::{Pool, Residents};
+use super::core::{Keep, Pool, Residents};
 use super::frame::slot_size;
 use super::pin::Writing;
 use super::policy::Walk;
@@ -23,7 +23,13 @@ pub(super) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// Claims the next chunks of the walk's ledger node that have no disk copy, if there are any.
-    pub fn claim(pool: &'a Pool, residents: &mut Residents, walk: &mut Walk) -> Option<Self> {
+    /// Those that could be dropped instead are written only as a `last_resort`.
+    pub fn claim(
+        pool: &'a Pool,
+        residents: &mut Residents,
+        walk: &mut Walk,
+        last_resort: bool,
+    ) -> Option<Self> {
         let disk = pool.disk.as_ref()?;
         let (request, quota) = (pool.sizing.request(), disk.room());
         let (mut chunks, mut bytes, mut small, mut passed) = (Vec::new(), 0, 0, 0);
@@ -35,7 +41,11 @@ impl<'a> Batch<'a> {
         {
             let resident = residents.get(id);
             let record = &resident.record;
-            if !record.state.wants_write() || !record.home.budget.is_within(walk.node()) {
+            let may_spill = record.home.keep == Keep::Spill || last_resort;
+            if !may_spill
+                || !record.state.wants_write()
+                || !record.home.budget.is_within(walk.node())
+            {
                 passed += if chunks.is_empty() { 0 } else { residents.bytes(id) };
             } else if !chunks.is_empty() && bytes + padded(record.len) > quota {
                 break;
@@ -76,7 +86,7 @@ impl<'a> Batch<'a> {
 impl Pool {
     /// Gives the front of the cold queue its disk copies, so that evicting it later is free.
     pub(super) fn write_behind(&self) {
-        let batch = Batch::claim(self, &mut self.residents.lock(), &mut Walk::cold_only());
+        let batch = Batch::claim(self, &mut self.residents.lock(), &mut Walk::cold_only(), false);
         // Whoever needs the room will try again, and be told.
         let _ = batch.map(Batch::write);
     }

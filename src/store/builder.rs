@@ -2,11 +2,13 @@
 
 use super::Store;
 use crate::account::Account;
+use crate::cache::Catalog;
 use crate::error::{Error, ErrorKind, Result, size};
+use crate::locality::Executor;
 use crate::memory::available_memory;
 use crate::pool::{Pool, Queue};
 use crate::spill::{Disk, SpillFile, Target, TempSpillFile};
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf};
 
 /// The smallest budget of a store: 4 MiB.
 pub const MIN_MEMORY: usize = 4 << 20;
@@ -20,6 +22,7 @@ type Spawn = dyn FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()>;
 #[derive(Default)]
 #[must_use = "the store exists once it is built"]
 pub struct StoreBuilder {
+    executor: Option<String>,
     memory: Option<usize>,
     folders: Vec<PathBuf>,
     files: Vec<Box<dyn SpillFile>>,
@@ -37,6 +40,13 @@ impl StoreBuilder {
     /// stacks, the allocator's slack, and batches in the engine's hands.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.memory = Some(bytes);
+        self
+    }
+
+    /// The name of the executor that the store belongs to, as the engine's scheduler knows it.
+    /// Tickets carry it. Each store is a new incarnation of it. The default is a random name.
+    pub fn executor(mut self, name: impl Into<String>) -> Self {
+        self.executor = Some(name.into());
         self
     }
 
@@ -100,6 +110,7 @@ impl StoreBuilder {
                 size(MIN_MEMORY)
             )));
         }
+        let executor = Executor::start(self.executor.take())?;
         let targets = self.open_targets()?;
         // Without spill, one thread is left to return idle pages.
         let threads = self.threads.unwrap_or((2 * targets.len()).max(1));
@@ -117,7 +128,7 @@ impl StoreBuilder {
             spawn(Box::new(jobs.worker(&pool, thread == 0)))
                 .map_err(|cause| Error::io("start a thread", cause))?;
         }
-        Ok(Store { account: Account::root(&pool), catalog: Arc::default() })
+        Ok(Store { account: Account::root(&pool), catalog: Catalog::new(executor, &pool) })
     }
 
     fn open_targets(&mut self) -> Result<Vec<Target>> {

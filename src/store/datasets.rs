@@ -1,35 +1,49 @@
 //! A dataset's settings, and the choice of its format.
 
-use super::Store;
+use super::{Scope, Store};
 use crate::account::Account;
-use crate::cache::{Dataset, Format, Settings};
-use crate::error::Result;
-use crate::records::{BlobFormat, Blobs};
+use crate::cache::{Dataset, Format, Level, PartitionWriter, Settings};
+use crate::error::{Error, ErrorKind, Result};
+use crate::records::{Blobs, Lists, Pods, RecordFormat, Tag, Values};
 #[cfg(feature = "arrow")]
 use crate::{
     arrow::schema::SchemaRef,
     column::Layout,
-    table::{Table, TableFormat},
+    table::{Table, TableFormat, schema_of},
 };
+use bytemuck::Pod;
+use serde::{Serialize, de::DeserializeOwned};
 
 /// The settings of a new dataset. The last call names its format, and creates it.
 ///
 /// That call fails if the name is taken, the account is another store's, or the budget has no
 /// room for the dataset's description.
-#[derive(Debug)]
 #[must_use = "the dataset exists once its format is named"]
 pub struct DatasetBuilder<'a> {
     store: &'a Store,
+    scope: Option<&'a Scope>,
     settings: Settings,
+    /// Whether the rebuild function writes a given format; if not, what it does write.
+    rebuild_suits: fn(&dyn Format) -> Result<(), String>,
     #[cfg(feature = "arrow")]
     layout: Layout,
 }
 
 impl<'a> DatasetBuilder<'a> {
-    pub(super) fn new(store: &'a Store, name: Option<String>) -> Self {
+    pub(super) fn new(store: &'a Store, scope: Option<&'a Scope>, name: Option<String>) -> Self {
+        let parent = scope.map_or(&store.account, Scope::account).clone();
         Self {
             store,
-            settings: Settings { name, parent: store.account.clone(), existing_ok: false },
+            scope,
+            settings: Settings {
+                name,
+                parent,
+                existing_ok: false,
+                bound: false,
+                level: Level::Spillable,
+                rebuild: None,
+            },
+            rebuild_suits: |_| Ok(()),
             #[cfg(feature = "arrow")]
             layout: Layout::default(),
         }
@@ -48,6 +62,66 @@ impl<'a> DatasetBuilder<'a> {
         self
     }
 
+    /// Binds the partitions to this executor: they refuse export, and their tickets tell a
+    /// scheduler that tasks must come to them. By default they are movable.
+    pub fn bound(mut self) -> Self {
+        self.settings.bound = true;
+        self
+    }
+
+    /// Never spills the partitions. Where they do not fit, writing fails.
+    pub fn memory_only(mut self) -> Self {
+        self.settings.level = Level::MemoryOnly;
+        self
+    }
+
+    /// Under pressure drops whole partitions instead of spilling them, and has `rebuild` write
+    /// them again when they are next read; see [`rebuild`](Self::rebuild) for its contract.
+    ///
+    /// `cost` is what rebuilding a byte costs, in any unit that the store's datasets share. Among
+    /// partitions that are not in repeated use, the cheapest go first. One that is being written
+    /// or read cannot be dropped, and spills if nothing else will make room.
+    ///
+    /// ```
+    /// use forebay::PodWriter;
+    ///
+    /// # let store = forebay::Store::builder().build()?;
+    /// let fill = |index: usize, writer: &mut PodWriter<u64>| writer.push(&(index as u64).pow(2));
+    /// let squares = store.dataset("squares").droppable(1, fill).pods::<u64>()?;
+    /// let twelve = squares.get_or_compute(12, |writer| fill(12, writer))?;
+    /// store.account().spill()?;
+    /// assert_eq!(twelve.get(0)?, 144);
+    /// assert_eq!(store.stats().disk_bytes_written, 0);
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn droppable<W: PartitionWriter>(
+        mut self,
+        cost: u64,
+        rebuild: impl Fn(usize, &mut W) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.level = Level::Droppable { cost };
+        self.rebuild(rebuild)
+    }
+
+    /// Has `rebuild` write a partition again, given its index, if its disk copy turns out damaged
+    /// or lost. The read that finds that out then goes on from the same row.
+    ///
+    /// The function **must reproduce the partition**: the same rows in the same order. Another
+    /// number of rows fails the read with [`ErrorKind::NotReproduced`]; other differences cannot
+    /// be seen. It runs once however many readers wait, on a reader's thread, even inside a
+    /// stream's `poll_next`. The partition keeps its version, so tickets stay valid.
+    pub fn rebuild<W: PartitionWriter>(
+        mut self,
+        rebuild: impl Fn(usize, &mut W) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.rebuild_suits = W::check;
+        self.settings.rebuild = Some(Box::new(move |draft| {
+            let index = draft.index();
+            W::fill(draft, |writer| rebuild(index, writer))
+        }));
+        self
+    }
+
     /// How a table stores its columns. The default is [`Layout::Compact`].
     #[cfg(feature = "arrow")]
     pub fn layout(mut self, layout: Layout) -> Self {
@@ -62,13 +136,49 @@ impl<'a> DatasetBuilder<'a> {
         self.create(format)?.try_into()
     }
 
+    /// Creates a table with a column for each field of the serde struct `T`; see
+    /// [`TableWriter::write_structs`](crate::TableWriter::write_structs). Fails if its shape
+    /// cannot be told from the type alone, as with a recursive type.
+    #[cfg(feature = "arrow")]
+    pub fn table_of<T: DeserializeOwned>(self) -> Result<Table> {
+        self.table(schema_of::<T>()?)
+    }
+
     /// Creates a dataset of raw bytes.
     pub fn blobs(self) -> Result<Blobs> {
-        self.create(BlobFormat)?.try_into()
+        self.create(RecordFormat::blobs())?.try_into()
+    }
+
+    /// Creates a dataset of plain records. `T` must have a size, and an alignment of at most 64.
+    pub fn pods<T: Pod + Tag>(self) -> Result<Pods<T>> {
+        self.create(RecordFormat::pods::<T>())?.try_into()
+    }
+
+    /// Creates a dataset whose records are a header and a slice of items. `T` must have a size,
+    /// and both types an alignment of at most 64.
+    pub fn lists<H: Pod + Tag, T: Pod + Tag>(self) -> Result<Lists<H, T>> {
+        self.create(RecordFormat::lists::<H, T>())?.try_into()
+    }
+
+    /// Creates a dataset of serde values.
+    pub fn values<T: Serialize + DeserializeOwned + Tag>(self) -> Result<Values<T>> {
+        self.create(RecordFormat::values::<T>())?.try_into()
     }
 
     fn create(self, format: impl Format + PartialEq + Clone) -> Result<Dataset> {
         self.store.account.check_same_store(&self.settings.parent)?;
-        self.store.catalog.create(self.settings, format)
+        (self.rebuild_suits)(&format).map_err(|writes| {
+            Error::new(
+                ErrorKind::TypeMismatch,
+                format!(
+                    "the dataset is to hold {format}, but its rebuild function writes {writes}"
+                ),
+            )
+        })?;
+        let (dataset, is_new) = self.store.catalog.create(self.settings, format)?;
+        if let Some(scope) = self.scope.filter(|_| is_new) {
+            scope.adopt(&dataset).inspect_err(|_| dataset.free())?;
+        }
+        Ok(dataset)
     }
 }

@@ -2,12 +2,15 @@
 
 mod builder;
 mod datasets;
+mod scope;
 
 pub use builder::{MIN_MEMORY, StoreBuilder};
 pub use datasets::DatasetBuilder;
+pub use scope::Scope;
 
 use crate::account::Account;
-use crate::cache::{Catalog, Dataset};
+use crate::cache::{Catalog, Dataset, Partition};
+use crate::locality::{Executor, Ticket};
 use crate::records::Blobs;
 #[cfg(feature = "arrow")]
 use crate::{arrow::schema::SchemaRef, table::Table};
@@ -81,12 +84,12 @@ impl Store {
 
     /// Starts the settings of a new dataset with a name.
     pub fn dataset(&self, name: impl Into<String>) -> DatasetBuilder<'_> {
-        DatasetBuilder::new(self, Some(name.into()))
+        DatasetBuilder::new(self, None, Some(name.into()))
     }
 
     /// Starts the settings of a new dataset that has no name, and goes with its last handle.
     pub fn unnamed_dataset(&self) -> DatasetBuilder<'_> {
-        DatasetBuilder::new(self, None)
+        DatasetBuilder::new(self, None, None)
     }
 
     /// Creates a compact table. Short for `dataset(name).table(schema)`.
@@ -98,6 +101,32 @@ impl Store {
     /// Creates a dataset of raw bytes. Short for `dataset(name).blobs()`.
     pub fn blobs(&self, name: impl Into<String>) -> Result<Blobs> {
         self.dataset(name).blobs()
+    }
+
+    /// Opens a scope, with an account of that name below the store's.
+    pub fn scope(&self, name: impl Into<String>) -> Result<Scope> {
+        self.scope_on(&self.account.child(name).open()?)
+    }
+
+    /// Opens a scope whose datasets are charged below `account`, which may have a limit.
+    /// Fails if that is another store's.
+    pub fn scope_on(&self, account: &Account) -> Result<Scope> {
+        self.account.check_same_store(account).map(|()| Scope::new(self, account))
+    }
+
+    /// This store's identity, which its tickets carry.
+    pub fn executor(&self) -> &Executor {
+        &self.catalog.executor
+    }
+
+    /// The partition that a ticket names. Loads nothing.
+    ///
+    /// Fails with [`WrongExecutor`](crate::ErrorKind::WrongExecutor) if the ticket is another
+    /// executor's, with [`Restarted`](crate::ErrorKind::Restarted) if it is from another
+    /// incarnation of this one, and with [`Freed`](crate::ErrorKind::Freed) if the partition has
+    /// been freed or replaced.
+    pub fn resolve(&self, ticket: &Ticket) -> Result<Partition> {
+        self.catalog.resolve(ticket)
     }
 
     /// Looks a dataset up by name. `try_from` turns it into its typed handle.

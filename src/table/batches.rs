@@ -88,7 +88,7 @@ impl Batches {
         Poll::Ready(batch)
     }
 
-    fn open(&mut self, Pinned { segment, pins }: Pinned) -> Result<()> {
+    fn open(&mut self, Pinned { segment, pins, rows }: Pinned) -> Result<()> {
         let chunks = self.cursor.select.chunks(&segment);
         let mut loans: Vec<Option<Bytes>> = vec![None; pins.len()];
         let mut heap = self.schema.fields().len() * size_of::<Decoder>();
@@ -114,7 +114,7 @@ impl Batches {
             heap += decoder.heap_bytes();
             self.decoders.push(decoder);
         }
-        self.rows = 0..segment.rows;
+        self.rows = rows;
         self.payer.0.resize(&mut self.scratch, heap)
     }
 

@@ -4,10 +4,10 @@ use super::format::{TableFormat, Tally, nth};
 use super::scan::Scan;
 use super::writer::TableWriter;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::{Dataset, Partition};
+use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
 use crate::column::{Encoding, Layout};
-use crate::error::{Error, Result};
-use std::ops::Deref;
+use crate::error::Result;
+use std::any::Any;
 
 /// A dataset of Arrow record batches with one schema.
 ///
@@ -31,7 +31,6 @@ use std::ops::Deref;
 /// orders.free();
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug)]
 pub struct Table(Dataset);
 
 /// How one column of a table is stored.
@@ -55,34 +54,6 @@ impl Table {
     /// How it stores its columns.
     pub fn layout(&self) -> Layout {
         TableFormat::of(self).layout
-    }
-
-    /// Starts a partition. Fails if the table has been freed.
-    pub fn writer(&self, index: usize) -> Result<TableWriter> {
-        self.0.draft(index).map(TableWriter::new)
-    }
-
-    /// Looks a partition up, without loading any of it. Fails if it is not there.
-    pub fn partition(&self, index: usize) -> Result<TablePartition> {
-        self.0.get(index).map(TablePartition)
-    }
-
-    /// Looks a partition up, and if it is missing has `compute` write it.
-    ///
-    /// Of several callers that miss, one computes and the others block. If it fails or panics,
-    /// only that caller is told, nothing is published, and the next one computes. Computations
-    /// that need each other's partitions in a cycle deadlock.
-    pub fn get_or_compute(
-        &self,
-        index: usize,
-        compute: impl FnOnce(&mut TableWriter) -> Result<()>,
-    ) -> Result<TablePartition> {
-        let partition = self.0.get_or_compute(index, |draft| {
-            let mut writer = TableWriter::new(draft);
-            compute(&mut writer)?;
-            Ok(writer.finish()?.0)
-        });
-        partition.map(TablePartition)
     }
 
     /// Starts a scan of every partition, by ascending index.
@@ -113,38 +84,28 @@ impl Table {
     }
 }
 
-impl TryFrom<Dataset> for Table {
-    type Error = Error;
+typed_handles!([] Table, TableWriter, TablePartition);
 
-    fn try_from(dataset: Dataset) -> Result<Self> {
-        dataset.format::<TableFormat>(&"a table")?;
-        Ok(Self(dataset))
+impl OpenWriter for TableWriter {
+    fn check(format: &dyn Format) -> Result<(), String> {
+        (format as &dyn Any).is::<TableFormat>().then_some(()).ok_or_else(|| "a table".into())
     }
-}
 
-impl Deref for Table {
-    type Target = Dataset;
+    fn open(draft: Draft) -> Self {
+        Self::new(draft)
+    }
 
-    fn deref(&self) -> &Dataset {
-        &self.0
+    fn close(self) -> Result<Partition> {
+        Ok(self.finish()?.0)
     }
 }
 
 /// One version of one partition of a [`Table`].
-#[derive(Clone, Debug)]
 pub struct TablePartition(pub(super) Partition);
 
 impl TablePartition {
     /// Starts a scan of this version, whatever has become of the partition since.
     pub fn scan(&self) -> Scan {
         Scan::new(self.dataset().clone(), Some(self.0.clone()))
-    }
-}
-
-impl Deref for TablePartition {
-    type Target = Partition;
-
-    fn deref(&self) -> &Partition {
-        &self.0
     }
 }

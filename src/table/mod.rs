@@ -5,10 +5,12 @@ mod format;
 mod handle;
 mod loan;
 mod scan;
+mod structs;
 mod writer;
 
 pub use batches::{BatchStream, Batches};
 pub(crate) use format::TableFormat;
 pub use handle::{ColumnSize, Table, TablePartition};
 pub use scan::Scan;
+pub(crate) use structs::schema_of;
 pub use writer::TableWriter;

@@ -98,9 +98,9 @@ impl Scan {
             }
         };
         let partitions = self.only.map_or_else(|| dataset.snapshot(), |only| Ok(vec![only]))?;
-        let mut cursor = Cursor::new(dataset.account(), &partitions, Projection(columns), payer)?;
+        let mut cursor = Cursor::new(dataset.account(), partitions, Projection(columns), payer)?;
         if self.unordered {
-            cursor.interleave();
+            cursor.interleave(payer)?;
         }
         Ok(Batches::new(dataset, cursor, projected, batch_size, payer))
     }

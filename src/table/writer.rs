@@ -4,6 +4,7 @@ use super::format::{ALIGN, Place, SHARED_CHUNK, SMALL_PIECE, TableFormat, Tally}
 use super::handle::TablePartition;
 use crate::account::Account;
 use crate::arrow::array::{Array, ArrayRef, RecordBatch};
+use crate::arrow::schema::SchemaRef;
 use crate::budget::Charge;
 use crate::cache::Draft;
 use crate::column::{Encoder, Layout, Piece, Staging};
@@ -68,9 +69,20 @@ impl TableWriter {
         self.draft.publish(bytemuck::cast_slice(&open.tallies)).map(TablePartition)
     }
 
+    /// The table's schema.
+    pub fn schema(&self) -> &SchemaRef {
+        &TableFormat::of(self.draft.dataset()).schema
+    }
+
+    /// Gives the partition up, for this reason unless it had failed already.
+    pub(super) fn abandon(&mut self, error: Error) -> Result<()> {
+        self.open = None;
+        self.draft.attempt(|_| Err(error))
+    }
+
     fn check_schema(&self, batch: &RecordBatch) -> Result<()> {
         let dataset = self.draft.dataset();
-        let schema = &TableFormat::of(dataset).schema;
+        let schema = self.schema();
         if Arc::ptr_eq(schema, batch.schema_ref()) {
             return Ok(());
         }

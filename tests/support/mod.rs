@@ -37,7 +37,7 @@ pub fn put(blobs: &Blobs, index: usize, bytes: &[u8]) -> Result<Blob> {
 
 pub fn read(blob: &Blob) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    for pin in blob.chunks()? {
+    for pin in blob.blocks()? {
         bytes.extend_from_slice(&pin?);
     }
     Ok(bytes)

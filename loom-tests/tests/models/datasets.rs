@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 fn assert_holds(blob: &Blob, mark: u8) {
-    let pins: Vec<_> = blob.chunks().unwrap().collect();
+    let pins: Vec<_> = blob.blocks().unwrap().collect();
     assert_eq!(pins.len(), 1);
     assert_marked(pins[0].as_ref().unwrap(), mark);
 }

@@ -28,7 +28,7 @@ fn a_reply_wakes_a_blocked_scan() {
         let blobs = store.unnamed_dataset().account(&account).blobs().unwrap();
         let blob = blobs.get_or_compute(0, |writer| writer.append(&[[1; LEN], [2; LEN]].concat()));
         account.spill().unwrap();
-        let mut scan = blob.unwrap().chunks().unwrap();
+        let mut scan = blob.unwrap().blocks().unwrap();
         assert_marked(&scan.next().unwrap().unwrap(), 1);
         blobs.free();
         let worker = spawn(worker);

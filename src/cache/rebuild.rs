@@ -1,0 +1,155 @@
+//! Losing a partition's body, and getting it back: one rebuild however many readers miss.
+
+use super::body::Body;
+use super::draft::Draft;
+use super::partition::Partition;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::{Condvar, Mutex, thread};
+use std::sync::Arc;
+
+/// What becomes of a dataset's partitions under pressure.
+#[derive(Clone, Copy)]
+pub(crate) enum Level {
+    Spillable,
+    MemoryOnly,
+    Droppable { cost: u64 },
+}
+
+/// Fills a draft and publishes it.
+pub(crate) type Rebuild = dyn Fn(Draft) -> Result<Partition> + Send + Sync;
+
+/// The place of one version's body.
+pub(super) struct Slot {
+    state: Mutex<State>,
+    /// Signalled when a rebuild ends.
+    rebuilt: Condvar,
+}
+
+struct State {
+    body: Option<Arc<Body>>,
+    rebuilder: Option<thread::ThreadId>,
+    /// Reads of this body, and the epoch of the latest.
+    reads: u8,
+    read_in: u64,
+}
+
+impl State {
+    fn read(&mut self, epoch: u64) -> Option<Arc<Body>> {
+        let body = self.body.clone()?;
+        (self.reads, self.read_in) = (self.reads.saturating_add(1), epoch);
+        Some(body)
+    }
+}
+
+impl Slot {
+    pub fn new(body: Arc<Body>) -> Arc<Self> {
+        let state = State { body: Some(body), rebuilder: None, reads: 0, read_in: 0 };
+        Arc::new(Self { state: Mutex::new(state), rebuilt: Condvar::default() })
+    }
+
+    /// Whether the body has been read repeatedly, and as recently as `epoch`.
+    pub fn is_hot(&self, epoch: u64) -> bool {
+        let state = self.state.lock();
+        state.reads > 1 && state.read_in == epoch
+    }
+
+    /// Takes the body, unless a reader has it or is about to.
+    pub fn take_unread(&self) -> Option<Arc<Body>> {
+        let mut state = self.state.lock();
+        let idle = state.rebuilder.is_none();
+        state.body.take_if(|body| idle && Arc::strong_count(body) == 1)
+    }
+}
+
+impl Partition {
+    /// The body if it is there. This is not a read.
+    pub(super) fn peek(&self) -> Option<Arc<Body>> {
+        self.version.slot.state.lock().body.clone()
+    }
+
+    /// The body if it is there, for a read.
+    pub(super) fn present(&self) -> Option<Arc<Body>> {
+        self.version.slot.state.lock().read(self.dataset.0.droppables.epoch())
+    }
+
+    /// The body, which one reader rebuilds if it is missing while the others wait.
+    /// If that fails or panics, the next one tries.
+    pub(super) fn body(&self) -> Result<Arc<Body>> {
+        let slot = &self.version.slot;
+        let mut state = slot.state.lock();
+        loop {
+            if let Some(body) = state.read(self.dataset.0.droppables.epoch()) {
+                return Ok(body);
+            }
+            match state.rebuilder {
+                None => break,
+                Some(other) if other != thread::current().id() => state = slot.rebuilt.wait(state),
+                Some(_) => {
+                    return Err(Error::new(
+                        ErrorKind::InvalidInput,
+                        format!("rebuilding {self} needs that same partition"),
+                    ));
+                }
+            }
+        }
+        state.rebuilder = Some(thread::current().id());
+        drop(state);
+
+        let _turn = Turn(slot);
+        let rebuild =
+            self.dataset.0.rebuild.as_ref().expect("only what can be rebuilt loses its body");
+        rebuild(Draft::new(&self.dataset, self.index, Some(self.clone())))?;
+        // Nothing takes a body during a turn, but a writer may have been swapped for another's.
+        self.present().ok_or_else(|| {
+            Error::new(
+                ErrorKind::NotReproduced,
+                format!("the rebuild function did not write {self}"),
+            )
+        })
+    }
+
+    /// Answers a failed read of `damaged` with a sound body, if the fault is damage and the
+    /// dataset can rebuild. Another reader may have done so already.
+    pub(super) fn repair(&self, damaged: Arc<Body>, error: Error) -> Result<Arc<Body>> {
+        if error.kind() != ErrorKind::Corrupt || self.dataset.0.rebuild.is_none() {
+            return Err(error);
+        }
+        let mut state = self.version.slot.state.lock();
+        while state.rebuilder.is_some_and(|other| other != thread::current().id()) {
+            state = self.version.slot.rebuilt.wait(state);
+        }
+        state.body.take_if(|body| Arc::ptr_eq(body, &damaged));
+        drop(state);
+        drop(damaged);
+        self.body()
+    }
+
+    /// Puts a rebuilt body in place.
+    pub(super) fn restore(&self, body: Arc<Body>) -> Result<()> {
+        if body.rows() != self.rows() {
+            let message = format!(
+                "rebuilding {self} gave {} rows, but it had {}. The function must reproduce it.",
+                body.rows(),
+                self.rows()
+            );
+            return Err(Error::new(ErrorKind::NotReproduced, message));
+        }
+        let mut state = self.version.slot.state.lock();
+        let _earlier = state.body.replace(body);
+        state.reads = 0;
+        drop(state);
+        self.version.offer();
+        Ok(())
+    }
+}
+
+/// One reader's turn to rebuild. Dropping it wakes the others.
+struct Turn<'a>(&'a Slot);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.rebuilder = None;
+        self.0.rebuilt.notify_all(&state);
+    }
+}

@@ -1,0 +1,110 @@
+//! What the typed handles of every format have in common.
+
+use super::dataset::Format;
+use super::draft::Draft;
+use super::partition::Partition;
+use crate::error::Result;
+
+/// The writer of any of Forebay's formats, as a rebuild function is given it.
+pub trait PartitionWriter: OpenWriter {}
+
+impl<W: OpenWriter> PartitionWriter for W {}
+
+/// Public only in name, which seals [`PartitionWriter`].
+pub trait OpenWriter: Sized + 'static {
+    /// Whether this writes `format`; if not, what it does write.
+    fn check(format: &dyn Format) -> Result<(), String>;
+
+    fn open(draft: Draft) -> Self;
+
+    fn close(self) -> Result<Partition>;
+
+    fn fill(draft: Draft, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Partition> {
+        let mut writer = Self::open(draft);
+        write(&mut writer)?;
+        writer.close()
+    }
+}
+
+/// Gives a format's dataset and partition their common methods and conversions. Each is a tuple
+/// struct of the untyped handle and, if it is generic, a `PhantomData`.
+macro_rules! typed_handles {
+    ([$($generics:tt)*] $dataset:ty, $writer:ty, $partition:ty $(, $marker:expr)?) => {
+        impl<$($generics)*> $dataset {
+            /// Starts a partition. Fails if the dataset has been freed.
+            pub fn writer(&self, index: usize) -> $crate::Result<$writer> {
+                self.0.draft(index).map($crate::cache::OpenWriter::open)
+            }
+
+            /// Looks a partition up, without loading any of it. Fails if it is not there.
+            pub fn partition(&self, index: usize) -> $crate::Result<$partition> {
+                self.0.get(index).map(<$partition>::wrap)
+            }
+
+            /// Looks a partition up, and if it is missing has `compute` write it.
+            ///
+            /// Of several callers that miss, one computes and the others block. If it fails or
+            /// panics, only that caller is told, nothing is published, and the next one computes.
+            /// Computations that need each other's partitions in a cycle deadlock.
+            pub fn get_or_compute(
+                &self,
+                index: usize,
+                compute: impl FnOnce(&mut $writer) -> $crate::Result<()>,
+            ) -> $crate::Result<$partition> {
+                let fill = |draft| $crate::cache::OpenWriter::fill(draft, compute);
+                self.0.get_or_compute(index, fill).map(<$partition>::wrap)
+            }
+        }
+
+        typed_handles!(@handle [$($generics)*] $dataset, $crate::Dataset, $writer, |it| it $(, $marker)?);
+        typed_handles!(@handle [$($generics)*] $partition, $crate::Partition, $writer, |it| it.dataset() $(, $marker)?);
+    };
+    (@handle [$($generics:tt)*] $typed:ty, $untyped:ty, $writer:ty, |$it:ident| $owner:expr $(, $marker:expr)?) => {
+        impl<$($generics)*> $typed {
+            fn wrap(untyped: $untyped) -> Self {
+                Self(untyped $(, $marker)?)
+            }
+        }
+
+        /// Fails with [`ErrorKind::TypeMismatch`](crate::ErrorKind::TypeMismatch) if the data was
+        /// written with another format or type.
+        impl<$($generics)*> TryFrom<$untyped> for $typed {
+            type Error = $crate::Error;
+
+            fn try_from(untyped: $untyped) -> $crate::Result<Self> {
+                let $it = &untyped;
+                $owner.check_writer::<$writer>()?;
+                Ok(Self::wrap(untyped))
+            }
+        }
+
+        impl<$($generics)*> std::ops::Deref for $typed {
+            type Target = $untyped;
+
+            fn deref(&self) -> &$untyped {
+                &self.0
+            }
+        }
+
+        impl<$($generics)*> Clone for $typed {
+            fn clone(&self) -> Self {
+                Self::wrap(self.0.clone())
+            }
+        }
+
+        impl<$($generics)*> std::fmt::Debug for $typed {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Debug::fmt(&self.0, f)
+            }
+        }
+    };
+}
+
+pub(crate) use typed_handles;
+
+impl super::Dataset {
+    /// Fails unless `W` writes this dataset's format.
+    pub(crate) fn check_writer<W: OpenWriter>(&self) -> Result<()> {
+        W::check(&*self.0.format).map_err(|wanted| self.mismatch(&wanted))
+    }
+}

@@ -1,0 +1,132 @@
+//! A partition's name, fit to send to another process.
+
+use super::executor::Executor;
+use crate::error::{Error, ErrorKind, Result};
+use crate::wire;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// The first byte of a ticket's bytes.
+const VERSION: u8 = 1;
+
+/// Names one version of one partition on one run of one executor. It holds no address, and keeps
+/// nothing alive. Only its owner can [resolve](crate::Store::resolve) it.
+///
+/// ```
+/// # let store = forebay::Store::builder().build()?;
+/// # let partition = store.blobs("bytes")?.writer(0)?.finish()?;
+/// fn send(_: impl serde::Serialize) {}
+/// send(partition.ticket());
+/// # Ok::<(), forebay::Error>(())
+/// ```
+///
+/// A handle or a pin is an address, so sending one does not compile:
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl serde::Serialize) {}
+/// fn task(pin: forebay::Pin) { send(pin) }
+/// ```
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl serde::Serialize) {}
+/// fn task(chunk: forebay::Chunk) { send(chunk) }
+/// ```
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl serde::Serialize) {}
+/// fn task(partition: forebay::Partition) { send(partition) }
+/// ```
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl serde::Serialize) {}
+/// fn task(dataset: forebay::Pods<u32>) { send(dataset) }
+/// ```
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl serde::Serialize) {}
+/// fn task(block: forebay::PodBlock<u32>) { send(block) }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ticket {
+    pub(crate) owner: Executor,
+    pub(crate) dataset: u64,
+    pub(crate) partition: u64,
+    pub(crate) version: u64,
+    pub(crate) bytes: u64,
+    pub(crate) bound: bool,
+}
+
+impl Ticket {
+    /// The executor that holds the partition.
+    pub fn owner(&self) -> &Executor {
+        &self.owner
+    }
+
+    /// The dataset's id on that executor.
+    pub fn dataset(&self) -> u64 {
+        self.dataset
+    }
+
+    /// The partition's index.
+    pub fn partition(&self) -> u64 {
+        self.partition
+    }
+
+    /// The partition's version.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The partition's encoded size: about what moving it would send.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Whether the partition cannot leave its owner.
+    pub fn is_bound(&self) -> bool {
+        self.bound
+    }
+
+    /// The ticket in a versioned form that every later release reads.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = vec![VERSION];
+        wire::encode(self, &mut bytes).expect("a name and some numbers");
+        bytes
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote. Fails with [`ErrorKind::Corrupt`] otherwise.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let ticket = match bytes {
+            [VERSION, rest @ ..] => wire::decode(rest),
+            [version, ..] => {
+                Err(format!("its version is {version}, and this release knows {VERSION}"))
+            }
+            [] => Err("it is empty".into()),
+        };
+        ticket.map_err(|why| {
+            Error::new(ErrorKind::Corrupt, format!("a ticket cannot be read: {why}"))
+        })
+    }
+
+    pub(crate) fn check_owner(&self, here: &Executor) -> Result<()> {
+        if self.owner.name() != here.name() {
+            let message = format!(
+                "{self} cannot be read on {here}. Run the task there, or move the partition by export."
+            );
+            Err(Error::new(ErrorKind::WrongExecutor, message))
+        } else if self.owner != *here {
+            Err(Error::new(
+                ErrorKind::Restarted,
+                format!("{self} was lost when that executor restarted. Compute it again."),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl fmt::Display for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partition {} of dataset {} on {}", self.partition, self.dataset, self.owner)
+    }
+}

@@ -1,0 +1,40 @@
+//! Serde values as bytes. No other module names bincode, which is no longer maintained.
+
+use crate::error::{Error, ErrorKind, Result, size};
+use bincode::config::standard;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// The longest encoded value.
+const MAX_VALUE: usize = 1 << 27;
+
+/// Appends `value` to `out`.
+pub(crate) fn encode<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<()> {
+    let len = bincode::serde::encode_into_std_write(value, out, standard()).map_err(|cause| {
+        Error::new(ErrorKind::InvalidInput, format!("a value cannot be serialised: {cause}"))
+    })?;
+    if len > MAX_VALUE {
+        let message = format!("a value of {} is over the limit of {}", size(len), size(MAX_VALUE));
+        return Err(Error::new(ErrorKind::TooLarge, message));
+    }
+    Ok(())
+}
+
+/// Reads the one value that `bytes` hold.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    // A damaged length must not allocate out of proportion. bincode's limit is a constant, and
+    // counts each integer at its full width, which is at most 16 times its encoded one.
+    fn within<T: DeserializeOwned, const LIMIT: usize>(bytes: &[u8]) -> Result<(T, usize), String> {
+        bincode::serde::decode_from_slice(bytes, standard().with_limit::<LIMIT>())
+            .map_err(|cause| cause.to_string())
+    }
+    let (value, len) = match bytes.len() {
+        ..=0xFFFF => within::<T, { 16 << 16 }>(bytes),
+        0x1_0000..=0x3F_FFFF => within::<T, { 16 << 22 }>(bytes),
+        _ => within::<T, { 16 * MAX_VALUE }>(bytes),
+    }?;
+    if len == bytes.len() {
+        Ok(value)
+    } else {
+        Err(format!("{} bytes follow its end", bytes.len() - len))
+    }
+}
