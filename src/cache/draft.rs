@@ -25,13 +25,14 @@ pub struct Draft {
 impl Draft {
     pub(super) fn new(dataset: &Dataset, index: usize, original: Option<Partition>) -> Self {
         let account = dataset.account();
+        let last_use = original.as_ref().map_or(0, |original| original.version.slot.last_use());
         let account = match (
             dataset.0.level,
             original.as_ref().and_then(|original| original.version.drop_key()),
         ) {
-            (_, Some(key)) => account.keeping(Keep::Drop(key)),
+            (_, Some(key)) => account.keeping(Keep::Drop { key, last_use }),
             (Level::Droppable { cost }, None) => {
-                account.keeping(Keep::Drop(dataset.0.droppables.new_key(cost)))
+                account.keeping(Keep::Drop { key: dataset.0.droppables.new_key(cost), last_use })
             }
             (Level::MemoryOnly, None) => account.keeping(Keep::Stay),
             (Level::Spillable, None) => account.clone(),

@@ -40,7 +40,7 @@ impl Version {
             notes: notes.into(),
             slot: Slot::new(body),
             droppable: match *keep {
-                Keep::Drop(key) => Some((dataset.0.droppables.clone(), key, budget.clone())),
+                Keep::Drop { key, .. } => Some((dataset.0.droppables.clone(), key, budget.clone())),
                 Keep::Spill | Keep::Stay => None,
             },
         })

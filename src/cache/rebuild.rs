@@ -1,6 +1,7 @@
 //! Losing a partition's body, and getting it back: one rebuild however many readers miss.
 
 use super::body::Body;
+use super::dataset::Dataset;
 use super::draft::Draft;
 use super::partition::Partition;
 use crate::error::{Error, ErrorKind, Result};
@@ -31,20 +32,27 @@ struct State {
     /// Reads of this body, and the epoch of the latest.
     reads: u8,
     read_in: u64,
+    /// The pool's clock at the latest read, which outlasts the body.
+    last_use: u64,
 }
 
 impl State {
-    fn read(&mut self, epoch: u64) -> Option<Arc<Body>> {
+    fn read(&mut self, dataset: &Dataset) -> Option<Arc<Body>> {
         let body = self.body.clone()?;
-        (self.reads, self.read_in) = (self.reads.saturating_add(1), epoch);
+        (self.reads, self.read_in) = (self.reads.saturating_add(1), dataset.0.droppables.epoch());
+        self.last_use = dataset.account().0.pool.now();
         Some(body)
     }
 }
 
 impl Slot {
     pub fn new(body: Arc<Body>) -> Arc<Self> {
-        let state = State { body: Some(body), rebuilder: None, reads: 0, read_in: 0 };
+        let state = State { body: Some(body), rebuilder: None, reads: 0, read_in: 0, last_use: 0 };
         Arc::new(Self { state: Mutex::new(state), rebuilt: Condvar::default() })
+    }
+
+    pub fn last_use(&self) -> u64 {
+        self.state.lock().last_use
     }
 
     /// Whether the body has been read repeatedly, and as recently as `epoch`.
@@ -69,7 +77,7 @@ impl Partition {
 
     /// The body if it is there, for a read.
     pub(super) fn present(&self) -> Option<Arc<Body>> {
-        self.version.slot.state.lock().read(self.dataset.0.droppables.epoch())
+        self.version.slot.state.lock().read(&self.dataset)
     }
 
     /// The body, which one reader rebuilds if it is missing while the others wait.
@@ -78,7 +86,7 @@ impl Partition {
         let slot = &self.version.slot;
         let mut state = slot.state.lock();
         loop {
-            if let Some(body) = state.read(self.dataset.0.droppables.epoch()) {
+            if let Some(body) = state.read(&self.dataset) {
                 return Ok(body);
             }
             match state.rebuilder {

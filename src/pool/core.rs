@@ -76,7 +76,11 @@ pub(crate) enum Keep {
     Spill,
     Stay,
     /// Its whole partition is dropped. It spills only if no partition can be.
-    Drop(DropKey),
+    Drop {
+        key: DropKey,
+        /// When the partition was last read, if this is a rebuild.
+        last_use: u64,
+    },
 }
 
 /// Names a droppable partition, and orders the cheapest first.
@@ -118,6 +122,13 @@ impl Pool {
     /// Lists a chunk that has just been sealed. Writing it counts as its first use.
     #[inline]
     pub(super) fn list_sealed(&self, record: Arc<Record>, frame: Frame, lane: u32, room: Room) {
+        if let Keep::Drop { last_use, .. } = record.home.keep {
+            // It will not be written, and a rebuild is to the policy what a load is.
+            record.last_use.store(last_use, Relaxed);
+            let mut residents = self.residents.lock();
+            list(&mut residents, record.clone(), frame, lane, false);
+            return self.admit_listed(&mut residents, &record, room);
+        }
         let bytes = frame.bytes();
         // New chunks also need room to wait in while they are written: one request filling, two on
         // their way to the disk, and the read reserve that has arrived.
@@ -145,13 +156,16 @@ impl Pool {
         }
     }
 
-    /// Takes note of the use that a pinned, resident chunk was loaded for.
+    /// Takes note of the use that a chunk was loaded for. The caller must keep it resident.
     pub(super) fn admit(&self, record: &Record) {
         let room = record.home.budget.room();
-        let mut residents = self.residents.lock();
+        self.admit_listed(&mut self.residents.lock(), record, room);
+    }
+
+    fn admit_listed(&self, residents: &mut MutexGuard<'_, Residents>, record: &Record, room: Room) {
         let id = record.entry.load(Relaxed) as usize;
         let bytes = residents.bytes(id);
-        record.last_use.store(self.tick(&residents), Relaxed);
+        record.last_use.store(self.tick(residents), Relaxed);
         let cold_target = self.cold_target(bytes);
         // Writing leaves a long cold queue. Its surplus is as good as anything that could be
         // loaded in its place, and is here already.
@@ -159,7 +173,7 @@ impl Pool {
             let surplus = residents.cold_bytes(STORE).saturating_sub(cold_target + bytes);
             residents.warm(surplus);
         }
-        let crowded = crowded(&residents, record, room, cold_target, bytes);
+        let crowded = crowded(residents, record, room, cold_target, bytes);
         residents.admit(id, crowded.is_none(), crowded.unwrap_or(STORE));
     }
 
@@ -221,7 +235,11 @@ impl Pool {
         self.sizing.cold().max(newcomer) + self.windows.load(Relaxed).min(self.sizing.0 / 2)
     }
 
-    #[inline]
+    /// The policy's clock.
+    pub fn now(&self) -> u64 {
+        self.clock.load(Relaxed)
+    }
+
     fn tick(&self, _held: &MutexGuard<'_, Residents>) -> u64 {
         let now = self.clock.load(Relaxed) + 1;
         self.clock.store(now, Relaxed);

@@ -104,7 +104,7 @@ impl<'a> Evictor<'a> {
                 (Eviction::Pinned, _) if walk.is_hot() => {}
                 (Eviction::Pinned, _) => pinned.push(id),
                 (Eviction::Busy, _) => busy += bytes,
-                (Eviction::Unwritten, Keep::Drop(key)) if self.may_drop => {
+                (Eviction::Unwritten, Keep::Drop { key, .. }) if self.may_drop => {
                     nominee = Some(key);
                     break;
                 }

@@ -1,6 +1,6 @@
 //! Publishing, computing and freeing partitions.
 
-use forebay::{Blob, Error, ErrorKind};
+use forebay::{Blob, BlobWriter, Error, ErrorKind};
 use forebay_loom_tests::harness::*;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -65,5 +65,84 @@ fn a_failed_computation_wakes_the_next_caller() {
             Err(error) => assert_eq!(error.kind(), ErrorKind::External),
         }
         assert_holds(&blob, 2);
+    });
+}
+
+/// A dataset with one droppable partition, and the count of its rebuilds.
+fn droppable(store: &forebay::Store) -> (forebay::Blobs, Arc<AtomicUsize>) {
+    let rebuilds = Arc::new(AtomicUsize::new(0));
+    let count = rebuilds.clone();
+    let rebuild = move |_, writer: &mut BlobWriter| {
+        count.fetch_add(1, Relaxed);
+        writer.append(&[1; LEN])
+    };
+    let blobs = store.unnamed_dataset().droppable(1, rebuild).blobs().unwrap();
+    blobs.get_or_compute(0, |writer| writer.append(&[1; LEN])).unwrap();
+    (blobs, rebuilds)
+}
+
+#[test]
+fn rebuild_against_free() {
+    model(|store| {
+        let (blobs, _) = droppable(store);
+        store.account().spill().unwrap();
+        let shared = blobs.clone();
+        let reader = spawn(move || match shared.partition(0) {
+            Ok(blob) => assert_holds(&blob, 1),
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Freed),
+        });
+        blobs.free();
+        reader.join().unwrap();
+        assert!(!blobs.contains(0), "a rebuild brought a freed partition back");
+        assert_eq!(blobs.account().used(), 0);
+    });
+}
+
+#[test]
+fn two_readers_share_one_rebuild() {
+    model(|store| {
+        let (blobs, rebuilds) = droppable(store);
+        store.account().spill().unwrap();
+        let blob = blobs.partition(0).unwrap();
+        let open = move || blob.blocks().unwrap().next().unwrap().unwrap();
+        let other = spawn(open.clone());
+        for block in [open(), other.join().unwrap()] {
+            assert_marked(&block, 1);
+        }
+        assert_eq!(rebuilds.load(Relaxed), 1, "rebuilds");
+    });
+}
+
+#[test]
+fn rebuild_against_a_drop() {
+    model(|store| {
+        let (blobs, _) = droppable(store);
+        let account = store.account().clone();
+        account.spill().unwrap();
+        let dropper = spawn(move || account.spill().unwrap());
+        assert_holds(&blobs.partition(0).unwrap(), 1);
+        dropper.join().unwrap();
+    });
+}
+
+#[test]
+fn a_scopes_end_against_a_write_within_it() {
+    model(|store| {
+        let job = store.scope("job").unwrap();
+        let stage = Arc::new(job.child("stage").unwrap());
+        let within = stage.clone();
+        let writer = spawn(move || {
+            within
+                .dataset("model")
+                .blobs()?
+                .get_or_compute(0, |writer| writer.append(&[1; LEN]))
+                .map(drop)
+        });
+        job.end();
+        if let Err(error) = writer.join().unwrap() {
+            assert_eq!(error.kind(), ErrorKind::Freed);
+        }
+        assert!(store.get("model").is_none(), "a dataset outlived its scope");
+        assert_eq!(stage.account().used(), 0);
     });
 }
