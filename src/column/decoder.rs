@@ -41,21 +41,14 @@ enum Values {
 impl Decoder {
     /// Reads the piece's headers and tables, and none of its rows.
     ///
-    /// `piece` must be 64-byte aligned, and byte for byte what the encoder made for this type and
-    /// row count (S7): headers are checked, but offsets, codes and text are not.
+    /// `piece` must be 64-byte aligned, and either be what the encoder made for this type and row
+    /// count or have passed [`validate`](super::validate) for them (S7): headers are checked, but
+    /// offsets, codes and text are not.
     pub(crate) fn open(data_type: &DataType, rows: usize, piece: Bytes) -> Result<Self> {
         let mut cursor = Cursor::new(&piece);
-        let encoding =
-            Encoding::from_id(cursor.byte()?).ok_or_else(|| corrupt("its encoding is unknown"))?;
-        if !piece.as_ptr().addr().is_multiple_of(plain::ALIGNMENT) {
-            return Err(Error::new(ErrorKind::InvalidInput, "a stored column is not aligned"));
-        }
+        let encoding = read_encoding(&piece, &mut cursor)?;
         let content = if encoding == Encoding::Plain {
-            let data = plain::read(data_type, &mut cursor)?;
-            if data.len() != rows {
-                return Err(corrupt("it has the wrong number of rows"));
-            }
-            Content::Plain(make_array(data))
+            Content::Plain(make_array(plain::read(data_type, rows, &mut cursor, plain::trusted)?))
         } else {
             Content::Encoded(Box::new(Encoded::open(encoding, data_type, rows, &mut cursor)?))
         };
@@ -98,16 +91,13 @@ impl Encoded {
         rows: usize,
         cursor: &mut Cursor,
     ) -> Result<Self> {
-        let domain = cursor.byte()?;
+        let form = read_domain(data_type, cursor)?;
         let validity = Validity::open(rows, cursor)?;
-        let values = match Form::of(data_type) {
-            Some(form) if domain == Domain::Strings as u8 => {
+        let values = match form {
+            Some(form) => {
                 Values::Strings(strings::Reader::open(encoding, form, rows, cursor)?, form)
             }
-            _ if domain == Domain::Numbers as u8 && numbers::covers(data_type) => {
-                Values::Numbers(numbers::Reader::open(encoding, data_type, rows, cursor)?)
-            }
-            _ => return Err(corrupt("its encoding does not suit its type")),
+            None => Values::Numbers(numbers::Reader::open(encoding, data_type, rows, cursor)?),
         };
         Ok(Self { data_type: data_type.clone(), validity, values })
     }
@@ -123,5 +113,25 @@ impl Encoded {
             .buffers(buffers)
             .align_buffers(true);
         Ok(make_array(unchecked::assemble(parts)))
+    }
+}
+
+/// Reads the first byte of `piece`.
+pub(super) fn read_encoding(piece: &[u8], cursor: &mut Cursor) -> Result<Encoding> {
+    let encoding =
+        Encoding::from_id(cursor.byte()?).ok_or_else(|| corrupt("its encoding is unknown"))?;
+    if !piece.as_ptr().addr().is_multiple_of(plain::ALIGNMENT) {
+        return Err(Error::new(ErrorKind::InvalidInput, "a stored column is not aligned"));
+    }
+    Ok(encoding)
+}
+
+/// Reads the second byte of an encoded piece: the form of its strings, or `None` for numbers.
+pub(super) fn read_domain(data_type: &DataType, cursor: &mut Cursor) -> Result<Option<Form>> {
+    let domain = cursor.byte()?;
+    match Form::of(data_type) {
+        Some(form) if domain == Domain::Strings as u8 => Ok(Some(form)),
+        _ if domain == Domain::Numbers as u8 && numbers::covers(data_type) => Ok(None),
+        _ => Err(corrupt("its encoding does not suit its type")),
     }
 }

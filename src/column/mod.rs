@@ -6,8 +6,9 @@
 //!
 //! [`Staging`] copies the rows of a segment out of their batches, and leaves behind whatever those
 //! rows do not use. An [`Encoder`] turns each staged column into a [`Piece`], which needs only its
-//! type and row count to be read by a [`Decoder`]. The formats are little-endian, and each is
-//! described in the file that writes it, starting from [`piece`].
+//! type and row count to be read by a [`Decoder`]. A piece from anywhere else must first pass
+//! [`validate`]. The formats are little-endian, and each is described in the file that writes it,
+//! starting from [`piece`].
 
 mod decoder;
 mod encoder;
@@ -20,12 +21,14 @@ mod strings;
 #[cfg(test)]
 mod tests;
 mod unchecked;
+mod validation;
 mod wire;
 
 pub(crate) use decoder::Decoder;
 pub(crate) use encoder::Encoder;
 pub(crate) use piece::{Encoding, Piece, borrows};
 pub(crate) use staging::Staging;
+pub(crate) use validation::validate;
 
 /// How a table's columns are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -94,6 +94,15 @@ impl Reader {
         })
     }
 
+    /// Checks what `open` leaves. Any number is a valid value of any type.
+    pub(super) fn validate(&self) -> Result<()> {
+        match self {
+            Self::Constant(_) | Self::BitPacked(_) => Ok(()),
+            Self::Dictionary(reader) => reader.validate(),
+            Self::Alp(reader) => reader.validate(),
+        }
+    }
+
     /// Arrow's buffer of values for `rows`.
     pub(super) fn read(&self, data_type: &DataType, rows: Range<usize>) -> Buffer {
         match data_type.primitive_width() {

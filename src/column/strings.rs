@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::encodings::{constant, dictionary, onpair, packed_lengths};
 use super::numbers::fixed_width_bytes;
 use super::piece::Encoding;
-use super::wire::{Cursor, corrupt};
+use super::wire::{Cursor, corrupt, ensure};
 use crate::arrow::array::Array;
 use crate::arrow::array::builder::make_view;
 use crate::arrow::array::cast::AsArray;
@@ -17,6 +17,10 @@ use crate::error::Result;
 
 /// The most bytes of text in an encoded piece, so that every offset fits 32 bits.
 pub(super) const MAX_TEXT: usize = i32::MAX as usize;
+
+/// The most text that a piece may decode to, unless the piece is itself larger. A writer's segments
+/// are a quarter of this, or a single row.
+const MAX_EXPANSION: usize = 64 << 20;
 
 /// How Arrow lays out the strings of a type.
 #[derive(Clone, Copy, PartialEq)]
@@ -219,5 +223,68 @@ impl Reader {
             Self::PackedLengths(reader) => reader.heap_bytes(),
             Self::OnPair(reader) => reader.heap_bytes(),
         }
+    }
+}
+
+/// What the strings of a piece must keep to, to be valid for its type.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub(super) form: Form,
+    pub(super) utf8: bool,
+    most_text: usize,
+}
+
+impl Rules {
+    pub(super) fn new(data_type: &DataType, form: Form, piece_len: usize) -> Self {
+        let utf8 = matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View);
+        Self { form, utf8, most_text: piece_len.clamp(MAX_EXPANSION, MAX_TEXT) }
+    }
+
+    /// Checks the bytes that a read of every row would make.
+    pub(super) fn check_size(self, text: usize) -> Result<()> {
+        ensure(text <= self.most_text, "it decodes to more text than a segment may hold")
+    }
+
+    /// Checks the lengths of strings, and returns their sum.
+    pub(super) fn check_lengths(self, lengths: &[u32]) -> Result<usize> {
+        if let Form::Fixed(width) = self.form {
+            let exact = lengths.iter().all(|&length| length as usize == width);
+            ensure(exact, "a value does not have the width of its type")?;
+        }
+        let text = packed_lengths::total(lengths);
+        self.check_size(text).map(|()| text)
+    }
+
+    /// Checks strings that lie end to end in `bytes`, and fill them.
+    pub(super) fn check_text(self, lengths: &[u32], bytes: &[u8]) -> Result<()> {
+        if !self.utf8 || bytes.is_ascii() {
+            return Ok(());
+        }
+        let mut end = 0;
+        let whole = str::from_utf8(bytes).is_ok_and(|text| {
+            lengths.iter().all(|&length| {
+                end += length as usize;
+                text.is_char_boundary(end)
+            })
+        });
+        ensure(whole, "its text is not UTF-8")
+    }
+}
+
+/// Moves past the values of a piece, and checks all that [`Reader`] takes on trust.
+pub(super) fn validate(
+    encoding: Encoding,
+    rules: Rules,
+    rows: usize,
+    cursor: &mut Cursor,
+) -> Result<()> {
+    match encoding {
+        Encoding::Constant => constant::validate_string(rules, rows, cursor),
+        Encoding::Dictionary => dictionary::validate_strings(rules, rows, cursor),
+        Encoding::PackedLengths => {
+            packed_lengths::Reader::open(rows, cursor)?.validate(rules).map(drop)
+        }
+        Encoding::OnPair => onpair::Reader::open(rows, cursor)?.validate(rules),
+        _ => Err(corrupt("its encoding is not one for strings")),
     }
 }

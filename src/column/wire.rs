@@ -27,7 +27,12 @@ pub(super) fn corrupt(what: &str) -> Error {
     Error::new(ErrorKind::Corrupt, format!("a stored column is damaged: {what}"))
 }
 
+pub(super) fn ensure(holds: bool, otherwise: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(corrupt(otherwise)) }
+}
+
 /// A position in a piece.
+#[derive(Clone)]
 pub(super) struct Cursor<'a> {
     piece: &'a Bytes,
     at: usize,

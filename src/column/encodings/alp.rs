@@ -17,7 +17,7 @@ use super::Plan;
 use super::bit_packed::{self, Packing};
 use crate::arrow::schema::DataType;
 use crate::column::piece::Encoding;
-use crate::column::wire::{Cursor, corrupt, count_bytes, put_count};
+use crate::column::wire::{Cursor, corrupt, count_bytes, ensure, put_count};
 use crate::error::Result;
 
 /// The values from which the exponents are chosen.
@@ -138,6 +138,13 @@ impl Reader {
         let exception_rows = cursor.bytes(count.saturating_mul(size_of::<u32>()))?;
         let exceptions = bit_packed::Reader::open(count, cursor)?;
         Ok(Self { double, exponents, digits, exception_rows, exceptions })
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        let rows = self.exception_rows.as_chunks().0.iter();
+        let rows = rows.map(|bytes| u32::from_le_bytes(*bytes) as usize);
+        let ascend = rows.chain([self.digits.len()]).is_sorted_by(|row, next| row < next);
+        ensure(ascend, "its exceptions are out of order or past its rows")
     }
 
     /// The bits of the floats in `rows`, each passed through `narrow`.

@@ -157,6 +157,25 @@ impl Reader {
         self.blocks.capacity() * size_of::<(Frame, usize)>()
     }
 
+    /// Whether every value is in `0..limit`. Unpacks only the blocks whose frames leave it open.
+    pub fn all_below(&self, limit: usize) -> bool {
+        let mut within = Vec::new();
+        self.blocks.iter().zip(self.ranges()).all(|(&(Frame { base, width }, _), range)| {
+            if base >= 0 && i128::from(base) + (1 << width) <= limit as i128 {
+                return true;
+            }
+            within.clear();
+            self.read_into(range, |value| (value as u64) < limit as u64, &mut within);
+            !within.contains(&false)
+        })
+    }
+
+    /// The positions of each block.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let len = self.len;
+        (0..len).step_by(BLOCK).map(move |first| first..len.min(first + BLOCK))
+    }
+
     /// The values in `range`, each passed through `map`.
     pub fn read<T>(&self, range: Range<usize>, map: impl Fn(i64) -> T) -> Vec<T> {
         let mut out = Vec::with_capacity(range.len());

@@ -8,7 +8,7 @@
 
 use super::Plan;
 use crate::column::piece::Encoding;
-use crate::column::strings::Text;
+use crate::column::strings::{Form, Rules, Text};
 use crate::column::wire::{Cursor, corrupt, count_bytes, put_count};
 use crate::error::Result;
 
@@ -52,4 +52,13 @@ impl Plan for String<'_> {
 pub fn read_string(cursor: &mut Cursor) -> Result<Text> {
     let length = u32::try_from(cursor.count()?).map_err(|_| corrupt("a string is too long"))?;
     Ok(Text { lengths: vec![length], bytes: cursor.slice(length as usize)?.to_vec() })
+}
+
+pub fn validate_string(rules: Rules, rows: usize, cursor: &mut Cursor) -> Result<()> {
+    let length = cursor.count()?;
+    let bytes = cursor.slice(length)?;
+    let copies = if rules.form == Form::Views { 1 } else { rows.max(1) };
+    rules.check_size(length.saturating_mul(copies))?;
+    rules.check_lengths(&[length as u32])?;
+    rules.check_text(&[length as u32], bytes)
 }

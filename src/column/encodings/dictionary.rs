@@ -17,8 +17,8 @@ use super::bit_packed::{self, Packing};
 use super::packed_lengths::{self, Verbatim};
 use crate::arrow::buffer::Buffer;
 use crate::column::piece::Encoding;
-use crate::column::strings::{Form, MAX_TEXT, Strings, Text};
-use crate::column::wire::{Cursor, corrupt, count_bytes, put_count};
+use crate::column::strings::{Form, MAX_TEXT, Rules, Strings, Text};
+use crate::column::wire::{Cursor, corrupt, count_bytes, ensure, put_count};
 use crate::error::Result;
 
 /// The widest code for numbers, which keeps their table within the processor's cache.
@@ -130,6 +130,23 @@ fn entry_count(rows: usize, cursor: &mut Cursor) -> Result<usize> {
     }
 }
 
+fn check_codes(codes: &bit_packed::Reader, entries: usize) -> Result<()> {
+    ensure(codes.all_below(entries), "a code is outside its dictionary")
+}
+
+pub fn validate_strings(rules: Rules, rows: usize, cursor: &mut Cursor) -> Result<()> {
+    let len = entry_count(rows, cursor)?;
+    let lengths = packed_lengths::Reader::open(len, cursor)?.validate(rules)?;
+    let codes = bit_packed::Reader::open(rows, cursor)?;
+    check_codes(&codes, len)?;
+    let longest = lengths.iter().max().map_or(0, |&length| length as usize);
+    // Views share their entries, and short entries cannot add up to too much.
+    if rules.form == Form::Views || rules.check_size(longest.saturating_mul(rows)).is_ok() {
+        return Ok(());
+    }
+    rules.check_size(packed_lengths::total(&codes.read(0..rows, |code| lengths[code as usize])))
+}
+
 pub struct NumberReader {
     entries: Vec<i64>,
     codes: bit_packed::Reader,
@@ -140,6 +157,10 @@ impl NumberReader {
         let len = entry_count(rows, cursor)?;
         let entries = bit_packed::Reader::open(len, cursor)?.read(0..len, |value| value);
         Ok(Self { entries, codes: bit_packed::Reader::open(rows, cursor)? })
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        check_codes(&self.codes, self.entries.len())
     }
 
     pub fn read<T>(&self, rows: Range<usize>, narrow: impl Fn(i64) -> T) -> Vec<T> {

@@ -13,19 +13,21 @@
 
 use std::ops::Range;
 
-use ::onpair::{Config, MAX_TOKEN_SIZE, Parser, Rows, Threshold};
+use ::onpair::{Config, Parser, Rows, Threshold};
 
 use super::Plan;
 use super::bit_packed::{self, Packing};
 use super::packed_lengths::{Lengths, total};
 use crate::column::kernels::BLOCK;
 use crate::column::piece::Encoding;
-use crate::column::strings::{Strings, Text};
-use crate::column::wire::{Cursor, corrupt, count_bytes, put_count};
+use crate::column::strings::{Rules, Strings, Text};
+use crate::column::wire::{Cursor, corrupt, count_bytes, ensure, put_count};
 use crate::error::Result;
 
 const KIB: usize = 1024;
 const MAX_TOKENS: usize = 1 << 12;
+const MAX_TOKEN_SIZE: usize = 16;
+const _: () = assert!(::onpair::MAX_TOKEN_SIZE <= MAX_TOKEN_SIZE);
 
 /// Less text than this repays neither a table nor the time to train it.
 const MIN_TEXT: usize = 32 * KIB;
@@ -283,6 +285,8 @@ impl Reader {
         for _ in 0..count {
             let header = usize::from(cursor.byte()?);
             let (shared, own) = (header >> 4, (header & 0xf) + 1);
+            let before = token_lengths.last().map_or(0, |&length| usize::from(length));
+            ensure(shared <= before, "a token shares more bytes than the one before has")?;
             let rest = token.get_mut(shared..shared + own);
             rest.ok_or_else(|| corrupt("a token is too long"))?.copy_from_slice(cursor.slice(own)?);
             tokens.push(token);
@@ -290,6 +294,54 @@ impl Reader {
         }
         let codes = bit_packed::Reader::open(cursor.count()?, cursor)?;
         Ok(Self { lengths, tokens, token_lengths, codes, code: 0, byte: 0 })
+    }
+
+    pub fn validate(mut self, rules: Rules) -> Result<()> {
+        let (lengths, text) = self.lengths.validate(rules)?;
+        ensure(self.codes.len() <= text, "it has more codes than bytes of text")?;
+        ensure(self.codes.all_below(self.tokens.len()), "a code has no token")?;
+        let ascii = self.check_ends(&lengths, text)?;
+        if rules.utf8 && !ascii {
+            for first in (0..lengths.len()).step_by(BLOCK) {
+                let batch = self.read(first..lengths.len().min(first + BLOCK))?;
+                rules.check_text(&batch.lengths, &batch.bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that each string ends where a token does, and says whether the text is all ASCII.
+    fn check_ends(&self, lengths: &[u32], text: usize) -> Result<bool> {
+        const NOT_ASCII: u8 = 0x80;
+        let mark = |(token, &length): (&[u8; MAX_TOKEN_SIZE], &u8)| {
+            if token[..length.into()].is_ascii() { length } else { length | NOT_ASCII }
+        };
+        let marks: Vec<u8> = self.tokens.iter().zip(&self.token_lengths).map(mark).collect();
+        let ends = lengths.iter().scan(0, |end, &length| {
+            *end += length as usize;
+            Some(*end)
+        });
+        let (mut ends, mut start, mut seen, mut whole) = (ends.peekable(), 0, 0, true);
+        // For each byte of one block's text, whether a token ends before it.
+        let (mut is_end, mut block) = (vec![false; BLOCK * MAX_TOKEN_SIZE + 1], Vec::new());
+        is_end[0] = true;
+        for range in self.codes.ranges() {
+            block.clear();
+            self.codes.read_into(range, |code| marks[code as usize], &mut block);
+            let mut at = 0;
+            for &mark in &block {
+                at += usize::from(mark & !NOT_ASCII);
+                is_end[at] = true;
+                seen |= mark;
+            }
+            while let Some(end) = ends.next_if(|&end| end <= start + at) {
+                whole &= is_end[end - start];
+            }
+            is_end[1..=at].fill(false);
+            start += at;
+        }
+        ensure(whole && start == text, "its tokens do not match its lengths")?;
+        Ok(seen & NOT_ASCII == 0)
     }
 
     pub fn read(&mut self, rows: Range<usize>) -> Result<Text> {

@@ -14,8 +14,8 @@ use super::Plan;
 use super::bit_packed::{self, Packing};
 use crate::column::kernels::BLOCK;
 use crate::column::piece::Encoding;
-use crate::column::strings::{Strings, Text};
-use crate::column::wire::{Cursor, corrupt, count_bytes, put_count};
+use crate::column::strings::{MAX_TEXT, Rules, Strings, Text};
+use crate::column::wire::{Cursor, corrupt, count_bytes, ensure, put_count};
 use crate::error::Result;
 
 pub struct Verbatim<'a> {
@@ -75,6 +75,13 @@ impl Lengths {
         Ok(Self { packed: bit_packed::Reader::open(rows, cursor)?, row: 0, byte: 0 })
     }
 
+    /// Every length and their sum, if they keep to `rules`.
+    pub fn validate(&self, rules: Rules) -> Result<(Vec<u32>, usize)> {
+        ensure(self.packed.all_below(MAX_TEXT + 1), "a length is negative or too large")?;
+        let lengths = self.packed.read(0..self.packed.len(), |length| length as u32);
+        rules.check_lengths(&lengths).map(|text| (lengths, text))
+    }
+
     /// The length of each of `rows`, and the bytes of the text that they cover.
     pub fn read(&mut self, rows: Range<usize>) -> (Vec<u32>, Range<usize>) {
         if rows.start < self.row {
@@ -105,6 +112,13 @@ impl Reader {
         let lengths = Lengths::open(rows, cursor)?;
         let text = cursor.count()?;
         Ok(Self { lengths, text: cursor.bytes(text)? })
+    }
+
+    /// The length of each string, if the strings keep to `rules`.
+    pub fn validate(&self, rules: Rules) -> Result<Vec<u32>> {
+        let (lengths, text) = self.lengths.validate(rules)?;
+        ensure(text == self.text.len(), "its lengths do not add up to its text")?;
+        rules.check_text(&lengths, &self.text).map(|()| lengths)
     }
 
     pub fn read(&mut self, rows: Range<usize>) -> Result<Text> {

@@ -11,16 +11,21 @@
 //!           bytes
 //! ```
 
-use crate::arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer};
-use crate::arrow::data::ArrayData;
-use crate::arrow::schema::DataType;
+use crate::arrow::buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
+use crate::arrow::data::{
+    ArrayData, ArrayDataBuilder, BufferSpec, ByteView, MAX_INLINE_VIEW_LEN, layout,
+};
+use crate::arrow::schema::{DataType, UnionMode};
 use crate::column::piece::{Encoding, Piece};
 use crate::column::unchecked;
-use crate::column::wire::{Cursor, corrupt, put_count};
+use crate::column::wire::{Cursor, corrupt, ensure, put_count};
 use crate::error::Result;
 
 /// The alignment of a piece, and of the large buffers in it.
 pub const ALIGNMENT: usize = 64;
+
+/// The most rows in an array from outside. Some types store nothing for a row.
+const MAX_ROWS: usize = u32::MAX as usize;
 
 /// More than the heap behind one array's or one buffer's handle, header and padding.
 const HANDLE_BYTES: usize = 512;
@@ -93,24 +98,51 @@ fn write_buffer(buffer: &Buffer, piece: &mut Piece) {
     piece.share(buffer);
 }
 
-pub fn read(data_type: &DataType, cursor: &mut Cursor) -> Result<ArrayData> {
+/// One array as it is stored, with its children already built.
+pub struct Stored<'a> {
+    data_type: &'a DataType,
+    rows: usize,
+    offset: usize,
+    /// The bitmap, and the stored count of nulls.
+    nulls: Option<(BooleanBuffer, usize)>,
+    buffers: Vec<Buffer>,
+    children: Vec<ArrayData>,
+}
+
+impl Stored<'_> {
+    fn into_parts(self, nulls: Option<NullBuffer>) -> ArrayDataBuilder {
+        let parts = ArrayData::builder(self.data_type.clone()).len(self.rows).offset(self.offset);
+        parts.nulls(nulls).buffers(self.buffers).child_data(self.children)
+    }
+}
+
+/// [`trusted`] or [`checked`].
+type Build = fn(Stored) -> Result<ArrayData>;
+
+pub fn read(
+    data_type: &DataType,
+    rows: usize,
+    cursor: &mut Cursor,
+    build: Build,
+) -> Result<ArrayData> {
+    let data = read_array(data_type, cursor, build)?;
+    ensure(data.len() == rows, "it has the wrong number of rows").map(|()| data)
+}
+
+fn read_array(data_type: &DataType, cursor: &mut Cursor, build: Build) -> Result<ArrayData> {
     let (rows, offset, null_count) = (cursor.count()?, cursor.count()?, cursor.count()?);
-    let mut parts = ArrayData::builder(data_type.clone()).len(rows).offset(offset);
+    let mut nulls = None;
     if null_count > 0 {
         let (bit, bitmap) = (cursor.count()?, read_buffer(cursor)?);
         if null_count > rows || bit.saturating_add(rows).div_ceil(8) > bitmap.len() {
             return Err(corrupt("its nulls do not match its rows"));
         }
-        let valid = BooleanBuffer::new(bitmap, bit, rows);
-        parts = parts.nulls(Some(unchecked::counted_nulls(valid, null_count)));
+        nulls = Some((BooleanBuffer::new(bitmap, bit, rows), null_count));
     }
-    for _ in 0..cursor.count()? {
-        parts = parts.add_buffer(read_buffer(cursor)?);
-    }
-    for child in child_types(data_type) {
-        parts = parts.add_child_data(read(child, cursor)?);
-    }
-    Ok(unchecked::assemble(parts))
+    let buffers = (0..cursor.count()?).map(|_| read_buffer(cursor)).collect::<Result<_>>()?;
+    let children = child_types(data_type).map(|child| read_array(child, cursor, build));
+    let children = children.collect::<Result<_>>()?;
+    build(Stored { data_type, rows, offset, nulls, buffers, children })
 }
 
 fn read_buffer(cursor: &mut Cursor) -> Result<Buffer> {
@@ -121,4 +153,64 @@ fn read_buffer(cursor: &mut Cursor) -> Result<Buffer> {
         return Ok(MutableBuffer::new(0).into());
     }
     cursor.bytes(len).map(Buffer::from)
+}
+
+/// Builds an array of a piece that is known to be valid (S7).
+pub fn trusted(mut stored: Stored) -> Result<ArrayData> {
+    let nulls = stored.nulls.take().map(|(valid, count)| unchecked::counted_nulls(valid, count));
+    Ok(unchecked::assemble(stored.into_parts(nulls)))
+}
+
+/// Builds an array if it is valid.
+pub fn checked(mut stored: Stored) -> Result<ArrayData> {
+    check_shape(&stored)?;
+    let nulls = stored.nulls.take().map(|(valid, count)| (NullBuffer::new(valid), count));
+    let counted = nulls.as_ref().is_none_or(|(nulls, count)| nulls.null_count() == *count);
+    ensure(counted, "its count of nulls does not match its bitmap")?;
+    let data_type = stored.data_type;
+    let parts = stored.into_parts(nulls.map(|(nulls, _)| nulls));
+    let build = |parts: ArrayDataBuilder| parts.build().map_err(|why| corrupt(&why.to_string()));
+    if data_type != &DataType::Utf8View {
+        return build(parts);
+    }
+    // Arrow would read a shared string once for each view of it, which takes quadratic time.
+    let binary = build(parts.data_type(DataType::BinaryView))?;
+    ensure(views_are_text(&binary), "its text is not UTF-8")?;
+    Ok(unchecked::assemble(binary.into_builder().data_type(DataType::Utf8View)))
+}
+
+/// Refuses what Arrow's validation panics on, or lets through for `make_array` to panic on.
+fn check_shape(stored: &Stored) -> Result<()> {
+    use DataType::*;
+    let &Stored { data_type, rows, offset, .. } = stored;
+    ensure(rows.max(offset) <= MAX_ROWS, "an array has too many rows")?;
+    let may_have_offset = matches!(data_type, Boolean | RunEndEncoded(..));
+    ensure(offset == 0 || may_have_offset, "an array has an offset that its type does not allow")?;
+    for (buffer, spec) in stored.buffers.iter().zip(layout(data_type).buffers) {
+        if let BufferSpec::FixedWidth { byte_width, .. } = spec {
+            ensure(buffer.len().is_multiple_of(byte_width), "a buffer ends within a value")?;
+        }
+    }
+    let fits = |child: &ArrayData| match data_type {
+        Struct(_) | Union(_, UnionMode::Sparse) => child.len() == rows,
+        FixedSizeList(_, size) => rows.checked_mul(*size as usize) == Some(child.len()),
+        ListView(item) | LargeListView(item) => item.is_nullable() || child.null_count() == 0,
+        _ => true,
+    };
+    ensure(stored.children.iter().all(fits), "a child does not match its parent")
+}
+
+/// Whether the buffers of valid binary views are UTF-8, and no view splits a character.
+fn views_are_text(binary: &ArrayData) -> bool {
+    let texts = binary.buffers()[1..].iter().map(|buffer| str::from_utf8(buffer));
+    let Ok(texts) = texts.collect::<Result<Vec<_>, _>>() else { return false };
+    binary.buffer::<u128>(0)[..binary.len()].iter().all(|&view| {
+        let ByteView { length, buffer_index, offset, .. } = view.into();
+        if length <= MAX_INLINE_VIEW_LEN {
+            let inline = &view.to_le_bytes()[4..];
+            return inline.is_ascii() || str::from_utf8(inline).is_ok();
+        }
+        let start = offset as usize;
+        texts[buffer_index as usize].get(start..start + length as usize).is_some()
+    })
 }

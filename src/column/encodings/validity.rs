@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use crate::arrow::array::Array;
 use crate::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use crate::column::wire::{Cursor, corrupt, count_bytes, put_count};
+use crate::column::wire::{Cursor, corrupt, count_bytes, ensure, put_count};
 use crate::error::Result;
 
 fn bitmap(array: &dyn Array) -> Option<&NullBuffer> {
@@ -48,6 +48,13 @@ impl Validity {
             nulls if nulls < rows => cursor.bytes(rows.div_ceil(8)).map(Self::Bitmap),
             _ => Err(corrupt("it has more nulls than rows")),
         }
+    }
+
+    /// Moves past the validity, and returns its count of nulls if the bitmap agrees.
+    pub fn validate(rows: usize, cursor: &mut Cursor) -> Result<usize> {
+        let stated = cursor.clone().count()?;
+        let found = Self::open(rows, cursor)?.read(0..rows).map_or(0, |nulls| nulls.null_count());
+        ensure(found == stated, "its count of nulls does not match its bitmap").map(|()| found)
     }
 
     pub fn read(&self, rows: Range<usize>) -> Option<NullBuffer> {

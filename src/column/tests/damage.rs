@@ -1,9 +1,12 @@
-//! Headers and arguments that are wrong give errors.
+//! Pieces and arguments that are wrong give errors.
 
 use super::arrays::{random_array, random_type};
 use super::*;
 use crate::ErrorKind;
-use crate::arrow::array::Int32Array;
+use crate::arrow::array::builder::make_view;
+use crate::arrow::array::{BinaryViewArray, Int32Array};
+use crate::column::Encoding;
+use crate::column::wire::put_count;
 
 #[test]
 fn a_piece_of_the_wrong_length_is_corrupt() {
@@ -43,5 +46,112 @@ fn rows_past_the_end_and_arrays_of_another_type_are_refused() {
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         let error = Encoder::new(&DataType::Int64, layout).encode(&array).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::TypeMismatch);
+    }
+}
+
+/// Changes a few bytes, most often near an end, where the headers and tables are.
+fn mutated(rng: &mut Rng, piece: &[u8]) -> Bytes {
+    let mut bytes = piece.to_vec();
+    for _ in 0..rng.usize(1..3) {
+        let reach = bytes.len().min(1 << rng.u32(2..20));
+        let at = if rng.u8(..4) == 0 {
+            bytes.len() - 1 - rng.usize(..reach)
+        } else {
+            rng.usize(..reach)
+        };
+        match rng.u8(..12) {
+            0..3 => bytes[at] ^= 1 << rng.u8(..8),
+            3..5 => bytes[at] = bytes[at].wrapping_add(1),
+            5..7 => bytes[at] = bytes[at].wrapping_sub(1),
+            7 => bytes[at] = 0,
+            8..11 => bytes[at] = rng.u8(..),
+            _ => bytes[at..].iter_mut().take(rng.usize(1..10)).for_each(|byte| *byte = 0xff),
+        }
+    }
+    aligned([&bytes[..]])
+}
+
+/// How many of `rounds` mutations pass validation. Each that does must read as valid arrays.
+fn survivors(rng: &mut Rng, array: &ArrayRef, layout: Layout, rounds: usize) -> usize {
+    let (data_type, rows) = (array.data_type(), array.len());
+    let whole = aligned(encode(array, layout).parts());
+    let survives = |_: &usize| {
+        let piece = mutated(rng, &whole);
+        if let Err(error) = validate(data_type, rows, &piece) {
+            assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
+            return false;
+        }
+        let mut decoder = Decoder::open(data_type, rows, piece).unwrap();
+        let cut = rng.usize(..=rows);
+        for range in [cut..rows, 0..cut] {
+            let found = decoder.read(range.clone()).unwrap();
+            assert_eq!(found.len(), range.len());
+            found.to_data().validate_full().unwrap();
+        }
+        true
+    };
+    (0..rounds).filter(survives).count()
+}
+
+#[test]
+fn a_changed_piece_is_refused_or_reads_as_valid_arrays() {
+    let (mut rng, mut passed) = (seeded(), 0);
+    for round in 0..600 {
+        let (depth, most_rows) = [(0, 1500), (0, 100), (3, 20)][round % 3];
+        let (data_type, len) = (random_type(&mut rng, depth), rng.usize(1..most_rows));
+        let staged = segments(&[random_array(&mut rng, &data_type, len)], len, 1 << 24);
+        passed += survivors(&mut rng, &staged[0], LAYOUTS[usize::from(round % 5 == 0)], 40);
+    }
+    assert!((2000..22_000).contains(&passed), "{passed}");
+}
+
+#[test]
+fn changed_tokens_are_refused_or_read_as_valid_text() {
+    let mut rng = seeded();
+    let words = ["weir ", "écluse ", "水門", "penstock, "];
+    let row = |_| (0..12).map(|_| words[rng.usize(..4)]).collect::<String>();
+    let mixed: ArrayRef = Arc::new(StringArray::from_iter_values((0..1100).map(row)));
+    for array in [mixed, prose(&mut rng, 1100, 6)] {
+        assert_eq!(checked(&array, Layout::Compact).encoding(), Encoding::OnPair);
+        assert!((1..300).contains(&survivors(&mut rng, &array, Layout::Compact, 300)));
+    }
+}
+
+#[test]
+fn a_small_piece_cannot_decode_to_gigabytes() {
+    let (rows, long) = (1024, 1 << 20);
+    let packed = |value: usize| [&[0][..], &(value as u64).to_le_bytes()].concat();
+    let mut text = Vec::new();
+    put_count(&mut text, long);
+    text.resize(text.len() + long, b'a');
+    let constant = aligned([&[1, 1, 0][..], &text]);
+    let dictionary = aligned([&[3, 1, 0, 1][..], &packed(long), &text, &packed(0), &[0; 7]]);
+    for piece in [constant, dictionary] {
+        let error = validate(&DataType::Utf8, rows, &piece).err().unwrap();
+        assert!(error.to_string().contains("more text than"), "{error}");
+        assert_eq!(validate(&DataType::Utf8View, rows, &piece).unwrap().nulls, 0);
+    }
+}
+
+#[test]
+fn a_string_that_views_share_is_checked_once() {
+    let text = "é".repeat(1 << 21);
+    let views = vec![make_view(text.as_bytes(), 0, 0); 1 << 16];
+    let binary = BinaryViewArray::new(views.into(), vec![text.into_bytes().into()], None);
+    let piece = aligned(encode(&(Arc::new(binary) as ArrayRef), Layout::Plain).parts());
+    assert!(validate(&DataType::Utf8View, 1 << 16, &piece).is_ok());
+}
+
+#[test]
+fn a_string_cannot_end_within_a_character() {
+    let text = "é".repeat(20);
+    let halves = [&text.as_bytes()[..19], &text.as_bytes()[19..]];
+    let binary: ArrayRef = Arc::new(BinaryViewArray::from_iter_values(halves));
+    let lengths =
+        aligned([&[6, 1, 0, 2][..], &19u64.to_le_bytes(), &[0b1000, 40], text.as_bytes()]);
+    for piece in [aligned(encode(&binary, Layout::Plain).parts()), lengths] {
+        assert!(validate(&DataType::BinaryView, 2, &piece).is_ok());
+        let error = validate(&DataType::Utf8View, 2, &piece).err().unwrap();
+        assert!(error.to_string().contains("UTF-8"), "{error}");
     }
 }

@@ -17,7 +17,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use self::equality::{assert_same, same};
-use super::{Decoder, Encoder, Layout, Piece, Staging};
+use super::{Decoder, Encoder, Layout, Piece, Staging, validate};
 use crate::arrow::array::{Array, ArrayRef, StringArray};
 use crate::arrow::schema::{DataType, Field};
 
@@ -75,6 +75,8 @@ fn encode(array: &ArrayRef, layout: Layout) -> Piece {
 fn open(array: &ArrayRef, piece: &Piece) -> Decoder {
     let bytes = aligned(piece.parts());
     assert_eq!(bytes.len(), piece.len());
+    let valid = validate(array.data_type(), array.len(), &bytes).unwrap();
+    assert_eq!((valid.encoding, valid.nulls), (piece.encoding(), array.null_count()));
     Decoder::open(array.data_type(), array.len(), bytes).unwrap()
 }
 
