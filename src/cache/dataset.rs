@@ -17,6 +17,18 @@ use std::sync::{Arc, Weak};
 pub(crate) trait Format: Any + Send + Sync + fmt::Display {
     /// The heap that the description keeps alive.
     fn heap_bytes(&self) -> usize;
+
+    /// What a stream must say that it holds. Unlike `Display`, it is part of the stream's format.
+    fn description(&self) -> String;
+
+    /// The notes of a partition that has no segments.
+    fn empty_summary(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Checks all that readers take on trust in a segment from a stream, and adds the segment to
+    /// `summary`, the notes of its partition.
+    fn validate(&self, segment: &super::Arrival, summary: &mut [u8]) -> Result<()>;
 }
 
 /// A set of numbered partitions, of any format. The typed handles dereference to it, and convert

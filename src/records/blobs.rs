@@ -18,6 +18,17 @@ impl Format for BlobFormat {
     fn heap_bytes(&self) -> usize {
         0
     }
+
+    fn description(&self) -> String {
+        "blob".into()
+    }
+
+    fn validate(&self, segment: &crate::cache::Arrival, _: &mut [u8]) -> Result<()> {
+        match segment.chunks {
+            [chunk] if chunk.len() == segment.rows && segment.notes.is_empty() => Ok(()),
+            _ => Err(crate::cache::invalid("a segment is not one chunk with a byte for each row")),
+        }
+    }
 }
 
 impl fmt::Display for BlobFormat {

@@ -3,13 +3,17 @@
 //! A segment has one *piece* for each column. A large piece has a chunk to itself, so a scan loads
 //! only the columns that it needs. Small pieces share a chunk, since each chunk has a cost.
 
+use super::exchange;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::{Dataset, Format, Segment};
-use crate::column::Layout;
+use crate::cache::{Arrival, Dataset, Format, Segment};
+use crate::column::{Encoding, Layout};
+use crate::error::Result;
 use bytemuck::{Pod, Zeroable};
 use std::fmt;
 use std::sync::{Arc, atomic::AtomicUsize};
 
+/// The most rows in a segment.
+pub(super) const SEGMENT_ROWS: usize = 1 << 16;
 /// Pieces start at multiples of this within their chunk.
 pub(super) const ALIGN: usize = 64;
 /// Pieces smaller than this share a chunk.
@@ -47,6 +51,18 @@ impl Format for TableFormat {
         let metadata =
             self.schema.metadata().iter().map(|(key, value)| key.len() + value.len() + 96);
         self.schema.fields().size() + metadata.sum::<usize>()
+    }
+
+    fn description(&self) -> String {
+        exchange::describe(self)
+    }
+
+    fn empty_summary(&self) -> Vec<u8> {
+        vec![0; self.schema.fields().len() * size_of::<Tally>()]
+    }
+
+    fn validate(&self, segment: &Arrival, summary: &mut [u8]) -> Result<()> {
+        exchange::validate(self, segment, summary)
     }
 }
 
@@ -101,6 +117,13 @@ pub(super) struct Tally {
     pub bytes: u64,
     /// One bit for each encoding that a piece has.
     pub encodings: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, piece_len: usize, encoding: Encoding) {
+        self.bytes += piece_len as u64;
+        self.encodings |= 1 << encoding as u8;
+    }
 }
 
 pub(super) fn nth<T: Pod>(notes: &[u8], index: usize) -> T {

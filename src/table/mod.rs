@@ -1,6 +1,7 @@
 //! Datasets of Arrow record batches.
 
 mod batches;
+mod exchange;
 mod format;
 mod handle;
 mod loan;

@@ -1,6 +1,6 @@
 //! Turning batches into segments.
 
-use super::format::{ALIGN, Place, SHARED_CHUNK, SMALL_PIECE, TableFormat, Tally};
+use super::format::{ALIGN, Place, SEGMENT_ROWS, SHARED_CHUNK, SMALL_PIECE, TableFormat, Tally};
 use super::handle::TablePartition;
 use crate::account::Account;
 use crate::arrow::array::{Array, ArrayRef, RecordBatch};
@@ -10,9 +10,6 @@ use crate::column::{Encoder, Layout, Piece, Staging};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, ChunkBuilder};
 use std::sync::Arc;
-
-/// The most rows in a segment.
-const SEGMENT_ROWS: usize = 1 << 16;
 
 /// The most bytes of Arrow data in a segment. A plain scan pins that much at a time.
 fn most_bytes(layout: Layout) -> usize {
@@ -165,8 +162,7 @@ impl Open {
             let (piece, _scratch) = encode(&account, encoder, &array)?;
             self.kept = self.kept - before + encoder.heap_bytes();
             home.resize(&mut self.charge, self.kept + 2 * staged)?;
-            tally.bytes += piece.len() as u64;
-            tally.encodings |= 1 << piece.encoding() as u8;
+            tally.add(piece.len(), piece.encoding());
             chunks.place(&piece)?;
         }
         home.resize(&mut self.charge, self.kept + self.staging.heap_bytes())?;

@@ -23,6 +23,10 @@ use crate::error::Result;
 /// The values from which the exponents are chosen.
 const SAMPLE: usize = 64;
 
+/// How many exponents the format has for 32-bit and for 64-bit floats.
+const EXPONENTS: (u8, u8) = (10, 18);
+const _: () = assert!(f32::MAX_EXPONENT == EXPONENTS.0 && f64::MAX_EXPONENT == EXPONENTS.1);
+
 /// A float, to and from the `i64` forms of its bits and of its digits.
 trait Float: ALPFloat<ALPInt: Into<i64>> {
     fn from_raw(bits: i64) -> Self;
@@ -125,8 +129,8 @@ pub struct Reader {
 impl Reader {
     pub fn open(data_type: &DataType, rows: usize, cursor: &mut Cursor) -> Result<Self> {
         let (double, limit) = match data_type {
-            DataType::Float32 => (false, f32::MAX_EXPONENT),
-            DataType::Float64 => (true, f64::MAX_EXPONENT),
+            DataType::Float32 => (false, EXPONENTS.0),
+            DataType::Float64 => (true, EXPONENTS.1),
             _ => return Err(corrupt("its encoding is only for floats")),
         };
         let exponents = Exponents { e: cursor.byte()?, f: cursor.byte()? };
@@ -168,5 +172,30 @@ impl Reader {
 
     pub fn heap_bytes(&self) -> usize {
         self.digits.heap_bytes() + self.exceptions.heap_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::column::tests::seeded;
+
+    #[test]
+    fn the_codecs_arithmetic_is_the_formats() {
+        let mut rng = seeded();
+        for (e, f) in (0..EXPONENTS.1).flat_map(|e| (0..EXPONENTS.1).map(move |f| (e, f))) {
+            let (up, down, exponents) = (format!("1e{f}"), format!("1e-{e}"), Exponents { e, f });
+            for digits in (0..64).map(|shift| rng.i64(..) >> shift) {
+                let double =
+                    digits as f64 * up.parse::<f64>().unwrap() * down.parse::<f64>().unwrap();
+                assert_eq!(f64::raw_from_digits(digits, exponents) as u64, double.to_bits());
+                if e.max(f) < EXPONENTS.0 {
+                    let single = digits as i32 as f32
+                        * up.parse::<f32>().unwrap()
+                        * down.parse::<f32>().unwrap();
+                    assert_eq!(f32::raw_from_digits(digits, exponents) as u32, single.to_bits());
+                }
+            }
+        }
     }
 }

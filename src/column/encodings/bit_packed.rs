@@ -233,6 +233,29 @@ mod tests {
     use crate::column::tests::{aligned, seeded};
 
     #[test]
+    fn the_codecs_bit_order_is_the_formats() {
+        let mut rng = seeded();
+        for width in 1..=64 {
+            let word = if width <= 32 { 32 } else { 64 };
+            let lanes = BLOCK / word;
+            let mut packed = vec![0; packed_bytes(BLOCK, width)];
+            rng.fill(&mut packed);
+            let piece = aligned([&[width as u8][..], &[0; 15], &packed]);
+            let reader = Reader::open(BLOCK, &mut Cursor::new(&piece)).unwrap();
+            let values = reader.read(0..BLOCK, |value| value);
+            for (lane, row) in (0..lanes).flat_map(|lane| (0..word).map(move |row| (lane, row))) {
+                let bit = |index: usize| {
+                    let in_lane = row * width + index;
+                    let at = (in_lane / word * lanes + lane) * word + in_lane % word;
+                    i64::from(packed[at / 8] >> (at % 8) & 1) << index
+                };
+                let position = [0, 4, 2, 6, 1, 5, 3, 7][row / 8] * 16 + row % 8 * 128 + lane;
+                assert_eq!(values[position], (0..width).map(bit).fold(0, |all, bit| all | bit));
+            }
+        }
+    }
+
+    #[test]
     fn every_width_comes_back_from_full_and_short_blocks() {
         let mut rng = seeded();
         for width in 0..=64 {

@@ -1,0 +1,46 @@
+//! Writing a partition to a stream.
+
+use super::frames::{Frames, Header, MAGIC, SegmentHeader, VERSION, limited};
+use crate::cache::{Cursor, Partition, Pinned};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::blocking;
+use std::io::Write;
+
+impl Partition {
+    /// Writes the partition as it is encoded, for [`Dataset::import`](crate::Dataset::import) in
+    /// any process. Flushes `out`, and returns the number of bytes written.
+    ///
+    /// Pins one segment at a time, and reads spilled ones ahead. Headers are small writes, so give
+    /// a socket a `BufWriter`.
+    ///
+    /// Fails with [`ErrorKind::Bound`], writing nothing, if the dataset is bound to its executor.
+    /// If `out` or a load fails, what was written is a stream that no import accepts.
+    pub fn export(&self, out: impl Write) -> Result<u64> {
+        let dataset = self.dataset();
+        //BOUND
+        let (account, description) = (dataset.account(), dataset.0.format.description());
+        let mut cursor = Cursor::new(account, std::slice::from_ref(self), (), account)?;
+        let mut frames = Frames::new(out);
+        frames.write(bytemuck::bytes_of(&Header {
+            magic: MAGIC,
+            version: VERSION,
+            description_len: limited(description.len(), 1, "description")?,
+            segments: self.segments().len() as u64,
+            rows: self.rows(),
+        }))?;
+        frames.write(description.as_bytes())?;
+        while let Some(pinned) = blocking(|wait| cursor.next(wait)) {
+            let Pinned { segment, pins } = pinned?;
+            frames.write(bytemuck::bytes_of(&SegmentHeader {
+                rows: segment.rows as u64,
+                chunks: limited(pins.len(), size_of::<u64>(), "chunk lengths")?,
+                notes_len: limited(segment.notes.len(), 1, "notes")?,
+            }))?;
+            let lengths: Vec<u64> = pins.iter().map(|pin| pin.len() as u64).collect();
+            frames.write(bytemuck::cast_slice(&lengths))?;
+            frames.write(&segment.notes)?;
+            pins.iter().try_for_each(|pin| frames.write(pin))?;
+        }
+        frames.flush().map(|()| frames.position)
+    }
+}

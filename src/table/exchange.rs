@@ -1,0 +1,119 @@
+//! A table in a stream: its description, and the checks on a segment that arrives.
+
+use super::format::{Place, SEGMENT_ROWS, TableFormat, Tally, nth};
+use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
+use crate::cache::{Arrival, invalid, quoted};
+use crate::column::{self, Layout};
+use crate::error::Result;
+use bytes::Bytes;
+
+/// The layout, and each column's name, type and nullability. Metadata is left out.
+pub(super) fn describe(format: &TableFormat) -> String {
+    let layout = match format.layout {
+        Layout::Compact => "compact",
+        Layout::Plain => "plain",
+    };
+    format!("table({layout}; {})", list(format.schema.fields().iter().map(|it| field(it))))
+}
+
+/// Checks every piece, and adds it to the partition's `tallies`.
+pub(super) fn validate(format: &TableFormat, segment: &Arrival, tallies: &mut [u8]) -> Result<()> {
+    let fields = format.schema.fields();
+    if segment.rows > SEGMENT_ROWS {
+        return Err(invalid(format_args!("a segment has more than {SEGMENT_ROWS} rows")));
+    }
+    if segment.notes.len() != fields.len() * size_of::<Place>()
+        || segment.chunks.len() > fields.len()
+    {
+        return Err(invalid("a segment does not have one piece for each column"));
+    }
+    let tallies = tallies.chunks_exact_mut(size_of::<Tally>());
+    for (column, (field, stored)) in fields.iter().zip(tallies).enumerate() {
+        let refuse = |why: &str| invalid(format_args!("in column {:?}, {why}", field.name()));
+        let place: Place = nth(segment.notes, column);
+        let pin = segment.chunks.get(place.chunk as usize);
+        let pin = pin.filter(|pin| place.range(pin.len()).end <= pin.len());
+        let pin = pin.ok_or_else(|| refuse("a piece lies outside its segment"))?;
+        let piece = Bytes::from_owner(pin.clone()).slice(place.range(pin.len()));
+        let valid = column::validate(field.data_type(), segment.rows, &piece)
+            .map_err(|error| refuse(&error.to_string()))?;
+        if valid.nulls > 0 && !field.is_nullable() {
+            return Err(refuse("which is not nullable, a row is null"));
+        }
+        let mut tally: Tally = nth(stored, 0);
+        tally.add(piece.len(), valid.encoding);
+        stored.copy_from_slice(bytemuck::bytes_of(&tally));
+    }
+    Ok(())
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}
+
+fn field(field: &Field) -> String {
+    let nullable = if field.is_nullable() { "?" } else { "" };
+    format!("{} {}{nullable}", quoted(field.name()), name(field.data_type()))
+}
+
+/// These names are part of the format, which Arrow's own `Display` could not be.
+fn name(data_type: &DataType) -> String {
+    use DataType::*;
+    let unit = |unit: &TimeUnit| match unit {
+        TimeUnit::Second => "s",
+        TimeUnit::Millisecond => "ms",
+        TimeUnit::Microsecond => "us",
+        TimeUnit::Nanosecond => "ns",
+    };
+    match data_type {
+        Null => "null".into(),
+        Boolean => "bool".into(),
+        Int8 => "i8".into(),
+        Int16 => "i16".into(),
+        Int32 => "i32".into(),
+        Int64 => "i64".into(),
+        UInt8 => "u8".into(),
+        UInt16 => "u16".into(),
+        UInt32 => "u32".into(),
+        UInt64 => "u64".into(),
+        Float16 => "f16".into(),
+        Float32 => "f32".into(),
+        Float64 => "f64".into(),
+        Decimal32(precision, scale) => format!("decimal32({precision}, {scale})"),
+        Decimal64(precision, scale) => format!("decimal64({precision}, {scale})"),
+        Decimal128(precision, scale) => format!("decimal128({precision}, {scale})"),
+        Decimal256(precision, scale) => format!("decimal256({precision}, {scale})"),
+        Date32 => "date32".into(),
+        Date64 => "date64".into(),
+        Time32(it) => format!("time32({})", unit(it)),
+        Time64(it) => format!("time64({})", unit(it)),
+        Duration(it) => format!("duration({})", unit(it)),
+        Timestamp(it, None) => format!("timestamp({})", unit(it)),
+        Timestamp(it, Some(zone)) => format!("timestamp({}, {})", unit(it), quoted(zone)),
+        Interval(IntervalUnit::YearMonth) => "interval(year_month)".into(),
+        Interval(IntervalUnit::DayTime) => "interval(day_time)".into(),
+        Interval(IntervalUnit::MonthDayNano) => "interval(month_day_nano)".into(),
+        Binary => "binary".into(),
+        LargeBinary => "large_binary".into(),
+        BinaryView => "binary_view".into(),
+        FixedSizeBinary(width) => format!("fixed_binary({width})"),
+        Utf8 => "utf8".into(),
+        LargeUtf8 => "large_utf8".into(),
+        Utf8View => "utf8_view".into(),
+        List(item) => format!("list({})", field(item)),
+        LargeList(item) => format!("large_list({})", field(item)),
+        ListView(item) => format!("list_view({})", field(item)),
+        LargeListView(item) => format!("large_list_view({})", field(item)),
+        FixedSizeList(item, size) => format!("fixed_list({}, {size})", field(item)),
+        Struct(fields) => format!("struct({})", list(fields.iter().map(|it| field(it)))),
+        Map(entries, false) => format!("map({})", field(entries)),
+        Map(entries, true) => format!("sorted_map({})", field(entries)),
+        Union(fields, mode) => {
+            let mode = if *mode == UnionMode::Dense { "dense" } else { "sparse" };
+            let members = fields.iter().map(|(id, it)| format!("{id} {}", field(it)));
+            format!("{mode}_union({})", list(members))
+        }
+        Dictionary(key, values) => format!("dictionary({}, {})", name(key), name(values)),
+        RunEndEncoded(ends, values) => format!("runs({}, {})", field(ends), field(values)),
+    }
+}

@@ -1,0 +1,109 @@
+//! Streams, readers and writers that go wrong.
+
+use crate::frames::{join, split};
+use crate::support::{assert_nothing_held, noise, put, read};
+use crate::{exported, store};
+use forebay::{Error, ErrorKind, KIB};
+use std::io::{self, Read};
+
+/// The frames of a stream of raw bytes.
+fn frames_of(len: usize) -> Vec<Vec<u8>> {
+    let store = store();
+    split(&exported(&put(&store.blobs("out").unwrap(), 0, &noise(1, len)).unwrap()))
+}
+
+/// Imports over a partition, which must survive the failure, as nothing else may.
+#[track_caller]
+fn refusal(input: impl Read) -> Error {
+    let store = store();
+    let blobs = store.blobs("in").unwrap();
+    put(&blobs, 0, b"kept").unwrap();
+    let before = blobs.account().used();
+    let error = blobs.import(0, input).unwrap_err();
+    assert_eq!(read(&blobs.partition(0).unwrap()).unwrap(), b"kept");
+    assert!(blobs.account().used() <= before);
+    blobs.free();
+    assert_nothing_held(&store);
+    error
+}
+
+#[test]
+fn every_truncation_and_every_changed_byte_is_corrupt() {
+    let stream = join(&frames_of(40));
+    for at in 0..stream.len() {
+        let error = refusal(&stream[..at]);
+        assert_eq!(
+            (error.kind(), &*error.to_string()),
+            (ErrorKind::Corrupt, "the stream ends early")
+        );
+        let mut changed = stream.clone();
+        changed[at] ^= 1 << (at % 8);
+        assert_eq!(refusal(&changed[..]).kind(), ErrorKind::Corrupt, "byte {at}");
+    }
+}
+
+#[test]
+fn segments_cannot_be_swapped_dropped_or_repeated() {
+    let frames = frames_of(768 * KIB);
+    let stream = join(&frames);
+    let (head, body) = stream.split_at(join(&frames[..2]).len());
+    let segments: Vec<_> = body.chunks(body.len() / 3).collect();
+    assert_eq!((frames.len(), segments.len()), (2 + 3 * 4, 3));
+    for order in [&[0, 2, 1][..], &[0, 1, 1], &[0, 2], &[0, 1]] {
+        let parts: Vec<_> =
+            [head].into_iter().chain(order.iter().map(|&at| segments[at])).collect();
+        assert_eq!(refusal(&parts.concat()[..]).kind(), ErrorKind::Corrupt);
+    }
+}
+
+#[test]
+fn a_newer_version_and_a_foreign_file_are_named() {
+    let mut frames = frames_of(10);
+    frames[0][8] = 2;
+    let error = refusal(&join(&frames)[..]);
+    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    assert!(error.to_string().contains("version 2"), "{error}");
+    assert!(refusal(io::repeat(b'x')).to_string().contains("not an exported partition"));
+}
+
+#[test]
+fn absurd_lengths_are_refused_before_anything_is_allocated() {
+    for (frame, field) in [(0, 12..16), (2, 8..12), (2, 12..16), (3, 0..8), (3, 0..3)] {
+        let mut frames = frames_of(10);
+        frames[frame][field].fill(0xff);
+        let store = store();
+        let blobs = store.blobs("in").unwrap();
+        let error = blobs.import(0, join(&frames).as_slice().chain(io::repeat(0))).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TooLarge, "{error}");
+        assert!(store.stats().peak < 16 * KIB);
+    }
+}
+
+#[test]
+fn counts_that_disagree_are_corrupt() {
+    for (frame, at, value) in [(0, 16, 0), (0, 16, 2), (0, 24, 9), (0, 24, 11), (2, 0, 0)] {
+        let mut frames = frames_of(10);
+        frames[frame][at] = value;
+        assert_eq!(refusal(&join(&frames)[..]).kind(), ErrorKind::Corrupt);
+    }
+}
+
+#[test]
+fn a_failing_reader_or_writer_is_an_io_error() {
+    struct Reset;
+
+    impl Read for Reset {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::ConnectionReset.into())
+        }
+    }
+
+    let stream = join(&frames_of(600 * KIB));
+    assert_eq!(refusal(stream[..500 * KIB].chain(Reset)).kind(), ErrorKind::Io);
+
+    let store = store();
+    let blob = put(&store.blobs("out").unwrap(), 0, &noise(1, 600 * KIB)).unwrap();
+    let before = store.stats().used;
+    assert_eq!(blob.export(&mut vec![0; 500 * KIB][..]).unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(store.stats().used, before);
+}

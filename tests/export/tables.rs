@@ -1,0 +1,201 @@
+//! Tables of every type, in both layouts.
+
+use crate::frames::{import_mutations, join, split};
+use crate::support::arrays::{random_array, random_type};
+use crate::support::tables::{self, LAYOUTS, assert_same_rows, cache};
+use crate::support::{assert_nothing_held, small};
+use crate::{exported, sample, store};
+use arrow_array::types::{Int8Type, Int32Type};
+use arrow_array::*;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use fastrand::Rng;
+use forebay::{ErrorKind, Layout, MIB, Store, Table};
+use std::collections::BTreeSet;
+use std::slice;
+use std::sync::Arc;
+
+fn empty(store: &Store, layout: Layout, schema: SchemaRef) -> Table {
+    store.unnamed_dataset().layout(layout).table(schema).unwrap()
+}
+
+fn stream_of(layout: Layout, batch: &RecordBatch) -> Vec<u8> {
+    let store = Store::builder().memory(64 * MIB).threads(0).build().unwrap();
+    exported(&cache(&store, layout, batch.schema(), slice::from_ref(batch)).partition(0).unwrap())
+}
+
+fn random_batch(rng: &mut Rng, columns: usize, rows: usize) -> RecordBatch {
+    let types: Vec<_> = (0..columns).map(|column| random_type(rng, column % 3)).collect();
+    let fields =
+        types.iter().enumerate().map(|(at, it)| Field::new(format!("c{at}"), it.clone(), true));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let arrays = types.iter().map(|it| random_array(rng, it, rows)).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema, arrays, &options).unwrap()
+}
+
+/// A full block and a short one of each encoding. The committed samples hold these rows.
+fn every_encoding(len: i64) -> RecordBatch {
+    let rows = || 0..len;
+    let mixed = |row: i64| {
+        (row + 1).wrapping_mul(0x2545_f491_4f6c_dd1d).rotate_left(29).wrapping_mul(row | 1)
+    };
+    let words = ["weir ", "sluice ", "écluse ", "水門", "penstock, ", "tailrace ", "spillway. "];
+    let word = |row: i64| words[mixed(row).rem_euclid(7) as usize];
+    let double =
+        |row| if row % 97 == 0 { 1. / (row as f64 + 3.) } else { (row * 7 - 900) as f64 / 100. };
+    let single = |row| if row % 97 == 0 { f32::INFINITY } else { (row * 3 - 900) as f32 / 10. };
+    let letters = |row| (0..row % 9).map(|at| mixed(row * 9 + at) as u8).collect::<Vec<_>>();
+    let prose = |row| (0..6).map(|at| word(row * 6 + at)).collect::<String>();
+    let items = |row| (row % 4 > 0).then(|| (0..row % 3).map(|item| Some(item as i32)));
+    let columns: [(_, ArrayRef); 15] = [
+        ("constant", Arc::new(Int16Array::from_iter_values(rows().map(|_| -7)))),
+        (
+            "constant text",
+            Arc::new(StringViewArray::from_iter_values(rows().map(|_| "one \"long\" string"))),
+        ),
+        ("all null", new_null_array(&DataType::Date32, len as usize)),
+        (
+            "narrow",
+            Arc::new(Int32Array::from_iter(
+                rows().map(|row| (row % 5 > 0).then_some((mixed(row) >> 53) as i32)),
+            )),
+        ),
+        ("wide", Arc::new(Int64Array::from_iter_values(rows().map(|row| mixed(row) >> 27)))),
+        (
+            "decimal",
+            Arc::new(Decimal128Array::from_iter_values(rows().map(|row| (row - 500).into()))),
+        ),
+        (
+            "few numbers",
+            Arc::new(UInt64Array::from_iter_values(rows().map(|row| mixed(row % 5) as u64))),
+        ),
+        ("few words", Arc::new(LargeStringArray::from_iter_values(rows().map(word)))),
+        ("doubles", Arc::new(Float64Array::from_iter_values(rows().map(double)))),
+        ("singles", Arc::new(Float32Array::from_iter_values(rows().map(single)))),
+        ("prose", Arc::new(StringArray::from_iter_values(rows().map(prose)))),
+        ("bytes", Arc::new(BinaryArray::from_iter_values(rows().map(letters)))),
+        ("flags", Arc::new(BooleanArray::from_iter(rows().map(|row| Some(mixed(row) < 0))))),
+        ("lists", Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(rows().map(items)))),
+        ("keys", Arc::new(DictionaryArray::<Int8Type>::from_iter(rows().map(word)))),
+    ];
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+fn samples() -> [(Layout, RecordBatch, Vec<u8>); 2] {
+    [("compact", Layout::Compact, 1100), ("plain", Layout::Plain, 20)].map(
+        |(name, layout, rows)| {
+            let batch = every_encoding(rows);
+            let stream = sample(name, || stream_of(layout, &batch));
+            (layout, batch, stream)
+        },
+    )
+}
+
+#[test]
+fn the_samples_hold_their_rows_in_every_encoding() {
+    let (store, mut encodings) = (store(), BTreeSet::new());
+    for (layout, batch, stream) in samples() {
+        let table = empty(&store, layout, batch.schema());
+        assert_eq!(exported(&table.import(0, &stream[..]).unwrap()), stream);
+        assert_same_rows(table.scan().batch_size(500).open().unwrap(), &[batch]);
+        encodings.extend(table.columns().into_iter().flat_map(|column| column.encodings));
+    }
+    let all = ["alp", "bit-packed", "constant", "dictionary", "onpair", "packed-lengths", "plain"];
+    assert_eq!(Vec::from_iter(encodings), all);
+}
+
+#[test]
+fn tables_of_any_type_come_back_with_their_sizes() {
+    let (mut rng, here, there) = (Rng::with_seed(1), store(), store());
+    for round in 0..60 {
+        let (layout, rows) = (LAYOUTS[round % 2], [0, 1, 70, 1500][rng.usize(..4)]);
+        let batch = random_batch(&mut rng, round % 7, rows);
+        let source = cache(&here, layout, batch.schema(), slice::from_ref(&batch));
+        let target = empty(&there, layout, batch.schema());
+        let arrived = target.import(3, &exported(&source.partition(0).unwrap())[..]).unwrap();
+        assert_eq!((arrived.index(), arrived.rows()), (3, rows as u64));
+        assert_same_rows(target.scan().open().unwrap(), &[batch]);
+        assert_eq!(target.columns(), source.columns());
+    }
+    assert_nothing_held(&there);
+}
+
+#[test]
+fn a_table_far_larger_than_both_budgets_moves() {
+    let batches: Vec<_> =
+        (0..20).map(|at| tables::sample(at * 65_536..(at + 1) * 65_536)).collect();
+    for layout in LAYOUTS {
+        let (here, there) = (small(2).build().unwrap(), small(2).build().unwrap());
+        let source = cache(&here, layout, batches[0].schema(), &batches);
+        let target = empty(&there, layout, batches[0].schema());
+        let (reader, writer) = std::io::pipe().unwrap();
+        std::thread::scope(|scope| {
+            let sent = scope.spawn(|| source.partition(0).unwrap().export(writer).unwrap());
+            target.import(0, reader).unwrap();
+            assert!(sent.join().unwrap() > 10 * MIB as u64);
+        });
+        assert_same_rows(target.scan().open().unwrap(), &batches);
+        drop((source, target));
+        [here, there].iter().for_each(assert_nothing_held);
+    }
+}
+
+#[test]
+fn another_layout_name_type_or_nullability_is_a_mismatch() {
+    let (store, batch) = (store(), tables::sample(0..10));
+    let stream = stream_of(Layout::Compact, &batch);
+    let import = |layout, name, data_type, nullable| {
+        let mut fields = batch.schema().fields().to_vec();
+        fields[1] = Field::new(name, data_type, nullable).into();
+        let schema = Schema::new(fields).with_metadata([("any".into(), "thing".into())].into());
+        empty(&store, layout, schema.into()).import(0, &stream[..]).map(drop)
+    };
+    import(Layout::Compact, "noise", DataType::Int64, false).unwrap();
+    for (result, ours) in [
+        (import(Layout::Plain, "noise", DataType::Int64, false), "table(plain; "),
+        (import(Layout::Compact, "no\"ise", DataType::Int64, false), r#""no""ise" i64"#),
+        (import(Layout::Compact, "noise", DataType::UInt64, false), r#""noise" u64"#),
+        (import(Layout::Compact, "noise", DataType::Int64, true), r#""noise" i64?"#),
+    ] {
+        let (error, theirs) =
+            (result.unwrap_err(), r#"table(compact; "id" i64, "noise" i64, "name" utf8)"#);
+        assert_eq!(error.kind(), ErrorKind::TypeMismatch);
+        assert!(error.to_string().contains(ours) && error.to_string().ends_with(theirs), "{error}");
+    }
+}
+
+#[test]
+fn a_null_cannot_enter_a_column_that_is_not_nullable() {
+    let column = |value| Arc::new(Int32Array::from(vec![Some(1), value])) as ArrayRef;
+    let [strict, lax] =
+        [Some(2), None].map(|it| RecordBatch::try_from_iter([("a", column(it))]).unwrap());
+    let mut frames = split(&stream_of(Layout::Compact, &lax));
+    frames[..2].clone_from_slice(&split(&stream_of(Layout::Compact, &strict))[..2]);
+    let store = store();
+    let error = empty(&store, Layout::Compact, strict.schema()).import(0, &join(&frames)[..]);
+    assert!(error.unwrap_err().to_string().contains("not nullable"));
+}
+
+#[test]
+fn a_changed_table_is_refused_or_scans_as_valid_arrays() {
+    let (mut rng, store, mut passed) = (Rng::with_seed(2), store(), 0);
+    let random = (0..20).map(|round| {
+        let (layout, batch) = (LAYOUTS[round % 2], random_batch(&mut rng, 3, 30));
+        let stream = stream_of(layout, &batch);
+        (layout, batch, stream)
+    });
+    for (layout, batch, stream) in samples().into_iter().chain(random) {
+        let table = empty(&store, layout, batch.schema());
+        passed += import_mutations(&table, &stream, 300, |partition| {
+            let batches: Vec<_> = table.scan().open().unwrap().map(Result::unwrap).collect();
+            assert_eq!(
+                batches.iter().map(|it| it.num_rows() as u64).sum::<u64>(),
+                partition.rows()
+            );
+            let columns = batches.iter().flat_map(RecordBatch::columns);
+            columns.for_each(|column| column.to_data().validate_full().unwrap());
+        });
+    }
+    assert!((300..3000).contains(&passed), "{passed}");
+    assert_nothing_held(&store);
+}
