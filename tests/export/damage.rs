@@ -81,7 +81,7 @@ fn absurd_lengths_are_refused_before_anything_is_allocated() {
 
 #[test]
 fn counts_that_disagree_are_corrupt() {
-    for (frame, at, value) in [(0, 16, 0), (0, 16, 2), (0, 24, 9), (0, 24, 11), (2, 0, 0)] {
+    for (frame, at, value) in [(0, 16, 9), (0, 16, 11), (2, 0, 0), (2, 0, 9), (2, 8, 0)] {
         let mut frames = frames_of(10);
         frames[frame][at] = value;
         assert_eq!(refusal(&join(&frames)[..]).kind(), ErrorKind::Corrupt);

@@ -16,10 +16,12 @@ pub fn split(mut stream: &[u8]) -> Vec<Vec<u8>> {
         frames.push(frame.clone());
         frame
     };
-    let header = next(32);
+    let header = next(24);
     next(number(&header[12..16]));
-    for _ in 0..number(&header[16..24]) {
+    let mut rows_left = number(&header[16..]);
+    while rows_left > 0 {
         let segment = next(16);
+        rows_left -= number(&segment[..8]);
         let lengths = next(8 * number(&segment[8..12]));
         next(number(&segment[12..]));
         lengths.chunks(8).for_each(|len| drop(next(number(len))));
@@ -61,11 +63,11 @@ pub fn import_mutations(
         if chosen == 2 && at < 8 {
             // The header's rows follow the first segment's, or no other check would be reached.
             let change = number(&frames[2][..8]).wrapping_sub(number(&whole[2][..8]));
-            let rows = number(&whole[0][24..]).wrapping_add(change) as u64;
-            frames[0][24..].copy_from_slice(&rows.to_le_bytes());
+            let rows = number(&whole[0][16..]).wrapping_add(change) as u64;
+            frames[0][16..].copy_from_slice(&rows.to_le_bytes());
         }
-        match dataset.import(0, &join(&frames)[..]).map(&mut read) {
-            Ok(()) => {}
+        match dataset.import(0, &join(&frames)[..]) {
+            Ok(partition) => read(partition),
             Err(error) => {
                 use ErrorKind::*;
                 let kinds = [Corrupt, TypeMismatch, TooLarge, InvalidInput, OutOfMemory];

@@ -10,27 +10,37 @@ impl Partition {
     /// Writes the partition as it is encoded, for [`Dataset::import`](crate::Dataset::import) in
     /// any process. Flushes `out`, and returns the number of bytes written.
     ///
-    /// Pins one segment at a time, and reads spilled ones ahead. Headers are small writes, so give
-    /// a socket a `BufWriter`.
+    /// Pins one segment at a time, and reads spilled ones ahead. A dropped or damaged partition is
+    /// rebuilt, as for any read. Headers are small writes, so give a socket a `BufWriter`.
     ///
     /// Fails with [`ErrorKind::Bound`], writing nothing, if the dataset is bound to its executor.
-    /// If `out` or a load fails, what was written is a stream that no import accepts.
+    /// Fails with [`ErrorKind::Corrupt`] if a rebuild half way cuts the segments elsewhere; a second
+    /// export then succeeds. After any failure, what was written is a stream that no import accepts.
     pub fn export(&self, out: impl Write) -> Result<u64> {
         let dataset = self.dataset();
-        //BOUND
+        if dataset.is_bound() {
+            let message = format!("{self} is bound to its executor. Run its tasks there.");
+            return Err(Error::new(ErrorKind::Bound, message));
+        }
         let (account, description) = (dataset.account(), dataset.0.format.description());
-        let mut cursor = Cursor::new(account, std::slice::from_ref(self), (), account)?;
+        let mut cursor = Cursor::new(account, vec![self.clone()], (), account)?;
         let mut frames = Frames::new(out);
         frames.write(bytemuck::bytes_of(&Header {
             magic: MAGIC,
             version: VERSION,
             description_len: limited(description.len(), 1, "description")?,
-            segments: self.segments().len() as u64,
             rows: self.rows(),
         }))?;
         frames.write(description.as_bytes())?;
         while let Some(pinned) = blocking(|wait| cursor.next(wait)) {
-            let Pinned { segment, pins } = pinned?;
+            let Pinned { segment, pins, rows } = pinned?;
+            if rows.len() < segment.rows {
+                let message = format!(
+                    "{self} was found damaged, and its rebuild has other segments than those \
+                     already written. Export it again."
+                );
+                return Err(Error::new(ErrorKind::Corrupt, message));
+            }
             frames.write(bytemuck::bytes_of(&SegmentHeader {
                 rows: segment.rows as u64,
                 chunks: limited(pins.len(), size_of::<u64>(), "chunk lengths")?,

@@ -20,7 +20,7 @@ pub(super) struct Header {
     pub magic: [u8; 8],
     pub version: u32,
     pub description_len: u32,
-    pub segments: u64,
+    /// The stream ends with the segment that completes these.
     pub rows: u64,
 }
 

@@ -59,11 +59,8 @@ impl Dataset {
         let header = read_header(&mut frames)?;
         self.check_description(&mut frames, header.description_len as usize)?;
         let (mut rows_left, mut summary) = (header.rows, self.0.format.empty_summary());
-        for _ in 0..header.segments {
+        while rows_left > 0 {
             rows_left -= read_segment(&mut frames, &mut draft, rows_left, &mut summary)?;
-        }
-        if rows_left > 0 {
-            return Err(invalid("its segments have fewer rows than its header"));
         }
         draft.publish(&summary)
     }
