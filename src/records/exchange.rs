@@ -11,7 +11,9 @@ pub(super) fn describe(format: &RecordFormat) -> String {
     match format {
         RecordFormat::Blobs => "blob".into(),
         RecordFormat::Pods(record) => format!("pods({})", plain(record)),
-        RecordFormat::Lists { header, item } => format!("lists({}, {})", plain(header), plain(item)),
+        RecordFormat::Lists { header, item } => {
+            format!("lists({}, {})", plain(header), plain(item))
+        }
         RecordFormat::Values(tag) => format!("values({})", quoted(tag)),
     }
 }

@@ -68,12 +68,14 @@ fn right_rows(kind: &str, partition: Partition) -> usize {
         }
         "lists" => {
             let lists = ListPartition::<[u8; 3], u64>::try_from(partition).unwrap();
-            let found = |row: u32| lists.get(row.into()).map(|it| (*it.header(), it.items().to_vec()));
+            let found =
+                |row: u32| lists.get(row.into()).map(|it| (*it.header(), it.items().to_vec()));
             rows.filter(|&row| found(row).unwrap() == list(row)).count()
         }
         _ => {
             let values = ValuePartition::<Value>::try_from(partition).unwrap();
-            rows.filter(|&row| values.get(row.into()).is_ok_and(|found| found == value(row))).count()
+            rows.filter(|&row| values.get(row.into()).is_ok_and(|found| found == value(row)))
+                .count()
         }
     }
 }
@@ -138,7 +140,10 @@ fn another_kind_or_tag_is_a_mismatch() {
     let store = store();
     for (ours, theirs) in KINDS.into_iter().flat_map(|ours| KINDS.map(|theirs| (ours, theirs))) {
         let refusal = dataset(&store, ours).import(0, &sample_of(theirs)[..]).err();
-        assert_eq!(refusal.map(|it| it.kind()), (ours != theirs).then_some(ErrorKind::TypeMismatch));
+        assert_eq!(
+            refusal.map(|it| it.kind()),
+            (ours != theirs).then_some(ErrorKind::TypeMismatch)
+        );
     }
     let floats = store.dataset("floats").pods::<[f32; 3]>().unwrap();
     assert_eq!(
@@ -158,7 +163,9 @@ fn a_bound_partition_writes_nothing() {
 #[test]
 fn a_dropped_partition_is_rebuilt_to_be_exported() {
     let (here, there) = (store(), store());
-    let fill = |_, writer: &mut PodWriter<[u32; 3]>| (0..99_000).try_for_each(|row| writer.push(&pod(row)));
+    let fill = |_, writer: &mut PodWriter<[u32; 3]>| {
+        (0..99_000).try_for_each(|row| writer.push(&pod(row)))
+    };
     let pods = here.dataset("out").droppable(1, fill).pods().unwrap();
     let partition = pods.get_or_compute(0, |writer| fill(0, writer)).unwrap();
     drop(here.account().reserve(3 * MIB).unwrap());

@@ -14,7 +14,7 @@ use std::io::Read;
 const STEP: usize = 256 << 10;
 
 /// A segment from a stream, for its format to check. It has at least one row.
-pub(crate) struct Arrival<'a> {
+pub struct Arrival<'a> {
     pub rows: usize,
     pub notes: &'a [u8],
     pub chunks: &'a [Pin],
