@@ -1,9 +1,10 @@
 //! Streams, readers and writers that go wrong.
 
 use crate::frames::{join, split};
-use crate::support::{assert_nothing_held, noise, put, read};
+use crate::support::disk::FakeDisk;
+use crate::support::{assert_nothing_held, noise, put, read, small};
 use crate::{exported, store};
-use forebay::{Error, ErrorKind, KIB};
+use forebay::{BlobWriter, Error, ErrorKind, KIB};
 use std::io::{self, Read};
 
 /// The frames of a stream of raw bytes.
@@ -106,4 +107,24 @@ fn a_failing_reader_or_writer_is_an_io_error() {
     let before = store.stats().used;
     assert_eq!(blob.export(&mut vec![0; 500 * KIB][..]).unwrap_err().kind(), ErrorKind::Io);
     assert_eq!(store.stats().used, before);
+}
+
+#[test]
+fn a_rebuild_that_cuts_a_written_segment_fails_one_export() {
+    let disk = FakeDisk::default();
+    let here = small(0).spill_file(disk.clone()).build().unwrap();
+    let fill = |_, writer: &mut BlobWriter| writer.append(&noise(1, 256 * KIB));
+    let blobs = here.dataset("out").rebuild(fill).blobs().unwrap();
+    // Four writers at once get segments of half the size that the rebuild will.
+    let others = [1, 2, 3].map(|index| blobs.writer(index).unwrap());
+    let blob = blobs.get_or_compute(0, |writer| fill(0, writer)).unwrap();
+    drop(others);
+    blobs.account().spill().unwrap();
+    disk.bytes.lock().unwrap()[200 * KIB] ^= 1;
+
+    let mut partial = Vec::new();
+    let error = blob.export(&mut partial).unwrap_err();
+    assert!(error.to_string().contains("Export it again"), "{error}");
+    assert_eq!(refusal(&partial[..]).kind(), ErrorKind::Corrupt);
+    assert_eq!(split(&exported(&blob)), frames_of(256 * KIB));
 }
