@@ -74,6 +74,12 @@ impl Account {
         Ok(Reservation { charge: self.0.charge(bytes)?, account: self.clone() })
     }
 
+    /// Charges `bytes` for memory that has been allocated already.
+    /// Costs and overdraws as [`Reservation::force_grow`] does.
+    pub fn force_reserve(&self, bytes: usize) -> Reservation {
+        Reservation { charge: self.0.force_charge(bytes), account: self.clone() }
+    }
+
     /// Starts a chunk, with room for `capacity` bytes before it has to grow.
     ///
     /// May spill other chunks, and block on that. Fails if the budget has no room.

@@ -1,6 +1,7 @@
 //! The owner's handle on a chunk.
 
 use super::fetch::Fetch;
+use super::load::force_load;
 use super::pin::Pin;
 use super::record::Record;
 use super::state::{Left, Phase};
@@ -72,6 +73,16 @@ impl Chunk {
     #[inline]
     pub fn pin(&self) -> Result<Pin> {
         Pin::take(&self.0).or_else(Fetch::one)
+    }
+
+    /// As [`pin`](Self::pin), for a reader whose progress is what frees memory. Where spilling
+    /// cannot make room, usage passes the limit, as with
+    /// [`Reservation::force_grow`](crate::Reservation::force_grow).
+    pub fn force_pin(&self) -> Result<Pin> {
+        Pin::take(&self.0).or_else(|hold| {
+            force_load(std::slice::from_ref(&hold))?;
+            Ok(hold.into_pin())
+        })
     }
 
     /// As [`pin`](Self::pin), with the disk work on the store's threads. A store that has none

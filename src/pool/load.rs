@@ -1,11 +1,11 @@
 //! Reading spilled chunks back: one load however many readers miss.
 
-use super::core::list;
+use super::core::{Home, list};
 use super::frame::{ENTRY_BYTES, Frame};
 use super::pin::Hold;
 use super::record::Record;
 use super::state::Phase;
-use crate::budget::Charge;
+use crate::budget::{Charge, Room};
 use crate::error::Result;
 use crate::memory::Pages;
 use crate::spill::{Disk, padded};
@@ -17,6 +17,20 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 /// The memory for all that are missing is charged at once, so two readers cannot each get half
 /// of what they need. A loader waits only for writes, never for another load.
 pub(super) fn load(holds: &[Hold]) -> Result<()> {
+    load_with(holds, Home::charge_for_pages)
+}
+
+/// How a load pays for its memory.
+type Pay = fn(&Home, usize) -> Result<(Charge, Room)>;
+
+/// As `load`, with an overdraft where no room can be made.
+pub(super) fn force_load(holds: &[Hold]) -> Result<()> {
+    load_with(holds, |home, bytes| {
+        home.charge_for_pages(bytes).or_else(|_| Ok(home.budget.force_charge(bytes)))
+    })
+}
+
+fn load_with(holds: &[Hold], pay: Pay) -> Result<()> {
     let Some(first) = holds.first() else { return Ok(()) };
     let pool = &first.record().home.pool;
     let Some(disk) = &pool.disk else { return Ok(()) };
@@ -30,7 +44,7 @@ pub(super) fn load(holds: &[Hold]) -> Result<()> {
         let claims: Vec<_> = in_phase(Phase::Spilled).map(Claim::begin).collect();
         if !claims.is_empty() {
             drop(residents);
-            read(disk, claims)?;
+            read(disk, claims, pay)?;
             residents = pool.residents.lock();
         } else if in_phase(Phase::Loading).next().is_some() {
             residents = pool.changed.wait(residents);
@@ -85,11 +99,11 @@ struct Part<'a> {
 }
 
 /// Reads the claimed chunks, with one request for each run of neighbouring extents.
-fn read(disk: &Disk, mut claims: Vec<Claim<'_>>) -> Result<()> {
+fn read(disk: &Disk, mut claims: Vec<Claim<'_>>, pay: Pay) -> Result<()> {
     let home = &claims[0].record.home;
     let pool = &home.pool;
     let cost = |claim: &Claim| pool.heap.round_up(claim.record.len) + ENTRY_BYTES;
-    let (mut charge, room) = home.charge_for_pages(claims.iter().map(cost).sum())?;
+    let (mut charge, room) = pay(home, claims.iter().map(cost).sum())?;
 
     claims.sort_by_key(|claim| claim.record.extent().position);
     let mut parts = Vec::with_capacity(claims.len());
