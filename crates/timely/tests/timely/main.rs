@@ -1,0 +1,7 @@
+//! Forebay under real timely workers.
+
+#[path = "../../../../tests/support/disk.rs"]
+#[allow(dead_code)]
+mod disk;
+mod exchange;
+mod stall;
