@@ -4,4 +4,6 @@
 #[allow(dead_code)]
 mod disk;
 mod exchange;
+mod operators;
+mod pagerank;
 mod stall;
