@@ -93,7 +93,9 @@ impl<T: Timestamp + Data, D: Data> Player<T, D> {
     fn delayed(&self, times: &[T]) -> Result<CapabilitySet<T>> {
         let delayed = |time| {
             self.frontier.try_delayed(time).ok_or_else(|| {
-                Error::external(format!("a cached stream goes back to {time:?}, behind its frontier"))
+                Error::external(format!(
+                    "a cached stream goes back to {time:?}, behind its frontier"
+                ))
             })
         };
         times.iter().map(delayed).collect()

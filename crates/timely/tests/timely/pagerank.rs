@@ -114,11 +114,18 @@ fn run_process(role: &str) {
     let addresses = words.map(String::from).collect();
     let store = Store::builder().memory(16 * MIB).executor(format!("process-{process}"));
     let store = store.build().unwrap();
-    let cluster =
-        CommunicationConfig::Cluster { threads: 1, process, addresses, report: false, zerocopy: true };
-    let (builders, network) = cluster.try_build_with(forebay_timely::hooks(store.account())).unwrap();
-    let workers =
-        execute_from(builders, network, WorkerConfig::default(), move |worker| work(worker, &store));
+    let cluster = CommunicationConfig::Cluster {
+        threads: 1,
+        process,
+        addresses,
+        report: false,
+        zerocopy: true,
+    };
+    let (builders, network) =
+        cluster.try_build_with(forebay_timely::hooks(store.account())).unwrap();
+    let workers = execute_from(builders, network, WorkerConfig::default(), move |worker| {
+        work(worker, &store)
+    });
     assert_eq!(workers.unwrap().join(), [Ok(())]);
     println!("process {process} is done");
 }
