@@ -50,9 +50,11 @@ pub fn replay<'scope, T: Timestamp + Data, D: Data>(
     (stream, outcome)
 }
 
+/// A partition that has not begun holds the stream at the least time.
+type Waiting<T, D> = (ValuePartition<Event<T, D>>, Capability<T>);
+
 struct Player<T: Timestamp + Data, D: Data> {
-    /// Each holds the stream at the least time until it has played.
-    waiting: VecDeque<(ValuePartition<Event<T, D>>, Capability<T>)>,
+    waiting: VecDeque<Waiting<T, D>>,
     events: Box<dyn Iterator<Item = Result<Event<T, D>>>>,
     frontier: CapabilitySet<T>,
 }

@@ -1,7 +1,7 @@
 //! Exchanges to a consumer that falls behind.
 
 use crate::disk::FakeDisk;
-use crate::stall;
+use crate::{loopback, stall};
 use forebay::{KIB, MIB, Store, StoreBuilder};
 use std::sync::Barrier;
 use timely::bytes::arc::BytesMut;
@@ -30,6 +30,22 @@ fn a_stalled_consumer_gets_every_record_within_the_budget() {
     let stats = store.stats();
     assert!(stats.peak <= stats.limit && stats.disk_bytes_read > 24 * MIB as u64, "{stats:?}");
     assert_eq!((stats.used, stats.disk_bytes), (0, 0));
+}
+
+#[test]
+fn a_backlog_that_came_over_a_socket_spills() {
+    let store = Store::builder().memory(24 * MIB).build().unwrap();
+    let addresses = loopback::free_addresses();
+    let [(mut builders, first), (more, second)] = [0, 1]
+        .map(|process| {
+            let (store, addresses) = (store.clone(), addresses.clone());
+            std::thread::spawn(move || loopback::connect(&store, process, addresses))
+        })
+        .map(|connecting| connecting.join().unwrap());
+    builders.extend(more);
+    stall::exchange_over(builders, Box::new((first, second)), 48 * MIB);
+    let stats = store.stats();
+    assert!(stats.peak <= stats.limit && stats.disk_bytes_read > 0, "{stats:?}");
 }
 
 #[test]

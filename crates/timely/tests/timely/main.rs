@@ -4,6 +4,7 @@
 #[allow(dead_code)]
 mod disk;
 mod exchange;
+mod loopback;
 mod operators;
 mod pagerank;
 mod stall;

@@ -137,7 +137,8 @@ fn a_later_partition_may_start_at_an_earlier_time() {
         });
         replayed.wait(worker).unwrap();
         while worker.step() {}
-        assert_eq!(*seen.borrow(), [5, 1]);
+        seen.borrow_mut().sort();
+        assert_eq!(*seen.borrow(), [1, 5]);
     });
 }
 

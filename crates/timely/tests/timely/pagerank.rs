@@ -1,16 +1,16 @@
 //! PageRank in two processes, whose edges are cached where they are used and then moved.
 
+use crate::loopback;
 use forebay::{ErrorKind, MIB, Store, Ticket, ValuePartition, Values};
 use forebay_timely::{Cache, Event, replay};
 use std::cell::RefCell;
-use std::net::TcpListener;
 use std::process::{Child, Command};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use timely::dataflow::operators::vec::{Broadcast, Map};
 use timely::dataflow::operators::{Exchange, Inspect, Probe, ToStream};
 use timely::worker::Worker;
-use timely::{CommunicationConfig, ExchangeData, WorkerConfig, execute::execute_from};
+use timely::{ExchangeData, WorkerConfig, execute::execute_from};
 
 type Edge = (u32, u32);
 type Edges = ValuePartition<Event<u64, Edge>>;
@@ -114,15 +114,7 @@ fn run_process(role: &str) {
     let addresses = words.map(String::from).collect();
     let store = Store::builder().memory(16 * MIB).executor(format!("process-{process}"));
     let store = store.build().unwrap();
-    let cluster = CommunicationConfig::Cluster {
-        threads: 1,
-        process,
-        addresses,
-        report: false,
-        zerocopy: true,
-    };
-    let (builders, network) =
-        cluster.try_build_with(forebay_timely::hooks(store.account())).unwrap();
+    let (builders, network) = loopback::connect(&store, process, addresses);
     let workers = execute_from(builders, network, WorkerConfig::default(), move |worker| {
         work(worker, &store)
     });
@@ -145,14 +137,12 @@ fn two_processes_refuse_a_foreign_ticket_and_move_its_partition() {
     if let Ok(role) = std::env::var(ROLE) {
         return run_process(&role);
     }
-    let [first, second] = [(); 2]
-        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|listener| listener.local_addr().unwrap());
+    let addresses = loopback::free_addresses().join(" ");
     let children = [0, 1].map(|process| {
         let log = tempfile::NamedTempFile::new().unwrap();
         let child = Command::new(std::env::current_exe().unwrap())
             .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
-            .env(ROLE, format!("{process} {first} {second}"))
+            .env(ROLE, format!("{process} {addresses}"))
             .stdout(log.reopen().unwrap())
             .spawn();
         (Process(child.unwrap()), log)

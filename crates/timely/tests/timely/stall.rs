@@ -1,9 +1,11 @@
 //! An exchange whose consumer takes no step until all has been sent.
 
 use forebay::Store;
+use std::any::Any;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Barrier;
+use timely::communication::AllocatorBuilder;
 use timely::dataflow::operators::{Exchange, Input, Inspect};
 use timely::{CommunicationConfig, WorkerConfig, execute::execute_from};
 
@@ -16,9 +18,14 @@ fn record(number: u64) -> Record {
 /// Sends `bytes` of records from one worker to another.
 /// Panics unless each arrives once, whole and in order.
 pub fn exchange(store: &Store, bytes: usize) {
-    let records = (bytes / size_of::<Record>()) as u64;
     let hooks = forebay_timely::hooks(store.account());
     let (builders, network) = CommunicationConfig::ProcessBinary(2).try_build_with(hooks).unwrap();
+    exchange_over(builders, network, bytes);
+}
+
+/// As `exchange`, between two workers that are connected already.
+pub fn exchange_over(builders: Vec<AllocatorBuilder>, network: Box<dyn Any + Send>, bytes: usize) {
+    let records = (bytes / size_of::<Record>()) as u64;
     let sent = Barrier::new(2);
     let workers = execute_from(builders, network, WorkerConfig::default(), move |worker| {
         let arrived = Rc::new(Cell::new(0));
