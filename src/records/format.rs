@@ -1,7 +1,9 @@
 //! What a dataset of records holds. Each of its segments is one chunk.
 
+use super::exchange;
 use super::tag::Tag;
-use crate::cache::{Draft, Format};
+use crate::cache::{Arrival, Draft, Format};
+use crate::error::Result;
 use bytemuck::Pod;
 use std::{any::Any, fmt};
 
@@ -78,6 +80,14 @@ impl Format for RecordFormat {
             Self::Pods(Plain { tag, .. }) | Self::Values(tag) => tag.len(),
             Self::Lists { header, item } => header.tag.len() + item.tag.len(),
         }
+    }
+
+    fn description(&self) -> String {
+        exchange::describe(self)
+    }
+
+    fn validate(&self, segment: &Arrival, _summary: &mut [u8]) -> Result<()> {
+        exchange::validate(self, segment)
     }
 }
 

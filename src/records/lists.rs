@@ -19,7 +19,7 @@ use bytemuck::Pod;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-const END: usize = size_of::<u32>();
+pub(super) const END: usize = size_of::<u32>();
 
 /// A dataset of records of any length: a plain header and a slice of plain items, as in an
 /// adjacency list. Both are read without a copy. A record costs its bytes and four more.

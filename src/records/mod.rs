@@ -2,6 +2,7 @@
 
 mod blobs;
 mod blocks;
+mod exchange;
 mod format;
 mod lists;
 mod pods;

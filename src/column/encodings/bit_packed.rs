@@ -157,6 +157,25 @@ impl Reader {
         self.blocks.capacity() * size_of::<(Frame, usize)>()
     }
 
+    /// Whether every value is in `0..limit`. Unpacks only the blocks whose frames leave it open.
+    pub fn all_below(&self, limit: usize) -> bool {
+        let mut within = Vec::new();
+        self.blocks.iter().zip(self.ranges()).all(|(&(Frame { base, width }, _), range)| {
+            if base >= 0 && i128::from(base) + (1 << width) <= limit as i128 {
+                return true;
+            }
+            within.clear();
+            self.read_into(range, |value| (value as u64) < limit as u64, &mut within);
+            !within.contains(&false)
+        })
+    }
+
+    /// The positions of each block.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        let len = self.len;
+        (0..len).step_by(BLOCK).map(move |first| first..len.min(first + BLOCK))
+    }
+
     /// The values in `range`, each passed through `map`.
     pub fn read<T>(&self, range: Range<usize>, map: impl Fn(i64) -> T) -> Vec<T> {
         let mut out = Vec::with_capacity(range.len());
@@ -212,6 +231,29 @@ fn read_bits(packed: &[u8], position: usize, width: usize) -> u64 {
 mod tests {
     use super::*;
     use crate::column::tests::{aligned, seeded};
+
+    #[test]
+    fn the_codecs_bit_order_is_the_formats() {
+        let mut rng = seeded();
+        for width in 1..=64 {
+            let word = if width <= 32 { 32 } else { 64 };
+            let lanes = BLOCK / word;
+            let mut packed = vec![0; packed_bytes(BLOCK, width)];
+            rng.fill(&mut packed);
+            let piece = aligned([&[width as u8][..], &[0; 15], &packed]);
+            let reader = Reader::open(BLOCK, &mut Cursor::new(&piece)).unwrap();
+            let values = reader.read(0..BLOCK, |value| value);
+            for (lane, row) in (0..lanes).flat_map(|lane| (0..word).map(move |row| (lane, row))) {
+                let bit = |index: usize| {
+                    let in_lane = row * width + index;
+                    let at = (in_lane / word * lanes + lane) * word + in_lane % word;
+                    i64::from(packed[at / 8] >> (at % 8) & 1) << index
+                };
+                let position = [0, 4, 2, 6, 1, 5, 3, 7][row / 8] * 16 + row % 8 * 128 + lane;
+                assert_eq!(values[position], (0..width).map(bit).fold(0, |all, bit| all | bit));
+            }
+        }
+    }
 
     #[test]
     fn every_width_comes_back_from_full_and_short_blocks() {
