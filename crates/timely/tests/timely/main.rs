@@ -1,0 +1,10 @@
+//! Forebay under real timely workers.
+
+#[path = "../../../../tests/support/disk.rs"]
+#[allow(dead_code)]
+mod disk;
+mod exchange;
+mod loopback;
+mod operators;
+mod pagerank;
+mod stall;
