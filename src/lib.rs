@@ -27,7 +27,7 @@
 //!
 //! # Features
 //!
-//! `arrow`, on by default, adds tables.
+//! `arrow`, on by default, adds tables. `derive`, on by default, adds `#[derive(Footprint)]`.
 
 // The lower layers offer a few things that only tables use.
 #![cfg_attr(not(feature = "arrow"), allow(dead_code, unused_imports))]
@@ -40,6 +40,8 @@ mod cache;
 #[cfg(feature = "arrow")]
 mod column;
 mod error;
+mod footprint;
+mod handle_footprints;
 mod locality;
 mod memory;
 mod pool;
@@ -52,6 +54,7 @@ mod table;
 #[cfg(all(test, feature = "arrow"))]
 #[path = "../tests/support/allocator.rs"]
 mod test_alloc;
+mod tracker;
 mod wire;
 
 pub use account::{Account, AccountBuilder, Reservation};
@@ -61,6 +64,9 @@ pub use cache::{Dataset, Partition, PartitionWriter, Size};
 pub use column::Layout;
 pub use error::{Error, ErrorKind, Result};
 pub use locality::{Executor, Ticket};
+pub use footprint::{Footprint, Measurement, Meter, footprint};
+#[cfg(feature = "derive")]
+pub use forebay_derive::Footprint;
 pub use pool::{Chunk, ChunkBuilder, Pin};
 pub use records::{
     Blob, BlobReader, BlobWriter, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition,
@@ -71,6 +77,7 @@ pub use spill::{BLOCK as SPILL_BLOCK, SpillFile, TempSpillFile};
 pub use store::{DatasetBuilder, MIN_MEMORY, Scope, Stats, Store, StoreBuilder};
 #[cfg(feature = "arrow")]
 pub use table::{BatchStream, Batches, ColumnSize, Scan, Table, TablePartition, TableWriter};
+pub use tracker::Tracker;
 
 /// 1,024 bytes.
 pub const KIB: usize = 1 << 10;

@@ -68,6 +68,12 @@ impl Heap {
         self.idle.load(Relaxed)
     }
 
+    /// Whether `address` is in one of its mappings.
+    pub fn contains(&self, address: usize) -> bool {
+        let holds = |region: &MmapRaw| address.wrapping_sub(region.as_ptr().addr()) < region.len();
+        self.lock().regions.iter().any(|(_, region)| holds(region))
+    }
+
     /// Takes enough pages for `len`, then leaves at most `room` bytes idle.
     #[inline]
     pub fn take(self: &Arc<Self>, len: usize, room: usize) -> Result<Pages> {

@@ -56,6 +56,11 @@ impl Chunk {
         self.0.state.phase() == Phase::Resident
     }
 
+    /// The memory that it takes at this moment.
+    pub(crate) fn addresses(&self) -> std::ops::Range<usize> {
+        if self.is_resident() { self.0.addresses() } else { 0..0 }
+    }
+
     /// Keeps the chunk in memory until the pin drops.
     ///
     /// Costs one atomic addition if it is resident. If it was spilled, this blocks on one read,

@@ -55,6 +55,11 @@ impl Pin {
         unsafe { self.record.as_ref() }
     }
 
+    /// The memory that it keeps resident.
+    pub(crate) fn addresses(&self) -> std::ops::Range<usize> {
+        self.record().addresses()
+    }
+
     /// The bytes as values of a plain type, without a copy.
     ///
     /// Fails with [`ErrorKind::TypeMismatch`] if the length is no multiple of the type's size, or

@@ -1,10 +1,12 @@
 //! What the pool keeps of every chunk, resident or not.
 
 use super::core::Home;
+use super::frame::slot_size;
 use super::state::State;
 use crate::budget::Charge;
 use crate::spill::{Extent, padded};
 use crate::sync::{AtomicPtr, Witness};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -52,6 +54,12 @@ impl Record {
         if self.last_use.load(Relaxed) != now {
             self.last_use.store(now, Relaxed);
         }
+    }
+
+    /// Where its slot or pages are. Meaningful while the chunk is resident.
+    pub fn addresses(&self) -> Range<usize> {
+        let start = self.address.load(Relaxed).addr();
+        start..start + slot_size(self.len).unwrap_or_else(|| self.home.pool.heap.round_up(self.len))
     }
 
     /// Meaningful once the chunk is on disk.

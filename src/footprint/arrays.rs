@@ -1,0 +1,130 @@
+//! Arrow's buffers, arrays, batches and schemas.
+
+use super::meter::{Footprint, Meter};
+use super::wrappers::measured;
+use crate::arrow::array::cast::AsArray;
+use crate::arrow::array::types::{
+    ArrowDictionaryKeyType, ByteArrayType, ByteViewType, RunEndIndexType,
+};
+use crate::arrow::array::{self, Array, ArrowPrimitiveType, OffsetSizeTrait, RecordBatch};
+use crate::arrow::buffer::{
+    ArrowNativeType, BooleanBuffer, Buffer, MutableBuffer, NullBuffer, OffsetBuffer, ScalarBuffer,
+};
+use crate::arrow::data::ArrayData;
+use crate::arrow::schema::{DataType, Field, FieldRef, Fields, Schema};
+
+/// The block that a buffer's slices share: two counts, a pointer, a length and how to free it.
+const BUFFER_HEADER: usize = 7 * size_of::<usize>();
+
+measured! {
+    {} Buffer: |buffer, meter| add_buffer(meter, buffer);
+    {} MutableBuffer: |buffer, meter| meter.add_heap(buffer.capacity());
+    {} BooleanBuffer: |bits, meter| meter.add(bits.inner());
+    {} NullBuffer: |nulls, meter| meter.add(nulls.inner());
+    {T: ArrowNativeType} ScalarBuffer<T>: |values, meter| meter.add(values.inner());
+    {T: ArrowNativeType} OffsetBuffer<T>: |offsets, meter| meter.add(offsets.inner());
+    {} ArrayData: |data, meter| {
+        meter.add(data.data_type());
+        meter.add_heap(size_of_val(data.buffers()) + size_of_val(data.child_data()));
+        meter.add_each(data.nulls());
+        meter.add_each(data.buffers());
+        meter.add_each(data.child_data());
+    };
+    {} dyn Array + '_: |array, meter| add_array(meter, array);
+    {} RecordBatch: |batch, meter| {
+        meter.add(batch.schema_ref());
+        meter.add_heap(size_of_val(batch.columns()));
+        meter.add_each(batch.columns());
+    };
+    {} Schema: |schema, meter| {
+        meter.add(schema.fields());
+        meter.add(schema.metadata());
+    };
+    {} Fields: |fields, meter| meter.add_counted::<[FieldRef]>(fields);
+    {} Field: |field, meter| {
+        meter.add(field.name());
+        meter.add(field.data_type());
+        meter.add(field.metadata());
+    };
+    {} DataType: |data_type, meter| match data_type {
+        DataType::List(field)
+        | DataType::LargeList(field)
+        | DataType::ListView(field)
+        | DataType::LargeListView(field)
+        | DataType::FixedSizeList(field, _)
+        | DataType::Map(field, _) => meter.add(field),
+        DataType::Struct(fields) => meter.add(fields),
+        DataType::Union(fields, _) => meter.add_each(fields.iter().map(|(_, field)| field)),
+        DataType::RunEndEncoded(ends, values) => meter.add_each([ends, values]),
+        DataType::Dictionary(keys, values) => meter.add_each([keys, values]),
+        DataType::Timestamp(_, zone) => meter.add(zone),
+        _ => {}
+    };
+}
+
+macro_rules! arrays {
+    ($($generics:tt $type:ty,)*) => {
+        measured!($($generics $type: |array, meter| add_array(meter, array);)*);
+    };
+}
+
+arrays! {
+    {} array::BooleanArray,
+    {} array::FixedSizeBinaryArray,
+    {} array::FixedSizeListArray,
+    {} array::MapArray,
+    {} array::NullArray,
+    {} array::StructArray,
+    {} array::UnionArray,
+    {T: ArrowPrimitiveType} array::PrimitiveArray<T>,
+    {T: ByteArrayType} array::GenericByteArray<T>,
+    {T: ByteViewType} array::GenericByteViewArray<T>,
+    {T: OffsetSizeTrait} array::GenericListArray<T>,
+    {T: OffsetSizeTrait} array::GenericListViewArray<T>,
+    {T: ArrowDictionaryKeyType} array::DictionaryArray<T>,
+    {T: RunEndIndexType} array::RunArray<T>,
+}
+
+/// Counts the whole allocation, however little of it this slice shows.
+fn add_buffer(meter: &mut Meter<'_>, buffer: &Buffer) {
+    let start = buffer.data_ptr().as_ptr();
+    if meter.first_visit(start) {
+        meter.add_heap(BUFFER_HEADER);
+    }
+    meter.add_view(start, buffer.capacity());
+}
+
+fn add_array<'a>(meter: &mut Meter<'a>, array: &'a dyn Array) {
+    meter.add(array.data_type());
+    meter.add_each(array.nulls());
+    // Children are followed as arrays where that is possible, since arrays are what is shared.
+    if let Some(dictionary) = array.as_any_dictionary_opt() {
+        meter.add(dictionary.keys());
+        meter.add(dictionary.values());
+    } else if let Some(structs) = array.as_struct_opt() {
+        meter.add_heap(size_of_val(structs.columns()));
+        meter.add_each(structs.columns());
+    } else if let Some(lists) = array.as_list_opt::<i32>() {
+        meter.add(lists.offsets());
+        meter.add(lists.values());
+    } else if let Some(lists) = array.as_list_opt::<i64>() {
+        meter.add(lists.offsets());
+        meter.add(lists.values());
+    } else if let Some(lists) = array.as_fixed_size_list_opt() {
+        meter.add(lists.values());
+    } else if let Some(views) = array.as_string_view_opt() {
+        meter.add(views.views());
+        meter.add_counted::<[Buffer]>(views.data_buffers());
+    } else if let Some(views) = array.as_binary_view_opt() {
+        meter.add(views.views());
+        meter.add_counted::<[Buffer]>(views.data_buffers());
+    } else {
+        add_buffers(meter, &array.to_data());
+    }
+}
+
+fn add_buffers(meter: &mut Meter<'_>, data: &ArrayData) {
+    let nulls = data.nulls().map(NullBuffer::buffer);
+    data.buffers().iter().chain(nulls).for_each(|buffer| add_buffer(meter, buffer));
+    data.child_data().iter().for_each(|child| add_buffers(meter, child));
+}
