@@ -1,8 +1,17 @@
 //! What Forebay's own handles keep alive. None counts the store behind it.
 
-use crate::footprint::{Footprint, Measurement, Meter, Reach, Tally, owns_nothing, walk};
-use crate::{Account, Blob, Blobs, Chunk, ChunkBuilder, Dataset, Partition, Pin};
-use crate::{Reservation, Store};
+use crate::account::{Account, Reservation};
+use crate::cache::{Dataset, Partition};
+use crate::footprint::{Footprint, Measurement, Meter, Reach, Tally, measured, owns_nothing, walk};
+use crate::locality::{Executor, Ticket};
+use crate::pool::{Chunk, ChunkBuilder, Pin};
+use crate::records::{
+    Blob, BlobReader, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition, Lists, PodBlock,
+    PodPartition, Pods, ValueBlock, ValuePartition, Values,
+};
+use crate::store::{Scope, Store};
+#[cfg(feature = "arrow")]
+use crate::table::{BatchStream, Batches, Table, TablePartition};
 
 impl Store {
     /// As [`footprint`](crate::footprint()), but Arrow buffers and `Bytes` that point into this
@@ -14,25 +23,26 @@ impl Store {
     }
 }
 
-impl Footprint for Chunk {
-    fn measure<'a>(&'a self, meter: &mut Meter<'a>) {
-        meter.add_off_heap(self.addresses());
-    }
+measured! {
+    {} Chunk: |chunk, meter| meter.add_off_heap(chunk.addresses());
+    {} Pin: |pin, meter| meter.add_off_heap(pin.addresses());
+    {} ChunkBuilder: |builder, meter| {
+        let start = builder.as_ptr().addr();
+        meter.add_off_heap(start..start + builder.capacity());
+    };
+    {T} PodBlock<T>: |block, meter| meter.add(&block.pin);
+    {H, T} ListBlock<H, T>: |block, meter| meter.add(&block.pin);
+    {H, T} List<H, T>: |list, meter| meter.add(&list.0);
+    {T} ValueBlock<T>: |block, meter| meter.add(&block.0);
+    {} Executor: |executor, meter| meter.add(&executor.name);
+    {} Ticket: |ticket, meter| meter.add(&ticket.owner);
 }
 
-impl Footprint for Pin {
-    fn measure<'a>(&'a self, meter: &mut Meter<'a>) {
-        meter.add_off_heap(self.addresses());
-    }
+owns_nothing!(Store, Scope, Account, Reservation, Dataset, Partition, Blobs, Blob, BlobReader);
+owns_nothing! {
+    {T} [Pods<T>], {H, T} [Lists<H, T>], {T} [Values<T>],
+    {T} [PodPartition<T>], {H, T} [ListPartition<H, T>], {T} [ValuePartition<T>],
+    {B} [Blocks<B>], {B} [BlockStream<B>],
 }
-
-impl Footprint for ChunkBuilder {
-    fn measure<'a>(&'a self, meter: &mut Meter<'a>) {
-        let start = self.as_ptr().addr();
-        meter.add_off_heap(start..start + self.capacity());
-    }
-}
-
-owns_nothing!(Store, Account, Reservation, Dataset, Partition, Blobs, Blob);
 #[cfg(feature = "arrow")]
-owns_nothing!(crate::Table, crate::TablePartition, crate::Batches, crate::BatchStream);
+owns_nothing!(Table, TablePartition, Batches, BatchStream);

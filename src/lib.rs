@@ -63,10 +63,10 @@ pub use cache::{Dataset, Partition, PartitionWriter, Size};
 #[cfg(feature = "arrow")]
 pub use column::Layout;
 pub use error::{Error, ErrorKind, Result};
-pub use locality::{Executor, Ticket};
 pub use footprint::{Footprint, Measurement, Meter, footprint};
 #[cfg(feature = "derive")]
 pub use forebay_derive::Footprint;
+pub use locality::{Executor, Ticket};
 pub use pool::{Chunk, ChunkBuilder, Pin};
 pub use records::{
     Blob, BlobReader, BlobWriter, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition,
@@ -89,3 +89,7 @@ pub const GIB: usize = 1 << 30;
 #[cfg(all(doctest, feature = "arrow"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "derive"))]
+#[doc = include_str!("../docs/footprint.md")]
+struct FootprintPage;

@@ -9,10 +9,11 @@ mod tally;
 mod wrappers;
 
 pub(crate) use leaves::owns_nothing;
-pub(crate) use meter::{Reach, walk};
 pub use meter::{Footprint, Meter};
+pub(crate) use meter::{Reach, walk};
 pub use tally::Measurement;
 pub(crate) use tally::Tally;
+pub(crate) use wrappers::measured;
 
 /// Measures what `value` keeps alive, in time proportional to the allocations that it reaches.
 ///

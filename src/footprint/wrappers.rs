@@ -18,7 +18,7 @@ macro_rules! measured {
         }
     )*};
 }
-pub(super) use measured;
+pub(crate) use measured;
 
 measured! {
     {T: Footprint + ?Sized} Box<T>: |boxed, meter| {

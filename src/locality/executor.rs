@@ -11,7 +11,7 @@ const MAX_NAME: usize = 1024;
 /// One run of one executor. The name survives a restart, and the incarnation does not.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Executor {
-    name: String,
+    pub(crate) name: String,
     incarnation: u64,
 }
 

@@ -74,7 +74,8 @@ fn nested_arrays_with_nulls_agree_with_the_allocator() {
             maps.values().append_option(row);
             maps.append(true).unwrap();
         }
-        let structs = StructArray::from(batch([Arc::new(lists) as _, Arc::new(maps.finish()) as _]));
+        let structs =
+            StructArray::from(batch([Arc::new(lists) as _, Arc::new(maps.finish()) as _]));
         batch([Arc::new(structs) as _])
     });
 }

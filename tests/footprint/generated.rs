@@ -40,13 +40,18 @@ fn generate(rng: &mut Rng, depth: u32, shared: &mut Vec<Rc<RefCell<Value>>>) -> 
         1 => Value::Text(text(rng)),
         2 => Value::Bytes(vec![0; many.len()].into()),
         3 => Value::Numbers { narrow: few.map(|_| 0).collect(), wide: many.map(|_| 0).collect() },
-        4 => Value::Sets(many.map(|_| rng.u16(..)).collect(), few.map(|_| text(rng).into()).collect()),
+        4 => Value::Sets(
+            many.map(|_| rng.u16(..)).collect(),
+            few.map(|_| text(rng).into()).collect(),
+        ),
         5 => Value::Locked(Arc::new(Mutex::new(few.map(|_| text(rng)).collect()))),
         6 => Value::Pair(Box::new((child(rng), rng.bool().then(|| child(rng))))),
         7 => Value::List(few.filter_map(|_| rng.bool().then(|| child(rng))).collect()),
         8 => Value::Queue(few.map(|_| child(rng)).collect()),
         9 => Value::Linked(few.map(|_| child(rng)).collect()),
-        10 => Value::Table(few.map(|index| (format!("{index}{}", text(rng)), child(rng))).collect()),
+        10 => {
+            Value::Table(few.map(|index| (format!("{index}{}", text(rng)), child(rng))).collect())
+        }
         11 => Value::Tree(few.map(|index| (index as u32, child(rng))).collect()),
         12 if !shared.is_empty() => Value::Shared(shared[rng.usize(..shared.len())].clone()),
         _ => {

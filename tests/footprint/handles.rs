@@ -49,7 +49,9 @@ fn a_handle_does_not_count_the_store_behind_it() {
     let block = part.blocks().unwrap().next().unwrap().unwrap();
     assert!(footprint(&block).off_heap >= size_of_val(&*block));
 
+    assert_eq!(footprint(&part.ticket()).heap, store.executor().name().len());
+
     let reservation = store.account().reserve(MIB).unwrap();
-    let handles = (store.account().clone(), reservation, part.ticket(), part, numbers, scope, store);
+    let handles = (store.account().clone(), reservation, part, numbers, scope, store);
     assert_eq!(footprint(&handles).total(), size_of_val(&handles));
 }
