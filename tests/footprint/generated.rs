@@ -6,6 +6,7 @@ use fastrand::Rng;
 use forebay::{Footprint, footprint};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, LinkedList, VecDeque};
+use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -46,7 +47,7 @@ fn generate(rng: &mut Rng, depth: u32, shared: &mut Vec<Rc<RefCell<Value>>>) -> 
         ),
         5 => Value::Locked(Arc::new(Mutex::new(few.map(|_| text(rng)).collect()))),
         6 => Value::Pair(Box::new((child(rng), rng.bool().then(|| child(rng))))),
-        7 => Value::List(few.filter_map(|_| rng.bool().then(|| child(rng))).collect()),
+        7 => Value::List(few.filter(|index| index % 3 > 0).map(|_| child(rng)).collect()),
         8 => Value::Queue(few.map(|_| child(rng)).collect()),
         9 => Value::Linked(few.map(|_| child(rng)).collect()),
         10 => {
@@ -99,7 +100,7 @@ fn a_table_is_true_after_removals_have_lowered_its_stated_capacity() {
     for len in [1, 3, 4, 7, 8, 14, 15, 1000, 28_672] {
         assert_true_to_the_allocator(|| (0..len).map(|key| (key, 0)).collect::<HashMap<u32, u8>>());
         assert_true_to_the_allocator(|| {
-            let mut table: HashSet<u32> = (0..len).collect();
+            let mut table: HashSet<u32, BuildHasherDefault<DefaultHasher>> = (0..len).collect();
             table.retain(|key| key % 10 == 0);
             table
         });
