@@ -1,0 +1,48 @@
+//! What Forebay's own handles keep alive. None counts the store behind it.
+
+use crate::account::{Account, Reservation};
+use crate::cache::{Dataset, Partition};
+use crate::footprint::{Footprint, Measurement, Meter, Reach, Tally, measured, owns_nothing, walk};
+use crate::locality::{Executor, Ticket};
+use crate::pool::{Chunk, ChunkBuilder, Pin};
+use crate::records::{
+    Blob, BlobReader, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition, Lists, PodBlock,
+    PodPartition, Pods, ValueBlock, ValuePartition, Values,
+};
+use crate::store::{Scope, Store};
+#[cfg(feature = "arrow")]
+use crate::table::{BatchStream, Batches, Table, TablePartition};
+
+impl Store {
+    /// As [`footprint`](crate::footprint()), but Arrow buffers and `Bytes` that point into this
+    /// store's chunks count as off-heap. Costs a short lock for each buffer.
+    pub fn footprint<T: Footprint + ?Sized>(&self, value: &T) -> Measurement {
+        let heap = &self.account().0.pool.heap;
+        walk(value, Tally::default(), Reach::All, &|address| heap.contains(address))
+            .measurement(size_of_val(value))
+    }
+}
+
+measured! {
+    {} Chunk: |chunk, meter| meter.add_off_heap(chunk.addresses());
+    {} Pin: |pin, meter| meter.add_off_heap(pin.addresses());
+    {} ChunkBuilder: |builder, meter| {
+        let start = builder.as_ptr().addr();
+        meter.add_off_heap(start..start + builder.capacity());
+    };
+    {T} PodBlock<T>: |block, meter| meter.add(&block.pin);
+    {H, T} ListBlock<H, T>: |block, meter| meter.add(&block.pin);
+    {H, T} List<H, T>: |list, meter| meter.add(&list.0);
+    {T} ValueBlock<T>: |block, meter| meter.add(&block.0);
+    {} Executor: |executor, meter| meter.add(&executor.name);
+    {} Ticket: |ticket, meter| meter.add(&ticket.owner);
+}
+
+owns_nothing!(Store, Scope, Account, Reservation, Dataset, Partition, Blobs, Blob, BlobReader);
+owns_nothing! {
+    {T} [Pods<T>], {H, T} [Lists<H, T>], {T} [Values<T>],
+    {T} [PodPartition<T>], {H, T} [ListPartition<H, T>], {T} [ValuePartition<T>],
+    {B} [Blocks<B>], {B} [BlockStream<B>],
+}
+#[cfg(feature = "arrow")]
+owns_nothing!(Table, TablePartition, Batches, BatchStream);
