@@ -60,7 +60,7 @@ pub use cache::{Dataset, Partition, PartitionWriter, Size};
 #[cfg(feature = "arrow")]
 pub use column::Layout;
 pub use error::{Error, ErrorKind, Result};
-pub use locality::{Executor, Ticket};
+pub use locality::{Executor, Placement, Ticket};
 pub use pool::{Chunk, ChunkBuilder, Pin};
 pub use records::{
     Blob, BlobReader, BlobWriter, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition,
