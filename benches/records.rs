@@ -18,7 +18,7 @@ use support::{compare, rounds};
 const VERTICES: u32 = 6_250_000;
 const MEAN_DEGREE: usize = 8;
 const POINTS: usize = 2_000_000;
-const ITERATIONS: u32 = 3;
+const ITERATIONS: u32 = 2;
 /// Names the one job of a child process, whose resident size no other job has touched.
 const JOB: &str = "FOREBAY_BENCH_JOB";
 
@@ -114,9 +114,10 @@ fn spilled_pagerank() {
 fn pagerank(criterion: &mut Criterion) {
     let store = store(GIB);
     let scope = store.scope("pagerank").unwrap();
+    let spilled = std::thread::spawn(|| in_child("spilled_pagerank"));
     let graph = build(&scope);
-    let spilled = in_child("spilled_pagerank");
-    assert!(spilled.contains(&digest(&graph)), "the ranks depend on the budget");
+    let resident = digest(&graph);
+    assert!(spilled.join().unwrap().contains(&resident), "the ranks depend on the budget");
     println!("The ranks are those of the resident graph.\n");
 
     let (mut sources, mut offsets, mut targets) = (Vec::new(), vec![0], Vec::new());

@@ -56,6 +56,9 @@ fn rank(store: &Store, text: impl Read, iterations: u32, output: impl Write) -> 
     edges::read(text, |source, target| builder.push(source, target))
         .context("could not load the edges")?;
     let graph = builder.finish()?;
+    if graph.links.rows() == 0 {
+        eprintln!("warning: the file has no edges");
+    }
 
     let ranks = graph.ranks(iterations)?;
     let mut output = BufWriter::new(output);
