@@ -66,7 +66,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use footprint::{Footprint, Measurement, Meter, footprint};
 #[cfg(feature = "derive")]
 pub use forebay_derive::Footprint;
-pub use locality::{Executor, Ticket};
+pub use locality::{Executor, Placement, Ticket};
 pub use pool::{Chunk, ChunkBuilder, Pin};
 pub use records::{
     Blob, BlobReader, BlobWriter, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition,
