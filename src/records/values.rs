@@ -14,7 +14,8 @@ use std::marker::PhantomData;
 /// A dataset of serde values, each encoded by itself with bincode and decoded when it is read.
 ///
 /// bincode does not describe its data, so types that need `deserialize_any` (untagged enums,
-/// flattened fields) or that skip fields only sometimes cannot be read back.
+/// flattened fields) or that skip fields only sometimes cannot be read back. A recursive type
+/// is decoded by recursion, so import its partitions only from a peer that you trust with your stack.
 ///
 /// ```
 /// # let store = forebay::Store::builder().build()?;
