@@ -26,7 +26,8 @@ mod wire;
 
 pub(crate) use decoder::Decoder;
 pub(crate) use encoder::Encoder;
-pub(crate) use piece::{Encoding, Piece, borrows};
+pub(crate) use encodings::plain::{ALIGNMENT, handle_bytes};
+pub(crate) use piece::{Encoding, Piece, aligned_copy, borrows};
 pub(crate) use staging::Staging;
 pub(crate) use validation::validate;
 

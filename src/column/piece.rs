@@ -4,7 +4,8 @@
 //! and any other with a byte for its `Domain`, its validity and its values. Padding is counted
 //! from the start of the piece, which must be 64-byte aligned when it is read.
 
-use crate::arrow::buffer::Buffer;
+use crate::arrow::buffer::{Buffer, MutableBuffer};
+use bytes::Bytes;
 
 /// How the values of a piece are stored. The ids are part of the format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +52,21 @@ impl Encoding {
 /// Whether arrays read from `piece` keep it alive.
 pub(crate) fn borrows(piece: &[u8]) -> bool {
     piece.first() == Some(&(Encoding::Plain as u8))
+}
+
+/// A heap copy, aligned as a chunk is.
+pub(crate) fn aligned_copy(bytes: &[u8]) -> Bytes {
+    struct Aligned(MutableBuffer);
+
+    impl AsRef<[u8]> for Aligned {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    let mut buffer = MutableBuffer::with_capacity(bytes.len());
+    buffer.extend_from_slice(bytes);
+    Bytes::from_owner(Aligned(buffer))
 }
 
 /// An encoded column, as parts to be laid end to end.

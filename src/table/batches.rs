@@ -1,13 +1,13 @@
 //! Turning segments back into batches.
 
 use super::format::Place;
-use super::loan::{self, Lender};
+use super::loan::Lender;
 use crate::account::Account;
 use crate::arrow::array::{RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::SchemaRef;
 use crate::budget::Charge;
 use crate::cache::{Cursor, Dataset, Pinned, Segment, Select};
-use crate::column::{Decoder, borrows};
+use crate::column::{Decoder, aligned_copy, borrows};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Wait, blocking};
 use bytes::Bytes;
@@ -104,7 +104,7 @@ impl Batches {
                     None => {
                         heap += range.len();
                         self.payer.0.grow_to(&mut self.scratch, heap)?;
-                        loan::copy(&pin[range])
+                        aligned_copy(&pin[range])
                     }
                 }
             } else {

@@ -4,7 +4,6 @@
 //! quota, in the store and under the table's own limit, and past it a scan copies.
 
 use super::format::TableFormat;
-use crate::arrow::buffer::MutableBuffer;
 use crate::cache::Dataset;
 use crate::pool::{Pin, Pool, Sizing};
 use bytes::Bytes;
@@ -56,19 +55,4 @@ impl Drop for Loan {
         self.lender.loaned.fetch_sub(bytes, Relaxed);
         self.lender.pool.loaned.fetch_sub(bytes, Relaxed);
     }
-}
-
-/// A heap copy, aligned as a chunk is.
-pub(super) fn copy(bytes: &[u8]) -> Bytes {
-    struct Aligned(MutableBuffer);
-
-    impl AsRef<[u8]> for Aligned {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
-    let mut buffer = MutableBuffer::with_capacity(bytes.len());
-    buffer.extend_from_slice(bytes);
-    Bytes::from_owner(Aligned(buffer))
 }

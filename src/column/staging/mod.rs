@@ -19,6 +19,7 @@ use std::ops::Range;
 use std::{mem, slice, vec};
 
 use self::pile::Size;
+use self::spans::Spans;
 use self::stage::Stage;
 use crate::arrow::array::{ArrayRef, make_array};
 use crate::arrow::schema::Fields;
@@ -91,7 +92,7 @@ impl Staging {
         let mut attempts = 0;
         while best.rows + 1 < too_many {
             let count = guess.clamp(best.rows + 1, too_many - 1);
-            let cost = self.cost(columns, rows.start..rows.start + count);
+            let cost = self.cost(columns, slice::from_ref(&(rows.start..rows.start + count)));
             if count <= forced || (!cost.overflows && cost.bytes <= room) {
                 best = Fit { rows: count, bytes: cost.heap };
                 if cost.bytes > room - room / 32 {
@@ -116,19 +117,29 @@ impl Staging {
     /// Rows that overflow an offset or a key are an error that discards all that was staged.
     pub(crate) fn push(&mut self, columns: &[ArrayRef], rows: Range<usize>) -> Result<()> {
         self.check(columns, &rows)?;
-        if rows.is_empty() {
-            return Ok(());
-        }
+        if rows.is_empty() { Ok(()) } else { self.push_spans(columns, slice::from_ref(&rows)) }
+    }
+
+    /// An upper bound on what [`push_spans`](Self::push_spans) would add to the heap, or `None` if
+    /// an offset or a key would overflow.
+    pub(crate) fn cost_of_spans(&self, columns: &[ArrayRef], spans: &Spans) -> Option<usize> {
+        let cost = self.cost(columns, spans);
+        (!cost.overflows).then_some(cost.heap)
+    }
+
+    /// Copies scattered rows: at least one range, ascending and none empty. They must lie within
+    /// the columns, which must have the staged types (S7).
+    pub(crate) fn push_spans(&mut self, columns: &[ArrayRef], spans: &Spans) -> Result<()> {
         // Were this to stop half way, the columns would be dropped and not seen again.
         let mut stages = mem::take(&mut self.columns);
         for (stage, column) in stages.iter_mut().zip(columns) {
-            if let Err(error) = stage.append(column, slice::from_ref(&rows)) {
+            if let Err(error) = stage.append(column, spans) {
                 *self = Self::new(&self.fields);
                 return Err(error);
             }
         }
         self.columns = stages;
-        self.rows += rows.len();
+        self.rows += spans::count(spans);
         self.measure();
         self.row_bytes = Some(self.held.bytes.div_ceil(self.rows));
         Ok(())
@@ -153,8 +164,7 @@ impl Staging {
         Ok(())
     }
 
-    fn cost(&self, columns: &[ArrayRef], rows: Range<usize>) -> Size {
-        let spans = slice::from_ref(&rows);
+    fn cost(&self, columns: &[ArrayRef], spans: &Spans) -> Size {
         self.columns.iter().zip(columns).map(|(stage, column)| stage.cost(column, spans)).sum()
     }
 
