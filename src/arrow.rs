@@ -3,5 +3,6 @@
 pub use arrow_array as array;
 pub use arrow_buffer as buffer;
 pub use arrow_data as data;
+pub use arrow_row as row;
 pub use arrow_schema as schema;
 pub use arrow_select as select;

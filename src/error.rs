@@ -37,6 +37,12 @@ pub enum ErrorKind {
     Bound,
     /// A rebuild function gave another number of rows than the partition had.
     NotReproduced,
+    /// The account, or one above it, has been aborted.
+    Aborted,
+    /// A wait ended because the account must first give revocable memory back.
+    Revoked,
+    /// An account was closed while it still held memory.
+    Leak,
     /// A handle of one store was given to another.
     ForeignHandle,
     /// The caller's own code failed; see [`Error::external`].

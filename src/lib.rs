@@ -36,6 +36,7 @@ mod account;
 #[cfg(feature = "arrow")]
 pub mod arrow;
 mod budget;
+pub mod buffer;
 mod cache;
 #[cfg(feature = "arrow")]
 mod column;
@@ -58,7 +59,7 @@ mod tracker;
 mod wire;
 
 pub use account::{Account, AccountBuilder, Reservation};
-pub use budget::{AccountUsage, Usage};
+pub use budget::{AccountUsage, Kind, RevocationOrder, Revocations, Usage};
 pub use cache::{Dataset, Partition, PartitionWriter, Size};
 #[cfg(feature = "arrow")]
 pub use column::Layout;

@@ -4,10 +4,12 @@
 
 #[cfg(forebay_loom)]
 use loom::sync as imp;
+use std::panic::catch_unwind;
 #[cfg(not(forebay_loom))]
 use std::sync as imp;
-use std::sync::PoisonError;
-use std::task::{Poll, Waker};
+use std::sync::{Arc, PoisonError};
+use std::task::{Poll, Wake, Waker};
+use std::time::{Duration, Instant};
 
 #[cfg(forebay_loom)]
 pub(crate) use loom::thread;
@@ -70,6 +72,54 @@ pub(crate) fn blocking<T>(body: impl FnOnce(Wait<'_>) -> Poll<T>) -> T {
     match body(Wait::Block) {
         Poll::Ready(value) => value,
         Poll::Pending => unreachable!("a blocking wait never yields"),
+    }
+}
+
+/// Wakers are callers' code. One that panics must neither strand the others nor fail a job.
+pub(crate) fn wake_all(wakers: Vec<Waker>) {
+    for waker in wakers {
+        let _ = catch_unwind(|| waker.wake());
+    }
+}
+
+/// How often a waiter asks again by itself.
+pub(crate) const RETRY: Duration = Duration::from_millis(10);
+
+/// The clock. Under loom it stands still, so that every execution is the same.
+pub(crate) fn now() -> Instant {
+    static FROZEN: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+    if cfg!(forebay_loom) { *FROZEN } else { Instant::now() }
+}
+
+pub(crate) fn sleep(time: Duration) {
+    if cfg!(forebay_loom) { thread::yield_now() } else { std::thread::sleep(time) }
+}
+
+/// A waker for a thread that blocks.
+pub(crate) struct Alarm {
+    rung: Mutex<bool>,
+    bell: imp::Condvar,
+}
+
+impl Alarm {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { rung: Mutex::new(false), bell: imp::Condvar::new() })
+    }
+
+    /// Returns if it has been woken since the previous call, or after about `most`.
+    pub fn wait(&self, most: Duration) {
+        let mut rung = self.rung.lock();
+        if !*rung {
+            rung = self.bell.wait_timeout(rung, most).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        *rung = false;
+    }
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        *self.rung.lock() = true;
+        self.bell.notify_one();
     }
 }
 

@@ -1,88 +1,14 @@
-//! The tree of counters.
+//! Handles on the tree's nodes.
 //!
 //! One lock covers the whole tree, so a charge passes every limit on its path or changes
 //! nothing, and a report is a true moment.
 
-use super::charge::{Charge, Span};
-use crate::sync::{Mutex, MutexGuard};
-use slab::Slab;
+use super::charge::{Charge, Firmness, Span};
+use super::holding::Kind;
+use super::revocation::Policy;
+use super::tree::{Asker, Demand, Gauge, Node, ROOT, Room, Shortfall, Tree, UNLIMITED};
+use crate::sync::{Mutex, MutexGuard, wake_all};
 use std::sync::Arc;
-
-/// The root's id.
-const ROOT: usize = 0;
-
-pub(super) struct Node {
-    pub name: Box<str>,
-    pub parent: Option<usize>,
-    /// `usize::MAX` for none.
-    pub limit: usize,
-    /// Includes the descendants.
-    pub used: usize,
-    pub peak: usize,
-}
-
-impl Node {
-    fn new(name: &str, parent: Option<usize>, limit: usize) -> Self {
-        Self { name: name.into(), parent, limit, used: 0, peak: 0 }
-    }
-
-    #[inline]
-    fn room(&self) -> usize {
-        self.limit.saturating_sub(self.used)
-    }
-}
-
-pub(super) struct Tree(pub Slab<Node>);
-
-impl Tree {
-    /// A node and its ancestors, ending with the root.
-    pub fn path(&self, id: usize) -> impl Iterator<Item = (usize, &Node)> {
-        std::iter::successors(Some(id), |&id| self.0[id].parent).map(|id| (id, &self.0[id]))
-    }
-
-    #[inline]
-    fn update(&mut self, id: usize, span: Span, change: impl Fn(usize) -> usize) {
-        let mut next = Some(if span == Span::Root { ROOT } else { id });
-        while let Some(id) = next.filter(|&id| id != ROOT || span != Span::BelowRoot) {
-            let node = &mut self.0[id];
-            node.used = change(node.used);
-            node.peak = node.peak.max(node.used);
-            next = node.parent;
-        }
-    }
-
-    #[inline]
-    fn room(&self, id: usize) -> Room {
-        let root = &self.0[ROOT];
-        let mut room = Room { root: root.room(), own: usize::MAX, limit: root.limit };
-        for (_, node) in self.path(id).filter(|&(id, node)| id != ROOT && node.limit != usize::MAX)
-        {
-            room.own = room.own.min(node.room());
-            room.limit = room.limit.min(node.limit);
-        }
-        room
-    }
-}
-
-/// What is left under the limits on one node's path.
-#[derive(Clone, Copy)]
-pub(crate) struct Room {
-    /// Under the store's limit.
-    pub root: usize,
-    /// Under the limits below the root.
-    pub own: usize,
-    /// The tightest limit itself.
-    pub limit: usize,
-}
-
-/// Why a charge was refused.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Shortfall {
-    /// The deepest node whose limit is in the way.
-    pub node: usize,
-    /// What must be freed below it.
-    pub bytes: usize,
-}
 
 /// A shared handle on one node, which lives until its handles, charges and children are gone.
 #[derive(Clone)]
@@ -93,31 +19,23 @@ struct Handle {
     id: usize,
     /// The nearest node, this one included, that was opened with a limit.
     limiter: usize,
+    /// Whether a node on the path may have a prepaid amount.
+    prepays: bool,
     parent: Option<Budget>,
 }
 
 impl Budget {
-    pub fn root(limit: usize) -> Self {
-        let mut nodes = Slab::new();
-        let id = nodes.insert(Node::new("store", None, limit));
-        Self(Arc::new(Handle {
-            tree: Arc::new(Mutex::new(Tree(nodes))),
-            id,
-            limiter: id,
-            parent: None,
-        }))
+    pub fn root(limit: usize, policy: Policy) -> Self {
+        let tree = Arc::new(Mutex::new(Tree::new(limit, policy)));
+        Self(Arc::new(Handle { tree, id: ROOT, limiter: ROOT, prepays: false, parent: None }))
     }
 
-    pub fn child(&self, name: &str, limit: Option<usize>) -> Self {
-        let node = Node::new(name, Some(self.id()), limit.unwrap_or(usize::MAX));
-        let id = self.lock().0.insert(node);
+    pub fn child(&self, name: &str, limit: Option<usize>, prepays: bool) -> Self {
+        let node = Node::new(name, Some(self.id()), limit.unwrap_or(UNLIMITED));
+        let id = self.lock().nodes.insert(node);
         let limiter = if limit.is_some() { id } else { self.0.limiter };
-        Self(Arc::new(Handle {
-            tree: self.0.tree.clone(),
-            id,
-            limiter,
-            parent: Some(self.clone()),
-        }))
+        let (tree, prepays) = (self.0.tree.clone(), prepays || self.0.prepays);
+        Self(Arc::new(Handle { tree, id, limiter, prepays, parent: Some(self.clone()) }))
     }
 
     /// Unique among the live nodes of one ledger. The root's is 0.
@@ -129,60 +47,156 @@ impl Budget {
         self.0.limiter
     }
 
+    pub fn prepays(&self) -> bool {
+        self.0.prepays
+    }
+
     /// Whether this is the node `id` or below it.
     pub fn is_within(&self, id: usize) -> bool {
         id == ROOT
             || std::iter::successors(Some(self), |b| b.0.parent.as_ref()).any(|b| b.id() == id)
     }
 
+    /// Without slack, which this reclaims.
     pub fn used(&self) -> usize {
-        self.lock().0[self.id()].used
+        self.exact().nodes[self.id()].used
     }
 
     pub fn peak(&self) -> usize {
-        self.lock().0[self.id()].peak
+        self.lock().nodes[self.id()].peak
     }
 
-    #[inline]
     pub fn room(&self) -> Room {
         self.lock().room(self.id())
     }
 
     /// Charges `bytes` if every limit on the path allows it, and says what is then left.
     #[inline]
-    pub fn try_charge(&self, bytes: usize) -> Result<(Charge, Room), Shortfall> {
+    pub fn try_charge(
+        &self,
+        bytes: usize,
+        firmness: Firmness,
+    ) -> Result<(Charge, Room), Shortfall> {
         let mut tree = self.lock();
-        if let Some((node, full)) = tree.path(self.id()).find(|(_, node)| bytes > node.room()) {
-            let bytes = (bytes - full.room()).saturating_add(full.used.saturating_sub(full.limit));
-            return Err(Shortfall { node, bytes });
-        }
-        tree.update(self.id(), Span::Path, |used| used + bytes);
-        Ok((Charge::new(self.clone(), bytes), tree.room(self.id())))
+        let firm = firmness.is_firm(tree.lenders > 0);
+        tree.allow(self.id(), Demand { used: bytes, firm: if firm { bytes } else { 0 } }, None)?;
+        Ok(self.grant(&mut tree, bytes, firm))
     }
 
-    /// Charges `bytes` whatever the limits say, up to what a counter can hold.
+    /// Charges `bytes` of pages whatever the limits say, up to what a counter can hold.
     pub fn force_charge(&self, bytes: usize) -> (Charge, Room) {
         let mut tree = self.lock();
-        let bytes = bytes.min((isize::MAX as usize).saturating_sub(tree.0[ROOT].used));
-        tree.update(self.id(), Span::Path, |used| used + bytes);
-        (Charge::new(self.clone(), bytes), tree.room(self.id()))
+        let bytes = tree.forcible(bytes);
+        self.grant(&mut tree, bytes, false)
     }
 
     #[inline]
-    pub(super) fn refund(&self, bytes: usize, span: Span) {
-        if bytes > 0 {
-            self.lock().update(self.id(), span, |used| used - bytes);
+    fn grant(&self, tree: &mut Tree, bytes: usize, firm: bool) -> (Charge, Room) {
+        tree.add(self.id(), Span::Path, bytes as isize, if firm { bytes as isize } else { 0 });
+        (Charge::new(self.clone(), bytes, firm), tree.room(self.id()))
+    }
+
+    /// Whether `bytes` more would fit, as far as eviction has a say. With none, whether the node
+    /// is out of overdraft.
+    pub fn fits(&self, bytes: usize) -> Result<Room, Shortfall> {
+        let mut tree = self.lock();
+        let outcome = tree.allow(self.id(), Demand { used: bytes.max(1), firm: 0 }, None);
+        outcome
+            .or_else(|short| if bytes == 0 && short.bytes == 1 { Ok(()) } else { Err(short) })?;
+        Ok(tree.room(self.id()))
+    }
+
+    /// Sets a child's guarantees, if its ancestors allow what that adds.
+    pub fn try_guarantee(&self, minimum: usize, prepaid: usize) -> Result<Room, Shortfall> {
+        let (minimum, prepaid) =
+            (minimum.max(prepaid).min(isize::MAX as usize), prepaid.min(isize::MAX as usize));
+        let parent = self.0.parent.as_ref().map_or(ROOT, Self::id);
+        let mut tree = self.exact();
+        let (used, firm) = tree.guarantee_change(self.id(), minimum, prepaid);
+        let demand = Demand { used: used.max(0) as usize, firm: firm.max(0) as usize };
+        tree.check(parent, demand, Some(Asker { holder: None, turn: u64::MAX }))?;
+        tree.set_guarantee(self.id(), minimum, prepaid);
+        Ok(tree.room(self.id()))
+    }
+
+    /// Changes the limit on one kind, or on the total. `usize::MAX` is none.
+    pub fn set_limit(&self, kind: Option<Kind>, limit: usize) {
+        self.reconsider(|tree| {
+            let node = &mut tree.nodes[self.id()];
+            match kind {
+                None => node.limit = limit,
+                Some(kind) => node.kind_mut(kind).into_iter().for_each(|gauge| gauge.limit = limit),
+            }
+        });
+    }
+
+    pub fn set_tag_limit(&self, tag: &str, limit: usize) {
+        self.reconsider(|tree| {
+            let holders = tree.holders.iter().map(|(_, holder)| holder);
+            let tagged = holders
+                .filter(|holder| *holder.tag == *tag && tree.is_within(holder.node, self.id()));
+            let gauge = Gauge { used: tagged.map(|holder| holder.charged).sum(), limit };
+            let tags = &mut tree.nodes[self.id()].tags;
+            match tags.iter_mut().find(|(name, _)| **name == *tag) {
+                Some((_, known)) => *known = gauge,
+                None => tags.push((tag.into(), gauge)),
+            }
+        });
+    }
+
+    /// The first reason stands.
+    pub fn abort(&self, reason: &str) {
+        self.reconsider(|tree| {
+            _ = tree.nodes[self.id()].aborted.get_or_insert_with(|| reason.into())
+        });
+    }
+
+    /// Changes the rules: no slack outlasts that, and every waiter looks again.
+    fn reconsider(&self, change: impl FnOnce(&mut Tree)) {
+        self.change(|tree| {
+            tree.reclaim_slack();
+            change(tree);
+            tree.wake_waiters();
+            tree.watch_marks(self.id());
+        });
+    }
+
+    #[inline]
+    pub(super) fn add(&self, span: Span, used: isize, firm: isize) {
+        if (used, firm) != (0, 0) {
+            self.lock().add(self.id(), span, used, firm);
         }
     }
 
+    #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, Tree> {
         self.0.tree.lock()
+    }
+
+    /// The tree with no slack in it.
+    pub(super) fn exact(&self) -> MutexGuard<'_, Tree> {
+        let mut tree = self.lock();
+        tree.reclaim_slack();
+        tree
+    }
+
+    /// Runs a change that may wake someone, and does that once the lock is released.
+    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Tree) -> T) -> T {
+        let mut tree = self.lock();
+        let outcome = change(&mut tree);
+        let wakeups = std::mem::take(&mut tree.wakeups);
+        drop(tree);
+        wake_all(wakeups);
+        outcome
     }
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.tree.lock().0.remove(self.id);
+        let mut tree = self.tree.lock();
+        tree.set_guarantee(self.id, 0, 0);
+        tree.nodes.remove(self.id);
+        drop(tree);
         // Unlinks in a loop, since recursion would overflow the stack on a deep tree.
         let mut parent = self.parent.take();
         while let Some(mut last) = parent.and_then(|parent| Arc::into_inner(parent.0)) {
@@ -195,31 +209,49 @@ impl Drop for Handle {
 mod tests {
     use super::*;
 
+    fn root(limit: usize) -> Budget {
+        Budget::root(limit, Policy::default())
+    }
+
     #[test]
     fn a_refusal_names_the_deepest_full_node_and_changes_nothing() {
-        let root = Budget::root(100);
-        let query = root.child("query", Some(60));
-        let task = query.child("task", None);
-        let _held = task.try_charge(50).unwrap();
-        let short = task.try_charge(55).err().unwrap();
+        let root = root(100);
+        let query = root.child("query", Some(60), false);
+        let task = query.child("task", None, false);
+        let _held = task.try_charge(50, Firmness::Firm).unwrap();
+        let short = task.try_charge(55, Firmness::Firm).err().unwrap();
         assert_eq!((short.node, short.bytes), (query.id(), 45));
         assert_eq!([root.used(), query.used(), task.used()], [50; 3]);
     }
 
     #[test]
     fn an_overdraft_blocks_grants_until_it_is_repaid() {
-        let root = Budget::root(100);
+        let root = root(100);
         let (mut forced, _) = root.force_charge(130);
-        assert_eq!(root.try_charge(5).err().unwrap().bytes, 35);
+        assert_eq!(root.try_charge(5, Firmness::Firm).err().unwrap().bytes, 35);
         forced.shrink_to(95);
-        assert!(root.try_charge(5).is_ok());
+        assert!(root.try_charge(5, Firmness::Firm).is_ok());
         assert_eq!(root.peak(), 130);
     }
 
     #[test]
+    fn a_prepaid_node_is_served_even_in_an_overdraft_and_keeps_what_comes_back() {
+        let root = root(100);
+        let merge = root.child("merge", None, true);
+        merge.try_guarantee(0, 40).unwrap();
+        let _forced = root.force_charge(90);
+        let within = merge.try_charge(40, Firmness::Soft).unwrap();
+        assert!(merge.try_charge(1, Firmness::Soft).is_err());
+        drop(within);
+        assert_eq!(root.used(), 130);
+        drop(merge);
+        assert_eq!(root.used(), 90);
+    }
+
+    #[test]
     fn a_deep_tree_drops_without_recursion() {
-        let root = Budget::root(100);
-        drop((0..200_000).fold(root.clone(), |parent, _| parent.child("", None)));
-        assert_eq!(root.lock().0.len(), 1);
+        let root = root(100);
+        drop((0..200_000).fold(root.clone(), |parent, _| parent.child("", None, false)));
+        assert_eq!(root.lock().nodes.len(), 1);
     }
 }

@@ -1,9 +1,19 @@
-//! The ledger: a tree of limits, and the charges against them.
+//! The ledger: a tree of limits, the charges against them, and waiting and revocation.
 
 mod charge;
+mod holding;
 mod ledger;
 mod report;
+mod revocation;
+mod tree;
+mod waiting;
 
-pub(crate) use charge::Charge;
-pub(crate) use ledger::{Budget, Room, Shortfall};
+pub(crate) use charge::{Charge, Firmness};
+pub(crate) use holding::Holding;
+pub use holding::Kind;
+pub(crate) use ledger::Budget;
 pub use report::{AccountUsage, Usage};
+pub(crate) use revocation::Policy;
+pub use revocation::{RevocationOrder, Revocations};
+pub(crate) use tree::{Cause, Room, Shortfall};
+pub(crate) use waiting::Place;

@@ -1,7 +1,9 @@
 //! The ledger in words: reports and refusals.
 
-use super::ledger::{Budget, Shortfall, Tree};
-use crate::error::{Error, ErrorKind, size};
+use super::holding::Holding;
+use super::ledger::Budget;
+use super::tree::{Cause, Shortfall, Tree, UNLIMITED};
+use crate::error::{Error, ErrorKind, Result, size};
 use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 /// How many holders a refusal names.
@@ -25,6 +27,16 @@ pub struct AccountUsage {
     pub peak: usize,
     /// Its own limit.
     pub limit: Option<usize>,
+    /// Of `used`, the user memory.
+    pub user: usize,
+    /// Of `used`, the revocable memory.
+    pub revocable: usize,
+    /// The rest of `used`: system reservations, chunks, and what is prepaid and unused.
+    pub system: usize,
+    /// What it is guaranteed.
+    pub minimum: usize,
+    /// The bytes of its own reservations, by tag.
+    pub tags: BTreeMap<String, usize>,
 }
 
 impl Usage {
@@ -50,18 +62,41 @@ impl Tree {
     /// The subtree of `top` as (id, depth, bytes that are the node's own), in report order.
     fn walk(&self, top: usize) -> Vec<(usize, usize, usize)> {
         let mut children = BTreeMap::<_, Vec<_>>::new();
-        for (id, node) in &self.0 {
+        for (id, node) in &self.nodes {
             children.entry(node.parent).or_default().push(id);
         }
         let (mut order, mut stack) = (Vec::new(), vec![(top, 0)]);
         while let Some((id, depth)) = stack.pop() {
             let mut below = children.remove(&Some(id)).unwrap_or_default();
-            below.sort_by_key(|&child| (self.0[child].used, Reverse(child)));
-            let theirs: usize = below.iter().map(|&child| self.0[child].used).sum();
-            order.push((id, depth, self.0[id].used.saturating_sub(theirs)));
+            below.sort_by_key(|&child| (self.nodes[child].used, Reverse(child)));
+            let theirs: usize = below.iter().map(|&child| self.nodes[child].used).sum();
+            order.push((id, depth, self.nodes[id].used.saturating_sub(theirs)));
             stack.extend(below.into_iter().map(|child| (child, depth + 1)));
         }
         order
+    }
+
+    /// By node and tag, what the reservations hold.
+    fn tags(&self) -> BTreeMap<usize, BTreeMap<String, usize>> {
+        let mut tags = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (_, holder) in self.holders.iter().filter(|(_, holder)| holder.charged > 0) {
+            *tags.entry(holder.node).or_default().entry(holder.tag.to_string()).or_default() +=
+                holder.charged;
+        }
+        tags
+    }
+
+    /// The limit behind a cause, and what to call the memory under it.
+    fn limit_of(&self, node: usize, cause: Cause) -> (usize, String) {
+        let node = &self.nodes[node];
+        match cause {
+            Cause::User => (node.user.limit, " of user memory".into()),
+            Cause::Revocable => (node.revocable.limit, " of revocable memory".into()),
+            Cause::Tag(at) => {
+                (node.tags[at].1.limit, format!(" for the tag {:?}", node.tags[at].0))
+            }
+            Cause::Chunks | Cause::Firm | Cause::Aborted => (node.limit, String::new()),
+        }
     }
 
     /// The names from the root's child down to `id`; the root's own name for the root.
@@ -80,19 +115,58 @@ impl Budget {
     }
 
     pub fn usage(&self) -> Usage {
-        let tree = self.lock();
-        let line = |(id, depth, _)| {
-            let node: &super::ledger::Node = &tree.0[id];
-            let limit = Some(node.limit).filter(|&limit| limit != usize::MAX);
+        let tree = self.exact();
+        let mut tags = tree.tags();
+        let line = |(id, depth, _): (usize, _, _)| {
+            let node = &tree.nodes[id];
             AccountUsage {
                 name: node.name.to_string(),
                 depth,
                 used: node.used,
                 peak: node.peak,
-                limit,
+                limit: Some(node.limit).filter(|&limit| limit != UNLIMITED),
+                user: node.user.used,
+                revocable: node.revocable.used,
+                system: node.used - node.user.used - node.revocable.used,
+                minimum: node.minimum,
+                tags: tags.remove(&id).unwrap_or_default(),
             }
         };
         Usage(tree.walk(self.id()).into_iter().map(line).collect())
+    }
+
+    /// The error for whatever this node and those below it still hold.
+    pub fn leak(&self) -> Option<Error> {
+        let tree = self.exact();
+        let used = Some(tree.nodes[self.id()].used).filter(|&used| used > 0)?;
+        let (mut tags, mut parts) = (tree.tags(), Vec::new());
+        for (id, _, mut rest) in tree.walk(self.id()).into_iter().filter(|&(_, _, own)| own > 0) {
+            for (tag, bytes) in tags.remove(&id).unwrap_or_default() {
+                parts.push(format!("{} tag {tag:?} {}", tree.path_name(id), size(bytes)));
+                rest -= bytes;
+            }
+            if rest > 0 {
+                parts.push(format!("{} chunks and buffers {}", tree.path_name(id), size(rest)));
+            }
+        }
+        let message = format!(
+            "{} was closed holding {}: {}.",
+            tree.path_name(self.id()),
+            size(used),
+            parts.join(", ")
+        );
+        Some(Error::new(ErrorKind::Leak, message))
+    }
+
+    /// The error of the nearest abort on the path.
+    pub fn aborted(&self) -> Option<Error> {
+        let tree = self.lock();
+        let (id, reason) =
+            tree.path(self.id()).find_map(|(id, node)| Some((id, node.aborted.as_ref()?)))?;
+        Some(Error::new(
+            ErrorKind::Aborted,
+            format!("{} was aborted: {reason}", tree.path_name(id)),
+        ))
     }
 
     /// The error for a request that is above a limit by itself.
@@ -112,7 +186,17 @@ impl Budget {
 
     /// The error for a request that nothing could make room for. `why` follows "and".
     pub fn refusal(&self, bytes: usize, short: Shortfall, why: &str) -> Error {
+        if let Some(aborted) = self.aborted().filter(|_| short.cause == Cause::Aborted) {
+            return aborted;
+        }
         let tree = self.lock();
+        let (limit, of) = tree.limit_of(short.node, short.cause);
+        let promised = tree.lenders > 0 || tree.waiters.len() > 1;
+        let why = match short.cause {
+            Cause::Firm if promised => "the rest is held, guaranteed or waited for",
+            Cause::Chunks | Cause::Firm => why,
+            _ => "the rest is held",
+        };
         let mut holders = tree.walk(short.node);
         holders.sort_by_key(|&(_, _, own)| Reverse(own));
         let holders: Vec<_> = (holders.into_iter().take(HOLDERS_NAMED))
@@ -120,14 +204,40 @@ impl Budget {
             .map(|(id, _, own)| format!("{} {}", tree.path_name(id), size(own)))
             .collect();
         let message = format!(
-            "{} needs {}, but {} has {} of {} free and {why}. Largest holders: {}.",
+            "{} needs {}, but {} has {} of {}{of} free and {why}. Largest holders: {}.",
             tree.path_name(self.id()),
             size(bytes),
             tree.path_name(short.node),
             size(bytes.saturating_sub(short.bytes)),
-            size(tree.0[short.node].limit),
+            size(limit),
             holders.join(", "),
         );
         Error::new(ErrorKind::OutOfMemory, message)
+    }
+}
+
+impl Holding {
+    /// Fails if `bytes` more are above a limit by themselves, so that nothing could make room.
+    pub fn check_possible(&self, bytes: usize) -> Result<()> {
+        if let Some(error) = self.budget.aborted().or_else(|| self.budget.too_large(bytes)) {
+            return Err(error);
+        }
+        let tree = self.budget.lock();
+        let holder = &tree.holders[self.id];
+        let gauges = tree.path(holder.node).flat_map(|(id, node)| {
+            node.gauges(holder).map(move |(gauge, cause)| (id, gauge, cause))
+        });
+        let Some((id, _, cause)) = { gauges }.find(|(_, gauge, _)| bytes > gauge.limit) else {
+            return Ok(());
+        };
+        let (limit, of) = tree.limit_of(id, cause);
+        let message = format!(
+            "{} needs {}, which is more than the whole limit of {} ({}{of}).",
+            tree.path_name(holder.node),
+            size(bytes),
+            tree.path_name(id),
+            size(limit)
+        );
+        Err(Error::new(ErrorKind::TooLarge, message))
     }
 }

@@ -41,7 +41,7 @@ impl Version {
             slot: Slot::new(body),
             droppable: match *keep {
                 Keep::Drop { key, .. } => Some((dataset.0.droppables.clone(), key, budget.clone())),
-                Keep::Spill | Keep::Stay => None,
+                Keep::Spill | Keep::Once | Keep::Stay => None,
             },
         })
     }

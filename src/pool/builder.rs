@@ -51,12 +51,12 @@ impl ChunkBuilder {
     #[inline]
     pub(crate) fn new(home: &Arc<Home>, capacity: usize) -> Result<Self> {
         let pool = &home.pool;
-        if pool.chunks.load(Relaxed) >= pool.sizing.chunks() {
+        if pool.chunks.load(Relaxed) >= pool.sizing().chunks() {
             let message = format!(
                 "the store is at its ceiling of {} chunks for a limit of {}, since even a spilled \
                  chunk has a record in memory. Raise the limit, free data or use larger chunks.",
-                pool.sizing.chunks(),
-                size(pool.sizing.0)
+                pool.sizing().chunks(),
+                size(pool.sizing().0)
             );
             return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
@@ -94,7 +94,7 @@ impl ChunkBuilder {
         // Spare capacity displaces other chunks, so large builders take smaller steps.
         let capacity = self.capacity();
         let step =
-            if capacity < self.home.0.pool.sizing.request() { capacity } else { capacity / 4 };
+            if capacity < self.home.0.pool.sizing().request() { capacity } else { capacity / 4 };
         if capacity + step > needed && self.grow_to(capacity + step).is_ok() {
             return Ok(());
         }
@@ -152,7 +152,7 @@ impl ChunkBuilder {
         }
         let pool = &home.0.pool;
         let record = Record::new(home.0.clone(), len, &mut charge);
-        pool.list_sealed(record.clone(), Frame::fit(pool, pages, len, charge), lane, room);
+        pool.list_sealed(record.clone(), Frame::fit(&home.0, pages, len, charge), lane, room);
         Chunk(record)
     }
 }

@@ -5,7 +5,7 @@ use super::policy::{Policy, STORE, Start, Ticked};
 use super::record::Record;
 use super::sizing::Sizing;
 use super::workers::{Job, Queue};
-use crate::budget::{Budget, Charge, Room};
+use crate::budget::{self, Budget, Charge, Room};
 use crate::memory::{Heap, Slots};
 use crate::spill::Disk;
 use crate::sync::{Condvar, Mutex, MutexGuard};
@@ -21,7 +21,8 @@ pub(crate) struct Pool {
     pub root: Budget,
     pub heap: Arc<Heap>,
     pub disk: Option<Disk>,
-    pub sizing: Sizing,
+    /// A copy of the root's limit.
+    pub limit: AtomicUsize,
     pub(super) slots: Arc<Slots<Charge>>,
     pub(super) residents: Mutex<Residents>,
     /// Signalled when a write or a load ends, and when a freed chunk leaves.
@@ -74,6 +75,8 @@ pub(crate) struct Home {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Keep {
     Spill,
+    /// It spills, and before any other, since it will be read only once.
+    Once,
     Stay,
     /// Its whole partition is dropped. It spills only if no partition can be.
     Drop {
@@ -97,12 +100,17 @@ pub(crate) trait Dropper: Send + Sync {
 }
 
 impl Pool {
-    pub fn new(limit: usize, disk: Option<Disk>, queue: Option<Queue>) -> Arc<Self> {
+    pub fn new(
+        limit: usize,
+        policy: budget::Policy,
+        disk: Option<Disk>,
+        queue: Option<Queue>,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            root: Budget::root(limit),
+            root: Budget::root(limit, policy),
             heap: Heap::new(),
             disk,
-            sizing: Sizing(limit),
+            limit: AtomicUsize::new(limit),
             slots: Slots::new(),
             residents: Mutex::new(Policy::new()),
             changed: Condvar::default(),
@@ -119,6 +127,11 @@ impl Pool {
         })
     }
 
+    #[inline]
+    pub fn sizing(&self) -> Sizing {
+        Sizing(self.limit.load(Relaxed))
+    }
+
     /// Lists a chunk that has just been sealed. Writing it counts as its first use.
     #[inline]
     pub(super) fn list_sealed(&self, record: Arc<Record>, frame: Frame, lane: u32, room: Room) {
@@ -132,12 +145,12 @@ impl Pool {
         let bytes = frame.bytes();
         // New chunks also need room to wait in while they are written: one request filling, two on
         // their way to the disk, and the read reserve that has arrived.
-        let (request, reserve) = (self.sizing.request(), self.sizing.read_reserve());
+        let (request, reserve) = (self.sizing().request(), self.sizing().read_reserve());
         let cold_target = self.cold_target(bytes) + 3 * request + reserve;
         let mut residents = self.residents.lock();
         record.last_use.store(self.tick(&residents), Relaxed);
         let crowded = crowded(&residents, &record, room, cold_target, 0);
-        if crowded == Some(STORE) {
+        if crowded == Some(STORE) && record.home.keep != Keep::Once {
             let lacking =
                 (cold_target - request).saturating_sub(room.root + residents.cold_bytes(STORE));
             residents.cool(STORE, lacking);
@@ -158,8 +171,10 @@ impl Pool {
 
     /// Takes note of the use that a chunk was loaded for. The caller must keep it resident.
     pub(super) fn admit(&self, record: &Record) {
-        let room = record.home.budget.room();
-        self.admit_listed(&mut self.residents.lock(), record, room);
+        if record.home.keep != Keep::Once {
+            let room = record.home.budget.room();
+            self.admit_listed(&mut self.residents.lock(), record, room);
+        }
     }
 
     fn admit_listed(&self, residents: &mut MutexGuard<'_, Residents>, record: &Record, room: Room) {
@@ -212,7 +227,7 @@ impl Pool {
     #[inline]
     pub(super) fn tidy_pages(&self) {
         if self.queue.is_none() {
-            self.heap.trim(self.sizing.request());
+            self.heap.trim(self.sizing().request());
         }
     }
 
@@ -227,12 +242,12 @@ impl Pool {
 
     #[inline]
     pub(super) fn lacks_read_reserve(&self, room: usize) -> bool {
-        room + self.copied.load(Relaxed) < self.sizing.read_reserve()
+        room + self.copied.load(Relaxed) < self.sizing().read_reserve()
     }
 
     #[inline]
     fn cold_target(&self, newcomer: usize) -> usize {
-        self.sizing.cold().max(newcomer) + self.windows.load(Relaxed).min(self.sizing.0 / 2)
+        self.sizing().cold().max(newcomer) + self.windows.load(Relaxed).min(self.sizing().0 / 2)
     }
 
     /// The policy's clock.
@@ -259,6 +274,7 @@ pub(super) fn list(
     let (bytes, scope) = (frame.bytes(), record.home.budget.limiter());
     let start = match (record.home.keep, hot) {
         (Keep::Stay, _) => Start::Fixed,
+        (Keep::Once, _) => Start::First,
         (_, true) => Start::Hot,
         (_, false) => Start::Cold,
     };

@@ -68,7 +68,7 @@ impl<'a> Evictor<'a> {
             && let Some(batch) = Batch::claim(self.pool, &mut residents, &mut walk, !self.may_drop)
         {
             drop(residents);
-            written += self.pool.sizing.request();
+            written += self.pool.sizing().request();
             self.failed_write = batch.write().err();
             residents = self.pool.residents.lock();
         }
@@ -85,7 +85,7 @@ impl<'a> Evictor<'a> {
         {
             // A cold chunk a little further on is as good a victim as one that must be waited
             // for. A hot one is not.
-            let patience = if walk.is_hot() { 0 } else { 2 * self.pool.sizing.request() };
+            let patience = if walk.is_hot() { 0 } else { 2 * self.pool.sizing().request() };
             if freed + busy + unwritten >= short.bytes.saturating_add(patience) {
                 break;
             }

@@ -117,7 +117,7 @@ impl Window {
             if pool.queue.is_some() { Sizing(home.budget.room().limit).read_ahead() } else { 0 };
         let mut read_ahead = 0;
         let _ = pool.windows.fetch_update(Relaxed, Relaxed, |others| {
-            read_ahead = wanted.min(pool.sizing.read_ahead_quota().saturating_sub(others));
+            read_ahead = wanted.min(pool.sizing().read_ahead_quota().saturating_sub(others));
             Some(others + step + read_ahead)
         });
         Self { pool, bytes: step + read_ahead, read_ahead }

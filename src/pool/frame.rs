@@ -1,6 +1,6 @@
 //! The memory of a resident chunk, together with its charge.
 
-use super::core::{Pool, Residents};
+use super::core::{Home, Keep, Residents};
 use crate::budget::Charge;
 use crate::memory::{Pages, Slot, Slots};
 use std::ptr::NonNull;
@@ -25,15 +25,16 @@ impl Frame {
     /// Keeps the first `len` bytes of `pages` in as little memory as will hold them. `charge`
     /// must cover the pages and [`ENTRY_BYTES`]; what is not needed is refunded.
     #[inline]
-    pub fn fit(pool: &Pool, mut pages: Pages, len: usize, mut charge: Charge) -> Self {
+    pub fn fit(home: &Home, mut pages: Pages, len: usize, mut charge: Charge) -> Self {
         pages.truncate(len);
         charge.shrink_to(pages.size() + ENTRY_BYTES);
-        let memory = match slot_size(len) {
+        charge.set_firm(home.keep == Keep::Stay);
+        let memory = match slot_size(len).filter(|_| !home.budget.prepays()) {
             None => Memory::Pages(pages),
             Some(size) => {
                 let (rent, mut share) = charge.split(pages.size()).split_levels();
                 share.shrink_to(size);
-                Memory::Slot(pool.slots.adopt(pages, size, rent), share)
+                Memory::Slot(home.pool.slots.adopt(pages, size, rent), share)
             }
         };
         Self { memory, charge }
@@ -57,7 +58,7 @@ impl Frame {
     }
 }
 
-/// The slot that a chunk of `len` lives in, if it is that small.
+/// The slot that a chunk of `len` fits, if it is that small.
 pub(super) fn slot_size(len: usize) -> Option<usize> {
     Slots::<Charge>::size_for(len)
 }

@@ -123,7 +123,8 @@ fn read(disk: &Disk, mut claims: Vec<Claim<'_>>, pay: Pay) -> Result<()> {
         let mut len = padded(first.claim.record.len);
         let mut run = vec![first];
         while let Some(next) = parts.next_if(|next| {
-            len < pool.sizing.request() && next.claim.record.extent().position == start + len as u64
+            len < pool.sizing().request()
+                && next.claim.record.extent().position == start + len as u64
         }) {
             len += padded(next.claim.record.len);
             run.push(next);
@@ -137,7 +138,7 @@ fn read(disk: &Disk, mut claims: Vec<Claim<'_>>, pay: Pay) -> Result<()> {
             let record = claim.record;
             claim.outcome =
                 if disk.checksum(&pages[..padded(record.len)]) == record.extent().checksum {
-                    Outcome::Loaded(Frame::fit(pool, pages, record.len, charge))
+                    Outcome::Loaded(Frame::fit(&record.home, pages, record.len, charge))
                 } else {
                     drop((pages, charge));
                     Outcome::Damaged

@@ -21,5 +21,6 @@ pub use builder::ChunkBuilder;
 pub use chunk::Chunk;
 pub(crate) use fetch::{Fetch, Window};
 pub use pin::Pin;
+pub(crate) use reclaim::Refused;
 pub(crate) use sizing::Sizing;
-pub(crate) use workers::Queue;
+pub(crate) use workers::{Errand, Queue};

@@ -182,12 +182,12 @@ impl Writing {
         self.record.len
     }
 
-    /// The chunk's bytes, and unless it is in a slot the zeros that fill its last block.
+    /// The chunk's bytes, and unless it fits a slot the zeros that fill its last block.
     pub fn bytes(&self) -> &[u8] {
         let len = if slot_size(self.len()).is_some() { self.len() } else { padded(self.len()) };
         self.record.witness.read();
         // SAFETY: the writing flag blocks eviction and release (S3), nothing writes to a sealed
-        // chunk (S4), and one that is not in a slot has whole pages, which cover its last block.
+        // chunk (S4), and one too long for a slot has whole pages, which cover its last block.
         unsafe { std::slice::from_raw_parts(self.record.address.load(Relaxed), len) }
     }
 

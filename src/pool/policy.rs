@@ -11,6 +11,9 @@ use std::collections::{BTreeMap, BTreeSet};
 /// The scope of the whole store. Any other is the id of a ledger node with a limit.
 pub(super) const STORE: usize = 0;
 
+/// Turns from here on are those of cold entries.
+const FIRST_COLD: u64 = 1 << 63;
+
 pub(super) trait Ticked {
     /// The tick of the latest use. The clock must stand still while the policy is borrowed.
     fn last_use(&self) -> u64;
@@ -30,6 +33,8 @@ enum Place {
     Hot,
     /// With its turn in the queue.
     Cold(u64),
+    /// At the front of the cold queue, with a turn below `FIRST_COLD`, and not counted in it.
+    First(u64),
     /// In neither queue.
     Fixed,
 }
@@ -38,6 +43,8 @@ enum Place {
 pub(super) enum Start {
     Hot,
     Cold,
+    /// Before every cold entry, and never promoted.
+    First,
     /// It never leaves by eviction.
     Fixed,
 }
@@ -97,7 +104,7 @@ impl<T: Ticked> Policy<T> {
             hot: BTreeSet::new(),
             cold: BTreeMap::new(),
             cold_bytes: BTreeMap::new(),
-            next_turn: 0,
+            next_turn: FIRST_COLD,
             newest: None,
         }
     }
@@ -129,6 +136,7 @@ impl<T: Ticked> Policy<T> {
                 self.newest.replace(id).into_iter().for_each(|earlier| self.link(earlier, true))
             }
             Start::Cold => self.link(id, false),
+            Start::First => self.link_first(id),
             Start::Fixed => self.entries[id].place = Place::Fixed,
         }
         id
@@ -168,7 +176,7 @@ impl<T: Ticked> Policy<T> {
 
     /// Turns up to `bytes` from the front of the cold queue hot.
     pub fn warm(&mut self, mut bytes: usize) {
-        while let Some(id) = self.cold.first_key_value().map(|(_, &id)| id as usize)
+        while let Some(id) = self.cold.range(FIRST_COLD..).next().map(|(_, &id)| id as usize)
             && let Some(rest) = bytes.checked_sub(self.entries[id].bytes)
         {
             bytes = rest;
@@ -178,9 +186,12 @@ impl<T: Ticked> Policy<T> {
 
     /// Sends a cold entry that cannot leave now to the back, so that later walks need not pass it.
     pub fn defer(&mut self, id: usize) {
-        if self.entries[id].place != Place::Hot {
-            self.unlink(id);
-            self.link(id, false);
+        let place = self.entries[id].place;
+        self.unlink(id);
+        if let Place::First(_) = place {
+            self.link_first(id)
+        } else {
+            self.link(id, place == Place::Hot)
         }
     }
 
@@ -190,7 +201,7 @@ impl<T: Ticked> Policy<T> {
             self.cold.range(walk.turn..).next().filter(|_| !walk.is_hot())
         {
             walk.turn = turn + 1;
-            if self.is_current(id as usize) {
+            if turn < FIRST_COLD || self.is_current(id as usize) {
                 return Some(id as usize);
             }
             let scope = if self.entries[id as usize].scope == walk.scope {
@@ -250,6 +261,13 @@ impl<T: Ticked> Policy<T> {
         self.link(id, hot);
     }
 
+    fn link_first(&mut self, id: usize) {
+        let turn = self.next_turn - FIRST_COLD;
+        self.next_turn += 1;
+        self.entries[id].place = Place::First(turn);
+        self.cold.insert(turn, id as u32);
+    }
+
     fn link(&mut self, id: usize, hot: bool) {
         let entry = &mut self.entries[id];
         entry.place = if hot { Place::Hot } else { Place::Cold(self.next_turn) };
@@ -268,8 +286,11 @@ impl<T: Ticked> Policy<T> {
 
     fn unlink(&mut self, id: usize) {
         let entry = &self.entries[id];
-        if let Place::Cold(turn) = entry.place {
+        if let Place::Cold(turn) | Place::First(turn) = entry.place {
             self.cold.remove(&turn);
+            if turn < FIRST_COLD {
+                return;
+            }
         }
         for scope in scopes(entry.scope) {
             if entry.place == Place::Hot {

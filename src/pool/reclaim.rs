@@ -1,28 +1,33 @@
-//! Making room: charging the ledger, and evicting chunks when it refuses.
+//! Making room: asking the ledger, and when it refuses, evicting and then revoking.
 
-use super::core::Home;
+use super::core::{Home, Keep};
 use super::evict::Evictor;
 use super::policy::Walk;
 use super::write::Batch;
-use crate::budget::{Charge, Room, Shortfall};
-use crate::error::Result;
+use crate::budget::{Cause, Charge, Firmness, Room, Shortfall};
+use crate::error::{Error, Result};
+use crate::sync::{RETRY, now, sleep};
 use std::sync::atomic::Ordering::Relaxed;
+
+/// A request that eviction could not make room for.
+pub(crate) struct Refused {
+    pub short: Shortfall,
+    failed_write: Option<Error>,
+}
+
+impl From<Shortfall> for Refused {
+    fn from(short: Shortfall) -> Self {
+        Self { short, failed_write: None }
+    }
+}
 
 impl Home {
     /// Charges `bytes` of heap, evicting for them if it must. Idle pages make way first.
     pub fn charge(&self, bytes: usize) -> Result<Charge> {
-        let (charge, room) = self.charge_for_pages(bytes)?;
+        let (charge, room) =
+            self.obtain(bytes, || self.budget.try_charge(bytes, Firmness::Firm))?;
         self.pool.heap.trim(room.root);
         Ok(charge)
-    }
-
-    /// Charges `bytes` without fail. Where eviction cannot make room, that is an overdraft.
-    pub fn force_charge(&self, bytes: usize) -> Charge {
-        self.charge(bytes).unwrap_or_else(|_| {
-            let (charge, room) = self.budget.force_charge(bytes);
-            self.pool.heap.trim(room.root);
-            charge
-        })
     }
 
     /// Grows or shrinks a charge of this home to `bytes`. On failure it is unchanged.
@@ -39,14 +44,10 @@ impl Home {
         Ok(())
     }
 
-    /// Charges `bytes`, and returns the room that is left. Idle pages are left for the caller to
-    /// reuse, who must then trim them to the store's room.
-    #[inline]
+    /// Charges `bytes` for a load, and returns the room that is left. Idle pages are left for the
+    /// caller to reuse, who must then trim them to the store's room.
     pub(super) fn charge_for_pages(&self, bytes: usize) -> Result<(Charge, Room)> {
-        match self.budget.try_charge(bytes) {
-            Ok(granted) => Ok(granted),
-            Err(_) => self.evict_and_charge(bytes),
-        }
+        self.obtain(bytes, || self.budget.try_charge(bytes, Firmness::Soft))
     }
 
     /// As `charge_for_pages`, for data that has no disk copy yet.
@@ -55,7 +56,8 @@ impl Home {
     /// leave without a write. So a full disk stops writers, and what is spilled can still be read.
     #[inline]
     pub(super) fn charge_for_new_pages(&self, bytes: usize) -> Result<(Charge, Room)> {
-        let (charge, room) = self.charge_for_pages(bytes)?;
+        let firmness = if self.keep == Keep::Stay { Firmness::Firm } else { Firmness::Building };
+        let (charge, room) = self.obtain(bytes, || self.budget.try_charge(bytes, firmness))?;
         if let Some(disk) =
             self.pool.disk.as_ref().filter(|_| self.pool.lacks_read_reserve(room.root))
         {
@@ -86,39 +88,90 @@ impl Home {
         Ok(())
     }
 
+    /// Repeats a request for `bytes` until it is granted: evicting, then revoking, and waiting a
+    /// little for an answer to that. A spill buffer never waits.
+    #[inline]
+    pub fn obtain<T>(
+        &self,
+        bytes: usize,
+        mut ask: impl FnMut() -> Result<T, Shortfall>,
+    ) -> Result<T> {
+        ask().or_else(|_| self.insist(bytes, &mut ask))
+    }
+
     #[cold]
-    fn evict_and_charge(&self, bytes: usize) -> Result<(Charge, Room)> {
+    fn insist<T>(&self, bytes: usize, ask: &mut dyn FnMut() -> Result<T, Shortfall>) -> Result<T> {
         if let Some(error) = self.budget.too_large(bytes) {
             return Err(error);
         }
+        let began = now();
+        loop {
+            let refused = match self.evict_for(&mut *ask) {
+                Ok(granted) => return Ok(granted),
+                Err(refused) => refused,
+            };
+            let answer_is_due = self.budget.revoke_for(bytes, refused.short);
+            if !answer_is_due || self.keep == Keep::Once || now() - began >= self.budget.patience()
+            {
+                // The last answer may have come since the request was refused.
+                return self.evict_for(ask).map_err(|refused| self.explain(bytes, refused));
+            }
+            sleep(RETRY / 4);
+        }
+    }
+
+    /// Repeats a request, evicting for it, until it is granted or eviction cannot help.
+    pub fn evict_for<T>(
+        &self,
+        mut ask: impl FnMut() -> Result<T, Shortfall>,
+    ) -> Result<T, Refused> {
         let mut evictor = Evictor::new(&self.pool);
         let mut residents = self.pool.residents.lock();
         loop {
             // Under the pool lock, so a refusal means that there was no room, and that each
             // chunk was pinned when it was tried.
-            let short = match self.budget.try_charge(bytes) {
+            let short = match ask() {
                 Ok(granted) => return Ok(granted),
-                Err(short) => short,
+                Err(short) if short.cause == Cause::Chunks => short,
+                Err(short) => return Err(short.into()),
             };
             residents = match evictor.step(residents, short) {
                 Ok(residents) => residents,
                 Err(_held) => {
-                    let why = match self.pool.disk {
-                        Some(_) => "the rest is pinned or cannot spill",
-                        None => "spilling is turned off",
-                    };
-                    return Err(evictor
-                        .failed_write
-                        .take()
-                        .unwrap_or_else(|| self.budget.refusal(bytes, short, why)));
+                    return Err(Refused { short, failed_write: evictor.failed_write.take() });
                 }
             };
         }
     }
 
+    /// As `evict_for`, for a request that may wake someone, and so cannot be made under a lock.
+    pub fn evict_between<T>(
+        &self,
+        bytes: usize,
+        mut ask: impl FnMut() -> Result<T, Shortfall>,
+    ) -> Result<T, Refused> {
+        loop {
+            match ask() {
+                Err(short) if short.cause == Cause::Chunks => {
+                    self.evict_for(|| self.budget.fits(bytes))?
+                }
+                outcome => return Ok(outcome?),
+            };
+        }
+    }
+
+    pub fn explain(&self, bytes: usize, refused: Refused) -> Error {
+        let why = match self.pool.disk {
+            Some(_) => "the rest is pinned or cannot spill",
+            None => "spilling is turned off",
+        };
+        refused.failed_write.unwrap_or_else(|| self.budget.refusal(bytes, refused.short, why))
+    }
+
     /// Evicts every chunk of this home and those below it that can leave.
     pub fn spill_all(&self) -> Result<()> {
-        let everything = Shortfall { node: self.budget.id(), bytes: usize::MAX };
+        let everything =
+            Shortfall { node: self.budget.id(), bytes: usize::MAX, cause: Cause::Chunks };
         let mut evictor = Evictor::new(&self.pool);
         let mut residents = Some(self.pool.residents.lock());
         while let Some(held) = residents {

@@ -82,7 +82,7 @@ impl Drop for Record {
         if let Some(disk) = pool.disk.as_ref().filter(|_| self.state.is_on_disk()) {
             disk.free(self.extent().position, padded(self.len));
             if pool.queue.is_none() {
-                disk.trim(pool.sizing.request() as u64);
+                disk.trim(pool.sizing().request() as u64);
             }
         }
     }

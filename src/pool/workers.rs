@@ -1,10 +1,10 @@
 //! The background threads: writing behind, reading ahead, and returning what lies idle.
 
-use super::core::Pool;
+use super::core::{Home, Pool};
 use super::load::load;
 use super::pin::Hold;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::{Condvar, Mutex, Wait};
+use crate::sync::{Condvar, Mutex, Wait, wake_all};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TrySendError};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
@@ -18,6 +18,10 @@ const TIDY_PERIOD: Duration = Duration::from_millis(200);
 
 pub(super) enum Job {
     WriteBehind,
+    /// Evicts until so many bytes fit.
+    MakeRoom(Arc<Home>, usize, Reply),
+    /// Has a thread notice that a grow is waiting.
+    Patrol,
     Load(Vec<Hold>, Reply),
 }
 
@@ -64,14 +68,21 @@ fn drain(jobs: &Receiver<Job>, pool: &Weak<Pool>) {
 
 fn work(jobs: &Receiver<Job>, pool: &Weak<Pool>, tidies: bool) {
     let mut next_tidy = tidies.then(|| Instant::now() + TIDY_PERIOD);
+    // A future has no timer, so while any grow waits a thread has it ask again and see the time.
+    let mut next_patrol = None;
     loop {
-        let job = match next_tidy {
+        let job = match next_tidy.into_iter().chain(next_patrol).min() {
             Some(deadline) => jobs.recv_deadline(deadline),
             None => jobs.recv().map_err(|_| RecvTimeoutError::Disconnected),
         };
         let Some(pool) = pool.upgrade() else { return };
         // A panic in the caller's `SpillFile` fails that job, through its guards.
         let _ = catch_unwind(AssertUnwindSafe(|| {
+            if next_patrol
+                .map_or(matches!(job, Ok(Job::Patrol)) || job.is_err(), |due| due <= Instant::now())
+            {
+                next_patrol = pool.root.wake_waiters().then(|| Instant::now() + crate::sync::RETRY);
+            }
             if let Ok(job) = job {
                 run(&pool, job);
             }
@@ -88,6 +99,11 @@ fn run(pool: &Pool, job: Job) {
     wake_all(blocked.unwrap_or_default());
     match job {
         Job::WriteBehind => pool.write_behind(),
+        Job::MakeRoom(home, bytes, mut reply) => {
+            let room = home.evict_for(|| home.budget.fits(bytes));
+            reply.outcome = Some(room.map(drop).map_err(|refused| home.explain(bytes, refused)));
+        }
+        Job::Patrol => {}
         Job::Load(holds, mut reply) => {
             // Declared last, so that even in a panic they drop before the reply, and a reader who
             // then frees the data finds it gone.
@@ -97,7 +113,39 @@ fn run(pool: &Pool, job: Job) {
     }
 }
 
-/// A load that was handed to the threads.
+impl Pool {
+    pub fn has_threads(&self) -> bool {
+        self.queue.is_some()
+    }
+
+    /// Has a thread wake the waiting grows regularly, until there are none. If the queue is full,
+    /// that starts with the next tidying.
+    pub fn start_patrol(&self) {
+        let _ = self.queue.as_ref().map(|queue| queue.offer(Job::Patrol));
+    }
+}
+
+/// An eviction that was handed to the threads.
+pub(crate) struct Errand(Arc<Task>);
+
+impl Errand {
+    /// `None` if no thread will take it now.
+    pub fn make_room(home: &Arc<Home>, bytes: usize) -> Option<Self> {
+        let (task, reply) = Task::new();
+        home.pool
+            .queue
+            .as_ref()?
+            .offer(Job::MakeRoom(home.clone(), bytes, reply))
+            .ok()
+            .map(|()| Self(task))
+    }
+
+    pub fn poll(&self, waker: &Waker) -> Poll<Result<()>> {
+        self.0.outcome(Wait::Wake(waker))
+    }
+}
+
+/// A job that was handed to the threads.
 #[derive(Default)]
 pub(super) struct Task {
     progress: Mutex<Progress>,
@@ -147,13 +195,6 @@ fn add_waker<T>(
     }
 }
 
-/// Wakers are callers' code. One that panics must neither strand the others nor fail a job.
-fn wake_all(wakers: Vec<Waker>) {
-    for waker in wakers {
-        let _ = catch_unwind(|| waker.wake());
-    }
-}
-
 /// Ends a task when it drops, so that no waiter is stranded.
 pub(super) struct Reply {
     task: Arc<Task>,
@@ -168,7 +209,7 @@ impl Reply {
 
 impl Drop for Reply {
     fn drop(&mut self) {
-        let unfinished = || Err(Error::new(ErrorKind::Io, "a background read ended in a panic"));
+        let unfinished = || Err(Error::new(ErrorKind::Io, "background disk work ended in a panic"));
         let mut progress = self.task.progress.lock();
         progress.outcome = Some(self.outcome.take().unwrap_or_else(unfinished));
         let wakers = std::mem::take(&mut progress.wakers);

@@ -31,7 +31,7 @@ impl<'a> Batch<'a> {
         last_resort: bool,
     ) -> Option<Self> {
         let disk = pool.disk.as_ref()?;
-        let (request, quota) = (pool.sizing.request(), disk.room());
+        let (request, quota) = (pool.sizing().request(), disk.room());
         let (mut chunks, mut bytes, mut small, mut passed) = (Vec::new(), 0, 0, 0);
         while bytes < request
             && small < SMALL_CHUNKS
@@ -41,7 +41,7 @@ impl<'a> Batch<'a> {
         {
             let resident = residents.get(id);
             let record = &resident.record;
-            let may_spill = record.home.keep == Keep::Spill || last_resort;
+            let may_spill = !matches!(record.home.keep, Keep::Drop { .. }) || last_resort;
             if !may_spill
                 || !record.state.wants_write()
                 || !record.home.budget.is_within(walk.node())

@@ -2,13 +2,14 @@
 
 use super::Store;
 use crate::account::Account;
+use crate::budget::{Policy, RevocationOrder};
 use crate::cache::Catalog;
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::locality::Executor;
 use crate::memory::available_memory;
 use crate::pool::{Pool, Queue};
 use crate::spill::{Disk, SpillFile, Target, TempSpillFile};
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, time::Duration};
 
 /// The smallest budget of a store: 4 MiB.
 pub const MIN_MEMORY: usize = 4 << 20;
@@ -29,6 +30,7 @@ pub struct StoreBuilder {
     no_spill: bool,
     disk_quota: Option<u64>,
     threads: Option<usize>,
+    policy: Policy,
     spawn: Option<Box<Spawn>>,
 }
 
@@ -75,6 +77,27 @@ impl StoreBuilder {
         self
     }
 
+    /// The shares of the budget at which revocation starts, and that it aims for. They count the
+    /// memory that eviction cannot free. The defaults are 0.9 and 0.7. An account with a limit of
+    /// its own starts revoking at that limit, and aims for the same share of it.
+    pub fn revocation_marks(mut self, start: f64, target: f64) -> Self {
+        (self.policy.start, self.policy.target) = (start, target);
+        self
+    }
+
+    /// Who is asked first to give memory back. The default is the largest holder.
+    pub fn revocation_order(mut self, order: RevocationOrder) -> Self {
+        self.policy.order = order;
+        self
+    }
+
+    /// How long a write, a load or an admission that finds no room blocks for an answer to
+    /// revocation. The default is a second. An engine with one thread should set zero.
+    pub fn revocation_patience(mut self, patience: Duration) -> Self {
+        self.policy.patience = patience;
+        self
+    }
+
     /// How many threads write behind and read ahead. The default is two for each spill file.
     ///
     /// With 0 the store has no threads: callers do the disk work when they need it, and freed
@@ -110,6 +133,12 @@ impl StoreBuilder {
                 size(MIN_MEMORY)
             )));
         }
+        let Policy { start, target, .. } = self.policy;
+        if !(0.0..=start).contains(&target) || start > 1.0 {
+            return Err(invalid(format!(
+                "revocation marks need 0 <= target <= start <= 1, not {target} and {start}"
+            )));
+        }
         let executor = Executor::start(self.executor.take())?;
         let targets = self.open_targets()?;
         // Without spill, one thread is left to return idle pages.
@@ -117,7 +146,7 @@ impl StoreBuilder {
         let disk =
             (!self.no_spill).then(|| Disk::new(targets, self.disk_quota.unwrap_or(u64::MAX)));
         let (queue, jobs) = (threads > 0).then(Queue::new).unzip();
-        let pool = Pool::new(limit.min(isize::MAX as usize), disk, queue);
+        let pool = Pool::new(limit.min(isize::MAX as usize), self.policy, disk, queue);
 
         let mut spawn = self.spawn.unwrap_or_else(|| {
             Box::new(|body| {

@@ -39,7 +39,7 @@ impl Lender {
         let by_table = self.loaned.fetch_add(bytes, Relaxed) + bytes;
         let by_store = self.pool.loaned.fetch_add(bytes, Relaxed) + bytes;
         let loan = Loan { pin: pin.clone(), lender: self.clone() };
-        (by_table <= self.quota && by_store <= self.pool.sizing.loan_quota())
+        (by_table <= self.quota && by_store <= self.pool.sizing().loan_quota())
             .then(|| Bytes::from_owner(loan))
     }
 }

@@ -1,9 +1,18 @@
 //! Accounts and reservations: the ledger as callers see it.
 
-use crate::budget::{Charge, Usage};
+mod builder;
+mod grow;
+mod reservation;
+
+pub use builder::AccountBuilder;
+pub use reservation::Reservation;
+
+use crate::budget::{Holding, Kind, Usage};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, ChunkBuilder, Home, Keep, Pool};
-use std::{fmt, sync::Arc};
+use crate::sync::{RETRY, sleep};
+use std::fmt;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// A node in a store's ledger. Whatever it holds also counts against each account above it.
 ///
@@ -45,7 +54,7 @@ impl Account {
 
     /// Starts an account below this one. The name is for reports, and need not be unique.
     pub fn child(&self, name: impl Into<String>) -> AccountBuilder<'_> {
-        AccountBuilder { parent: self, name: name.into(), limit: None }
+        AccountBuilder::new(self, name.into())
     }
 
     /// The names from below the store down to this account, joined by `/`.
@@ -73,16 +82,75 @@ impl Account {
         self.0.budget.usage()
     }
 
-    /// Charges `bytes` for memory that the caller allocates itself.
+    /// Changes the limit on this account's total; `usize::MAX` is none.
+    ///
+    /// Lowering it evicts chunks, blocking on the disk, and starts revocation. What is left above
+    /// it is an overdraft. Guarantees that were given still hold.
+    pub fn set_limit(&self, bytes: usize) {
+        let Home { budget, pool, .. } = &*self.0;
+        if budget.id() == pool.root.id() {
+            pool.limit.store(bytes.min(isize::MAX as usize), Relaxed);
+        }
+        budget.set_limit(None, bytes);
+        let _ = self.0.evict_for(|| budget.fits(0));
+        pool.heap.trim(budget.room().root);
+    }
+
+    /// Changes the limit on user memory in this account and those below it.
+    pub fn set_user_limit(&self, bytes: usize) {
+        self.0.budget.set_limit(Some(Kind::User), bytes);
+    }
+
+    /// Changes the limit on their revocable memory. Lowering it starts revocation.
+    pub fn set_revocable_limit(&self, bytes: usize) {
+        self.0.budget.set_limit(Some(Kind::Revocable), bytes);
+    }
+
+    /// Changes the limit on their reservations with this tag.
+    pub fn set_tag_limit(&self, tag: &str, bytes: usize) {
+        self.0.budget.set_tag_limit(tag, bytes);
+    }
+
+    /// Fails every grow in this account and those below it from now on, with `reason`, and wakes
+    /// those that wait. What they hold is theirs to free.
+    pub fn abort(&self, reason: &str) {
+        self.0.budget.abort(reason);
+    }
+
+    /// Fails with the reason if this account or one above it has been aborted.
+    pub fn check_aborted(&self) -> Result<()> {
+        self.0.budget.aborted().map_or(Ok(()), Err)
+    }
+
+    /// Drops this handle, and fails with [`ErrorKind::Leak`] if the account still holds bytes.
+    /// The message lists them by path and tag. They stay charged until their holders drop.
+    pub fn close(self) -> Result<()> {
+        // A chunk that was freed while a thread was writing or loading it goes when that ends.
+        let background = self.0.pool.has_threads() && self.0.pool.chunks.load(Relaxed) > 0;
+        for _ in (0..if background { 20 } else { 0 }).take_while(|_| self.used() > 0) {
+            sleep(RETRY);
+        }
+        self.0.budget.leak().map_or(Ok(()), Err)
+    }
+
+    /// An empty reservation. The tag says what it is for in reports, and can have a limit.
+    pub fn reservation(&self, kind: Kind, tag: &str) -> Reservation {
+        Reservation { holding: Holding::new(&self.0.budget, kind, tag), account: self.clone() }
+    }
+
+    /// Charges `bytes` of untagged user memory, which the caller allocates itself.
     /// Costs and fails as [`Reservation::try_grow`] does.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
-        Ok(Reservation { charge: self.0.charge(bytes)?, account: self.clone() })
+        let mut reservation = self.reservation(Kind::User, "");
+        reservation.set_bytes(bytes).map(|()| reservation)
     }
 
     /// Charges `bytes` for memory that has been allocated already.
     /// Costs and overdraws as [`Reservation::force_grow`] does.
     pub fn force_reserve(&self, bytes: usize) -> Reservation {
-        Reservation { charge: self.0.force_charge(bytes), account: self.clone() }
+        let mut reservation = self.reservation(Kind::User, "");
+        reservation.force_grow(bytes);
+        reservation
     }
 
     /// Starts a chunk, with room for `capacity` bytes before it has to grow.
@@ -111,82 +179,5 @@ impl Account {
 impl fmt::Debug for Account {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Account").field("path", &self.path()).field("used", &self.used()).finish()
-    }
-}
-
-/// The settings of a new account; see [`Account::child`].
-#[derive(Debug)]
-#[must_use = "the account exists once it is opened"]
-pub struct AccountBuilder<'a> {
-    parent: &'a Account,
-    name: String,
-    limit: Option<usize>,
-}
-
-impl AccountBuilder<'_> {
-    /// The most that the account and those below it may hold. At that limit it spills its own
-    /// chunks. By default only the limits above it apply.
-    pub fn limit(mut self, bytes: usize) -> Self {
-        self.limit = Some(bytes);
-        self
-    }
-
-    /// Opens the account. A limit sets nothing aside.
-    pub fn open(self) -> Result<Account> {
-        let Home { budget, pool, .. } = &*self.parent.0;
-        Ok(Account(Arc::new(Home {
-            budget: budget.child(&self.name, self.limit),
-            pool: pool.clone(),
-            keep: Keep::Spill,
-        })))
-    }
-}
-
-/// Bytes charged to an account for memory that the caller holds. Dropping it refunds them.
-pub struct Reservation {
-    charge: Charge,
-    account: Account,
-}
-
-impl Reservation {
-    /// The bytes held.
-    pub fn bytes(&self) -> usize {
-        self.charge.bytes()
-    }
-
-    /// The account that they are charged to.
-    pub fn account(&self) -> &Account {
-        &self.account
-    }
-
-    /// Holds `bytes` more.
-    ///
-    /// May spill chunks, and block on the disk for that, but never waits for another holder.
-    /// Fails, changing nothing, if no room can be made; the error names the largest holders.
-    pub fn try_grow(&mut self, bytes: usize) -> Result<()> {
-        self.charge.absorb(self.account.0.charge(bytes)?);
-        Ok(())
-    }
-
-    /// Holds `bytes` more, for memory that has been allocated already.
-    ///
-    /// Where spilling cannot make room, usage passes the limit. That is an overdraft: it shows in
-    /// [`Stats`](crate::Stats), and nothing more is granted under that limit until it is repaid.
-    pub fn force_grow(&mut self, bytes: usize) {
-        self.charge.absorb(self.account.0.force_charge(bytes));
-    }
-
-    /// Refunds `bytes`, or all if it holds fewer.
-    pub fn shrink(&mut self, bytes: usize) {
-        self.charge.shrink_to(self.bytes().saturating_sub(bytes));
-    }
-}
-
-impl fmt::Debug for Reservation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reservation")
-            .field("account", &self.account.path())
-            .field("bytes", &self.bytes())
-            .finish()
     }
 }

@@ -1,0 +1,114 @@
+//! One buffer's memory: two guarantees that are set aside at admission, and more while it lasts.
+
+use crate::account::{Account, Reservation};
+use crate::budget::{Kind, Revocations};
+use crate::error::{Error, ErrorKind, Result, size};
+use crate::pool::Keep;
+
+/// The block size that suits a limit.
+pub(crate) fn block_bytes(limit: usize) -> usize {
+    1 << (limit / 64).clamp(64 << 10, 256 << 10).ilog2()
+}
+
+/// What a buffer cannot finish without.
+#[derive(Clone, Copy)]
+pub(crate) struct Minimum {
+    /// Its heap.
+    pub working: usize,
+    /// The blocks that it is filling or has pinned, and the index of the rest.
+    pub blocks: usize,
+}
+
+/// The two guarantees are on separate accounts, so that rows in memory can never take what
+/// spilling them needs.
+pub(crate) struct Grant {
+    working: Reservation,
+    blocks: Account,
+    minimum: Minimum,
+}
+
+impl Grant {
+    pub fn admit(parent: &Account, name: &str, minimum: Minimum) -> Result<Self> {
+        let total = minimum.working + minimum.blocks;
+        let open = || {
+            // As one request, so that two buffers cannot each get half of what they need.
+            let whole = parent.child(name).prepaid(total).open()?;
+            let working = whole.child("working").prepaid(minimum.working).open()?;
+            let blocks = whole.child("blocks").prepaid(minimum.blocks).open()?;
+            Ok(Self {
+                working: working.reservation(Kind::Revocable, name),
+                blocks: blocks.keeping(Keep::Once),
+                minimum,
+            })
+        };
+        open().map_err(|cause: Error| {
+            let kind = if cause.kind() == ErrorKind::TooLarge {
+                ErrorKind::OutOfMemory
+            } else {
+                cause.kind()
+            };
+            let why = if cause.kind() == ErrorKind::TooLarge {
+                format!("its limit is {}", size(parent.limit()))
+            } else {
+                cause.to_string()
+            };
+            Error::new(
+                kind,
+                format!("{name} needs a minimum of {} to start, but {why}", size(total)),
+            )
+        })
+    }
+
+    /// Where the buffer's blocks come from.
+    pub fn account(&self) -> &Account {
+        &self.blocks
+    }
+
+    pub fn limit(&self) -> usize {
+        self.blocks.limit()
+    }
+
+    /// Sets the charge for the working heap. On `false` it is unchanged, and the buffer must
+    /// spill. Never waits for another holder.
+    #[inline]
+    pub fn try_resize(&mut self, bytes: usize) -> Result<bool> {
+        refusable(self.working.set_bytes(bytes))
+    }
+
+    /// Changes the guarantee for blocks, to no less than its minimum.
+    pub fn try_set_aside(&mut self, bytes: usize) -> Result<bool> {
+        let (home, bytes) = (&self.blocks.0, bytes.max(self.minimum.blocks));
+        let room = home.evict_for(|| home.budget.try_guarantee(bytes, bytes));
+        let room = room.map_err(|refused| home.explain(bytes, refused));
+        refusable(room.map(|room| home.pool.heap.trim(room.root)))
+    }
+
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        self.working.is_revoked()
+    }
+
+    pub fn answer_revocation(&mut self) {
+        self.working.answer_revocation();
+    }
+
+    /// Says that the working memory can no longer be given back.
+    pub fn hold_firm(&mut self) {
+        // Past a limit on user memory it is the engine's own, since the buffer must finish.
+        let _ = self.working.convert(Kind::User).or_else(|_| self.working.convert(Kind::System));
+    }
+
+    pub fn revocations(&self) -> Revocations {
+        self.working.revocations()
+    }
+}
+
+/// A disk that is too full to evict for the buffer is a refusal too: it may finish without one.
+#[inline]
+fn refusable(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::Aborted => Err(error),
+        Err(_) => Ok(false),
+    }
+}
