@@ -1,8 +1,16 @@
 //! Spill buffers for operators. One that was admitted finishes, as long as the disk has room.
 
+mod batch;
 mod grant;
+mod partitioned;
+mod queue;
 mod records;
+mod room;
 mod run;
+
+pub use batch::{Batch, Hashed, Records};
+pub use partitioned::{HashJoin, Probe, Shuffle};
+pub use queue::{QueueReader, QueueStream, QueueWriter, queue};
 
 pub(crate) use grant::{Grant, Minimum, block_bytes};
 pub(crate) use records::{RecordReader, RecordWriter};

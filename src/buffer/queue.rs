@@ -45,7 +45,8 @@ pub fn queue<B: Batch>(
     let memory = Memory { index: Charge::empty(&room.account().0.budget), room };
     let state = Mutex::new(Ok(State { blocks: VecDeque::new(), open: None, finished: None }));
     let shared = Arc::new(Shared { state, changed: Condvar::default(), waker: Mutex::new(None) });
-    let writer = QueueWriter { end: End(shared.clone()), schema: schema.clone(), memory: Ok(memory) };
+    let writer =
+        QueueWriter { end: End(shared.clone()), schema: schema.clone(), memory: Ok(memory) };
     Ok((writer, QueueReader { end: Some(End(shared)), schema, due: None }))
 }
 
@@ -129,14 +130,15 @@ impl<B: Batch> QueueWriter<B> {
 impl<B: Batch> Drop for QueueWriter<B> {
     fn drop(&mut self) {
         if self.memory.is_ok() {
-            self.end.fail(Error::new(ErrorKind::Freed, "the queue's writer was dropped unfinished"));
+            self.end
+                .fail(Error::new(ErrorKind::Freed, "the queue's writer was dropped unfinished"));
         }
     }
 }
 
 impl Memory {
     fn push<B: Batch>(&mut self, batch: &B, schema: &B::Schema, end: &End<B>) -> Result<()> {
-        self.room.try_hold(0, 0)?;
+        self.room.account().check_aborted()?;
         let (mut open, mut waiting) = match &mut *end.0.state.lock() {
             Ok(state) => (state.open.take(), state.blocks.len()),
             Err(error) => return Err(error.clone()),

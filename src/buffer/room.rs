@@ -90,6 +90,11 @@ impl Room {
         self.overhead
     }
 
+    /// Whether memory is wanted back. Fails if the account was aborted.
+    pub fn is_revoked(&self) -> Result<bool> {
+        self.account().check_aborted().map(|()| self.grant.is_revoked())
+    }
+
     /// The bytes that revocation can take.
     pub fn surplus(&self) -> usize {
         self.surplus
@@ -137,10 +142,7 @@ impl Room {
         let wanted = first.saturating_add(self.block / 2);
         let (wider, limit) = (wanted - self.block, self.grant.limit());
         let possible = wider <= limit / 2 / WIDE_COPIES;
-        if wider > self.wider
-            && possible
-            && self.try_set_aside(wider, self.index)?
-        {
+        if wider > self.wider && possible && self.try_set_aside(wider, self.index)? {
             self.wide_copies = None;
             self.wide_copies = Some(self.account().reserve(WIDE_ON_HEAP * wider)?);
             self.wider = wider;
@@ -163,7 +165,10 @@ impl Room {
 }
 
 /// Runs a step of a buffer. Its failure takes the buffer's place, which frees all that it held.
-pub(crate) fn attempt<S, R>(state: &mut Result<S>, step: impl FnOnce(&mut S) -> Result<R>) -> Result<R> {
+pub(crate) fn attempt<S, R>(
+    state: &mut Result<S>,
+    step: impl FnOnce(&mut S) -> Result<R>,
+) -> Result<R> {
     step(state.as_mut().map_err(|error| error.clone())?)
         .inspect_err(|error| *state = Err(error.clone()))
 }

@@ -94,5 +94,8 @@ pub(crate) fn read_block<B: Batch>(
     rows: usize,
 ) -> Result<Hashed<B>> {
     let (batch, hashes) = block.split_at(block.len() - rows * size_of::<u64>());
-    Ok(Hashed { batch: B::read(batch, schema, rows)?, hashes: bytemuck::pod_collect_to_vec(hashes) })
+    Ok(Hashed {
+        batch: B::read(batch, schema, rows)?,
+        hashes: bytemuck::pod_collect_to_vec(hashes),
+    })
 }

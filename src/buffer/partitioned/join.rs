@@ -1,8 +1,8 @@
 //! A hybrid hash join, around tables that the caller builds and probes.
 
+use super::STAGED_BLOCKS;
 use super::pair::{BITS, BUILD, FAN_OUT, PROBE, Pair, route};
 use super::spool::{Dealer, check};
-use super::STAGED_BLOCKS;
 use crate::Revocations;
 use crate::account::Account;
 use crate::buffer::batch::{Batch, Hashed};
@@ -171,7 +171,7 @@ impl<B: Batch, T> HashJoin<B, T> {
     }
 
     /// If memory is wanted back, gives up at least half of the tables and staged rows, by whole
-    /// partitions. Otherwise it costs one atomic load. Fails as a push does.
+    /// partitions. Otherwise it does nothing. Fails as a push does.
     pub fn answer_revocation(&mut self) -> Result<()> {
         attempt(&mut self.state, State::answer_revocation)
     }
@@ -184,11 +184,13 @@ impl<B: Batch, T> State<B, T> {
 
     /// Works on the side that is being pushed.
     fn deal(&mut self, work: impl FnOnce(&mut Dealer<B>) -> Result<()>) -> Result<()> {
-        let (side, bytes) = (if self.phase == Phase::Building { BUILD } else { PROBE }, self.tables());
+        let (side, bytes) =
+            (if self.phase == Phase::Building { BUILD } else { PROBE }, self.tables());
         let pairs = self.pairs.iter_mut().map(|pair| (&mut pair.sides[side], &mut pair.table));
         let (spools, mut tables): (Vec<_>, Vec<_>) = pairs.unzip();
         let mut drop_tables = || tables.iter_mut().for_each(|table| **table = None);
-        let mut dealer = Dealer::new(spools.into_iter(), &self.schemas[side], &mut self.room, bytes);
+        let mut dealer =
+            Dealer::new(spools.into_iter(), &self.schemas[side], &mut self.room, bytes);
         dealer.drop_tables = Some(&mut drop_tables);
         work(&mut dealer)
     }
@@ -213,7 +215,7 @@ impl<B: Batch, T> State<B, T> {
     }
 
     fn answer_revocation(&mut self) -> Result<()> {
-        if !self.room.grant().is_revoked() {
+        if !self.room.is_revoked()? {
             return Ok(());
         }
         self.try_hold(0)?;

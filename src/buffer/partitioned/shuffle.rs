@@ -1,7 +1,7 @@
 //! Rows divided among a fixed number of partitions.
 
-use super::spool::{Dealer, Spool, check};
 use super::STAGED_BLOCKS;
+use super::spool::{Dealer, Spool, check};
 use crate::Revocations;
 use crate::account::Account;
 use crate::buffer::batch::{Batch, Hashed};
@@ -97,10 +97,10 @@ impl<B: Batch> Shuffle<B> {
     }
 
     /// If memory is wanted back, gives up at least half of the staged rows, by whole partitions.
-    /// Otherwise it costs one atomic load. Fails as [`push`](Self::push) does.
+    /// Otherwise it does nothing. Fails as [`push`](Self::push) does.
     pub fn answer_revocation(&mut self) -> Result<()> {
         attempt(&mut self.state, |state| {
-            if state.room.grant().is_revoked() {
+            if state.room.is_revoked()? {
                 state.dealer(&self.schema).give_back()?;
                 state.room.grant().answer_revocation();
             }

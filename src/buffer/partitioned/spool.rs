@@ -139,7 +139,13 @@ impl<'a, B: Batch> Dealer<'a, B> {
         self.settle()
     }
 
-    fn append(&mut self, index: usize, batch: &B, hashes: &[u64], mut rows: &[usize]) -> Result<()> {
+    fn append(
+        &mut self,
+        index: usize,
+        batch: &B,
+        hashes: &[u64],
+        mut rows: &[usize],
+    ) -> Result<()> {
         while !rows.is_empty() {
             if !self.room.try_cover_index()? && self.room.surplus() > 0 {
                 self.shed()?;

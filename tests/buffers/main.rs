@@ -1,0 +1,8 @@
+//! The queue, the shuffle and the hash join, against plain twins in memory.
+
+mod join;
+mod pressure;
+mod queue;
+mod shuffle;
+#[path = "../support/mod.rs"]
+mod support;
