@@ -5,23 +5,7 @@ mod support;
 use criterion::{Criterion, criterion_group, criterion_main};
 use forebay::{KIB, MIB, Store};
 use std::hint::black_box;
-use std::sync::{Arc, Barrier};
-use std::time::{Duration, Instant};
-
-/// The time until `threads` threads, starting together, have each done `rounds` of `work`.
-fn together(threads: usize, rounds: u64, work: impl Fn() + Sync) -> Duration {
-    let start = Barrier::new(threads);
-    let run = || {
-        start.wait();
-        let began = Instant::now();
-        (0..rounds).for_each(|_| work());
-        began.elapsed()
-    };
-    std::thread::scope(|scope| {
-        let runs: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
-        runs.into_iter().map(|run| run.join().unwrap()).max().unwrap()
-    })
-}
+use std::sync::Arc;
 
 fn pin(criterion: &mut Criterion) {
     let store = Store::builder().memory(64 * MIB).build().unwrap();
@@ -31,10 +15,8 @@ fn pin(criterion: &mut Criterion) {
         support::compare(
             criterion,
             &format!("pin-on-{threads}-threads"),
-            |rounds| together(threads, rounds, || drop(black_box(black_box(&arc).clone()))),
-            |rounds| {
-                together(threads, rounds, || drop(black_box(black_box(&chunk).pin().unwrap())))
-            },
+            support::together(threads, || || drop(black_box(black_box(&arc).clone()))),
+            support::together(threads, || || drop(black_box(black_box(&chunk).pin().unwrap()))),
         );
     }
 }

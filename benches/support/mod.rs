@@ -39,6 +39,25 @@ pub fn rounds_then<T>(
     move |count| (0..count).map(&mut round).sum()
 }
 
+/// Times `threads` threads that start together, each doing the rounds of the work that it made.
+pub fn together<W: FnMut()>(
+    threads: usize,
+    make: impl Fn() -> W + Sync,
+) -> impl FnMut(u64) -> Duration {
+    move |count| {
+        let start = std::sync::Barrier::new(threads);
+        let run = || {
+            let mut timed = rounds(make());
+            start.wait();
+            timed(count)
+        };
+        std::thread::scope(|scope| {
+            let runs: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
+            runs.into_iter().map(|run| run.join().unwrap()).max().unwrap()
+        })
+    }
+}
+
 /// Has criterion time both sides, then prints Forebay's speed as a multiple of the baseline's.
 ///
 /// A shared machine drifts by more than most targets allow. So for that figure the two sides take

@@ -5,4 +5,5 @@
 mod chunks;
 mod datasets;
 mod limits;
+mod waiting;
 mod workers;
