@@ -52,7 +52,7 @@ impl Room {
         let block = block_bytes(parent.limit()).max(4 * overhead);
         let table = (block / ROW_BYTES).saturating_mul(table_row_bytes).saturating_add(2 * block);
         let allowance = table.max(staged_blocks * block);
-        let minimum = allowance.saturating_add(fixed).saturating_add(SCRATCH * block);
+        let minimum = allowance.saturating_add(fixed).min(isize::MAX as usize) + SCRATCH * block;
         let mut grant =
             Grant::admit(parent, name, Minimum { working: minimum, blocks: CHUNKS * block })?;
         grant.try_resize(minimum)?;

@@ -5,5 +5,6 @@
 mod chunks;
 mod datasets;
 mod limits;
+mod queue;
 mod waiting;
 mod workers;

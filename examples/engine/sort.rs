@@ -1,0 +1,52 @@
+//! `SELECT * FROM sales ORDER BY customer`
+
+use crate::driver::Pipeline;
+use crate::sales::Sales;
+use anyhow::{Result, ensure};
+use forebay::buffer::{SortKey, SortedBatches, Sorter};
+use forebay::{Account, Batches, Table};
+
+pub struct Sort {
+    sales: Sales,
+    input: Batches,
+    sorter: Option<Sorter>,
+    output: Option<SortedBatches>,
+    rows: u64,
+    /// The customer and id of the latest row.
+    latest: Option<(u64, u64)>,
+}
+
+pub fn start(account: &Account, table: &Table, sales: Sales) -> Result<Box<dyn Pipeline>> {
+    let input = table.scan().open()?;
+    let sorter = Sorter::new(account, input.schema().clone(), [SortKey::ascending("customer")])?;
+    Ok(Box::new(Sort { sales, input, sorter: Some(sorter), output: None, rows: 0, latest: None }))
+}
+
+impl Pipeline for Sort {
+    fn step(&mut self) -> Result<bool> {
+        if let Some(sorter) = &mut self.sorter {
+            match self.input.next() {
+                Some(batch) => sorter.push(&batch?)?,
+                None => self.output = self.sorter.take().map(Sorter::finish).transpose()?,
+            }
+            return Ok(true);
+        }
+        let Some(batch) = self.output.as_mut().and_then(Iterator::next).transpose()? else {
+            ensure!(self.rows == self.sales.rows(), "only {} rows came out", self.rows);
+            return Ok(false);
+        };
+        for row in 0..batch.num_rows() {
+            let id = self.sales.check(&batch, row)?;
+            // The sort is stable, so a customer's ids ascend.
+            let place = Some((self.sales.customer(id), id));
+            ensure!(self.latest < place, "sale {id} is out of order");
+            (self.latest, self.rows) = (place, self.rows + 1);
+        }
+        Ok(true)
+    }
+
+    fn answer_revocation(&mut self) -> forebay::Result<()> {
+        self.sorter.iter_mut().try_for_each(Sorter::answer_revocation)?;
+        self.output.iter_mut().try_for_each(SortedBatches::answer_revocation)
+    }
+}
