@@ -1,9 +1,13 @@
 //! Spill buffers for operators. One that was admitted finishes, as long as the disk has room.
 
 mod grant;
+mod group;
 mod records;
 mod run;
 
 pub(crate) use grant::{Grant, Minimum, block_bytes};
+#[cfg(feature = "arrow")]
+pub use group::{BatchGrouper, GroupBatch, GroupBatches};
+pub use group::{GroupState, Grouper, GrouperBuilder, Groups};
 pub(crate) use records::{RecordReader, RecordWriter};
 pub(crate) use run::{BLOCK_INDEX_BYTES, Block, Run};

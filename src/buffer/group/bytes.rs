@@ -1,0 +1,157 @@
+//! The grouper for byte keys, and the builder of both kinds.
+
+use super::grouping::{Grouping, Guarded, Merge};
+use super::memory::{Memory, Settings};
+use super::state::GroupState;
+use crate::error::Result;
+use crate::{Account, Revocations};
+use std::fmt;
+
+/// Keeps a state for each key, however many keys there are.
+///
+/// Each row updates the state of its key in a hash table. When memory runs out or is revoked, the
+/// partial states spill into partitions by hash. These are merged one at a time, and one that is
+/// too large splits again. A key's updates, and then its partial states, are seen in input order,
+/// so the merge must be associative but need not be commutative.
+///
+/// An error, or a panic in the caller's code, frees everything and fails every later call.
+///
+/// ```
+/// use forebay::buffer::Grouper;
+///
+/// # let store = forebay::Store::builder().build()?;
+/// let add = |count: &mut u64, later| *count += later;
+/// let mut grouper = Grouper::builder(store.account(), add).build()?;
+/// for word in "the weir and the race".split(' ') {
+///     grouper.push(word.as_bytes(), |count| *count += 1)?;
+/// }
+/// let mut groups = grouper.finish()?;
+/// while let Some((word, count)) = groups.next_group()? {
+///     assert_eq!(count, if word == b"the" { 2 } else { 1 });
+/// }
+/// # Ok::<(), forebay::Error>(())
+/// ```
+pub struct Grouper<S> {
+    pub(super) grouping: Guarded<S>,
+    pub(super) largest_group: usize,
+    revocations: Revocations,
+}
+
+/// The settings of a [`Grouper`], or of one for Arrow batches.
+#[must_use]
+pub struct GrouperBuilder<'a, S> {
+    parent: &'a Account,
+    merge: Merge<S>,
+    settings: Settings,
+}
+
+impl<S: GroupState> GrouperBuilder<'_, S> {
+    /// Makes room for a key and its state, heap included, of `bytes` together. Without this, there
+    /// is room for 32 KiB at a limit of 4 MiB, rising to 128 KiB at larger ones.
+    ///
+    /// It raises the minimum memory by 5 to 15 times its size. The most is 1 GiB.
+    pub fn largest_group(mut self, bytes: usize) -> Self {
+        self.settings.largest_group = Some(bytes);
+        self
+    }
+
+    /// Whether partial states are compressed with LZ4. By default they are not.
+    pub fn compress(mut self, compress: bool) -> Self {
+        self.settings.compress = compress;
+        self
+    }
+
+    /// Sets the minimum memory aside, and makes a grouper for byte keys.
+    ///
+    /// Fails if the minimum, which the error states, is not to be had.
+    pub fn build(self) -> Result<Grouper<S>> {
+        self.build_with_spare(0)
+    }
+
+    /// Also charges scratch space for `spare_groups` of the largest groups.
+    pub(super) fn build_with_spare(self, spare_groups: usize) -> Result<Grouper<S>> {
+        let memory = Memory::admit::<S>(self.parent, self.settings, spare_groups)?;
+        Ok(Grouper {
+            largest_group: memory.largest_group,
+            revocations: memory.grant.revocations(),
+            grouping: Guarded::new(Grouping::new(memory, self.merge)),
+        })
+    }
+}
+
+impl<S: GroupState> Grouper<S> {
+    /// Starts on a grouper that is charged to a child of `parent`. `merge` adds a partial state to
+    /// the one made from earlier rows of the same key.
+    pub fn builder(
+        parent: &Account,
+        merge: impl FnMut(&mut S, S) + Send + 'static,
+    ) -> GrouperBuilder<'_, S> {
+        GrouperBuilder { parent, merge: Box::new(merge), settings: Settings::default() }
+    }
+
+    /// Has `update` add a row to a partial state of `key`, at amortised constant cost.
+    ///
+    /// May spill, and block on that. Fails if the group outgrows
+    /// [`largest_group`](GrouperBuilder::largest_group), the disk is full or the account is aborted.
+    #[inline]
+    pub fn push(&mut self, key: &[u8], update: impl FnOnce(&mut S)) -> Result<()> {
+        self.grouping.with(|grouping| grouping.push(key, update))
+    }
+
+    /// Tells a driver when memory is wanted back. It also serves the groups that come out.
+    pub fn revocations(&self) -> Revocations {
+        self.revocations.clone()
+    }
+
+    /// Spills if memory is wanted back, as every push does. Fails as a push does.
+    pub fn answer_revocation(&mut self) -> Result<()> {
+        self.grouping.with(Grouping::answer_revocation)
+    }
+
+    /// Ends the input. If anything has spilled, the rest does too. Fails as a push does.
+    pub fn finish(mut self) -> Result<Groups<S>> {
+        self.grouping.with(Grouping::end_pass)?;
+        Ok(Groups { grouping: self.grouping })
+    }
+}
+
+/// Each key of a [`Grouper`] with its final state, in no particular order. Dropping it frees the
+/// rest, and the minimum memory.
+pub struct Groups<S> {
+    pub(super) grouping: Guarded<S>,
+}
+
+impl<S: GroupState> Groups<S> {
+    /// The next group. The state is the caller's, and is no longer charged.
+    ///
+    /// May merge a partition, and block on the disk. Fails as [`Grouper::push`] does, or if spilled
+    /// states cannot be read.
+    #[inline]
+    pub fn next_group(&mut self) -> Result<Option<(&[u8], S)>> {
+        let Some(state) = self.grouping.with(Grouping::advance)? else { return Ok(None) };
+        Ok(Some((self.grouping.get()?.key(), state)))
+    }
+
+    /// Spills if memory is wanted back, as every read does. Fails as [`Grouper::push`] does.
+    pub fn answer_revocation(&mut self) -> Result<()> {
+        self.grouping.with(Grouping::answer_revocation)
+    }
+}
+
+impl<S> fmt::Debug for GrouperBuilder<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GrouperBuilder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+impl<S> fmt::Debug for Grouper<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Grouper").finish_non_exhaustive()
+    }
+}
+
+impl<S> fmt::Debug for Groups<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Groups").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,195 @@
+//! One pass over some rows: into the table, and from there into partitions when it is full.
+//!
+//! A key's partial states reach its partition in input order, since the table only ever holds
+//! rows that came after everything that was written.
+
+use super::memory::{FRAMING, Memory};
+use super::state::{GroupState, encode_tail};
+use super::table::Table;
+use crate::buffer::{RecordWriter, Run};
+use crate::error::Result;
+use std::hash::{BuildHasher, RandomState};
+use std::mem::{self, needs_drop};
+use twox_hash::XxHash3_64;
+
+/// After a table that combined few rows, this many times its rows go straight to the partitions.
+const BYPASS: usize = 8;
+
+pub(super) struct Pass<S> {
+    pub table: Table<S>,
+    /// New for each pass, so that keys which shared a partition part ways.
+    seed: u64,
+    /// Empty until the pass spills.
+    partitions: Vec<RecordWriter>,
+    /// The rows that went into the table.
+    rows: usize,
+    /// The rows that are still to skip the table, which is empty meanwhile.
+    bypass: usize,
+    /// The bytes of this pass's partitions, and of those that wait for a pass.
+    spilled: usize,
+    tail: Vec<u8>,
+    pub memory: Memory,
+}
+
+impl<S: GroupState> Pass<S> {
+    pub fn new(memory: Memory) -> Self {
+        Self {
+            table: Table::new(),
+            seed: RandomState::new().hash_one(()),
+            partitions: Vec::new(),
+            rows: 0,
+            bypass: 0,
+            spilled: 0,
+            tail: Vec::new(),
+            memory,
+        }
+    }
+
+    /// Begins the next pass, while `spilled` bytes are alive.
+    pub fn restart(&mut self, spilled: usize) -> Result<()> {
+        self.table.clear();
+        self.seed = RandomState::new().hash_one(());
+        (self.rows, self.bypass, self.spilled) = (0, 0, spilled);
+        self.memory.shrink(self.table.bytes())
+    }
+
+    #[inline]
+    fn hash(&self, key: &[u8]) -> u64 {
+        XxHash3_64::oneshot_with_seed(self.seed, key)
+    }
+
+    /// Has `change` work on a state of `key`, and tells it whether that state is new.
+    #[inline]
+    pub fn add(&mut self, key: &[u8], change: impl FnOnce(&mut S, bool)) -> Result<()> {
+        let bare = key.len() + size_of::<S>();
+        self.memory.check_group(bare)?;
+        let hash = self.hash(key);
+        let Some((group, is_new)) = self.place(hash as u32, key)? else {
+            let mut state = S::empty();
+            change(&mut state, true);
+            self.memory.check_group(bare + state.heap_bytes())?;
+            return self.write(hash, key, &state);
+        };
+        self.rows += 1;
+        let owned = self.table.update(group, |state| change(state, is_new));
+        if needs_drop::<S>() {
+            self.memory.check_group(bare + owned)?;
+            if !self.memory.allow(self.table.bytes())? {
+                self.overflow()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The group of `key` and whether it is new, or nothing if the row is to skip the table.
+    #[inline]
+    fn place(&mut self, hash: u32, key: &[u8]) -> Result<Option<(usize, bool)>> {
+        if self.bypass > 0 {
+            self.bypass -= 1;
+            return Ok(None);
+        }
+        if let Some(group) = self.table.find(hash, key) {
+            return Ok(Some((group, false)));
+        }
+        let has_room = self.table.has_room(key) || self.grow(key)?;
+        Ok(has_room.then(|| (self.table.insert(hash, key), true)))
+    }
+
+    /// Makes room for `key`, or else spills.
+    #[cold]
+    fn grow(&mut self, key: &[u8]) -> Result<bool> {
+        let grew = self.table.grow(key, |bytes| self.memory.allow(bytes))?;
+        if grew {
+            self.memory.shrink(self.table.bytes())?;
+        } else {
+            self.overflow()?;
+        }
+        Ok(grew)
+    }
+
+    #[cold]
+    fn overflow(&mut self) -> Result<()> {
+        let combined = self.rows - self.table.len();
+        self.bypass = if combined < self.rows / 4 { BYPASS * self.rows } else { 0 };
+        self.spill()
+    }
+
+    /// Spills if memory is wanted back, and it has any to give.
+    #[inline]
+    pub fn answer_revocation(&mut self) -> Result<()> {
+        if self.memory.grant.is_revoked() {
+            if self.memory.is_above_minimum() {
+                self.spill()?;
+            }
+            self.memory.shrink(0)?;
+            self.memory.grant.answer_revocation();
+        }
+        Ok(())
+    }
+
+    /// Moves the table into the partitions, and gives its memory back.
+    #[cold]
+    fn spill(&mut self) -> Result<()> {
+        let before = self.spilled;
+        let mut table = mem::replace(&mut self.table, Table::new());
+        self.drain(&mut table)?;
+        drop(table);
+        self.rows = 0;
+        self.memory.shrink(0)?;
+        // The rows that skip the table come before the next chance to ask, and so does one table.
+        self.memory.expect_spilled(self.spilled + (BYPASS + 1) * (self.spilled - before))
+    }
+
+    fn drain(&mut self, table: &mut Table<S>) -> Result<()> {
+        for group in 0..table.len() {
+            let state = table.take(group);
+            self.write(self.hash(table.key(group)), table.key(group), &state)?;
+        }
+        table.clear();
+        Ok(())
+    }
+
+    #[inline]
+    fn write(&mut self, hash: u64, key: &[u8], state: &S) -> Result<()> {
+        if self.partitions.is_empty() {
+            self.partitions.resize_with(self.memory.partitions(), || self.memory.writer());
+        }
+        encode_tail(state, &mut self.tail)?;
+        let len = key.len() + self.tail.len();
+        self.memory.check_group(len.saturating_sub(size_of::<u32>()))?;
+        self.spilled += len + FRAMING;
+        // The table uses the low half of the hash.
+        let partition = ((hash >> 32) * self.partitions.len() as u64) >> 32;
+        let partition = &mut self.partitions[partition as usize];
+        partition.push(&[key, &self.tail])?;
+        if len + FRAMING > self.memory.block_bytes() { partition.flush() } else { Ok(()) }
+    }
+
+    /// Ends the pass. Either the table then holds its final groups, or `waiting` has gained
+    /// partitions that hold all its partial states.
+    pub fn end(&mut self, waiting: &mut Vec<Run>) -> Result<()> {
+        if !self.partitions.is_empty() {
+            let mut table = mem::replace(&mut self.table, Table::new());
+            self.drain(&mut table)?;
+            self.table = table;
+        }
+        for partition in self.partitions.drain(..) {
+            waiting.extend(Some(partition.finish()?).filter(|run| run.blocks() > 0));
+        }
+        Ok(())
+    }
+
+    /// Writes the final groups from `first` on as one run, and gives the table's memory back.
+    pub fn spill_final(&mut self, first: usize) -> Result<Run> {
+        let mut table = mem::replace(&mut self.table, Table::<S>::new());
+        // With one partition, every hash chooses it.
+        self.partitions.push(self.memory.writer());
+        for group in first..table.len() {
+            let state = table.take(group);
+            self.write(0, table.key(group), &state)?;
+        }
+        drop(table);
+        self.memory.shrink(0)?;
+        self.partitions.remove(0).finish()
+    }
+}
