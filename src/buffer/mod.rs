@@ -2,6 +2,7 @@
 
 mod batch;
 mod grant;
+mod group;
 mod partitioned;
 mod queue;
 mod records;
@@ -13,5 +14,8 @@ pub use partitioned::{HashJoin, Probe, Shuffle};
 pub use queue::{QueueReader, QueueStream, QueueWriter, queue};
 
 pub(crate) use grant::{Grant, Minimum, block_bytes};
+#[cfg(feature = "arrow")]
+pub use group::{BatchGrouper, GroupBatch, GroupBatches};
+pub use group::{GroupState, Grouper, GrouperBuilder, Groups};
 pub(crate) use records::{RecordReader, RecordWriter};
 pub(crate) use run::{BLOCK_INDEX_BYTES, Block, Run};
