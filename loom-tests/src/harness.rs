@@ -24,7 +24,16 @@ pub fn model(body: fn(&Store)) {
 
 /// As [`model`], with a spill file of the caller's choice.
 pub fn model_on(file: fn() -> MemoryFile, body: fn(&Store)) {
-    explore(move || {
+    explore_plain(PREEMPTIONS, file, body);
+}
+
+/// As [`model`] with at most three preemptions, for a body with too many steps for more.
+pub fn shallow_model(body: fn(&Store)) {
+    explore_plain(3, MemoryFile::default, body);
+}
+
+fn explore_plain(preemptions: usize, file: fn() -> MemoryFile, body: fn(&Store)) {
+    explore(preemptions, move || {
         let store = Store::builder().memory(MIN_MEMORY).threads(0).spill_file(file());
         let store = store.build().unwrap();
         body(&store);
@@ -34,7 +43,7 @@ pub fn model_on(file: fn() -> MemoryFile, body: fn(&Store)) {
 
 /// As [`model`], on a store with one thread, which `body` starts once it has queued a job.
 pub fn model_with_worker(body: fn(&Store, Worker)) {
-    explore(move || {
+    explore(PREEMPTIONS, move || {
         let (sender, workers) = mpsc::channel();
         let store = Store::builder().memory(MIN_MEMORY).spill_file(MemoryFile::default());
         let store = store.threads(1).spawn_with(move |worker| {
@@ -76,9 +85,9 @@ pub fn assert_marked(bytes: &[u8], mark: u8) {
     assert!(bytes == [mark; LEN], "these are not the bytes of chunk {mark}");
 }
 
-fn explore(execution: impl Fn() + Copy + Send + Sync + 'static) {
+fn explore(preemptions: usize, execution: impl Fn() + Copy + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(PREEMPTIONS);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.check(move || spawn(execution).join().unwrap());
 }
 
