@@ -1,5 +1,7 @@
 //! The queue, the shuffle and the hash join, against plain twins in memory.
 
+#[cfg(feature = "arrow")]
+mod heap;
 mod join;
 mod pressure;
 mod queue;

@@ -69,6 +69,7 @@ impl<B: Batch, T> Pair<B, T> {
     /// Leaves the second half of the wanted blocks for a pass of their own.
     pub fn halve(&mut self) {
         let build = self.wanted();
+        assert!(build.len() > 1, "the minimum covers a table of one block");
         let probe = self.passes.pop().map_or(0, |pass| pass.probe);
         let middle = build.start.midpoint(build.end);
         self.setbacks = self.setbacks.min(1);
