@@ -74,15 +74,16 @@ fn abort_against_wait() {
     });
 }
 
-/// A waits for what B holds, while B waits for A's revocable memory.
+/// A waits, at a limit that starts no revocation, while B waits for A's revocable memory.
 #[test]
 fn a_waiter_is_woken_to_answer_its_own_revocation() {
     shallow_model(|store| {
         let mut a = holding(store, Kind::Revocable, HALF / 2);
         let mut b = holding(store, Kind::User, HALF);
-        let mut more = a.account().reservation(Kind::User, "");
-        let other = spawn(move || b.grow(HALF, NEVER).unwrap());
-        assert_eq!(more.grow(HALF, NEVER).unwrap_err().kind(), ErrorKind::Revoked);
+        a.account().set_user_limit(LEN);
+        let mut more = a.account().reserve(LEN).unwrap();
+        let other = spawn(move || b.grow(HALF - LEN, NEVER).unwrap());
+        assert_eq!(more.grow(LEN, NEVER).unwrap_err().kind(), ErrorKind::Revoked);
         a.set_bytes(0).unwrap();
         other.join().unwrap();
     });
