@@ -29,6 +29,10 @@ fn keys_of_random_types_match_a_hash_map() {
         let batch = RecordBatch::try_from_iter([("a", a.clone()), ("b", b.clone())]).unwrap();
         let built =
             builder::<Rows>(store.account()).build_for_batches(&batch.schema(), &["b", "a"]);
+        if built.as_ref().is_err_and(|error| error.to_string().contains("a union in a key")) {
+            assert!(a.data_type().to_string().contains("Union"));
+            continue;
+        }
         let a = match a.as_any_dictionary_opt() {
             Some(dictionary) => take(dictionary.values(), dictionary.keys(), None).unwrap(),
             None => a,

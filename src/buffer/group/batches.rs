@@ -4,8 +4,9 @@ use super::bytes::{Grouper, GrouperBuilder, Groups};
 use super::state::GroupState;
 use crate::Revocations;
 use crate::arrow::array::{ArrayRef, RecordBatch, cast::AsArray};
+use crate::arrow::data::ArrayData;
 use crate::arrow::row::{RowConverter, Rows, SortField};
-use crate::arrow::schema::{ArrowError, DataType, FieldRef, Schema};
+use crate::arrow::schema::{ArrowError, DataType, FieldRef, Schema, UnionMode};
 use crate::arrow::select::take::take;
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
@@ -19,6 +20,21 @@ const ROW_OVERHEAD: usize = 3 * size_of::<usize>();
 
 fn invalid(cause: ArrowError) -> Error {
     Error::new(ErrorKind::InvalidInput, format!("group keys cannot be converted: {cause}"))
+}
+
+/// Whether Arrow's row format, having taken this type, can give it back. It indexes the children
+/// of a dense union by their ids, and does not change a union's type when it unpacks a dictionary.
+fn comes_back(sample: &ArrayData, in_union: bool) -> bool {
+    let in_union = match sample.data_type() {
+        DataType::Union(fields, UnionMode::Dense)
+            if fields.iter().any(|(id, _)| id as usize >= fields.len()) =>
+        {
+            return false;
+        }
+        DataType::Dictionary(..) if in_union => return false,
+        other => in_union || matches!(other, DataType::Union(..)),
+    };
+    sample.child_data().iter().all(|child| comes_back(child, in_union))
 }
 
 /// The key columns, and their conversion to bytes.
@@ -41,6 +57,13 @@ impl Keys {
                 let message = format!("there is no column {name:?} to group by among {known:?}");
                 Error::new(ErrorKind::NotFound, message)
             })?;
+            if !comes_back(&ArrayData::new_empty(field.data_type()), false) {
+                let message = format!(
+                    "cannot group by {name:?}: a union in a key must hold no dictionary, and a \
+                     dense one must number its fields from 0 without gaps"
+                );
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
             fields.push((index, field.clone()));
             types.push(SortField::new(match field.data_type() {
                 DataType::Dictionary(_, values) => (**values).clone(),
@@ -113,7 +136,7 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
     /// Sets the minimum memory aside, and makes a grouper for batches of `schema`, by the columns
     /// named in `keys`.
     ///
-    /// Fails if a key is unknown or of a type that Arrow's row format lacks, or as
+    /// Fails if a key is unknown or of a type that Arrow's row format cannot take and give back, or as
     /// [`build`](Self::build) does.
     pub fn build_for_batches(self, schema: &Schema, keys: &[&str]) -> Result<BatchGrouper<S>> {
         let keys = Keys::new(schema, keys)?;
