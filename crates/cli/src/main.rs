@@ -1,9 +1,10 @@
-//! The `forebay` command: size a cache on your own data.
+//! The `forebay` command: size a cache on your own data, or sort it under a budget.
 
 mod budget;
 mod input;
 mod output;
 mod scan;
+mod sort;
 mod terminal;
 
 use std::{
@@ -13,17 +14,20 @@ use std::{
 
 use clap::Parser;
 
-/// Size an off-heap columnar cache on your own data
+/// Size an off-heap columnar cache on your own data, or sort it under a memory budget
 #[derive(Parser)]
 #[command(name = "forebay", version)]
 enum Command {
     /// Cache a file under a memory budget, scan it, and report sizes, times and disk traffic
     Scan(scan::Scan),
+    /// Sort a file of any size under a memory budget
+    Sort(sort::Sort),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Scan(scan) => scan.run(),
+        Command::Sort(sort) => sort.run(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // If standard error is closed, the exit status is all that is left to tell.

@@ -1,0 +1,319 @@
+//! The sorter of Arrow batches.
+
+use super::records::{RecordSorter, SortedRecords, SorterBuilder};
+use super::rows::{Builder, Column, Sink, is_sortable, write_key, write_value};
+use super::stages::Intake;
+use crate::account::Account;
+use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
+use crate::arrow::schema::{ArrowError, Schema, SchemaRef, SortOptions};
+use crate::budget::Revocations;
+use crate::error::{Error, ErrorKind, Result};
+use std::fmt;
+
+/// The most rows in a sorted batch.
+const BATCH_ROWS: usize = 4096;
+/// A sorted batch ends once its rows took this much as records.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// A column to sort by. Nulls go last in either direction, unless it says otherwise.
+///
+/// Strings compare by their bytes, dictionaries by their values, and lists and structs part by
+/// part. Floats are in the order of [`f64::total_cmp`], as in Arrow. Maps and unions have no order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SortKey {
+    column: String,
+    options: SortOptions,
+}
+
+impl SortKey {
+    /// Smallest first.
+    pub fn ascending(column: impl Into<String>) -> Self {
+        Self { column: column.into(), options: SortOptions::new(false, false) }
+    }
+
+    /// Largest first.
+    pub fn descending(column: impl Into<String>) -> Self {
+        Self { column: column.into(), options: SortOptions::new(true, false) }
+    }
+
+    /// Puts nulls before all values.
+    #[must_use]
+    pub fn nulls_first(mut self) -> Self {
+        self.options.nulls_first = true;
+        self
+    }
+
+    fn resolve(&self, schema: &Schema) -> Result<(usize, SortOptions)> {
+        let refuse = |kind, why: String| {
+            Err(Error::new(kind, format!("cannot sort by {:?}: {why}", self.column)))
+        };
+        let fields = schema.fields();
+        let mut named = fields.iter().enumerate().filter(|(_, field)| *field.name() == self.column);
+        match (named.next(), named.next()) {
+            (Some((index, field)), None) if is_sortable(field.data_type()) => {
+                Ok((index, self.options))
+            }
+            (Some((_, field)), None) => {
+                refuse(ErrorKind::InvalidInput, format!("{} has no order", field.data_type()))
+            }
+            (Some(_), Some(_)) => {
+                refuse(ErrorKind::InvalidInput, "several columns have that name".into())
+            }
+            (None, _) => {
+                let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
+                refuse(ErrorKind::NotFound, format!("there is no such column among {names:?}"))
+            }
+        }
+    }
+}
+
+impl SorterBuilder<'_> {
+    /// Opens a sorter of batches. Fails as [`Sorter::new`] does.
+    pub fn batches(
+        self,
+        schema: SchemaRef,
+        keys: impl IntoIterator<Item = SortKey>,
+    ) -> Result<Sorter> {
+        let keys: Vec<_> =
+            keys.into_iter().map(|key| key.resolve(&schema)).collect::<Result<_>>()?;
+        if keys.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidInput, "a sort needs at least one key"));
+        }
+        let mut scratch = Vec::new();
+        let records = self.with_scratch(|block| {
+            scratch = vec![0; block + Sink::SLACK];
+            scratch.len()
+        })?;
+        Ok(Sorter { schema, keys, scratch, records })
+    }
+}
+
+/// Sorts batches with columns of any type, in whatever memory it is left. Rows with equal keys keep
+/// their order.
+///
+/// Rows are copied, so no batch is kept alive, and a value that rows share through a dictionary or
+/// a view is stored for each. After an error it holds no memory or disk, and every call repeats
+/// that error.
+///
+/// ```
+/// # use forebay::arrow::array::{RecordBatch, record_batch};
+/// # use forebay::buffer::{SortKey, Sorter};
+/// # let store = forebay::Store::builder().build()?;
+/// let batch = record_batch!(("price", Int32, [7, 9, 8]))?;
+/// let mut sorter = Sorter::new(store.account(), batch.schema(), [SortKey::descending("price")])?;
+/// sorter.push(&batch)?;
+/// let sorted: Vec<RecordBatch> = sorter.finish()?.collect::<Result<_, _>>()?;
+/// assert_eq!(sorted, [record_batch!(("price", Int32, [9, 8, 7]))?]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Sorter {
+    schema: SchemaRef,
+    keys: Vec<(usize, SortOptions)>,
+    /// Where one row becomes a record.
+    scratch: Vec<u8>,
+    records: RecordSorter,
+}
+
+impl Sorter {
+    /// Opens a sorter with the default settings, and sets its minimum memory aside.
+    ///
+    /// Fails if there is no key, if one is unknown, ambiguous or of a type with no order, or,
+    /// stating the minimum, if `account` has no room for that.
+    pub fn new(
+        account: &Account,
+        schema: SchemaRef,
+        keys: impl IntoIterator<Item = SortKey>,
+    ) -> Result<Self> {
+        Self::builder(account).batches(schema, keys)
+    }
+
+    /// Starts on a sorter with other settings.
+    pub fn builder(account: &Account) -> SorterBuilder<'_> {
+        RecordSorter::builder(account)
+    }
+
+    /// Copies a batch's rows in. Costs and fails as [`RecordSorter::push`] does, where a record is
+    /// a row and a second copy of its keys. Also fails if the columns are not the schema's.
+    pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        let Self { schema, keys, scratch, records } = self;
+        let pushed = records.attempt(|intake| {
+            check(schema, batch)?;
+            intake.answer_revocation()?;
+            let arrays: Vec<_> = batch.columns().iter().map(|array| array.to_data()).collect();
+            let columns = arrays.iter().zip(schema.fields());
+            let columns: Vec<_> =
+                columns.map(|(array, field)| Column::new(array, field.is_nullable())).collect();
+            let most = intake.largest_row();
+            (0..batch.num_rows()).try_for_each(|row| {
+                push_row(intake, scratch, most, |intake, buffer| {
+                    let mut sink = Sink::new(buffer, most);
+                    for &(index, options) in keys.iter() {
+                        write_key(&columns[index], row, options, &mut sink);
+                    }
+                    let key = sink.len();
+                    if sink.bytes().is_some_and(|key| !intake.wants(key)) {
+                        return None;
+                    }
+                    for column in &columns {
+                        write_value(column, row, &mut sink);
+                    }
+                    Some((key, sink.len()))
+                })
+            })
+        });
+        pushed.inspect_err(|_| *scratch = Vec::new())
+    }
+
+    /// As [`RecordSorter::revocations`].
+    pub fn revocations(&self) -> Revocations {
+        self.records.revocations()
+    }
+
+    /// As [`RecordSorter::answer_revocation`].
+    pub fn answer_revocation(&mut self) -> Result<()> {
+        self.records.answer_revocation()
+    }
+
+    /// As [`RecordSorter::finish`].
+    pub fn finish(self) -> Result<SortedBatches> {
+        let records = self.records.finish()?;
+        Ok(SortedBatches {
+            schema: self.schema,
+            records,
+            held_over: false,
+            last_rows: 0,
+            ended: false,
+        })
+    }
+}
+
+/// Pushes what `encode` writes: it gives the lengths of the key and the whole, or drops the row.
+/// A row too large for `scratch` gets a buffer of its own.
+fn push_row(
+    intake: &mut Intake,
+    scratch: &mut [u8],
+    most: usize,
+    encode: impl Fn(&Intake, &mut [u8]) -> Option<(usize, usize)>,
+) -> Result<()> {
+    let Some((key, len)) = encode(intake, scratch) else { return Ok(()) };
+    let needed = len + Sink::SLACK;
+    if needed <= scratch.len() {
+        return intake.push(&scratch[..key], &scratch[key..len]);
+    }
+    intake.check_size(len, most)?;
+    intake.grow_scratch(needed, len)?;
+    push_row(intake, &mut vec![0; needed], most, encode)?;
+    intake.shrink_scratch(needed);
+    Ok(())
+}
+
+fn check(schema: &Schema, batch: &RecordBatch) -> Result<()> {
+    let refuse = |why| {
+        let message = format!("the batch does not match the sorter's schema: {why}");
+        Err(Error::new(ErrorKind::TypeMismatch, message))
+    };
+    let (found, wanted) = (batch.num_columns(), schema.fields().len());
+    if found != wanted {
+        return refuse(format!("it has {found} columns, not {wanted}"));
+    }
+    for (column, field) in batch.columns().iter().zip(schema.fields()) {
+        let (name, found, wanted) = (field.name(), column.data_type(), field.data_type());
+        if found != wanted {
+            return refuse(format!("{name:?} is {found}, not {wanted}"));
+        }
+        if column.null_count() > 0 && !field.is_nullable() {
+            return refuse(format!("{name:?} has nulls"));
+        }
+    }
+    Ok(())
+}
+
+/// The rows of a [`Sorter`] in order, in batches of up to 4,096 rows.
+///
+/// A batch is the caller's, and is not charged. Each has its own dictionaries, with the values in
+/// the order that it first uses them. Reading costs and fails as [`SortedRecords::next_record`]
+/// does, and an error is the last item.
+pub struct SortedBatches {
+    schema: SchemaRef,
+    records: SortedRecords,
+    /// Whether the current record had no room in the last batch.
+    held_over: bool,
+    /// The size of the last batch, as a guess at the next.
+    last_rows: usize,
+    ended: bool,
+}
+
+impl SortedBatches {
+    /// As [`RecordSorter::revocations`].
+    pub fn revocations(&self) -> Revocations {
+        self.records.revocations()
+    }
+
+    /// As [`SortedRecords::answer_revocation`].
+    pub fn answer_revocation(&mut self) -> Result<()> {
+        self.records.answer_revocation()
+    }
+
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let guess = (self.last_rows + self.last_rows / 16).min(BATCH_ROWS);
+        let fields = self.schema.fields().iter();
+        let mut builders: Vec<_> =
+            fields.map(|f| Builder::new(f.data_type(), f.is_nullable(), guess)).collect();
+        let can_fill = builders.iter().any(Builder::can_fill);
+        let (mut rows, mut bytes) = (0, 0);
+        while rows < BATCH_ROWS && bytes < BATCH_BYTES {
+            let record = match std::mem::take(&mut self.held_over) {
+                true => self.records.current(),
+                false => self.records.next_record()?,
+            };
+            let Some((_, mut value)) = record else { break };
+            if can_fill && rows > 0 && !builders.iter().all(|b| b.has_room(1, value.len())) {
+                self.held_over = true;
+                break;
+            }
+            (rows, bytes) = (rows + 1, bytes + value.len());
+            for builder in &mut builders {
+                value = builder.read(value);
+            }
+        }
+        self.last_rows = rows;
+        if rows == 0 {
+            return Ok(None);
+        }
+        let columns = builders.into_iter().map(|builder| builder.finish().map(make_array));
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = columns.collect::<Result<_, ArrowError>>().and_then(|columns| {
+            RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+        });
+        batch.map(Some).or_else(|why| {
+            let message = format!("the sorted rows do not make a valid batch: {why}");
+            self.records.attempt(|_| Ok(false))?;
+            Err(Error::new(ErrorKind::InvalidInput, message))
+        })
+    }
+}
+
+impl Iterator for SortedBatches {
+    type Item = Result<RecordBatch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.ended {
+            return None;
+        }
+        let batch = self.next_batch().transpose();
+        self.ended = !matches!(batch, Some(Ok(_)));
+        batch
+    }
+}
+
+impl fmt::Debug for Sorter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sorter").field("keys", &self.keys).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for SortedBatches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SortedBatches").finish_non_exhaustive()
+    }
+}

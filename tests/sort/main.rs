@@ -1,0 +1,8 @@
+//! The sorters, against a plain stable sort and under pressure.
+
+#[cfg(feature = "arrow")]
+mod batches;
+mod pressure;
+mod records;
+#[path = "../support/mod.rs"]
+mod support;
