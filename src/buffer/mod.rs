@@ -8,6 +8,7 @@ mod queue;
 mod records;
 mod room;
 mod run;
+mod sort;
 
 pub use batch::{Batch, Hashed, Records};
 pub use partitioned::{HashJoin, Probe, Shuffle};
@@ -19,3 +20,6 @@ pub use group::{BatchGrouper, GroupBatch, GroupBatches};
 pub use group::{GroupState, Grouper, GrouperBuilder, Groups};
 pub(crate) use records::{RecordReader, RecordWriter};
 pub(crate) use run::{BLOCK_INDEX_BYTES, Block, Run};
+pub use sort::{RecordSorter, SortedRecords, SorterBuilder};
+#[cfg(feature = "arrow")]
+pub use sort::{SortKey, SortedBatches, Sorter};
