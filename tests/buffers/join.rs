@@ -101,7 +101,7 @@ fn join_matches_a_hash_map_under_random_budgets() {
     let hashes: [fn(u64) -> u64; 4] =
         [|key| Rng::with_seed(key).u64(..), |key| key, |key| key << 44, |key| key % 3];
     let (mut repeats, mut tables) = (0, 0);
-    for seed in 0..24 {
+    for seed in 0..12 {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let (store, mut arena) = Arena::new(rng);

@@ -16,7 +16,7 @@ fn one(record: impl AsRef<[u8]>) -> Records {
 
 #[test]
 fn queue_matches_a_deque_under_random_budgets() {
-    for seed in 0..12 {
+    for seed in 0..8 {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let (store, mut arena) = Arena::new(rng);

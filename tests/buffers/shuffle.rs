@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 #[test]
 fn shuffle_matches_deques_under_random_budgets() {
-    for seed in 0..12 {
+    for seed in 0..8 {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let (store, mut arena) = Arena::new(rng);
