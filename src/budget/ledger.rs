@@ -51,6 +51,10 @@ impl Budget {
         self.0.prepays
     }
 
+    pub(super) fn top(&self) -> &Self {
+        std::iter::successors(Some(self), |b| b.0.parent.as_ref()).last().unwrap_or(self)
+    }
+
     /// Whether this is the node `id` or below it.
     pub fn is_within(&self, id: usize) -> bool {
         id == ROOT

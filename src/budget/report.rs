@@ -172,7 +172,9 @@ impl Budget {
     /// The error for a request that is above a limit by itself.
     pub fn too_large(&self, bytes: usize) -> Option<Error> {
         let tree = self.lock();
-        let (id, node) = tree.path(self.id()).find(|(_, node)| bytes > node.limit)?;
+        // A guarantee that covers it holds whatever the limits above it have become.
+        let mut unguaranteed = tree.path(self.id()).take_while(|(_, node)| node.minimum < bytes);
+        let (id, node) = unguaranteed.find(|(_, node)| bytes > node.limit)?;
         let message = format!(
             "{} needs {} in one piece, which is more than the whole limit of {} ({}). \
              Raise the limit or split the value.",

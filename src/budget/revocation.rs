@@ -184,7 +184,8 @@ impl Holding {
     }
 
     pub fn revocations(&self) -> Revocations {
-        Revocations { budget: self.budget.clone(), id: self.id, words: self.words.clone() }
+        // The root, so that the handle does not keep the account and its guarantee.
+        Revocations { budget: self.budget.top().clone(), id: self.id, words: self.words.clone() }
     }
 }
 

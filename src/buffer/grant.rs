@@ -29,7 +29,7 @@ pub(crate) struct Grant {
 
 impl Grant {
     pub fn admit(parent: &Account, name: &str, minimum: Minimum) -> Result<Self> {
-        let total = minimum.working + minimum.blocks;
+        let total = minimum.working.saturating_add(minimum.blocks);
         let open = || {
             // As one request, so that two buffers cannot each get half of what they need.
             let whole = parent.child(name).prepaid(total).open()?;

@@ -19,7 +19,7 @@ pub(crate) use grant::{Grant, Minimum, block_bytes};
 pub use group::{BatchGrouper, GroupBatch, GroupBatches};
 pub use group::{GroupState, Grouper, GrouperBuilder, Groups};
 pub(crate) use records::{RecordReader, RecordWriter};
-pub(crate) use run::{BLOCK_INDEX_BYTES, Block, Run};
+pub(crate) use run::{BLOCK_INDEX_BYTES, Run};
 pub use sort::{RecordSorter, SortedRecords, SorterBuilder};
 #[cfg(feature = "arrow")]
 pub use sort::{SortKey, SortedBatches, Sorter};

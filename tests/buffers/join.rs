@@ -172,7 +172,7 @@ fn join_finishes_in_its_minimum_after_the_limit_is_lowered() {
     join.build((0..40_000).map(|row| row % 2 * row), 400).unwrap();
     join.probe(0..1000, 400).unwrap();
     join.drain();
-    query.set_limit(256 * KIB);
+    query.set_limit(0);
     join.probe((0..4000).map(|row| row % 8 * row), 400).unwrap();
     join.finish_and_compare();
     assert!(join.repeats > 0);
@@ -208,7 +208,6 @@ fn failure_repeats_and_frees_everything() {
         assert_fails((0..10_000).try_for_each(|key| join.probe([key], len)), kind, words);
         eventually("the rows are freed", || store.stats().chunks == 0);
         assert_fails(join.join.finish(), kind, words);
-        drop(join);
         assert_nothing_held(&store);
     }
 }
@@ -224,6 +223,5 @@ fn sides_come_in_order_and_the_callers_error_is_kept() {
     let failed = join.join.next_probe(|_| Err(Error::external("no table")));
     assert_fails(failed, ErrorKind::External, "no table");
     assert_fails(join.join.finish(), ErrorKind::External, "no table");
-    drop(join);
     assert_nothing_held(&store);
 }
