@@ -7,4 +7,5 @@ mod outside_data;
 mod report;
 mod run;
 mod shapes;
+mod sort;
 mod tables;

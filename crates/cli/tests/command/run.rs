@@ -34,8 +34,12 @@ impl Folder {
 
     /// `forebay scan` with `arguments`, which are split at spaces.
     pub fn scan(&self, arguments: &str) -> Command {
+        self.command("scan", arguments)
+    }
+
+    pub fn command(&self, subcommand: &str, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forebay"));
-        command.current_dir(self.0.path()).arg("scan").args(arguments.split(' '));
+        command.current_dir(self.0.path()).arg(subcommand).args(arguments.split(' '));
         command
     }
 
