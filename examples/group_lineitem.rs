@@ -23,6 +23,9 @@ struct Arguments {
     /// The store's limit.
     #[arg(long, default_value = "64MiB")]
     memory: ByteSize,
+    /// The store's threads for the disk. With none, the one thread does everything.
+    #[arg(long, default_value_t = 0)]
+    disk_threads: usize,
     /// Compress partial states.
     #[arg(long)]
     compress: bool,
@@ -49,8 +52,9 @@ fn values<T: ArrowPrimitiveType>(column: &ArrayRef) -> Result<&[T::Native]> {
 }
 
 fn main() -> Result<()> {
-    let Arguments { file, memory, compress } = Arguments::parse();
-    let store = Store::builder().memory(memory.as_u64().try_into()?).build()?;
+    let Arguments { file, memory, disk_threads, compress } = Arguments::parse();
+    let store =
+        Store::builder().memory(memory.as_u64().try_into()?).threads(disk_threads).build()?;
 
     let file = File::open(&file).with_context(|| format!("cannot open {}", file.display()))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(file)?;

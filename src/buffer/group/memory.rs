@@ -56,6 +56,8 @@ pub(super) struct Memory {
     /// The most that one key and its state may take.
     pub largest_group: usize,
     blocks: Blocks,
+    /// The spilled bytes at which to look at the index again.
+    next_index_check: usize,
     /// What is charged beside the table.
     scratch: usize,
     /// What is charged for the table.
@@ -90,7 +92,15 @@ impl Memory {
         let least_room = Table::<S>::FIRST_BYTES + 2 * largest_group;
         let minimum = Minimum { working: scratch + least_room, blocks: blocks.total() };
         let grant = Grant::admit(parent, "group", minimum)?;
-        let mut memory = Self { grant, largest_group, blocks, scratch, room: 0, least_room };
+        let mut memory = Self {
+            grant,
+            largest_group,
+            blocks,
+            next_index_check: 0,
+            scratch,
+            room: 0,
+            least_room,
+        };
         memory.shrink(0)?;
         Ok(memory)
     }
@@ -151,8 +161,15 @@ impl Memory {
 
     /// Tries to guarantee the index of blocks that hold `bytes`. Beyond the guarantee, it competes
     /// for ordinary memory.
+    #[inline]
     pub fn expect_spilled(&mut self, bytes: usize) -> Result<()> {
-        // Large groups can leave blocks half empty.
+        if bytes < self.next_index_check { Ok(()) } else { self.grow_index(bytes) }
+    }
+
+    #[cold]
+    fn grow_index(&mut self, bytes: usize) -> Result<()> {
+        self.next_index_check = bytes + FIRST_INDEXED / 8 * self.blocks.bytes;
+        // Twice the blocks, since the next table is yet to come, and some are not full.
         let indexed = 2 * bytes / self.blocks.bytes + FIRST_INDEXED / 2;
         if indexed > self.blocks.indexed {
             self.try_set_aside(Blocks { indexed, ..self.blocks })?;

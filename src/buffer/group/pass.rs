@@ -12,7 +12,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::mem::{self, needs_drop};
 use twox_hash::XxHash3_64;
 
-/// After a table that combined few rows, this many times its rows go straight to the partitions.
+/// After a table that combined few rows, the next rows go straight to the partitions: this many
+/// times the states that the pass has spilled. So a change in the data wastes only that factor.
 const BYPASS: usize = 8;
 
 pub(super) struct Pass<S> {
@@ -25,6 +26,8 @@ pub(super) struct Pass<S> {
     rows: usize,
     /// The rows that are still to skip the table, which is empty meanwhile.
     bypass: usize,
+    /// The states in this pass's partitions.
+    written: usize,
     /// The bytes of this pass's partitions, and of those that wait for a pass.
     spilled: usize,
     tail: Vec<u8>,
@@ -39,6 +42,7 @@ impl<S: GroupState> Pass<S> {
             partitions: Vec::new(),
             rows: 0,
             bypass: 0,
+            written: 0,
             spilled: 0,
             tail: Vec::new(),
             memory,
@@ -49,7 +53,7 @@ impl<S: GroupState> Pass<S> {
     pub fn restart(&mut self, spilled: usize) -> Result<()> {
         self.table.clear();
         self.seed = RandomState::new().hash_one(());
-        (self.rows, self.bypass, self.spilled) = (0, 0, spilled);
+        (self.rows, self.bypass, self.written, self.spilled) = (0, 0, 0, spilled);
         self.memory.shrink(self.table.bytes())
     }
 
@@ -86,6 +90,7 @@ impl<S: GroupState> Pass<S> {
     fn place(&mut self, hash: u32, key: &[u8]) -> Result<Option<(usize, bool)>> {
         if self.bypass > 0 {
             self.bypass -= 1;
+            self.memory.expect_spilled(self.spilled)?;
             return Ok(None);
         }
         if let Some(group) = self.table.find(hash, key) {
@@ -110,7 +115,8 @@ impl<S: GroupState> Pass<S> {
     #[cold]
     fn overflow(&mut self) -> Result<()> {
         let combined = self.rows - self.table.len();
-        self.bypass = if combined < self.rows / 4 { BYPASS * self.rows } else { 0 };
+        self.bypass =
+            if combined < self.rows / 4 { BYPASS * (self.written + self.table.len()) } else { 0 };
         self.spill()
     }
 
@@ -130,14 +136,12 @@ impl<S: GroupState> Pass<S> {
     /// Moves the table into the partitions, and gives its memory back.
     #[cold]
     fn spill(&mut self) -> Result<()> {
-        let before = self.spilled;
         let mut table = mem::replace(&mut self.table, Table::new());
         self.drain(&mut table)?;
         drop(table);
         self.rows = 0;
         self.memory.shrink(0)?;
-        // The rows that skip the table come before the next chance to ask, and so does one table.
-        self.memory.expect_spilled(self.spilled + (BYPASS + 1) * (self.spilled - before))
+        self.memory.expect_spilled(self.spilled)
     }
 
     fn drain(&mut self, table: &mut Table<S>) -> Result<()> {
@@ -157,6 +161,7 @@ impl<S: GroupState> Pass<S> {
         encode_tail(state, &mut self.tail)?;
         let len = key.len() + self.tail.len();
         self.memory.check_group(len.saturating_sub(size_of::<u32>()))?;
+        self.written += 1;
         self.spilled += len + FRAMING;
         // The table uses the low half of the hash.
         let partition = ((hash >> 32) * self.partitions.len() as u64) >> 32;
