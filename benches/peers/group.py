@@ -2,8 +2,8 @@
 
     python3 benches/peers/group.py LINEITEM [SMALL LARGE]
 
-Each file is TPC-H's lineitem as Parquet. LARGE has ten times the rows of SMALL. Both engines group
-on one thread, and the times are the best of three, from Parquet to checksums of the result.
+Each file is TPC-H's lineitem as Parquet. LARGE has ten times the rows of SMALL. Both engines have
+one thread, and the times are the best of three, from Parquet to checksums of the result.
 """
 
 import argparse
@@ -84,13 +84,12 @@ def main():
     print(f"{seconds / ours['seconds']:.2f} times DuckDB's speed (target: at least 1)")
 
     if files.large:
-        # At this limit most of the smaller file spills too.
-        small, large = (forebay(program, file, 32) for file in (files.small, files.large))
+        small, large = (forebay(program, file, 64) for file in (files.small, files.large))
         for run in (small, large):
             if not run["spilled"]:
                 sys.exit("a file is too small to spill")
             print(
-                f"{run['groups']:,} groups at 32 MiB: {run['seconds']:.2f} s, "
+                f"{run['groups']:,} groups at 64 MiB: {run['seconds']:.2f} s, "
                 f"{run['spilled'] >> 20} MiB spilled"
             )
         print(f"{large['seconds'] / small['seconds']:.1f} times the time (target: at most 14)")

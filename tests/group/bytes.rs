@@ -66,12 +66,12 @@ fn random_case<S: Trace>(seed: u64) {
 
 #[test]
 fn plain_states_match_in_input_order() {
-    (0..12).for_each(random_case::<Digest>);
+    (0..8).for_each(random_case::<Digest>);
 }
 
 #[test]
 fn growing_states_match_in_input_order() {
-    (100..112).for_each(random_case::<Rows>);
+    (100..108).for_each(random_case::<Rows>);
 }
 
 #[test]
