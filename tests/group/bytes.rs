@@ -156,7 +156,9 @@ fn the_heap_stays_within_the_limit() {
             let mut groups = grouper.finish().unwrap();
             while groups.next_group().unwrap().is_some() {}
         };
-        measure(work).1.peak
+        let ((), heap) = measure(work);
+        assert!(heap.kept < 64 * KIB as isize, "{heap:?}");
+        heap.peak
     }
     for peak in [peak::<Digest>(), peak::<Rows>()] {
         assert!((MIB / 4..=MIB).contains(&peak), "{peak}");

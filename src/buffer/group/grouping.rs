@@ -65,17 +65,16 @@ impl<S: GroupState> Grouping<S> {
     pub fn advance(&mut self) -> Result<Option<S>> {
         self.answer_revocation()?;
         loop {
-            match &mut self.output {
-                Output::Table(gone) if *gone < self.pass.table.len() => {
-                    *gone += 1;
-                    return Ok(Some(self.pass.table.take(*gone - 1)));
-                }
-                Output::Spilled(reader) => {
-                    if reader.advance()? {
-                        return S::decode(split_record::<S>(reader.current()).1).map(Some);
-                    }
-                }
-                _ => {}
+            if let Output::Table(gone) = &mut self.output
+                && *gone < self.pass.table.len()
+            {
+                *gone += 1;
+                return Ok(Some(self.pass.table.take(*gone - 1)));
+            }
+            if let Output::Spilled(reader) = &mut self.output
+                && reader.advance()?
+            {
+                return S::decode(split_record::<S>(reader.current()).1).map(Some);
             }
             let Some(partition) = self.waiting.pop() else { return Ok(None) };
             self.merge_partition(partition)?;
