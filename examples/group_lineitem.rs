@@ -26,9 +26,9 @@ struct Arguments {
     /// The store's threads for the disk. With none, the one thread does everything.
     #[arg(long, default_value_t = 0)]
     disk_threads: usize,
-    /// Compress partial states.
+    /// Do not compress partial states.
     #[arg(long)]
-    compress: bool,
+    no_compress: bool,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -52,7 +52,7 @@ fn values<T: ArrowPrimitiveType>(column: &ArrayRef) -> Result<&[T::Native]> {
 }
 
 fn main() -> Result<()> {
-    let Arguments { file, memory, disk_threads, compress } = Arguments::parse();
+    let Arguments { file, memory, disk_threads, no_compress } = Arguments::parse();
     let store =
         Store::builder().memory(memory.as_u64().try_into()?).threads(disk_threads).build()?;
 
@@ -63,7 +63,7 @@ fn main() -> Result<()> {
     let quantity = batches.schema().index_of(QUANTITY)?;
 
     let mut grouper = Grouper::builder(store.account(), Totals::add)
-        .compress(compress)
+        .compress(!no_compress)
         .build_for_batches(&batches.schema(), &KEYS)?;
     for batch in batches {
         let batch = batch?;

@@ -34,12 +34,12 @@ def build():
     return next(filter(None, built))
 
 
-def forebay(program, file, mib):
+def forebay(program, file, *options):
     """The best run's report, with its seconds counted from outside the process."""
     reports = []
     for _ in range(RUNS):
         start = time.perf_counter()
-        lines = subprocess.check_output([program, file, "--memory", f"{mib}MiB"], text=True)
+        lines = subprocess.check_output([program, file, "--memory", "64MiB", *options], text=True)
         report = {name: int(value) for name, value in map(str.split, lines.splitlines())}
         reports.append(report | {"seconds": time.perf_counter() - start})
     return min(reports, key=lambda report: report["seconds"])
@@ -74,7 +74,7 @@ def main():
         parser.error("SMALL needs LARGE")
     program = build()
 
-    ours = forebay(program, files.lineitem, 64)
+    ours = forebay(program, files.lineitem)
     mib, seconds, expected = duck_at_lowest_limit(files.lineitem)
     found = (ours["groups"], ours["counts"], ours["quantities"])
     if found != expected:
@@ -84,12 +84,13 @@ def main():
     print(f"{seconds / ours['seconds']:.2f} times DuckDB's speed (target: at least 1)")
 
     if files.large:
-        small, large = (forebay(program, file, 64) for file in (files.small, files.large))
+        # Compressed, the smaller file's states could stay in memory.
+        small, large = (forebay(program, f, "--no-compress") for f in (files.small, files.large))
         for run in (small, large):
             if not run["spilled"]:
                 sys.exit("a file is too small to spill")
             print(
-                f"{run['groups']:,} groups at 64 MiB: {run['seconds']:.2f} s, "
+                f"{run['groups']:,} groups uncompressed: {run['seconds']:.2f} s, "
                 f"{run['spilled'] >> 20} MiB spilled"
             )
         print(f"{large['seconds'] / small['seconds']:.1f} times the time (target: at most 14)")

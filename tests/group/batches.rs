@@ -69,7 +69,8 @@ fn strings_of_changing_length_spill_and_nulls_group_together() {
     let column: ArrayRef = Arc::new(DictionaryArray::<Int32Type>::new(picks, Arc::new(words)));
     let batch = RecordBatch::try_from_iter([("word", column)]).unwrap();
 
-    let mut grouper = builder(&query).build_for_batches(&batch.schema(), &["word"]).unwrap();
+    let mut grouper =
+        builder(&query).compress(false).build_for_batches(&batch.schema(), &["word"]).unwrap();
     (0..2).for_each(|_| grouper.push(&batch, Digest::update).unwrap());
     let mut found = HashMap::new();
     let mut batches = grouper.finish().unwrap();

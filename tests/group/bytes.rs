@@ -81,6 +81,13 @@ fn no_rows_give_no_groups() {
 }
 
 #[test]
+fn keys_that_recur_slowly_match_without_a_disk() {
+    let store = Store::builder().memory(64 * MIB).no_spill().build().unwrap();
+    let keys = (0..300_000).map(|row| key(0, row % 140_000));
+    check::<Digest>(builder(store.account()).build().unwrap(), keys, || {});
+}
+
+#[test]
 fn equal_keys_never_spill() {
     let store = small(0).no_spill().build().unwrap();
     let grouper = builder::<Digest>(store.account()).build().unwrap();
@@ -91,7 +98,7 @@ fn equal_keys_never_spill() {
 #[test]
 fn distinct_keys_finish_beside_a_rival_that_takes_the_rest() {
     let store = small(1).build().unwrap();
-    let grouper = builder::<Digest>(store.account()).build().unwrap();
+    let grouper = builder::<Digest>(store.account()).compress(false).build().unwrap();
     let rival = take_the_rest(store.account());
     check(grouper, (0..100_000).map(|number| key(20, number)), || {});
     // More than one pass over all of it.

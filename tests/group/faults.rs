@@ -52,7 +52,7 @@ fn a_state_that_grows_too_large_fails() {
 #[test]
 fn a_full_disk_fails() {
     let store = small(1).disk_quota(MIB as u64).build().unwrap();
-    let mut grouper = builder::<Digest>(store.account()).build().unwrap();
+    let mut grouper = builder::<Digest>(store.account()).compress(false).build().unwrap();
     assert_eq!(fill(&mut grouper, 100_000).unwrap_err().kind(), ErrorKind::DiskFull);
     assert_poisoned(&store, grouper, ErrorKind::DiskFull);
 }

@@ -55,7 +55,7 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
         self
     }
 
-    /// Whether partial states are compressed with LZ4. By default they are not.
+    /// Whether partial states are compressed with LZ4. By default they are.
     pub fn compress(mut self, compress: bool) -> Self {
         self.settings.compress = compress;
         self
@@ -86,7 +86,11 @@ impl<S: GroupState> Grouper<S> {
         parent: &Account,
         merge: impl FnMut(&mut S, S) + Send + 'static,
     ) -> GrouperBuilder<'_, S> {
-        GrouperBuilder { parent, merge: Box::new(merge), settings: Settings::default() }
+        GrouperBuilder {
+            parent,
+            merge: Box::new(merge),
+            settings: Settings { largest_group: None, compress: true },
+        }
     }
 
     /// Has `update` add a row to a partial state of `key`, at amortised constant cost.

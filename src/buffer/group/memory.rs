@@ -19,7 +19,7 @@ pub(super) const FRAMING: usize = 8;
 const LARGEST_GROUP: usize = 1024 * MIB;
 
 /// What the caller chose.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     pub largest_group: Option<usize>,
     pub compress: bool,
@@ -132,13 +132,19 @@ impl Memory {
     fn grow(&mut self, bytes: usize) -> Result<bool> {
         // By the time the table is refused, nothing is left to set aside. So the blocks to spill it
         // into grow with it.
-        let partitions = (bytes / 2).min(self.grant.limit() / 8) / self.blocks.bytes;
+        self.widen(bytes / 2)?;
+        // The step spares a state that grows a little from asking each time.
+        self.try_resize(bytes + self.largest_group)
+    }
+
+    /// Tries to set aside up to `bytes` for more partitions.
+    pub fn widen(&mut self, bytes: usize) -> Result<()> {
+        let partitions = bytes.min(self.grant.limit() / 8) / self.blocks.bytes;
         let partitions = partitions.clamp(self.blocks.partitions, MOST_PARTITIONS);
         if partitions > self.blocks.partitions {
             self.try_set_aside(Blocks { partitions, ..self.blocks })?;
         }
-        // The step spares a state that grows a little from asking each time.
-        self.try_resize(bytes + self.largest_group)
+        Ok(())
     }
 
     /// Gives back all but `bytes` for the table, and the guarantee.

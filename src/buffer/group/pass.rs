@@ -15,6 +15,8 @@ use twox_hash::XxHash3_64;
 /// After a table that combined few rows, the next rows go straight to the partitions: this many
 /// times the states that the pass has spilled. So a change in the data wastes only that factor.
 const BYPASS: usize = 8;
+/// A table of more groups misses the processor's caches.
+const CACHED_GROUPS: usize = 100_000;
 
 pub(super) struct Pass<S> {
     pub table: Table<S>,
@@ -26,6 +28,8 @@ pub(super) struct Pass<S> {
     rows: usize,
     /// The rows that are still to skip the table, which is empty meanwhile.
     bypass: usize,
+    /// Whether the rows are the caller's, and not a partition's.
+    is_first: bool,
     /// The states in this pass's partitions.
     written: usize,
     /// The bytes of this pass's partitions, and of those that wait for a pass.
@@ -42,6 +46,7 @@ impl<S: GroupState> Pass<S> {
             partitions: Vec::new(),
             rows: 0,
             bypass: 0,
+            is_first: true,
             written: 0,
             spilled: 0,
             tail: Vec::new(),
@@ -52,6 +57,7 @@ impl<S: GroupState> Pass<S> {
     /// Begins the next pass, while `spilled` bytes are alive.
     pub fn restart(&mut self, spilled: usize) -> Result<()> {
         self.table.clear();
+        self.is_first = false;
         self.seed = RandomState::new().hash_one(());
         (self.rows, self.bypass, self.written, self.spilled) = (0, 0, 0, spilled);
         self.memory.shrink(self.table.bytes())
@@ -103,13 +109,26 @@ impl<S: GroupState> Pass<S> {
     /// Makes room for `key`, or else spills.
     #[cold]
     fn grow(&mut self, key: &[u8]) -> Result<bool> {
-        let grew = self.table.grow(key, |bytes| self.memory.allow(bytes))?;
+        let grew = if self.is_futile() {
+            self.memory.widen(usize::MAX).map(|()| false)?
+        } else {
+            self.table.grow(key, |bytes| self.memory.allow(bytes))?
+        };
         if grew {
             self.memory.shrink(self.table.bytes())?;
         } else {
             self.overflow()?;
         }
         Ok(grew)
+    }
+
+    /// Whether the table is large and has combined next to nothing. Partitions are then faster, and
+    /// stay in memory while there is room. Each trial is larger, to find keys that recur slowly.
+    fn is_futile(&self) -> bool {
+        let groups = self.table.len();
+        self.is_first
+            && groups >= CACHED_GROUPS.max(self.written / BYPASS)
+            && self.rows - groups < self.rows / 64
     }
 
     #[cold]
