@@ -23,9 +23,12 @@ struct Arguments {
     /// The store's limit.
     #[arg(long, default_value = "64MiB")]
     memory: ByteSize,
-    /// Compress partial states.
+    /// The store's threads for the disk. With none, the one thread does everything.
+    #[arg(long, default_value_t = 0)]
+    disk_threads: usize,
+    /// Do not compress partial states.
     #[arg(long)]
-    compress: bool,
+    no_compress: bool,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -49,8 +52,9 @@ fn values<T: ArrowPrimitiveType>(column: &ArrayRef) -> Result<&[T::Native]> {
 }
 
 fn main() -> Result<()> {
-    let Arguments { file, memory, compress } = Arguments::parse();
-    let store = Store::builder().memory(memory.as_u64().try_into()?).build()?;
+    let Arguments { file, memory, disk_threads, no_compress } = Arguments::parse();
+    let store =
+        Store::builder().memory(memory.as_u64().try_into()?).threads(disk_threads).build()?;
 
     let file = File::open(&file).with_context(|| format!("cannot open {}", file.display()))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(file)?;
@@ -59,7 +63,7 @@ fn main() -> Result<()> {
     let quantity = batches.schema().index_of(QUANTITY)?;
 
     let mut grouper = Grouper::builder(store.account(), Totals::add)
-        .compress(compress)
+        .compress(!no_compress)
         .build_for_batches(&batches.schema(), &KEYS)?;
     for batch in batches {
         let batch = batch?;

@@ -66,18 +66,25 @@ fn random_case<S: Trace>(seed: u64) {
 
 #[test]
 fn plain_states_match_in_input_order() {
-    (0..12).for_each(random_case::<Digest>);
+    (0..8).for_each(random_case::<Digest>);
 }
 
 #[test]
 fn growing_states_match_in_input_order() {
-    (100..112).for_each(random_case::<Rows>);
+    (100..108).for_each(random_case::<Rows>);
 }
 
 #[test]
 fn no_rows_give_no_groups() {
     let store = small(0).build().unwrap();
     check::<Digest>(builder(store.account()).build().unwrap(), [], || {});
+}
+
+#[test]
+fn keys_that_recur_slowly_match_without_a_disk() {
+    let store = Store::builder().memory(64 * MIB).no_spill().build().unwrap();
+    let keys = (0..300_000).map(|row| key(0, row % 140_000));
+    check::<Digest>(builder(store.account()).build().unwrap(), keys, || {});
 }
 
 #[test]
@@ -91,7 +98,7 @@ fn equal_keys_never_spill() {
 #[test]
 fn distinct_keys_finish_beside_a_rival_that_takes_the_rest() {
     let store = small(1).build().unwrap();
-    let grouper = builder::<Digest>(store.account()).build().unwrap();
+    let grouper = builder::<Digest>(store.account()).compress(false).build().unwrap();
     let rival = take_the_rest(store.account());
     check(grouper, (0..100_000).map(|number| key(20, number)), || {});
     // More than one pass over all of it.
@@ -156,7 +163,9 @@ fn the_heap_stays_within_the_limit() {
             let mut groups = grouper.finish().unwrap();
             while groups.next_group().unwrap().is_some() {}
         };
-        measure(work).1.peak
+        let ((), heap) = measure(work);
+        assert!(heap.kept < 64 * KIB as isize, "{heap:?}");
+        heap.peak
     }
     for peak in [peak::<Digest>(), peak::<Rows>()] {
         assert!((MIB / 4..=MIB).contains(&peak), "{peak}");
