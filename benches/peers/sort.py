@@ -23,7 +23,9 @@ import duckdb, os, pyarrow as pa, sys, time
 source, output, threads = sys.argv[1:]
 start = time.perf_counter()
 settings = dict(memory_limit="256MiB", threads=threads, temp_directory=output + ".tmp")
-rows = duckdb.connect(config=settings).read_parquet(source).order("l_comment")
+connection = duckdb.connect(config=settings)
+connection.execute("SET enable_progress_bar = false")
+rows = connection.read_parquet(source).order("l_comment")
 batches = pa.RecordBatchReader.from_stream(rows)
 with pa.OSFile(output, "wb") as file:
     with pa.ipc.new_stream(file, batches.schema) as writer:
@@ -94,12 +96,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "sorted.arrows"
 
-        def ours(mib, source=arguments.lineitem, name="Forebay"):
+        def ours(mib, source=arguments.lineitem, name="Forebay", flags=()):
             output.unlink(missing_ok=True)
             label = f"{name}, {mib} MiB"
-            options = ["--by", "l_comment", "--memory", f"{mib}MiB", "--output", output]
+            options = ["--by", "l_comment", "--memory", f"{mib}MiB", "--output", output, *flags]
             return show(label, measure(label, [arguments.forebay, "sort", source, *options]))
 
+        ours(64, name="With LZ4", flags=["--compress"])
         runs = {mib: ours(mib) for mib in (4096, 256, 128, 64, 32)}
         measure("The check", [sys.executable, "-c", CHECK, arguments.lineitem, output])
         print("At 32 MiB, every column equals that of a stable sort in memory.")

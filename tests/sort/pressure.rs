@@ -27,10 +27,7 @@ fn five_thousand_runs_merge_with_few_descriptors_and_room_for_eight_readers() {
         let mut sorter = RecordSorter::new(&query).unwrap();
         for run in input.chunks(3) {
             push_all(&mut sorter, run);
-            query.set_revocable_limit(0);
-            assert!(sorter.revocations().is_requested());
-            sorter.answer_revocation().unwrap();
-            query.set_revocable_limit(usize::MAX);
+            sorter.spill().unwrap();
         }
         query.spill().unwrap();
         assert_rest(sorter.finish().unwrap(), &in_order(input));

@@ -37,6 +37,10 @@ pub struct Sort {
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
 
+    /// Compress what spills with LZ4, for a slow or small disk
+    #[arg(long)]
+    compress: bool,
+
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
@@ -63,7 +67,7 @@ impl Sort {
         let schema = input.schema();
         let mut sorter = Sorter::builder(store.account())
             .threads(thread::available_parallelism().map_or(1, NonZero::get))
-            .compress(std::env::var_os("LZ4").is_some())
+            .compress(self.compress)
             .batches(schema.clone(), self.by.iter().map(|text| key(text, &schema)))
             .with_context(failed)?;
         let mut output = Output::create(&self.output, &schema)?;

@@ -25,13 +25,25 @@ pub(super) struct Grouping<S> {
     merge: Merge<S>,
     /// Partitions of partial states, the deepest last, so that they stay few.
     waiting: Vec<Run>,
+    /// How many of those are the first pass's.
+    first_waiting: usize,
+    /// Whether one of the first pass's had too many groups for the processor's caches. The others
+    /// are alike, so they split before they are merged.
+    split_first: bool,
     output: Output,
     pass: Pass<S>,
 }
 
 impl<S: GroupState> Grouping<S> {
     pub fn new(memory: Memory, merge: Merge<S>) -> Self {
-        Self { merge, waiting: Vec::new(), output: Output::NotYet, pass: Pass::new(memory) }
+        Self {
+            merge,
+            waiting: Vec::new(),
+            first_waiting: usize::MAX,
+            split_first: false,
+            output: Output::NotYet,
+            pass: Pass::new(memory),
+        }
     }
 
     #[inline]
@@ -95,6 +107,13 @@ impl<S: GroupState> Grouping<S> {
         self.output = Output::NotYet;
         let spilled = self.waiting.iter().chain([&partition]).map(|run| run.bytes() as usize);
         self.pass.restart(spilled.sum())?;
+        let is_of_first = self.waiting.len() < self.first_waiting;
+        if is_of_first {
+            self.first_waiting = self.waiting.len();
+            if self.split_first {
+                self.pass.skip_table()?;
+            }
+        }
         let mut reader = self.pass.memory.reader(partition);
         while reader.advance()? {
             self.pass.answer_revocation()?;
@@ -105,6 +124,7 @@ impl<S: GroupState> Grouping<S> {
             })?;
         }
         drop(reader);
+        self.split_first |= is_of_first && self.pass.outgrew_caches();
         self.end_pass()
     }
 }

@@ -63,6 +63,17 @@ impl<S: GroupState> Pass<S> {
         self.memory.shrink(self.table.bytes())
     }
 
+    /// Sends every row of this pass to the partitions.
+    pub fn skip_table(&mut self) -> Result<()> {
+        (self.table, self.bypass) = (Table::new(), usize::MAX);
+        self.memory.shrink(0)
+    }
+
+    /// Whether one more split would have cost less than this pass's cache misses.
+    pub fn outgrew_caches(&self) -> bool {
+        self.table.len() + self.written > CACHED_GROUPS + CACHED_GROUPS / 2
+    }
+
     #[inline]
     fn hash(&self, key: &[u8]) -> u64 {
         XxHash3_64::oneshot_with_seed(self.seed, key)

@@ -174,6 +174,11 @@ impl Sorter {
         self.records.answer_revocation()
     }
 
+    /// As [`RecordSorter::spill`].
+    pub fn spill(&mut self) -> Result<()> {
+        self.records.spill()
+    }
+
     /// As [`RecordSorter::finish`].
     pub fn finish(self) -> Result<SortedBatches> {
         let records = self.records.finish()?;

@@ -102,6 +102,12 @@ impl RecordSorter {
         self.attempt(Intake::answer_revocation)
     }
 
+    /// Spills the records in memory as a run, unasked, and keeps only the minimum memory.
+    /// Fails as [`answer_revocation`](Self::answer_revocation) does.
+    pub fn spill(&mut self) -> Result<()> {
+        self.attempt(Intake::release)
+    }
+
     /// Sorts the records in memory, and merges runs until the rest can be read at once. Fails if
     /// the disk does or the account is aborted.
     pub fn finish(self) -> Result<SortedRecords> {

@@ -166,7 +166,7 @@ impl Intake {
     }
 
     /// Spills, and gives the arena's memory back.
-    fn release(&mut self) -> Result<()> {
+    pub(super) fn release(&mut self) -> Result<()> {
         self.spill()?;
         self.arena = None;
         self.grant.try_resize(self.heap).map(drop)

@@ -1,8 +1,8 @@
 //! Growing and shrinking a reservation by 4 KiB, against DataFusion's `GreedyMemoryPool`.
 //!
-//! `cargo run --release --manifest-path benches/peers/Cargo.toml -- --bench`
+//! `cargo run --release --manifest-path benches/peers/Cargo.toml --bin pool -- --bench`
 
-#[path = "../../support/mod.rs"]
+#[path = "../../../support/mod.rs"]
 mod support;
 
 use criterion::{Criterion, criterion_group, criterion_main};
