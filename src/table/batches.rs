@@ -1,16 +1,16 @@
 //! Turning segments back into batches.
 
-use super::format::Place;
+use super::format::TableFormat;
 use super::loan::Lender;
+use super::pieces::{self, Pins};
 use crate::account::Account;
 use crate::arrow::array::{RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::SchemaRef;
 use crate::budget::Charge;
 use crate::cache::{Cursor, Dataset, Pinned, Segment, Select};
-use crate::column::{Decoder, aligned_copy, borrows};
+use crate::column::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Wait, blocking};
-use bytes::Bytes;
 use futures_core::Stream;
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub(super) struct Projection(pub Vec<usize>);
 impl Select for Projection {
     fn chunks(&self, segment: &Segment) -> Vec<u32> {
         let mut chunks: Vec<_> =
-            self.0.iter().map(|&column| Place::of(segment, column).chunk).collect();
+            self.0.iter().flat_map(|&column| pieces::chunks(segment, column)).collect();
         chunks.sort_unstable();
         chunks.dedup();
         chunks
@@ -37,6 +37,7 @@ impl Select for Projection {
 pub struct Batches {
     cursor: Cursor<Projection>,
     schema: SchemaRef,
+    table_schema: SchemaRef,
     batch_size: usize,
     lender: Arc<Lender>,
     /// One for each column of the current segment, and the rows that they have left.
@@ -59,6 +60,7 @@ impl Batches {
         Self {
             cursor,
             schema,
+            table_schema: TableFormat::of(table).schema.clone(),
             batch_size,
             lender,
             decoders: Vec::new(),
@@ -90,27 +92,14 @@ impl Batches {
 
     fn open(&mut self, Pinned { segment, pins, rows }: Pinned) -> Result<()> {
         let chunks = self.cursor.select.chunks(&segment);
-        let mut loans: Vec<Option<Bytes>> = vec![None; pins.len()];
+        let mut pins = Pins::new(segment, chunks, pins, self.lender.clone());
+        let (home, scratch) = (&self.payer.0, &mut self.scratch);
         let mut heap = self.schema.fields().len() * size_of::<Decoder>();
-        for (&column, field) in self.cursor.select.0.iter().zip(self.schema.fields()) {
-            let place = Place::of(&segment, column);
-            let at = chunks.partition_point(|&chunk| chunk < place.chunk);
-            let (pin, loan) = (&pins[at], &mut loans[at]);
-            let range = place.range(pin.len());
-            let piece = if borrows(&pin[range.clone()]) {
-                *loan = loan.take().or_else(|| self.lender.lend(pin));
-                match loan {
-                    Some(loan) => loan.slice(range),
-                    None => {
-                        heap += range.len();
-                        self.payer.0.grow_to(&mut self.scratch, heap)?;
-                        aligned_copy(&pin[range])
-                    }
-                }
-            } else {
-                Bytes::from_owner(pin.clone()).slice(range)
-            };
-            let decoder = Decoder::open(field.data_type(), segment.rows, piece)?;
+        for &column in &self.cursor.select.0 {
+            let decoder = pins.open(column, self.table_schema.fields(), &mut |bytes| {
+                heap += bytes;
+                home.grow_to(scratch, heap)
+            })?;
             heap += decoder.heap_bytes();
             self.decoders.push(decoder);
         }

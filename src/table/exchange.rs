@@ -1,6 +1,7 @@
 //! A table in a stream: its description, and the checks on a segment that arrives.
 
-use super::format::{Place, SEGMENT_ROWS, TableFormat, Tally, nth};
+use super::format::{SEGMENT_ROWS, TableFormat, Tally, nth};
+use super::notes::Notes;
 use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
 use crate::cache::{Arrival, invalid, quoted};
 use crate::column::{self, Layout};
@@ -22,15 +23,14 @@ pub(super) fn validate(format: &TableFormat, segment: &Arrival, tallies: &mut [u
     if segment.rows > SEGMENT_ROWS {
         return Err(invalid(format_args!("a segment has more than {SEGMENT_ROWS} rows")));
     }
-    if segment.notes.len() != fields.len() * size_of::<Place>()
-        || segment.chunks.len() > fields.len()
-    {
+    let notes = Notes::new(segment.notes, fields.len());
+    if !notes.is_whole() || segment.chunks.len() > fields.len() {
         return Err(invalid("a segment does not have one piece for each column"));
     }
     let tallies = tallies.chunks_exact_mut(size_of::<Tally>());
     for (column, (field, stored)) in fields.iter().zip(tallies).enumerate() {
         let refuse = |why: &str| invalid(format_args!("in column {:?}, {why}", field.name()));
-        let place: Place = nth(segment.notes, column);
+        let place = notes.place(column);
         let pin = segment.chunks.get(place.chunk as usize);
         let pin = pin.filter(|pin| place.range(pin.len()).end <= pin.len());
         let pin = pin.ok_or_else(|| refuse("a piece lies outside its segment"))?;
@@ -40,6 +40,7 @@ pub(super) fn validate(format: &TableFormat, segment: &Arrival, tallies: &mut [u
         if valid.nulls > 0 && !field.is_nullable() {
             return Err(refuse("which is not nullable, a row is null"));
         }
+        notes.check(column, field.data_type(), segment.rows, valid.nulls).map_err(refuse)?;
         let mut tally: Tally = nth(stored, 0);
         tally.add(piece.len(), valid.encoding);
         stored.copy_from_slice(bytemuck::bytes_of(&tally));

@@ -5,7 +5,7 @@
 
 use super::exchange;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::{Arrival, Dataset, Format, Segment};
+use crate::cache::{Arrival, Dataset, Format};
 use crate::column::{Encoding, Layout};
 use crate::error::Result;
 use bytemuck::{Pod, Zeroable};
@@ -80,7 +80,7 @@ impl fmt::Display for TableFormat {
     }
 }
 
-/// Where one column's piece is. A segment's notes are one of these for each column.
+/// Where one column's piece is.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Place {
@@ -98,10 +98,6 @@ impl Place {
     pub fn within(chunk: usize, offset: usize, len: usize) -> Self {
         debug_assert!(len < SMALL_PIECE && offset + len <= SHARED_CHUNK);
         Self { chunk: chunk as u32, offset: (offset / ALIGN) as u16, len: len as u16 }
-    }
-
-    pub fn of(segment: &Segment, column: usize) -> Self {
-        nth(&segment.notes, column)
     }
 
     pub fn range(self, chunk_len: usize) -> std::ops::Range<usize> {

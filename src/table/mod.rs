@@ -5,6 +5,8 @@ mod exchange;
 mod format;
 mod handle;
 mod loan;
+mod notes;
+mod pieces;
 mod scan;
 mod structs;
 mod writer;

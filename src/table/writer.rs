@@ -2,6 +2,7 @@
 
 use super::format::{ALIGN, Place, SEGMENT_ROWS, SHARED_CHUNK, SMALL_PIECE, TableFormat, Tally};
 use super::handle::TablePartition;
+use super::notes::NotesWriter;
 use crate::account::Account;
 use crate::arrow::array::{Array, ArrayRef, RecordBatch};
 use crate::arrow::schema::SchemaRef;
@@ -163,7 +164,9 @@ impl Open {
         let account = draft.account().clone();
         let home = &account.0;
         // A column is put together beside its parts, and may be nearly all of the segment.
-        home.resize(&mut self.charge, self.kept + 2 * staged)?;
+        let working = 2 * staged + NotesWriter::heap_bytes(self.encoders.len());
+        home.resize(&mut self.charge, self.kept + working)?;
+        let mut notes = NotesWriter::new(self.encoders.len());
         let mut chunks =
             Chunks { account: &account, sealed: Vec::new(), shared: None, places: Vec::new() };
         for ((array, encoder), tally) in
@@ -173,7 +176,8 @@ impl Open {
             let before = encoder.heap_bytes();
             let (piece, _scratch) = encode(&account, encoder, &array)?;
             self.kept = self.kept - before + encoder.heap_bytes();
-            home.resize(&mut self.charge, self.kept + 2 * staged)?;
+            home.resize(&mut self.charge, self.kept + working)?;
+            notes.add(&array);
             tally.add(piece.len(), piece.encoding());
             chunks.place(&piece)?;
         }
@@ -182,7 +186,7 @@ impl Open {
         draft.push(
             rows,
             chunks.sealed.into_iter().flatten().collect(),
-            bytemuck::cast_slice(&chunks.places),
+            &notes.finish(&chunks.places),
         )
     }
 }

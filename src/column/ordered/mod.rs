@@ -1,0 +1,15 @@
+//! Values as things to compare, in the order of Arrow's comparison kernels.
+//!
+//! Every value that has an order is either a *key*, which is an integer of up to 256 bits, or a
+//! string of bytes. Statistics and predicates are written once for each.
+
+mod entries;
+mod keys;
+mod strings;
+
+pub(crate) use entries::value_type;
+pub(super) use entries::{each_entry, entries};
+pub(super) use keys::{Key, VisitKeys, visit_keys};
+pub(crate) use keys::{Keys, array_of_key, key_at};
+pub(super) use strings::{Head, Strings, VisitStrings, visit_strings};
+pub(crate) use strings::{is_string, string_at};

@@ -1,0 +1,213 @@
+//! The null count, minimum and maximum of one column of one segment.
+//!
+//! They are stored as one *field* for the nulls and, if some value has an order, one for each
+//! bound. A field is a byte with its length, plus 128 if it is only the start of a longer string,
+//! and then that many bytes. An integer is little-endian, and its last byte extends its sign.
+
+use super::ordered::{
+    Head, Key, Keys, Strings, VisitKeys, VisitStrings, each_entry, entries, is_string, value_type,
+    visit_keys, visit_strings,
+};
+use crate::arrow::array::{Array, cast::AsArray};
+use crate::arrow::buffer::{BooleanBufferBuilder, NullBuffer, i256};
+use crate::arrow::schema::DataType;
+
+/// The most bytes that are kept of a string.
+const PREFIX: usize = 24;
+/// Marks a field that holds only the start of a string.
+const CUT: u8 = 0x80;
+
+/// What is known of a piece without reading it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Statistics<'a> {
+    /// Rows that are logically null, as one is whose dictionary entry is null.
+    pub(crate) nulls: usize,
+    /// `None` if every row is null, or the type has no order.
+    pub(crate) bounds: Option<Bounds<'a>>,
+}
+
+/// The least and the greatest value that is not null.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bounds<'a> {
+    Keys(i256, i256),
+    Strings(Prefix<'a>, Prefix<'a>),
+}
+
+/// The start of a string. Prefixes are in the order of their strings, as far as they tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Prefix<'a> {
+    pub(crate) bytes: &'a [u8],
+    /// Whether the string goes on.
+    pub(crate) cut: bool,
+}
+
+impl<'a> Prefix<'a> {
+    fn of(string: &'a [u8]) -> Self {
+        Self { bytes: &string[..string.len().min(PREFIX)], cut: string.len() > PREFIX }
+    }
+}
+
+impl<'a> Statistics<'a> {
+    /// The most that [`write`](Self::write) appends.
+    pub(crate) const MAX_BYTES: usize = 3 + size_of::<usize>() + 2 * size_of::<i256>();
+
+    /// Takes one pass over the array, and no more heap than a few bits for each row.
+    pub(crate) fn of(array: &'a dyn Array) -> Self {
+        let nulls = array.logical_nulls().filter(|nulls| nulls.null_count() > 0);
+        Self {
+            nulls: nulls.as_ref().map_or(0, NullBuffer::null_count),
+            bounds: bounds(array, nulls.as_ref()),
+        }
+    }
+
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        write_integer(out, (self.nulls as u64).wide());
+        match self.bounds {
+            None => {}
+            Some(Bounds::Keys(min, max)) => {
+                [min, max].into_iter().for_each(|key| write_integer(out, key))
+            }
+            Some(Bounds::Strings(min, max)) => {
+                [min, max].into_iter().for_each(|it| write_field(out, it))
+            }
+        }
+    }
+
+    /// `None` unless the bytes have the shape that [`write`](Self::write) gives for this type.
+    pub(crate) fn read(data_type: &DataType, mut bytes: &'a [u8]) -> Option<Self> {
+        let nulls = read_integer(&mut bytes)?.to_i128()?.try_into().ok()?;
+        if bytes.is_empty() {
+            return Some(Self { nulls, bounds: None });
+        }
+        let data_type = value_type(data_type);
+        let (bounds, in_order) = if is_string(data_type) {
+            let (min, max) = (read_field(&mut bytes)?, read_field(&mut bytes)?);
+            (Bounds::Strings(min, max), min <= max)
+        } else {
+            let keys = Keys::of(data_type)?;
+            let (min, max) = (read_integer(&mut bytes)?, read_integer(&mut bytes)?);
+            (Bounds::Keys(min, max), [keys.min, min, max, keys.max].is_sorted())
+        };
+        (in_order && bytes.is_empty()).then_some(Self { nulls, bounds: Some(bounds) })
+    }
+}
+
+fn write_field(out: &mut Vec<u8>, field: Prefix) {
+    out.push(field.bytes.len() as u8 | if field.cut { CUT } else { 0 });
+    out.extend_from_slice(field.bytes);
+}
+
+fn read_field<'a>(bytes: &mut &'a [u8]) -> Option<Prefix<'a>> {
+    let header = *bytes.split_off_first()?;
+    Some(Prefix { bytes: bytes.split_off(..usize::from(header & !CUT))?, cut: header & CUT != 0 })
+}
+
+/// The byte that continues an integer which has these bytes so far.
+fn sign(bytes: &[u8]) -> u8 {
+    bytes.last().map_or(0, |&last| (last as i8 >> 7) as u8)
+}
+
+fn write_integer(out: &mut Vec<u8>, integer: i256) {
+    let all = integer.to_le_bytes();
+    let mut bytes = &all[..];
+    while let [rest @ .., last] = bytes
+        && *last == sign(rest)
+    {
+        bytes = rest;
+    }
+    write_field(out, Prefix { bytes, cut: false });
+}
+
+fn read_integer(bytes: &mut &[u8]) -> Option<i256> {
+    let field = read_field(bytes).filter(|field| !field.cut)?.bytes;
+    let mut all = [sign(field); 32];
+    all.get_mut(..field.len())?.copy_from_slice(field);
+    Some(i256::from_le_bytes(all))
+}
+
+/// Over the rows that `nulls` has as valid.
+fn bounds<'a>(array: &'a dyn Array, nulls: Option<&NullBuffer>) -> Option<Bounds<'a>> {
+    let first = match nulls {
+        Some(nulls) => nulls.valid_indices().next()?,
+        None => (!array.is_empty()).then_some(0)?,
+    };
+    if let Some(entries) = entries(array) {
+        let mut used = BooleanBufferBuilder::new(entries.len());
+        used.append_n(entries.len(), false);
+        each_entry(array, |row, entry| {
+            if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+                used.set_bit(entry, true);
+            }
+        });
+        return bounds(entries, Some(&NullBuffer::new(used.finish())));
+    }
+    if let Some(flags) = array.as_boolean_opt().map(|array| array.values()) {
+        let (set, valid) = match nulls {
+            Some(nulls) => {
+                ((flags & nulls.inner()).count_set_bits(), nulls.len() - nulls.null_count())
+            }
+            None => (flags.count_set_bits(), flags.len()),
+        };
+        return Some(Bounds::Keys(u8::from(set == valid).wide(), u8::from(set > 0).wide()));
+    }
+    let search = Search { first, nulls };
+    visit_keys(array, search).or_else(|| visit_strings(array, search))
+}
+
+/// A search for the bounds of an array whose `first` row that is valid is known.
+#[derive(Clone, Copy)]
+struct Search<'n> {
+    first: usize,
+    nulls: Option<&'n NullBuffer>,
+}
+
+impl VisitKeys for Search<'_> {
+    type Output = Bounds<'static>;
+
+    fn visit<V: Copy, K: Key>(self, values: &[V], key: impl Fn(V) -> K + Copy) -> Self::Output {
+        let widen = |(min, max): (K, K), &value: &V| (min.min(key(value)), max.max(key(value)));
+        let mut bounds = (key(values[self.first]), key(values[self.first]));
+        let Some(nulls) = self.nulls else {
+            let (min, max) = values.iter().fold(bounds, widen);
+            return Bounds::Keys(min.wide(), max.wide());
+        };
+        for (values, mut valid) in values.chunks(64).zip(nulls.inner().bit_chunks().iter_padded()) {
+            // Most words change nothing even with their nulls, which is quick to see.
+            let wider = values.iter().fold(bounds, widen);
+            if valid == u64::MAX || wider == bounds {
+                bounds = wider;
+                continue;
+            }
+            while valid != 0 {
+                bounds = widen(bounds, &values[valid.trailing_zeros() as usize]);
+                valid &= valid - 1;
+            }
+        }
+        Bounds::Keys(bounds.0.wide(), bounds.1.wide())
+    }
+}
+
+impl<'a> VisitStrings<'a> for Search<'_> {
+    type Output = Bounds<'a>;
+
+    fn visit(self, strings: &'a impl Strings) -> Bounds<'a> {
+        let start = strings.string(self.first);
+        let (mut min, mut max) = ((Head::of(start), start), (Head::of(start), start));
+        let widen = |row| {
+            let head = strings.head(row);
+            // One branch, which a column of a few short strings never takes again.
+            if (head < min.0)
+                | (head > max.0)
+                | (head.is_long() & ((head == min.0) | (head == max.0)))
+            {
+                let value = (head, strings.string(row));
+                (min, max) = (min.min(value), max.max(value));
+            }
+        };
+        match self.nulls {
+            Some(nulls) => nulls.valid_indices().for_each(widen),
+            None => (0..strings.len()).for_each(widen),
+        }
+        Bounds::Strings(Prefix::of(min.1), Prefix::of(max.1))
+    }
+}
