@@ -41,6 +41,8 @@ mod cache;
 #[cfg(feature = "arrow")]
 mod column;
 mod error;
+#[cfg(feature = "arrow")]
+pub mod filter;
 mod footprint;
 mod handle_footprints;
 mod locality;
@@ -64,6 +66,8 @@ pub use cache::{Dataset, Partition, PartitionWriter, Size};
 #[cfg(feature = "arrow")]
 pub use column::Layout;
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "arrow")]
+pub use filter::{Filter, Literal, col};
 pub use footprint::{Footprint, Measurement, Meter, footprint};
 #[cfg(feature = "derive")]
 pub use forebay_derive::Footprint;
@@ -77,7 +81,10 @@ pub use records::{
 pub use spill::{BLOCK as SPILL_BLOCK, SpillFile, TempSpillFile};
 pub use store::{DatasetBuilder, MIN_MEMORY, Scope, Stats, Store, StoreBuilder};
 #[cfg(feature = "arrow")]
-pub use table::{BatchStream, Batches, ColumnSize, Scan, Table, TablePartition, TableWriter};
+pub use table::{
+    BatchStream, Batches, Bound, ColumnSize, ColumnStatistics, Scan, ScanCounters, Table,
+    TablePartition, TableWriter,
+};
 pub use tracker::Tracker;
 
 /// 1,024 bytes.
@@ -90,6 +97,10 @@ pub const GIB: usize = 1 << 30;
 #[cfg(all(doctest, feature = "arrow"))]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "arrow"))]
+#[doc = include_str!("../docs/filters.md")]
+struct FiltersPage;
 
 #[cfg(all(doctest, feature = "derive"))]
 #[doc = include_str!("../docs/footprint.md")]

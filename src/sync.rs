@@ -67,6 +67,15 @@ pub(crate) enum Wait<'a> {
     Wake(&'a Waker),
 }
 
+impl Wait<'_> {
+    /// Lets a future's executor run something else, and come back. A thread just goes on.
+    pub fn give_way(self) -> Poll<()> {
+        let Self::Wake(waker) = self else { return Poll::Ready(()) };
+        waker.wake_by_ref();
+        Poll::Pending
+    }
+}
+
 /// Runs such a body in its blocking form.
 pub(crate) fn blocking<T>(body: impl FnOnce(Wait<'_>) -> Poll<T>) -> T {
     match body(Wait::Block) {

@@ -14,18 +14,35 @@ use std::task::{Poll, ready};
 
 /// The most segments that are held ahead, however small they are.
 const MAX_AHEAD: usize = 256;
+/// The most segments that are skipped in one step, so that a future is never busy for long.
+const MAX_SKIPS: usize = 1024;
 
-/// Which chunks of a segment a reader needs.
+/// Which segments a reader needs, and which of their chunks.
 pub(crate) trait Select {
-    /// Ascending indexes into `segment.chunks`.
-    fn chunks(&self, segment: &Segment) -> Vec<u32>;
+    /// Ascending indexes into `segment.chunks`, or `None` to skip the segment.
+    fn chunks(&self, segment: &Segment) -> Option<Vec<u32>>;
+
+    /// The first row at or after `from` that is needed of the partition with this index. The walk
+    /// goes straight there.
+    fn first_row(&self, _partition: usize, from: u64) -> Option<u64> {
+        Some(from)
+    }
 }
 
 /// All of them.
 impl Select for () {
-    fn chunks(&self, segment: &Segment) -> Vec<u32> {
-        (0..segment.chunks.len() as u32).collect()
+    fn chunks(&self, segment: &Segment) -> Option<Vec<u32>> {
+        Some((0..segment.chunks.len() as u32).collect())
     }
+}
+
+/// What a walk has done so far.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub skipped: u64,
+    pub read: u64,
+    /// Of the chunks that were not resident when they were asked for.
+    pub disk_bytes: u64,
 }
 
 /// A segment, with the selected chunks in memory.
@@ -33,7 +50,8 @@ pub(crate) struct Pinned {
     pub segment: Arc<Segment>,
     /// In the order that they were selected in.
     pub pins: Vec<Pin>,
-    /// The rows to read: all, unless the walk has moved to a rebuilt body that is cut elsewhere.
+    /// The rows to read: all, unless the reader has asked for fewer or the walk has moved to a
+    /// rebuilt body that is cut elsewhere.
     pub rows: Range<usize>,
 }
 
@@ -56,6 +74,7 @@ impl Span {
 
 pub(crate) struct Cursor<S> {
     pub select: S,
+    pub counts: Counts,
     pending: VecDeque<Span>,
     /// The one-segment span that the reader is waiting for.
     due: Option<(Span, Fetch)>,
@@ -63,6 +82,8 @@ pub(crate) struct Cursor<S> {
     ahead: VecDeque<(Span, usize)>,
     fetches: VecDeque<Fetch>,
     bytes_ahead: usize,
+    /// Whether no more segments may be held ahead than have been read.
+    wary: bool,
     /// Set for good once a load has failed.
     retreated: bool,
     /// The account of the chunks.
@@ -81,19 +102,15 @@ impl<S: Select> Cursor<S> {
         payer: &Account,
     ) -> Result<Self> {
         let charge = payer.0.charge(partitions.len() * size_of::<Span>())?;
-        let whole = |partition: Partition| Span {
-            rows: 0..partition.rows(),
-            partition,
-            body: None,
-            repaired: false,
+        let needed = |partition: Partition| {
+            let rows = select.first_row(partition.index(), 0)?..partition.rows();
+            (!rows.is_empty()).then_some(Span { rows, partition, body: None, repaired: false })
         };
         Ok(Self {
+            pending: partitions.into_iter().filter_map(needed).collect(),
             select,
-            pending: partitions
-                .into_iter()
-                .filter(|partition| partition.rows() > 0)
-                .map(whole)
-                .collect(),
+            counts: Counts::default(),
+            wary: false,
             due: None,
             ahead: VecDeque::new(),
             fetches: VecDeque::new(),
@@ -116,11 +133,11 @@ impl<S: Select> Cursor<S> {
                 continue;
             };
             let segment = span.first().0;
-            let is_resident = self
-                .select
-                .chunks(segment)
-                .iter()
-                .all(|&chunk| segment.chunks[chunk as usize].is_resident());
+            let Some(chunks) = self.select.chunks(segment) else {
+                self.counts.skipped += 1;
+                continue;
+            };
+            let is_resident = chunks.iter().all(|&at| segment.chunks[at as usize].is_resident());
             if is_resident { resident.push_back(span) } else { spilled.push_back(span) }
         }
         let (residents, spills) = (resident.len(), spilled.len());
@@ -136,6 +153,20 @@ impl<S: Select> Cursor<S> {
         self.pending.reserve_exact(residents + spills + dropped.len());
         self.pending.extend(mixed.chain(dropped));
         Ok(())
+    }
+
+    /// Leaves out all but the first `rows` rows, in a walk that has not begun.
+    pub fn truncate(&mut self, mut rows: u64) {
+        self.pending.retain_mut(|span| {
+            let kept = rows.min(span.rows.end - span.rows.start);
+            (span.rows.end, rows) = (span.rows.start + kept, rows - kept);
+            kept > 0
+        });
+    }
+
+    /// For a reader that may stop at any time: reads no further ahead than it has come.
+    pub fn be_wary(&mut self) {
+        self.wary = true;
     }
 
     /// The next segment. An error ends the walk.
@@ -157,8 +188,8 @@ impl<S: Select> Cursor<S> {
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Option<Pinned>>> {
         loop {
-            if self.due.is_none() {
-                self.choose_due()?;
+            while self.due.is_none() && !self.choose_due()? {
+                ready!(wait.give_way());
             }
             if self.retreated {
                 ready!(self.give_up_read_ahead(wait));
@@ -173,6 +204,7 @@ impl<S: Select> Cursor<S> {
             let (span, _) = self.due.take().expect("just read");
             match (pins, span) {
                 (Ok(pins), span) => {
+                    self.counts.read += 1;
                     let (segment, Range { start, .. }) = span.first();
                     let rows = (span.rows.start - start) as usize..(span.rows.end - start) as usize;
                     return Poll::Ready(Ok(Some(Pinned { segment: segment.clone(), pins, rows })));
@@ -186,24 +218,33 @@ impl<S: Select> Cursor<S> {
         }
     }
 
-    fn choose_due(&mut self) -> Result<()> {
+    /// Returns `false` if it has only skipped segments, and must be called again.
+    fn choose_due(&mut self) -> Result<bool> {
         if let Some(((span, bytes), fetch)) = self.ahead.pop_front().zip(self.fetches.pop_front()) {
             self.bytes_ahead -= bytes;
             self.due = Some((span, fetch));
-        } else {
+        }
+        let most_skipped = self.counts.skipped + MAX_SKIPS as u64;
+        while self.due.is_none() {
+            if self.counts.skipped == most_skipped {
+                return Ok(false);
+            }
             if let Some(span) = self.pending.front_mut().filter(|span| span.body.is_none()) {
                 span.body = Some(span.partition.body()?);
             }
-            let Some(span) = self.next_present() else { return Ok(()) };
+            let Some(span) = self.next_present() else { return Ok(true) };
             let segment = span.first().0;
-            let chunks = self.select.chunks(segment);
+            let Some(chunks) = self.select.chunks(segment) else {
+                self.counts.skipped += 1;
+                continue;
+            };
             self.window
                 .get_or_insert_with(|| Window::open(&self.account.0, bytes_of(segment, &chunks)));
-            let fetch = fetch(segment, &chunks);
+            let fetch = fetch(segment, &chunks, &mut self.counts);
             self.due = Some((span, fetch));
         }
-        while self.read_ahead() {}
-        Ok(())
+        while self.read_ahead(most_skipped) {}
+        Ok(true)
     }
 
     /// The first pending span with its body, unless that would need a rebuild.
@@ -217,32 +258,42 @@ impl<S: Select> Cursor<S> {
 
     /// Splits the next segment off what is pending, unless that would need a rebuild.
     fn next_present(&mut self) -> Option<Span> {
-        let rest = self.front_present()?;
-        let end = rest.first().1.end;
-        if end >= rest.rows.end {
+        self.front_present()?;
+        let rest = &mut self.pending[0];
+        let end = rest.first().1.end.min(rest.rows.end);
+        let next = self.select.first_row(rest.partition.index(), end);
+        let Some(next) = next.filter(|&next| next < rest.rows.end) else {
+            rest.rows.end = end;
             return self.pending.pop_front();
-        }
-        let rows = std::mem::replace(&mut rest.rows.start, end)..end;
+        };
+        let rows = std::mem::replace(&mut rest.rows.start, next)..end;
         Some(Span { rows, ..rest.clone() })
     }
 
     /// Asks for half a window of segments in one load, if that much of the window is free.
-    fn read_ahead(&mut self) -> bool {
+    fn read_ahead(&mut self, most_skipped: u64) -> bool {
+        let most =
+            if self.wary { self.counts.read.min(MAX_AHEAD as u64) as usize } else { MAX_AHEAD };
         let window = self.window.as_ref().map_or(0, Window::read_ahead);
         if window == 0
             || self.retreated
             || self.bytes_ahead > window / 2
-            || self.ahead.len() > MAX_AHEAD / 2
+            || self.ahead.len() > most / 2
         {
             return false;
         }
         let (first, goal) = (self.ahead.len(), self.bytes_ahead + window / 2);
         while self.bytes_ahead < goal
-            && self.ahead.len() < MAX_AHEAD
+            && self.ahead.len() < most
+            && self.counts.skipped < most_skipped
             && self.front_present().is_some()
         {
             let segment = self.pending[0].first().0;
-            let chunks = self.select.chunks(segment);
+            let Some(chunks) = self.select.chunks(segment) else {
+                self.counts.skipped += 1;
+                self.next_present();
+                continue;
+            };
             let bytes = bytes_of(segment, &chunks);
             // One segment may be a little larger than the window.
             if self.bytes_ahead + bytes
@@ -250,7 +301,7 @@ impl<S: Select> Cursor<S> {
             {
                 break;
             }
-            self.fetches.push_back(fetch(segment, &chunks));
+            self.fetches.push_back(fetch(segment, &chunks, &mut self.counts));
             let span = self.next_present().expect("it has its body");
             self.ahead.push_back((span, bytes));
             self.bytes_ahead += bytes;
@@ -275,6 +326,11 @@ fn bytes_of(segment: &Segment, chunks: &[u32]) -> usize {
     chunks.iter().map(|&chunk| segment.chunks[chunk as usize].len()).sum()
 }
 
-fn fetch(segment: &Segment, chunks: &[u32]) -> Fetch {
-    Fetch::new(chunks.iter().map(|&chunk| &segment.chunks[chunk as usize]))
+fn fetch(segment: &Segment, chunks: &[u32], counts: &mut Counts) -> Fetch {
+    let chunks = chunks.iter().map(|&chunk| &segment.chunks[chunk as usize]);
+    let fetch = Fetch::new(chunks.clone());
+    // Those that are resident now stay so.
+    counts.disk_bytes +=
+        chunks.filter(|it| !it.is_resident()).map(|it| it.len() as u64).sum::<u64>();
+    fetch
 }

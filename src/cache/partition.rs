@@ -1,6 +1,6 @@
 //! One version of a partition, and the handle on it.
 
-use super::body::{BLOCK_HEADER, Body};
+use super::body::{BLOCK_HEADER, Body, Segment};
 use super::dataset::Dataset;
 use super::droppables::Droppables;
 use super::rebuild::Slot;
@@ -124,6 +124,11 @@ impl Partition {
 
     pub(crate) fn notes(&self) -> &[u8] {
         &self.version.notes
+    }
+
+    /// Its segments, unless it is dropped. This is not a read.
+    pub(crate) fn segments(&self) -> Option<Vec<Arc<Segment>>> {
+        Some(self.peek()?.segments.to_vec())
     }
 
     /// For a format with one chunk a segment: pins the chunk that has `row`. Also returns the

@@ -15,12 +15,9 @@ mod encoder;
 mod encodings;
 mod kernels;
 mod numbers;
-#[allow(dead_code, unused_imports)]
 pub(crate) mod ordered;
 mod piece;
-#[allow(dead_code, unused_imports)]
 pub(crate) mod predicate;
-#[allow(dead_code)]
 mod select;
 mod staging;
 pub(crate) mod statistics;

@@ -1,127 +1,113 @@
 //! Turning segments back into batches.
 
-use super::format::TableFormat;
-use super::loan::Lender;
-use super::pieces::{self, Pins};
-use crate::account::Account;
-use crate::arrow::array::{RecordBatch, RecordBatchOptions};
+use super::reading::{Reader, Request};
+use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::budget::Charge;
-use crate::cache::{Cursor, Dataset, Pinned, Segment, Select};
-use crate::column::Decoder;
-use crate::error::{Error, ErrorKind, Result};
-use crate::sync::{Wait, blocking};
+use crate::cache::Cursor;
+use crate::error::Result;
+use crate::sync::{Wait, blocking, now};
 use futures_core::Stream;
-use std::ops::Range;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-/// The columns of a scan, by position in the table.
-pub(super) struct Projection(pub Vec<usize>);
+/// A stream yields to its executor after this many segments in which no row passes.
+const SEGMENTS_IN_A_POLL: usize = 8;
 
-impl Select for Projection {
-    fn chunks(&self, segment: &Segment) -> Vec<u32> {
-        let mut chunks: Vec<_> =
-            self.0.iter().flat_map(|&column| pieces::chunks(segment, column)).collect();
-        chunks.sort_unstable();
-        chunks.dedup();
-        chunks
-    }
-}
-
-/// The batches of a scan. An error is the last item.
+/// The batches of a scan, none of which is empty. An error is the last item.
 ///
 /// It pins the scanned columns of one segment, and a few more that it reads ahead. Decoded
 /// batches are the caller's, and outside the budget. Plain columns point into their chunks and
 /// keep them pinned, up to a quarter of the budget over all scans; past that they are copies.
 pub struct Batches {
-    cursor: Cursor<Projection>,
-    schema: SchemaRef,
-    table_schema: SchemaRef,
+    cursor: Cursor<Request>,
+    reader: Reader,
     batch_size: usize,
-    lender: Arc<Lender>,
-    /// One for each column of the current segment, and the rows that they have left.
-    decoders: Vec<Decoder>,
-    rows: Range<usize>,
-    /// Pays for `scratch`: the decoders and their copies.
-    payer: Account,
-    scratch: Charge,
+    /// The most rows still to return.
+    limit: u64,
+    decode_time: Duration,
+}
+
+/// What one scan has done so far; see [`Batches::counters`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScanCounters {
+    /// Segments that statistics ruled out, of which nothing was loaded.
+    pub segments_skipped: u64,
+    /// Segments that were read, whether or not a row passed.
+    pub segments_read: u64,
+    /// Bytes that were only on disk when the scan asked for them, read-ahead included.
+    pub disk_bytes: u64,
+    /// Time spent filtering and decoding. It leaves out waiting for the disk.
+    pub decode_time: Duration,
 }
 
 impl Batches {
     pub(super) fn new(
-        table: &Dataset,
-        cursor: Cursor<Projection>,
-        schema: SchemaRef,
+        cursor: Cursor<Request>,
+        reader: Reader,
         batch_size: usize,
-        payer: &Account,
+        limit: u64,
     ) -> Self {
-        let (lender, scratch) = (Lender::new(table), Charge::empty(&payer.0.budget));
-        Self {
-            cursor,
-            schema,
-            table_schema: TableFormat::of(table).schema.clone(),
-            batch_size,
-            lender,
-            decoders: Vec::new(),
-            rows: 0..0,
-            payer: payer.clone(),
-            scratch,
-        }
+        Self { cursor, reader, batch_size, limit, decode_time: Duration::ZERO }
     }
 
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
-        &self.schema
+        &self.cursor.select.schema
+    }
+
+    /// What the scan has done so far. Costs nothing, and still answers after the last batch.
+    ///
+    /// ```
+    /// # use forebay::arrow::array::{Int64Array, RecordBatch};
+    /// # let store = forebay::Store::builder().build()?;
+    /// # let ids = std::sync::Arc::new(Int64Array::from_iter_values(0..100));
+    /// # let batch = RecordBatch::try_from_iter([("id", ids as _)])?;
+    /// # let orders = store.table("orders", batch.schema())?;
+    /// # orders.get_or_compute(0, |writer| writer.write(&batch))?;
+    /// let mut batches = orders.scan().filter(forebay::col("id").lt(0)).open()?;
+    /// assert!(batches.next().is_none());
+    /// assert_eq!(batches.counters().segments_skipped, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn counters(&self) -> ScanCounters {
+        let walked = self.cursor.counts;
+        ScanCounters {
+            segments_skipped: walked.skipped,
+            segments_read: walked.read,
+            disk_bytes: walked.disk_bytes,
+            decode_time: self.decode_time,
+        }
     }
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<RecordBatch>>> {
-        let batch = if self.rows.is_empty() {
-            ready!(self.cursor.next(wait))
-                .map(|pinned| self.open(pinned?).and_then(|()| self.decode()))
-        } else {
-            Some(self.decode())
-        };
-        if !matches!(batch, Some(Ok(_))) {
+        let batch = ready!(self.next_batch(wait)).transpose();
+        if self.limit == 0 || !matches!(batch, Some(Ok(_))) {
             self.cursor.close();
-            (self.decoders, self.rows) = (Vec::new(), 0..0);
-            self.scratch.shrink_to(0);
+            self.reader.close();
         }
         Poll::Ready(batch)
     }
 
-    fn open(&mut self, Pinned { segment, pins, rows }: Pinned) -> Result<()> {
-        let chunks = self.cursor.select.chunks(&segment);
-        let mut pins = Pins::new(segment, chunks, pins, self.lender.clone());
-        let (home, scratch) = (&self.payer.0, &mut self.scratch);
-        let mut heap = self.schema.fields().len() * size_of::<Decoder>();
-        for &column in &self.cursor.select.0 {
-            let decoder = pins.open(column, self.table_schema.fields(), &mut |bytes| {
-                heap += bytes;
-                home.grow_to(scratch, heap)
-            })?;
-            heap += decoder.heap_bytes();
-            self.decoders.push(decoder);
+    fn next_batch(&mut self, wait: Wait<'_>) -> Poll<Result<Option<RecordBatch>>> {
+        let mut opened = 0;
+        while self.reader.left() == 0 {
+            if opened == SEGMENTS_IN_A_POLL {
+                ready!(wait.give_way());
+            }
+            let Some(pinned) = ready!(self.cursor.next(wait)?) else {
+                return Poll::Ready(Ok(None));
+            };
+            let start = now();
+            self.reader.open(&mut self.cursor.select, pinned)?;
+            self.decode_time += now() - start;
+            opened += 1;
         }
-        self.rows = rows;
-        self.payer.0.resize(&mut self.scratch, heap)
-    }
-
-    fn decode(&mut self) -> Result<RecordBatch> {
-        let rows = self.rows.start..self.rows.start + self.rows.len().min(self.batch_size);
-        let columns = self
-            .decoders
-            .iter_mut()
-            .map(|decoder| decoder.read(rows.clone()))
-            .collect::<Result<_>>()?;
-        self.rows.start = rows.end;
-        if self.rows.is_empty() {
-            self.decoders.clear();
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map_err(|cause| {
-            Error::new(ErrorKind::Corrupt, format!("a segment does not match its table: {cause}"))
-        })
+        let (start, most) = (now(), self.limit.min(self.batch_size as u64) as usize);
+        let batch = self.reader.read(&self.cursor.select, most)?;
+        self.decode_time += now() - start;
+        self.limit -= batch.num_rows() as u64;
+        Poll::Ready(Ok(Some(batch)))
     }
 }
 
@@ -133,13 +119,19 @@ impl Iterator for Batches {
     }
 }
 
-/// The [`Batches`] of a scan as a `Stream`. Dropping it is harmless at any point.
+/// The [`Batches`] of a scan as a `Stream`. Dropping it is harmless at any point. One poll does
+/// the work of a few segments at most, however few rows pass.
 pub struct BatchStream(pub(super) Batches);
 
 impl BatchStream {
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
         self.0.schema()
+    }
+
+    /// As [`Batches::counters`].
+    pub fn counters(&self) -> ScanCounters {
+        self.0.counters()
     }
 }
 

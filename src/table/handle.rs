@@ -2,7 +2,9 @@
 
 use super::format::{TableFormat, Tally, nth};
 use super::scan::Scan;
+use super::statistics::{self, ColumnStatistics};
 use super::writer::TableWriter;
+use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
 use crate::column::{Encoding, Layout};
@@ -61,6 +63,40 @@ impl Table {
         Scan::new(self.0.clone(), None)
     }
 
+    /// Whole rows by position. It is [`Scan::fetch`] with every column, and costs and fails alike.
+    ///
+    /// ```
+    /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
+    /// # let store = forebay::Store::builder().build()?;
+    /// # let ids = std::sync::Arc::new(Int64Array::from_iter_values(0..100));
+    /// # let batch = RecordBatch::try_from_iter([("id", ids as _)])?;
+    /// # let orders = store.table("orders", batch.schema())?;
+    /// # orders.get_or_compute(0, |writer| writer.write(&batch))?;
+    /// assert_eq!(orders.fetch(&[99, 0])?.num_rows(), 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn fetch(&self, positions: &[u64]) -> Result<RecordBatch> {
+        self.scan().fetch(positions)
+    }
+
+    /// Each column's null count, minimum and maximum. Loads nothing, and takes a moment for each
+    /// column of each segment.
+    ///
+    /// ```
+    /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
+    /// # let store = forebay::Store::builder().build()?;
+    /// # let ids = std::sync::Arc::new(Int64Array::from_iter_values(0..100));
+    /// # let batch = RecordBatch::try_from_iter([("id", ids as _)])?;
+    /// # let orders = store.table("orders", batch.schema())?;
+    /// # orders.get_or_compute(0, |writer| writer.write(&batch))?;
+    /// let max = orders.statistics()[0].max.clone().unwrap();
+    /// assert_eq!((max.value.as_primitive::<Int64Type>().value(0), max.exact), (99, true));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn statistics(&self) -> Vec<ColumnStatistics> {
+        statistics::of(self, &self.partitions())
+    }
+
     /// Each column's encodings and size. Loads nothing.
     pub fn columns(&self) -> Vec<ColumnSize> {
         let partitions = self.partitions();
@@ -107,5 +143,15 @@ impl TablePartition {
     /// Starts a scan of this version, whatever has become of the partition since.
     pub fn scan(&self) -> Scan {
         Scan::new(self.dataset().clone(), Some(self.0.clone()))
+    }
+
+    /// As [`Table::fetch`], with positions that count from this partition's first row.
+    pub fn fetch(&self, positions: &[u64]) -> Result<RecordBatch> {
+        self.scan().fetch(positions)
+    }
+
+    /// As [`Table::statistics`], for this partition alone.
+    pub fn statistics(&self) -> Vec<ColumnStatistics> {
+        statistics::of(self.dataset(), std::slice::from_ref(&self.0))
     }
 }

@@ -2,18 +2,23 @@
 
 mod batches;
 mod exchange;
+mod fetch;
 mod format;
 mod handle;
 mod loan;
 mod notes;
+mod pick;
 mod pieces;
+mod reading;
 mod scan;
+mod statistics;
 mod structs;
 mod writer;
 
-pub use batches::{BatchStream, Batches};
+pub use batches::{BatchStream, Batches, ScanCounters};
 pub(crate) use format::TableFormat;
 pub use handle::{ColumnSize, Table, TablePartition};
 pub use scan::Scan;
+pub use statistics::{Bound, ColumnStatistics};
 pub(crate) use structs::schema_of;
 pub use writer::TableWriter;

@@ -1,13 +1,16 @@
 //! A scan's settings.
 
-use super::batches::{BatchStream, Batches, Projection};
+use super::batches::{BatchStream, Batches};
+use super::fetch::fetch;
 use super::format::TableFormat;
+use super::reading::{Reader, Request};
 use crate::account::Account;
+use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::Schema;
 use crate::cache::{Cursor, Dataset, Partition};
 use crate::column::Layout;
 use crate::error::{Error, ErrorKind, Result};
-use std::collections::HashMap;
+use crate::filter::{Filter, Names, Sieve};
 use std::sync::Arc;
 
 /// Rows in a decoded batch, unless the scan says otherwise.
@@ -20,6 +23,8 @@ pub struct Scan {
     dataset: Dataset,
     only: Option<Partition>,
     columns: Option<Columns>,
+    filters: Vec<Filter>,
+    limit: Option<usize>,
     batch_size: Option<usize>,
     account: Option<Account>,
     unordered: bool,
@@ -33,7 +38,16 @@ enum Columns {
 
 impl Scan {
     pub(super) fn new(dataset: Dataset, only: Option<Partition>) -> Self {
-        Self { dataset, only, columns: None, batch_size: None, account: None, unordered: false }
+        Self {
+            dataset,
+            only,
+            columns: None,
+            filters: Vec::new(),
+            limit: None,
+            batch_size: None,
+            account: None,
+            unordered: false,
+        }
     }
 
     /// Loads and returns only these columns, in this order. With none, batches only count rows.
@@ -48,8 +62,54 @@ impl Scan {
         self
     }
 
+    /// Returns only the rows for which this, and every filter given before, is true. It may use
+    /// columns that are not returned, and a position in it is one in the table's schema.
+    ///
+    /// Segments that statistics rule out are not loaded, nor is a column of which they show that
+    /// every row passes. Of the columns to return, only the rows that pass are decoded. The filter
+    /// itself is on the heap, outside the budget. [`open`](Self::open) fails where
+    /// [`Filter::check`] does.
+    ///
+    /// ```
+    /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
+    /// # let store = forebay::Store::builder().build()?;
+    /// # let ids = std::sync::Arc::new(Int64Array::from_iter_values(0..100));
+    /// # let batch = RecordBatch::try_from_iter([("id", ids as _)])?;
+    /// # let orders = store.table("orders", batch.schema())?;
+    /// # orders.get_or_compute(0, |writer| writer.write(&batch))?;
+    /// use forebay::col;
+    ///
+    /// let mut batches = orders.scan().filter(col("id").between(10, 19)).open()?;
+    /// assert_eq!(batches.next().unwrap()?.num_rows(), 10);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn filter(mut self, filter: impl Into<Filter>) -> Self {
+        self.filters.push(filter.into());
+        self
+    }
+
+    /// Returns only the first `rows` rows that pass the filter, and lets go of everything with the
+    /// last of them. With no filter it loads no segment beyond those rows. With one it reads no
+    /// more segments ahead than it has already read.
+    ///
+    /// ```
+    /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
+    /// # let store = forebay::Store::builder().build()?;
+    /// # let ids = std::sync::Arc::new(Int64Array::from_iter_values(0..100));
+    /// # let batch = RecordBatch::try_from_iter([("id", ids as _)])?;
+    /// # let orders = store.table("orders", batch.schema())?;
+    /// # orders.get_or_compute(0, |writer| writer.write(&batch))?;
+    /// let first: Vec<_> = orders.scan().limit(3).open()?.collect::<Result<_, _>>()?;
+    /// assert_eq!(first[0].num_rows(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn limit(mut self, rows: usize) -> Self {
+        self.limit = Some(rows);
+        self
+    }
+
     /// The most rows in a batch. The default is 8,192 for a compact table, and a whole segment
-    /// for a plain one.
+    /// for a plain one. A batch has rows of one segment only.
     pub fn batch_size(mut self, rows: usize) -> Self {
         self.batch_size = Some(rows);
         self
@@ -71,38 +131,31 @@ impl Scan {
     /// Starts the scan, as an iterator that blocks on the disk. It reads the partitions as they
     /// are now, whatever is freed or written later.
     ///
-    /// Fails if the table has been freed, or a column is unknown or its name ambiguous.
+    /// Fails if the table has been freed, a column is unknown or its name ambiguous, or the filter
+    /// does not [suit](Filter::check) the schema.
     pub fn open(self) -> Result<Batches> {
-        let dataset = &self.dataset;
-        let TableFormat { schema, layout, .. } = TableFormat::of(dataset);
-        let payer = self.account.as_ref().unwrap_or(dataset.account());
-        dataset.account().check_same_store(payer)?;
-        let batch_size = self.batch_size.unwrap_or(if *layout == Layout::Plain {
-            usize::MAX
-        } else {
-            BATCH_ROWS
-        });
+        let (table, payer, request) = (&self.dataset, self.payer()?, self.request()?);
+        let is_plain = TableFormat::of(table).layout == Layout::Plain;
+        let batch_size = self.batch_size.unwrap_or(if is_plain { usize::MAX } else { BATCH_ROWS });
         if batch_size == 0 {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
                 "a scan's batch size must be at least 1",
             ));
         }
-        let (columns, projected) = match self.columns {
-            None => ((0..schema.fields().len()).collect(), schema.clone()),
-            Some(columns) => {
-                let columns = columns.resolve(dataset, schema)?;
-                let fields: Vec<_> =
-                    columns.iter().map(|&column| schema.fields()[column].clone()).collect();
-                (columns, Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())))
-            }
-        };
-        let partitions = self.only.map_or_else(|| dataset.snapshot(), |only| Ok(vec![only]))?;
-        let mut cursor = Cursor::new(dataset.account(), partitions, Projection(columns), payer)?;
+        let mut cursor = Cursor::new(table.account(), self.partitions()?, request, payer)?;
         if self.unordered {
             cursor.interleave(payer)?;
         }
-        Ok(Batches::new(dataset, cursor, projected, batch_size, payer))
+        match self.limit {
+            Some(rows) if rows == 0 || cursor.select.sieve.passes_everything() => {
+                cursor.truncate(rows as u64);
+            }
+            Some(_) => cursor.be_wary(),
+            None => {}
+        }
+        let limit = self.limit.map_or(u64::MAX, |rows| rows as u64);
+        Ok(Batches::new(cursor, Reader::new(table, payer), batch_size, limit))
     }
 
     /// As [`open`](Self::open), as a `Stream` that leaves the disk work to the store's threads.
@@ -110,40 +163,63 @@ impl Scan {
     pub fn stream(self) -> Result<BatchStream> {
         self.open().map(BatchStream)
     }
-}
 
-impl Columns {
-    fn resolve(self, dataset: &Dataset, schema: &Schema) -> Result<Vec<usize>> {
-        let count = schema.fields().len();
-        let missing =
-            |column| Error::new(ErrorKind::NotFound, format!("{dataset} has no column {column}"));
-        match self {
-            Self::Numbered(positions) => {
-                match positions.iter().find(|&&position| position >= count) {
-                    Some(position) => Err(missing(format!("{position}: it has {count}"))),
-                    None => Ok(positions),
-                }
-            }
-            Self::Named(names) => {
-                let mut positions = HashMap::new();
-                for (position, field) in schema.fields().iter().enumerate() {
-                    positions
-                        .entry(field.name())
-                        .and_modify(|found| *found = None)
-                        .or_insert(Some(position));
-                }
-                let find = |name: &String| {
-                    positions.get(name).ok_or_else(|| missing(format!("{name:?}")))?.ok_or_else(
-                        || {
-                            let message = format!(
-                                "{dataset} has several columns named {name:?}. Choose by index."
-                            );
-                            Error::new(ErrorKind::InvalidInput, message)
-                        },
-                    )
-                };
-                names.iter().map(find).collect()
-            }
+    /// The scan's columns of the rows at these positions, as one batch in the order given, with
+    /// any repeats. Positions count from 0 through the scan's partitions, by ascending index.
+    ///
+    /// Loads only the segments that have those rows, and blocks on that. The batch is a copy, which
+    /// is the caller's and pins nothing.
+    ///
+    /// Fails as [`open`](Self::open) and its batches do; with [`ErrorKind::NotFound`] for a position
+    /// past the end; with [`ErrorKind::TooLarge`] if the rows overflow a column's offsets or
+    /// dictionary keys; and with [`ErrorKind::InvalidInput`] if the scan has a filter or a limit.
+    ///
+    /// ```
+    /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
+    /// # let store = forebay::Store::builder().build()?;
+    /// # let ids = std::sync::Arc::new(Int64Array::from_iter_values(0..100));
+    /// # let batch = RecordBatch::try_from_iter([("id", ids as _)])?;
+    /// # let orders = store.table("orders", batch.schema())?;
+    /// # orders.get_or_compute(0, |writer| writer.write(&batch))?;
+    /// let rows = orders.scan().columns(["id"]).fetch(&[42, 7, 42])?;
+    /// assert_eq!(rows.column(0).as_primitive::<Int64Type>().values(), &[42, 7, 42]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn fetch(self, positions: &[u64]) -> Result<RecordBatch> {
+        if !self.filters.is_empty() || self.limit.is_some() {
+            let message = "rows are fetched by position from a scan with no filter and no limit";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
+        fetch(&self.dataset, self.partitions()?, self.request()?, self.payer()?, positions)
+    }
+
+    fn payer(&self) -> Result<&Account> {
+        let payer = self.account.as_ref().unwrap_or(self.dataset.account());
+        self.dataset.account().check_same_store(payer).map(|()| payer)
+    }
+
+    fn partitions(&self) -> Result<Vec<Partition>> {
+        self.only.clone().map_or_else(|| self.dataset.snapshot(), |only| Ok(vec![only]))
+    }
+
+    fn request(&self) -> Result<Request> {
+        let whole = &TableFormat::of(&self.dataset).schema;
+        let (names, fields) = (Names::new(whole, &self.dataset), whole.fields().clone());
+        let columns: Vec<_> = match &self.columns {
+            None => (0..fields.len()).collect(),
+            Some(Columns::Named(all)) => {
+                all.iter().map(|it| names.named(it)).collect::<Result<_>>()?
+            }
+            Some(Columns::Numbered(all)) => {
+                all.iter().map(|&it| names.numbered(it)).collect::<Result<_>>()?
+            }
+        };
+        let schema = if self.columns.is_none() {
+            whole.clone()
+        } else {
+            let chosen: Vec<_> = columns.iter().map(|&column| fields[column].clone()).collect();
+            Arc::new(Schema::new_with_metadata(chosen, whole.metadata().clone()))
+        };
+        Ok(Request { fields, columns, schema, sieve: Sieve::new(&self.filters, &names)? })
     }
 }

@@ -194,6 +194,9 @@ fn a_changed_table_is_refused_or_scans_as_valid_arrays() {
             );
             let columns = batches.iter().flat_map(RecordBatch::columns);
             columns.for_each(|column| column.to_data().validate_full().unwrap());
+            // Forged bounds may mislead, but they are values of their types.
+            let bounds = table.statistics().into_iter().flat_map(|it| [it.min, it.max]).flatten();
+            bounds.for_each(|bound| bound.value.to_data().validate_full().unwrap());
         });
     }
     assert!((300..3000).contains(&passed), "{passed}");

@@ -15,7 +15,7 @@ pub(crate) fn value_type(data_type: &DataType) -> &DataType {
 }
 
 /// The array that the rows point into, if they do.
-pub(in crate::column) fn entries(array: &dyn Array) -> Option<&ArrayRef> {
+pub(crate) fn entries(array: &dyn Array) -> Option<&ArrayRef> {
     downcast_run_array!(
         array => Some(array.values()),
         _ => array.as_any_dictionary_opt().map(|array| array.values()),
@@ -23,7 +23,7 @@ pub(in crate::column) fn entries(array: &dyn Array) -> Option<&ArrayRef> {
 }
 
 /// Shows `each` every row, in order, with its entry. That of a null row may be out of range.
-pub(in crate::column) fn each_entry(array: &dyn Array, mut each: impl FnMut(usize, usize)) {
+pub(crate) fn each_entry(array: &dyn Array, mut each: impl FnMut(usize, usize)) {
     downcast_dictionary_array!(
         array => {
             let keys = array.keys().values().iter();

@@ -7,8 +7,7 @@ mod entries;
 mod keys;
 mod strings;
 
-pub(crate) use entries::value_type;
-pub(super) use entries::{each_entry, entries};
+pub(crate) use entries::{each_entry, entries, value_type};
 pub(super) use keys::{Key, VisitKeys, visit_keys};
 pub(crate) use keys::{Keys, array_of_key, key_at};
 pub(super) use strings::{Head, Strings, VisitStrings, visit_strings};

@@ -4,9 +4,12 @@ mod bits;
 mod keys;
 mod set;
 mod strings;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use bits::uniform;
 pub(crate) use set::Set;
+pub(crate) use strings::after_prefix;
 
 use self::keys::KeyTest;
 use self::strings::StringTest;
@@ -71,6 +74,7 @@ impl Test {
 
     /// The values that pass, among those that widen to an `i64`, if they are one range of those.
     /// It is never empty, and there is none for floats.
+    #[allow(dead_code)]
     pub(crate) fn integer_range(&self) -> Option<RangeInclusive<i64>> {
         match &self.0 {
             Kind::Keys(test) => test.integer_range.clone(),

@@ -17,6 +17,12 @@ pub(super) enum StringTest {
     Substring(Box<Finder<'static>>),
 }
 
+/// The least string that is above all those with this prefix, if there is one.
+pub(crate) fn after_prefix(prefix: &[u8]) -> Option<Vec<u8>> {
+    let last = prefix.iter().rposition(|&byte| byte < u8::MAX)?;
+    Some([&prefix[..last], &[prefix[last] + 1]].concat())
+}
+
 /// Whether a range has only its start.
 fn is_single((start, end): (&Vec<u8>, Option<&Vec<u8>>)) -> bool {
     end.is_some_and(|end| end.strip_suffix(&[0]) == Some(start))

@@ -1,0 +1,269 @@
+//! A filter as its author builds it, before it has met a schema.
+
+use super::literal::Literal;
+use crate::arrow::array::Array;
+use std::mem;
+use std::ops::Not;
+
+/// A column of the table, by name or by position in its schema, to start a [`Filter`] from.
+///
+/// ```
+/// use forebay::col;
+///
+/// let by_name = col("day").ge(10);
+/// let by_position = col(3).is_not_null();
+/// ```
+pub fn col(column: impl Into<Column>) -> Column {
+    column.into()
+}
+
+/// A column in a filter; see [`col`]. A boolean column converts to a [`Filter`] by itself.
+///
+/// None of its methods can fail: the column and the literals are checked when a scan opens, or by
+/// [`Filter::check`]. Every type can be tested for null, and every type without children compared.
+///
+/// ```
+/// use forebay::{Filter, col};
+///
+/// let urgent = col("priority").between(1, 2).or(col("subject").starts_with("URGENT"));
+/// let open = Filter::from(col("assigned")).and(!col("closed"));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Column(pub(super) Reference);
+
+#[derive(Clone, Debug)]
+pub(super) enum Reference {
+    Named(String),
+    Numbered(usize),
+}
+
+impl From<&str> for Column {
+    fn from(name: &str) -> Self {
+        name.to_owned().into()
+    }
+}
+
+impl From<&String> for Column {
+    fn from(name: &String) -> Self {
+        name.clone().into()
+    }
+}
+
+impl From<String> for Column {
+    fn from(name: String) -> Self {
+        Self(Reference::Named(name))
+    }
+}
+
+impl From<usize> for Column {
+    fn from(position: usize) -> Self {
+        Self(Reference::Numbered(position))
+    }
+}
+
+/// What is asked of one column. The other comparisons are negations of these.
+#[derive(Clone, Debug)]
+pub(super) enum Question {
+    IsNull,
+    /// The column is itself the condition.
+    Holds,
+    In(Vec<Literal>),
+    AtLeast(Literal),
+    Above(Literal),
+    StartsWith(Literal),
+    EndsWith(Literal),
+    Contains(Literal),
+}
+
+impl Column {
+    fn ask(self, question: Question) -> Filter {
+        Filter { node: Node::Leaf(Box::new((self.0, question))), negated: false, depth: 0 }
+    }
+
+    /// `column = value`
+    pub fn eq(self, value: impl Into<Literal>) -> Filter {
+        self.is_in([value])
+    }
+
+    /// `column <> value`
+    pub fn ne(self, value: impl Into<Literal>) -> Filter {
+        !self.eq(value)
+    }
+
+    /// `column < value`
+    pub fn lt(self, value: impl Into<Literal>) -> Filter {
+        !self.ge(value)
+    }
+
+    /// `column <= value`
+    pub fn le(self, value: impl Into<Literal>) -> Filter {
+        !self.gt(value)
+    }
+
+    /// `column > value`
+    pub fn gt(self, value: impl Into<Literal>) -> Filter {
+        self.ask(Question::Above(value.into()))
+    }
+
+    /// `column >= value`
+    pub fn ge(self, value: impl Into<Literal>) -> Filter {
+        self.ask(Question::AtLeast(value.into()))
+    }
+
+    /// `column BETWEEN low AND high`, which includes both.
+    pub fn between(self, low: impl Into<Literal>, high: impl Into<Literal>) -> Filter {
+        self.clone().ge(low).and(self.le(high))
+    }
+
+    /// `column IN (values)`. If one of them is null it is never false, so its negation passes no
+    /// row. A long list costs one hash look-up a row.
+    pub fn is_in(self, values: impl IntoIterator<Item = impl Into<Literal>>) -> Filter {
+        self.ask(Question::In(values.into_iter().map(Into::into).collect()))
+    }
+
+    /// As [`is_in`](Self::is_in), with the rows of an array, which it copies.
+    pub fn is_in_array(self, values: &dyn Array) -> Filter {
+        self.is_in(Literal::each_of(values))
+    }
+
+    /// `column IS NULL`, which also holds where a row's dictionary entry, run or union member is.
+    pub fn is_null(self) -> Filter {
+        self.ask(Question::IsNull)
+    }
+
+    /// `column IS NOT NULL`
+    pub fn is_not_null(self) -> Filter {
+        !self.is_null()
+    }
+
+    /// `column IS TRUE`. It is false for a null, so its negation passes nulls.
+    pub fn is_true(self) -> Filter {
+        self.clone().is_not_null().and(self)
+    }
+
+    /// `column IS FALSE`. It is false for a null, so its negation passes nulls.
+    pub fn is_false(self) -> Filter {
+        self.clone().is_not_null().and(!self)
+    }
+
+    /// Text or binary that starts with these bytes. Skips segments as a range does.
+    pub fn starts_with(self, prefix: impl Into<Literal>) -> Filter {
+        self.ask(Question::StartsWith(prefix.into()))
+    }
+
+    /// Text or binary that ends with these bytes. Skips only segments that have a single value.
+    pub fn ends_with(self, suffix: impl Into<Literal>) -> Filter {
+        self.ask(Question::EndsWith(suffix.into()))
+    }
+
+    /// Text or binary that has these bytes in it. Skips only segments that have a single value.
+    pub fn contains(self, part: impl Into<Literal>) -> Filter {
+        self.ask(Question::Contains(part.into()))
+    }
+}
+
+impl Not for Column {
+    type Output = Filter;
+
+    fn not(self) -> Filter {
+        !Filter::from(self)
+    }
+}
+
+/// A condition on a row, built from [`col`]. The [module](crate::filter) gives its meaning.
+///
+/// A chain of `and`s, or of `or`s, may have any length, and takes amortised constant time to
+/// extend. The two may alternate [`MAX_DEPTH`](Self::MAX_DEPTH) levels deep. The order of the parts
+/// does not matter: comparisons on one column are merged, and a scan finds the best order itself.
+///
+/// ```
+/// use forebay::{Filter, col};
+///
+/// let routes = [("JFK", "LAX"), ("EWR", "SFO")];
+/// let on_route = routes.map(|(from, to)| col("origin").eq(from).and(col("dest").eq(to)));
+/// let filter = Filter::any(on_route).and(col("delay").gt(60).not());
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a filter does nothing until it is given to a scan"]
+pub struct Filter {
+    pub(super) node: Node,
+    pub(super) negated: bool,
+    depth: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Node {
+    Leaf(Box<(Reference, Question)>),
+    /// All of the parts. An `or` is the negation of all of its parts' negations.
+    All(Vec<Filter>),
+    /// Stands for what was deeper than the limit, so that nothing ever recurses past that.
+    TooDeep,
+}
+
+impl Filter {
+    /// How deep `and` and `or` may alternate. A scan refuses a deeper filter.
+    pub const MAX_DEPTH: usize = 100;
+
+    /// True if both are, and false if either is.
+    pub fn and(self, other: impl Into<Self>) -> Self {
+        let ((mut parts, depth), (mut more, more_depth)) = (self.parts(), other.into().parts());
+        if parts.len() < more.len() {
+            mem::swap(&mut parts, &mut more);
+        }
+        parts.append(&mut more);
+        let depth = depth.max(more_depth).min(Self::MAX_DEPTH + 1);
+        let node = if depth > Self::MAX_DEPTH { Node::TooDeep } else { Node::All(parts) };
+        Self { node, negated: false, depth }
+    }
+
+    /// True if either is, and false if both are.
+    pub fn or(self, other: impl Into<Self>) -> Self {
+        !(!self).and(!other.into())
+    }
+
+    /// True if this is false, and false if it is true. The same as `!`.
+    #[expect(clippy::should_implement_trait, reason = "it does, and this needs no import")]
+    pub fn not(self) -> Self {
+        !self
+    }
+
+    /// The `and` of them all, which is true if there are none.
+    pub fn all(parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
+        parts.into_iter().fold(true.into(), Self::and)
+    }
+
+    /// The `or` of them all, which is false if there are none.
+    pub fn any(parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
+        parts.into_iter().fold(false.into(), Self::or)
+    }
+
+    /// What it adds to an `and`, and the depth that this gives the `and`.
+    fn parts(self) -> (Vec<Self>, usize) {
+        match self {
+            Self { node: Node::All(parts), negated: false, depth } => (parts, depth),
+            Self { depth, .. } => (vec![self], depth + 1),
+        }
+    }
+}
+
+impl Not for Filter {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self { negated: !self.negated, ..self }
+    }
+}
+
+impl From<Column> for Filter {
+    /// The rows where a boolean column is true.
+    fn from(column: Column) -> Self {
+        column.ask(Question::Holds)
+    }
+}
+
+impl From<bool> for Filter {
+    /// Every row, or none.
+    fn from(passes: bool) -> Self {
+        Self { node: Node::All(Vec::new()), negated: !passes, depth: 0 }
+    }
+}

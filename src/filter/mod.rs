@@ -1,0 +1,29 @@
+//! Conditions on the rows of a table, for [`Scan::filter`](crate::Scan::filter).
+//!
+//! ```
+//! use forebay::{Literal, col};
+//!
+//! let cheap = col("price").lt(Literal::decimal(9_99, 2));
+//! let local = col("city").is_in(["Quito", "Cuenca"]).or(col("city").is_null());
+//! let filter = cheap.and(local).and(!col("note").contains("returned"));
+//! ```
+//!
+//! Nulls follow SQL: a comparison with a null is unknown, so is its negation, and a row passes only
+//! if the whole filter is true. Floats are in IEEE 754's total order, as in Arrow's kernels: `-0.0`
+//! is less than `0.0`, and a NaN equals itself and lies beyond the infinity of its sign. Text and
+//! binary compare by their bytes. A dictionary or run-end encoded column compares as its values do.
+
+mod bind;
+mod condition;
+mod expression;
+mod float;
+mod literal;
+mod names;
+mod position;
+mod sieve;
+
+pub(crate) use condition::Source;
+pub use expression::{Column, Filter, col};
+pub use literal::Literal;
+pub(crate) use names::Names;
+pub(crate) use sieve::{Remainder, Sieve};

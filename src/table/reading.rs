@@ -1,0 +1,201 @@
+//! What a scan needs of each segment, and one segment while it is read.
+
+use super::loan::Lender;
+use super::notes::Notes;
+use super::pick;
+use super::pieces::{self, Pins};
+use crate::account::Account;
+use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use crate::arrow::buffer::BooleanBuffer;
+use crate::arrow::schema::{Fields, SchemaRef};
+use crate::budget::Charge;
+use crate::cache::{Dataset, Pinned, Segment, Select};
+use crate::column::Decoder;
+use crate::error::{Error, ErrorKind, Result};
+use crate::filter::{Remainder, Sieve, Source};
+use std::collections::{HashMap, hash_map::Entry};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// The columns and rows that a scan wants.
+pub(super) struct Request {
+    /// Of the whole table.
+    pub fields: Fields,
+    /// The columns to return, by position in the table, and their schema.
+    pub columns: Vec<usize>,
+    pub schema: SchemaRef,
+    pub sieve: Sieve,
+}
+
+impl Request {
+    /// `None` if statistics show that no row passes.
+    fn remainder(&self, segment: &Segment) -> Option<Remainder> {
+        let notes = Notes::new(&segment.notes, self.fields.len());
+        self.sieve.narrow(segment.rows, |at| notes.statistics(at, self.fields[at].data_type()))
+    }
+
+    fn chunks_for(&self, segment: &Segment, remainder: &Remainder) -> Vec<u32> {
+        let columns = remainder.columns().into_iter().chain(self.columns.iter().copied());
+        let mut chunks: Vec<_> =
+            columns.flat_map(|column| pieces::chunks(segment, column)).collect();
+        chunks.sort_unstable();
+        chunks.dedup();
+        chunks
+    }
+
+    pub fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).map_err(|cause| {
+            Error::new(ErrorKind::Corrupt, format!("a segment does not match its table: {cause}"))
+        })
+    }
+}
+
+impl Select for Request {
+    fn chunks(&self, segment: &Segment) -> Option<Vec<u32>> {
+        Some(self.chunks_for(segment, &self.remainder(segment)?))
+    }
+}
+
+/// Reads one segment at a time.
+pub(super) struct Reader {
+    lender: Arc<Lender>,
+    /// By column. Empty between segments.
+    decoders: HashMap<usize, Decoder, foldhash::fast::RandomState>,
+    /// The rows that are left, a bit for each unless all are wanted, and how many are.
+    rows: Range<usize>,
+    keep: Option<BooleanBuffer>,
+    left: usize,
+    /// Pays for `scratch`: the decoders, their copies and the masks.
+    payer: Account,
+    scratch: Charge,
+}
+
+impl Reader {
+    pub fn new(table: &Dataset, payer: &Account) -> Self {
+        Self {
+            lender: Lender::new(table),
+            decoders: HashMap::default(),
+            rows: 0..0,
+            keep: None,
+            left: 0,
+            payer: payer.clone(),
+            scratch: Charge::empty(&payer.0.budget),
+        }
+    }
+
+    /// The wanted rows of the segment that have not been read.
+    pub fn left(&self) -> usize {
+        self.left
+    }
+
+    /// Starts on a segment that the request selected, and finds the rows that pass its filter.
+    /// The columns to return are opened only if some do.
+    pub fn open(&mut self, request: &mut Request, pinned: Pinned) -> Result<()> {
+        let Pinned { segment, pins, rows } = pinned;
+        let remainder = request.remainder(&segment).expect("the segment was not skipped");
+        let chunks = request.chunks_for(&segment, &remainder);
+        let mut opener = Opener {
+            pins: Pins::new(segment, chunks, pins, self.lender.clone()),
+            fields: &request.fields,
+            heap: request.sieve.mask_bytes(rows.len()),
+            reader: self,
+        };
+        let (keep, left) = request.sieve.sift(remainder, &mut opener, &rows)?;
+        if left > 0 {
+            request.columns.iter().try_for_each(|&column| opener.decoder(column).map(drop))?;
+        }
+        let heap = opener.heap + opener.reader.decoder_bytes();
+        self.payer.0.resize(&mut self.scratch, heap)?;
+        (self.rows, self.keep, self.left) = (rows, keep, left);
+        if left == 0 {
+            self.decoders.clear();
+        }
+        Ok(())
+    }
+
+    /// Wants only those of `rows` that are set in `keep`, in a segment that has just been opened.
+    pub fn choose(&mut self, rows: Range<usize>, keep: BooleanBuffer) {
+        (self.rows, self.left, self.keep) = (rows, keep.count_set_bits(), Some(keep));
+    }
+
+    /// The next wanted rows: `most`, or all that are left if that is fewer.
+    pub fn read(&mut self, request: &Request, most: usize) -> Result<RecordBatch> {
+        let count = most.min(self.left);
+        let (span, keep) = match &mut self.keep {
+            None => (0..count, None),
+            Some(keep) => {
+                let span = span_of(keep, count);
+                let bits = keep.slice(span.start, span.len());
+                *keep = keep.slice(span.end, keep.len() - span.end);
+                (span, Some(bits).filter(|bits| bits.len() > count))
+            }
+        };
+        let rows = self.rows.start + span.start..self.rows.start + span.end;
+        let read = |column: &usize| {
+            let decoder = self.decoders.get_mut(column).expect("opened with the segment");
+            match &keep {
+                Some(keep) if pick::is_needed(request.fields[*column].data_type()) => pick::ranges(
+                    &decoder.read(rows.clone())?,
+                    keep.set_slices().map(|(start, end)| start..end),
+                ),
+                Some(keep) => decoder.read_selected(rows.clone(), keep),
+                None => decoder.read(rows.clone()),
+            }
+        };
+        let columns = request.columns.iter().map(read).collect::<Result<_>>()?;
+        (self.rows.start, self.left) = (rows.end, self.left - count);
+        if self.left == 0 {
+            self.decoders.clear();
+        }
+        request.batch(columns, count)
+    }
+
+    /// Lets go of the segment, and refunds everything.
+    pub fn close(&mut self) {
+        (self.decoders, self.keep, self.left) = (HashMap::default(), None, 0);
+        self.scratch.shrink_to(0);
+    }
+
+    fn decoder_bytes(&self) -> usize {
+        self.decoders.capacity() * size_of::<(usize, Decoder)>()
+            + self.decoders.values().map(Decoder::heap_bytes).sum::<usize>()
+    }
+}
+
+/// From the first set bit to just after the `count`-th. There must be that many, and at least one.
+fn span_of(bits: &BooleanBuffer, count: usize) -> Range<usize> {
+    let (start, mut left) = (bits.set_indices().next().unwrap_or(0), count);
+    for (at, mut word) in bits.bit_chunks().iter_padded().enumerate() {
+        if word.count_ones() as usize >= left {
+            (1..left).for_each(|_| word &= word - 1);
+            return start..at * 64 + word.trailing_zeros() as usize + 1;
+        }
+        left -= word.count_ones() as usize;
+    }
+    start..bits.len()
+}
+
+/// Opens the columns of a segment as they are needed. The pins of the rest go when it drops.
+struct Opener<'a> {
+    pins: Pins,
+    fields: &'a Fields,
+    /// The masks, and the pieces that have been copied.
+    heap: usize,
+    reader: &'a mut Reader,
+}
+
+impl Source for Opener<'_> {
+    fn decoder(&mut self, column: usize) -> Result<&mut Decoder> {
+        let Reader { decoders, payer, scratch, .. } = &mut *self.reader;
+        Ok(match decoders.entry(column) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(place) => {
+                place.insert(self.pins.open(column, self.fields, &mut |bytes| {
+                    self.heap += bytes;
+                    payer.0.grow_to(scratch, self.heap)
+                })?)
+            }
+        })
+    }
+}

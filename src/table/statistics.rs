@@ -1,0 +1,112 @@
+//! The statistics of whole partitions, put together from those of their segments.
+
+use super::format::TableFormat;
+use super::notes::Notes;
+use crate::arrow::array::*;
+use crate::arrow::schema::{DataType, Field};
+use crate::cache::{Dataset, Partition};
+use crate::column::ordered::{array_of_key, value_type};
+use crate::column::predicate::after_prefix;
+use crate::column::statistics::{Bounds, Prefix, Statistics};
+use std::sync::Arc;
+
+/// What is known of one column without reading it; see [`Table::statistics`](crate::Table::statistics).
+///
+/// Nothing is known while one of the partitions is [dropped](crate::Partition::is_dropped).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ColumnStatistics {
+    /// The field's name.
+    pub name: String,
+    /// The rows that `is_null` passes. It is exact if it is known.
+    pub null_count: Option<u64>,
+    /// No value is less. `None` if every row is null, or the type has no order.
+    pub min: Option<Bound>,
+    /// No value is greater. `None` likewise, or if no short string is above the greatest.
+    pub max: Option<Bound>,
+}
+
+/// A column's minimum or maximum, in the order that [filters](crate::filter) use.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Bound {
+    /// One row of the column's type, or that of its values if it has a dictionary or runs.
+    pub value: ArrayRef,
+    /// Whether some row has this very value. Only strings of over 24 bytes make it inexact.
+    pub exact: bool,
+}
+
+pub(super) fn of(table: &Dataset, partitions: &[Partition]) -> Vec<ColumnStatistics> {
+    let fields = TableFormat::of(table).schema.fields();
+    let segments: Option<Vec<_>> = partitions.iter().map(Partition::segments).collect();
+    let column = |(column, field): (usize, &Arc<Field>)| {
+        let known = segments.as_ref().and_then(|segments| {
+            segments.iter().flatten().try_fold((0, None), |(nulls, bounds), segment| {
+                let notes = Notes::new(&segment.notes, fields.len());
+                let Statistics { nulls: more, bounds: theirs } =
+                    notes.statistics(column, field.data_type())?;
+                Some((nulls + more as u64, [bounds, theirs].into_iter().flatten().reduce(widest)))
+            })
+        });
+        let data_type = value_type(field.data_type());
+        let exact = |key| Some(Bound { value: array_of_key(data_type, key)?, exact: true });
+        let (min, max) = match known.and_then(|(_, bounds)| bounds) {
+            None => (None, None),
+            Some(Bounds::Keys(min, max)) => (exact(min), exact(max)),
+            Some(Bounds::Strings(min, max)) => {
+                (string(data_type, min, false), string(data_type, max, true))
+            }
+        };
+        ColumnStatistics { name: field.name().clone(), null_count: known.map(|it| it.0), min, max }
+    };
+    fields.iter().enumerate().map(column).collect()
+}
+
+fn widest<'a>(a: Bounds<'a>, b: Bounds<'a>) -> Bounds<'a> {
+    match (a, b) {
+        (Bounds::Keys(min, max), Bounds::Keys(low, high)) => {
+            Bounds::Keys(min.min(low), max.max(high))
+        }
+        (Bounds::Strings(min, max), Bounds::Strings(low, high)) => {
+            Bounds::Strings(min.min(low), max.max(high))
+        }
+        _ => a,
+    }
+}
+
+/// A valid value of the type that is at most, or if `upper` at least, any that has this prefix.
+fn string(data_type: &DataType, Prefix { bytes, cut }: Prefix, upper: bool) -> Option<Bound> {
+    let whole = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let exact = !cut
+        && match data_type {
+            DataType::FixedSizeBinary(width) => bytes.len() == *width as usize,
+            _ => !data_type.is_string() || whole.len() == bytes.len(),
+        };
+    let raise = upper && !exact;
+    let text = || if raise { after_text(whole) } else { Some(whole.to_owned()) };
+    let binary = || if raise { after_prefix(bytes) } else { Some(bytes.to_vec()) };
+    let value: ArrayRef = match data_type {
+        DataType::Utf8 => Arc::new(StringArray::from_iter_values([text()?])),
+        DataType::LargeUtf8 => Arc::new(LargeStringArray::from_iter_values([text()?])),
+        DataType::Utf8View => Arc::new(StringViewArray::from_iter_values([text()?])),
+        DataType::Binary => Arc::new(BinaryArray::from_iter_values([binary()?])),
+        DataType::LargeBinary => Arc::new(LargeBinaryArray::from_iter_values([binary()?])),
+        DataType::BinaryView => Arc::new(BinaryViewArray::from_iter_values([binary()?])),
+        DataType::FixedSizeBinary(width) => {
+            let mut padded = bytes.to_vec();
+            padded.resize(*width as usize, if upper { u8::MAX } else { 0 });
+            let rows = [Some(padded)].into_iter();
+            Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(rows, *width).ok()?)
+        }
+        _ => return None,
+    };
+    Some(Bound { value, exact })
+}
+
+/// Text that is above all that starts with `prefix`.
+fn after_text(prefix: &str) -> Option<String> {
+    let raised = |(at, last): (usize, char)| {
+        Some(format!("{}{}", &prefix[..at], (last..=char::MAX).nth(1)?))
+    };
+    prefix.char_indices().rev().find_map(raised)
+}
