@@ -18,7 +18,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "forebay", version)]
 enum Command {
-    /// Cache a file under a memory budget, scan it, and report sizes, times and disk traffic
+    /// Cache a file or a folder under a memory budget, scan it, and report sizes, times and disk traffic
     Scan(scan::Scan),
     /// Sort a file of any size under a memory budget
     Sort(sort::Sort),

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    const STEPS: u64 = 1000;
+    const STEPS: u64 = 1 << 40;
 
     /// Starts at zero, with `task` written before the bar.
     pub fn start(task: impl Into<String>) -> Self {
@@ -29,6 +29,11 @@ impl Progress {
     /// Shows that `share` of the task, from 0 to 1, is done.
     pub fn set(&self, share: f64) {
         self.0.set_position((share * Self::STEPS as f64) as u64);
+    }
+
+    /// Shows that a further `share` of the task is done.
+    pub fn add(&self, share: f64) {
+        self.0.inc((share * Self::STEPS as f64) as u64);
     }
 }
 

@@ -5,6 +5,7 @@
 //! in the file claims, and a failed allocation cannot be caught, so each format checks those
 //! lengths first.
 
+mod files;
 mod format;
 mod ipc;
 mod panics;
@@ -19,6 +20,7 @@ use anyhow::{Context, Result, ensure};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
+pub use self::files::Files;
 use self::{format::Format, ipc::IpcReader, parquet::ParquetReader};
 
 /// The decoded size that a batch aims for. Batches live on the heap, outside the budget.

@@ -1,6 +1,6 @@
 //! What a scan found, as text and as JSON.
 
-use std::fmt;
+use std::{fmt, iter::Sum};
 
 use bytesize::ByteSize;
 use console::{Alignment, measure_text_width, pad_str};
@@ -25,8 +25,47 @@ pub struct Report {
     budget_bytes: u64,
     peak_bytes: u64,
     columns: Vec<Column>,
+    #[serde(flatten)]
+    query: Query,
+    matching_rows: u64,
     load: Step,
-    passes: Vec<Step>,
+    passes: Vec<Pass>,
+}
+
+/// What was scanned, and how.
+#[derive(Serialize)]
+pub struct Query {
+    pub files: usize,
+    pub threads: usize,
+    pub selected_columns: Option<Vec<String>>,
+    #[serde(rename = "where")]
+    pub condition: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Pass {
+    #[serde(flatten)]
+    pub cost: Step,
+    #[serde(flatten)]
+    pub found: Found,
+}
+
+/// What a scan returned, and how much of the table that took.
+#[derive(Default, Serialize)]
+pub struct Found {
+    pub rows: u64,
+    pub segments_read: u64,
+    pub segments_skipped: u64,
+}
+
+impl Sum for Found {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            rows: sum.rows + part.rows,
+            segments_read: sum.segments_read + part.segments_read,
+            segments_skipped: sum.segments_skipped + part.segments_skipped,
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -50,8 +89,9 @@ impl Report {
         store: &Store,
         table: &Table,
         layout: Layout,
+        query: Query,
         load: Step,
-        passes: Vec<Step>,
+        passes: Vec<Pass>,
     ) -> Self {
         let (size, stats) = (table.size(), store.stats());
         let columns = table.columns().into_iter().map(|column| Column {
@@ -68,6 +108,8 @@ impl Report {
             budget_bytes: stats.limit as u64,
             peak_bytes: stats.peak as u64,
             columns: columns.collect(),
+            query,
+            matching_rows: passes.first().map_or(0, |pass| pass.found.rows),
             load,
             passes,
         }
@@ -87,7 +129,21 @@ impl fmt::Display for Report {
         }
 
         let (memory, disk) = (size(self.memory_bytes), size(self.disk_only_bytes));
+        let Query { files, threads, selected_columns, condition } = &self.query;
+        if *files > 1 {
+            writeln!(f, "Files   {}, {threads} at a time", HumanCount(*files as u64))?;
+        }
         writeln!(f, "Rows    {}", HumanCount(self.rows))?;
+        if let Some(columns) = selected_columns {
+            writeln!(f, "Select  {}", printable(&columns.join(", ")))?;
+        }
+        if let Some((condition, Pass { found, .. })) = condition.as_ref().zip(self.passes.first()) {
+            let [rows, skipped, all] =
+                [found.rows, found.segments_skipped, found.segments_skipped + found.segments_read]
+                    .map(HumanCount);
+            writeln!(f, "Where   {}", printable(condition))?;
+            writeln!(f, "Match   {rows} rows; {skipped} of {all} segments skipped")?;
+        }
         writeln!(
             f,
             "Cached  {} ({memory} in memory, {disk} only on disk)",
@@ -100,7 +156,7 @@ impl fmt::Display for Report {
             size(self.budget_bytes)
         )?;
 
-        let passes = self.passes.iter().zip(1..).map(|(pass, n)| (format!("pass {n}"), pass));
+        let passes = self.passes.iter().zip(1..).map(|(pass, n)| (format!("pass {n}"), &pass.cost));
         let steps =
             [("load".to_owned(), &self.load)].into_iter().chain(passes).map(|(name, step)| {
                 let time = format!("{:.3} s", step.seconds);

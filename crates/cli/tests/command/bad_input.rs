@@ -1,6 +1,6 @@
 //! Bad files and settings give one line that names the cause.
 
-use std::{fs, sync::Arc};
+use std::sync::Arc;
 
 use arrow_array::StringArray;
 use arrow_ipc::CompressionType;
@@ -28,13 +28,6 @@ fn greetings(rows: usize) -> arrow_array::RecordBatch {
 fn a_missing_file_is_named() {
     let message = Folder::with_input(b"").fails("absent.parquet");
     assert!(message.contains("absent.parquet: No such file"), "{message}");
-}
-
-#[test]
-fn a_folder_is_refused() {
-    let folder = Folder::with_input(b"");
-    fs::create_dir(folder.path("parts")).unwrap();
-    assert!(folder.fails("parts").contains("parts: it is a folder"));
 }
 
 #[test]

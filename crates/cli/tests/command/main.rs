@@ -1,6 +1,8 @@
 //! Runs the `forebay` binary as a user would.
 
 mod bad_input;
+mod filters;
+mod folders;
 mod formats;
 mod output;
 mod outside_data;
