@@ -4,7 +4,9 @@ use crate::account::Account;
 use crate::budget::Charge;
 use crate::error::Result;
 use crate::pool::Chunk;
-use std::{ops::Range, sync::Arc};
+use std::collections::HashSet;
+use std::ops::{Index, Range};
+use std::sync::Arc;
 
 /// What the allocator adds to one heap block, at most.
 pub(super) const BLOCK_HEADER: usize = 24;
@@ -12,16 +14,48 @@ pub(super) const BLOCK_HEADER: usize = 24;
 /// A few chunks that are read together.
 pub(crate) struct Segment {
     pub rows: usize,
-    pub chunks: Box<[Chunk]>,
+    pub chunks: Chunks,
     /// The format's own notes, which stay in memory.
     pub notes: Box<[u8]>,
     pub(super) _charge: Charge,
 }
 
+/// A segment's own chunks, and after them those that it shares with others of its partition.
+pub(crate) struct Chunks {
+    pub own: Box<[Chunk]>,
+    pub shared: Box<[Arc<Chunk>]>,
+}
+
+impl Chunks {
+    pub fn len(&self) -> usize {
+        self.own.len() + self.shared.len()
+    }
+}
+
+impl From<Vec<Chunk>> for Chunks {
+    fn from(own: Vec<Chunk>) -> Self {
+        Self { own: own.into(), shared: Box::default() }
+    }
+}
+
+impl Index<usize> for Chunks {
+    type Output = Chunk;
+
+    fn index(&self, index: usize) -> &Chunk {
+        self.own.get(index).unwrap_or_else(|| &self.shared[index - self.own.len()])
+    }
+}
+
 impl Segment {
     /// The heap of a segment, and of its place in a draft's or a body's lists.
-    pub(super) fn cost(chunks: usize, notes: usize) -> usize {
-        size_of::<Self>() + (5 + chunks) * size_of::<usize>() + notes + 3 * BLOCK_HEADER
+    pub(super) fn cost(chunks: &Chunks, notes: usize) -> usize {
+        // A shared chunk's counts are charged to each segment that has it.
+        let shared = chunks.shared.len() * (size_of::<[usize; 3]>() + 2 * BLOCK_HEADER);
+        size_of::<Self>()
+            + (5 + chunks.len()) * size_of::<usize>()
+            + shared
+            + notes
+            + 3 * BLOCK_HEADER
     }
 }
 
@@ -54,12 +88,16 @@ impl Body {
         self.starts[self.segments.len()]
     }
 
+    /// Each chunk once.
+    pub fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        let mut seen = HashSet::new();
+        let shared = self.segments.iter().flat_map(|segment| &segment.chunks.shared);
+        let shared = shared.filter(move |chunk| seen.insert(Arc::as_ptr(chunk))).map(Arc::as_ref);
+        self.segments.iter().flat_map(|segment| &segment.chunks.own).chain(shared)
+    }
+
     pub fn bytes(&self) -> u64 {
-        self.segments
-            .iter()
-            .flat_map(|segment| &segment.chunks)
-            .map(|chunk| chunk.len() as u64)
-            .sum()
+        self.chunks().map(|chunk| chunk.len() as u64).sum()
     }
 
     /// The segment that has `row`, which must exist, and the rows of that segment.

@@ -152,9 +152,9 @@ impl Dataset {
     pub fn size(&self) -> Size {
         let partitions = self.partitions();
         let bodies: Vec<_> = partitions.iter().filter_map(Partition::peek).collect();
-        let chunks =
-            bodies.iter().flat_map(|body| &body.segments).flat_map(|segment| &segment.chunks);
-        let disk_only_bytes = chunks
+        let disk_only_bytes = bodies
+            .iter()
+            .flat_map(|body| body.chunks())
             .filter(|chunk| !chunk.is_resident())
             .map(|chunk| padded(chunk.len()) as u64)
             .sum();

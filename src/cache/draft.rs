@@ -1,12 +1,12 @@
 //! A partition that is being written, and that nobody else can see.
 
-use super::body::{Body, Segment};
+use super::body::{Body, Chunks, Segment};
 use super::dataset::Dataset;
 use super::partition::{Partition, Version};
 use super::rebuild::Level;
 use crate::account::Account;
 use crate::error::{Error, Result};
-use crate::pool::{Chunk, Keep, Sizing};
+use crate::pool::{Keep, Sizing};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// Dropping it frees all that was written.
@@ -90,19 +90,20 @@ impl Draft {
     }
 
     /// Adds a segment, which must have rows.
-    pub fn push(&mut self, rows: usize, chunks: Vec<Chunk>, notes: &[u8]) -> Result<()> {
+    pub(crate) fn push(
+        &mut self,
+        rows: usize,
+        chunks: impl Into<Chunks>,
+        notes: &[u8],
+    ) -> Result<()> {
         debug_assert!(rows > 0);
         // A rebuild serves a reader that is under way, and those outlast a free.
         if self.original.is_none() {
             self.dataset.check_live()?;
         }
-        let _charge = self.account().0.charge(Segment::cost(chunks.len(), notes.len()))?;
-        self.segments.push(Arc::new(Segment {
-            rows,
-            chunks: chunks.into(),
-            notes: notes.into(),
-            _charge,
-        }));
+        let chunks = chunks.into();
+        let _charge = self.account().0.charge(Segment::cost(&chunks, notes.len()))?;
+        self.segments.push(Arc::new(Segment { rows, chunks, notes: notes.into(), _charge }));
         Ok(())
     }
 

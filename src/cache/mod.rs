@@ -11,7 +11,7 @@ mod partition;
 mod rebuild;
 mod typed;
 
-pub(crate) use body::Segment;
+pub(crate) use body::{Chunks, Segment};
 pub(crate) use catalog::{Catalog, Settings};
 pub(crate) use cursor::{Cursor, Pinned, Select};
 pub use dataset::{Dataset, Size};

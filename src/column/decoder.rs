@@ -1,137 +1,250 @@
-//! Reads ranges of rows from a piece.
+//! Reads rows from a piece.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use bytes::Bytes;
-
-use super::encodings::validity::Validity;
-use super::encodings::{Domain, plain};
-use super::piece::Encoding;
+use super::encodings::ints::{self, Context, Node};
+use super::encodings::mask::Mask;
+use super::encodings::text::{self, Rules};
+use super::encodings::{Encoding, plain, validity};
+use super::image::Image;
+use super::numbers::{self, Wide};
+use super::piece::{Domain, Stored, aligned_copy, borrows};
+use super::select::Verdicts;
+use super::selection::Selection;
 use super::strings::Form;
-use super::wire::{Cursor, corrupt};
-use super::{numbers, strings, unchecked};
-use crate::arrow::array::{Array, ArrayRef, make_array};
-use crate::arrow::data::ArrayData;
+use super::wire::{Cursor, Trust, corrupt};
+use super::{nested, unchecked};
+use crate::arrow::array::{Array, ArrayRef, BooleanArray, make_array};
+use crate::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use crate::arrow::data::{ArrayData, ArrayDataBuilder};
 use crate::arrow::schema::DataType;
+use crate::arrow::select::filter::filter;
 use crate::error::{Error, ErrorKind, Result};
 
 /// An open piece.
 pub(crate) struct Decoder {
     rows: usize,
-    content: Content,
+    pub(super) content: Content,
+    heap: usize,
 }
 
-enum Content {
+pub(super) enum Content {
     /// The whole column, over the piece's own bytes.
     Plain(ArrayRef),
     Encoded(Box<Encoded>),
 }
 
-struct Encoded {
-    data_type: DataType,
-    validity: Validity,
-    values: Values,
+pub(super) struct Encoded {
+    pub(super) data_type: DataType,
+    pub(super) encoding: Encoding,
+    pub(super) valid: Option<Arc<Mask>>,
+    pub(super) values: Values,
+    pub(super) verdicts: Verdicts,
 }
 
-enum Values {
-    Numbers(numbers::Reader),
-    Strings(strings::Reader, Form),
+pub(super) enum Values {
+    Numbers(Node),
+    Strings(text::Reader, Form),
+    Nested(Box<nested::Reader>),
 }
 
 impl Decoder {
-    /// Reads the piece's headers and tables, and none of its rows.
+    /// Reads the piece's headers, masks and tables.
     ///
-    /// `piece` must be 64-byte aligned, and either be what the encoder made for this type and row
-    /// count or have passed [`validate`](super::validate) for them (S7): headers are checked, but
-    /// offsets, codes and text are not.
-    pub(crate) fn open(data_type: &DataType, rows: usize, piece: Bytes) -> Result<Self> {
-        let mut cursor = Cursor::new(&piece);
-        let encoding = read_encoding(&piece, &mut cursor)?;
-        let content = if encoding == Encoding::Plain {
-            Content::Plain(make_array(plain::read(data_type, rows, &mut cursor, plain::trusted)?))
-        } else {
-            Content::Encoded(Box::new(Encoded::open(encoding, data_type, rows, &mut cursor)?))
+    /// It must either be what the encoder made for this type and row count or have passed
+    /// [`validate`](super::validate) for them (S7): headers are checked, but offsets, codes and text
+    /// are not. A plain piece must be 64-byte aligned.
+    pub(crate) fn open(
+        data_type: &DataType,
+        rows: usize,
+        stored: impl Into<Stored>,
+    ) -> Result<Self> {
+        Self::open_as(data_type, rows, &stored.into(), Trust::Known)
+    }
+
+    pub(super) fn open_as(
+        data_type: &DataType,
+        rows: usize,
+        stored: &Stored,
+        trust: Trust,
+    ) -> Result<Self> {
+        if borrows(&stored.piece) && !stored.piece.as_ptr().addr().is_multiple_of(plain::ALIGNMENT)
+        {
+            return Err(Error::new(ErrorKind::InvalidInput, "a stored column is not aligned"));
+        }
+        let base = stored
+            .base
+            .as_deref()
+            .map(|(data_type, base)| Image::open(data_type, rows, base, trust));
+        let base = base.transpose()?.flatten();
+        let context = Context {
+            valid: None,
+            table: stored.table.as_ref(),
+            base: base.as_ref().map(|it| &it.ints),
         };
+        let mut cursor = Cursor::new(&stored.piece, trust);
+        let content = Content::open(data_type, rows, context, &mut cursor)?;
         cursor.finish()?;
-        Ok(Self { rows, content })
+        Ok(Self { rows, content, heap: cursor.heap_bytes() + base.map_or(0, |base| base.heap) })
     }
 
-    /// Any range works. One that starts at or after the end of the last is cheapest.
-    pub(crate) fn read(&mut self, rows: Range<usize>) -> Result<ArrayRef> {
-        if rows.start > rows.end || rows.end > self.rows {
-            let message = format!("rows {rows:?} are not within a segment of {}", self.rows);
-            return Err(Error::new(ErrorKind::InvalidInput, message));
-        }
-        match &mut self.content {
-            Content::Plain(array) if rows.len() == self.rows => Ok(array.clone()),
-            Content::Plain(array) => Ok(array.slice(rows.start, rows.len())),
-            Content::Encoded(encoded) => encoded.read(rows),
-        }
-    }
-
-    /// The heap held between reads, which reading does not change.
-    pub(crate) fn heap_bytes(&self) -> usize {
-        match &self.content {
-            Content::Plain(array) => plain::handle_bytes(array.data_type()),
-            Content::Encoded(encoded) => {
-                size_of::<Encoded>()
-                    + match &encoded.values {
-                        Values::Numbers(reader) => reader.heap_bytes(),
-                        Values::Strings(reader, _) => reader.heap_bytes(),
-                    }
-            }
-        }
-    }
-}
-
-impl Encoded {
-    fn open(
-        encoding: Encoding,
+    /// Opens a piece within another. A plain one is copied, so that no array keeps its parent.
+    pub(super) fn open_child(
         data_type: &DataType,
         rows: usize,
         cursor: &mut Cursor,
     ) -> Result<Self> {
-        let form = read_domain(data_type, cursor)?;
-        let validity = Validity::open(rows, cursor)?;
-        let values = match form {
-            Some(form) => {
-                Values::Strings(strings::Reader::open(encoding, form, rows, cursor)?, form)
+        let mut piece = cursor.run()?;
+        cursor.hold(2 * size_of::<Self>())?;
+        if borrows(&piece) {
+            cursor.hold(piece.len() + 4 * plain::ALIGNMENT)?;
+            piece = aligned_copy(&piece);
+        }
+        let open = |cursor: &mut Cursor| Content::open(data_type, rows, Context::default(), cursor);
+        Ok(Self { rows, content: cursor.aside(&piece, open)?, heap: 0 })
+    }
+
+    pub(crate) fn read(&self, rows: Range<usize>) -> Result<ArrayRef> {
+        self.check(&rows)?;
+        self.select(&Selection::all(rows))
+    }
+
+    /// Decodes only those of `rows` whose bit in `keep` is set.
+    pub(crate) fn read_selected(
+        &self,
+        rows: Range<usize>,
+        keep: &BooleanBuffer,
+    ) -> Result<ArrayRef> {
+        self.check(&rows)?;
+        assert_eq!(rows.len(), keep.len(), "each row has a bit");
+        self.select(&Selection::some(rows, keep.clone()))
+    }
+
+    /// The heap held between reads. Testing a dictionary adds a little.
+    pub(crate) fn heap_bytes(&self) -> usize {
+        match &self.content {
+            Content::Plain(_) => self.heap,
+            Content::Encoded(encoded) => self.heap + encoded.verdicts.heap_bytes(),
+        }
+    }
+
+    pub(super) fn check(&self, rows: &Range<usize>) -> Result<()> {
+        if rows.start > rows.end || rows.end > self.rows {
+            let message = format!("rows {rows:?} are not within a segment of {}", self.rows);
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(())
+    }
+
+    pub(super) fn select(&self, selection: &Selection) -> Result<ArrayRef> {
+        let Selection { rows, keep, .. } = selection;
+        match (&self.content, keep) {
+            (Content::Plain(array), None) if rows.len() == self.rows => Ok(array.clone()),
+            (Content::Plain(array), None) => Ok(array.slice(rows.start, rows.len())),
+            (Content::Plain(array), Some(keep)) => {
+                let keep = BooleanArray::new(keep.clone(), None);
+                filter(&array.slice(rows.start, rows.len()), &keep).map_err(|cause| {
+                    Error::new(ErrorKind::InvalidInput, format!("could not filter rows: {cause}"))
+                })
             }
-            None => Values::Numbers(numbers::Reader::open(encoding, data_type, rows, cursor)?),
-        };
-        Ok(Self { data_type: data_type.clone(), validity, values })
-    }
-
-    fn read(&mut self, rows: Range<usize>) -> Result<ArrayRef> {
-        let buffers = match &mut self.values {
-            Values::Numbers(reader) => vec![reader.read(&self.data_type, rows.clone())],
-            Values::Strings(reader, form) => reader.read(*form, rows.clone())?,
-        };
-        let parts = ArrayData::builder(self.data_type.clone())
-            .len(rows.len())
-            .nulls(self.validity.read(rows))
-            .buffers(buffers)
-            .align_buffers(true);
-        Ok(make_array(unchecked::assemble(parts)))
+            (Content::Encoded(encoded), _) => encoded.read(selection),
+        }
     }
 }
 
-/// Reads the first byte of `piece`.
-pub(super) fn read_encoding(piece: &[u8], cursor: &mut Cursor) -> Result<Encoding> {
-    let encoding =
-        Encoding::from_id(cursor.byte()?).ok_or_else(|| corrupt("its encoding is unknown"))?;
-    if !piece.as_ptr().addr().is_multiple_of(plain::ALIGNMENT) {
-        return Err(Error::new(ErrorKind::InvalidInput, "a stored column is not aligned"));
+impl Content {
+    fn open(
+        data_type: &DataType,
+        rows: usize,
+        context: Context,
+        cursor: &mut Cursor,
+    ) -> Result<Self> {
+        let domain = Domain::read(cursor)?;
+        if domain == Domain::Plain {
+            cursor.hold(plain::handle_bytes(data_type))?;
+            return Ok(Self::Plain(make_array(plain::read(data_type, rows, cursor)?)));
+        }
+        cursor
+            .hold(size_of::<Encoded>() + size_of::<nested::Reader>() + 4 * size_of::<DataType>())?;
+        cursor.decodes(rows.saturating_mul(bits_per_row(data_type)) / 8)?;
+        let valid = validity::open(rows, cursor)?;
+        let (context, start) = (Context { valid: valid.as_ref(), ..context }, cursor.position());
+        let values = match (domain, Rules::of(data_type)) {
+            (Domain::Numbers, _) if numbers::covers(data_type) => {
+                Values::Numbers(ints::open(rows, context, cursor)?)
+            }
+            (Domain::Strings, Some(rules)) => {
+                Values::Strings(text::Reader::open(rules, rows, context, cursor)?, rules.form)
+            }
+            (Domain::Nested, _) => {
+                Values::Nested(nested::Reader::open(data_type, rows, context, cursor)?.into())
+            }
+            _ => return Err(corrupt("its encoding does not suit its type")),
+        };
+        let encoding = Encoding::of(cursor.since(start));
+        let (data_type, verdicts) = (data_type.clone(), Verdicts::default());
+        let encoded = Encoded { data_type, encoding, valid, values, verdicts };
+        if cursor.checks() && domain == Domain::Nested {
+            // The children are valid. Arrow checks that they fit their parent.
+            let whole = encoded.parts(&Selection::all(0..rows))?;
+            whole.build().map_err(|why| corrupt(&why.to_string()))?;
+        }
+        Ok(Self::Encoded(Box::new(encoded)))
     }
-    Ok(encoding)
 }
 
-/// Reads the second byte of an encoded piece: the form of its strings, or `None` for numbers.
-pub(super) fn read_domain(data_type: &DataType, cursor: &mut Cursor) -> Result<Option<Form>> {
-    let domain = cursor.byte()?;
-    match Form::of(data_type) {
-        Some(form) if domain == Domain::Strings as u8 => Ok(Some(form)),
-        _ if domain == Domain::Numbers as u8 && numbers::covers(data_type) => Ok(None),
-        _ => Err(corrupt("its encoding does not suit its type")),
+/// What a row takes in the type's own buffers, leaving out text and children.
+fn bits_per_row(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::Dictionary(key, _) => bits_per_row(key),
+        DataType::Utf8View | DataType::BinaryView => 128,
+        DataType::LargeUtf8 | DataType::LargeBinary | DataType::LargeList(_) => 64,
+        DataType::Utf8 | DataType::Binary | DataType::List(_) | DataType::Map(..) => 32,
+        DataType::FixedSizeBinary(width) => 8 * *width as usize,
+        other => other.primitive_width().map_or(1, |width| 8 * width),
+    }
+}
+
+impl Encoded {
+    pub(super) fn nulls(&self, selection: &Selection) -> Option<NullBuffer> {
+        let mut valid = self.valid.as_ref()?.bits(selection.rows.clone());
+        if let Some(keep) = &selection.keep {
+            let mut kept = keep.set_indices();
+            valid = BooleanBuffer::collect_bool(selection.count, |_| {
+                kept.next().is_some_and(|row| valid.value(row))
+            });
+        }
+        Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0)
+    }
+
+    pub(super) fn read(&self, selection: &Selection) -> Result<ArrayRef> {
+        Ok(make_array(unchecked::assemble(self.parts(selection)?)))
+    }
+
+    /// An array of this type with no nulls, from buffers that its reader made.
+    pub(super) fn array_of(&self, len: usize, buffers: Vec<Buffer>) -> ArrayRef {
+        make_array(unchecked::assemble(self.builder(len).buffers(buffers)))
+    }
+
+    fn builder(&self, len: usize) -> ArrayDataBuilder {
+        ArrayData::builder(self.data_type.clone()).len(len).align_buffers(true)
+    }
+
+    fn parts(&self, selection: &Selection) -> Result<ArrayDataBuilder> {
+        let (parts, nulls) = (self.builder(selection.count), self.nulls(selection));
+        let parts = match &self.values {
+            Values::Numbers(ints) => {
+                parts.add_buffer(numbers::narrow(&self.data_type, Wide::Stored(ints, selection)))
+            }
+            Values::Strings(text::Reader::Flat(flat), form) => {
+                parts.buffers(flat.read(selection).into_buffers(*form))
+            }
+            Values::Strings(text::Reader::Coded(coded), _) => {
+                parts.buffers(coded.read(selection, nulls.as_ref()))
+            }
+            Values::Nested(nested) => nested.read(&self.data_type, selection, parts)?,
+        };
+        Ok(parts.nulls(nulls))
     }
 }

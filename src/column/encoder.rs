@@ -1,156 +1,138 @@
-//! Chooses the encoding of each piece, by the size that it would have.
+//! Turns one column of each segment into a piece.
 
-use super::encodings::{
-    Domain, Plan, alp, bit_packed, constant, dictionary, onpair, packed_lengths, plain, validity,
-};
-use super::piece::Piece;
-use super::strings::{Form, MAX_TEXT, Strings};
-use super::{Layout, numbers};
-use crate::arrow::array::{Array, ArrayRef};
+use bytes::Bytes;
+
+use super::encodings::ints::{self, Search};
+use super::encodings::text::{self, Means};
+use super::encodings::{Encoding, mask::Mask, plain, validity};
+use super::piece::{Domain, Piece};
+use super::strings::{Form, Strings};
+use super::wire::{MAX_DECODED, put_bytes};
+use super::{nested, numbers};
+use crate::arrow::array::Array;
 use crate::arrow::schema::DataType;
-use crate::error::{Error, ErrorKind, Result};
 
 /// An encoding must save one part in this many, to be worth giving up reads without a copy.
 const MIN_SAVING: usize = 16;
 
+/// How hard to search. More effort takes more scratch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Effort {
+    Full,
+    /// One encoding within another at most, no tokens and no shared tables.
+    Light,
+}
+
+impl Effort {
+    pub(super) fn depth(self) -> u8 {
+        if self == Self::Full { 4 } else { 1 }
+    }
+}
+
+/// What is known of the array being encoded.
+#[derive(Clone, Copy)]
+pub(super) struct Occasion {
+    pub(super) effort: Effort,
+    /// Whether more segments may follow.
+    pub(super) more: bool,
+    /// Whether it is a whole column, which can have a shared table.
+    pub(super) share: bool,
+}
+
 /// Encodes one column, segment after segment.
+#[derive(Default)]
 pub(crate) struct Encoder {
-    data_type: DataType,
-    layout: Layout,
-    onpair: onpair::Trainer,
+    memory: text::Memory,
+    /// One for each child of a nested type.
+    children: Vec<Encoder>,
 }
 
 impl Encoder {
-    pub(crate) fn new(data_type: &DataType, layout: Layout) -> Self {
-        Self { data_type: data_type.clone(), layout, onpair: onpair::Trainer::default() }
-    }
-
     /// An upper bound on the heap that [`encode`](Self::encode) adds while it runs, its result
-    /// included. It is far lower for [`Layout::Plain`], which copies nothing.
-    pub(crate) fn scratch_bound(&self, array: &dyn Array) -> usize {
-        let data = array.to_data();
-        let headers = plain::scratch_bound(&data);
-        if !self.compacts(array) {
-            return headers;
+    /// included. With no `effort`, that of [`Piece::plain`].
+    pub(crate) fn scratch_bound(array: &dyn Array, effort: Option<Effort>) -> usize {
+        let headers = plain::scratch_bound(&array.to_data());
+        let Some(effort) = effort else { return headers };
+        let plain = Piece::plain(array).len();
+        if plain > MAX_DECODED / 2 {
+            headers
+        } else {
+            headers + working_bound(array, plain, effort)
         }
-        let (rows, plain_len) = (array.len(), plain::write(&data).len());
-        let mut plans = 0;
-        if numbers::covers(&self.data_type) {
-            let floats = if self.data_type.is_floating() { alp::scratch_bound(rows) } else { 0 };
-            plans = rows * size_of::<i64>() + dictionary::number_scratch_bound(rows) + floats;
-        }
-        if let Some(strings) = wide_strings(array) {
-            let text = strings.text_bytes().min(plain_len);
-            let lengths = rows * size_of::<u32>() + bit_packed::scratch_bound(rows);
-            let tokens = lengths + onpair::scratch_bound(text);
-            let search = dictionary::string_scratch_bound(rows);
-            plans = plans.max(search.max(tokens));
-        }
-        // The best piece so far is dropped before a better one is written.
-        headers + plain_len + validity::scratch_bound(rows) + plans
     }
 
     /// The heap kept between segments. Replacing the encoder at any time gives it up.
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.onpair.heap_bytes()
+        let children = self.children.iter().map(Self::heap_bytes).sum::<usize>();
+        self.memory.heap_bytes() + self.children.capacity() * size_of::<Self>() + children
     }
 
-    /// A plain piece holds all of the array's buffers: it is staging that trims a slice.
-    pub(crate) fn encode(&mut self, array: &ArrayRef) -> Result<Piece> {
-        let array = array.as_ref();
-        if array.data_type() != &self.data_type {
-            let message = format!("a column of {} was given {}", self.data_type, array.data_type());
-            return Err(Error::new(ErrorKind::TypeMismatch, message));
-        }
-        let plain = plain::write(&array.to_data());
-        if !self.compacts(array) {
-            return Ok(plain);
-        }
-        let worthwhile = plain.len() - plain.len() / MIN_SAVING;
-        let to_beat = worthwhile.saturating_sub(2 + validity::size(array));
-        let mut contest = Contest { array, to_beat, best: None };
-        if let Some(values) = numbers::widen(array) {
-            contest.numbers(&values);
-        } else if let Some(strings) = wide_strings(array) {
-            contest.strings(&strings, plain.len(), &mut self.onpair);
-        }
-        Ok(contest.best.unwrap_or(plain))
+    /// Every array must have the same type. `more` says whether another may follow, which is when
+    /// tables are kept and shared.
+    pub(crate) fn encode(&mut self, array: &dyn Array, effort: Effort, more: bool) -> Piece {
+        self.piece(array, Occasion { effort, more, share: effort == Effort::Full })
     }
 
-    fn compacts(&self, array: &dyn Array) -> bool {
-        self.layout == Layout::Compact
-            && (1..=u32::MAX as usize).contains(&array.len())
-            && (numbers::covers(&self.data_type) || Form::of(&self.data_type).is_some())
+    pub(super) fn piece(&mut self, array: &dyn Array, occasion: Occasion) -> Piece {
+        let plain = Piece::plain(array);
+        if array.is_empty() || plain.len() > MAX_DECODED / 2 {
+            return plain;
+        }
+        let valid = validity::of(array);
+        let search = Search::new(occasion.effort.depth());
+        let values = self.values(array, plain.len(), search.among(valid.as_ref()), occasion);
+        let Some((domain, (values, table))) = values else { return plain };
+        let mut out = vec![domain as u8];
+        validity::write(valid.as_ref(), search, &mut out);
+        if out.len() + values.len() >= plain.len() - plain.len() / MIN_SAVING {
+            return plain;
+        }
+        put_bytes(&mut out, &values);
+        Piece { table, ..Piece::new(Encoding::of(&values), out) }
+    }
+
+    fn values(
+        &mut self,
+        array: &dyn Array,
+        stored: usize,
+        search: Search,
+        occasion: Occasion,
+    ) -> Option<(Domain, (Vec<u8>, Option<Bytes>))> {
+        let Occasion { effort, more, share } = occasion;
+        if numbers::covers(array.data_type()) {
+            let sharing = share.then_some((&mut self.memory.entries, more));
+            if let Some(found) = numbers::encode(array, search, sharing) {
+                return Some((Domain::Numbers, found));
+            }
+        }
+        if let Some(strings) = Strings::of(array) {
+            let means = Means { search, train: effort == Effort::Full, share, more };
+            return Some((Domain::Strings, self.memory.encode(&strings, stored, means)?));
+        }
+        let occasion = Occasion { share: false, ..occasion };
+        let values = nested::encode(array, &mut self.children, search, occasion)?;
+        Some((Domain::Nested, (values, None)))
     }
 }
 
-/// The array as strings, unless every array of its type can be numbers.
-fn wide_strings(array: &dyn Array) -> Option<Strings<'_>> {
-    let narrow = array.data_type().primitive_width().is_some_and(|width| width <= 8);
-    if narrow { None } else { Strings::of(array) }
-}
-
-/// The smallest encoding of one array so far.
-struct Contest<'a> {
-    array: &'a dyn Array,
-    /// The size of the values that the next plan must get under.
-    to_beat: usize,
-    best: Option<Piece>,
-}
-
-impl Contest<'_> {
-    fn numbers(&mut self, values: &[i64]) {
-        if values.iter().all(|value| *value == values[0]) {
-            return self.enter(&constant::Number(values[0]), Domain::Numbers);
-        }
-        let packed = bit_packed::Packing::new(values);
-        let alp = alp::plan(self.array.data_type(), values);
-        let mut best: &dyn Plan = &packed;
-        if let Some(alp) = alp.as_ref().filter(|alp| alp.size() < best.size()) {
-            best = alp;
-        }
-        let dictionary = dictionary::plan_numbers(values, best.size().min(self.to_beat));
-        if let Some(dictionary) = dictionary.as_ref().filter(|plan| plan.size() < best.size()) {
-            best = dictionary;
-        }
-        self.enter(best, Domain::Numbers);
-    }
-
-    fn strings(&mut self, strings: &Strings, plain_len: usize, onpair: &mut onpair::Trainer) {
-        let domain = Domain::Strings;
-        let first = strings.get(0);
-        if first.len() <= MAX_TEXT && strings.iter().all(|string| string == first) {
-            return self.enter(&constant::String(first), domain);
-        }
-        // Views can share their bytes. Only a dictionary keeps them shared when they are decoded.
-        let text = strings.text_bytes();
-        let shared = text > plain_len;
-        let max_entries = if shared { strings.len() } else { strings.len() / 2 };
-        if let Some(dictionary) = dictionary::plan_strings(strings, max_entries) {
-            self.enter(&dictionary, domain);
-        }
-        if shared || text > MAX_TEXT {
-            return;
-        }
-        let verbatim = packed_lengths::Verbatim::new(strings, None);
-        let to_beat = verbatim.size().min(self.to_beat);
-        if let Some(tokens) = onpair.plan(strings, verbatim.lengths(), to_beat) {
-            self.enter(&tokens, domain);
-        }
-        self.enter(&verbatim, domain);
-    }
-
-    /// Writes the plan out if it is the smallest yet.
-    fn enter(&mut self, plan: &dyn Plan, domain: Domain) {
-        let size = plan.size();
-        if size < self.to_beat {
-            self.best = None;
-            let mut piece = Piece::new(plan.encoding(), 1 + validity::size(self.array) + size);
-            piece.out().push(domain as u8);
-            validity::write(self.array, piece.out());
-            plan.write(piece.out());
-            self.to_beat = size;
-            self.best = Some(piece);
-        }
-    }
+/// The scratch for an array that takes `plain` bytes as it is.
+fn working_bound(array: &dyn Array, plain: usize, effort: Effort) -> usize {
+    let (data_type, rows, depth) = (array.data_type(), array.len(), effort.depth());
+    let narrow = data_type.primitive_width().is_some_and(|width| width <= 8);
+    let search = if narrow || *data_type == DataType::Boolean {
+        // A shared dictionary is found again from the values.
+        ints::scratch_bound(rows.min(ints::parts::ROWS), depth) + rows.min(ints::parts::ROWS) * 16
+    } else if let Some(form) = Form::of(data_type) {
+        let index = if form == Form::Views { rows * 4 } else { 0 };
+        text::scratch_bound(rows, plain.saturating_sub(index), depth, effort == Effort::Full)
+    } else if let Some(children) = nested::children(array) {
+        // A child's tokens stay while the next is encoded.
+        let bound = |child| working_bound(child, Piece::plain(child).len(), effort);
+        let kept = children.len() * size_of::<Encoder>() + plain;
+        let children = children.iter().map(|child| bound(child.as_ref()));
+        kept * 2 + children.fold(ints::scratch_bound(rows, depth), usize::max)
+    } else {
+        return Mask::heap_bytes(rows);
+    };
+    search + 2 * plain + 4 * Mask::heap_bytes(rows)
 }

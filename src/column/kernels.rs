@@ -1,4 +1,5 @@
-//! FastLanes' bit-packing kernels, behind the length checks that they leave to the caller.
+//! FastLanes' bit-packing kernels, behind the length checks that they leave to the caller, and the
+//! choice of instructions for our own loops.
 
 #![allow(unsafe_code)]
 
@@ -25,6 +26,29 @@ pub(super) fn unpack<T: BitPacking>(width: usize, packed: &[T], values: &mut [T;
     // SAFETY: `values` has 1,024 elements by its type, and `check` has passed the width and the
     // length of `packed` (S8).
     unsafe { T::unchecked_unpack(width, packed, values) }
+}
+
+/// Runs `body`, compiled for AVX2 if the processor has it. Only what is inlined into `body` gains,
+/// and the closure must itself be `#[inline(always)]`.
+#[inline(always)]
+pub(super) fn wide<T>(body: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+        fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
+            body()
+        }
+
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("popcnt")
+        {
+            // SAFETY: the processor has each feature that the function enables (S8).
+            return unsafe { with_avx2(body) };
+        }
+    }
+    body()
 }
 
 #[cfg(test)]

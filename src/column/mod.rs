@@ -5,20 +5,25 @@
 //! ```
 //!
 //! [`Staging`] copies the rows of a segment out of their batches, and leaves behind whatever those
-//! rows do not use. An [`Encoder`] turns each staged column into a [`Piece`], which needs only its
-//! type and row count to be read by a [`Decoder`]. A piece from anywhere else must first pass
-//! [`validate`]. The formats are little-endian, and each is described in the file that writes it,
-//! starting from [`piece`].
+//! rows do not use. An [`Encoder`] turns each staged column into a [`Piece`], and [`Relations`]
+//! stores some pieces against others. A [`Decoder`] reads a piece, given its type, its row count and
+//! what it refers to. A piece from anywhere else must first pass [`validate`]. The formats are
+//! little-endian, and each is described in the file that writes it, starting from [`piece`].
 
 mod decoder;
 mod encoder;
 mod encodings;
+mod image;
 mod kernels;
+mod nested;
 mod numbers;
 pub(crate) mod ordered;
 mod piece;
 pub(crate) mod predicate;
+mod relations;
+mod sampling;
 mod select;
+mod selection;
 mod staging;
 pub(crate) mod statistics;
 mod strings;
@@ -29,9 +34,11 @@ mod validation;
 mod wire;
 
 pub(crate) use decoder::Decoder;
-pub(crate) use encoder::Encoder;
+pub(crate) use encoder::{Effort, Encoder};
+pub(crate) use encodings::Encoding;
 pub(crate) use encodings::plain::{ALIGNMENT, handle_bytes};
-pub(crate) use piece::{Encoding, Piece, aligned_copy, borrows};
+pub(crate) use piece::{Piece, Stored, aligned_copy, borrows};
+pub(crate) use relations::Relations;
 pub(crate) use staging::Staging;
 pub(crate) use validation::validate;
 

@@ -1,16 +1,20 @@
 //! Columns whose values the encodings see as `i64`: booleans, integers, dates, times, decimals
 //! that are small enough, and the bits of floats.
 
-use std::ops::Range;
+use bytes::Bytes;
 
-use super::encodings::{alp, bit_packed, constant, dictionary};
-use super::piece::Encoding;
-use super::wire::{Cursor, corrupt};
+use super::encodings::Encoding;
+use super::encodings::dictionary::Header;
+use super::encodings::ints::dictionary::Numbers;
+use super::encodings::ints::{self, Float, Node, Search, parts};
+use super::encodings::mask::Mask;
+use super::encodings::sharing::{self, Sharing};
+use super::encodings::validity;
+use super::selection::Selection;
 use crate::arrow::array::cast::AsArray;
 use crate::arrow::array::{Array, downcast_primitive_array};
-use crate::arrow::buffer::{ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, i256};
+use crate::arrow::buffer::{ArrowNativeType, BooleanBuffer, Buffer, i256};
 use crate::arrow::schema::DataType;
-use crate::error::Result;
 
 /// Whether values of this type can be numbers. Those of a wide decimal may still be too large.
 pub(super) fn covers(data_type: &DataType) -> bool {
@@ -26,7 +30,7 @@ pub(super) fn fixed_width_bytes(array: &dyn Array) -> &[u8] {
     )
 }
 
-/// The column as numbers, if they can hold it. A null repeats a neighbour, so it widens no range.
+/// The column as numbers, if they can hold it.
 pub(super) fn widen(array: &dyn Array) -> Option<Vec<i64>> {
     fn each<const N: usize>(array: &dyn Array, widen: impl Fn([u8; N]) -> i64) -> Vec<i64> {
         fixed_width_bytes(array).as_chunks().0.iter().map(|bytes| widen(*bytes)).collect()
@@ -36,7 +40,7 @@ pub(super) fn widen(array: &dyn Array) -> Option<Vec<i64>> {
     if !covers(data_type) {
         return None;
     }
-    let mut values = match (data_type.primitive_width(), data_type.is_unsigned_integer()) {
+    Some(match (data_type.primitive_width(), data_type.is_unsigned_integer()) {
         (None, _) => array.as_boolean().values().iter().map(i64::from).collect(),
         (Some(1), true) => each(array, |bytes| u8::from_le_bytes(bytes).into()),
         (Some(2), true) => each(array, |bytes| u16::from_le_bytes(bytes).into()),
@@ -47,97 +51,88 @@ pub(super) fn widen(array: &dyn Array) -> Option<Vec<i64>> {
         (Some(8), _) => each(array, i64::from_le_bytes),
         (Some(16), _) => narrow_decimals::<2>(array)?,
         _ => narrow_decimals::<4>(array)?,
-    };
-    if let Some(nulls) = array.nulls() {
-        fill_nulls(&mut values, nulls);
-    }
-    Some(values)
+    })
 }
 
 /// The low word of each decimal, if in every valid one the other words only extend its sign.
 fn narrow_decimals<const WORDS: usize>(array: &dyn Array) -> Option<Vec<i64>> {
     let decimals = bytemuck::cast_slice::<u8, i64>(fixed_width_bytes(array)).as_chunks::<WORDS>().0;
-    let fits = |words: &[i64; WORDS]| words[1..].iter().all(|&word| word == words[0] >> 63);
-    let all_fit = decimals.iter().enumerate().all(|(row, words)| fits(words) || array.is_null(row));
-    all_fit.then(|| decimals.iter().map(|words| words[0]).collect())
+    let excess =
+        |words: &[i64; WORDS]| words[1..].iter().fold(0, |all, it| all | it ^ words[0] >> 63);
+    let fit = decimals.iter().fold(0, |all, words| all | excess(words)) == 0
+        || decimals.iter().enumerate().all(|(row, words)| excess(words) == 0 || array.is_null(row));
+    fit.then(|| decimals.iter().map(|words| words[0]).collect())
 }
 
-fn fill_nulls(values: &mut [i64], nulls: &NullBuffer) {
-    let mut last = nulls.valid_indices().next().map_or(0, |row| values[row]);
-    for (value, valid) in values.iter_mut().zip(nulls) {
-        last = if valid { *value } else { last };
-        *value = last;
+pub(super) fn float_of(data_type: &DataType) -> Option<Float> {
+    match data_type {
+        DataType::Float32 => Some(Float::Single),
+        DataType::Float64 => Some(Float::Double),
+        _ => None,
     }
 }
 
-/// Reads numbers in any of their encodings.
-pub(super) enum Reader {
-    Constant(i64),
-    BitPacked(bit_packed::Reader),
-    Dictionary(dictionary::NumberReader),
-    Alp(alp::Reader),
+/// The array as ints, if they can hold it, and the table that they share. With `sharing` goes
+/// whether more segments may follow.
+pub(super) fn encode(
+    array: &dyn Array,
+    search: Search,
+    sharing: Option<(&mut Sharing, bool)>,
+) -> Option<(Vec<u8>, Option<Bytes>)> {
+    let search = search.of_floats(float_of(array.data_type()));
+    let filled = |array: &dyn Array, valid: Option<&Mask>| {
+        let mut values = widen(array)?;
+        valid.inspect(|valid| valid.fill_outside(&mut values));
+        Some(values)
+    };
+    if array.len() > parts::ROWS {
+        let part = |rows: std::ops::Range<usize>| {
+            let part = array.slice(rows.start, rows.len());
+            Some(ints::encode(filled(&part, validity::of(&part).as_ref())?, search.among(None)))
+        };
+        return Some((parts::encode(array.len(), part)?.bytes, None));
+    }
+    let alone = ints::encode(filled(array, search.valid)?, search).bytes;
+    if let Some((sharing, more)) = sharing
+        && Encoding::of(&alone) == Encoding::Dictionary
+        && (sharing.has_table() || more && Header::entry_bytes(&alone) >= sharing::MIN_BYTES)
+    {
+        let values = filled(array, search.valid)?;
+        let source = Numbers(&values, search);
+        if let Some(dictionary) = source.dictionary() {
+            return Some(sharing.write(&dictionary, &source, search, more));
+        }
+    }
+    Some((alone, None))
 }
 
-impl Reader {
-    pub(super) fn open(
-        encoding: Encoding,
-        data_type: &DataType,
-        rows: usize,
-        cursor: &mut Cursor,
-    ) -> Result<Self> {
-        Ok(match encoding {
-            Encoding::Constant => Self::Constant(constant::read_number(cursor)?),
-            Encoding::BitPacked => Self::BitPacked(bit_packed::Reader::open(rows, cursor)?),
-            Encoding::Dictionary => Self::Dictionary(dictionary::NumberReader::open(rows, cursor)?),
-            Encoding::Alp => Self::Alp(alp::Reader::open(data_type, rows, cursor)?),
-            _ => return Err(corrupt("its encoding is not one for numbers")),
-        })
-    }
+/// Where [`narrow`] gets its values.
+pub(super) enum Wide<'a> {
+    Stored(&'a Node, &'a Selection),
+    Given(&'a [i64]),
+}
 
-    /// Checks what `open` leaves. Any number is a valid value of any type.
-    pub(super) fn validate(&self) -> Result<()> {
+impl Wide<'_> {
+    fn map<T: ArrowNativeType>(self, narrow: impl Fn(i64) -> T + Copy) -> Vec<T> {
         match self {
-            Self::Constant(_) | Self::BitPacked(_) => Ok(()),
-            Self::Dictionary(reader) => reader.validate(),
-            Self::Alp(reader) => reader.validate(),
+            Self::Stored(ints, selection) => ints.collect(selection, narrow),
+            Self::Given(values) => values.iter().map(|&value| narrow(value)).collect(),
         }
     }
+}
 
-    /// Arrow's buffer of values for `rows`.
-    pub(super) fn read(&self, data_type: &DataType, rows: Range<usize>) -> Buffer {
-        match data_type.primitive_width() {
-            None => {
-                let bytes = self.narrowed(rows, |value| value as u8);
-                BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0).into_inner()
-            }
-            Some(1) => self.narrowed(rows, |value| value as u8).into(),
-            Some(2) => self.narrowed(rows, |value| value as u16).into(),
-            Some(4) => self.narrowed(rows, |value| value as u32).into(),
-            Some(8) => self.narrowed(rows, |value| value).into(),
-            Some(16) => self.narrowed(rows, i128::from).into(),
-            _ => self.narrowed(rows, |value| i256::from_i128(value.into())).into(),
+/// Arrow's buffer of values.
+pub(super) fn narrow(data_type: &DataType, values: Wide) -> Buffer {
+    match data_type.primitive_width() {
+        None => {
+            let bytes = values.map(|value| value as u8);
+            BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0).into_inner()
         }
-    }
-
-    fn narrowed<T: ArrowNativeType>(
-        &self,
-        rows: Range<usize>,
-        narrow: impl Fn(i64) -> T,
-    ) -> Vec<T> {
-        match self {
-            Self::Constant(value) => vec![narrow(*value); rows.len()],
-            Self::BitPacked(reader) => reader.read(rows, narrow),
-            Self::Dictionary(reader) => reader.read(rows, narrow),
-            Self::Alp(reader) => reader.read(rows, narrow),
-        }
-    }
-
-    pub(super) fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Constant(_) => 0,
-            Self::BitPacked(reader) => reader.heap_bytes(),
-            Self::Dictionary(reader) => reader.heap_bytes(),
-            Self::Alp(reader) => reader.heap_bytes(),
-        }
+        Some(1) => values.map(|value| value as u8).into(),
+        Some(2) => values.map(|value| value as u16).into(),
+        Some(4) => values.map(|value| value as u32).into(),
+        Some(8) => values.map(|value| value).into(),
+        Some(16) => values.map(i128::from).into(),
+        _ => values.map(|value| i256::from_i128(value.into())).into(),
     }
 }

@@ -1,57 +1,53 @@
 //! One column of one segment, as bytes.
 //!
-//! The first byte is the [`Encoding`]'s id. A plain piece goes on as `encodings::plain` describes,
-//! and any other with a byte for its `Domain`, its validity and its values. Padding is counted
-//! from the start of the piece, which must be 64-byte aligned when it is read.
+//! The first byte is the [`Domain`]. A plain piece goes on as `encodings::plain` describes, and must
+//! be 64-byte aligned when it is read. Any other goes on with its validity and its values.
 
-use crate::arrow::buffer::{Buffer, MutableBuffer};
 use bytes::Bytes;
 
-/// How the values of a piece are stored. The ids are part of the format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+use super::encodings::{Encoding, plain};
+use super::wire::{Cursor, corrupt};
+use crate::arrow::array::Array;
+use crate::arrow::buffer::{Buffer, MutableBuffer};
+use crate::arrow::schema::DataType;
+use crate::error::Result;
+
+/// What the values of a piece are. The ids are part of the format.
+#[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-pub(crate) enum Encoding {
+pub(super) enum Domain {
     Plain = 0,
-    Constant = 1,
-    BitPacked = 2,
-    Dictionary = 3,
-    Alp = 4,
-    OnPair = 5,
-    PackedLengths = 6,
+    Numbers = 1,
+    Strings = 2,
+    Nested = 3,
 }
 
-impl Encoding {
-    /// Every encoding, in the order of their ids.
-    pub(crate) const ALL: [Self; 7] = [
-        Self::Plain,
-        Self::Constant,
-        Self::BitPacked,
-        Self::Dictionary,
-        Self::Alp,
-        Self::OnPair,
-        Self::PackedLengths,
-    ];
-
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::Constant => "constant",
-            Self::BitPacked => "bit-packed",
-            Self::Dictionary => "dictionary",
-            Self::Alp => "alp",
-            Self::OnPair => "onpair",
-            Self::PackedLengths => "packed-lengths",
-        }
-    }
-
-    pub(super) fn from_id(id: u8) -> Option<Self> {
-        Self::ALL.get(usize::from(id)).copied()
+impl Domain {
+    pub(super) fn read(cursor: &mut Cursor) -> Result<Self> {
+        let all = [Self::Plain, Self::Numbers, Self::Strings, Self::Nested];
+        all.get(usize::from(cursor.byte()?)).copied().ok_or_else(|| corrupt("its kind is unknown"))
     }
 }
 
 /// Whether arrays read from `piece` keep it alive.
 pub(crate) fn borrows(piece: &[u8]) -> bool {
-    piece.first() == Some(&(Encoding::Plain as u8))
+    piece.first() == Some(&(Domain::Plain as u8))
+}
+
+/// A piece to be read, with all that it refers to.
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub(crate) piece: Bytes,
+    /// The entries or tokens that it shares with other segments.
+    pub(crate) table: Option<Bytes>,
+    /// The column of the same segment that it is stored against. That one has no base.
+    pub(crate) base: Option<Box<(DataType, Stored)>>,
+}
+
+impl From<Bytes> for Stored {
+    fn from(piece: Bytes) -> Self {
+        Self { piece, table: None, base: None }
+    }
 }
 
 /// A heap copy, aligned as a chunk is.
@@ -71,38 +67,30 @@ pub(crate) fn aligned_copy(bytes: &[u8]) -> Bytes {
 
 /// An encoded column, as parts to be laid end to end.
 pub(crate) struct Piece {
-    encoding: Encoding,
-    own: Vec<u8>,
+    /// The encoding that says most about it.
+    pub(crate) encoding: Encoding,
+    /// A table is new unless the column's last piece had the very same bytes, by their address.
+    pub(crate) table: Option<Bytes>,
+    /// The position of the column that it is stored against.
+    pub(crate) base: Option<usize>,
+    pub(super) own: Bytes,
     /// Arrow's buffers, each with the position in `own` where it belongs.
-    shared: Vec<(usize, Buffer)>,
-    shared_len: usize,
+    pub(super) shared: Vec<(usize, Buffer)>,
 }
 
 impl Piece {
-    /// A piece that holds its encoding's id, with room for `capacity` bytes more.
-    pub(super) fn new(encoding: Encoding, capacity: usize) -> Self {
-        let mut own = Vec::with_capacity(1 + capacity);
-        own.push(encoding as u8);
-        Self { encoding, own, shared: Vec::new(), shared_len: 0 }
+    /// Holds all of the array's buffers without copying them: it is staging that trims a slice.
+    pub(crate) fn plain(array: &dyn Array) -> Self {
+        plain::write(&array.to_data())
     }
 
-    /// The bytes written so far, to append to. Shared buffers are not among them.
-    pub(super) fn out(&mut self) -> &mut Vec<u8> {
-        &mut self.own
-    }
-
-    /// Appends `buffer` without copying it.
-    pub(super) fn share(&mut self, buffer: &Buffer) {
-        self.shared.push((self.own.len(), buffer.clone()));
-        self.shared_len += buffer.len();
+    pub(super) fn new(encoding: Encoding, own: Vec<u8>) -> Self {
+        let own = own.into_boxed_slice().into();
+        Self { encoding, table: None, base: None, own, shared: Vec::new() }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.own.len() + self.shared_len
-    }
-
-    pub(crate) fn encoding(&self) -> Encoding {
-        self.encoding
+        self.own.len() + self.shared.iter().map(|(_, buffer)| buffer.len()).sum::<usize>()
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &[u8]> {

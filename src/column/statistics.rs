@@ -8,6 +8,7 @@ use super::ordered::{
     Head, Key, Keys, Strings, VisitKeys, VisitStrings, each_entry, entries, is_string, value_type,
     visit_keys, visit_strings,
 };
+use super::strings::slot_of;
 use crate::arrow::array::{Array, cast::AsArray};
 use crate::arrow::buffer::{BooleanBufferBuilder, NullBuffer, i256};
 use crate::arrow::schema::DataType;
@@ -193,7 +194,16 @@ impl<'a> VisitStrings<'a> for Search<'_> {
     fn visit(self, strings: &'a impl Strings) -> Bounds<'a> {
         let start = strings.string(self.first);
         let (mut min, mut max) = ((Head::of(start), start), (Head::of(start), start));
-        let widen = |row| {
+        let (views, mut seen) = (strings.all_views(), [u128::MAX; 64]);
+        let widen = |row: usize| {
+            if let Some(view) = views.map(|views| views[row]) {
+                // A view that was seen before, or whose prefix is within the bounds, adds nothing.
+                let (slot, prefix) = (&mut seen[slot_of(view)], ((view >> 32) as u32).swap_bytes());
+                if (*slot == view) | ((min.0.prefix() < prefix) & (prefix < max.0.prefix())) {
+                    return;
+                }
+                *slot = view;
+            }
             let head = strings.head(row);
             // One branch, which a column of a few short strings never takes again.
             if (head < min.0)

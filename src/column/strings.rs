@@ -1,26 +1,12 @@
 //! Columns whose values the encodings see as byte strings: text and binary in all their forms, and
 //! fixed-width values that are too wide to be numbers.
 
-use std::ops::Range;
-
-use super::encodings::{constant, dictionary, onpair, packed_lengths};
 use super::numbers::fixed_width_bytes;
-use super::piece::Encoding;
-use super::wire::{Cursor, corrupt, ensure};
 use crate::arrow::array::Array;
-use crate::arrow::array::builder::make_view;
 use crate::arrow::array::cast::AsArray;
 use crate::arrow::buffer::{Buffer, NullBuffer};
 use crate::arrow::data::{ByteView, MAX_INLINE_VIEW_LEN};
 use crate::arrow::schema::DataType;
-use crate::error::Result;
-
-/// The most bytes of text in an encoded piece, so that every offset fits 32 bits.
-pub(super) const MAX_TEXT: usize = i32::MAX as usize;
-
-/// The most text that a piece may decode to, unless the piece is itself larger. A writer's segments
-/// are a quarter of this, or a single row.
-const MAX_EXPANSION: usize = 64 << 20;
 
 /// How Arrow lays out the strings of a type.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,6 +76,15 @@ impl<'a> Strings<'a> {
         self.len
     }
 
+    pub(super) fn views(&self) -> Option<&'a [u128]> {
+        if let Source::Views(views, _) = self.source { Some(views) } else { None }
+    }
+
+    /// Whether null rows are empty.
+    pub(super) fn skips_nulls(&self) -> bool {
+        !matches!(self.source, Source::Fixed(..))
+    }
+
     /// A null is empty, unless the width is fixed.
     #[inline(always)]
     pub(super) fn get(&self, row: usize) -> &'a [u8] {
@@ -112,179 +107,41 @@ impl<'a> Strings<'a> {
         }
     }
 
-    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
-        (0..self.len).map(|row| self.get(row))
-    }
-
-    /// The bytes of all rows together, counting a shared string each time it occurs.
-    pub(super) fn text_bytes(&self) -> usize {
-        self.iter().map(<[u8]>::len).sum()
-    }
-}
-
-/// Decoded strings, end to end.
-pub(super) struct Text {
-    pub(super) lengths: Vec<u32>,
-    pub(super) bytes: Vec<u8>,
-}
-
-impl Text {
-    /// Arrow's buffers for these strings.
-    pub(super) fn into_buffers(self, form: Form) -> Vec<Buffer> {
-        let index = match form {
-            Form::Offsets => self.offsets(|end| end as i32).into(),
-            Form::LargeOffsets => self.offsets(|end| end as i64).into(),
-            Form::Views => self.views().into(),
-            Form::Fixed(_) => return vec![self.bytes.into()],
-        };
-        vec![index, self.bytes.into()]
-    }
-
-    /// Where each string starts, and then where the last one ends.
-    pub(super) fn offsets<T>(&self, narrow: impl Fn(usize) -> T) -> Vec<T> {
-        let mut offsets = Vec::with_capacity(self.lengths.len() + 1);
-        let mut end = 0;
-        offsets.push(narrow(end));
-        offsets.extend(self.lengths.iter().map(|&length| {
-            end += length as usize;
-            narrow(end)
-        }));
-        offsets
-    }
-
-    /// A view of each string, with `bytes` as buffer 0.
-    pub(super) fn views(&self) -> Vec<u128> {
-        let mut end = 0;
-        let view = |&length: &u32| {
-            let start = end;
-            end += length as usize;
-            view_of(&self.bytes[start..end], start as u32)
-        };
-        self.lengths.iter().map(view).collect()
-    }
-}
-
-/// The view of a string that, unless it is short, lies at `offset` in buffer 0.
-#[inline]
-pub(super) fn view_of(string: &[u8], offset: u32) -> u128 {
-    match string.first_chunk() {
-        Some(prefix) if string.len() > MAX_INLINE_VIEW_LEN as usize => {
-            let prefix = u32::from_le_bytes(*prefix);
-            ByteView { length: string.len() as u32, prefix, buffer_index: 0, offset }.as_u128()
-        }
-        _ => make_view(string, 0, 0),
-    }
-}
-
-/// Reads strings in any of their encodings.
-pub(super) enum Reader {
-    Constant(dictionary::Entries),
-    Dictionary(dictionary::StringReader),
-    PackedLengths(packed_lengths::Reader),
-    OnPair(onpair::Reader),
-}
-
-impl Reader {
-    pub(super) fn open(
-        encoding: Encoding,
-        form: Form,
-        rows: usize,
-        cursor: &mut Cursor,
-    ) -> Result<Self> {
-        Ok(match encoding {
-            Encoding::Constant => {
-                Self::Constant(dictionary::Entries::new(constant::read_string(cursor)?, form))
+    /// The length of each row.
+    pub(super) fn lengths(&self) -> Vec<i64> {
+        match self.source {
+            Source::Views(views, _) if self.nulls.is_none() => {
+                views.iter().map(|&view| (view as u32).into()).collect()
             }
-            Encoding::Dictionary => {
-                Self::Dictionary(dictionary::StringReader::open(form, rows, cursor)?)
-            }
-            Encoding::PackedLengths => {
-                Self::PackedLengths(packed_lengths::Reader::open(rows, cursor)?)
-            }
-            Encoding::OnPair => Self::OnPair(onpair::Reader::open(rows, cursor)?),
-            _ => return Err(corrupt("its encoding is not one for strings")),
-        })
-    }
-
-    /// Arrow's buffers for `rows`.
-    pub(super) fn read(&mut self, form: Form, rows: Range<usize>) -> Result<Vec<Buffer>> {
-        Ok(match self {
-            Self::Constant(entry) => entry.gather(&vec![0; rows.len()]),
-            Self::Dictionary(reader) => reader.read(rows),
-            Self::PackedLengths(reader) => reader.read(rows)?.into_buffers(form),
-            Self::OnPair(reader) => reader.read(rows)?.into_buffers(form),
-        })
-    }
-
-    pub(super) fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Constant(entry) => entry.heap_bytes(),
-            Self::Dictionary(reader) => reader.heap_bytes(),
-            Self::PackedLengths(reader) => reader.heap_bytes(),
-            Self::OnPair(reader) => reader.heap_bytes(),
+            _ => (0..self.len).map(|row| self.get(row).len() as i64).collect(),
         }
     }
 }
 
-/// What the strings of a piece must keep to, to be valid for its type.
+/// Some rows of [`Strings`], or all.
 #[derive(Clone, Copy)]
-pub(super) struct Rules {
-    pub(super) form: Form,
-    pub(super) utf8: bool,
-    most_text: usize,
+pub(super) struct Picked<'a> {
+    pub(super) strings: &'a Strings<'a>,
+    pub(super) rows: Option<&'a [u32]>,
 }
 
-impl Rules {
-    pub(super) fn new(data_type: &DataType, form: Form, piece_len: usize) -> Self {
-        let utf8 = matches!(data_type, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View);
-        Self { form, utf8, most_text: piece_len.clamp(MAX_EXPANSION, MAX_TEXT) }
+impl<'a> Picked<'a> {
+    pub(super) fn iter(self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
+        let Self { strings, rows } = self;
+        (0..rows.map_or(strings.len, <[u32]>::len))
+            .map(move |index| strings.get(rows.map_or(index, |rows| rows[index] as usize)))
     }
 
-    /// Checks the bytes that a read of every row would make.
-    pub(super) fn check_size(self, text: usize) -> Result<()> {
-        ensure(text <= self.most_text, "it decodes to more text than a segment may hold")
-    }
-
-    /// Checks the lengths of strings, and returns their sum.
-    pub(super) fn check_lengths(self, lengths: &[u32]) -> Result<usize> {
-        if let Form::Fixed(width) = self.form {
-            let exact = lengths.iter().all(|&length| length as usize == width);
-            ensure(exact, "a value does not have the width of its type")?;
+    pub(super) fn lengths(self) -> Vec<i64> {
+        match self.rows {
+            None => self.strings.lengths(),
+            Some(_) => self.iter().map(|string| string.len() as i64).collect(),
         }
-        let text = packed_lengths::total(lengths);
-        self.check_size(text).map(|()| text)
-    }
-
-    /// Checks strings that lie end to end in `bytes`, and fill them.
-    pub(super) fn check_text(self, lengths: &[u32], bytes: &[u8]) -> Result<()> {
-        if !self.utf8 || bytes.is_ascii() {
-            return Ok(());
-        }
-        let mut end = 0;
-        let whole = str::from_utf8(bytes).is_ok_and(|text| {
-            lengths.iter().all(|&length| {
-                end += length as usize;
-                text.is_char_boundary(end)
-            })
-        });
-        ensure(whole, "its text is not UTF-8")
     }
 }
 
-/// Moves past the values of a piece, and checks all that [`Reader`] takes on trust.
-pub(super) fn validate(
-    encoding: Encoding,
-    rules: Rules,
-    rows: usize,
-    cursor: &mut Cursor,
-) -> Result<()> {
-    match encoding {
-        Encoding::Constant => constant::validate_string(rules, rows, cursor),
-        Encoding::Dictionary => dictionary::validate_strings(rules, rows, cursor),
-        Encoding::PackedLengths => {
-            packed_lengths::Reader::open(rows, cursor)?.validate(rules).map(drop)
-        }
-        Encoding::OnPair => onpair::Reader::open(rows, cursor)?.validate(rules),
-        _ => Err(corrupt("its encoding is not one for strings")),
-    }
+/// A place for a view in a cache of 64.
+#[inline]
+pub(super) fn slot_of(view: u128) -> usize {
+    ((view as u64 ^ (view >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize
 }

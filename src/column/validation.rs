@@ -1,14 +1,11 @@
 //! Checks a piece that this process did not encode.
 
-use bytes::Bytes;
-
-use super::decoder::{read_domain, read_encoding};
-use super::encodings::plain;
-use super::encodings::validity::Validity;
-use super::piece::Encoding;
-use super::strings::Rules;
-use super::wire::Cursor;
-use super::{numbers, strings};
+use super::decoder::{Content, Decoder, Values};
+use super::encodings::Encoding;
+use super::encodings::text::Reader;
+use super::nested;
+use super::piece::Stored;
+use super::wire::Trust;
 use crate::arrow::schema::DataType;
 use crate::error::Result;
 
@@ -18,28 +15,29 @@ pub(crate) struct Valid {
     pub(crate) nulls: usize,
 }
 
-/// Checks all that a [`Decoder`](super::Decoder) takes on trust (S7). If it passes, the piece opens
-/// and any range of it reads as a valid array.
+/// Checks all that a [`Decoder`] takes on trust (S7). If it passes, the piece opens and any of its
+/// rows read as a valid array.
 ///
-/// `piece` must be 64-byte aligned. The caller bounds `rows`, since a constant piece is valid for
-/// any number. Takes a few bytes of heap a row, and decodes only tokens that are not ASCII.
-pub(crate) fn validate(data_type: &DataType, rows: usize, piece: &Bytes) -> Result<Valid> {
-    let mut cursor = Cursor::new(piece);
-    let encoding = read_encoding(piece, &mut cursor)?;
-    let nulls = if encoding == Encoding::Plain {
-        plain::read(data_type, rows, &mut cursor, plain::checked)?.null_count()
-    } else {
-        let form = read_domain(data_type, &mut cursor)?;
-        let nulls = Validity::validate(rows, &mut cursor)?;
-        match form {
-            Some(form) => {
-                let rules = Rules::new(data_type, form, piece.len());
-                strings::validate(encoding, rules, rows, &mut cursor)?;
-            }
-            None => numbers::Reader::open(encoding, data_type, rows, &mut cursor)?.validate()?,
+/// A plain piece must be 64-byte aligned. Numbers are not decoded, since any is a valid value of
+/// any type, and nor are tokens that are all ASCII.
+pub(crate) fn validate(data_type: &DataType, rows: usize, stored: &Stored) -> Result<Valid> {
+    let encoded = match Decoder::open_as(data_type, rows, stored, Trust::Unknown)?.content {
+        Content::Plain(array) => {
+            return Ok(Valid { encoding: Encoding::Plain, nulls: array.null_count() });
         }
-        nulls
+        Content::Encoded(encoded) => encoded,
     };
-    cursor.finish()?;
-    Ok(Valid { encoding, nulls })
+    let ints = match &encoded.values {
+        Values::Numbers(ints) => Some(ints),
+        Values::Strings(Reader::Coded(coded), _) => Some(&coded.codes),
+        Values::Strings(Reader::Flat(_), _) => None,
+        Values::Nested(reader) => match &**reader {
+            nested::Reader::Dictionary(_, keys) => Some(keys),
+            _ => None,
+        },
+    };
+    let innermost = ints.and_then(|ints| ints.layers().last()).map(|layer| layer.encoding);
+    let relation = innermost.filter(|it| matches!(it, Encoding::Difference | Encoding::Lookup));
+    let nulls = encoded.valid.map_or(0, |valid| rows - valid.count());
+    Ok(Valid { encoding: relation.unwrap_or(encoded.encoding), nulls })
 }

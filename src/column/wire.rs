@@ -1,25 +1,56 @@
 //! The fields that every format is made of, and bounds-checked reading of them.
 //!
-//! A *count* is an unsigned LEB128 number. Padding is zeros.
+//! A *count* is an unsigned LEB128 number, and a *signed* is a count in zigzag order. A *run* is a
+//! count and that many bytes. Padding is zeros.
 
 use bytes::Bytes;
 
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most bytes that a count takes.
-pub(super) const MAX_COUNT_BYTES: usize = 10;
+const MAX_COUNT_BYTES: usize = 10;
 
-pub(super) fn put_count(out: &mut Vec<u8>, mut count: usize) {
-    while count >= 0x80 {
-        out.push(count as u8 | 0x80);
-        count >>= 7;
+/// The most that a piece may decode to, unless the piece is itself larger. A writer's segments are
+/// a quarter of this, or a single row.
+pub(super) const MAX_DECODED: usize = 64 << 20;
+
+/// The most encodings within each other in one array.
+const MAX_DEPTH: usize = 40;
+
+fn put_unsigned(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
     }
-    out.push(count as u8);
+    out.push(number as u8);
 }
 
-/// The bytes that [`put_count`] writes.
-pub(super) fn count_bytes(count: usize) -> usize {
-    (count | 1).ilog2() as usize / 7 + 1
+fn zigzag(number: i64) -> u64 {
+    (number << 1 ^ number >> 63) as u64
+}
+
+pub(super) fn put_count(out: &mut Vec<u8>, count: usize) {
+    put_unsigned(out, count as u64);
+}
+
+pub(super) fn put_signed(out: &mut Vec<u8>, number: i64) {
+    put_unsigned(out, zigzag(number));
+}
+
+/// The bytes that [`put_signed`] writes.
+pub(super) fn signed_bytes(number: i64) -> usize {
+    (zigzag(number) | 1).ilog2() as usize / 7 + 1
+}
+
+pub(super) fn put_run(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_count(out, bytes.len());
+    put_bytes(out, bytes);
+}
+
+/// Appends `bytes` and leaves no spare room, which would be charged.
+pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.reserve_exact(bytes.len());
+    out.extend_from_slice(bytes);
 }
 
 #[cold]
@@ -31,16 +62,87 @@ pub(super) fn ensure(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(corrupt(otherwise)) }
 }
 
-/// A position in a piece.
-#[derive(Clone)]
+/// Whether a piece is known to be valid (S7).
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trust {
+    Known,
+    /// Opening it must check all that reading takes on trust.
+    Unknown,
+}
+
+/// A position in a piece, and what the readers opened from it have cost so far.
 pub(super) struct Cursor<'a> {
     piece: &'a Bytes,
     at: usize,
+    depth: usize,
+    costs: Costs,
+}
+
+#[derive(Clone, Copy)]
+struct Costs {
+    trust: Trust,
+    heap: usize,
+    decoded: usize,
+    limit: usize,
 }
 
 impl<'a> Cursor<'a> {
-    pub(super) fn new(piece: &'a Bytes) -> Self {
-        Self { piece, at: 0 }
+    pub(super) fn new(piece: &'a Bytes, trust: Trust) -> Self {
+        let limit = piece.len().clamp(MAX_DECODED, i32::MAX as usize);
+        Self { piece, at: 0, depth: 0, costs: Costs { trust, heap: 0, decoded: 0, limit } }
+    }
+
+    pub(super) fn position(&self) -> usize {
+        self.at
+    }
+
+    /// The bytes that have been read from `start` on.
+    pub(super) fn since(&self, start: usize) -> &'a [u8] {
+        &self.piece[start..self.at]
+    }
+
+    pub(super) fn checks(&self) -> bool {
+        self.costs.trust == Trust::Unknown
+    }
+
+    /// The sum of what [`hold`](Self::hold) was told.
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.costs.heap
+    }
+
+    /// Counts heap that a reader is about to take and keep.
+    pub(super) fn hold(&mut self, bytes: usize) -> Result<()> {
+        self.costs.heap = self.costs.heap.saturating_add(bytes);
+        let fits = !self.checks() || self.costs.heap / 2 <= self.costs.limit;
+        ensure(fits, "its tables are larger than a segment may hold")
+    }
+
+    /// Counts bytes that a read of every row would make.
+    pub(super) fn decodes(&mut self, bytes: usize) -> Result<()> {
+        self.costs.decoded = self.costs.decoded.saturating_add(bytes);
+        let fits = !self.checks() || self.costs.decoded <= self.costs.limit;
+        ensure(fits, "it decodes to more than a segment may hold")
+    }
+
+    /// Reads an encoding that lies within another.
+    pub(super) fn deeper<T>(&mut self, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        ensure(self.depth < MAX_DEPTH, "its encodings nest too deeply")?;
+        self.depth += 1;
+        let found = read(self);
+        self.depth -= 1;
+        found
+    }
+
+    /// Reads all of `other`, at this piece's cost.
+    pub(super) fn aside<T>(
+        &mut self,
+        other: &Bytes,
+        read: impl FnOnce(&mut Cursor) -> Result<T>,
+    ) -> Result<T> {
+        let mut cursor = Cursor { piece: other, at: 0, depth: self.depth, costs: self.costs };
+        let found = read(&mut cursor)?;
+        self.costs = cursor.costs;
+        cursor.finish().map(|()| found)
     }
 
     /// The next `len` bytes, borrowed.
@@ -60,16 +162,29 @@ impl<'a> Cursor<'a> {
         Ok(self.slice(1)?[0])
     }
 
-    pub(super) fn count(&mut self) -> Result<usize> {
-        let mut count = 0u128;
+    fn unsigned(&mut self) -> Result<u64> {
+        let mut number = 0u128;
         for index in 0..MAX_COUNT_BYTES {
             let byte = self.byte()?;
-            count |= u128::from(byte & 0x7f) << (7 * index);
+            number |= u128::from(byte & 0x7f) << (7 * index);
             if byte < 0x80 {
-                return usize::try_from(count).map_err(|_| corrupt("a count is too large"));
+                return u64::try_from(number).map_err(|_| corrupt("a count is too large"));
             }
         }
         Err(corrupt("a count does not end"))
+    }
+
+    pub(super) fn count(&mut self) -> Result<usize> {
+        usize::try_from(self.unsigned()?).map_err(|_| corrupt("a count is too large"))
+    }
+
+    pub(super) fn signed(&mut self) -> Result<i64> {
+        self.unsigned().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    }
+
+    pub(super) fn run(&mut self) -> Result<Bytes> {
+        let len = self.count()?;
+        self.bytes(len)
     }
 
     /// Skips the padding up to a multiple of `alignment`.
@@ -78,7 +193,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Checks that the whole piece has been read.
-    pub(super) fn finish(self) -> Result<()> {
+    pub(super) fn finish(&self) -> Result<()> {
         if self.at == self.piece.len() { Ok(()) } else { Err(corrupt("bytes follow its end")) }
     }
 }

@@ -2,11 +2,11 @@
 
 use super::format::{SEGMENT_ROWS, TableFormat, Tally, nth};
 use super::notes::Notes;
+use super::pieces;
 use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
 use crate::cache::{Arrival, invalid, quoted};
 use crate::column::{self, Layout};
 use crate::error::Result;
-use bytes::Bytes;
 
 /// The layout, and each column's name, type and nullability. Metadata is left out.
 pub(super) fn describe(format: &TableFormat) -> String {
@@ -24,17 +24,15 @@ pub(super) fn validate(format: &TableFormat, segment: &Arrival, tallies: &mut [u
         return Err(invalid(format_args!("a segment has more than {SEGMENT_ROWS} rows")));
     }
     let notes = Notes::new(segment.notes, fields.len());
-    if !notes.is_whole() || segment.chunks.len() > fields.len() {
+    if !notes.is_whole() || segment.chunks.len() > 2 * fields.len() {
         return Err(invalid("a segment does not have one piece for each column"));
     }
     let tallies = tallies.chunks_exact_mut(size_of::<Tally>());
     for (column, (field, stored)) in fields.iter().zip(tallies).enumerate() {
         let refuse = |why: &str| invalid(format_args!("in column {:?}, {why}", field.name()));
-        let place = notes.place(column);
-        let pin = segment.chunks.get(place.chunk as usize);
-        let pin = pin.filter(|pin| place.range(pin.len()).end <= pin.len());
-        let pin = pin.ok_or_else(|| refuse("a piece lies outside its segment"))?;
-        let piece = Bytes::from_owner(pin.clone()).slice(place.range(pin.len()));
+        let (count, chunk) = (segment.chunks.len(), |index| segment.chunks.get(index));
+        let piece = pieces::stored(column, fields, count, |column| notes.place(column), chunk)
+            .ok_or_else(|| refuse("a piece, its table or its base lies outside its segment"))?;
         let valid = column::validate(field.data_type(), segment.rows, &piece)
             .map_err(|error| refuse(&error.to_string()))?;
         if valid.nulls > 0 && !field.is_nullable() {
@@ -42,7 +40,11 @@ pub(super) fn validate(format: &TableFormat, segment: &Arrival, tallies: &mut [u
         }
         notes.check(column, field.data_type(), segment.rows, valid.nulls).map_err(refuse)?;
         let mut tally: Tally = nth(stored, 0);
-        tally.add(piece.len(), valid.encoding);
+        let table = notes.place(column).table_chunk(count).filter(|&at| !segment.repeated[at]);
+        tally.add(
+            piece.piece.len() + table.map_or(0, |at| segment.chunks[at].len()),
+            valid.encoding,
+        );
         stored.copy_from_slice(bytemuck::bytes_of(&tally));
     }
     Ok(())

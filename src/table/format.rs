@@ -1,7 +1,8 @@
 //! How a table is laid out in segments.
 //!
 //! A segment has one *piece* for each column. A large piece has a chunk to itself, so a scan loads
-//! only the columns that it needs. Small pieces share a chunk, since each chunk has a cost.
+//! only the columns that it needs. Small pieces share a chunk, since each chunk has a cost. A
+//! table of entries or tokens that several segments use is a shared chunk of each.
 
 use super::exchange;
 use crate::arrow::schema::SchemaRef;
@@ -14,8 +15,9 @@ use std::sync::{Arc, atomic::AtomicUsize};
 
 /// The most rows in a segment.
 pub(super) const SEGMENT_ROWS: usize = 1 << 16;
-/// Pieces start at multiples of this within their chunk.
-pub(super) const ALIGN: usize = 64;
+/// The rows that a compact segment is cut at: one block of 1,024 short of that. Packed values would
+/// otherwise fill whole pages exactly, and each piece's header would take a page more.
+pub(super) const COMPACT_ROWS: usize = SEGMENT_ROWS - 1024;
 /// Pieces smaller than this share a chunk.
 pub(super) const SMALL_PIECE: usize = 16 << 10;
 /// The largest chunk that pieces share.
@@ -80,7 +82,7 @@ impl fmt::Display for TableFormat {
     }
 }
 
-/// Where one column's piece is.
+/// Where one column's piece is, and what it refers to.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Place {
@@ -88,21 +90,35 @@ pub(super) struct Place {
     offset: u16,
     /// `u16::MAX` for the whole chunk.
     len: u16,
+    /// The chunk of its shared table, counted from the segment's last as 1; 0 for none.
+    pub table: u16,
+    /// The position of its base column less its own; 0 for none.
+    pub base: i16,
 }
 
 impl Place {
     pub fn whole(chunk: usize) -> Self {
-        Self { chunk: chunk as u32, offset: 0, len: u16::MAX }
+        Self { chunk: chunk as u32, len: u16::MAX, ..Self::zeroed() }
     }
 
     pub fn within(chunk: usize, offset: usize, len: usize) -> Self {
         debug_assert!(len < SMALL_PIECE && offset + len <= SHARED_CHUNK);
-        Self { chunk: chunk as u32, offset: (offset / ALIGN) as u16, len: len as u16 }
+        Self { offset: offset as u16, len: len as u16, ..Self::whole(chunk) }
     }
 
     pub fn range(self, chunk_len: usize) -> std::ops::Range<usize> {
-        let start = usize::from(self.offset) * ALIGN;
+        let start = usize::from(self.offset);
         if self.len == u16::MAX { 0..chunk_len } else { start..start + usize::from(self.len) }
+    }
+
+    /// Its table among a segment's `chunks`. Nonsense gives an index past them.
+    pub fn table_chunk(self, chunks: usize) -> Option<usize> {
+        (self.table > 0).then(|| chunks.wrapping_sub(self.table.into()))
+    }
+
+    /// The base of this, the place of `column`. Nonsense gives a position past the schema's.
+    pub fn base_column(self, column: usize) -> Option<usize> {
+        (self.base != 0).then(|| column.wrapping_add_signed(self.base.into()))
     }
 }
 
@@ -116,8 +132,9 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn add(&mut self, piece_len: usize, encoding: Encoding) {
-        self.bytes += piece_len as u64;
+    /// `bytes` are a piece's, and its table's if that is new.
+    pub fn add(&mut self, bytes: usize, encoding: Encoding) {
+        self.bytes += bytes as u64;
         self.encodings |= 1 << encoding as u8;
     }
 }

@@ -108,8 +108,10 @@ impl Table {
                 let (bytes, used) = tallies.fold((0, 0), |(bytes, used), tally| {
                     (bytes + tally.bytes, used | tally.encodings)
                 });
-                let used =
-                    Encoding::ALL.into_iter().filter(|&encoding| used >> encoding as u8 & 1 == 1);
+                let used = Encoding::ALL
+                    .iter()
+                    .copied()
+                    .filter(|&encoding| used >> encoding as u8 & 1 == 1);
                 ColumnSize {
                     name: field.name().clone(),
                     encodings: used.map(Encoding::name).collect(),

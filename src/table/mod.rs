@@ -11,6 +11,7 @@ mod pick;
 mod pieces;
 mod reading;
 mod scan;
+mod segments;
 mod statistics;
 mod structs;
 mod writer;

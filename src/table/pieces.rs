@@ -1,18 +1,50 @@
 //! From a column of a segment to the chunks that it needs, and from those to a decoder.
 
+use super::format::Place;
 use super::loan::Lender;
 use super::notes;
 use crate::arrow::schema::Fields;
 use crate::cache::Segment;
-use crate::column::{Decoder, aligned_copy, borrows};
+use crate::column::{Decoder, Stored, aligned_copy, borrows};
 use crate::error::Result;
 use crate::pool::Pin;
 use bytes::Bytes;
 use std::sync::Arc;
 
-/// The chunks that must be pinned to open a column, in any order.
-pub(super) fn chunks(segment: &Segment, column: usize) -> impl Iterator<Item = u32> {
-    std::iter::once(notes::place(segment, column).chunk)
+/// The chunks that must be pinned to open a column, in any order and perhaps with repeats.
+pub(super) fn chunks(segment: &Segment, column: usize) -> impl Iterator<Item = u32> + use<> {
+    let (place, count) = (notes::place(segment, column), segment.chunks.len());
+    let base = place.base_column(column).map(|base| notes::place(segment, base));
+    let of = move |place: Place| [Some(place.chunk), place.table_chunk(count).map(|at| at as u32)];
+    [Some(place), base].into_iter().flatten().flat_map(of).flatten()
+}
+
+/// A column's piece with all that it refers to. `chunk` gives one of the segment's `chunks`.
+/// `None` if a place makes no sense, which none does in a segment that was published.
+pub(super) fn stored<'a>(
+    column: usize,
+    fields: &Fields,
+    chunks: usize,
+    place: impl Fn(usize) -> Place,
+    chunk: impl Fn(usize) -> Option<&'a Pin>,
+) -> Option<Stored> {
+    let bytes = |index| chunk(index).map(|pin| Bytes::from_owner(pin.clone()));
+    let alone = |place: Place| {
+        let whole = bytes(place.chunk as usize)?;
+        let range = Some(place.range(whole.len())).filter(|range| range.end <= whole.len())?;
+        let table = match place.table_chunk(chunks) {
+            Some(index) => Some(bytes(index)?),
+            None => None,
+        };
+        Some(Stored { piece: whole.slice(range), table, base: None })
+    };
+    let mut stored = alone(place(column))?;
+    if let Some(base) = place(column).base_column(column) {
+        let data_type = fields.get(base)?.data_type().clone();
+        let place = Some(place(base)).filter(|place| place.base == 0)?;
+        stored.base = Some(Box::new((data_type, alone(place)?)));
+    }
+    Some(stored)
 }
 
 /// Some chunks of one segment, in memory.
@@ -47,18 +79,20 @@ impl Pins {
         let at = self.chunks.partition_point(|&chunk| chunk < place.chunk);
         let (pin, loan) = (&self.pins[at], &mut self.loans[at]);
         let range = place.range(pin.len());
-        let piece = if borrows(&pin[range.clone()]) {
+        let stored = if borrows(&pin[range.clone()]) {
             *loan = loan.take().or_else(|| self.lender.lend(pin));
-            match loan {
+            Stored::from(match loan {
                 Some(loan) => loan.slice(range),
                 None => {
                     pay(range.len())?;
                     aligned_copy(&pin[range])
                 }
-            }
+            })
         } else {
-            Bytes::from_owner(pin.clone()).slice(range)
+            let place = |column| notes::place(&self.segment, column);
+            let pin = |index| Some(&self.pins[self.chunks.binary_search(&(index as u32)).ok()?]);
+            stored(column, fields, self.segment.chunks.len(), place, pin).expect("they are pinned")
         };
-        Decoder::open(fields[column].data_type(), self.segment.rows, piece)
+        Decoder::open(fields[column].data_type(), self.segment.rows, stored)
     }
 }

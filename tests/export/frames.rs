@@ -24,7 +24,8 @@ pub fn split(mut stream: &[u8]) -> Vec<Vec<u8>> {
         rows_left -= number(&segment[..8]);
         let lengths = next(8 * number(&segment[8..12]));
         next(number(&segment[12..]));
-        lengths.chunks(8).for_each(|len| drop(next(number(len))));
+        let sent = lengths.chunks(8).filter(|len| len[7] & 0x40 == 0);
+        sent.for_each(|len| drop(next(number(&len[..7]))));
     }
     assert!(stream.is_empty());
     frames

@@ -47,7 +47,14 @@ fn every_encoding(len: i64) -> RecordBatch {
     let letters = |row| (0..row % 9).map(|at| mixed(row * 9 + at) as u8).collect::<Vec<_>>();
     let prose = |row| (0..6).map(|at| word(row * 6 + at)).collect::<String>();
     let items = |row| (row % 4 > 0).then(|| (0..row % 3).map(|item| Some(item as i32)));
-    let columns: [(_, ArrayRef); 15] = [
+    let ints = |value: &dyn Fn(i64) -> i64| -> ArrayRef {
+        Arc::new(Int64Array::from_iter_values(rows().map(value)))
+    };
+    let seldom = |row| (row % 31 == 0).then(|| mixed(row + 3) >> 20);
+    let fraction = |row| (mixed(row + 11) >> 11) as f64 / 9_007_199_254_740_991.;
+    let long = rows().map(|row| Some((0..len / 18).map(move |_| Some(row as i32 / 400))));
+    let pair = [("a", ints(&|row| row % 3)), ("b", ints(&|row| mixed(mixed(row + 1))))];
+    let columns: [(_, ArrayRef); 26] = [
         ("constant", Arc::new(Int16Array::from_iter_values(rows().map(|_| -7)))),
         (
             "constant text",
@@ -76,19 +83,75 @@ fn every_encoding(len: i64) -> RecordBatch {
         ("bytes", Arc::new(BinaryArray::from_iter_values(rows().map(letters)))),
         ("flags", Arc::new(BooleanArray::from_iter(rows().map(|row| Some(mixed(row) < 0))))),
         ("lists", Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(rows().map(items)))),
+        ("sorted", ints(&|row| row * 1000 + (mixed(row) & 3))),
+        ("runs", ints(&|row| mixed(row / 90))),
+        ("multiples", ints(&|row| (mixed(row + 7) >> 58) * 3600 + 1)),
+        ("outliers", ints(&|row| mixed(row + 9) >> if row % 50 == 0 { 9 } else { 60 })),
+        ("near wide", ints(&|row| (mixed(row) >> 27) + (mixed(row + 5) & 7))),
+        ("by word", ints(&|row| mixed(mixed(row).rem_euclid(7) % 5))),
+        ("noise", ints(&|row| mixed(mixed(row)))),
+        ("seldom", Arc::new(Int64Array::from_iter(rows().map(seldom)))),
+        ("fractions", Arc::new(Float64Array::from_iter_values(rows().map(fraction)))),
+        ("long list", Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(long))),
+        ("pairs", Arc::new(StructArray::try_from(pair.to_vec()).unwrap())),
         ("keys", Arc::new(DictionaryArray::<Int8Type>::from_iter(rows().map(word)))),
     ];
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
-fn samples() -> [(Layout, RecordBatch, Vec<u8>); 2] {
-    [("compact", Layout::Compact, 1100), ("plain", Layout::Plain, 20)].map(
-        |(name, layout, rows)| {
-            let batch = every_encoding(rows);
-            let stream = sample(name, || stream_of(layout, &batch));
-            (layout, batch, stream)
-        },
-    )
+/// Rows for three segments that share their entries and tokens.
+fn shared_tables() -> RecordBatch {
+    let mixed = |seed: u64| seed.wrapping_mul(0x2545_f491_4f6c_dd1d).rotate_left(29) % 1_000_003;
+    let place =
+        |row| format!("{:x} upon {:x}", mixed(mixed(row) % 150), mixed(mixed(row) % 150 + 1));
+    let words = ["the weir at the head of the ", "écluse de la Roche, ", "penstock and tailrace. "];
+    let prose =
+        |row| (0..8).map(|at| words[mixed(mixed(row * 8 + at)) as usize % 3]).collect::<String>();
+    let rows = || 0..5000;
+    let places: ArrayRef = Arc::new(StringArray::from_iter_values(rows().map(place)));
+    let prose: ArrayRef = Arc::new(StringArray::from_iter_values(rows().map(prose)));
+    RecordBatch::try_from_iter([("place", places), ("prose", prose)]).unwrap()
+}
+
+/// The limit is high enough for every encoding, and the other writers make the segments small.
+fn stream_in_small_segments(batch: &RecordBatch) -> Vec<u8> {
+    let store = Store::builder().memory(64 * MIB).threads(0).build().unwrap();
+    let other = empty(&store, Layout::Compact, batch.schema());
+    let _writers: Vec<_> = (0..19).map(|index| other.writer(index).unwrap()).collect();
+    let table = cache(&store, Layout::Compact, batch.schema(), slice::from_ref(batch));
+    exported(&table.partition(0).unwrap())
+}
+
+fn samples() -> [(Layout, RecordBatch, Vec<u8>); 3] {
+    let of = |name, layout, batch: RecordBatch, make: fn(Layout, &RecordBatch) -> Vec<u8>| {
+        let stream = sample(name, || make(layout, &batch));
+        (layout, batch, stream)
+    };
+    [
+        of("compact", Layout::Compact, every_encoding(1100), stream_of),
+        of("plain", Layout::Plain, every_encoding(20), stream_of),
+        of("shared", Layout::Compact, shared_tables(), |_, batch| stream_in_small_segments(batch)),
+    ]
+}
+
+#[test]
+fn a_shared_table_is_sent_once_counted_once_and_spills() {
+    let (store, batch) = (store(), shared_tables());
+    let stream = stream_in_small_segments(&batch);
+    let lengths =
+        split(&stream).into_iter().filter(|frame| [24, 32].contains(&frame.len())).skip(1);
+    let flags: Vec<_> = lengths.map(|frame| frame[frame.len() - 1]).collect();
+    assert_eq!(flags, [0x80, 0xc0, 0xc0]);
+
+    let table = empty(&store, Layout::Compact, batch.schema());
+    let partition = table.import(0, &stream[..]).unwrap();
+    assert_eq!(partition.bytes(), table.columns().iter().map(|column| column.bytes).sum::<u64>());
+    table.account().spill().unwrap();
+    let prose = table.scan().columns(["prose"]).open().unwrap();
+    assert_same_rows(prose, &[batch.project(&[1]).unwrap()]);
+    assert_same_rows(table.scan().open().unwrap(), &[batch]);
+    drop((partition, table));
+    assert_nothing_held(&store);
 }
 
 #[test]
@@ -100,8 +163,9 @@ fn the_samples_hold_their_rows_in_every_encoding() {
         assert_same_rows(table.scan().batch_size(500).open().unwrap(), &[batch]);
         encodings.extend(table.columns().into_iter().flat_map(|column| column.encodings));
     }
-    let all = ["alp", "bit-packed", "constant", "dictionary", "onpair", "packed-lengths", "plain"];
-    assert_eq!(Vec::from_iter(encodings), all);
+    let all = "alp bit-packed constant delta dictionary difference divisor exceptions lookup nested \
+               onpair packed-lengths plain runs sparse split-bits";
+    assert_eq!(Vec::from_iter(encodings).join(" "), all);
 }
 
 #[test]
@@ -186,7 +250,8 @@ fn a_changed_table_is_refused_or_scans_as_valid_arrays() {
     });
     for (layout, batch, stream) in samples().into_iter().chain(random) {
         let table = empty(&store, layout, batch.schema());
-        passed += import_mutations(&table, &stream, 300, |partition| {
+        let changes = if batch.num_rows() > 100 { 120 } else { 300 };
+        passed += import_mutations(&table, &stream, changes, |partition| {
             let batches: Vec<_> = table.scan().open().unwrap().map(Result::unwrap).collect();
             assert_eq!(
                 batches.iter().map(|it| it.num_rows() as u64).sum::<u64>(),

@@ -3,7 +3,7 @@
 use super::{Batch, Format};
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::SchemaRef;
-use crate::column::{ALIGNMENT, Decoder, Encoder, Layout, Staging, aligned_copy, handle_bytes};
+use crate::column::{ALIGNMENT, Decoder, Piece, Staging, aligned_copy, handle_bytes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::ChunkBuilder;
 use std::ops::Range;
@@ -53,7 +53,7 @@ impl Format<SchemaRef> for RecordBatch {
         let mut ends = Vec::with_capacity(self.num_columns());
         for column in self.columns() {
             out.resize(out.len().next_multiple_of(ALIGNMENT))?;
-            let piece = Encoder::new(column.data_type(), Layout::Plain).encode(column)?;
+            let piece = Piece::plain(column);
             piece.parts().try_for_each(|part| out.extend_from_slice(part))?;
             ends.push(out.len());
         }

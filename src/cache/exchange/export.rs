@@ -1,10 +1,12 @@
 //! Writing a partition to a stream.
 
-use super::frames::{Frames, Header, MAGIC, SegmentHeader, VERSION, limited};
+use super::frames::{Frames, Header, MAGIC, REPEATED, SHARED, SegmentHeader, VERSION, limited};
 use crate::cache::{Cursor, Partition, Pinned};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::blocking;
+use std::collections::HashMap;
 use std::io::Write;
+use std::sync::Arc;
 
 impl Partition {
     /// Writes the partition as it is encoded, for [`Dataset::import`](crate::Dataset::import) in
@@ -32,6 +34,8 @@ impl Partition {
             rows: self.rows(),
         }))?;
         frames.write(description.as_bytes())?;
+        // Each shared chunk's place in the stream, by an address that the entry keeps in use.
+        let mut sent = HashMap::new();
         while let Some(pinned) = blocking(|wait| cursor.next(wait)) {
             let Pinned { segment, pins, rows } = pinned?;
             if rows.len() < segment.rows {
@@ -46,10 +50,17 @@ impl Partition {
                 chunks: limited(pins.len(), size_of::<u64>(), "chunk lengths")?,
                 notes_len: limited(segment.notes.len(), 1, "notes")?,
             }))?;
-            let lengths: Vec<u64> = pins.iter().map(|pin| pin.len() as u64).collect();
+            let mut lengths: Vec<u64> = pins.iter().map(|pin| pin.len() as u64).collect();
+            let shared = lengths[segment.chunks.own.len()..].iter_mut().zip(&segment.chunks.shared);
+            for (length, chunk) in shared {
+                let next = sent.len() as u64;
+                let place = sent.entry(Arc::as_ptr(chunk)).or_insert((next, chunk.clone())).0;
+                *length = SHARED | if place < next { REPEATED | place } else { *length };
+            }
             frames.write(bytemuck::cast_slice(&lengths))?;
             frames.write(&segment.notes)?;
-            pins.iter().try_for_each(|pin| frames.write(pin))?;
+            let mut new = pins.iter().zip(lengths).filter(|(_, length)| length & REPEATED == 0);
+            new.try_for_each(|(pin, _)| frames.write(pin))?;
         }
         frames.flush().map(|()| frames.position)
     }

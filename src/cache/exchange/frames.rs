@@ -32,6 +32,12 @@ pub(super) struct SegmentHeader {
     pub notes_len: u32,
 }
 
+/// Set in a chunk's length if later segments may refer to it.
+pub(super) const SHARED: u64 = 1 << 63;
+/// Set with [`SHARED`] in place of a length: the rest is the chunk's place among the stream's shared
+/// chunks, and it is not sent again.
+pub(super) const REPEATED: u64 = 1 << 62;
+
 /// A count of items of `item_bytes` each, if they are within the limit for `what`.
 pub(super) fn limited(count: usize, item_bytes: usize, what: &str) -> Result<u32> {
     if count <= MAX_METADATA / item_bytes {

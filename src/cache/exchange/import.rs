@@ -1,13 +1,14 @@
 //! Reading a partition from a stream that nobody vouches for.
 
-use super::frames::{Frames, Header, MAGIC, SegmentHeader, VERSION, limited};
+use super::frames::{Frames, Header, MAGIC, REPEATED, SHARED, SegmentHeader, VERSION, limited};
 use crate::account::Account;
-use crate::cache::{Dataset, Draft, Partition};
+use crate::cache::{Chunks, Dataset, Draft, Partition};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
 use bytemuck::Zeroable;
 use std::fmt;
 use std::io::Read;
+use std::sync::Arc;
 
 /// A chunk is filled in steps that stay in the processor's cache, and that touch no more memory
 /// than the stream has bytes for.
@@ -18,6 +19,8 @@ pub struct Arrival<'a> {
     pub rows: usize,
     pub notes: &'a [u8],
     pub chunks: &'a [Pin],
+    /// For each chunk, whether an earlier segment brought it.
+    pub repeated: &'a [bool],
 }
 
 /// A stream whose checksums match, but which no export makes.
@@ -59,8 +62,10 @@ impl Dataset {
         let header = read_header(&mut frames)?;
         self.check_description(&mut frames, header.description_len as usize)?;
         let (mut rows_left, mut summary) = (header.rows, self.0.format.empty_summary());
+        let mut shared = Vec::new();
         while rows_left > 0 {
-            rows_left -= read_segment(&mut frames, &mut draft, rows_left, &mut summary)?;
+            rows_left -=
+                read_segment(&mut frames, &mut draft, rows_left, &mut summary, &mut shared)?;
         }
         draft.publish(&summary)
     }
@@ -105,12 +110,13 @@ fn read_header(frames: &mut Frames<impl Read>) -> Result<Header> {
     Ok(header)
 }
 
-/// Adds the next segment to the draft, and returns its rows.
+/// Adds the next segment to the draft, and returns its rows. `shared` has the stream's shared chunks.
 fn read_segment(
     frames: &mut Frames<impl Read>,
     draft: &mut Draft,
     rows_left: u64,
     summary: &mut [u8],
+    shared: &mut Vec<Arc<Chunk>>,
 ) -> Result<u64> {
     let (account, mut header) = (draft.account(), SegmentHeader::zeroed());
     frames.read(bytemuck::bytes_of_mut(&mut header))?;
@@ -121,21 +127,38 @@ fn read_segment(
     let (count, notes_len) = (header.chunks as usize, header.notes_len as usize);
     limited(count, size_of::<u64>(), "chunk lengths")?;
     limited(notes_len, 1, "notes")?;
-    let _charge = account.0.charge(count * size_of::<(u64, Chunk, Pin)>() + notes_len)?;
+    let _charge = account.0.charge(count * size_of::<(u64, bool, Chunk, Pin)>() + notes_len)?;
 
     let (mut lengths, mut notes) = (vec![0u64; count], vec![0; notes_len]);
     frames.read(bytemuck::cast_slice_mut(&mut lengths))?;
-    let total = lengths.iter().fold(0u64, |total, &len| total.saturating_add(len));
+    let repeated: Vec<bool> =
+        lengths.iter().map(|len| len >> 62 == (SHARED | REPEATED) >> 62).collect();
+    let new = lengths.iter().zip(&repeated).filter(|(_, repeated)| !**repeated);
+    let total = new.fold(0u64, |total, (len, _)| total.saturating_add(len & !SHARED));
     account.0.budget.too_large(total.try_into().unwrap_or(usize::MAX)).map_or(Ok(()), Err)?;
     frames.read(&mut notes)?;
 
-    let (mut chunks, mut pins) = (Vec::with_capacity(count), Vec::with_capacity(count));
-    for (lane, len) in (0..).zip(lengths) {
-        let chunk = read_chunk(frames, account, len as usize, lane)?;
+    let (mut own, mut ours, mut pins) = (Vec::new(), Vec::new(), Vec::with_capacity(count));
+    for ((lane, len), &repeated) in (0..).zip(lengths).zip(&repeated) {
+        let number = (len & !(SHARED | REPEATED)) as usize;
+        if len & SHARED == 0 && ours.is_empty() {
+            let chunk = own.push_mut(read_chunk(frames, account, number, lane)?);
+            pins.push(chunk.pin()?);
+            continue;
+        }
+        let chunk = match (len & SHARED != 0, repeated) {
+            (true, true) => shared.get(number),
+            (true, false) => {
+                Some(&*shared.push_mut(read_chunk(frames, account, number, 0)?.into()))
+            }
+            (false, _) => None,
+        };
+        let chunk = chunk.ok_or_else(|| invalid("a shared chunk is unknown or out of place"))?;
         pins.push(chunk.pin()?);
-        chunks.push(chunk);
+        ours.push(chunk.clone());
     }
-    let arrival = Arrival { rows, notes: &notes, chunks: &pins };
+    let chunks = Chunks { own: own.into(), shared: ours.into() };
+    let arrival = Arrival { rows, notes: &notes, chunks: &pins, repeated: &repeated };
     draft.dataset().0.format.validate(&arrival, summary)?;
     drop(pins);
     draft.push(rows, chunks, &notes).map(|()| header.rows)

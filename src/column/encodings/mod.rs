@@ -1,31 +1,75 @@
 //! The encodings, one to a file, each with its format.
+//!
+//! Nearly everything ends as a list of integers: values, codes, lengths, the gaps between nulls.
+//! So the encodings in [`ints`] are made of each other, and those in [`text`] are made of them.
 
-pub(super) mod alp;
-pub(super) mod bit_packed;
-pub(super) mod constant;
 pub(super) mod dictionary;
-pub(super) mod onpair;
-pub(super) mod packed_lengths;
+pub(super) mod ints;
+pub(super) mod lengths;
+pub(super) mod mask;
 pub(super) mod plain;
+pub(super) mod sharing;
+pub(super) mod text;
 pub(super) mod validity;
 
-use super::piece::Encoding;
+use super::wire::{Cursor, corrupt};
+use crate::error::Result;
 
-/// What the values of an encoded piece are. The ids are part of the format.
-#[derive(Clone, Copy)]
-#[repr(u8)]
-pub(super) enum Domain {
-    Numbers = 0,
-    Strings = 1,
+macro_rules! encodings {
+    ($($variant:ident = $id:literal $name:literal,)*) => {
+        /// A way to store values. The ids are part of the format.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        pub(crate) enum Encoding {
+            $($variant = $id,)*
+        }
+
+        impl Encoding {
+            /// Every encoding, in the order of their ids.
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub(crate) fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
 }
 
-/// Values that have been measured for one encoding, and are written only if it wins.
-pub(super) trait Plan {
-    fn encoding(&self) -> Encoding;
+encodings! {
+    Plain = 0 "plain",
+    Constant = 1 "constant",
+    BitPacked = 2 "bit-packed",
+    Dictionary = 3 "dictionary",
+    Alp = 4 "alp",
+    OnPair = 5 "onpair",
+    PackedLengths = 6 "packed-lengths",
+    Exceptions = 7 "exceptions",
+    Delta = 8 "delta",
+    Runs = 9 "runs",
+    Divisor = 10 "divisor",
+    Sparse = 11 "sparse",
+    SplitBits = 12 "split-bits",
+    Difference = 13 "difference",
+    Lookup = 14 "lookup",
+    Parts = 15 "parts",
+    Nested = 16 "nested",
+}
 
-    /// The bytes that `write` appends, with padding counted at its most.
-    fn size(&self) -> usize;
+impl Encoding {
+    /// The outermost encoding of values that have just been encoded.
+    pub(super) fn of(encoded: &[u8]) -> Self {
+        Self::ALL[usize::from(encoded[0])]
+    }
 
-    /// Appends the values to `out`, which holds the piece from its first byte.
-    fn write(&self, out: &mut Vec<u8>);
+    pub(super) fn read(cursor: &mut Cursor) -> Result<Self> {
+        let known = Self::ALL.get(usize::from(cursor.byte()?));
+        known.copied().ok_or_else(|| corrupt("its encoding is unknown"))
+    }
+
+    /// The first byte of values in this encoding, to append the rest to.
+    pub(super) fn start(self) -> Vec<u8> {
+        vec![self as u8]
+    }
 }

@@ -16,7 +16,8 @@ use crate::arrow::data::{
     ArrayData, ArrayDataBuilder, BufferSpec, ByteView, MAX_INLINE_VIEW_LEN, layout,
 };
 use crate::arrow::schema::{DataType, UnionMode};
-use crate::column::piece::{Encoding, Piece};
+use crate::column::encodings::Encoding;
+use crate::column::piece::{Domain, Piece};
 use crate::column::unchecked;
 use crate::column::wire::{Cursor, corrupt, ensure, put_count};
 use crate::error::Result;
@@ -53,7 +54,7 @@ fn child_type(data_type: &DataType, index: usize) -> Option<&DataType> {
     field.map(|field| field.data_type())
 }
 
-fn child_types(data_type: &DataType) -> impl Iterator<Item = &DataType> {
+pub fn child_types(data_type: &DataType) -> impl Iterator<Item = &DataType> {
     (0..).map_while(move |index| child_type(data_type, index))
 }
 
@@ -68,38 +69,44 @@ pub fn handle_bytes(data_type: &DataType) -> usize {
     2 * HANDLE_BYTES + child_types(data_type).map(handle_bytes).sum::<usize>()
 }
 
+/// Headers, and the buffers that go between them.
+struct Writer {
+    own: Vec<u8>,
+    shared: Vec<(usize, Buffer)>,
+    shared_len: usize,
+}
+
 pub fn write(data: &ArrayData) -> Piece {
-    let mut piece = Piece::new(Encoding::Plain, ALIGNMENT - 1);
-    write_array(data, &mut piece);
-    piece
+    let mut writer = Writer { own: vec![Domain::Plain as u8], shared: Vec::new(), shared_len: 0 };
+    writer.array(data);
+    Piece { shared: writer.shared, ..Piece::new(Encoding::Plain, writer.own) }
 }
 
-fn write_array(data: &ArrayData, piece: &mut Piece) {
-    for count in [data.len(), data.offset(), data.null_count()] {
-        put_count(piece.out(), count);
+impl Writer {
+    fn array(&mut self, data: &ArrayData) {
+        for count in [data.len(), data.offset(), data.null_count()] {
+            put_count(&mut self.own, count);
+        }
+        if let Some(nulls) = data.nulls().filter(|nulls| nulls.null_count() > 0) {
+            put_count(&mut self.own, nulls.offset());
+            self.buffer(nulls.buffer());
+        }
+        put_count(&mut self.own, data.buffers().len());
+        data.buffers().iter().for_each(|buffer| self.buffer(buffer));
+        data.child_data().iter().for_each(|child| self.array(child));
     }
-    if let Some(nulls) = data.nulls().filter(|nulls| nulls.null_count() > 0) {
-        put_count(piece.out(), nulls.offset());
-        write_buffer(nulls.buffer(), piece);
-    }
-    put_count(piece.out(), data.buffers().len());
-    for buffer in data.buffers() {
-        write_buffer(buffer, piece);
-    }
-    for child in data.child_data() {
-        write_array(child, piece);
-    }
-}
 
-fn write_buffer(buffer: &Buffer, piece: &mut Piece) {
-    put_count(piece.out(), buffer.len());
-    let padding = piece.len().next_multiple_of(alignment(buffer.len())) - piece.len();
-    piece.out().extend_from_slice(&[0; ALIGNMENT][..padding]);
-    piece.share(buffer);
+    fn buffer(&mut self, buffer: &Buffer) {
+        put_count(&mut self.own, buffer.len());
+        let start = (self.own.len() + self.shared_len).next_multiple_of(alignment(buffer.len()));
+        self.own.resize(start - self.shared_len, 0);
+        self.shared.push((self.own.len(), buffer.clone()));
+        self.shared_len += buffer.len();
+    }
 }
 
 /// One array as it is stored, with its children already built.
-pub struct Stored<'a> {
+struct Parsed<'a> {
     data_type: &'a DataType,
     rows: usize,
     offset: usize,
@@ -109,27 +116,20 @@ pub struct Stored<'a> {
     children: Vec<ArrayData>,
 }
 
-impl Stored<'_> {
+impl Parsed<'_> {
     fn into_parts(self, nulls: Option<NullBuffer>) -> ArrayDataBuilder {
         let parts = ArrayData::builder(self.data_type.clone()).len(self.rows).offset(self.offset);
         parts.nulls(nulls).buffers(self.buffers).child_data(self.children)
     }
 }
 
-/// [`trusted`] or [`checked`].
-type Build = fn(Stored) -> Result<ArrayData>;
-
-pub fn read(
-    data_type: &DataType,
-    rows: usize,
-    cursor: &mut Cursor,
-    build: Build,
-) -> Result<ArrayData> {
-    let data = read_array(data_type, cursor, build)?;
+/// Reads what follows the first byte of a plain piece, which must be aligned.
+pub fn read(data_type: &DataType, rows: usize, cursor: &mut Cursor) -> Result<ArrayData> {
+    let data = read_array(data_type, cursor)?;
     ensure(data.len() == rows, "it has the wrong number of rows").map(|()| data)
 }
 
-fn read_array(data_type: &DataType, cursor: &mut Cursor, build: Build) -> Result<ArrayData> {
+fn read_array(data_type: &DataType, cursor: &mut Cursor) -> Result<ArrayData> {
     let (rows, offset, null_count) = (cursor.count()?, cursor.count()?, cursor.count()?);
     let mut nulls = None;
     if null_count > 0 {
@@ -140,9 +140,10 @@ fn read_array(data_type: &DataType, cursor: &mut Cursor, build: Build) -> Result
         nulls = Some((BooleanBuffer::new(bitmap, bit, rows), null_count));
     }
     let buffers = (0..cursor.count()?).map(|_| read_buffer(cursor)).collect::<Result<_>>()?;
-    let children = child_types(data_type).map(|child| read_array(child, cursor, build));
+    let children = child_types(data_type).map(|child| read_array(child, cursor));
     let children = children.collect::<Result<_>>()?;
-    build(Stored { data_type, rows, offset, nulls, buffers, children })
+    let build = if cursor.checks() { checked } else { trusted };
+    build(Parsed { data_type, rows, offset, nulls, buffers, children })
 }
 
 fn read_buffer(cursor: &mut Cursor) -> Result<Buffer> {
@@ -156,13 +157,13 @@ fn read_buffer(cursor: &mut Cursor) -> Result<Buffer> {
 }
 
 /// Builds an array of a piece that is known to be valid (S7).
-pub fn trusted(mut stored: Stored) -> Result<ArrayData> {
+fn trusted(mut stored: Parsed) -> Result<ArrayData> {
     let nulls = stored.nulls.take().map(|(valid, count)| unchecked::counted_nulls(valid, count));
     Ok(unchecked::assemble(stored.into_parts(nulls)))
 }
 
 /// Builds an array if it is valid.
-pub fn checked(mut stored: Stored) -> Result<ArrayData> {
+fn checked(mut stored: Parsed) -> Result<ArrayData> {
     check_shape(&stored)?;
     let nulls = stored.nulls.take().map(|(valid, count)| (NullBuffer::new(valid), count));
     let counted = nulls.as_ref().is_none_or(|(nulls, count)| nulls.null_count() == *count);
@@ -180,9 +181,9 @@ pub fn checked(mut stored: Stored) -> Result<ArrayData> {
 }
 
 /// Refuses what Arrow's validation panics on, or lets through for `make_array` to panic on.
-fn check_shape(stored: &Stored) -> Result<()> {
+fn check_shape(stored: &Parsed) -> Result<()> {
     use DataType::*;
-    let &Stored { data_type, rows, offset, .. } = stored;
+    let &Parsed { data_type, rows, offset, .. } = stored;
     ensure(rows.max(offset) <= MAX_ROWS, "an array has too many rows")?;
     let may_have_offset = matches!(data_type, Boolean | RunEndEncoded(..));
     ensure(offset == 0 || may_have_offset, "an array has an offset that its type does not allow")?;

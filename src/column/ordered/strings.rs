@@ -43,6 +43,12 @@ impl Head {
         Self((word & ((1 << (8 * len.min(7))) - 1)).swap_bytes() | len.min(8) as u64)
     }
 
+    /// The first four bytes, in their order.
+    #[inline]
+    pub(in crate::column) fn prefix(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
     #[inline]
     pub(in crate::column) fn is_long(self) -> bool {
         self.0 & 8 != 0
@@ -57,6 +63,10 @@ pub(in crate::column) trait Strings: Array {
     fn length(&self, row: usize) -> usize;
 
     fn head(&self, row: usize) -> Head;
+
+    fn all_views(&self) -> Option<&[u128]> {
+        None
+    }
 
     /// All the rows' bytes, if they lie end to end.
     fn text(&self) -> Option<&[u8]> {
@@ -103,6 +113,10 @@ impl<T: ByteViewType> Strings for GenericByteViewArray<T> {
             inline @ ..=12 => Head::of_word((self.views()[row] >> 32) as u64, inline),
             _ => Head::of(self.string(row)),
         }
+    }
+
+    fn all_views(&self) -> Option<&[u128]> {
+        Some(self.views())
     }
 }
 

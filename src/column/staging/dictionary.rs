@@ -113,7 +113,7 @@ impl<K: ArrowDictionaryKeyType> Values for Dictionary<K> {
         for key in self.wanted(source, spans).keys {
             print.clear();
             fingerprint::write(source.values(), key, &mut print);
-            if !self.known.contains(&print) {
+            if self.known.find(&print).is_none() {
                 spans::join(&mut new, key..key + 1);
                 printed += print.len();
             }

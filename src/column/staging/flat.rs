@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 
-use super::interner::Interner;
 use super::pile::{Bits, Pile, Size, narrow};
 use super::spans::{self, Spans};
 use super::stage::Values;
 use crate::arrow::array::cast::AsArray;
 use crate::arrow::array::{Array, OffsetSizeTrait};
 use crate::arrow::buffer::Buffer;
-use crate::arrow::data::{ArrayDataBuilder, MAX_INLINE_VIEW_LEN};
+use crate::arrow::data::ArrayDataBuilder;
 use crate::column::numbers::fixed_width_bytes;
-use crate::column::strings::{Strings, view_of};
 use crate::error::Result;
 
 #[derive(Default)]
@@ -151,63 +149,5 @@ impl<O: OffsetSizeTrait> Values for Variable<O> {
 
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
         Ok(parts.add_buffer(self.offsets.finish()).add_buffer(self.bytes.finish()))
-    }
-}
-
-/// Text and binary views, over one buffer that has each long string once.
-#[derive(Default)]
-pub(super) struct Views {
-    views: Pile<u128>,
-    long: Interner,
-}
-
-fn views_of(array: &dyn Array) -> &[u128] {
-    match array.as_string_view_opt() {
-        Some(text) => text.views(),
-        None => array.as_binary_view().views(),
-    }
-}
-
-impl Values for Views {
-    fn held(&self) -> Size {
-        self.views.held() + self.long.held()
-    }
-
-    /// Counts every long string as new, which spares hashing each twice.
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
-        let (views, nulls) = (views_of(array), array.nulls());
-        let (mut count, mut bytes) = (0, 0);
-        spans::rows(spans).for_each(|row| {
-            let length = views[row] as u32;
-            let long =
-                length > MAX_INLINE_VIEW_LEN && nulls.is_none_or(|nulls| nulls.is_valid(row));
-            count += usize::from(long);
-            bytes += usize::from(long) * length as usize;
-        });
-        self.views.cost(spans::count(spans)) + self.long.cost(count, bytes)
-    }
-
-    fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
-        let (views, nulls) = (views_of(array), array.nulls());
-        let strings = Strings::of(array).expect("views are strings");
-        self.views.reserve(spans::count(spans));
-        spans::rows(spans).try_for_each(|row| {
-            let view = if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                0
-            } else if views[row] as u32 <= MAX_INLINE_VIEW_LEN {
-                views[row]
-            } else {
-                let string = strings.get(row);
-                let id = self.long.intern(string)?;
-                view_of(string, self.long.start(id))
-            };
-            self.views.push(view);
-            Ok(())
-        })
-    }
-
-    fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
-        let long = Some(self.long.finish()).filter(|bytes| !bytes.is_empty());
-        Ok(parts.add_buffer(self.views.finish()).add_buffers(long))
     }
 }

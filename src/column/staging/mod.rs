@@ -14,15 +14,18 @@ mod nested;
 mod pile;
 mod spans;
 mod stage;
+mod views;
 
 use std::ops::Range;
 use std::{mem, slice, vec};
 
+pub(super) use self::interner::Interner;
 use self::pile::Size;
 use self::spans::Spans;
 use self::stage::Stage;
 use crate::arrow::array::{ArrayRef, make_array};
-use crate::arrow::schema::Fields;
+use crate::arrow::schema::{DataType, Fields};
+use crate::column::strings::Form;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The rows to measure first when nothing is known of their size.
@@ -63,6 +66,13 @@ impl Staging {
     /// All the heap that is held: the rows, room to grow, indexes and each column's overhead.
     pub(crate) fn heap_bytes(&self) -> usize {
         self.held.heap
+    }
+
+    /// An upper bound on what [`take`](Self::take) adds to that. A column with children may be put
+    /// together beside its parts, and may be nearly all of the segment.
+    pub(crate) fn taking_bytes(&self) -> usize {
+        let is_flat = |it: &DataType| *it == DataType::Boolean || Form::of(it).is_some();
+        if self.fields.iter().all(|field| is_flat(field.data_type())) { 0 } else { self.held.heap }
     }
 
     /// How many of `rows`, from the first, can be pushed while the segment stays within `max_rows`,

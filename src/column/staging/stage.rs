@@ -1,11 +1,12 @@
 //! One array in the making: its nulls, and values kept as its type requires.
 
 use super::dictionary::Dictionary;
-use super::flat::{Booleans, Fixed, Variable, Views};
+use super::flat::{Booleans, Fixed, Variable};
 use super::lists::{FixedList, List, ListView};
 use super::nested::{Runs, Struct, Union};
 use super::pile::{Bits, Size};
 use super::spans::{self, Spans};
+use super::views::Views;
 use crate::arrow::array::types::{Int16Type, Int32Type, Int64Type};
 use crate::arrow::array::{Array, downcast_integer};
 use crate::arrow::data::{ArrayData, ArrayDataBuilder};

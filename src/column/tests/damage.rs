@@ -5,8 +5,7 @@ use super::*;
 use crate::ErrorKind;
 use crate::arrow::array::builder::make_view;
 use crate::arrow::array::{BinaryViewArray, Int32Array};
-use crate::column::Encoding;
-use crate::column::wire::put_count;
+use crate::column::wire::{put_run, put_signed};
 
 #[test]
 fn a_piece_of_the_wrong_length_is_corrupt() {
@@ -25,32 +24,37 @@ fn a_piece_of_the_wrong_length_is_corrupt() {
 
 #[test]
 fn impossible_headers_are_corrupt() {
-    let unknown_encoding = &[31][..];
-    let endless_count = &[&[0][..], &[0xff; 20]].concat()[..];
-    let more_nulls_than_rows = &[1, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0][..];
-    let excess_width = &[2, 0, 0, 65, 0, 0, 0, 0, 0, 0, 0, 0][..];
-    let floats_for_integers = &[4, 0, 0, 0, 0][..];
-    for piece in
-        [unknown_encoding, endless_count, more_nulls_than_rows, excess_width, floats_for_integers]
-    {
+    let chain: Vec<u8> = [1, 0].into_iter().chain([10, 0, 4].repeat(50)).chain([1, 0]).collect();
+    let pieces: [(&[u8], &str); 10] = [
+        (&[31], "kind is unknown"),
+        (&[1, 0, 31], "encoding is unknown"),
+        (&[0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff], "does not end"),
+        (&[1, 1, 2, 2, 1, 0], "more rows than"),
+        (&[1, 1, 2, 1, 1, 2], "past its end"),
+        (&[1, 0, 2, 65, 0], "over 64"),
+        (&[1, 0, 11, 1, 0], "not which"),
+        (&[1, 0, 13, 0, 1, 0], "stored against is missing"),
+        (&[1, 0, 3, 1, 0, 0, 1, 0], "table is missing"),
+        (&chain, "too deeply"),
+    ];
+    for (piece, cause) in pieces {
         let error = Decoder::open(&DataType::Int32, 1, aligned([piece])).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Corrupt);
+        assert!(error.to_string().contains(cause), "{error}");
     }
 }
 
 #[test]
-fn rows_past_the_end_and_arrays_of_another_type_are_refused() {
+fn rows_past_the_end_are_refused() {
     let array: ArrayRef = Arc::new(Int32Array::from_iter_values(0..100));
     for layout in LAYOUTS {
         let error = open(&array, &encode(&array, layout)).read(50..101).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        let error = Encoder::new(&DataType::Int64, layout).encode(&array).err().unwrap();
-        assert_eq!(error.kind(), ErrorKind::TypeMismatch);
     }
 }
 
 /// Changes a few bytes, most often near an end, where the headers and tables are.
-fn mutated(rng: &mut Rng, piece: &[u8]) -> Bytes {
+pub(super) fn mutated(rng: &mut Rng, piece: &[u8]) -> Bytes {
     let mut bytes = piece.to_vec();
     for _ in 0..rng.usize(1..3) {
         let reach = bytes.len().min(1 << rng.u32(2..20));
@@ -76,12 +80,12 @@ fn survivors(rng: &mut Rng, array: &ArrayRef, layout: Layout, rounds: usize) -> 
     let (data_type, rows) = (array.data_type(), array.len());
     let whole = aligned(encode(array, layout).parts());
     let survives = |_: &usize| {
-        let piece = mutated(rng, &whole);
+        let piece = Stored::from(mutated(rng, &whole));
         if let Err(error) = validate(data_type, rows, &piece) {
             assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
             return false;
         }
-        let mut decoder = Decoder::open(data_type, rows, piece).unwrap();
+        let decoder = Decoder::open(data_type, rows, piece).unwrap();
         let cut = rng.usize(..=rows);
         for range in [cut..rows, 0..cut] {
             let found = decoder.read(range.clone()).unwrap();
@@ -112,7 +116,7 @@ fn changed_tokens_are_refused_or_read_as_valid_text() {
     let row = |_| (0..12).map(|_| words[rng.usize(..4)]).collect::<String>();
     let mixed: ArrayRef = Arc::new(StringArray::from_iter_values((0..1100).map(row)));
     for array in [mixed, prose(&mut rng, 1100, 6)] {
-        assert_eq!(checked(&array, Layout::Compact).encoding(), Encoding::OnPair);
+        assert_eq!(checked(&array, Layout::Compact).encoding, Encoding::OnPair);
         assert!((1..300).contains(&survivors(&mut rng, &array, Layout::Compact, 300)));
     }
 }
@@ -120,17 +124,23 @@ fn changed_tokens_are_refused_or_read_as_valid_text() {
 #[test]
 fn a_small_piece_cannot_decode_to_gigabytes() {
     let (rows, long) = (1024, 1 << 20);
-    let packed = |value: usize| [&[0][..], &(value as u64).to_le_bytes()].concat();
-    let mut text = Vec::new();
-    put_count(&mut text, long);
-    text.resize(text.len() + long, b'a');
-    let constant = aligned([&[1, 1, 0][..], &text]);
-    let dictionary = aligned([&[3, 1, 0, 1][..], &packed(long), &text, &packed(0), &[0; 7]]);
-    for piece in [constant, dictionary] {
-        let error = validate(&DataType::Utf8, rows, &piece).err().unwrap();
-        assert!(error.to_string().contains("more text than"), "{error}");
-        assert_eq!(validate(&DataType::Utf8View, rows, &piece).unwrap().nulls, 0);
-    }
+    let mut entries = vec![6, 1];
+    put_signed(&mut entries, long as i64);
+    entries.resize(entries.len() + long, b'a');
+    let mut piece = vec![2, 0, 3, 0, 1];
+    put_run(&mut piece, &entries);
+    let piece = Stored::from(aligned([&piece[..], &[1, 0]]));
+    let error = validate(&DataType::Utf8, rows, &piece).err().unwrap();
+    assert!(error.to_string().contains("decodes to more"), "{error}");
+    assert_eq!(validate(&DataType::Utf8View, rows, &piece).unwrap().nulls, 0);
+
+    let mut list = vec![3, 0, 16, 1];
+    put_signed(&mut list, 100_000);
+    put_run(&mut list, &[1, 0, 1, 0]);
+    let items = DataType::new_list(DataType::Int64, true);
+    assert!(validate(&items, 10, &aligned([&list[..]]).into()).is_ok());
+    let error = validate(&items, rows, &aligned([&list[..]]).into()).err().unwrap();
+    assert!(error.to_string().contains("decodes to more"), "{error}");
 }
 
 #[test]
@@ -139,7 +149,7 @@ fn a_string_that_views_share_is_checked_once() {
     let views = vec![make_view(text.as_bytes(), 0, 0); 1 << 16];
     let binary = BinaryViewArray::new(views.into(), vec![text.into_bytes().into()], None);
     let piece = aligned(encode(&(Arc::new(binary) as ArrayRef), Layout::Plain).parts());
-    assert!(validate(&DataType::Utf8View, 1 << 16, &piece).is_ok());
+    assert!(validate(&DataType::Utf8View, 1 << 16, &piece.into()).is_ok());
 }
 
 #[test]
@@ -147,9 +157,8 @@ fn a_string_cannot_end_within_a_character() {
     let text = "é".repeat(20);
     let halves = [&text.as_bytes()[..19], &text.as_bytes()[19..]];
     let binary: ArrayRef = Arc::new(BinaryViewArray::from_iter_values(halves));
-    let lengths =
-        aligned([&[6, 1, 0, 2][..], &19u64.to_le_bytes(), &[0b1000, 40], text.as_bytes()]);
-    for piece in [aligned(encode(&binary, Layout::Plain).parts()), lengths] {
+    let lengths = aligned([&[2, 0, 6, 2, 2, 38, 0b1000][..], text.as_bytes()]);
+    for piece in [aligned(encode(&binary, Layout::Plain).parts()), lengths].map(Stored::from) {
         assert!(validate(&DataType::BinaryView, 2, &piece).is_ok());
         let error = validate(&DataType::Utf8View, 2, &piece).err().unwrap();
         assert!(error.to_string().contains("UTF-8"), "{error}");

@@ -5,15 +5,24 @@ use super::*;
 use crate::arrow::array::BinaryArray;
 use crate::test_alloc::measure;
 
-fn assert_within_bounds(array: &ArrayRef, layout: Layout) {
-    let mut encoder = Encoder::new(array.data_type(), layout);
-    let bound = encoder.scratch_bound(array);
-    let ((), usage) = measure(|| drop(encoder.encode(array).unwrap()));
-    assert!(usage.peak <= bound, "{usage:?} over {bound} for {}", array.data_type());
-    assert!(usage.kept <= encoder.heap_bytes() as isize, "{usage:?}, {}", encoder.heap_bytes());
+const FULL: Option<Effort> = Some(Effort::Full);
+
+pub(super) fn assert_within_bounds(array: &ArrayRef, effort: Option<Effort>) {
+    let mut encoder = Encoder::default();
+    let mut encode =
+        || effort.map_or_else(|| Piece::plain(array), |it| encoder.encode(array, it, true));
+    let bound = Encoder::scratch_bound(array, effort);
+    let ((), first) = measure(|| drop(encode()));
+    let ((), second) = measure(|| drop(encode()));
+    let piece = stored_form(&encode());
+    assert!(
+        first.peak.max(second.peak) <= bound,
+        "{first:?} over {bound} for {}",
+        array.data_type()
+    );
+    assert!(first.kept <= encoder.heap_bytes() as isize, "{first:?}, {}", encoder.heap_bytes());
 
     // The first clone of a `Bytes` moves its count to the heap.
-    let piece = aligned(encoder.encode(array).unwrap().parts());
     let shared = piece.clone();
     let (decoder, usage) = measure(|| Decoder::open(array.data_type(), array.len(), shared));
     assert!(usage.kept <= decoder.unwrap().heap_bytes() as isize, "{}", array.data_type());
@@ -26,27 +35,27 @@ fn codecs_stay_within_their_bounds_for_any_type() {
         let (depth, len) = if round % 3 == 0 { (2, 50) } else { (0, 1 << rng.u32(..14)) };
         let data_type = random_type(&mut rng, depth);
         let array = random_array(&mut rng, &data_type, len);
-        assert_within_bounds(&array, LAYOUTS[usize::from(round % 4 == 0)]);
+        assert_within_bounds(&array, [None, Some(Effort::Light), FULL, FULL][round % 4]);
     }
 }
 
 #[test]
 fn codecs_stay_within_their_bounds_for_any_text() {
     let mut rng = seeded();
-    for bytes in [33 << 10, 250 << 10, 510 << 10, 520 << 10, 1100 << 10] {
-        assert_within_bounds(&prose(&mut rng, bytes / 50, 8), Layout::Compact);
+    for bytes in [4 << 10, 33 << 10, 250 << 10, 580 << 10, 1100 << 10] {
+        assert_within_bounds(&prose(&mut rng, bytes / 50, 8), FULL);
         for (length, symbols) in [(3, 255), (40, 255), (40, 15), (3000, 2)] {
             let row = |_| (0..length).map(|_| rng.u8(..=symbols)).collect::<Vec<_>>();
             let array = BinaryArray::from_iter_values((0..(bytes / length).min(1 << 16)).map(row));
-            assert_within_bounds(&(Arc::new(array) as ArrayRef), Layout::Compact);
+            assert_within_bounds(&(Arc::new(array) as ArrayRef), FULL);
         }
     }
 }
 
 #[test]
 fn a_small_column_keeps_nothing_between_segments() {
-    let mut encoder = Encoder::new(&DataType::Utf8, Layout::Compact);
-    encoder.encode(&prose(&mut seeded(), 2000, 8)).unwrap();
+    let mut encoder = Encoder::default();
+    encoder.encode(&prose(&mut seeded(), 1000, 8), Effort::Full, true);
     assert_eq!(encoder.heap_bytes(), 0);
 }
 

@@ -6,8 +6,11 @@ mod damage;
 #[path = "../../../tests/support/equality.rs"]
 mod equality;
 mod heap;
+mod ints;
+mod relations;
 mod round_trips;
 mod segments;
+mod sharing;
 mod sizes;
 
 use std::slice;
@@ -17,8 +20,11 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use self::equality::{assert_same, same};
-use super::{Decoder, Encoder, Layout, Piece, Staging, validate};
+use super::encodings::ints::{Node, open_apart};
+use super::wire::{Cursor, Trust};
+use super::{Decoder, Effort, Encoder, Encoding, Layout, Piece, Staging, Stored, validate};
 use crate::arrow::array::{Array, ArrayRef, StringArray};
+use crate::arrow::buffer::BooleanBuffer;
 use crate::arrow::schema::{DataType, Field};
 
 const LAYOUTS: [Layout; 2] = [Layout::Compact, Layout::Plain];
@@ -68,16 +74,52 @@ fn segments(batches: &[ArrayRef], max_rows: usize, max_bytes: usize) -> Vec<Arra
     segments
 }
 
+/// Opens a list of integers, with every check.
+pub(super) fn open_ints(encoded: Vec<u8>, len: usize) -> Node {
+    let encoded = Bytes::from(encoded);
+    let mut cursor = Cursor::new(&encoded, Trust::Unknown);
+    let node = open_apart(len, &mut cursor).unwrap();
+    cursor.finish().unwrap();
+    node
+}
+
 fn encode(array: &ArrayRef, layout: Layout) -> Piece {
-    Encoder::new(array.data_type(), layout).encode(array).unwrap()
+    match layout {
+        Layout::Compact => Encoder::default().encode(array, Effort::Full, false),
+        Layout::Plain => Piece::plain(array),
+    }
+}
+
+fn stored_form(piece: &Piece) -> Stored {
+    let bytes = aligned(piece.parts());
+    assert_eq!(bytes.len(), piece.len());
+    Stored { table: piece.table.clone(), ..bytes.into() }
+}
+
+fn open_stored(array: &ArrayRef, piece: &Piece, stored: Stored) -> Decoder {
+    let valid = validate(array.data_type(), array.len(), &stored).unwrap();
+    assert_eq!((valid.encoding, valid.nulls), (piece.encoding, array.null_count()));
+    Decoder::open(array.data_type(), array.len(), stored).unwrap()
 }
 
 fn open(array: &ArrayRef, piece: &Piece) -> Decoder {
-    let bytes = aligned(piece.parts());
-    assert_eq!(bytes.len(), piece.len());
-    let valid = validate(array.data_type(), array.len(), &bytes).unwrap();
-    assert_eq!((valid.encoding, valid.nulls), (piece.encoding(), array.null_count()));
-    Decoder::open(array.data_type(), array.len(), bytes).unwrap()
+    open_stored(array, piece, stored_form(piece))
+}
+
+/// Checks a range of rows, and some of that range.
+fn assert_reads(rng: &mut Rng, decoder: &Decoder, array: &ArrayRef) {
+    let start = rng.usize(..=array.len());
+    let rows = start..rng.usize(start..=array.len());
+    let expected = array.slice(start, rows.len());
+    assert_same(&decoder.read(rows.clone()).unwrap(), &expected);
+
+    let (share, offset) = ([0., 0.01, 0.3, 0.97][rng.usize(..4)], rng.usize(..9));
+    let keep = BooleanBuffer::collect_bool(offset + rows.len(), |_| rng.f64() < share);
+    let keep = keep.slice(offset, rows.len());
+    let found = decoder.read_selected(rows, &keep).unwrap();
+    assert_eq!((found.len(), found.data_type()), (keep.count_set_bits(), array.data_type()));
+    found.to_data().validate_full().unwrap();
+    assert!(keep.set_indices().enumerate().all(|(at, row)| same(&found, at, &expected, row)));
 }
 
 /// Encodes the array, and checks that it comes back.

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use super::arrays::{random_array, random_type};
 use super::*;
-use crate::arrow::array::{Float32Array, Float64Array, Int64Array, new_empty_array};
-use crate::column::{Encoding, borrows};
+use crate::arrow::array::types::Int32Type;
+use crate::arrow::array::{Float32Array, Float64Array, Int64Array, ListArray, new_empty_array};
+use crate::column::borrows;
 
 fn assert_segments_hold(batches: &[ArrayRef], max_rows: usize, max_bytes: usize, layout: Layout) {
     let mut expected =
@@ -50,26 +51,43 @@ fn slices_and_empty_arrays_come_back_without_staging() {
 }
 
 #[test]
-fn any_range_of_any_encoding_can_be_read() {
+fn any_rows_of_any_type_can_be_read() {
     let mut rng = seeded();
     let mut seen = HashSet::new();
-    for round in 0.. {
-        if round >= 150 && seen.len() == Encoding::ALL.len() {
-            break;
-        }
-        assert!(round < 5000, "only {seen:?} were chosen");
-        let (data_type, len) = (random_type(&mut rng, 0), rng.usize(1..3500));
+    for round in 0..400 {
+        let (depth, most) = if round % 2 == 0 { (0, 3500) } else { (2, 300) };
+        let (data_type, len) = (random_type(&mut rng, depth), rng.usize(1..most));
         let array = random_array(&mut rng, &data_type, len);
-        let piece = encode(&array, Layout::Compact);
-        seen.insert(piece.encoding());
-        let mut decoder = open(&array, &piece);
-        for _ in 0..4 {
-            let start = rng.usize(..=len);
-            let rows = start..rng.usize(start..=len);
-            let expected = array.slice(start, rows.len());
-            assert_same(&decoder.read(rows).unwrap(), &expected);
-        }
+        let effort = if round % 7 == 0 { Effort::Light } else { Effort::Full };
+        let piece = Encoder::default().encode(&array, effort, false);
+        seen.insert(piece.encoding);
+        let decoder = open(&array, &piece);
+        (0..3).for_each(|_| assert_reads(&mut rng, &decoder, &array));
     }
+    use Encoding::*;
+    let expected = [Plain, Constant, BitPacked, Dictionary, PackedLengths, Nested];
+    assert!(expected.iter().all(|encoding| seen.contains(encoding)), "{seen:?}");
+}
+
+#[test]
+fn a_list_with_more_items_than_a_segment_has_rows_comes_back() {
+    let mut rng = seeded();
+    let row = |row: i32| Some((0..70).map(move |item| (item != 5).then_some(row * 3 + item)));
+    let array: ArrayRef =
+        Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>((0..2000).map(row)));
+    let piece = checked(&array, Layout::Compact);
+    assert!(piece.len() < 2000 * 70 * 3 / 2, "{}", piece.len());
+    (0..4).for_each(|_| assert_reads(&mut rng, &open(&array, &piece), &array));
+}
+
+#[test]
+fn null_rows_do_not_repeat_a_long_entry() {
+    let long = "w".repeat(100_000);
+    let rows = (0..5000).map(|row| (row < 4).then_some(&*long));
+    let array: ArrayRef = Arc::new(StringArray::from_iter(rows));
+    let piece = Encoder::default().encode(&array, Effort::Light, false);
+    assert_eq!(piece.encoding, Encoding::Dictionary);
+    assert!(open(&array, &piece).read(0..5000).unwrap().get_buffer_memory_size() < 450_000);
 }
 
 #[test]
@@ -85,7 +103,7 @@ fn odd_floats_among_decimals_keep_their_bits() {
     ];
     for array in arrays {
         let piece = checked(&array, Layout::Compact);
-        assert_eq!(piece.encoding(), Encoding::Alp);
+        assert_eq!(piece.encoding, Encoding::Alp);
         let found = open(&array, &piece).read(0..3000).unwrap();
         assert_eq!(found.to_data().buffers(), array.to_data().buffers());
     }
@@ -94,7 +112,7 @@ fn odd_floats_among_decimals_keep_their_bits() {
 #[test]
 fn strings_longer_than_a_fragment_come_back_from_tokens() {
     let array = prose(&mut seeded(), 40, 600);
-    assert_eq!(checked(&array, Layout::Compact).encoding(), Encoding::OnPair);
+    assert_eq!(checked(&array, Layout::Compact).encoding, Encoding::OnPair);
 }
 
 #[test]
@@ -104,7 +122,7 @@ fn only_plain_arrays_keep_their_piece() {
     for array in [numbers, prose(&mut seeded(), 5000, 1)] {
         for layout in LAYOUTS {
             let piece = aligned(encode(&array, layout).parts());
-            let mut decoder = Decoder::open(array.data_type(), 5000, piece.clone()).unwrap();
+            let decoder = Decoder::open(array.data_type(), 5000, piece.clone()).unwrap();
             let found = decoder.read(0..5000).unwrap().to_data();
             drop(decoder);
             let inside = piece.as_ptr_range().contains(&found.buffers()[0].as_ptr());

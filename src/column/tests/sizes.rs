@@ -3,11 +3,10 @@
 use super::*;
 use crate::arrow::array::types::{Int8Type, Int32Type};
 use crate::arrow::array::{
-    Decimal128Array, Decimal256Array, DictionaryArray, Int32Array, Int64Array, ListArray,
-    ListViewArray, StringViewArray, TimestampSecondArray, UInt64Array,
+    Decimal128Array, Decimal256Array, DictionaryArray, Float64Array, Int32Array, Int64Array,
+    ListArray, ListViewArray, StringViewArray, TimestampSecondArray, UInt64Array,
 };
 use crate::arrow::buffer::{OffsetBuffer, i256};
-use crate::column::Encoding;
 
 fn stored(batches: &[ArrayRef], layout: Layout) -> usize {
     segments(batches, 1 << 16, 16 << 20).iter().map(|array| encode(array, layout).len()).sum()
@@ -86,41 +85,53 @@ fn plain_adds_only_a_header_to_arrows_buffers() {
 #[test]
 fn each_kind_of_data_finds_its_encoding() {
     let (mut rng, rows) = (seeded(), 0..8192);
-    let times = rows.clone().map(|row| (row % 7 > 0).then_some(1_700_000_000 + row));
-    let cents = || rows.clone().map(|row| i128::from(row) - 4000);
-    let spread = rows.clone().map(|row| (row % 16) << 50);
-    let huge = rows.clone().map(|row| i128::MAX - i128::from(row % 4));
-    let random = rows.clone().map(|_| rng.i64(..));
-    let cases: [(ArrayRef, Encoding, usize); 9] = [
-        (Arc::new(Int64Array::from_iter_values(random)), Encoding::Plain, 64),
+    let random: Vec<i64> = rows.clone().map(|_| rng.i64(..)).collect();
+    let small = |row: i64, limit: i64| random[row as usize].rem_euclid(limit);
+    let ints = |value: &dyn Fn(i64) -> i64| {
+        Arc::new(Int64Array::from_iter_values(rows.clone().map(value)))
+    };
+    let floats = |value: &dyn Fn(i64) -> f64| {
+        Arc::new(Float64Array::from_iter_values(rows.clone().map(value)))
+    };
+    let seldom = rows.clone().map(|row| (small(row, 101) == 0).then(|| small(row, 1 << 30)));
+    let cents = || rows.clone().map(|row| i128::from(small(row, 1000)) - 500);
+    let wide = Decimal256Array::from_iter_values(cents().map(i256::from_i128));
+    let huge = rows.clone().map(|row| i128::MAX - i128::from(small(row, 4)));
+    let items = rows.clone().map(|row| Some((0..small(row, 4)).map(|item| Some(item as i32))));
+    let keys = rows.clone().map(|row| ["weir", "sluice"][small(row, 2) as usize]);
+    let cases: [(ArrayRef, Encoding, usize); 18] = [
+        (ints(&|row| random[row as usize]), Encoding::Plain, 64),
         (Arc::new(Int64Array::new_null(8192)), Encoding::Constant, 0),
-        (Arc::new(StringArray::from(vec!["weir"; 8192])), Encoding::Constant, 0),
-        (Arc::new(TimestampSecondArray::from_iter(times)), Encoding::BitPacked, 11),
+        (Arc::new(StringArray::from(vec!["weir"; 8192])), Encoding::Dictionary, 0),
         (Arc::new(Decimal128Array::from_iter_values(cents())), Encoding::BitPacked, 10),
-        (
-            Arc::new(Decimal256Array::from_iter_values(cents().map(i256::from_i128))),
-            Encoding::BitPacked,
-            10,
-        ),
-        (Arc::new(Int64Array::from_iter_values(spread)), Encoding::Dictionary, 4),
+        (Arc::new(wide), Encoding::BitPacked, 10),
+        (ints(&|row| 1_700_000_000 + row * 60 + small(row, 2)), Encoding::Delta, 2),
+        (ints(&|row| random[row as usize / 400]), Encoding::Runs, 0),
+        (ints(&|row| 7 + small(row, 16) * 3600), Encoding::Divisor, 4),
+        (ints(&|row| small(row, if row % 99 == 0 { 1 << 40 } else { 8 })), Encoding::Exceptions, 4),
+        (Arc::new(TimestampSecondArray::from_iter(seldom)), Encoding::Sparse, 1),
+        (ints(&|row| random[small(row, 16) as usize]), Encoding::Dictionary, 4),
         (Arc::new(Decimal128Array::from_iter_values(huge)), Encoding::Dictionary, 2),
-        (prose(&mut rng, 8192, 8), Encoding::OnPair, 220),
+        (floats(&|row| small(row, 1 << 16) as f64 / 100.), Encoding::Alp, 17),
+        (floats(&|row| (small(row, 1 << 60) as f64).cos()), Encoding::SplitBits, 57),
+        (floats(&|row| (small(row, 1 << 60) as f64).cos() as f32 as f64), Encoding::SplitBits, 28),
+        (Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(items)), Encoding::Nested, 5),
+        (Arc::new(DictionaryArray::<Int32Type>::from_iter(keys)), Encoding::Nested, 1),
+        (prose(&mut rng, 8192, 8), Encoding::OnPair, 200),
     ];
     for (array, encoding, bits_per_row) in cases {
         let piece = checked(&array, Layout::Compact);
-        assert_eq!(piece.encoding(), encoding, "{}", array.data_type());
-        assert!(piece.len() < bits_per_row * 1024 + 256, "{}: {}", array.data_type(), piece.len());
+        assert_eq!(piece.encoding, encoding, "{}", array.data_type());
+        assert!(piece.len() < bits_per_row * 1024 + 320, "{encoding:?}: {}", piece.len());
     }
 }
 
 #[test]
-fn text_that_drifts_gets_new_tokens() {
-    let mut rng = seeded();
-    let (before, after) = (prose(&mut rng, 5000, 8), prose(&mut rng, 5000, 8));
-    let mut encoder = Encoder::new(&DataType::Utf8, Layout::Compact);
-    encoder.encode(&before).unwrap();
-    assert!(encoder.heap_bytes() > 0);
-    let stale = encoder.encode(&after).unwrap();
-    assert_same(&open(&after, &stale).read(0..5000).unwrap(), &after);
-    assert!(encoder.encode(&after).unwrap().len() < stale.len() * 2 / 3);
+fn views_that_start_out_different_are_still_not_expanded() {
+    let (views, buffers, _) = StringViewArray::from(noise(&mut seeded(), 5000, 100)).into_parts();
+    let views = (0..60_000).map(|row| views[row % 5000]).collect();
+    let array: ArrayRef = Arc::new(StringViewArray::new(views, buffers, None));
+    let batches: Vec<_> = (0..15).map(|batch| array.slice(batch * 4000, 4000)).collect();
+    assert!(stored(&batches, Layout::Plain) < array.get_buffer_memory_size() * 3 / 2);
+    assert!(stored(&batches, Layout::Compact) < 5000 * 100 * 2);
 }

@@ -1,0 +1,113 @@
+//! Strings that have been decoded, on their way to Arrow's buffers.
+
+use crate::arrow::buffer::Buffer;
+use crate::arrow::data::MAX_INLINE_VIEW_LEN;
+use crate::column::strings::Form;
+
+/// Bytes after the last string, so that short ones can be copied in one move of a fixed size.
+pub const SPARE: usize = 32;
+
+/// For each length, ones in that many low bytes.
+pub const LOW_BYTES: [u128; 17] = {
+    let (mut masks, mut len) = ([0; 17], 1);
+    while len <= 16 {
+        masks[len] = u128::MAX >> (128 - 8 * len);
+        len += 1;
+    }
+    masks
+};
+
+/// The shortest string that a view does not hold itself.
+const LONG: usize = MAX_INLINE_VIEW_LEN as usize + 1;
+
+/// For each length up to [`LONG`], what its view keeps of the first 4 bytes, the next 8 and the offset.
+const VIEW_MASKS: [[u64; 4]; LONG + 1] = {
+    let (mut masks, mut len) = ([[!0 << 32, 0, !0, 0]; LONG + 1], 0);
+    while len < LONG {
+        masks[len] = [(LOW_BYTES[len] << 32) as u64, (LOW_BYTES[len] >> 32) as u64, 0, 0];
+        len += 1;
+    }
+    masks
+};
+
+pub struct Text {
+    /// Where each string starts, from 0, and then where the last one ends.
+    pub offsets: Vec<u32>,
+    /// The strings end to end, and [`SPARE`] bytes.
+    pub padded: Vec<u8>,
+}
+
+impl Text {
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.padded[..self.padded.len() - SPARE]
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        let end = self.bytes().len();
+        self.offsets.reserve_exact(other.len());
+        self.offsets.extend(other.offsets[1..].iter().map(|offset| end as u32 + offset));
+        self.padded.truncate(end);
+        self.padded.reserve_exact(other.padded.len());
+        self.padded.extend_from_slice(&other.padded);
+    }
+
+    /// The strings at these positions.
+    pub fn gather(&self, positions: &[u32]) -> Self {
+        let (mut offsets, mut end) = (Vec::with_capacity(positions.len() + 1), 0);
+        offsets.push(end);
+        offsets.extend(positions.iter().map(|&at| {
+            end += self.offsets[at as usize + 1] - self.offsets[at as usize];
+            end
+        }));
+        let mut padded = vec![0; end as usize + SPARE];
+        for (&at, &[start, end]) in positions.iter().zip(offsets.array_windows()) {
+            let (from, to) = (self.offsets[at as usize] as usize, start as usize);
+            match (end - start) as usize {
+                ..=SPARE => {
+                    padded[to..to + SPARE].copy_from_slice(&self.padded[from..from + SPARE])
+                }
+                len => padded[to..to + len].copy_from_slice(&self.padded[from..from + len]),
+            }
+        }
+        Self { offsets, padded }
+    }
+
+    /// A view of each string, with the bytes as buffer 0.
+    pub fn views(&self) -> Vec<u128> {
+        let padded = &self.padded[..];
+        let view = move |&[start, end]: &[u32; 2]| {
+            let head: &[u8; 12] =
+                padded[start as usize..].first_chunk().expect("there are spare bytes");
+            let first = u64::from(bytemuck::pod_read_unaligned::<u32>(&head[..4]));
+            let rest = bytemuck::pod_read_unaligned::<u64>(&head[4..]);
+            let len = end - start;
+            let [of_first, of_rest, of_start, _] = VIEW_MASKS[len.min(LONG as u32) as usize];
+            let low = u64::from(len) | (first << 32 & of_first);
+            let high = (rest & of_rest) | (u64::from(start) << 32 & of_start);
+            u128::from(high) << 64 | u128::from(low)
+        };
+        self.offsets.array_windows().map(view).collect()
+    }
+
+    pub fn into_bytes(mut self) -> Buffer {
+        self.padded.truncate(self.padded.len() - SPARE);
+        self.padded.into()
+    }
+
+    /// Arrow's buffers for these strings.
+    pub(in crate::column) fn into_buffers(mut self, form: Form) -> Vec<Buffer> {
+        let index = match form {
+            Form::Offsets => std::mem::take(&mut self.offsets).into(),
+            Form::LargeOffsets => {
+                Buffer::from_vec(self.offsets.iter().map(|&it| i64::from(it)).collect())
+            }
+            Form::Views => self.views().into(),
+            Form::Fixed(_) => return vec![self.into_bytes()],
+        };
+        vec![index, self.into_bytes()]
+    }
+}

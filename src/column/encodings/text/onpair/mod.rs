@@ -1,0 +1,174 @@
+//! Text as codes of at most 12 bits, each for a token of 1 to 16 bytes (OnPair).
+//!
+//! ```text
+//! run       the tokens; empty if they are the column's shared table
+//! lengths   of each string, in codes
+//! ints      the codes, string after string
+//!
+//! tokens:   count     1 to 4,096
+//!           for each, a byte whose high half says how many bytes it shares with the token before,
+//!           and whose low half is one less than how many follow; then those that follow
+//! ```
+//!
+//! The `onpair` crate finds the tokens. The format, its parser and its reader are ours.
+
+mod matcher;
+mod parser;
+mod trainer;
+
+pub use self::trainer::{Trainer, scratch_bound};
+use super::decoded::SPARE;
+use super::{Flat, Text};
+use crate::column::encodings::ints::{self, Context, Node};
+use crate::column::encodings::lengths::Lengths;
+use crate::column::kernels::BLOCK;
+use crate::column::selection::Selection;
+use crate::column::wire::{Cursor, MAX_DECODED, corrupt, ensure, put_count};
+use crate::error::Result;
+
+const MAX_TOKENS: usize = 1 << 12;
+const MAX_TOKEN_SIZE: usize = 16;
+const _: () = assert!(::onpair::MAX_TOKEN_SIZE <= MAX_TOKEN_SIZE);
+
+/// Sorted tokens as they are stored.
+fn write_tokens(tokens: &[&[u8]]) -> Vec<u8> {
+    let (mut table, mut previous) = (Vec::new(), &[][..]);
+    put_count(&mut table, tokens.len());
+    for &token in tokens {
+        let stem = &token[..token.len() - 1];
+        let shared = stem.iter().zip(previous).take_while(|(a, b)| a == b).count();
+        table.push((shared << 4 | (stem.len() - shared)) as u8);
+        table.extend_from_slice(&token[shared..]);
+        previous = token;
+    }
+    table
+}
+
+/// Each token padded, so that it is copied in one move, and their lengths. There is a power of two
+/// of each, so that a masked code is always within them.
+struct Tokens {
+    count: usize,
+    padded: Vec<[u8; MAX_TOKEN_SIZE]>,
+    lengths: Vec<u8>,
+}
+
+impl Tokens {
+    fn read(cursor: &mut Cursor) -> Result<Self> {
+        let count = cursor.count()?;
+        ensure((1..=MAX_TOKENS).contains(&count), "it has no tokens, or too many")?;
+        let slots = count.next_power_of_two();
+        cursor.hold(slots * (MAX_TOKEN_SIZE + 1))?;
+        let (mut padded, mut lengths) = (vec![[0; MAX_TOKEN_SIZE]; slots], vec![0; slots]);
+        let (mut token, mut before) = ([0; MAX_TOKEN_SIZE], 0);
+        for code in 0..count {
+            let header = usize::from(cursor.byte()?);
+            let (shared, own) = (header >> 4, (header & 0xf) + 1);
+            ensure(shared <= before, "a token shares more bytes than the one before has")?;
+            let rest = token.get_mut(shared..shared + own);
+            rest.ok_or_else(|| corrupt("a token is too long"))?.copy_from_slice(cursor.slice(own)?);
+            before = shared + own;
+            (padded[code], lengths[code]) = (token, before as u8);
+        }
+        Ok(Self { count, padded, lengths })
+    }
+
+    /// Checks that each code has a token, counts their text, and says whether it is all ASCII.
+    fn check(&self, codes: &Node, count: usize, cursor: &mut Cursor) -> Result<bool> {
+        const NOT_ASCII: u64 = 1 << 32;
+        ensure(codes.all_below(count, self.count), "a code has no token")?;
+        let weigh = |(token, &length): (&[u8; MAX_TOKEN_SIZE], &u8)| {
+            u64::from(length) + if token[..length.into()].is_ascii() { 0 } else { NOT_ASCII }
+        };
+        let weights: Vec<u64> = self.padded.iter().zip(&self.lengths).map(weigh).collect();
+        let mut total = 0;
+        codes.for_each_block(0..count, |codes| {
+            total += codes.iter().map(|&code| weights[code as usize]).sum::<u64>();
+        });
+        cursor.decodes((total % NOT_ASCII) as usize).map(|()| total < NOT_ASCII)
+    }
+}
+
+pub struct Reader {
+    tokens: Tokens,
+    lengths: Lengths,
+    codes: Node,
+    /// Whether opening has checked the text, and found it all ASCII.
+    pub is_ascii: bool,
+}
+
+impl Reader {
+    pub(super) fn open(rows: usize, context: Context, cursor: &mut Cursor) -> Result<Self> {
+        let own = cursor.run()?;
+        let table = if own.is_empty() { context.table } else { Some(&own) };
+        let table = table.ok_or_else(|| corrupt("its shared table is missing"))?;
+        let tokens = cursor.aside(table, Tokens::read)?;
+        let lengths = Lengths::open(rows, context.valid, cursor)?;
+        let count = lengths.total();
+        ensure(count <= MAX_DECODED / 2, "it has too many codes")?;
+        let codes = ints::open_apart(count, cursor)?;
+        let is_ascii = cursor.checks() && tokens.check(&codes, count, cursor)?;
+        Ok(Self { tokens, lengths, codes, is_ascii })
+    }
+}
+
+impl Flat for Reader {
+    fn read(&self, selection: &Selection) -> Text {
+        let extents = self.lengths.extents(selection);
+        let total = extents.total();
+        let (mut offsets, mut padded) = (extents.offsets, Vec::new());
+        let mut block = Box::new(Expanded { text: [0; _], starts: [0; _] });
+        let (mut codes, mut waiting, mut done) = ([0; BLOCK], 0, 0);
+        // Offsets count codes until their block has been expanded, and then bytes.
+        let mut unknown = &mut offsets[..];
+        for mut run in extents.runs {
+            while !run.is_empty() {
+                let taken = run.len().min(BLOCK - waiting).min(BLOCK - run.start % BLOCK);
+                self.codes.read(run.start, &mut codes[waiting..waiting + taken]);
+                (run.start, waiting) = (run.start + taken, waiting + taken);
+                if waiting < BLOCK && run.is_empty() && done + waiting < total {
+                    continue;
+                }
+                let len = block.fill(&self.tokens, &codes[..waiting]);
+                let reached = unknown.partition_point(|&code| code as usize <= done + waiting);
+                let (first_code, first_byte) = (done as u32, padded.len() as u32);
+                for offset in unknown.split_off_mut(..reached).unwrap_or_default() {
+                    *offset = first_byte + u32::from(block.starts[(*offset - first_code) as usize]);
+                }
+                done += std::mem::take(&mut waiting);
+                if padded.len() + len + SPARE > padded.capacity() {
+                    // The rest is likely to be a little under this.
+                    let rest = (total - done) * (padded.len() + len) / done * 33 / 32;
+                    padded.reserve_exact(len + rest + SPARE);
+                }
+                padded.extend_from_slice(&block.text[..len]);
+            }
+        }
+        padded.extend_from_slice(&[0; SPARE]);
+        Text { offsets, padded }
+    }
+}
+
+/// The text of one block of codes, which stays in the processor's nearest cache.
+struct Expanded {
+    text: [u8; (BLOCK + 1) * MAX_TOKEN_SIZE],
+    /// Where each token starts, and then where the last one ends.
+    starts: [u16; BLOCK + 1],
+}
+
+impl Expanded {
+    /// Returns the length of the text.
+    #[inline(never)]
+    fn fill(&mut self, tokens: &Tokens, codes: &[i64]) -> usize {
+        let mask = tokens.padded.len() - 1;
+        let (padded, lengths) = (&tokens.padded[..=mask], &tokens.lengths[..=mask]);
+        let mut end = 0;
+        for (&code, start) in codes.iter().zip(&mut self.starts) {
+            let (code, at) = (code as usize & mask, end % (BLOCK * MAX_TOKEN_SIZE));
+            self.text[at..at + MAX_TOKEN_SIZE].copy_from_slice(&padded[code]);
+            *start = end as u16;
+            end += usize::from(lengths[code]);
+        }
+        self.starts[codes.len()] = end as u16;
+        end
+    }
+}
