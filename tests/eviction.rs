@@ -1,10 +1,13 @@
 //! What the eviction policy keeps, measured in bytes read from disk.
 
 mod support;
+#[path = "support/traces.rs"]
+mod traces;
 
 use forebay::{Account, Chunk, KIB, MIB, Store};
 use support::disk::FakeDisk;
 use support::{noise, put};
+use traces::Trace;
 
 const CHUNK: usize = 16 * KIB;
 
@@ -78,4 +81,39 @@ fn one_long_scan_does_not_flush_what_is_in_use() {
     pin_all(&once);
     // Uses with no miss in between count as one, so the last to be written was never used again.
     assert!(favourites[..favourites.len() - 1].iter().all(Chunk::is_resident));
+}
+
+/// The store's hits and LRU's, as shares of the optimum's, all with the same room.
+fn shares_of_the_optimum(trace: &Trace, room: usize) -> (f64, f64) {
+    let replay = trace.replay(&store(trace.budget_for(room), 0));
+    assert!(replay.room.abs_diff(room) <= room / 100, "room for {}", replay.room);
+    let optimum = trace.optimal_hits(replay.room) as f64;
+    let shares = (replay.hits as f64 / optimum, trace.lru_hits(replay.room) as f64 / optimum);
+    println!("{shares:.4?} of the optimum, with room for {}", replay.room);
+    shares
+}
+
+#[test]
+fn the_yardsticks_score_a_small_trace_as_worked_out_on_paper() {
+    // LRU starts with 1 and 2, and hits only the repeated 0. The optimum keeps 0 and 1 throughout.
+    let trace = Trace { chunks: 3, reads: vec![0, 1, 2, 0, 0, 1] };
+    assert_eq!((trace.lru_hits(2), trace.optimal_hits(2)), (1, 5));
+}
+
+#[test]
+fn hits_on_a_loop_come_close_to_the_optimum() {
+    let (ours, lru) = shares_of_the_optimum(&Trace::looping(2_000, 20_000), 1_000);
+    assert!((0.95..=1.0).contains(&ours) && lru == 0.0);
+}
+
+#[test]
+fn hits_on_skewed_reads_beat_lru() {
+    let (ours, lru) = shares_of_the_optimum(&Trace::zipf(10_000, 1, 200_000, 1), 1_000);
+    assert!((0.88..=1.0).contains(&ours) && lru < 0.85);
+}
+
+#[test]
+fn hits_on_skewed_reads_beat_lru_when_the_favourites_change() {
+    let (ours, lru) = shares_of_the_optimum(&Trace::zipf(10_000, 3, 100_000, 1), 1_000);
+    assert!((0.88..=1.0).contains(&ours) && lru < 0.85);
 }
