@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tomllib
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -28,6 +29,8 @@ HERE = Path(__file__).resolve().parent
 DUCKDB = ["env", "ARROW_DEFAULT_MEMORY_POOL=system", sys.executable, HERE / "duck.py"]
 PARTS = ["sizes", "speeds", "rescan", "hits", "spill"]
 RESCAN_MIB = 160
+# Nothing in them is timed, and most of a small table's process is a wait for its memory to settle.
+SIZES_AT_ONCE = 4
 
 # Each tool's variants, and the batch sizes that each is tried with. Forebay has only its defaults.
 SMALL, LARGE, HUGE, UNSLICED = 1 << 13, 1 << 16, 1 << 19, 1 << 30
@@ -64,7 +67,8 @@ def versions():
 
 
 def ask(program, *arguments):
-    return json.loads(subprocess.check_output([*program, *map(str, arguments)]))
+    """The answer is the last line, since foyer prints one of its own."""
+    return json.loads(subprocess.check_output([*program, *map(str, arguments)]).splitlines()[-1])
 
 
 def files(data, name):
@@ -79,12 +83,19 @@ def variants(options):
 
 
 def sizes(rust, options):
-    for name in options.tables:
-        for file in files(options.data, name):
-            note(f"Sizes of {file.stem}")
-            for tool, variant, _ in variants(options):
-                found = ask(DUCKDB if tool == "duckdb" else rust, "size", variant, file)
-                yield {"set": name, "table": file.stem, "tool": tool, "variant": variant} | found
+    def measure(name, file, tool, variant):
+        found = ask(DUCKDB if tool == "duckdb" else rust, "size", variant, file)
+        note(f"Size of {file.stem} in {variant}")
+        return {"set": name, "table": file.stem, "tool": tool, "variant": variant} | found
+
+    cases = [
+        (name, file, tool, variant)
+        for name in options.tables
+        for file in files(options.data, name)
+        for tool, variant, _ in variants(options)
+    ]
+    with ThreadPoolExecutor(SIZES_AT_ONCE) as pool:
+        return list(pool.map(lambda case: measure(*case), cases))
 
 
 class Worker(subprocess.Popen):
