@@ -69,7 +69,7 @@ fn a_newer_version_and_a_foreign_file_are_named() {
 
 #[test]
 fn absurd_lengths_are_refused_before_anything_is_allocated() {
-    for (frame, field) in [(0, 12..16), (2, 8..12), (2, 12..16), (3, 0..8), (3, 0..3)] {
+    for (frame, field) in [(0, 12..16), (2, 8..12), (2, 12..16), (3, 0..7), (3, 0..3)] {
         let mut frames = frames_of(10);
         frames[frame][field].fill(0xff);
         let store = store();
@@ -78,6 +78,13 @@ fn absurd_lengths_are_refused_before_anything_is_allocated() {
         assert_eq!(error.kind(), ErrorKind::TooLarge, "{error}");
         assert!(store.stats().peak < 16 * KIB);
     }
+}
+
+#[test]
+fn a_repeat_of_a_chunk_that_was_never_sent_is_corrupt() {
+    let mut frames = frames_of(10);
+    frames[3][0..8].fill(0xff);
+    assert_eq!(refusal(&join(&frames)[..]).kind(), ErrorKind::Corrupt);
 }
 
 #[test]

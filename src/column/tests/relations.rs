@@ -112,7 +112,9 @@ fn a_relation_that_ends_is_given_up_and_costs_nothing() {
 fn a_wide_table_of_copies_has_no_chains() {
     let columns = vec![ints(noise(&mut seeded(), 1 << 20)); 150];
     let pieces = related(&mut Relations::default(), &columns);
-    assert!(pieces.iter().filter(|piece| piece.base.is_some()).count() > 100);
+    let bases: Vec<usize> = pieces.iter().filter_map(|piece| piece.base).collect();
+    assert!(bases.len() >= columns.len() / 2, "{}", bases.len());
+    assert!(bases.iter().all(|&base| pieces[base].base.is_none()));
 }
 
 #[test]
