@@ -1,5 +1,5 @@
-//! FastLanes' bit-packing kernels, behind the length checks that they leave to the caller, and the
-//! choice of instructions for our own loops.
+//! The loops that need more than safe, portable code: FastLanes' packing, behind the length check that
+//! it leaves to the caller, and instructions that not every processor has.
 
 #![allow(unsafe_code)]
 
@@ -8,24 +8,55 @@ use fastlanes::BitPacking;
 /// The values that a kernel takes at once.
 pub(super) const BLOCK: usize = 1024;
 
-fn check<T: BitPacking>(width: usize, packed: &[T]) {
-    assert!(width <= T::T && packed.len() == BLOCK * width / T::T, "not a block of that width");
-}
-
 /// Packs the low `width` bits of each value. Panics unless they fill `packed` exactly.
 pub(super) fn pack<T: BitPacking>(width: usize, values: &[T; BLOCK], packed: &mut [T]) {
-    check(width, packed);
-    // SAFETY: `values` has 1,024 elements by its type, and `check` has passed the width and the
-    // length of `packed` (S8).
+    assert!(width <= T::T && packed.len() == BLOCK * width / T::T, "not a block of that width");
+    // SAFETY: `values` has 1,024 elements by its type, and the width and the length of `packed` have
+    // just been checked (S8).
     unsafe { T::unchecked_pack(width, values, packed) }
 }
 
-/// Undoes [`pack`]. Panics unless `packed` is exactly one block of that width.
-pub(super) fn unpack<T: BitPacking>(width: usize, packed: &[T], values: &mut [T; BLOCK]) {
-    check(width, packed);
-    // SAFETY: `values` has 1,024 elements by its type, and `check` has passed the width and the
-    // length of `packed` (S8).
-    unsafe { T::unchecked_unpack(width, packed, values) }
+/// Bytes of 0 or 1, as bits.
+#[inline]
+pub(super) fn pack_flags(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{_mm_movemask_epi8, _mm_slli_epi16};
+
+        let mut bits = [0u16; BLOCK / 16];
+        for (bits, &sixteen) in bits.iter_mut().zip(flags.as_chunks::<16>().0) {
+            // SAFETY: every x86-64 processor has SSE2 (S8).
+            let high = unsafe { _mm_slli_epi16::<7>(bytemuck::cast(sixteen)) };
+            // SAFETY: the same.
+            *bits = unsafe { _mm_movemask_epi8(high) } as u16;
+        }
+        bytemuck::cast(bits)
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    pack_flags_portably(flags)
+}
+
+#[cfg(any(test, not(target_arch = "x86_64")))]
+fn pack_flags_portably(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
+    let mut bytes = [0u8; BLOCK / 8];
+    for (byte, eight) in bytes.iter_mut().zip(flags.as_chunks().0) {
+        // The product adds the low bit of each byte into the top byte, each at its own place.
+        *byte = (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+    }
+    bytemuck::cast(bytes)
+}
+
+/// Starts to fetch these bytes into the processor's cache, where there is a way to ask.
+#[inline]
+pub(super) fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+
+        // SAFETY: every x86-64 processor has SSE, and a prefetch changes no memory (S8).
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) }
+    }
+    let _ = bytes;
 }
 
 /// Runs `body`, compiled for AVX2 if the processor has it. Only what is inlined into `body` gains,
@@ -56,9 +87,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_flag_becomes_its_own_bit() {
+        for row in 0..BLOCK {
+            let (mut flags, mut bits) = ([0; BLOCK], [0; BLOCK / 64]);
+            (flags[row], bits[row / 64]) = (1, 1 << (row % 64));
+            assert_eq!([pack_flags(&flags), pack_flags_portably(&flags)], [bits; 2]);
+        }
+    }
+
+    #[test]
     #[should_panic(expected = "not a block")]
-    fn short_input_never_reaches_the_kernel() {
-        unpack::<u32>(3, &[0; 95], &mut [0; BLOCK]);
+    fn short_output_never_reaches_the_kernel() {
+        pack::<u32>(3, &[0; BLOCK], &mut [0; 95]);
     }
 
     #[test]

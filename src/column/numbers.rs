@@ -6,14 +6,14 @@ use bytes::Bytes;
 use super::encodings::Encoding;
 use super::encodings::dictionary::Header;
 use super::encodings::ints::dictionary::Numbers;
-use super::encodings::ints::{self, Float, Node, Search, parts};
+use super::encodings::ints::{self, Float, Lane, Node, Search, parts};
 use super::encodings::mask::Mask;
 use super::encodings::sharing::{self, Sharing};
 use super::encodings::validity;
 use super::selection::Selection;
 use crate::arrow::array::cast::AsArray;
 use crate::arrow::array::{Array, downcast_primitive_array};
-use crate::arrow::buffer::{ArrowNativeType, BooleanBuffer, Buffer, i256};
+use crate::arrow::buffer::{BooleanBuffer, Buffer, i256};
 use crate::arrow::schema::DataType;
 
 /// Whether values of this type can be numbers. Those of a wide decimal may still be too large.
@@ -113,10 +113,10 @@ pub(super) enum Wide<'a> {
 }
 
 impl Wide<'_> {
-    fn map<T: ArrowNativeType>(self, narrow: impl Fn(i64) -> T + Copy) -> Vec<T> {
+    fn map<L: Lane, T>(self, narrow: impl Fn(L) -> T + Copy) -> Vec<T> {
         match self {
             Self::Stored(ints, selection) => ints.collect(selection, narrow),
-            Self::Given(values) => values.iter().map(|&value| narrow(value)).collect(),
+            Self::Given(values) => values.iter().map(|&value| narrow(L::low(value))).collect(),
         }
     }
 }
@@ -125,14 +125,15 @@ impl Wide<'_> {
 pub(super) fn narrow(data_type: &DataType, values: Wide) -> Buffer {
     match data_type.primitive_width() {
         None => {
-            let bytes = values.map(|value| value as u8);
+            let bytes = values.map(|value: u16| value as u8);
             BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0).into_inner()
         }
-        Some(1) => values.map(|value| value as u8).into(),
-        Some(2) => values.map(|value| value as u16).into(),
-        Some(4) => values.map(|value| value as u32).into(),
-        Some(8) => values.map(|value| value).into(),
-        Some(16) => values.map(i128::from).into(),
-        _ => values.map(|value| i256::from_i128(value.into())).into(),
+        Some(1) => values.map(|value: u16| value as u8).into(),
+        Some(2) => values.map(|value: u16| value).into(),
+        Some(4) => values.map(|value: u32| value).into(),
+        Some(8) => values.map(|value: i64| value).into(),
+        // As pairs of words they vectorise, which as `i128`s they do not.
+        Some(16) => values.map(|value: i64| [value, value >> 63]).into_flattened().into(),
+        _ => values.map(|value: i64| i256::from_i128(value.into())).into(),
     }
 }

@@ -9,9 +9,8 @@ use std::sync::Arc;
 
 use super::decoder::{Content, Decoder, Encoded, Values};
 use super::encodings::ints::{Interval, Node};
-use super::encodings::mask::pack_flags;
 use super::encodings::text::Reader;
-use super::kernels::BLOCK;
+use super::kernels::{BLOCK, pack_flags};
 use super::numbers::{self, Wide};
 use super::predicate::Test;
 use super::selection::{Selection, blocks};
@@ -177,7 +176,7 @@ impl Encoded {
 
 fn look_up(codes: &Node, passes: &[u8], start: usize, flags: &mut [u8]) {
     let mut found = [0; BLOCK];
-    codes.read(start, &mut found[..flags.len()]);
+    codes.read_u32(start, &mut found[..flags.len()]);
     for (flag, &code) in flags.iter_mut().zip(&found) {
         *flag = passes.get(code as usize).copied().unwrap_or(0);
     }

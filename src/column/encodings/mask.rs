@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use super::ints::{self, Search};
 use crate::arrow::buffer::{BooleanBuffer, Buffer};
-use crate::column::kernels::{BLOCK, wide};
+use crate::column::kernels::{BLOCK, pack_flags, wide};
 use crate::column::wire::{Cursor, corrupt, ensure, put_bytes, put_count};
 use crate::error::Result;
 
@@ -232,7 +232,7 @@ impl Mask {
         ensure(count <= len, "it lists more rows than it has")?;
         if count > 0 {
             let (mut next, mut within) = (0u64, true);
-            ints::open_apart(count, cursor)?.for_each_block(0..count, |gaps| {
+            ints::open_apart(count, cursor)?.for_each_block(0..count, |gaps: &[i64]| {
                 for &gap in gaps {
                     let row = next.saturating_add(gap as u64).min(len as u64);
                     within &= row < len as u64;
@@ -288,15 +288,4 @@ fn count_ones(words: &[u64]) -> usize {
         #[inline(always)]
         || words.iter().map(|word| word.count_ones() as usize).sum(),
     )
-}
-
-/// Bytes of 0 or 1, as bits.
-#[inline]
-pub fn pack_flags(flags: &[u8; BLOCK]) -> [u64; BLOCK_WORDS] {
-    let mut bytes = [0u8; BLOCK / 8];
-    for (byte, eight) in bytes.iter_mut().zip(flags.as_chunks().0) {
-        // The product adds the low bit of each byte into the top byte, each at its own place.
-        *byte = (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
-    }
-    bytemuck::cast(bytes)
 }

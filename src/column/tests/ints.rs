@@ -57,7 +57,7 @@ fn every_shape_is_read_picked_and_compared() {
             let share = rng.f64().powi(4);
             let keep = BooleanBuffer::collect_bool(len - start, |_| rng.f64() < share);
             let expected: Vec<_> = keep.set_indices().map(|at| values[start + at]).collect();
-            assert_eq!(node.collect(&Selection::some(start..len, keep), |value| value), expected);
+            assert_eq!(node.collect(&Selection::some(start..len, keep), |it: i64| it), expected);
 
             let [low, high] =
                 [(); 2].map(|()| values[rng.usize(..len)].wrapping_add(rng.i64(-1..2)));

@@ -12,51 +12,23 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use bytes::Bytes;
-use fastlanes::{BitPacking, FL_ORDER};
 
+use super::interval::Overlap;
+use super::lanes::{Lane, read_by_fill};
+use super::unpack::{Block, Word, by_word};
 use super::{Context, Encoding, Interval, Ints, Opened, decode_and_compare};
-use crate::column::kernels::{self, BLOCK, wide};
+use crate::column::kernels::{self, BLOCK, prefetch, wide};
 use crate::column::selection::blocks;
 use crate::column::wire::{Cursor, ensure, put_signed, signed_bytes};
 
-/// Up to this many values are taken one by one, and not by unpacking their block.
-const FEW: usize = 24;
+/// Up to this many neighbours, or this many scattered values, are taken one by one.
+const FEW_NEIGHBOURS: usize = 8;
+const FEW_SCATTERED: usize = 48;
 
-trait Word: BitPacking + Pod + Ord + Into<u64> {
-    fn truncate(value: u64) -> Self;
-    fn minus(self, other: Self) -> Self;
-}
-
-macro_rules! words {
-    ($($word:ty),*) => {$(
-        impl Word for $word {
-            #[inline(always)]
-            fn truncate(value: u64) -> Self {
-                value as Self
-            }
-
-            #[inline(always)]
-            fn minus(self, other: Self) -> Self {
-                self.wrapping_sub(other)
-            }
-        }
-    )*};
-}
-words!(u8, u16, u32, u64);
-
-/// Calls a function that is generic over the word for a width.
-macro_rules! by_word {
-    ($width:expr, $function:ident($($argument:expr),*)) => {
-        match $width {
-            ..=8 => $function::<u8>($($argument),*),
-            9..=16 => $function::<u16>($($argument),*),
-            17..=32 => $function::<u32>($($argument),*),
-            _ => $function::<u64>($($argument),*),
-        }
-    };
-}
+/// How far ahead of a block the list is fetched into the cache. The processor's own guesses stop at
+/// the end of each page.
+const AHEAD: usize = 4096;
 
 /// The bits that a distance of up to `span` needs.
 pub fn width_of(span: u64) -> usize {
@@ -106,7 +78,7 @@ impl Frames {
         for (block, &(base, width)) in values.chunks(BLOCK).zip(&self.blocks) {
             match block.as_array() {
                 _ if width == 0 => {}
-                Some(block) => by_word!(width, write_block(block, base, width, &mut out)),
+                Some(block) => by_word!(width, W => write_block::<W>(block, base, width, &mut out)),
                 None => write_bits(block, base, width, &mut out),
             }
         }
@@ -169,156 +141,82 @@ struct Packed {
     packed: Bytes,
 }
 
-struct Block<'a> {
-    base: i64,
-    width: usize,
-    /// From the block's first byte to the end of the list.
-    packed: &'a [u8],
-    full: bool,
+impl Packed {
+    /// The block that has `row`. `wanted` of its values say whether later bytes will be wanted too.
+    #[inline]
+    fn block_of(&self, row: usize, wanted: usize) -> Block<'_> {
+        let (base, width, start) = self.frames[row / BLOCK];
+        let (packed, bytes) = (&self.packed[start..], packed_bytes(BLOCK, width));
+        if row.is_multiple_of(BLOCK) && wanted * 256 > bytes {
+            let from = if start == 0 { 0 } else { AHEAD };
+            prefetch(&packed[from.min(packed.len())..(AHEAD + bytes).min(packed.len())]);
+        }
+        Block { base, width, packed, full: row / BLOCK < self.len / BLOCK }
+    }
+
+    fn fill<L: Lane>(&self, start: usize, mut out: &mut [L]) {
+        for rows in blocks(start..start + out.len()) {
+            let (block, first) = (self.block_of(rows.start, rows.len()), rows.start % BLOCK);
+            let out = out.split_off_mut(..rows.len()).expect("the blocks add up to it");
+            let base = L::low(block.base);
+            let value = move |distance: u64| base.plus(L::low(distance as i64));
+            if block.width == 0 {
+                out.fill(base);
+            } else if block.full && out.len() > FEW_NEIGHBOURS {
+                by_word!(block.width, W => block.map(first, out, move |it: W| value(widen(it))));
+            } else {
+                block.each(first.., out, value);
+            }
+        }
+    }
 }
 
-impl Packed {
-    fn block_of(&self, row: usize) -> Block<'_> {
-        let (base, width, start) = self.frames[row / BLOCK];
-        Block { base, width, packed: &self.packed[start..], full: row / BLOCK < self.len / BLOCK }
-    }
+#[inline(always)]
+fn widen(word: impl Word) -> u64 {
+    word.into()
 }
 
 impl Ints for Packed {
-    fn read(&self, start: usize, mut out: &mut [i64]) {
-        for rows in blocks(start..start + out.len()) {
-            let (block, first) = (self.block_of(rows.start), rows.start % BLOCK);
-            let out = out.split_off_mut(..rows.len()).expect("the blocks add up to it");
-            if block.worth_unpacking(out.len()) {
-                by_word!(block.width, read_block(&block, first, out));
-            } else {
-                block.get_each(first.., out);
-            }
+    read_by_fill!();
+
+    fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
+        let (block, first) = (self.block_of(rows.start, out.len()), rows.start % BLOCK);
+        let value = |distance| block.base.wrapping_add_unsigned(distance);
+        if block.width == 0 {
+            out.fill(block.base);
+        } else if block.full && out.len() > FEW_SCATTERED {
+            by_word!(block.width, W => {
+                let mut distances = [W::default(); BLOCK];
+                block.map(first, &mut distances[..rows.len()], |it: W| it);
+                for (slot, &offset) in out.iter_mut().zip(offsets) {
+                    *slot = value(widen(distances[usize::from(offset) % BLOCK]));
+                }
+            });
+        } else {
+            let positions = offsets.iter().map(|&offset| first + usize::from(offset));
+            wide(
+                #[inline(always)]
+                || block.each(positions, out, value),
+            );
         }
     }
 
-    fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
-        let (block, first) = (self.block_of(rows.start), rows.start % BLOCK);
-        let positions = offsets.iter().map(|&offset| first + usize::from(offset));
-        if block.worth_unpacking(out.len()) {
-            by_word!(block.width, pick_from_block(&block, positions, out));
-        } else {
-            block.get_each(positions, out);
-        }
+    fn bounds(&self, row: usize) -> Option<Interval> {
+        let block = self.block_of(row, 0);
+        Some(Interval::new(block.base, block.most()))
     }
 
     fn compare(&self, start: usize, interval: Interval, flags: &mut [u8]) {
-        let block = self.block_of(start);
-        let most = u64::MAX.checked_shr(64 - block.width as u32).unwrap_or(0);
-        let [low, high] =
-            [interval.low, interval.high()].map(|end| end.wrapping_sub(block.base) as u64);
-        if block.width == 0 || (low > most && high > most) {
-            flags.fill(interval.contains(block.base).into());
-        } else if block.full {
-            let ends = (if low > most { 0 } else { low }, high.min(most));
-            by_word!(block.width, compare_block(&block, start % BLOCK, ends, flags));
-        } else {
-            decode_and_compare(self, start, interval, flags);
+        let block = self.block_of(start, flags.len());
+        match interval.among(Interval::new(block.base, block.most())) {
+            Overlap::Uniform(passes) => flags.fill(passes.into()),
+            Overlap::Distances(low, high) if block.full => by_word!(block.width, W => {
+                let (low, span) = (W::truncate(low), W::truncate(high.wrapping_sub(low)));
+                block.map(start % BLOCK, flags, move |it: W| u8::from(it.minus(low) <= span));
+            }),
+            Overlap::Distances(..) => decode_and_compare(self, start, interval, flags),
         }
     }
-}
-
-impl Block<'_> {
-    fn worth_unpacking(&self, wanted: usize) -> bool {
-        self.full && self.width > 0 && wanted > FEW
-    }
-
-    #[inline(always)]
-    fn unpack<W: Word>(&self, distances: &mut [W; BLOCK]) {
-        let bytes = &self.packed[..packed_bytes(BLOCK, self.width)];
-        if let Ok(words) = bytemuck::try_cast_slice(bytes) {
-            return kernels::unpack(self.width, words, distances);
-        }
-        let aligned = &mut [W::zeroed(); BLOCK][..bytes.len() / size_of::<W>()];
-        bytemuck::cast_slice_mut(aligned).copy_from_slice(bytes);
-        kernels::unpack(self.width, aligned, distances);
-    }
-
-    fn get_each(&self, positions: impl Iterator<Item = usize>, out: &mut [i64]) {
-        if self.width == 0 {
-            return out.fill(self.base);
-        }
-        let mask = u64::MAX >> (64 - self.width);
-        for (slot, position) in out.iter_mut().zip(positions) {
-            let bits = if self.full {
-                by_word!(self.width, lane_bits(self, position))
-            } else {
-                self.stream_bits(position)
-            };
-            *slot = self.base.wrapping_add_unsigned(bits & mask);
-        }
-    }
-
-    #[inline]
-    fn stream_bits(&self, position: usize) -> u64 {
-        let bit = position * self.width;
-        let rest = &self.packed[bit / 8..];
-        let window = rest.first_chunk().copied().unwrap_or_else(|| {
-            let mut padded = [0; 16];
-            padded[..rest.len()].copy_from_slice(rest);
-            padded
-        });
-        (u128::from_le_bytes(window) >> (bit % 8)) as u64
-    }
-}
-
-/// A distance in a full block, with other bits above it.
-#[inline(always)]
-fn lane_bits<W: Word>(block: &Block, position: usize) -> u64 {
-    let lane = position % W::LANES;
-    let bit = (FL_ORDER[(position % 128 - lane) / 16] * 8 + position / 128) * block.width;
-    let word = |index: usize| -> u64 {
-        let at = (index * W::LANES + lane) * size_of::<W>();
-        bytemuck::pod_read_unaligned::<W>(&block.packed[at..at + size_of::<W>()]).into()
-    };
-    // If the distance lies in one word, the second copy of that word falls above it.
-    let (low, high) = (word(bit / W::T), word((bit + block.width - 1) / W::T));
-    ((u128::from(high) << W::T | u128::from(low)) >> (bit % W::T)) as u64
-}
-
-fn read_block<W: Word>(block: &Block, first: usize, out: &mut [i64]) {
-    let (mut distances, base) = ([W::zeroed(); BLOCK], block.base);
-    block.unpack(&mut distances);
-    wide(
-        #[inline(always)]
-        || {
-            for (slot, &distance) in out.iter_mut().zip(&distances[first..]) {
-                *slot = base.wrapping_add_unsigned(distance.into());
-            }
-        },
-    );
-}
-
-fn pick_from_block<W: Word>(
-    block: &Block,
-    positions: impl Iterator<Item = usize>,
-    out: &mut [i64],
-) {
-    let mut distances = [W::zeroed(); BLOCK];
-    block.unpack(&mut distances);
-    for (slot, position) in out.iter_mut().zip(positions) {
-        *slot = block.base.wrapping_add_unsigned(distances[position % BLOCK].into());
-    }
-}
-
-fn compare_block<W: Word>(block: &Block, first: usize, ends: (u64, u64), flags: &mut [u8]) {
-    let mut distances = [W::zeroed(); BLOCK];
-    block.unpack(&mut distances);
-    let low = W::truncate(ends.0);
-    let span = W::truncate(ends.1).minus(low);
-    wide(
-        #[inline(always)]
-        || {
-            for (flag, distance) in flags.iter_mut().zip(&distances[first..]) {
-                *flag = (distance.minus(low) <= span).into();
-            }
-        },
-    );
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::lanes::{Lane, read_by_fill};
 use super::{Context, Encoding, Interval, Ints, Opened};
 use crate::column::wire::{Cursor, put_signed};
 
@@ -21,9 +22,17 @@ pub fn open(_: usize, _: Context, cursor: &mut Cursor) -> Opened {
 
 struct Constant(i64);
 
+impl Constant {
+    fn fill<L: Lane>(&self, _: usize, out: &mut [L]) {
+        out.fill(L::low(self.0));
+    }
+}
+
 impl Ints for Constant {
-    fn read(&self, _: usize, out: &mut [i64]) {
-        out.fill(self.0);
+    read_by_fill!();
+
+    fn bounds(&self, _: usize) -> Option<Interval> {
+        Some(Interval::new(self.0, 0))
     }
 
     fn compare(&self, _: usize, interval: Interval, flags: &mut [u8]) {

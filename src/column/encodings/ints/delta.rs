@@ -51,7 +51,7 @@ impl Ints for Delta {
             if rows.start % BLOCK > 0 {
                 self.steps.for_each_block(
                     rows.start / BLOCK * BLOCK + 1..rows.start + 1,
-                    |steps| {
+                    |steps: &[i64]| {
                         first = steps.iter().fold(first, |sum, &step| sum.wrapping_add(step));
                     },
                 );

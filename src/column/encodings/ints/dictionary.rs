@@ -65,11 +65,10 @@ pub(super) fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened 
     Ok(Arc::new(Reader { entries, codes: header.codes(len, context, cursor)? }))
 }
 
-/// Replaces each key with its entry in a table that starts at the key `min`, or with the last.
-#[inline]
-pub(super) fn look_up(entries: &[i64], min: i64, keys: &mut [i64]) {
+/// Replaces each code with its entry, or with the last if it has none.
+fn look_up(entries: &[i64], codes: &mut [i64]) {
     let Some(last) = entries.len().checked_sub(1) else { return };
-    keys.iter_mut().for_each(|key| *key = entries[(key.wrapping_sub(min) as usize).min(last)]);
+    codes.iter_mut().for_each(|code| *code = entries[(*code as usize).min(last)]);
 }
 
 struct Reader {
@@ -80,12 +79,12 @@ struct Reader {
 impl Ints for Reader {
     fn read(&self, start: usize, out: &mut [i64]) {
         self.codes.read(start, out);
-        look_up(&self.entries, 0, out);
+        look_up(&self.entries, out);
     }
 
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
         self.codes.pick(rows, offsets, out);
-        look_up(&self.entries, 0, out);
+        look_up(&self.entries, out);
     }
 
     fn inner(&self) -> Option<&Node> {

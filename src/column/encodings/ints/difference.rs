@@ -8,7 +8,8 @@
 use std::sync::Arc;
 
 use super::encoded::COMBINE;
-use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
+use super::lanes::{Lane, read_by_fill};
+use super::{Context, Encoded, Encoding, Interval, Ints, Node, Opened, Search};
 use crate::column::kernels::{BLOCK, wide};
 use crate::column::wire::Cursor;
 
@@ -36,14 +37,22 @@ struct Difference {
     distances: Node,
 }
 
-impl Ints for Difference {
-    fn read(&self, start: usize, out: &mut [i64]) {
-        let mut base = [0; BLOCK];
-        self.base.read(start, &mut base[..out.len()]);
-        self.distances.read(start, out);
+impl Difference {
+    fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
+        let mut base = [L::zeroed(); BLOCK];
+        L::read(&*self.base, start, &mut base[..out.len()]);
+        L::read(&*self.distances, start, out);
         wide(
             #[inline(always)]
-            || out.iter_mut().zip(&base).for_each(|(it, base)| *it = it.wrapping_add(*base)),
+            || out.iter_mut().zip(&base).for_each(|(it, &base)| *it = it.plus(base)),
         );
+    }
+}
+
+impl Ints for Difference {
+    read_by_fill!();
+
+    fn bounds(&self, row: usize) -> Option<Interval> {
+        self.base.bounds(row)?.plus(self.distances.bounds(row)?)
     }
 }

@@ -9,6 +9,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::lanes::{Lane, read_by_fill};
 use super::{Context, Encoded, Encoding, Interval, Ints, Node, Opened, Search, decode_and_compare};
 use crate::column::kernels::wide;
 use crate::column::wire::{Cursor, ensure, put_signed};
@@ -76,20 +77,22 @@ struct Multiples {
 }
 
 impl Multiples {
-    fn scale(&self, values: &mut [i64]) {
-        let (min, step) = (self.min, self.step as i64);
+    fn scale<L: Lane>(&self, values: &mut [L]) {
+        let (min, step) = (L::low(self.min), L::low(self.step as i64));
         wide(
             #[inline(always)]
-            || values.iter_mut().for_each(|it| *it = min.wrapping_add(it.wrapping_mul(step))),
+            move || values.iter_mut().for_each(|it| *it = min.plus(it.times(step))),
         );
+    }
+
+    fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
+        L::read(&*self.steps, start, out);
+        self.scale(out);
     }
 }
 
 impl Ints for Multiples {
-    fn read(&self, start: usize, out: &mut [i64]) {
-        self.steps.read(start, out);
-        self.scale(out);
-    }
+    read_by_fill!();
 
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
         self.steps.pick(rows, offsets, out);

@@ -10,6 +10,7 @@
 use std::sync::Arc;
 
 use super::encoded::PATCH;
+use super::lanes::{Lane, read_by_fill};
 use super::search::{List, Offer};
 use super::{Context, Encoded, Encoding, Interval, Ints, Node, Opened, Search};
 use crate::column::encodings::mask::Mask;
@@ -63,11 +64,15 @@ struct Exceptions {
     usual: Node,
 }
 
-impl Ints for Exceptions {
-    fn read(&self, start: usize, out: &mut [i64]) {
-        self.usual.read(start, out);
+impl Exceptions {
+    fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
+        L::read(&*self.usual, start, out);
         self.patches.apply(start, out);
     }
+}
+
+impl Ints for Exceptions {
+    read_by_fill!();
 
     fn compare(&self, start: usize, interval: Interval, flags: &mut [u8]) {
         self.usual.compare(start, interval, flags);
@@ -102,8 +107,8 @@ impl Patches {
         self.values.is_none()
     }
 
-    pub fn apply(&self, start: usize, out: &mut [i64]) {
-        self.for_each(start, out.len(), |at, value| out[at] = value);
+    pub fn apply<L: Lane>(&self, start: usize, out: &mut [L]) {
+        self.for_each(start, out.len(), |at, value| out[at] = L::low(value));
     }
 
     /// Visits each patch among `len` rows, with its offset from `start`.

@@ -21,8 +21,30 @@ impl Interval {
         self.low.wrapping_add_unsigned(self.span)
     }
 
+    /// Which of the numbers in `bounds` are in this.
+    #[inline]
+    pub fn among(self, bounds: Self) -> Overlap {
+        let [low, high] = [self.low, self.high()].map(|end| end.wrapping_sub(bounds.low) as u64);
+        if bounds.span == 0 || (low > bounds.span && high > bounds.span) {
+            return Overlap::Uniform(self.contains(bounds.low));
+        }
+        Overlap::Distances(if low > bounds.span { 0 } else { low }, high.min(bounds.span))
+    }
+
+    /// Every sum of a number in this and one in `other`, unless that is all numbers.
+    pub fn plus(self, other: Self) -> Option<Self> {
+        Some(Self::new(self.low.wrapping_add(other.low), self.span.checked_add(other.span)?))
+    }
+
     #[inline(always)]
     pub fn contains(self, value: i64) -> bool {
         value.wrapping_sub(self.low) as u64 <= self.span
     }
+}
+
+pub enum Overlap {
+    /// All, or none.
+    Uniform(bool),
+    /// From the first distance from the lowest up to the second, wrapping if that is the smaller.
+    Distances(u64, u64),
 }

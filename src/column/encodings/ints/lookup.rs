@@ -3,7 +3,7 @@
 //! ```text
 //! u8        which layer of the base column has the keys, from the outermost as 0
 //! signed    the smallest key
-//! count     keys from that one on: 1 to 65,536. Any other key is taken as the last
+//! count     keys from that one on: 1 to 65,536. Keys wrap at 16 bits; any other is the last
 //! ints      for each key, its usual value
 //! patches   the rows that have another, as in `exceptions`
 //! ```
@@ -13,8 +13,10 @@ use std::sync::Arc;
 use super::bit_packed::Frames;
 use super::encoded::LOOKUP;
 use super::exceptions::Patches;
+use super::lanes::{Lane, read_by_fill};
 use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
 use crate::column::encodings::mask::Mask;
+use crate::column::kernels::{BLOCK, wide};
 use crate::column::wire::{Cursor, ensure, put_count, put_signed};
 
 const MAX_KEYS: usize = 1 << 16;
@@ -82,10 +84,21 @@ struct Lookup {
     patches: Patches,
 }
 
-impl Ints for Lookup {
-    fn read(&self, start: usize, out: &mut [i64]) {
-        self.keys.read(start, out);
-        super::dictionary::look_up(&self.usual, self.min, out);
+impl Lookup {
+    fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
+        let (mut keys, min, usual) = ([0; BLOCK], self.min as u16, &self.usual[..]);
+        let Some(last) = usual.len().checked_sub(1) else { return };
+        self.keys.read_u16(start, &mut keys[..out.len()]);
+        let keys = &mut keys[..out.len()];
+        wide(
+            #[inline(always)]
+            || keys.iter_mut().for_each(|key| *key = key.wrapping_sub(min).min(last as u16)),
+        );
+        out.iter_mut().zip(keys).for_each(|(slot, key)| *slot = L::low(usual[usize::from(*key)]));
         self.patches.apply(start, out);
     }
+}
+
+impl Ints for Lookup {
+    read_by_fill!();
 }

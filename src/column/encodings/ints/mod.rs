@@ -17,12 +17,14 @@ mod divisor;
 pub mod encoded;
 mod exceptions;
 mod interval;
+mod lanes;
 pub mod lookup;
 pub mod parts;
 mod runs;
 pub mod sample;
 mod search;
 mod split_bits;
+mod unpack;
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
@@ -32,9 +34,12 @@ use bytes::Bytes;
 pub use self::alp::Float;
 pub use self::encoded::Encoded;
 pub use self::interval::Interval;
+use self::interval::Overlap;
+pub use self::lanes::Lane;
 pub use self::search::{Search, encode, scratch_bound};
 use super::Encoding;
 use super::mask::{Mask, set_bits};
+use crate::arrow::buffer::BooleanBuffer;
 use crate::arrow::buffer::bit_chunk_iterator::BitChunks;
 use crate::column::kernels::{BLOCK, wide};
 use crate::column::selection::{Selection, blocks};
@@ -49,6 +54,20 @@ const READER_BYTES: usize = 256;
 pub trait Ints: Send + Sync {
     /// Fills `out` with the values from `start` on.
     fn read(&self, start: usize, out: &mut [i64]);
+
+    /// The low bits of what [`read`](Self::read) gives.
+    fn read_u32(&self, start: usize, out: &mut [u32]) {
+        decode_and_narrow(self, start, out);
+    }
+
+    fn read_u16(&self, start: usize, out: &mut [u16]) {
+        decode_and_narrow(self, start, out);
+    }
+
+    /// An interval that has every value in the block of `row`, if one is known without reading.
+    fn bounds(&self, _row: usize) -> Option<Interval> {
+        None
+    }
 
     /// Fills `out` with the values at `offsets` into `rows`, which lie in one block.
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
@@ -77,12 +96,43 @@ fn decode_and_pick(ints: &(impl Ints + ?Sized), rows: Range<usize>, at: &[u16], 
     out.iter_mut().zip(at).for_each(|(slot, &at)| *slot = values[usize::from(at) % BLOCK]);
 }
 
-fn decode_and_compare(ints: &(impl Ints + ?Sized), start: usize, with: Interval, flags: &mut [u8]) {
+fn decode_and_narrow<L: Lane>(ints: &(impl Ints + ?Sized), start: usize, out: &mut [L]) {
     let mut values = [0; BLOCK];
-    ints.read(start, &mut values[..flags.len()]);
+    ints.read(start, &mut values[..out.len()]);
     wide(
         #[inline(always)]
-        || flags.iter_mut().zip(&values).for_each(|(flag, &it)| *flag = with.contains(it).into()),
+        || out.iter_mut().zip(&values).for_each(|(slot, &value)| *slot = L::low(value)),
+    );
+}
+
+/// Compares in 16 bits where the block's bounds allow it.
+fn decode_and_compare(ints: &(impl Ints + ?Sized), start: usize, with: Interval, flags: &mut [u8]) {
+    let Some(bounds) = ints.bounds(start).filter(|bounds| bounds.span <= u16::MAX.into()) else {
+        return flag_each(ints, start, flags, move |value| with.contains(value));
+    };
+    match with.among(bounds) {
+        Overlap::Uniform(passes) => flags.fill(passes.into()),
+        Overlap::Distances(low, high) => {
+            let span = high.wrapping_sub(low) as u16;
+            let low = bounds.low.wrapping_add_unsigned(low) as u16;
+            flag_each(ints, start, flags, move |value: u16| value.wrapping_sub(low) <= span);
+        }
+    }
+}
+
+#[inline(never)]
+fn flag_each<L: Lane>(
+    ints: &(impl Ints + ?Sized),
+    start: usize,
+    flags: &mut [u8],
+    passes: impl Fn(L) -> bool,
+) {
+    let mut values = [L::zeroed(); BLOCK];
+    L::read(ints, start, &mut values[..flags.len()]);
+    let pairs = flags.iter_mut().zip(&values);
+    wide(
+        #[inline(always)]
+        move || pairs.for_each(move |(flag, &value)| *flag = passes(value).into()),
     );
 }
 
@@ -109,10 +159,10 @@ impl Node {
         std::iter::successors(Some(self), |node| node.inner())
     }
 
-    pub fn for_each_block(&self, rows: Range<usize>, mut visit: impl FnMut(&[i64])) {
-        let mut values = [0; BLOCK];
+    pub fn for_each_block<L: Lane>(&self, rows: Range<usize>, mut visit: impl FnMut(&[L])) {
+        let mut values = [L::zeroed(); BLOCK];
         for block in blocks(rows) {
-            self.read(block.start, &mut values[..block.len()]);
+            L::read(&**self, block.start, &mut values[..block.len()]);
             visit(&values[..block.len()]);
         }
     }
@@ -122,30 +172,37 @@ impl Node {
     }
 
     /// The selected values, each passed through `map`. A block with none is not touched.
-    pub(in crate::column) fn collect<T>(
+    pub(in crate::column) fn collect<L: Lane, T>(
         &self,
         selection: &Selection,
-        map: impl Fn(i64) -> T + Copy,
+        map: impl Fn(L) -> T + Copy,
     ) -> Vec<T> {
         let mut out = Vec::with_capacity(selection.count);
-        self.for_each_selected(selection, &mut |values| {
-            // With a copy of its own, the loop keeps what `map` refers to in registers.
-            let mapped = values.iter().copied().map(map);
-            wide(
-                #[inline(always)]
-                || out.extend(mapped),
-            );
-        });
+        match &selection.keep {
+            None => self.for_each_block(selection.rows.clone(), |values| {
+                // With a copy of its own, the loop keeps what `map` refers to in registers.
+                let mapped = values.iter().copied().map(map);
+                wide(
+                    #[inline(always)]
+                    || out.extend(mapped),
+                );
+            }),
+            Some(keep) => self.for_each_kept(selection.rows.clone(), keep, &mut |values| {
+                out.extend(values.iter().copied().map(L::low).map(map));
+            }),
+        }
         out
     }
 
-    fn for_each_selected(&self, selection: &Selection, visit: &mut dyn FnMut(&[i64])) {
-        let Some(keep) = &selection.keep else {
-            return self.for_each_block(selection.rows.clone(), visit);
-        };
+    fn for_each_kept(
+        &self,
+        rows: Range<usize>,
+        keep: &BooleanBuffer,
+        visit: &mut dyn FnMut(&[i64]),
+    ) {
         let (mut values, mut offsets) = ([0; BLOCK], [0; BLOCK + 8]);
-        for block in blocks(selection.rows.clone()) {
-            let bit = keep.offset() + block.start - selection.rows.start;
+        for block in blocks(rows.clone()) {
+            let bit = keep.offset() + block.start - rows.start;
             let words = BitChunks::new(keep.values(), bit, block.len());
             let offsets = set_bits(words.iter_padded(), &mut offsets);
             if !offsets.is_empty() {

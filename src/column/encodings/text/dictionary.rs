@@ -71,11 +71,11 @@ impl Coded {
         match &self.entries {
             Entries::Views { views, bytes } => {
                 let views = &views[..];
-                let views = self.codes.collect(selection, move |code| views[code as usize]);
+                let views = self.codes.collect(selection, move |code: u32| views[code as usize]);
                 vec![views.into(), bytes.clone()]
             }
             Entries::Copies(text, form) => {
-                let mut codes = self.codes.collect(selection, |code| code as u32);
+                let mut codes = self.codes.collect(selection, |code: u32| code);
                 if let Some(nulls) = nulls.filter(|_| !matches!(form, Form::Fixed(_))) {
                     (!nulls.inner()).set_indices().for_each(|row| codes[row] = self.len as u32);
                 }

@@ -28,6 +28,8 @@ use crate::error::Result;
 
 const MAX_TOKENS: usize = 1 << 12;
 const MAX_TOKEN_SIZE: usize = 16;
+/// Room for the text of a block of codes.
+const WINDOW: usize = (BLOCK + 1) * MAX_TOKEN_SIZE;
 const _: () = assert!(::onpair::MAX_TOKEN_SIZE <= MAX_TOKEN_SIZE);
 
 /// Sorted tokens as they are stored.
@@ -72,6 +74,21 @@ impl Tokens {
         Ok(Self { count, padded, lengths })
     }
 
+    /// Writes the text of these codes, and in `starts` where each starts and the last one ends.
+    #[inline(never)]
+    fn expand(&self, codes: &[u16], text: &mut [u8; WINDOW], starts: &mut [u16; BLOCK + 1]) {
+        let mask = self.padded.len() - 1;
+        let (padded, lengths) = (&self.padded[..=mask], &self.lengths[..=mask]);
+        let mut end = 0;
+        for (&code, start) in codes.iter().zip(&mut *starts) {
+            let (code, at) = (usize::from(code) & mask, end % (BLOCK * MAX_TOKEN_SIZE));
+            text[at..at + MAX_TOKEN_SIZE].copy_from_slice(&padded[code]);
+            *start = end as u16;
+            end += usize::from(lengths[code]);
+        }
+        starts[codes.len()] = end as u16;
+    }
+
     /// Checks that each code has a token, counts their text, and says whether it is all ASCII.
     fn check(&self, codes: &Node, count: usize, cursor: &mut Cursor) -> Result<bool> {
         const NOT_ASCII: u64 = 1 << 32;
@@ -81,7 +98,7 @@ impl Tokens {
         };
         let weights: Vec<u64> = self.padded.iter().zip(&self.lengths).map(weigh).collect();
         let mut total = 0;
-        codes.for_each_block(0..count, |codes| {
+        codes.for_each_block(0..count, |codes: &[u16]| {
             total += codes.iter().map(|&code| weights[code as usize]).sum::<u64>();
         });
         cursor.decodes((total % NOT_ASCII) as usize).map(|()| total < NOT_ASCII)
@@ -115,60 +132,36 @@ impl Flat for Reader {
     fn read(&self, selection: &Selection) -> Text {
         let extents = self.lengths.extents(selection);
         let total = extents.total();
-        let (mut offsets, mut padded) = (extents.offsets, Vec::new());
-        let mut block = Box::new(Expanded { text: [0; _], starts: [0; _] });
-        let (mut codes, mut waiting, mut done) = ([0; BLOCK], 0, 0);
+        let (mut offsets, mut padded, mut len) = (extents.offsets, Vec::new(), 0);
+        let (mut codes, mut starts, mut waiting, mut done) = ([0; BLOCK], [0; BLOCK + 1], 0, 0);
         // Offsets count codes until their block has been expanded, and then bytes.
         let mut unknown = &mut offsets[..];
         for mut run in extents.runs {
             while !run.is_empty() {
                 let taken = run.len().min(BLOCK - waiting).min(BLOCK - run.start % BLOCK);
-                self.codes.read(run.start, &mut codes[waiting..waiting + taken]);
+                self.codes.read_u16(run.start, &mut codes[waiting..waiting + taken]);
                 (run.start, waiting) = (run.start + taken, waiting + taken);
                 if waiting < BLOCK && run.is_empty() && done + waiting < total {
                     continue;
                 }
-                let len = block.fill(&self.tokens, &codes[..waiting]);
-                let reached = unknown.partition_point(|&code| code as usize <= done + waiting);
-                let (first_code, first_byte) = (done as u32, padded.len() as u32);
-                for offset in unknown.split_off_mut(..reached).unwrap_or_default() {
-                    *offset = first_byte + u32::from(block.starts[(*offset - first_code) as usize]);
-                }
-                done += std::mem::take(&mut waiting);
-                if padded.len() + len + SPARE > padded.capacity() {
+                if len + WINDOW > padded.capacity() {
                     // The rest is likely to be a little under this.
-                    let rest = (total - done) * (padded.len() + len) / done * 33 / 32;
-                    padded.reserve_exact(len + rest + SPARE);
+                    let rest = (total - done) * len / done.max(1) * 33 / 32;
+                    padded.reserve_exact(len + rest + WINDOW - padded.len());
                 }
-                padded.extend_from_slice(&block.text[..len]);
+                padded.resize(len + WINDOW, 0);
+                let window = padded.last_chunk_mut().expect("it has just grown");
+                self.tokens.expand(&codes[..waiting], window, &mut starts);
+                let reached = unknown.partition_point(|&code| code as usize <= done + waiting);
+                for offset in unknown.split_off_mut(..reached).unwrap_or_default() {
+                    *offset = len as u32 + u32::from(starts[*offset as usize - done]);
+                }
+                len += usize::from(starts[waiting]);
+                done += std::mem::take(&mut waiting);
             }
         }
-        padded.extend_from_slice(&[0; SPARE]);
+        padded.resize(len + SPARE, 0);
+        padded.shrink_to_fit();
         Text { offsets, padded }
-    }
-}
-
-/// The text of one block of codes, which stays in the processor's nearest cache.
-struct Expanded {
-    text: [u8; (BLOCK + 1) * MAX_TOKEN_SIZE],
-    /// Where each token starts, and then where the last one ends.
-    starts: [u16; BLOCK + 1],
-}
-
-impl Expanded {
-    /// Returns the length of the text.
-    #[inline(never)]
-    fn fill(&mut self, tokens: &Tokens, codes: &[i64]) -> usize {
-        let mask = tokens.padded.len() - 1;
-        let (padded, lengths) = (&tokens.padded[..=mask], &tokens.lengths[..=mask]);
-        let mut end = 0;
-        for (&code, start) in codes.iter().zip(&mut self.starts) {
-            let (code, at) = (code as usize & mask, end % (BLOCK * MAX_TOKEN_SIZE));
-            self.text[at..at + MAX_TOKEN_SIZE].copy_from_slice(&padded[code]);
-            *start = end as u16;
-            end += usize::from(lengths[code]);
-        }
-        self.starts[codes.len()] = end as u16;
-        end
     }
 }
