@@ -2,13 +2,15 @@
 
 use anyhow::Result;
 use arrow_array::RecordBatch;
-use forebay::{MIB, Store, Table};
-use rivals::q6::Bounds;
+use forebay::{Filter, Literal, MIB, Store, Table, col};
+use rivals::q6::{FACTORS, revenue};
 use rivals::{Cached, Tool};
 use serde_json::{Value, json};
 use std::path::Path;
 
 const RESCANS: usize = 4;
+/// 1994, in days since 1970.
+const YEAR: std::ops::Range<i32> = 8766..9131;
 
 pub struct Forebay(pub Store);
 
@@ -43,10 +45,15 @@ impl Cached for Written {
     }
 
     fn q6(&self, batch_rows: usize) -> Result<i128> {
-        let names = ["l_shipdate", "l_discount", "l_quantity", "l_extendedprice"];
-        let batches = self.0.scan().columns(names).batch_size(batch_rows).open()?;
-        let bounds = Bounds::default();
-        batches.map(|batch| bounds.filtered_revenue(&batch?)).sum()
+        let filter = Filter::all([
+            col("l_shipdate").ge(Literal::date(YEAR.start)),
+            col("l_shipdate").lt(Literal::date(YEAR.end)),
+            col("l_discount").between(Literal::decimal(5, 2), Literal::decimal(7, 2)),
+            col("l_quantity").lt(24),
+        ]);
+        let scan = self.0.scan().columns(FACTORS).filter(filter).batch_size(batch_rows);
+        let of = |batch: RecordBatch| revenue(batch.column(0), batch.column(1));
+        scan.open()?.map(|batch| of(batch?)).sum()
     }
 }
 
