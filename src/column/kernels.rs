@@ -5,6 +5,9 @@
 
 use fastlanes::BitPacking;
 
+use crate::arrow::buffer::BooleanBuffer;
+use crate::arrow::buffer::bit_chunk_iterator::UnalignedBitChunk;
+
 /// The values that a kernel takes at once.
 pub(super) const BLOCK: usize = 1024;
 
@@ -20,23 +23,24 @@ pub(super) fn pack<T: BitPacking>(width: usize, values: &[T; BLOCK], packed: &mu
 #[inline]
 pub(super) fn pack_flags(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
     #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::x86_64::{_mm_movemask_epi8, _mm_slli_epi16};
+    if is_x86_feature_detected!("avx2") {
+        use std::arch::x86_64::{_mm256_movemask_epi8, _mm256_slli_epi16};
 
-        let mut bits = [0u16; BLOCK / 16];
-        for (bits, &sixteen) in bits.iter_mut().zip(flags.as_chunks::<16>().0) {
-            // SAFETY: every x86-64 processor has SSE2 (S8).
-            let high = unsafe { _mm_slli_epi16::<7>(bytemuck::cast(sixteen)) };
-            // SAFETY: the same.
-            *bits = unsafe { _mm_movemask_epi8(high) } as u16;
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
+            let mut bits = [0; BLOCK / 32];
+            for (bits, &flags) in bits.iter_mut().zip(flags.as_chunks::<32>().0) {
+                *bits = _mm256_movemask_epi8(_mm256_slli_epi16::<7>(bytemuck::cast(flags)));
+            }
+            bytemuck::cast(bits)
         }
-        bytemuck::cast(bits)
+
+        // SAFETY: the processor has the feature that the function enables (S8).
+        return unsafe { with_avx2(flags) };
     }
-    #[cfg(not(target_arch = "x86_64"))]
     pack_flags_portably(flags)
 }
 
-#[cfg(any(test, not(target_arch = "x86_64")))]
 fn pack_flags_portably(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
     let mut bytes = [0u8; BLOCK / 8];
     for (byte, eight) in bytes.iter_mut().zip(flags.as_chunks().0) {
@@ -44,6 +48,17 @@ fn pack_flags_portably(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
         *byte = (u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
     }
     bytemuck::cast(bytes)
+}
+
+/// The set bits. Arrow's own count cannot use the processor's instruction for it.
+pub(crate) fn count_ones(bits: &BooleanBuffer) -> usize {
+    let words = UnalignedBitChunk::new(bits.values(), bits.offset(), bits.len());
+    let ends = words.prefix().into_iter().chain(words.suffix()).map(u64::count_ones).sum::<u32>();
+    ends as usize
+        + wide(
+            #[inline(always)]
+            || words.chunks().iter().map(|word| word.count_ones() as usize).sum::<usize>(),
+        )
 }
 
 /// Starts to fetch these bytes into the processor's cache, where there is a way to ask.
@@ -59,26 +74,28 @@ pub(super) fn prefetch(bytes: &[u8]) {
     let _ = bytes;
 }
 
-/// Runs `body`, compiled for AVX2 if the processor has it. Only what is inlined into `body` gains,
-/// and the closure must itself be `#[inline(always)]`.
+/// Runs `body`, compiled for AVX-512 or AVX2 if the processor has it. Only what is inlined into
+/// `body` gains, and the closure must itself be `#[inline(always)]`.
 #[inline(always)]
 pub(super) fn wide<T>(body: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
-        fn with_avx2<T>(body: impl FnOnce() -> T) -> T {
-            body()
-        }
+    macro_rules! run_if_detected {
+        ($($feature:tt),*) => {
+            #[cfg(target_arch = "x86_64")]
+            if $(is_x86_feature_detected!($feature))&&* {
+                $(#[target_feature(enable = $feature)])*
+                fn with_features<T>(body: impl FnOnce() -> T) -> T {
+                    body()
+                }
 
-        if is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("bmi1")
-            && is_x86_feature_detected!("bmi2")
-            && is_x86_feature_detected!("popcnt")
-        {
-            // SAFETY: the processor has each feature that the function enables (S8).
-            return unsafe { with_avx2(body) };
-        }
+                // SAFETY: the processor has each feature that the function enables (S8).
+                return unsafe { with_features(body) };
+            }
+        };
     }
+
+    // VBMI2 rules out the early processors whose clock slows down for 512-bit instructions.
+    run_if_detected!("avx512vbmi2", "avx512dq", "avx512vl", "bmi1", "bmi2", "popcnt");
+    run_if_detected!("avx2", "bmi1", "bmi2", "popcnt");
     body()
 }
 

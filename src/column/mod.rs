@@ -37,6 +37,7 @@ pub(crate) use decoder::Decoder;
 pub(crate) use encoder::{Effort, Encoder};
 pub(crate) use encodings::Encoding;
 pub(crate) use encodings::plain::{ALIGNMENT, handle_bytes};
+pub(crate) use kernels::count_ones;
 pub(crate) use piece::{Piece, Stored, aligned_copy, borrows};
 pub(crate) use relations::Relations;
 pub(crate) use staging::Staging;

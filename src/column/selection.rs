@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::kernels::BLOCK;
+use super::kernels::{BLOCK, count_ones};
 use crate::arrow::buffer::BooleanBuffer;
 
 /// A range of rows, or some of them.
@@ -20,7 +20,7 @@ impl Selection {
 
     pub(super) fn some(rows: Range<usize>, keep: BooleanBuffer) -> Self {
         debug_assert_eq!(rows.len(), keep.len());
-        let count = keep.count_set_bits();
+        let count = count_ones(&keep);
         Self { keep: (count < rows.len()).then_some(keep), rows, count }
     }
 

@@ -5,6 +5,7 @@ use super::condition::{Condition, Source};
 use super::expression::Filter;
 use super::names::Names;
 use crate::arrow::buffer::BooleanBuffer;
+use crate::column::count_ones;
 use crate::column::statistics::Statistics;
 use crate::error::Result;
 use crate::sync::now;
@@ -94,7 +95,7 @@ impl Sieve {
         for (at, part) in open {
             let start = now();
             let passes = part.evaluate(source, rows, keep.as_ref())?;
-            let asked = std::mem::replace(&mut count, passes.count_set_bits());
+            let asked = std::mem::replace(&mut count, count_ones(&passes));
             let Record { seconds, removed } = &mut self.parts[at].1;
             *seconds = *seconds / 2. + (now() - start).as_secs_f64() / rows.len() as f64;
             *removed = *removed / 2. + (asked - count) as f64 / asked as f64;

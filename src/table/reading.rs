@@ -125,7 +125,7 @@ impl Reader {
         let (span, keep) = match &mut self.keep {
             None => (0..count, None),
             Some(keep) => {
-                let span = span_of(keep, count);
+                let span = if count == self.left { 0..keep.len() } else { span_of(keep, count) };
                 let bits = keep.slice(span.start, span.len());
                 *keep = keep.slice(span.end, keep.len() - span.end);
                 (span, Some(bits).filter(|bits| bits.len() > count))

@@ -53,6 +53,10 @@ fn every_shape_is_read_picked_and_compared() {
             let mut out = vec![0; rng.usize(1..=1024.min(len - start))];
             node.read(start, &mut out);
             assert_eq!(out, values[start..][..out.len()]);
+            let (mut shorts, mut words) = (vec![0; out.len()], vec![0; out.len()]);
+            node.read_u16(start, &mut shorts);
+            node.read_u32(start, &mut words);
+            assert!(out.iter().map(|&it| (it as u16, it as u32)).eq(shorts.into_iter().zip(words)));
 
             let share = rng.f64().powi(4);
             let keep = BooleanBuffer::collect_bool(len - start, |_| rng.f64() < share);
@@ -65,6 +69,9 @@ fn every_shape_is_read_picked_and_compared() {
             for rows in blocks(start..len).take(3) {
                 let mut flags = vec![2; rows.len()];
                 node.compare(rows.start, interval, &mut flags);
+                if let Some(bounds) = node.bounds(rows.start) {
+                    assert!(values[rows.clone()].iter().all(|&it| bounds.contains(it)));
+                }
                 assert!(values[rows].iter().map(|&it| u8::from(interval.contains(it))).eq(flags));
             }
         }

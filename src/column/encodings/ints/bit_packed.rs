@@ -147,7 +147,7 @@ impl Packed {
     fn block_of(&self, row: usize, wanted: usize) -> Block<'_> {
         let (base, width, start) = self.frames[row / BLOCK];
         let (packed, bytes) = (&self.packed[start..], packed_bytes(BLOCK, width));
-        if row.is_multiple_of(BLOCK) && wanted * 256 > bytes {
+        if row.is_multiple_of(BLOCK) && wanted * 512 > bytes {
             let from = if start == 0 { 0 } else { AHEAD };
             prefetch(&packed[from.min(packed.len())..(AHEAD + bytes).min(packed.len())]);
         }

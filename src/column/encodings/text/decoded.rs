@@ -1,5 +1,7 @@
 //! Strings that have been decoded, on their way to Arrow's buffers.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::arrow::buffer::Buffer;
 use crate::arrow::data::MAX_INLINE_VIEW_LEN;
 use crate::column::strings::Form;
@@ -20,11 +22,24 @@ pub const LOW_BYTES: [u128; 17] = {
 /// The shortest string that a view does not hold itself.
 const LONG: usize = MAX_INLINE_VIEW_LEN as usize + 1;
 
-/// For each length up to [`LONG`], what its view keeps of the first 4 bytes, the next 8 and the offset.
-const VIEW_MASKS: [[u64; 4]; LONG + 1] = {
-    let (mut masks, mut len) = ([[!0 << 32, 0, !0, 0]; LONG + 1], 0);
+/// One of Arrow's views. The compiler moves and masks this as one vector, and a `u128` in halves.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct View([u128; 0], [u32; 4]);
+
+impl View {
+    pub fn buffer(views: Vec<Self>) -> Buffer {
+        bytemuck::cast_vec::<_, u128>(views).into()
+    }
+}
+
+/// For each length up to [`LONG`], what its view keeps: the length, and then the text itself or
+/// its first four bytes and its offset.
+const VIEW_MASKS: [[u32; 4]; LONG + 1] = {
+    let (mut masks, mut len) = ([[!0, !0, 0, !0]; LONG + 1], 0);
     while len < LONG {
-        masks[len] = [(LOW_BYTES[len] << 32) as u64, (LOW_BYTES[len] >> 32) as u64, 0, 0];
+        let text = LOW_BYTES[len];
+        masks[len] = [!0, text as u32, (text >> 32) as u32, (text >> 64) as u32];
         len += 1;
     }
     masks
@@ -77,18 +92,15 @@ impl Text {
     }
 
     /// A view of each string, with the bytes as buffer 0.
-    pub fn views(&self) -> Vec<u128> {
+    pub fn views(&self) -> Vec<View> {
         let padded = &self.padded[..];
         let view = move |&[start, end]: &[u32; 2]| {
-            let head: &[u8; 12] =
-                padded[start as usize..].first_chunk().expect("there are spare bytes");
-            let first = u64::from(bytemuck::pod_read_unaligned::<u32>(&head[..4]));
-            let rest = bytemuck::pod_read_unaligned::<u64>(&head[4..]);
+            let head: [u32; 4] =
+                bytemuck::pod_read_unaligned(&padded[start as usize..start as usize + 16]);
             let len = end - start;
-            let [of_first, of_rest, of_start, _] = VIEW_MASKS[len.min(LONG as u32) as usize];
-            let low = u64::from(len) | (first << 32 & of_first);
-            let high = (rest & of_rest) | (u64::from(start) << 32 & of_start);
-            u128::from(high) << 64 | u128::from(low)
+            let last = std::hint::select_unpredictable(len < LONG as u32, head[2], start);
+            let mask = VIEW_MASKS[len.min(LONG as u32) as usize];
+            View([], [len & mask[0], head[0] & mask[1], head[1] & mask[2], last & mask[3]])
         };
         self.offsets.array_windows().map(view).collect()
     }
@@ -105,7 +117,7 @@ impl Text {
             Form::LargeOffsets => {
                 Buffer::from_vec(self.offsets.iter().map(|&it| i64::from(it)).collect())
             }
-            Form::Views => self.views().into(),
+            Form::Views => View::buffer(self.views()),
             Form::Fixed(_) => return vec![self.into_bytes()],
         };
         vec![index, self.into_bytes()]

@@ -1,6 +1,6 @@
 //! Reads a [dictionary](crate::column::encodings::dictionary) whose entries are strings.
 
-use super::decoded::SPARE;
+use super::decoded::{SPARE, View};
 use super::{Rules, Text, open_flat};
 use crate::arrow::buffer::{Buffer, NullBuffer};
 use crate::column::encodings::Encoding;
@@ -20,7 +20,7 @@ pub struct Coded {
 
 enum Entries {
     /// Every array read shares the one buffer, so a string is never repeated.
-    Views { views: Vec<u128>, bytes: Buffer },
+    Views { views: Vec<View>, bytes: Buffer },
     /// One more entry is empty, for null rows.
     Copies(Text, Form),
 }
@@ -72,7 +72,7 @@ impl Coded {
             Entries::Views { views, bytes } => {
                 let views = &views[..];
                 let views = self.codes.collect(selection, move |code: u32| views[code as usize]);
-                vec![views.into(), bytes.clone()]
+                vec![View::buffer(views), bytes.clone()]
             }
             Entries::Copies(text, form) => {
                 let mut codes = self.codes.collect(selection, |code: u32| code);
@@ -87,7 +87,7 @@ impl Coded {
     /// Arrow's buffers for the entries.
     pub fn entries(&self) -> Vec<Buffer> {
         match &self.entries {
-            Entries::Views { views, bytes } => vec![views.clone().into(), bytes.clone()],
+            Entries::Views { views, bytes } => vec![View::buffer(views.clone()), bytes.clone()],
             Entries::Copies(text, form) => {
                 let offsets = text.offsets[..=self.len].to_vec();
                 Text { offsets, padded: text.padded.clone() }.into_buffers(*form)

@@ -32,6 +32,9 @@ const MAX_TOKEN_SIZE: usize = 16;
 const WINDOW: usize = (BLOCK + 1) * MAX_TOKEN_SIZE;
 const _: () = assert!(::onpair::MAX_TOKEN_SIZE <= MAX_TOKEN_SIZE);
 
+/// Where the text of each of a block of codes starts. The length is a power of two, for masking.
+type Starts = [u16; 2 * BLOCK];
+
 /// Sorted tokens as they are stored.
 fn write_tokens(tokens: &[&[u8]]) -> Vec<u8> {
     let (mut table, mut previous) = (Vec::new(), &[][..]);
@@ -76,15 +79,29 @@ impl Tokens {
 
     /// Writes the text of these codes, and in `starts` where each starts and the last one ends.
     #[inline(never)]
-    fn expand(&self, codes: &[u16], text: &mut [u8; WINDOW], starts: &mut [u16; BLOCK + 1]) {
+    fn expand(&self, codes: &[u16], text: &mut [u8; WINDOW], starts: &mut Starts) {
         let mask = self.padded.len() - 1;
         let (padded, lengths) = (&self.padded[..=mask], &self.lengths[..=mask]);
+        let token =
+            |code: u16| (padded[usize::from(code) & mask], lengths[usize::from(code) & mask]);
         let mut end = 0;
-        for (&code, start) in codes.iter().zip(&mut *starts) {
-            let (code, at) = (usize::from(code) & mask, end % (BLOCK * MAX_TOKEN_SIZE));
-            text[at..at + MAX_TOKEN_SIZE].copy_from_slice(&padded[code]);
+        let mut write = |(token, length): ([u8; MAX_TOKEN_SIZE], u8), start: &mut u16| {
+            let at = end % (BLOCK * MAX_TOKEN_SIZE);
+            text[at..at + MAX_TOKEN_SIZE].copy_from_slice(&token);
             *start = end as u16;
-            end += usize::from(lengths[code]);
+            end += usize::from(length);
+        };
+        // Several are read before any is written, so that no load waits for a store's address.
+        let (groups, rest) = codes.as_chunks();
+        for (&[a, b, c, d], starts) in groups.iter().zip(starts.as_chunks_mut::<4>().0) {
+            let (a, b, c, d) = (token(a), token(b), token(c), token(d));
+            write(a, &mut starts[0]);
+            write(b, &mut starts[1]);
+            write(c, &mut starts[2]);
+            write(d, &mut starts[3]);
+        }
+        for (&code, start) in rest.iter().zip(&mut starts[codes.len() - rest.len()..]) {
+            write(token(code), start);
         }
         starts[codes.len()] = end as u16;
     }
@@ -133,7 +150,7 @@ impl Flat for Reader {
         let extents = self.lengths.extents(selection);
         let total = extents.total();
         let (mut offsets, mut padded, mut len) = (extents.offsets, Vec::new(), 0);
-        let (mut codes, mut starts, mut waiting, mut done) = ([0; BLOCK], [0; BLOCK + 1], 0, 0);
+        let (mut codes, mut starts, mut waiting, mut done) = ([0; BLOCK], [0; 2 * BLOCK], 0, 0);
         // Offsets count codes until their block has been expanded, and then bytes.
         let mut unknown = &mut offsets[..];
         for mut run in extents.runs {
@@ -153,9 +170,8 @@ impl Flat for Reader {
                 let window = padded.last_chunk_mut().expect("it has just grown");
                 self.tokens.expand(&codes[..waiting], window, &mut starts);
                 let reached = unknown.partition_point(|&code| code as usize <= done + waiting);
-                for offset in unknown.split_off_mut(..reached).unwrap_or_default() {
-                    *offset = len as u32 + u32::from(starts[*offset as usize - done]);
-                }
+                let known = unknown.split_off_mut(..reached).unwrap_or_default();
+                to_bytes(known, done as u32, len as u32, &starts);
                 len += usize::from(starts[waiting]);
                 done += std::mem::take(&mut waiting);
             }
@@ -163,5 +179,13 @@ impl Flat for Reader {
         padded.resize(len + SPARE, 0);
         padded.shrink_to_fit();
         Text { offsets, padded }
+    }
+}
+
+/// Turns offsets in codes into offsets in bytes, for a block that starts at this code and byte.
+#[inline(never)]
+fn to_bytes(offsets: &mut [u32], code: u32, byte: u32, starts: &Starts) {
+    for offset in offsets {
+        *offset = byte + u32::from(starts[(*offset - code) as usize % starts.len()]);
     }
 }
