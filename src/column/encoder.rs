@@ -15,6 +15,9 @@ use crate::arrow::schema::DataType;
 /// An encoding must save one part in this many, to be worth giving up reads without a copy.
 const MIN_SAVING: usize = 16;
 
+/// Encoded values, and the shared table that they refer to.
+type Values = (Vec<u8>, Option<Bytes>);
+
 /// How hard to search. More effort takes more scratch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Effort {
@@ -97,7 +100,7 @@ impl Encoder {
         stored: usize,
         search: Search,
         occasion: Occasion,
-    ) -> Option<(Domain, (Vec<u8>, Option<Bytes>))> {
+    ) -> Option<(Domain, Values)> {
         let Occasion { effort, more, share } = occasion;
         if numbers::covers(array.data_type()) {
             let sharing = share.then_some((&mut self.memory.entries, more));

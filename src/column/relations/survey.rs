@@ -142,8 +142,9 @@ pub(super) fn propose(columns: &Columns) -> Vec<Pair> {
     for (column, own) in profiles.iter().enumerate() {
         let Some(own) = own else { continue };
         let (least, first) = (columns.pieces[column].len() / MIN_SAVING + 32, proposed.len());
-        for base in column.saturating_sub(reach)..count.min(column + reach + 1) {
-            let Some(other) = profiles[base].as_ref().filter(|_| base != column) else { continue };
+        let near = column.saturating_sub(reach)..count.min(column + reach + 1);
+        for (base, other) in near.clone().zip(&profiles[near]) {
+            let Some(other) = other.as_ref().filter(|_| base != column) else { continue };
             let estimates = [
                 (Kind::Difference, own.difference(other, rows)),
                 (Kind::Lookup, own.lookup(other, rows)),

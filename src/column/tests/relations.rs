@@ -55,7 +55,9 @@ fn pairs(rng: &mut Rng) -> [([ArrayRef; 2], Encoding, usize); 5] {
         Arc::new(Float64Array::from_iter_values(cents))
     };
     let names: Vec<_> = (0..40).map(|name| format!("a town called {}", name * 7919)).collect();
-    let town = |row: usize| &*names[if row % 97 == 0 { row % 40 } else { keys[row] as usize % 40 }];
+    let town = |row: usize| {
+        &*names[if row.is_multiple_of(97) { row % 40 } else { keys[row] as usize % 40 }]
+    };
     let codes = || ints(keys.iter().map(|key| key * key * 1_000_003));
     let latitudes = rows().map(|row| (row % 5 > 0).then(|| (keys[row] as f64 / 4.).floor().cos()));
     [
