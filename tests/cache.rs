@@ -188,3 +188,35 @@ fn a_scan_gives_up_its_read_ahead_before_it_fails() {
         assert!(read(&blob).unwrap() == noise(0, 3 * MIB));
     }
 }
+
+#[test]
+fn appenders_that_race_never_replace_a_partition() {
+    let store = small(1).build().unwrap();
+    let blobs = store.blobs("log").unwrap();
+    blobs.get_or_compute(4, |writer| writer.append(&[0])).unwrap();
+    let all_written = Barrier::new(8);
+    let append = |byte| {
+        let mut writer = blobs.appender().unwrap();
+        writer.append(&[byte]).unwrap();
+        all_written.wait();
+        writer.finish().unwrap();
+    };
+    std::thread::scope(|scope| (1..=8).for_each(|byte| drop(scope.spawn(move || append(byte)))));
+
+    let first_byte = |index| blobs.partition(index).unwrap().blocks().unwrap().next().unwrap();
+    let mut bytes: Vec<_> = (4..=12).map(|index| first_byte(index).unwrap()[0]).collect();
+    bytes.sort_unstable();
+    assert_eq!(bytes, Vec::from_iter(0..=8));
+}
+
+#[test]
+fn an_appender_is_refused_where_no_index_would_do() {
+    let store = small(1).build().unwrap();
+    let full = store.blobs("full").unwrap();
+    full.writer(usize::MAX).unwrap().finish().unwrap();
+    assert_eq!(full.appender().unwrap().finish().unwrap_err().kind(), ErrorKind::TooLarge);
+
+    let rebuild = |_, writer: &mut forebay::BlobWriter| writer.append(b"again");
+    let rebuilt = store.dataset("rebuilt").rebuild(rebuild).blobs().unwrap();
+    assert_eq!(rebuilt.appender().err().unwrap().kind(), ErrorKind::InvalidInput);
+}

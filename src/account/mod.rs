@@ -77,6 +77,24 @@ impl Account {
         self.0.budget.room().limit
     }
 
+    /// What its total limit and those above it would have left if all chunks that can be evicted
+    /// were. An operator can use it to spill before others are refused. It promises nothing, since
+    /// some of those chunks may be pinned. Costs one visit to the ledger.
+    ///
+    /// ```
+    /// use forebay::{MIB, Store};
+    ///
+    /// let store = Store::builder().memory(64 * MIB).build()?;
+    /// let query = store.account().child("query").limit(32 * MIB).open()?;
+    /// let _elsewhere = store.account().reserve(40 * MIB)?;
+    /// let _evictable = store.account().chunk_from(&vec![0; 10 * MIB])?;
+    /// assert_eq!(query.available().div_ceil(MIB), 24);
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn available(&self) -> usize {
+        self.0.budget.available()
+    }
+
     /// This account and all below it, at one moment. Costs a pass over the store's accounts.
     pub fn usage(&self) -> Usage {
         self.0.budget.usage()

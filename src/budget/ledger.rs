@@ -70,6 +70,10 @@ impl Budget {
         self.lock().nodes[self.id()].peak
     }
 
+    pub fn available(&self) -> usize {
+        self.lock().available(self.id())
+    }
+
     pub fn room(&self) -> Room {
         self.lock().room(self.id())
     }

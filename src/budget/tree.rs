@@ -305,6 +305,11 @@ impl Tree {
         room
     }
 
+    /// What the total limits on the path have left, were every chunk evicted.
+    pub fn available(&self, id: usize) -> usize {
+        self.path(id).map(|(_, node)| node.limit.saturating_sub(node.firm)).min().unwrap_or(0)
+    }
+
     /// What new guarantees would add to the parent's counts, or take from them.
     pub fn guarantee_change(&self, id: usize, minimum: usize, prepaid: usize) -> (isize, isize) {
         let node = &self.nodes[id];

@@ -100,6 +100,12 @@ impl Contents {
             published: 0,
         }
     }
+
+    /// One above every partition that is there or is being computed.
+    fn next_index(&self) -> Option<usize> {
+        let highest = self.partitions.keys().next_back().max(self.computing.keys().next_back());
+        highest.map_or(Some(0), |highest| highest.checked_add(1))
+    }
 }
 
 /// How much a dataset holds.
@@ -204,7 +210,15 @@ impl Dataset {
     }
 
     pub(crate) fn draft(&self, index: usize) -> Result<Draft> {
-        self.check_live().map(|()| Draft::new(self, index, None))
+        self.check_live().map(|()| Draft::new(self, Some(index), None))
+    }
+
+    pub(crate) fn appended_draft(&self) -> Result<Draft> {
+        if self.0.rebuild.is_some() {
+            let message = format!("cannot append to {self}, which is rebuilt by partition number");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        self.check_live().map(|()| Draft::new(self, None, None))
     }
 
     pub(crate) fn get(&self, index: usize) -> Result<Partition> {
@@ -252,11 +266,14 @@ impl Dataset {
         contents.computing.insert(index, me);
         drop(contents);
         let _turn = Turn { dataset: self, index };
-        compute(Draft::new(self, index, None))
+        compute(Draft::new(self, Some(index), None))
     }
 
-    pub(super) fn publish(&self, index: usize, mut version: Version) -> Result<Partition> {
+    pub(super) fn publish(&self, index: Option<usize>, mut version: Version) -> Result<Partition> {
         let mut contents = self.live()?;
+        let index = index.or_else(|| contents.next_index()).ok_or_else(|| {
+            Error::new(ErrorKind::TooLarge, format!("{self} has no partition number left"))
+        })?;
         contents.published += 1;
         version.number = contents.published;
         let version = Arc::new(version);

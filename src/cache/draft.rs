@@ -12,7 +12,8 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 /// Dropping it frees all that was written.
 pub struct Draft {
     dataset: Dataset,
-    index: usize,
+    /// `None` for the one after the highest, when it is published.
+    index: Option<usize>,
     /// The dataset's account, with the way that this partition's chunks are kept.
     account: Account,
     /// The partition that this is a rebuild of.
@@ -23,7 +24,11 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub(super) fn new(dataset: &Dataset, index: usize, original: Option<Partition>) -> Self {
+    pub(super) fn new(
+        dataset: &Dataset,
+        index: Option<usize>,
+        original: Option<Partition>,
+    ) -> Self {
         let account = dataset.account();
         let last_use = original.as_ref().map_or(0, |original| original.version.slot.last_use());
         let account = match (
@@ -50,10 +55,6 @@ impl Draft {
 
     pub fn dataset(&self) -> &Dataset {
         &self.dataset
-    }
-
-    pub fn index(&self) -> usize {
-        self.index
     }
 
     /// Whether it has no segment yet.

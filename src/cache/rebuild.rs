@@ -17,7 +17,7 @@ pub(crate) enum Level {
 }
 
 /// Fills a draft and publishes it.
-pub(crate) type Rebuild = dyn Fn(Draft) -> Result<Partition> + Send + Sync;
+pub(crate) type Rebuild = dyn Fn(usize, Draft) -> Result<Partition> + Send + Sync;
 
 /// The place of one version's body.
 pub(super) struct Slot {
@@ -106,7 +106,7 @@ impl Partition {
         let _turn = Turn(slot);
         let rebuild =
             self.dataset.0.rebuild.as_ref().expect("only what can be rebuilt loses its body");
-        rebuild(Draft::new(&self.dataset, self.index, Some(self.clone())))?;
+        rebuild(self.index, Draft::new(&self.dataset, Some(self.index), Some(self.clone())))?;
         // Nothing takes a body during a turn, but a writer may have been swapped for another's.
         self.present().ok_or_else(|| {
             Error::new(

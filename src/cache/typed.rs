@@ -36,6 +36,13 @@ macro_rules! typed_handles {
                 self.0.draft(index).map($crate::cache::OpenWriter::open)
             }
 
+            /// Starts a partition that replaces none: it takes the index after the highest when
+            /// it is finished, so any number of callers can append at once. Fails if the dataset
+            /// has been freed, or has a rebuild function.
+            pub fn appender(&self) -> $crate::Result<$writer> {
+                self.0.appended_draft().map($crate::cache::OpenWriter::open)
+            }
+
             /// Looks a partition up, without loading any of it. Fails if it is not there.
             pub fn partition(&self, index: usize) -> $crate::Result<$partition> {
                 self.0.get(index).map(<$partition>::wrap)

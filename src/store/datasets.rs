@@ -115,10 +115,8 @@ impl<'a> DatasetBuilder<'a> {
         rebuild: impl Fn(usize, &mut W) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         self.rebuild_suits = W::check;
-        self.settings.rebuild = Some(Box::new(move |draft| {
-            let index = draft.index();
-            W::fill(draft, |writer| rebuild(index, writer))
-        }));
+        self.settings.rebuild =
+            Some(Box::new(move |index, draft| W::fill(draft, |writer| rebuild(index, writer))));
         self
     }
 

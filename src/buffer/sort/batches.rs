@@ -5,7 +5,7 @@ use super::rows::{Builder, Column, Sink, is_sortable, write_key, write_value};
 use super::stages::Intake;
 use crate::account::Account;
 use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
-use crate::arrow::schema::{ArrowError, Schema, SchemaRef, SortOptions};
+use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef, SortOptions};
 use crate::budget::Revocations;
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
@@ -41,6 +41,11 @@ impl SortKey {
     pub fn nulls_first(mut self) -> Self {
         self.options.nulls_first = true;
         self
+    }
+
+    /// Whether a column of this type can be a key.
+    pub fn supports(data_type: &DataType) -> bool {
+        is_sortable(data_type)
     }
 
     fn resolve(&self, schema: &Schema) -> Result<(usize, SortOptions)> {

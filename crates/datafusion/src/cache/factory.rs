@@ -1,0 +1,45 @@
+//! What `DataFrame::cache` calls.
+
+use super::CachedTable;
+use datafusion::common::Column;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::execution::{SessionState, session_state::CacheFactory};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, UNNAMED_TABLE};
+use forebay::Store;
+use std::{collections::HashSet, sync::Arc};
+
+/// Makes `DataFrame::cache` give a [`CachedTable`] in a store. The cache is freed with the last
+/// frame, view and query that uses it.
+#[derive(Debug)]
+pub struct ForebayCache {
+    store: Store,
+}
+
+impl ForebayCache {
+    /// For `SessionStateBuilder::with_cache_factory`.
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone() }
+    }
+}
+
+impl CacheFactory for ForebayCache {
+    fn create(&self, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
+        let columns = plan.schema().columns();
+        let scan = |plan| {
+            let cached = CachedTable::new(&self.store, "a DataFrame", plan, state)?;
+            LogicalPlanBuilder::scan(UNNAMED_TABLE, provider_as_source(Arc::new(cached)), None)
+        };
+        let mut names = HashSet::new();
+        if columns.iter().all(|column| names.insert(column.name())) {
+            return scan(plan)?.build();
+        }
+        // A join's columns may differ only in their tables' names, which a table does not keep.
+        let stored = columns.iter().map(|it| Expr::Column(it.clone()).alias(it.quoted_flat_name()));
+        let restored = columns.iter().map(|it| {
+            let stored = Expr::Column(Column::from_name(it.quoted_flat_name()));
+            stored.alias_qualified(it.relation.clone(), it.name())
+        });
+        scan(LogicalPlanBuilder::from(plan).project(stored)?.build()?)?.project(restored)?.build()
+    }
+}

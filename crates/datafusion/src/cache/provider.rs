@@ -1,0 +1,185 @@
+//! A cache as one of DataFusion's tables.
+
+use super::fill::{Slot, Use};
+use crate::stand_in::{Plan, Runner, StandIn, Task};
+use crate::streams::{Batches, batches};
+use crate::table::{ScanExec, pushdown};
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Constraints, Statistics, TableReference, plan_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{
+    Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType,
+};
+use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
+use forebay::{Account, Store};
+use futures::StreamExt;
+use std::sync::Arc;
+
+/// The rows of a plan, kept in a store from the first time that a query reads them.
+///
+/// A fill reads the whole plan, whatever the query's filters and limit, and appears whole or not
+/// at all. Queries that race share one fill, which is cancelled only with the last of them. If a
+/// spilled part is damaged, the scan that finds out fails, and the next query fills it again.
+///
+/// Clones are the same cache, and its memory goes with the last of them.
+#[derive(Clone, Debug)]
+pub struct CachedTable {
+    plan: Arc<LogicalPlan>,
+    source: Option<Arc<dyn TableProvider>>,
+    slot: Arc<Slot>,
+}
+
+impl CachedTable {
+    /// An empty cache of `plan`. The name is for the ledger. Fails if the plan is invalid.
+    pub fn new(store: &Store, name: &str, plan: LogicalPlan, state: &SessionState) -> Result<Self> {
+        // Coercion can change a plan's types.
+        let analysed =
+            state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {})?;
+        let slot = Slot::new(store, name, analysed.schema().inner().clone())?;
+        Ok(Self { plan: Arc::new(plan), source: None, slot })
+    }
+
+    pub(crate) fn of_table(
+        store: &Store,
+        name: &TableReference,
+        source: Arc<dyn TableProvider>,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let scan =
+            LogicalPlanBuilder::scan(name.clone(), provider_as_source(source.clone()), None)?;
+        let cached = Self::new(store, &name.to_string(), scan.build()?, state)?;
+        Ok(Self { source: Some(source), ..cached })
+    }
+
+    pub(crate) fn source(&self) -> Option<&Arc<dyn TableProvider>> {
+        self.source.as_ref()
+    }
+
+    /// Fills it now, unless it is filled. Queries that are planned afterwards have exact
+    /// statistics. Fails as running the plan does, or if memory and disk have no room.
+    pub async fn fill(&self, session: &dyn Session) -> Result<()> {
+        if !self.is_filled() {
+            let attempt = self.slot.fill(self.physical_plan(session).await?, session.task_ctx());
+            attempt.await.map_err(DataFusionError::Shared)?;
+        }
+        Ok(())
+    }
+
+    /// Whether it has its rows.
+    pub fn is_filled(&self) -> bool {
+        self.slot.snapshot().is_some()
+    }
+
+    /// Frees the rows, so that the next query reads the plan again. Queries under way finish.
+    pub fn clear(&self) {
+        self.slot.clear();
+    }
+
+    /// The account that the rows are charged to.
+    pub fn account(&self) -> &Account {
+        &self.slot.account
+    }
+
+    async fn physical_plan(&self, session: &dyn Session) -> Result<Plan> {
+        let plan = session.create_physical_plan(&self.plan).await?;
+        if plan.boundedness().is_unbounded() {
+            return plan_err!("cannot fill the {}, whose rows never end", self.account().path());
+        }
+        Ok(plan)
+    }
+}
+
+#[async_trait]
+impl TableProvider for CachedTable {
+    fn schema(&self) -> SchemaRef {
+        self.slot.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        self.source().map_or(TableType::Temporary, |source| source.table_type())
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        self.source()?.constraints()
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.source()?.get_column_default(column)
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Some(self.slot.snapshot()?.statistics.clone())
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(pushdown(&self.slot.schema, filters))
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        let (origin, statistics, partitions) = if let Some(rows) = self.slot.snapshot() {
+            (Use::ready(&self.slot, rows.clone()), rows.statistics.clone(), rows.partitions.len())
+        } else {
+            let plan = self.physical_plan(session).await?;
+            let guess = StatisticsContext::new().compute(&*plan, &StatisticsArgs::new())?;
+            let partitions = plan.output_partitioning().partition_count();
+            // The rows may come from another query's fill, of a source that has changed since.
+            (Use::due(&self.slot, plan), Arc::unwrap_or_clone(guess).to_inexact(), partitions)
+        };
+        let tasks = session.config().target_partitions();
+        ScanExec::new(origin, self.schema(), statistics, partitions, tasks)
+            .narrow(projection, filters, limit)
+    }
+
+    /// Writes to the table behind the cache, and clears the cache.
+    async fn insert_into(&self, session: &dyn Session, input: Plan, op: InsertOp) -> Result<Plan> {
+        let Some(source) = self.source() else {
+            return plan_err!("cannot insert into the {}", self.account().path());
+        };
+        let insert = source.insert_into(session, input, op).await?;
+        Ok(StandIn::plan(insert, Box::new(Clearing(self.slot.clone()))))
+    }
+}
+
+/// Clears a cache when a write to its source reports, fails or is cancelled.
+#[derive(Debug)]
+struct Clearing(Arc<Slot>);
+
+impl Runner for Clearing {
+    fn run(&self, task: Task) -> Result<Batches> {
+        let write = task.stock.execute(task.partition, task.context)?;
+        let guard = Guard(self.0.clone());
+        Ok(batches(write.schema(), write.inspect(move |_| guard.clear())))
+    }
+
+    fn fresh(&self) -> Box<dyn Runner> {
+        Box::new(Self(self.0.clone()))
+    }
+}
+
+struct Guard(Arc<Slot>);
+
+impl Guard {
+    fn clear(&self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,40 @@
+//! Forebay for [DataFusion](datafusion): cached tables, operator memory and spill files under one
+//! memory budget.
+//!
+//! ```
+//! use datafusion::prelude::SessionContext;
+//! use forebay::{MIB, Store};
+//! use forebay_datafusion::SessionExt;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let store = Store::builder().memory(128 * MIB).build()?;
+//! let session = SessionContext::new().with_forebay(&store)?;
+//!
+//! let numbers = session.sql("SELECT * FROM range(100000)").await?.cache().await?;
+//! assert_eq!(numbers.count().await?, 100_000);
+//! assert!(store.stats().peak <= 128 * MIB);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`SessionExt::with_forebay`] installs four pieces, each of which also works alone:
+//! [`ForebayPool`], [`ForebaySpill`], [`ForebayCache`] and [`ForebayOperators`]. [`ForebayTable`]
+//! makes any [`forebay::Table`] a table that SQL can read and append to.
+
+mod cache;
+mod error;
+mod operators;
+mod pool;
+mod session;
+mod spill;
+mod stand_in;
+mod streams;
+mod table;
+
+pub use cache::{CachedTable, ForebayCache};
+pub use operators::ForebayOperators;
+pub use pool::ForebayPool;
+pub use session::SessionExt;
+pub use spill::ForebaySpill;
+pub use table::ForebayTable;

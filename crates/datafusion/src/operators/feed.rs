@@ -1,0 +1,91 @@
+//! A leaf that hands DataFusion's own operators a stream of ours.
+
+use crate::{stand_in::Plan, streams::Batches};
+use datafusion::common::{internal_datafusion_err, tree_node::TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
+};
+use parking_lot::Mutex;
+use std::{fmt, sync::Arc};
+
+pub struct Feed {
+    properties: Arc<PlanProperties>,
+    /// What it reads from. A join looks there for users of its dynamic filter.
+    behind: Option<Plan>,
+    open: Box<dyn Fn(usize) -> Result<Batches> + Send + Sync>,
+}
+
+impl Feed {
+    /// A plan of one partition, of which nothing is known.
+    pub fn of(stream: Batches) -> Plan {
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(stream.schema()),
+            Partitioning::UnknownPartitioning(1),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        Self::once(Arc::new(properties), stream)
+    }
+
+    /// A plan that gives `stream` to whichever partition is executed first.
+    pub fn once(properties: Arc<PlanProperties>, stream: Batches) -> Plan {
+        let stream = Mutex::new(Some(stream));
+        let open =
+            move |_| stream.lock().take().ok_or_else(|| internal_datafusion_err!("fed twice"));
+        Arc::new(Self { properties, behind: None, open: Box::new(open) })
+    }
+
+    /// A plan that passes for `plan`, and whose partitions come from `open`.
+    pub fn instead_of(
+        plan: &Plan,
+        open: impl Fn(usize) -> Result<Batches> + Send + Sync + 'static,
+    ) -> Plan {
+        let (properties, behind) = (plan.properties().clone(), Some(plan.clone()));
+        Arc::new(Self { properties, behind, open: Box::new(open) })
+    }
+}
+
+impl fmt::Debug for Feed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl DisplayAs for Feed {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl ExecutionPlan for Feed {
+    fn name(&self) -> &str {
+        "Feed"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.behind.iter().collect()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Err(internal_datafusion_err!("a feed is made after planning, and cannot be changed"))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<Batches> {
+        (self.open)(partition)
+    }
+}

@@ -1,0 +1,141 @@
+//! A hash join's rows, found by sorting both sides and merging them.
+
+use super::feed::Feed;
+use super::sort::{Order, sort};
+use crate::stand_in::Task;
+use crate::streams::{Batches, assemble, batches};
+use datafusion::arrow::compute::{SortOptions, filter_record_batch, is_not_null};
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::JoinSide;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::error::Result;
+use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, expressions::Column};
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
+use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::metrics::MetricBuilder;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use forebay::Account;
+use futures::{StreamExt, stream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const OPTIONS: SortOptions = SortOptions { descending: false, nulls_first: true };
+
+/// Sorts one side of a join by its keys.
+pub async fn sort_side(
+    task: &Task,
+    side: JoinSide,
+    input: Batches,
+    account: &Account,
+) -> Result<Batches> {
+    let on = task.node::<HashJoinExec>().on().iter();
+    let keys = on.map(|(left, right)| if side == JoinSide::Left { left } else { right });
+    let keys: Vec<_> = keys.map(|key| PhysicalSortExpr::new(key.clone(), OPTIONS)).collect();
+    sort(input, Order::ForJoin(&keys), None, account).await
+}
+
+/// Joins a sorted left side to an unsorted right one, with the join's projection, order and limit.
+pub async fn merge(
+    task: &Task,
+    left: Batches,
+    right: Batches,
+    account: &Account,
+) -> Result<Batches> {
+    let (join, schema) = (task.node::<HashJoinExec>(), task.stock.schema());
+    MetricBuilder::new(&task.metrics).counter("merged_partitions", task.partition).add(1);
+    let (left, right) = if join.null_aware {
+        not_in(task, left, right, account).await?
+    } else {
+        (left, sort_side(task, JoinSide::Right, right, account).await?)
+    };
+    let merging = SortMergeJoinExec::try_new(
+        Feed::of(left),
+        Feed::of(right),
+        join.on().to_vec(),
+        join.filter().map(|filter| for_merging(filter, &join.left().schema())).transpose()?,
+        *join.join_type(),
+        vec![OPTIONS; join.on().len()],
+        join.null_equality(),
+    )?;
+    let columns: Vec<_> = join
+        .projection
+        .as_deref()
+        .map_or_else(|| (0..schema.fields().len()).collect(), <[_]>::to_vec);
+    let projected = merging.execute(0, task.context.clone())?.map(move |batch| {
+        let batch = batch?;
+        let columns = columns.iter().map(|&column| batch.column(column).clone());
+        assemble(&schema, columns.collect(), batch.num_rows())
+    });
+    let output = batches(task.stock.schema(), projected);
+    match (task.stock.output_ordering(), join.fetch()) {
+        // The hash join keeps its probe side's order, and the plan above may count on that.
+        (Some(order), limit) => sort(output, Order::Total(order), limit, account).await,
+        (None, Some(limit)) => {
+            LocalLimitExec::new(Feed::of(output), limit).execute(0, task.context.clone())
+        }
+        (None, None) => Ok(output),
+    }
+}
+
+/// The sorted sides of a plain anti join that gives what `NOT IN` does. A null on the right lets
+/// no row pass, and a null on the left passes only if the right is empty.
+async fn not_in(
+    task: &Task,
+    left: Batches,
+    right: Batches,
+    account: &Account,
+) -> Result<(Batches, Batches)> {
+    let (left_key, right_key) = task.node::<HashJoinExec>().on()[0].clone();
+    let seen = Arc::new([false; 2].map(AtomicBool::new));
+    let (schema, noted) = (right.schema(), seen.clone());
+    let watched = right.map(move |batch| {
+        let batch = batch?;
+        let keys = right_key.evaluate(&batch)?.into_array(batch.num_rows())?;
+        noted[0].fetch_or(batch.num_rows() > 0, Relaxed);
+        noted[1].fetch_or(keys.logical_null_count() > 0, Relaxed);
+        Ok(batch)
+    });
+    let right = sort_side(task, JoinSide::Right, batches(schema, watched), account).await?;
+    let ([has_rows, has_null], schema) =
+        (seen.each_ref().map(|flag| flag.load(Relaxed)), left.schema());
+    if has_null {
+        return Ok((batches(schema, stream::empty()), batches(right.schema(), stream::empty())));
+    } else if !has_rows {
+        return Ok((left, right));
+    }
+    let known = left.map(move |batch| {
+        let batch = batch?;
+        let keys = left_key.evaluate(&batch)?.into_array(batch.num_rows())?;
+        Ok(filter_record_batch(&batch, &is_not_null(&keys)?)?)
+    });
+    Ok((batches(schema, known), right))
+}
+
+/// The sort-merge join takes a filter's left columns to come first, which they do not once a
+/// hash join has swapped its sides. It also skips a filter that has no columns.
+fn for_merging(filter: &JoinFilter, left: &Schema) -> Result<JoinFilter> {
+    let columns = filter.column_indices();
+    if columns.is_empty() {
+        let unused = JoinFilter::build_column_indices(vec![0], Vec::new());
+        return Ok(JoinFilter::new(
+            filter.expression().clone(),
+            unused,
+            left.project(&[0])?.into(),
+        ));
+    }
+    let mut order: Vec<_> = (0..columns.len()).collect();
+    order.sort_by_key(|&old| columns[old].side != JoinSide::Left);
+    let renumber = |expr: Arc<dyn PhysicalExpr>| {
+        let moved = expr.downcast_ref::<Column>().and_then(|column| {
+            let new = order.iter().position(|&old| old == column.index())?;
+            Some(Arc::new(Column::new(column.name(), new)) as _)
+        });
+        Ok(moved.map_or(Transformed::no(expr), Transformed::yes))
+    };
+    Ok(JoinFilter::new(
+        filter.expression().clone().transform_up(renumber).data()?,
+        order.iter().map(|&old| columns[old].clone()).collect(),
+        Arc::new(filter.schema().project(&order)?),
+    ))
+}

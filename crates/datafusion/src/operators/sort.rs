@@ -1,0 +1,129 @@
+//! Sorting a stream with Forebay's sorter.
+
+use super::room::Room;
+use crate::stand_in::{Runner, Task};
+use crate::streams::{Batches, assemble, batches, deferred};
+use crate::{error::failure, pool::headroom};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::utils::normalize_float_zero;
+use datafusion::error::Result;
+use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
+use datafusion::physical_plan::{coop::make_cooperative, sorts::sort::SortExec};
+use forebay::Account;
+use forebay::buffer::{SortKey, Sorter};
+use futures::{TryStreamExt, stream};
+use std::sync::Arc;
+
+/// Stands in for a `SortExec`.
+#[derive(Debug)]
+pub struct Sort(pub Room);
+
+impl Runner for Sort {
+    fn run(&self, task: Task) -> Result<Batches> {
+        let (node, account) = (task.node::<SortExec>(), self.0.open(&task)?);
+        let input = node.input().execute(task.partition, task.context.clone())?;
+        let (keys, limit) = (node.expr().to_vec(), node.fetch());
+        let sorted = async move { sort(input, Order::Total(&keys), limit, &account).await };
+        Ok(deferred(task.stock.schema(), sorted))
+    }
+
+    fn fresh(&self) -> Box<dyn Runner> {
+        Box::new(Self(self.0.clone()))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Order<'a> {
+    Total(&'a [PhysicalSortExpr]),
+    /// With -0.0 equal to 0.0, as joins compare them.
+    ForJoin(&'a [PhysicalSortExpr]),
+}
+
+/// Reads all of `input`, and returns its first `limit` rows in order.
+pub async fn sort(
+    mut input: Batches,
+    order: Order<'_>,
+    limit: Option<usize>,
+    account: &Account,
+) -> Result<Batches> {
+    let schema = input.schema();
+    let rows = Rows::new(&schema, order)?;
+    // The sorter's minimum is not set aside while the operators below it work on their first row.
+    let Some(first) = input.try_next().await? else { return Ok(batches(schema, stream::empty())) };
+    let settings = Sorter::builder(account).limit(limit.unwrap_or(usize::MAX));
+    let mut sorter = settings.batches(rows.schema.clone(), rows.keys.clone()).map_err(failure)?;
+
+    let (mut next, mut unspilled, limit) = (Some(first), 0, account.limit());
+    while let Some(batch) = next {
+        sorter.push(&rows.of(&batch)?).map_err(failure)?;
+        unspilled += batch.get_array_memory_size();
+        if unspilled > limit / 64 && account.available() < headroom(limit) {
+            sorter.spill().map_err(failure)?;
+            unspilled = 0;
+        }
+        drop(batch);
+        next = input.try_next().await?;
+    }
+    drop(input);
+    // Its rows may wait long for a reader, and meanwhile it answers no revocation.
+    if account.available() < 2 * headroom(limit) {
+        sorter.spill().map_err(failure)?;
+    }
+    let (sorted, output) = (sorter.finish().map_err(failure)?, schema.clone());
+    let restored = sorted.map(move |batch| {
+        let batch = batch.map_err(failure)?;
+        assemble(&output, batch.columns()[..output.fields().len()].to_vec(), batch.num_rows())
+    });
+    Ok(make_cooperative(batches(schema, stream::iter(restored))))
+}
+
+/// The rows as the sorter has them: columns named by position, and then the keys that are not
+/// among those.
+struct Rows<'a> {
+    schema: SchemaRef,
+    keys: Vec<SortKey>,
+    computed: Vec<&'a PhysicalSortExpr>,
+    for_join: bool,
+}
+
+impl<'a> Rows<'a> {
+    fn new(input: &Schema, order: Order<'a>) -> Result<Self> {
+        let (Order::Total(order_by) | Order::ForJoin(order_by)) = order;
+        let for_join = matches!(order, Order::ForJoin(_));
+        let fields = input.fields().iter().enumerate();
+        let mut fields: Vec<_> =
+            fields.map(|(at, field)| Field::clone(field).with_name(at.to_string())).collect();
+        let (mut keys, mut computed) = (Vec::new(), Vec::new());
+        for key in order_by {
+            let data_type = key.expr.data_type(input)?;
+            let is_rewritten = for_join && data_type.is_floating();
+            let name = match key.expr.downcast_ref::<Column>() {
+                Some(column) if !is_rewritten => column.index().to_string(),
+                _ => {
+                    let name = fields.len().to_string();
+                    fields.push(Field::new(&name, data_type, true));
+                    computed.push(key);
+                    name
+                }
+            };
+            let options = key.options;
+            let key = if options.descending {
+                SortKey::descending(name)
+            } else {
+                SortKey::ascending(name)
+            };
+            keys.push(if options.nulls_first { key.nulls_first() } else { key });
+        }
+        Ok(Self { schema: Arc::new(Schema::new(fields)), keys, computed, for_join })
+    }
+
+    fn of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let mut columns = batch.columns().to_vec();
+        for key in &self.computed {
+            let values = key.evaluate_to_sort_column(batch)?.values;
+            columns.push(if self.for_join { normalize_float_zero(&values) } else { values });
+        }
+        assemble(&self.schema, columns, batch.num_rows())
+    }
+}

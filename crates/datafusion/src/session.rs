@@ -1,0 +1,138 @@
+//! Installing every piece on a session.
+
+use crate::cache::{CachedTable, ForebayCache};
+use crate::error::failure;
+use crate::{operators::ForebayOperators, pool::ForebayPool, spill::ForebaySpill};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::prelude::SessionContext;
+use forebay::{Account, MIB, Store};
+use std::sync::Arc;
+
+/// Each partition of a plan has batches in flight that no pool is told of, and minimums to meet.
+const LIMIT_PER_PARTITION: usize = 32 * MIB;
+
+/// Forebay's calls on a [`SessionContext`].
+pub trait SessionExt: Sized {
+    /// Puts the session's caches, operator memory and spill files under the store's budget. Its
+    /// clones change with it, and its tables, functions and rules are kept.
+    ///
+    /// It lowers two settings if they are too high for the budget: `target_partitions` to one for
+    /// each 32 MiB, and `sort_spill_reservation_bytes` to 1/128 of it. A later
+    /// `SET datafusion.runtime.memory_limit` puts DataFusion's own pool back.
+    fn with_forebay(self, store: &Store) -> Result<Self>;
+
+    /// A session with the same tables and caches, whose operators and spill files are charged to
+    /// `account`. That gives a query a limit of its own, and a way to [abort](Account::abort) it.
+    /// Fails without [`with_forebay`](Self::with_forebay), or if the account is another store's.
+    ///
+    /// ```
+    /// # use forebay::{MIB, Store};
+    /// # use forebay_datafusion::SessionExt;
+    /// # let store = Store::builder().build()?;
+    /// # let session = datafusion::prelude::SessionContext::new().with_forebay(&store)?;
+    /// let account = store.account().child("report").limit(64 * MIB).open()?;
+    /// let limited = session.charged_to(&account)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    fn charged_to(&self, account: &Account) -> Result<Self>;
+
+    /// Puts a cache in front of a registered table or view, unless it has one, and returns it.
+    /// The first query that reads it fills it; [`CachedTable::fill`] does that at once.
+    /// Fails without [`with_forebay`](Self::with_forebay), or if there is no such table.
+    fn cache_table(
+        &self,
+        name: impl Into<TableReference> + Send,
+    ) -> impl Future<Output = Result<CachedTable>> + Send;
+
+    /// Frees a table's cache and registers the table itself again. Says whether it was cached.
+    /// Queries under way finish. Fails if there is no such table.
+    fn uncache_table(
+        &self,
+        name: impl Into<TableReference> + Send,
+    ) -> impl Future<Output = Result<bool>> + Send;
+}
+
+impl SessionExt for SessionContext {
+    fn with_forebay(self, store: &Store) -> Result<Self> {
+        let account = store.account().child("datafusion").open().map_err(failure)?;
+        let installed = install(self.state(), store, &account)?;
+        *self.state_ref().write() = installed;
+        Ok(self)
+    }
+
+    fn charged_to(&self, account: &Account) -> Result<Self> {
+        let store = store_of(self)?;
+        store.scope_on(account).map_err(failure)?;
+        install(self.state(), &store, account).map(Self::new_with_state)
+    }
+
+    async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<CachedTable> {
+        let (name, store) = (name.into(), store_of(self)?);
+        let source = self.table_provider(name.clone()).await?;
+        if let Some(cached) = source.downcast_ref::<CachedTable>() {
+            return Ok(cached.clone());
+        }
+        let cached = CachedTable::of_table(&store, &name, source, &self.state())?;
+        replace(self, name, Arc::new(cached.clone())).map(|()| cached)
+    }
+
+    async fn uncache_table(&self, name: impl Into<TableReference> + Send) -> Result<bool> {
+        let name = name.into();
+        let provider = self.table_provider(name.clone()).await?;
+        let Some(cached) = provider.downcast_ref::<CachedTable>() else { return Ok(false) };
+        cached.clear();
+        let Some(source) = cached.source() else { return Ok(false) };
+        replace(self, name, source.clone()).map(|()| true)
+    }
+}
+
+fn store_of(session: &SessionContext) -> Result<Arc<Store>> {
+    let store = session.state_ref().read().config().get_extension();
+    store.ok_or_else(|| plan_datafusion_err!("the session has no store: call `with_forebay` first"))
+}
+
+/// DataFusion's catalogues refuse a name that is taken, so this cannot be one step.
+fn replace(
+    session: &SessionContext,
+    name: TableReference,
+    provider: Arc<dyn TableProvider>,
+) -> Result<()> {
+    session.deregister_table(name.clone())?;
+    session.register_table(name, provider).map(drop)
+}
+
+fn install(state: SessionState, store: &Store, account: &Account) -> Result<SessionState> {
+    let runtime = RuntimeEnvBuilder::from_runtime_env(state.runtime_env())
+        .with_memory_pool(Arc::new(ForebayPool::new(account)));
+    let disk = ForebaySpill::new(account).disk_manager().build()?;
+    let runtime =
+        RuntimeEnvBuilder { disk_manager: Some(Arc::new(disk)), ..runtime }.build_arc()?;
+
+    let (config, limit) = (state.config().clone(), account.limit());
+    let partitions = config.target_partitions().min(limit / LIMIT_PER_PARTITION).max(1);
+    let for_merges = config.options().execution.sort_spill_reservation_bytes.min(limit / 128);
+    let config = config
+        .with_target_partitions(partitions)
+        .with_sort_spill_reservation_bytes(for_merges)
+        .with_create_default_catalog_and_schema(false)
+        .with_extension(Arc::new(store.clone()));
+
+    let operators = ForebayOperators::new(store, account);
+    let mut rules = state.physical_optimizers().to_vec();
+    rules.retain(|rule| rule.name() != operators.name());
+    rules.push(Arc::new(operators));
+
+    let id = state.session_id().to_owned();
+    Ok(SessionStateBuilder::new_from_existing(state)
+        .with_session_id(id)
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_physical_optimizer_rules(rules)
+        .with_cache_factory(Some(Arc::new(ForebayCache::new(store))))
+        .build())
+}

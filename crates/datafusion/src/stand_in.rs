@@ -1,0 +1,142 @@
+//! A plan node that looks like another to the planner, and runs in its own way.
+
+use crate::streams::{Batches, batches};
+use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
+    PlanProperties, StatisticsArgs, replace_children_if_necessary,
+};
+use futures::TryStreamExt;
+use std::{fmt, sync::Arc};
+
+pub type Plan = Arc<dyn ExecutionPlan>;
+
+/// One partition of a node, about to run.
+#[derive(Clone)]
+pub struct Task {
+    pub stock: Plan,
+    pub partition: usize,
+    pub context: Arc<TaskContext>,
+    pub metrics: ExecutionPlanMetricsSet,
+}
+
+impl Task {
+    /// The node, which was chosen for being a `T`.
+    pub fn node<T: ExecutionPlan>(&self) -> &T {
+        self.stock.downcast_ref().expect("new children do not change a node's type")
+    }
+}
+
+/// How a [`StandIn`] runs. It must keep every property that the stock node declares.
+pub trait Runner: fmt::Debug + Send + Sync {
+    fn run(&self, task: Task) -> Result<Batches>;
+
+    /// The same, without what it remembers of a run.
+    fn fresh(&self) -> Box<dyn Runner>;
+}
+
+#[derive(Debug)]
+pub struct StandIn {
+    name: String,
+    stock: Plan,
+    runner: Box<dyn Runner>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl StandIn {
+    pub fn plan(stock: Plan, runner: Box<dyn Runner>) -> Plan {
+        let name = format!("Forebay{}", stock.name());
+        Arc::new(Self { name, stock, runner, metrics: ExecutionPlanMetricsSet::new() })
+    }
+}
+
+impl DisplayAs for StandIn {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        if format != DisplayFormatType::TreeRender {
+            f.write_str("Forebay")?;
+        }
+        self.stock.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for StandIn {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.stock.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.stock.children()
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        self.stock.input_distribution_requirements()
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        self.stock.required_input_ordering()
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        self.stock.maintains_input_order()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        self.stock.benefits_from_input_partitioning()
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.stock.fetch()
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.stock.dynamic_expressions_produced()
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.stock.apply_expressions(visit)
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.stock.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        self.stock.statistics_from_inputs(inputs, args)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let stock = replace_children_if_necessary(self.stock.clone(), children)?;
+        Ok(Self::plan(stock, self.runner.fresh()))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        Ok(Self::plan(self.stock.clone().reset_state()?, self.runner.fresh()))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+        let (stock, metrics) = (self.stock.clone(), self.metrics.clone());
+        let baseline = BaselineMetrics::new(&metrics, partition);
+        let output = self.runner.run(Task { stock, partition, context, metrics })?;
+        let counted = output.inspect_ok(move |batch| baseline.record_output(batch.num_rows()));
+        Ok(batches(self.schema(), counted))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

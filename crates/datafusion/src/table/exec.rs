@@ -1,0 +1,270 @@
+//! The plan node that scans a table.
+
+use super::filter;
+use super::snapshot::{Snapshot, with_total_bytes};
+use crate::error::failure;
+use crate::stand_in::Plan;
+use crate::streams::{Batches, batches};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{Statistics, plan_datafusion_err, tree_node::TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::{TaskContext, async_try_stream};
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, conjunction};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
+};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricType, MetricsSet,
+};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+    StatisticsContext, apply_expression_roots, coop::make_cooperative, filter::FilterExec,
+};
+use forebay::{Filter, ScanCounters};
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt};
+use std::{fmt, sync::Arc};
+
+/// Where a scan gets its partitions.
+pub trait Origin: fmt::Debug + Send + Sync {
+    /// Must give every task of a scan the same.
+    fn snapshot(&self, context: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<Snapshot>>>;
+
+    /// Hears that reading the snapshot failed.
+    fn failed(&self, _snapshot: &Arc<Snapshot>, _error: &forebay::Error) {}
+}
+
+impl Origin for Arc<Snapshot> {
+    fn snapshot(&self, _: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<Snapshot>>> {
+        future::ok(self.clone()).boxed()
+    }
+}
+
+/// Of `n` tasks, each reads every `n`th partition of the table.
+#[derive(Clone, Debug)]
+pub struct ScanExec {
+    origin: Arc<dyn Origin>,
+    table_schema: SchemaRef,
+    columns: Vec<usize>,
+    filters: Vec<(Arc<dyn PhysicalExpr>, Filter)>,
+    /// Dynamic filters on the output. A row that fails one may be left out, and need not be.
+    hints: Vec<Arc<dyn PhysicalExpr>>,
+    /// For each task.
+    limit: Option<usize>,
+    statistics: Arc<Statistics>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl ScanExec {
+    /// A scan of all rows and columns, by as many tasks as there are partitions, up to `tasks`.
+    pub fn new(
+        origin: Arc<dyn Origin>,
+        schema: SchemaRef,
+        statistics: Statistics,
+        partitions: usize,
+        tasks: usize,
+    ) -> Self {
+        Self {
+            origin,
+            columns: (0..schema.fields().len()).collect(),
+            properties: properties(schema.clone(), partitions.min(tasks).max(1)),
+            table_schema: schema,
+            filters: Vec::new(),
+            hints: Vec::new(),
+            limit: None,
+            statistics: Arc::new(statistics),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+
+    /// Takes what a provider's `scan` was given.
+    pub fn narrow(
+        mut self,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        let planned = filters.iter().map(|filter| {
+            filter::plan(&self.table_schema, filter)
+                .ok_or_else(|| plan_datafusion_err!("a Forebay scan cannot apply {filter}"))
+        });
+        let planned: Vec<_> = planned.collect::<Result<_>>()?;
+        let mut statistics = Statistics::clone(&self.statistics);
+        if !planned.is_empty() {
+            // The planner then sees what it would if the filter were a node of its own.
+            let predicate = conjunction(planned.iter().map(|(predicate, _)| predicate.clone()));
+            let filter = FilterExec::try_new(predicate, Arc::new(self.clone()))?;
+            let estimate = StatisticsContext::new().compute(&filter, &StatisticsArgs::new());
+            statistics = estimate.map_or(statistics, Arc::unwrap_or_clone).to_inexact();
+        }
+        if let Some(columns) = projection {
+            self.columns.clone_from(columns);
+            self.properties = properties(self.table_schema.project(columns)?.into(), self.tasks());
+        }
+        statistics = with_total_bytes(statistics.project(projection));
+        if limit.is_some() {
+            statistics = statistics.with_fetch(limit, 0, 1)?.to_inexact();
+        }
+        Ok(Arc::new(Self { filters: planned, limit, statistics: Arc::new(statistics), ..self }))
+    }
+
+    fn tasks(&self) -> usize {
+        self.properties.partitioning.partition_count()
+    }
+
+    /// The filters, with what the hints say by now. A join's are final before it reads any rows.
+    fn filter(&self) -> Result<Filter> {
+        let mut parts: Vec<_> = self.filters.iter().map(|(_, filter)| filter.clone()).collect();
+        for hint in
+            self.hints.iter().filter_map(|it| it.downcast_ref::<DynamicFilterPhysicalExpr>())
+        {
+            parts.extend(filter::parts(&self.table_schema, &self.columns, &hint.current()?));
+        }
+        Ok(Filter::all(parts))
+    }
+
+    /// Adds a scan's progress to the metrics of a task.
+    fn meter(&self, task: usize) -> impl Fn(ScanCounters, ScanCounters) + Send + use<> {
+        let metric = || MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
+        let [skipped, read, disk] = ["segments_skipped", "segments_read", "disk_bytes_read"]
+            .map(|name| metric().counter(name, task));
+        let decoding = metric().subset_time("decode_time", task);
+        move |before, now| {
+            skipped.add((now.segments_skipped - before.segments_skipped) as usize);
+            read.add((now.segments_read - before.segments_read) as usize);
+            disk.add((now.disk_bytes - before.disk_bytes) as usize);
+            decoding.add_duration(now.decode_time - before.decode_time);
+        }
+    }
+}
+
+fn properties(schema: SchemaRef, tasks: usize) -> Arc<PlanProperties> {
+    let (equivalences, partitioning) =
+        (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(tasks));
+    let properties = PlanProperties::new(
+        equivalences,
+        partitioning,
+        EmissionType::Incremental,
+        Boundedness::Bounded,
+    );
+    Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative))
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let schema = self.schema();
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let mut parts =
+            vec![format!("tasks={}", self.tasks()), format!("projection=[{}]", names.join(", "))];
+        parts.extend(self.filters.iter().map(|(predicate, _)| format!("filter={predicate}")));
+        parts.extend(self.hints.iter().map(|hint| format!("hint={hint}")));
+        parts.extend(self.limit.map(|limit| format!("limit={limit}")));
+        match format {
+            DisplayFormatType::TreeRender => f.write_str(&parts.join("\n")),
+            _ => write!(f, "{}: {}", self.name(), parts.join(", ")),
+        }
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        "ForebayScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+        Ok(self)
+    }
+
+    /// A hint describes one run of its join, and would be wrong for the next.
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        let metrics = ExecutionPlanMetricsSet::new();
+        Ok(Arc::new(Self { hints: Vec::new(), metrics, ..Self::clone(&self) }))
+    }
+
+    fn apply_expressions(
+        &self,
+        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        apply_expression_roots(&self.hints, visit)
+    }
+
+    fn handle_child_pushdown_result(
+        &self,
+        _: FilterPushdownPhase,
+        offered: ChildPushdownResult,
+        _: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Plan>> {
+        let filters = offered.parent_filters.iter().map(|offer| offer.filter.clone());
+        let hints: Vec<_> = filters.filter(|it| it.is::<DynamicFilterPhysicalExpr>()).collect();
+        let answer = FilterPushdownPropagation::all_unsupported(offered);
+        // A hint is for the rows that come out of the limit, and must not choose them.
+        if hints.is_empty() || self.limit.is_some() {
+            return Ok(answer);
+        }
+        let hints = [self.hints.clone(), hints].concat();
+        Ok(answer.with_updated_node(Arc::new(Self { hints, ..self.clone() })))
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        _: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let whole = self.statistics.clone();
+        if args.partition().is_none() || self.tasks() == 1 {
+            return Ok(whole);
+        }
+        let (mut share, tasks) = (Statistics::clone(&whole).to_inexact(), self.tasks());
+        share.num_rows = share.num_rows.map(|rows| rows / tasks);
+        share.total_byte_size = share.total_byte_size.map(|bytes| bytes / tasks);
+        Ok(Arc::new(share))
+    }
+
+    fn execute(&self, task: usize, context: Arc<TaskContext>) -> Result<Batches> {
+        let (this, snapshot) = (self.clone(), self.origin.snapshot(&context));
+        let (meter, baseline) = (self.meter(task), BaselineMetrics::new(&self.metrics, task));
+        let batch_size = context.session_config().batch_size();
+        let rows = async_try_stream(move |mut output| async move {
+            let (snapshot, filter) = (snapshot.await?, this.filter()?);
+            let failed = |error| {
+                this.origin.failed(&snapshot, &error);
+                failure(error)
+            };
+            let mut left = this.limit;
+            for partition in snapshot.partitions.iter().skip(task).step_by(this.tasks()) {
+                let scan = partition.scan().column_indices(this.columns.iter().copied());
+                let scan = scan.filter(filter.clone()).batch_size(batch_size);
+                let scan = if let Some(rows) = left { scan.limit(rows) } else { scan };
+                let (mut stream, mut counted) =
+                    (scan.stream().map_err(failed)?, Default::default());
+                loop {
+                    let batch = stream.next().await;
+                    meter(std::mem::replace(&mut counted, stream.counters()), stream.counters());
+                    let Some(batch) = batch.transpose().map_err(failed)? else { break };
+                    left = left.map(|rows| rows - batch.num_rows());
+                    baseline.record_output(batch.num_rows());
+                    output.emit(batch).await;
+                }
+            }
+            Ok(())
+        });
+        Ok(make_cooperative(batches(self.schema(), rows)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

@@ -1,0 +1,119 @@
+//! A Forebay table as one of DataFusion's.
+
+use super::{ScanExec, Snapshot, pushdown, write_partition};
+use crate::{error::failure, stand_in::Plan, streams::Batches};
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{SchemaExt, Statistics, not_impl_err};
+use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
+use forebay::Table;
+use std::{fmt, sync::Arc};
+
+/// Lets SQL read a [`Table`], and append to it with `INSERT INTO`.
+///
+/// A scan reads the partitions that were there when it was planned. It takes projections, limits
+/// and the filters that it can apply exactly. An insert adds one partition, whole or not at all.
+///
+/// ```
+/// use datafusion::arrow::datatypes::{DataType, Field, Schema};
+/// use forebay_datafusion::ForebayTable;
+/// use std::sync::Arc;
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let store = forebay::Store::builder().build()?;
+/// # let session = datafusion::prelude::SessionContext::new();
+/// let schema = Schema::new(vec![Field::new("id", DataType::Int64, false)]);
+/// let events = store.table("events", Arc::new(schema))?;
+/// session.register_table("events", Arc::new(ForebayTable::new(events.clone())))?;
+/// session.sql("INSERT INTO events VALUES (1), (2)").await?.collect().await?;
+/// assert_eq!(events.size().rows, 2);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct ForebayTable {
+    table: Table,
+}
+
+impl ForebayTable {
+    /// Shares the table; nothing is copied.
+    pub fn new(table: Table) -> Self {
+        Self { table }
+    }
+
+    /// The table that it was made with.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+}
+
+#[async_trait]
+impl TableProvider for ForebayTable {
+    fn schema(&self) -> SchemaRef {
+        self.table.schema().clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn statistics(&self) -> Option<Statistics> {
+        Snapshot::of(&self.table).ok().map(|snapshot| snapshot.statistics)
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        Ok(pushdown(self.table.schema(), filters))
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Plan> {
+        let snapshot = Arc::new(Snapshot::of(&self.table)?);
+        let (statistics, partitions) = (snapshot.statistics.clone(), snapshot.partitions.len());
+        let (schema, tasks) = (self.table.schema().clone(), session.config().target_partitions());
+        ScanExec::new(Arc::new(snapshot), schema, statistics, partitions, tasks)
+            .narrow(projection, filters, limit)
+    }
+
+    async fn insert_into(&self, _: &dyn Session, input: Plan, op: InsertOp) -> Result<Plan> {
+        if op != InsertOp::Append {
+            return not_impl_err!("a Forebay table takes INSERT INTO, but not {op}");
+        }
+        self.table.schema().logically_equivalent_names_and_types(&input.schema())?;
+        Ok(Arc::new(DataSinkExec::new(input, Arc::new(Appender(self.table.clone())), None)))
+    }
+}
+
+#[derive(Debug)]
+struct Appender(Table);
+
+impl DisplayAs for Appender {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Forebay {}", *self.0)
+    }
+}
+
+#[async_trait]
+impl DataSink for Appender {
+    fn schema(&self) -> &SchemaRef {
+        self.0.schema()
+    }
+
+    async fn write_all(&self, input: Batches, _: &Arc<TaskContext>) -> Result<u64> {
+        Ok(write_partition(self.0.appender().map_err(failure)?, input).await?.rows())
+    }
+}

@@ -1,0 +1,143 @@
+//! Generated joins, hashed and merged, against stock DataFusion.
+
+use crate::support::*;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::displayable;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use forebay::Store;
+use forebay_datafusion::ForebayOperators;
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+/// Refuses our operators more than this many bytes, so that small tables overflow.
+#[derive(Debug)]
+struct Stingy(usize);
+
+impl MemoryPool for Stingy {
+    fn name(&self) -> &str {
+        "stingy"
+    }
+
+    fn grow(&self, _: &MemoryReservation, _: usize) {}
+
+    fn shrink(&self, _: &MemoryReservation, _: usize) {}
+
+    fn try_grow(&self, held: &MemoryReservation, more: usize) -> Result<()> {
+        if held.consumer().name().starts_with("Forebay") && held.size() + more > self.0 {
+            return Err(DataFusionError::ResourcesExhausted("stingy".into()));
+        }
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        0
+    }
+}
+
+impl fmt::Display for Stingy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A session with the rule and no other piece.
+pub fn stingy(store: &Store, config: SessionConfig, bytes: usize) -> SessionContext {
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(Stingy(bytes)));
+    let state = SessionStateBuilder::new_with_default_features()
+        .with_config(config)
+        .with_runtime_env(runtime.build_arc().unwrap())
+        .with_physical_optimizer_rule(Arc::new(ForebayOperators::new(store, store.account())));
+    SessionContext::new_with_state(state.build())
+}
+
+const SHAPES: [&str; 14] = [
+    "SELECT * FROM $l JOIN $r ON $on",
+    "SELECT r.s, l.id FROM $l LEFT JOIN $r ON $on",
+    "SELECT l.w, r.id, l.id FROM $l RIGHT JOIN $r ON $on",
+    "SELECT l.id, r.id, l.c FROM $l FULL JOIN $r ON $on",
+    "SELECT count(*) FROM $l FULL JOIN $r ON $on",
+    "SELECT l.id, l.s FROM $l WHERE EXISTS (SELECT 1 FROM $r WHERE $on)",
+    "SELECT l.id, l.f FROM $l WHERE NOT EXISTS (SELECT 1 FROM $r WHERE $on)",
+    "SELECT l.id FROM $l WHERE l.b OR EXISTS (SELECT 1 FROM $r WHERE $on)",
+    "SELECT l.id FROM $l WHERE l.k NOT IN (SELECT k FROM $r)",
+    "SELECT l.id FROM $l WHERE l.k NOT IN (SELECT k FROM $r WHERE k > 20)",
+    "SELECT l.id FROM $l WHERE l.k NOT IN (SELECT k FROM $r WHERE k + id < -9)",
+    "SELECT k, s FROM $l INTERSECT SELECT k, s FROM $r",
+    "SELECT r.v, count(l.id) FROM $l JOIN (SELECT v, min(k) k FROM $r GROUP BY v) r USING (k) GROUP BY r.v",
+    "SELECT r.id FROM $l JOIN (SELECT * FROM $r ORDER BY id DESC LIMIT 90) r ON $on ORDER BY r.id DESC",
+];
+
+const KEYS: [&str; 8] = [
+    "l.k = r.k",
+    "l.k = r.k AND l.s = r.s",
+    "l.f = r.f AND l.v = r.v",
+    "l.k IS NOT DISTINCT FROM r.k",
+    "l.w = r.w AND l.d = r.d",
+    "l.c = r.c AND l.k = r.k",
+    "l.k + 1 = r.v * 2",
+    "l.m = r.m",
+];
+
+const CONDITIONS: [&str; 4] =
+    ["", " AND l.v < r.k", " AND (r.s > l.s OR l.id + r.v > 60)", " AND random() > 2"];
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_join_gives_the_rows_that_the_stock_one_does() {
+    let (store, mut merged) = (store(64), BTreeSet::new());
+    for seed in 0..SHAPES.len() * 16 {
+        let (mut rng, variant) = (fastrand::Rng::with_seed(seed as u64), seed / SHAPES.len());
+        let mut config =
+            SessionConfig::new().with_target_partitions(3).with_batch_size(rng.usize(8..100));
+        if variant % 2 == 0 {
+            config = config
+                .set_usize("datafusion.optimizer.hash_join_single_partition_threshold", 0)
+                .set_usize("datafusion.optimizer.hash_join_single_partition_threshold_rows", 0);
+        }
+        let bytes = if variant < 12 { 0 } else { rng.usize(..40_000) };
+        let (ours, theirs) =
+            (stingy(&store, config.clone(), bytes), SessionContext::new_with_config(config));
+        let sizes = if variant / 2 % 2 == 0 { [40, 200] } else { [200, 40] };
+        for (name, rows) in ["l", "r"].into_iter().zip(sizes) {
+            let table = mixed(rng.u64(..), rows);
+            [&ours, &theirs].into_iter().for_each(|session| register(session, name, &table));
+        }
+        let on = [rng.choice(KEYS).unwrap(), rng.choice(CONDITIONS).unwrap()].concat();
+        // A filter keeps the planner from knowing that the sides are small.
+        let sql = SHAPES[seed % SHAPES.len()]
+            .replace("$l", "(SELECT * FROM l WHERE id % 7 < 6) l")
+            .replace("$r", "(SELECT * FROM r WHERE id % 7 < 6) r")
+            .replace("$on", &on);
+
+        let ((found, nodes), wanted) = (analyse(&ours, &sql).await, run(&theirs, &sql).await);
+        if sql.ends_with("DESC") {
+            assert_eq!(found, wanted, "seed {seed}: {sql}");
+        }
+        assert_eq!(sorted(found), sorted(wanted), "seed {seed}: {sql}");
+        for node in nodes.chunks(1).filter(|node| metric(node, "merged_partitions") > 0) {
+            let line = displayable(&*node[0]).one_line().to_string();
+            merged.insert(line.split(", on=").next().unwrap().to_owned());
+        }
+    }
+    for mode in ["Partitioned", "CollectLeft"] {
+        for side in ["Left", "Right"] {
+            let kinds = ["", "Semi", "Anti", "Mark"].map(|kind| format!("{side}{kind}"));
+            for kind in kinds.iter().map(String::as_str).chain(["Inner", "Full"]) {
+                let join = format!("ForebayHashJoinExec: mode={mode}, join_type={kind}");
+                assert!(merged.contains(&join), "never merged: {join}; only {merged:#?}");
+            }
+        }
+    }
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_merged_join_keeps_its_limit() {
+    let store = store(64);
+    let session = stingy(&store, SessionConfig::new().with_target_partitions(1), 0);
+    register(&session, "t", &mixed(1, 200));
+    let (rows, nodes) =
+        analyse(&session, "SELECT a.s, b.s FROM t a JOIN t b USING (k) LIMIT 7").await;
+    assert_eq!((rows.len(), metric(&nodes, "merged_partitions")), (7, 1));
+}

@@ -1,0 +1,16 @@
+//! Sessions with Forebay installed, checked against stock DataFusion.
+
+mod cache;
+mod joins;
+mod memory;
+mod operators;
+mod spill;
+mod support;
+mod table;
+mod tpch;
+
+#[allow(dead_code)]
+#[path = "../../../../tests/support/disk.rs"]
+mod disk;
+#[path = "../../benches/tpch/queries.rs"]
+mod queries;
