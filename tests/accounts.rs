@@ -393,7 +393,7 @@ fn random_changes_keep_every_count_exact_and_within_its_limit() {
                     let _ = held[at].convert(kinds[rng.usize(..3)]);
                     assert_eq!(
                         store.stats().used,
-                        held.iter().map(Reservation::bytes).sum(),
+                        held.iter().map(Reservation::bytes).sum::<usize>(),
                         "seed {seed}"
                     );
                 }

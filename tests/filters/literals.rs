@@ -148,7 +148,7 @@ fn a_list_can_be_an_array_and_a_null_in_it_is_unknown() {
     let list = DictionaryArray::<Int8Type>::from_iter([Some("b"), None]);
     let passing = |filter| ids(table.scan().filter(filter));
     assert_eq!(passing(col(0).is_in_array(&list)), [1]);
-    assert_eq!(passing(!col(0).is_in_array(&list)), []);
+    assert_eq!(passing(!col(0).is_in_array(&list)), [0; 0]);
     assert_eq!(passing(!col(0).is_in_array(&list.slice(0, 1))), [0]);
     assert_eq!(passing(!col(0).between(Literal::NULL, "a")), [1]);
 }

@@ -18,9 +18,9 @@
 //! # }
 //! ```
 //!
-//! [`SessionExt::with_forebay`] installs four pieces, each of which also works alone:
-//! [`ForebayPool`], [`ForebaySpill`], [`ForebayCache`] and [`ForebayOperators`]. [`ForebayTable`]
-//! makes any [`forebay::Table`] a table that SQL can read and append to.
+//! [`SessionExt::with_forebay`] installs pieces that also work alone: [`ForebayPool`],
+//! [`ForebaySpill`], [`ForebayCache`], and the rules [`ForebayOperators`] and [`ForebayDistinct`].
+//! [`ForebayTable`] makes any [`forebay::Table`] a table that SQL can read and append to.
 
 mod cache;
 mod error;
@@ -33,7 +33,7 @@ mod streams;
 mod table;
 
 pub use cache::{CachedTable, ForebayCache};
-pub use operators::ForebayOperators;
+pub use operators::{ForebayDistinct, ForebayOperators};
 pub use pool::ForebayPool;
 pub use session::SessionExt;
 pub use spill::ForebaySpill;

@@ -2,7 +2,8 @@
 
 use crate::cache::{CachedTable, ForebayCache};
 use crate::error::failure;
-use crate::{operators::ForebayOperators, pool::ForebayPool, spill::ForebaySpill};
+use crate::operators::{ForebayDistinct, ForebayOperators};
+use crate::{pool::ForebayPool, spill::ForebaySpill};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::error::Result;
@@ -67,7 +68,7 @@ impl SessionExt for SessionContext {
 
     fn charged_to(&self, account: &Account) -> Result<Self> {
         let store = store_of(self)?;
-        store.scope_on(account).map_err(failure)?;
+        drop(store.scope_on(account).map_err(failure)?);
         install(self.state(), &store, account).map(Self::new_with_state)
     }
 
@@ -122,10 +123,11 @@ fn install(state: SessionState, store: &Store, account: &Account) -> Result<Sess
         .with_create_default_catalog_and_schema(false)
         .with_extension(Arc::new(store.clone()));
 
-    let operators = ForebayOperators::new(store, account);
+    let (first, last) = (ForebayDistinct::new(account), ForebayOperators::new(store, account));
     let mut rules = state.physical_optimizers().to_vec();
-    rules.retain(|rule| rule.name() != operators.name());
-    rules.push(Arc::new(operators));
+    rules.retain(|rule| ![first.name(), last.name()].contains(&rule.name()));
+    rules.insert(0, Arc::new(first));
+    rules.push(Arc::new(last));
 
     let id = state.session_id().to_owned();
     Ok(SessionStateBuilder::new_from_existing(state)

@@ -1,5 +1,6 @@
-//! Joins, sorts and windows that keep to the budget.
+//! Joins, sorts, windows and distinct aggregates that keep to the budget.
 
+mod distinct;
 mod feed;
 mod hashed;
 mod join;
@@ -9,4 +10,5 @@ mod rule;
 mod sort;
 mod window;
 
+pub use distinct::ForebayDistinct;
 pub use rule::ForebayOperators;

@@ -101,3 +101,30 @@ async fn a_recursive_query_joins_afresh_in_each_round() {
         assert_eq!(run(&session, sql).await, ["10|9"]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn distinct_aggregates_give_what_the_stock_ones_do() {
+    let (ours, theirs, table) = (session(&store(16)).await, stock(), mixed(8, 40_000));
+    [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
+    let cases = [
+        ("count(*), count(DISTINCT s), sum(DISTINCT m) FROM t", true),
+        ("b, avg(DISTINCT m), count(DISTINCT c), min(w) FROM t GROUP BY b", true),
+        (
+            "k % 5, count(DISTINCT v) FILTER (WHERE b), count(DISTINCT k % 5) FROM t GROUP BY 1",
+            true,
+        ),
+        ("count(s), count(DISTINCT 1), count(DISTINCT f) FROM t", true),
+        ("f, count(*), count(DISTINCT k) FROM t GROUP BY f", false),
+        ("b, v, count(*), count(DISTINCT k) FROM t GROUP BY ROLLUP (b, v)", false),
+        ("count(s), count(DISTINCT k) FROM t WHERE id < 100", false),
+    ];
+    for (query, rewritten) in cases {
+        let sql = format!("SELECT {query}");
+        let (found, nodes) = analyse(&ours, &sql).await;
+        assert_eq!(has(&nodes, "BoundedWindowAggExec"), rewritten, "{sql}");
+        // Which zero names a group depends on which comes first.
+        let unsigned =
+            |rows: Vec<String>| sorted(rows.iter().map(|it| it.replace("-0.0|", "0.0|")).collect());
+        assert_eq!(unsigned(found), unsigned(run(&theirs, &sql).await), "{sql}");
+    }
+}
