@@ -12,8 +12,8 @@ async fn sorts_and_windows_give_what_the_stock_ones_do() {
                 ("ForebaySortExec", usize::MAX, format!("SELECT * FROM t ORDER BY {keys}"))
             });
     let windows = [
-        (0, "sum(m) OVER (), count(s) OVER (), max(w) OVER ()"),
-        (0, "avg(k) OVER (PARTITION BY b)"),
+        (1_000, "sum(m) OVER (), count(s) OVER (), max(w) OVER ()"),
+        (1_000, "avg(k) OVER (PARTITION BY b)"),
         (9_000, "min(s) OVER (PARTITION BY v, c)"),
         (usize::MAX, "count(*) OVER (PARTITION BY f)"),
         (usize::MAX, "sum(k) FILTER (WHERE b) OVER (PARTITION BY v)"),
@@ -116,7 +116,7 @@ async fn distinct_aggregates_give_what_the_stock_ones_do() {
         ("count(s), count(DISTINCT 1), count(DISTINCT f) FROM t", true),
         ("f, count(*), count(DISTINCT k) FROM t GROUP BY f", false),
         ("b, v, count(*), count(DISTINCT k) FROM t GROUP BY ROLLUP (b, v)", false),
-        ("count(s), count(DISTINCT k) FROM t WHERE id < 100", false),
+        ("count(s), count(DISTINCT k) FROM (SELECT * FROM t ORDER BY id LIMIT 100)", false),
     ];
     for (query, rewritten) in cases {
         let sql = format!("SELECT {query}");

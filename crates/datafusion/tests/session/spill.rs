@@ -63,7 +63,7 @@ async fn a_query_past_the_disk_quota_runs_out_of_resources() {
     let store = Store::builder().memory(8 * MIB).disk_quota(MIB as u64).build().unwrap();
     let session = session(&store).await;
     run(&session, "SET datafusion.execution.batch_size = 1024").await;
-    for shape in ["SELECT DISTINCT * FROM t", "SELECT * FROM t ORDER BY text"] {
+    for shape in ["SELECT DISTINCT text, hash FROM t", "SELECT * FROM t ORDER BY text"] {
         let sql = format!("WITH t AS ({}) {shape}", noise(600_000));
         let error = try_run(&session, &sql).await.unwrap_err();
         assert!(exhausted(&error).contains("quota"), "{error}");

@@ -67,7 +67,7 @@ pub fn register(session: &SessionContext, name: &str, rows: &RecordBatch) {
 /// A query of `rows` rows that do not compress: `id`, and a `hash` and a `text` made from it.
 pub fn noise(rows: usize) -> String {
     format!(
-        "SELECT id, hash, hash || ' ' || hash % 999331 AS text FROM \
+        "SELECT id, hash, hash || ' ' || (hash % 999331) AS text FROM \
          (SELECT value AS id, value * value % 2147483647 * 2654435761 % 4294967291 AS hash \
           FROM range({rows}))"
     )
