@@ -119,8 +119,8 @@ async fn register(
 
 async fn write(mut rows: SendableRecordBatchStream, path: &Path) -> anyhow::Result<()> {
     let cannot_write = |error: io::Error| anyhow!("cannot write {}: {error}", path.display());
-    // The file gets its name only once it is whole. A pipe or a device is written as it is.
-    let is_special = path.metadata().is_ok_and(|it| !it.is_file());
+    // The file gets its name only once it is whole. A link, pipe or device is written as it is.
+    let is_special = path.symlink_metadata().is_ok_and(|it| !it.is_file());
     let folder = std::path::absolute(path)?.with_file_name("");
     let draft = (!is_special)
         .then(|| tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path)));

@@ -3,7 +3,7 @@
 use crate::streams::{Batches, batches};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::execution::TaskContext;
+use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
 use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{
@@ -28,6 +28,14 @@ impl Task {
     /// The node, which was chosen for being a `T`.
     pub fn node<T: ExecutionPlan>(&self) -> &T {
         self.stock.downcast_ref().expect("new children do not change a node's type")
+    }
+
+    /// A context with the task's settings and another runtime, for one operator of DataFusion's.
+    pub fn context_with(&self, change: impl FnOnce(&mut RuntimeEnv)) -> Arc<TaskContext> {
+        let mut runtime = RuntimeEnv::clone(&self.context.runtime_env());
+        change(&mut runtime);
+        let config = self.context.session_config().clone();
+        Arc::new(TaskContext::default().with_session_config(config).with_runtime(Arc::new(runtime)))
     }
 }
 

@@ -15,6 +15,7 @@ use forebay::{Account, ErrorKind, Store};
 use futures::future::{BoxFuture, Shared, WeakShared, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 type Outcome = BoxFuture<'static, Result<Arc<Snapshot>, Arc<DataFusionError>>>;
@@ -26,6 +27,16 @@ pub struct Slot {
     pub account: Account,
     pub schema: SchemaRef,
     contents: Mutex<Contents>,
+    /// How often it has been cleared. It changes only under the lock.
+    clears: AtomicU64,
+}
+
+/// A plan that can fill a cache. It may have fixed its list of files, so it is out of date if the
+/// cache has been cleared since planning began.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub plan: Plan,
+    pub clears: u64,
 }
 
 #[derive(Debug, Default)]
@@ -40,7 +51,8 @@ enum Contents {
 impl Slot {
     pub fn new(store: &Store, name: &str, schema: SchemaRef) -> Result<Arc<Self>> {
         let account = store.account().child(format!("cache of {name}")).open().map_err(failure)?;
-        Ok(Arc::new(Self { store: store.clone(), account, schema, contents: Mutex::default() }))
+        let (contents, clears) = Default::default();
+        Ok(Arc::new(Self { store: store.clone(), account, schema, contents, clears }))
     }
 
     pub fn snapshot(&self) -> Option<Arc<Snapshot>> {
@@ -50,11 +62,18 @@ impl Slot {
 
     /// Forgets the rows. An attempt under way serves those who wait for it, and is not kept.
     pub fn clear(&self) {
-        self.replace_if(Contents::Empty, |_| true);
+        self.replace_if(Contents::Empty, |_| {
+            self.clears.fetch_add(1, SeqCst);
+            true
+        });
     }
 
-    /// The rows, from the attempt that is over, the one under way, or a new one that runs `plan`.
-    pub fn fill(self: &Arc<Self>, plan: Plan, context: Arc<TaskContext>) -> Shared<Outcome> {
+    pub fn clears(&self) -> u64 {
+        self.clears.load(SeqCst)
+    }
+
+    /// The rows, from the attempt that is over, the one under way, or a new one that follows `recipe`.
+    pub fn fill(self: &Arc<Self>, recipe: Recipe, context: Arc<TaskContext>) -> Shared<Outcome> {
         let mut contents = self.contents.lock();
         let joined = match &*contents {
             Contents::Full(snapshot) => {
@@ -65,12 +84,14 @@ impl Slot {
         };
         joined.unwrap_or_else(|| {
             let (slot, token) = (self.clone(), Arc::new(()));
-            let attempt = slot.attempt(plan, context, token.clone());
+            let attempt = slot.attempt(recipe.plan, context, token.clone());
             // As a task of its own, it goes on even if a scan that waits is not polled.
             let attempt = async { join(SpawnedTask::spawn(attempt)).await.map_err(Arc::new) };
             let attempt = attempt.boxed().shared();
-            let weak = attempt.downgrade().expect("it has not been polled");
-            *contents = Contents::Filling(weak, token);
+            if recipe.clears == self.clears() {
+                let weak = attempt.downgrade().expect("it has not been polled");
+                *contents = Contents::Filling(weak, token);
+            }
             attempt
         })
     }
@@ -130,7 +151,7 @@ pub struct Use {
 enum Rows {
     Ready(Arc<Snapshot>),
     /// A plan runs at most once, so the outcome is kept even if it is an error.
-    Due(Plan, Arc<OnceLock<Shared<Outcome>>>),
+    Due(Recipe, Arc<OnceLock<Shared<Outcome>>>),
 }
 
 impl Use {
@@ -138,8 +159,8 @@ impl Use {
         Arc::new(Self { slot: slot.clone(), rows: Rows::Ready(snapshot) })
     }
 
-    pub fn due(slot: &Arc<Slot>, plan: Plan) -> Arc<Self> {
-        Arc::new(Self { slot: slot.clone(), rows: Rows::Due(plan, Arc::default()) })
+    pub fn due(slot: &Arc<Slot>, recipe: Recipe) -> Arc<Self> {
+        Arc::new(Self { slot: slot.clone(), rows: Rows::Due(recipe, Arc::default()) })
     }
 }
 
@@ -147,11 +168,11 @@ impl Origin for Use {
     fn snapshot(&self, context: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<Snapshot>>> {
         match &self.rows {
             Rows::Ready(snapshot) => snapshot.snapshot(context),
-            Rows::Due(plan, outcome) => {
-                let (slot, plan, context) = (self.slot.clone(), plan.clone(), context.clone());
+            Rows::Due(recipe, outcome) => {
+                let (slot, recipe, context) = (self.slot.clone(), recipe.clone(), context.clone());
                 let outcome = outcome.clone();
                 let fill = async move {
-                    let attempt = outcome.get_or_init(|| slot.fill(plan, context)).clone();
+                    let attempt = outcome.get_or_init(|| slot.fill(recipe, context)).clone();
                     attempt.await
                 };
                 fill.map_err(DataFusionError::Shared).boxed()

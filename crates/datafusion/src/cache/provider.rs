@@ -1,6 +1,6 @@
 //! A cache as one of DataFusion's tables.
 
-use super::fill::{Slot, Use};
+use super::fill::{Recipe, Slot, Use};
 use crate::stand_in::{Plan, Runner, StandIn, Task};
 use crate::streams::{Batches, batches};
 use crate::table::{ScanExec, pushdown};
@@ -64,7 +64,7 @@ impl CachedTable {
     /// statistics. Fails as running the plan does, or if memory and disk have no room.
     pub async fn fill(&self, session: &dyn Session) -> Result<()> {
         if !self.is_filled() {
-            let attempt = self.slot.fill(self.physical_plan(session).await?, session.task_ctx());
+            let attempt = self.slot.fill(self.recipe(session).await?, session.task_ctx());
             attempt.await.map_err(DataFusionError::Shared)?;
         }
         Ok(())
@@ -85,12 +85,13 @@ impl CachedTable {
         &self.slot.account
     }
 
-    async fn physical_plan(&self, session: &dyn Session) -> Result<Plan> {
+    async fn recipe(&self, session: &dyn Session) -> Result<Recipe> {
+        let clears = self.slot.clears();
         let plan = session.create_physical_plan(&self.plan).await?;
         if plan.boundedness().is_unbounded() {
             return plan_err!("cannot fill the {}, whose rows never end", self.account().path());
         }
-        Ok(plan)
+        Ok(Recipe { plan, clears })
     }
 }
 
@@ -133,11 +134,11 @@ impl TableProvider for CachedTable {
         let (origin, statistics, partitions) = if let Some(rows) = self.slot.snapshot() {
             (Use::ready(&self.slot, rows.clone()), rows.statistics.clone(), rows.partitions.len())
         } else {
-            let plan = self.physical_plan(session).await?;
-            let guess = StatisticsContext::new().compute(&*plan, &StatisticsArgs::new())?;
-            let partitions = plan.output_partitioning().partition_count();
+            let recipe = self.recipe(session).await?;
+            let guess = StatisticsContext::new().compute(&*recipe.plan, &StatisticsArgs::new())?;
+            let partitions = recipe.plan.output_partitioning().partition_count();
             // The rows may come from another query's fill, of a source that has changed since.
-            (Use::due(&self.slot, plan), Arc::unwrap_or_clone(guess).to_inexact(), partitions)
+            (Use::due(&self.slot, recipe), Arc::unwrap_or_clone(guess).to_inexact(), partitions)
         };
         let tasks = session.config().target_partitions();
         ScanExec::new(origin, self.schema(), statistics, partitions, tasks)

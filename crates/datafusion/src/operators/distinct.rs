@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Operator, WindowFrame};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion::physical_expr::expressions::{BinaryExpr, Column, lit};
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, lit};
 use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -56,9 +56,15 @@ impl ForebayDistinct {
         let (mut aggregates, mut filters) =
             (first.aggr_expr().to_vec(), first.filter_expr().to_vec());
         for (aggregate, filter) in aggregates.iter_mut().zip(&mut filters) {
-            let keys =
-                [groups.input_exprs(), aggregate.expressions(), Vec::from_iter(filter.clone())]
-                    .concat();
+            // A value is not worked out for a row that the filter leaves out, since that may fail.
+            let if_passing = |value| match filter.clone() {
+                Some(test) => {
+                    Ok(Arc::new(CaseExpr::try_new(None, vec![(test, value)], None)?) as _)
+                }
+                None => Ok(value),
+            };
+            let values = aggregate.expressions().into_iter().map(if_passing);
+            let keys = [groups.input_exprs(), values.collect::<Result<_>>()?].concat();
             if !keeps_a_set(aggregate) || !are_plain(&keys, &input)? {
                 continue;
             }

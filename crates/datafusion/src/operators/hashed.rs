@@ -6,10 +6,10 @@ use crate::streams::{Batches, batches};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::utils::memory::{RecordBatchMemoryCounter, estimate_memory_size};
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool,
 };
-use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
@@ -79,11 +79,7 @@ impl Hashed {
     fn new(task: &Task, build: Batches, rows: usize, held: Arc<MemoryReservation>) -> Result<Self> {
         let stock = task.node::<HashJoinExec>();
         let pool = Arc::new(UnboundedMemoryPool::default());
-        let mut runtime = RuntimeEnv::clone(&task.context.runtime_env());
-        runtime.memory_pool = pool.clone();
-        let context = TaskContext::default()
-            .with_session_config(task.context.session_config().clone())
-            .with_runtime(Arc::new(runtime));
+        let context = task.context_with(|runtime| runtime.memory_pool = pool.clone());
 
         // By the first read of the probe side the table is built, and its true size is known.
         let settled = Once::new();
@@ -110,7 +106,7 @@ impl Hashed {
         {
             join = join.with_dynamic_filter_expr(filter)?;
         }
-        Ok(Self { join, context: Arc::new(context) })
+        Ok(Self { join, context })
     }
 
     pub fn probe(self: Arc<Self>, partition: usize) -> Result<Batches> {

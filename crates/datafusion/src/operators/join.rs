@@ -2,28 +2,25 @@
 
 use super::hashed::{Gathered, Hashed, gather};
 use super::merged::{merge, sort_side};
+use super::once_per_run::OncePerRun;
 use super::room::Room;
 use crate::stand_in::{Runner, Task};
 use crate::streams::{Batches, batches, deferred};
 use crate::{error::failure, table::write_partition};
 use datafusion::common::{JoinSide, JoinType};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use forebay::TablePartition;
-use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, TryFutureExt, TryStreamExt, stream};
+use futures::{TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use std::sync::Arc;
-
-type Building = Shared<BoxFuture<'static, Result<Arc<Build>, Arc<DataFusionError>>>>;
 
 /// Stands in for a `HashJoinExec`.
 #[derive(Debug)]
 pub struct Join {
     room: Room,
-    /// A build side that all partitions share, with the number that have yet to ask for it.
-    shared: Mutex<Option<(Building, usize)>>,
+    shared: OncePerRun<Build>,
 }
 
 /// What became of a build side that all partitions share.
@@ -31,25 +28,13 @@ enum Build {
     Hashed(Arc<Hashed>),
     /// In order, for each partition to merge with its own probe rows.
     Sorted(TablePartition),
-    /// For the first partition that comes, which joins it to all probe rows. That is for joins
-    /// that must know whether any partition matched a build row, and promise no partitioning.
+    /// For the first partition that comes, which joins it to all probe rows.
     Whole(Mutex<Option<Batches>>),
 }
 
 impl Join {
     pub fn new(room: Room) -> Self {
-        Self { room, shared: Mutex::new(None) }
-    }
-
-    /// The plan does not keep it for longer than its partitions do.
-    fn shared_build(&self, task: &Task) -> Building {
-        let mut shared = self.shared.lock();
-        let (building, left) = shared.take().unwrap_or_else(|| {
-            let build = build(task.clone(), self.room.clone()).map_ok(Arc::new).map_err(Arc::new);
-            (build.boxed().shared(), task.stock.output_partitioning().partition_count())
-        });
-        *shared = (left > 1).then(|| (building.clone(), left - 1));
-        building
+        Self { room, shared: OncePerRun::default() }
     }
 }
 
@@ -57,7 +42,8 @@ impl Runner for Join {
     fn run(&self, task: Task) -> Result<Batches> {
         let (schema, room) = (task.stock.schema(), self.room.clone());
         Ok(if task.node::<HashJoinExec>().mode == PartitionMode::CollectLeft {
-            deferred(schema, join_shared(self.shared_build(&task), task, room))
+            let build = self.shared.get(&task, build(task.clone(), room.clone()));
+            deferred(schema, build.and_then(|build| join_shared(build, task, room)))
         } else {
             deferred(schema, join_partition(task, room))
         })
@@ -91,15 +77,8 @@ async fn build(task: Task, room: Room) -> Result<Build> {
         };
     let account = room.open(&task)?;
     let left = sort_side(&task, JoinSide::Left, left, &account).await?;
-    let follows_probe_rows = matches!(
-        join.join_type(),
-        JoinType::Inner
-            | JoinType::Right
-            | JoinType::RightSemi
-            | JoinType::RightAnti
-            | JoinType::RightMark
-    );
-    if !follows_probe_rows || task.stock.output_partitioning().partition_count() == 1 {
+    let is_alone = task.stock.output_partitioning().partition_count() == 1;
+    if is_alone || !follows_right_rows(*join.join_type()) {
         return Ok(Build::Whole(Mutex::new(Some(left))));
     }
     let table = room.store.unnamed_dataset().account(&account).table(left.schema());
@@ -107,9 +86,8 @@ async fn build(task: Task, room: Room) -> Result<Build> {
     write_partition(writer, left).await.map(Build::Sorted)
 }
 
-async fn join_shared(building: Building, task: Task, room: Room) -> Result<Batches> {
-    let (build, join) =
-        (building.await.map_err(DataFusionError::Shared)?, task.node::<HashJoinExec>());
+async fn join_shared(build: Arc<Build>, task: Task, room: Room) -> Result<Batches> {
+    let join = task.node::<HashJoinExec>();
     let (left, right) = match &*build {
         Build::Hashed(hashed) => return hashed.clone().probe(task.partition),
         Build::Sorted(sorted) => {
@@ -125,4 +103,11 @@ async fn join_shared(building: Building, task: Task, room: Room) -> Result<Batch
         }
     };
     merge(&task, left, right, &room.open(&task)?).await
+}
+
+/// Whether each partition of the right side can be joined with no word from the others. The other
+/// joins must know if any of them matched a left row, and promise no partitioning of their output.
+fn follows_right_rows(join_type: JoinType) -> bool {
+    use JoinType::*;
+    matches!(join_type, Inner | Right | RightSemi | RightAnti | RightMark)
 }

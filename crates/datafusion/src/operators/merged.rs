@@ -1,6 +1,7 @@
 //! A hash join's rows, found by sorting both sides and merging them.
 
 use super::feed::Feed;
+use super::probe_order;
 use super::sort::{Order, sort};
 use crate::stand_in::Task;
 use crate::streams::{Batches, assemble, batches};
@@ -10,11 +11,11 @@ use datafusion::common::JoinSide;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, expressions::Column};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::MetricBuilder;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use forebay::Account;
 use futures::{StreamExt, stream};
 use std::sync::Arc;
@@ -44,6 +45,8 @@ pub async fn merge(
 ) -> Result<Batches> {
     let (join, schema) = (task.node::<HashJoinExec>(), task.stock.schema());
     MetricBuilder::new(&task.metrics).counter("merged_partitions", task.partition).add(1);
+    let is_ordered = join.maintains_input_order()[1] && probe_order::may_be_ordered(join.right());
+    let right = if is_ordered { probe_order::number(right) } else { right };
     let (left, right) = if join.null_aware {
         not_in(task, left, right, account).await?
     } else {
@@ -58,24 +61,20 @@ pub async fn merge(
         vec![OPTIONS; join.on().len()],
         join.null_equality(),
     )?;
-    let columns: Vec<_> = join
-        .projection
-        .as_deref()
-        .map_or_else(|| (0..schema.fields().len()).collect(), <[_]>::to_vec);
-    let projected = merging.execute(0, task.context.clone())?.map(move |batch| {
+    let mut joined = merging.execute(0, task.context.clone())?;
+    if is_ordered {
+        joined = probe_order::restore(joined, join.fetch(), account).await?;
+    } else if let Some(limit) = join.fetch() {
+        joined = LocalLimitExec::new(Feed::of(joined), limit).execute(0, task.context.clone())?;
+    }
+    let all = || (0..schema.fields().len()).collect();
+    let columns: Vec<_> = join.projection.as_deref().map_or_else(all, <[_]>::to_vec);
+    let projected = joined.map(move |batch| {
         let batch = batch?;
         let columns = columns.iter().map(|&column| batch.column(column).clone());
         assemble(&schema, columns.collect(), batch.num_rows())
     });
-    let output = batches(task.stock.schema(), projected);
-    match (task.stock.output_ordering(), join.fetch()) {
-        // The hash join keeps its probe side's order, and the plan above may count on that.
-        (Some(order), limit) => sort(output, Order::Total(order), limit, account).await,
-        (None, Some(limit)) => {
-            LocalLimitExec::new(Feed::of(output), limit).execute(0, task.context.clone())
-        }
-        (None, None) => Ok(output),
-    }
+    Ok(batches(task.stock.schema(), projected))
 }
 
 /// The sorted sides of a plain anti join that gives what `NOT IN` does. A null on the right lets

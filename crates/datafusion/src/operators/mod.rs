@@ -3,8 +3,12 @@
 mod distinct;
 mod feed;
 mod hashed;
+mod hints;
 mod join;
 mod merged;
+mod nested_loop;
+mod once_per_run;
+mod probe_order;
 mod room;
 mod rule;
 mod sort;

@@ -1,6 +1,6 @@
 //! Choosing which operators to stand in for.
 
-use super::{join::Join, room::Room, sort::Sort, window::Window};
+use super::{hints, join::Join, nested_loop::NestedLoop, room::Room, sort::Sort, window::Window};
 use crate::stand_in::{Plan, Runner, StandIn};
 use crate::table::decoded_bytes;
 use datafusion::common::stats::Precision::Exact;
@@ -8,8 +8,9 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::joins::HashJoinExec;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::WindowAggExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
@@ -26,11 +27,12 @@ const ROW_OVERHEAD: usize = 48;
 /// | Operator | What runs instead |
 /// |---|---|
 /// | Hash join | The same join if its build side turns out to fit, and otherwise a sort-merge join |
+/// | Nested loop join | The same join, which fails where it would spill and give wrong rows |
 /// | Sort, or top-k of over 10,000 rows | Forebay's sorter |
 /// | Window with an unbounded frame | One that holds a window partition at a time |
 ///
-/// An operator stays if exact statistics show that it needs under 1/32 of the limit, if its
-/// input never ends, or if a key is a map or a union.
+/// A hash join, sort or window stays if exact statistics show that it needs under 1/32 of the limit,
+/// or if a key is a map or a union. The rule also lets Forebay's scans use joins' dynamic filters.
 #[derive(Debug)]
 pub struct ForebayOperators {
     room: Room,
@@ -49,11 +51,13 @@ impl ForebayOperators {
             return Ok(None);
         }
         if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-            let restored = plan.output_ordering().into_iter().flatten().map(|key| &key.expr);
+            // Merging works a key out twice.
             let can = can_sort(join.left(), join.on().iter().map(|(left, _)| left))?
-                && can_sort(plan, restored)?;
+                && !join.on().iter().any(|(left, right)| is_volatile(left) || is_volatile(right));
             let needed = can && !self.fits(join.left(), 0)?;
             Ok(needed.then(|| Box::new(Join::new(room)) as _))
+        } else if plan.is::<NestedLoopJoinExec>() {
+            Ok(Some(Box::new(NestedLoop::default())))
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
             let (input, keys) = (sort.input(), sort.expr());
             let tasks = plan.output_partitioning().partition_count();
@@ -99,7 +103,7 @@ impl PhysicalOptimizerRule for ForebayOperators {
                 None => Transformed::no(plan),
             })
         };
-        plan.transform_up(replace).data()
+        hints::trust(plan, &[])?.transform_up(replace).data()
     }
 
     fn name(&self) -> &str {

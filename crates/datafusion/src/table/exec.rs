@@ -6,7 +6,7 @@ use crate::error::failure;
 use crate::stand_in::Plan;
 use crate::streams::{Batches, batches};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Statistics, plan_datafusion_err, tree_node::TreeNodeRecursion};
+use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{TaskContext, async_try_stream};
@@ -22,7 +22,9 @@ use datafusion::physical_plan::metrics::{
 };
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
-    StatisticsContext, apply_expression_roots, coop::make_cooperative, filter::FilterExec,
+    StatisticsContext, apply_expression_roots,
+    coop::make_cooperative,
+    filter::{FilterExec, FilterExecBuilder},
 };
 use forebay::{Filter, ScanCounters};
 use futures::future::{self, BoxFuture};
@@ -51,7 +53,9 @@ pub struct ScanExec {
     table_schema: SchemaRef,
     columns: Vec<usize>,
     filters: Vec<(Arc<dyn PhysicalExpr>, Filter)>,
-    /// Dynamic filters on the output. A row that fails one may be left out, and need not be.
+    /// Dynamic filters on the output, which are not used until they are trusted.
+    offered: Vec<Arc<dyn PhysicalExpr>>,
+    /// Those that are. A row that fails one may be left out, and need not be.
     hints: Vec<Arc<dyn PhysicalExpr>>,
     /// For each task.
     limit: Option<usize>,
@@ -75,6 +79,7 @@ impl ScanExec {
             properties: properties(schema.clone(), partitions.min(tasks).max(1)),
             table_schema: schema,
             filters: Vec::new(),
+            offered: Vec::new(),
             hints: Vec::new(),
             limit: None,
             statistics: Arc::new(statistics),
@@ -89,15 +94,19 @@ impl ScanExec {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let planned = filters.iter().map(|filter| {
-            filter::plan(&self.table_schema, filter)
-                .ok_or_else(|| plan_datafusion_err!("a Forebay scan cannot apply {filter}"))
-        });
-        let planned: Vec<_> = planned.collect::<Result<_>>()?;
+        let predicates = filters.iter().map(|it| filter::predicate(&self.table_schema, it));
+        let predicates: Vec<_> = predicates.collect::<Result<_>>()?;
+        let planned =
+            predicates.iter().map(|it| Some((it.clone(), filter::exact(&self.table_schema, it)?)));
+        let Some(planned) = planned.collect::<Option<Vec<_>>>() else {
+            // The optimiser has rewritten a filter since it was claimed.
+            let filter = FilterExecBuilder::new(conjunction(predicates), Arc::new(self));
+            return Ok(Arc::new(filter.apply_projection(projection.cloned())?.build()?));
+        };
         let mut statistics = Statistics::clone(&self.statistics);
         if !planned.is_empty() {
             // The planner then sees what it would if the filter were a node of its own.
-            let predicate = conjunction(planned.iter().map(|(predicate, _)| predicate.clone()));
+            let predicate = conjunction(predicates);
             let filter = FilterExec::try_new(predicate, Arc::new(self.clone()))?;
             let estimate = StatisticsContext::new().compute(&filter, &StatisticsArgs::new());
             statistics = estimate.map_or(statistics, Arc::unwrap_or_clone).to_inexact();
@@ -111,6 +120,13 @@ impl ScanExec {
             statistics = statistics.with_fetch(limit, 0, 1)?.to_inexact();
         }
         Ok(Arc::new(Self { filters: planned, limit, statistics: Arc::new(statistics), ..self }))
+    }
+
+    /// The same scan, using those of the dynamic filters offered that have these ids.
+    pub fn trusting(&self, ids: &[u64]) -> Self {
+        let mut hints = self.offered.clone();
+        hints.retain(|hint| hint.expression_id().is_some_and(|id| ids.contains(&id)));
+        Self { hints, ..self.clone() }
     }
 
     fn tasks(&self) -> usize {
@@ -214,8 +230,8 @@ impl ExecutionPlan for ScanExec {
         if hints.is_empty() || self.limit.is_some() {
             return Ok(answer);
         }
-        let hints = [self.hints.clone(), hints].concat();
-        Ok(answer.with_updated_node(Arc::new(Self { hints, ..self.clone() })))
+        let offered = [self.offered.clone(), hints].concat();
+        Ok(answer.with_updated_node(Arc::new(Self { offered, ..self.clone() })))
     }
 
     fn statistics_from_inputs(

@@ -3,6 +3,7 @@
 use datafusion::arrow::array::Scalar;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::error::Result;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown};
@@ -17,21 +18,22 @@ type Predicate = Arc<dyn PhysicalExpr>;
 
 /// Which of these a scan can apply. It applies each exactly or not at all.
 pub fn pushdown(schema: &SchemaRef, filters: &[&Expr]) -> Vec<TableProviderFilterPushDown> {
-    let claim = |filter: &&Expr| match plan(schema, filter) {
-        Some(_) => TableProviderFilterPushDown::Exact,
-        None => TableProviderFilterPushDown::Unsupported,
-    };
+    let claim =
+        |filter: &&Expr| match predicate(schema, filter).ok().and_then(|it| exact(schema, &it)) {
+            Some(_) => TableProviderFilterPushDown::Exact,
+            None => TableProviderFilterPushDown::Unsupported,
+        };
     filters.iter().map(claim).collect()
 }
 
-/// A filter in both forms, if Forebay's passes exactly the rows that DataFusion's does.
-pub fn plan(schema: &SchemaRef, filter: &Expr) -> Option<(Predicate, Filter)> {
-    let (filter, names) =
-        (unnormalize_col(filter.clone()), DFSchema::try_from(schema.clone()).ok()?);
-    let predicate =
-        create_physical_expr(&filter, &names, &ExecutionProps::new(), &Default::default()).ok()?;
-    let filter = Translator { schema, columns: None }.checked(&predicate)?;
-    Some((predicate, filter))
+pub fn predicate(schema: &SchemaRef, filter: &Expr) -> Result<Predicate> {
+    let (filter, names) = (unnormalize_col(filter.clone()), DFSchema::try_from(schema.clone())?);
+    create_physical_expr(&filter, &names, &ExecutionProps::new(), &Default::default())
+}
+
+/// A filter that passes exactly the rows that the predicate does.
+pub fn exact(schema: &Schema, predicate: &Predicate) -> Option<Filter> {
+    Translator { schema, columns: None }.checked(predicate)
 }
 
 /// The parts of a predicate on a scan's output that the scan can apply. `columns` are the table's

@@ -226,3 +226,15 @@ async fn a_named_cache_follows_inserts_and_gives_its_table_back() {
     assert_eq!(run(&session, "SELECT sum(n) FROM t").await, ["8"]);
     assert!(session.cache_table("missing").await.unwrap_err().to_string().contains("missing"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_planned_before_an_insert_does_not_fill_the_cache_with_old_rows() {
+    let session = session(&store(32)).await;
+    run(&session, "CREATE TABLE t AS VALUES (1)").await;
+    session.cache_table("t").await.unwrap();
+    let early = session.table("t").await.unwrap().create_physical_plan().await.unwrap();
+    run(&session, "INSERT INTO t VALUES (2)").await;
+    let old = datafusion::physical_plan::collect(early, session.task_ctx()).await.unwrap();
+    assert_eq!(lines(&old), ["1"]);
+    assert_eq!(sorted(run(&session, "SELECT * FROM t").await), ["1", "2"]);
+}

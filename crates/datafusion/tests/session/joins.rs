@@ -52,7 +52,8 @@ pub fn stingy(store: &Store, config: SessionConfig, bytes: usize) -> SessionCont
     SessionContext::new_with_state(state.build())
 }
 
-const SHAPES: [&str; 14] = [
+const SHAPES: [&str; 15] = [
+    "SELECT l.s, r.w FROM $l JOIN $r ON $on ORDER BY r.id, l.id DESC",
     "SELECT * FROM $l JOIN $r ON $on",
     "SELECT r.s, l.id FROM $l LEFT JOIN $r ON $on",
     "SELECT l.w, r.id, l.id FROM $l RIGHT JOIN $r ON $on",
@@ -140,4 +141,57 @@ async fn a_merged_join_keeps_its_limit() {
     let (rows, nodes) =
         analyse(&session, "SELECT a.s, b.s FROM t a JOIN t b USING (k) LIMIT 7").await;
     assert_eq!((rows.len(), metric(&nodes, "merged_partitions") > 0), (7, true));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_merged_join_keeps_an_order_whose_key_is_not_selected() {
+    let (store, config) = (store(64), SessionConfig::new().with_target_partitions(1));
+    let (ours, theirs) = (stingy(&store, config, 0), stock());
+    for (name, rows) in [("l", mixed(1, 40).project(&[1, 4]).unwrap()), ("r", mixed(2, 200))] {
+        [&ours, &theirs].into_iter().for_each(|session| register(session, name, &rows));
+    }
+    let queries = [
+        "SELECT r.w FROM (SELECT s, min(k) k FROM l GROUP BY s) l JOIN r ON l.k = r.k AND l.s <> r.s ORDER BY -r.id",
+        "SELECT r.w FROM (SELECT s, min(k) k FROM l GROUP BY s) l RIGHT JOIN r ON l.k = r.k ORDER BY r.m, r.id",
+        "SELECT w FROM r WHERE s IN (SELECT s FROM l) ORDER BY id DESC",
+    ];
+    for sql in queries {
+        let (found, nodes) = analyse(&ours, sql).await;
+        assert_eq!(
+            (found, metric(&nodes, "merged_partitions") > 0),
+            (run(&theirs, sql).await, true),
+            "{sql}"
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_nested_loop_join_that_overflows_fails_rather_than_lose_rows() {
+    let store = store(4);
+    let (ours, theirs) = (session(&store).await, stock());
+    for session in [&ours, &theirs] {
+        run(session, "SET datafusion.execution.batch_size = 128").await;
+        run(session, "SET datafusion.optimizer.join_reordering = false").await;
+        run(
+            session,
+            "CREATE VIEW l AS SELECT value id, repeat('x', 2000) || value AS s FROM range(3000)",
+        )
+        .await;
+        register(session, "r", &mixed(1, 20));
+    }
+    let shapes =
+        ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN", "LEFT SEMI JOIN", "LEFT ANTI JOIN"];
+    for (shape, rows) in shapes.into_iter().flat_map(|shape| [(shape, 3000), (shape, 30)]) {
+        let sql = format!(
+            "SELECT count(*), sum(l.id), count(l.s || '.') FROM (SELECT * FROM l WHERE id < {rows}) l \
+             {shape} r ON l.id % 1000 < r.k"
+        );
+        match try_run(&ours, &sql).await {
+            Ok(found) => assert_eq!((found, rows), (run(&theirs, &sql).await, 30), "{sql}"),
+            Err(error) => {
+                assert!(rows > 30 && exhausted(&error).contains("NestedLoopJoinLoad"), "{error}")
+            }
+        }
+        empties(&store).await;
+    }
 }

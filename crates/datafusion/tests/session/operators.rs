@@ -113,6 +113,7 @@ async fn distinct_aggregates_give_what_the_stock_ones_do() {
             "k % 5, count(DISTINCT v) FILTER (WHERE b), count(DISTINCT k % 5) FROM t GROUP BY 1",
             true,
         ),
+        ("count(*), count(DISTINCT k / v) FILTER (WHERE v <> 0) FROM t", true),
         ("count(s), count(DISTINCT 1), count(DISTINCT f) FROM t", true),
         ("f, count(*), count(DISTINCT k) FROM t GROUP BY f", false),
         ("b, v, count(*), count(DISTINCT k) FROM t GROUP BY ROLLUP (b, v)", false),

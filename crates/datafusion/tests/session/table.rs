@@ -139,3 +139,25 @@ async fn an_insert_adds_all_its_rows_or_none() {
     let error = try_run(&session, "SELECT count(*) FROM t").await.unwrap_err();
     assert!(error.to_string().contains("has been freed"), "{error}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scan_drops_no_rows_by_a_filter_that_is_not_sound_for_it() {
+    let (store, theirs, rows) = (store(64), stock(), mixed(7, 500));
+    let ours = session(&store).await;
+    stored(&store, &ours, &rows);
+    register(&theirs, "t", &rows);
+    let queries = [
+        "SELECT a.id, b.id FROM t a JOIN t b ON a.m = b.m JOIN t c ON c.m = a.m JOIN few ON column1 = b.id",
+        "SELECT a.id, b.id FROM few JOIN (t a JOIN t b ON a.k = b.k) ON column1 = b.id",
+        "SELECT id FROM few JOIN (SELECT id FROM t ORDER BY k, id LIMIT 200) ON column1 = id",
+        "SELECT min(id), max(id + 1) FROM t WHERE k % 2 = 0",
+        "SELECT id FROM (SELECT id, NULL::BIGINT n FROM t) WHERE id = n",
+    ];
+    for session in [&ours, &theirs] {
+        run(session, "CREATE TABLE few AS VALUES (7), (93), (94), (95)").await;
+    }
+    for sql in queries {
+        assert_eq!(sorted(run(&ours, sql).await), sorted(run(&theirs, sql).await), "{sql}");
+    }
+    assert!(!run(&ours, &format!("EXPLAIN {}", queries[3])).await.concat().contains("hint="));
+}
