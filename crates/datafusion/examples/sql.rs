@@ -153,3 +153,69 @@ async fn print(mut rows: SendableRecordBatchStream) -> anyhow::Result<()> {
     }
     show(&page)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use datafusion::arrow::array::{AsArray, Int64Array, RecordBatch};
+    use datafusion::arrow::{datatypes::Int64Type, ipc::reader::StreamReader};
+    use datafusion::parquet::arrow::ArrowWriter;
+
+    fn folder_with(file: &str) -> tempfile::TempDir {
+        let folder = tempfile::Builder::new().prefix("my [data] ").tempdir().unwrap();
+        let numbers = std::sync::Arc::new(Int64Array::from(vec![1, 2, 4]));
+        let rows = RecordBatch::try_from_iter([("n", numbers as _)]).unwrap();
+        let file = fs::File::create(folder.path().join(file)).unwrap();
+        let mut writer = ArrowWriter::try_new(file, rows.schema(), None).unwrap();
+        writer.write(&rows).unwrap();
+        writer.close().unwrap();
+        fs::write(folder.path().join("broken.parquet"), "no Parquet").unwrap();
+        folder
+    }
+
+    async fn first_value(data: &Path, cache: bool, query: &str) -> anyhow::Result<i64> {
+        let (output, memory) = (data.join("out.arrows"), bytesize::ByteSize::mib(32));
+        run(Args {
+            data: data.into(),
+            memory,
+            cache,
+            output: Some(output.clone()),
+            query: query.into(),
+        })
+        .await?;
+        let rows =
+            StreamReader::try_new(fs::File::open(output)?, None)?.next().context("no rows")??;
+        Ok(rows.column(0).as_primitive::<Int64Type>().value(0))
+    }
+
+    #[tokio::test]
+    async fn a_file_is_a_table_whatever_its_name() {
+        let names = [
+            ("t.parquet", "t"),
+            ("Sales.PARQUET", "Sales"),
+            ("Q1 50%.v2.parquet", "\"Q1 50%.v2\""),
+        ];
+        for ((file, table), cache) in names.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let query = format!(
+                "CREATE VIEW v AS SELECT n FROM {table}; SELECT sum(n) FROM v; DROP VIEW v"
+            );
+            assert_eq!(first_value(folder_with(file).path(), cache, &query).await.unwrap(), 7);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_failure_names_its_cause_and_leaves_no_output() {
+        let folder = folder_with("t.parquet");
+        let cases = [
+            ("SELECT * FROM broken", "broken.parquet"),
+            ("SELECT * FROM absent", "absent"),
+            ("SELECT 1 / (n - 2) FROM t", "zero"),
+            (" ", "empty"),
+        ];
+        for (query, cause) in cases {
+            let error = first_value(folder.path(), true, query).await.unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+            assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+        }
+    }
+}

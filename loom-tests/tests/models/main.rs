@@ -4,6 +4,7 @@
 
 mod chunks;
 mod datasets;
+mod fills;
 mod limits;
 mod queue;
 mod waiting;

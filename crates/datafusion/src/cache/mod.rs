@@ -3,6 +3,9 @@
 mod factory;
 mod fill;
 mod provider;
+mod slot;
+
+use parking_lot::Mutex;
 
 pub use factory::ForebayCache;
 pub use provider::CachedTable;

@@ -1,6 +1,6 @@
 //! A cache as one of DataFusion's tables.
 
-use super::fill::{Recipe, Slot, Use};
+use super::fill::{Cache, Recipe, Use};
 use crate::stand_in::{Plan, Runner, StandIn, Task};
 use crate::streams::{Batches, batches};
 use crate::table::{ScanExec, pushdown};
@@ -31,7 +31,7 @@ use std::sync::Arc;
 pub struct CachedTable {
     plan: Arc<LogicalPlan>,
     source: Option<Arc<dyn TableProvider>>,
-    slot: Arc<Slot>,
+    cache: Arc<Cache>,
 }
 
 impl CachedTable {
@@ -40,8 +40,8 @@ impl CachedTable {
         // Coercion can change a plan's types.
         let analysed =
             state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {})?;
-        let slot = Slot::new(store, name, analysed.schema().inner().clone())?;
-        Ok(Self { plan: Arc::new(plan), source: None, slot })
+        let cache = Cache::new(store, name, analysed.schema().inner().clone())?;
+        Ok(Self { plan: Arc::new(plan), source: None, cache })
     }
 
     pub(crate) fn of_table(
@@ -64,7 +64,7 @@ impl CachedTable {
     /// statistics. Fails as running the plan does, or if memory and disk have no room.
     pub async fn fill(&self, session: &dyn Session) -> Result<()> {
         if !self.is_filled() {
-            let attempt = self.slot.fill(self.recipe(session).await?, session.task_ctx());
+            let attempt = self.cache.clone().fill(self.recipe(session).await?, session.task_ctx());
             attempt.await.map_err(DataFusionError::Shared)?;
         }
         Ok(())
@@ -72,33 +72,33 @@ impl CachedTable {
 
     /// Whether it has its rows.
     pub fn is_filled(&self) -> bool {
-        self.slot.snapshot().is_some()
+        self.cache.slot.rows().is_some()
     }
 
     /// Frees the rows, so that the next query reads the plan again. Queries under way finish.
     pub fn clear(&self) {
-        self.slot.clear();
+        self.cache.slot.clear();
     }
 
     /// The account that the rows are charged to.
     pub fn account(&self) -> &Account {
-        &self.slot.account
+        &self.cache.account
     }
 
     async fn recipe(&self, session: &dyn Session) -> Result<Recipe> {
-        let clears = self.slot.clears();
+        let epoch = self.cache.slot.epoch();
         let plan = session.create_physical_plan(&self.plan).await?;
         if plan.boundedness().is_unbounded() {
             return plan_err!("cannot fill the {}, whose rows never end", self.account().path());
         }
-        Ok(Recipe { plan, clears })
+        Ok(Recipe { plan, epoch })
     }
 }
 
 #[async_trait]
 impl TableProvider for CachedTable {
     fn schema(&self) -> SchemaRef {
-        self.slot.schema.clone()
+        self.cache.schema.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -114,14 +114,14 @@ impl TableProvider for CachedTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        Some(self.slot.snapshot()?.statistics.clone())
+        Some(self.cache.slot.rows()?.statistics.clone())
     }
 
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(pushdown(&self.slot.schema, filters))
+        Ok(pushdown(&self.cache.schema, filters))
     }
 
     async fn scan(
@@ -131,14 +131,14 @@ impl TableProvider for CachedTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let (origin, statistics, partitions) = if let Some(rows) = self.slot.snapshot() {
-            (Use::ready(&self.slot, rows.clone()), rows.statistics.clone(), rows.partitions.len())
+        let (origin, statistics, partitions) = if let Some(rows) = self.cache.slot.rows() {
+            (Use::ready(&self.cache, rows.clone()), rows.statistics.clone(), rows.partitions.len())
         } else {
             let recipe = self.recipe(session).await?;
             let guess = StatisticsContext::new().compute(&*recipe.plan, &StatisticsArgs::new())?;
             let partitions = recipe.plan.output_partitioning().partition_count();
             // The rows may come from another query's fill, of a source that has changed since.
-            (Use::due(&self.slot, recipe), Arc::unwrap_or_clone(guess).to_inexact(), partitions)
+            (Use::due(&self.cache, recipe), Arc::unwrap_or_clone(guess).to_inexact(), partitions)
         };
         let tasks = session.config().target_partitions();
         ScanExec::new(origin, self.schema(), statistics, partitions, tasks)
@@ -151,13 +151,13 @@ impl TableProvider for CachedTable {
             return plan_err!("cannot insert into the {}", self.account().path());
         };
         let insert = source.insert_into(session, input, op).await?;
-        Ok(StandIn::plan(insert, Box::new(Clearing(self.slot.clone()))))
+        Ok(StandIn::plan(insert, Box::new(Clearing(self.cache.clone()))))
     }
 }
 
 /// Clears a cache when a write to its source reports, fails or is cancelled.
 #[derive(Debug)]
-struct Clearing(Arc<Slot>);
+struct Clearing(Arc<Cache>);
 
 impl Runner for Clearing {
     fn run(&self, task: Task) -> Result<Batches> {
@@ -171,11 +171,11 @@ impl Runner for Clearing {
     }
 }
 
-struct Guard(Arc<Slot>);
+struct Guard(Arc<Cache>);
 
 impl Guard {
     fn clear(&self) {
-        self.0.clear();
+        self.0.slot.clear();
     }
 }
 
