@@ -2,10 +2,12 @@
 
     python3 crates/datafusion/benches/limits.py DATA --memory 128MiB
     python3 crates/datafusion/benches/limits.py DATA --memory 64MiB --sets sort
+    python3 crates/datafusion/benches/limits.py DATA --memory 1GiB --sets tpch --together
 
 DATA holds the output of `tpchgen-cli parquet`. Each query has a process of its own, which first
-caches the tables that it uses. Results are compared with DuckDB's, and at scale factor 1 those of
-TPC-H also with the official answers. Needs the packages in benches/peers/requirements.txt.
+caches the tables that it uses; with --together they share one. Results are compared with DuckDB's,
+and at scale factor 1 those of TPC-H also with the official answers. Needs the packages in
+benches/peers/requirements.txt.
 """
 
 import argparse
@@ -21,6 +23,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 LARGE = {
     "self-join": """SELECT count(*), sum(a.l_quantity), max(b.l_comment), min(a.l_comment)
@@ -57,7 +60,7 @@ def build_example():
 def measure(command, folder):
     """Seconds and peak resident MiB. A child's own count would start from this process's size."""
     start, report = time.monotonic(), folder / "time"
-    subprocess.run(["/usr/bin/time", "-f", "%M", "-o", report, *command], check=True)
+    subprocess.run(["/usr/bin/time", "-f", "%M", "-o", report, *command], check=True, stdout=subprocess.DEVNULL)
     return time.monotonic() - start, int(report.read_text()) / 1024
 
 
@@ -103,12 +106,28 @@ def is_official(found, answer, name):
     return agree(found, wanted, 0.05 if name == "Q17" else 0.01)  # Q17's own answer is 0.03 off.
 
 
+def run_apart(command, queries, folder):
+    for name, sql in queries.items():
+        output = folder / "result.arrows"
+        cost = measure([*command, "--output", output, sql], folder)
+        yield name, pa.ipc.open_stream(pa.memory_map(os.fspath(output))).read_all(), cost
+
+
+def run_together(command, queries, folder):
+    """The cost given for each query is that of all."""
+    files = {name: folder / f"{number}.parquet" for number, name in enumerate(queries)}
+    quoted = {name: os.fspath(file).replace("'", "''") for name, file in files.items()}
+    cost = measure([*command, ";".join(f"COPY ({queries[name]}) TO '{quoted[name]}'" for name in queries)], folder)
+    return ((name, pq.read_table(file), cost) for name, file in files.items())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--memory", default="128MiB")
     parser.add_argument("--sets", nargs="+", default=["tpch", "large", "sort"], choices=["tpch", "large", "sort"])
     parser.add_argument("--only", nargs="+", help="names of queries")
+    parser.add_argument("--together", action="store_true")
     options = parser.parse_args()
 
     example, database = build_example(), duckdb.connect()
@@ -121,25 +140,17 @@ def main():
             sets["tpch"][f"Q{number}"] = sql.replace("* 0.0001", f"* {0.0001 / scale:.12f}")
             answers[f"Q{number}"] = answer if scale == 1 else None
 
-    wrong = 0
+    queries = {name: sql for chosen in options.sets for name, sql in sets[chosen].items()}
+    queries = {name: queries[name] for name in options.only or queries}
+    command = [example, "--data", options.data, "--memory", options.memory, "--cache"]
+    run, wrong = run_together if options.together else run_apart, 0
     print("| Query | Result | Seconds | Peak resident MiB |\n|---|---|--:|--:|")
-    for name, sql in (query for chosen in options.sets for query in sets[chosen].items()):
-        if options.only and name not in options.only:
-            continue
-        with tempfile.TemporaryDirectory() as folder:
-            output = Path(folder) / "result.arrows"
-            command = [example, "--data", options.data, "--memory", options.memory, "--cache", "--output", output, sql]
-            try:
-                seconds, resident = measure(command, Path(folder))
-            except subprocess.CalledProcessError:
-                print(f"| {name} | failed | | |", flush=True)
-                wrong += 1
-                continue
-            found = pa.ipc.open_stream(pa.memory_map(os.fspath(output))).read_all()
-            right = agrees_with_duckdb(found, sql, database)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, found, (seconds, resident) in run(command, queries, Path(folder)):
+            right = agrees_with_duckdb(found, queries[name], database)
             right = right and (not answers.get(name) or is_official(found, answers[name], name))
-        wrong += not right
-        print(f"| {name} | {'right' if right else 'WRONG'} | {seconds:.1f} | {resident:.0f} |", flush=True)
+            wrong += not right
+            print(f"| {name} | {'right' if right else 'WRONG'} | {seconds:.1f} | {resident:.0f} |", flush=True)
     sys.exit(wrong > 0)
 
 

@@ -55,6 +55,10 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> anyhow::Result<()> {
     let store = Store::builder().memory(args.memory.as_u64().try_into()?).build()?;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if args.memory <= bytesize::ByteSize::mib(512) {
+        unmap_freed_buffers();
+    }
     let session = SessionContext::new().with_forebay(&store)?;
     let files = parquet_files(&args.data)
         .map_err(|error| anyhow!("cannot read {}: {error}", args.data.display()))?;
@@ -79,6 +83,15 @@ async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// glibc keeps the buffers that operators free, while cached chunks take their place in the
+/// budget. Mapping each by itself costs page faults, and is worth that where memory is tight.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn unmap_freed_buffers() {
+    // SAFETY: `mallopt` takes no pointer, and any threshold is valid for any allocation.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10) };
 }
 
 fn parquet_files(folder: &Path) -> io::Result<Vec<PathBuf>> {

@@ -22,8 +22,8 @@ pub(crate) fn headroom(limit: usize) -> usize {
 ///
 /// | The consumer | Must leave |
 /// |---|---|
-/// | Cannot spill | 1/16, for scans and spill files |
-/// | Can spill, and its reservation is within 1/16 | 1/8 |
+/// | Cannot spill, or grows a second reservation | 1/16, for scans and spill files |
+/// | Can spill, and would hold at most 1/16 | 1/8 |
 /// | Can spill, and wants more | 1/4, and as much again as it would hold |
 #[derive(Debug)]
 pub struct ForebayPool {
@@ -57,12 +57,15 @@ impl ForebayPool {
     }
 }
 
-/// What must stay free once `more` is granted to a consumer that then holds `total`.
-fn margin(limit: usize, reservation: &MemoryReservation, more: usize, total: usize) -> usize {
-    if !reservation.consumer().can_spill() {
+/// What must stay free once `more` is granted to one reservation of a consumer that has `held`.
+fn margin(limit: usize, reservation: &MemoryReservation, more: usize, held: usize) -> usize {
+    // An aggregate merges its spill files with all that it is given. It then needs a second
+    // reservation for the groups, and fails without it.
+    let is_second = held > reservation.size();
+    let total = held.saturating_add(more);
+    if is_second || !reservation.consumer().can_spill() {
         limit / 16
-    } else if reservation.size().saturating_add(more) <= limit / 16 {
-        // An aggregate that has spilled needs a small second reservation, and fails without it.
+    } else if total <= limit / 16 {
         limit / 8
     } else {
         headroom(limit).saturating_add(total)
@@ -95,7 +98,7 @@ impl MemoryPool for ForebayPool {
         }
         let held = self.held_by(reservation.consumer());
         let (mut held, limit) = (held.lock(), self.account.limit());
-        let margin = margin(limit, reservation, more, held.bytes().saturating_add(more));
+        let margin = margin(limit, reservation, more, held.bytes());
         let whole = more.saturating_add(margin);
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.

@@ -38,7 +38,8 @@ impl ForebaySpill {
 
 impl TempFileFactory for ForebaySpill {
     fn create_temp_file(&self, description: &str) -> Result<Arc<dyn SpillFile>> {
-        let account = self.account.child(format!("{description} spill")).open().map_err(failure)?;
+        let account =
+            self.account.child(format!("file for {description}")).open().map_err(failure)?;
         Ok(Arc::new(File { account, chunks: Arc::default() }))
     }
 }

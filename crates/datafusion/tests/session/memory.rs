@@ -34,7 +34,10 @@ fn those_that_can_spill_are_refused_while_others_still_find_room() {
         while held.try_grow(MIB).is_ok() {}
         held
     };
-    let held = [filled("a", true), filled("b", true), filled("firm", false)];
+    let (a, b) = (filled("a", true), filled("b", true));
+    // As an aggregate does, once its merge has taken all that it can.
+    a.new_empty().try_grow(10 * MIB).unwrap();
+    let held = [a, b, filled("firm", false)];
     assert_eq!(held.each_ref().map(|held| held.size() / MIB), [24, 12, 24]);
     let error = held[0].try_grow(1).unwrap_err();
     assert!(exhausted(&error).contains("firm 24.0 MiB"), "{error}");
