@@ -133,7 +133,7 @@ def main():
     example, database = build_example(), duckdb.connect()
     for file in options.data.glob("*.parquet"):
         database.read_parquet(os.fspath(file)).create_view(file.stem)
-    scale = database.execute("SELECT count(*) FROM supplier").fetchone()[0] / 10_000
+    scale = database.execute("SELECT count(*) FROM supplier").fetchall()[0][0] / 10_000
     sets, answers = {"large": LARGE, "sort": SORT, "tpch": {}}, {}
     if "tpch" in options.sets:
         for number, (sql, answer) in enumerate(json.loads(cargo("bench", "--bench", "tpch", "--", "--queries")), 1):
