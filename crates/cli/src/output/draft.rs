@@ -14,12 +14,16 @@ use tempfile::{Builder, TempPath};
 
 /// The permissions of a new file, before the umask.
 const ORDINARY_MODE: u32 = 0o666;
+/// The bytes that gather in the page cache before the disk is asked to start on them.
+const WRITEBACK_BYTES: usize = 8 << 20;
 
 /// Bytes on their way to a path.
 pub struct Draft {
     file: File,
     target: PathBuf,
     place: Place,
+    /// The bytes written since the disk was last asked to start.
+    gathered: usize,
 }
 
 /// Where the bytes are until they are published.
@@ -34,6 +38,10 @@ enum Place {
 }
 
 impl Draft {
+    fn new(file: File, target: PathBuf, place: Place) -> Self {
+        Self { file, target, place, gathered: 0 }
+    }
+
     /// Starts a file for `path`. An existing one lends its permissions; a link is followed.
     pub fn create(path: &Path) -> io::Result<Self> {
         let existing = match fs::metadata(path) {
@@ -48,7 +56,7 @@ impl Draft {
         // A rename would replace a read-only file, so the right to write is tested by opening it.
         let file = File::options().write(true).open(path)?;
         if !existing.is_file() {
-            return Ok(Self { file, target: path.to_owned(), place: Place::Target });
+            return Ok(Self::new(file, path.to_owned(), Place::Target));
         }
         let draft = Self::beside(fs::canonicalize(path)?)?;
         draft.file.set_permissions(Permissions::from_mode(existing.mode() & 0o777))?;
@@ -58,12 +66,12 @@ impl Draft {
     fn beside(target: PathBuf) -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         if let Some(file) = unnamed::create(folder(&target)) {
-            return Ok(Self { file, target, place: Place::Unnamed });
+            return Ok(Self::new(file, target, Place::Unnamed));
         }
         // Asked first, because the next error would name a file that the user never did.
         fs::metadata(folder(&target))?;
         let (file, name) = hidden().tempfile_in(folder(&target))?.into_parts();
-        Ok(Self { file, target, place: Place::Hidden(name) })
+        Ok(Self::new(file, target, Place::Hidden(name)))
     }
 
     /// Flushes the bytes to disk, then gives them the target's name in one step.
@@ -86,7 +94,16 @@ impl Draft {
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
+        let written = self.file.write(bytes)?;
+        self.gathered += written;
+        if self.gathered >= WRITEBACK_BYTES {
+            self.gathered = 0;
+            // Linux starts on the dirty pages and drops the clean ones, so the disk works beside
+            // the job and not after it. It is only advice: `publish` reports a failed write.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+        }
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
