@@ -16,6 +16,8 @@ use std::fmt;
 const BATCH_ROWS: usize = 4096;
 /// A sorted batch ends once its rows took this much as records.
 const BATCH_BYTES: usize = 256 << 10;
+/// How many rows of the input are fetched into the processor's cache together.
+const FETCH_ROWS: usize = 128;
 
 /// A column to sort by. Nulls go last in either direction, unless it says otherwise.
 ///
@@ -144,6 +146,11 @@ impl Sorter {
                 columns.map(|(array, field)| Column::new(array, field.is_nullable())).collect();
             let most = intake.largest_row();
             (0..batch.num_rows()).try_for_each(|row| {
+                // Under a limit most rows are turned away by their keys alone.
+                if row.is_multiple_of(FETCH_ROWS) && intake.wants_all() {
+                    let end = batch.num_rows().min(row + FETCH_ROWS);
+                    columns.iter().for_each(|column| column.fetch(row..end));
+                }
                 push_row(intake, scratch, most, |intake, buffer| {
                     let mut sink = Sink::new(buffer, most);
                     for &(index, options) in keys.iter() {

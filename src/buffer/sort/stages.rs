@@ -57,6 +57,12 @@ impl Intake {
         self.settings.limit > 0 && self.cutoff.as_deref().is_none_or(|cutoff| key < cutoff)
     }
 
+    /// Whether no key is turned away.
+    #[cfg(feature = "arrow")]
+    pub(super) fn wants_all(&self) -> bool {
+        self.settings.limit > 0 && self.cutoff.is_none()
+    }
+
     #[inline]
     pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.answer_revocation()?;

@@ -3,7 +3,7 @@
 use crate::arrow::buffer::{Buffer, NullBuffer, bit_util};
 use crate::arrow::data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
 use crate::arrow::schema::{DataType, UnionMode};
-use std::ops::Range;
+use std::{hint::black_box, ops::Range};
 
 pub(crate) struct Column<'a> {
     pub(super) data_type: &'a DataType,
@@ -72,6 +72,17 @@ impl<'a> Column<'a> {
     #[inline]
     pub(super) fn is_null(&self, row: usize) -> bool {
         self.nulls.is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Brings some rows of a flat column into the processor's cache. Read a row at a time, the
+    /// columns of a batch would each wait for memory in turn.
+    pub(crate) fn fetch(&self, rows: Range<usize>) {
+        let slots = match &self.values {
+            Values::Fixed(slots) => &slots.bytes[rows.start * slots.width..rows.end * slots.width],
+            Values::Views(Views(views, _)) => views[rows].as_flattened(),
+            _ => return,
+        };
+        black_box(slots.iter().step_by(64).fold(0, |sum, byte| sum ^ byte));
     }
 }
 
