@@ -1,5 +1,6 @@
 //! Caches on clusters: of real processes, and of this one where a test needs functions of its own.
 
+mod api;
 mod commands;
 mod embedded;
 mod fleet;

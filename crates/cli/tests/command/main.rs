@@ -1,5 +1,6 @@
 //! Runs the `forebay` binary as a user would.
 
+mod api;
 mod bad_input;
 mod filters;
 mod folders;

@@ -1,5 +1,6 @@
 //! Sessions with Forebay installed, checked against stock DataFusion.
 
+mod api;
 mod cache;
 mod changes;
 mod joins;

@@ -1,5 +1,6 @@
 //! Forebay under real timely workers.
 
+mod api;
 #[path = "../../../../tests/support/disk.rs"]
 #[allow(dead_code)]
 mod disk;
