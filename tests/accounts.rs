@@ -5,6 +5,9 @@ mod support;
 use forebay::{Account, ErrorKind, KIB, Kind, MIB, Reservation, RevocationOrder, Store};
 use futures_lite::future::{block_on, poll_once};
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 use support::{assert_nothing_held, eventually, noise, put, read};
 
@@ -402,4 +405,32 @@ fn random_changes_keep_every_count_exact_and_within_its_limit() {
         drop(held);
         assert_nothing_held(&store);
     }
+}
+
+#[test]
+fn an_abort_wakes_those_that_wait_for_it_below_and_nobody_else() {
+    #[derive(Default)]
+    struct Woken(AtomicBool);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    let store = store();
+    let query = open(store.account(), "query");
+    let accounts = [open(&query, "operator"), open(store.account(), "other")];
+    let [mut below, beside] = accounts.each_ref().map(|account| {
+        let (mut aborted, woken) = (account.until_aborted(), Arc::<Woken>::default());
+        let waker = Waker::from(woken.clone());
+        assert!(pin!(&mut aborted).poll(&mut Context::from_waker(&waker)).is_pending());
+        (aborted, woken)
+    });
+
+    query.abort("it took too long");
+    assert_eq!((below.1.0.load(SeqCst), beside.1.0.load(SeqCst)), (true, false));
+    assert_eq!(block_on(&mut below.0).to_string(), "query was aborted: it took too long");
+    drop(beside.0);
+    assert_eq!(Arc::strong_count(&beside.1), 1, "the ledger still has the waker");
 }

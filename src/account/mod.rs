@@ -7,7 +7,7 @@ mod reservation;
 pub use builder::AccountBuilder;
 pub use reservation::Reservation;
 
-use crate::budget::{Holding, Kind, Usage};
+use crate::budget::{AbortFuture, Holding, Kind, Usage};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, ChunkBuilder, Home, Keep, Pool};
 use crate::sync::{RETRY, sleep};
@@ -143,6 +143,24 @@ impl Account {
     /// Fails with the reason if this account or one above it has been aborted.
     pub fn check_aborted(&self) -> Result<()> {
         self.0.budget.aborted().map_or(Ok(()), Err)
+    }
+
+    /// Waits until this account or one above it is aborted, and gives the error with the reason.
+    ///
+    /// An abort fails only the calls that ask for memory. Race work that may ask for none against
+    /// this future, so that it ends too. Each poll costs one visit to the ledger.
+    ///
+    /// ```
+    /// let store = forebay::Store::builder().build()?;
+    /// let query = store.account().child("query").open()?;
+    /// let aborted = query.until_aborted();
+    /// query.abort("it took too long");
+    /// let error = futures_lite::future::block_on(aborted);
+    /// assert!(error.to_string().contains("it took too long"));
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn until_aborted(&self) -> impl Future<Output = Error> + Send + Unpin + use<> {
+        AbortFuture::new(&self.0.budget)
     }
 
     /// Drops this handle, and fails with [`ErrorKind::Leak`] if the account still holds bytes.

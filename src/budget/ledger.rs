@@ -168,9 +168,7 @@ impl Budget {
 
     /// The first reason stands.
     pub fn abort(&self, reason: &str) {
-        self.reconsider(|tree| {
-            _ = tree.nodes[self.id()].aborted.get_or_insert_with(|| reason.into())
-        });
+        self.reconsider(|tree| tree.abort(self.id(), reason));
     }
 
     /// Changes the rules: no slack outlasts that, and every waiter looks again.

@@ -1,5 +1,6 @@
 //! The ledger: a tree of limits, the charges against them, and waiting and revocation.
 
+mod abort;
 mod charge;
 mod holding;
 mod ledger;
@@ -11,6 +12,7 @@ mod tests;
 mod tree;
 mod waiting;
 
+pub(crate) use abort::AbortFuture;
 pub(crate) use charge::{Charge, Firmness};
 pub(crate) use holding::Holding;
 pub use holding::Kind;

@@ -22,18 +22,20 @@ impl Tree {
             Cause::Chunks | Cause::Firm | Cause::Aborted => (node.limit, String::new()),
         }
     }
+
+    /// The error of the nearest abort on the path from a node to the root.
+    pub fn abort_error(&self, node: usize) -> Option<Error> {
+        let (id, reason) =
+            self.path(node).find_map(|(id, node)| Some((id, node.aborted.as_ref()?)))?;
+        let message = format!("{} was aborted: {reason}", self.path_name(id));
+        Some(Error::new(ErrorKind::Aborted, message))
+    }
 }
 
 impl Budget {
     /// The error of the nearest abort on the path.
     pub fn aborted(&self) -> Option<Error> {
-        let tree = self.lock();
-        let (id, reason) =
-            tree.path(self.id()).find_map(|(id, node)| Some((id, node.aborted.as_ref()?)))?;
-        Some(Error::new(
-            ErrorKind::Aborted,
-            format!("{} was aborted: {reason}", tree.path_name(id)),
-        ))
+        self.lock().abort_error(self.id())
     }
 
     /// The error for a request that is above a limit by itself.

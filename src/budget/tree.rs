@@ -5,6 +5,7 @@
 //! floor under what a node passes up to its parent: a *minimum* under `firm`, which leaves the
 //! memory to chunks until it is wanted, and a *prepaid* amount under `used` too, which does not.
 
+use super::abort::AbortListener;
 use super::charge::Span;
 use super::holding::{Holder, Kind};
 use super::revocation::Policy;
@@ -145,6 +146,7 @@ pub(super) struct Tree {
     pub slacking: BTreeSet<usize>,
     /// By turn.
     pub waiters: BTreeMap<u64, Waiter>,
+    pub abort_listeners: Slab<AbortListener>,
     /// Orders waiters and holders by age.
     pub last_turn: u64,
     /// Nodes whose minimum is lent to chunks.
@@ -182,6 +184,7 @@ impl Tree {
             holders: Slab::new(),
             slacking: BTreeSet::new(),
             waiters: BTreeMap::new(),
+            abort_listeners: Slab::new(),
             last_turn: 0,
             lenders: 0,
             policy,

@@ -4,6 +4,7 @@ use super::chunks::poll_or_drop;
 use super::world::{AMPLE, Stage};
 use crate::buffer::RecordSorter;
 use crate::{Account, ErrorKind, KIB, Kind, MIB, Reservation, Store};
+use futures_lite::future::{block_on, poll_once};
 use std::time::Duration;
 
 const QUERY_LIMIT: usize = 700 * KIB;
@@ -59,7 +60,11 @@ impl Memory {
             }
             12 if self.is_aborted => *self = Self::new(&store),
             12 => {
+                let mut listener = self.query.until_aborted();
+                assert!(block_on(poll_once(&mut listener)).is_none());
                 self.query.abort("as planned");
+                let error = block_on(poll_once(listener)).expect("the abort is heard");
+                assert_eq!(error.kind(), ErrorKind::Aborted);
                 self.is_aborted = true;
             }
             _ => self.sort(stage),

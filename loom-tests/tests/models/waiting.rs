@@ -3,6 +3,7 @@
 use forebay::cluster::{Orders, Worker};
 use forebay::{ErrorKind, Kind, MIN_MEMORY, Reservation, Store};
 use forebay_loom_tests::harness::*;
+use forebay_loom_tests::task::finish;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -71,6 +72,17 @@ fn abort_against_wait() {
         let account = waiter.account().clone();
         let aborter = spawn(move || account.abort("planned"));
         assert_eq!(waiter.grow(LEN, NEVER).unwrap_err().kind(), ErrorKind::Aborted);
+        aborter.join().unwrap();
+    });
+}
+
+#[test]
+fn an_abort_from_above_wakes_a_listener() {
+    model(|store| {
+        let query = store.account().child("query").open().unwrap();
+        let aborted = query.child("operator").open().unwrap().until_aborted();
+        let aborter = spawn(move || query.abort("planned"));
+        assert_eq!(finish(std::pin::pin!(aborted)).kind(), ErrorKind::Aborted);
         aborter.join().unwrap();
     });
 }
