@@ -23,12 +23,14 @@
 //! [`ForebayDistinct`] and [`ForebayChanges`].
 //! [`ForebayTable`] makes any [`forebay::Table`] a table that SQL can read and change.
 
+mod allowance;
 mod cache;
 mod changes;
 mod error;
 mod monitor;
 mod operators;
 mod pool;
+mod query;
 mod session;
 mod spill;
 mod stand_in;
@@ -47,9 +49,10 @@ pub use table::ForebayTable;
 /// What `forebay-ballista` of the same version builds on. It is no part of the API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cache::{Found, Slot, scan_of};
+    pub use crate::cache::{Found, Slot, reads_table, scan_of};
     pub use crate::error::failure;
-    pub use crate::session::{Sealed, charged_runtime, merging_within, partitions_within, replace};
+    pub use crate::query::{charged_runtime, one_batch_per_exchange_file, until_aborted};
+    pub use crate::session::{Sealed, carry_over, merging_within, partitions_within, replace};
     pub use crate::stand_in::Plan;
     pub use crate::streams::{Batches, batches, deferred};
     pub use crate::table::{

@@ -2,6 +2,7 @@
 
 use crate::error::refusal;
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, human_readable_size,
 };
@@ -13,6 +14,11 @@ use std::{collections::HashMap, fmt, sync::Arc};
 /// What holders that can spill leave free, for those that cannot.
 pub(crate) fn headroom(limit: usize) -> usize {
     limit / 4
+}
+
+/// The account that a query is charged to, if its memory pool is ours.
+pub(crate) fn account_of(context: &TaskContext) -> Option<&Account> {
+    context.memory_pool().downcast_ref::<ForebayPool>().map(ForebayPool::account)
 }
 
 /// A memory pool that charges each consumer to an account of its name.
@@ -30,12 +36,28 @@ pub struct ForebayPool {
     account: Account,
     consumers: RwLock<HashMap<usize, Arc<Mutex<Reservation>>>>,
     reserved: AtomicUsize,
+    /// A pool that must grant each request too, such as the one that `SET` makes of a limit.
+    second_limit: Option<Arc<dyn MemoryPool>>,
 }
 
 impl ForebayPool {
     /// A pool whose consumers are below `account`, and within its limit.
     pub fn new(account: &Account) -> Self {
-        Self { account: account.clone(), consumers: RwLock::default(), reserved: 0.into() }
+        Self {
+            account: account.clone(),
+            consumers: RwLock::default(),
+            reserved: 0.into(),
+            second_limit: None,
+        }
+    }
+
+    /// The same pool, which also refuses what `other` does.
+    pub(crate) fn also_held_to(self, other: Arc<dyn MemoryPool>) -> Self {
+        Self { second_limit: Some(other), ..self }
+    }
+
+    pub(crate) fn is_also_held_to(&self, other: &Arc<dyn MemoryPool>) -> bool {
+        self.second_limit.as_ref().is_some_and(|pool| Arc::ptr_eq(pool, other))
     }
 
     /// The account that it was made with.
@@ -54,6 +76,30 @@ impl ForebayPool {
             };
             self.consumers.write().entry(consumer.id()).or_insert_with(open).clone()
         })
+    }
+
+    /// Charges `more` to the ledger, if that leaves the margin free.
+    fn charge(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
+        let held = self.held_by(reservation.consumer());
+        let (mut held, limit) = (held.lock(), self.account.limit());
+        let margin = margin(limit, reservation, more, held.bytes());
+        let whole = more.saturating_add(margin);
+        // Asking for the margin as well gets the ledger's own refusal, which names the largest
+        // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
+        let ask = if whole <= self.account.available() { more } else { whole.min(limit).max(more) };
+        let can_spill = reservation.consumer().can_spill();
+        let outcome = if can_spill { held.try_grow_quietly(ask) } else { held.try_grow(ask) };
+        outcome.map_err(|error| match refusal(error) {
+            DataFusionError::ResourcesExhausted(why) if ask > more => {
+                let (more, margin) = (human_readable_size(more), human_readable_size(ask - more));
+                let message = format!("no room for {more} with {margin} left for others: {why}");
+                DataFusionError::ResourcesExhausted(message)
+            }
+            other => other,
+        })?;
+        held.shrink(ask - more);
+        self.reserved.fetch_add(more, Relaxed);
+        Ok(())
     }
 }
 
@@ -77,17 +123,24 @@ impl MemoryPool for ForebayPool {
         "forebay"
     }
 
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.second_limit.iter().for_each(|other| other.register(consumer));
+    }
+
     fn unregister(&self, consumer: &MemoryConsumer) {
+        self.second_limit.iter().for_each(|other| other.unregister(consumer));
         let held = self.consumers.write().remove(&consumer.id());
         drop(held);
     }
 
     fn grow(&self, reservation: &MemoryReservation, more: usize) {
+        self.second_limit.iter().for_each(|other| other.grow(reservation, more));
         self.held_by(reservation.consumer()).lock().force_grow(more);
         self.reserved.fetch_add(more, Relaxed);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, less: usize) {
+        self.second_limit.iter().for_each(|other| other.shrink(reservation, less));
         self.held_by(reservation.consumer()).lock().shrink(less);
         self.reserved.fetch_sub(less, Relaxed);
     }
@@ -96,26 +149,9 @@ impl MemoryPool for ForebayPool {
         if more == 0 {
             return Ok(());
         }
-        let held = self.held_by(reservation.consumer());
-        let (mut held, limit) = (held.lock(), self.account.limit());
-        let margin = margin(limit, reservation, more, held.bytes());
-        let whole = more.saturating_add(margin);
-        // Asking for the margin as well gets the ledger's own refusal, which names the largest
-        // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
-        let ask = if whole <= self.account.available() { more } else { whole.min(limit).max(more) };
-        let can_spill = reservation.consumer().can_spill();
-        let outcome = if can_spill { held.try_grow_quietly(ask) } else { held.try_grow(ask) };
-        outcome.map_err(|error| match refusal(error) {
-            DataFusionError::ResourcesExhausted(why) if ask > more => {
-                let (more, margin) = (human_readable_size(more), human_readable_size(ask - more));
-                let message = format!("no room for {more} with {margin} left for others: {why}");
-                DataFusionError::ResourcesExhausted(message)
-            }
-            other => other,
-        })?;
-        held.shrink(ask - more);
-        self.reserved.fetch_add(more, Relaxed);
-        Ok(())
+        let Some(other) = &self.second_limit else { return self.charge(reservation, more) };
+        other.try_grow(reservation, more)?;
+        self.charge(reservation, more).inspect_err(|_| other.shrink(reservation, more))
     }
 
     fn reserved(&self) -> usize {
@@ -123,7 +159,12 @@ impl MemoryPool for ForebayPool {
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        MemoryLimit::Finite(self.account.limit())
+        match self.second_limit.as_ref().map(|other| other.memory_limit()) {
+            Some(MemoryLimit::Finite(bytes)) => {
+                MemoryLimit::Finite(bytes.min(self.account.limit()))
+            }
+            _ => MemoryLimit::Finite(self.account.limit()),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
 use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{CardinalityEffect, InvariantLevel};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
@@ -72,61 +73,80 @@ impl DisplayAs for StandIn {
     }
 }
 
+/// The methods of `ExecutionPlan` that only describe a node, each answered by the plan in the
+/// field `$node`.
+macro_rules! describe_as {
+    ($node:ident) => {
+        fn properties(&self) -> &Arc<PlanProperties> {
+            self.$node.properties()
+        }
+
+        fn children(&self) -> Vec<&Plan> {
+            self.$node.children()
+        }
+
+        fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+            self.$node.input_distribution_requirements()
+        }
+
+        fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+            self.$node.required_input_ordering()
+        }
+
+        fn maintains_input_order(&self) -> Vec<bool> {
+            self.$node.maintains_input_order()
+        }
+
+        fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+            self.$node.benefits_from_input_partitioning()
+        }
+
+        fn fetch(&self) -> Option<usize> {
+            self.$node.fetch()
+        }
+
+        fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+            self.$node.dynamic_expressions_produced()
+        }
+
+        fn apply_expressions(
+            &self,
+            visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+        ) -> Result<TreeNodeRecursion> {
+            self.$node.apply_expressions(visit)
+        }
+
+        fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+            self.$node.child_stats_requests(partition)
+        }
+
+        fn statistics_from_inputs(
+            &self,
+            inputs: &[Arc<Statistics>],
+            args: &StatisticsArgs,
+        ) -> Result<Arc<Statistics>> {
+            self.$node.statistics_from_inputs(inputs, args)
+        }
+
+        fn cardinality_effect(&self) -> CardinalityEffect {
+            self.$node.cardinality_effect()
+        }
+
+        fn check_invariants(&self, level: InvariantLevel) -> Result<()> {
+            self.$node.check_invariants(level)
+        }
+    };
+}
+pub(crate) use describe_as;
+
+// The methods that rewrite a node keep their defaults, which decline: the runner needs its node
+// to stay of one type.
 impl ExecutionPlan for StandIn {
     fn name(&self) -> &str {
         &self.name
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.stock.properties()
-    }
-
-    fn children(&self) -> Vec<&Plan> {
-        self.stock.children()
-    }
-
-    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        self.stock.input_distribution_requirements()
-    }
-
-    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
-        self.stock.required_input_ordering()
-    }
-
-    fn maintains_input_order(&self) -> Vec<bool> {
-        self.stock.maintains_input_order()
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        self.stock.benefits_from_input_partitioning()
-    }
-
-    fn fetch(&self) -> Option<usize> {
-        self.stock.fetch()
-    }
-
-    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
-        self.stock.dynamic_expressions_produced()
-    }
-
-    fn apply_expressions(
-        &self,
-        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.stock.apply_expressions(visit)
-    }
-
-    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
-        self.stock.child_stats_requests(partition)
-    }
-
-    fn statistics_from_inputs(
-        &self,
-        inputs: &[Arc<Statistics>],
-        args: &StatisticsArgs,
-    ) -> Result<Arc<Statistics>> {
-        self.stock.statistics_from_inputs(inputs, args)
-    }
+    describe_as!(stock);
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let stock = replace_children_if_necessary(self.stock.clone(), children)?;

@@ -1,7 +1,7 @@
 //! Small helpers for streams of batches.
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Field, SchemaBuilder, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
@@ -9,7 +9,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
-use futures::{Stream, TryFutureExt};
+use futures::{Stream, StreamExt, TryFutureExt};
 use std::{fmt, sync::Arc};
 
 /// What every operator takes and gives.
@@ -29,6 +29,44 @@ pub fn deferred(
     open: impl Future<Output = Result<Batches>> + Send + 'static,
 ) -> Batches {
     batches(schema, open.try_flatten_stream())
+}
+
+/// The same stream, which keeps `kept` alive until it is dropped.
+pub fn holding(rows: Batches, kept: impl Send + 'static) -> Batches {
+    let schema = rows.schema();
+    batches(
+        schema,
+        rows.inspect(move |_| {
+            let _kept = &kept;
+        }),
+    )
+}
+
+/// Adds a last column, which `make` gives for each batch's number of rows.
+pub fn with_column(
+    input: Batches,
+    field: Field,
+    mut make: impl FnMut(usize) -> ArrayRef + Send + 'static,
+) -> Batches {
+    let mut schema = SchemaBuilder::from(&*input.schema());
+    schema.push(field);
+    let schema = Arc::new(schema.finish());
+    let output = schema.clone();
+    let extended = input.map(move |batch| {
+        let (_, mut columns, rows) = batch?.into_parts();
+        columns.push(make(rows));
+        assemble(&schema, columns, rows)
+    });
+    batches(output, extended)
+}
+
+/// Removes every column of this name.
+pub fn without_column(input: Batches, name: &str) -> Result<Batches> {
+    let schema = input.schema();
+    let others = (0..schema.fields().len()).filter(|&at| schema.field(at).name() != name);
+    let others: Vec<_> = others.collect();
+    let output = Arc::new(schema.project(&others)?);
+    Ok(batches(output, input.map(move |batch| Ok(batch?.project(&others)?))))
 }
 
 /// Those of a plan of which only the schema and the number of partitions are known.

@@ -10,8 +10,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, UNNAMED_TA
 use forebay::Store;
 use std::{collections::HashSet, sync::Arc};
 
-/// Makes `DataFrame::cache` give a [`CachedTable`] in a store. The cache is freed with the last
-/// frame, view and query that uses it.
+/// Makes `DataFrame::cache` give a [`CachedTable`] in a store, with the rows as they are at that
+/// call. The cache is freed with the last frame, view and query that uses it.
+///
+/// DataFusion gives a cache factory no way to wait, so the call blocks its task until the rows
+/// have been read. On a multi-threaded runtime the other tasks go on meanwhile.
 #[derive(Debug)]
 pub struct ForebayCache {
     store: Store,
@@ -26,9 +29,7 @@ impl ForebayCache {
 
 impl CacheFactory for ForebayCache {
     fn create(&self, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-        scan_of(plan, |plan| {
-            Ok(Arc::new(CachedTable::new(&self.store, "a DataFrame", plan, state)?))
-        })
+        scan_of(plan, |plan| Ok(Arc::new(CachedTable::snapshot(&self.store, plan, state)?)))
     }
 }
 

@@ -5,20 +5,21 @@
 
 use super::slot::{Epoch, Found, Slot};
 use crate::error::failure;
+use crate::query::charged_context;
 use crate::stand_in::Plan;
 use crate::table::{Origin, Snapshot, write_partition};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{exec_err, runtime::SpawnedTask};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream_partitioned;
-use forebay::{Account, ErrorKind, Store, Table};
+use forebay::{Account, ErrorKind, Store};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use std::sync::{Arc, OnceLock};
 
 type Outcome = Result<Arc<Snapshot>, Arc<DataFusionError>>;
-type Attempt = Shared<BoxFuture<'static, Outcome>>;
+pub type Attempt = Shared<BoxFuture<'static, Outcome>>;
 
 /// What all handles on one cache share.
 #[derive(Debug)]
@@ -27,10 +28,6 @@ pub struct Cache {
     pub account: Account,
     pub schema: SchemaRef,
     pub slot: Slot<Snapshot, Attempt>,
-    /// The rows, once a statement has changed them here. The slot is then left empty.
-    pub changed: super::Mutex<Option<Table>>,
-    /// Each write to the source that is under way has a clone.
-    pub source_writes: Arc<()>,
 }
 
 /// A plan that can fill a cache, and when its planning began.
@@ -43,21 +40,14 @@ pub struct Recipe {
 impl Cache {
     pub fn new(store: &Store, name: &str, schema: SchemaRef) -> Result<Arc<Self>> {
         let account = store.account().child(format!("cache of {name}")).open().map_err(failure)?;
-        Ok(Arc::new(Self {
-            store: store.clone(),
-            account,
-            schema,
-            slot: Slot::empty(),
-            changed: None.into(),
-            source_writes: Arc::default(),
-        }))
+        Ok(Arc::new(Self { store: store.clone(), account, schema, slot: Slot::empty() }))
     }
 
     /// The rows, from the attempt that is over, the one under way, or a new one.
     pub async fn fill(self: Arc<Self>, recipe: Recipe, context: Arc<TaskContext>) -> Outcome {
-        if let Some(table) = self.changed() {
-            return Snapshot::of(&table).map(Arc::new).map_err(Arc::new);
-        }
+        // An attempt belongs to all that wait for it. On the account of the query that began it,
+        // it would fail them all with that query's abort or limit.
+        let context = charged_context(context, &self.account)?;
         let cache = self.clone();
         let found = self.slot.find(recipe.epoch, |turn| {
             let attempt = async move {
@@ -74,30 +64,8 @@ impl Cache {
         }
     }
 
-    pub fn changed(&self) -> Option<Table> {
-        self.changed.lock().clone()
-    }
-
-    /// Makes a fill that a statement has changed the cache's own rows. Fails, so that the change
-    /// never shows, if the cache has parted with that fill or its source is being written.
-    pub fn adopt(&self, table: &Table) -> Result<()> {
-        let mut changed = self.changed.lock();
-        let own = changed.clone().or_else(|| self.slot.rows()?.table());
-        if own.is_none_or(|own| own.id() != table.id())
-            || (changed.is_none() && Arc::strong_count(&self.source_writes) > 1)
-        {
-            return self.overtaken();
-        }
-        *changed = Some(table.clone());
-        self.slot.clear();
-        Ok(())
-    }
-
-    pub fn overtaken<T>(&self) -> Result<T> {
-        exec_err!("another write to the {} came in between: run this again", self.account.path())
-    }
-
-    async fn write(&self, plan: Plan, context: Arc<TaskContext>) -> Result<Snapshot> {
+    /// Runs the plan, and keeps its rows in a table of their own.
+    pub async fn write(&self, plan: Plan, context: Arc<TaskContext>) -> Result<Snapshot> {
         let dataset = self.store.unnamed_dataset().account(&self.account);
         let table = dataset.table(self.schema.clone()).map_err(failure)?;
         let streams = execute_stream_partitioned(plan, context)?;
@@ -107,13 +75,6 @@ impl Cache {
         let tasks = writers.into_iter().zip(streams);
         try_join_all(tasks.map(|(writer, rows)| spawn(write_partition(writer, rows)))).await?;
         Snapshot::of(&table)
-    }
-}
-
-impl Snapshot {
-    /// `None` if it has no partitions.
-    pub fn table(&self) -> Option<Table> {
-        self.partitions.first()?.dataset().clone().try_into().ok()
     }
 }
 

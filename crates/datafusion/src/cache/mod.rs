@@ -1,12 +1,16 @@
-//! Caches of a plan's rows, filled on first use.
+//! Caches of a plan's rows: those of tables and views, which are filled on first use, and the
+//! snapshots that `DataFrame::cache` takes.
 
+mod blocking;
 mod factory;
 mod fill;
 mod provider;
 mod slot;
+mod writes;
 
 use parking_lot::Mutex;
 
 pub use factory::{ForebayCache, scan_of};
 pub use provider::CachedTable;
 pub use slot::{Found, Slot};
+pub use writes::{CacheRegistry, WriteThrough, reads_table};

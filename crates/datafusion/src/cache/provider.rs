@@ -1,88 +1,157 @@
 //! A cache as one of DataFusion's tables.
 
-use super::fill::{Cache, Recipe, Use};
-use crate::stand_in::{Plan, Runner, StandIn, Task};
-use crate::streams::{Batches, batches};
-use crate::table::{ForebayTable, ScanExec, needs_the_rule, pushdown};
+use super::blocking::run_now;
+use super::fill::{Attempt, Cache, Recipe, Use};
+use super::{CacheRegistry, Mutex, WriteThrough};
+use crate::pool::account_of;
+use crate::query::unless_aborted;
+use crate::stand_in::Plan;
+use crate::table::{ScanExec, Snapshot, pushdown};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Constraints, Statistics, TableReference, plan_err};
+use datafusion::common::{
+    Constraints, DFSchemaRef, Statistics, TableReference, exec_datafusion_err,
+    not_impl_datafusion_err, plan_err,
+};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::{SessionState, TaskContext};
-use datafusion::logical_expr::dml::InsertOp;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{
     Expr, LogicalPlan, LogicalPlanBuilder, TableProviderFilterPushDown, TableType,
 };
 use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
-use forebay::{Account, Store, Table};
-use futures::{FutureExt, StreamExt, future::BoxFuture};
+use forebay::{Account, Store};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The rows of a plan, kept in a store from the first time that a query reads them.
+/// The rows of a plan, kept in a store.
 ///
-/// A fill reads the whole plan, whatever the query's filters and limit, and appears whole or not
-/// at all. Queries that race share one fill, which is cancelled only with the last of them. If a
-/// spilled part is damaged, the scan that finds out fails, and the next query fills it again.
+/// The cache of a table, a view or a plan is filled by the first query that reads it. A fill reads
+/// the whole plan, whatever the query's filters and limit, and appears whole or not at all. Queries
+/// that race share one fill, which is charged to the cache's account and cancelled only with the
+/// last of them. If a spilled part is damaged, the scan that finds out fails, and the next query
+/// fills it again. A write goes to the table behind the cache, and clears the cache. What that
+/// table refuses is refused.
 ///
-/// A write goes to the source, and clears the cache. Where the source takes no `DELETE` or `UPDATE`,
-/// as files and views do not, that changes the cached rows alone. From then on they are the table,
-/// for `INSERT` too, and are never filled again until [`clear`](Self::clear) discards them.
+/// The cache that `DataFrame::cache` gives is a snapshot. It is filled by that call, and never
+/// again, so reading rows that were lost or cleared is an error.
 ///
 /// Clones are the same cache, and its memory goes with the last of them.
 #[derive(Clone, Debug)]
 pub struct CachedTable {
-    plan: Arc<LogicalPlan>,
-    source: Option<Arc<dyn TableProvider>>,
+    contents: Contents,
     cache: Arc<Cache>,
 }
 
+#[derive(Clone, Debug)]
+enum Contents {
+    /// The rows of this plan, read again whenever the cache is empty.
+    Plan(Arc<LogicalPlan>, Option<Arc<Source>>),
+    /// The outcome of the only fill, until it is cleared. The plan is not kept.
+    Snapshot(Arc<Mutex<Option<Attempt>>>),
+}
+
+/// The table that a cache stands in front of.
+#[derive(Debug)]
+struct Source {
+    table: Arc<dyn TableProvider>,
+    /// Set by `uncache_table`. Views and prepared statements still have the cache in their plans,
+    /// but no write passes through it any more, so it must send their scans to the table.
+    is_uncached: AtomicBool,
+}
+
 impl CachedTable {
-    /// An empty cache of `plan`. The name is for the ledger. Fails if the plan is invalid.
+    /// An empty cache of `plan`. The name is for the ledger.
+    ///
+    /// # Errors
+    ///
+    /// If the plan is invalid.
     pub fn new(store: &Store, name: &str, plan: LogicalPlan, state: &SessionState) -> Result<Self> {
-        // Coercion can change a plan's types.
-        let analysed =
-            state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {})?;
-        let cache = Cache::new(store, name, analysed.schema().inner().clone())?;
-        Ok(Self { plan: Arc::new(plan), source: None, cache })
+        Self::of_plan(store, name, plan, None, state)
     }
 
     pub(crate) fn of_table(
         store: &Store,
         name: &TableReference,
-        source: Arc<dyn TableProvider>,
+        table: Arc<dyn TableProvider>,
         state: &SessionState,
     ) -> Result<Self> {
-        let scan =
-            LogicalPlanBuilder::scan(name.clone(), provider_as_source(source.clone()), None)?;
-        let cached = Self::new(store, &name.to_string(), scan.build()?, state)?;
-        Ok(Self { source: Some(source), ..cached })
+        let scan = LogicalPlanBuilder::scan(name.clone(), provider_as_source(table.clone()), None)?;
+        let source = Arc::new(Source { table, is_uncached: AtomicBool::new(false) });
+        Self::of_plan(store, &name.to_string(), scan.build()?, Some(source), state)
     }
 
-    pub(crate) fn source(&self) -> Option<&Arc<dyn TableProvider>> {
-        self.source.as_ref()
+    fn of_plan(
+        store: &Store,
+        name: &str,
+        plan: LogicalPlan,
+        source: Option<Arc<Source>>,
+        state: &SessionState,
+    ) -> Result<Self> {
+        let cache = Cache::new(store, name, result_schema(&plan, state)?)?;
+        let plan = Arc::new(plan);
+        if let Some(registry) = state.config().get_extension::<CacheRegistry>() {
+            registry.add(&cache, &plan);
+        }
+        Ok(Self { contents: Contents::Plan(plan, source), cache })
+    }
+
+    /// Runs the plan now, blocking, and keeps its rows.
+    pub(super) fn snapshot(store: &Store, plan: LogicalPlan, state: &SessionState) -> Result<Self> {
+        let cache = Cache::new(store, "a DataFrame", result_schema(&plan, state)?)?;
+        let (writer, state) = (cache.clone(), state.clone());
+        let attempt = run_now(async move {
+            let plan = bounded_plan(&plan, &state, &writer).await?;
+            writer.write(plan, state.task_ctx()).await.map(Arc::new)
+        })?;
+        if let Some(Err(error)) = attempt.peek().cloned() {
+            drop(attempt);
+            return Err(Arc::try_unwrap(error).unwrap_or_else(DataFusionError::Shared));
+        }
+        Ok(Self { contents: Contents::Snapshot(Arc::new(Some(attempt).into())), cache })
     }
 
     /// Fills it now, unless it is filled. Queries that are planned afterwards have exact
-    /// statistics. Fails as running the plan does, or if memory and disk have no room.
+    /// statistics.
+    ///
+    /// # Errors
+    ///
+    /// As running the plan does, if memory and disk have no room, if the session's account is
+    /// aborted, or if this is a snapshot that has been cleared.
     pub async fn fill(&self, session: &dyn Session) -> Result<()> {
-        if !self.is_filled() {
-            let attempt = self.cache.clone().fill(self.recipe(session).await?, session.task_ctx());
-            attempt.await.map_err(DataFusionError::Shared)?;
-        }
-        Ok(())
+        let plan = match &self.contents {
+            _ if self.is_filled() => return Ok(()),
+            Contents::Snapshot(attempt) => return self.snapshot_rows(attempt).await.map(drop),
+            Contents::Plan(plan, _) => plan,
+        };
+        let context = session.task_ctx();
+        let filling = async {
+            let attempt =
+                self.cache.clone().fill(self.recipe(plan, session).await?, context.clone());
+            attempt.await.map(drop).map_err(DataFusionError::Shared)
+        };
+        unless_aborted(filling, account_of(&context).unwrap_or(self.account())).await
     }
 
     /// Whether it has its rows.
     pub fn is_filled(&self) -> bool {
-        self.cache.slot.rows().is_some() || self.cache.changed().is_some()
+        self.rows().is_some()
     }
 
-    /// Frees the rows, so that the next query reads the plan again. Queries under way finish.
+    /// Frees the rows, so that the next query reads the plan again, or fails if this is a snapshot.
+    /// Queries under way finish.
     pub fn clear(&self) {
-        let _changed = self.cache.changed.lock().take();
-        self.cache.slot.clear();
+        match &self.contents {
+            Contents::Plan(..) => self.cache.slot.clear(),
+            Contents::Snapshot(attempt) => {
+                // Freeing chunks may do I/O, so the rows outlive the lock.
+                let _rows = attempt.lock().take();
+            }
+        }
     }
 
     /// The account that the rows are charged to.
@@ -90,50 +159,99 @@ impl CachedTable {
         &self.cache.account
     }
 
-    /// The source, unless the cached rows have parted from it.
-    pub(crate) fn source_to_write(&self) -> Option<&Arc<dyn TableProvider>> {
-        self.source().filter(|_| self.cache.changed().is_none())
+    /// Frees the rows for good. Whatever still reads this cache reads its table.
+    pub(crate) fn retire(&self) {
+        if let Contents::Plan(_, Some(source)) = &self.contents {
+            source.is_uncached.store(true, Relaxed);
+        }
+        self.clear();
     }
 
-    /// A write to the source, which then clears the cache.
-    pub(crate) fn cleared_by(&self, write: Plan) -> Plan {
-        // Some sources have changed by the time that they return their plan.
-        self.cache.slot.clear();
-        StandIn::plan(write, Box::new(Clearing(self.cache.clone())))
+    pub(crate) fn source(&self) -> Option<&Arc<dyn TableProvider>> {
+        let Contents::Plan(_, source) = &self.contents else { return None };
+        Some(&source.as_ref()?.table)
     }
 
-    /// Gives the cached rows to change, when a statement runs. It fills the cache if it must.
-    pub(crate) async fn own_rows(
-        &self,
-        session: &dyn Session,
-    ) -> Result<impl Fn(Arc<TaskContext>) -> BoxFuture<'static, Result<Option<Table>>> + use<>>
-    {
-        let (cache, recipe) = (self.cache.clone(), self.recipe(session).await?);
-        Ok(move |context| {
-            let rows = cache.clone().fill(recipe.clone(), context);
-            async move { Ok(rows.await.map_err(DataFusionError::Shared)?.table()) }.boxed()
+    pub(super) fn plan(&self) -> Option<&Arc<LogicalPlan>> {
+        let Contents::Plan(plan, _) = &self.contents else { return None };
+        Some(plan)
+    }
+
+    /// Where writes go, if there is a table behind the cache.
+    pub(super) fn write_through(&self) -> Option<WriteThrough> {
+        Some(WriteThrough::to(self.source()?.clone()).also_clearing(&self.cache))
+    }
+
+    fn write_target(&self) -> Result<WriteThrough> {
+        self.write_through().ok_or_else(|| {
+            not_impl_datafusion_err!(
+                "the {} has no table behind it to change: for rows that can change, use a `ForebayTable`",
+                self.account().path()
+            )
         })
     }
 
-    /// Keeps what [`own_rows`](Self::own_rows) gave, once a statement has changed it.
-    pub(crate) fn adopt(&self, rows: &Table) -> Result<()> {
-        self.cache.adopt(rows)
+    fn is_retired(&self) -> bool {
+        matches!(&self.contents, Contents::Plan(_, Some(source)) if source.is_uncached.load(Relaxed))
     }
 
-    fn changed(&self) -> Option<ForebayTable> {
-        self.cache.changed().map(ForebayTable::new)
-    }
-
-    async fn recipe(&self, session: &dyn Session) -> Result<Recipe> {
-        let epoch = self.cache.slot.epoch();
-        let plan = session.create_physical_plan(&self.plan).await?;
-        if plan.boundedness().is_unbounded() {
-            return plan_err!("cannot fill the {}, whose rows never end", self.account().path());
+    fn rows(&self) -> Option<Arc<Snapshot>> {
+        match &self.contents {
+            Contents::Plan(..) => self.cache.slot.rows(),
+            Contents::Snapshot(attempt) => attempt.lock().as_ref()?.peek()?.clone().ok(),
         }
-        Ok(Recipe { plan, epoch })
+    }
+
+    async fn snapshot_rows(&self, attempt: &Mutex<Option<Attempt>>) -> Result<Arc<Snapshot>> {
+        let attempt = attempt.lock().clone().ok_or_else(|| {
+            exec_datafusion_err!("the {} has been cleared: cache it again", self.account().path())
+        })?;
+        attempt.await.map_err(DataFusionError::Shared)
+    }
+
+    async fn recipe(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Recipe> {
+        let epoch = self.cache.slot.epoch();
+        Ok(Recipe { plan: bounded_plan(plan, session, &self.cache).await?, epoch })
     }
 }
 
+/// The schema of a plan's rows. Coercion can make it differ from the plan's own.
+fn result_schema(plan: &LogicalPlan, state: &SessionState) -> Result<SchemaRef> {
+    let analysed =
+        state.analyzer().execute_and_check(plan.clone(), state.config_options(), |_, _| {})?;
+    Ok(analysed.schema().inner().clone())
+}
+
+async fn bounded_plan(plan: &LogicalPlan, session: &dyn Session, cache: &Cache) -> Result<Plan> {
+    let plan = session.create_physical_plan(plan).await?;
+    if plan.boundedness().is_unbounded() {
+        return plan_err!("cannot fill the {}, whose rows never end", cache.account.path());
+    }
+    Ok(plan)
+}
+
+/// What a scan of a plan's rows gives, with no cache in between.
+fn narrowed(
+    plan: &LogicalPlan,
+    projection: Option<&Vec<usize>>,
+    filters: &[Expr],
+    limit: Option<usize>,
+) -> Result<LogicalPlan> {
+    let mut plan = LogicalPlanBuilder::from(plan.clone());
+    if let Some(filter) = conjunction(filters.iter().cloned().map(unnormalize_col)) {
+        plan = plan.filter(filter)?;
+    }
+    if let Some(columns) = projection {
+        plan = plan.select(columns.iter().copied())?;
+    }
+    if limit.is_some() {
+        plan = plan.limit(0, limit)?;
+    }
+    plan.build()
+}
+
+// Two methods keep their defaults. `get_logical_plan` would have the planner read the view behind
+// the cache, and `scan_with_args` calls `scan`.
 #[async_trait]
 impl TableProvider for CachedTable {
     fn schema(&self) -> SchemaRef {
@@ -145,7 +263,11 @@ impl TableProvider for CachedTable {
     }
 
     fn constraints(&self) -> Option<&Constraints> {
-        self.source_to_write()?.constraints()
+        self.source()?.constraints()
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.source()?.get_table_definition()
     }
 
     fn get_column_default(&self, column: &str) -> Option<&Expr> {
@@ -153,8 +275,10 @@ impl TableProvider for CachedTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        let filled = || Some(self.cache.slot.rows()?.statistics.clone());
-        self.changed().map_or_else(filled, |table| table.statistics())
+        match self.rows() {
+            Some(rows) => Some(rows.statistics.clone()),
+            None => self.source()?.statistics(),
+        }
     }
 
     fn supports_filters_pushdown(
@@ -171,75 +295,71 @@ impl TableProvider for CachedTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Plan> {
-        if let Some(table) = self.changed() {
-            return table.scan(session, projection, filters, limit).await;
-        }
-        let (origin, statistics, partitions) = if let Some(rows) = self.cache.slot.rows() {
-            (Use::ready(&self.cache, rows.clone()), rows.statistics.clone(), rows.partitions.len())
-        } else {
-            let recipe = self.recipe(session).await?;
-            let guess = StatisticsContext::new().compute(&*recipe.plan, &StatisticsArgs::new())?;
-            let partitions = recipe.plan.output_partitioning().partition_count();
-            // The rows may come from another query's fill, of a source that has changed since.
-            (Use::due(&self.cache, recipe), Arc::unwrap_or_clone(guess).to_inexact(), partitions)
-        };
         let tasks = session.config().target_partitions();
-        ScanExec::new(origin, self.schema(), statistics, partitions, tasks)
-            .narrow(projection, filters, limit)
-    }
-
-    /// Writes to the table behind the cache, and clears the cache.
-    async fn insert_into(&self, session: &dyn Session, input: Plan, op: InsertOp) -> Result<Plan> {
-        if let Some(table) = self.changed() {
-            return table.insert_into(session, input, op).await;
-        }
-        let Some(source) = self.source() else {
-            return plan_err!("cannot insert into the {}", self.account().path());
+        let scan_of = |origin, rows: &Snapshot| {
+            let (statistics, partitions) = (rows.statistics.clone(), rows.partitions.len());
+            ScanExec::new(origin, self.schema(), statistics, partitions, tasks)
         };
-        Ok(self.cleared_by(source.insert_into(session, input, op).await?))
+        let scan = match (&self.contents, self.rows()) {
+            (Contents::Plan(plan, _), _) if self.is_retired() => {
+                let uncached = narrowed(plan, projection, filters, limit)?;
+                return session.create_physical_plan(&uncached).await;
+            }
+            (Contents::Snapshot(attempt), _) => {
+                let rows = self.snapshot_rows(attempt).await?;
+                scan_of(Arc::new(rows.clone()), &rows)
+            }
+            (Contents::Plan(..), Some(rows)) => {
+                scan_of(Use::ready(&self.cache, rows.clone()), &rows)
+            }
+            (Contents::Plan(plan, _), None) => {
+                let recipe = self.recipe(plan, session).await?;
+                let guess =
+                    StatisticsContext::new().compute(&*recipe.plan, &StatisticsArgs::new())?;
+                // The rows may come from another query's fill, of a source that has changed since.
+                let guess = Arc::unwrap_or_clone(guess).to_inexact();
+                let partitions = recipe.plan.output_partitioning().partition_count();
+                ScanExec::new(
+                    Use::due(&self.cache, recipe),
+                    self.schema(),
+                    guess,
+                    partitions,
+                    tasks,
+                )
+            }
+        };
+        scan.narrow(projection, filters, limit)
     }
 
-    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<Plan> {
-        needs_the_rule()
+    async fn insert_into(&self, session: &dyn Session, input: Plan, op: InsertOp) -> Result<Plan> {
+        self.write_target()?.insert_into(session, input, op).await
     }
 
-    async fn update(&self, _: &dyn Session, _: Vec<(String, Expr)>, _: Vec<Expr>) -> Result<Plan> {
-        needs_the_rule()
-    }
-}
-
-/// Clears a cache when a write to its source reports, fails or is cancelled.
-#[derive(Debug)]
-struct Clearing(Arc<Cache>);
-
-impl Runner for Clearing {
-    fn run(&self, task: Task) -> Result<Batches> {
-        let guard = Guard { cache: self.0.clone(), _counted: self.0.source_writes.clone() };
-        if self.0.changed().is_some() {
-            return self.0.overtaken();
-        }
-        let write = task.stock.execute(task.partition, task.context)?;
-        Ok(batches(write.schema(), write.inspect(move |_| guard.clear())))
+    async fn delete_from(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<Plan> {
+        self.write_target()?.delete_from(session, filters).await
     }
 
-    fn fresh(&self) -> Box<dyn Runner> {
-        Box::new(Self(self.0.clone()))
+    async fn update(
+        &self,
+        session: &dyn Session,
+        values: Vec<(String, Expr)>,
+        filters: Vec<Expr>,
+    ) -> Result<Plan> {
+        self.write_target()?.update(session, values, filters).await
     }
-}
 
-struct Guard {
-    cache: Arc<Cache>,
-    _counted: Arc<()>,
-}
-
-impl Guard {
-    fn clear(&self) {
-        self.cache.slot.clear();
+    async fn truncate(&self, session: &dyn Session) -> Result<Plan> {
+        self.write_target()?.truncate(session).await
     }
-}
 
-impl Drop for Guard {
-    fn drop(&mut self) {
-        self.clear();
+    async fn merge_into(
+        &self,
+        session: &dyn Session,
+        input: Plan,
+        schema: DFSchemaRef,
+        on: Expr,
+        clauses: Vec<MergeIntoClause>,
+    ) -> Result<Plan> {
+        self.write_target()?.merge_into(session, input, schema, on, clauses).await
     }
 }

@@ -1,7 +1,8 @@
 //! Taking a statement's meaning from its plan, before the optimiser loses some of it.
 
 use super::statement::Statement;
-use crate::{cache::CachedTable, table::ForebayTable};
+use crate::cache::{CacheRegistry, CachedTable, WriteThrough};
+use crate::table::ForebayTable;
 use datafusion::common::not_impl_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -14,14 +15,46 @@ use datafusion::logical_expr::{
 use datafusion::optimizer::AnalyzerRule;
 use std::sync::Arc;
 
-/// Lets `DELETE` and `UPDATE` change a [`ForebayTable`] or a [`CachedTable`]. It goes last among
-/// the analyser's rules.
+/// Lets `DELETE` and `UPDATE` change a [`ForebayTable`]. It goes last among the analyser's rules.
 ///
 /// Without it they are refused. DataFusion gives a table only the conditions that are left in the
-/// optimised plan, so `WHERE false`, a subquery or a `LIMIT` would all mean every row.
+/// optimised plan, so `WHERE false`, a subquery or a `LIMIT` would all mean every row. The source of
+/// a [`CachedTable`] gets its conditions from this rule too.
+///
+/// As [`with_forebay`](crate::SessionExt::with_forebay) installs it, it also has every write to a
+/// table clear the session's caches of views that read that table.
 #[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct ForebayChanges;
+pub struct ForebayChanges {
+    caches: Arc<CacheRegistry>,
+}
+
+impl ForebayChanges {
+    pub(crate) fn clearing(caches: Arc<CacheRegistry>) -> Self {
+        Self { caches }
+    }
+
+    fn rewrite(&self, plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+        let LogicalPlan::Dml(dml) = &plan else { return Ok(Transformed::no(plan)) };
+        let Ok(table) = source_as_provider(&dml.target) else { return Ok(Transformed::no(plan)) };
+        let is_ours = table.is::<ForebayTable>() || table.is::<CachedTable>();
+        let target = WriteThrough::to(table).also_clearing_readers_in(&self.caches);
+
+        if is_ours && matches!(dml.op, WriteOp::Delete | WriteOp::Update) {
+            let statement = statement(dml, target)?;
+            // A prepared statement comes here again, with its values.
+            if !plan.get_parameter_names()?.is_empty() {
+                return Ok(Transformed::no(plan));
+            }
+            let source = provider_as_source(Arc::new(statement));
+            return LogicalPlanBuilder::scan("change", source, None)?.build().map(Transformed::yes);
+        }
+        if !target.clears_anything() {
+            return Ok(Transformed::no(plan));
+        }
+        let target = provider_as_source(Arc::new(target));
+        Ok(Transformed::yes(LogicalPlan::Dml(DmlStatement { target, ..dml.clone() })))
+    }
+}
 
 impl AnalyzerRule for ForebayChanges {
     fn name(&self) -> &str {
@@ -29,28 +62,12 @@ impl AnalyzerRule for ForebayChanges {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_down(|plan| {
-            let LogicalPlan::Dml(dml) = &plan else { return Ok(Transformed::no(plan)) };
-            let Some(statement) = statement(dml)? else { return Ok(Transformed::no(plan)) };
-            // A prepared statement comes here again, with its values.
-            if !plan.get_parameter_names()?.is_empty() {
-                return Ok(Transformed::no(plan));
-            }
-            let source = provider_as_source(Arc::new(statement));
-            LogicalPlanBuilder::scan("change", source, None)?.build().map(Transformed::yes)
-        })
-        .data()
+        plan.transform_down(|plan| self.rewrite(plan)).data()
     }
 }
 
-fn statement(dml: &DmlStatement) -> Result<Option<Statement>> {
-    let is_ours = |it: &Arc<dyn datafusion::catalog::TableProvider>| {
-        it.is::<ForebayTable>() || it.is::<CachedTable>()
-    };
-    let table = source_as_provider(&dml.target).ok().filter(is_ours);
-    let Some(table) = table.filter(|_| matches!(dml.op, WriteOp::Delete | WriteOp::Update)) else {
-        return Ok(None);
-    };
+/// The conditions and values of a `DELETE` or an `UPDATE`. Fails if they are not all that it means.
+fn statement(dml: &DmlStatement, target: WriteThrough) -> Result<Statement> {
     let refuse = || {
         not_impl_err!(
             "a Forebay table takes no {} with a subquery, a join or a limit",
@@ -103,7 +120,7 @@ fn statement(dml: &DmlStatement) -> Result<Option<Statement>> {
     let plain = |all: Vec<Expr>| {
         all.into_iter().map(|it| unnormalize_col(it.unalias_nested().data)).collect()
     };
-    Ok(Some(Statement { table, conditions: plain(conditions), values: values.map(plain) }))
+    Ok(Statement { target, conditions: plain(conditions), values: values.map(plain) })
 }
 
 /// The same expression, over the projection's input.

@@ -1,17 +1,15 @@
 //! One `DELETE` or `UPDATE`, as a table whose one row is the count.
 
-use crate::cache::CachedTable;
+use crate::cache::WriteThrough;
 use crate::stand_in::Plan;
-use crate::streams::{Generated, single};
-use crate::table::{ForebayTable, conform, exact, predicate, unblocked};
+use crate::table::{ForebayTable, conform, count_schema, counted, exact, predicate, unblocked};
 use async_trait::async_trait;
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::{cast, filter_record_batch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchema;
-use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::TaskContext;
+use datafusion::error::Result;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, TableType, lit};
@@ -19,26 +17,21 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use forebay::{Edit, Filter, Table};
-use futures::future::{self, BoxFuture, FutureExt};
 use std::sync::Arc;
 
 /// Its expressions name the table's columns without a qualifier.
 #[derive(Debug)]
 pub struct Statement {
-    pub table: Arc<dyn TableProvider>,
+    pub target: WriteThrough,
     pub conditions: Vec<Expr>,
     /// For an update, the new value of every column.
     pub values: Option<Vec<Expr>>,
 }
 
-/// The table to change, once the statement runs. `None` is a cache of no rows.
-type Target =
-    Box<dyn Fn(Arc<TaskContext>) -> BoxFuture<'static, Result<Option<Table>>> + Send + Sync>;
-
 #[async_trait]
 impl TableProvider for Statement {
     fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)]))
+        count_schema()
     }
 
     fn table_type(&self) -> TableType {
@@ -52,7 +45,7 @@ impl TableProvider for Statement {
         _: &[Expr],
         _: Option<usize>,
     ) -> Result<Plan> {
-        let plan = self.plan_for(&self.table, session).await?;
+        let plan = self.target.clearing(self.plan(session)).await?;
         match projection.is_some_and(Vec::is_empty) {
             true => Ok(Arc::new(ProjectionExec::try_new([] as [ProjectionExpr; 0], plan)?)),
             false => Ok(plan),
@@ -61,11 +54,8 @@ impl TableProvider for Statement {
 }
 
 impl Statement {
-    async fn plan_for(
-        &self,
-        table: &Arc<dyn TableProvider>,
-        session: &dyn Session,
-    ) -> Result<Plan> {
+    async fn plan(&self, session: &dyn Session) -> Result<Plan> {
+        let table = self.target.source();
         let context = SimplifyContext::builder()
             .with_schema(Arc::new(table.schema().try_into()?))
             .with_config_options(session.config().options().clone())
@@ -77,19 +67,7 @@ impl Statement {
         let (conditions, values) =
             (simplify(&self.conditions)?, self.values.as_ref().map(simplify).transpose()?);
 
-        let target: Target = if let Some(ours) = table.downcast_ref::<ForebayTable>() {
-            let table = ours.table().clone();
-            Box::new(move |_| future::ok(Some(table.clone())).boxed())
-        } else if let Some(cached) = table.downcast_ref::<CachedTable>() {
-            if let Some(source) = cached.source_to_write() {
-                match Box::pin(self.plan_for(source, session)).await {
-                    Err(error)
-                        if matches!(error.find_root(), DataFusionError::NotImplemented(_)) => {}
-                    write => return Ok(cached.cleared_by(write?)),
-                }
-            }
-            Box::new(cached.own_rows(session).await?)
-        } else {
+        let Some(ours) = table.downcast_ref::<ForebayTable>() else {
             let Some(values) = values else { return table.delete_from(session, conditions).await };
             let named = Vec::from_iter(
                 table.schema().fields().iter().map(|it| it.name().clone()).zip(values),
@@ -101,21 +79,9 @@ impl Statement {
                 .update(session, named.into_iter().filter(changes).collect(), conditions)
                 .await;
         };
-
-        let (work, schema) =
-            (Arc::new(Work::new(session, &table.schema(), conditions, values)?), self.schema());
-        let cache = table.downcast_ref::<CachedTable>().cloned();
-        Generated::plan(self.schema(), move |context| {
-            let (table, work, schema, cache) =
-                (target(context), work.clone(), schema.clone(), cache.clone());
-            single(schema.clone(), async move {
-                let count = match table.await? {
-                    Some(table) => work.run(table, cache).await?,
-                    None => 0,
-                };
-                Ok(RecordBatch::try_new(schema, vec![Arc::new(UInt64Array::from(vec![count]))])?)
-            })
-        })
+        let work = Arc::new(Work::new(session, &table.schema(), conditions, values)?);
+        let table = ours.table().clone();
+        counted(move || work.clone().run(table.clone()))
     }
 }
 
@@ -155,19 +121,17 @@ impl Work {
     }
 
     /// If this is dropped while it scans, nothing changes.
-    async fn run(self: Arc<Self>, table: Table, cache: Option<CachedTable>) -> Result<u64> {
+    async fn run(self: Arc<Self>, table: Table) -> Result<u64> {
         let awaited = Arc::new(());
         let is_awaited = Arc::downgrade(&awaited);
         let change = unblocked(move || {
             let scan = table.scan().columns(self.columns.clone()).filter(self.filter.clone());
-            let count = scan.edit(|batch, edit| match is_awaited.strong_count() {
+            scan.edit(|batch, edit| match is_awaited.strong_count() {
                 0 => Err(forebay::Error::external("the statement was cancelled")),
                 _ => self.edit(table.schema(), batch, edit),
-            })?;
-            let kept = cache.filter(|_| count > 0).map_or(Ok(()), |cache| cache.adopt(&table));
-            Ok(kept.map(|()| count))
+            })
         });
-        change.await?
+        change.await
     }
 
     fn edit(

@@ -8,7 +8,7 @@ use datafusion::error::Result;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::{Operator, WindowFrame};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, Column, lit};
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, Column, lit};
 use datafusion::physical_expr::window::StandardWindowExpr;
 use datafusion::physical_expr::{PhysicalExpr, conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -61,6 +61,7 @@ impl ForebayDistinct {
             // A value is not worked out for a row that the filter leaves out, since that may fail.
             let if_passing = |value| match filter.clone() {
                 Some(test) => {
+                    let value = without_runs(value, &input)?;
                     Ok(Arc::new(CaseExpr::try_new(None, vec![(test, value)], None)?) as _)
                 }
                 None => Ok(value),
@@ -108,14 +109,28 @@ fn keeps_a_set(aggregate: &AggregateFunctionExpr) -> bool {
     aggregate.is_distinct() && ["count", "sum", "avg"].contains(&aggregate.fun().name())
 }
 
+/// The same values, one for each row. `CASE` puts those of a run-end encoded array in wrong rows.
+fn without_runs(value: Value, input: &Plan) -> Result<Value> {
+    Ok(match value.data_type(&input.schema())? {
+        DataType::RunEndEncoded(_, values) => {
+            Arc::new(CastExpr::new(value, values.data_type().clone(), None))
+        }
+        _ => value,
+    })
+}
+
+fn is_float(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => is_float(values),
+        DataType::RunEndEncoded(_, values) => is_float(values.data_type()),
+        other => other.is_floating(),
+    }
+}
+
 /// Whether sorting brings together exactly the rows that an aggregate takes for equal.
 fn are_plain(keys: &[Value], input: &Plan) -> Result<bool> {
     let types =
         keys.iter().map(|key| key.data_type(&input.schema())).collect::<Result<Vec<_>>>()?;
-    let is_float = |it: &DataType| match it {
-        DataType::Dictionary(_, values) => values.is_floating(),
-        other => other.is_floating(),
-    };
     Ok(!keys.iter().any(is_volatile) && !types.iter().any(|it| it.is_nested() || is_float(it)))
 }
 

@@ -1,19 +1,16 @@
 //! DataFusion's hash join, run only once all its memory has been granted.
 
-use super::feed::Feed;
+use super::{feed::Feed, gather::Block};
 use crate::stand_in::{Plan, Task};
-use crate::streams::{Batches, batches};
-use datafusion::arrow::array::RecordBatch;
-use datafusion::common::utils::memory::{RecordBatchMemoryCounter, estimate_memory_size};
-use datafusion::error::{DataFusionError, Result};
+use crate::streams::{Batches, batches, holding};
+use datafusion::common::utils::memory::estimate_memory_size;
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool,
-};
+use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation, UnboundedMemoryPool};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use std::sync::{Arc, Once};
 
 /// What a join allocates for a row without asking: a link to the next with its hash.
@@ -27,45 +24,20 @@ pub enum Gathered {
 
 /// Reads a join's build side for as long as the pool grants what the join would need for it.
 pub async fn gather(task: &Task, mut input: Batches) -> Result<Gathered> {
-    let consumer = MemoryConsumer::new(format!("ForebayHashJoinExec[{}] build", task.partition));
-    let held = consumer.with_can_spill(true).register(task.context.memory_pool());
     let density =
         task.context.session_config().options().execution.perfect_hash_join_min_key_density;
-    let (mut gathered, mut counter, mut rows) = (Vec::new(), RecordBatchMemoryCounter::new(), 0);
-    while let Some(batch) = input.try_next().await? {
-        counter.count_batch(&batch);
-        rows += batch.num_rows();
-        gathered.push(batch);
-        // The join copies the batches into one, and indexes that by hash or by a dense key.
+    // The join indexes its rows by hash or by a dense key, and marks those that have matched.
+    let index_bytes = |rows: usize| {
         let dense = ((rows * size_of::<u32>()) as f64 / density.max(0.01)) as usize;
-        let index = estimate_memory_size::<(u32, u64)>(rows, 0)?.max(dense);
-        match held.try_resize(2 * counter.memory_usage() + index + rows * (LINK_BYTES + 1)) {
-            Ok(()) => {}
-            Err(DataFusionError::ResourcesExhausted(_)) => {
-                held.resize(counter.memory_usage().min(held.size()));
-                let schema = input.schema();
-                return Ok(Gathered::Overflows(batches(
-                    schema,
-                    replay(gathered, held).chain(input),
-                )));
-            }
-            Err(other) => return Err(other),
-        }
+        Ok(estimate_memory_size::<(u32, u64)>(rows, 0)?.max(dense) + rows * (LINK_BYTES + 1))
+    };
+    let block = Block::gather(task, &mut input, index_bytes).await?;
+    if !block.is_whole {
+        return Ok(Gathered::Overflows(block.put_back(input)));
     }
-    let build = batches(input.schema(), stream::iter(gathered).map(Ok));
+    let rows = block.rows;
+    let (build, held) = block.into_build_side();
     Hashed::new(task, build, rows, held).map(|hashed| Gathered::Fits(Arc::new(hashed)))
-}
-
-/// Refunds the batches when the last has been taken.
-fn replay(
-    gathered: Vec<RecordBatch>,
-    held: MemoryReservation,
-) -> impl futures::Stream<Item = Result<RecordBatch>> {
-    let refund = std::iter::from_fn(move || {
-        held.free();
-        None
-    });
-    stream::iter(gathered.into_iter().map(Ok).chain(refund))
 }
 
 /// A join that is paid for. Its memory goes with the last of its streams.
@@ -110,14 +82,8 @@ impl Hashed {
     }
 
     pub fn probe(self: Arc<Self>, partition: usize) -> Result<Batches> {
-        let mut output = self.join.execute(partition, self.context.clone())?;
+        let output = self.join.execute(partition, self.context.clone())?;
         // The join lets go of its probe side before it gives the unmatched rows of its table.
-        Ok(batches(
-            output.schema(),
-            stream::poll_fn(move |context| {
-                let _paid = &self;
-                output.poll_next_unpin(context)
-            }),
-        ))
+        Ok(holding(output, self))
     }
 }

@@ -5,6 +5,7 @@
 //! filter also ignores those of its functions that it cannot express.
 
 use crate::{stand_in::Plan, table::ScanExec};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{
@@ -22,7 +23,7 @@ pub fn trust(plan: Plan, sound: &[u64]) -> Result<Plan> {
     let sound = if is_transparent(&plan) { sound } else { &[] };
     let children = plan.children().into_iter().enumerate().map(|(side, child)| {
         let mut sound = sound.to_vec();
-        if side == 1 && plan.is::<HashJoinExec>() {
+        if side == 1 && plan.downcast_ref().is_some_and(has_plain_keys) {
             sound.extend(
                 plan.dynamic_expressions_produced().iter().filter_map(|it| it.expression_id()),
             );
@@ -31,6 +32,17 @@ pub fn trust(plan: Plan, sound: &[u64]) -> Result<Plan> {
     });
     let children = children.collect::<Result<_>>()?;
     replace_children_if_necessary(plan, children)
+}
+
+/// A join works out the bounds of its keys only if a scan takes its filter. With bounds it fails on
+/// a dictionary of integers, which it takes for dense integers, so only the usual keys are let in.
+fn has_plain_keys(join: &HashJoinExec) -> bool {
+    let schema = join.left().schema();
+    join.on().iter().all(|(key, _)| match key.data_type(&schema) {
+        Ok(DataType::Dictionary(_, values)) => values.is_string(),
+        Ok(DataType::RunEndEncoded(..)) | Err(_) => false,
+        Ok(other) => !other.is_nested(),
+    })
 }
 
 fn is_transparent(plan: &Plan) -> bool {

@@ -3,16 +3,14 @@
 use super::hashed::{Gathered, Hashed, gather};
 use super::merged::{merge, sort_side};
 use super::once_per_run::OncePerRun;
-use super::room::Room;
+use super::room::{Room, StoredRows};
 use crate::stand_in::{Runner, Task};
-use crate::streams::{Batches, batches, deferred};
-use crate::{error::failure, table::write_partition};
+use crate::streams::{Batches, batches, deferred, holding};
 use datafusion::common::{JoinSide, JoinType};
 use datafusion::error::Result;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
-use forebay::TablePartition;
-use futures::{TryFutureExt, TryStreamExt, stream};
+use futures::{TryFutureExt, stream};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
@@ -27,7 +25,7 @@ pub struct Join {
 enum Build {
     Hashed(Arc<Hashed>),
     /// In order, for each partition to merge with its own probe rows.
-    Sorted(TablePartition),
+    Sorted(StoredRows),
     /// For the first partition that comes, which joins it to all probe rows.
     Whole(Mutex<Option<Batches>>),
 }
@@ -60,10 +58,10 @@ async fn join_partition(task: Task, room: Room) -> Result<Batches> {
     match gather(&task, left).await? {
         Gathered::Fits(hashed) => hashed.probe(task.partition),
         Gathered::Overflows(left) => {
-            let account = room.open(&task)?;
-            let left = sort_side(&task, JoinSide::Left, left, &account).await?;
+            let workspace = room.open(&task)?;
+            let left = sort_side(&task, JoinSide::Left, left, &workspace).await?;
             let right = join.right().execute(task.partition, task.context.clone())?;
-            merge(&task, left, right, &account).await
+            merge(&task, left, right, &workspace).await
         }
     }
 }
@@ -75,15 +73,13 @@ async fn build(task: Task, room: Room) -> Result<Build> {
             Gathered::Fits(hashed) => return Ok(Build::Hashed(hashed)),
             Gathered::Overflows(left) => left,
         };
-    let account = room.open(&task)?;
-    let left = sort_side(&task, JoinSide::Left, left, &account).await?;
+    let workspace = room.open(&task)?;
+    let left = sort_side(&task, JoinSide::Left, left, &workspace).await?;
     let is_alone = task.stock.output_partitioning().partition_count() == 1;
     if is_alone || !follows_right_rows(*join.join_type()) {
         return Ok(Build::Whole(Mutex::new(Some(left))));
     }
-    let table = room.store.unnamed_dataset().account(&account).table(left.schema());
-    let writer = table.and_then(|table| table.writer(0)).map_err(failure)?;
-    write_partition(writer, left).await.map(Build::Sorted)
+    workspace.store(left).await.map(Build::Sorted)
 }
 
 async fn join_shared(build: Arc<Build>, task: Task, room: Room) -> Result<Batches> {
@@ -91,9 +87,7 @@ async fn join_shared(build: Arc<Build>, task: Task, room: Room) -> Result<Batche
     let (left, right) = match &*build {
         Build::Hashed(hashed) => return hashed.clone().probe(task.partition),
         Build::Sorted(sorted) => {
-            let left = sorted.scan().stream().map_err(failure)?.map_err(failure);
-            let right = join.right().execute(task.partition, task.context.clone())?;
-            (batches(join.left().schema(), left), right)
+            (sorted.read(&task)?, join.right().execute(task.partition, task.context.clone())?)
         }
         Build::Whole(left) => {
             let Some(left) = left.lock().take() else {
@@ -102,12 +96,12 @@ async fn join_shared(build: Arc<Build>, task: Task, room: Room) -> Result<Batche
             (left, execute_stream(join.right().clone(), task.context.clone())?)
         }
     };
-    merge(&task, left, right, &room.open(&task)?).await
+    Ok(holding(merge(&task, left, right, &room.open(&task)?).await?, build))
 }
 
 /// Whether each partition of the right side can be joined with no word from the others. The other
 /// joins must know if any of them matched a left row, and promise no partitioning of their output.
-fn follows_right_rows(join_type: JoinType) -> bool {
+pub fn follows_right_rows(join_type: JoinType) -> bool {
     use JoinType::*;
     matches!(join_type, Inner | Right | RightSemi | RightAnti | RightMark)
 }

@@ -2,38 +2,41 @@
 
 use super::feed::Feed;
 use super::probe_order;
+use super::room::Workspace;
 use super::sort::{Order, sort};
 use crate::stand_in::Task;
-use crate::streams::{Batches, assemble, batches};
+use crate::streams::{Batches, assemble, batches, with_column, without_column};
 use datafusion::arrow::compute::{SortOptions, filter_record_batch, is_not_null};
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::arrow::{array::BooleanArray, buffer::BooleanBuffer};
 use datafusion::common::JoinSide;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, expressions::Column};
+use datafusion::physical_expr::expressions::{CaseExpr, Column};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, conjunction};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::MetricBuilder;
-use forebay::Account;
 use futures::{StreamExt, stream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const OPTIONS: SortOptions = SortOptions { descending: false, nulls_first: true };
+const MARK: &str = "__forebay_is_present";
 
 /// Sorts one side of a join by its keys.
 pub async fn sort_side(
     task: &Task,
     side: JoinSide,
     input: Batches,
-    account: &Account,
+    workspace: &Workspace,
 ) -> Result<Batches> {
     let on = task.node::<HashJoinExec>().on().iter();
     let keys = on.map(|(left, right)| if side == JoinSide::Left { left } else { right });
     let keys: Vec<_> = keys.map(|key| PhysicalSortExpr::new(key.clone(), OPTIONS)).collect();
-    sort(input, Order::ForJoin(&keys), None, account).await
+    sort(input, Order::ForJoin(&keys), None, workspace).await
 }
 
 /// Joins a sorted left side to an unsorted right one, with the join's projection, order and limit.
@@ -41,29 +44,35 @@ pub async fn merge(
     task: &Task,
     left: Batches,
     right: Batches,
-    account: &Account,
+    workspace: &Workspace,
 ) -> Result<Batches> {
     let (join, schema) = (task.node::<HashJoinExec>(), task.stock.schema());
     MetricBuilder::new(&task.metrics).counter("merged_partitions", task.partition).add(1);
     let is_ordered = join.maintains_input_order()[1] && probe_order::may_be_ordered(join.right());
     let right = if is_ordered { probe_order::number(right) } else { right };
     let (left, right) = if join.null_aware {
-        not_in(task, left, right, account).await?
+        not_in(task, left, right, workspace).await?
     } else {
-        (left, sort_side(task, JoinSide::Right, right, account).await?)
+        (left, sort_side(task, JoinSide::Right, right, workspace).await?)
     };
+    let filter = join.filter().map(|filter| for_merging(filter, &left, &right)).transpose()?;
+    let has_marks = filter.is_some();
+    let (left, right) = if has_marks { (mark(left), mark(right)) } else { (left, right) };
     let merging = SortMergeJoinExec::try_new(
         Feed::of(left),
         Feed::of(right),
         join.on().to_vec(),
-        join.filter().map(|filter| for_merging(filter, &join.left().schema())).transpose()?,
+        filter,
         *join.join_type(),
         vec![OPTIONS; join.on().len()],
         join.null_equality(),
     )?;
     let mut joined = merging.execute(0, task.context.clone())?;
+    if has_marks {
+        joined = without_column(joined, MARK)?;
+    }
     if is_ordered {
-        joined = probe_order::restore(joined, join.fetch(), account).await?;
+        joined = probe_order::restore(joined, join.fetch(), workspace).await?;
     } else if let Some(limit) = join.fetch() {
         joined = LocalLimitExec::new(Feed::of(joined), limit).execute(0, task.context.clone())?;
     }
@@ -83,7 +92,7 @@ async fn not_in(
     task: &Task,
     left: Batches,
     right: Batches,
-    account: &Account,
+    workspace: &Workspace,
 ) -> Result<(Batches, Batches)> {
     let (left_key, right_key) = task.node::<HashJoinExec>().on()[0].clone();
     let seen = Arc::new([false; 2].map(AtomicBool::new));
@@ -95,7 +104,7 @@ async fn not_in(
         noted[1].fetch_or(keys.logical_null_count() > 0, Relaxed);
         Ok(batch)
     });
-    let right = sort_side(task, JoinSide::Right, batches(schema, watched), account).await?;
+    let right = sort_side(task, JoinSide::Right, batches(schema, watched), workspace).await?;
     let ([has_rows, has_null], schema) =
         (seen.each_ref().map(|flag| flag.load(Relaxed)), left.schema());
     if has_null {
@@ -111,18 +120,35 @@ async fn not_in(
     Ok((batches(schema, known), right))
 }
 
-/// The sort-merge join takes a filter's left columns to come first, which they do not once a
-/// hash join has swapped its sides. It also skips a filter that has no columns.
-fn for_merging(filter: &JoinFilter, left: &Schema) -> Result<JoinFilter> {
-    let columns = filter.column_indices();
-    if columns.is_empty() {
-        let unused = JoinFilter::build_column_indices(vec![0], Vec::new());
-        return Ok(JoinFilter::new(
-            filter.expression().clone(),
-            unused,
-            left.project(&[0])?.into(),
-        ));
+/// Adds a last column that is true in every row, and so null only where a join has padded a side.
+fn mark(side: Batches) -> Batches {
+    with_column(side, mark_field(), |rows| {
+        Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows), None))
+    })
+}
+
+fn mark_field() -> Field {
+    Field::new(MARK, DataType::Boolean, true)
+}
+
+/// A hash join's filter, for a sort-merge join of these sides once they are [marked](mark).
+///
+/// That join also works its filter out for a row that has no partner, against nulls. A filter may
+/// fail on such a row, as a division by zero does, so this one looks only at pairs with both marks.
+/// The join also takes a filter's left columns to come first, which they do not once a hash join
+/// has swapped its sides.
+fn for_merging(filter: &JoinFilter, left: &Batches, right: &Batches) -> Result<JoinFilter> {
+    let mut columns = filter.column_indices().to_vec();
+    let mut fields = filter.schema().fields().to_vec();
+    let mut marks = Vec::new();
+    for (side, rows) in [(JoinSide::Left, left), (JoinSide::Right, right)] {
+        marks.push(Arc::new(Column::new(MARK, columns.len())) as _);
+        columns.push(ColumnIndex { index: rows.schema().fields().len(), side });
+        fields.push(Arc::new(mark_field()));
     }
+    let for_pairs = vec![(conjunction(marks), filter.expression().clone())];
+    let expression: Arc<dyn PhysicalExpr> = Arc::new(CaseExpr::try_new(None, for_pairs, None)?);
+
     let mut order: Vec<_> = (0..columns.len()).collect();
     order.sort_by_key(|&old| columns[old].side != JoinSide::Left);
     let renumber = |expr: Arc<dyn PhysicalExpr>| {
@@ -133,8 +159,8 @@ fn for_merging(filter: &JoinFilter, left: &Schema) -> Result<JoinFilter> {
         Ok(moved.map_or(Transformed::no(expr), Transformed::yes))
     };
     Ok(JoinFilter::new(
-        filter.expression().clone().transform_up(renumber).data()?,
+        expression.transform_up(renumber).data()?,
         order.iter().map(|&old| columns[old].clone()).collect(),
-        Arc::new(filter.schema().project(&order)?),
+        Arc::new(Schema::new(fields).project(&order)?),
     ))
 }

@@ -2,6 +2,7 @@
 
 mod distinct;
 mod feed;
+mod gather;
 mod hashed;
 mod hints;
 mod join;

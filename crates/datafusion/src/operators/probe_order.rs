@@ -2,16 +2,15 @@
 //!
 //! A hash join keeps that order, and the planner moves sorts below it for that reason.
 
+use super::room::Workspace;
 use super::sort::{Order, sort};
 use crate::stand_in::Plan;
-use crate::streams::{Batches, assemble, batches};
+use crate::streams::{Batches, with_column, without_column};
 use datafusion::arrow::array::UInt64Array;
-use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use forebay::Account;
-use futures::StreamExt;
 use std::sync::Arc;
 
 const NUMBER: &str = "__forebay_probe_row";
@@ -25,28 +24,21 @@ pub fn may_be_ordered(plan: &Plan) -> bool {
 
 /// Adds a last column that numbers the rows.
 pub fn number(input: Batches) -> Batches {
-    let mut schema = SchemaBuilder::from(&*input.schema());
-    schema.push(Field::new(NUMBER, DataType::UInt64, false));
-    let (schema, mut next) = (Arc::new(schema.finish()), 0);
-    let output = schema.clone();
-    let numbered = input.map(move |batch| {
-        let (_, mut columns, rows) = batch?.into_parts();
-        columns.push(Arc::new(UInt64Array::from_iter_values(next..next + rows as u64)));
+    let mut next = 0;
+    with_column(input, Field::new(NUMBER, DataType::UInt64, false), move |rows| {
+        let first = next;
         next += rows as u64;
-        assemble(&schema, columns, rows)
-    });
-    batches(output, numbered)
+        Arc::new(UInt64Array::from_iter_values(first..next))
+    })
 }
 
 /// Sorts by the numbers, and removes them.
-pub async fn restore(input: Batches, limit: Option<usize>, account: &Account) -> Result<Batches> {
-    let schema = input.schema();
-    let at = schema.index_of(NUMBER)?;
+pub async fn restore(
+    input: Batches,
+    limit: Option<usize>,
+    workspace: &Workspace,
+) -> Result<Batches> {
+    let at = input.schema().index_of(NUMBER)?;
     let key = [PhysicalSortExpr::new_default(Arc::new(Column::new(NUMBER, at)))];
-    let sorted = sort(input, Order::Total(&key), limit, account).await?;
-    let others: Vec<_> = (0..schema.fields().len()).filter(|&column| column != at).collect();
-    Ok(batches(
-        schema.project(&others)?.into(),
-        sorted.map(move |batch| Ok(batch?.project(&others)?)),
-    ))
+    without_column(sort(input, Order::Total(&key), limit, workspace).await?, NUMBER)
 }

@@ -1,6 +1,7 @@
 //! Choosing which operators to stand in for.
 
 use super::{hints, join::Join, nested_loop::NestedLoop, room::Room, sort::Sort, window::Window};
+use crate::query::QueryRoot;
 use crate::stand_in::{Plan, Runner, StandIn};
 use crate::table::decoded_bytes;
 use datafusion::common::stats::Precision::Exact;
@@ -27,12 +28,13 @@ const ROW_OVERHEAD: usize = 48;
 /// | Operator | What runs instead |
 /// |---|---|
 /// | Hash join | The same join if its build side turns out to fit, and otherwise a sort-merge join |
-/// | Nested loop join | The same join, which fails where it would spill and give wrong rows |
+/// | Nested loop join | The same join, on a block of one side at a time if its left side does not fit |
 /// | Sort, or top-k of over 10,000 rows | Forebay's sorter |
 /// | Window with an unbounded frame | One that holds a window partition at a time |
 ///
 /// A hash join, sort or window stays if exact statistics show that it needs under 1/32 of the limit,
-/// or if a key is a map or a union. The rule also lets Forebay's scans use joins' dynamic filters.
+/// or if a key is a map or a union. The rule also lets Forebay's scans use joins' dynamic filters,
+/// ends a query when its account is aborted, and keeps exchanges from a deadlock when they spill.
 #[derive(Debug)]
 pub struct ForebayOperators {
     room: Room,
@@ -57,7 +59,7 @@ impl ForebayOperators {
             let needed = can && !self.fits(join.left(), 0)?;
             Ok(needed.then(|| Box::new(Join::new(room)) as _))
         } else if plan.is::<NestedLoopJoinExec>() {
-            Ok(Some(Box::new(NestedLoop::default())))
+            Ok(Some(Box::new(NestedLoop::new(room))))
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
             let (input, keys) = (sort.input(), sort.expr());
             let tasks = plan.output_partitioning().partition_count();
@@ -103,7 +105,8 @@ impl PhysicalOptimizerRule for ForebayOperators {
                 None => Transformed::no(plan),
             })
         };
-        hints::trust(plan, &[])?.transform_up(replace).data()
+        let plan = hints::trust(plan, &[])?.transform_up(replace).data()?;
+        Ok(QueryRoot::plan(plan, &self.room.account))
     }
 
     fn name(&self) -> &str {

@@ -1,8 +1,8 @@
 //! Sorting a stream with Forebay's sorter.
 
-use super::room::Room;
+use super::room::{Room, Workspace};
 use crate::stand_in::{Runner, Task};
-use crate::streams::{Batches, assemble, batches, deferred};
+use crate::streams::{Batches, assemble, batches, deferred, holding};
 use crate::{error::failure, pool::headroom};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
@@ -10,7 +10,6 @@ use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::{coop::make_cooperative, sorts::sort::SortExec};
-use forebay::Account;
 use forebay::buffer::{SortKey, Sorter};
 use futures::{TryStreamExt, stream};
 use std::sync::Arc;
@@ -21,10 +20,10 @@ pub struct Sort(pub Room);
 
 impl Runner for Sort {
     fn run(&self, task: Task) -> Result<Batches> {
-        let (node, account) = (task.node::<SortExec>(), self.0.open(&task)?);
+        let (node, workspace) = (task.node::<SortExec>(), self.0.open(&task)?);
         let input = node.input().execute(task.partition, task.context.clone())?;
         let (keys, limit) = (node.expr().to_vec(), node.fetch());
-        let sorted = async move { sort(input, Order::Total(&keys), limit, &account).await };
+        let sorted = async move { sort(input, Order::Total(&keys), limit, &workspace).await };
         Ok(deferred(task.stock.schema(), sorted))
     }
 
@@ -45,17 +44,19 @@ pub async fn sort(
     mut input: Batches,
     order: Order<'_>,
     limit: Option<usize>,
-    account: &Account,
+    workspace: &Workspace,
 ) -> Result<Batches> {
-    let schema = input.schema();
+    let (schema, account) = (input.schema(), &workspace.account);
     let rows = Rows::new(&schema, order)?;
     // The sorter's minimum is not set aside while the operators below it work on their first row.
     let Some(first) = input.try_next().await? else { return Ok(batches(schema, stream::empty())) };
     let settings = Sorter::builder(account).limit(limit.unwrap_or(usize::MAX));
     let mut sorter = settings.batches(rows.schema.clone(), rows.keys.clone()).map_err(failure)?;
 
+    let mut meter = workspace.meter();
     let (mut next, mut unspilled, limit) = (Some(first), 0, account.limit());
     while let Some(batch) = next {
+        meter.count(&batch)?;
         sorter.push(&rows.of(&batch)?).map_err(failure)?;
         unspilled += batch.get_array_memory_size();
         if unspilled > limit / 64 && account.available() < headroom(limit) {
@@ -75,7 +76,7 @@ pub async fn sort(
         let batch = batch.map_err(failure)?;
         assemble(&output, batch.columns()[..output.fields().len()].to_vec(), batch.num_rows())
     });
-    Ok(make_cooperative(batches(schema, stream::iter(restored))))
+    Ok(make_cooperative(holding(batches(schema, stream::iter(restored)), meter)))
 }
 
 /// The rows as the sorter has them: columns named by position, and then the keys that are not

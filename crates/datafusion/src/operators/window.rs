@@ -2,7 +2,7 @@
 //!
 //! DataFusion's operator for these keeps all of its input, and tells no pool.
 
-use super::room::Room;
+use super::room::{Room, SpillMeter, Workspace};
 use crate::error::failure;
 use crate::stand_in::{Runner, Task};
 use crate::streams::{Batches, assemble, batches};
@@ -16,7 +16,6 @@ use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::PlainAggregateWindowExpr;
 use datafusion::physical_plan::{WindowExpr, coop::make_cooperative, windows::WindowAggExec};
-use forebay::Account;
 use forebay::buffer::{QueueReader, QueueWriter, queue};
 use futures::TryStreamExt;
 use std::{mem, ops::Range, sync::Arc};
@@ -34,8 +33,8 @@ impl Runner for Window {
     fn run(&self, task: Task) -> Result<Batches> {
         let input = task.node::<WindowAggExec>().input();
         let input = input.execute(task.partition, task.context.clone())?;
-        let (schema, account) = (task.stock.schema(), self.0.open(&task)?);
-        let rows = async_try_stream(|output| cut(task, account, input, output));
+        let (schema, workspace) = (task.stock.schema(), self.0.open(&task)?);
+        let rows = async_try_stream(|output| cut(task, workspace, input, output));
         Ok(make_cooperative(batches(schema, rows)))
     }
 
@@ -44,8 +43,13 @@ impl Runner for Window {
     }
 }
 
-async fn cut(task: Task, account: Account, mut input: Batches, mut output: Output) -> Result<()> {
-    let mut open = Open::new(&task, account);
+async fn cut(
+    task: Task,
+    workspace: Workspace,
+    mut input: Batches,
+    mut output: Output,
+) -> Result<()> {
+    let mut open = Open::new(&task, workspace);
     let mut last_key: Option<Vec<ArrayRef>> = None;
     while let Some(batch) = input.try_next().await? {
         let rows = batch.num_rows();
@@ -114,7 +118,7 @@ fn whole_aggregate(function: &Arc<dyn WindowExpr>) -> Option<&AggregateFunctionE
 /// The window partition whose end has not been seen.
 struct Open<'a> {
     task: &'a Task,
-    account: Account,
+    workspace: Workspace,
     /// If all the functions are whole aggregates, which lets the rows spill.
     aggregates: Option<Vec<&'a AggregateFunctionExpr>>,
     held: MemoryReservation,
@@ -130,6 +134,7 @@ struct Queued {
     writer: QueueWriter<RecordBatch>,
     reader: QueueReader<RecordBatch>,
     totals: Vec<Box<dyn Accumulator>>,
+    meter: SpillMeter,
 }
 
 impl Rows {
@@ -139,13 +144,13 @@ impl Rows {
 }
 
 impl<'a> Open<'a> {
-    fn new(task: &'a Task, account: Account) -> Self {
+    fn new(task: &'a Task, workspace: Workspace) -> Self {
         let aggregates: Option<Vec<_>> = functions(task).iter().map(whole_aggregate).collect();
         let consumer =
             MemoryConsumer::new(format!("ForebayWindowAggExec[{}] rows", task.partition));
         let held =
             consumer.with_can_spill(aggregates.is_some()).register(task.context.memory_pool());
-        Self { task, account, aggregates, held, rows: Rows::none() }
+        Self { task, workspace, aggregates, held, rows: Rows::none() }
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
@@ -156,6 +161,7 @@ impl<'a> Open<'a> {
                     total.update_batch(&function.evaluate_args(&batch)?)?;
                 }
                 self.held.try_resize(queued.totals.iter().map(|total| total.size()).sum())?;
+                queued.meter.count(&batch)?;
                 queued.writer.push(&batch).map_err(failure)
             }
             Rows::Held(held, counter, rows) => {
@@ -168,8 +174,11 @@ impl<'a> Open<'a> {
                     (Err(DataFusionError::ResourcesExhausted(_)), Some(aggregates)) => {
                         let totals = aggregates.iter().map(|it| it.create_accumulator());
                         let (held, totals) = (mem::take(held), totals.collect::<Result<_>>()?);
-                        let (writer, reader) = queue(&self.account, schema).map_err(failure)?;
-                        self.rows = Rows::Queued(Box::new(Queued { writer, reader, totals }));
+                        let (writer, reader) =
+                            queue(&self.workspace.account, schema).map_err(failure)?;
+                        let meter = self.workspace.meter();
+                        self.rows =
+                            Rows::Queued(Box::new(Queued { writer, reader, totals, meter }));
                         held.into_iter().try_for_each(|batch| self.push(batch))
                     }
                     (outcome, _) => outcome,
@@ -194,7 +203,7 @@ impl<'a> Open<'a> {
                 }
             }
             Rows::Queued(queued) => {
-                let Queued { writer, reader, totals } = *queued;
+                let Queued { writer, reader, totals, meter: _meter } = *queued;
                 writer.finish().map_err(failure)?;
                 let totals = totals.into_iter().map(|mut total| total.evaluate());
                 let (totals, mut rows) =

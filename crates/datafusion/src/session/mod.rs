@@ -1,15 +1,18 @@
 //! Installing every piece on a session.
 
-use crate::cache::{CachedTable, ForebayCache};
+mod carry_over;
+mod prepared;
+
+pub use carry_over::carry_over;
+
+use crate::cache::{CacheRegistry, CachedTable, ForebayCache};
 use crate::error::failure;
 use crate::operators::{ForebayDistinct, ForebayOperators};
-use crate::{
-    changes::ForebayChanges, monitor::monitoring_schema, pool::ForebayPool, spill::ForebaySpill,
-};
+use crate::query::SessionBudget;
+use crate::{changes::ForebayChanges, monitor::monitoring_schema};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::error::Result;
-use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -28,12 +31,12 @@ impl Sealed for SessionContext {}
 /// Forebay's calls on a [`SessionContext`].
 pub trait SessionExt: Sealed + Sized {
     /// Puts the session's caches, operator memory and spill files under the store's budget. Its
-    /// clones change with it, and its tables, functions and rules are kept. Its default catalogue
-    /// gains the [schema](crate::monitoring_schema) `forebay`.
+    /// clones change with it, and its tables, functions, rules and prepared statements are kept.
+    /// Its default catalogue gains the [schema](crate::monitoring_schema) `forebay`.
     ///
     /// It lowers two settings if they are too high for the budget: `target_partitions` to one for
     /// each 32 MiB, and `sort_spill_reservation_bytes` to 1/128 of it. A later
-    /// `SET datafusion.runtime.memory_limit` puts DataFusion's own pool back.
+    /// `SET datafusion.runtime.memory_limit` limits the session's queries within the budget.
     fn with_forebay(self, store: &Store) -> Result<Self>;
 
     /// A session with the same tables and caches, whose operators and spill files are charged to
@@ -60,7 +63,7 @@ pub trait SessionExt: Sealed + Sized {
     ) -> impl Future<Output = Result<CachedTable>> + Send;
 
     /// Frees a table's cache and registers the table itself again. Says whether it was cached.
-    /// Queries under way finish. Fails if there is no such table.
+    /// Queries under way finish, and views of the cache read the table from now on. Fails if there is no such table.
     fn uncache_table(
         &self,
         name: impl Into<TableReference> + Send,
@@ -70,7 +73,7 @@ pub trait SessionExt: Sealed + Sized {
 impl SessionExt for SessionContext {
     fn with_forebay(self, store: &Store) -> Result<Self> {
         let account = store.account().child("datafusion").open().map_err(failure)?;
-        let installed = install(self.state(), store, &account)?;
+        let installed = install(self.state(), store, &account, None)?;
         if let Some(catalog) = self.catalog(&installed.config_options().catalog.default_catalog)
             && catalog.schema("forebay").is_none()
         {
@@ -84,7 +87,9 @@ impl SessionExt for SessionContext {
     fn charged_to(&self, account: &Account) -> Result<Self> {
         let store = store_of(self)?;
         store.check_own(account).map_err(failure)?;
-        install(self.state(), &store, account).map(Self::new_with_state)
+        let state = self.state();
+        let earlier = state.config().get_extension::<SessionBudget>();
+        install(state, &store, account, earlier.as_deref()).map(Self::new_with_state)
     }
 
     async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<CachedTable> {
@@ -102,7 +107,7 @@ impl SessionExt for SessionContext {
         let provider = self.table_provider(name.clone()).await?;
         let Some(cached) = provider.downcast_ref::<CachedTable>() else { return Ok(false) };
         let Some(source) = cached.source() else { return Ok(false) };
-        cached.clear();
+        cached.retire();
         replace(self, name, source.clone()).map(|()| true)
     }
 }
@@ -122,14 +127,6 @@ pub fn replace(
     session.register_table(name, provider).map(drop)
 }
 
-/// The same runtime, with its operators' memory and spill files charged to `account`.
-pub fn charged_runtime(runtime: &RuntimeEnv, account: &Account) -> Result<Arc<RuntimeEnv>> {
-    let pool = Arc::new(ForebayPool::new(account));
-    let runtime = RuntimeEnvBuilder::from_runtime_env(runtime).with_memory_pool(pool);
-    let disk = ForebaySpill::new(account).disk_manager().build()?;
-    RuntimeEnvBuilder { disk_manager: Some(Arc::new(disk)), ..runtime }.build_arc()
-}
-
 /// How many of `wanted` partitions may run at once.
 pub fn partitions_within(wanted: usize, limit: usize) -> usize {
     wanted.min(limit / LIMIT_PER_PARTITION).max(1)
@@ -141,14 +138,21 @@ pub fn merging_within(config: SessionConfig, limit: usize) -> SessionConfig {
     config.with_sort_spill_reservation_bytes(for_merges)
 }
 
-fn install(state: SessionState, store: &Store, account: &Account) -> Result<SessionState> {
-    let runtime = charged_runtime(state.runtime_env(), account)?;
-    let (config, limit) = (state.config().clone(), account.limit());
-    let partitions = partitions_within(config.target_partitions(), limit);
-    let config = merging_within(config, limit)
+/// `earlier` is the budget of the session that `state` is from, if its settings are to be kept.
+fn install(
+    state: SessionState,
+    store: &Store,
+    account: &Account,
+    earlier: Option<&SessionBudget>,
+) -> Result<SessionState> {
+    let (budget, runtime) = SessionBudget::install(account, state.runtime_env(), earlier)?;
+    let caches = state.config().get_extension::<CacheRegistry>().unwrap_or_default();
+    let partitions = partitions_within(state.config().target_partitions(), account.limit());
+    let config = merging_within(state.config().clone(), account.limit())
         .with_target_partitions(partitions)
-        .with_create_default_catalog_and_schema(false)
-        .with_extension(Arc::new(store.clone()));
+        .with_extension(Arc::new(store.clone()))
+        .with_extension(Arc::new(budget))
+        .with_extension(caches.clone());
 
     let (first, last) = (ForebayDistinct::new(account), ForebayOperators::new(store, account));
     let mut rules = state.physical_optimizers().to_vec();
@@ -156,17 +160,21 @@ fn install(state: SessionState, store: &Store, account: &Account) -> Result<Sess
     rules.insert(0, Arc::new(first));
     rules.push(Arc::new(last));
 
-    let mut analysers = state.analyzer().rules.clone();
-    analysers.retain(|rule| rule.name() != ForebayChanges.name());
-    analysers.push(Arc::new(ForebayChanges));
+    // The analyser also has the user's function rewrites, so only its list of rules is replaced.
+    let changes = ForebayChanges::clearing(caches);
+    let mut builder = SessionStateBuilder::new_from_existing(state.clone());
+    let analysers = &mut builder.analyzer().get_or_insert_default().rules;
+    analysers.retain(|rule| rule.name() != changes.name());
+    analysers.push(Arc::new(changes));
 
-    let id = state.session_id().to_owned();
-    Ok(SessionStateBuilder::new_from_existing(state)
-        .with_session_id(id)
-        .with_config(config)
-        .with_runtime_env(runtime)
-        .with_analyzer_rules(analysers)
+    let mut rebuilt = builder
+        .with_session_id(state.session_id().to_owned())
+        // Otherwise the builder would put an empty catalogue in the place of the user's.
+        .with_config(config.clone().with_create_default_catalog_and_schema(false))
+        .with_runtime_env(Arc::new(runtime))
         .with_physical_optimizer_rules(rules)
         .with_cache_factory(Some(Arc::new(ForebayCache::new(store))))
-        .build())
+        .build();
+    *rebuilt.config_mut() = config;
+    carry_over(&state, rebuilt)
 }

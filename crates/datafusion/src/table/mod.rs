@@ -8,6 +8,6 @@ mod write;
 
 pub use exec::{Origin, ScanExec, filtered};
 pub use filter::{exact, predicate, pushdown};
-pub use provider::{ForebayTable, needs_the_rule};
+pub use provider::ForebayTable;
 pub use snapshot::{Snapshot, decoded_bytes, merged, statistics};
-pub use write::{conform, unblocked, write_partition};
+pub use write::{conform, count_schema, counted, unblocked, write_partition};

@@ -1,6 +1,6 @@
 //! A Forebay table as one of DataFusion's.
 
-use super::{ScanExec, Snapshot, pushdown, unblocked, write::write_all};
+use super::{ScanExec, Snapshot, counted, pushdown, unblocked, write::write_all};
 use crate::{error::failure, stand_in::Plan, streams::Batches};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -15,7 +15,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use forebay::Table;
 use std::{fmt, sync::Arc};
 
-/// Lets SQL read a [`Table`], and change it with `INSERT INTO`, `DELETE` and `UPDATE`.
+/// Lets SQL read a [`Table`], and change it with `INSERT INTO`, `DELETE`, `UPDATE` and `TRUNCATE`.
 ///
 /// A scan reads the partitions that were there when it was planned. It takes projections, limits
 /// and the filters that it can apply exactly. An insert adds to the end of the last partition.
@@ -105,9 +105,17 @@ impl TableProvider for ForebayTable {
     async fn update(&self, _: &dyn Session, _: Vec<(String, Expr)>, _: Vec<Expr>) -> Result<Plan> {
         needs_the_rule()
     }
+
+    async fn truncate(&self, _: &dyn Session) -> Result<Plan> {
+        let table = self.table.clone();
+        counted(move || {
+            let table = table.clone();
+            unblocked(move || table.delete_where(true))
+        })
+    }
 }
 
-pub fn needs_the_rule() -> Result<Plan> {
+fn needs_the_rule() -> Result<Plan> {
     plan_err!(
         "to change a Forebay table, call `with_forebay` or add the rule `ForebayChanges`, and bind every parameter"
     )

@@ -1,13 +1,15 @@
 //! Writing a stream to a partition.
 
 use crate::error::failure;
-use crate::streams::{Batches, assemble};
-use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use crate::stand_in::Plan;
+use crate::streams::{Batches, Generated, assemble, single};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::{DataFusionError, Result};
 use forebay::{TablePartition, TableWriter};
 use futures::TryStreamExt;
+use std::sync::Arc;
 
 /// Publishes the partition only if the stream ends well.
 pub async fn write_partition(mut writer: TableWriter, input: Batches) -> Result<TablePartition> {
@@ -33,6 +35,25 @@ pub async fn unblocked<T: Send + 'static>(
 ) -> Result<T> {
     let outcome = tokio::task::spawn_blocking(change).await;
     outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?.map_err(failure)
+}
+
+/// That of every statement that changes a table: the number of rows that it changed.
+pub fn count_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)]))
+}
+
+/// A plan that makes a change each time that it runs, and gives the change's count as its one row.
+pub fn counted<F>(change: impl Fn() -> F + Send + Sync + 'static) -> Result<Plan>
+where
+    F: Future<Output = Result<u64>> + Send + 'static,
+{
+    Generated::plan(count_schema(), move |_| {
+        let count = change();
+        single(count_schema(), async move {
+            let column = Arc::new(UInt64Array::from(vec![count.await?]));
+            Ok(RecordBatch::try_new(count_schema(), vec![column])?)
+        })
+    })
 }
 
 /// A physical plan may differ from its logical one in names, and in those of nested fields.

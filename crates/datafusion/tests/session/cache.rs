@@ -163,6 +163,61 @@ async fn a_fill_outlives_the_query_that_began_it_and_is_not_kept_once_cleared() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_abort_of_the_query_that_began_a_fill_fails_that_query_alone() {
+    let store = store(64);
+    let (session, _, source) = setting(&store).await;
+    // Its grouping asks for memory after the abort.
+    run(&session, "CREATE VIEW v AS SELECT id, max(run) AS run FROM t GROUP BY id").await;
+    session.cache_table("v").await.unwrap();
+    source.stalls_at.store(5, SeqCst);
+    let account = store.account().child("first").open().unwrap();
+    let start = async |session: &SessionContext| {
+        let frame = session.sql("SELECT count(*), sum(id), max(run) FROM v").await.unwrap();
+        let mut rows = frame.execute_stream().await.unwrap();
+        assert!(futures::poll!(rows.next()).is_pending());
+        rows
+    };
+    let mut first = start(&session.charged_to(&account).unwrap()).await;
+    settles("the fill starts", || source.opened.load(SeqCst) == 2).await;
+    // With one task, its first poll joins the fill.
+    run(&session, "SET datafusion.execution.target_partitions = 1").await;
+    let mut second = start(&session).await;
+
+    account.abort("it took too long");
+    source.stalls_at.store(-1, SeqCst);
+    let error = first.next().await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("it took too long"), "{error}");
+    drop(first);
+    assert_eq!(lines(&[second.next().await.unwrap().unwrap()]), sums(1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_abort_ends_queries_that_ask_for_no_memory() {
+    let store = store(64);
+    let (session, cached, source) = setting(&store).await;
+    source.stalls_at.store(5, SeqCst);
+    let account = store.account().child("report").open().unwrap();
+    let charged = session.charged_to(&account).unwrap();
+    let spawn = |sql| {
+        let session = charged.clone();
+        tokio::spawn(async move { try_run(&session, sql).await.map(drop) })
+    };
+    let endless = "SELECT value FROM range(9000000000000000000) WHERE value % 7 = 8";
+    let state = charged.state();
+    let running =
+        [spawn(endless), spawn(SUMS), tokio::spawn(async move { cached.fill(&state).await })];
+    settles("the fill starts", || source.opened.load(SeqCst) == 2).await;
+
+    account.abort("it took too long");
+    settles("all end", || running.iter().all(|query| query.is_finished())).await;
+    for query in running {
+        let error = query.await.unwrap().unwrap_err();
+        assert!(error.to_string().contains("it took too long"), "{error}");
+    }
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_damaged_spill_fails_one_scan_and_is_then_rebuilt_whole() {
     let disk = FakeDisk::default();
     let store = Store::builder().memory(32 * MIB).spill_file(disk.clone()).build().unwrap();
@@ -195,7 +250,6 @@ async fn a_cached_frame_has_the_rows_and_goes_with_its_last_handle() {
     ];
     for sql in queries.iter().cycle().take(ROUNDS as usize) {
         let cached = session.sql(sql).await.unwrap().cache().await.unwrap();
-        assert_eq!(store.stats().used, 0);
         let wanted = sorted(run(&session, sql).await);
         assert_eq!(cached.clone().count().await.unwrap(), wanted.len());
         assert_eq!(sorted(rows_of(cached.clone()).await.unwrap()), wanted);
@@ -234,9 +288,10 @@ async fn a_cache_with_no_table_behind_it_is_not_uncached() {
     let plan = session.sql("VALUES (1), (2)").await.unwrap().into_unoptimized_plan();
     let cached = forebay_datafusion::CachedTable::new(&store, "t", plan, &session.state()).unwrap();
     session.register_table("t", std::sync::Arc::new(cached)).unwrap();
-    run(&session, "DELETE FROM t WHERE column1 = 1").await;
+    let error = try_run(&session, "DELETE FROM t WHERE column1 = 1").await.unwrap_err();
+    assert!(error.to_string().contains("use a `ForebayTable`"), "{error}");
     assert!(!session.uncache_table("t").await.unwrap());
-    assert_eq!(run(&session, "SELECT * FROM t").await, ["2"]);
+    assert_eq!(run(&session, "SELECT * FROM t").await, ["1", "2"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

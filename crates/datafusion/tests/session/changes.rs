@@ -128,14 +128,14 @@ async fn racing_and_prepared_updates_all_count() {
 }
 
 #[tokio::test]
-async fn a_cache_passes_a_change_to_a_source_that_takes_it_and_otherwise_keeps_it() {
+async fn a_cache_passes_a_change_to_its_source() {
     let store = store(64);
     let session = session(&store).await;
     table(&session, &store).await;
-    run(&session, "CREATE VIEW ids AS SELECT id FROM source").await;
-    for (name, after) in [("ids", "3000"), ("t", "2990"), ("source", "2990")] {
+    for name in ["t", "source"] {
         let count = format!("SELECT count(*) FROM {name} WHERE id < 5000");
         session.cache_table(name).await.unwrap();
+        assert_eq!(run(&session, &format!("DELETE FROM {name} WHERE false")).await, ["0"]);
         assert_eq!(run(&session, &format!("DELETE FROM {name} WHERE id < 4")).await, ["4"]);
         assert_eq!(run(&session, &count).await, ["2996"]);
         assert_eq!(
@@ -143,12 +143,8 @@ async fn a_cache_passes_a_change_to_a_source_that_takes_it_and_otherwise_keeps_i
             ["6"]
         );
         assert_eq!(run(&session, &count).await, ["2990"]);
-        if name == "ids" {
-            run(&session, "INSERT INTO ids VALUES (1)").await;
-            assert_eq!(run(&session, &count).await, ["2991"]);
-        }
         session.uncache_table(name).await.unwrap();
-        assert_eq!(run(&session, &count).await, [after]);
+        assert_eq!(run(&session, &count).await, ["2990"]);
     }
     assert_eq!(store.snapshot().datasets.len(), 1);
 }
@@ -168,25 +164,4 @@ async fn sql_finds_the_tables_that_need_compaction() {
 
     table.compact().unwrap();
     assert_eq!(run(&session, "SELECT count(*) FROM forebay.findings").await, ["0"]);
-}
-
-#[tokio::test]
-async fn a_cache_of_files_parts_from_them_only_for_a_statement_that_changes_its_current_rows() {
-    let (store, folder) = (store(64), tempfile::tempdir().unwrap());
-    let session = session(&store).await;
-    let place = format!("STORED AS PARQUET LOCATION '{}/'", folder.path().display());
-    run(&session, &format!("CREATE EXTERNAL TABLE t (id BIGINT) {place}")).await;
-    run(&session, "INSERT INTO t VALUES (1)").await;
-    session.cache_table("t").await.unwrap();
-
-    try_run(&session, "UPDATE t SET id = 1 / (id - 1)").await.unwrap_err();
-    assert_eq!(run(&session, "DELETE FROM t WHERE id = 9").await, ["0"]);
-    let delete = session.sql("DELETE FROM t").await.unwrap().create_physical_plan().await.unwrap();
-    run(&session, "INSERT INTO t VALUES (2)").await;
-    let late = datafusion::physical_plan::collect(delete, session.task_ctx()).await.unwrap_err();
-    assert!(late.to_string().contains("run this again"), "{late}");
-
-    assert_eq!(all(&session, "SELECT * FROM t").await, ["1", "2"]);
-    session.uncache_table("t").await.unwrap();
-    assert_eq!(all(&session, "SELECT * FROM t").await, ["1", "2"]);
 }

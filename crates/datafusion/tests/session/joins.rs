@@ -166,32 +166,84 @@ async fn a_merged_join_keeps_an_order_whose_key_is_not_selected() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_nested_loop_join_that_overflows_fails_rather_than_lose_rows() {
-    let store = store(4);
+async fn a_filter_is_not_worked_out_for_rows_that_match_no_key() {
+    let config = SessionConfig::new().with_target_partitions(2);
+    let (ours, theirs) = (stingy(&store(64), config, 0), stock());
+    for session in [&ours, &theirs] {
+        // On either side, only a row with no partner has a zero, or text that is no number.
+        run(session, "CREATE TABLE a (k INT, x INT, s TEXT) AS VALUES (1, 8, '1'), (2, 1, '2'), (3, 0, 'x'), (NULL, 0, 'x')").await;
+        run(session, "CREATE TABLE b (k INT, y INT, s TEXT) AS VALUES (1, 2, '1'), (2, 2, '2'), (4, 0, 'x'), (NULL, 0, 'x')").await;
+    }
+    let filters = [
+        "a.x / b.y > 1",
+        "8 / a.x < 8 / b.y",
+        "coalesce(a.x, 1) / coalesce(b.y, 0) > 1",
+        "a.s::INT + b.s::INT < 3",
+    ];
+    for (kind, filter) in JOIN_KINDS.into_iter().flat_map(|kind| filters.map(|it| (kind, it))) {
+        let sql = format!(
+            "SELECT * FROM (SELECT * FROM a WHERE s <> '') a {kind} JOIN (SELECT * FROM b WHERE s <> '') b ON a.k = b.k AND {filter}"
+        );
+        let (found, nodes) = analyse(&ours, &sql).await;
+        assert_eq!(sorted(found), sorted(run(&theirs, &sql).await), "{sql}");
+        assert!(metric(&nodes, "merged_partitions") > 0, "{sql}");
+    }
+}
+
+const JOIN_KINDS: [&str; 8] =
+    ["INNER", "LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI", "RIGHT SEMI", "RIGHT ANTI"];
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_nested_loop_join_in_blocks_gives_the_rows_that_the_stock_one_does() {
+    let store = store(64);
+    let joins = JOIN_KINDS.into_iter().flat_map(|kind| {
+        ["*", "count(*)"]
+            .map(|list| format!("SELECT {list} FROM l {kind} JOIN r ON l.k + 25 < r.k"))
+    });
+    let marks = ["l", "r"].into_iter().zip(["r", "l"]).map(|(outer, inner)| {
+        format!("SELECT id FROM {outer} WHERE b OR EXISTS (SELECT 1 FROM {inner} WHERE {inner}.k > {outer}.k + 25)")
+    });
+    // The grouping relies on the join to keep the partitioning of its right side.
+    let grouped = "SELECT r.k, count(l.id) FROM l RIGHT JOIN (SELECT DISTINCT k FROM r) r \
+                   ON l.k < r.k GROUP BY r.k";
+    for (seed, sql) in joins.chain(marks).chain([grouped.into()]).enumerate() {
+        // Blocks of one batch, blocks of several, and one block for all.
+        for bytes in [0, 30_000, usize::MAX] {
+            let config = SessionConfig::new().with_target_partitions(3).with_batch_size(16);
+            let (ours, theirs) = (stingy(&store, config, bytes), stock());
+            for (name, rows) in [("l", 90), ("r", 70 + 40 * (seed % 2))] {
+                let table = mixed((seed + rows) as u64, rows);
+                [&ours, &theirs].into_iter().for_each(|session| register(session, name, &table));
+            }
+            let (found, nodes) = analyse(&ours, &sql).await;
+            assert_eq!(sorted(found), sorted(run(&theirs, &sql).await), "{sql}");
+            assert!(bytes > 0 || metric(&nodes, "blocked_partitions") > 0, "{sql}");
+        }
+    }
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_nested_loop_join_of_more_than_the_budget_finishes() {
+    let store = store(8);
     let (ours, theirs) = (session(&store).await, stock());
     for session in [&ours, &theirs] {
         run(session, "SET datafusion.execution.batch_size = 128").await;
         run(session, "SET datafusion.optimizer.join_reordering = false").await;
         run(
             session,
-            "CREATE VIEW l AS SELECT value id, repeat('x', 2000) || value AS s FROM range(3000)",
+            "CREATE VIEW l AS SELECT value id, repeat('x', 3000) || value AS s FROM range(3000)",
         )
         .await;
         register(session, "r", &mixed(1, 20));
     }
-    let shapes =
-        ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN", "LEFT SEMI JOIN", "LEFT ANTI JOIN"];
-    for (shape, rows) in shapes.into_iter().flat_map(|shape| [(shape, 3000), (shape, 30)]) {
+    for kind in &JOIN_KINDS[..6] {
         let sql = format!(
-            "SELECT count(*), sum(l.id), count(l.s || '.') FROM (SELECT * FROM l WHERE id < {rows}) l \
-             {shape} r ON l.id % 1000 < r.k"
+            "SELECT count(*), sum(l.id), count(l.s || '.') FROM l {kind} JOIN r ON l.id % 1000 < r.k"
         );
-        match try_run(&ours, &sql).await {
-            Ok(found) => assert_eq!((found, rows), (run(&theirs, &sql).await, 30), "{sql}"),
-            Err(error) => {
-                assert!(rows > 30 && exhausted(&error).contains("NestedLoopJoinLoad"), "{error}")
-            }
-        }
-        empties(&store).await;
+        let (found, nodes) = analyse(&ours, &sql).await;
+        assert_eq!(found, run(&theirs, &sql).await, "{sql}");
+        assert!(metric(&nodes, "blocked_partitions") > 0, "{sql}");
     }
+    empties(&store).await;
 }

@@ -3,14 +3,19 @@
 mod api;
 mod cache;
 mod changes;
+mod encodings;
+mod exchanges;
 mod joins;
 mod memory;
 mod operators;
+mod snapshots;
 mod spill;
+mod state;
 mod support;
 mod table;
 mod tables;
 mod tpch;
+mod writes;
 
 #[allow(dead_code)]
 #[path = "../../../../tests/support/disk.rs"]

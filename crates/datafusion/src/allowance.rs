@@ -1,0 +1,80 @@
+//! How much a session may spill, by DataFusion's own settings.
+
+use datafusion::common::resources_err;
+use datafusion::error::Result;
+use datafusion::execution::{TaskContext, memory_pool::human_readable_size};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum SpillLimit {
+    /// Nothing is set, so only the store's own quota applies.
+    #[default]
+    StoreQuota,
+    /// `datafusion.runtime.max_temp_directory_size` is set.
+    Bytes(u64),
+    /// `datafusion.runtime.temp_directory` is set. A store cannot move, so nothing may spill.
+    OtherFolder,
+}
+
+/// A limit, and the bytes that a session's queries have spilled and not yet freed.
+#[derive(Clone, Debug, Default)]
+pub struct SpillAllowance {
+    limit: SpillLimit,
+    spilled_bytes: Arc<AtomicU64>,
+}
+
+impl SpillAllowance {
+    /// That of the query that has this context.
+    pub fn of(context: &TaskContext) -> Self {
+        let allowance = context.session_config().get_extension::<Self>();
+        allowance.map(Arc::unwrap_or_clone).unwrap_or_default()
+    }
+
+    /// Another limit on the same count.
+    pub fn with_limit(&self, limit: SpillLimit) -> Self {
+        Self { limit, spilled_bytes: self.spilled_bytes.clone() }
+    }
+
+    /// An empty share, for one file or operator.
+    pub fn claim(&self) -> SpillClaim {
+        SpillClaim { allowance: self.clone(), bytes: AtomicU64::new(0) }
+    }
+}
+
+/// Spilled bytes that count against an allowance until this is dropped.
+#[derive(Debug)]
+pub struct SpillClaim {
+    allowance: SpillAllowance,
+    bytes: AtomicU64,
+}
+
+impl SpillClaim {
+    /// Counts bytes that are about to spill, and fails if the settings do not allow them.
+    pub fn grow(&self, bytes: usize) -> Result<()> {
+        let bytes = bytes as u64;
+        self.bytes.fetch_add(bytes, Relaxed);
+        let total = self.allowance.spilled_bytes.fetch_add(bytes, Relaxed) + bytes;
+        let refusal = match self.allowance.limit {
+            SpillLimit::Bytes(limit) if total > limit => resources_err!(
+                "the session's spill files would pass {}: raise \
+                 datafusion.runtime.max_temp_directory_size",
+                human_readable_size(limit as usize)
+            ),
+            SpillLimit::OtherFolder => resources_err!(
+                "the query must spill, and Forebay cannot do that to \
+                 datafusion.runtime.temp_directory: RESET that setting, and give the folder to \
+                 `StoreBuilder::spill_dir`"
+            ),
+            SpillLimit::Bytes(_) | SpillLimit::StoreQuota => Ok(()),
+        };
+        // The context keeps an operator from taking this for its cue to spill.
+        refusal.map_err(|error| error.context("Forebay"))
+    }
+}
+
+impl Drop for SpillClaim {
+    fn drop(&mut self) {
+        self.allowance.spilled_bytes.fetch_sub(*self.bytes.get_mut(), Relaxed);
+    }
+}

@@ -1,0 +1,129 @@
+//! The wrapper around the root of every plan.
+
+use super::{query_context, until_aborted};
+use crate::pool::account_of;
+use crate::{stand_in::Plan, streams::Batches};
+use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_plan::execution_plan::{CardinalityEffect, InvariantLevel};
+use datafusion::physical_plan::filter_pushdown::{
+    ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
+};
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
+    PlanProperties, SortOrderPushdownResult, StatisticsArgs, metrics::MetricsSet,
+    projection::ProjectionExec, replace_children_if_necessary,
+};
+use forebay::Account;
+use std::{any::Any, fmt, sync::Arc};
+
+/// Runs a plan in a [`query_context`], and ends it when its account is aborted.
+///
+/// In all else it is the node that it wraps: it has that node's name and children, downcasts to
+/// it, and does not show in `EXPLAIN`. A rewrite of the node is wrapped in its turn.
+#[derive(Debug)]
+pub struct QueryRoot {
+    node: Plan,
+    /// For queries whose memory pool is not ours.
+    account: Account,
+}
+
+impl QueryRoot {
+    pub fn plan(node: Plan, account: &Account) -> Plan {
+        Arc::new(Self { node, account: account.clone() })
+    }
+
+    fn wrap(&self, node: Plan) -> Plan {
+        Self::plan(node, &self.account)
+    }
+}
+
+impl DisplayAs for QueryRoot {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.node.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for QueryRoot {
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+        let context = query_context(context)?;
+        let account = account_of(&context).unwrap_or(&self.account).clone();
+        Ok(until_aborted(self.node.execute(partition, context)?, &account))
+    }
+
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        Some(&*self.node)
+    }
+
+    crate::stand_in::describe_as!(node);
+
+    fn name(&self) -> &str {
+        self.node.name()
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.node.metrics()
+    }
+
+    fn supports_limit_pushdown(&self) -> bool {
+        self.node.supports_limit_pushdown()
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        Ok(self.wrap(replace_children_if_necessary(self.node.clone(), children)?))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        Ok(self.wrap(self.node.clone().reset_state()?))
+    }
+
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
+        Some(self.wrap(self.node.with_new_state(state)?))
+    }
+
+    fn with_fetch(&self, limit: Option<usize>) -> Option<Plan> {
+        Some(self.wrap(self.node.with_fetch(limit)?))
+    }
+
+    fn with_preserve_order(&self, preserve_order: bool) -> Option<Plan> {
+        Some(self.wrap(self.node.with_preserve_order(preserve_order)?))
+    }
+
+    fn repartitioned(&self, partitions: usize, config: &ConfigOptions) -> Result<Option<Plan>> {
+        Ok(self.node.repartitioned(partitions, config)?.map(|node| self.wrap(node)))
+    }
+
+    fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
+        Ok(self.node.try_swapping_with_projection(projection)?.map(|node| self.wrap(node)))
+    }
+
+    fn try_pushdown_sort(
+        &self,
+        order: &[PhysicalSortExpr],
+    ) -> Result<SortOrderPushdownResult<Plan>> {
+        Ok(self.node.try_pushdown_sort(order)?.map(|node| self.wrap(node)))
+    }
+
+    fn gather_filters_for_pushdown(
+        &self,
+        phase: FilterPushdownPhase,
+        filters: Vec<Arc<dyn PhysicalExpr>>,
+        config: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        self.node.gather_filters_for_pushdown(phase, filters, config)
+    }
+
+    fn handle_child_pushdown_result(
+        &self,
+        phase: FilterPushdownPhase,
+        result: ChildPushdownResult,
+        config: &ConfigOptions,
+    ) -> Result<FilterPushdownPropagation<Plan>> {
+        let mut answer = self.node.handle_child_pushdown_result(phase, result, config)?;
+        answer.updated_node = answer.updated_node.map(|node| self.wrap(node));
+        Ok(answer)
+    }
+}
