@@ -49,7 +49,7 @@ pub use table::ForebayTable;
 /// What `forebay-ballista` of the same version builds on. It is no part of the API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cache::{Found, Slot, reads_table, scan_of};
+    pub use crate::cache::{Found, Slot, asks_about_files, reads_table, scan_of};
     pub use crate::error::failure;
     pub use crate::query::{charged_runtime, one_batch_per_exchange_file, until_aborted};
     pub use crate::session::{Sealed, carry_over, merging_within, partitions_within, replace};

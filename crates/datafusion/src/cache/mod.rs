@@ -2,6 +2,7 @@
 //! snapshots that `DataFrame::cache` takes.
 
 mod blocking;
+mod bypass;
 mod factory;
 mod fill;
 mod provider;
@@ -10,6 +11,7 @@ mod writes;
 
 use parking_lot::Mutex;
 
+pub use bypass::{BypassCaches, asks_about_files};
 pub use factory::{ForebayCache, scan_of};
 pub use provider::CachedTable;
 pub use slot::{Found, Slot};

@@ -231,7 +231,7 @@ async fn bounded_plan(plan: &LogicalPlan, session: &dyn Session, cache: &Cache) 
 }
 
 /// What a scan of a plan's rows gives, with no cache in between.
-fn narrowed(
+pub(super) fn narrowed(
     plan: &LogicalPlan,
     projection: Option<&Vec<usize>>,
     filters: &[Expr],

@@ -106,7 +106,10 @@ impl ForebayDistinct {
 }
 
 fn keeps_a_set(aggregate: &AggregateFunctionExpr) -> bool {
-    aggregate.is_distinct() && ["count", "sum", "avg"].contains(&aggregate.fun().name())
+    // DataFusion refuses `DISTINCT` with several arguments, and so must we.
+    aggregate.is_distinct()
+        && aggregate.expressions().len() == 1
+        && ["count", "sum", "avg"].contains(&aggregate.fun().name())
 }
 
 /// The same values, one for each row. `CASE` puts those of a run-end encoded array in wrong rows.

@@ -134,6 +134,8 @@ struct Queued {
     writer: QueueWriter<RecordBatch>,
     reader: QueueReader<RecordBatch>,
     totals: Vec<Box<dyn Accumulator>>,
+    /// For the totals, which cannot spill as the rows do.
+    totals_held: MemoryReservation,
     meter: SpillMeter,
 }
 
@@ -160,7 +162,9 @@ impl<'a> Open<'a> {
                 for (function, total) in functions.iter().zip(&mut queued.totals) {
                     total.update_batch(&function.evaluate_args(&batch)?)?;
                 }
-                self.held.try_resize(queued.totals.iter().map(|total| total.size()).sum())?;
+                queued
+                    .totals_held
+                    .try_resize(queued.totals.iter().map(|total| total.size()).sum())?;
                 queued.meter.count(&batch)?;
                 queued.writer.push(&batch).map_err(failure)
             }
@@ -176,10 +180,20 @@ impl<'a> Open<'a> {
                         let (held, totals) = (mem::take(held), totals.collect::<Result<_>>()?);
                         let (writer, reader) =
                             queue(&self.workspace.account, schema).map_err(failure)?;
+                        let name = format!("ForebayWindowAggExec[{}] totals", self.task.partition);
+                        let totals_held =
+                            MemoryConsumer::new(name).register(self.task.context.memory_pool());
                         let meter = self.workspace.meter();
-                        self.rows =
-                            Rows::Queued(Box::new(Queued { writer, reader, totals, meter }));
-                        held.into_iter().try_for_each(|batch| self.push(batch))
+                        self.rows = Rows::Queued(Box::new(Queued {
+                            writer,
+                            reader,
+                            totals,
+                            totals_held,
+                            meter,
+                        }));
+                        held.into_iter().try_for_each(|batch| self.push(batch))?;
+                        self.held.free();
+                        Ok(())
                     }
                     (outcome, _) => outcome,
                 }
@@ -203,7 +217,7 @@ impl<'a> Open<'a> {
                 }
             }
             Rows::Queued(queued) => {
-                let Queued { writer, reader, totals, meter: _meter } = *queued;
+                let Queued { writer, reader, totals, totals_held: _held, meter: _meter } = *queued;
                 writer.finish().map_err(failure)?;
                 let totals = totals.into_iter().map(|mut total| total.evaluate());
                 let (totals, mut rows) =

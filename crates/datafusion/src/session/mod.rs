@@ -5,7 +5,7 @@ mod prepared;
 
 pub use carry_over::carry_over;
 
-use crate::cache::{CacheRegistry, CachedTable, ForebayCache};
+use crate::cache::{BypassCaches, CacheRegistry, CachedTable, ForebayCache};
 use crate::error::failure;
 use crate::operators::{ForebayDistinct, ForebayOperators};
 use crate::query::SessionBudget;
@@ -164,7 +164,9 @@ fn install(
     let changes = ForebayChanges::clearing(caches);
     let mut builder = SessionStateBuilder::new_from_existing(state.clone());
     let analysers = &mut builder.analyzer().get_or_insert_default().rules;
-    analysers.retain(|rule| rule.name() != changes.name());
+    analysers.retain(|rule| ![BypassCaches.name(), changes.name()].contains(&rule.name()));
+    // A view that this rule uncovers has yet to be analysed.
+    analysers.insert(0, Arc::new(BypassCaches));
     analysers.push(Arc::new(changes));
 
     let mut rebuilt = builder
