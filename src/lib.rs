@@ -77,7 +77,7 @@ pub use cache::{
     Dataset, DatasetSummary, Finding, FindingKind, Health, Partition, PartitionWriter, Size,
 };
 #[cfg(feature = "arrow")]
-pub use column::Layout;
+pub use column::{Layout, ordered::FloatOrder};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "arrow")]
 pub use filter::{Column, Filter, Literal, col};

@@ -5,8 +5,8 @@
 //! and then that many bytes. An integer is little-endian, and its last byte extends its sign.
 
 use super::ordered::{
-    Head, Key, Keys, Strings, VisitKeys, VisitStrings, each_entry, entries, is_string, value_type,
-    visit_keys, visit_strings,
+    FloatKeys, Head, Key, Keys, Strings, VisitKeys, VisitStrings, each_entry, entries, is_string,
+    value_type, visit_keys, visit_strings,
 };
 use super::strings::slot_of;
 use crate::arrow::array::{Array, cast::AsArray};
@@ -27,7 +27,7 @@ pub(crate) struct Statistics<'a> {
     pub(crate) bounds: Option<Bounds<'a>>,
 }
 
-/// The least and the greatest value that is not null.
+/// The least and the greatest value that is not null. Floats are in the total order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Bounds<'a> {
     Keys(i256, i256),
@@ -58,6 +58,15 @@ impl<'a> Statistics<'a> {
         Self {
             nulls: nulls.as_ref().map_or(0, NullBuffer::null_count),
             bounds: bounds(array, nulls.as_ref()),
+        }
+    }
+
+    /// Whether the lower bound is a NaN with its sign bit set. SQL's order has those last, so
+    /// its minimum is then [`least_above_negative_nans`].
+    pub(crate) fn has_negative_nan(&self, data_type: &DataType) -> bool {
+        match (self.bounds, FloatKeys::of(data_type)) {
+            (Some(Bounds::Keys(min, _)), Some(floats)) => floats.is_negative_nan(min),
+            _ => false,
         }
     }
 
@@ -133,14 +142,7 @@ fn bounds<'a>(array: &'a dyn Array, nulls: Option<&NullBuffer>) -> Option<Bounds
         None => (!array.is_empty()).then_some(0)?,
     };
     if let Some(entries) = entries(array) {
-        let mut used = BooleanBufferBuilder::new(entries.len());
-        used.append_n(entries.len(), false);
-        each_entry(array, |row, entry| {
-            if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
-                used.set_bit(entry, true);
-            }
-        });
-        return bounds(entries, Some(&NullBuffer::new(used.finish())));
+        return bounds(entries, Some(&used_entries(array, entries.len(), nulls)));
     }
     if let Some(flags) = array.as_boolean_opt().map(|array| array.values()) {
         let (set, valid) = match nulls {
@@ -153,6 +155,48 @@ fn bounds<'a>(array: &'a dyn Array, nulls: Option<&NullBuffer>) -> Option<Bounds
     }
     let search = Search { first, nulls };
     visit_keys(array, search).or_else(|| visit_strings(array, search))
+}
+
+/// Marks as valid those of a dictionary's or a run array's `count` entries that a valid row uses.
+fn used_entries(array: &dyn Array, count: usize, nulls: Option<&NullBuffer>) -> NullBuffer {
+    let mut used = BooleanBufferBuilder::new(count);
+    used.append_n(count, false);
+    each_entry(array, |row, entry| {
+        if nulls.is_none_or(|nulls| nulls.is_valid(row)) {
+            used.set_bit(entry, true);
+        }
+    });
+    NullBuffer::new(used.finish())
+}
+
+/// The key of the least float in a column that is neither null nor a negative NaN, if it has one.
+pub(crate) fn least_above_negative_nans(array: &dyn Array) -> Option<i64> {
+    let floor = FloatKeys::of(array.data_type())?.negative_infinity;
+    let mut values = array;
+    let mut nulls = array.logical_nulls();
+    while let Some(entries) = entries(values) {
+        nulls = Some(used_entries(values, entries.len(), nulls.as_ref()));
+        values = entries;
+    }
+    let least = visit_keys(values, LeastFrom { floor, nulls: nulls.as_ref() })??;
+    Some(i64::narrow(least))
+}
+
+/// A search for the least valid key that is at least `floor`.
+struct LeastFrom<'n> {
+    floor: i256,
+    nulls: Option<&'n NullBuffer>,
+}
+
+impl VisitKeys for LeastFrom<'_> {
+    type Output = Option<i256>;
+
+    fn visit<V: Copy, K: Key>(self, values: &[V], key: impl Fn(V) -> K + Copy) -> Self::Output {
+        let floor = K::narrow(self.floor);
+        let is_valid = |row: &usize| self.nulls.is_none_or(|nulls| nulls.is_valid(*row));
+        let keys = (0..values.len()).filter(is_valid).map(|row| key(values[row]));
+        keys.filter(|&key| key >= floor).min().map(Key::wide)
+    }
 }
 
 /// A search for the bounds of an array whose `first` row that is valid is known.

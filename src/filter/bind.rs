@@ -10,10 +10,11 @@ use super::names::Names;
 use super::position::{Position, among_keys, among_strings, bytes_of};
 use crate::arrow::buffer::i256;
 use crate::arrow::schema::{DataType, Field, Schema};
-use crate::column::ordered::{Keys, is_string, value_type};
+use crate::column::ordered::{FloatKeys, FloatOrder, Keys, is_string, value_type};
 use crate::column::predicate::{Set, Test, after_prefix};
 use crate::error::{Error, ErrorKind, Result};
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 impl Filter {
     /// Whether a scan of a table with this schema would take the filter. One that does applies it
@@ -57,9 +58,10 @@ enum Part {
 fn bind(filter: &Filter, negated: bool, names: &Names) -> Result<Part> {
     let negated = negated != filter.negated;
     match &filter.node {
-        Node::Leaf(leaf) => {
+        Node::Leaf(leaf, float_order) => {
             let column = names.resolve(&leaf.0)?;
-            Leaf { column, field: names.field(column), negated }.bind(&leaf.1)
+            let field = names.field(column);
+            Leaf { column, field, negated, float_order: *float_order }.bind(&leaf.1)
         }
         Node::All(parts) => {
             let parts = parts.iter().map(|part| bind(part, negated, names));
@@ -133,6 +135,7 @@ struct Leaf<'a> {
     column: usize,
     field: &'a Field,
     negated: bool,
+    float_order: FloatOrder,
 }
 
 impl Leaf<'_> {
@@ -169,23 +172,32 @@ impl Leaf<'_> {
                 }
             }
             _ if is_string(data_type) => {
-                Part::Strings(column, self.compare(question, Vec::new(), among_strings)?)
+                Part::Strings(column, self.compare(question, Vec::new(), among_strings, None)?)
             }
             _ => {
                 let why = "cannot be compared. It can only be tested for null.";
                 let keys =
                     Keys::of(data_type).ok_or_else(|| self.refuse(ErrorKind::InvalidInput, why))?;
-                Part::Keys(column, self.compare(question, keys.min, among_keys)?)
+                let locate = |value: &Value, data_type: &DataType| {
+                    among_keys(value, data_type, self.float_order)
+                };
+                let negative_nans = FloatKeys::of(data_type)
+                    .filter(|_| self.float_order == FloatOrder::Sql)
+                    .map(|floats| floats.all.min..floats.negative_infinity);
+                Part::Keys(column, self.compare(question, keys.min, locate, negative_nans)?)
             }
         })
     }
 
     /// The values for which a comparison or a list, or its negation, is true.
+    ///
+    /// `also_greatest` are values that equal the greatest one, although they are stored below it.
     fn compare<V: Ord + Clone>(
         &self,
         question: &Question,
         floor: V,
         locate: impl Fn(&Value, &DataType) -> Option<Position<V>> + Copy,
+        also_greatest: Option<Range<V>>,
     ) -> Result<Set<V>> {
         let literals = match question {
             Question::AtLeast(literal) | Question::Above(literal) => std::slice::from_ref(literal),
@@ -203,6 +215,11 @@ impl Leaf<'_> {
                 Question::Above(_) => above.map(|start| (start, None)),
                 _ => at_least.map(|start| (start, above)),
             });
+        }
+        if let Some(Range { start, end }) = also_greatest
+            && ranges.iter().any(|(_, end)| end.is_none())
+        {
+            ranges.push((start, Some(end)));
         }
         // With a null the answer is true or unknown, and never false.
         Ok(if has_null && self.negated { Set::new(floor, []) } else { self.set(floor, ranges) })

@@ -2,6 +2,7 @@
 
 use super::literal::Literal;
 use crate::arrow::array::Array;
+use crate::column::ordered::FloatOrder;
 use std::mem;
 use std::ops::Not;
 
@@ -84,7 +85,8 @@ pub(super) enum Question {
 
 impl Column {
     fn ask(self, question: Question) -> Filter {
-        Filter { node: Node::Leaf(Box::new((self.0, question))), negated: false, depth: 0 }
+        let leaf = Node::Leaf(Box::new((self.0, question)), FloatOrder::default());
+        Filter { node: leaf, negated: false, depth: 0 }
     }
 
     /// `column = value`
@@ -200,7 +202,7 @@ pub struct Filter {
 
 #[derive(Clone, Debug)]
 pub(super) enum Node {
-    Leaf(Box<(Reference, Question)>),
+    Leaf(Box<(Reference, Question)>, FloatOrder),
     /// All of the parts. An `or` is the negation of all of its parts' negations.
     All(Vec<Filter>),
     /// Stands for what was deeper than the limit, so that nothing ever recurses past that.
@@ -242,6 +244,31 @@ impl Filter {
     /// The `or` of them all, which is false if there are none.
     pub fn any(parts: impl IntoIterator<Item = impl Into<Self>>) -> Self {
         parts.into_iter().fold(false.into(), Self::or)
+    }
+
+    /// Sets how floats compare in every comparison within this filter, in place of any order that
+    /// its parts had. The default is [`FloatOrder::Sql`].
+    ///
+    /// The comparisons keep that order when the filter is combined with others, which keep theirs.
+    /// It takes time in proportion to their number.
+    ///
+    /// ```
+    /// use forebay::{FloatOrder, col};
+    ///
+    /// let sign_bit_is_set = col("x").lt(0.0).float_order(FloatOrder::Total);
+    /// let negative_zero = sign_bit_is_set.and(col("x").eq(0.0));
+    /// ```
+    pub fn float_order(mut self, order: FloatOrder) -> Self {
+        self.set_float_order(order);
+        self
+    }
+
+    fn set_float_order(&mut self, order: FloatOrder) {
+        match &mut self.node {
+            Node::Leaf(_, leaf_order) => *leaf_order = order,
+            Node::All(parts) => parts.iter_mut().for_each(|part| part.set_float_order(order)),
+            Node::TooDeep => {}
+        }
     }
 
     /// What it adds to an `and`, and the depth that this gives the `and`.

@@ -9,8 +9,8 @@
 //! ```
 //!
 //! Nulls follow SQL: a comparison with a null is unknown, so is its negation, and a row passes only
-//! if the whole filter is true. Floats are in IEEE 754's total order, as in Arrow's kernels: `-0.0`
-//! is less than `0.0`, and a NaN equals itself and lies beyond the infinity of its sign. Text and
+//! if the whole filter is true. So do floats: `-0.0` equals `0.0`, and all NaNs are equal and
+//! greater than every other value. [`Filter::float_order`] chooses Arrow's order instead. Text and
 //! binary compare by their bytes. A dictionary or run-end encoded column compares as its values do.
 
 mod bind;

@@ -4,7 +4,7 @@ use super::float;
 use super::literal::{Quantity, Step, Value};
 use crate::arrow::buffer::i256;
 use crate::arrow::schema::DataType;
-use crate::column::ordered::Keys;
+use crate::column::ordered::{FloatKeys, FloatOrder, Keys};
 use num_bigint::{BigInt, Sign};
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
@@ -31,7 +31,39 @@ pub(super) fn among_strings(value: &Value, data_type: &DataType) -> Option<Posit
 }
 
 /// `None` if the literal does not suit the type.
-pub(super) fn among_keys(value: &Value, data_type: &DataType) -> Option<Position<i256>> {
+///
+/// In SQL's order no position is among the negative NaNs. They count as lying after the type's last
+/// key, and the caller adds them to any range that has no end.
+pub(super) fn among_keys(
+    value: &Value,
+    data_type: &DataType,
+    float_order: FloatOrder,
+) -> Option<Position<i256>> {
+    let position = in_total_order(value, data_type)?;
+    if float_order == FloatOrder::Total {
+        return Some(position);
+    }
+    let floats = FloatKeys::of(data_type);
+    if matches!(value, Value::Float(literal, ..) if literal.is_nan()) {
+        // It equals every NaN, and is above every value of a type that has none.
+        let at_least = floats.map(|floats| floats.first_positive_nan);
+        return Some(Position { at_least, above: None });
+    }
+    if floats.is_none() {
+        return Some(position);
+    }
+    // The two zeros are neighbours, so an edge between them moves outward to keep them together.
+    let move_off_zero = |edge: i256, outward: i256| {
+        if edge == FloatKeys::POSITIVE_ZERO { outward } else { edge }
+    };
+    let above_both_zeros = FloatKeys::POSITIVE_ZERO + i256::ONE;
+    Some(Position {
+        at_least: position.at_least.map(|edge| move_off_zero(edge, FloatKeys::NEGATIVE_ZERO)),
+        above: position.above.map(|edge| move_off_zero(edge, above_both_zeros)),
+    })
+}
+
+fn in_total_order(value: &Value, data_type: &DataType) -> Option<Position<i256>> {
     let keys = Keys::of(data_type)?;
     // A key with no other between it and the literal, and the side of it that the literal is on.
     let (key, side) = match (value, data_type) {

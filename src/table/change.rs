@@ -7,6 +7,7 @@ use super::writer::TableWriter;
 use crate::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use crate::arrow::row::{RowConverter, SortField};
 use crate::cache::{Change, Dataset, Partition};
+use crate::column::ordered::with_canonical_floats;
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, Filter, Names, col};
 use crate::telemetry::Event;
@@ -71,7 +72,8 @@ impl Table {
 
     /// Deletes, from every partition, the rows that have the same values in the `key` columns as a
     /// row of the batch, and appends the batch to partition `index`. Says how many it deleted.
-    /// A null equals a null. Costs a filtered scan of the key columns.
+    /// A null equals a null, `-0.0` equals `0.0`, and all NaNs are equal. Costs a filtered scan of
+    /// the key columns.
     ///
     /// Fails with [`ErrorKind::TypeMismatch`] if the batch has another schema, with
     /// [`ErrorKind::NotFound`] for an unknown column, and with [`ErrorKind::InvalidInput`] for a
@@ -100,7 +102,14 @@ impl Table {
         let unusable = |cause| Error::new(ErrorKind::InvalidInput, format!("in the key: {cause}"));
         let fields = columns.iter().map(|it| SortField::new(it.data_type().clone())).collect();
         let converter = RowConverter::new(fields).map_err(unusable)?;
-        let convert = |columns: &[ArrayRef]| converter.convert_columns(columns).map_err(unusable);
+        let convert = |columns: &[ArrayRef]| {
+            let mut canonical = Vec::with_capacity(columns.len());
+            for column in columns {
+                let changed = with_canonical_floats(column).map_err(unusable)?;
+                canonical.push(changed.unwrap_or_else(|| column.clone()));
+            }
+            converter.convert_columns(&canonical).map_err(unusable)
+        };
         let rows = convert(&columns)?;
         let _charge = self.account().0.charge(rows.size() + 40 * rows.num_rows())?;
         let keys: HashSet<_> = rows.iter().map(|row| row.data()).collect();

@@ -1,11 +1,12 @@
 //! A table in a stream: its description, and the checks on a segment that arrives.
 
-use super::format::{Remarks, SEGMENT_ROWS, TableFormat};
+use super::format::{FloatMinimum, Remarks, SEGMENT_ROWS, TableFormat};
 use super::notes::Notes;
 use super::pieces;
 use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
 use crate::cache::{Arrival, invalid, quoted};
-use crate::column::{self, Layout};
+use crate::column::statistics::least_above_negative_nans;
+use crate::column::{self, Decoder, Layout, Stored};
 use crate::error::Result;
 
 /// The layout, and each column's name, type and nullability. Metadata is left out.
@@ -29,6 +30,7 @@ pub(super) fn validate(format: &TableFormat, segment: &Arrival) -> Result<Vec<u8
     }
     // Its size as Arrow data is not known, and is seldom less than this.
     let mut remarks = Remarks::new(segment.chunks.iter().map(|chunk| chunk.len()).sum());
+    let mut float_minimums = Vec::new();
     for (column, field) in fields.iter().enumerate() {
         let refuse = |why: &str| invalid(format_args!("in column {:?}, {why}", field.name()));
         let (count, chunk) = (segment.chunks.len(), |index| segment.chunks.get(index));
@@ -41,8 +43,28 @@ pub(super) fn validate(format: &TableFormat, segment: &Arrival) -> Result<Vec<u8
         }
         notes.check(column, field.data_type(), segment.rows, valid.nulls).map_err(refuse)?;
         remarks.add(valid.encoding);
+        let statistics = notes.statistics(column, field.data_type());
+        if statistics.is_some_and(|known| known.has_negative_nan(field.data_type()))
+            && let Some(key) = float_minimum(field.data_type(), segment.rows, piece)?
+        {
+            float_minimums.push(FloatMinimum { column: column as u64, key });
+        }
     }
+    remarks.add_float_minimums(&float_minimums);
     Ok(remarks.0)
+}
+
+/// Finds a [`FloatMinimum`], which no stream carries, in a piece that has passed validation.
+fn float_minimum(data_type: &DataType, rows: usize, piece: Stored) -> Result<Option<i64>> {
+    /// Few enough rows that decoding them takes little heap.
+    const STEP: usize = 4096;
+    let decoder = Decoder::open(data_type, rows, piece)?;
+    let mut least = None;
+    for start in (0..rows).step_by(STEP) {
+        let floats = decoder.read(start..rows.min(start + STEP))?;
+        least = least.into_iter().chain(least_above_negative_nans(&floats)).min();
+    }
+    Ok(least)
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {

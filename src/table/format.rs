@@ -150,8 +150,17 @@ impl Place {
 }
 
 /// What a segment keeps in memory and does not export: the bytes of Arrow data that it stands for,
-/// as a `u32`, and then each column's encoding.
+/// as a `u32`, then each column's encoding, and then any [`FloatMinimum`]s, by ascending column.
 pub(super) struct Remarks(pub Vec<u8>);
+
+/// The minimum in SQL's order of a float column whose stored lower bound is a negative NaN. A
+/// column with nothing but negative NaNs and nulls has none.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct FloatMinimum {
+    pub column: u64,
+    pub key: i64,
+}
 
 impl Remarks {
     pub fn new(weight: usize) -> Self {
@@ -160,6 +169,21 @@ impl Remarks {
 
     pub fn add(&mut self, encoding: Encoding) {
         self.0.push(encoding as u8);
+    }
+
+    /// Every column's encoding must have been added.
+    pub fn add_float_minimums(&mut self, minimums: &[FloatMinimum]) {
+        self.0.extend_from_slice(bytemuck::cast_slice(minimums));
+    }
+
+    /// The key of a column's [`FloatMinimum`], in a table of that many `columns`.
+    pub fn float_minimum(segment: &Segment, column: usize, columns: usize) -> Option<i64> {
+        let bytes = &segment.remarks()[size_of::<u32>() + columns..];
+        let (minimums, _) = bytes.as_chunks::<{ size_of::<FloatMinimum>() }>();
+        let read = |bytes: &[u8]| bytemuck::pod_read_unaligned::<FloatMinimum>(bytes);
+        let found =
+            minimums.binary_search_by_key(&(column as u64), |bytes| read(bytes).column).ok()?;
+        Some(read(&minimums[found]).key)
     }
 
     fn weight(segment: &Segment) -> u32 {

@@ -8,6 +8,7 @@ use super::writer::TableWriter;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
+use crate::column::ordered::FloatOrder;
 use crate::column::{Encoding, Layout};
 use crate::error::Result;
 use std::{any::Any, collections::HashSet};
@@ -95,7 +96,12 @@ impl Table {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn statistics(&self) -> Vec<ColumnStatistics> {
-        statistics::of(self, &self.0.partitions())
+        self.statistics_in(FloatOrder::default())
+    }
+
+    /// As [`statistics`](Self::statistics), with the bounds of floats in the given order.
+    pub fn statistics_in(&self, float_order: FloatOrder) -> Vec<ColumnStatistics> {
+        statistics::of(self, &self.0.partitions(), float_order)
     }
 
     /// Each column's encodings and size, with any deleted rows that are still stored and without
@@ -164,7 +170,12 @@ impl TablePartition {
 
     /// As [`Table::statistics`], for this partition alone.
     pub fn statistics(&self) -> Vec<ColumnStatistics> {
-        statistics::of(self.dataset(), std::slice::from_ref(&self.0))
+        self.statistics_in(FloatOrder::default())
+    }
+
+    /// As [`Table::statistics_in`], for this partition alone.
+    pub fn statistics_in(&self, float_order: FloatOrder) -> Vec<ColumnStatistics> {
+        statistics::of(self.dataset(), std::slice::from_ref(&self.0), float_order)
     }
 
     /// As [`Table::column_sizes`], for this partition alone.

@@ -92,13 +92,15 @@ impl NotesWriter {
         Self { bytes, columns, added: 0 }
     }
 
-    /// Works out the statistics of the next column.
-    pub fn add(&mut self, array: &dyn Array) {
-        Statistics::of(array).write(&mut self.bytes);
+    /// Works out the statistics of the next column, and returns them too.
+    pub fn add<'a>(&mut self, array: &'a dyn Array) -> Statistics<'a> {
+        let statistics = Statistics::of(array);
+        statistics.write(&mut self.bytes);
         let end = (self.bytes.len() - self.columns * FIXED) as u32;
         let at = self.columns * size_of::<Place>() + self.added * size_of::<u32>();
         self.bytes[at..][..size_of::<u32>()].copy_from_slice(&end.to_le_bytes());
         self.added += 1;
+        statistics
     }
 
     /// Every column must have been added, and have its place.

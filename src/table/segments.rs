@@ -1,11 +1,12 @@
 //! Encoding staged columns, and laying their pieces out in chunks.
 
-use super::format::{Place, Remarks, SHARED_CHUNK, SMALL_PIECE, TableFormat};
+use super::format::{FloatMinimum, Place, Remarks, SHARED_CHUNK, SMALL_PIECE, TableFormat};
 use super::notes::NotesWriter;
 use crate::account::Account;
 use crate::arrow::array::{Array, ArrayRef};
 use crate::budget::Charge;
 use crate::cache::{Chunks, Draft};
+use crate::column::statistics::least_above_negative_nans;
 use crate::column::{ALIGNMENT, Effort, Encoder, Encoding, Layout, Piece, Relations};
 use crate::error::{ErrorKind, Result};
 use crate::pool::{Chunk, ChunkBuilder, tentatively};
@@ -57,9 +58,15 @@ impl SegmentWriter {
         let (mut notes, mut pieces) = (NotesWriter::new(count), Vec::with_capacity(count));
         // A place has room for this many tables.
         let more = more && count <= u16::MAX.into();
+        let mut float_minimums = Vec::new();
         for (column, array) in columns.enumerate() {
             let array = array?;
-            notes.add(&array);
+            let statistics = notes.add(&array);
+            if statistics.has_negative_nan(array.data_type())
+                && let Some(key) = least_above_negative_nans(&array)
+            {
+                float_minimums.push(FloatMinimum { column: column as u64, key });
+            }
             pieces.push(self.encode(&account, column, &array, *layout, more)?);
         }
         if *layout == Layout::Compact
@@ -73,6 +80,7 @@ impl SegmentWriter {
             remarks.add(piece.encoding);
             layout.place(&piece, self.table_of(&account, column, &piece)?)?;
         }
+        remarks.add_float_minimums(&float_minimums);
         let (chunks, places) = layout.finish();
         draft.push(rows, chunks, [&notes.finish(&places), &remarks.0])
     }

@@ -1,13 +1,15 @@
 //! The statistics of whole partitions, put together from those of their segments.
 
-use super::format::TableFormat;
+use super::format::{Remarks, TableFormat};
 use super::notes::Notes;
 use crate::arrow::array::*;
+use crate::arrow::buffer::i256;
 use crate::arrow::schema::{DataType, Field};
 use crate::cache::{Dataset, Partition};
-use crate::column::ordered::{array_of_key, value_type};
+use crate::column::ordered::{FloatKeys, FloatOrder, array_of_key, value_type};
 use crate::column::predicate::after_prefix;
 use crate::column::statistics::{Bounds, Prefix, Statistics};
+use std::cmp::{max_by_key, min_by_key};
 use std::sync::Arc;
 
 /// What is known of one column without reading it; see [`Table::statistics`](crate::Table::statistics).
@@ -27,7 +29,8 @@ pub struct ColumnStatistics {
     pub max: Option<Extreme>,
 }
 
-/// A column's minimum or maximum, in the order that [filters](crate::filter) use.
+/// A column's minimum or maximum, in the order that [filters](crate::filter) use. By default the
+/// maximum of floats is thus a NaN if any row is one, and the minimum only if all are.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Extreme {
@@ -38,24 +41,40 @@ pub struct Extreme {
     pub exact: bool,
 }
 
-pub(super) fn of(table: &Dataset, partitions: &[Partition]) -> Vec<ColumnStatistics> {
+pub(super) fn of(
+    table: &Dataset,
+    partitions: &[Partition],
+    float_order: FloatOrder,
+) -> Vec<ColumnStatistics> {
     let fields = TableFormat::of(table).schema.fields();
     let bodies: Option<Vec<_>> = partitions.iter().map(Partition::peek).collect();
     let entries = bodies.as_ref().map(|all| Vec::from_iter(all.iter().flat_map(|it| it.entries())));
     let column = |(column, field): (usize, &Arc<Field>)| {
         let (mut null_count, mut all, mut sure) = (entries.as_ref().map(|_| 0), None, None);
+        // Stored bounds are in the total order, so only SQL's needs any work.
+        let sql_floats =
+            FloatKeys::of(field.data_type()).filter(|_| float_order == FloatOrder::Sql);
         for entry in entries.iter().flatten() {
             let notes = Notes::new(entry.segment.notes(), fields.len());
-            let Statistics { nulls, bounds } = notes
+            let Statistics { nulls, mut bounds } = notes
                 .statistics(column, field.data_type())
                 .expect("checked before it was published");
+            if let (Some(floats), Some(Bounds::Keys(min, _))) = (sql_floats, bounds)
+                && floats.is_negative_nan(min)
+            {
+                // That NaN is the segment's maximum, and its minimum too if there is no other.
+                let least = Remarks::float_minimum(&entry.segment, column, fields.len());
+                bounds = Some(Bounds::Keys(least.map_or(min, i256::from), min));
+            }
             let live_nulls = match entry.deleted {
                 Some(_) if nulls == entry.segment.rows => Some(entry.rows()),
                 Some(_) if nulls > 0 => None,
                 _ => Some(nulls),
             };
             null_count = null_count.zip(live_nulls).map(|(sum, more)| sum + more as u64);
-            let widen = |known: Option<_>| known.into_iter().chain(bounds).reduce(widest);
+            let widen = |known: Option<_>| {
+                known.into_iter().chain(bounds).reduce(|a, b| widest(a, b, sql_floats))
+            };
             (all, sure) = (widen(all), if entry.deleted.is_none() { widen(sure) } else { sure });
         }
         let data_type = value_type(field.data_type());
@@ -82,10 +101,12 @@ pub(super) fn of(table: &Dataset, partitions: &[Partition]) -> Vec<ColumnStatist
     fields.iter().enumerate().map(column).collect()
 }
 
-fn widest<'a>(a: Bounds<'a>, b: Bounds<'a>) -> Bounds<'a> {
+/// `sql_floats` is given if the keys are floats, and are to be compared in SQL's order.
+fn widest<'a>(a: Bounds<'a>, b: Bounds<'a>, sql_floats: Option<FloatKeys>) -> Bounds<'a> {
+    let rank = |&key: &i256| sql_floats.map_or((false, key), |floats| floats.sql_rank(key));
     match (a, b) {
         (Bounds::Keys(min, max), Bounds::Keys(low, high)) => {
-            Bounds::Keys(min.min(low), max.max(high))
+            Bounds::Keys(min_by_key(min, low, rank), max_by_key(max, high, rank))
         }
         (Bounds::Strings(min, max), Bounds::Strings(low, high)) => {
             Bounds::Strings(min.min(low), max.max(high))

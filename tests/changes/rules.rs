@@ -166,9 +166,9 @@ fn keys_of_floats_and_dictionaries_match_as_filters_do() {
         let store = store();
         let table = store.unnamed_dataset().layout(layout).table(old.schema()).unwrap();
         table.append(0, &old).unwrap();
-        let new = batch(&[2., f64::NAN, -0., 1.], &[Some("a"), Some("a"), Some("a"), None]);
-        assert_eq!(table.replace(1, ["x", "name"], &new).unwrap(), 2);
-        let kept = [old.slice(1, 2), old.slice(4, 1), new];
+        let new = batch(&[2., -f64::NAN, -0., 1.], &[Some("a"), Some("a"), Some("a"), None]);
+        assert_eq!(table.replace(1, ["x", "name"], &new).unwrap(), 3);
+        let kept = [old.slice(2, 1), old.slice(4, 1), new];
         crate::support::tables::assert_same_rows(table.scan().open().unwrap(), &kept);
     }
 }

@@ -53,6 +53,7 @@ fn integers_are_never_wrapped_or_rounded() {
             (number("0.44e2"), (4, 5)),
             (number("1e999"), (6, 6)),
             (f64::NAN.copysign(1.).into(), (6, 6)),
+            (f64::NAN.copysign(-1.).into(), (6, 6)),
             (f64::NEG_INFINITY.into(), (0, 0)),
         ],
     );
@@ -88,13 +89,23 @@ fn decimals_compare_at_any_scale() {
 }
 
 #[test]
-fn floats_are_in_total_order_whatever_the_literal() {
+fn floats_are_in_sql_order_whatever_the_literal() {
     let nan = f32::NAN.copysign(1.);
     assert_places(
-        Float32Array::from(vec![-nan, -0., 0., 0.1, 16_777_216., f32::MAX, f32::INFINITY, nan]),
+        Float32Array::from(vec![
+            -1.,
+            0.,
+            -0.,
+            0.1,
+            16_777_216.,
+            f32::MAX,
+            f32::INFINITY,
+            -nan,
+            nan,
+        ]),
         [
-            (0.into(), (2, 3)),
-            ((-0f64).into(), (1, 2)),
+            (0.into(), (1, 3)),
+            ((-0f64).into(), (1, 3)),
             (number("-1e-400"), (1, 1)),
             (1e-60.into(), (3, 3)),
             (0.1f32.into(), (3, 4)),
@@ -103,8 +114,8 @@ fn floats_are_in_total_order_whatever_the_literal() {
             (16_777_217.into(), (5, 5)),
             (1e300.into(), (6, 6)),
             (number("1e999"), (6, 6)),
-            (f64::NAN.copysign(1.).into(), (7, 8)),
-            (f64::NAN.copysign(-1.).into(), (0, 1)),
+            (f64::NAN.copysign(1.).into(), (7, 9)),
+            (f64::NAN.copysign(-1.).into(), (7, 9)),
         ],
     );
 }

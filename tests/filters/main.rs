@@ -3,6 +3,7 @@
 #![cfg(feature = "arrow")]
 
 mod fetch;
+mod floats;
 mod literals;
 mod oracle;
 mod properties;

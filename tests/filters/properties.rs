@@ -8,7 +8,7 @@ use crate::support::tables::LAYOUTS;
 use crate::{ids_in, partitioned, seeds, shapes, store, with_ids};
 use arrow_array::RecordBatch;
 use fastrand::Rng;
-use forebay::{Layout, Table};
+use forebay::{FloatOrder, Layout, Table};
 
 /// Tries `rounds` filters for each column, and returns how many segments they skipped.
 fn compare(seed: u64, batch: &RecordBatch, tables: &[Table], rounds: usize) -> u64 {
@@ -17,6 +17,8 @@ fn compare(seed: u64, batch: &RecordBatch, tables: &[Table], rounds: usize) -> u
     for (column, round) in (0..id).flat_map(|column| (0..rounds).map(move |round| (column, round)))
     {
         let (filter, answers) = oracle.filter(&mut rng, column, [0, 0, 1, 3][round % 4]);
+        // Arrow's kernels have floats in the total order. `floats.rs` tests the default.
+        let filter = filter.float_order(FloatOrder::Total);
         let passing = answers.iter().zip(0..).filter(|(answer, _)| *answer == Some(true));
         let limit = if rng.u8(..8) == 0 { rng.usize(..batch.num_rows()) } else { usize::MAX };
         let expected: Vec<i64> = passing.map(|(_, row)| row).take(limit).collect();

@@ -9,7 +9,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, Scalar, StringArray};
 use arrow_ord::cmp;
 use fastrand::Rng;
-use forebay::{ColumnStatistics, Layout, col};
+use forebay::{ColumnStatistics, FloatOrder, Layout, col};
 use std::sync::Arc;
 
 fn check(known: &ColumnStatistics, column: &ArrayRef, seed: u64) {
@@ -37,8 +37,9 @@ fn the_bounds_of_any_type_hold_every_value() {
         let column = random_array(&mut rng, &data_type, 200);
         let table =
             partitioned(&store, LAYOUTS[rng.usize(..2)], &with_ids(vec![column.clone()]), 150);
-        check(&table.statistics()[0], &column, seed);
-        check(&table.partition(150).unwrap().statistics()[0], &column.slice(150, 50), seed);
+        check(&table.statistics_in(FloatOrder::Total)[0], &column, seed);
+        let last = table.partition(150).unwrap();
+        check(&last.statistics_in(FloatOrder::Total)[0], &column.slice(150, 50), seed);
     }
 }
 

@@ -13,13 +13,13 @@ use arrow_ord::ord::make_comparator;
 use arrow_schema::{DataType, Field, Schema, SortOptions, UnionFields, UnionMode};
 use fastrand::Rng;
 use forebay::buffer::{SortKey, Sorter};
-use forebay::{ErrorKind, KIB, MIB};
+use forebay::{ErrorKind, FloatOrder, KIB, MIB};
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 /// Checks that `sorter` gives the rows of `input` that `order` lists, as batch and row.
 #[track_caller]
-fn assert_sorts(mut sorter: Sorter, input: &[RecordBatch], order: &[(usize, usize)]) {
+pub fn assert_sorts(mut sorter: Sorter, input: &[RecordBatch], order: &[(usize, usize)]) {
     input.iter().for_each(|batch| sorter.push(batch).unwrap());
     let mut order = order.iter();
     for found in sorter.finish().unwrap() {
@@ -85,7 +85,8 @@ fn any_types_sort_stably_under_any_budget() {
 
         let keys = options.iter().enumerate().map(|(index, options)| {
             let key = if options.descending { SortKey::descending } else { SortKey::ascending };
-            let key = key(index.to_string());
+            // Arrow's comparator has floats in the total order.
+            let key = key(index.to_string()).float_order(FloatOrder::Total);
             if options.nulls_first { key.nulls_first() } else { key }
         });
         let builder = Sorter::builder(&query).limit(limit).compress(rng.bool());

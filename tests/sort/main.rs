@@ -2,6 +2,8 @@
 
 #[cfg(feature = "arrow")]
 mod batches;
+#[cfg(feature = "arrow")]
+mod floats;
 mod pressure;
 mod records;
 #[path = "../support/mod.rs"]

@@ -11,6 +11,8 @@ pub mod encodings;
 #[cfg(feature = "arrow")]
 pub mod equality;
 #[cfg(feature = "arrow")]
+pub mod floats;
+#[cfg(feature = "arrow")]
 pub mod tables;
 
 use forebay::{Blob, Blobs, MIN_MEMORY, Result, Store, StoreBuilder};

@@ -1,13 +1,14 @@
 //! The sorter of Arrow batches.
 
 use super::records::{RecordSorter, SortedRecords, SorterBuilder};
-use super::rows::{Builder, Column, Sink, is_sortable, write_key, write_value};
+use super::rows::{Builder, Column, KeyOrder, Sink, is_sortable, write_key, write_value};
 use super::stages::Intake;
 use crate::account::Account;
 use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
-use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef, SortOptions};
+use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef};
 use crate::budget::Revocations;
 use crate::column::check_batch;
+use crate::column::ordered::FloatOrder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{self, Names};
 use std::fmt;
@@ -22,22 +23,26 @@ const FETCH_ROWS: usize = 128;
 /// A column to sort by. Nulls go last in either direction, unless it says otherwise.
 ///
 /// Strings compare by their bytes, dictionaries by their values, and lists and structs part by
-/// part. Floats are in the order of [`f64::total_cmp`], as in Arrow. Maps and unions have no order.
+/// part. Among floats the two zeros tie, and so do all NaNs, which are greatest; see
+/// [`float_order`](Self::float_order). Maps and unions have no order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SortKey {
     column: filter::Column,
-    options: SortOptions,
+    options: KeyOrder,
 }
 
 impl SortKey {
     /// Smallest first.
     pub fn ascending(column: impl Into<filter::Column>) -> Self {
-        Self { column: column.into(), options: SortOptions::new(false, false) }
+        Self { column: column.into(), options: KeyOrder::default() }
     }
 
     /// Largest first.
     pub fn descending(column: impl Into<filter::Column>) -> Self {
-        Self { column: column.into(), options: SortOptions::new(true, false) }
+        Self {
+            column: column.into(),
+            options: KeyOrder { descending: true, ..KeyOrder::default() },
+        }
     }
 
     /// Puts nulls before all values.
@@ -47,12 +52,20 @@ impl SortKey {
         self
     }
 
+    /// Sets how the column's floats compare, at any depth. The default is [`FloatOrder::Sql`].
+    /// In either order the sorted rows have the bits that were pushed.
+    #[must_use]
+    pub fn float_order(mut self, order: FloatOrder) -> Self {
+        self.options.floats = order;
+        self
+    }
+
     /// Whether a column of this type can be a key.
     pub fn supports(data_type: &DataType) -> bool {
         is_sortable(data_type)
     }
 
-    fn resolve(&self, schema: &Schema, names: &Names) -> Result<(usize, SortOptions)> {
+    fn resolve(&self, schema: &Schema, names: &Names) -> Result<(usize, KeyOrder)> {
         let index = names.key(&self.column, "sort")?;
         let (name, data_type) = (schema.field(index).name(), schema.field(index).data_type());
         if is_sortable(data_type) {
@@ -108,7 +121,7 @@ impl SorterBuilder<'_> {
 /// ```
 pub struct Sorter {
     schema: SchemaRef,
-    keys: Vec<(usize, SortOptions)>,
+    keys: Vec<(usize, KeyOrder)>,
     /// Where one row becomes a record.
     scratch: Vec<u8>,
     records: RecordSorter,

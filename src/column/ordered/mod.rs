@@ -3,11 +3,16 @@
 //! Every value that has an order is either a *key*, which is an integer of up to 256 bits, or a
 //! string of bytes. Statistics and predicates are written once for each.
 
+mod canonical;
 mod entries;
+mod floats;
 mod keys;
 mod strings;
 
+pub(crate) use canonical::with_canonical_floats;
 pub(crate) use entries::{each_entry, entries, value_type};
+pub use floats::FloatOrder;
+pub(crate) use floats::{FloatKeys, canonical_bits};
 pub(super) use keys::{Key, VisitKeys, visit_keys};
 pub(crate) use keys::{Keys, array_of_key, key_at};
 pub(super) use strings::{Head, Strings, VisitStrings, visit_strings};

@@ -5,12 +5,21 @@
 
 use super::column::{Column, Values};
 use super::sink::Sink;
-use crate::arrow::schema::{DataType, IntervalUnit, SortOptions};
+use crate::arrow::schema::{DataType, IntervalUnit};
+use crate::column::ordered::{FloatOrder, canonical_bits};
 
 const NULL_FIRST: u8 = 0;
 const VALID: u8 = 1;
 const NULL_LAST: u8 = 2;
 const SIGN: u8 = 0x80;
+
+/// How the values of one key column are ordered, at every depth.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct KeyOrder {
+    pub(crate) descending: bool,
+    pub(crate) nulls_first: bool,
+    pub(crate) floats: FloatOrder,
+}
 
 /// Maps and unions have no order.
 pub(crate) fn is_sortable(data_type: &DataType) -> bool {
@@ -30,7 +39,7 @@ pub(crate) fn is_sortable(data_type: &DataType) -> bool {
 }
 
 /// Appends the key of one row of a [sortable](is_sortable) column.
-pub(crate) fn write_key(column: &Column, row: usize, options: SortOptions, sink: &mut Sink) {
+pub(crate) fn write_key(column: &Column, row: usize, options: KeyOrder, sink: &mut Sink) {
     if column.is_null(row) || matches!(column.values, Values::Null) {
         return sink.put(&[if options.nulls_first { NULL_FIRST } else { NULL_LAST }]);
     }
@@ -60,7 +69,7 @@ pub(crate) fn write_key(column: &Column, row: usize, options: SortOptions, sink:
         Values::Fixed(values) => {
             sink.put(&[VALID]);
             sink.put(values.get(row));
-            order_fixed(column.data_type, sink.since(start));
+            order_fixed(column.data_type, options.floats, sink.since(start));
         }
         Values::Bytes(spans, bytes) => write_bytes(&bytes[spans.get(row)], sink),
         Values::Views(views) => write_bytes(views.get(row), sink),
@@ -86,7 +95,7 @@ fn write_bytes(bytes: &[u8], sink: &mut Sink) {
     sink.put(&[0, 0]);
 }
 
-fn order_fixed(data_type: &DataType, value: &mut [u8]) {
+fn order_fixed(data_type: &DataType, floats: FloatOrder, value: &mut [u8]) {
     let signed = |number: &mut [u8]| {
         number.reverse();
         number[0] ^= SIGN;
@@ -100,12 +109,27 @@ fn order_fixed(data_type: &DataType, value: &mut [u8]) {
             months_and_days.chunks_mut(4).chain([nanoseconds]).for_each(signed);
         }
         _ if data_type.is_unsigned_integer() => value.reverse(),
-        _ if data_type.is_floating() && value[value.len() - 1] >= SIGN => {
-            value.reverse();
-            invert(value);
-        }
+        DataType::Float16 => order_float::<2>(floats, value),
+        DataType::Float32 => order_float::<4>(floats, value),
+        DataType::Float64 => order_float::<8>(floats, value),
         _ => signed(value),
     }
+}
+
+/// Turns a little-endian float of `WIDTH` bytes into its key. The row's value is stored apart from
+/// its key, so it keeps its own bits.
+#[inline]
+fn order_float<const WIDTH: usize>(floats: FloatOrder, value: &mut [u8]) {
+    let mut bytes = [0; 8];
+    bytes[..WIDTH].copy_from_slice(value);
+    let mut bits = u64::from_le_bytes(bytes);
+    if floats == FloatOrder::Sql {
+        bits = canonical_bits(WIDTH, bits);
+    }
+    let sign = 1 << (8 * WIDTH - 1);
+    // Among negative floats, a larger magnitude comes first.
+    let key = if bits & sign == 0 { bits | sign } else { !bits };
+    value.copy_from_slice(&key.to_be_bytes()[8 - WIDTH..]);
 }
 
 fn invert(bytes: &mut [u8]) {

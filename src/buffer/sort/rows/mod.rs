@@ -11,7 +11,7 @@ mod sink;
 mod value;
 
 pub(super) use column::Column;
-pub(super) use key::{is_sortable, write_key};
+pub(super) use key::{KeyOrder, is_sortable, write_key};
 pub(super) use read::Builder;
 pub(super) use sink::Sink;
 pub(super) use value::write_value;
