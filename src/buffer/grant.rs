@@ -95,6 +95,17 @@ impl Grant {
     }
 }
 
+/// The error of a buffer that needs `bytes` more to keep its ordered dictionaries whole.
+pub(crate) fn no_room_for_dictionaries(account: &Account, bytes: usize) -> Error {
+    let message = format!(
+        "{} has no room for {} of ordered dictionaries, which it must keep whole. \
+         Raise the limit, or mark their fields as not ordered.",
+        account.path(),
+        size(bytes)
+    );
+    Error::new(ErrorKind::OutOfMemory, message)
+}
+
 /// A disk that is too full to evict for the buffer is a refusal too: it may finish without one.
 #[inline]
 fn refusable(outcome: Result<()>) -> Result<bool> {

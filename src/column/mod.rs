@@ -14,6 +14,7 @@ mod conformity;
 mod decoder;
 mod encoder;
 mod encodings;
+pub(crate) mod fields;
 mod image;
 mod kernels;
 mod nested;
@@ -42,7 +43,7 @@ pub(crate) use encodings::plain::{ALIGNMENT, handle_bytes};
 pub(crate) use kernels::count_ones;
 pub(crate) use piece::{Piece, Stored, aligned_copy, borrows};
 pub(crate) use relations::Relations;
-pub(crate) use staging::Staging;
+pub(crate) use staging::{DictionaryOrders, Staging};
 pub(crate) use validation::validate;
 
 /// How a table's columns are stored.

@@ -7,6 +7,7 @@
 use super::{exchange, rewrite::rewrite, upkeep::Upkeep};
 use crate::arrow::schema::SchemaRef;
 use crate::cache::{Arrival, Dataset, Draft, Format, Held, Segment};
+use crate::column::fields::{any_field, is_ordered_dictionary, same_dictionaries_ordered};
 use crate::column::{Encoding, Layout};
 use crate::error::{Error, Result};
 use crate::pool::Sizing;
@@ -63,6 +64,7 @@ impl TableFormat {
 impl PartialEq for TableFormat {
     fn eq(&self, other: &Self) -> bool {
         (&self.schema, self.layout) == (&other.schema, other.layout)
+            && same_dictionaries_ordered(self.schema.fields(), other.schema.fields())
     }
 }
 
@@ -104,6 +106,9 @@ impl fmt::Display for TableFormat {
             let (comma, nullable) =
                 (if position > 0 { ", " } else { "" }, if field.is_nullable() { "?" } else { "" });
             write!(f, "{comma}{:?} {}{nullable}", field.name(), field.data_type())?;
+            if any_field(field, is_ordered_dictionary) {
+                f.write_str(" ordered")?;
+            }
         }
         f.write_str(if fields.len() > SHOWN { ", ...)" } else { ")" })
     }

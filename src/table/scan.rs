@@ -159,7 +159,8 @@ impl Scan {
     ///
     /// Fails as [`open`](Self::open) and its batches do; with [`ErrorKind::NotFound`] for a position
     /// past the end; with [`ErrorKind::TooLarge`] if the rows overflow a column's offsets or
-    /// dictionary keys; and with [`ErrorKind::InvalidInput`] if the scan has a filter or a limit.
+    /// dictionary keys; and with [`ErrorKind::InvalidInput`] if the scan has a filter or a limit,
+    /// or if the rows were written with ordered dictionaries that do not make one order.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};

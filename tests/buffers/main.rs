@@ -3,6 +3,8 @@
 #[cfg(feature = "arrow")]
 mod heap;
 mod join;
+#[cfg(feature = "arrow")]
+mod ordered;
 mod pressure;
 mod queue;
 mod shuffle;

@@ -3,6 +3,7 @@
 
 mod compaction;
 mod model;
+mod ordered;
 mod races;
 mod rules;
 #[path = "../support/mod.rs"]

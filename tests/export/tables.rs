@@ -3,13 +3,15 @@
 use crate::frames::{import_mutations, join, split};
 use crate::support::arrays::{random_array, random_type};
 use crate::support::encodings::{every_encoding, shared_tables};
+use crate::support::equality::assert_same;
+use crate::support::floats::{NAN, SPECIAL, TYPES, floats};
 use crate::support::tables::{self, LAYOUTS, assert_same_rows, cache};
 use crate::support::{assert_nothing_held, small};
 use crate::{exported, sample, store};
 use arrow_array::*;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use fastrand::Rng;
-use forebay::{ErrorKind, Layout, MIB, Store, Table};
+use forebay::{ErrorKind, Layout, MIB, Store, Table, col};
 use std::collections::BTreeSet;
 use std::slice;
 use std::sync::Arc;
@@ -217,4 +219,30 @@ fn a_union_is_described_with_its_mode() {
     let batch = RecordBatch::new_empty(Schema::new(vec![Field::new("u", union, true)]).into());
     let description = split(&stream_of(Layout::Plain, &batch)).remove(1);
     assert_eq!(description, br#"table(plain; "u" dense_union(0 "a" i8?)?)"#);
+}
+
+#[test]
+fn a_sample_written_for_the_total_order_filters_in_sql_order() {
+    // The first column has every special value. The others have a negative NaN below 7.
+    let mut nan_then_sevens = [Some(7.); SPECIAL.len()];
+    nan_then_sevens[0] = Some(-NAN);
+    let columns = [
+        ("double", floats(&TYPES[2], &SPECIAL.map(Some))),
+        ("single", floats(&TYPES[1], &nan_then_sevens)),
+        ("half", floats(&TYPES[0], &nan_then_sevens)),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    let store = store();
+    let table = empty(&store, Layout::Compact, batch.schema());
+    table.import(0, &sample("floats", || stream_of(Layout::Compact, &batch))[..]).unwrap();
+    assert_same_rows(table.scan().open().unwrap(), slice::from_ref(&batch));
+
+    let passing = |filter| table.scan().filter(filter).open().unwrap();
+    assert_same_rows(passing(col("double").lt(0)), &[batch.slice(2, 3)]);
+    assert_same_rows(passing(col("double").eq(0)), &[batch.slice(5, 2)]);
+    // The stored upper bound is 7, yet the NaN is above it.
+    assert_same_rows(passing(col("single").gt(100)), &[batch.slice(0, 1)]);
+    let known = table.statistics().remove(2);
+    assert_same(&known.min.unwrap().value, &batch["half"].slice(1, 1));
+    assert_same(&known.max.unwrap().value, &batch["half"].slice(0, 1));
 }

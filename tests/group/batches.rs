@@ -8,7 +8,7 @@ use forebay::arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray, cast
 use forebay::arrow::array::{DictionaryArray, types::Int32Type};
 use forebay::arrow::row::{RowConverter, SortField};
 use forebay::arrow::select::take::take;
-use forebay::{ErrorKind, MIB};
+use forebay::{ErrorKind, FloatOrder, MIB};
 use std::{collections::HashMap, sync::Arc};
 
 /// Bytes that are equal where the values are, if Arrow's row format takes the columns.
@@ -27,7 +27,10 @@ fn keys_of_random_types_match_a_hash_map() {
         let [a, b] = types.map(|data_type| random_array(&mut rng, &data_type, 60));
         let store = small(0).build().unwrap();
         let batch = RecordBatch::try_from_iter([("a", a.clone()), ("b", b.clone())]).unwrap();
-        let built = builder::<Rows>(store.account()).batches(batch.schema(), ["b", "a"]);
+        // Arrow's row format compares floats by their bits.
+        let built = builder::<Rows>(store.account())
+            .float_order(FloatOrder::Total)
+            .batches(batch.schema(), ["b", "a"]);
         if built.as_ref().is_err_and(|error| error.to_string().contains("a union in a key")) {
             assert!(a.data_type().to_string().contains("Union"));
             continue;
@@ -103,4 +106,38 @@ fn wrong_keys_and_batches_are_refused() {
     grouper.push(&batch(Arc::new(Int32Array::from(vec![7, 7]))), Digest::update).unwrap();
     assert_eq!(grouper.finish().unwrap().next().unwrap().unwrap().states[0].count, 2);
     assert_nothing_held(&store);
+}
+
+#[test]
+fn floats_nested_in_keys_of_any_type_come_back_with_their_bits() {
+    let store = small(0).build().unwrap();
+    let mut tried = 0;
+    for seed in 0..1500 {
+        let mut rng = Rng::with_seed(seed);
+        let data_type = random_type(&mut rng, 2);
+        if !data_type.to_string().contains("Float") {
+            continue;
+        }
+        let column = random_array(&mut rng, &data_type, 200);
+        let batch = RecordBatch::try_from_iter([("x", column.clone())]).unwrap();
+        // The test above checks which types are refused.
+        let Ok(mut grouper) = builder::<Rows>(store.account()).batches(batch.schema(), ["x"])
+        else {
+            continue;
+        };
+        println!("seed {seed}: {data_type}");
+        tried += 1;
+        grouper.push(&batch, Rows::update).unwrap();
+        let pushed = match column.as_any_dictionary_opt() {
+            Some(dictionary) => take(dictionary.values(), dictionary.keys(), None).unwrap(),
+            None => column,
+        };
+        let pushed = comparable(&[pushed]).unwrap();
+        for groups in grouper.finish().unwrap().map(Result::unwrap) {
+            for (key, rows) in comparable(&groups.keys).unwrap().iter().zip(groups.states) {
+                assert_eq!(*key, pushed[rows.0[0] as usize]);
+            }
+        }
+    }
+    assert!(tried > 100, "{tried}");
 }

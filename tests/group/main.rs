@@ -6,6 +6,8 @@ mod allocator;
 mod batches;
 mod bytes;
 mod faults;
+#[cfg(feature = "arrow")]
+mod floats;
 mod states;
 #[path = "../support/mod.rs"]
 mod support;

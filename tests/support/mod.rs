@@ -13,6 +13,8 @@ pub mod equality;
 #[cfg(feature = "arrow")]
 pub mod floats;
 #[cfg(feature = "arrow")]
+pub mod ordered;
+#[cfg(feature = "arrow")]
 pub mod tables;
 
 use forebay::{Blob, Blobs, MIN_MEMORY, Result, Store, StoreBuilder};

@@ -1,110 +1,35 @@
 //! The grouper for Arrow batches, whose keys it turns into bytes and back.
 
+use super::key_form::{self, KeyForm};
+use super::keys::{KeyRows, Keys, invalid};
+use super::memory::SpareMemory;
 use super::records::{GroupedRecords, GrouperBuilder, RecordGrouper};
 use super::state::GroupState;
 use crate::account::Account;
-use crate::arrow::array::{ArrayRef, RecordBatch, cast::AsArray};
-use crate::arrow::data::ArrayData;
-use crate::arrow::row::{RowConverter, Rows, SortField};
-use crate::arrow::schema::{ArrowError, DataType, FieldRef, Schema, SchemaRef, UnionMode};
-use crate::arrow::select::take::take;
+use crate::arrow::array::{ArrayRef, RecordBatch};
+use crate::arrow::schema::SchemaRef;
 use crate::budget::Revocations;
-use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{Column, Names};
+use crate::column::DictionaryOrders;
+use crate::column::ordered::FloatOrder;
+use crate::error::Result;
+use crate::filter::Column;
 use std::fmt;
 
 /// Converted keys, or an output batch, stay within two of the largest groups, in vectors that double.
 const SPARE_GROUPS: usize = 4;
+/// Keys with floats may be converted twice, and each is then put together with its patch.
+const SPARE_GROUPS_FOR_PATCHES: usize = 3;
 /// The most rows whose keys are converted at once.
 const MOST_ROWS: usize = 1024;
 /// What Arrow's converter keeps for each row beside its bytes.
 const ROW_OVERHEAD: usize = 3 * size_of::<usize>();
 
-fn invalid(cause: ArrowError) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("group keys cannot be converted: {cause}"))
-}
-
-/// Whether Arrow's row format, having taken this type, can give it back. It indexes the children
-/// of a dense union by their ids, and does not change a union's type when it unpacks a dictionary.
-fn comes_back(sample: &ArrayData, in_union: bool) -> bool {
-    let in_union = match sample.data_type() {
-        DataType::Union(fields, UnionMode::Dense)
-            if fields.iter().any(|(id, _)| id as usize >= fields.len()) =>
-        {
-            return false;
-        }
-        DataType::Dictionary(..) if in_union => return false,
-        other => in_union || matches!(other, DataType::Union(..)),
-    };
-    sample.child_data().iter().all(|child| comes_back(child, in_union))
-}
-
-/// The key columns, and their conversion to bytes.
-struct Keys {
-    /// Each with its place in a batch.
-    fields: Vec<(usize, FieldRef)>,
-    converter: RowConverter,
-}
-
-impl Keys {
-    fn new(schema: &Schema, columns: &[Column]) -> Result<Self> {
-        if columns.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "a grouper needs a key column"));
-        }
-        let mut fields = Vec::new();
-        let mut types = Vec::new();
-        let names = Names::new(schema, &"the input");
-        for column in columns {
-            let index = names.key(column, "group")?;
-            let (field, name) = (&schema.fields()[index], schema.field(index).name());
-            if !comes_back(&ArrayData::new_empty(field.data_type()), false) {
-                let message = format!(
-                    "cannot group by {name:?}: a union in a key must hold no dictionary, and a \
-                     dense one must number its fields from 0 without gaps"
-                );
-                return Err(Error::new(ErrorKind::InvalidInput, message));
-            }
-            fields.push((index, field.clone()));
-            types.push(SortField::new(match field.data_type() {
-                DataType::Dictionary(_, values) => (**values).clone(),
-                other => other.clone(),
-            }));
-        }
-        Ok(Self { fields, converter: RowConverter::new(types).map_err(invalid)? })
-    }
-
-    fn check(&self, batch: &RecordBatch) -> Result<()> {
-        for (index, key) in &self.fields {
-            let found = batch.schema_ref().fields().get(*index);
-            if found.map(|found| (found.name(), found.data_type()))
-                != Some((key.name(), key.data_type()))
-            {
-                let (name, wanted) = (key.name(), key.data_type());
-                let message =
-                    format!("column {index} of a batch is not the key {name:?}: {wanted}");
-                return Err(Error::new(ErrorKind::TypeMismatch, message));
-            }
-        }
-        Ok(())
-    }
-
-    fn convert(&self, batch: &RecordBatch, start: usize, len: usize) -> Result<Rows, ArrowError> {
-        let columns = self.fields.iter().map(|(index, _)| {
-            let column = batch.column(*index).slice(start, len);
-            // The converter would encode a whole dictionary for each slice.
-            match column.as_any_dictionary_opt() {
-                Some(dictionary) => take(dictionary.values(), dictionary.keys(), None),
-                None => Ok(column),
-            }
-        });
-        self.converter.convert_columns(&columns.collect::<Result<Vec<_>, _>>()?)
-    }
-}
-
 /// A [`RecordGrouper`] whose keys are columns of Arrow batches.
 ///
-/// Nulls group together. Floats group by their bits, so `0.0` and `-0.0` are two keys. A dictionary
-/// groups by its values, and comes back as their type.
+/// Nulls group together. So do `0.0` and `-0.0`, and all NaNs, unless
+/// [`float_order`](GrouperBuilder::float_order) says otherwise; a group's key has the bits of its
+/// first row. A dictionary groups by its values, and comes back as their type. An ordered one comes
+/// back as a dictionary, with all the values that were pushed, used or not, in their order.
 ///
 /// ```
 /// use forebay::arrow::array::{ArrayRef, RecordBatch, StringArray};
@@ -133,6 +58,13 @@ pub struct Grouper<S> {
 }
 
 impl<S: GroupState> GrouperBuilder<'_, S> {
+    /// Sets which floats are the same key, at any depth of the key columns. The default is
+    /// [`FloatOrder::Sql`]. In [`FloatOrder::Total`] they group by their bits.
+    pub fn float_order(mut self, order: FloatOrder) -> Self {
+        self.float_order = order;
+        self
+    }
+
     /// Sets the minimum memory aside, and makes a grouper for batches of `schema`, by the columns
     /// `keys`.
     ///
@@ -143,8 +75,14 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
         schema: SchemaRef,
         keys: impl IntoIterator<Item = impl Into<Column>>,
     ) -> Result<Grouper<S>> {
-        let keys = Keys::new(&schema, &Vec::from_iter(keys.into_iter().map(Into::into)))?;
-        Ok(Grouper { grouper: self.build_with_spare(SPARE_GROUPS)?, keys, step: 1 })
+        let columns = Vec::from_iter(keys.into_iter().map(Into::into));
+        let keys = Keys::new(&schema, &columns, self.float_order)?;
+        let groups = match keys.form {
+            KeyForm::Plain => SPARE_GROUPS,
+            KeyForm::Patched => SPARE_GROUPS + SPARE_GROUPS_FOR_PATCHES,
+        };
+        let spare = SpareMemory { groups, bytes: keys.orders.charged_bytes() };
+        Ok(Grouper { grouper: self.build(keys.form, spare)?, keys, step: 1 })
     }
 }
 
@@ -162,6 +100,10 @@ impl<S: GroupState> Grouper<S> {
     /// Costs and fails as [`RecordGrouper::push`] does. A batch whose key columns are not the
     /// schema's is refused, and changes nothing. Where keys suddenly become far longer, up to 1,024
     /// of them are copied for a moment without charge.
+    ///
+    /// A batch whose ordered dictionary does not make one order with those before it is refused
+    /// too, with [`InvalidInput`](crate::ErrorKind::InvalidInput). Ordered dictionaries stay in
+    /// memory until the grouping ends.
     pub fn push(
         &mut self,
         batch: &RecordBatch,
@@ -170,22 +112,37 @@ impl<S: GroupState> Grouper<S> {
         let room = self.grouper.largest_group;
         self.grouper.grouping.get()?;
         self.keys.check(batch)?;
-        self.grouper.grouping.with(|grouping| {
+        let Keys { fields, orders, .. } = &self.keys;
+        let order_changes = orders.prepare(|key| batch.column(fields[key].0))?;
+        let pushed = self.grouper.grouping.with(|grouping| {
+            match self.keys.orders.commit(order_changes) {
+                0 => {}
+                growth => grouping.grow_dictionaries(growth)?,
+            }
+            let mut patched = Vec::new();
             let mut start = 0;
             while start < batch.num_rows() {
                 let len = self.step.min(batch.num_rows() - start);
-                let keys = self.keys.convert(batch, start, len).map_err(invalid)?;
+                let KeyRows { identities: keys, originals } =
+                    self.keys.convert(batch, start, len)?;
                 self.step = (room * len / keys.size()).clamp(1, MOST_ROWS.min(2 * self.step));
                 if keys.size() > 2 * room && len > 1 {
                     continue;
                 }
                 for (key, row) in keys.iter().zip(start..) {
-                    grouping.push(key.data(), |state| update(state, row))?;
+                    let mut key = key.data();
+                    if self.keys.form == KeyForm::Patched {
+                        let original = originals.as_ref().map(|rows| rows.row(row - start).data());
+                        key_form::write_patched(key, original, &mut patched);
+                        key = &patched;
+                    }
+                    grouping.push(key, |state| update(state, row))?;
                 }
                 start += len;
             }
             Ok(())
-        })
+        });
+        pushed.inspect_err(|_| self.keys.orders = DictionaryOrders::default())
     }
 
     /// Tells a driver when memory is wanted back. It also serves the batches that come out.
@@ -240,14 +197,18 @@ impl<S: GroupState> Iterator for GroupedBatches<S> {
     type Item = Result<GroupBatch<S>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let converter = &self.keys.converter;
+        let Keys { converter, form, orders, .. } = &self.keys;
         let batch = self.groups.grouping.as_mut()?.with(|grouping| {
             let (parser, mut rows) = (converter.parser(), converter.empty_rows(0, 0));
             let (mut states, mut bytes) = (Vec::new(), 0);
+            let mut scratch = Vec::new();
             while bytes < self.room
                 && let Some(state) = grouping.advance()?
             {
-                let key = grouping.key();
+                let key = match form {
+                    KeyForm::Plain => grouping.key(),
+                    KeyForm::Patched => key_form::original(grouping.key(), &mut scratch),
+                };
                 bytes += key.len() + ROW_OVERHEAD + size_of::<S>() + state.heap_bytes();
                 rows.push(parser.parse(key));
                 states.push(state);
@@ -255,10 +216,13 @@ impl<S: GroupState> Iterator for GroupedBatches<S> {
             if states.is_empty() {
                 return Ok(None);
             }
-            Ok(Some(GroupBatch { keys: converter.convert_rows(&rows).map_err(invalid)?, states }))
+            let mut keys = converter.convert_rows(&rows).map_err(invalid)?;
+            orders.restore(&mut keys).map_err(invalid)?;
+            Ok(Some(GroupBatch { keys, states }))
         });
         if !matches!(batch, Ok(Some(_))) {
             self.groups.grouping = None;
+            self.keys.orders = DictionaryOrders::default();
         }
         batch.transpose()
     }

@@ -3,6 +3,7 @@
 //! It ends, because the guaranteed table holds any one group and never spills for a revocation,
 //! while each pass spreads a partition's keys anew.
 
+use super::key_form::KeyForm;
 use super::memory::Memory;
 use super::pass::Pass;
 use super::state::{GroupState, split_record};
@@ -35,14 +36,14 @@ pub(super) struct Grouping<S> {
 }
 
 impl<S: GroupState> Grouping<S> {
-    pub fn new(memory: Memory, merge: Merge<S>) -> Self {
+    pub fn new(memory: Memory, merge: Merge<S>, key_form: KeyForm) -> Self {
         Self {
             merge,
             waiting: Vec::new(),
             first_waiting: usize::MAX,
             split_first: false,
             output: Output::NotYet,
-            pass: Pass::new(memory),
+            pass: Pass::new(memory, key_form),
         }
     }
 
@@ -50,6 +51,11 @@ impl<S: GroupState> Grouping<S> {
     pub fn push(&mut self, key: &[u8], update: impl FnOnce(&mut S)) -> Result<()> {
         self.pass.answer_revocation()?;
         self.pass.add(key, |state, _| update(state))
+    }
+
+    /// As [`Pass::grow_dictionaries`].
+    pub fn grow_dictionaries(&mut self, more: usize) -> Result<()> {
+        self.pass.grow_dictionaries(more)
     }
 
     /// Ends the input, or a later pass.

@@ -25,6 +25,14 @@ pub(super) struct Settings {
     pub compress: bool,
 }
 
+/// The scratch space that the caller gets as part of the minimum: the sum of both fields.
+#[derive(Clone, Copy, Default)]
+pub(super) struct SpareMemory {
+    /// Room for this many of the largest groups.
+    pub groups: usize,
+    pub bytes: usize,
+}
+
 /// The blocks that are set aside.
 #[derive(Clone, Copy)]
 struct Blocks {
@@ -67,11 +75,10 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    /// The caller gets scratch space for `spare_groups` of the largest groups.
     pub fn admit<S: GroupState>(
         parent: &Account,
         settings: Settings,
-        spare_groups: usize,
+        spare: SpareMemory,
     ) -> Result<Self> {
         let usual = block_bytes(parent.limit()) / 2;
         let largest_group = settings.largest_group.unwrap_or(0).max(usual);
@@ -88,7 +95,7 @@ impl Memory {
         };
         // A state that was read back, one that has just grown, and an encoding that doubles.
         let states = 4 * if needs_drop::<S>() { largest_group } else { size_of::<S>() };
-        let scratch = states + spare_groups * largest_group;
+        let scratch = states + spare.groups * largest_group + spare.bytes;
         let least_room = Table::<S>::FIRST_BYTES + 2 * largest_group;
         let minimum = Minimum { working: scratch + least_room, blocks: blocks.total() };
         let grant = Grant::admit(parent, "group", minimum)?;
@@ -156,6 +163,15 @@ impl Memory {
         let granted = self.grant.try_resize(self.scratch + room)?;
         if granted {
             self.room = room;
+        }
+        Ok(granted)
+    }
+
+    /// Tries to charge `more` bytes beside the table from now on.
+    pub fn try_grow_scratch(&mut self, more: usize) -> Result<bool> {
+        let granted = self.grant.try_resize(self.scratch + more + self.room)?;
+        if granted {
+            self.scratch += more;
         }
         Ok(granted)
     }

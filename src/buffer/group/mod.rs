@@ -3,6 +3,9 @@
 #[cfg(feature = "arrow")]
 mod batches;
 mod grouping;
+mod key_form;
+#[cfg(feature = "arrow")]
+mod keys;
 mod memory;
 mod pass;
 mod records;

@@ -3,9 +3,11 @@
 //! A key's partial states reach its partition in input order, since the table only ever holds
 //! rows that came after everything that was written.
 
+use super::key_form::KeyForm;
 use super::memory::{FRAMING, Memory};
 use super::state::{GroupState, encode_tail};
 use super::table::Table;
+use crate::buffer::grant::no_room_for_dictionaries;
 use crate::buffer::{RecordWriter, Run};
 use crate::error::Result;
 use std::hash::{BuildHasher, RandomState};
@@ -20,6 +22,7 @@ const CACHED_GROUPS: usize = 100_000;
 
 pub(super) struct Pass<S> {
     pub table: Table<S>,
+    key_form: KeyForm,
     /// New for each pass, so that keys which shared a partition part ways.
     seed: u64,
     /// Empty until the pass spills.
@@ -39,9 +42,10 @@ pub(super) struct Pass<S> {
 }
 
 impl<S: GroupState> Pass<S> {
-    pub fn new(memory: Memory) -> Self {
+    pub fn new(memory: Memory, key_form: KeyForm) -> Self {
         Self {
             table: Table::new(),
+            key_form,
             seed: RandomState::new().hash_one(()),
             partitions: Vec::new(),
             rows: 0,
@@ -76,7 +80,7 @@ impl<S: GroupState> Pass<S> {
 
     #[inline]
     fn hash(&self, key: &[u8]) -> u64 {
-        XxHash3_64::oneshot_with_seed(self.seed, key)
+        XxHash3_64::oneshot_with_seed(self.seed, self.key_form.identity(key))
     }
 
     /// Has `change` work on a state of `key`, and tells it whether that state is new.
@@ -110,7 +114,7 @@ impl<S: GroupState> Pass<S> {
             self.memory.expect_spilled(self.spilled)?;
             return Ok(None);
         }
-        if let Some(group) = self.table.find(hash, key) {
+        if let Some(group) = self.table.find(hash, key, self.key_form) {
             return Ok(Some((group, false)));
         }
         let has_room = self.table.has_room(key) || self.grow(key)?;
@@ -161,6 +165,19 @@ impl<S: GroupState> Pass<S> {
             self.memory.grant.answer_revocation();
         }
         Ok(())
+    }
+
+    /// Charges `more` bytes for the caller's ordered dictionaries, until the grouping ends. The
+    /// table spills if it is in their way.
+    pub fn grow_dictionaries(&mut self, more: usize) -> Result<()> {
+        if self.memory.try_grow_scratch(more)? {
+            return Ok(());
+        }
+        self.spill()?;
+        if self.memory.try_grow_scratch(more)? {
+            return Ok(());
+        }
+        Err(no_room_for_dictionaries(self.memory.grant.account(), more))
     }
 
     /// Moves the table into the partitions, and gives its memory back.

@@ -1,8 +1,11 @@
 //! The grouper for byte keys, and the builder of both kinds.
 
 use super::grouping::{Grouping, Guarded, Merge};
-use super::memory::{Memory, Settings};
+use super::key_form::KeyForm;
+use super::memory::{Memory, Settings, SpareMemory};
 use super::state::GroupState;
+#[cfg(feature = "arrow")]
+use crate::column::ordered::FloatOrder;
 use crate::error::Result;
 use crate::{account::Account, budget::Revocations};
 use std::fmt;
@@ -43,6 +46,8 @@ pub struct GrouperBuilder<'a, S> {
     parent: &'a Account,
     merge: Merge<S>,
     settings: Settings,
+    #[cfg(feature = "arrow")]
+    pub(super) float_order: FloatOrder,
 }
 
 impl<S: GroupState> GrouperBuilder<'_, S> {
@@ -65,16 +70,15 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
     ///
     /// Fails if the minimum, which the error states, is not to be had.
     pub fn records(self) -> Result<RecordGrouper<S>> {
-        self.build_with_spare(0)
+        self.build(KeyForm::Plain, SpareMemory::default())
     }
 
-    /// Also charges scratch space for `spare_groups` of the largest groups.
-    pub(super) fn build_with_spare(self, spare_groups: usize) -> Result<RecordGrouper<S>> {
-        let memory = Memory::admit::<S>(self.parent, self.settings, spare_groups)?;
+    pub(super) fn build(self, key_form: KeyForm, spare: SpareMemory) -> Result<RecordGrouper<S>> {
+        let memory = Memory::admit::<S>(self.parent, self.settings, spare)?;
         Ok(RecordGrouper {
             largest_group: memory.largest_group,
             revocations: memory.grant.revocations(),
-            grouping: Guarded::new(Grouping::new(memory, self.merge)),
+            grouping: Guarded::new(Grouping::new(memory, self.merge, key_form)),
         })
     }
 }
@@ -90,6 +94,8 @@ impl<S: GroupState> RecordGrouper<S> {
             parent: account,
             merge: Box::new(merge),
             settings: Settings { largest_group: None, compress: true },
+            #[cfg(feature = "arrow")]
+            float_order: FloatOrder::default(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The groups that are in memory. The table allocates only when it is told that it may.
 
+use super::key_form::KeyForm;
 use super::state::GroupState;
 use crate::error::Result;
 use hashbrown::HashTable;
@@ -62,8 +63,11 @@ impl<S: GroupState> Table<S> {
     }
 
     #[inline]
-    pub fn find(&self, hash: u32, key: &[u8]) -> Option<usize> {
-        let matches = |slot: &Slot| slot.hash == hash && self.key(slot.group as usize) == key;
+    pub fn find(&self, hash: u32, key: &[u8], form: KeyForm) -> Option<usize> {
+        let identity = form.identity(key);
+        let matches = |slot: &Slot| {
+            slot.hash == hash && form.identity(self.key(slot.group as usize)) == identity
+        };
         self.index.find(widen(hash), matches).map(|slot| slot.group as usize)
     }
 

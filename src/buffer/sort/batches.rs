@@ -7,8 +7,8 @@ use crate::account::Account;
 use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
 use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef};
 use crate::budget::Revocations;
-use crate::column::check_batch;
 use crate::column::ordered::FloatOrder;
+use crate::column::{DictionaryOrders, check_batch};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{self, Names};
 use std::fmt;
@@ -22,9 +22,9 @@ const FETCH_ROWS: usize = 128;
 
 /// A column to sort by. Nulls go last in either direction, unless it says otherwise.
 ///
-/// Strings compare by their bytes, dictionaries by their values, and lists and structs part by
-/// part. Among floats the two zeros tie, and so do all NaNs, which are greatest; see
-/// [`float_order`](Self::float_order). Maps and unions have no order.
+/// Strings compare by their bytes, dictionaries by their values even if they are ordered, and lists
+/// and structs part by part. Among floats the two zeros tie, and so do all NaNs, which are
+/// greatest; see [`float_order`](Self::float_order). Maps and unions have no order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SortKey {
     column: filter::Column,
@@ -89,12 +89,13 @@ impl SorterBuilder<'_> {
         if keys.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "a sort needs at least one key"));
         }
+        let orders = DictionaryOrders::new(schema.fields());
         let mut scratch = Vec::new();
         let records = self.with_scratch(|block| {
             scratch = vec![0; block + Sink::SLACK];
-            scratch.len()
+            scratch.len() + orders.charged_bytes()
         })?;
-        Ok(Sorter { schema, keys, scratch, records })
+        Ok(Sorter { schema, keys, scratch, orders, records })
     }
 }
 
@@ -124,6 +125,7 @@ pub struct Sorter {
     keys: Vec<(usize, KeyOrder)>,
     /// Where one row becomes a record.
     scratch: Vec<u8>,
+    orders: DictionaryOrders,
     records: RecordSorter,
 }
 
@@ -147,12 +149,20 @@ impl Sorter {
 
     /// Copies a batch's rows in. Costs and fails as [`RecordSorter::push`] does, where a record is
     /// a row and a second copy of its keys. A batch of another schema is refused, and changes nothing.
+    ///
+    /// So is a batch whose ordered dictionary does not make one order with those before it, with
+    /// [`ErrorKind::InvalidInput`]. Ordered dictionaries stay in memory until the sort ends.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Self { schema, keys, scratch, records } = self;
+        let Self { schema, keys, scratch, orders, records } = self;
         records.attempt(|_| Ok(()))?;
         check_batch(batch, schema, &"the sorter")?;
+        let order_changes = orders.prepare(|position| batch.column(position))?;
         let pushed = records.attempt(|intake| {
             intake.answer_revocation()?;
+            match orders.commit(order_changes) {
+                0 => {}
+                growth => intake.grow_dictionaries(growth)?,
+            }
             let arrays: Vec<_> = batch.columns().iter().map(|array| array.to_data()).collect();
             let columns = arrays.iter().zip(schema.fields());
             let columns: Vec<_> =
@@ -180,7 +190,10 @@ impl Sorter {
                 })
             })
         });
-        pushed.inspect_err(|_| *scratch = Vec::new())
+        pushed.inspect_err(|_| {
+            *scratch = Vec::new();
+            *orders = DictionaryOrders::default();
+        })
     }
 
     /// As [`RecordSorter::revocations`].
@@ -203,6 +216,7 @@ impl Sorter {
         let records = self.records.finish()?;
         Ok(SortedBatches {
             schema: self.schema,
+            orders: self.orders,
             records,
             held_over: false,
             last_rows: 0,
@@ -233,11 +247,12 @@ fn push_row(
 
 /// The rows of a [`Sorter`] in order, in batches of up to 4,096 rows.
 ///
-/// A batch is the caller's, and is not charged. Each has its own dictionaries, with the values in
-/// the order that it first uses them. Reading costs and fails as [`SortedRecords::next_record`]
-/// does, and an error is the last item.
+/// A batch is the caller's, and is not charged. An ordered dictionary has all the values that were
+/// pushed, used or not, in their order. Any other has those that its batch uses. Reading costs and
+/// fails as [`SortedRecords::next_record`] does, and an error is the last item.
 pub struct SortedBatches {
     schema: SchemaRef,
+    orders: DictionaryOrders,
     records: SortedRecords,
     /// Whether the current record had no room in the last batch.
     held_over: bool,
@@ -285,7 +300,8 @@ impl SortedBatches {
         }
         let columns = builders.into_iter().map(|builder| builder.finish().map(make_array));
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = columns.collect::<Result<_, ArrowError>>().and_then(|columns| {
+        let batch = columns.collect::<Result<Vec<_>, ArrowError>>().and_then(|mut columns| {
+            self.orders.restore(&mut columns)?;
             RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
         });
         batch.map(Some).or_else(|why| {
@@ -305,6 +321,9 @@ impl Iterator for SortedBatches {
         }
         let batch = self.next_batch().transpose();
         self.ended = !matches!(batch, Some(Ok(_)));
+        if self.ended {
+            self.orders = DictionaryOrders::default();
+        }
         batch
     }
 }

@@ -4,6 +4,8 @@ use super::arena::{self, Arena, split};
 use super::merge::{Merge, Source};
 use super::runs::Runs;
 use crate::account::Account;
+#[cfg(feature = "arrow")]
+use crate::buffer::grant::no_room_for_dictionaries;
 use crate::buffer::{Grant, Minimum, RecordReader, block_bytes};
 use crate::error::{Error, ErrorKind, Result, size};
 
@@ -108,6 +110,15 @@ impl Intake {
         })?;
         self.heap += more;
         Ok(())
+    }
+
+    /// Charges `more` bytes of heap for the caller's ordered dictionaries, until the sort ends.
+    #[cfg(feature = "arrow")]
+    pub(super) fn grow_dictionaries(&mut self, more: usize) -> Result<()> {
+        self.grow_scratch(more, more).map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => no_room_for_dictionaries(self.grant.account(), more),
+            _ => error,
+        })
     }
 
     /// Refunds the caller's heap, as of the next change in the charge.

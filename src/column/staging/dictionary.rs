@@ -1,8 +1,8 @@
-//! The stage for dictionary arrays, which merges their dictionaries by value.
+//! The stage for dictionary arrays that are not marked as ordered. It merges them by value.
 //!
 //! A small dictionary is a list of categories, and the first of a segment is kept whole. Otherwise
-//! entries that no row uses are left out. Entries keep the order that they had, so an ordered
-//! dictionary that the batches share stays ordered.
+//! entries that no row uses are left out. The entries of a dictionary that the batches share keep
+//! the order that they had.
 
 use std::slice;
 
@@ -64,7 +64,7 @@ impl Used {
 
 impl<K: ArrowDictionaryKeyType> Dictionary<K> {
     pub(super) fn new(entries: &DataType) -> Self {
-        let entries = Stage::new(entries);
+        let entries = Stage::unordered(entries);
         Self { keys: Pile::default(), entries, known: Interner::default(), ranks: Pile::default() }
     }
 
@@ -90,7 +90,7 @@ impl<K: ArrowDictionaryKeyType> Dictionary<K> {
     ) -> Result<ArrayData> {
         let mut order: Vec<usize> = (0..ranks.len()).collect();
         order.sort_by_key(|&entry| ranks[entry].as_usize());
-        let mut sorted = Stage::new(entries.data_type());
+        let mut sorted = Stage::unordered(entries.data_type());
         let (entries, mut moved) = (make_array(entries), vec![K::Native::default(); order.len()]);
         for (position, &entry) in order.iter().enumerate() {
             sorted.append(&entries, slice::from_ref(&(entry..entry + 1)))?;

@@ -10,12 +10,21 @@ use crate::arrow::schema::DataType;
 use crate::column::strings::Strings;
 use crate::column::wire::put_count;
 
+/// The first byte of a fingerprint.
+const NULL: u8 = 0;
+const VALID: u8 = 1;
+const NULL_KEY: u8 = 2;
+
 /// Appends bytes that two values of one type share only if they are the same, bit for bit.
+///
+/// A dictionary's row that has a key gives the same bytes as its value does by itself.
 pub(super) fn write(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
-    let valid = array.is_valid(row);
-    out.push(valid.into());
-    if !valid {
-        return;
+    let is_dictionary = matches!(array.data_type(), DataType::Dictionary(..));
+    if array.is_null(row) {
+        return out.push(if is_dictionary { NULL_KEY } else { NULL });
+    }
+    if !is_dictionary {
+        out.push(VALID);
     }
     match array.data_type() {
         DataType::Boolean => out.push(array.as_boolean().value(row).into()),

@@ -27,7 +27,7 @@ pub(super) struct List<O> {
 
 impl<O: OffsetSizeTrait> List<O> {
     pub(super) fn new(item: &Field) -> Self {
-        Self { offsets: Offsets::default(), items: Stage::new(item.data_type()) }
+        Self { offsets: Offsets::default(), items: Stage::new(item) }
     }
 
     fn open<'a>(
@@ -67,7 +67,7 @@ pub(super) struct FixedList(Stage);
 
 impl FixedList {
     pub(super) fn new(item: &Field) -> Self {
-        Self(Stage::new(item.data_type()))
+        Self(Stage::new(item))
     }
 
     fn open<'a>(array: &'a dyn Array, spans: &Spans) -> (&'a dyn Array, Vec<Range<usize>>) {
@@ -115,11 +115,7 @@ pub(super) fn viewed<O: OffsetSizeTrait>(
 
 impl<O: OffsetSizeTrait> ListView<O> {
     pub(super) fn new(item: &Field) -> Self {
-        Self {
-            offsets: Pile::default(),
-            sizes: Pile::default(),
-            items: Stage::new(item.data_type()),
-        }
+        Self { offsets: Pile::default(), sizes: Pile::default(), items: Stage::new(item) }
     }
 
     fn open<'a>(array: &'a dyn Array, spans: &Spans) -> (&'a GenericListViewArray<O>, Coverage) {

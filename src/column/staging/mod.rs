@@ -5,12 +5,15 @@
 //! cost what one batch of a million does. Long strings in views, and dictionary entries, are kept
 //! once a segment however many rows and batches repeat them.
 
+mod categories;
 mod dictionary;
+mod dictionary_orders;
 mod fingerprint;
 mod flat;
 mod interner;
 mod lists;
 mod nested;
+mod ordered_dictionary;
 mod pile;
 mod spans;
 mod stage;
@@ -19,6 +22,7 @@ mod views;
 use std::ops::Range;
 use std::{mem, slice, vec};
 
+pub(crate) use self::dictionary_orders::DictionaryOrders;
 pub(super) use self::interner::Interner;
 use self::pile::Size;
 use self::spans::Spans;
@@ -52,7 +56,7 @@ pub(crate) struct Staging {
 
 impl Staging {
     pub(crate) fn new(fields: &Fields) -> Self {
-        let columns = fields.iter().map(|field| Stage::new(field.data_type())).collect();
+        let columns = fields.iter().map(|field| Stage::new(field)).collect();
         let mut staging =
             Self { fields: fields.clone(), columns, rows: 0, held: Size::NONE, row_bytes: None };
         staging.measure();
@@ -129,14 +133,15 @@ impl Staging {
     }
 
     /// Copies rows that [`fit`](Self::fit) has allowed. Columns of the wrong types change nothing.
-    /// Rows that overflow an offset or a key are an error that discards all that was staged.
+    /// Rows that overflow an offset or a key, or whose ordered dictionary cannot merge with the
+    /// staged one, are an error that discards all that was staged.
     pub(crate) fn push(&mut self, columns: &[ArrayRef], rows: Range<usize>) -> Result<()> {
         self.check(columns, &rows)?;
         if rows.is_empty() { Ok(()) } else { self.push_spans(columns, slice::from_ref(&rows)) }
     }
 
     /// An upper bound on what [`push_spans`](Self::push_spans) would add to the heap, or `None` if
-    /// an offset or a key would overflow.
+    /// an offset or a key would overflow, or an ordered dictionary cannot merge.
     pub(crate) fn cost_of_spans(&self, columns: &[ArrayRef], spans: &Spans) -> Option<usize> {
         let cost = self.cost(columns, spans);
         (!cost.overflows).then_some(cost.heap)

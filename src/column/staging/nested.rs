@@ -21,7 +21,7 @@ pub(super) struct Struct(Box<[Stage]>);
 
 impl Struct {
     pub(super) fn new(fields: &Fields) -> Self {
-        Self(fields.iter().map(|field| Stage::new(field.data_type())).collect())
+        Self(fields.iter().map(|field| Stage::new(field)).collect())
     }
 }
 
@@ -58,7 +58,7 @@ impl Union {
     pub(super) fn new(fields: &UnionFields, mode: UnionMode) -> Self {
         Self {
             ids: fields.iter().map(|(id, _)| id).collect(),
-            children: fields.iter().map(|(_, field)| Stage::new(field.data_type())).collect(),
+            children: fields.iter().map(|(_, field)| Stage::new(field)).collect(),
             type_ids: Pile::default(),
             offsets: (mode == UnionMode::Dense).then(Pile::default),
         }
@@ -141,7 +141,7 @@ pub(super) struct Runs<R: RunEndIndexType> {
 
 impl<R: RunEndIndexType> Runs<R> {
     pub(super) fn new(values: &Field) -> Self {
-        Self { ends: Pile::default(), values: Stage::new(values.data_type()) }
+        Self { ends: Pile::default(), values: Stage::new(values) }
     }
 
     fn len(&self) -> usize {

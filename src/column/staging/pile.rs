@@ -13,7 +13,8 @@ pub(super) struct Size {
     pub(super) bytes: usize,
     /// On the heap, spare room and indexes included.
     pub(super) heap: usize,
-    /// Whether an offset, a key or a run end would outgrow its type.
+    /// Whether an offset, a key or a run end would outgrow its type, or the rows cannot join the
+    /// staged ones for another reason.
     pub(super) overflows: bool,
 }
 

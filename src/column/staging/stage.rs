@@ -4,13 +4,15 @@ use super::dictionary::Dictionary;
 use super::flat::{Booleans, Fixed, Variable};
 use super::lists::{FixedList, List, ListView};
 use super::nested::{Runs, Struct, Union};
+use super::ordered_dictionary::OrderedDictionary;
 use super::pile::{Bits, Size};
 use super::spans::{self, Spans};
 use super::views::Views;
 use crate::arrow::array::types::{Int16Type, Int32Type, Int64Type};
 use crate::arrow::array::{Array, downcast_integer};
 use crate::arrow::data::{ArrayData, ArrayDataBuilder};
-use crate::arrow::schema::DataType;
+use crate::arrow::schema::{DataType, Field};
+use crate::column::fields::is_ordered_dictionary;
 use crate::column::strings::Form;
 use crate::column::unchecked;
 use crate::error::{Error, ErrorKind, Result};
@@ -38,8 +40,30 @@ pub(super) struct Stage {
 }
 
 impl Stage {
-    pub(super) fn new(data_type: &DataType) -> Self {
-        let values = values_for(data_type);
+    pub(super) fn new(field: &Field) -> Self {
+        macro_rules! ordered_dictionary {
+            ($key:ty, $value_type:expr) => {
+                Box::new(OrderedDictionary::<$key>::new(field.name(), $value_type))
+            };
+        }
+        let values: Box<dyn Values> = match field.data_type() {
+            DataType::Dictionary(key, values) if is_ordered_dictionary(field) => {
+                downcast_integer! {
+                    key.as_ref() => (ordered_dictionary, values),
+                    _ => Box::new(Nothing),
+                }
+            }
+            other => values_for(other),
+        };
+        Self::with_values(field.data_type(), values)
+    }
+
+    /// A stage for a dictionary's values, which have no field that could mark them as ordered.
+    pub(super) fn unordered(data_type: &DataType) -> Self {
+        Self::with_values(data_type, values_for(data_type))
+    }
+
+    fn with_values(data_type: &DataType, values: Box<dyn Values>) -> Self {
         Self { data_type: data_type.clone(), len: 0, valid: Bits::default(), values }
     }
 

@@ -79,3 +79,31 @@ fn staging_reports_all_that_it_keeps_alive() {
         assert!((kept..kept + 1024).contains(&reported), "{reported} for {kept}: {data_type}");
     }
 }
+
+#[test]
+fn staging_foresees_and_reports_the_heap_of_ordered_dictionaries() {
+    use crate::arrow::array::{DictionaryArray, Int8Array};
+    let mut rng = seeded();
+    for _ in 0..200 {
+        let value_type = random_type(&mut rng, 1);
+        let values = random_array(&mut rng, &value_type, 120);
+        // Each batch has more of the same values, so that they have to merge.
+        let batches = [40..80, 20..80, 0..120].map(|range| -> [ArrayRef; 1] {
+            let keys = Int8Array::from_iter_values(0..range.len() as i8);
+            [Arc::new(DictionaryArray::new(keys, values.slice(range.start, range.len())))]
+        });
+        let field = Field::new("column", batches[0][0].data_type().clone(), true);
+        let fields = vec![field.with_dict_is_ordered(true)].into();
+        let (staging, usage) = measure(|| {
+            let mut staging = Staging::new(&fields);
+            for columns in &batches {
+                let before = staging.heap_bytes();
+                let fit = staging.fit(columns, 0..40, usize::MAX, usize::MAX);
+                staging.push(columns, 0..fit.rows).unwrap();
+                assert!(staging.heap_bytes() <= before + fit.bytes, "{value_type}");
+            }
+            staging
+        });
+        assert!(usage.kept as usize <= staging.heap_bytes(), "{usage:?} for {value_type}");
+    }
+}

@@ -2,7 +2,12 @@
 
 use std::{fs, process::Output, sync::Arc};
 
-use arrow_array::{Int32Array, RecordBatch, UInt32Array, cast::AsArray};
+use arrow_array::{
+    Array, DictionaryArray, Float64Array, Int32Array, RecordBatch, StringArray, UInt32Array,
+    cast::AsArray,
+};
+use arrow_ipc::reader::StreamReader;
+use arrow_schema::{Field, Schema};
 use arrow_select::take::take_record_batch;
 
 use crate::{
@@ -100,4 +105,28 @@ fn a_spill_folder_in_memory_gets_a_warning() {
     assert!(
         String::from_utf8(run.unwrap().stderr).unwrap().starts_with("warning: the spill file in")
     );
+}
+
+#[test]
+fn zeros_tie_and_nans_go_after_every_number() {
+    let values = vec![f64::NAN, 0., -f64::NAN, -0., f64::INFINITY, -1.];
+    let ranks = [3, 1, 3, 1, 2, 0];
+    let input = table([("x", Arc::new(Float64Array::from(values)))]);
+    let folder = Folder::with_input(&stream(std::slice::from_ref(&input)));
+    assert_sorts(&folder, "--by x", &input, |row| ranks[row]);
+}
+
+#[test]
+fn an_ordered_dictionary_keeps_its_order_and_its_unused_values() {
+    let levels = StringArray::from(vec!["low", "medium", "high"]);
+    let column = DictionaryArray::new(Int32Array::from(vec![0, 2, 0]), Arc::new(levels.clone()));
+    let field = Field::new("level", column.data_type().clone(), true).with_dict_is_ordered(true);
+    let input = RecordBatch::try_new(Schema::new(vec![field]).into(), vec![Arc::new(column)]);
+    let folder = Folder::with_input(&stream(&[input.unwrap()]));
+    assert!(sort(&folder, "--by level").status.success());
+
+    let output = fs::File::open(folder.path("out")).unwrap();
+    let sorted = StreamReader::try_new(output, None).unwrap().next().unwrap().unwrap();
+    assert_eq!(sorted.schema().field(0).dict_is_ordered(), Some(true));
+    assert_eq!(sorted["level"].as_any_dictionary().values().as_string::<i32>(), &levels);
 }
