@@ -201,14 +201,18 @@ fn restore_field<'a>(
 
 impl Order {
     fn new(categories: Categories) -> Result<Self> {
+        let values = categories.values();
         let mut fingerprints = Interner::default();
-        let mut keys = Vec::with_capacity(categories.values().len());
+        let mut keys = Vec::with_capacity(values.len());
         let mut print = Vec::new();
-        for key in 0..categories.values().len() {
-            print.clear();
-            fingerprint::write(categories.values(), key, &mut print);
-            if fingerprints.intern(&print)? == keys.len() {
-                keys.push(key);
+        // The values may hold dictionaries of their own, which the grouper gives back unpacked.
+        for write in [fingerprint::write, fingerprint::write_unpacked] {
+            for key in 0..values.len() {
+                print.clear();
+                write(values, key, &mut print);
+                if fingerprints.intern(&print)? == keys.len() {
+                    keys.push(key);
+                }
             }
         }
         Ok(Self { categories, fingerprints, keys })
