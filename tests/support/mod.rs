@@ -11,6 +11,10 @@ pub mod encodings;
 #[cfg(feature = "arrow")]
 pub mod equality;
 #[cfg(feature = "arrow")]
+pub mod floats;
+#[cfg(feature = "arrow")]
+pub mod ordered;
+#[cfg(feature = "arrow")]
 pub mod tables;
 
 use forebay::{Blob, Blobs, MIN_MEMORY, Result, Store, StoreBuilder};
