@@ -45,6 +45,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub struct CachedTable {
     contents: Contents,
     cache: Arc<Cache>,
+    /// The value of the one setting that changes which rows a table has, when this was made.
+    ignores_subfolders: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -97,12 +99,17 @@ impl CachedTable {
         if let Some(registry) = state.config().get_extension::<CacheRegistry>() {
             registry.add(&cache, &plan);
         }
-        Ok(Self { contents: Contents::Plan(plan, source), cache })
+        Ok(Self {
+            contents: Contents::Plan(plan, source),
+            cache,
+            ignores_subfolders: ignores_subfolders(state),
+        })
     }
 
     /// Runs the plan now, blocking, and keeps its rows.
     pub(super) fn snapshot(store: &Store, plan: LogicalPlan, state: &SessionState) -> Result<Self> {
         let cache = Cache::new(store, "a DataFrame", result_schema(&plan, state)?)?;
+        let ignores_subfolders = ignores_subfolders(state);
         let (writer, state) = (cache.clone(), state.clone());
         let attempt = run_now(async move {
             let plan = bounded_plan(&plan, &state, &writer).await?;
@@ -112,7 +119,11 @@ impl CachedTable {
             drop(attempt);
             return Err(Arc::try_unwrap(error).unwrap_or_else(DataFusionError::Shared));
         }
-        Ok(Self { contents: Contents::Snapshot(Arc::new(Some(attempt).into())), cache })
+        Ok(Self {
+            contents: Contents::Snapshot(Arc::new(Some(attempt).into())),
+            cache,
+            ignores_subfolders,
+        })
     }
 
     /// Fills it now, unless it is filled. Queries that are planned afterwards have exact
@@ -126,6 +137,7 @@ impl CachedTable {
         let plan = match &self.contents {
             _ if self.is_filled() => return Ok(()),
             Contents::Snapshot(attempt) => return self.snapshot_rows(attempt).await.map(drop),
+            Contents::Plan(..) if self.is_bypassed_by(session) => return Ok(()),
             Contents::Plan(plan, _) => plan,
         };
         let context = session.task_ctx();
@@ -191,8 +203,11 @@ impl CachedTable {
         })
     }
 
-    fn is_retired(&self) -> bool {
-        matches!(&self.contents, Contents::Plan(_, Some(source)) if source.is_uncached.load(Relaxed))
+    /// Whether a session must read the plan itself, because the cache might give it other rows.
+    fn is_bypassed_by(&self, session: &dyn Session) -> bool {
+        let Contents::Plan(_, source) = &self.contents else { return false };
+        source.as_ref().is_some_and(|source| source.is_uncached.load(Relaxed))
+            || ignores_subfolders(session) != self.ignores_subfolders
     }
 
     fn rows(&self) -> Option<Arc<Snapshot>> {
@@ -213,6 +228,10 @@ impl CachedTable {
         let epoch = self.cache.slot.epoch();
         Ok(Recipe { plan: bounded_plan(plan, session, &self.cache).await?, epoch })
     }
+}
+
+fn ignores_subfolders(session: &dyn Session) -> bool {
+    session.config_options().execution.listing_table_ignore_subdirectory
 }
 
 /// The schema of a plan's rows. Coercion can make it differ from the plan's own.
@@ -301,7 +320,7 @@ impl TableProvider for CachedTable {
             ScanExec::new(origin, self.schema(), statistics, partitions, tasks)
         };
         let scan = match (&self.contents, self.rows()) {
-            (Contents::Plan(plan, _), _) if self.is_retired() => {
+            (Contents::Plan(plan, _), _) if self.is_bypassed_by(session) => {
                 let uncached = narrowed(plan, projection, filters, limit)?;
                 return session.create_physical_plan(&uncached).await;
             }

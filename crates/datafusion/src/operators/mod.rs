@@ -1,5 +1,6 @@
 //! Joins, sorts, windows and distinct aggregates that keep to the budget.
 
+mod dictionary_order;
 mod distinct;
 mod feed;
 mod gather;

@@ -1,5 +1,6 @@
 //! Sorting a stream with Forebay's sorter.
 
+use super::dictionary_order::without_dictionary_order;
 use super::room::{Room, Workspace};
 use crate::stand_in::{Runner, Task};
 use crate::streams::{Batches, assemble, batches, deferred, holding};
@@ -11,6 +12,7 @@ use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::{coop::make_cooperative, sorts::sort::SortExec};
 use forebay::buffer::{SortKey, Sorter};
+use forebay::{ErrorKind, FloatOrder};
 use futures::{TryStreamExt, stream};
 use std::sync::Arc;
 
@@ -50,20 +52,38 @@ pub async fn sort(
     let rows = Rows::new(&schema, order)?;
     // The sorter's minimum is not set aside while the operators below it work on their first row.
     let Some(first) = input.try_next().await? else { return Ok(batches(schema, stream::empty())) };
-    let settings = Sorter::builder(account).limit(limit.unwrap_or(usize::MAX));
-    let mut sorter = settings.batches(rows.schema.clone(), rows.keys.clone()).map_err(failure)?;
+    let new_sorter = |schema| {
+        Sorter::builder(account)
+            .limit(limit.unwrap_or(usize::MAX))
+            .batches(schema, rows.keys.clone())
+    };
+    let mut sorter = new_sorter(rows.schema.clone()).map_err(failure)?;
+    // The sorter keeps the order of an ordered dictionary, and refuses a batch that contradicts it.
+    // DataFusion's sort takes any dictionaries, so the rows then move to a sorter that does too.
+    let mut without_order = without_dictionary_order(&rows.schema);
 
     let mut meter = workspace.meter();
     let (mut next, mut unspilled, limit) = (Some(first), 0, account.limit());
     while let Some(batch) = next {
         meter.count(&batch)?;
-        sorter.push(&rows.of(&batch)?).map_err(failure)?;
         unspilled += batch.get_array_memory_size();
+        let keyed = rows.of(&batch)?;
+        if let Err(error) = sorter.push(&keyed) {
+            let is_refusal = matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::TooLarge);
+            let Some(schema) = without_order.take().filter(|_| is_refusal) else {
+                return Err(failure(error));
+            };
+            let earlier = std::mem::replace(&mut sorter, new_sorter(schema).map_err(failure)?);
+            // A sorter that has failed for another reason gives that reason here.
+            for batch in earlier.finish().map_err(failure)?.chain([Ok(keyed.clone())]) {
+                batch.and_then(|batch| sorter.push(&batch)).map_err(failure)?;
+            }
+        }
         if unspilled > limit / 64 && account.available() < headroom(limit) {
             sorter.spill().map_err(failure)?;
             unspilled = 0;
         }
-        drop(batch);
+        drop((batch, keyed));
         next = input.try_next().await?;
     }
     drop(input);
@@ -114,6 +134,7 @@ impl<'a> Rows<'a> {
             } else {
                 SortKey::ascending(name)
             };
+            let key = key.float_order(FloatOrder::Total);
             keys.push(if options.nulls_first { key.nulls_first() } else { key });
         }
         Ok(Self { schema: Arc::new(Schema::new(fields)), keys, computed, for_join })

@@ -11,7 +11,7 @@ use datafusion::physical_expr::expressions::{
     BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, split_conjunction};
-use forebay::{Filter, col};
+use forebay::{Filter, FloatOrder, col};
 use std::sync::Arc;
 
 type Predicate = Arc<dyn PhysicalExpr>;
@@ -51,7 +51,8 @@ struct Translator<'a> {
 
 impl Translator<'_> {
     fn checked(&self, predicate: &Predicate) -> Option<Filter> {
-        self.filter(predicate, 0).filter(|filter| filter.check(self.schema).is_ok())
+        let filter = self.filter(predicate, 0)?.float_order(FloatOrder::Total);
+        filter.check(self.schema).is_ok().then_some(filter)
     }
 
     fn filter(&self, predicate: &Predicate, depth: usize) -> Option<Filter> {
@@ -121,7 +122,7 @@ impl Translator<'_> {
             DataType::Dictionary(_, values) => values,
             data_type => data_type,
         };
-        // DataFusion takes -0.0 for 0.0 in some comparisons, and Forebay in none.
+        // DataFusion takes -0.0 for 0.0 in some comparisons, and the total order in none.
         let is_special = data_type.is_floating()
             && !matches!(value.cast_to(&DataType::Float64),
                 Ok(ScalarValue::Float64(Some(value))) if value != 0.0 && !value.is_nan());

@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::stats::Precision::{self, Absent, Exact, Inexact};
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::error::Result;
-use forebay::{Extreme, Table, TablePartition};
+use forebay::{Extreme, FloatOrder, Table, TablePartition};
 
 /// A guess at how far encoding shrinks strings and nested values, for choosing a join's sides.
 const COMPRESSION: usize = 3;
@@ -62,8 +62,11 @@ pub fn with_total_bytes(statistics: Statistics) -> Statistics {
 /// What the planner may know of one partition.
 pub fn statistics(partition: &TablePartition, schema: &Schema) -> Statistics {
     let rows = partition.rows() as usize;
-    let columns =
-        partition.statistics().into_iter().zip(partition.column_sizes()).zip(schema.fields());
+    let columns = partition
+        .statistics_in(FloatOrder::Total)
+        .into_iter()
+        .zip(partition.column_sizes())
+        .zip(schema.fields());
     let columns = columns.map(|((known, stored), field)| {
         let guess = Inexact(rows * size_of::<u128>() + COMPRESSION * stored.bytes as usize);
         ColumnStatistics::new_unknown()

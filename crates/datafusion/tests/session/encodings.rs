@@ -3,8 +3,8 @@
 use crate::{joins::stingy, support::*};
 use datafusion::arrow::array::*;
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Field, Int8Type, Int32Type};
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::arrow::datatypes::{DataType, Field, Int8Type, Int32Type, Schema};
+use datafusion::prelude::{SessionConfig, SessionContext, col};
 use forebay_datafusion::SessionExt;
 use std::sync::Arc;
 
@@ -137,4 +137,29 @@ async fn joins_that_overflow_give_the_rows_of_stock() {
     let (ours, theirs) = (stingy(&store(64), config, 0), stock());
     register_sides([&ours, &theirs]);
     assert_eq!(differences(&ours, &theirs, &JOINS).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_sort_keeps_an_ordered_dictionary_and_still_takes_two_that_disagree() {
+    let levels = |values: [&str; 3]| {
+        let values = Arc::new(StringArray::from(values.to_vec()));
+        DictionaryArray::<Int8Type>::new(Int8Array::from(vec![2, 0]), values)
+    };
+    let field = Field::new("level", levels([""; 3]).data_type().clone(), false);
+    let schema = Arc::new(Schema::new(vec![field.with_dict_is_ordered(true)]));
+    let batch =
+        |values| RecordBatch::try_new(schema.clone(), vec![Arc::new(levels(values))]).unwrap();
+    let session = SessionContext::new().with_forebay(&store(32)).unwrap();
+    let sort = async |batches: [RecordBatch; 2]| {
+        let frame = session.read_batches(batches).unwrap();
+        frame.sort_by(vec![col("level")]).unwrap().collect().await.unwrap()
+    };
+
+    let rising = ["low", "medium", "high"];
+    let sorted = sort([batch(rising), batch(rising)]).await;
+    let values = sorted[0].column(0).as_any_dictionary().values();
+    assert_eq!(values.as_string::<i32>(), &StringArray::from(rising.to_vec()));
+
+    let sorted = sort([batch(rising), batch(["medium", "high", "low"])]).await;
+    assert_eq!(lines(&sorted), ["high", "low", "low", "medium"]);
 }

@@ -34,7 +34,7 @@ pub fn mixed(seed: u64, rows: usize) -> RecordBatch {
     let mut picks = |choices: usize| -> Vec<Option<usize>> {
         (0..rows).map(|_| (rng.u8(..10) > 0).then(|| rng.usize(..choices))).collect()
     };
-    let floats = [0.0, -0.0, 1.5, -2.25, f64::NAN, f64::INFINITY, 7.0];
+    let floats = [0.0, -0.0, 1.5, -2.25, f64::NAN, f64::INFINITY, -f64::NAN];
     let words =
         ["", "ash", "ashen", "50%", "a_b", "é", "a word that is longer than any prefix kept"];
     let ints = |picks: Vec<Option<usize>>| picks.into_iter().map(|it| it.map(|it| it as i32 - 3));
