@@ -1,6 +1,7 @@
 //! Pages from the operating system: mapping, recycling and returning them.
 
 mod available;
+mod cgroup;
 mod heap;
 mod poison;
 mod runs;

@@ -1,0 +1,184 @@
+//! The memory limit that Linux's control groups put on this process.
+//!
+//! `/proc/self/cgroup` names the process's group in each hierarchy, and `/proc/self/mountinfo` says
+//! where the hierarchies are mounted. A limit on any ancestor of the group applies too, so every
+//! folder from the group up to the mount point is read. A folder without limit files is passed over:
+//! in version 2 a group has them only if its parent has enabled the memory controller for it.
+
+use std::path::{Component, Path, PathBuf};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Version {
+    V1,
+    V2,
+}
+
+/// A mounted hierarchy that can limit memory.
+struct Mount {
+    version: Version,
+    /// The group that appears at the mount point. In a container it is often the container's own.
+    top_group: PathBuf,
+    mount_point: PathBuf,
+}
+
+/// The tightest limit in bytes, if there is any. `root` is `/`, except in tests.
+pub(super) fn tightest_limit(root: &Path) -> Option<u64> {
+    let memberships = read_text(&root.join("proc/self/cgroup"))?;
+    let mounts = read_text(&root.join("proc/self/mountinfo"))?;
+    let limit_under = |mount: Mount| {
+        let group = own_group(&memberships, mount.version)?;
+        let below_top = group.strip_prefix(&mount.top_group).ok()?;
+        // A group outside the process's cgroup namespace starts with `..`, and is not mounted here.
+        if below_top.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
+        let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
+        below_top.ancestors().filter_map(|group| limit_of(&top.join(group), mount.version)).min()
+    };
+    mounts.lines().filter_map(parse_mount).filter_map(limit_under).min()
+}
+
+/// Finds the process's group among lines of the form `ID:CONTROLLERS:PATH`; see cgroups(7).
+fn own_group(memberships: &str, version: Version) -> Option<&Path> {
+    memberships.lines().find_map(|line| {
+        let (_id, rest) = line.split_once(':')?;
+        let (controllers, group) = rest.split_once(':')?;
+        let is_match = match version {
+            Version::V1 => lists_memory(controllers),
+            Version::V2 => controllers.is_empty(),
+        };
+        is_match.then(|| Path::new(group))
+    })
+}
+
+/// Reads a line of the form `ID PARENT DEVICE ROOT MOUNT_POINT … - TYPE SOURCE OPTIONS`; see
+/// proc_pid_mountinfo(5).
+fn parse_mount(line: &str) -> Option<Mount> {
+    let (place, file_system) = line.split_once(" - ")?;
+    let version = match file_system.split(' ').collect::<Vec<_>>()[..] {
+        ["cgroup2", ..] => Version::V2,
+        ["cgroup", _source, options] if lists_memory(options) => Version::V1,
+        _ => return None,
+    };
+    let mut paths = place.split(' ').skip(3).map(unescape);
+    Some(Mount { version, top_group: paths.next()?, mount_point: paths.next()? })
+}
+
+fn lists_memory(names: &str) -> bool {
+    names.split(',').any(|name| name == "memory")
+}
+
+/// Undoes the four octal escapes of `mountinfo`. The backslash is last, so none is undone twice.
+fn unescape(path: &str) -> PathBuf {
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    escapes.iter().fold(path.to_owned(), |path, (from, to)| path.replace(from, to)).into()
+}
+
+/// The tightest limit that one group's folder states.
+fn limit_of(group: &Path, version: Version) -> Option<u64> {
+    // A limit that is not set reads `max`, which is no number.
+    let number_in = |file| read_text(&group.join(file))?.trim().parse().ok();
+    let limits = match version {
+        // Above `memory.high` a process is not killed, but throttled until it barely runs.
+        Version::V2 => [number_in("memory.max"), number_in("memory.high")],
+        Version::V1 => [number_in("memory.limit_in_bytes"), inherited_v1_limit(group)],
+    };
+    limits.into_iter().flatten().min()
+}
+
+/// Version 1 also reports the limits of ancestors that are above the mount point.
+fn inherited_v1_limit(group: &Path) -> Option<u64> {
+    let statistics = read_text(&group.join("memory.stat"))?;
+    statistics
+        .lines()
+        .find_map(|line| line.strip_prefix("hierarchical_memory_limit ")?.parse().ok())
+}
+
+/// Lossy, so that an unrelated mount whose name is not UTF-8 hides no limit.
+fn read_text(file: &Path) -> Option<String> {
+    Some(String::from_utf8_lossy(&std::fs::read(file).ok()?).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const V2: &str = "30 24 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n";
+    const V1: &str = "31 24 0:27 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n\
+                      32 24 0:28 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,hugetlb,memory\n";
+    /// What version 1 shows for no limit.
+    const V1_UNLIMITED: &str = "9223372036854771712\n";
+
+    /// The limit in a made-up tree. `files` are below `/sys/fs/cgroup`.
+    fn limit_in(memberships: &str, mounts: &str, files: &[(&str, &str)]) -> Option<u64> {
+        let root = tempfile::tempdir().unwrap();
+        let write = |folder: &str, file: &str, text: &str| {
+            let path = root.path().join(folder).join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        };
+        write("proc/self", "cgroup", memberships);
+        write("proc/self", "mountinfo", mounts);
+        for (file, text) in files {
+            write("sys/fs/cgroup", file, text);
+        }
+        tightest_limit(root.path())
+    }
+
+    #[test]
+    fn a_leaf_without_the_memory_controller_has_its_parents_limit() {
+        let files = [("job/memory.max", "536870912\n"), ("job/leaf/cgroup.procs", "1\n")];
+        assert_eq!(limit_in("0::/job/leaf\n", V2, &files), Some(512 << 20));
+    }
+
+    #[test]
+    fn the_tightest_of_max_and_high_wins_at_every_level() {
+        let places = ["a/memory.max", "a/memory.high", "a/b/c/memory.max", "a/b/c/memory.high"];
+        for tightest in places {
+            let files = places.map(|file| (file, if file == tightest { "100\n" } else { "900\n" }));
+            assert_eq!(limit_in("0::/a/b/c\n", V2, &files), Some(100), "{tightest}");
+        }
+    }
+
+    #[test]
+    fn limits_that_are_unset_or_off_the_path_do_not_count() {
+        let files = [
+            ("job/memory.max", "max\n"),
+            ("job/memory.high", "max\n"),
+            ("job/child/memory.max", "100\n"),
+            ("sibling/memory.max", "100\n"),
+        ];
+        assert_eq!(limit_in("0::/job\n", V2, &files), None);
+        assert_eq!(limit_in("0::/../elsewhere\n", V2, &[("memory.max", "100\n")]), None);
+        assert_eq!(tightest_limit(tempfile::tempdir().unwrap().path()), None);
+    }
+
+    #[test]
+    fn a_container_with_its_own_namespace_has_its_limit_at_the_mount_point() {
+        assert_eq!(limit_in("0::/\n", V2, &[("memory.max", "100\n")]), Some(100));
+    }
+
+    #[test]
+    fn version_1_is_read_along_its_own_path_beside_an_empty_version_2() {
+        let mounts = format!("{V1}33 24 0:29 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n");
+        let files = [
+            ("memory/memory.limit_in_bytes", V1_UNLIMITED),
+            ("memory/job/memory.limit_in_bytes", "500\n"),
+            ("memory/job/a:b/memory.limit_in_bytes", V1_UNLIMITED),
+            ("memory/other/memory.limit_in_bytes", "100\n"),
+        ];
+        let memberships = "5:cpu:/other\n4:hugetlb,memory:/job/a:b\n0::/other\n";
+        assert_eq!(limit_in(memberships, &mounts, &files), Some(500));
+    }
+
+    #[test]
+    fn a_version_1_container_has_the_limit_of_a_parent_that_it_cannot_see() {
+        let mounts =
+            "32 24 0:28 /pod/my\\040box /sys/fs/cgroup/memory ro - cgroup none rw,memory\n";
+        let files = [
+            ("memory/memory.limit_in_bytes", V1_UNLIMITED),
+            ("memory/memory.stat", "cache 0\nhierarchical_memory_limit 500\n"),
+        ];
+        assert_eq!(limit_in("4:memory:/pod/my box\n", mounts, &files), Some(500));
+    }
+}
