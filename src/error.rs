@@ -15,7 +15,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A single value, or a buffer's minimum, can never fit, however much is freed.
     TooLarge,
-    /// The spill quota or the disk itself is full.
+    /// The spill quota or the disk itself is full, or there is no disk to spill to.
     DiskFull,
     /// A system call failed.
     Io,
@@ -33,6 +33,9 @@ pub enum ErrorKind {
     Freed,
     /// A change has replaced that version of the partition. Look up the current one.
     Stale,
+    /// The call would have waited for a thread that waits for this one, each inside an edit, a
+    /// computation or a rebuild. Let that fail, and try it again.
+    Deadlock,
     /// A ticket belongs to another executor, which the message names.
     WrongExecutor,
     /// A ticket is from before its executor restarted.

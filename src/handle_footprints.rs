@@ -9,7 +9,7 @@ use crate::records::{
     Blob, BlobReader, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition, Lists, PodBlock,
     PodPartition, Pods, ValueBlock, ValuePartition, Values,
 };
-use crate::store::{Scope, Store};
+use crate::store::{Scope, Store, WeakStore};
 #[cfg(feature = "arrow")]
 use crate::table::{BatchStream, Batches, Table, TablePartition};
 
@@ -39,6 +39,7 @@ measured! {
 }
 
 owns_nothing!(Store, Scope, Account, Reservation, Dataset, Partition, Blobs, Blob, BlobReader);
+owns_nothing!(WeakStore);
 owns_nothing! {
     {T} [Pods<T>], {H, T} [Lists<H, T>], {T} [Values<T>],
     {T} [PodPartition<T>], {H, T} [ListPartition<H, T>], {T} [ValuePartition<T>],

@@ -91,8 +91,10 @@ pub use records::{
     ListWriter, Lists, PodBlock, PodPartition, PodWriter, Pods, Tag, ValueBlock, ValuePartition,
     ValueWriter, Values,
 };
-pub use spill::{BLOCK as SPILL_BLOCK, SpillFile, TempSpillFile};
-pub use store::{DatasetBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder};
+pub use spill::{BLOCK as SPILL_BLOCK, DiskSpace, SpillFile, TempSpillFile, default_spill_dir};
+pub use store::{
+    DatasetBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder, WeakStore,
+};
 #[cfg(feature = "arrow")]
 pub use table::{
     BatchStream, Batches, ColumnSize, ColumnStatistics, Compacted, Edit, Extreme, Scan,
@@ -118,3 +120,7 @@ struct FiltersPage;
 #[cfg(all(doctest, feature = "derive"))]
 #[doc = include_str!("../docs/footprint.md")]
 struct FootprintPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/datasets.md")]
+struct DatasetsPage;

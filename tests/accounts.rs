@@ -5,8 +5,11 @@ mod support;
 use forebay::{Account, ErrorKind, KIB, Kind, MIB, Reservation, RevocationOrder, Store};
 use futures_lite::future::{block_on, poll_once};
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
-use support::{assert_nothing_held, eventually, noise, put, read};
+use support::disk::FakeDisk;
+use support::{assert_nothing_held, eventually, noise, put, read, small};
 
 /// Long enough that reaching it means a hang.
 const FOREVER: Duration = Duration::from_secs(60);
@@ -402,4 +405,91 @@ fn random_changes_keep_every_count_exact_and_within_its_limit() {
         drop(held);
         assert_nothing_held(&store);
     }
+}
+
+#[test]
+fn closing_waits_for_another_threads_write_of_a_freed_chunk() {
+    for threads in [0, 1] {
+        let disk = FakeDisk::default();
+        let store = small(threads).spill_file(disk.clone()).build().unwrap();
+        let query = open(store.account(), "query");
+        let chunk = query.chunk_from(&noise(0, 64 * KIB)).unwrap();
+        let write_has_begun = Arc::new(Barrier::new(2));
+        let seen_by_disk = write_has_begun.clone();
+        disk.on_request(move |_| {
+            seen_by_disk.wait();
+            // A slow disk. The test passes however long or short this is.
+            std::thread::sleep(Duration::from_millis(400));
+            Ok(usize::MAX)
+        });
+        std::thread::scope(|scope| {
+            scope.spawn(|| store.account().spill().unwrap());
+            write_has_begun.wait();
+            chunk.free();
+            query.close().unwrap();
+        });
+    }
+}
+
+#[test]
+fn closing_needs_no_thread_to_get_to_an_abandoned_load() {
+    // The thread's body waits here and never runs, as if the thread were busy for good.
+    let (sender, _bodies) = std::sync::mpsc::channel();
+    let store = small(1).spawn_with(move |body| {
+        sender.send(body).unwrap();
+        Ok(())
+    });
+    let store = store.build().unwrap();
+    let query = open(store.account(), "query");
+    let chunk = query.chunk_from(&noise(0, 64 * KIB)).unwrap();
+    query.spill().unwrap();
+    assert!(block_on(poll_once(chunk.pin_async())).is_none());
+    chunk.free();
+    query.close().unwrap();
+}
+
+#[test]
+fn closing_on_a_busy_store_reports_real_leaks_and_no_others() {
+    for threads in [0, 2] {
+        let store = small(threads).build().unwrap();
+        let is_over = AtomicBool::new(false);
+        let run_query = |round: usize| {
+            let query = open(store.account(), "query");
+            let blobs = store.unnamed_dataset().account(&query).blobs()?;
+            let blob = put(&blobs, 0, &noise(round, 600 * KIB))?;
+            // Leaves its read-ahead behind.
+            blob.blocks()?.next().transpose()?;
+            assert_eq!(query.clone().close().map_err(|it| it.kind()), Err(ErrorKind::Leak));
+            drop((blob, blobs));
+            query.close()
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let blobs = store.blobs("neighbour").unwrap();
+                while !is_over.load(Relaxed) {
+                    put(&blobs, 0, &noise(0, 5 * MIB)).unwrap();
+                }
+            });
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    assert_eq!(store.snapshot().stats.limit, 4 * MIB);
+                    store.health();
+                }
+            });
+            let outcome = scope.spawn(move || (0..150).try_for_each(run_query)).join();
+            is_over.store(true, Relaxed);
+            outcome.unwrap().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_closed_accounts_minimum_ends_though_it_began_a_page_that_others_share() {
+    let store = store();
+    let query = store.account().child("query").minimum(60 * MIB).open().unwrap();
+    let first_in_page = query.chunk_from(b"small").unwrap();
+    let _second_in_page = store.account().chunk_from(b"small").unwrap();
+    first_in_page.free();
+    query.close().unwrap();
+    store.account().reserve(60 * MIB).unwrap();
 }

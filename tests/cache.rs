@@ -6,9 +6,9 @@ use forebay::{Blobs, Error, ErrorKind, KIB, MIB};
 use futures_lite::{StreamExt, future::block_on};
 use std::io::{Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use support::{assert_nothing_held, noise, put, read, small};
+use std::sync::{Arc, Barrier};
+use support::{assert_nothing_held, noise, put, read, run_together, small};
 
 #[test]
 fn bytes_come_back_however_they_were_cut() {
@@ -219,4 +219,35 @@ fn a_next_writer_is_refused_where_no_index_would_do() {
     let rebuild = |_, writer: &mut forebay::BlobWriter| writer.extend_from_slice(b"again");
     let rebuilt = store.dataset("rebuilt").rebuild(rebuild).blobs().unwrap();
     assert_eq!(rebuilt.next_writer().err().unwrap().kind(), ErrorKind::InvalidInput);
+}
+
+#[test]
+fn computations_that_need_each_other_fail_instead_of_deadlocking() {
+    let store = small(0).build().unwrap();
+    let blobs = store.blobs("circular").unwrap();
+    let both_computing = Arc::new(Barrier::new(2));
+    let outcomes = run_together([0, 1].map(|index| {
+        let blobs = blobs.clone();
+        let both_computing = both_computing.clone();
+        move || {
+            blobs.get_or_compute(index, |_| {
+                both_computing.wait();
+                blobs.get_or_compute(1 - index, |_| Ok(())).map(drop)
+            })
+        }
+    }));
+    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    assert!(matches!(&failures[..], [only] if only.kind() == ErrorKind::Deadlock), "{failures:?}");
+}
+
+#[test]
+fn a_computation_does_not_replace_a_partition_that_was_written_meanwhile() {
+    let store = small(0).build().unwrap();
+    let blobs = store.blobs("raced").unwrap();
+    let found = blobs.get_or_compute(0, |writer| {
+        put(&blobs, 0, b"written")?;
+        writer.extend_from_slice(b"computed")
+    });
+    assert_eq!(read(&found.unwrap()).unwrap(), b"written");
+    assert_eq!(read(&blobs.partition(0).unwrap()).unwrap(), b"written");
 }

@@ -2,11 +2,11 @@
 
 mod support;
 
-use forebay::{ErrorKind, KIB, MIB, SPILL_BLOCK, Store};
+use forebay::{Chunk, ErrorKind, KIB, MIB, SPILL_BLOCK, Store};
 use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use support::disk::{FakeDisk, Request};
+use support::disk::{FakeDisk, FakeVolume, Request};
 use support::{assert_nothing_held, noise, put, read, small};
 
 fn on_fake_disk(threads: usize) -> (Store, FakeDisk) {
@@ -238,4 +238,77 @@ fn a_grow_that_waits_names_the_full_disk_as_one_that_blocks_does() {
     let awaited = futures_lite::future::block_on(held.grow_async(2 * MIB, patience));
     let kinds = [awaited, held.grow(2 * MIB, patience)].map(|it| it.unwrap_err().kind());
     assert_eq!(kinds, [ErrorKind::DiskFull; 2]);
+}
+
+/// Makes chunks until the disk has no room for more.
+fn fill_with_chunks(store: &Store) -> Vec<Chunk> {
+    let mut chunks = Vec::new();
+    loop {
+        match store.account().chunk_from(&[7; 64 * KIB]) {
+            Ok(chunk) => chunks.push(chunk),
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::DiskFull);
+                assert!(error.to_string().contains("left to other programs"), "{error}");
+                return chunks;
+            }
+        }
+    }
+}
+
+#[test]
+fn without_a_quota_a_tenth_of_the_disk_stays_free_and_freed_space_is_used_again() {
+    let volume = FakeVolume::new(20 * MIB);
+    let store = small(0).spill_file(volume.file()).build().unwrap();
+    for _ in 0..2 {
+        let chunks = fill_with_chunks(&store);
+        assert!((2 * MIB..3 * MIB).contains(&volume.free_bytes()), "{}", volume.free_bytes());
+        assert!(chunks.iter().all(|chunk| *chunk.pin().unwrap() == [7; 64 * KIB]));
+    }
+}
+
+#[test]
+fn stores_that_spill_to_one_disk_at_once_leave_room_together() {
+    let volume = FakeVolume::new(40 * MIB);
+    let stores = [(); 3].map(|()| small(0).spill_file(volume.file()).build().unwrap());
+    let mut chunks = Vec::new();
+    loop {
+        let before = chunks.len();
+        chunks.extend(stores.iter().flat_map(|store| store.account().chunk_from(&[7; 64 * KIB])));
+        if chunks.len() == before {
+            break;
+        }
+    }
+    assert!((4 * MIB..5 * MIB).contains(&volume.free_bytes()), "{}", volume.free_bytes());
+}
+
+#[test]
+fn a_store_follows_what_other_programs_write_and_delete() {
+    let volume = FakeVolume::new(1000 * MIB);
+    let store = small(0).spill_file(volume.file()).build().unwrap();
+    let blob = put(&store.blobs("early").unwrap(), 0, &noise(0, 8 * MIB)).unwrap();
+    volume.set_free_bytes(10 * MIB);
+    let _chunks = fill_with_chunks(&store);
+    assert_eq!(volume.free_bytes(), 10 * MIB);
+    assert!(read(&blob).unwrap() == noise(0, 8 * MIB));
+
+    volume.set_free_bytes(500 * MIB);
+    put(&store.blobs("late").unwrap(), 0, &noise(1, 8 * MIB)).unwrap();
+}
+
+#[test]
+fn on_a_nearly_full_disk_a_store_may_take_a_fifth_of_what_is_left() {
+    let volume = FakeVolume::new(1000 * MIB);
+    volume.set_free_bytes(30 * MIB);
+    let store = small(0).spill_file(volume.file()).build().unwrap();
+    let _chunks = fill_with_chunks(&store);
+    assert!((24 * MIB..25 * MIB).contains(&volume.free_bytes()), "{}", volume.free_bytes());
+}
+
+#[test]
+fn a_quota_replaces_the_room_that_is_left_by_default() {
+    let volume = FakeVolume::new(1000 * MIB);
+    volume.set_free_bytes(10 * MIB);
+    let store = small(0).spill_file(volume.file()).disk_quota(u64::MAX).build().unwrap();
+    put(&store.blobs("large").unwrap(), 0, &noise(0, 12 * MIB)).unwrap();
+    assert!(volume.free_bytes() <= 2 * MIB);
 }

@@ -2,11 +2,11 @@
 
 mod support;
 
-use forebay::{BlobWriter, Blobs, Error, ErrorKind, KIB, MIB, PodWriter, Store};
+use forebay::{BlobWriter, Blobs, Error, ErrorKind, KIB, MIB, PodWriter, Pods, Store};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, OnceLock};
 use support::disk::FakeDisk;
-use support::{assert_nothing_held, noise, put, read, small};
+use support::{assert_nothing_held, noise, put, read, run_together, small};
 
 const PARTITION: usize = 200 * KIB;
 
@@ -217,4 +217,137 @@ fn a_scan_rebuilds_dropped_partitions_as_it_reaches_them_even_after_a_free() {
     table.free();
     assert_same_rows(scan, &[sample(0..400_000)]);
     assert_nothing_held(&store);
+}
+
+/// Far more rebuilds, one inside the other, than fit on a thread's stack.
+const CHAIN_LENGTH: u64 = 5000;
+
+/// Runs `body` on a thread with the stack that Rust gives one by default.
+fn on_a_default_stack(body: impl FnOnce() + Send) {
+    std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(2 * MIB).spawn_scoped(scope, body).unwrap();
+    });
+}
+
+/// The last of a chain of dropped datasets. Each holds one more than the one that it is rebuilt
+/// from, and only its rebuild function keeps that one alive.
+fn dropped_chain(
+    store: &Store,
+    length: u64,
+    first: impl Fn(usize, &mut PodWriter<u64>) -> forebay::Result<()> + Send + Sync + 'static,
+) -> Pods<u64> {
+    let mut last = store.unnamed_dataset().droppable(1, first).pods::<u64>().unwrap();
+    last.get_or_compute(0, |writer| writer.push(&0)).unwrap();
+    for value in 1..=length {
+        let add_one = move |index, writer: &mut PodWriter<u64>| {
+            writer.push(&(last.partition(index)?.get(0)? + 1))
+        };
+        last = store.unnamed_dataset().droppable(1, add_one).pods().unwrap();
+        last.get_or_compute(0, |writer| writer.push(&value)).unwrap();
+    }
+    store.account().spill().unwrap();
+    last
+}
+
+#[test]
+fn a_chain_of_thousands_of_datasets_is_rebuilt_and_then_dropped() {
+    on_a_default_stack(|| {
+        let store = Store::builder().memory(64 * MIB).build().unwrap();
+        let last = dropped_chain(&store, CHAIN_LENGTH, |_, writer| writer.push(&0));
+        assert_eq!(last.partition(0).unwrap().get(0).unwrap(), CHAIN_LENGTH);
+        drop(last);
+        assert_nothing_held(&store);
+    });
+}
+
+#[test]
+fn freeing_the_last_of_a_long_chain_frees_all_of_it() {
+    on_a_default_stack(|| {
+        let store = Store::builder().memory(64 * MIB).build().unwrap();
+        let last = dropped_chain(&store, CHAIN_LENGTH, |_, writer| writer.push(&0));
+        last.free();
+        assert_nothing_held(&store);
+    });
+}
+
+#[cfg(feature = "arrow")]
+#[test]
+fn a_long_chain_of_tables_is_rebuilt_through_scans() {
+    use support::tables::{assert_same_rows, sample};
+
+    on_a_default_stack(|| {
+        let store = Store::builder().memory(64 * MIB).build().unwrap();
+        let rows = sample(0..3);
+        let mut last = support::tables::cache(
+            &store,
+            forebay::Layout::Compact,
+            rows.schema(),
+            std::slice::from_ref(&rows),
+        );
+        for _ in 0..1000 {
+            let copy = move |_, writer: &mut forebay::TableWriter| {
+                last.scan().open()?.try_for_each(|batch| writer.write(&batch?))
+            };
+            last = store.unnamed_dataset().droppable(1, copy).table(rows.schema()).unwrap();
+            last.get_or_compute(0, |writer| writer.write(&rows)).unwrap();
+        }
+        store.account().spill().unwrap();
+        assert_same_rows(last.scan().open().unwrap(), &[rows]);
+    });
+}
+
+#[test]
+fn an_error_or_a_panic_at_the_start_of_a_long_chain_reaches_its_reader() {
+    let store = Store::builder().memory(64 * MIB).build().unwrap();
+    let calls = AtomicUsize::new(0);
+    let last = dropped_chain(&store, 700, move |_, writer| match calls.fetch_add(1, Relaxed) {
+        0 => Err(Error::external("the source is down")),
+        1 => std::panic::panic_any("planned"),
+        _ => writer.push(&0),
+    });
+    let read_last = || last.partition(0).unwrap().get(0);
+    assert_eq!(read_last().unwrap_err().to_string(), "the source is down");
+    let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read_last)).unwrap_err();
+    assert_eq!(panic.downcast_ref(), Some(&"planned"));
+    assert_eq!(read_last().unwrap(), 700);
+}
+
+#[test]
+fn a_long_chain_that_leads_back_to_its_end_is_an_error() {
+    let store = Store::builder().memory(64 * MIB).build().unwrap();
+    let end = Arc::new(OnceLock::<Pods<u64>>::new());
+    let seen_by_first = end.clone();
+    let last = dropped_chain(&store, 700, move |index, writer| {
+        writer.push(&seen_by_first.get().unwrap().partition(index)?.get(0)?)
+    });
+    end.set(last.clone()).unwrap();
+    let partition = last.partition(0).unwrap();
+    let outcome = run_together([move || partition.get(0)]).remove(0);
+    assert!(outcome.unwrap_err().to_string().contains("needs that same partition"));
+    last.free();
+    assert_nothing_held(&store);
+}
+
+#[test]
+fn rebuilds_that_need_each_other_fail_instead_of_deadlocking() {
+    let store = small(0).build().unwrap();
+    let itself = Arc::new(OnceLock::<Pods<u64>>::new());
+    let seen_by_rebuild = itself.clone();
+    let both_rebuilding = Barrier::new(2);
+    let calls = AtomicUsize::new(0);
+    let copy_the_other = move |index: usize, writer: &mut PodWriter<u64>| {
+        if calls.fetch_add(1, Relaxed) >= 2 {
+            return writer.push(&7);
+        }
+        both_rebuilding.wait();
+        writer.push(&seen_by_rebuild.get().unwrap().partition(1 - index)?.get(0)?)
+    };
+    let pods = store.dataset("circular").droppable(1, copy_the_other).pods::<u64>().unwrap();
+    itself.set(pods.clone()).unwrap();
+    let partitions = [0, 1].map(|index| pods.get_or_compute(index, |it| it.push(&7)).unwrap());
+    store.account().spill().unwrap();
+
+    let outcomes = run_together(partitions.map(|partition| move || partition.get(0)));
+    let outcomes: Vec<_> = outcomes.into_iter().map(|it| it.map_err(|it| it.kind())).collect();
+    assert!(outcomes.contains(&Ok(7)) && outcomes.contains(&Err(ErrorKind::Deadlock)));
 }

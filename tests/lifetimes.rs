@@ -2,8 +2,10 @@
 
 mod support;
 
-use forebay::{Blob, ErrorKind, MIB, Ticket};
+use forebay::{Blob, BlobWriter, Blobs, ErrorKind, MIB, Store, Ticket};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+use support::disk::FakeDisk;
 use support::{assert_nothing_held, noise, put, read, small};
 
 #[test]
@@ -101,4 +103,54 @@ fn the_bytes_of_a_ticket_are_fixed_and_damaged_ones_are_refused() {
     for damaged in (0..bytes.len()).map(|cut| &bytes[..cut]).chain(others) {
         assert_eq!(Ticket::from_bytes(damaged).unwrap_err().kind(), ErrorKind::Corrupt);
     }
+}
+
+/// Drops the store after `use_store`, and checks that its spill file goes with it.
+fn assert_store_is_freed_after(use_store: impl FnOnce(&Store)) {
+    let disk = FakeDisk::default();
+    let store = small(0).spill_file(disk.clone()).build().unwrap();
+    use_store(&store);
+    drop(store);
+    assert_eq!(Arc::strong_count(&disk.bytes), 1, "the spill file is still open");
+}
+
+#[test]
+fn a_rebuild_function_may_keep_accounts_and_datasets_even_its_own() {
+    assert_store_is_freed_after(|store| {
+        let account = store.account().clone();
+        let source = store.blobs("source").unwrap();
+        put(&source, 0, b"rows").unwrap();
+        let itself = Arc::new(OnceLock::<Blobs>::new());
+        let seen_by_rebuild = itself.clone();
+        let rebuild = move |index, writer: &mut BlobWriter| {
+            let _scratch = account.reserve(100)?;
+            assert!(seen_by_rebuild.get().unwrap().contains(index));
+            writer.extend_from_slice(&read(&source.partition(index)?)?)
+        };
+        let copy = store.dataset("copy").droppable(1, rebuild).blobs().unwrap();
+        itself.set(copy.clone()).unwrap();
+        let blob = put(&copy, 0, b"rows").unwrap();
+        store.account().spill().unwrap();
+        assert_eq!(read(&blob).unwrap(), b"rows");
+    });
+}
+
+#[test]
+fn a_rebuild_function_reaches_its_store_through_a_weak_handle() {
+    let mut kept = None;
+    assert_store_is_freed_after(|store| {
+        put(&store.blobs("source").unwrap(), 0, b"rows").unwrap();
+        let weak = store.downgrade();
+        kept = Some(weak.clone());
+        let rebuild = move |index, writer: &mut BlobWriter| {
+            let source = Blobs::try_from(weak.upgrade()?.get("source").unwrap())?;
+            writer.extend_from_slice(&read(&source.partition(index)?)?)
+        };
+        let copy = store.dataset("copy").droppable(1, rebuild).blobs().unwrap();
+        let blob = put(&copy, 0, b"rows").unwrap();
+        store.account().spill().unwrap();
+        assert!(blob.is_dropped());
+        assert_eq!(read(&blob).unwrap(), b"rows");
+    });
+    assert_eq!(kept.unwrap().upgrade().unwrap_err().kind(), ErrorKind::Freed);
 }

@@ -6,7 +6,7 @@
 mod allocator;
 mod support;
 
-use forebay::{KIB, MIB, Store, TempSpillFile};
+use forebay::{KIB, MIB, SpillFile, Store, TempSpillFile};
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -87,12 +87,14 @@ fn the_ledger_covers_the_heap_of_chunks_and_partitions() {
 fn cgroup_limit() -> Option<usize> {
     let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap();
     let limits =
-        groups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+        groups.lines().flat_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
             [_, "memory", group] => {
-                Some((format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes"))
+                vec![(format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes")]
             }
-            ["0", "", group] => Some((format!("/sys/fs/cgroup{group}"), "memory.max")),
-            _ => None,
+            ["0", "", group] => ["memory.max", "memory.high"]
+                .map(|file| (format!("/sys/fs/cgroup{group}"), file))
+                .into(),
+            _ => Vec::new(),
         });
     let tightest = |(group, file): (String, &str)| {
         let limit =
@@ -228,4 +230,41 @@ fn a_forked_child_cannot_harm_what_its_parent_has_spilled() {
         assert_eq!((unsafe { libc::waitpid(child, &raw mut status, 0) }, status), (child, 0));
         assert!(read(&blobs.partition(0).unwrap()).unwrap() == noise(1, 8 * MIB));
     });
+}
+
+#[test]
+fn the_default_spill_folder_is_on_a_disk_when_the_temporary_folder_is_in_memory() {
+    if IS_PORTABLE {
+        return;
+    }
+    if !is_child() {
+        let child = child_command().env("TMPDIR", "/dev/shm").output().unwrap();
+        return assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
+    }
+    let store = small(1).build().unwrap();
+    let blob = put(&store.blobs("spilled").unwrap(), 0, &noise(1, 8 * MIB)).unwrap();
+    assert!(read(&blob).unwrap() == noise(1, 8 * MIB));
+    let descriptors = std::fs::read_dir("/proc/self/fd").unwrap();
+    let mut open_files = descriptors.filter_map(|entry| entry.unwrap().path().read_link().ok());
+    assert!(!open_files.any(|file| file.starts_with("/dev/shm")));
+    assert_eq!(store.warnings(), [""; 0]);
+    assert!(!forebay::default_spill_dir().unwrap().starts_with("/dev/shm"));
+}
+
+#[test]
+fn a_spill_file_reports_its_disk_as_df_does() {
+    let folder = env!("CARGO_TARGET_TMPDIR");
+    let file = TempSpillFile::new_in(folder).unwrap();
+    let space = file.disk_space().unwrap();
+    let df = std::process::Command::new("df").args(["-Pk", folder]).output().unwrap().stdout;
+    let df = String::from_utf8(df).unwrap();
+    let total_kib = df.lines().nth(1).unwrap().split_whitespace().nth(1).unwrap();
+    assert_eq!(space.total_bytes.div_ceil(1024).to_string(), total_kib);
+    assert!(0 < space.free_bytes && space.free_bytes < space.total_bytes, "{space:?}");
+
+    // Direct I/O needs aligned bytes, which a chunk has.
+    let chunk = small(0).build().unwrap().account().chunk_from(&noise(0, MIB)).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(file.as_file(), &chunk.pin().unwrap(), 8 << 20)
+        .unwrap();
+    assert!((1 << 20..2 << 20).contains(&file.disk_space().unwrap().file_bytes));
 }

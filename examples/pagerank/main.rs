@@ -30,7 +30,7 @@ struct Options {
     /// How many iterations to run
     #[arg(long, value_name = "N", default_value_t = 20)]
     iterations: u32,
-    /// The memory budget, at least 4MiB. Edges beyond it spill to the temporary folder
+    /// The memory budget, at least 4MiB. Edges beyond it spill to disk
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     memory: ByteSize,
 }

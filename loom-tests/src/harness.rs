@@ -43,7 +43,16 @@ fn explore_plain(preemptions: usize, file: fn() -> MemoryFile, body: fn(&Store))
 
 /// As [`model`], on a store with one thread, which `body` starts once it has queued a job.
 pub fn model_with_worker(body: fn(&Store, Worker)) {
-    explore(PREEMPTIONS, move || {
+    explore_with_worker(PREEMPTIONS, body);
+}
+
+/// As [`model_with_worker`], with the bound of a [`shallow_model`].
+pub fn shallow_model_with_worker(body: fn(&Store, Worker)) {
+    explore_with_worker(3, body);
+}
+
+fn explore_with_worker(preemptions: usize, body: fn(&Store, Worker)) {
+    explore(preemptions, move || {
         let (sender, workers) = mpsc::channel();
         let store = Store::builder().memory(MIN_MEMORY).spill_file(MemoryFile::default());
         let store = store.threads(1).spawn_with(move |worker| {
@@ -59,6 +68,14 @@ pub fn model_with_worker(body: fn(&Store, Worker)) {
 /// Starts a loom thread with enough stack for the store's code.
 pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     loom::thread::Builder::new().stack_size(STACK_WORDS).spawn(body).unwrap()
+}
+
+/// As [`spawn`], for a thread that finds its work through a `Weak`. Loom cannot see that race, so
+/// unless the new thread runs first, it finds nothing in every execution.
+pub fn spawn_ahead<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    let thread = spawn(body);
+    loom::thread::yield_now();
+    thread
 }
 
 /// An account that has room for so many chunks and their records, and not for one more.

@@ -10,7 +10,6 @@ pub use reservation::Reservation;
 use crate::budget::{Holding, Kind, Usage};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, ChunkBuilder, Home, Keep, Pool};
-use crate::sync::{RETRY, sleep};
 use std::fmt;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -148,11 +147,12 @@ impl Account {
     /// Drops this handle, and fails with [`ErrorKind::Leak`] if the account still holds bytes.
     /// The message lists them by path and tag. They stay charged until their holders drop, and
     /// clones of the account stay usable.
+    ///
+    /// Data that was freed while another thread was writing, loading or reporting on it is refunded
+    /// when that ends, so this may block on the disk.
     pub fn close(self) -> Result<()> {
-        // A chunk that was freed while a thread was writing or loading it goes when that ends.
-        let background = self.0.pool.has_threads() && self.0.pool.chunks.load(Relaxed) > 0;
-        for _ in (0..if background { 20 } else { 0 }).take_while(|_| self.used() > 0) {
-            sleep(RETRY);
+        if self.used() > 0 {
+            self.0.pool.in_flight.wait_for_earlier(|| self.used() == 0);
         }
         self.0.budget.leak().map_or(Ok(()), Err)
     }

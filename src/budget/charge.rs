@@ -86,10 +86,9 @@ impl Charge {
         debug_assert!(self.span == Span::Path && !self.budget.prepays());
         self.set_firm(false);
         self.span = Span::BelowRoot;
-        (
-            Self { budget: self.budget.clone(), bytes: self.bytes, span: Span::Root, firm: false },
-            self,
-        )
+        // The page may outlive this account, whose guarantee a handle on it would keep in force.
+        let root = self.budget.top().clone();
+        (Self { budget: root, bytes: self.bytes, span: Span::Root, firm: false }, self)
     }
 
     /// Leaves `bytes` on the ledger with no owner, for a holder too small to keep a `Charge`.

@@ -47,6 +47,12 @@ impl Budget {
         self.0.limiter
     }
 
+    /// A handle on the [`limiter`](Self::limiter).
+    pub fn limiting_budget(&self) -> &Self {
+        let mut path = std::iter::successors(Some(self), |budget| budget.0.parent.as_ref());
+        path.find(|budget| budget.id() == self.limiter()).expect("the limiter is on the path")
+    }
+
     pub fn prepays(&self) -> bool {
         self.0.prepays
     }

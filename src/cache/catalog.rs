@@ -3,7 +3,8 @@
 use super::dataset::{Contents, Dataset, Format, Shared, WeakDataset, gone};
 use super::droppables::Droppables;
 use super::partition::Partition;
-use super::rebuild::{Level, Rebuild};
+use super::rebuild::Level;
+use super::rebuild_function::RebuildFunction;
 use crate::account::Account;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::{Executor, Ticket};
@@ -24,7 +25,7 @@ pub(crate) struct Settings {
     pub existing_ok: bool,
     pub bound: bool,
     pub level: Level,
-    pub rebuild: Option<Box<Rebuild>>,
+    pub rebuild: Option<RebuildFunction>,
 }
 
 /// Dropping it frees every dataset in it.
@@ -81,17 +82,20 @@ impl Catalog {
         let label = name.clone().unwrap_or_else(|| format!("dataset-{id}"));
         let cost = DATASET_BYTES + 2 * label.len() + format.heap_bytes();
         let account = parent.child(label).open()?;
+        let can_rebuild = rebuild.is_some();
+        let is_changeable = format.can_delete() && !can_rebuild;
+        let headroom = is_changeable.then(|| account.0.claim_headroom()).flatten();
         let dataset = Dataset(Arc::new(Shared {
             id,
             name: name.map(Arc::from),
-            contents: Mutex::new(Contents::new(account.0.charge(cost)?)),
+            contents: Mutex::new(Contents::new(account.0.charge(cost)?, rebuild, headroom)),
             account,
             format: Box::new(format.clone()),
             catalog: Arc::downgrade(self),
             executor: self.executor.clone(),
             bound,
             level,
-            rebuild,
+            can_rebuild,
             droppables: self.droppables.clone(),
             bodies: Arc::default(),
             changed: Condvar::default(),

@@ -10,6 +10,7 @@ use super::draft::Draft;
 use super::partition::{Held, Partition, Version};
 use super::segment::Entry;
 use crate::error::{Error, ErrorKind, Result};
+use crate::pool::Purpose;
 use std::collections::{BTreeMap, HashMap};
 use std::{ops::Range, sync::Arc};
 
@@ -49,7 +50,7 @@ impl Dataset {
     }
 
     pub(crate) fn check_changeable(&self) -> Result<()> {
-        if self.0.rebuild.is_none() {
+        if !self.0.can_rebuild {
             return self.check_live();
         }
         let message = format!("cannot change {self}, since its rebuild function would undo that");
@@ -73,9 +74,10 @@ impl Change<'_> {
         let account = self.dataset.account();
         let Plan { base, edits, .. } = self.plan(partition.index());
         let base = base.as_ref().filter(|it| it.partition.version() == partition.version());
-        let body = &base.ok_or_else(|| partition.dataset().nested())?.body;
+        let body = &base.ok_or_else(|| partition.dataset().overtaken())?.body;
         let entry = edits.get(&start).map_or_else(|| body.locate(start).0, |edited| &edited[0]);
-        edits.insert(start, vec![entry.without(account, places)?]);
+        let edited = Purpose::Reclaim.run(|| entry.without(account, places))?;
+        edits.insert(start, vec![edited]);
         Ok(())
     }
 

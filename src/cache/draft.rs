@@ -10,6 +10,14 @@ use crate::error::{Error, Result};
 use crate::pool::{Keep, Sizing};
 use std::sync::atomic::Ordering::Relaxed;
 
+/// What publishing a draft does to a partition that has its index already.
+#[derive(Clone, Copy)]
+pub(super) enum IfPresent {
+    Replace,
+    /// The draft is thrown away.
+    Keep,
+}
+
 /// Dropping it frees all that was written.
 pub struct Draft {
     dataset: Dataset,
@@ -21,6 +29,7 @@ pub struct Draft {
     original: Option<Partition>,
     /// Whether it will never be published as a partition.
     pub(super) is_scratch: bool,
+    pub(super) if_present: IfPresent,
     segments: Vec<Entry>,
     /// Set while a write is under way, and for good if that failed or panicked half done.
     broken: Option<Error>,
@@ -52,6 +61,7 @@ impl Draft {
             account,
             original,
             is_scratch: false,
+            if_present: IfPresent::Replace,
             segments: Vec::new(),
             broken: None,
         }
@@ -64,6 +74,11 @@ impl Draft {
     /// Whether it has no segment yet.
     pub fn is_empty(&self) -> bool {
         self.segments.is_empty()
+    }
+
+    /// The length of the chunks that its segments do not share.
+    pub(crate) fn own_bytes(&self) -> u64 {
+        self.segments.iter().map(Entry::own_bytes).sum()
     }
 
     /// Where the partition's chunks must come from.
@@ -114,7 +129,7 @@ impl Draft {
         self.check().map(|()| std::mem::take(&mut self.segments))
     }
 
-    /// Makes the partition appear, in place of any that had its index.
+    /// Makes the partition appear, or gives the one that it was told to keep.
     pub fn publish(mut self) -> Result<Partition> {
         self.check()?;
         let body =
@@ -123,9 +138,7 @@ impl Draft {
             return original.restore(body).map(|()| original);
         }
         let version = Version::new(&self.dataset, &self.account, body)?;
-        let partition = self.dataset.publish(self.index, version)?;
-        partition.version.offer();
-        Ok(partition)
+        self.dataset.publish(self.index, version, self.if_present)
     }
 }
 

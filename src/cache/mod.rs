@@ -12,8 +12,10 @@ mod exchange;
 mod health;
 mod partition;
 mod rebuild;
+mod rebuild_function;
 mod segment;
 mod typed;
+mod wait_graph;
 
 pub(crate) use body::Body;
 pub(crate) use catalog::{Catalog, Settings};
@@ -30,6 +32,8 @@ pub use partition::Partition;
 #[cfg(test)]
 pub(crate) use partition::VERSION_BYTES;
 pub(crate) use rebuild::Level;
+pub(crate) use rebuild_function::RebuildFunction;
 pub(crate) use segment::{Chunks, Entry, Segment};
 pub use typed::PartitionWriter;
 pub(crate) use typed::{OpenWriter, typed_handles};
+pub(crate) use wait_graph::Holder;

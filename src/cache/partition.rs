@@ -4,6 +4,7 @@ use super::body::Body;
 use super::dataset::Dataset;
 use super::droppables::Droppables;
 use super::rebuild::Slot;
+use super::rebuild_function::RebuildFunction;
 use super::segment::{BLOCK_HEADER, Entry};
 use crate::account::Account;
 use crate::budget::{Budget, Charge};
@@ -24,6 +25,8 @@ pub(super) struct Version {
     /// For tickets, so compaction leaves it alone.
     bytes: u64,
     pub slot: Arc<Slot>,
+    /// Set when it is published. A reader under way still needs it after the dataset is freed.
+    pub rebuild: Option<Arc<RebuildFunction>>,
     droppable: Option<(Arc<Droppables>, DropKey, Budget)>,
     _charge: Charge,
 }
@@ -48,6 +51,7 @@ impl Version {
             origin,
             bytes,
             slot: Slot::new(body),
+            rebuild: None,
             droppable: match *keep {
                 Keep::Drop { key, .. } => Some((dataset.0.droppables.clone(), key, budget.clone())),
                 Keep::Spill | Keep::Once | Keep::Stay => None,

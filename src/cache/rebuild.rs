@@ -4,8 +4,9 @@ use super::body::Body;
 use super::dataset::Dataset;
 use super::draft::Draft;
 use super::partition::Partition;
+use super::wait_graph::Holder;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::{Condvar, Mutex, thread};
+use crate::sync::{Condvar, Mutex, MutexGuard};
 use std::sync::Arc;
 
 /// What becomes of a dataset's partitions under pressure.
@@ -16,9 +17,6 @@ pub(crate) enum Level {
     Droppable { cost: u64 },
 }
 
-/// Fills a draft and publishes it.
-pub(crate) type Rebuild = dyn Fn(usize, Draft) -> Result<Partition> + Send + Sync;
-
 /// The place of one version's body.
 pub(super) struct Slot {
     state: Mutex<State>,
@@ -28,7 +26,7 @@ pub(super) struct Slot {
 
 struct State {
     body: Option<Arc<Body>>,
-    rebuilder: Option<thread::ThreadId>,
+    rebuilder: Option<Holder>,
     /// Reads of this body, and the epoch of the latest.
     reads: u8,
     read_in: u64,
@@ -89,9 +87,11 @@ impl Partition {
             if let Some(body) = state.read(&self.dataset) {
                 return Ok(body);
             }
-            match state.rebuilder {
+            match &state.rebuilder {
                 None => break,
-                Some(other) if other != thread::current().id() => state = slot.rebuilt.wait(state),
+                Some(holder) if !holder.is_current_thread() => {
+                    state = self.wait_for_rebuild(state)?
+                }
                 Some(_) => {
                     return Err(Error::new(
                         ErrorKind::InvalidInput,
@@ -100,13 +100,14 @@ impl Partition {
                 }
             }
         }
-        state.rebuilder = Some(thread::current().id());
+        state.rebuilder = Some(Holder::current_thread());
         drop(state);
 
         let _turn = Turn(slot);
         let rebuild =
-            self.dataset.0.rebuild.as_ref().expect("only what can be rebuilt loses its body");
-        rebuild(self.index, Draft::new(&self.dataset, Some(self.index), Some(self.clone())))?;
+            self.version.rebuild.as_ref().expect("only what can be rebuilt loses its body");
+        rebuild
+            .call(self.index, Draft::new(&self.dataset, Some(self.index), Some(self.clone())))?;
         // Nothing takes a body during a turn, but a writer may have been swapped for another's.
         self.present().ok_or_else(|| {
             Error::new(
@@ -116,16 +117,25 @@ impl Partition {
         })
     }
 
+    /// Waits until no other thread is rebuilding the body. Fails if that would never be.
+    fn wait_for_rebuild<'a>(
+        &self,
+        mut state: MutexGuard<'a, State>,
+    ) -> Result<MutexGuard<'a, State>> {
+        while let Some(rebuilder) = state.rebuilder.as_ref().filter(|it| !it.is_current_thread()) {
+            let _waiting = rebuilder.begin_wait(format_args!("the rebuild of {self}"))?;
+            state = self.version.slot.rebuilt.wait(state);
+        }
+        Ok(state)
+    }
+
     /// Answers a failed read of `damaged` with a sound body, if the fault is damage and the
     /// dataset can rebuild. Another reader may have done so already.
     pub(super) fn repair(&self, damaged: Arc<Body>, error: Error) -> Result<Arc<Body>> {
-        if error.kind() != ErrorKind::Corrupt || self.dataset.0.rebuild.is_none() {
+        if error.kind() != ErrorKind::Corrupt || !self.dataset.0.can_rebuild {
             return Err(error);
         }
-        let mut state = self.version.slot.state.lock();
-        while state.rebuilder.is_some_and(|other| other != thread::current().id()) {
-            state = self.version.slot.rebuilt.wait(state);
-        }
+        let mut state = self.wait_for_rebuild(self.version.slot.state.lock())?;
         state.body.take_if(|body| Arc::ptr_eq(body, &damaged));
         drop(state);
         drop(damaged);

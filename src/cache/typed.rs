@@ -62,7 +62,14 @@ macro_rules! typed_handles {
             ///
             /// Of several callers that miss, one computes and the others block. If it fails or
             /// panics, only that caller is told, nothing is published, and the next one computes.
-            /// Computations that need each other's partitions in a cycle deadlock.
+            /// If a writer finishes the partition meanwhile, that one stands and is returned.
+            ///
+            /// # Errors
+            ///
+            /// Those of `compute` and of writing. Where computations need each other's partitions in
+            /// a cycle, the call that would close it fails: with
+            /// [`Deadlock`](crate::ErrorKind::Deadlock), or on a single thread with
+            /// [`InvalidInput`](crate::ErrorKind::InvalidInput).
             pub fn get_or_compute(
                 &self,
                 index: usize,

@@ -10,7 +10,7 @@ mod unix;
 use memmap2::{MmapMut, MmapRaw};
 use std::{fs::File, io, ops::Range};
 
-pub(crate) use unix::{page_size, read_at, write_at};
+pub(crate) use unix::{file_system_bytes, page_size, read_at, write_at};
 
 #[cfg(target_os = "linux")]
 pub(crate) const SYSTEM: &dyn System = match option_env!("FOREBAY_PORTABLE") {

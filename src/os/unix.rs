@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 
 pub(super) fn check(returned: isize) -> io::Result<usize> {
@@ -33,6 +34,19 @@ pub(crate) fn read_at(
     // SAFETY: `IoSliceMut` has the layout of `iovec`, and the borrow makes the bytes of `count`
     // of them ours alone for the call (S6).
     check(unsafe { libc::preadv(file.as_raw_fd(), buffers.as_ptr().cast(), count, offset) })
+}
+
+/// The size of a file's file system, and what a program without privileges can still write to it.
+// The fields are narrower than 64 bits on some systems.
+#[allow(clippy::unnecessary_cast)]
+pub(crate) fn file_system_bytes(file: &File) -> io::Result<(u64, u64)> {
+    let mut about = MaybeUninit::<libc::statvfs>::zeroed();
+    // SAFETY: it writes one `statvfs`, and the borrow keeps the descriptor open (S6).
+    check(unsafe { libc::fstatvfs(file.as_raw_fd(), about.as_mut_ptr()) } as isize)?;
+    // SAFETY: it has only integers, which were zeros before the call (S6).
+    let about = unsafe { about.assume_init() };
+    let bytes = |blocks: libc::fsblkcnt_t| (blocks as u64).saturating_mul(about.f_frsize as u64);
+    Ok((bytes(about.f_blocks), bytes(about.f_bavail)))
 }
 
 pub(crate) fn page_size() -> usize {

@@ -1,6 +1,8 @@
 //! The pool's shared state, and the list of resident chunks.
 
 use super::frame::Frame;
+use super::headroom::TableLimits;
+use super::in_flight::InFlight;
 use super::policy::{Policy, STORE, Start, Ticked};
 use super::record::Record;
 use super::refusal::Hook;
@@ -41,6 +43,8 @@ pub(crate) struct Pool {
     pub(super) copied: AtomicUsize,
     /// Chunks whose copy is being made. Changes under the `residents` lock.
     pub(super) writing: AtomicUsize,
+    pub in_flight: InFlight,
+    pub(super) table_limits: TableLimits,
     pub dropper: OnceLock<Weak<dyn Dropper>>,
     pub on_refusal: OnceLock<Hook>,
     pub(super) born: Instant,
@@ -127,6 +131,8 @@ impl Pool {
             unwritten: AtomicUsize::new(0),
             copied: AtomicUsize::new(0),
             writing: AtomicUsize::new(0),
+            in_flight: InFlight::default(),
+            table_limits: TableLimits::default(),
             dropper: OnceLock::new(),
             on_refusal: OnceLock::new(),
             born: crate::sync::now(),

@@ -1,6 +1,7 @@
 //! Taking chunks out of memory, in the policy's order.
 
 use super::core::{DropKey, Keep, Pool, Residents};
+use super::in_flight::DiskWork;
 use super::policy::Walk;
 use super::record::Record;
 use super::state::Eviction;
@@ -21,6 +22,10 @@ pub(super) struct Evictor<'a> {
     may_drop: bool,
     /// The last drop of a record may do I/O, so it waits until the lock is released.
     evicted: Vec<Arc<Record>>,
+    /// Whether chunks that have no disk copy may be given one.
+    may_write: bool,
+    /// From the first step on. It is the last field, so that it outlasts `evicted`.
+    in_flight: Option<DiskWork<'a>>,
 }
 
 /// How a walk through the victims ended.
@@ -35,7 +40,19 @@ enum Found {
 
 impl<'a> Evictor<'a> {
     pub fn new(pool: &'a Pool) -> Self {
-        Self { pool, failed_write: None, may_drop: true, evicted: Vec::new() }
+        Self {
+            pool,
+            failed_write: None,
+            may_drop: true,
+            evicted: Vec::new(),
+            may_write: pool.disk.is_some(),
+            in_flight: None,
+        }
+    }
+
+    /// One that frees only what has a disk copy or can be dropped.
+    pub fn without_writes(pool: &'a Pool) -> Self {
+        Self { may_write: false, ..Self::new(pool) }
     }
 
     /// Evicts, waits, writes or drops once, releasing the lock meanwhile if it must.
@@ -45,6 +62,7 @@ impl<'a> Evictor<'a> {
         mut residents: Held<'a>,
         short: Shortfall,
     ) -> Result<Held<'a>, Held<'a>> {
+        self.in_flight.get_or_insert_with(|| self.pool.in_flight.begin_disk_work());
         match self.evict_copied(&mut residents, short) {
             Found::Freed => Ok(residents),
             Found::Busy => Ok(self.pool.changed.wait(residents)),
@@ -77,7 +95,7 @@ impl<'a> Evictor<'a> {
 
     /// Evicts chunks below `short.node` that have a disk copy.
     fn evict_copied(&mut self, residents: &mut Residents, short: Shortfall) -> Found {
-        let may_write = self.pool.disk.is_some() && self.failed_write.is_none();
+        let may_write = self.may_write && self.failed_write.is_none();
         let (mut freed, mut busy, mut unwritten) = (0, 0, 0);
         let (mut walk, mut pinned, mut nominee) = (Walk::new(short.node), Vec::new(), None);
         while freed < short.bytes

@@ -5,7 +5,7 @@ use super::core::{Home, Pool};
 use super::load::load;
 use super::pin::{Hold, Pin};
 use super::sizing::Sizing;
-use super::workers::{Job, Queue, Task};
+use super::workers::{Job, Queue, Task, Work};
 use crate::error::Result;
 use crate::sync::Wait;
 use crossbeam_channel::TrySendError;
@@ -97,8 +97,9 @@ impl Fetch {
 
 fn submit(queue: &Queue, fetches: &[Fetch]) -> Result<Arc<Task>, TrySendError<Job>> {
     let missing = fetches.iter().flat_map(|fetch| &fetch.holds).filter(|hold| !hold.is_resident());
-    let (task, reply) = Task::new();
-    queue.offer(Job::Load(missing.map(|hold| Hold::new(hold.record())).collect(), reply))?;
+    let (task, reply) =
+        Task::new(Work::Load(missing.map(|hold| Hold::new(hold.record())).collect()));
+    queue.offer(Job::Requested(reply))?;
     Ok(task)
 }
 

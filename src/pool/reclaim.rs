@@ -73,12 +73,18 @@ impl Home {
                 if disk.live() == 0 { Ok(()) } else { Err(self.pool.refuse(error)) }
             })?;
         }
+        if let Some(disk) =
+            self.pool.disk.as_ref().filter(|disk| disk.has_quota() || disk.may_be_overdrawn())
+        {
+            self.check_headroom(disk).map_err(|error| self.pool.refuse(error))?;
+        }
         Ok((charge, room))
     }
 
     #[cold]
     fn restore_read_reserve(&self, room: usize) -> Result<()> {
         let pool = &self.pool;
+        let _in_flight = pool.in_flight.begin_disk_work();
         let mut residents = pool.residents.lock();
         while pool.lacks_read_reserve(room.max(pool.root.room().root)) {
             if pool.writing.load(Relaxed) > 0 {

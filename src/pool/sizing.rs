@@ -18,6 +18,22 @@ impl Sizing {
         (self.0 / 8).min(32 * MIB)
     }
 
+    /// What deleting rows and compacting need, beside `spilled_bytes` on disk.
+    pub fn headroom(self, spilled_bytes: u64) -> usize {
+        /// A table's largest segment, before encoding.
+        const MAX_SEGMENT: usize = 16 * MIB;
+        /// The part of an encoder's scratch that follows a segment's rows and not its bytes.
+        const SCRATCH_FOR_ROWS: usize = 20 * MIB;
+
+        // A rewrite pins one segment, stages its rows, and builds another.
+        let segment = self.segment(1, MAX_SEGMENT);
+        // An encoder does without scratch that would take over half of the limit.
+        let scratch = (SCRATCH_FOR_ROWS + 5 * segment).min(self.0 / 2);
+        // One delete may give every segment a bitmap, which cannot spill.
+        let bitmaps = (spilled_bytes / 16).min(self.0 as u64 / 4) as usize;
+        3 * segment + scratch + bitmaps
+    }
+
     /// How far one scan reads ahead.
     pub fn read_ahead(self) -> usize {
         (self.0 / 16).min(16 * MIB)

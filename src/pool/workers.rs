@@ -18,11 +18,30 @@ const TIDY_PERIOD: Duration = Duration::from_millis(200);
 
 pub(super) enum Job {
     WriteBehind,
-    /// Evicts until so many bytes fit.
-    MakeRoom(Arc<Home>, usize, Reply),
     /// Has a thread notice that a grow is waiting.
     Patrol,
-    Load(Vec<Hold>, Reply),
+    /// Work that somebody waits for.
+    Requested(Reply),
+}
+
+/// What a [`Task`] is to do. It stays with the task until a thread starts on it, and not in the
+/// queue, so a task that is given up lets go of its chunks and its account at once.
+pub(super) enum Work {
+    /// Evicts until so many bytes fit.
+    MakeRoom(Arc<Home>, usize),
+    Load(Vec<Hold>),
+}
+
+impl Work {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::MakeRoom(home, bytes) => {
+                let room = home.evict_for(|| home.budget.fits(bytes));
+                room.map(drop).map_err(|refused| home.explain(bytes, refused))
+            }
+            Self::Load(holds) => load(&holds),
+        }
+    }
 }
 
 /// The pool's end of the channel. The threads end when it drops.
@@ -114,16 +133,12 @@ fn run(pool: &Pool, job: Job) {
     // Whoever asked for the work knows whether its failure is final.
     super::tentatively(|| match job {
         Job::WriteBehind => pool.write_behind(),
-        Job::MakeRoom(home, bytes, mut reply) => {
-            let room = home.evict_for(|| home.budget.fits(bytes));
-            reply.outcome = Some(room.map(drop).map_err(|refused| home.explain(bytes, refused)));
-        }
         Job::Patrol => {}
-        Job::Load(holds, mut reply) => {
-            // Declared last, so that even in a panic they drop before the reply, and a reader who
-            // then frees the data finds it gone.
-            let held = holds;
-            reply.outcome = Some(if reply.is_awaited() { load(&held) } else { Ok(()) });
+        Job::Requested(mut reply) => {
+            // Even in a panic, the work lets go of its chunks before the reply drops, so a reader
+            // who then frees the data finds it gone.
+            let _in_flight = pool.in_flight.begin_disk_work();
+            reply.outcome = reply.take_work().map(Work::run);
         }
     })
 }
@@ -146,13 +161,8 @@ pub(crate) struct Errand(Arc<Task>);
 impl Errand {
     /// `None` if no thread will take it now.
     pub fn make_room(home: &Arc<Home>, bytes: usize) -> Option<Self> {
-        let (task, reply) = Task::new();
-        home.pool
-            .queue
-            .as_ref()?
-            .offer(Job::MakeRoom(home.clone(), bytes, reply))
-            .ok()
-            .map(|()| Self(task))
+        let (task, reply) = Task::new(Work::MakeRoom(home.clone(), bytes));
+        home.pool.queue.as_ref()?.offer(Job::Requested(reply)).ok().map(|()| Self(task))
     }
 
     pub fn poll(&self, waker: &Waker) -> Poll<Result<()>> {
@@ -161,7 +171,6 @@ impl Errand {
 }
 
 /// A job that was handed to the threads.
-#[derive(Default)]
 pub(super) struct Task {
     progress: Mutex<Progress>,
     done: Condvar,
@@ -169,14 +178,18 @@ pub(super) struct Task {
 
 #[derive(Default)]
 struct Progress {
+    /// Until a thread takes it.
+    work: Option<Work>,
     outcome: Option<Result<()>>,
     wakers: Vec<Waker>,
 }
 
 impl Task {
-    pub fn new() -> (Arc<Self>, Reply) {
-        let task = Arc::new(Self::default());
-        (task.clone(), Reply { task, outcome: None })
+    pub fn new(work: Work) -> (Arc<Self>, Reply) {
+        let progress = Mutex::new(Progress { work: Some(work), ..Progress::default() });
+        let task = Arc::new(Self { progress, done: Condvar::default() });
+        let reply = Reply { task: Arc::downgrade(&task), outcome: None };
+        (task, reply)
     }
 
     pub fn outcome(&self, wait: Wait<'_>) -> Poll<Result<()>> {
@@ -217,23 +230,25 @@ fn add_waker<T>(
 
 /// Ends a task when it drops, so that no waiter is stranded.
 pub(super) struct Reply {
-    task: Arc<Task>,
+    task: Weak<Task>,
     outcome: Option<Result<()>>,
 }
 
 impl Reply {
-    fn is_awaited(&self) -> bool {
-        Arc::strong_count(&self.task) > 1
+    /// `None` if nobody waits for it any more.
+    fn take_work(&self) -> Option<Work> {
+        self.task.upgrade()?.progress.lock().work.take()
     }
 }
 
 impl Drop for Reply {
     fn drop(&mut self) {
         let unfinished = || Err(Error::new(ErrorKind::Io, "background disk work ended in a panic"));
-        let mut progress = self.task.progress.lock();
+        let Some(task) = self.task.upgrade() else { return };
+        let mut progress = task.progress.lock();
         progress.outcome = Some(self.outcome.take().unwrap_or_else(unfinished));
         let wakers = std::mem::take(&mut progress.wakers);
-        self.task.done.notify_all(&progress);
+        task.done.notify_all(&progress);
         drop(progress);
         wake_all(wakers);
     }
@@ -257,7 +272,7 @@ mod tests {
 
     #[test]
     fn a_waker_that_panics_does_not_strand_the_next() {
-        let (task, reply) = Task::new();
+        let (task, reply) = Task::new(Work::Load(Vec::new()));
         let waiters: [Arc<Panicking>; 2] = Default::default();
         for waiter in &waiters {
             assert!(task.outcome(Wait::Wake(&waiter.clone().into())).is_pending());

@@ -16,6 +16,7 @@ struct Blocks([[u8; BLOCK]; SMALL_CHUNKS]);
 
 /// The chunks of one write request. It must not drop under the pool lock.
 pub(super) struct Batch<'a> {
+    pool: &'a Pool,
     disk: &'a Disk,
     /// With their lanes.
     chunks: Vec<(u32, Writing)>,
@@ -55,7 +56,7 @@ impl<'a> Batch<'a> {
                 chunks.push((resident.lane, writing));
             }
         }
-        (!chunks.is_empty()).then_some(Self { disk, chunks })
+        (!chunks.is_empty()).then_some(Self { pool, disk, chunks })
     }
 
     /// Writes the chunks, lane by lane. On failure they stay resident, as they were.
@@ -74,7 +75,7 @@ impl<'a> Batch<'a> {
             })
             .collect();
         let checksums: Vec<_> = blocks.iter().map(|block| self.disk.checksum(block)).collect();
-        let mut position = self.disk.write(&blocks)?;
+        let mut position = self.disk.write(&blocks, self.pool.disk_overdraft(self.disk))?;
         for ((_, chunk), checksum) in self.chunks.iter_mut().zip(checksums) {
             chunk.succeed(Extent { position, checksum });
             position += padded(chunk.len()) as u64;
@@ -86,6 +87,7 @@ impl<'a> Batch<'a> {
 impl Pool {
     /// Gives the front of the cold queue its disk copies, so that evicting it later is free.
     pub(super) fn write_behind(&self) {
+        let _in_flight = self.in_flight.begin_disk_work();
         let batch = Batch::claim(self, &mut self.residents.lock(), &mut Walk::cold_only(), false);
         // Whoever needs the room will try again, and be told.
         let _ = batch.map(Batch::write);

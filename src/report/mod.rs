@@ -72,18 +72,18 @@ impl Recorder {
 
 #[cfg(feature = "arrow")]
 fn table_columns(store: &Store) -> Vec<Column> {
-    let tables =
-        store.all_datasets().into_iter().filter_map(|it| crate::table::Table::try_from(it).ok());
-    let columns = tables.flat_map(|table| {
+    let by_dataset = store.inspect_datasets(|dataset| {
+        let Ok(table) = crate::table::Table::try_from(dataset) else { return Vec::new() };
         let group = table.name().map_or_else(|| table.account().path(), Into::into);
-        table.column_sizes().into_iter().map(move |it| Column {
+        let columns = table.column_sizes().into_iter().map(|it| Column {
             group: group.clone(),
             name: it.name,
             encoding: it.encodings.join(", "),
             bytes: it.bytes,
-        })
+        });
+        columns.collect()
     });
-    columns.collect()
+    by_dataset.into_iter().flatten().collect()
 }
 
 #[cfg(not(feature = "arrow"))]

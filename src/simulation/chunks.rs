@@ -57,6 +57,18 @@ pub fn poll_or_drop<T>(
     }
 }
 
+/// A query's account must close cleanly, whatever jobs for its chunk are still queued.
+fn close_after_an_abandoned_load(stage: &mut Stage) {
+    let mut rng = stage.rng.fork();
+    let query = stage.store.account().child("closing").open().unwrap();
+    _ = stage.call(|| {
+        let chunk = query.chunk_from(&Content::draw(&mut rng, 100 * KIB).bytes())?;
+        query.spill()?;
+        poll_or_drop(&mut rng, chunk.pin_async()).map(drop)
+    });
+    query.close().unwrap();
+}
+
 impl Chunks {
     pub fn new(store: &Store) -> Self {
         let rebuild = |index, writer: &mut BlobWriter| {
@@ -92,6 +104,7 @@ impl Chunks {
                 assert_eq!(self.blobs[place.0].free_partition(place.1), was_there);
             }
             (7..=9, _) => self.write(stage, place),
+            (12, None) | (10, Some(0)) => close_after_an_abandoned_load(stage),
             (10 | 11, _) => {
                 rng.choice(self.model.keys()).into_iter().for_each(|it| _ = self.read(stage, *it))
             }

@@ -5,7 +5,7 @@ use super::chunks::poll_or_drop;
 use super::disk::planned_panic;
 use super::world::Stage;
 use crate::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
-use crate::{Batches, Layout, Result, Store, Table, col};
+use crate::{Batches, ErrorKind, Layout, Result, Store, Table, col};
 use fastrand::Rng;
 use futures_lite::StreamExt;
 use std::{collections::BTreeMap, sync::Arc};
@@ -129,6 +129,8 @@ impl Tables {
             }
             3 => stage.call(|| {
                 let abandoned = table.scan().edit(|batch, edit| {
+                    // The shortest cycle, and the only one that a single thread can make.
+                    assert_eq!(table.delete(&[0]).unwrap_err().kind(), ErrorKind::InvalidInput);
                     edit.delete(&vec![true; batch.num_rows()].into())?;
                     edit.append(&rows(&new)).map(|()| planned_panic())
                 });

@@ -66,7 +66,7 @@ impl World {
         let store = store.threads(seed as usize % 2).spawn_with(|_| Ok(())).build().unwrap();
         store.account().set_limit(MIB);
         let (chunks, tables) = (Chunks::new(&store), Tables::new(&store, &mut rng));
-        let (memory, datasets) = (Memory::new(&store), store.all_datasets().into_iter());
+        let (memory, datasets) = (Memory::new(&store), store.inspect_datasets(|it| it).into_iter());
         let datasets = datasets.map(|it| (it.clone(), it.account().used())).collect();
         let (is_tight, overdraws, tally) = Default::default();
         let stage = Stage { rng, store, disk, has_quota, is_tight, overdraws, tally };

@@ -7,7 +7,7 @@ use crate::sync::Mutex;
 use bytesize::ByteSize;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice, IoSliceMut};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use twox_hash::XxHash3_64;
 
 /// A position is a file's index above this many bits of offset.
@@ -43,7 +43,12 @@ pub(crate) enum Origin {
 pub(crate) struct Disk {
     targets: Vec<Target>,
     ledger: Mutex<Ledger>,
-    quota: u64,
+    /// Without one, each disk's free space is the limit; see `free_space.rs`.
+    quota: Option<u64>,
+    /// Why there are no targets, if there are none.
+    absence: Option<Error>,
+    /// Whether any file may be past its `allowed_bytes`. Changes under the ledger's lock.
+    may_be_overdrawn: AtomicBool,
     /// Random, so that a copy from another store fails its checksum.
     seed: u64,
     /// The key of a hash that cannot be forged, if any target is the caller's (S7).
@@ -58,11 +63,20 @@ pub(crate) struct Disk {
 struct Ledger {
     /// One for each target.
     spaces: Vec<Space>,
+    /// One for each target.
+    usage: Vec<FileUsage>,
     live: u64,
 }
 
+#[derive(Clone, Copy, Default)]
+struct FileUsage {
+    live_bytes: u64,
+    /// What `live_bytes` was at the last write that left other programs their room.
+    allowed_bytes: u64,
+}
+
 impl Disk {
-    pub fn new(targets: Vec<Target>, quota: u64) -> Self {
+    pub fn new(targets: Vec<Target>, quota: Option<u64>) -> Self {
         let space = |_| {
             let mut space = Space::default();
             // One block short, so that no position ends where the next file's first begins.
@@ -73,14 +87,38 @@ impl Disk {
         Self {
             key: (is_open_to_forgery && !cfg!(forebay_loom)).then(RandomState::new),
             process: std::process::id(),
-            ledger: Mutex::new(Ledger { spaces: targets.iter().map(space).collect(), live: 0 }),
+            ledger: Mutex::new(Ledger {
+                spaces: targets.iter().map(space).collect(),
+                usage: vec![FileUsage::default(); targets.len()],
+                live: 0,
+            }),
             targets,
             quota,
+            absence: None,
+            may_be_overdrawn: AtomicBool::new(false),
             seed: RandomState::new().hash_one(()),
             next_target: AtomicUsize::new(0),
             bytes_read: AtomicU64::new(0),
             bytes_written: AtomicU64::new(0),
         }
+    }
+
+    /// A disk with no file, on which every write fails with `reason`.
+    pub fn absent(reason: Error) -> Self {
+        Self { absence: Some(reason), ..Self::new(Vec::new(), None) }
+    }
+
+    pub fn file_count(&self) -> usize {
+        self.targets.len()
+    }
+
+    #[inline]
+    pub fn has_quota(&self) -> bool {
+        self.quota.is_some()
+    }
+
+    fn quota_bytes(&self) -> u64 {
+        self.quota.unwrap_or(u64::MAX)
     }
 
     /// Bytes of extents that hold chunks.
@@ -90,7 +128,7 @@ impl Disk {
 
     /// What the quota still allows.
     pub fn room(&self) -> usize {
-        (self.quota - self.live()).try_into().unwrap_or(usize::MAX)
+        (self.quota_bytes() - self.live()).try_into().unwrap_or(usize::MAX)
     }
 
     pub fn checksum(&self, bytes: &[u8]) -> u64 {
@@ -110,26 +148,49 @@ impl Disk {
                  outside the budget. Spill to a folder on a disk."
             )
         };
-        in_memory.map(warning).collect()
+        in_memory.map(warning).chain(self.absence.iter().map(Error::to_string)).collect()
     }
 
     /// Writes whole blocks side by side in one request, and returns the position of the first.
     /// Files take turns, and if one fails the others are tried. The caller owes a `free`.
-    pub fn write(&self, blocks: &[&[u8]]) -> Result<u64> {
+    ///
+    /// With an `overdraft`, a file may grow by that many bytes past the size at which it last left
+    /// other programs their room. Nothing passes a quota.
+    pub fn write(&self, blocks: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
+        if let Some(reason) = &self.absence {
+            return Err(reason.clone());
+        }
         if std::process::id() != self.process {
             let message = "a store cannot spill in a process that was forked from its own";
             return Err(Error::new(ErrorKind::Io, message));
         }
+        match self.write_to_any(blocks, None) {
+            Err(error)
+                if error.kind() == ErrorKind::DiskFull
+                    && overdraft.is_some()
+                    && !self.has_quota() =>
+            {
+                self.write_to_any(blocks, overdraft)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn write_to_any(&self, blocks: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
         let first = self.next_target.fetch_add(1, Relaxed);
-        let write_to =
-            |turn: usize| self.write_to(first.wrapping_add(turn) % self.targets.len(), blocks);
+        let write_to = |turn: usize| {
+            self.write_to(first.wrapping_add(turn) % self.targets.len(), blocks, overdraft)
+        };
         (1..self.targets.len())
             .fold(write_to(0), |outcome, turn| outcome.or_else(|_| write_to(turn)))
     }
 
-    fn write_to(&self, index: usize, blocks: &[&[u8]]) -> Result<u64> {
+    fn write_to(&self, index: usize, blocks: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
         let len = blocks.iter().map(|block| block.len()).sum();
         let claim = self.claim(index, len)?;
+        if !self.has_quota() {
+            self.check_free_space(index, overdraft)?;
+        }
         let Target { file, label, .. } = &self.targets[index];
         let mut slices: Vec<_> = blocks.iter().map(|block| IoSlice::new(block)).collect();
         let mut rest = &mut slices[..];
@@ -144,6 +205,77 @@ impl Disk {
         crate::telemetry::Event::Spilled { bytes: len as u64 }.emit();
         std::mem::forget(claim);
         Ok(position)
+    }
+
+    /// Fails if a file's extents, those being written included, leave its disk too little.
+    fn check_free_space(&self, index: usize, overdraft: Option<u64>) -> Result<()> {
+        let Target { file, label, .. } = &self.targets[index];
+        let Some(space) = file.disk_space() else { return Ok(()) };
+        let usage = &mut self.ledger.lock().usage[index];
+        if space.allows(usage.live_bytes) {
+            usage.allowed_bytes = usage.live_bytes;
+            return Ok(());
+        }
+        if overdraft.is_some_and(|bytes| usage.live_bytes <= usage.allowed_bytes + bytes) {
+            self.may_be_overdrawn.store(true, Relaxed);
+            return Ok(());
+        }
+        let message = format!(
+            "{label} cannot grow to {}: its disk has {} free, and {} is left to other programs. \
+             Free some data, spill to another disk, or set a disk quota, which replaces this rule.",
+            ByteSize(usage.live_bytes),
+            ByteSize(space.free_bytes),
+            ByteSize(space.bytes_to_leave(usage.live_bytes))
+        );
+        Err(Error::new(ErrorKind::DiskFull, message))
+    }
+
+    /// Whether `bytes` more could be written, as far as is known.
+    pub fn has_room_for(&self, bytes: usize) -> bool {
+        if self.has_quota() {
+            return self.room() >= bytes;
+        }
+        self.targets.iter().enumerate().any(|(index, target)| {
+            let live_bytes = self.ledger.lock().usage[index].live_bytes;
+            target.file.disk_space().is_none_or(|space| space.allows(live_bytes + bytes as u64))
+        })
+    }
+
+    /// Cheap enough to ask for every new chunk, unlike [`overdrawn_bytes`](Self::overdrawn_bytes).
+    #[inline]
+    pub fn may_be_overdrawn(&self) -> bool {
+        self.may_be_overdrawn.load(Relaxed)
+    }
+
+    /// What the files have taken by overdraft, and have not given back.
+    pub fn overdrawn_bytes(&self) -> usize {
+        let spaces: Vec<_> = self.targets.iter().map(|target| target.file.disk_space()).collect();
+        let ledger = self.ledger.lock();
+        let mut overdrawn = 0;
+        for (usage, space) in ledger.usage.iter().zip(spaces) {
+            // Other programs may have made room since.
+            if space.is_some_and(|space| !space.allows(usage.live_bytes)) {
+                overdrawn += usage.live_bytes.saturating_sub(usage.allowed_bytes);
+            }
+        }
+        self.may_be_overdrawn.store(overdrawn > 0, Relaxed);
+        overdrawn.try_into().unwrap_or(usize::MAX)
+    }
+
+    /// The error for new data that would leave a table no room to be compacted in.
+    pub fn only_headroom_left(&self) -> Error {
+        let (limit, remedy) = match self.quota {
+            Some(quota) => (format!("the disk quota of {}", ByteSize(quota)), "Raise the quota"),
+            None => {
+                ("the disk space that is not left to other programs".into(), "Set a disk quota")
+            }
+        };
+        let message = format!(
+            "{limit} is used up: {} is spilled, and the rest is kept for deleting rows and \
+             compacting. {remedy} or free some data.",
+            ByteSize(self.live())
+        );
+        Error::new(ErrorKind::DiskFull, message)
     }
 
     /// Fills whole blocks from neighbouring extents in one request.
@@ -177,6 +309,7 @@ impl Disk {
         let (index, offset) = split(position);
         let mut ledger = self.ledger.lock();
         ledger.spaces[index].add_idle(offset..offset + len as u64);
+        ledger.usage[index].live_bytes -= len as u64;
         ledger.live -= len as u64;
     }
 
@@ -218,21 +351,22 @@ impl Disk {
         let mut ledger = self.ledger.lock();
         let live = ledger.live;
         let space = &mut ledger.spaces[index];
-        let offset = (bytes <= self.quota - live)
+        let offset = (bytes <= self.quota_bytes() - live)
             .then(|| space.take_idle(bytes).or_else(|| space.take_vacant(bytes)))
             .flatten();
         let Some(offset) = offset else {
             let message = format!(
                 "the disk quota of {} is used up: {} is spilled, and {} more must be. \
                  Raise the quota or free some data.",
-                ByteSize(self.quota),
+                ByteSize(self.quota_bytes()),
                 ByteSize(live),
                 ByteSize(bytes)
             );
             return Err(Error::new(ErrorKind::DiskFull, message));
         };
+        ledger.usage[index].live_bytes += bytes;
         ledger.live += bytes;
-        let slack = self.quota - ledger.live;
+        let slack = self.quota_bytes() - ledger.live;
         drop(ledger);
         let claim = Claim { disk: self, position: (index as u64) << OFFSET_BITS | offset, len };
         // Idle blocks count against the quota too.

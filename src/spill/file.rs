@@ -1,8 +1,10 @@
 //! The seam between a store and its disk, and the real file behind it.
 
+use super::free_space::DiskSpace;
 use crate::os::{self, SYSTEM};
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// The unit of spill I/O: every offset, length and buffer address is a multiple of it.
@@ -26,6 +28,13 @@ pub trait SpillFile: Send + Sync + 'static {
 
     /// Gives up the space of a range that holds nothing any more. The range may be written again.
     fn discard(&self, offset: u64, len: u64) -> io::Result<()>;
+
+    /// How full the file's disk is now, if that is known. A store without a
+    /// [quota](crate::StoreBuilder::disk_quota) asks before each write, so as to leave room for other
+    /// programs. With `None`, the default, it writes until a write fails.
+    fn disk_space(&self) -> Option<DiskSpace> {
+        None
+    }
 }
 
 /// A file with no name, which goes with the process however that ends.
@@ -90,6 +99,16 @@ impl SpillFile for TempSpillFile {
 
     fn discard(&self, offset: u64, len: u64) -> io::Result<()> {
         SYSTEM.punch_hole(&self.file, offset, len)
+    }
+
+    fn disk_space(&self) -> Option<DiskSpace> {
+        /// The unit of `st_blocks`, whatever the file system's own is.
+        const STAT_BLOCK_BYTES: u64 = 512;
+
+        let (total_bytes, free_bytes) = os::file_system_bytes(&self.file).ok()?;
+        let file_bytes = self.file.metadata().ok()?.blocks() * STAT_BLOCK_BYTES;
+        // A file system that does not know its size, as is common with FUSE, reports zeros.
+        (total_bytes > 0).then_some(DiskSpace { total_bytes, free_bytes, file_bytes })
     }
 }
 

@@ -40,11 +40,11 @@ fn disk<const N: usize>(in_memory: [bool; N], quota: u64) -> (Disk, [Log; N]) {
         label: format!("file {at}"),
         origin: Origin::Own { is_in_memory: in_memory[at] },
     };
-    (Disk::new((0..N).map(target).collect(), quota * B), logs)
+    (Disk::new((0..N).map(target).collect(), Some(quota * B)), logs)
 }
 
 fn write(disk: &Disk, blocks: usize) -> u64 {
-    disk.write(&[&vec![0; blocks * BLOCK]]).unwrap()
+    disk.write(&[&vec![0; blocks * BLOCK]], None).unwrap()
 }
 
 fn taken(log: &Log) -> Vec<(&'static str, u64, u64)> {
@@ -78,7 +78,7 @@ fn idle_blocks_count_against_the_quota_and_are_kept_below_it() {
 fn a_failed_write_gives_its_blocks_back() {
     let (disk, [log]) = disk([false], 100);
     write(&disk, 5);
-    assert_eq!(disk.write(&[&[1; BLOCK]]).unwrap_err().kind(), ErrorKind::DiskFull);
+    assert_eq!(disk.write(&[&[1; BLOCK]], None).unwrap_err().kind(), ErrorKind::DiskFull);
     assert_eq!((disk.live(), taken(&log)), (5 * B, vec![("discard", 5, 1)]));
 }
 

@@ -8,9 +8,12 @@ use crate::error::{Error, ErrorKind, Result, size};
 use crate::locality::Executor;
 use crate::memory::available_memory;
 use crate::pool::{Pool, Queue};
-use crate::spill::{Disk, Origin, SpillFile, Target, TempSpillFile};
+use crate::spill::{
+    DefaultFolders, DefaultSpill, Disk, Origin, SpillFile, Target, TempSpillFile, open_spill_file,
+};
 use crate::telemetry::Event;
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::path::{Path, PathBuf};
+use std::{io, sync::Arc, time::Duration};
 
 /// The smallest budget of a store: 4 MiB.
 pub const MIN_MEMORY: usize = 4 << 20;
@@ -49,9 +52,10 @@ pub struct StoreBuilder {
 impl StoreBuilder {
     /// The memory budget in bytes, at least [`MIN_MEMORY`].
     ///
-    /// The default is 60% of the container's limit (cgroup v1 or v2, a tighter parent included),
-    /// or of the machine's memory. The rest is headroom for what the ledger cannot see: code,
-    /// stacks, the allocator's slack, and batches in the engine's hands.
+    /// The default is 60% of the machine's memory, or of the tightest limit on the process's cgroup
+    /// and its parents: `memory.max` and `memory.high` in version 2, `memory.limit_in_bytes` in
+    /// version 1. The rest is headroom for what the ledger cannot see: code, stacks, the allocator's
+    /// slack, and batches in the engine's hands.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.memory = Some(bytes);
         self
@@ -65,7 +69,10 @@ impl StoreBuilder {
     }
 
     /// Adds a folder to spill to. Several take turns, and one that is full is passed over.
-    /// The default is the system's temporary folder.
+    ///
+    /// The default is [`default_spill_dir`](crate::default_spill_dir), which is on a disk. Where there
+    /// is no such folder the store still works, until it has to spill. That fails with
+    /// [`ErrorKind::DiskFull`] and the reason, which is also among its [warnings](Store::warnings).
     pub fn spill_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folders.push(folder.into());
         self
@@ -83,7 +90,12 @@ impl StoreBuilder {
         self
     }
 
-    /// The most that the spill files may take together. By default, what the disks have.
+    /// The most that the spill files may take together. While the store has a table that can be
+    /// changed, cached data stops short of it, so that deletes and compaction still have room.
+    ///
+    /// Without a quota a store leaves a tenth of each disk free for other programs, and at most
+    /// 32 GiB. On a disk that is fuller than that, it takes up to a fifth of what is left. A quota
+    /// replaces that rule, so `u64::MAX` lets the store fill its disks.
     pub fn disk_quota(mut self, bytes: u64) -> Self {
         self.disk_quota = Some(bytes);
         self
@@ -142,7 +154,11 @@ impl StoreBuilder {
     /// Opens the spill files and starts the threads. No memory is taken until it is needed.
     ///
     /// Fails if the budget is under the minimum, or a spill folder cannot be written.
-    pub fn build(mut self) -> Result<Store> {
+    pub fn build(self) -> Result<Store> {
+        self.build_with(DefaultFolders::of_this_process())
+    }
+
+    fn build_with(mut self, default_folders: DefaultFolders) -> Result<Store> {
         let limit = (self
             .memory
             .or_else(|| Some((available_memory()? / 10 * 6).try_into().unwrap_or(usize::MAX))))
@@ -163,11 +179,10 @@ impl StoreBuilder {
             )));
         }
         let executor = Executor::start(self.executor.take())?;
-        let targets = self.open_targets()?;
+        let disk = self.open_disk(default_folders)?;
         // Without spill, one thread is left to return idle pages.
-        let threads = self.threads.unwrap_or((2 * targets.len()).max(1));
-        let disk =
-            (!self.no_spill).then(|| Disk::new(targets, self.disk_quota.unwrap_or(u64::MAX)));
+        let threads =
+            self.threads.unwrap_or((2 * disk.as_ref().map_or(0, Disk::file_count)).max(1));
         let (queue, jobs) = (threads > 0).then(Queue::new).unzip();
         let pool = Pool::new(limit.min(isize::MAX as usize), self.policy, disk, queue);
 
@@ -196,9 +211,18 @@ impl StoreBuilder {
         Ok(store)
     }
 
-    fn open_targets(&mut self) -> Result<Vec<Target>> {
+    /// `None` if spill is turned off.
+    fn open_disk(&mut self, default_folders: DefaultFolders) -> Result<Option<Disk>> {
         match (self.folders.len() + self.files.len(), self.no_spill) {
-            (0, false) => self.folders.push(std::env::temp_dir()),
+            (0, true) => return Ok(None),
+            (0, false) => {
+                return Ok(Some(match default_folders.open()? {
+                    DefaultSpill::OnDisk { folder, file } => {
+                        Disk::new(vec![own_target(&folder, file)], self.disk_quota)
+                    }
+                    DefaultSpill::NoDisk(reason) => Disk::absent(reason),
+                }));
+            }
             (1.., true) => {
                 return Err(invalid("spill is turned off, yet a place to spill to is given"));
             }
@@ -212,18 +236,18 @@ impl StoreBuilder {
         let own = self.files.drain(..).zip(1..).map(|(file, n)| {
             Ok(Target { file, label: format!("spill file {n}"), origin: Origin::Callers })
         });
-        let opened = self.folders.iter().map(|folder| {
-            let file = TempSpillFile::new_in(folder).map_err(|cause| {
-                Error::io(format_args!("create a spill file in {folder:?}"), cause)
-            })?;
-            let origin = Origin::Own { is_in_memory: file.is_in_memory() };
-            Ok(Target {
-                file: Box::new(file),
-                label: format!("the spill file in {folder:?}"),
-                origin,
-            })
-        });
-        own.chain(opened).collect()
+        let opened =
+            self.folders.iter().map(|folder| Ok(own_target(folder, open_spill_file(folder)?)));
+        let targets = own.chain(opened).collect::<Result<_>>()?;
+        Ok(Some(Disk::new(targets, self.disk_quota)))
+    }
+}
+
+fn own_target(folder: &Path, file: TempSpillFile) -> Target {
+    Target {
+        origin: Origin::Own { is_in_memory: file.is_in_memory() },
+        label: format!("the spill file in {folder:?}"),
+        file: Box::new(file),
     }
 }
 
@@ -234,5 +258,34 @@ fn invalid(message: impl Into<String>) -> Error {
 impl std::fmt::Debug for StoreBuilder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("StoreBuilder").field("memory", &self.memory).finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_no_folder_on_a_disk_a_store_works_until_it_must_spill_and_then_says_why() {
+        if option_env!("FOREBAY_PORTABLE").is_some() {
+            return;
+        }
+        let scratch = tempfile::tempdir().unwrap();
+        let folders = DefaultFolders {
+            temporary: "/dev/shm".into(),
+            fallbacks: vec![scratch.path().join("missing"), "/dev/shm/.".into()],
+        };
+        let store = Store::builder().memory(MIN_MEMORY).build_with(folders).unwrap();
+        let chunk = || store.account().chunk_from(&[7; MIN_MEMORY / 16]);
+        let in_memory: Vec<_> = (0..15).map(|_| chunk().unwrap()).collect();
+
+        let error = chunk().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DiskFull);
+        for part in ["\"/dev/shm\" is in memory", "missing\" cannot be written", "TMPDIR"] {
+            assert!(error.to_string().contains(part), "{error}");
+        }
+        assert_eq!(store.warnings(), [error.to_string()]);
+        assert_eq!(store.account().spill().unwrap_err().kind(), ErrorKind::DiskFull);
+        assert!(in_memory.iter().all(|chunk| *chunk.pin().unwrap() == [7; MIN_MEMORY / 16]));
     }
 }

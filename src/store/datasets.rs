@@ -2,7 +2,7 @@
 
 use super::{Scope, Store};
 use crate::account::Account;
-use crate::cache::{Dataset, Format, Level, PartitionWriter, Settings};
+use crate::cache::{Dataset, Format, Level, PartitionWriter, RebuildFunction, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::records::{Blobs, Lists, Pods, RecordFormat, Tag, Values};
 #[cfg(feature = "arrow")]
@@ -129,13 +129,22 @@ impl<'a> DatasetBuilder<'a> {
     /// number of rows fails the read with [`ErrorKind::NotReproduced`]; other differences cannot
     /// be seen. It runs once however many readers wait, on a reader's thread, even inside a
     /// stream's `poll_next`. The partition keeps its version, so tickets stay valid.
+    ///
+    /// The function may read other datasets, which are rebuilt in turn, in a chain of any length.
+    /// Past 64 nested rebuilds the chain goes on in a thread of its own while the reader waits, so
+    /// that no stack overflows. Rebuilds that need each other in a cycle fail.
+    ///
+    /// The store owns the function until the dataset is freed and its last reader has ended. So it
+    /// should capture the datasets and accounts that it needs, or a [`WeakStore`](crate::WeakStore),
+    /// and no [`Store`] or [`Scope`], which would then own itself.
     pub fn rebuild<W: PartitionWriter>(
         mut self,
         rebuild: impl Fn(usize, &mut W) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
         self.rebuild_suits = W::check;
-        self.settings.rebuild =
-            Some(Box::new(move |index, draft| W::fill(draft, |writer| rebuild(index, writer))));
+        self.settings.rebuild = Some(RebuildFunction::new(move |index, draft| {
+            W::fill(draft, |writer| rebuild(index, writer))
+        }));
         self
     }
 

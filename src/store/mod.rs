@@ -4,11 +4,13 @@ mod builder;
 mod datasets;
 mod scope;
 mod snapshot;
+mod weak;
 
 pub use builder::{MIN_MEMORY, StoreBuilder};
 pub use datasets::DatasetBuilder;
 pub use scope::Scope;
 pub use snapshot::Snapshot;
+pub use weak::WeakStore;
 
 use crate::account::Account;
 use crate::cache::{Catalog, Dataset, Partition};
@@ -24,7 +26,8 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 ///
 /// Clones are the same store, and two stores share nothing. Dropping the last clone frees every
 /// named dataset. Chunks, pins and scans that are still held stay valid, and the threads and
-/// files go with the last of them.
+/// files go with the last of them. Code that the store owns, such as a rebuild function, holds it
+/// through a [`WeakStore`].
 #[derive(Clone)]
 pub struct Store {
     account: Account,
@@ -84,8 +87,8 @@ impl Store {
         }
     }
 
-    /// What is wrong with its settings, for a person: so far, a spill folder that is in memory.
-    /// With the `tracing` feature each is also an event, when the store is built.
+    /// What is wrong with its settings, for a person: a spill folder that is in memory, or no disk
+    /// to spill to. With the `tracing` feature each is also an event, when the store is built.
     pub fn warnings(&self) -> Vec<String> {
         self.account.0.pool.disk.as_ref().map_or(Vec::new(), Disk::warnings)
     }
@@ -147,9 +150,11 @@ impl Store {
         self.catalog.get(name)
     }
 
-    /// With a name or not, from the oldest.
-    pub(crate) fn all_datasets(&self) -> Vec<Dataset> {
-        self.catalog.all()
+    /// Looks at every dataset, with a name or not, from the oldest. That keeps them alive for a
+    /// moment, so [`Account::close`] waits for it.
+    pub(crate) fn inspect_datasets<T>(&self, inspect: impl FnMut(Dataset) -> T) -> Vec<T> {
+        let _inspection = self.account.0.pool.in_flight.begin_inspection();
+        self.catalog.all().into_iter().map(inspect).collect()
     }
 
     /// The named datasets, in order of name.

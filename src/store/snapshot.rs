@@ -2,7 +2,7 @@
 
 use super::{Stats, Store};
 use crate::budget::AccountUsage;
-use crate::cache::{Dataset, DatasetSummary, Health};
+use crate::cache::{DatasetSummary, Health};
 use crate::locality::Executor;
 use serde::{Deserialize, Serialize};
 
@@ -37,12 +37,12 @@ impl Store {
             executor: self.executor().clone(),
             stats: self.stats(),
             accounts: self.account.usage().accounts().to_vec(),
-            datasets: self.all_datasets().iter().map(Dataset::summary).collect(),
+            datasets: self.inspect_datasets(|dataset| dataset.summary()),
         }
     }
 
-    /// The [health](Dataset::health) of every dataset, with a name or not, from the oldest.
+    /// The [health](crate::Dataset::health) of every dataset, with a name or not, from the oldest.
     pub fn health(&self) -> Vec<Health> {
-        self.all_datasets().iter().map(Dataset::health).collect()
+        self.inspect_datasets(|dataset| dataset.health())
     }
 }

@@ -9,6 +9,7 @@ use crate::arrow::row::{RowConverter, SortField};
 use crate::cache::{Change, Dataset, Partition};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, Filter, Names, col};
+use crate::pool::Purpose;
 use crate::telemetry::Event;
 use std::collections::HashSet;
 
@@ -17,7 +18,8 @@ use std::collections::HashSet;
 ///
 /// Each may block, on another change or on the disk, and may then
 /// [compact](Self::compact) what it has touched. Besides what each states, they fail if the table
-/// has been freed, has a rebuild function, or finds no room in the budget.
+/// has been freed, has a rebuild function, or finds no room in the budget. One that is made inside
+/// an [edit](crate::Scan::edit) of another table may fail with [`ErrorKind::Deadlock`].
 impl Table {
     /// Adds rows to the end of a partition, which is created if it is missing. The time does not
     /// depend on the rows that are there. Fails as [`TableWriter::write`] does.
@@ -160,7 +162,8 @@ pub(super) fn commit(
     change: Change,
     kind: &'static str,
 ) -> Result<Vec<Partition>> {
-    let changed = change.commit()?;
+    // Any new rows are stored by now, and the versions that list them must not fail a delete.
+    let changed = Purpose::Reclaim.run(|| change.commit())?;
     Event::Changed { dataset: table.id(), kind }.emit();
     compaction::tidy(table, &changed);
     Ok(changed.into_iter().map(|changed| changed.partition).collect())

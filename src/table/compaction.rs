@@ -6,8 +6,8 @@ use super::policy::Survey;
 use super::rewrite::rewrite;
 use super::upkeep::Turn;
 use crate::cache::{Changed, Dataset, Entry, Format, Held, Partition};
-use crate::error::Result;
-use crate::pool::tentatively;
+use crate::error::{ErrorKind, Result};
+use crate::pool::{Purpose, tentatively};
 use crate::telemetry::Event;
 use std::ops::Range;
 
@@ -50,6 +50,9 @@ impl Table {
     /// go on beside it, and it waits for any other compaction of the table. What they delete or move
     /// meanwhile may be left for the next. It fails as a scan or a write does;
     /// the segments that it has not replaced by then are whole.
+    ///
+    /// It works when new data is refused with [`ErrorKind::DiskFull`], since room is kept for it. A
+    /// replaced segment is freed once the scans and partition handles that still use it are gone.
     pub fn compact_below(&self, bytes: u64) -> Result<Compacted> {
         let is_chosen = |entry: &Entry| {
             entry.live_share() <= 0.5
@@ -57,7 +60,7 @@ impl Table {
         };
         self.check_changeable()?;
         self.check_not_changing()?;
-        let mut turn = TableFormat::of(self).upkeep.wait();
+        let mut turn = TableFormat::of(self).upkeep.wait(self)?;
         let outcome = sweep(self, &mut turn, &|survey, row| survey.gain_from(row, is_chosen));
         turn.failure = outcome.clone().err();
         outcome
@@ -121,7 +124,7 @@ fn sweep(table: &Dataset, turn: &mut Turn, rule: Rule) -> Result<Compacted> {
         {
             turn.sweep_steps += 1;
             row = match choose(&held, row, rule) {
-                Some(rows) => compact(&held, rows.clone(), &mut done).map(|()| rows.end)?,
+                Some(rows) => compact(&held, rows, &mut done)?,
                 None => held.body.locate(row).1.end,
             };
         }
@@ -129,9 +132,31 @@ fn sweep(table: &Dataset, turn: &mut Turn, rule: Rule) -> Result<Compacted> {
     Ok(done)
 }
 
-fn compact(held: &Held, rows: Range<u64>, done: &mut Compacted) -> Result<()> {
+/// Rewrites a run of segments, or as much of its front as there is room for. Gives the row after the
+/// last that it rewrote.
+fn compact(held: &Held, mut rows: Range<u64>, done: &mut Compacted) -> Result<u64> {
+    // Tiny segments take a whole block each on disk, so the headroom may not stretch to merging all
+    // of them at once. Merging fewer needs less memory, and frees room for the next run.
+    while let Some(end) = end_of_first_half(held, &rows) {
+        match tentatively(|| replace_run(held, rows.clone(), done)) {
+            Err(error) if error.kind() == ErrorKind::DiskFull => rows.end = end,
+            Err(error) => return Err(held.partition.dataset().account().0.pool.refuse(error)),
+            Ok(()) => return Ok(rows.end),
+        }
+    }
+    replace_run(held, rows.clone(), done).map(|()| rows.end)
+}
+
+/// Where the first half of a run's segments ends. `None` for a run of one.
+fn end_of_first_half(held: &Held, rows: &Range<u64>) -> Option<u64> {
+    let half = held.body.within(rows.clone()).count() / 2;
+    held.body.within(rows.clone()).take(half).last().map(|(_, segment_rows)| segment_rows.end)
+}
+
+fn replace_run(held: &Held, rows: Range<u64>, done: &mut Compacted) -> Result<()> {
     let (segments, count) = (held.body.within(rows.clone()).count() as u64, rows.end - rows.start);
-    held.swap(rows.clone(), rewrite(held, rows)?)?;
+    let draft = rewrite(held, rows.clone())?;
+    Purpose::Reclaim.run(|| held.swap(rows, draft))?;
     Event::Compacted { dataset: held.partition.dataset().id(), segments, rows: count }.emit();
     *done = Compacted { segments: done.segments + segments, rows: done.rows + count };
     Ok(())

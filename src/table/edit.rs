@@ -7,6 +7,7 @@ use super::writer::TableWriter;
 use crate::arrow::array::{Array, BooleanArray, RecordBatch};
 use crate::cache::{Change, Cursor, Partition};
 use crate::error::{Error, ErrorKind, Result};
+use crate::pool::Purpose;
 use crate::sync::blocking;
 
 /// What is to become of one batch of rows; see [`Scan::edit`].
@@ -47,10 +48,17 @@ impl Scan {
     /// Shows each batch of the scan to `edit`, which may delete its rows and append others, and
     /// makes all that one [change](crate::Table::append). Says how many rows it deleted.
     ///
-    /// Other changes of the table wait meanwhile, so the rows cannot change under `edit`, and it
-    /// must not change the table itself. If it fails or panics, nothing changes. The call also
-    /// fails as the scan would; with [`ErrorKind::Stale`] if the scan is of a version that a change
-    /// has replaced; and with [`ErrorKind::InvalidInput`] if it has a limit.
+    /// Other changes of the table wait meanwhile, so the rows cannot change under `edit`. It may
+    /// change other tables. If it fails or panics, nothing of this table changes.
+    ///
+    /// # Errors
+    ///
+    /// Those of `edit` and of the scan; [`ErrorKind::Stale`] if the scan is of a version that a change
+    /// has replaced; and [`ErrorKind::InvalidInput`] if it has a limit.
+    ///
+    /// Inside `edit`, a change of this same table fails with [`ErrorKind::InvalidInput`]. Where the
+    /// edits of several threads change each other's tables in a cycle, the change that would close it
+    /// fails with [`ErrorKind::Deadlock`], and the others go on once that thread's edit has ended.
     ///
     /// ```
     /// # use forebay::arrow::array::{BooleanArray, Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -73,6 +81,17 @@ impl Scan {
     }
 
     pub(super) fn edit_within(
+        &self,
+        change: &mut Change,
+        edit: &mut dyn FnMut(&RecordBatch, &mut Edit) -> Result<()>,
+    ) -> Result<u64> {
+        // Finding the rows to delete must work on a full disk. What `edit` appends is new data.
+        let mut edit_as_usual =
+            |batch: &RecordBatch, rows: &mut Edit| Purpose::Ordinary.run(|| edit(batch, rows));
+        Purpose::Reclaim.run(|| self.edit_each_batch(change, &mut edit_as_usual))
+    }
+
+    fn edit_each_batch(
         &self,
         change: &mut Change,
         edit: &mut dyn FnMut(&RecordBatch, &mut Edit) -> Result<()>,
@@ -102,7 +121,9 @@ impl Scan {
                 }
             }
             if let Some(writer) = writer {
-                change.append(partition.index(), writer.into_draft()?)?;
+                // Appending to a partition that was freed during the edit would bring it back.
+                change.check_current(partition)?;
+                change.append(partition.index(), Purpose::Ordinary.run(|| writer.into_draft())?)?;
             }
             request = cursor.select;
         }

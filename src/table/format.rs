@@ -86,6 +86,10 @@ impl Format for TableFormat {
         by_bytes.max(segment.rows as f64 / self.segment_size().0 as f64)
     }
 
+    fn can_delete(&self) -> bool {
+        true
+    }
+
     fn rewrite(&self, held: &Held, rows: Range<u64>) -> Result<Draft> {
         rewrite(held, rows)
     }

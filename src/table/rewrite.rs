@@ -4,17 +4,44 @@ use super::reading::Reader;
 use super::scan::{BATCH_ROWS, Scan};
 use super::writer::TableWriter;
 use crate::cache::{Cursor, Draft, Held};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
+use crate::pool::{Purpose, tentatively};
 use crate::sync::blocking;
 use std::ops::Range;
 
-/// A draft of exactly these rows, in order. It pins one segment at a time.
+/// Where a full disk leaves too little memory to encode a full segment, the rows go into segments of
+/// these fractions, since staging and scratch shrink with them. A later compaction merges those.
+const SEGMENT_DIVISORS: [usize; 3] = [1, 4, 16];
+
+/// A draft of exactly these rows, in order. It pins one segment at a time, and may use the headroom.
 pub(super) fn rewrite(held: &Held, rows: Range<u64>) -> Result<Draft> {
+    let attempt =
+        |divisor| Purpose::Reclaim.run(|| rewrite_in_segments(held, rows.clone(), divisor));
+    let [larger @ .., smallest] = SEGMENT_DIVISORS;
+    for divisor in larger {
+        match tentatively(|| attempt(divisor)) {
+            Err(error) if error.kind() == ErrorKind::DiskFull => {}
+            Err(error) => return Err(held.partition.dataset().account().0.pool.refuse(error)),
+            Ok(draft) if wastes_scarce_space(held, &rows, &draft) => {}
+            Ok(draft) => return Ok(draft),
+        }
+    }
+    attempt(smallest)
+}
+
+/// Whether the disk is nearly full and a draft is far larger than the segments that it replaces. That
+/// happens under a small limit, where a full segment is too large to encode and stays plain.
+fn wastes_scarce_space(held: &Held, rows: &Range<u64>, draft: &Draft) -> bool {
+    let old_bytes: u64 = held.body.within(rows.clone()).map(|(entry, _)| entry.own_bytes()).sum();
+    draft.own_bytes() > old_bytes + old_bytes / 4 && draft.account().0.pool.is_disk_nearly_full()
+}
+
+fn rewrite_in_segments(held: &Held, rows: Range<u64>, divisor: usize) -> Result<Draft> {
     let table = held.partition.dataset();
     let request = Scan::new(table.clone(), None).request()?;
     let mut cursor = Cursor::within(held, rows, request)?;
     let mut reader = Reader::new(table, table.account());
-    let mut writer = TableWriter::rewriting(table.scratch_draft());
+    let mut writer = TableWriter::rewriting(table.scratch_draft(), divisor);
     while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
         reader.open(&mut cursor.select, pinned)?;
         while reader.left() > 0 {

@@ -1,6 +1,7 @@
 //! A table's turn to compact, and what the next compaction should know of the last.
 
-use crate::error::Error;
+use crate::cache::{Dataset, Holder};
+use crate::error::{Error, Result};
 use crate::sync::{Condvar, Mutex};
 
 /// After failures in a row, up to 2 to this power changes pass before the policy tries again.
@@ -15,7 +16,7 @@ pub(super) struct Upkeep {
 
 #[derive(Default)]
 struct State {
-    is_taken: bool,
+    compactor: Option<Holder>,
     /// The changes since the first that went without its look at the policy.
     overdue: u64,
     /// The steps that the last sweep took.
@@ -33,23 +34,25 @@ pub(super) struct Turn<'a> {
 }
 
 impl Upkeep {
-    pub fn wait(&self) -> Turn<'_> {
+    /// Waits for any other compaction of `table`. Fails if that one waits for this thread.
+    pub fn wait(&self, table: &Dataset) -> Result<Turn<'_>> {
         let mut state = self.state.lock();
-        while state.is_taken {
+        while let Some(compactor) = &state.compactor {
+            let _waiting = compactor.begin_wait(format_args!("a compaction of {table}"))?;
             state = self.ended.wait(state);
         }
-        state.is_taken = true;
-        Turn { upkeep: self, overdue: 0, sweep_steps: state.sweep_steps, failure: None }
+        state.compactor = Some(Holder::current_thread());
+        Ok(Turn { upkeep: self, overdue: 0, sweep_steps: state.sweep_steps, failure: None })
     }
 
     /// For a writer, which does not wait.
     pub fn try_take(&self) -> Option<Turn<'_>> {
         let mut state = self.state.lock();
-        if state.is_taken || state.to_skip > 0 {
+        if state.compactor.is_some() || state.to_skip > 0 {
             (state.overdue, state.to_skip) = (state.overdue + 1, state.to_skip.saturating_sub(1));
             return None;
         }
-        state.is_taken = true;
+        state.compactor = Some(Holder::current_thread());
         Some(Turn {
             upkeep: self,
             overdue: std::mem::take(&mut state.overdue),
@@ -75,7 +78,8 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut state = self.upkeep.state.lock();
         state.failures = self.failure.as_ref().map_or(0, |_| MOST_BACKOFF.min(state.failures + 1));
-        (state.is_taken, state.to_skip) = (false, (1 << state.failures) - 1);
+        state.compactor = None;
+        state.to_skip = (1 << state.failures) - 1;
         // Only a sweep can show that a failure is over.
         state.overdue += self.overdue + u64::from(self.failure.is_some());
         state.sweep_steps = if self.failure.is_some() { 0 } else { self.sweep_steps };

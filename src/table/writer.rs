@@ -44,10 +44,11 @@ impl TableWriter {
         Ok(Self { extends: Some((index, extend)), ..Self::new(table.draft(index)?) })
     }
 
-    /// One that makes full segments, or else compaction would find its own work small.
-    pub(super) fn rewriting(draft: Draft) -> Self {
+    /// One whose segments are a fixed fraction of a full one, `1 / divisor`, however many writers
+    /// there are. Otherwise compaction would find its own work small.
+    pub(super) fn rewriting(draft: Draft, divisor: usize) -> Self {
         let full = TableFormat::of(draft.dataset()).full_bytes(draft.account().limit());
-        Self { segment_bytes: Some(full), ..Self::new(draft) }
+        Self { segment_bytes: Some(full / divisor), ..Self::new(draft) }
     }
 
     /// Appends a batch of any size. Encodes whenever a segment is full, and may then spill and

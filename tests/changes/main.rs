@@ -2,7 +2,9 @@
 #![cfg(feature = "arrow")]
 
 mod compaction;
+mod cycles;
 mod model;
+mod quota;
 mod races;
 mod rules;
 #[path = "../support/mod.rs"]

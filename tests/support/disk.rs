@@ -1,7 +1,9 @@
 //! A spill file in memory, whose every request a test can watch, slow down or fail.
 
-use forebay::{SPILL_BLOCK, SpillFile};
+use forebay::{DiskSpace, SPILL_BLOCK, SpillFile};
+use std::collections::BTreeSet;
 use std::io::{self, IoSlice, IoSliceMut};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,5 +77,69 @@ impl SpillFile for FakeDisk {
         let end = bytes.len().min((offset + len) as usize);
         bytes[end.min(offset as usize)..end].fill(0);
         Ok(())
+    }
+}
+
+/// A made-up file system, which spill files share with other programs.
+#[derive(Clone)]
+pub struct FakeVolume {
+    total_bytes: u64,
+    used_bytes: Arc<AtomicU64>,
+}
+
+impl FakeVolume {
+    pub fn new(total_bytes: usize) -> Self {
+        Self { total_bytes: total_bytes as u64, used_bytes: Arc::default() }
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        self.total_bytes.saturating_sub(self.used_bytes.load(Relaxed)) as usize
+    }
+
+    /// Has other programs write, or delete, until so much is free.
+    pub fn set_free_bytes(&self, bytes: usize) {
+        self.used_bytes.store(self.total_bytes - bytes as u64, Relaxed);
+    }
+
+    pub fn file(&self) -> impl SpillFile {
+        FileOnVolume { volume: self.clone(), data: FakeDisk::default(), blocks: Mutex::default() }
+    }
+}
+
+struct FileOnVolume {
+    volume: FakeVolume,
+    data: FakeDisk,
+    /// The offsets of the blocks that take space.
+    blocks: Mutex<BTreeSet<u64>>,
+}
+
+impl SpillFile for FileOnVolume {
+    fn write_at(&self, buffers: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        let len = self.data.write_at(buffers, offset)?;
+        let mut blocks = self.blocks.lock().unwrap();
+        let written = (offset..offset + len as u64).step_by(SPILL_BLOCK);
+        let added = written.filter(|&block| blocks.insert(block)).count();
+        self.volume.used_bytes.fetch_add((added * SPILL_BLOCK) as u64, Relaxed);
+        Ok(len)
+    }
+
+    fn read_at(&self, buffers: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize> {
+        self.data.read_at(buffers, offset)
+    }
+
+    fn discard(&self, offset: u64, len: u64) -> io::Result<()> {
+        let mut blocks = self.blocks.lock().unwrap();
+        let removed = blocks.extract_if(offset..offset + len, |_| true).count();
+        self.volume.used_bytes.fetch_sub((removed * SPILL_BLOCK) as u64, Relaxed);
+        self.data.discard(offset, len)
+    }
+
+    fn disk_space(&self) -> Option<DiskSpace> {
+        let blocks = self.blocks.lock().unwrap();
+        Some(DiskSpace {
+            total_bytes: self.volume.total_bytes,
+            free_bytes: self.volume.free_bytes() as u64,
+            file_bytes: (blocks.len() * SPILL_BLOCK) as u64,
+        })
     }
 }

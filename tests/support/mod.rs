@@ -104,3 +104,13 @@ pub fn alone(test: impl FnOnce()) {
         String::from_utf8_lossy(&output.stderr)
     );
 }
+
+/// Runs each body on a thread of its own, and fails instead of hanging if they deadlock.
+#[track_caller]
+pub fn run_together<T: Send + 'static>(
+    bodies: impl IntoIterator<Item = impl FnOnce() -> T + Send + 'static>,
+) -> Vec<T> {
+    let threads: Vec<_> = bodies.into_iter().map(std::thread::spawn).collect();
+    eventually("every thread ends", || threads.iter().all(|thread| thread.is_finished()));
+    threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+}

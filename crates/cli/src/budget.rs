@@ -13,7 +13,7 @@ pub struct Budget {
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     memory: ByteSize,
 
-    /// A folder to spill to; repeat it to use several [default: the system's temporary folder]
+    /// A folder to spill to; repeat it to use several [default: the temporary folder, or /var/tmp if that is in memory]
     #[arg(long, value_name = "DIR")]
     spill_dir: Vec<PathBuf>,
 }
@@ -30,6 +30,8 @@ impl Budget {
 
     /// Where the command's own temporary files go.
     pub fn scratch_dir(&self) -> PathBuf {
-        self.spill_dir.first().cloned().unwrap_or_else(env::temp_dir)
+        // With no folder on a disk the store has warned, and most inputs need no scratch at all.
+        let default = || forebay::default_spill_dir().unwrap_or_else(|_| env::temp_dir());
+        self.spill_dir.first().cloned().unwrap_or_else(default)
     }
 }

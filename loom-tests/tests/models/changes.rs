@@ -1,7 +1,7 @@
 //! Changes of a table, against each other and against compaction.
 
 use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
-use forebay::{Layout, Store, Table};
+use forebay::{ErrorKind, Layout, Store, Table};
 use forebay_loom_tests::harness::*;
 use std::sync::Arc;
 
@@ -70,5 +70,23 @@ fn an_export_against_compaction() {
         compactor.join().unwrap();
         copy.import(0, &stream[..]).unwrap();
         assert_eq!(ids(&copy), [1]);
+    });
+}
+
+#[test]
+fn edits_that_change_each_others_tables_never_deadlock() {
+    shallow_model(|store| {
+        let tables = [table(store, &[&[0]]), table(store, &[&[0]])];
+        let edit = |own: usize| {
+            let tables = tables.clone();
+            move || {
+                tables[own].scan().no_columns().edit(|_, _| tables[1 - own].delete(&[]).map(drop))
+            }
+        };
+        let other = spawn(edit(1));
+        let outcomes = [edit(0)(), other.join().unwrap()];
+        let failures: Vec<_> =
+            outcomes.into_iter().filter_map(|it| Some(it.err()?.kind())).collect();
+        assert!(matches!(failures[..], [] | [ErrorKind::Deadlock]), "{failures:?}");
     });
 }

@@ -146,3 +146,20 @@ fn a_scopes_end_against_a_write_within_it() {
         assert_eq!(stage.account().used(), 0);
     });
 }
+
+/// The main thread computes 0, and later needs 1. The other computes 1, and for that needs 0. It may
+/// not yet have woken from its wait for 0 when the main thread comes to wait for it.
+#[test]
+fn a_wait_that_is_over_is_no_part_of_a_cycle() {
+    shallow_model(|store| {
+        let blobs = store.unnamed_dataset().blobs().unwrap();
+        let shared = blobs.clone();
+        let other = spawn(move || {
+            shared.get_or_compute(1, |_| shared.get_or_compute(0, |_| Ok(())).map(drop)).unwrap();
+        });
+        for index in [0, 1] {
+            blobs.get_or_compute(index, |_| Ok(())).unwrap();
+        }
+        other.join().unwrap();
+    });
+}

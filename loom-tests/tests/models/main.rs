@@ -4,6 +4,7 @@
 
 mod changes;
 mod chunks;
+mod closing;
 mod datasets;
 mod fills;
 mod limits;

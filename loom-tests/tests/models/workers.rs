@@ -41,11 +41,11 @@ fn a_reply_wakes_a_blocked_scan() {
 
 #[test]
 fn a_dropped_future_strands_no_load() {
-    model_with_worker(|store, worker| {
+    shallow_model_with_worker(|store, worker| {
         let chunk = spilled_chunk(store.account(), 1);
         let mut future = Box::pin(chunk.pin_async());
         start(future.as_mut());
-        let worker = spawn(worker);
+        let worker = spawn_ahead(worker);
         drop(future);
         assert_marked(&chunk.pin().unwrap(), 1);
         chunk.free();
@@ -60,7 +60,7 @@ fn free_during_an_abandoned_load() {
         let chunk = spilled_chunk(store.account(), 1);
         let mut future = Box::pin(chunk.pin_async());
         start(future.as_mut());
-        let worker = spawn(worker);
+        let worker = spawn_ahead(worker);
         chunk.free();
         drop(future);
         worker.join().unwrap();

@@ -5,18 +5,21 @@ mod turn;
 pub(super) use turn::ChangeTurn;
 
 use super::catalog::Catalog;
-use super::draft::Draft;
+use super::draft::{Draft, IfPresent};
 use super::droppables::Droppables;
 use super::exchange::Arrival;
 use super::partition::{Held, Partition, Version};
-use super::rebuild::{Level, Rebuild};
+use super::rebuild::Level;
+use super::rebuild_function::RebuildFunction;
 use super::segment::Segment;
+use super::wait_graph::Holder;
 use crate::account::Account;
 use crate::budget::Charge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Executor;
+use crate::pool::HeadroomClaim;
 use crate::spill::padded;
-use crate::sync::{Condvar, Mutex, MutexGuard, thread};
+use crate::sync::{Condvar, Mutex, MutexGuard};
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -36,6 +39,11 @@ pub trait Format: Any + Send + Sync + fmt::Display {
     /// A segment's size, where 1 is the most that a writer puts in one under this limit.
     fn fullness(&self, _segment: &Segment, _limit: usize) -> f64 {
         1.
+    }
+
+    /// Whether rows can be deleted, and their segments rewritten.
+    fn can_delete(&self) -> bool {
+        false
     }
 
     /// New segments with these live rows, for a format that can delete.
@@ -66,7 +74,7 @@ pub(super) struct Shared {
     pub executor: Executor,
     pub bound: bool,
     pub level: Level,
-    pub rebuild: Option<Box<Rebuild>>,
+    pub can_rebuild: bool,
     pub droppables: Arc<Droppables>,
     pub contents: Mutex<Contents>,
     /// Each of its bodies has a clone.
@@ -101,18 +109,28 @@ impl WeakDataset {
 pub(super) struct Contents {
     /// The cost of the dataset itself; `None` once it is freed.
     charge: Option<Charge>,
+    /// Given up when the dataset is freed, since the function may own handles that lead back here.
+    rebuild: Option<Arc<RebuildFunction>>,
+    /// For a changeable table under a quota, until it is freed.
+    headroom: Option<HeadroomClaim>,
     partitions: BTreeMap<usize, Arc<Version>>,
     /// Missing partitions that some thread is computing.
-    computing: BTreeMap<usize, thread::ThreadId>,
+    computing: BTreeMap<usize, Holder>,
     /// The thread that has the turn to change partitions.
-    changer: Option<thread::ThreadId>,
+    changer: Option<Holder>,
     published: u64,
 }
 
 impl Contents {
-    pub fn new(charge: Charge) -> Self {
+    pub fn new(
+        charge: Charge,
+        rebuild: Option<RebuildFunction>,
+        headroom: Option<HeadroomClaim>,
+    ) -> Self {
         Self {
             charge: Some(charge),
+            rebuild: rebuild.map(Arc::new),
+            headroom,
             partitions: BTreeMap::new(),
             computing: BTreeMap::new(),
             changer: None,
@@ -128,6 +146,7 @@ impl Contents {
     ) -> (Arc<Version>, Option<Arc<Version>>) {
         self.published += 1;
         version.number = self.published;
+        version.rebuild = self.rebuild.clone();
         let version = Arc::new(version);
         (version.clone(), self.partitions.insert(index, version))
     }
@@ -202,9 +221,13 @@ impl Dataset {
 
     /// Frees one partition, and says whether it was there. New readers miss it at once. Those
     /// under way finish, and the bytes are refunded when the last of them has. It waits for a
-    /// change of the table that is under way.
+    /// change of the table that is under way, unless that change waits for this thread. Then it
+    /// goes ahead, and the change fails if it touches the partition.
     pub fn free_partition(&self, index: usize) -> bool {
-        let freed = self.between_changes().partitions.remove(&index);
+        let mut contents = self.between_changes().unwrap_or_else(|_| self.0.contents.lock());
+        let freed = contents.partitions.remove(&index);
+        // Freeing chunks may do I/O.
+        drop(contents);
         freed.is_some()
     }
 
@@ -216,10 +239,13 @@ impl Dataset {
         }
         let mut contents = self.0.contents.lock();
         let freed = (contents.charge.take(), std::mem::take(&mut contents.partitions));
+        let rebuild = contents.rebuild.take();
+        contents.headroom = None;
         self.0.changed.notify_all(&contents);
-        // Freeing chunks may do I/O.
+        // Freeing chunks may do I/O, and dropping the rebuild function runs the caller's code.
         drop(contents);
         drop(freed);
+        drop(rebuild);
     }
 
     /// Whether it has been freed.
@@ -246,7 +272,7 @@ impl Dataset {
     }
 
     pub(crate) fn next_draft(&self) -> Result<Draft> {
-        if self.0.rebuild.is_some() {
+        if self.0.can_rebuild {
             let message = format!("cannot append to {self}, which is rebuilt by partition number");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
@@ -277,7 +303,6 @@ impl Dataset {
         index: usize,
         compute: impl FnOnce(Draft) -> Result<Partition>,
     ) -> Result<Partition> {
-        let me = thread::current().id();
         let mut contents = self.live()?;
         loop {
             if let Some(version) = contents.partitions.get(&index) {
@@ -285,8 +310,11 @@ impl Dataset {
             }
             match contents.computing.get(&index) {
                 None => break,
-                Some(&other) if other != me => {
-                    contents = self.if_live(self.0.changed.wait(contents))?
+                Some(holder) if !holder.is_current_thread() => {
+                    let _waiting = holder.begin_wait(format_args!(
+                        "the computation of partition {index} of {self}"
+                    ))?;
+                    contents = self.if_live(self.0.changed.wait(contents))?;
                 }
                 Some(_) => {
                     let message =
@@ -295,10 +323,13 @@ impl Dataset {
                 }
             }
         }
-        contents.computing.insert(index, me);
+        contents.computing.insert(index, Holder::current_thread());
         drop(contents);
         let _turn = Turn { dataset: self, index };
-        compute(Draft::new(self, Some(index), None))
+        let mut draft = Draft::new(self, Some(index), None);
+        // A writer may finish meanwhile, and what it has written must not be lost to a lookup.
+        draft.if_present = IfPresent::Keep;
+        compute(draft)
     }
 
     /// A partition, if it still has this version. `name` is what the caller calls it.
@@ -327,15 +358,24 @@ impl Dataset {
         draft
     }
 
-    pub(super) fn publish(&self, index: Option<usize>, version: Version) -> Result<Partition> {
-        let mut contents = self.if_live(self.between_changes())?;
+    pub(super) fn publish(
+        &self,
+        index: Option<usize>,
+        version: Version,
+        if_present: IfPresent,
+    ) -> Result<Partition> {
+        let mut contents = self.if_live(self.between_changes()?)?;
         let index = index.or_else(|| contents.next_index()).ok_or_else(|| {
             Error::new(ErrorKind::TooLarge, format!("{self} has no partition number left"))
         })?;
+        if let (Some(present), IfPresent::Keep) = (contents.partitions.get(&index), if_present) {
+            return Ok(self.handle(index, present));
+        }
         let (version, replaced) = contents.insert(index, version);
         self.0.changed.notify_all(&contents);
         drop(contents);
         drop(replaced);
+        version.offer();
         Ok(Partition { dataset: self.clone(), index, version })
     }
 

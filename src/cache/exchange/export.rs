@@ -28,7 +28,7 @@ impl Partition {
         }
         let (account, description) = (dataset.account(), dataset.0.format.description());
         // Compaction can give a version deleted rows at any time, so one body must serve throughout.
-        let body = self.peek().filter(|_| dataset.0.rebuild.is_none());
+        let body = self.peek().filter(|_| !dataset.0.can_rebuild);
         let held = body.map(|body| Held { partition: self.clone(), body });
         let mut cursor = match &held {
             Some(held) => Cursor::within(held, 0..self.rows(), ())?
