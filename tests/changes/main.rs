@@ -2,8 +2,10 @@
 #![cfg(feature = "arrow")]
 
 mod compaction;
+mod cycles;
 mod model;
 mod ordered;
+mod quota;
 mod races;
 mod rules;
 #[path = "../support/mod.rs"]
