@@ -101,7 +101,7 @@ impl Ticket {
         let refuse = |kind, why: &str| Error::new(kind, format!("a ticket cannot be read: {why}"));
         match bytes {
             [VERSION, rest @ ..] => {
-                wire::decode(rest).map_err(|why| refuse(ErrorKind::Corrupt, &why))
+                wire::decode(rest).map_err(|why| refuse(ErrorKind::Corrupt, &why.to_string()))
             }
             [version, ..] => {
                 let why = format!("its version is {version}, and this release knows {VERSION}");

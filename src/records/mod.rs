@@ -6,6 +6,7 @@ mod exchange;
 mod format;
 mod lists;
 mod pods;
+mod read_back;
 mod tag;
 mod values;
 

@@ -3,6 +3,7 @@
 use super::blocks::Blocks;
 use super::format::RecordFormat;
 use super::lists::{List, ListBlock, ListWriter};
+use super::read_back::ReadBackCheck;
 use super::tag::Tag;
 use crate::budget::Charge;
 use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
@@ -13,9 +14,9 @@ use std::marker::PhantomData;
 
 /// A dataset of serde values, each encoded by itself with bincode and decoded when it is read.
 ///
-/// bincode does not describe its data, so types that need `deserialize_any` (untagged enums,
-/// flattened fields) or that skip fields only sometimes cannot be read back. A recursive type
-/// is decoded by recursion, so import its partitions only from a peer that you trust with your stack.
+/// A value that would not read back is [refused](ValueWriter::push) when it is written. A recursive
+/// type is decoded by recursion, so import its partitions only from a peer that you trust with
+/// your stack.
 ///
 /// ```
 /// # let store = forebay::Store::builder().build()?;
@@ -92,24 +93,35 @@ fn decode<T: DeserializeOwned + Tag>(bytes: &[u8]) -> Result<T> {
 /// Dropping it frees what was written.
 pub struct ValueWriter<T> {
     lists: ListWriter<(), u8>,
-    /// The value being encoded, and the charge for it.
+    /// The value being encoded, and the charge for that and for `read_back`.
     scratch: (Vec<u8>, Charge),
+    read_back: ReadBackCheck,
     marker: PhantomData<fn(T)>,
 }
 
 impl<T: Serialize + DeserializeOwned + Tag> ValueWriter<T> {
     /// Appends one value.
     ///
-    /// One that cannot be serialised, or takes over 128 MiB, is refused and the writer is as it
-    /// was. Otherwise this costs and fails as [`ListWriter::push`] does.
+    /// Every value is checked. One that has a variant, a field or a first change in a field that
+    /// this writer has not yet seen is also decoded, and compared with the original. Beyond that
+    /// this costs what [`ListWriter::push`] does.
+    ///
+    /// # Errors
+    ///
+    /// A value is refused, and the writer is as it was, with [`ErrorKind::TooLarge`] if it takes
+    /// over 128 MiB, and with [`ErrorKind::InvalidInput`] if it cannot be serialised or would not
+    /// read back as itself. That is so for `serde_json::Value`, enums marked `untagged` or `tag`,
+    /// flattened fields, fields that `skip_serializing_if` leaves out, and skips on one side only.
+    ///
+    /// Otherwise this fails as [`ListWriter::push`] does.
     pub fn push(&mut self, value: &T) -> Result<()> {
         let (bytes, charge) = &mut self.scratch;
         bytes.clear();
         wire::encode(value, bytes).inspect_err(|_| *bytes = Vec::new())?;
-        if bytes.capacity() > charge.bytes() {
-            self.lists
-                .reserve_scratch(charge, bytes.capacity())
-                .inspect_err(|_| *bytes = Vec::new())?;
+        self.read_back.check(value, bytes).inspect_err(|_| *bytes = Vec::new())?;
+        let heap_bytes = bytes.capacity() + self.read_back.heap_bytes();
+        if heap_bytes > charge.bytes() {
+            self.lists.reserve_scratch(charge, heap_bytes).inspect_err(|_| *bytes = Vec::new())?;
         }
         self.lists.push(&(), bytes)
     }
@@ -128,7 +140,8 @@ impl<T: Serialize + DeserializeOwned + Tag> OpenWriter for ValueWriter<T> {
 
     fn open(draft: Draft) -> Self {
         let scratch = (Vec::new(), Charge::empty(&draft.account().0.budget));
-        Self { lists: ListWriter::open(draft), scratch, marker: PhantomData }
+        let read_back = ReadBackCheck::default();
+        Self { lists: ListWriter::open(draft), scratch, read_back, marker: PhantomData }
     }
 
     fn close(self) -> Result<Partition> {

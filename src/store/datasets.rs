@@ -9,7 +9,7 @@ use crate::records::{Blobs, Lists, Pods, RecordFormat, Tag, Values};
 use crate::{
     arrow::schema::SchemaRef,
     column::Layout,
-    table::{Table, TableFormat, schema_of},
+    table::{Table, TableFormat, readable_variants_of, schema_of},
 };
 use bytemuck::Pod;
 use serde::{Serialize, de::DeserializeOwned};
@@ -162,10 +162,15 @@ impl<'a> DatasetBuilder<'a> {
 
     /// Creates a table with a column for each field of the serde struct `T`; see
     /// [`TableWriter::write_structs`](crate::TableWriter::write_structs). Fails if its shape
-    /// cannot be told from the type alone, as with a recursive type.
+    /// cannot be told from the type alone, as with a recursive type, an enum marked `untagged` or
+    /// `tag`, a flattened field or `serde_json::Value`.
     #[cfg(feature = "arrow")]
     pub fn table_of<T: DeserializeOwned>(self) -> Result<Table> {
-        self.table(schema_of::<T>()?)
+        let schema = schema_of::<T>()?;
+        let readable_variants = readable_variants_of::<T>(&schema);
+        let mut format = TableFormat::new(schema, self.layout, self.compacts);
+        format.readable_variants = readable_variants;
+        Self { for_tables: None, ..self }.create(format)?.try_into()
     }
 
     /// Creates a dataset of raw bytes.

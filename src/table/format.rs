@@ -5,7 +5,7 @@
 //! table of entries or tokens that several segments use is a shared chunk of each.
 
 use super::{exchange, rewrite::rewrite, upkeep::Upkeep};
-use crate::arrow::schema::SchemaRef;
+use crate::arrow::schema::{Fields, SchemaRef};
 use crate::cache::{Arrival, Dataset, Draft, Format, Held, Segment};
 use crate::column::{Encoding, Layout};
 use crate::error::{Error, Result};
@@ -33,11 +33,21 @@ pub(crate) struct TableFormat {
     /// Whether changes apply the default policy of compaction.
     pub(super) compacts: bool,
     pub(super) upkeep: Arc<Upkeep>,
+    /// For a table of structs that keeps enums as text: its columns with those enums as unions,
+    /// whose members are the variants that can be read back.
+    pub(crate) readable_variants: Option<Fields>,
 }
 
 impl TableFormat {
     pub fn new(schema: SchemaRef, layout: Layout, compacts: bool) -> Self {
-        Self { schema, layout, loaned: Arc::default(), compacts, upkeep: Arc::default() }
+        Self {
+            schema,
+            layout,
+            loaned: Arc::default(),
+            compacts,
+            upkeep: Arc::default(),
+            readable_variants: None,
+        }
     }
 
     /// The most rows, and bytes of Arrow data, in a segment. A plain scan pins that much at a time.
@@ -70,7 +80,8 @@ impl Format for TableFormat {
     fn heap_bytes(&self) -> usize {
         let metadata =
             self.schema.metadata().iter().map(|(key, value)| key.len() + value.len() + 96);
-        self.schema.fields().size() + metadata.sum::<usize>()
+        let variants = self.readable_variants.as_ref().map_or(0, Fields::size);
+        self.schema.fields().size() + metadata.sum::<usize>() + variants
     }
 
     fn description(&self) -> String {

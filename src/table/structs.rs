@@ -1,8 +1,10 @@
 //! Serde structs as rows of a table.
 
+use super::lossless::{VariantMatch, check_rows};
 use super::scan::Scan;
 use super::writer::TableWriter;
-use crate::arrow::schema::{FieldRef, Schema, SchemaRef};
+use crate::arrow::array::RecordBatch;
+use crate::arrow::schema::{FieldRef, Fields, Schema, SchemaRef};
 use crate::error::{Error, ErrorKind, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_arrow::schema::{SchemaLike, TracingOptions};
@@ -10,7 +12,7 @@ use serde_arrow::schema::{SchemaLike, TracingOptions};
 /// Structs that are turned into one batch at a time.
 const BATCH_ROWS: usize = 1024;
 
-fn mismatch(cause: serde_arrow::Error) -> Error {
+fn mismatch(cause: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::TypeMismatch,
         format!("a struct does not map to the table's columns: {cause}"),
@@ -23,11 +25,25 @@ pub(crate) fn schema_of<T: DeserializeOwned>() -> Result<SchemaRef> {
     Ok(Schema::new(Vec::<FieldRef>::from_type::<T>(options).map_err(mismatch)?).into())
 }
 
+/// The columns of `T` with every enum as a union, if `schema` keeps some of them as text.
+pub(crate) fn readable_variants_of<T: DeserializeOwned>(schema: &Schema) -> Option<Fields> {
+    let options = TracingOptions::default().allow_null_fields(true);
+    // This fails only for an enum with more variants than a union can have.
+    let fields = Fields::from(Vec::<FieldRef>::from_type::<T>(options).ok()?);
+    (fields != *schema.fields()).then_some(fields)
+}
+
 impl TableWriter {
     /// Appends serde structs as rows, matching fields to columns by name.
     ///
-    /// Fails as [`write`](Self::write) does. A struct that does not fit the schema abandons the
-    /// partition, since those before it may have been written.
+    /// A field that a struct leaves out, as `skip_serializing_if` does, is stored as a null.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`write`](Self::write) does, or with [`ErrorKind::TypeMismatch`] if the columns
+    /// cannot hold a struct as it is: a field has no column, a `Some` holds `None` or `()`, a
+    /// number would become text, an integer would be rounded, or a variant would not read back.
+    /// That abandons the partition, since the structs before it may have been written.
     ///
     /// ```
     /// #[derive(serde::Serialize, serde::Deserialize, PartialEq, Debug)]
@@ -41,14 +57,22 @@ impl TableWriter {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn write_structs<T: Serialize>(&mut self, structs: &[T]) -> Result<()> {
-        let schema = self.schema().clone();
         for rows in structs.chunks(BATCH_ROWS) {
-            match serde_arrow::to_record_batch(schema.fields(), &rows) {
+            match self.to_batch(rows) {
                 Ok(batch) => self.write(&batch)?,
-                Err(cause) => return self.abandon(mismatch(cause)),
+                Err(error) => return self.abandon(error),
             }
         }
         Ok(())
+    }
+
+    fn to_batch<T: Serialize>(&self, rows: &[T]) -> Result<RecordBatch> {
+        let columns = self.schema().fields();
+        check_rows(rows, columns, VariantMatch::ByIndex).map_err(mismatch)?;
+        if let Some(variants) = &self.format().readable_variants {
+            check_rows(rows, variants, VariantMatch::ByName).map_err(mismatch)?;
+        }
+        serde_arrow::to_record_batch(columns, &rows).map_err(mismatch)
     }
 }
 

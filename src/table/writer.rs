@@ -85,7 +85,11 @@ impl TableWriter {
 
     /// The table's schema.
     pub fn schema(&self) -> &SchemaRef {
-        &TableFormat::of(self.draft.dataset()).schema
+        &self.format().schema
+    }
+
+    pub(super) fn format(&self) -> &TableFormat {
+        TableFormat::of(self.draft.dataset())
     }
 
     /// Gives the partition up, for this reason unless it had failed already.

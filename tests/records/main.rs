@@ -1,5 +1,9 @@
 //! An engine's own types.
 
+mod read_back;
+#[cfg(feature = "arrow")]
+mod structs;
+#[path = "../support/mod.rs"]
 mod support;
 
 use bytemuck::{Pod, Zeroable};
