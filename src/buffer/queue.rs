@@ -4,7 +4,7 @@
 //! away while it pushes. The reader takes it only when no sealed one is left, which keeps the
 //! order and lets it see a single row at once. Nothing is copied, spilled or freed under the lock.
 
-use super::attempt::attempt;
+use super::attempt::{attempt, fail_on_panic};
 use super::batch::{Batch, Open};
 use super::room::{Needs, Room};
 use crate::account::Account;
@@ -113,11 +113,18 @@ impl<B: Batch> QueueWriter<B> {
     ///
     /// A batch of another schema is refused and changes nothing. Any other failure (a row too
     /// large, a full disk, an abort, a reader that has gone) frees all that the queue holds. The
-    /// reader and every later call get that error too.
+    /// reader and every later call get that error too. After a panic they get
+    /// [`ErrorKind::External`].
     pub fn push(&mut self, batch: &B) -> Result<()> {
         batch.check(&self.schema)?;
-        attempt(&mut self.memory, |memory| memory.push(batch, &self.schema, &self.end))
-            .inspect_err(|error| self.end.fail(error.clone()))
+        let push = |memory: &mut Memory| memory.push(batch, &self.schema, &self.end);
+        // The reader must hear of a panic too, or it would wait for rows that cannot come.
+        fail_on_panic(
+            &mut self.memory,
+            |memory| attempt(memory, push),
+            |_, error| self.end.fail(error),
+        )
+        .inspect_err(|error| self.end.fail(error.clone()))
     }
 
     /// Lets the reader end after the last row. Fails if the queue has failed.
@@ -188,7 +195,7 @@ impl<B: Batch> QueueReader<B> {
     }
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<B>>> {
-        let item = ready!(self.read(wait)).transpose();
+        let item = ready!(fail_on_panic(self, |reader| reader.read(wait), Self::fail)).transpose();
         if !matches!(item, Some(Ok(_))) {
             self.close(item.as_ref().and_then(|item| item.as_ref().err()).cloned());
         }
@@ -223,6 +230,16 @@ impl<B: Batch> QueueReader<B> {
                 return Poll::Pending;
             }
         }
+    }
+
+    /// Fails the queue and stays on it, so that the next read gives the error and not the end.
+    fn fail(&mut self, error: Error) {
+        let due = self.due.take();
+        if let Some(end) = &self.end {
+            end.fail(error);
+        }
+        // Last, since freeing a block can panic again.
+        drop(due);
     }
 
     fn close(&mut self, cause: Option<Error>) {

@@ -34,7 +34,7 @@ mod unchecked;
 mod validation;
 mod wire;
 
-pub(crate) use conformity::check_batch;
+pub(crate) use conformity::{can_read_as, check_batch, has_sound_unions};
 pub(crate) use decoder::Decoder;
 pub(crate) use encoder::{Effort, Encoder};
 pub(crate) use encodings::Encoding;

@@ -3,8 +3,11 @@
 #[cfg(feature = "arrow")]
 mod heap;
 mod join;
+mod panics;
 mod pressure;
 mod queue;
+#[cfg(feature = "arrow")]
+mod schemas;
 mod shuffle;
 #[path = "../support/mod.rs"]
 mod support;

@@ -190,3 +190,24 @@ fn nulls_go_last_in_either_direction_by_default() {
         assert!(sorted.column(0).as_primitive::<Int32Type>().iter().eq(expected));
     }
 }
+
+#[test]
+fn a_failure_between_two_batches_is_not_taken_for_the_end() {
+    let batch = |first: i32| {
+        let words: Vec<_> = (first..first + 100).map(|number| number.to_string()).collect();
+        let words: DictionaryArray<Int8Type> = words.iter().map(String::as_str).collect();
+        RecordBatch::try_from_iter([("word", Arc::new(words) as ArrayRef)]).unwrap()
+    };
+    let store = small(0).build().unwrap();
+    let query = store.account().child("query").open().unwrap();
+    let mut sorter = Sorter::new(&query, batch(0).schema(), [SortKey::ascending("word")]).unwrap();
+    sorter.push(&batch(0)).unwrap();
+    sorter.push(&batch(100)).unwrap();
+    let mut sorted = sorter.finish().unwrap();
+    // The narrow keys end this batch early, and the row that did not fit is held over.
+    assert!(sorted.next().unwrap().unwrap().num_rows() < 200);
+
+    query.abort("the user left");
+    assert_eq!(sorted.answer_revocation().unwrap_err().kind(), ErrorKind::Aborted);
+    assert_eq!(sorted.next().expect("rows are missing").unwrap_err().kind(), ErrorKind::Aborted);
+}

@@ -9,6 +9,7 @@ use crate::arrow::row::{RowConverter, Rows, SortField};
 use crate::arrow::schema::{ArrowError, DataType, FieldRef, Schema, SchemaRef, UnionMode};
 use crate::arrow::select::take::take;
 use crate::budget::Revocations;
+use crate::column::{can_read_as, has_sound_unions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, Names};
 use std::fmt;
@@ -78,6 +79,8 @@ impl Keys {
             let found = batch.schema_ref().fields().get(*index);
             if found.map(|found| (found.name(), found.data_type()))
                 != Some((key.name(), key.data_type()))
+                || !can_read_as(batch.column(*index).data_type(), key.data_type())
+                || !has_sound_unions(batch.column(*index))
             {
                 let (name, wanted) = (key.name(), key.data_type());
                 let message =

@@ -156,7 +156,7 @@ impl<S> Guarded<S> {
 
     #[cold]
     fn failure(&self) -> Error {
-        let message = "the grouper lost its states when an update or a merge panicked";
+        let message = "the grouper lost its states when an earlier call panicked; make a new one";
         self.error.clone().unwrap_or_else(|| Error::new(ErrorKind::External, message))
     }
 }

@@ -245,6 +245,8 @@ impl SortedBatches {
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        // After a failure, a record that was held over is gone, which would look like the end.
+        self.records.attempt(|_| Ok(true))?;
         let guess = (self.last_rows + self.last_rows / 16).min(BATCH_ROWS);
         let fields = self.schema.fields().iter();
         let mut builders: Vec<_> =

@@ -162,16 +162,12 @@ impl SortedRecords {
         &mut self,
         step: impl FnOnce(&mut Outflow) -> Result<bool>,
     ) -> Result<()> {
-        let outflow = self.outflow.as_mut().map_err(|error| error.clone())?;
-        if let Some(false) = outflow
-            .as_mut()
-            .map(step)
-            .transpose()
-            .inspect_err(|error| self.outflow = Err(error.clone()))?
-        {
-            self.outflow = Ok(None);
-        }
-        Ok(())
+        attempt(&mut self.outflow, |outflow| {
+            if outflow.as_mut().map(step).transpose()? == Some(false) {
+                *outflow = None;
+            }
+            Ok(())
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use crate::arrow::array::types::{Int16Type, Int32Type, Int64Type};
 use crate::arrow::array::{Array, downcast_integer};
 use crate::arrow::data::{ArrayData, ArrayDataBuilder};
 use crate::arrow::schema::DataType;
+use crate::column::conformity::can_read_as;
 use crate::column::strings::Form;
 use crate::column::unchecked;
 use crate::error::{Error, ErrorKind, Result};
@@ -47,9 +48,10 @@ impl Stage {
         self.len
     }
 
-    /// Whether arrays of this type can be appended. The names of nested fields may differ.
+    /// Whether arrays of this type can be appended. Nested fields may have other names, and
+    /// allow fewer nulls.
     pub(super) fn takes(&self, data_type: &DataType) -> bool {
-        self.data_type == *data_type || self.data_type.equals_datatype(data_type)
+        self.data_type == *data_type || can_read_as(data_type, &self.data_type)
     }
 
     pub(super) fn held(&self) -> Size {
