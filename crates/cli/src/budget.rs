@@ -19,10 +19,14 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// Fails if the budget is more than this machine can address.
+    pub fn bytes(&self) -> Result<usize> {
+        usize::try_from(self.memory.as_u64()).context("--memory is too large")
+    }
+
     /// Fails if the budget is under the minimum or a spill folder cannot be written.
     pub fn open_store(&self) -> Result<Store> {
-        let bytes = usize::try_from(self.memory.as_u64()).context("--memory is too large")?;
-        let builder = Store::builder().memory(bytes);
+        let builder = Store::builder().memory(self.bytes()?);
         let store = self.spill_dir.iter().fold(builder, |it, dir| it.spill_dir(dir)).build()?;
         store.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(store)

@@ -2,9 +2,12 @@
 
 mod budget;
 mod input;
+mod interval;
+mod nested;
 mod output;
 mod scan;
 mod sort;
+mod system_error;
 mod terminal;
 
 use std::{

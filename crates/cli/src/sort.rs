@@ -14,8 +14,8 @@ use serde::Serialize;
 use crate::{
     budget::Budget,
     input::Input,
-    output::{Output, PageFlag},
-    terminal::{self, Progress},
+    output::{Output, PageFlag, report_channel},
+    terminal::Progress,
 };
 
 /// The batches that may wait between two threads, outside the budget.
@@ -34,7 +34,8 @@ pub struct Sort {
     #[command(flatten)]
     budget: Budget,
 
-    /// Write the sorted rows to this file, as an Arrow IPC stream
+    /// Write the sorted rows to this file: Parquet for .parquet, an Arrow IPC file for .arrow or
+    /// .feather, and otherwise an Arrow IPC stream; - streams to standard output
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
 
@@ -67,14 +68,14 @@ impl Sort {
         let start = Instant::now();
         let failed = || format!("could not sort {}", self.file.display());
         let store = self.budget.open_store()?;
-        let mut input = Input::open(&self.file, &self.budget.scratch_dir())?;
+        let mut input = Input::open_alone(&self.file, &self.budget.scratch_dir())?;
         let schema = input.schema();
         let mut sorter = Sorter::builder(store.account())
             .threads(thread::available_parallelism().map_or(1, NonZero::get))
             .compress(self.compress)
             .batches(schema.clone(), self.by.iter().map(|text| key(text, &schema)))
             .with_context(failed)?;
-        let mut output = Output::create(&self.output, &schema)?;
+        let mut output = Output::create(&self.output, &schema, &self.budget)?;
         let page = self.page.start(&store, [Some(&self.file), Some(&self.output)])?;
         let mut sizes = vec![0; page.as_ref().map_or(0, |_| schema.fields().len())];
 
@@ -120,7 +121,8 @@ impl Sort {
             disk_bytes_read: stats.disk_bytes_read,
             disk_bytes_written: stats.disk_bytes_written,
         };
-        if self.json { terminal::print_json(&report) } else { terminal::print(&report.to_string()) }
+        let channel = report_channel(Some(&self.output));
+        if self.json { channel.print_json(&report) } else { channel.print(&report.to_string()) }
     }
 }
 

@@ -37,19 +37,31 @@ impl Progress {
     }
 }
 
-/// Prints to standard output. A reader that has left, as `head` does, is no error.
-pub fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("could not write to standard output"),
-    }
+/// Where a report is printed.
+#[derive(Clone, Copy)]
+pub enum Channel {
+    Stdout,
+    Stderr,
 }
 
-/// Prints one line of JSON. The control characters that JSON allows raw are escaped too.
-pub fn print_json(value: &impl Serialize) -> Result<()> {
-    let json = escape(&serde_json::to_string(value)?, |c| format!("\\u{:04x}", u32::from(c)));
-    print(&(json + "\n"))
+impl Channel {
+    /// A reader that has left, as `head` does, is no error.
+    pub fn print(self, text: &str) -> Result<()> {
+        let (mut stream, name): (Box<dyn Write>, _) = match self {
+            Self::Stdout => (Box::new(io::stdout().lock()), "standard output"),
+            Self::Stderr => (Box::new(io::stderr().lock()), "standard error"),
+        };
+        match stream.write_all(text.as_bytes()).and_then(|()| stream.flush()) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            outcome => outcome.with_context(|| format!("could not write to {name}")),
+        }
+    }
+
+    /// Prints one line of JSON. The control characters that JSON allows raw are escaped too.
+    pub fn print_json(self, value: &impl Serialize) -> Result<()> {
+        let json = escape(&serde_json::to_string(value)?, |c| format!("\\u{:04x}", u32::from(c)));
+        self.print(&(json + "\n"))
+    }
 }
 
 /// `text` with the characters that a terminal would act on spelled out, as in `\n` and `\u{1b}`.

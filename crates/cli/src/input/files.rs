@@ -9,31 +9,47 @@ use anyhow::{Context, Result, bail, ensure};
 use arrow_schema::{Field, Schema, SchemaRef};
 use walkdir::{DirEntry, WalkDir};
 
-use super::Input;
+use super::{
+    Input, TimeSurvey,
+    partitions::PartitionColumns,
+    survey_times,
+    table_formats::{refuse_table, refuse_within_table},
+};
 
 /// One file, or those of a folder.
 pub struct Files {
     /// At least one, in the order of their names.
     pub paths: Vec<PathBuf>,
-    /// The first file's, with a column nullable if it is in any file.
+    /// The first file's, with a column nullable if it is in any file, and then those of `partitions`.
     pub schema: SchemaRef,
+    pub partitions: PartitionColumns,
+    times: TimeSurvey,
 }
 
 impl Files {
-    /// Opens each file in turn to read its schema. Fails if there is none, or if two differ.
+    /// Opens each file in turn to read its schema. Fails if there is none, if two differ, or if
+    /// they belong to a table that has a log.
     pub fn find(path: &Path, scratch_dir: &Path) -> Result<Self> {
+        refuse_within_table(path)?;
         let paths = if path.is_dir() { list(path)? } else { vec![path.to_owned()] };
         let Some((first, others)) = paths.split_first() else {
             bail!("{} has no data files: hidden files and markers do not count", path.display());
         };
-        let mut schema = Input::open(first, scratch_dir)?.schema();
+        let times = survey_times(&paths)?;
+        let mut schema = Input::open(first, scratch_dir, &times)?.schema();
         for other in others {
-            let theirs = Input::open(other, scratch_dir)?.schema();
+            let theirs = Input::open(other, scratch_dir, &times)?.schema();
             schema = merge(&schema, &theirs).with_context(|| {
                 format!("the schemas of {} and {} differ", first.display(), other.display())
             })?;
         }
-        Ok(Self { paths, schema })
+        let partitions = PartitionColumns::of(path, &paths, &schema)?;
+        Ok(Self { paths, schema: partitions.schema().clone(), partitions, times })
+    }
+
+    /// Opens the file with this index. Its batches lack the columns of `partitions`.
+    pub fn open(&self, index: usize, scratch_dir: &Path) -> Result<Input> {
+        Input::open(&self.paths[index], scratch_dir, &self.times)
     }
 }
 
@@ -47,6 +63,11 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
             entry => {
                 let entry =
                     entry.with_context(|| format!("could not list {}", folder.display()))?;
+                if entry.path_is_symlink() {
+                    refuse_within_table(entry.path())?;
+                } else if entry.file_type().is_dir() {
+                    refuse_table(entry.path())?;
+                }
                 paths.extend(
                     Some(entry).filter(|it| !it.file_type().is_dir()).map(DirEntry::into_path),
                 );

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Metadata, Permissions},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, IsTerminal, Write},
     os::{
         fd::AsFd,
         unix::fs::{FileTypeExt, MetadataExt, PermissionsExt},
@@ -51,7 +51,9 @@ impl Draft {
             other => other?,
         };
         if is_standard_output(&existing) {
-            return Err(io::Error::other("it is standard output, where the report goes"));
+            return Err(io::Error::other(
+                "it is standard output, where the report goes; use `--output -` to send the rows there",
+            ));
         }
         // A rename would replace a read-only file, so the right to write is tested by opening it.
         let file = File::options().write(true).open(path)?;
@@ -61,6 +63,16 @@ impl Draft {
         let draft = Self::beside(fs::canonicalize(path)?)?;
         draft.file.set_permissions(Permissions::from_mode(existing.mode() & 0o777))?;
         Ok(draft)
+    }
+
+    /// Writes straight to standard output, unless that is a terminal.
+    pub fn standard_output() -> io::Result<Self> {
+        if io::stdout().is_terminal() {
+            return Err(io::Error::other("it is a terminal; redirect it, or name a file"));
+        }
+        // A descriptor of our own, since `Stdout` would search the bytes for line ends.
+        let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        Ok(Self::new(file, PathBuf::new(), Place::Target))
     }
 
     fn beside(target: PathBuf) -> io::Result<Self> {

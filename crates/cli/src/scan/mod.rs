@@ -22,9 +22,9 @@ use serde::Serialize;
 use self::report::{Found, Pass, Query, Report, Step};
 use crate::{
     budget::Budget,
-    input::{Files, Input},
-    output::{Output, PageFlag},
-    terminal::{self, Progress},
+    input::Files,
+    output::{Output, PageFlag, report_channel},
+    terminal::Progress,
 };
 
 /// By default there is no more than one thread for this much of the budget.
@@ -60,7 +60,8 @@ pub struct Scan {
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 
-    /// Write what the cache returns to this file, as an Arrow IPC stream
+    /// Write what the cache returns to this file: Parquet for .parquet, an Arrow IPC file for .arrow or
+    /// .feather, and otherwise an Arrow IPC stream; - streams to standard output
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -98,7 +99,8 @@ impl Scan {
         let job = self.plan(&store)?;
         // The table is still empty, so a mistake costs no time.
         let schema = job.narrow(job.table.scan()).open().context("in --columns")?.schema().clone();
-        let output = self.output.as_ref().map(|path| Output::create(path, &schema)).transpose()?;
+        let output = self.output.as_ref().map(|path| Output::create(path, &schema, &self.budget));
+        let output = output.transpose()?;
         let page = self.page.start(&store, [Some(&self.path), self.output.as_deref()])?;
 
         let (load, ()) = measure(&store, || job.load())?;
@@ -128,7 +130,8 @@ impl Scan {
             condition: self.condition.clone(),
         };
         let report = Report::new(&store, &job.table, self.layout, query, load, passes);
-        if self.json { terminal::print_json(&report) } else { terminal::print(&report.to_string()) }
+        let channel = report_channel(self.output.as_deref());
+        if self.json { channel.print_json(&report) } else { channel.print(&report.to_string()) }
     }
 
     fn plan(&self, store: &Store) -> Result<Job<'_>> {
@@ -178,9 +181,10 @@ impl Job<'_> {
         let (progress, paths) = (Progress::start("Caching"), &self.files.paths);
         let load = |index: usize| {
             let failed = || format!("could not cache {}", paths[index].display());
-            let mut input = Input::open(&paths[index], &self.options.budget.scratch_dir())?;
+            let mut input = self.files.open(index, &self.options.budget.scratch_dir())?;
             let (mut writer, mut shown) = (self.table.writer(index).with_context(failed)?, 0.);
             while let Some(batch) = input.next_batch()? {
+                let batch = self.files.partitions.append_to(batch, index).with_context(failed)?;
                 writer.write(&batch).with_context(failed)?;
                 progress.add((input.progress() - shown) / paths.len() as f64);
                 shown = input.progress();

@@ -179,3 +179,30 @@ fn malformed_options_are_usage_errors() {
         assert!(String::from_utf8_lossy(&run.stderr).contains(option), "{run:?}");
     }
 }
+
+#[test]
+fn running_out_of_file_descriptors_gives_the_systems_reason() {
+    // The last two are large enough to be read a window at a time, which takes a descriptor more.
+    let large = [crate::tables::wide_rows(1500)];
+    for bytes in [
+        parquet(&orders(100), Default::default()),
+        stream(&large),
+        stream_with(&large, compressed(Some(CompressionType::ZSTD))),
+    ] {
+        let folder = Folder::with_input(&bytes);
+        let scan_within = |limit| {
+            let script = format!("ulimit -n {limit}; exec \"$0\" scan input --output out.parquet");
+            let mut shell = std::process::Command::new("sh");
+            shell.args(["-c", &script, env!("CARGO_BIN_EXE_forebay")]);
+            shell.current_dir(folder.path(".")).env("TMPDIR", folder.path(".")).output().unwrap()
+        };
+        // Below four the program cannot be loaded.
+        let failures = (4..64).map(scan_within).take_while(|run| !run.status.success());
+        let messages: Vec<_> = failures.map(error_line).collect();
+        assert!(messages.iter().any(|it| it.contains("could not read input")), "{messages:?}");
+        for message in messages {
+            assert!(message.contains("Too many open files"), "{message}");
+            assert!(!message.contains("damaged"), "{message}");
+        }
+    }
+}

@@ -4,12 +4,11 @@
 //! Here a large length is believed only after that many bytes have come out of the codec.
 
 use std::{
-    fmt,
     fs::File,
     io::{BufReader, Read, Seek, SeekFrom, Write},
     ops::Range,
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,6 +16,7 @@ use arrow_buffer::{Buffer, MutableBuffer};
 use arrow_ipc::CompressionType;
 
 use super::WHOLE_BYTES;
+use crate::system_error::ScratchFailed;
 
 /// In place of the unpacked length, marks a buffer that was stored as it is.
 const NOT_COMPRESSED: i64 = -1;
@@ -39,16 +39,6 @@ struct Stored {
 pub struct Unpacked {
     pub file: File,
     pub buffers: Vec<Range<u64>>,
-}
-
-/// Marks an error as the scratch folder's fault and not the input's.
-#[derive(Debug)]
-pub struct ScratchFailed(PathBuf);
-
-impl fmt::Display for ScratchFailed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "could not unpack a large batch in {}", self.0.display())
-    }
 }
 
 impl<'a> Body<'a> {
@@ -90,7 +80,7 @@ impl<'a> Body<'a> {
             let buffers = self.buffers.into_iter().map(|buffer| buffer.range).collect();
             return Ok(Unpacked { file: self.file.try_clone()?, buffers });
         }
-        let failed = || ScratchFailed(dir.to_owned());
+        let failed = || ScratchFailed::new("unpack a large batch", dir);
         let mut file = tempfile::tempfile_in(dir).with_context(failed)?;
         let (mut buffers, mut end) = (Vec::new(), 0);
         for buffer in &self.buffers {

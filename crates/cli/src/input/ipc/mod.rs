@@ -120,13 +120,7 @@ impl Reader for IpcReader {
                 }
             }
             let Some(message) = self.messages.next()? else { return Ok(None) };
-            let batch = self.decode(&message).map_err(|error| {
-                if error.is::<body::ScratchFailed>() {
-                    error
-                } else {
-                    error.context(message.damaged())
-                }
-            })?;
+            let batch = self.decode(&message).with_context(|| message.damaged())?;
             if batch.is_some() {
                 return Ok(batch);
             }

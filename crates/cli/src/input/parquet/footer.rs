@@ -1,40 +1,38 @@
 //! Reads a Parquet footer, and checks the counts and offsets in it before they are relied on.
 
-use std::{
-    fs::File,
-    io::{BufReader, Read, Seek, SeekFrom},
-    os::unix::fs::FileExt,
-};
+use std::io::{BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
 use parquet::{
     arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
-    file::metadata::{ParquetMetaData, ParquetStatisticsPolicy::SkipAll},
+    file::{
+        metadata::{ParquetMetaData, ParquetStatisticsPolicy::SkipAll},
+        reader::Length,
+    },
 };
 
-use super::{PLAUSIBLE_BYTES, thrift};
+use super::{PLAUSIBLE_BYTES, source::Source, thrift};
 
 /// The field numbers of `FileMetaData.schema` and of the fields of a `SchemaElement`.
 const TYPE_LENGTH: &[i64] = &[2, 2];
 const NUM_CHILDREN: &[i64] = &[2, 5];
 
 /// The file's metadata, without the statistics that only filters need.
-pub fn read(file: &File) -> Result<ArrowReaderMetadata> {
+pub fn read(source: &Source) -> Result<ArrowReaderMetadata> {
     const TRUNCATED: &str =
         "the Parquet file is truncated, or its writer was not closed: it has no footer";
     let mut tail = [[0; 4]; 2];
-    let end = file.metadata()?.len().checked_sub(8).filter(|end| *end >= 4).context(TRUNCATED)?;
-    file.read_exact_at(tail.as_flattened_mut(), end)?;
+    let end = source.len().checked_sub(8).filter(|end| *end >= 4).context(TRUNCATED)?;
+    source.reader_at(end).read_exact(tail.as_flattened_mut())?;
     let [length, magic] = tail;
     ensure!(&magic == b"PAR1", TRUNCATED);
 
-    parse(file, end, u32::from_le_bytes(length).into()).context("the Parquet footer is damaged")
+    parse(source, end, u32::from_le_bytes(length).into()).context("the Parquet footer is damaged")
 }
 
-fn parse(mut file: &File, end: u64, length: u64) -> Result<ArrowReaderMetadata> {
+fn parse(source: &Source, end: u64, length: u64) -> Result<ArrowReaderMetadata> {
     let start = end.checked_sub(length).context("it claims to be longer than the file")?;
-    file.seek(SeekFrom::Start(start))?;
-    thrift::walk(&mut BufReader::new(file.take(length)), |path, value| {
+    thrift::walk(&mut BufReader::new(source.reader_at(start).take(length)), |path, value| {
         match path {
             TYPE_LENGTH => ensure!(value <= PLAUSIBLE_BYTES, "a type claims {value} bytes"),
             NUM_CHILDREN => ensure!(value.unsigned_abs() <= length, "it claims {value} columns"),
@@ -46,7 +44,7 @@ fn parse(mut file: &File, end: u64, length: u64) -> Result<ArrowReaderMetadata> 
     let options = ArrowReaderOptions::new()
         .with_column_stats_policy(SkipAll)
         .with_encoding_stats_policy(SkipAll);
-    let metadata = ArrowReaderMetadata::load(file, options)?;
+    let metadata = ArrowReaderMetadata::load(source, options)?;
     check_row_groups(metadata.metadata(), start)?;
     Ok(metadata)
 }

@@ -1,28 +1,25 @@
 //! Checks the page headers of a column chunk ahead of the `parquet` crate, which would allocate
 //! the sizes in them unseen.
 
-use std::{
-    fs::File,
-    io::{BufReader, Read, Seek, SeekFrom},
-};
+use std::io::{BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::{PLAUSIBLE_BYTES, thrift};
+use super::{PLAUSIBLE_BYTES, source::Source, thrift};
 
 // Field numbers in a `PageHeader`.
 const UNCOMPRESSED_SIZE: &[i64] = &[2];
 const COMPRESSED_SIZE: &[i64] = &[3];
 
 /// Fails if a page runs past its column, or claims to unpack to more than all of it.
-pub fn check(mut file: &File, column: &ColumnChunkMetaData) -> Result<()> {
+pub fn check(source: &Source, column: &ColumnChunkMetaData) -> Result<()> {
     let (mut position, length) = column.byte_range();
     let end = position + length;
     let largest = column.uncompressed_size().max(PLAUSIBLE_BYTES);
     while position < end {
-        file.seek(SeekFrom::Start(position))?;
-        let mut input = BufReader::with_capacity(256, file).take(end - position);
+        let mut input =
+            BufReader::with_capacity(256, source.reader_at(position)).take(end - position);
         let mut stored_bytes = 0;
         thrift::walk(&mut input, |path, value| {
             match path {

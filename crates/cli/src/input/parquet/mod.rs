@@ -4,25 +4,24 @@ mod counts;
 mod footer;
 mod headers;
 mod pages;
+mod source;
 mod thrift;
+mod times;
 
-use std::{fs::File, iter, sync::Arc};
+use std::{fs::File, iter};
 
 use anyhow::{Context, Result, bail, ensure};
-use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use parquet::{
-    arrow::{
-        FieldLevels, ProjectionMask,
-        arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowGroups},
-        parquet_to_arrow_field_levels,
-    },
+    arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, RowGroups},
     basic::{CompressionCodec, Type},
     column::page::{Page, PageReader},
     file::metadata::ColumnChunkMetaData,
 };
 
-use self::pages::RowGroup;
+pub use self::times::TimeSurvey;
+use self::{pages::RowGroup, source::Source, times::Decoding};
 use super::{BATCH_BYTES, Reader};
 
 /// Rows are sized by their average, so this limits the harm of a stretch of far larger ones.
@@ -33,9 +32,9 @@ const PLAUSIBLE_BYTES: i64 = 64 << 20;
 
 /// A reader of one Parquet file.
 pub struct ParquetReader {
-    file: Arc<File>,
+    source: Source,
     metadata: ArrowReaderMetadata,
-    levels: FieldLevels,
+    decoding: Decoding,
     /// The row group that is being read, or is to be opened next.
     group: usize,
     batches: Option<ParquetRecordBatchReader>,
@@ -43,38 +42,34 @@ pub struct ParquetReader {
 }
 
 impl ParquetReader {
+    /// Adds a file to the survey of its table, which must be complete before any file is opened.
+    pub fn survey(file: File, times: &mut TimeSurvey) -> Result<()> {
+        let source = Source::new(file)?;
+        times.add(&source, &read_footer(&source)?).map_err(|error| source.blame(error))
+    }
+
     /// Reads the footer.
-    pub fn open(file: File) -> Result<Self> {
-        let metadata = footer::read(&file)?;
-        let mut columns = metadata.metadata().row_groups().iter().flat_map(|group| group.columns());
-        if columns.any(|column| column.compression_codec() == CompressionCodec::LZO) {
-            bail!("it is compressed with LZO; save it with another codec");
-        }
-        let fields = Some(metadata.schema().fields());
-        let levels = parquet_to_arrow_field_levels(
-            metadata.parquet_schema(),
-            ProjectionMask::all(),
-            fields,
-        )?;
-        Ok(Self {
-            file: Arc::new(file),
-            metadata,
-            levels,
-            group: 0,
-            batches: None,
-            rows_read_in_group: 0,
-        })
+    pub fn open(file: File, times: &TimeSurvey) -> Result<Self> {
+        let source = Source::new(file)?;
+        let metadata = read_footer(&source)?;
+        let decoding = times.decoding(&metadata)?;
+        Ok(Self { source, metadata, decoding, group: 0, batches: None, rows_read_in_group: 0 })
     }
 
     fn open_group(&self) -> Result<ParquetRecordBatchReader> {
-        let group = RowGroup::new(&self.file, self.metadata.metadata(), self.group);
+        let group = RowGroup::new(&self.source, self.metadata.metadata(), self.group);
         let mut bytes = 0_u64;
         for column in group.columns() {
             bytes = bytes.saturating_add(decoded_bytes(&group, column)?);
         }
         let row_bytes = bytes / group.num_rows().max(1) as u64;
         let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize;
-        Ok(ParquetRecordBatchReader::try_new_with_row_groups(&self.levels, &group, rows, None)?)
+        Ok(ParquetRecordBatchReader::try_new_with_row_groups(
+            &self.decoding.levels,
+            &group,
+            rows,
+            None,
+        )?)
     }
 
     /// The next batch of the current row group, or `None` after the rows that it should have.
@@ -89,25 +84,20 @@ impl ParquetReader {
         self.batches = Some(batches);
         self.rows_read_in_group += batch.num_rows();
         ensure!(self.rows_read_in_group <= expected, "it has more than its {expected} rows");
-
-        // The decoder's own batches lack the schema's metadata.
-        let (_, columns, rows) = batch.into_parts();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(Some(RecordBatch::try_new_with_options(self.schema(), columns, &options)?))
+        self.decoding.finish(&batch).map(Some)
     }
 }
 
 impl Reader for ParquetReader {
     fn schema(&self) -> SchemaRef {
-        self.metadata.schema().clone()
+        self.decoding.schema.clone()
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let groups = self.metadata.metadata().num_row_groups();
         while self.group < groups {
-            let number = self.group + 1;
-            let damaged = || format!("Parquet row group {number} of {groups} is damaged");
-            if let Some(batch) = self.next_in_group().with_context(damaged)? {
+            let batch = self.next_in_group().with_context(|| damaged_group(self.group, groups));
+            if let Some(batch) = batch.map_err(|error| self.source.blame(error))? {
                 return Ok(Some(batch));
             }
             self.group += 1;
@@ -122,6 +112,19 @@ impl Reader for ParquetReader {
         let of_current = self.rows_read_in_group as f64 / current.num_rows().max(1) as f64;
         (self.group as f64 + of_current) / groups.len() as f64
     }
+}
+
+fn read_footer(source: &Source) -> Result<ArrowReaderMetadata> {
+    let metadata = footer::read(source).map_err(|error| source.blame(error))?;
+    let mut columns = metadata.metadata().row_groups().iter().flat_map(|group| group.columns());
+    if columns.any(|column| column.compression_codec() == CompressionCodec::LZO) {
+        bail!("it is compressed with LZO; save it with another codec");
+    }
+    Ok(metadata)
+}
+
+fn damaged_group(index: usize, groups: usize) -> String {
+    format!("Parquet row group {} of {groups} is damaged", index + 1)
 }
 
 /// Estimates a column chunk's size as Arrow arrays.
@@ -155,4 +158,32 @@ fn longest_in_dictionary(group: &RowGroup, column: &ColumnChunkMetaData) -> Resu
         Some(length)
     });
     Ok(lengths.max().unwrap_or(0).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{ArrayRef, Int32Array};
+    use parquet::arrow::ArrowWriter;
+
+    use super::*;
+
+    #[test]
+    fn a_read_that_the_system_fails_is_not_called_damage() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let numbers: ArrayRef = Arc::new(Int32Array::from(vec![1]));
+        let batch = RecordBatch::try_from_iter([("number", numbers)]).unwrap();
+        let mut writer = ArrowWriter::try_new(file.as_file(), batch.schema(), None).unwrap();
+        writer.write(&batch).unwrap();
+        writer.close().unwrap();
+
+        let mut reader =
+            ParquetReader::open(file.reopen().unwrap(), &TimeSurvey::default()).unwrap();
+        // From here on every read fails, as on a disk that has gone.
+        let unreadable = File::options().write(true).open(file.path()).unwrap();
+        reader.source = Source::new(unreadable).unwrap();
+        let message = format!("{:#}", reader.next_batch().unwrap_err());
+        assert!(message.starts_with("Bad file descriptor"), "{message}");
+    }
 }

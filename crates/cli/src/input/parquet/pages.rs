@@ -1,6 +1,6 @@
 //! Hands the `parquet` crate the pages of one row group, checked.
 
-use std::{fs::File, iter, sync::Arc};
+use std::{iter, sync::Arc};
 
 use anyhow::{Context, Result};
 use parquet::{
@@ -14,19 +14,19 @@ use parquet::{
     schema::types::ColumnDescPtr,
 };
 
-use super::{counts, headers};
+use super::{counts, headers, source::Source};
 
 /// One row group of a file.
 pub struct RowGroup<'a> {
-    file: &'a Arc<File>,
+    source: &'a Source,
     metadata: &'a ParquetMetaData,
     group: &'a RowGroupMetaData,
 }
 
 impl<'a> RowGroup<'a> {
     /// Reads nothing yet.
-    pub fn new(file: &'a Arc<File>, metadata: &'a ParquetMetaData, index: usize) -> Self {
-        Self { file, metadata, group: metadata.row_group(index) }
+    pub fn new(source: &'a Source, metadata: &'a ParquetMetaData, index: usize) -> Self {
+        Self { source, metadata, group: metadata.row_group(index) }
     }
 
     /// What the footer says of each leaf column.
@@ -37,9 +37,14 @@ impl<'a> RowGroup<'a> {
     /// The pages of one of [`Self::columns`], from the first. Reads and checks all their headers.
     pub fn pages(&self, column: &ColumnChunkMetaData) -> ParquetResult<Pages> {
         let descriptor = column.column_descr_ptr();
-        in_column(&descriptor, headers::check(self.file, column).context("a page header"))?;
+        in_column(&descriptor, headers::check(self.source, column).context("a page header"))?;
         Ok(Pages {
-            reader: SerializedPageReader::new(self.file.clone(), column, self.num_rows(), None)?,
+            reader: SerializedPageReader::new(
+                Arc::new(self.source.clone()),
+                column,
+                self.num_rows(),
+                None,
+            )?,
             column: descriptor,
             values: column.num_values(),
         })
@@ -78,7 +83,7 @@ impl PageIterator for OneChunk {}
 
 /// The pages of one column chunk.
 pub struct Pages {
-    reader: SerializedPageReader<File>,
+    reader: SerializedPageReader<Source>,
     column: ColumnDescPtr,
     /// The values in the whole chunk, nulls included.
     values: i64,

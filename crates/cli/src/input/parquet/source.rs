@@ -1,0 +1,89 @@
+//! The bytes of a Parquet file, read by position through one descriptor.
+//!
+//! The `parquet` crate's own reader of files takes a new descriptor for each page. It also turns
+//! errors into text, after which a failed system call looks like damage. So this keeps the system's
+//! error aside, for [`Source::blame`].
+
+use std::{
+    fs::File,
+    io::{self, BufReader, ErrorKind, Read},
+    os::unix::fs::FileExt,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use parquet::{
+    errors::Result as ParquetResult,
+    file::reader::{ChunkReader, Length},
+};
+
+/// An open file. Clones share it.
+#[derive(Clone)]
+pub struct Source(Arc<SharedFile>);
+
+struct SharedFile {
+    file: File,
+    len: u64,
+    /// The code of the first read that the system failed.
+    os_error: OnceLock<i32>,
+}
+
+impl Source {
+    /// Fails if the file's length cannot be had.
+    pub fn new(file: File) -> io::Result<Self> {
+        let len = file.metadata()?.len();
+        Ok(Self(Arc::new(SharedFile { file, len, os_error: OnceLock::new() })))
+    }
+
+    /// Reads from `position` on, unbuffered.
+    pub fn reader_at(&self, position: u64) -> SourceReader {
+        SourceReader { source: self.clone(), position }
+    }
+
+    /// The system's error if a read has failed, and otherwise `error`.
+    pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+        self.0.os_error.get().map_or(error, |&code| io::Error::from_raw_os_error(code).into())
+    }
+}
+
+/// A position of its own in a [`Source`].
+pub struct SourceReader {
+    source: Source,
+    position: u64,
+}
+
+impl Read for SourceReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let shared = &self.source.0;
+        let read = shared.file.read_at(buffer, self.position).inspect_err(|error| {
+            // An interrupted read is tried again, and so is not to blame for anything.
+            if let Some(code) = error.raw_os_error()
+                && error.kind() != ErrorKind::Interrupted
+            {
+                shared.os_error.get_or_init(|| code);
+            }
+        })?;
+        self.position += read as u64;
+        Ok(read)
+    }
+}
+
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.0.len
+    }
+}
+
+impl ChunkReader for Source {
+    type T = BufReader<SourceReader>;
+
+    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
+        Ok(BufReader::new(self.reader_at(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
+        let mut bytes = vec![0; length];
+        self.reader_at(start).read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}

@@ -1,0 +1,114 @@
+//! Changes the types of columns, and of the fields nested in them, at any depth.
+//!
+//! A change has two steps. [`map_fields`] decides the new types once, from the schema. Then
+//! [`convert_batch`] gives each batch those types, and calls back only for the arrays that differ.
+//! Both go depth first, so a caller can pair their calls by counting.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+
+/// The schema in which `new_type` has given each leaf its type. A dictionary counts as a leaf.
+///
+/// `check_parent` sees each of the other fields first. An error of either names its column.
+pub fn map_fields(
+    schema: &Schema,
+    mut check_parent: impl FnMut(&Field) -> Result<()>,
+    mut new_type: impl FnMut(&Field) -> Result<DataType>,
+) -> Result<SchemaRef> {
+    let mut columns = Vec::new();
+    for column in schema.fields() {
+        let mapped = map_field(column, &mut check_parent, &mut new_type);
+        columns.push(mapped.with_context(|| in_column(column))?);
+    }
+    Ok(Arc::new(Schema::new_with_metadata(columns, schema.metadata().clone())))
+}
+
+fn map_field(
+    field: &Field,
+    check_parent: &mut impl FnMut(&Field) -> Result<()>,
+    new_type: &mut impl FnMut(&Field) -> Result<DataType>,
+) -> Result<FieldRef> {
+    use DataType::*;
+    if children(field.data_type()).is_none() {
+        return Ok(Arc::new(field.clone().with_data_type(new_type(field)?)));
+    }
+    check_parent(field)?;
+    let mut map = |child: &FieldRef| map_field(child, check_parent, new_type);
+    let data_type = match field.data_type() {
+        List(item) => List(map(item)?),
+        LargeList(item) => LargeList(map(item)?),
+        ListView(item) => ListView(map(item)?),
+        LargeListView(item) => LargeListView(map(item)?),
+        FixedSizeList(item, size) => FixedSizeList(map(item)?, *size),
+        Map(entries, is_sorted) => Map(map(entries)?, *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(map).collect::<Result<_>>()?),
+        Union(members, mode) => {
+            let members = members.iter().map(|(id, member)| Ok((id, map(member)?)));
+            Union(members.collect::<Result<_>>()?, *mode)
+        }
+        RunEndEncoded(ends, values) => RunEndEncoded(ends.clone(), map(values)?),
+        leaf => leaf.clone(),
+    };
+    Ok(Arc::new(field.clone().with_data_type(data_type)))
+}
+
+/// The fields of an array's children, in their order, or `None` for a leaf.
+fn children(data_type: &DataType) -> Option<Vec<&FieldRef>> {
+    use DataType::*;
+    Some(match data_type {
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => vec![item],
+        FixedSizeList(item, _) | Map(item, _) => vec![item],
+        Struct(fields) => fields.iter().collect(),
+        Union(members, _) => members.iter().map(|(_, member)| member).collect(),
+        RunEndEncoded(ends, values) => vec![ends, values],
+        _ => return None,
+    })
+}
+
+/// The batch with the types of `schema`, which differs from its own only in leaves.
+///
+/// `convert` gets each leaf whose type differs, and the type that it must get. An error names its
+/// column.
+pub fn convert_batch(
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+    mut convert: impl FnMut(ArrayRef, &DataType) -> Result<ArrayRef>,
+) -> Result<RecordBatch> {
+    let mut columns = Vec::new();
+    for (column, field) in batch.columns().iter().zip(schema.fields()) {
+        if column.data_type() == field.data_type() {
+            columns.push(column.clone());
+            continue;
+        }
+        let converted = convert_array(column.to_data(), field.data_type(), &mut convert);
+        columns.push(make_array(converted.with_context(|| in_column(field))?));
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+fn convert_array(
+    array: ArrayData,
+    target: &DataType,
+    convert: &mut impl FnMut(ArrayRef, &DataType) -> Result<ArrayRef>,
+) -> Result<ArrayData> {
+    if array.data_type() == target {
+        return Ok(array);
+    }
+    let Some(fields) = children(target) else {
+        return Ok(convert(make_array(array), target)?.to_data());
+    };
+    let mut children = Vec::new();
+    for (child, field) in array.child_data().iter().zip(fields) {
+        children.push(convert_array(child.clone(), field.data_type(), convert)?);
+    }
+    Ok(array.into_builder().data_type(target.clone()).child_data(children).build()?)
+}
+
+fn in_column(column: &Field) -> String {
+    format!("column {:?}", column.name())
+}

@@ -1,0 +1,75 @@
+//! One dictionary with the values of many.
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::{Array, ArrayRef, UInt64Array, cast::AsArray};
+use arrow_cast::{CastOptions, cast, cast_with_options};
+use arrow_data::ArrayData;
+use arrow_row::{RowConverter, SortField};
+use arrow_schema::DataType;
+use arrow_select::take::take;
+use indexmap::IndexSet;
+
+const USE_A_STREAM: &str = "write an Arrow stream (.arrows), whose dictionaries can change";
+
+/// The distinct values of the dictionaries that it has been shown, in order of first appearance.
+pub struct MergedDictionary {
+    value_type: DataType,
+    is_ordered: bool,
+    /// Turns values of any type into bytes that are equal when the values are, and back.
+    converter: RowConverter,
+    values: IndexSet<Box<[u8]>>,
+    /// The latest dictionary and the new key of each of its entries, since batches often share one.
+    latest: Option<(ArrayData, UInt64Array)>,
+}
+
+impl MergedDictionary {
+    /// Fails for the few types of values that cannot be compared.
+    pub fn new(value_type: &DataType, is_ordered: bool) -> Result<Self> {
+        let converter = RowConverter::new(vec![SortField::new(value_type.clone())]);
+        let converter = converter.ok().with_context(|| {
+            format!("dictionaries of {value_type} cannot be merged; {USE_A_STREAM}")
+        })?;
+        let value_type = value_type.clone();
+        Ok(Self { value_type, is_ordered, converter, values: IndexSet::new(), latest: None })
+    }
+
+    /// Takes in the dictionary of `array`, and gives the array's keys into the merged one.
+    ///
+    /// Fails if the keys' type is too narrow for that, or if the order of an ordered dictionary
+    /// cannot be kept.
+    pub fn merge(&mut self, array: &ArrayRef) -> Result<ArrayRef> {
+        let array = array.as_any_dictionary();
+        let entries = array.values().to_data();
+        let new_keys = match self.latest.take() {
+            Some((latest, new_keys)) if latest.ptr_eq(&entries) => new_keys,
+            _ => self.insert(array.values())?,
+        };
+        let keys = take(&new_keys, array.keys(), None)?;
+        self.latest = Some((entries, new_keys));
+
+        let key_type = array.keys().data_type();
+        let strictly = CastOptions { safe: false, ..CastOptions::default() };
+        cast_with_options(&keys, key_type, &strictly).ok().with_context(|| {
+            format!("it has more distinct values than keys of {key_type} allow; {USE_A_STREAM}")
+        })
+    }
+
+    fn insert(&mut self, entries: &ArrayRef) -> Result<UInt64Array> {
+        let rows = self.converter.convert_columns(std::slice::from_ref(entries))?;
+        let insert = |row: arrow_row::Row| self.values.insert_full(row.data().into()).0 as u64;
+        let new_keys = UInt64Array::from_iter_values(rows.iter().map(insert));
+        ensure!(
+            !self.is_ordered || new_keys.values().is_sorted(),
+            "its ordered dictionaries do not agree on one order; {USE_A_STREAM}"
+        );
+        Ok(new_keys)
+    }
+
+    /// The values, each at the position of its key.
+    pub fn into_values(self) -> Result<ArrayData> {
+        let parser = self.converter.parser();
+        let columns = self.converter.convert_rows(self.values.iter().map(|it| parser.parse(it)))?;
+        // The converter gives dictionaries within the values back unpacked.
+        Ok(cast(&columns[0], &self.value_type)?.to_data())
+    }
+}
