@@ -26,7 +26,7 @@ pub trait Cache<T: Data, D: Data>: Sealed {
 
 impl<T: Timestamp + Data, D: Data> Cache<T, D> for StreamVec<'_, T, D> {
     fn cache(self, dataset: &Values<Event<T, D>>) -> Outcome<ValuePartition<Event<T, D>>> {
-        let (report, outcome) = Outcome::new(None);
+        let (report, outcome) = Outcome::new(self.scope().addr()[0]);
         let mut open = dataset.writer(self.scope().index()).map_err(|e| report.send(Err(e))).ok();
         let mut written = Antichain::from_elem(T::minimum());
         self.sink(Pipeline, "Cache", move |(input, frontier)| {

@@ -30,6 +30,7 @@ mod event;
 mod exchange;
 mod outcome;
 mod replay;
+mod stranded;
 
 pub use cache::Cache;
 pub use event::{Data, Event};

@@ -1,5 +1,6 @@
 //! How an operator's result reaches the code that built its dataflow.
 
+use crate::stranded;
 use forebay::{Error, Result};
 use std::sync::mpsc::{Receiver, SendError, Sender, TryRecvError, channel};
 use timely::worker::Worker;
@@ -11,35 +12,42 @@ use timely::worker::Worker;
 #[must_use = "the operator may fail"]
 pub struct Outcome<R> {
     result: Receiver<Result<R>>,
-    /// A dataflow that cannot finish once the operator has failed.
-    stranded: Option<usize>,
+    /// The index of the operator's dataflow.
+    dataflow: usize,
 }
 
 /// The operator's end of an [`Outcome`].
 pub(crate) struct Report<R>(Sender<Result<R>>);
 
 impl<R> Outcome<R> {
-    pub(crate) fn new(stranded: Option<usize>) -> (Report<R>, Self) {
+    pub(crate) fn new(dataflow: usize) -> (Report<R>, Self) {
         let (sender, result) = channel();
-        (Report(sender), Self { result, stranded })
+        (Report(sender), Self { result, dataflow })
     }
 
     /// Steps `worker`, parking when it is idle, until the operator has finished or failed.
     ///
-    /// Fails as the operator does, or if its dataflow is dropped first. The operator's input must
-    /// be able to end meanwhile, so close input handles beforehand.
+    /// The operator's input must be able to end meanwhile, so close input handles beforehand.
+    ///
+    /// # Errors
+    ///
+    /// Fails as the operator does, or if its dataflow is dropped first. If a [`replay`](crate::replay)
+    /// in that dataflow fails, this gives its error and drops the dataflow, which could never finish.
     pub fn wait(self, worker: &mut Worker) -> Result<R> {
         let result = loop {
             match self.result.try_recv() {
                 Ok(result) => break result,
-                Err(TryRecvError::Empty) => _ = worker.step_or_park(None),
+                Err(TryRecvError::Empty) => match stranded::cause(self.dataflow) {
+                    Some(error) => break Err(error),
+                    None => _ = worker.step_or_park(None),
+                },
                 Err(TryRecvError::Disconnected) => {
                     break Err(Error::external("the dataflow was dropped before its stream ended"));
                 }
             }
         };
-        if let (Err(_), Some(dataflow)) = (&result, self.stranded) {
-            worker.drop_dataflow(dataflow);
+        if result.is_err() && stranded::cause(self.dataflow).is_some() {
+            worker.drop_dataflow(self.dataflow);
         }
         result
     }

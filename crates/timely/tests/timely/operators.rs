@@ -185,3 +185,74 @@ fn an_error_that_nobody_waits_for_is_a_panic() {
     let partition = written(&numbers(&store, "backwards"), 0, &[Event::Frontier(vec![5]), at(1)]);
     timely::execute_directly(|worker| worker.dataflow(|scope| drop(replay(scope, [partition]))));
 }
+
+/// Runs `job`. The deadline only turns a hang into a failure.
+fn within_a_minute<R: Send + 'static>(job: impl FnOnce() -> R + Send + 'static) -> R {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(job()).unwrap());
+    receiver.recv_timeout(std::time::Duration::from_secs(60)).expect("the job hangs or panicked")
+}
+
+#[test]
+fn a_replay_that_fails_on_one_worker_fails_on_all_and_the_job_ends() {
+    use timely::CommunicationConfig::{Process, ProcessBinary};
+
+    for communication in [Process(3), ProcessBinary(3)] {
+        let store = small().build().unwrap();
+        let dataset = numbers(&store, "shares");
+        let config = timely::Config { communication, worker: Default::default() };
+        let workers = timely::execute(config, move |worker| {
+            let last_time = if worker.index() == 1 { 1 } else { 5 };
+            let events = [Event::Frontier(vec![5]), at(last_time)];
+            let partition = written(&dataset, worker.index(), &events);
+            let replayed = worker.dataflow(|scope| {
+                let (stream, outcome) = replay(scope, [partition]);
+                stream.exchange(|&key| key).probe();
+                outcome
+            });
+            replayed.wait(worker).map_err(|error| error.to_string())
+        });
+        for outcome in within_a_minute(|| workers.unwrap().join()) {
+            assert!(outcome.unwrap().unwrap_err().contains("goes back to 1"));
+        }
+    }
+}
+
+#[test]
+fn waiting_for_a_cache_behind_a_failed_replay_gives_the_replays_error() {
+    let store = small().build().unwrap();
+    let partition = written(&numbers(&store, "backwards"), 0, &[Event::Frontier(vec![5]), at(1)]);
+    let copy = numbers(&store, "copy");
+    let outcomes = within_a_minute(|| {
+        timely::execute_directly(move |worker| {
+            let (replayed, cached) = worker.dataflow(|scope| {
+                let (stream, outcome) = replay(scope, [partition]);
+                (outcome, stream.cache(&copy))
+            });
+            [cached.wait(worker).map(drop), replayed.wait(worker)]
+        })
+    });
+    for outcome in outcomes {
+        assert!(outcome.unwrap_err().to_string().contains("goes back to 1"));
+    }
+}
+
+#[test]
+fn records_that_would_not_read_back_fail_the_cache() {
+    #[derive(Clone, serde::Serialize, serde::Deserialize)]
+    struct Reading(u8, #[serde(default, skip_serializing_if = "Option::is_none")] Option<u8>);
+
+    impl forebay::Tag for Reading {
+        fn tag() -> String {
+            "test.Reading".into()
+        }
+    }
+    let store = small().build().unwrap();
+    let dataset = store.dataset("readings").values::<Event<u64, Reading>>().unwrap();
+    timely::execute_directly(move |worker| {
+        let readings = (0..5000).map(|number| Reading(0, (number < 4999).then_some(1)));
+        let cached = worker.dataflow(|scope| readings.to_stream(scope).cache(&dataset));
+        assert!(cached.wait(worker).unwrap_err().to_string().contains("would not read back"));
+        assert_eq!(dataset.partition(0).unwrap_err().kind(), ErrorKind::NotFound);
+    });
+}
