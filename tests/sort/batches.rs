@@ -193,21 +193,23 @@ fn nulls_go_last_in_either_direction_by_default() {
 
 #[test]
 fn a_failure_between_two_batches_is_not_taken_for_the_end() {
-    let batch = |first: i32| {
-        let words: Vec<_> = (first..first + 100).map(|number| number.to_string()).collect();
+    let batch = |words: Vec<String>| {
         let words: DictionaryArray<Int8Type> = words.iter().map(String::as_str).collect();
         RecordBatch::try_from_iter([("word", Arc::new(words) as ArrayRef)]).unwrap()
     };
-    let store = small(0).build().unwrap();
-    let query = store.account().child("query").open().unwrap();
-    let mut sorter = Sorter::new(&query, batch(0).schema(), [SortKey::ascending("word")]).unwrap();
-    sorter.push(&batch(0)).unwrap();
-    sorter.push(&batch(100)).unwrap();
+    // Two batches of distinct words, and after them enough rows to be worth revoking.
+    let numbers = |range: std::ops::Range<i32>| batch(range.map(|it| it.to_string()).collect());
+    let input = [numbers(0..100), numbers(100..200), batch(vec!["z".repeat(500); 9500])];
+    let store = small(0).memory(16 * MIB).no_spill().build().unwrap();
+    let keys = [SortKey::ascending("word")];
+    let mut sorter = Sorter::new(store.account(), input[0].schema(), keys).unwrap();
+    input.iter().for_each(|batch| sorter.push(batch).unwrap());
     let mut sorted = sorter.finish().unwrap();
     // The narrow keys end this batch early, and the row that did not fit is held over.
     assert!(sorted.next().unwrap().unwrap().num_rows() < 200);
 
-    query.abort("the user left");
-    assert_eq!(sorted.answer_revocation().unwrap_err().kind(), ErrorKind::Aborted);
-    assert_eq!(sorted.next().expect("rows are missing").unwrap_err().kind(), ErrorKind::Aborted);
+    // A rival asks for the sorter's memory, and there is nowhere to put its rows.
+    assert!(store.account().reserve(10 * MIB).is_err() && sorted.revocations().is_requested());
+    let failure = sorted.answer_revocation().unwrap_err();
+    assert_eq!(sorted.next().expect("rows are missing").unwrap_err().kind(), failure.kind());
 }
