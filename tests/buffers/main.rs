@@ -5,8 +5,11 @@ mod heap;
 mod join;
 #[cfg(feature = "arrow")]
 mod ordered;
+mod panics;
 mod pressure;
 mod queue;
+#[cfg(feature = "arrow")]
+mod schemas;
 mod shuffle;
 #[path = "../support/mod.rs"]
 mod support;

@@ -8,7 +8,7 @@ use crate::arrow::schema::{ArrowError, DataType, Field, FieldRef, Schema, UnionM
 use crate::arrow::select::take::take;
 use crate::column::fields::any_field;
 use crate::column::ordered::{FloatOrder, with_canonical_floats};
-use crate::column::{DictionaryOrders, Staging};
+use crate::column::{DictionaryOrders, Staging, can_read_as, has_sound_unions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, Names};
 use std::slice;
@@ -92,6 +92,8 @@ impl Keys {
             let found = batch.schema_ref().fields().get(*index);
             if found.map(|found| (found.name(), found.data_type()))
                 != Some((key.name(), key.data_type()))
+                || !can_read_as(batch.column(*index).data_type(), key.data_type())
+                || !has_sound_unions(batch.column(*index))
             {
                 let (name, wanted) = (key.name(), key.data_type());
                 let message =
