@@ -26,7 +26,9 @@ fn spawn(command: &mut Command) -> anyhow::Result<Child> {
 impl Processes {
     /// Starts a scheduler, with no executors.
     pub fn start(scheduler: &mut Command) -> anyhow::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("forebay-cluster-").tempdir()?;
+        let folder = tempfile::Builder::new()
+            .prefix("forebay-cluster-")
+            .tempdir_in(forebay::default_spill_dir()?)?;
         let (mut scheduler, mut line) = (spawn(scheduler.arg("--port=0"))?, String::new());
         BufReader::new(scheduler.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
         let address =

@@ -6,14 +6,17 @@ use async_trait::async_trait;
 use ballista_core::extension::SessionConfigExt;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::common::{Constraints, exec_datafusion_err, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::prelude::SessionContext;
 use datafusion_proto::bytes::logical_plan_to_bytes_with_extension_codec as encode;
-use forebay_datafusion::internal::Plan;
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use forebay_datafusion::internal::{Plan, reads_table};
+use parking_lot::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::{convert::Infallible, time::Duration};
 use tokio::{runtime::Handle, sync::oneshot, time::timeout};
 use uuid::Uuid;
 
@@ -23,7 +26,8 @@ const RENEWAL: Duration = Duration::from_secs(10);
 ///
 /// A fill is a job of its own. It reads the whole plan, whatever the query's filters and limit,
 /// and appears whole or not at all. Queries that race share one. If any part is lost, the next
-/// query fills all of it again, from the source as it is then.
+/// query fills all of it again, from the source as it is then. A write that the session makes to
+/// a table goes to that table, and clears each of the session's caches that reads it.
 ///
 /// Clones are the same cache. Its memory is freed after the last of them is dropped, or if the
 /// client dies, when its [lease](crate::Scheduler::cache_lease) ends.
@@ -35,10 +39,33 @@ struct Shared {
     id: Uuid,
     definition: CacheDefinition,
     /// It also keeps the caches that it reads.
-    plan: LogicalPlan,
+    plan: Arc<LogicalPlan>,
     source: Option<Arc<dyn TableProvider>>,
+    /// Set by `uncache_table`, for the views that still have the cache in their plans.
+    is_retired: AtomicBool,
     scheduler: Arc<Peer>,
     _alive: oneshot::Sender<Infallible>,
+}
+
+/// The caches that a session has made. It keeps none alive.
+#[derive(Debug, Default)]
+pub struct CacheRegistry(Mutex<Vec<Weak<Shared>>>);
+
+impl CacheRegistry {
+    fn add(&self, cache: &ClusterCache) {
+        let mut caches = self.0.lock();
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.push(Arc::downgrade(&cache.0));
+    }
+
+    /// The caches whose rows come from `table`, directly or through views and other caches.
+    pub fn readers_of(&self, table: &Arc<dyn TableProvider>) -> Vec<ClusterCache> {
+        let mut caches = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade));
+        let behind =
+            |it: &dyn TableProvider| Some(it.downcast_ref::<ClusterCache>()?.0.plan.clone());
+        caches.retain(|cache| reads_table(&cache.plan, table, &behind));
+        caches.into_iter().map(ClusterCache).collect()
+    }
 }
 
 impl ClusterCache {
@@ -62,7 +89,22 @@ impl ClusterCache {
         let runtime = Handle::try_current().map_err(|error| exec_datafusion_err!("{error}"))?;
         let (_alive, dropped) = oneshot::channel();
         runtime.spawn(lease(id, scheduler.clone(), dropped));
-        Ok(Self(Arc::new(Shared { id, definition, plan, source, scheduler, _alive })))
+        let (plan, is_retired) = (Arc::new(plan), AtomicBool::new(false));
+        let cache =
+            Self(Arc::new(Shared { id, definition, plan, source, is_retired, scheduler, _alive }));
+        if let Some(registry) = state.config().get_extension::<CacheRegistry>() {
+            registry.add(&cache);
+        }
+        Ok(cache)
+    }
+
+    /// Has whatever still reads this cache read its table.
+    pub(super) fn retire(&self) {
+        self.0.is_retired.store(true, Relaxed);
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.0.is_retired.load(Relaxed)
     }
 
     pub(super) fn definition(table: &dyn TableProvider) -> Option<&CacheDefinition> {
@@ -100,6 +142,7 @@ async fn lease(id: Uuid, scheduler: Arc<Peer>, mut dropped: oneshot::Receiver<In
     _ = scheduler.ask::<()>(&Request::Clear(id)).await;
 }
 
+// A write never comes here: the session's planner sends it to the table behind the cache.
 #[async_trait]
 impl TableProvider for ClusterCache {
     fn schema(&self) -> SchemaRef {
@@ -108,6 +151,18 @@ impl TableProvider for ClusterCache {
 
     fn table_type(&self) -> TableType {
         self.source().map_or(TableType::Temporary, |source| source.table_type())
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        self.source()?.constraints()
+    }
+
+    fn get_table_definition(&self) -> Option<&str> {
+        self.source()?.get_table_definition()
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.source()?.get_column_default(column)
     }
 
     async fn scan(

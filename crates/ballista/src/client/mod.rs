@@ -2,13 +2,14 @@
 
 mod cache;
 mod retry;
+mod writes;
 
 use crate::control::{ClusterStatus, Peer, Request, peer};
 use crate::plan::LogicalCodec;
 use ballista_core::config::BALLISTA_CLIENT_PULL;
 use ballista_core::extension::{SessionConfigExt, SessionStateExt};
 use ballista_core::utils::GrpcClientConfig;
-use cache::scheduler_of;
+use cache::{CacheRegistry, scheduler_of};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{TableReference, exec_datafusion_err};
 use datafusion::datasource::source_as_provider;
@@ -16,10 +17,11 @@ use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder, session_state::CacheFactory};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use forebay_datafusion::internal::{replace, scan_of};
+use forebay_datafusion::internal::{carry_over, replace, scan_of};
 use retry::Retrying;
 use std::sync::Arc;
 use tonic::service::Interceptor;
+use writes::WritingThrough;
 
 pub use cache::ClusterCache;
 
@@ -44,7 +46,8 @@ pub trait ClusterExt: forebay_datafusion::internal::Sealed + Sized {
     ) -> impl Future<Output = Result<ClusterCache>> + Send;
 
     /// Frees a table's cache and registers the table itself again. Says whether it was cached.
-    /// Queries under way finish. Fails if there is no such table, or no answer.
+    /// Queries under way finish, and views of the cache read the table from now on. Fails if there
+    /// is no such table, or no answer.
     fn uncache_table(
         &self,
         name: impl Into<TableReference> + Send,
@@ -79,23 +82,16 @@ impl ClusterExt for SessionContext {
         // A client that polls for a failed job's status hears "Cancelled" and not the reason.
         *state.config_mut() = (config.set_bool(BALLISTA_CLIENT_PULL, false))
             .with_ballista_logical_extension_codec(Arc::new(codec))
-            .with_extension(Arc::new(scheduler.clone()));
-        let functions = (
-            state.scalar_functions().clone(),
-            state.aggregate_functions().clone(),
-            state.window_functions().clone(),
-        );
-        let state = state.upgrade_for_ballista(url)?;
-        let planner = Retrying { inner: state.query_planner().clone(), scheduler };
-        let state = SessionStateBuilder::new_from_existing(state)
-            .with_query_planner(Arc::new(planner))
-            .with_cache_factory(Some(Arc::new(Factory)));
+            .with_extension(Arc::new(scheduler.clone()))
+            .with_extension(Arc::<CacheRegistry>::default());
+        let upgraded = state.clone().upgrade_for_ballista(url)?;
+        let retrying = Retrying { inner: upgraded.query_planner().clone(), scheduler };
+        let rebuilt = SessionStateBuilder::new_from_existing(upgraded)
+            .with_query_planner(Arc::new(WritingThrough(retrying)))
+            .with_cache_factory(Some(Arc::new(Factory)))
+            .build();
         // The upgrade puts Ballista's list of functions in the place of the user's.
-        let session = Self::new_with_state(state.build());
-        functions.0.values().for_each(|function| session.register_udf((**function).clone()));
-        functions.1.values().for_each(|function| session.register_udaf((**function).clone()));
-        functions.2.values().for_each(|function| session.register_udwf((**function).clone()));
-        Ok(session)
+        carry_over(&state, rebuilt).map(Self::new_with_state)
     }
 
     async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<ClusterCache> {
@@ -115,6 +111,7 @@ impl ClusterExt for SessionContext {
         let Some(cache) = table.downcast_ref::<ClusterCache>() else { return Ok(false) };
         let Some(source) = cache.source() else { return Ok(false) };
         replace(self, name, source.clone())?;
+        cache.retire();
         cache.clear().await.map(|()| true)
     }
 

@@ -31,10 +31,11 @@ pub struct ExecutorCommand {
     /// How many partitions run at once [default: the cores, up to one for each 32 MiB]
     #[arg(long, value_name = "COUNT")]
     vcores: Option<std::num::NonZeroUsize>,
-    /// Where spill files and Ballista's shuffle files go [default: the temporary folder]
+    /// Where spill files and Ballista's shuffle files go [default: a temporary folder on a disk]
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
-    /// The most that spill files may take. Shuffle files are not counted
+    /// The most that spill files may take. Shuffle files are not counted [default: what leaves
+    /// other programs room]
     #[arg(long, value_name = "SIZE")]
     disk_quota: Option<ByteSize>,
     /// Room that is kept for the job that the scheduler favours
@@ -50,7 +51,10 @@ fn address(text: &str) -> anyhow::Result<(String, u16)> {
 impl ExecutorCommand {
     /// Serves until it is interrupted or terminated, and removes its files.
     pub fn run(self) -> ExitCode {
-        let parent = self.work_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let parent = match self.work_dir.clone().map_or_else(forebay::default_spill_dir, Ok) {
+            Ok(parent) => parent,
+            Err(error) => return exit_code(Err(anyhow!("{error}; name a folder with --work-dir"))),
+        };
         let folder = tempfile::Builder::new().prefix("forebay-executor-").tempdir_in(&parent);
         let folder =
             folder.map_err(|error| anyhow!("cannot work in {}: {error}", parent.display()));

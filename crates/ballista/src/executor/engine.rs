@@ -19,9 +19,8 @@ use datafusion::prelude::SessionConfig;
 use forebay::Account;
 use forebay_datafusion::ForebayOperators;
 use forebay_datafusion::internal::{
-    Batches, Plan, batches, charged_runtime, failure, merging_within,
+    Batches, Plan, charged_runtime, merging_within, one_batch_per_exchange_file, until_aborted,
 };
-use futures::StreamExt;
 use std::{fmt, sync::Arc};
 
 pub struct Engine {
@@ -61,11 +60,7 @@ impl Role for Guard {
     const NAME: &str = "ForebayGuardExec";
 
     fn run(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
-        let (account, rows) = (self.0.clone(), input.execute(partition, context)?);
-        Ok(batches(
-            rows.schema(),
-            rows.map(move |batch| account.check_aborted().map_err(failure).and(batch)),
-        ))
+        Ok(until_aborted(input.execute(partition, context)?, &self.0))
     }
 }
 
@@ -105,13 +100,13 @@ impl QueryStageExecutor for Task {
         let context = TaskContext::new(
             given.task_id(),
             given.session_id(),
-            merging_within(given.session_config().clone(), limit)
+            one_batch_per_exchange_file(merging_within(given.session_config().clone(), limit))
                 .with_extension(self.host.holdings.clone()),
             given.scalar_functions().clone(),
             given.higher_order_functions().clone(),
             given.aggregate_functions().clone(),
             given.window_functions().clone(),
-            charged_runtime(&given.runtime_env(), &self.account)?,
+            Arc::new(charged_runtime(&given.runtime_env(), &self.account)?),
         );
         let outcome = self.inner.execute_query_stage(task, Arc::new(context)).await;
         outcome.map_err(|error| match is_exhaustion(&error) {

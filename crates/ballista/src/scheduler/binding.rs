@@ -1,5 +1,6 @@
 //! Binding tasks to executors. One that reads a ticket waits for its owner, however long that is.
 
+use super::unions::without_other_branches;
 use crate::plan::{Circling, tickets_read};
 use async_trait::async_trait;
 use ballista_core::execution_plans::{RangeShuffleReaderExec, ShuffleReaderExec};
@@ -90,9 +91,11 @@ impl DistributionPolicy for Binder {
                 && let Some(stage) = graph.fetch_running_stage(&seen)
             {
                 seen.push(stage.stage_id);
-                match job.slices(stage, members, &mut free) {
-                    Ok(slices) => bound
-                        .extend(slices.into_iter().map(|slice| task(id, &session, stage, slice))),
+                let tasks = job.slices(stage, members, &mut free).and_then(|slices| {
+                    slices.into_iter().map(|slice| task(id, &session, stage, slice)).collect()
+                });
+                match tasks {
+                    Ok::<Vec<_>, _>(tasks) => bound.extend(tasks),
                     Err(Stop::Lost(why)) => {
                         (job.doom, *last_loss) = (Some(why), Some(Instant::now()))
                     }
@@ -194,7 +197,8 @@ fn is_one_task(writer: &Plan) -> bool {
 
 fn owners(stage: &RunningStage, is_whole: bool) -> Result<Arc<[Option<Executor>]>, Stop> {
     let owner = |partitions: &[usize]| {
-        let plan = restrict_plan_to_partitions(stage.plan.clone(), partitions);
+        let plan = without_other_branches(stage.plan.clone(), partitions);
+        let plan = plan.and_then(|plan| restrict_plan_to_partitions(plan, partitions));
         let tickets = plan.and_then(|plan| tickets_read(&plan));
         match Placement::of(
             &tickets.map_err(|error| Stop::Unplaceable(error.to_string()))?,
@@ -217,9 +221,16 @@ fn owners(stage: &RunningStage, is_whole: bool) -> Result<Arc<[Option<Executor>]
     }
 }
 
-fn task(job: &JobId, session: &str, stage: &mut RunningStage, slice: Slice) -> BoundTask {
+fn task(
+    job: &JobId,
+    session: &str,
+    stage: &mut RunningStage,
+    slice: Slice,
+) -> Result<BoundTask, Stop> {
     let Slice { executor, mut partitions, vcores } = slice;
     partitions.sort_unstable();
+    let plan = without_other_branches(stage.plan.clone(), &partitions);
+    let plan = plan.map_err(|error| Stop::Unplaceable(error.to_string()))?;
     let task_id = stage.task_infos.len();
     let mut info = create_task_info(executor.clone(), task_id);
     (info.global_input_partition_ids, info.vcores_consumed) = (partitions.clone(), vcores as u32);
@@ -235,8 +246,8 @@ fn task(job: &JobId, session: &str, stage: &mut RunningStage, slice: Slice) -> B
             .unwrap_or(0),
         global_input_partition_ids: partitions,
         vcores_consumed: vcores as u32,
-        plan: stage.plan.clone(),
+        plan,
         session_config: stage.session_config.clone(),
     };
-    (executor, task)
+    Ok((executor, task))
 }

@@ -7,6 +7,7 @@ mod jobs;
 mod members;
 mod provider;
 mod rounds;
+mod unions;
 
 use crate::control::Service;
 use crate::plan::{LogicalCodec, PhysicalCodec};

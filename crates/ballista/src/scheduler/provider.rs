@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{internal_datafusion_err, plan_err};
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType, dml::InsertOp};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use forebay_datafusion::internal::{Plan, pushdown};
 use std::sync::Arc;
 use tokio::sync::OnceCell;
@@ -87,9 +87,5 @@ impl TableProvider for Provider {
         let rows = self.rows.get_or_try_init(|| self.fill(session)).await?;
         let table = (self.schema(), rows.statistics.clone());
         TicketScan::plan(&rows.name, table, &rows.tickets, projection, filters, limit)
-    }
-
-    async fn insert_into(&self, _: &dyn Session, _: Plan, _: InsertOp) -> Result<Plan> {
-        plan_err!("cannot insert into the cache of {}: uncache it first", self.cache.name)
     }
 }

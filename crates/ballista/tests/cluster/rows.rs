@@ -63,6 +63,8 @@ async fn caches_of_every_shape_give_their_rows_once() {
             "SELECT count(a.t), count(b.t) FROM one a FULL JOIN many b USING (k)",
             "SELECT max(a.t), max(b.t), count(*) FROM one a, other b WHERE a.k < b.k",
             "SELECT * FROM one UNION ALL SELECT * FROM other UNION ALL SELECT * FROM nil",
+            "SELECT sum(k) FROM one UNION ALL SELECT k FROM other UNION ALL SELECT sum(k) FROM many \
+             UNION ALL (SELECT k FROM many ORDER BY k LIMIT 2) UNION ALL SELECT sum(r_regionkey) FROM region",
             "SELECT count(*), max(k), min(t) FROM nil",
             "SELECT * FROM never UNION SELECT * FROM gone",
             "SELECT * FROM one LEFT JOIN nil USING (k)",
@@ -125,8 +127,6 @@ async fn uncaching_frees_the_rows_and_lets_running_queries_finish() {
     let (sql, cache) = (queries::tpch(21), session.cache_table("lineitem").await.unwrap());
     cache.fill(&session).await.unwrap();
     assert_eq!(session.cluster_status().await.unwrap().caches[0].rows, 60_175);
-    let refusal = rows(&session, "INSERT INTO lineitem SELECT * FROM lineitem").await.unwrap_err();
-    assert!(refusal.to_string().contains("uncache it first"), "{refusal}");
 
     let query = spawn(&session, &sql);
     until(&session, |status| status.reads > 0).await;
@@ -137,6 +137,33 @@ async fn uncaching_frees_the_rows_and_lets_running_queries_finish() {
     assert!(!session.uncache_table("lineitem").await.unwrap());
     data.check(&session, "SELECT sum(l_tax) FROM lineitem").await;
     assert!(session.cluster_status().await.unwrap().caches.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_reaches_the_table_and_its_caches_and_views_follow_it() {
+    let (fleet, folder) = (Fleet::start(&[], &EXECUTOR, 1).await, tempfile::tempdir().unwrap());
+    let session = fleet.session(2, true).await;
+    let run = async |sql: &str| rows(&session, sql).await.unwrap();
+    let place = format!("STORED AS PARQUET LOCATION '{}/'", folder.path().display());
+    run(&format!("CREATE EXTERNAL TABLE t (id BIGINT) {place}")).await;
+    run("INSERT INTO t VALUES (1)").await;
+    session.cache_table("t").await.unwrap();
+    run("CREATE VIEW v AS SELECT id FROM t").await;
+    // As on stock Ballista, a cached frame is no snapshot: it reads nothing yet.
+    view(&session, "frame", "SELECT id FROM t").await;
+    assert!(session.cluster_status().await.unwrap().caches.is_empty());
+
+    let sums =
+        "SELECT sum(id) FROM t UNION ALL SELECT sum(id) FROM v UNION ALL SELECT sum(id) FROM frame";
+    assert_eq!(run(sums).await, ["1"; 3]);
+    run("INSERT INTO t VALUES (2)").await;
+    assert_eq!(run(sums).await, ["3"; 3]);
+    rows(&session, "DELETE FROM t").await.unwrap_err();
+
+    assert!(session.uncache_table("t").await.unwrap());
+    assert_eq!(run(sums).await, ["3"; 3]);
+    run("INSERT INTO t VALUES (4)").await;
+    assert_eq!(run(sums).await, ["7"; 3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
