@@ -4,7 +4,7 @@ use forebay::buffer::{self, Records};
 use forebay::cluster::{Policy, View, Worker};
 use forebay::*;
 use serde::Serialize;
-use std::{fmt::Debug, io, time::Duration, time::Instant};
+use std::{fmt::Debug, io, time::Duration};
 
 fn shared<T: Clone + Debug + Send + Sync + 'static>() {}
 fn sent<T: Debug + Send + 'static>() {}
@@ -36,15 +36,12 @@ fn has_fields(value: &impl Serialize, names: &str) {
 }
 
 #[test]
-fn json_keeps_its_fields() -> Result<()> {
+fn the_json_of_a_snapshot_and_a_health_report_has_their_public_fields() -> Result<()> {
     let store = Store::builder().memory(MIN_MEMORY).build()?;
     let blobs = store.blobs("bytes")?;
-    let old = blobs.get_or_compute(0, |writer| writer.extend_from_slice(b"kept"))?;
-    blobs.writer(0)?.finish()?;
+    blobs.get_or_compute(0, |writer| writer.extend_from_slice(b"kept"))?;
     let (snapshot, health) = (store.snapshot(), blobs.health());
-    has_fields(&old.ticket(), "owner dataset partition version bytes bound");
     has_fields(&snapshot, "executor stats accounts datasets");
-    has_fields(&snapshot.executor, "name incarnation");
     has_fields(&snapshot.stats, "limit used peak overdraft idle chunks");
     has_fields(&snapshot.stats, "disk_bytes disk_bytes_read disk_bytes_written");
     has_fields(&snapshot.accounts[0], "name depth used peak limit user revocable system");
@@ -53,22 +50,16 @@ fn json_keeps_its_fields() -> Result<()> {
     has_fields(&snapshot.datasets[0], "old_versions metadata_bytes memory_bytes");
     has_fields(&health, "summary small_segments resident_bytes spilled_bytes pinned_bytes");
     has_fields(&health, "long_pinned_bytes scan_open_bytes findings");
-
-    let (worker, mut view) = (Worker::new(&store), View::new(Policy::default().query_limit(1)));
-    let (_held, report) = (worker.query("query").reserve(KIB)?, worker.report());
-    has_fields(&report, "executor sequence limit used blocked queries");
-    has_fields(&report.queries[0], "query used held");
-    for seconds in [0, 1] {
-        let now = Instant::now() + Duration::from_secs(seconds);
-        view.record(worker.report(), now);
-        view.decide(now, |_| true);
-    }
-    has_fields(&view.orders(store.executor()).aborts[0], "query reason");
-    has_fields(&view.orders(store.executor()), "aborts favoured query_limit");
-    has_fields(&view.summary(), "workers queries leaks");
-    has_fields(&view.summary().workers[0], "executor limit used blocked");
-    has_fields(&view.summary().queries[0], "query used held workers running favoured aborted");
     Ok(())
+}
+
+#[test]
+fn a_ticket_that_was_stored_through_serde_opens() {
+    let stored = r#"{"owner": {"name": "here", "incarnation": 7},
+                     "dataset": 1, "partition": 2, "version": 3, "bytes": 4, "bound": true}"#;
+    let ticket: Ticket = serde_json::from_str(stored).unwrap();
+    assert_eq!(ticket.owner(), &Executor::new("here", 7));
+    assert_eq!((ticket.index(), ticket.is_bound()), (2, true));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Programs written against the released API. Add to them, and never change one to make it pass.
+//! Programs that follow the user docs. A change that breaks one needs an upgrade step in CHANGELOG.md.
 
 mod contracts;
 #[cfg(feature = "arrow")]

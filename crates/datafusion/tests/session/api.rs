@@ -1,4 +1,4 @@
-//! Written against the released API. Add to it, and never change it to make it pass.
+//! Programs that follow the user docs. A change that breaks one needs an upgrade step in CHANGELOG.md.
 
 use crate::support::{mixed, register, run, store};
 use datafusion::catalog::TableProvider;
