@@ -25,6 +25,8 @@ pub(crate) struct Settings {
     pub existing_ok: bool,
     pub bound: bool,
     pub level: Level,
+    /// Whether room is kept under a quota for deleting its rows, if its format can.
+    pub keeps_headroom: bool,
     pub rebuild: Option<RebuildFunction>,
 }
 
@@ -57,7 +59,8 @@ impl Catalog {
         settings: Settings,
         format: F,
     ) -> Result<(Dataset, bool)> {
-        let Settings { name, parent, existing_ok, bound, level, rebuild } = settings;
+        let Settings { name, parent, existing_ok, bound, level, keeps_headroom, rebuild } =
+            settings;
         let reuse = |existing: Dataset| {
             if !existing_ok {
                 let message = format!("{existing} exists already. Free it first, or look it up.");
@@ -84,7 +87,8 @@ impl Catalog {
         let account = parent.child(label).open()?;
         let can_rebuild = rebuild.is_some();
         let is_changeable = format.can_delete() && !can_rebuild;
-        let headroom = is_changeable.then(|| account.0.claim_headroom()).flatten();
+        let headroom =
+            (is_changeable && keeps_headroom).then(|| account.0.claim_headroom()).flatten();
         let dataset = Dataset(Arc::new(Shared {
             id,
             name: name.map(Arc::from),

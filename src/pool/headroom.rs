@@ -75,9 +75,10 @@ impl Drop for HeadroomClaim {
 }
 
 impl Home {
-    /// For a table that is charged to this home. `None` if the store has no quota.
+    /// For a table that is charged to this home. `None` if the store has no quota, or one of
+    /// zero: nothing can fill that, and its tables are meant to have all of the memory.
     pub fn claim_headroom(&self) -> Option<HeadroomClaim> {
-        self.pool.disk.as_ref().filter(|disk| disk.has_quota())?;
+        self.pool.disk.as_ref().filter(|disk| disk.has_quota() && !disk.is_switched_off())?;
         let budget = self.budget.limiting_budget();
         let node = budget.id();
         let mut limits = self.pool.table_limits.0.lock();

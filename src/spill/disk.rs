@@ -117,6 +117,11 @@ impl Disk {
         self.quota.is_some()
     }
 
+    /// Whether the quota lets nothing spill.
+    pub fn is_switched_off(&self) -> bool {
+        self.quota == Some(0)
+    }
+
     fn quota_bytes(&self) -> u64 {
         self.quota.unwrap_or(u64::MAX)
     }
@@ -271,8 +276,9 @@ impl Disk {
             }
         };
         let message = format!(
-            "{limit} is used up: {} is spilled, and the rest is kept for deleting rows and \
-             compacting. {remedy} or free some data.",
+            "{limit} has no room for new data: {} is spilled, and the rest of it and some memory \
+             are kept for deleting rows and compacting. {remedy}, free some data, or make tables \
+             that never change `without_headroom`.",
             ByteSize(self.live())
         );
         Error::new(ErrorKind::DiskFull, message)
@@ -309,7 +315,10 @@ impl Disk {
         let (index, offset) = split(position);
         let mut ledger = self.ledger.lock();
         ledger.spaces[index].add_idle(offset..offset + len as u64);
-        ledger.usage[index].live_bytes -= len as u64;
+        let usage = &mut ledger.usage[index];
+        usage.live_bytes -= len as u64;
+        // Other programs may take what is freed, so an overdraft must not count on having it again.
+        usage.allowed_bytes = usage.allowed_bytes.min(usage.live_bytes);
         ledger.live -= len as u64;
     }
 

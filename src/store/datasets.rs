@@ -47,6 +47,7 @@ impl<'a> DatasetBuilder<'a> {
                 existing_ok: false,
                 bound: false,
                 level: Level::Spillable,
+                keeps_headroom: true,
                 rebuild: None,
             },
             rebuild_suits: |_| Ok(()),
@@ -77,6 +78,16 @@ impl<'a> DatasetBuilder<'a> {
     /// scheduler that tasks must come to them. By default they are movable.
     pub fn bound(mut self) -> Self {
         self.settings.bound = true;
+        self
+    }
+
+    /// For a table whose rows will not be deleted. Under a [quota](crate::StoreBuilder::disk_quota)
+    /// a store otherwise stops new data early, to keep room for deleting and compacting. Without
+    /// that room, both may fail once the quota is full.
+    #[cfg(feature = "arrow")]
+    pub fn without_headroom(mut self) -> Self {
+        self.settings.keeps_headroom = false;
+        self.for_tables = Some("without_headroom");
         self
     }
 

@@ -116,6 +116,32 @@ fn space_comes_back_without_a_quota_even_if_other_programs_have_taken_their_shar
 }
 
 #[test]
+fn space_that_was_freed_and_that_other_programs_took_is_not_taken_again() {
+    let volume = FakeVolume::new(400 * MIB);
+    let store = small(0).spill_file(volume.file()).build().unwrap();
+    let chunks = (0..1000).map(|_| store.account().chunk_from(&[7; 65_536]).unwrap());
+    drop(Vec::from_iter(chunks));
+    volume.set_free_bytes(10 * MIB);
+
+    let table = empty_table(store.unnamed_dataset().layout(forebay::Layout::Plain));
+    fill(&table, 2000);
+    // The store's share is a fifth, and the headroom of its 4 MiB is under 4 MiB.
+    assert!(volume.free_bytes() >= 4 * MIB, "{} bytes are left", volume.free_bytes());
+}
+
+#[test]
+fn a_table_has_all_of_the_memory_if_it_asks_for_no_headroom_or_nothing_may_spill() {
+    for (quota_mib, keeps_headroom) in [(1, false), (0, true)] {
+        let store = store_with_quota(16, quota_mib, 0);
+        let settings = store.unnamed_dataset().layout(forebay::Layout::Plain);
+        let table =
+            empty_table(if keeps_headroom { settings } else { settings.without_headroom() });
+        while table.append(0, &sample(0..20_000)).is_ok() {}
+        assert!(table.size().cached_bytes > 10 * MIB as u64, "{:?}", table.size());
+    }
+}
+
+#[test]
 fn no_room_is_kept_once_the_last_table_is_freed() {
     let store = store_with_quota(4, 4, 0);
     let chunks_that_fit = || {

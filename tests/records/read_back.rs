@@ -220,3 +220,24 @@ fn only_the_first_few_values_of_an_ordinary_type_are_decoded_on_their_way_in() {
     }
     assert!(DECODED.get() <= 8, "{} values were decoded", DECODED.get());
 }
+
+#[test]
+fn a_hash_set_that_is_written_as_one_string_is_accepted() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(from = "String", into = "String")]
+    struct Letters(HashSet<char>);
+
+    impl From<String> for Letters {
+        fn from(text: String) -> Self {
+            Self(text.chars().collect())
+        }
+    }
+
+    impl From<Letters> for String {
+        fn from(letters: Letters) -> Self {
+            letters.0.into_iter().collect()
+        }
+    }
+
+    assert_outcomes(vec![Letters(('a'..='z').collect())], vec![], "");
+}

@@ -2,7 +2,8 @@
 //!
 //! Their encoded bytes would not do, since two equal `HashMap`s or `HashSet`s give their entries in
 //! different orders. So a fingerprint is a sum of the hashes of a value's parts, in which only
-//! fields count their position.
+//! fields count their position. The bytes of a string do not either, since an adapter may write
+//! such a collection as one string.
 
 use crate::wire::{Node, Objection, Observer, Part, walk};
 use serde::Serialize;
@@ -58,7 +59,16 @@ impl Observer for Hasher<'_> {
     }
 
     fn node(&mut self, node: Node<'_>) -> Result<(), Objection> {
-        *self.sum = mix(*self.sum, content_hash(node));
+        let in_any_order = |bytes: &[u8]| {
+            bytes.iter().fold(0_u64, |sum, &byte| sum.wrapping_add(mix(0, byte.into())))
+        };
+        let hash = match node {
+            Node::Text(text) => in_any_order(text.as_bytes()),
+            Node::Formatted(value) => in_any_order(value.to_string().as_bytes()),
+            Node::Bytes(bytes) => in_any_order(bytes),
+            other => content_hash(other),
+        };
+        *self.sum = mix(*self.sum, hash);
         Ok(())
     }
 
