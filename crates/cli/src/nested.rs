@@ -16,12 +16,21 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 /// `check_parent` sees each of the other fields first. An error of either names its column.
 pub fn map_fields(
     schema: &Schema,
-    mut check_parent: impl FnMut(&Field) -> Result<()>,
+    check_parent: impl FnMut(&Field) -> Result<()>,
     mut new_type: impl FnMut(&Field) -> Result<DataType>,
+) -> Result<SchemaRef> {
+    map_leaves(schema, check_parent, |leaf| Ok(leaf.clone().with_data_type(new_type(leaf)?)))
+}
+
+/// As [`map_fields`], for a change to more of a leaf than its type.
+pub fn map_leaves(
+    schema: &Schema,
+    mut check_parent: impl FnMut(&Field) -> Result<()>,
+    mut new_leaf: impl FnMut(&Field) -> Result<Field>,
 ) -> Result<SchemaRef> {
     let mut columns = Vec::new();
     for column in schema.fields() {
-        let mapped = map_field(column, &mut check_parent, &mut new_type);
+        let mapped = map_field(column, &mut check_parent, &mut new_leaf);
         columns.push(mapped.with_context(|| in_column(column))?);
     }
     Ok(Arc::new(Schema::new_with_metadata(columns, schema.metadata().clone())))
@@ -30,14 +39,14 @@ pub fn map_fields(
 fn map_field(
     field: &Field,
     check_parent: &mut impl FnMut(&Field) -> Result<()>,
-    new_type: &mut impl FnMut(&Field) -> Result<DataType>,
+    new_leaf: &mut impl FnMut(&Field) -> Result<Field>,
 ) -> Result<FieldRef> {
     use DataType::*;
     if children(field.data_type()).is_none() {
-        return Ok(Arc::new(field.clone().with_data_type(new_type(field)?)));
+        return new_leaf(field).map(Arc::new);
     }
     check_parent(field)?;
-    let mut map = |child: &FieldRef| map_field(child, check_parent, new_type);
+    let mut map = |child: &FieldRef| map_field(child, check_parent, new_leaf);
     let data_type = match field.data_type() {
         List(item) => List(map(item)?),
         LargeList(item) => LargeList(map(item)?),

@@ -130,3 +130,32 @@ fn an_ordered_dictionary_keeps_its_order_and_its_unused_values() {
     assert_eq!(sorted.schema().field(0).dict_is_ordered(), Some(true));
     assert_eq!(sorted["level"].as_any_dictionary().values().as_string::<i32>(), &levels);
 }
+
+#[test]
+fn a_dictionary_from_parquet_is_marked_as_ordered_only_if_the_file_kept_its_order() {
+    let levels = Arc::new(StringArray::from(vec!["low", "high"]));
+    // This writer lists each row group's values in order of first use. Where that is their true
+    // order, it writes what Arrow C++ would.
+    for (writer, keys, is_ordered) in
+        [("parquet-rs", [1, 0, 0, 1], false), ("parquet-cpp-arrow", [0, 1, 0, 1], true)]
+    {
+        let column = DictionaryArray::new(Int32Array::from(keys.to_vec()), levels.clone());
+        let field =
+            Field::new("level", column.data_type().clone(), true).with_dict_is_ordered(true);
+        let input = RecordBatch::try_new(Schema::new(vec![field]).into(), vec![Arc::new(column)]);
+        let settings = parquet::file::properties::WriterProperties::builder()
+            .set_created_by(writer.into())
+            .set_max_row_group_row_count(Some(2));
+        let folder = Folder::with_input(&parquet(&input.unwrap(), settings.build()));
+        assert!(sort(&folder, "--by level").status.success());
+
+        let output = fs::File::open(folder.path("out")).unwrap();
+        let sorted = StreamReader::try_new(output, None).unwrap().next().unwrap().unwrap();
+        assert_eq!(
+            (sorted.num_rows(), sorted.schema().field(0).dict_is_ordered()),
+            (4, Some(is_ordered))
+        );
+        let values = sorted["level"].as_any_dictionary().values().as_string::<i32>();
+        assert!(!is_ordered || values == &*levels);
+    }
+}

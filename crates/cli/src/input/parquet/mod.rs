@@ -1,6 +1,7 @@
 //! Reads Parquet a row group at a time, in batches sized for that group's rows.
 
 mod counts;
+mod dictionary_order;
 mod footer;
 mod headers;
 mod pages;
@@ -21,7 +22,9 @@ use parquet::{
 };
 
 pub use self::times::TimeSurvey;
-use self::{pages::RowGroup, source::Source, times::Decoding};
+use self::{
+    dictionary_order::without_lost_orders, pages::RowGroup, source::Source, times::Decoding,
+};
 use super::{BATCH_BYTES, Reader};
 
 /// Rows are sized by their average, so this limits the harm of a stretch of far larger ones.
@@ -52,7 +55,8 @@ impl ParquetReader {
     pub fn open(file: File, times: &TimeSurvey) -> Result<Self> {
         let source = Source::new(file)?;
         let metadata = read_footer(&source)?;
-        let decoding = times.decoding(&metadata)?;
+        let mut decoding = times.decoding(&metadata)?;
+        decoding.schema = without_lost_orders(&decoding.schema, metadata.metadata())?;
         Ok(Self { source, metadata, decoding, group: 0, batches: None, rows_read_in_group: 0 })
     }
 
