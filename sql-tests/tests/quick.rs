@@ -2,7 +2,24 @@
 
 use std::process::Command;
 
-const FILES: [&str; 2] = ["joins.slt", "subquery.slt"];
+const FILES: &[&str] = &[
+    "count_star_rule.slt",
+    "cte.slt",
+    "delete.slt",
+    "dictionary.slt",
+    "dml_delete.slt",
+    "dml_update.slt",
+    "file_row_index.slt",
+    "insert.slt",
+    "nested_loop_join_spill.slt",
+    "null_aware_anti_join.slt",
+    "order.slt",
+    "prepare.slt",
+    "set_variable.slt",
+    "sort_merge_join.slt",
+    "subquery.slt",
+    "truncate.slt",
+];
 
 #[test]
 fn what_passes_on_stock_passes_with_forebay() {

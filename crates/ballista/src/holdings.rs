@@ -36,8 +36,14 @@ impl Holdings {
     /// The table that a fill's tasks append to.
     pub fn table(&self, fill: &str, schema: SchemaRef) -> Result<Table> {
         let mut fills = self.fills.lock();
-        let table =
-            self.store.dataset(fill).bound().existing_ok().table(schema).map_err(failure)?;
+        let table = self
+            .store
+            .dataset(fill)
+            .bound()
+            .without_headroom()
+            .existing_ok()
+            .table(schema)
+            .map_err(failure)?;
         fills.insert(fill.to_owned(), table.clone());
         Ok(table)
     }

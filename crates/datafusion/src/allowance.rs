@@ -14,7 +14,7 @@ pub enum SpillLimit {
     /// `datafusion.runtime.max_temp_directory_size` is set.
     Bytes(u64),
     /// `datafusion.runtime.temp_directory` is set. A store cannot move, so nothing may spill.
-    OtherFolder,
+    TempDirectorySet,
 }
 
 /// A limit, and the bytes that a session's queries have spilled and not yet freed.
@@ -61,7 +61,7 @@ impl SpillClaim {
                  datafusion.runtime.max_temp_directory_size",
                 human_readable_size(limit as usize)
             ),
-            SpillLimit::OtherFolder => resources_err!(
+            SpillLimit::TempDirectorySet => resources_err!(
                 "the query must spill, and Forebay cannot do that to \
                  datafusion.runtime.temp_directory: RESET that setting, and give the folder to \
                  `StoreBuilder::spill_dir`"

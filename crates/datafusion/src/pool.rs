@@ -52,11 +52,16 @@ impl ForebayPool {
     }
 
     /// The same pool, which also refuses what `other` does.
-    pub(crate) fn also_held_to(self, other: Arc<dyn MemoryPool>) -> Self {
+    pub(crate) fn with_second_limit(self, other: Arc<dyn MemoryPool>) -> Self {
         Self { second_limit: Some(other), ..self }
     }
 
-    pub(crate) fn is_also_held_to(&self, other: &Arc<dyn MemoryPool>) -> bool {
+    /// A pool with the same second limit, on another account.
+    pub(crate) fn on_account(&self, account: &Account) -> Self {
+        Self { second_limit: self.second_limit.clone(), ..Self::new(account) }
+    }
+
+    pub(crate) fn has_second_limit(&self, other: &Arc<dyn MemoryPool>) -> bool {
         self.second_limit.as_ref().is_some_and(|pool| Arc::ptr_eq(pool, other))
     }
 

@@ -58,7 +58,8 @@ impl CacheRegistry {
         caches.push(Arc::downgrade(&cache.0));
     }
 
-    /// The caches whose rows come from `table`, directly or through views and other caches.
+    /// The caches whose rows come from `table`, directly or through views and other caches, in the
+    /// order that they were made.
     pub fn readers_of(&self, table: &Arc<dyn TableProvider>) -> Vec<ClusterCache> {
         let mut caches = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade));
         let behind =

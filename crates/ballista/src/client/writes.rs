@@ -8,15 +8,16 @@ use super::cache::{CacheRegistry, ClusterCache};
 use super::retry::Retrying;
 use crate::plan::{Node, Role};
 use async_trait::async_trait;
-use datafusion::catalog::Session;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{TaskContext, context::QueryPlanner};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::physical_plan::common::collect;
 use forebay_datafusion::internal::{Batches, Plan, asks_about_files, batches, deferred};
-use futures::{StreamExt, future::try_join_all, stream};
+use futures::{StreamExt, stream};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -30,20 +31,23 @@ impl QueryPlanner for WritingThrough {
         session: &dyn Session,
     ) -> Result<Plan> {
         let registry = session.config().get_extension::<CacheRegistry>().unwrap_or_default();
-        let (mut stale, needs_files) = (Vec::new(), asks_about_files(query)?);
+        let (mut written, needs_files) = (None, asks_about_files(query)?);
         let rewrite = |plan| match plan {
             LogicalPlan::Dml(mut write) => {
                 if let Some(table) = cache_in(&write.target).and_then(|it| it.source().cloned()) {
                     write.target = provider_as_source(table);
                 }
-                stale.extend(registry.readers_of(&source_as_provider(&write.target)?));
+                written = Some(source_as_provider(&write.target)?);
                 Ok(Transformed::yes(LogicalPlan::Dml(write)))
             }
             other => past_the_cache(other, needs_files),
         };
         let query = query.clone().transform_down_with_subqueries(rewrite).data()?;
         let plan = self.0.create_physical_plan(&query, session).await?;
-        Ok(if stale.is_empty() { plan } else { Node::<Clearing>::plan(Clearing(stale), plan) })
+        Ok(match written {
+            Some(table) => Node::<Clearing>::plan(Clearing { table, registry }, plan),
+            None => plan,
+        })
     }
 }
 
@@ -66,23 +70,38 @@ fn past_the_cache(plan: LogicalPlan, needs_files: bool) -> Result<Transformed<Lo
     Ok(Transformed::no(plan))
 }
 
-#[derive(Debug)]
-struct Clearing(Vec<ClusterCache>);
+/// Runs a write to `table`, and then clears the caches that read it.
+#[derive(Clone, Debug)]
+struct Clearing {
+    table: Arc<dyn TableProvider>,
+    registry: Arc<CacheRegistry>,
+}
+
+impl Clearing {
+    /// Gives the write's result, which is one small batch with its count.
+    async fn finish(self, write: Batches) -> Result<Vec<RecordBatch>> {
+        let mut outcome = collect(write).await;
+        // In the order that they were made, so that none is filled again from a stale one below it.
+        for cache in self.registry.readers_of(&self.table) {
+            let cleared = cache.clear().await;
+            let why = "the write was made, but a cache of its table was not cleared";
+            outcome = outcome.and_then(|rows| cleared.map(|()| rows).map_err(|it| it.context(why)));
+        }
+        outcome
+    }
+}
 
 impl Role for Clearing {
     const NAME: &str = "ForebayClearingExec";
 
     fn run(&self, write: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
-        let (caches, schema) = (self.0.clone(), write.schema());
-        let write = write.execute(partition, context)?;
+        let schema = write.schema();
+        let finishing = self.clone().finish(write.execute(partition, context)?);
         Ok(deferred(schema.clone(), async move {
-            // A write's result is one small batch, with its count.
-            let outcome = collect(write).await;
-            let cleared = try_join_all(caches.iter().map(ClusterCache::clear)).await;
-            let counts = outcome?;
-            cleared.map_err(|error| {
-                error.context("the write was made, but its caches were not cleared")
-            })?;
+            // The cluster finishes a write whose caller has gone, so this task must outlive it too.
+            let outcome = tokio::spawn(finishing).await;
+            let counts =
+                outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))??;
             Ok(batches(schema, stream::iter(counts).map(Ok)))
         }))
     }

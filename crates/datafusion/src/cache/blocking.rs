@@ -19,10 +19,13 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 
-/// How long a runtime of the work's own may be idle. All the caller's tasks are held up meanwhile.
-const PATIENCE_ALONE: Duration = Duration::from_secs(3);
-/// How long the caller's runtime may be. Only one task is held up, so a slow source is likelier.
-const PATIENCE_SHARED: Duration = Duration::from_secs(30);
+/// How long the work may be idle while other tasks wait for the caller's only thread, since one of
+/// them may well be feeding it.
+const SHORT_PATIENCE: Duration = Duration::from_secs(3);
+/// How long otherwise. Only the caller's own task is held up, so a slow source is far likelier.
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
+/// How often a runtime of the work's own looks whether its last task has ended.
+const LINGER: Duration = Duration::from_millis(100);
 /// That of a main thread, on which the caller could have planned the same query.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -34,9 +37,10 @@ pub fn run_now<T: Clone + Send + Sync + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<Started<T>> {
     let current = Handle::try_current().ok();
+    let holds_up_tasks = current.as_ref().is_some_and(|it| it.metrics().num_alive_tasks() > 0);
     if let Some(runtime) = current.filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread) {
         let started = spawn(&runtime, work);
-        off_the_worker(|| wait(&started, &runtime, PATIENCE_SHARED));
+        off_the_worker(|| wait(&started, &runtime, LONG_PATIENCE));
         return Ok(started);
     }
     let (keep_running, stopped) = oneshot::channel::<()>();
@@ -46,7 +50,13 @@ pub fn run_now<T: Clone + Send + Sync + 'static>(
     thread.spawn(move || match Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             _ = give_runtime.send(Ok(runtime.handle().clone()));
-            _ = runtime.block_on(stopped);
+            runtime.block_on(async {
+                _ = stopped.await;
+                // The work may have started what others use, such as a fill or a connection.
+                while runtime.metrics().num_alive_tasks() > 0 {
+                    tokio::time::sleep(LINGER).await;
+                }
+            });
         }
         Err(error) => _ = give_runtime.send(Err(error)),
     })?;
@@ -55,7 +65,7 @@ pub fn run_now<T: Clone + Send + Sync + 'static>(
         let _keep_running = keep_running;
         work.await
     });
-    wait(&started, &runtime, PATIENCE_ALONE);
+    wait(&started, &runtime, if holds_up_tasks { SHORT_PATIENCE } else { LONG_PATIENCE });
     Ok(started)
 }
 
@@ -75,7 +85,8 @@ fn off_the_worker(block: impl Fn()) {
     if tokio::task::try_id().is_none() {
         return block();
     }
-    // A task of a `LocalSet` is on no worker. Tokio tells of that only by panicking at once.
+    // A task of a `LocalSet` is on no worker. Tokio tells of that only by panicking at once,
+    // which the process's panic hook sees.
     let mut has_begun = false;
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         tokio::task::block_in_place(|| {

@@ -14,7 +14,9 @@ use std::{collections::HashSet, sync::Arc};
 /// call. The cache is freed with the last frame, view and query that uses it.
 ///
 /// DataFusion gives a cache factory no way to wait, so the call blocks its task until the rows
-/// have been read. On a multi-threaded runtime the other tasks go on meanwhile.
+/// have been read. On a multi-threaded runtime the other tasks go on meanwhile. If the read
+/// seems to be waiting for its caller, because nothing at all has run for a while, the call returns
+/// and the read finishes in the background.
 #[derive(Debug)]
 pub struct ForebayCache {
     store: Store,

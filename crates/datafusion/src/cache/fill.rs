@@ -66,7 +66,7 @@ impl Cache {
 
     /// Runs the plan, and keeps its rows in a table of their own.
     pub async fn write(&self, plan: Plan, context: Arc<TaskContext>) -> Result<Snapshot> {
-        let dataset = self.store.unnamed_dataset().account(&self.account);
+        let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
         let table = dataset.table(self.schema.clone()).map_err(failure)?;
         let streams = execute_stream_partitioned(plan, context)?;
         // All writers exist before any starts, since their number sets the size of a segment.

@@ -37,8 +37,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// fills it again. A write goes to the table behind the cache, and clears the cache. What that
 /// table refuses is refused.
 ///
-/// The cache that `DataFrame::cache` gives is a snapshot. It is filled by that call, and never
-/// again, so reading rows that were lost or cleared is an error.
+/// The cache that `DataFrame::cache` gives is a snapshot. It is filled once, [by that
+/// call](crate::ForebayCache), so reading rows that were lost or cleared is an error.
 ///
 /// Clones are the same cache, and its memory goes with the last of them.
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ enum Contents {
 struct Source {
     table: Arc<dyn TableProvider>,
     /// Set by `uncache_table`. Views and prepared statements still have the cache in their plans,
-    /// but no write passes through it any more, so it must send their scans to the table.
+    /// but writes to the table no longer come to clear it, so it must send their scans to the table.
     is_uncached: AtomicBool,
 }
 

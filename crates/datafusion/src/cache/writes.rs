@@ -1,7 +1,7 @@
 //! Writes to a table that caches read.
 //!
-//! A cache never holds a row that its source lacks. Every write goes to the source, which may
-//! refuse it, and clears the caches: once when it has been planned, since some sources change then,
+//! A cache's rows are never changed. Every write goes to the source, which may refuse it, and
+//! clears the caches: once when it has been planned, since some sources change then,
 //! and again when it reports, fails or is cancelled.
 
 use super::fill::Cache;
@@ -94,7 +94,7 @@ impl WriteThrough {
         !self.caches.is_empty()
     }
 
-    /// The write that `planning` gives, with the caches cleared as the module's text says.
+    /// The write that `planning` gives. The caches are cleared now, and again when it has run.
     pub async fn clearing(&self, planning: impl Future<Output = Result<Plan>>) -> Result<Plan> {
         if !self.clears_anything() {
             return planning.await;

@@ -70,7 +70,7 @@ impl AnalyzerRule for ForebayChanges {
 fn statement(dml: &DmlStatement, target: WriteThrough) -> Result<Statement> {
     let refuse = || {
         not_impl_err!(
-            "a Forebay table takes no {} with a subquery, a join or a limit",
+            "a Forebay table or a cached table takes no {} with a subquery, a join or a limit",
             dml.op.name().to_uppercase()
         )
     };

@@ -1,21 +1,17 @@
 //! A hash join's rows, found by sorting both sides and merging them.
 
 use super::feed::Feed;
+use super::merge_filter::{MARK, for_merging, mark};
 use super::probe_order;
 use super::room::Workspace;
 use super::sort::{Order, sort};
 use crate::stand_in::Task;
-use crate::streams::{Batches, assemble, batches, with_column, without_column};
+use crate::streams::{Batches, assemble, batches, without_column};
 use datafusion::arrow::compute::{SortOptions, filter_record_batch, is_not_null};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::arrow::{array::BooleanArray, buffer::BooleanBuffer};
 use datafusion::common::JoinSide;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::{CaseExpr, Column};
-use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, conjunction};
+use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use datafusion::physical_plan::joins::{HashJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::metrics::MetricBuilder;
@@ -24,7 +20,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const OPTIONS: SortOptions = SortOptions { descending: false, nulls_first: true };
-const MARK: &str = "__forebay_is_present";
 
 /// Sorts one side of a join by its keys.
 pub async fn sort_side(
@@ -55,7 +50,7 @@ pub async fn merge(
     } else {
         (left, sort_side(task, JoinSide::Right, right, workspace).await?)
     };
-    let filter = join.filter().map(|filter| for_merging(filter, &left, &right)).transpose()?;
+    let filter = join.filter().map(|filter| for_merging(filter, &left, &right));
     let has_marks = filter.is_some();
     let (left, right) = if has_marks { (mark(left), mark(right)) } else { (left, right) };
     let merging = SortMergeJoinExec::try_new(
@@ -118,49 +113,4 @@ async fn not_in(
         Ok(filter_record_batch(&batch, &is_not_null(&keys)?)?)
     });
     Ok((batches(schema, known), right))
-}
-
-/// Adds a last column that is true in every row, and so null only where a join has padded a side.
-fn mark(side: Batches) -> Batches {
-    with_column(side, mark_field(), |rows| {
-        Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows), None))
-    })
-}
-
-fn mark_field() -> Field {
-    Field::new(MARK, DataType::Boolean, true)
-}
-
-/// A hash join's filter, for a sort-merge join of these sides once they are [marked](mark).
-///
-/// That join also works its filter out for a row that has no partner, against nulls. A filter may
-/// fail on such a row, as a division by zero does, so this one looks only at pairs with both marks.
-/// The join also takes a filter's left columns to come first, which they do not once a hash join
-/// has swapped its sides.
-fn for_merging(filter: &JoinFilter, left: &Batches, right: &Batches) -> Result<JoinFilter> {
-    let mut columns = filter.column_indices().to_vec();
-    let mut fields = filter.schema().fields().to_vec();
-    let mut marks = Vec::new();
-    for (side, rows) in [(JoinSide::Left, left), (JoinSide::Right, right)] {
-        marks.push(Arc::new(Column::new(MARK, columns.len())) as _);
-        columns.push(ColumnIndex { index: rows.schema().fields().len(), side });
-        fields.push(Arc::new(mark_field()));
-    }
-    let for_pairs = vec![(conjunction(marks), filter.expression().clone())];
-    let expression: Arc<dyn PhysicalExpr> = Arc::new(CaseExpr::try_new(None, for_pairs, None)?);
-
-    let mut order: Vec<_> = (0..columns.len()).collect();
-    order.sort_by_key(|&old| columns[old].side != JoinSide::Left);
-    let renumber = |expr: Arc<dyn PhysicalExpr>| {
-        let moved = expr.downcast_ref::<Column>().and_then(|column| {
-            let new = order.iter().position(|&old| old == column.index())?;
-            Some(Arc::new(Column::new(column.name(), new)) as _)
-        });
-        Ok(moved.map_or(Transformed::no(expr), Transformed::yes))
-    };
-    Ok(JoinFilter::new(
-        expression.transform_up(renumber).data()?,
-        order.iter().map(|&old| columns[old].clone()).collect(),
-        Arc::new(Schema::new(fields).project(&order)?),
-    ))
 }

@@ -7,6 +7,7 @@ mod gather;
 mod hashed;
 mod hints;
 mod join;
+mod merge_filter;
 mod merged;
 mod nested_loop;
 mod once_per_run;

@@ -51,7 +51,8 @@ impl Workspace {
 
     /// Keeps all of a stream, to be read any number of times.
     pub async fn store(&self, rows: Batches) -> Result<StoredRows> {
-        let table = self.store.unnamed_dataset().account(&self.account).table(rows.schema());
+        let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
+        let table = dataset.table(rows.schema());
         let writer = table.and_then(|table| table.writer(0)).map_err(failure)?;
         let (mut meter, schema) = (self.meter(), rows.schema());
         let claim = meter.claim.clone();

@@ -32,8 +32,8 @@ pub struct SessionBudget {
     account: Account,
     disk_manager: Arc<DiskManager>,
     allowance: SpillAllowance,
-    /// Our pool for the latest pool of another kind, so that all queries share one limit.
-    substitute: Mutex<Option<Arc<ForebayPool>>>,
+    /// Our pool for the latest `memory_limit`, kept so that all queries share that limit.
+    limited_pool: Mutex<Option<Arc<ForebayPool>>>,
 }
 
 impl SessionBudget {
@@ -50,8 +50,8 @@ impl SessionBudget {
         let budget = Self {
             account: account.clone(),
             disk_manager: charged.disk_manager.clone(),
-            allowance: SpillAllowance::default(),
-            substitute: Mutex::default(),
+            allowance: earlier.map(|it| it.allowance.clone()).unwrap_or_default(),
+            limited_pool: Mutex::default(),
         };
         if let Some(earlier) = earlier {
             if !runtime.memory_pool.is::<ForebayPool>() {
@@ -70,7 +70,7 @@ impl SessionBudget {
         let account = match given.memory_pool.downcast_ref::<ForebayPool>() {
             Some(ours) => ours.account().clone(),
             None => {
-                let ours = self.substitute_for(&given.memory_pool)?;
+                let ours = self.pool_limited_by(&given.memory_pool)?;
                 runtime.memory_pool = ours.clone();
                 ours.account().clone()
             }
@@ -81,9 +81,9 @@ impl SessionBudget {
     }
 
     /// A pool of ours that also keeps to the limit of `other`.
-    fn substitute_for(&self, other: &Arc<dyn MemoryPool>) -> Result<Arc<ForebayPool>> {
-        let mut latest = self.substitute.lock();
-        if let Some(pool) = latest.as_ref().filter(|pool| pool.is_also_held_to(other)) {
+    fn pool_limited_by(&self, other: &Arc<dyn MemoryPool>) -> Result<Arc<ForebayPool>> {
+        let mut latest = self.limited_pool.lock();
+        if let Some(pool) = latest.as_ref().filter(|pool| pool.has_second_limit(other)) {
             return Ok(pool.clone());
         }
         let account = match other.memory_limit() {
@@ -93,7 +93,7 @@ impl SessionBudget {
             }
             MemoryLimit::Infinite | MemoryLimit::Unknown => self.account.clone(),
         };
-        let pool = ForebayPool::new(&account).also_held_to(other.clone());
+        let pool = ForebayPool::new(&account).with_second_limit(other.clone());
         Ok(latest.insert(Arc::new(pool)).clone())
     }
 }
@@ -101,7 +101,7 @@ impl SessionBudget {
 /// What `temp_directory` and `max_temp_directory_size` ask of spill files.
 fn spill_limit(settings: &DiskManager) -> SpillLimit {
     if !settings.temp_dir_paths().is_empty() {
-        SpillLimit::OtherFolder
+        SpillLimit::TempDirectorySet
     } else if settings.max_temp_directory_size() != DEFAULT_MAX_TEMP_DIRECTORY_SIZE {
         SpillLimit::Bytes(settings.max_temp_directory_size())
     } else {
@@ -162,14 +162,14 @@ pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
 }
 
 /// A query's context for work that other queries share: what it would charge to the query's
-/// account goes to `account`.
+/// account goes to `account`. The session's settings still hold.
 pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc<TaskContext>> {
     let context = query_context(given)?;
-    if !context.memory_pool().is::<ForebayPool>() {
+    let Some(pool) = context.memory_pool().downcast_ref::<ForebayPool>() else {
         return Ok(context);
-    }
+    };
     let mut runtime = RuntimeEnv::clone(&context.runtime_env());
-    runtime.memory_pool = Arc::new(ForebayPool::new(account));
+    runtime.memory_pool = Arc::new(pool.on_account(account));
     let allowance = SpillAllowance::of(&context);
     runtime.disk_manager = charged_disk(&runtime.disk_manager, account, &allowance)?;
     Ok(rebuilt(&context, context.session_config().clone(), runtime))

@@ -63,7 +63,8 @@ pub trait SessionExt: Sealed + Sized {
     ) -> impl Future<Output = Result<CachedTable>> + Send;
 
     /// Frees a table's cache and registers the table itself again. Says whether it was cached.
-    /// Queries under way finish, and views of the cache read the table from now on. Fails if there is no such table.
+    /// Queries under way finish, and views of the cache read the table from now on.
+    /// Fails if there is no such table.
     fn uncache_table(
         &self,
         name: impl Into<TableReference> + Send,

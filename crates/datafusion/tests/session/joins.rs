@@ -179,6 +179,7 @@ async fn a_filter_is_not_worked_out_for_rows_that_match_no_key() {
         "8 / a.x < 8 / b.y",
         "coalesce(a.x, 1) / coalesce(b.y, 0) > 1",
         "a.s::INT + b.s::INT < 3",
+        "random() + a.x * 0 < b.y / b.y",
     ];
     for (kind, filter) in JOIN_KINDS.into_iter().flat_map(|kind| filters.map(|it| (kind, it))) {
         let sql = format!(
