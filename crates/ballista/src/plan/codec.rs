@@ -1,6 +1,6 @@
 //! Codecs that know Forebay's nodes and tables, and leave all else to another.
 
-use super::{Fill, Node, TicketScan};
+use super::{Fill, Node, Skipped, TicketScan};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Statistics, TableReference, internal_datafusion_err, internal_err};
@@ -128,7 +128,7 @@ impl LogicalExtensionCodec for LogicalCodec {
     delegate_functions!();
 }
 
-/// A fill, or a scan if it has `scan`.
+/// A skipped branch if it says so, a scan if it has `scan`, and otherwise a fill.
 #[derive(Message)]
 struct NodeMessage {
     #[prost(string, tag = "1")]
@@ -137,6 +137,8 @@ struct NodeMessage {
     table_schema: proto::Schema,
     #[prost(message, tag = "3")]
     scan: Option<ScanMessage>,
+    #[prost(bool, tag = "4")]
+    is_skipped: bool,
 }
 
 #[derive(Message)]
@@ -162,10 +164,14 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Plan> {
-        let Some(NodeMessage { fill, table_schema, scan }) = read(bytes).transpose()? else {
+        let Some(NodeMessage { fill, table_schema, scan, is_skipped }) = read(bytes).transpose()?
+        else {
             return self.inner.try_decode(bytes, inputs, context, converter);
         };
         let [input] = inputs else { return internal_err!("a node of Forebay's has one input") };
+        if is_skipped {
+            return Ok(Node::<Skipped>::plan(Skipped::OnExecutor, input.clone()));
+        }
         let table_schema = Arc::new(Schema::try_from(&table_schema)?);
         let Some(ScanMessage { columns, filters, limit }) = scan else {
             return Ok(Node::<Fill>::plan(Fill { name: fill, table_schema }, input.clone()));
@@ -184,6 +190,10 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
+        if node.is::<Node<Skipped>>() {
+            write(&NodeMessage { is_skipped: true, ..Default::default() }, bytes);
+            return Ok(());
+        }
         let (fill, schema, scan) = if let Some(Node::<Fill> { role, .. }) = node.downcast_ref() {
             (&role.name, &role.table_schema, None)
         } else if let Some(Node::<TicketScan> { role, .. }) = node.downcast_ref() {
@@ -197,7 +207,12 @@ impl PhysicalExtensionCodec for PhysicalCodec {
             return self.inner.try_encode(node, bytes, converter);
         };
         write(
-            &NodeMessage { fill: fill.clone(), table_schema: schema.as_ref().try_into()?, scan },
+            &NodeMessage {
+                fill: fill.clone(),
+                table_schema: schema.as_ref().try_into()?,
+                scan,
+                is_skipped: false,
+            },
             bytes,
         );
         Ok(())

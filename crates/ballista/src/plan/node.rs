@@ -24,6 +24,11 @@ pub trait Role: fmt::Debug + Send + Sync + 'static {
         None
     }
 
+    /// If not, the node has no partitions at all.
+    fn has_partitions(&self) -> bool {
+        true
+    }
+
     /// What `EXPLAIN` shows after the name.
     fn details(&self) -> Option<String> {
         None
@@ -58,6 +63,10 @@ impl<R: Role> Node<R> {
                 input.boundedness(),
             );
             properties = Arc::new(own);
+        }
+        if !role.has_partitions() {
+            let none = Partitioning::UnknownPartitioning(0);
+            properties = Arc::new(Arc::unwrap_or_clone(properties).with_partitioning(none));
         }
         Arc::new(Self { role, input, properties })
     }

@@ -4,8 +4,8 @@
 //! below a node that gathers its input into one partition. A branch with such a node, as an
 //! aggregate with no groups has, so keeps its partition in every task, and each gives its rows.
 
+use crate::plan::{Node, Skipped};
 use ballista_scheduler::state::task_builder::restrict_plan_to_partitions;
-use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -16,7 +16,7 @@ use datafusion::physical_plan::{
 use forebay_datafusion::internal::Plan;
 
 /// The same plan, in which a branch that has none of `partitions`, and that Ballista would keep,
-/// is a leaf with no rows. Partitions keep their numbers.
+/// is [`Skipped`]. Partitions keep their numbers.
 pub fn without_other_branches(plan: Plan, partitions: &[usize]) -> Result<Plan> {
     if plan.is::<CoalescePartitionsExec>() || plan.is::<SortPreservingMergeExec>() {
         return Ok(plan);
@@ -54,6 +54,5 @@ fn pruned_branch(branch: &Plan, own_partitions: &[usize]) -> Result<Plan> {
     if cut_by_ballista.output_partitioning().partition_count() == 0 {
         return Ok(branch.clone());
     }
-    let no_rows = vec![Vec::new(); branch.output_partitioning().partition_count()];
-    Ok(MemorySourceConfig::try_new_exec(&no_rows, branch.schema(), None)?)
+    Ok(Node::<Skipped>::plan(Skipped::OnScheduler, branch.clone()))
 }
