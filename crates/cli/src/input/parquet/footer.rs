@@ -41,9 +41,7 @@ fn parse(source: &Source, end: u64, length: u64) -> Result<ArrowReaderMetadata> 
         Ok(())
     })?;
 
-    let options = ArrowReaderOptions::new()
-        .with_column_stats_policy(SkipAll)
-        .with_encoding_stats_policy(SkipAll);
+    let options = ArrowReaderOptions::new().with_column_stats_policy(SkipAll);
     let metadata = ArrowReaderMetadata::load(source, options)?;
     check_row_groups(metadata.metadata(), start)?;
     Ok(metadata)
