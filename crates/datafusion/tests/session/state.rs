@@ -128,7 +128,7 @@ const SPILLING: [&str; 2] = [
 ];
 
 async fn with_rows(store: &Store, setting: &str) -> SessionContext {
-    let session = session(store).await;
+    let session = stock().with_forebay(store).unwrap();
     run(&session, "SET datafusion.execution.batch_size = 1024").await;
     run(&session, &format!("CREATE VIEW t AS {}", noise(200_000))).await;
     run(&session, &format!("SET datafusion.runtime.{setting}")).await;
