@@ -12,10 +12,12 @@ pub mod encodings;
 pub mod equality;
 #[cfg(feature = "arrow")]
 pub mod floats;
+pub mod group_states;
 #[cfg(feature = "arrow")]
 pub mod ordered;
 #[cfg(feature = "arrow")]
 pub mod tables;
+pub mod traces;
 
 use forebay::{Blob, Blobs, MIN_MEMORY, Result, Store, StoreBuilder};
 use std::path::PathBuf;

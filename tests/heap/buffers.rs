@@ -1,0 +1,52 @@
+//! The heap that buffers really use, against what they are charged.
+
+use crate::allocator::measure;
+use crate::support::{small, tables::sample};
+use arrow_array::RecordBatch;
+use forebay::buffer::{HashJoin, Hashed, queue};
+use forebay::{Account, MIB};
+
+/// The most that a buffer has been charged for its heap.
+fn working_peak(query: &Account) -> usize {
+    query.usage().accounts().iter().find(|line| line.name == "working").unwrap().peak
+}
+
+#[test]
+fn join_is_charged_for_its_rows_and_tables() {
+    let batch = sample(0..120_000);
+    let hashes: Vec<u64> = (0..120_000).map(|row| row % 3 * row).collect();
+    for limit in [MIB + MIB / 8, 3 * MIB, 16 * MIB] {
+        let store = small(0).memory(16 * MIB).build().unwrap();
+        let query = store.account().child("query").limit(limit).open().unwrap();
+        let table = |rows: Vec<Hashed<RecordBatch>>| {
+            let slots = vec![0u64; rows.iter().map(|rows| rows.hashes.len()).sum()];
+            Ok((rows, slots))
+        };
+        let (charged, heap) = measure(|| {
+            let mut join = HashJoin::new(&query, batch.schema(), batch.schema(), 8).unwrap();
+            join.push_build(&batch, &hashes).unwrap();
+            join.push_probe(&batch, &hashes).unwrap();
+            while join.next_probe(table).unwrap().is_some() {}
+            join.finish().unwrap();
+            // Its accounts go at its end.
+            let mut charged = working_peak(&query);
+            while join.next_probe(table).unwrap().is_some() {
+                charged = working_peak(&query);
+            }
+            charged
+        });
+        assert!(heap.peak <= charged, "{heap:?} under a limit of {limit}");
+    }
+}
+
+#[test]
+fn queue_is_charged_for_its_open_block() {
+    let (store, batch) = (small(0).build().unwrap(), sample(0..200_000));
+    let (_ends, heap) = measure(|| {
+        let (mut writer, reader) = queue(store.account(), batch.schema()).unwrap();
+        writer.push(&batch).unwrap();
+        (writer, reader)
+    });
+    assert!(heap.peak <= working_peak(store.account()), "{heap:?}");
+    assert!(heap.kept < 100_000, "the rows should be off the heap: {heap:?}");
+}

@@ -1,0 +1,16 @@
+//! Tests that hold Forebay's figures against the memory that the process really uses.
+//!
+//! They have a binary of their own because it replaces the global allocator with one that counts.
+//! That allocator never grows a block in place, which would slow every other test.
+
+#[path = "../support/allocator.rs"]
+mod allocator;
+#[cfg(feature = "arrow")]
+mod buffers;
+#[cfg(feature = "derive")]
+mod footprint;
+mod grouper;
+#[path = "../support/mod.rs"]
+mod support;
+#[cfg(target_os = "linux")]
+mod system;

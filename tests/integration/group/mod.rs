@@ -1,0 +1,8 @@
+//! The grouper against a `HashMap`, and under faults.
+
+#[cfg(feature = "arrow")]
+mod batches;
+mod bytes;
+mod faults;
+#[cfg(feature = "arrow")]
+mod floats;

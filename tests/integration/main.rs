@@ -1,0 +1,31 @@
+//! The crate's tests through its public API, with one module for each area.
+//!
+//! They share one binary, since each binary compiles the library's generic code and links again.
+//! So they also share a process. A test that measures the process, or changes a setting of it,
+//! goes inside [`support::alone`], which runs it in a process of its own.
+
+mod accounts;
+mod buffers;
+mod cache;
+#[cfg(feature = "arrow")]
+mod changes;
+mod chunks;
+mod coordinator;
+mod eviction;
+mod export;
+mod faults;
+#[cfg(feature = "arrow")]
+mod filters;
+mod group;
+mod layers;
+mod levels;
+mod lifetimes;
+mod observability;
+mod records;
+#[cfg(forebay_asan)]
+mod sanitizer;
+mod sort;
+#[path = "../support/mod.rs"]
+mod support;
+#[cfg(feature = "arrow")]
+mod tables;

@@ -1,0 +1,8 @@
+//! The sorters, against a plain stable sort and under pressure.
+
+#[cfg(feature = "arrow")]
+mod batches;
+#[cfg(feature = "arrow")]
+mod floats;
+mod pressure;
+mod records;
