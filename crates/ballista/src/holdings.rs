@@ -6,7 +6,7 @@ use datafusion::common::{Statistics, exec_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use forebay::{ErrorKind, Store, Table, TablePartition, Ticket};
-use forebay_datafusion::internal::{Origin, Snapshot, failure};
+use forebay_datafusion::internal::{SnapshotSource, TableSnapshot, failure};
 use futures::future::{self, BoxFuture, FutureExt};
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
@@ -48,7 +48,7 @@ impl Holdings {
         Ok(table)
     }
 
-    pub fn open(&self, ticket: &Ticket) -> Result<Arc<dyn Origin>> {
+    pub fn open(&self, ticket: &Ticket) -> Result<Arc<dyn SnapshotSource>> {
         let partition = self.store.resolve(ticket).and_then(TablePartition::try_from);
         let count = match partition.as_ref().map_err(|error| error.kind()) {
             Ok(_) => Some(&self.reads),
@@ -57,7 +57,7 @@ impl Holdings {
         };
         count.map(|count| count.fetch_add(1, Relaxed));
         let (partitions, statistics) = (vec![partition.map_err(failure)?], Statistics::default());
-        Ok(Arc::new(Opened(Arc::new(Snapshot { partitions, statistics }))))
+        Ok(Arc::new(Opened(Arc::new(TableSnapshot { partitions, statistics }))))
     }
 
     /// Frees the partitions of these fills that are not listed, and says what is left of all.
@@ -81,17 +81,15 @@ impl Holdings {
 }
 
 #[derive(Debug)]
-struct Opened(Arc<Snapshot>);
+struct Opened(Arc<TableSnapshot>);
 
-impl Origin for Opened {
-    fn snapshot(&self, _: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<Snapshot>>> {
+impl SnapshotSource for Opened {
+    fn snapshot(&self, _: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<TableSnapshot>>> {
         future::ok(self.0.clone()).boxed()
     }
 
     /// The scheduler then finds the fill missing, and has the cache filled again.
-    fn failed(&self, snapshot: &Arc<Snapshot>, error: &forebay::Error) {
-        if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io) {
-            snapshot.partitions.iter().for_each(|partition| partition.dataset().free());
-        }
+    fn discard_unreadable(&self, snapshot: &Arc<TableSnapshot>) {
+        snapshot.partitions.iter().for_each(|partition| partition.dataset().free());
     }
 }

@@ -49,13 +49,16 @@ pub use table::ForebayTable;
 /// What `forebay-ballista` of the same version builds on. It is no part of the API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cache::{Found, Slot, asks_about_files, reads_table, scan_of};
+    pub use crate::cache::{FillLookup, FillSlot, asks_about_files, reads_table, scan_of_cache};
     pub use crate::error::failure;
     pub use crate::query::{charged_runtime, one_batch_per_exchange_file, until_aborted};
-    pub use crate::session::{Sealed, carry_over, merging_within, partitions_within, replace};
-    pub use crate::stand_in::Plan;
-    pub use crate::streams::{Batches, batches, deferred};
+    pub use crate::session::{
+        Sealed, carry_over, partitions_within, replace_table, with_merge_memory_within,
+    };
+    pub use crate::stand_in::PlanRef;
+    pub use crate::streams::{BatchStream, batches, deferred};
     pub use crate::table::{
-        Origin, ScanExec, Snapshot, filtered, merged, pushdown, statistics, write_partition,
+        ScanExec, SnapshotSource, TableSnapshot, filter_above_scan, merge_statistics,
+        partition_statistics, pushdown_support, write_partition,
     };
 }

@@ -1,6 +1,6 @@
 //! A plan node that looks like another to the planner, and runs in its own way.
 
-use crate::streams::{Batches, batches};
+use crate::streams::{BatchStream, batches};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
@@ -15,12 +15,12 @@ use futures::TryStreamExt;
 use std::{fmt, sync::Arc};
 
 /// Any physical plan.
-pub type Plan = Arc<dyn ExecutionPlan>;
+pub type PlanRef = Arc<dyn ExecutionPlan>;
 
 /// One partition of a node, about to run.
 #[derive(Clone)]
 pub struct Task {
-    pub stock: Plan,
+    pub stock: PlanRef,
     pub partition: usize,
     pub context: Arc<TaskContext>,
     pub metrics: ExecutionPlanMetricsSet,
@@ -43,7 +43,7 @@ impl Task {
 
 /// How a [`StandIn`] runs. It must keep every property that the stock node declares.
 pub trait Runner: fmt::Debug + Send + Sync {
-    fn run(&self, task: Task) -> Result<Batches>;
+    fn run(&self, task: Task) -> Result<BatchStream>;
 
     /// The same, without what it remembers of a run.
     fn fresh(&self) -> Box<dyn Runner>;
@@ -52,13 +52,13 @@ pub trait Runner: fmt::Debug + Send + Sync {
 #[derive(Debug)]
 pub struct StandIn {
     name: String,
-    stock: Plan,
+    stock: PlanRef,
     runner: Box<dyn Runner>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl StandIn {
-    pub fn plan(stock: Plan, runner: Box<dyn Runner>) -> Plan {
+    pub fn plan(stock: PlanRef, runner: Box<dyn Runner>) -> PlanRef {
         let name = format!("Forebay{}", stock.name());
         Arc::new(Self { name, stock, runner, metrics: ExecutionPlanMetricsSet::new() })
     }
@@ -81,7 +81,7 @@ macro_rules! describe_as {
             self.$node.properties()
         }
 
-        fn children(&self) -> Vec<&Plan> {
+        fn children(&self) -> Vec<&PlanRef> {
             self.$node.children()
         }
 
@@ -148,16 +148,16 @@ impl ExecutionPlan for StandIn {
 
     describe_as!(stock);
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, children: Vec<PlanRef>) -> Result<PlanRef> {
         let stock = replace_children_if_necessary(self.stock.clone(), children)?;
         Ok(Self::plan(stock, self.runner.fresh()))
     }
 
-    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+    fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
         Ok(Self::plan(self.stock.clone().reset_state()?, self.runner.fresh()))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
         let (stock, metrics) = (self.stock.clone(), self.metrics.clone());
         let baseline = BaselineMetrics::new(&metrics, partition);
         let output = self.runner.run(Task { stock, partition, context, metrics })?;

@@ -13,26 +13,26 @@ use futures::{Stream, StreamExt, TryFutureExt};
 use std::{fmt, sync::Arc};
 
 /// What every operator takes and gives.
-pub type Batches = SendableRecordBatchStream;
+pub type BatchStream = SendableRecordBatchStream;
 
 /// A stream, with its schema.
 pub fn batches(
     schema: SchemaRef,
     stream: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
-) -> Batches {
+) -> BatchStream {
     Box::pin(RecordBatchStreamAdapter::new(schema, stream))
 }
 
 /// The stream that `open` gives once it is first polled. It is dropped as soon as it ends.
 pub fn deferred(
     schema: SchemaRef,
-    open: impl Future<Output = Result<Batches>> + Send + 'static,
-) -> Batches {
+    open: impl Future<Output = Result<BatchStream>> + Send + 'static,
+) -> BatchStream {
     batches(schema, open.try_flatten_stream())
 }
 
 /// The same stream, which keeps `kept` alive until it is dropped.
-pub fn holding(rows: Batches, kept: impl Send + 'static) -> Batches {
+pub fn holding(rows: BatchStream, kept: impl Send + 'static) -> BatchStream {
     let schema = rows.schema();
     batches(
         schema,
@@ -44,10 +44,10 @@ pub fn holding(rows: Batches, kept: impl Send + 'static) -> Batches {
 
 /// Adds a last column, which `make` gives for each batch's number of rows.
 pub fn with_column(
-    input: Batches,
+    input: BatchStream,
     field: Field,
     mut make: impl FnMut(usize) -> ArrayRef + Send + 'static,
-) -> Batches {
+) -> BatchStream {
     let mut schema = SchemaBuilder::from(&*input.schema());
     schema.push(field);
     let schema = Arc::new(schema.finish());
@@ -61,7 +61,7 @@ pub fn with_column(
 }
 
 /// Removes every column of this name.
-pub fn without_column(input: Batches, name: &str) -> Result<Batches> {
+pub fn without_column(input: BatchStream, name: &str) -> Result<BatchStream> {
     let schema = input.schema();
     let others = (0..schema.fields().len()).filter(|&at| schema.field(at).name() != name);
     let others: Vec<_> = others.collect();
@@ -86,14 +86,14 @@ pub fn assemble(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resu
 pub fn single(
     schema: SchemaRef,
     batch: impl Future<Output = Result<RecordBatch>> + Send + 'static,
-) -> Batches {
+) -> BatchStream {
     batches(schema, futures::stream::once(batch))
 }
 
 /// One partition, whose rows a function gives each time that it runs.
 pub struct Generated<F>(SchemaRef, F);
 
-impl<F: Fn(Arc<TaskContext>) -> Batches + Send + Sync + 'static> Generated<F> {
+impl<F: Fn(Arc<TaskContext>) -> BatchStream + Send + Sync + 'static> Generated<F> {
     pub fn partition(schema: SchemaRef, rows: F) -> Arc<dyn PartitionStream> {
         Arc::new(Self(schema, rows))
     }
@@ -110,12 +110,12 @@ impl<F> fmt::Debug for Generated<F> {
     }
 }
 
-impl<F: Fn(Arc<TaskContext>) -> Batches + Send + Sync> PartitionStream for Generated<F> {
+impl<F: Fn(Arc<TaskContext>) -> BatchStream + Send + Sync> PartitionStream for Generated<F> {
     fn schema(&self) -> &SchemaRef {
         &self.0
     }
 
-    fn execute(&self, context: Arc<TaskContext>) -> Batches {
+    fn execute(&self, context: Arc<TaskContext>) -> BatchStream {
         self.1(context)
     }
 }

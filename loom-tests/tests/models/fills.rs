@@ -5,7 +5,7 @@ mod slot;
 
 use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use loom::thread::spawn;
-use slot::{Found, Slot, Turn};
+use slot::{AttemptId, FillLookup, FillSlot};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -21,23 +21,23 @@ impl<T> Mutex<T> {
     }
 }
 
-/// A cache of a source whose rows are one number. An attempt is its turn and the rows it will give.
+/// A cache of a source whose rows are one number. An attempt is its id and the rows it will give.
 struct Cache {
-    slot: Slot<u64, (Turn, Arc<u64>)>,
+    slot: FillSlot<u64, (AttemptId, Arc<u64>)>,
     source: AtomicU64,
 }
 
 impl Cache {
     fn new() -> Arc<Self> {
-        Arc::new(Self { slot: Slot::empty(), source: AtomicU64::new(1) })
+        Arc::new(Self { slot: FillSlot::empty(), source: AtomicU64::new(1) })
     }
 
     fn query(&self) -> Arc<u64> {
         let epoch = self.slot.epoch();
         let planned = Arc::new(self.source.load(SeqCst));
-        match self.slot.find(epoch, |turn| (turn, planned)) {
-            Found::Rows(rows) => rows,
-            Found::Attempt(attempt) => {
+        match self.slot.find(epoch, |id| (id, planned)) {
+            FillLookup::Rows(rows) => rows,
+            FillLookup::Attempt(attempt) => {
                 self.slot.finish(attempt.0, Some(attempt.1.clone()));
                 attempt.1.clone()
             }

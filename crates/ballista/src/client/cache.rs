@@ -12,7 +12,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use datafusion::prelude::SessionContext;
 use datafusion_proto::bytes::logical_plan_to_bytes_with_extension_codec as encode;
-use forebay_datafusion::internal::{Plan, reads_table};
+use forebay_datafusion::internal::{PlanRef, reads_table};
 use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -172,7 +172,7 @@ impl TableProvider for ClusterCache {
         _: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         plan_err!("the cache of {} can be read only on its cluster", self.0.definition.name)
     }
 }

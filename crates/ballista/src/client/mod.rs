@@ -17,7 +17,7 @@ use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder, session_state::CacheFactory};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use forebay_datafusion::internal::{carry_over, replace, scan_of};
+use forebay_datafusion::internal::{carry_over, replace_table, scan_of_cache};
 use retry::Retrying;
 use std::sync::Arc;
 use tonic::service::Interceptor;
@@ -102,7 +102,7 @@ impl ClusterExt for SessionContext {
         }
         let (state, plan) = self.table(name.clone()).await?.into_parts();
         let cache = ClusterCache::new(name.to_string(), plan, Some(source), &state)?;
-        replace(self, name, Arc::new(cache.clone())).map(|()| cache)
+        replace_table(self, name, Arc::new(cache.clone())).map(|()| cache)
     }
 
     async fn uncache_table(&self, name: impl Into<TableReference> + Send) -> Result<bool> {
@@ -110,7 +110,7 @@ impl ClusterExt for SessionContext {
         let table = self.table_provider(name.clone()).await?;
         let Some(cache) = table.downcast_ref::<ClusterCache>() else { return Ok(false) };
         let Some(source) = cache.source() else { return Ok(false) };
-        replace(self, name, source.clone())?;
+        replace_table(self, name, source.clone())?;
         cache.retire();
         cache.clear().await.map(|()| true)
     }
@@ -148,7 +148,7 @@ struct Factory;
 
 impl CacheFactory for Factory {
     fn create(&self, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-        scan_of(plan, |plan| {
+        scan_of_cache(plan, |plan| {
             Ok(Arc::new(ClusterCache::new("a DataFrame".into(), plan, None, state)?))
         })
     }

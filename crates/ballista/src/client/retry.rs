@@ -10,7 +10,7 @@ use datafusion::execution::{TaskContext, context::QueryPlanner};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SQLOptions;
 use datafusion_proto::protobuf::LogicalPlanNode;
-use forebay_datafusion::internal::{Batches, Plan, batches, deferred};
+use forebay_datafusion::internal::{BatchStream, PlanRef, batches, deferred};
 use futures::{StreamExt, TryStreamExt, stream};
 use std::{sync::Arc, time::Instant};
 
@@ -31,7 +31,7 @@ impl QueryPlanner for Retrying {
         &self,
         query: &LogicalPlan,
         session: &dyn Session,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let plan = self.inner.create_physical_plan(query, session).await?;
         let reading = SQLOptions::new()
             .with_allow_ddl(false)
@@ -57,10 +57,10 @@ impl Role for Retry {
     /// Once a batch has been given out, another run could repeat or miss rows.
     fn run(
         &self,
-        input: &Plan,
+        input: &PlanRef,
         partition: usize,
         mut context: Arc<TaskContext>,
-    ) -> Result<Batches> {
+    ) -> Result<BatchStream> {
         let (scheduler, input) = (self.0.clone(), input.clone());
         Ok(deferred(input.schema(), async move {
             let mut retries = 0..RETRIES;

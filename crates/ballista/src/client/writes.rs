@@ -16,7 +16,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{TaskContext, context::QueryPlanner};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, TableSource};
 use datafusion::physical_plan::common::collect;
-use forebay_datafusion::internal::{Batches, Plan, asks_about_files, batches, deferred};
+use forebay_datafusion::internal::{BatchStream, PlanRef, asks_about_files, batches, deferred};
 use futures::{StreamExt, stream};
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl QueryPlanner for WritingThrough {
         &self,
         query: &LogicalPlan,
         session: &dyn Session,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let registry = session.config().get_extension::<CacheRegistry>().unwrap_or_default();
         let (mut written, needs_files) = (None, asks_about_files(query)?);
         let rewrite = |plan| match plan {
@@ -79,7 +79,7 @@ struct Clearing {
 
 impl Clearing {
     /// Gives the write's result, which is one small batch with its count.
-    async fn finish(self, write: Batches) -> Result<Vec<RecordBatch>> {
+    async fn finish(self, write: BatchStream) -> Result<Vec<RecordBatch>> {
         let mut outcome = collect(write).await;
         // In the order that they were made, so that none is filled again from a stale one below it.
         for cache in self.registry.readers_of(&self.table) {
@@ -94,7 +94,12 @@ impl Clearing {
 impl Role for Clearing {
     const NAME: &str = "ForebayClearingExec";
 
-    fn run(&self, write: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn run(
+        &self,
+        write: &PlanRef,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<BatchStream> {
         let schema = write.schema();
         let finishing = self.clone().finish(write.execute(partition, context)?);
         Ok(deferred(schema.clone(), async move {

@@ -19,7 +19,8 @@ use datafusion::prelude::SessionConfig;
 use forebay::Account;
 use forebay_datafusion::ForebayOperators;
 use forebay_datafusion::internal::{
-    Batches, Plan, charged_runtime, merging_within, one_batch_per_exchange_file, until_aborted,
+    BatchStream, PlanRef, charged_runtime, one_batch_per_exchange_file, until_aborted,
+    with_merge_memory_within,
 };
 use std::{fmt, sync::Arc};
 
@@ -35,7 +36,7 @@ impl ExecutionEngine for Engine {
         stage: usize,
         task: usize,
         partitions: Vec<usize>,
-        mut plan: Plan,
+        mut plan: PlanRef,
         folder: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
@@ -59,13 +60,18 @@ struct Guard(Account);
 impl Role for Guard {
     const NAME: &str = "ForebayGuardExec";
 
-    fn run(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn run(
+        &self,
+        input: &PlanRef,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<BatchStream> {
         Ok(until_aborted(input.execute(partition, context)?, &self.0))
     }
 }
 
 /// Guards a stage's sources, and the input of the writer at its root.
-fn guarded(writer: Plan, guard: &Arc<Guard>) -> Result<Plan> {
+fn guarded(writer: PlanRef, guard: &Arc<Guard>) -> Result<PlanRef> {
     let wrap = |plan| Node::<Guard>::plan(guard.clone(), plan);
     let sources = writer.transform_down(|plan| {
         Ok(match plan.children().is_empty() || plan.is::<Node<TicketScan>>() {
@@ -100,8 +106,11 @@ impl QueryStageExecutor for Task {
         let context = TaskContext::new(
             given.task_id(),
             given.session_id(),
-            one_batch_per_exchange_file(merging_within(given.session_config().clone(), limit))
-                .with_extension(self.host.holdings.clone()),
+            one_batch_per_exchange_file(with_merge_memory_within(
+                given.session_config().clone(),
+                limit,
+            ))
+            .with_extension(self.host.holdings.clone()),
             given.scalar_functions().clone(),
             given.higher_order_functions().clone(),
             given.aggregate_functions().clone(),

@@ -8,7 +8,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::error::DataFusionError;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::prelude::SessionConfig;
-use forebay_datafusion::internal::Plan;
+use forebay_datafusion::internal::PlanRef;
 
 /// A job with more stages that read nothing is taken to circle. A mistake costs only a second run.
 const MOST_EMPTY_STAGES: usize = 8;
@@ -23,7 +23,7 @@ pub struct Circling {
 
 impl Circling {
     /// Takes each new stage once, and fails with the reason to give the job up.
-    pub fn watch(&mut self, stage: &Plan, config: &SessionConfig) -> Result<(), String> {
+    pub fn watch(&mut self, stage: &PlanRef, config: &SessionConfig) -> Result<(), String> {
         let reads = stage.exists(|it| Ok(it.children().is_empty() && !it.is::<EmptyExec>()));
         let is_adaptive = config.ballista_adaptive_query_planner_enabled();
         self.empty_stages += usize::from(is_adaptive && matches!(reads, Ok(false)));

@@ -20,7 +20,7 @@ use datafusion_proto::logical_plan::{
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use datafusion_proto::protobuf::LogicalExprNode;
 use datafusion_proto_common::protobuf_common as proto;
-use forebay_datafusion::internal::Plan;
+use forebay_datafusion::internal::PlanRef;
 use prost::Message;
 use std::{fmt, sync::Arc};
 
@@ -160,10 +160,10 @@ impl PhysicalExtensionCodec for PhysicalCodec {
     fn try_decode(
         &self,
         bytes: &[u8],
-        inputs: &[Plan],
+        inputs: &[PlanRef],
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let Some(NodeMessage { fill, table_schema, scan, is_skipped }) = read(bytes).transpose()?
         else {
             return self.inner.try_decode(bytes, inputs, context, converter);
@@ -186,7 +186,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
 
     fn try_encode(
         &self,
-        node: Plan,
+        node: PlanRef,
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {

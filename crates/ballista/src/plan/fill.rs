@@ -12,7 +12,9 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion_proto_common::protobuf_common as proto;
 use forebay::Ticket;
-use forebay_datafusion::internal::{Batches, Plan, batches, failure, statistics, write_partition};
+use forebay_datafusion::internal::{
+    BatchStream, PlanRef, batches, failure, partition_statistics, write_partition,
+};
 use prost::Message;
 use std::sync::Arc;
 
@@ -30,7 +32,12 @@ fn receipt_schema() -> SchemaRef {
 impl Role for Fill {
     const NAME: &str = "ForebayFillExec";
 
-    fn run(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn run(
+        &self,
+        input: &PlanRef,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<BatchStream> {
         let table = Holdings::of(&context)?.table(&self.name, self.table_schema.clone())?;
         let (writer, rows) =
             (table.next_writer().map_err(failure)?, input.execute(partition, context)?);
@@ -40,7 +47,8 @@ impl Role for Fill {
                 table.free_partition(partition.index());
                 return Ok(RecordBatch::new_empty(receipt_schema()));
             }
-            let statistics = proto::Statistics::from(&statistics(&partition, table.schema()));
+            let statistics =
+                proto::Statistics::from(&partition_statistics(&partition, table.schema()));
             let cells = [partition.ticket().to_bytes(), statistics.encode_to_vec()];
             let columns = cells.map(|cell| Arc::new(BinaryArray::from_iter_values([cell])) as _);
             Ok(RecordBatch::try_new(receipt_schema(), columns.to_vec())?)

@@ -10,14 +10,19 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning,
     PlanProperties, StatisticsArgs, metrics::MetricsSet,
 };
-use forebay_datafusion::internal::{Batches, Plan};
+use forebay_datafusion::internal::{BatchStream, PlanRef};
 use std::{fmt, sync::Arc};
 
 /// What a [`Node`] does.
 pub trait Role: fmt::Debug + Send + Sync + 'static {
     const NAME: &str;
 
-    fn run(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches>;
+    fn run(
+        &self,
+        input: &PlanRef,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<BatchStream>;
 
     /// That of the output, unless the output is the input's rows as they are.
     fn schema(&self) -> Option<SchemaRef> {
@@ -47,12 +52,12 @@ pub trait Role: fmt::Debug + Send + Sync + 'static {
 #[derive(Debug)]
 pub struct Node<R> {
     pub role: Arc<R>,
-    pub input: Plan,
+    pub input: PlanRef,
     properties: Arc<PlanProperties>,
 }
 
 impl<R: Role> Node<R> {
-    pub fn plan(role: impl Into<Arc<R>>, input: Plan) -> Plan {
+    pub fn plan(role: impl Into<Arc<R>>, input: PlanRef) -> PlanRef {
         let (role, mut properties) = (role.into(), input.properties().clone());
         if let Some(schema) = role.schema() {
             let partitions = input.output_partitioning().partition_count();
@@ -91,7 +96,7 @@ impl<R: Role> ExecutionPlan for Node<R> {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Plan> {
+    fn children(&self) -> Vec<&PlanRef> {
         vec![&self.input]
     }
 
@@ -112,7 +117,7 @@ impl<R: Role> ExecutionPlan for Node<R> {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, children: Vec<PlanRef>) -> Result<PlanRef> {
         let [input] = &children[..] else { return internal_err!("{} has one input", R::NAME) };
         Ok(Self::plan(self.role.clone(), input.clone()))
     }
@@ -126,7 +131,7 @@ impl<R: Role> ExecutionPlan for Node<R> {
         Ok(whole.unwrap_or_else(|| Arc::new(Statistics::new_unknown(&self.schema()))))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
         self.role.run(&self.input, partition, context)
     }
 

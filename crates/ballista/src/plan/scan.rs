@@ -14,10 +14,11 @@ use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
 use datafusion::physical_plan::metrics::MetricsSet;
-use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, displayable};
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs};
 use forebay::Ticket;
 use forebay_datafusion::internal::{
-    Batches, Plan, ScanExec, Snapshot, batches, failure, filtered, pushdown,
+    BatchStream, PlanRef, ScanExec, TableSnapshot, batches, failure, filter_above_scan,
+    pushdown_support,
 };
 use std::{collections::HashSet, sync::Arc};
 
@@ -42,7 +43,7 @@ impl TicketScan {
         limit: Option<usize>,
     ) -> Result<Self> {
         let nothing =
-            Arc::new(Snapshot { partitions: Vec::new(), statistics: Statistics::default() });
+            Arc::new(TableSnapshot { partitions: Vec::new(), statistics: Statistics::default() });
         let scan = ScanExec::new(Arc::new(nothing), table_schema.clone(), statistics, 1, 1);
         let scan = scan.narrow(Some(&columns), &filters, limit)?;
         let scan = scan
@@ -59,19 +60,19 @@ impl TicketScan {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let (schema, all) = (table.0.clone(), Vec::from_iter(0..table.0.fields().len()));
-        let claims = pushdown(&schema, &Vec::from_iter(filters));
+        let claims = pushdown_support(&schema, &Vec::from_iter(filters));
         if claims.iter().all(|claim| *claim == TableProviderFilterPushDown::Exact) {
             let columns = projection.cloned().unwrap_or(all);
             return Self::new(fill.into(), table, columns, filters.into(), limit)?.over(tickets);
         }
         // The optimiser has rewritten a filter since it was claimed.
         let whole = Self::new(fill.into(), table, all, Vec::new(), None)?.over(tickets)?;
-        filtered(whole, filters, projection)
+        filter_above_scan(whole, filters, projection)
     }
 
-    fn over(self, tickets: &[Ticket]) -> Result<Plan> {
+    fn over(self, tickets: &[Ticket]) -> Result<PlanRef> {
         let schema = Arc::new(Schema::new(vec![Field::new("ticket", DataType::Binary, true)]));
         let mut cells: Vec<_> = tickets.iter().map(|ticket| Some(ticket.to_bytes())).collect();
         // Ballista leaves an input of one partition in its consumer's stage, where it could meet
@@ -91,7 +92,12 @@ impl TicketScan {
 impl Role for TicketScan {
     const NAME: &str = "ForebayTicketScanExec";
 
-    fn run(&self, input: &Plan, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn run(
+        &self,
+        input: &PlanRef,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<BatchStream> {
         let rows = leaf(input)?.partitions().get(partition);
         let rows = rows.ok_or_else(|| internal_datafusion_err!("no ticket {partition}"))?;
         let Some(ticket) = ticket(rows)? else {
@@ -105,8 +111,7 @@ impl Role for TicketScan {
     }
 
     fn details(&self) -> Option<String> {
-        let scan = displayable(&*self.scan).one_line().to_string();
-        Some(format!("{}, {}", self.fill, scan.split_once(", ")?.1.trim_end()))
+        Some(format!("{}, {}", self.fill, self.scan.explain_parts().join(", ")))
     }
 
     fn statistics(&self) -> Option<Arc<Statistics>> {
@@ -118,7 +123,7 @@ impl Role for TicketScan {
     }
 }
 
-fn leaf(input: &Plan) -> Result<&MemorySourceConfig> {
+fn leaf(input: &PlanRef) -> Result<&MemorySourceConfig> {
     let source =
         input.downcast_ref::<DataSourceExec>().and_then(|it| it.data_source().downcast_ref());
     source.ok_or_else(|| {
@@ -134,17 +139,17 @@ fn ticket(partition: &[RecordBatch]) -> Result<Option<Ticket>> {
 }
 
 fn for_each_scan(
-    plan: &Plan,
+    plan: &PlanRef,
     mut visit: impl FnMut(&Node<TicketScan>) -> Result<()>,
 ) -> Result<()> {
-    let visit = |node: &Plan| {
+    let visit = |node: &PlanRef| {
         node.downcast_ref().map_or(Ok(()), &mut visit).map(|()| TreeNodeRecursion::Continue)
     };
     plan.apply(visit).map(drop)
 }
 
 /// Every ticket in a plan.
-pub fn tickets_read(plan: &Plan) -> Result<Vec<Ticket>> {
+pub fn tickets_read(plan: &PlanRef) -> Result<Vec<Ticket>> {
     let mut tickets = Vec::new();
     for_each_scan(plan, |scan| {
         leaf(&scan.input)?
@@ -156,7 +161,7 @@ pub fn tickets_read(plan: &Plan) -> Result<Vec<Ticket>> {
 }
 
 /// Adds the names of the fills that a plan reads.
-pub fn fills_read(plan: &Plan, fills: &mut HashSet<String>) {
+pub fn fills_read(plan: &PlanRef, fills: &mut HashSet<String>) {
     let noted = for_each_scan(plan, |scan| {
         fills.insert(scan.role.fill.clone());
         Ok(())

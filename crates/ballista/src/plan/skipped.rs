@@ -7,7 +7,7 @@ use super::node::Role;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use forebay_datafusion::internal::{Batches, Plan};
+use forebay_datafusion::internal::{BatchStream, PlanRef};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub enum Skipped {
 impl Role for Skipped {
     const NAME: &str = "ForebaySkippedExec";
 
-    fn run(&self, _: &Plan, partition: usize, _: Arc<TaskContext>) -> Result<Batches> {
+    fn run(&self, _: &PlanRef, partition: usize, _: Arc<TaskContext>) -> Result<BatchStream> {
         internal_err!("partition {partition} of a union's branch belongs to another task")
     }
 

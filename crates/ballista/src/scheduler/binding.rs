@@ -14,7 +14,7 @@ use ballista_scheduler::state::task_manager::JobInfoCache;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use forebay::{Executor, Placement};
-use forebay_datafusion::internal::Plan;
+use forebay_datafusion::internal::PlanRef;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::{sync::Arc, time::Instant};
@@ -185,7 +185,7 @@ impl Job {
 }
 
 /// Ballista's rule for a stage whose partitions meet in one, and so must all go to one task.
-fn is_one_task(writer: &Plan) -> bool {
+fn is_one_task(writer: &PlanRef) -> bool {
     let mut chain = std::iter::successors(Some(writer), |plan| match plan.children()[..] {
         [only] => Some(only),
         _ => None,

@@ -7,7 +7,7 @@ use crate::control::CacheStatus;
 use datafusion::common::Statistics;
 use datafusion::error::{DataFusionError, Result};
 use forebay::{Executor, Ticket};
-use forebay_datafusion::internal::{Found, Slot};
+use forebay_datafusion::internal::{FillLookup, FillSlot};
 use futures::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
@@ -43,7 +43,7 @@ impl Filled {
 #[derive(Debug)]
 pub struct Cache {
     pub name: String,
-    pub slot: Slot<Filled, Attempt>,
+    pub slot: FillSlot<Filled, Attempt>,
 }
 
 impl Cache {
@@ -62,8 +62,8 @@ impl Cache {
             attempt.boxed().shared()
         });
         match found {
-            Found::Rows(rows) => Ok(rows),
-            Found::Attempt(attempt) => {
+            FillLookup::Rows(rows) => Ok(rows),
+            FillLookup::Attempt(attempt) => {
                 Attempt::clone(&attempt).await.map_err(DataFusionError::Shared)
             }
         }
@@ -79,7 +79,8 @@ pub struct Caches {
 
 impl Caches {
     pub fn open(&self, id: Uuid, name: &str) -> Arc<Cache> {
-        let new = || (Arc::new(Cache { name: name.into(), slot: Slot::empty() }), Instant::now());
+        let new =
+            || (Arc::new(Cache { name: name.into(), slot: FillSlot::empty() }), Instant::now());
         let mut leased = self.leased.lock();
         let (cache, heard) = leased.entry(id).or_insert_with(new);
         *heard = Instant::now();

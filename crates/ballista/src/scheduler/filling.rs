@@ -15,7 +15,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType, dml::InsertO
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::bytes::logical_plan_from_bytes_with_extension_codec as decode;
-use forebay_datafusion::internal::{Plan, merged};
+use forebay_datafusion::internal::{PlanRef, merge_statistics};
 use std::sync::Arc;
 
 /// All that it takes, with the session of the query that wants the rows.
@@ -57,7 +57,7 @@ impl Filling {
 
         let receipts = output.iter().map(receipts).collect::<Result<Vec<_>>>()?;
         let (tickets, each): (Vec<_>, Vec<_>) = receipts.into_iter().flatten().unzip();
-        Ok(Filled::new(name.clone(), tickets, merged(&each, schema)?))
+        Ok(Filled::new(name.clone(), tickets, merge_statistics(&each, schema)?))
     }
 }
 
@@ -80,11 +80,11 @@ impl TableProvider for Sink {
         _: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         internal_err!("a fill is read by ticket")
     }
 
-    async fn insert_into(&self, _: &dyn Session, input: Plan, _: InsertOp) -> Result<Plan> {
+    async fn insert_into(&self, _: &dyn Session, input: PlanRef, _: InsertOp) -> Result<PlanRef> {
         if input.boundedness().is_unbounded() {
             return plan_err!("its rows never end");
         }

@@ -11,7 +11,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use forebay_datafusion::internal::{Plan, pushdown};
+use forebay_datafusion::internal::{PlanRef, pushdown_support};
 use std::sync::Arc;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
@@ -74,7 +74,7 @@ impl TableProvider for Provider {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(pushdown(&self.schema, filters))
+        Ok(pushdown_support(&self.schema, filters))
     }
 
     async fn scan(
@@ -83,7 +83,7 @@ impl TableProvider for Provider {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let rows = self.rows.get_or_try_init(|| self.fill(session)).await?;
         let table = (self.schema(), rows.statistics.clone());
         TicketScan::plan(&rows.name, table, &rows.tickets, projection, filters, limit)

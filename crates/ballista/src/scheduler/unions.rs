@@ -13,11 +13,11 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{
     Distribution, ExecutionPlanProperties, replace_children_if_necessary,
 };
-use forebay_datafusion::internal::Plan;
+use forebay_datafusion::internal::PlanRef;
 
 /// The same plan, in which a branch that has none of `partitions`, and that Ballista would keep,
 /// is [`Skipped`]. Partitions keep their numbers.
-pub fn without_other_branches(plan: Plan, partitions: &[usize]) -> Result<Plan> {
+pub fn without_other_branches(plan: PlanRef, partitions: &[usize]) -> Result<PlanRef> {
     if plan.is::<CoalescePartitionsExec>() || plan.is::<SortPreservingMergeExec>() {
         return Ok(plan);
     }
@@ -46,7 +46,7 @@ pub fn without_other_branches(plan: Plan, partitions: &[usize]) -> Result<Plan> 
     replace_children_if_necessary(plan, children)
 }
 
-fn pruned_branch(branch: &Plan, own_partitions: &[usize]) -> Result<Plan> {
+fn pruned_branch(branch: &PlanRef, own_partitions: &[usize]) -> Result<PlanRef> {
     if !own_partitions.is_empty() {
         return without_other_branches(branch.clone(), own_partitions);
     }

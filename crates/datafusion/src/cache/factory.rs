@@ -31,12 +31,12 @@ impl ForebayCache {
 
 impl CacheFactory for ForebayCache {
     fn create(&self, plan: LogicalPlan, state: &SessionState) -> Result<LogicalPlan> {
-        scan_of(plan, |plan| Ok(Arc::new(CachedTable::snapshot(&self.store, plan, state)?)))
+        scan_of_cache(plan, |plan| Ok(Arc::new(CachedTable::snapshot(&self.store, plan, state)?)))
     }
 }
 
 /// A plan with the same columns, which reads them from the table that `cache` makes of a plan.
-pub fn scan_of(
+pub fn scan_of_cache(
     plan: LogicalPlan,
     cache: impl Fn(LogicalPlan) -> Result<Arc<dyn TableProvider>>,
 ) -> Result<LogicalPlan> {

@@ -3,22 +3,22 @@
 //! Each attempt writes a table of its own, which nobody else can see until all of it is there.
 //! Two runs of a plan put the rows in different partitions, so attempts must never be mixed.
 
-use super::slot::{Epoch, Found, Slot};
+use super::slot::{Epoch, FillLookup, FillSlot};
 use crate::error::failure;
 use crate::query::charged_context;
-use crate::stand_in::Plan;
-use crate::table::{Origin, Snapshot, write_partition};
+use crate::stand_in::PlanRef;
+use crate::table::{SnapshotSource, TableSnapshot, write_partition};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream_partitioned;
-use forebay::{Account, ErrorKind, Store};
+use forebay::{Account, Store};
 use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use std::sync::{Arc, OnceLock};
 
-type Outcome = Result<Arc<Snapshot>, Arc<DataFusionError>>;
+type Outcome = Result<Arc<TableSnapshot>, Arc<DataFusionError>>;
 pub type Attempt = Shared<BoxFuture<'static, Outcome>>;
 
 /// What all handles on one cache share.
@@ -27,20 +27,20 @@ pub struct Cache {
     store: Store,
     pub account: Account,
     pub schema: SchemaRef,
-    pub slot: Slot<Snapshot, Attempt>,
+    pub slot: FillSlot<TableSnapshot, Attempt>,
 }
 
 /// A plan that can fill a cache, and when its planning began.
 #[derive(Clone, Debug)]
 pub struct Recipe {
-    pub plan: Plan,
+    pub plan: PlanRef,
     pub epoch: Epoch,
 }
 
 impl Cache {
     pub fn new(store: &Store, name: &str, schema: SchemaRef) -> Result<Arc<Self>> {
         let account = store.account().child(format!("cache of {name}")).open().map_err(failure)?;
-        Ok(Arc::new(Self { store: store.clone(), account, schema, slot: Slot::empty() }))
+        Ok(Arc::new(Self { store: store.clone(), account, schema, slot: FillSlot::empty() }))
     }
 
     /// The rows, from the attempt that is over, the one under way, or a new one.
@@ -59,13 +59,13 @@ impl Cache {
             spawn(attempt).map_err(Arc::new).boxed().shared()
         });
         match found {
-            Found::Rows(rows) => Ok(rows),
-            Found::Attempt(attempt) => Attempt::clone(&attempt).await,
+            FillLookup::Rows(rows) => Ok(rows),
+            FillLookup::Attempt(attempt) => Attempt::clone(&attempt).await,
         }
     }
 
     /// Runs the plan, and keeps its rows in a table of their own.
-    pub async fn write(&self, plan: Plan, context: Arc<TaskContext>) -> Result<Snapshot> {
+    pub async fn write(&self, plan: PlanRef, context: Arc<TaskContext>) -> Result<TableSnapshot> {
         let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
         let table = dataset.table(self.schema.clone()).map_err(failure)?;
         let streams = execute_stream_partitioned(plan, context)?;
@@ -74,7 +74,7 @@ impl Cache {
         let writers: Vec<_> = writers.collect::<Result<_, _>>().map_err(failure)?;
         let tasks = writers.into_iter().zip(streams);
         try_join_all(tasks.map(|(writer, rows)| spawn(write_partition(writer, rows)))).await?;
-        Snapshot::of(&table)
+        TableSnapshot::of(&table)
     }
 }
 
@@ -96,13 +96,13 @@ pub struct Use {
 
 #[derive(Debug)]
 enum Rows {
-    Ready(Arc<Snapshot>),
+    Ready(Arc<TableSnapshot>),
     /// A plan runs at most once, so the outcome is kept even if it is an error.
     Due(Recipe, OnceLock<Attempt>),
 }
 
 impl Use {
-    pub fn ready(cache: &Arc<Cache>, snapshot: Arc<Snapshot>) -> Arc<Self> {
+    pub fn ready(cache: &Arc<Cache>, snapshot: Arc<TableSnapshot>) -> Arc<Self> {
         Arc::new(Self { cache: cache.clone(), rows: Rows::Ready(snapshot) })
     }
 
@@ -111,8 +111,11 @@ impl Use {
     }
 }
 
-impl Origin for Use {
-    fn snapshot(&self, context: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<Snapshot>>> {
+impl SnapshotSource for Use {
+    fn snapshot(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> BoxFuture<'static, Result<Arc<TableSnapshot>>> {
         match &self.rows {
             Rows::Ready(snapshot) => snapshot.snapshot(context),
             Rows::Due(recipe, attempt) => {
@@ -124,9 +127,7 @@ impl Origin for Use {
     }
 
     /// A fill whose disk copy is lost is forgotten whole, and the next query makes another.
-    fn failed(&self, snapshot: &Arc<Snapshot>, error: &forebay::Error) {
-        if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io) {
-            self.cache.slot.forget(snapshot);
-        }
+    fn discard_unreadable(&self, snapshot: &Arc<TableSnapshot>) {
+        self.cache.slot.forget(snapshot);
     }
 }

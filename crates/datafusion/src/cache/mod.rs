@@ -12,7 +12,7 @@ mod writes;
 use parking_lot::Mutex;
 
 pub use bypass::{BypassCaches, asks_about_files};
-pub use factory::{ForebayCache, scan_of};
+pub use factory::{ForebayCache, scan_of_cache};
 pub use provider::CachedTable;
-pub use slot::{Found, Slot};
+pub use slot::{FillLookup, FillSlot};
 pub use writes::{CacheRegistry, WriteThrough, reads_table};

@@ -5,8 +5,8 @@ use super::fill::{Attempt, Cache, Recipe, Use};
 use super::{CacheRegistry, Mutex, WriteThrough};
 use crate::pool::account_of;
 use crate::query::unless_aborted;
-use crate::stand_in::Plan;
-use crate::table::{ScanExec, Snapshot, pushdown};
+use crate::stand_in::PlanRef;
+use crate::table::{ScanExec, TableSnapshot, pushdown_support};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -210,14 +210,14 @@ impl CachedTable {
             || ignores_subfolders(session) != self.ignores_subfolders
     }
 
-    fn rows(&self) -> Option<Arc<Snapshot>> {
+    fn rows(&self) -> Option<Arc<TableSnapshot>> {
         match &self.contents {
             Contents::Plan(..) => self.cache.slot.rows(),
             Contents::Snapshot(attempt) => attempt.lock().as_ref()?.peek()?.clone().ok(),
         }
     }
 
-    async fn snapshot_rows(&self, attempt: &Mutex<Option<Attempt>>) -> Result<Arc<Snapshot>> {
+    async fn snapshot_rows(&self, attempt: &Mutex<Option<Attempt>>) -> Result<Arc<TableSnapshot>> {
         let attempt = attempt.lock().clone().ok_or_else(|| {
             exec_datafusion_err!("the {} has been cleared: cache it again", self.account().path())
         })?;
@@ -241,7 +241,7 @@ fn result_schema(plan: &LogicalPlan, state: &SessionState) -> Result<SchemaRef> 
     Ok(analysed.schema().inner().clone())
 }
 
-async fn bounded_plan(plan: &LogicalPlan, session: &dyn Session, cache: &Cache) -> Result<Plan> {
+async fn bounded_plan(plan: &LogicalPlan, session: &dyn Session, cache: &Cache) -> Result<PlanRef> {
     let plan = session.create_physical_plan(plan).await?;
     if plan.boundedness().is_unbounded() {
         return plan_err!("cannot fill the {}, whose rows never end", cache.account.path());
@@ -304,7 +304,7 @@ impl TableProvider for CachedTable {
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(pushdown(&self.cache.schema, filters))
+        Ok(pushdown_support(&self.cache.schema, filters))
     }
 
     async fn scan(
@@ -313,9 +313,9 @@ impl TableProvider for CachedTable {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let tasks = session.config().target_partitions();
-        let scan_of = |origin, rows: &Snapshot| {
+        let scan_of = |origin, rows: &TableSnapshot| {
             let (statistics, partitions) = (rows.statistics.clone(), rows.partitions.len());
             ScanExec::new(origin, self.schema(), statistics, partitions, tasks)
         };
@@ -350,11 +350,16 @@ impl TableProvider for CachedTable {
         scan.narrow(projection, filters, limit)
     }
 
-    async fn insert_into(&self, session: &dyn Session, input: Plan, op: InsertOp) -> Result<Plan> {
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: PlanRef,
+        op: InsertOp,
+    ) -> Result<PlanRef> {
         self.write_target()?.insert_into(session, input, op).await
     }
 
-    async fn delete_from(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<Plan> {
+    async fn delete_from(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<PlanRef> {
         self.write_target()?.delete_from(session, filters).await
     }
 
@@ -363,22 +368,22 @@ impl TableProvider for CachedTable {
         session: &dyn Session,
         values: Vec<(String, Expr)>,
         filters: Vec<Expr>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         self.write_target()?.update(session, values, filters).await
     }
 
-    async fn truncate(&self, session: &dyn Session) -> Result<Plan> {
+    async fn truncate(&self, session: &dyn Session) -> Result<PlanRef> {
         self.write_target()?.truncate(session).await
     }
 
     async fn merge_into(
         &self,
         session: &dyn Session,
-        input: Plan,
+        input: PlanRef,
         schema: DFSchemaRef,
         on: Expr,
         clauses: Vec<MergeIntoClause>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         self.write_target()?.merge_into(session, input, schema, on, clauses).await
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 /// Holds rows `R`, or knows of the attempt `A` that is making them.
 #[derive(Debug)]
-pub struct Slot<R, A>(Mutex<State<R, A>>);
+pub struct FillSlot<R, A>(Mutex<State<R, A>>);
 
 #[derive(Debug)]
 struct State<R, A> {
@@ -19,7 +19,7 @@ struct State<R, A> {
 enum Contents<R, A> {
     Empty,
     /// An attempt is cancelled when nobody waits for it.
-    Filling(Weak<A>, Turn),
+    Filling(Weak<A>, AttemptId),
     Full(Arc<R>),
 }
 
@@ -30,17 +30,17 @@ pub struct Epoch(u64);
 
 /// Tells one attempt from the others.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Turn(u64);
+pub struct AttemptId(u64);
 
 /// What a reader gets.
-pub enum Found<R, A> {
+pub enum FillLookup<R, A> {
     /// They are there.
     Rows(Arc<R>),
     /// They are to be waited for.
     Attempt(Arc<A>),
 }
 
-impl<R, A> Slot<R, A> {
+impl<R, A> FillSlot<R, A> {
     /// One that has never been filled.
     pub fn empty() -> Self {
         Self(Mutex::new(State { contents: Contents::Empty, epoch: Epoch(0), attempts: 0 }))
@@ -59,25 +59,25 @@ impl<R, A> Slot<R, A> {
 
     /// The rows, the attempt under way, or a new attempt by a caller who planned it in `epoch`.
     /// One from an earlier epoch serves that caller alone. `prepare` runs under the lock.
-    pub fn find(&self, epoch: Epoch, prepare: impl FnOnce(Turn) -> A) -> Found<R, A> {
+    pub fn find(&self, epoch: Epoch, prepare: impl FnOnce(AttemptId) -> A) -> FillLookup<R, A> {
         let mut state = self.0.lock();
         match &state.contents {
-            Contents::Full(rows) => return Found::Rows(rows.clone()),
+            Contents::Full(rows) => return FillLookup::Rows(rows.clone()),
             Contents::Filling(attempt, _) if let Some(attempt) = attempt.upgrade() => {
-                return Found::Attempt(attempt);
+                return FillLookup::Attempt(attempt);
             }
             Contents::Filling(..) | Contents::Empty => state.attempts += 1,
         }
-        let turn = Turn(state.attempts);
+        let turn = AttemptId(state.attempts);
         let attempt = Arc::new(prepare(turn));
         if epoch == state.epoch {
             state.contents = Contents::Filling(Arc::downgrade(&attempt), turn);
         }
-        Found::Attempt(attempt)
+        FillLookup::Attempt(attempt)
     }
 
     /// Keeps an attempt's rows, or its lack of them, if it is still the one waited for.
-    pub fn finish(&self, turn: Turn, rows: Option<Arc<R>>) {
+    pub fn finish(&self, turn: AttemptId, rows: Option<Arc<R>>) {
         let next = rows.map_or(Contents::Empty, Contents::Full);
         self.replace(
             next,

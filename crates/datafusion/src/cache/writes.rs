@@ -6,8 +6,8 @@
 
 use super::fill::Cache;
 use super::{CachedTable, Mutex};
-use crate::stand_in::{Plan, Runner, StandIn, Task};
-use crate::streams::{Batches, batches};
+use crate::stand_in::{PlanRef, Runner, StandIn, Task};
+use crate::streams::{BatchStream, batches};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -95,7 +95,10 @@ impl WriteThrough {
     }
 
     /// The write that `planning` gives. The caches are cleared now, and again when it has run.
-    pub async fn clearing(&self, planning: impl Future<Output = Result<Plan>>) -> Result<Plan> {
+    pub async fn clearing(
+        &self,
+        planning: impl Future<Output = Result<PlanRef>>,
+    ) -> Result<PlanRef> {
         if !self.clears_anything() {
             return planning.await;
         }
@@ -126,15 +129,20 @@ impl TableProvider for WriteThrough {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         self.source.scan(session, projection, filters, limit).await
     }
 
-    async fn insert_into(&self, session: &dyn Session, input: Plan, op: InsertOp) -> Result<Plan> {
+    async fn insert_into(
+        &self,
+        session: &dyn Session,
+        input: PlanRef,
+        op: InsertOp,
+    ) -> Result<PlanRef> {
         self.clearing(self.source.insert_into(session, input, op)).await
     }
 
-    async fn delete_from(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<Plan> {
+    async fn delete_from(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<PlanRef> {
         self.clearing(self.source.delete_from(session, filters)).await
     }
 
@@ -143,22 +151,22 @@ impl TableProvider for WriteThrough {
         session: &dyn Session,
         values: Vec<(String, Expr)>,
         filters: Vec<Expr>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         self.clearing(self.source.update(session, values, filters)).await
     }
 
-    async fn truncate(&self, session: &dyn Session) -> Result<Plan> {
+    async fn truncate(&self, session: &dyn Session) -> Result<PlanRef> {
         self.clearing(self.source.truncate(session)).await
     }
 
     async fn merge_into(
         &self,
         session: &dyn Session,
-        input: Plan,
+        input: PlanRef,
         schema: DFSchemaRef,
         on: Expr,
         clauses: Vec<MergeIntoClause>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         self.clearing(self.source.merge_into(session, input, schema, on, clauses)).await
     }
 }
@@ -168,7 +176,7 @@ impl TableProvider for WriteThrough {
 struct Clearing(Vec<Arc<Cache>>);
 
 impl Runner for Clearing {
-    fn run(&self, task: Task) -> Result<Batches> {
+    fn run(&self, task: Task) -> Result<BatchStream> {
         let stale = ClearOnDrop(self.0.clone());
         let write = task.stock.execute(task.partition, task.context)?;
         Ok(batches(write.schema(), write.inspect(move |_| stale.clear())))

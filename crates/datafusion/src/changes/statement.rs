@@ -1,7 +1,7 @@
 //! One `DELETE` or `UPDATE`, as a table whose one row is the count.
 
 use crate::cache::WriteThrough;
-use crate::stand_in::Plan;
+use crate::stand_in::PlanRef;
 use crate::table::{ForebayTable, conform, count_schema, counted, exact, predicate, unblocked};
 use async_trait::async_trait;
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
@@ -44,7 +44,7 @@ impl TableProvider for Statement {
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let plan = self.target.clearing(self.plan(session)).await?;
         match projection.is_some_and(Vec::is_empty) {
             true => Ok(Arc::new(ProjectionExec::try_new([] as [ProjectionExpr; 0], plan)?)),
@@ -54,7 +54,7 @@ impl TableProvider for Statement {
 }
 
 impl Statement {
-    async fn plan(&self, session: &dyn Session) -> Result<Plan> {
+    async fn plan(&self, session: &dyn Session) -> Result<PlanRef> {
         let table = self.target.source();
         let context = SimplifyContext::builder()
             .with_schema(Arc::new(table.schema().try_into()?))

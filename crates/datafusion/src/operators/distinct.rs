@@ -1,6 +1,6 @@
 //! `DISTINCT` inside an aggregate, without a set of values that cannot spill.
 
-use crate::stand_in::Plan;
+use crate::stand_in::PlanRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -44,7 +44,7 @@ impl ForebayDistinct {
         Self { account: account.clone() }
     }
 
-    fn rewrite(&self, plan: &Plan) -> Result<Option<Plan>> {
+    fn rewrite(&self, plan: &PlanRef) -> Result<Option<PlanRef>> {
         let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
         let Some(first) = last.input().downcast_ref::<AggregateExec>() else { return Ok(None) };
         let sets = first.aggr_expr().iter().filter(|it| keeps_a_set(it)).count();
@@ -97,7 +97,7 @@ impl ForebayDistinct {
         Ok((last.schema() == plan.schema()).then(|| Arc::new(last) as _))
     }
 
-    fn may_stay(&self, input: &Plan, sets: usize) -> Result<bool> {
+    fn may_stay(&self, input: &PlanRef, sets: usize) -> Result<bool> {
         let statistics = StatisticsContext::new().compute(&**input, &StatisticsArgs::new())?;
         let most = self.account.limit() / 8 / VALUE_BYTES / sets;
         let is_small = statistics.num_rows.get_value().is_some_and(|&rows| rows <= most);
@@ -113,7 +113,7 @@ fn keeps_a_set(aggregate: &AggregateFunctionExpr) -> bool {
 }
 
 /// The same values, one for each row. `CASE` puts those of a run-end encoded array in wrong rows.
-fn without_runs(value: Value, input: &Plan) -> Result<Value> {
+fn without_runs(value: Value, input: &PlanRef) -> Result<Value> {
     Ok(match value.data_type(&input.schema())? {
         DataType::RunEndEncoded(_, values) => {
             Arc::new(CastExpr::new(value, values.data_type().clone(), None))
@@ -131,7 +131,7 @@ fn is_float(data_type: &DataType) -> bool {
 }
 
 /// Whether sorting brings together exactly the rows that an aggregate takes for equal.
-fn are_plain(keys: &[Value], input: &Plan) -> Result<bool> {
+fn are_plain(keys: &[Value], input: &PlanRef) -> Result<bool> {
     let types =
         keys.iter().map(|key| key.data_type(&input.schema())).collect::<Result<Vec<_>>>()?;
     Ok(!keys.iter().any(is_volatile) && !types.iter().any(|it| it.is_nested() || is_float(it)))
@@ -139,7 +139,7 @@ fn are_plain(keys: &[Value], input: &Plan) -> Result<bool> {
 
 /// Adds each row's number among those with its keys, and gives the test that it is the first.
 /// Later rules add the sort that this needs.
-fn number_rows(input: Plan, keys: &[Value]) -> Result<(Plan, Value)> {
+fn number_rows(input: PlanRef, keys: &[Value]) -> Result<(PlanRef, Value)> {
     let (schema, at) = (input.schema(), input.schema().fields().len());
     let name = format!("__forebay_row_number_{at}");
     let function = create_udwf_window_expr(&row_number_udwf(), &[], &schema, name.clone(), false)?;
@@ -158,7 +158,7 @@ fn number_rows(input: Plan, keys: &[Value]) -> Result<(Plan, Value)> {
 }
 
 impl PhysicalOptimizerRule for ForebayDistinct {
-    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+    fn optimize(&self, plan: PlanRef, _: &ConfigOptions) -> Result<PlanRef> {
         let replace =
             |plan| Ok(self.rewrite(&plan)?.map_or(Transformed::no(plan), Transformed::yes));
         plan.transform_up(replace).data()

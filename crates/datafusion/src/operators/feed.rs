@@ -1,7 +1,7 @@
 //! A leaf that hands DataFusion's own operators a stream of ours.
 
-use crate::stand_in::Plan;
-use crate::streams::{Batches, leaf_properties};
+use crate::stand_in::PlanRef;
+use crate::streams::{BatchStream, leaf_properties};
 use datafusion::common::{internal_datafusion_err, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -13,18 +13,18 @@ use std::{fmt, sync::Arc};
 pub struct Feed {
     properties: Arc<PlanProperties>,
     /// What it reads from. A join looks there for users of its dynamic filter.
-    behind: Option<Plan>,
-    open: Box<dyn Fn(usize) -> Result<Batches> + Send + Sync>,
+    behind: Option<PlanRef>,
+    open: Box<dyn Fn(usize) -> Result<BatchStream> + Send + Sync>,
 }
 
 impl Feed {
     /// A plan of one partition, of which nothing is known.
-    pub fn of(stream: Batches) -> Plan {
+    pub fn of(stream: BatchStream) -> PlanRef {
         Self::once(Arc::new(leaf_properties(stream.schema(), 1)), stream)
     }
 
     /// A plan that gives `stream` to whichever partition is executed first.
-    pub fn once(properties: Arc<PlanProperties>, stream: Batches) -> Plan {
+    pub fn once(properties: Arc<PlanProperties>, stream: BatchStream) -> PlanRef {
         let stream = Mutex::new(Some(stream));
         let open =
             move |_| stream.lock().take().ok_or_else(|| internal_datafusion_err!("fed twice"));
@@ -33,9 +33,9 @@ impl Feed {
 
     /// A plan that passes for `plan`, and whose partitions come from `open`.
     pub fn instead_of(
-        plan: &Plan,
-        open: impl Fn(usize) -> Result<Batches> + Send + Sync + 'static,
-    ) -> Plan {
+        plan: &PlanRef,
+        open: impl Fn(usize) -> Result<BatchStream> + Send + Sync + 'static,
+    ) -> PlanRef {
         let (properties, behind) = (plan.properties().clone(), Some(plan.clone()));
         Arc::new(Self { properties, behind, open: Box::new(open) })
     }
@@ -62,11 +62,11 @@ impl ExecutionPlan for Feed {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Plan> {
+    fn children(&self) -> Vec<&PlanRef> {
         self.behind.iter().collect()
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, _: Vec<PlanRef>) -> Result<PlanRef> {
         Err(internal_datafusion_err!("a feed is made after planning, and cannot be changed"))
     }
 
@@ -77,7 +77,7 @@ impl ExecutionPlan for Feed {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<Batches> {
+    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<BatchStream> {
         (self.open)(partition)
     }
 }

@@ -1,7 +1,7 @@
 //! Reading a join's build side into memory, for as long as the pool grants it.
 
 use crate::stand_in::Task;
-use crate::streams::{Batches, batches};
+use crate::streams::{BatchStream, batches};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
@@ -27,7 +27,7 @@ impl Block {
     /// `index_bytes` is what it adds for a number of rows.
     pub async fn gather(
         task: &Task,
-        input: &mut Batches,
+        input: &mut BatchStream,
         index_bytes: impl Fn(usize) -> Result<usize>,
     ) -> Result<Self> {
         let name = format!("Forebay{}[{}] build", task.stock.name(), task.partition);
@@ -50,12 +50,12 @@ impl Block {
     }
 
     /// The batches for a join to build on, and the memory to hold until that join is over.
-    pub fn into_build_side(self) -> (Batches, MemoryReservation) {
+    pub fn into_build_side(self) -> (BatchStream, MemoryReservation) {
         (batches(self.schema, stream::iter(self.batches).map(Ok)), self.held)
     }
 
     /// The whole stream again, from its first row. The batches are refunded once they are taken.
-    pub fn put_back(self, rest: Batches) -> Batches {
+    pub fn put_back(self, rest: BatchStream) -> BatchStream {
         let held = self.held;
         held.resize(self.batch_bytes.min(held.size()));
         let refund = std::iter::from_fn(move || {

@@ -1,8 +1,8 @@
 //! DataFusion's hash join, run only once all its memory has been granted.
 
 use super::{feed::Feed, gather::Block};
-use crate::stand_in::{Plan, Task};
-use crate::streams::{Batches, batches, holding};
+use crate::stand_in::{PlanRef, Task};
+use crate::streams::{BatchStream, batches, holding};
 use datafusion::common::utils::memory::estimate_memory_size;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -19,11 +19,11 @@ const LINK_BYTES: usize = size_of::<u32>();
 pub enum Gathered {
     Fits(Arc<Hashed>),
     /// The whole build side again, from its first row.
-    Overflows(Batches),
+    Overflows(BatchStream),
 }
 
 /// Reads a join's build side for as long as the pool grants what the join would need for it.
-pub async fn gather(task: &Task, mut input: Batches) -> Result<Gathered> {
+pub async fn gather(task: &Task, mut input: BatchStream) -> Result<Gathered> {
     let density =
         task.context.session_config().options().execution.perfect_hash_join_min_key_density;
     // The join indexes its rows by hash or by a dense key, and marks those that have matched.
@@ -48,7 +48,7 @@ pub struct Hashed {
 }
 
 impl Hashed {
-    fn new(task: &Task, build: Batches, rows: usize, held: MemoryReservation) -> Result<Self> {
+    fn new(task: &Task, build: BatchStream, rows: usize, held: MemoryReservation) -> Result<Self> {
         let stock = task.node::<HashJoinExec>();
         let pool = Arc::new(UnboundedMemoryPool::default());
         let context = task.context_with(|runtime| runtime.memory_pool = pool.clone());
@@ -68,7 +68,8 @@ impl Hashed {
             });
             Ok(batches(schema, settling))
         });
-        let children: Vec<Plan> = vec![Feed::once(stock.left().properties().clone(), build), probe];
+        let children: Vec<PlanRef> =
+            vec![Feed::once(stock.left().properties().clone(), build), probe];
         let mut join = stock.builder().reset_state().with_new_children(children)?.build()?;
 
         // A partitioned join's filter waits for every partition, and some may be merging instead.
@@ -81,7 +82,7 @@ impl Hashed {
         Ok(Self { join, context })
     }
 
-    pub fn probe(self: Arc<Self>, partition: usize) -> Result<Batches> {
+    pub fn probe(self: Arc<Self>, partition: usize) -> Result<BatchStream> {
         let output = self.join.execute(partition, self.context.clone())?;
         // The join lets go of its probe side before it gives the unmatched rows of its table.
         Ok(holding(output, self))

@@ -4,7 +4,7 @@
 //! columns' names, so where a name repeats, the filter can reach the wrong column. An aggregate's
 //! filter also ignores those of its functions that it cannot express.
 
-use crate::{stand_in::Plan, table::ScanExec};
+use crate::{stand_in::PlanRef, table::ScanExec};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -16,7 +16,7 @@ use std::{collections::HashSet, sync::Arc};
 
 /// Lets each scan use the filters of the hash joins that it is plainly the probe side of.
 /// `sound` are the ids of those that have come as far as `plan`.
-pub fn trust(plan: Plan, sound: &[u64]) -> Result<Plan> {
+pub fn trust(plan: PlanRef, sound: &[u64]) -> Result<PlanRef> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
         return Ok(if sound.is_empty() { plan } else { Arc::new(scan.trusting(sound)) });
     }
@@ -45,7 +45,7 @@ fn has_plain_keys(join: &HashJoinExec) -> bool {
     })
 }
 
-fn is_transparent(plan: &Plan) -> bool {
+fn is_transparent(plan: &PlanRef) -> bool {
     let is_known = plan.is::<HashJoinExec>()
         || plan.is::<FilterExec>()
         || plan.is::<ProjectionExec>()
@@ -55,7 +55,7 @@ fn is_transparent(plan: &Plan) -> bool {
     is_known && plan.fetch().is_none() && names_differ(plan.children())
 }
 
-fn names_differ<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> bool {
+fn names_differ<'a>(plans: impl IntoIterator<Item = &'a PlanRef>) -> bool {
     let (schemas, mut seen) =
         (Vec::from_iter(plans.into_iter().map(|it| it.schema())), HashSet::new());
     schemas.iter().flat_map(|schema| schema.fields()).all(|field| seen.insert(field.name()))

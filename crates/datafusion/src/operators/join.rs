@@ -5,7 +5,7 @@ use super::merged::{merge, sort_side};
 use super::once_per_run::OncePerRun;
 use super::room::{Room, StoredRows};
 use crate::stand_in::{Runner, Task};
-use crate::streams::{Batches, batches, deferred, holding};
+use crate::streams::{BatchStream, batches, deferred, holding};
 use datafusion::common::{JoinSide, JoinType};
 use datafusion::error::Result;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
@@ -27,7 +27,7 @@ enum Build {
     /// In order, for each partition to merge with its own probe rows.
     Sorted(StoredRows),
     /// For the first partition that comes, which joins it to all probe rows.
-    Whole(Mutex<Option<Batches>>),
+    Whole(Mutex<Option<BatchStream>>),
 }
 
 impl Join {
@@ -37,7 +37,7 @@ impl Join {
 }
 
 impl Runner for Join {
-    fn run(&self, task: Task) -> Result<Batches> {
+    fn run(&self, task: Task) -> Result<BatchStream> {
         let (schema, room) = (task.stock.schema(), self.room.clone());
         Ok(if task.node::<HashJoinExec>().mode == PartitionMode::CollectLeft {
             let build = self.shared.get(&task, build(task.clone(), room.clone()));
@@ -52,7 +52,7 @@ impl Runner for Join {
     }
 }
 
-async fn join_partition(task: Task, room: Room) -> Result<Batches> {
+async fn join_partition(task: Task, room: Room) -> Result<BatchStream> {
     let join = task.node::<HashJoinExec>();
     let left = join.left().execute(task.partition, task.context.clone())?;
     match gather(&task, left).await? {
@@ -82,7 +82,7 @@ async fn build(task: Task, room: Room) -> Result<Build> {
     workspace.store(left).await.map(Build::Sorted)
 }
 
-async fn join_shared(build: Arc<Build>, task: Task, room: Room) -> Result<Batches> {
+async fn join_shared(build: Arc<Build>, task: Task, room: Room) -> Result<BatchStream> {
     let join = task.node::<HashJoinExec>();
     let (left, right) = match &*build {
         Build::Hashed(hashed) => return hashed.clone().probe(task.partition),

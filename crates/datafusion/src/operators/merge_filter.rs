@@ -6,7 +6,7 @@
 //! sides. So both sides get a column that marks their real rows, and the filter is wrapped in an
 //! expression that shows it only pairs with both marks, with its columns in its own order.
 
-use crate::streams::{Batches, with_column};
+use crate::streams::{BatchStream, with_column};
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{and, is_not_null};
@@ -23,7 +23,7 @@ use std::{fmt, sync::Arc};
 pub const MARK: &str = "__forebay_is_present";
 
 /// Adds a last column that is true in every row, and so null only where a join has padded a side.
-pub fn mark(side: Batches) -> Batches {
+pub fn mark(side: BatchStream) -> BatchStream {
     with_column(side, mark_field(), |rows| {
         Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows), None))
     })
@@ -34,7 +34,7 @@ fn mark_field() -> Field {
 }
 
 /// The filter for a sort-merge join of these sides, once they have been [marked](mark).
-pub fn for_merging(filter: &JoinFilter, left: &Batches, right: &Batches) -> JoinFilter {
+pub fn for_merging(filter: &JoinFilter, left: &BatchStream, right: &BatchStream) -> JoinFilter {
     let (mut columns, mut fields) = (Vec::new(), Vec::new());
     let (mut places, mut marks) = (vec![0; filter.column_indices().len()], Vec::new());
     for (side, rows) in [(JoinSide::Left, left), (JoinSide::Right, right)] {

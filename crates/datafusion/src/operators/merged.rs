@@ -6,7 +6,7 @@ use super::probe_order;
 use super::room::Workspace;
 use super::sort::{Order, sort};
 use crate::stand_in::Task;
-use crate::streams::{Batches, assemble, batches, without_column};
+use crate::streams::{BatchStream, assemble, batches, without_column};
 use datafusion::arrow::compute::{SortOptions, filter_record_batch, is_not_null};
 use datafusion::common::JoinSide;
 use datafusion::error::Result;
@@ -25,9 +25,9 @@ const OPTIONS: SortOptions = SortOptions { descending: false, nulls_first: true 
 pub async fn sort_side(
     task: &Task,
     side: JoinSide,
-    input: Batches,
+    input: BatchStream,
     workspace: &Workspace,
-) -> Result<Batches> {
+) -> Result<BatchStream> {
     let on = task.node::<HashJoinExec>().on().iter();
     let keys = on.map(|(left, right)| if side == JoinSide::Left { left } else { right });
     let keys: Vec<_> = keys.map(|key| PhysicalSortExpr::new(key.clone(), OPTIONS)).collect();
@@ -37,10 +37,10 @@ pub async fn sort_side(
 /// Joins a sorted left side to an unsorted right one, with the join's projection, order and limit.
 pub async fn merge(
     task: &Task,
-    left: Batches,
-    right: Batches,
+    left: BatchStream,
+    right: BatchStream,
     workspace: &Workspace,
-) -> Result<Batches> {
+) -> Result<BatchStream> {
     let (join, schema) = (task.node::<HashJoinExec>(), task.stock.schema());
     MetricBuilder::new(&task.metrics).counter("merged_partitions", task.partition).add(1);
     let is_ordered = join.maintains_input_order()[1] && probe_order::may_be_ordered(join.right());
@@ -85,10 +85,10 @@ pub async fn merge(
 /// no row pass, and a null on the left passes only if the right is empty.
 async fn not_in(
     task: &Task,
-    left: Batches,
-    right: Batches,
+    left: BatchStream,
+    right: BatchStream,
     workspace: &Workspace,
-) -> Result<(Batches, Batches)> {
+) -> Result<(BatchStream, BatchStream)> {
     let (left_key, right_key) = task.node::<HashJoinExec>().on()[0].clone();
     let seen = Arc::new([false; 2].map(AtomicBool::new));
     let (schema, noted) = (right.schema(), seen.clone());

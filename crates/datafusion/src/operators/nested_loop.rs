@@ -16,8 +16,8 @@ use super::gather::Block;
 use super::join::follows_right_rows;
 use super::once_per_run::OncePerRun;
 use super::room::{Room, StoredRows};
-use crate::stand_in::{Plan, Runner, Task};
-use crate::streams::{Batches, assemble, batches, deferred, holding};
+use crate::stand_in::{PlanRef, Runner, Task};
+use crate::streams::{BatchStream, assemble, batches, deferred, holding};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::{JoinType, resources_err};
@@ -42,11 +42,11 @@ pub struct NestedLoop {
 /// What became of the left side, which all partitions share.
 enum LeftSide {
     /// The stock join on all of it, and the memory that this needs.
-    InMemory { join: Plan, _paid: MemoryReservation },
+    InMemory { join: PlanRef, _paid: MemoryReservation },
     /// For each partition to join with its own right rows.
     Stored(Arc<StoredRows>),
     /// For the first partition that comes, which joins it with all right rows.
-    Unread(Mutex<Option<Batches>>),
+    Unread(Mutex<Option<BatchStream>>),
 }
 
 impl NestedLoop {
@@ -56,7 +56,7 @@ impl NestedLoop {
 }
 
 impl Runner for NestedLoop {
-    fn run(&self, task: Task) -> Result<Batches> {
+    fn run(&self, task: Task) -> Result<BatchStream> {
         let left = self.left.get(&task, read_left(task.clone(), self.room.clone()));
         let room = self.room.clone();
         Ok(deferred(task.stock.schema(), async move { join(left.await?, task, room).await }))
@@ -98,7 +98,7 @@ async fn read_left(task: Task, room: Room) -> Result<LeftSide> {
     })
 }
 
-async fn join(left_side: Arc<LeftSide>, task: Task, room: Room) -> Result<Batches> {
+async fn join(left_side: Arc<LeftSide>, task: Task, room: Room) -> Result<BatchStream> {
     let stock = task.node::<NestedLoopJoinExec>();
     let joined = match &*left_side {
         LeftSide::InMemory { join, .. } => {
@@ -131,7 +131,7 @@ async fn join(left_side: Arc<LeftSide>, task: Task, room: Room) -> Result<Batche
 /// Rows with all of the join's columns, under any names.
 type Joined = stream::BoxStream<'static, Result<RecordBatch>>;
 
-async fn left_in_blocks(task: &Task, left: Batches, room: &Room) -> Result<Joined> {
+async fn left_in_blocks(task: &Task, left: BatchStream, room: &Room) -> Result<Joined> {
     let stock = task.node::<NestedLoopJoinExec>();
     let (filter, join_type) = (stock.filter().cloned(), *stock.join_type());
     let workspace = room.open(task)?;
@@ -163,7 +163,7 @@ async fn left_in_blocks(task: &Task, left: Batches, room: &Room) -> Result<Joine
 fn right_in_blocks(
     task: &Task,
     left: Arc<StoredRows>,
-    right: Batches,
+    right: BatchStream,
     join_type: JoinType,
 ) -> Joined {
     let filter = task.node::<NestedLoopJoinExec>().filter().map(JoinFilter::swap);
@@ -184,7 +184,7 @@ fn right_in_blocks(
 /// batch, so the join ends however little the pool grants.
 fn in_blocks(
     task: &Task,
-    mut outer: Batches,
+    mut outer: BatchStream,
     inner: Arc<StoredRows>,
     join_type: JoinType,
     filter: Option<JoinFilter>,

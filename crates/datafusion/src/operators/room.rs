@@ -1,7 +1,7 @@
 //! Where an operator's buffers are charged.
 
 use crate::allowance::{SpillAllowance, SpillClaim};
-use crate::streams::{Batches, batches};
+use crate::streams::{BatchStream, batches};
 use crate::{error::failure, pool::account_of, stand_in::Task, table::write_partition};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
@@ -50,7 +50,7 @@ impl Workspace {
     }
 
     /// Keeps all of a stream, to be read any number of times.
-    pub async fn store(&self, rows: Batches) -> Result<StoredRows> {
+    pub async fn store(&self, rows: BatchStream) -> Result<StoredRows> {
         let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
         let table = dataset.table(rows.schema());
         let writer = table.and_then(|table| table.writer(0)).map_err(failure)?;
@@ -86,7 +86,7 @@ pub struct StoredRows {
 
 impl StoredRows {
     /// The rows, in the order that they were stored in.
-    pub fn read(&self, task: &Task) -> Result<Batches> {
+    pub fn read(&self, task: &Task) -> Result<BatchStream> {
         let scan = self.partition.scan().batch_size(task.context.session_config().batch_size());
         let rows = scan.stream().map_err(failure)?;
         Ok(batches(rows.schema().clone(), rows.map_err(failure)))

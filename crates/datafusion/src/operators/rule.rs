@@ -2,7 +2,7 @@
 
 use super::{hints, join::Join, nested_loop::NestedLoop, room::Room, sort::Sort, window::Window};
 use crate::query::QueryRoot;
-use crate::stand_in::{Plan, Runner, StandIn};
+use crate::stand_in::{PlanRef, Runner, StandIn};
 use crate::table::decoded_bytes;
 use datafusion::common::stats::Precision::Exact;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -47,7 +47,7 @@ impl ForebayOperators {
         Self { room: Room { store: store.clone(), account: account.clone() } }
     }
 
-    fn runner(&self, plan: &Plan, config: &ConfigOptions) -> Result<Option<Box<dyn Runner>>> {
+    fn runner(&self, plan: &PlanRef, config: &ConfigOptions) -> Result<Option<Box<dyn Runner>>> {
         let room = self.room.clone();
         if plan.children().iter().any(|child| child.boundedness().is_unbounded()) {
             return Ok(None);
@@ -76,7 +76,7 @@ impl ForebayOperators {
     }
 
     /// Whether an operator that copies all of `input`, and needs `more`, is certain to be small.
-    fn fits(&self, input: &Plan, more: usize) -> Result<bool> {
+    fn fits(&self, input: &PlanRef, more: usize) -> Result<bool> {
         let statistics = StatisticsContext::new().compute(&**input, &StatisticsArgs::new())?;
         let Exact(rows) = statistics.num_rows else { return Ok(false) };
         let mut bytes = more.saturating_add(rows.saturating_mul(ROW_OVERHEAD));
@@ -89,7 +89,7 @@ impl ForebayOperators {
 }
 
 fn can_sort<'a>(
-    input: &Plan,
+    input: &PlanRef,
     keys: impl Iterator<Item = &'a Arc<dyn PhysicalExpr>>,
 ) -> Result<bool> {
     let schema = input.schema();
@@ -98,8 +98,8 @@ fn can_sort<'a>(
 }
 
 impl PhysicalOptimizerRule for ForebayOperators {
-    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        let replace = |plan: Plan| {
+    fn optimize(&self, plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
+        let replace = |plan: PlanRef| {
             Ok(match self.runner(&plan, config)? {
                 Some(runner) => Transformed::yes(StandIn::plan(plan, runner)),
                 None => Transformed::no(plan),

@@ -3,7 +3,7 @@
 use super::dictionary_order::without_dictionary_order;
 use super::room::{Room, Workspace};
 use crate::stand_in::{Runner, Task};
-use crate::streams::{Batches, assemble, batches, deferred, holding};
+use crate::streams::{BatchStream, assemble, batches, deferred, holding};
 use crate::{error::failure, pool::headroom};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub struct Sort(pub Room);
 
 impl Runner for Sort {
-    fn run(&self, task: Task) -> Result<Batches> {
+    fn run(&self, task: Task) -> Result<BatchStream> {
         let (node, workspace) = (task.node::<SortExec>(), self.0.open(&task)?);
         let input = node.input().execute(task.partition, task.context.clone())?;
         let (keys, limit) = (node.expr().to_vec(), node.fetch());
@@ -43,11 +43,11 @@ pub enum Order<'a> {
 
 /// Reads all of `input`, and returns its first `limit` rows in order.
 pub async fn sort(
-    mut input: Batches,
+    mut input: BatchStream,
     order: Order<'_>,
     limit: Option<usize>,
     workspace: &Workspace,
-) -> Result<Batches> {
+) -> Result<BatchStream> {
     let (schema, account) = (input.schema(), &workspace.account);
     let rows = Rows::new(&schema, order)?;
     // The sorter's minimum is not set aside while the operators below it work on their first row.

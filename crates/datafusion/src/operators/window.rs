@@ -5,7 +5,7 @@
 use super::room::{Room, SpillMeter, Workspace};
 use crate::error::failure;
 use crate::stand_in::{Runner, Task};
-use crate::streams::{Batches, assemble, batches};
+use crate::streams::{BatchStream, assemble, batches};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat, concat_batches, partition};
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
@@ -30,7 +30,7 @@ type Output = TryEmitter<RecordBatch, DataFusionError>;
 pub struct Window(pub Room);
 
 impl Runner for Window {
-    fn run(&self, task: Task) -> Result<Batches> {
+    fn run(&self, task: Task) -> Result<BatchStream> {
         let input = task.node::<WindowAggExec>().input();
         let input = input.execute(task.partition, task.context.clone())?;
         let (schema, workspace) = (task.stock.schema(), self.0.open(&task)?);
@@ -46,7 +46,7 @@ impl Runner for Window {
 async fn cut(
     task: Task,
     workspace: Workspace,
-    mut input: Batches,
+    mut input: BatchStream,
     mut output: Output,
 ) -> Result<()> {
     let mut open = Open::new(&task, workspace);

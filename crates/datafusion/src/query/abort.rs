@@ -1,7 +1,7 @@
 //! Ending work when its account is aborted, whether or not it asks for memory.
 
 use crate::error::failure;
-use crate::streams::{Batches, batches};
+use crate::streams::{BatchStream, batches};
 use datafusion::error::Result;
 use forebay::Account;
 use futures::future::{Either, select};
@@ -10,7 +10,7 @@ use std::{pin::pin, task::Poll};
 
 /// The same rows, until the account is aborted. The stream then gives that error and drops its
 /// input, which cancels the tasks that the input has spawned.
-pub fn until_aborted(rows: Batches, account: &Account) -> Batches {
+pub fn until_aborted(rows: BatchStream, account: &Account) -> BatchStream {
     let schema = rows.schema();
     let mut running = Some((rows, account.until_aborted()));
     let guarded = stream::poll_fn(move |context| {

@@ -2,7 +2,7 @@
 
 use super::{query_context, until_aborted};
 use crate::pool::account_of;
-use crate::{stand_in::Plan, streams::Batches};
+use crate::{stand_in::PlanRef, streams::BatchStream};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -26,17 +26,17 @@ use std::{any::Any, fmt, sync::Arc};
 /// it, and does not show in `EXPLAIN`. A rewrite of the node is wrapped in its turn.
 #[derive(Debug)]
 pub struct QueryRoot {
-    node: Plan,
+    node: PlanRef,
     /// For queries whose memory pool is not ours.
     account: Account,
 }
 
 impl QueryRoot {
-    pub fn plan(node: Plan, account: &Account) -> Plan {
+    pub fn plan(node: PlanRef, account: &Account) -> PlanRef {
         Arc::new(Self { node, account: account.clone() })
     }
 
-    fn wrap(&self, node: Plan) -> Plan {
+    fn wrap(&self, node: PlanRef) -> PlanRef {
         Self::plan(node, &self.account)
     }
 }
@@ -48,7 +48,7 @@ impl DisplayAs for QueryRoot {
 }
 
 impl ExecutionPlan for QueryRoot {
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
         let context = query_context(context)?;
         let account = account_of(&context).unwrap_or(&self.account).clone();
         Ok(until_aborted(self.node.execute(partition, context)?, &account))
@@ -72,38 +72,38 @@ impl ExecutionPlan for QueryRoot {
         self.node.supports_limit_pushdown()
     }
 
-    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, children: Vec<PlanRef>) -> Result<PlanRef> {
         Ok(self.wrap(replace_children_if_necessary(self.node.clone(), children)?))
     }
 
-    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+    fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
         Ok(self.wrap(self.node.clone().reset_state()?))
     }
 
-    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Plan> {
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<PlanRef> {
         Some(self.wrap(self.node.with_new_state(state)?))
     }
 
-    fn with_fetch(&self, limit: Option<usize>) -> Option<Plan> {
+    fn with_fetch(&self, limit: Option<usize>) -> Option<PlanRef> {
         Some(self.wrap(self.node.with_fetch(limit)?))
     }
 
-    fn with_preserve_order(&self, preserve_order: bool) -> Option<Plan> {
+    fn with_preserve_order(&self, preserve_order: bool) -> Option<PlanRef> {
         Some(self.wrap(self.node.with_preserve_order(preserve_order)?))
     }
 
-    fn repartitioned(&self, partitions: usize, config: &ConfigOptions) -> Result<Option<Plan>> {
+    fn repartitioned(&self, partitions: usize, config: &ConfigOptions) -> Result<Option<PlanRef>> {
         Ok(self.node.repartitioned(partitions, config)?.map(|node| self.wrap(node)))
     }
 
-    fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
+    fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<PlanRef>> {
         Ok(self.node.try_swapping_with_projection(projection)?.map(|node| self.wrap(node)))
     }
 
     fn try_pushdown_sort(
         &self,
         order: &[PhysicalSortExpr],
-    ) -> Result<SortOrderPushdownResult<Plan>> {
+    ) -> Result<SortOrderPushdownResult<PlanRef>> {
         Ok(self.node.try_pushdown_sort(order)?.map(|node| self.wrap(node)))
     }
 
@@ -121,7 +121,7 @@ impl ExecutionPlan for QueryRoot {
         phase: FilterPushdownPhase,
         result: ChildPushdownResult,
         config: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Plan>> {
+    ) -> Result<FilterPushdownPropagation<PlanRef>> {
         let mut answer = self.node.handle_child_pushdown_result(phase, result, config)?;
         answer.updated_node = answer.updated_node.map(|node| self.wrap(node));
         Ok(answer)

@@ -100,7 +100,7 @@ impl SessionExt for SessionContext {
             return Ok(cached.clone());
         }
         let cached = CachedTable::of_table(&store, &name, source, &self.state())?;
-        replace(self, name, Arc::new(cached.clone())).map(|()| cached)
+        replace_table(self, name, Arc::new(cached.clone())).map(|()| cached)
     }
 
     async fn uncache_table(&self, name: impl Into<TableReference> + Send) -> Result<bool> {
@@ -109,7 +109,7 @@ impl SessionExt for SessionContext {
         let Some(cached) = provider.downcast_ref::<CachedTable>() else { return Ok(false) };
         let Some(source) = cached.source() else { return Ok(false) };
         cached.retire();
-        replace(self, name, source.clone()).map(|()| true)
+        replace_table(self, name, source.clone()).map(|()| true)
     }
 }
 
@@ -119,7 +119,7 @@ fn store_of(session: &SessionContext) -> Result<Arc<Store>> {
 }
 
 /// DataFusion's catalogues refuse a name that is taken, so this cannot be one step.
-pub fn replace(
+pub fn replace_table(
     session: &SessionContext,
     name: TableReference,
     provider: Arc<dyn TableProvider>,
@@ -134,7 +134,7 @@ pub fn partitions_within(wanted: usize, limit: usize) -> usize {
 }
 
 /// Lowers what each sort sets aside for its merge to a small part of `limit`.
-pub fn merging_within(config: SessionConfig, limit: usize) -> SessionConfig {
+pub fn with_merge_memory_within(config: SessionConfig, limit: usize) -> SessionConfig {
     let for_merges = config.options().execution.sort_spill_reservation_bytes.min(limit / 128);
     config.with_sort_spill_reservation_bytes(for_merges)
 }
@@ -149,7 +149,7 @@ fn install(
     let (budget, runtime) = SessionBudget::install(account, state.runtime_env(), earlier)?;
     let caches = state.config().get_extension::<CacheRegistry>().unwrap_or_default();
     let partitions = partitions_within(state.config().target_partitions(), account.limit());
-    let config = merging_within(state.config().clone(), account.limit())
+    let config = with_merge_memory_within(state.config().clone(), account.limit())
         .with_target_partitions(partitions)
         .with_extension(Arc::new(store.clone()))
         .with_extension(Arc::new(budget))

@@ -1,10 +1,10 @@
 //! The plan node that scans a table.
 
 use super::filter;
-use super::snapshot::{Snapshot, with_total_bytes};
+use super::snapshot::{TableSnapshot, with_total_bytes};
 use crate::error::failure;
-use crate::stand_in::Plan;
-use crate::streams::{Batches, batches, leaf_properties};
+use crate::stand_in::PlanRef;
+use crate::streams::{BatchStream, batches, leaf_properties};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
@@ -26,22 +26,25 @@ use datafusion::physical_plan::{
     coop::make_cooperative,
     filter::{FilterExec, FilterExecBuilder},
 };
-use forebay::{Filter, ScanCounters};
+use forebay::{ErrorKind, Filter, ScanCounters};
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt};
 use std::{fmt, sync::Arc};
 
 /// Where a scan gets its partitions.
-pub trait Origin: fmt::Debug + Send + Sync {
+pub trait SnapshotSource: fmt::Debug + Send + Sync {
     /// Must give every task of a scan the same.
-    fn snapshot(&self, context: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<Snapshot>>>;
+    fn snapshot(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> BoxFuture<'static, Result<Arc<TableSnapshot>>>;
 
-    /// Hears that reading the snapshot failed.
-    fn failed(&self, _snapshot: &Arc<Snapshot>, _error: &forebay::Error) {}
+    /// Called when a scan finds part of `snapshot` damaged or lost on disk.
+    fn discard_unreadable(&self, _snapshot: &Arc<TableSnapshot>) {}
 }
 
-impl Origin for Arc<Snapshot> {
-    fn snapshot(&self, _: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<Snapshot>>> {
+impl SnapshotSource for Arc<TableSnapshot> {
+    fn snapshot(&self, _: &Arc<TaskContext>) -> BoxFuture<'static, Result<Arc<TableSnapshot>>> {
         future::ok(self.clone()).boxed()
     }
 }
@@ -49,7 +52,7 @@ impl Origin for Arc<Snapshot> {
 /// Of `n` tasks, each reads every `n`th partition of the table.
 #[derive(Clone, Debug)]
 pub struct ScanExec {
-    origin: Arc<dyn Origin>,
+    origin: Arc<dyn SnapshotSource>,
     table_schema: SchemaRef,
     columns: Vec<usize>,
     filters: Vec<(Arc<dyn PhysicalExpr>, Filter)>,
@@ -67,7 +70,7 @@ pub struct ScanExec {
 impl ScanExec {
     /// A scan of all rows and columns, by as many tasks as there are partitions, up to `tasks`.
     pub fn new(
-        origin: Arc<dyn Origin>,
+        origin: Arc<dyn SnapshotSource>,
         schema: SchemaRef,
         statistics: Statistics,
         partitions: usize,
@@ -93,14 +96,14 @@ impl ScanExec {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Plan> {
+    ) -> Result<PlanRef> {
         let predicates = filters.iter().map(|it| filter::predicate(&self.table_schema, it));
         let predicates: Vec<_> = predicates.collect::<Result<_>>()?;
         let planned =
             predicates.iter().map(|it| Some((it.clone(), filter::exact(&self.table_schema, it)?)));
         let Some(planned) = planned.collect::<Option<Vec<_>>>() else {
             // The optimiser has rewritten a filter since it was claimed.
-            return filtered(Arc::new(self), filters, projection);
+            return filter_above_scan(Arc::new(self), filters, projection);
         };
         let mut statistics = Statistics::clone(&self.statistics);
         if !planned.is_empty() {
@@ -131,18 +134,20 @@ impl ScanExec {
     /// Reads every `step`th partition of an origin from the `first`, and counts it for `task`.
     pub fn read(
         &self,
-        origin: Arc<dyn Origin>,
+        origin: Arc<dyn SnapshotSource>,
         (first, step): (usize, usize),
         task: usize,
         context: &Arc<TaskContext>,
-    ) -> Batches {
+    ) -> BatchStream {
         let (this, snapshot) = (self.clone(), origin.snapshot(context));
         let (meter, baseline) = (self.meter(task), BaselineMetrics::new(&self.metrics, task));
         let batch_size = context.session_config().batch_size();
         let rows = async_try_stream(move |mut output| async move {
             let (snapshot, filter) = (snapshot.await?, this.filter()?);
-            let failed = |error| {
-                origin.failed(&snapshot, &error);
+            let failed = |error: forebay::Error| {
+                if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io) {
+                    origin.discard_unreadable(&snapshot);
+                }
                 failure(error)
             };
             let mut left = this.limit;
@@ -164,6 +169,17 @@ impl ScanExec {
             Ok(())
         });
         make_cooperative(batches(self.schema(), rows))
+    }
+
+    /// The scan's projection, filters and limit, each as `EXPLAIN` shows it.
+    pub fn explain_parts(&self) -> Vec<String> {
+        let schema = self.schema();
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        let mut parts = vec![format!("projection=[{}]", names.join(", "))];
+        parts.extend(self.filters.iter().map(|(predicate, _)| format!("filter={predicate}")));
+        parts.extend(self.hints.iter().map(|hint| format!("hint={hint}")));
+        parts.extend(self.limit.map(|limit| format!("limit={limit}")));
+        parts
     }
 
     fn tasks(&self) -> usize {
@@ -197,7 +213,11 @@ impl ScanExec {
 }
 
 /// Leaves filters and a projection to DataFusion, over a scan of all rows and columns.
-pub fn filtered(whole: Plan, filters: &[Expr], projection: Option<&Vec<usize>>) -> Result<Plan> {
+pub fn filter_above_scan(
+    whole: PlanRef,
+    filters: &[Expr],
+    projection: Option<&Vec<usize>>,
+) -> Result<PlanRef> {
     let predicates = filters.iter().map(|it| filter::predicate(&whole.schema(), it));
     let filter =
         FilterExecBuilder::new(conjunction(predicates.collect::<Result<Vec<_>>>()?), whole);
@@ -210,13 +230,8 @@ fn properties(schema: SchemaRef, tasks: usize) -> Arc<PlanProperties> {
 
 impl DisplayAs for ScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let schema = self.schema();
-        let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
-        let mut parts =
-            vec![format!("tasks={}", self.tasks()), format!("projection=[{}]", names.join(", "))];
-        parts.extend(self.filters.iter().map(|(predicate, _)| format!("filter={predicate}")));
-        parts.extend(self.hints.iter().map(|hint| format!("hint={hint}")));
-        parts.extend(self.limit.map(|limit| format!("limit={limit}")));
+        let mut parts = vec![format!("tasks={}", self.tasks())];
+        parts.extend(self.explain_parts());
         match format {
             DisplayFormatType::TreeRender => f.write_str(&parts.join("\n")),
             _ => write!(f, "{}: {}", self.name(), parts.join(", ")),
@@ -233,16 +248,16 @@ impl ExecutionPlan for ScanExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Plan> {
+    fn children(&self) -> Vec<&PlanRef> {
         Vec::new()
     }
 
-    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, _: Vec<PlanRef>) -> Result<PlanRef> {
         Ok(self)
     }
 
     /// A hint describes one run of its join, and would be wrong for the next.
-    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+    fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
         let metrics = ExecutionPlanMetricsSet::new();
         Ok(Arc::new(Self { hints: Vec::new(), metrics, ..Self::clone(&self) }))
     }
@@ -259,7 +274,7 @@ impl ExecutionPlan for ScanExec {
         _: FilterPushdownPhase,
         offered: ChildPushdownResult,
         _: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Plan>> {
+    ) -> Result<FilterPushdownPropagation<PlanRef>> {
         let filters = offered.parent_filters.iter().map(|offer| offer.filter.clone());
         let hints: Vec<_> = filters.filter(|it| it.is::<DynamicFilterPhysicalExpr>()).collect();
         let answer = FilterPushdownPropagation::all_unsupported(offered);
@@ -286,7 +301,7 @@ impl ExecutionPlan for ScanExec {
         Ok(Arc::new(share))
     }
 
-    fn execute(&self, task: usize, context: Arc<TaskContext>) -> Result<Batches> {
+    fn execute(&self, task: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
         Ok(self.read(self.origin.clone(), (task, self.tasks()), task, &context))
     }
 

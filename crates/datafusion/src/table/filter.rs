@@ -17,7 +17,7 @@ use std::sync::Arc;
 type Predicate = Arc<dyn PhysicalExpr>;
 
 /// Which of these a scan can apply. It applies each exactly or not at all.
-pub fn pushdown(schema: &SchemaRef, filters: &[&Expr]) -> Vec<TableProviderFilterPushDown> {
+pub fn pushdown_support(schema: &SchemaRef, filters: &[&Expr]) -> Vec<TableProviderFilterPushDown> {
     let claim =
         |filter: &&Expr| match predicate(schema, filter).ok().and_then(|it| exact(schema, &it)) {
             Some(_) => TableProviderFilterPushDown::Exact,

@@ -6,8 +6,8 @@ mod provider;
 mod snapshot;
 mod write;
 
-pub use exec::{Origin, ScanExec, filtered};
-pub use filter::{exact, predicate, pushdown};
+pub use exec::{ScanExec, SnapshotSource, filter_above_scan};
+pub use filter::{exact, predicate, pushdown_support};
 pub use provider::ForebayTable;
-pub use snapshot::{Snapshot, decoded_bytes, merged, statistics};
+pub use snapshot::{TableSnapshot, decoded_bytes, merge_statistics, partition_statistics};
 pub use write::{conform, count_schema, counted, unblocked, write_partition};

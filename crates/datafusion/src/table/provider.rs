@@ -1,7 +1,7 @@
 //! A Forebay table as one of DataFusion's.
 
-use super::{ScanExec, Snapshot, counted, pushdown, unblocked, write::write_all};
-use crate::{error::failure, stand_in::Plan, streams::Batches};
+use super::{ScanExec, TableSnapshot, counted, pushdown_support, unblocked, write::write_all};
+use crate::{error::failure, stand_in::PlanRef, streams::BatchStream};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -66,14 +66,14 @@ impl TableProvider for ForebayTable {
     }
 
     fn statistics(&self) -> Option<Statistics> {
-        Snapshot::of(&self.table).ok().map(|snapshot| snapshot.statistics)
+        TableSnapshot::of(&self.table).ok().map(|snapshot| snapshot.statistics)
     }
 
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
-        Ok(pushdown(self.table.schema(), filters))
+        Ok(pushdown_support(self.table.schema(), filters))
     }
 
     async fn scan(
@@ -82,15 +82,15 @@ impl TableProvider for ForebayTable {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Plan> {
-        let snapshot = Arc::new(Snapshot::of(&self.table)?);
+    ) -> Result<PlanRef> {
+        let snapshot = Arc::new(TableSnapshot::of(&self.table)?);
         let (statistics, partitions) = (snapshot.statistics.clone(), snapshot.partitions.len());
         let (schema, tasks) = (self.table.schema().clone(), session.config().target_partitions());
         ScanExec::new(Arc::new(snapshot), schema, statistics, partitions, tasks)
             .narrow(projection, filters, limit)
     }
 
-    async fn insert_into(&self, _: &dyn Session, input: Plan, op: InsertOp) -> Result<Plan> {
+    async fn insert_into(&self, _: &dyn Session, input: PlanRef, op: InsertOp) -> Result<PlanRef> {
         if op != InsertOp::Append {
             return not_impl_err!("a Forebay table takes INSERT INTO, but not {op}");
         }
@@ -98,15 +98,20 @@ impl TableProvider for ForebayTable {
         Ok(Arc::new(DataSinkExec::new(input, Arc::new(Appender(self.table.clone())), None)))
     }
 
-    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<Plan> {
+    async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<PlanRef> {
         needs_the_rule()
     }
 
-    async fn update(&self, _: &dyn Session, _: Vec<(String, Expr)>, _: Vec<Expr>) -> Result<Plan> {
+    async fn update(
+        &self,
+        _: &dyn Session,
+        _: Vec<(String, Expr)>,
+        _: Vec<Expr>,
+    ) -> Result<PlanRef> {
         needs_the_rule()
     }
 
-    async fn truncate(&self, _: &dyn Session) -> Result<Plan> {
+    async fn truncate(&self, _: &dyn Session) -> Result<PlanRef> {
         let table = self.table.clone();
         counted(move || {
             let table = table.clone();
@@ -115,7 +120,7 @@ impl TableProvider for ForebayTable {
     }
 }
 
-fn needs_the_rule() -> Result<Plan> {
+fn needs_the_rule() -> Result<PlanRef> {
     plan_err!(
         "to change a Forebay table, call `with_forebay` or add the rule `ForebayChanges`, and bind every parameter"
     )
@@ -136,7 +141,7 @@ impl DataSink for Appender {
         self.0.schema()
     }
 
-    async fn write_all(&self, input: Batches, _: &Arc<TaskContext>) -> Result<u64> {
+    async fn write_all(&self, input: BatchStream, _: &Arc<TaskContext>) -> Result<u64> {
         let last = self.0.partitions().last().map_or(0, |partition| partition.index());
         let mut writer = self.0.appender(last).map_err(failure)?;
         let rows = write_all(&mut writer, input).await?;

@@ -12,27 +12,28 @@ const COMPRESSION: usize = 3;
 
 /// What one scan reads.
 #[derive(Debug)]
-pub struct Snapshot {
+pub struct TableSnapshot {
     /// None is empty.
     pub partitions: Vec<TablePartition>,
     /// Of them all.
     pub statistics: Statistics,
 }
 
-impl Snapshot {
+impl TableSnapshot {
     /// Fails if the table has been freed.
     pub fn of(table: &Table) -> Result<Self> {
         let mut partitions = table.partitions();
         partitions.retain(|partition| partition.rows() > 0);
         // A freed table lists no partitions, which must not pass for an empty one.
         table.check_live().map_err(failure)?;
-        let each: Vec<_> = partitions.iter().map(|it| statistics(it, table.schema())).collect();
-        Ok(Self { partitions, statistics: merged(&each, table.schema())? })
+        let each: Vec<_> =
+            partitions.iter().map(|it| partition_statistics(it, table.schema())).collect();
+        Ok(Self { partitions, statistics: merge_statistics(&each, table.schema())? })
     }
 }
 
 /// The statistics of a table, from those of all its partitions.
-pub fn merged(each: &[Statistics], schema: &Schema) -> Result<Statistics> {
+pub fn merge_statistics(each: &[Statistics], schema: &Schema) -> Result<Statistics> {
     let mut whole = Statistics::try_merge_iter(each, schema)?;
     whole.num_rows = each.iter().fold(Exact(0), |rows, it| rows.add(&it.num_rows));
     for (at, column) in whole.column_statistics.iter_mut().enumerate() {
@@ -60,7 +61,7 @@ pub fn with_total_bytes(statistics: Statistics) -> Statistics {
 }
 
 /// What the planner may know of one partition.
-pub fn statistics(partition: &TablePartition, schema: &Schema) -> Statistics {
+pub fn partition_statistics(partition: &TablePartition, schema: &Schema) -> Statistics {
     let rows = partition.rows() as usize;
     let columns = partition
         .statistics_in(FloatOrder::Total)

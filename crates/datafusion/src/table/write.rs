@@ -1,8 +1,8 @@
 //! Writing a stream to a partition.
 
 use crate::error::failure;
-use crate::stand_in::Plan;
-use crate::streams::{Batches, Generated, assemble, single};
+use crate::stand_in::PlanRef;
+use crate::streams::{BatchStream, Generated, assemble, single};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -12,13 +12,16 @@ use futures::TryStreamExt;
 use std::sync::Arc;
 
 /// Publishes the partition only if the stream ends well.
-pub async fn write_partition(mut writer: TableWriter, input: Batches) -> Result<TablePartition> {
+pub async fn write_partition(
+    mut writer: TableWriter,
+    input: BatchStream,
+) -> Result<TablePartition> {
     write_all(&mut writer, input).await?;
     writer.finish().map_err(failure)
 }
 
 /// Gives the number of rows.
-pub async fn write_all(writer: &mut TableWriter, mut input: Batches) -> Result<u64> {
+pub async fn write_all(writer: &mut TableWriter, mut input: BatchStream) -> Result<u64> {
     let (schema, mut rows) = (writer.schema().clone(), 0);
     while let Some(batch) = input.try_next().await? {
         writer.write(&conform(&schema, batch.columns(), batch.num_rows())?).map_err(failure)?;
@@ -43,7 +46,7 @@ pub fn count_schema() -> SchemaRef {
 }
 
 /// A plan that makes a change each time that it runs, and gives the change's count as its one row.
-pub fn counted<F>(change: impl Fn() -> F + Send + Sync + 'static) -> Result<Plan>
+pub fn counted<F>(change: impl Fn() -> F + Send + Sync + 'static) -> Result<PlanRef>
 where
     F: Future<Output = Result<u64>> + Send + 'static,
 {
