@@ -1,9 +1,9 @@
 //! The datasets of one store, by name and by id.
 
-use super::dataset::{Contents, Dataset, Format, Shared, WeakDataset, gone};
+use super::dataset::{Contents, Dataset, DatasetFormat, Shared, WeakDataset, gone};
 use super::droppables::Droppables;
 use super::partition::Partition;
-use super::rebuild::Level;
+use super::rebuild::StorageLevel;
 use super::rebuild_function::RebuildFunction;
 use crate::account::Account;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,13 +18,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const DATASET_BYTES: usize = 1024;
 
 /// What a dataset is made with, whatever its format.
-pub(crate) struct Settings {
+pub(crate) struct DatasetSettings {
     pub name: Option<String>,
     pub parent: Account,
     /// Whether a dataset of that name and format is returned, or is an error.
     pub existing_ok: bool,
     pub bound: bool,
-    pub level: Level,
+    pub level: StorageLevel,
     /// Whether room is kept under a quota for deleting its rows, if its format can.
     pub keeps_headroom: bool,
     pub rebuild: Option<RebuildFunction>,
@@ -54,12 +54,12 @@ impl Catalog {
     }
 
     /// Also says whether the dataset is new.
-    pub fn create<F: Format + PartialEq + Clone>(
+    pub fn create<F: DatasetFormat + PartialEq + Clone>(
         self: &Arc<Self>,
-        settings: Settings,
+        settings: DatasetSettings,
         format: F,
     ) -> Result<(Dataset, bool)> {
-        let Settings { name, parent, existing_ok, bound, level, keeps_headroom, rebuild } =
+        let DatasetSettings { name, parent, existing_ok, bound, level, keeps_headroom, rebuild } =
             settings;
         let reuse = |existing: Dataset| {
             if !existing_ok {

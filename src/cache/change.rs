@@ -4,18 +4,18 @@
 //! published. So changes run one after another, and readers never wait. A compaction does its work
 //! without the turn, and takes it only to carry over the deletes that came meanwhile.
 
-use super::body::{Body, Edits};
 use super::dataset::{ChangeTurn, Dataset};
-use super::draft::Draft;
-use super::partition::{Held, Partition, Version};
-use super::segment::Entry;
+use super::draft::PartitionDraft;
+use super::partition::{Partition, PartitionSnapshot, Version};
+use super::segment::SegmentEntry;
+use super::segment_tree::{Edits, SegmentTree};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::Purpose;
 use std::collections::{BTreeMap, HashMap};
 use std::{ops::Range, sync::Arc};
 
 /// Deletes and appends that appear together, or not at all.
-pub(crate) struct Change<'a> {
+pub(crate) struct PendingChange<'a> {
     dataset: &'a Dataset,
     /// By partition.
     plans: BTreeMap<usize, Plan>,
@@ -24,29 +24,32 @@ pub(crate) struct Change<'a> {
 
 struct Plan {
     /// `None` for a partition that the change creates.
-    base: Option<Held>,
+    base: Option<PartitionSnapshot>,
     edits: Edits,
-    tail: Vec<Entry>,
+    tail: Vec<SegmentEntry>,
 }
 
 /// A version that a change has published, and a row of or beside each segment that it touched.
-pub(crate) struct Changed {
+pub(crate) struct ChangedPartition {
     pub partition: Partition,
     pub touched: Vec<u64>,
 }
 
 impl Partition {
     /// Its dataset must have no rebuild function.
-    pub(crate) fn held(self) -> Held {
-        Held { body: self.peek().expect("it is never dropped"), partition: self }
+    pub(crate) fn into_snapshot(self) -> PartitionSnapshot {
+        PartitionSnapshot {
+            tree: self.tree_if_present().expect("it is never dropped"),
+            partition: self,
+        }
     }
 }
 
 impl Dataset {
     /// Waits for the turn.
-    pub(crate) fn change(&self) -> Result<Change<'_>> {
+    pub(crate) fn change(&self) -> Result<PendingChange<'_>> {
         self.check_changeable()?;
-        Ok(Change { dataset: self, plans: BTreeMap::new(), _turn: self.change_turn()? })
+        Ok(PendingChange { dataset: self, plans: BTreeMap::new(), _turn: self.change_turn()? })
     }
 
     pub(crate) fn check_changeable(&self) -> Result<()> {
@@ -58,7 +61,7 @@ impl Dataset {
     }
 }
 
-impl Change<'_> {
+impl PendingChange<'_> {
     /// Fails unless this is still its partition's version.
     pub fn check_current(&self, partition: &Partition) -> Result<()> {
         self.dataset.version(partition.index(), partition.version(), partition).map(drop)
@@ -74,76 +77,80 @@ impl Change<'_> {
         let account = self.dataset.account();
         let Plan { base, edits, .. } = self.plan(partition.index());
         let base = base.as_ref().filter(|it| it.partition.version() == partition.version());
-        let body = &base.ok_or_else(|| partition.dataset().overtaken())?.body;
-        let entry = edits.get(&start).map_or_else(|| body.locate(start).0, |edited| &edited[0]);
+        let tree = &base.ok_or_else(|| partition.dataset().overtaken())?.tree;
+        let entry = edits.get(&start).map_or_else(|| tree.locate(start).0, |edited| &edited[0]);
         let edited = Purpose::Reclaim.run(|| entry.without(account, places))?;
         edits.insert(start, vec![edited]);
         Ok(())
     }
 
-    pub fn append(&mut self, index: usize, draft: Draft) -> Result<()> {
+    pub fn append(&mut self, index: usize, draft: PartitionDraft) -> Result<()> {
         self.plan(index).tail.extend(draft.into_entries()?);
         Ok(())
     }
 
     fn plan(&mut self, index: usize) -> &mut Plan {
         self.plans.entry(index).or_insert_with(|| {
-            let base = self.dataset.get(index).ok().map(Partition::held);
+            let base = self.dataset.get(index).ok().map(Partition::into_snapshot);
             Plan { base, edits: Edits::new(), tail: Vec::new() }
         })
     }
 
     /// Publishes a version of each partition that the change names. One that it leaves as it was
     /// keeps its version.
-    pub fn commit(self) -> Result<Vec<Changed>> {
+    pub fn commit(self) -> Result<Vec<ChangedPartition>> {
         let (dataset, account) = (self.dataset, self.dataset.account());
         let (mut versions, mut touched, mut same) = (Vec::new(), Vec::new(), Vec::new());
         for (index, Plan { base, edits, tail }) in self.plans {
-            let Some(Held { partition, body }) = base else {
-                let body = Body::new(account, &dataset.0.bodies, tail)?;
+            let Some(PartitionSnapshot { partition, tree }) = base else {
+                let tree = SegmentTree::new(account, &dataset.0.bodies, tail)?;
                 touched.push(Vec::new());
-                versions.push((index, Version::new(dataset, account, body)?));
+                versions.push((index, Version::new(dataset, account, tree)?));
                 continue;
             };
             if edits.is_empty() && tail.is_empty() {
-                same.push(Changed { partition, touched: Vec::new() });
+                same.push(ChangedPartition { partition, touched: Vec::new() });
                 continue;
             }
             let (mut rows, mut gone) = (Vec::new(), 0);
             for (&start, edited) in &edits {
                 rows.push(start - gone);
-                gone += (body.locate(start).0.rows() - edited[0].rows()) as u64;
+                gone += (tree.locate(start).0.rows() - edited[0].rows()) as u64;
             }
-            rows.extend((!tail.is_empty()).then(|| body.rows() - gone));
+            rows.extend((!tail.is_empty()).then(|| tree.rows() - gone));
             touched.push(rows);
-            versions.push((index, partition.successor(body.edited(account, edits, tail)?)?));
+            versions.push((index, partition.successor(tree.edited(account, edits, tail)?)?));
         }
         let published = dataset.publish_all(versions)?.into_iter().zip(touched);
-        same.extend(published.map(|(partition, touched)| Changed { partition, touched }));
+        same.extend(published.map(|(partition, touched)| ChangedPartition { partition, touched }));
         Ok(same)
     }
 }
 
-impl Held {
+impl PartitionSnapshot {
     /// Puts a draft of exactly the live `rows`, which are whole segments, in the place of those
     /// segments in the partition's current version. Nothing else may compact the dataset meanwhile.
     /// Does nothing if all of those rows are gone by now.
-    pub fn swap(&self, rows: Range<u64>, draft: Draft) -> Result<()> {
+    pub fn swap(&self, rows: Range<u64>, draft: PartitionDraft) -> Result<()> {
         let (dataset, mut written) = (self.partition.dataset(), draft.into_entries()?);
-        assert_eq!(written.iter().map(Entry::rows).sum::<usize>() as u64, rows.end - rows.start);
+        assert_eq!(
+            written.iter().map(SegmentEntry::rows).sum::<usize>() as u64,
+            rows.end - rows.start
+        );
         let _turn = dataset.change_turn()?;
-        let Ok(Held { partition, body }) = dataset.get(self.partition.index()).map(Partition::held)
+        let Ok(PartitionSnapshot { partition, tree }) =
+            dataset.get(self.partition.index()).map(Partition::into_snapshot)
         else {
             return Ok(());
         };
 
         // A change moves a segment only towards the start, and never puts another among these.
-        let sources = self.body.within(rows.clone());
+        let sources = self.tree.entries_in(rows.clone());
         let mut now: HashMap<_, _> =
             sources.map(|(it, _)| (Arc::as_ptr(&it.segment), None)).collect();
-        let from = if Arc::ptr_eq(&body, &self.body) { rows.start } else { 0 };
+        let from = if Arc::ptr_eq(&tree, &self.tree) { rows.start } else { 0 };
         let mut edits = Edits::new();
-        for (entry, at) in body.within(from..rows.end.min(body.rows())) {
+        for (entry, at) in tree.entries_in(from..rows.end.min(tree.rows())) {
             if let Some(found) = now.get_mut(&Arc::as_ptr(&entry.segment)) {
                 *found = Some(entry);
                 edits.insert(at.start, Vec::new());
@@ -151,10 +158,11 @@ impl Held {
         }
         let Some(mut first) = edits.first_entry() else { return Ok(()) };
 
-        if !Arc::ptr_eq(&body, &self.body) {
-            let mut is_gone = self.body.within(rows).flat_map(|(then, _)| {
+        if !Arc::ptr_eq(&tree, &self.tree) {
+            let mut is_gone = self.tree.entries_in(rows).flat_map(|(then, _)| {
                 let now = now[&Arc::as_ptr(&then.segment)];
-                then.places(0..then.rows()).map(move |at| now.is_none_or(|it| it.is_deleted(at)))
+                then.row_offsets(0..then.rows())
+                    .map(move |at| now.is_none_or(|it| it.is_deleted(at)))
             });
             for entry in &mut written {
                 let places = (0..entry.rows() as u32).zip(is_gone.by_ref());
@@ -163,6 +171,6 @@ impl Held {
             }
         }
         first.insert(written);
-        partition.restore(body.edited(dataset.account(), edits, Vec::new())?)
+        partition.restore(tree.edited(dataset.account(), edits, Vec::new())?)
     }
 }

@@ -1,8 +1,8 @@
 //! Walking through segments, pinning what a reader needs of each, and reading ahead.
 
-use super::body::Body;
-use super::partition::{Held, Partition};
-use super::segment::{Entry, Segment};
+use super::partition::{Partition, PartitionSnapshot};
+use super::segment::{Segment, SegmentEntry};
+use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::budget::Charge;
 use crate::error::Result;
@@ -22,7 +22,7 @@ const MAX_SKIPS: usize = 1024;
 pub(super) const SPAN_BYTES: usize = size_of::<Span>();
 
 /// Which segments a reader needs, and which of their chunks.
-pub(crate) trait Select {
+pub(crate) trait ChunkSelector {
     /// Ascending indexes into `segment.chunks`, or `None` to skip the segment.
     fn chunks(&self, segment: &Segment) -> Option<Vec<u32>>;
 
@@ -34,7 +34,7 @@ pub(crate) trait Select {
 }
 
 /// All of them.
-impl Select for () {
+impl ChunkSelector for () {
     fn chunks(&self, segment: &Segment) -> Option<Vec<u32>> {
         Some((0..segment.chunks.len() as u32).collect())
     }
@@ -50,8 +50,8 @@ pub(crate) struct Counts {
 }
 
 /// A segment, with the selected chunks in memory.
-pub(crate) struct Pinned {
-    pub entry: Entry,
+pub(crate) struct PinnedSegment {
+    pub entry: SegmentEntry,
     /// The position in the partition of its first live row.
     pub start: u64,
     /// In the order that they were selected in.
@@ -66,20 +66,20 @@ pub(crate) struct Pinned {
 struct Span {
     partition: Partition,
     /// Taken only when the walk gets here, so that until then the partition may be dropped.
-    body: Option<Arc<Body>>,
+    tree: Option<Arc<SegmentTree>>,
     rows: Range<u64>,
     repaired: bool,
 }
 
 impl Span {
     /// The segment of the first row, and that segment's rows. The span must have its body.
-    fn first(&self) -> (&Entry, Range<u64>) {
-        self.body.as_ref().expect("taken before the span is read").locate(self.rows.start)
+    fn first(&self) -> (&SegmentEntry, Range<u64>) {
+        self.tree.as_ref().expect("taken before the span is read").locate(self.rows.start)
     }
 }
 
-pub(crate) struct Cursor<S> {
-    pub select: S,
+pub(crate) struct SegmentCursor<S> {
+    pub selector: S,
     pub counts: Counts,
     pending: VecDeque<Span>,
     /// The one-segment span that the reader is waiting for.
@@ -99,22 +99,22 @@ pub(crate) struct Cursor<S> {
     charge: Charge,
 }
 
-impl<S: Select> Cursor<S> {
+impl<S: ChunkSelector> SegmentCursor<S> {
     /// Over partitions of the dataset that has `account`. `payer` pays for the cursor itself.
     pub fn new(
         account: &Account,
         partitions: Vec<Partition>,
-        select: S,
+        selector: S,
         payer: &Account,
     ) -> Result<Self> {
         let charge = payer.0.charge(partitions.len() * SPAN_BYTES)?;
         let needed = |partition: Partition| {
-            let rows = select.first_row(partition.index(), 0)?..partition.rows();
-            (!rows.is_empty()).then_some(Span { rows, partition, body: None, repaired: false })
+            let rows = selector.first_row(partition.index(), 0)?..partition.rows();
+            (!rows.is_empty()).then_some(Span { rows, partition, tree: None, repaired: false })
         };
         Ok(Self {
             pending: partitions.into_iter().filter_map(needed).collect(),
-            select,
+            selector,
             counts: Counts::default(),
             wary: false,
             due: None,
@@ -129,12 +129,12 @@ impl<S: Select> Cursor<S> {
     }
 
     /// Over some rows of exactly these segments, with no reading ahead.
-    pub fn within(held: &Held, rows: Range<u64>, select: S) -> Result<Self> {
-        let (Held { partition, body }, account) =
+    pub fn over_snapshot(held: &PartitionSnapshot, rows: Range<u64>, selector: S) -> Result<Self> {
+        let (PartitionSnapshot { partition, tree }, account) =
             (held.clone(), held.partition.dataset().account());
-        let span = Span { partition, body: Some(body), rows, repaired: false };
+        let span = Span { partition, tree: Some(tree), rows, repaired: false };
         let pending = VecDeque::from_iter(Some(span).filter(|span| !span.rows.is_empty()));
-        Ok(Self { pending, retreated: true, ..Self::new(account, Vec::new(), select, account)? })
+        Ok(Self { pending, retreated: true, ..Self::new(account, Vec::new(), selector, account)? })
     }
 
     /// Lets a cursor from `within` read ahead after all, or not.
@@ -153,7 +153,7 @@ impl<S: Select> Cursor<S> {
                 continue;
             };
             let segment = &span.first().0.segment;
-            let Some(chunks) = self.select.chunks(segment) else {
+            let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
                 continue;
             };
@@ -183,12 +183,12 @@ impl<S: Select> Cursor<S> {
     }
 
     /// For a reader that may stop at any time: reads no further ahead than it has come.
-    pub fn be_wary(&mut self) {
+    pub fn ramp_up_read_ahead(&mut self) {
         self.wary = true;
     }
 
     /// The next segment. An error ends the walk.
-    pub fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<Pinned>>> {
+    pub fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<PinnedSegment>>> {
         let next = ready!(self.advance(wait)).transpose();
         if !matches!(next, Some(Ok(_))) {
             self.close();
@@ -204,7 +204,7 @@ impl<S: Select> Cursor<S> {
         self.charge.shrink_to(0);
     }
 
-    fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Option<Pinned>>> {
+    fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Option<PinnedSegment>>> {
         loop {
             while self.due.is_none() && !self.choose_due()? {
                 ready!(wait.give_way());
@@ -228,16 +228,16 @@ impl<S: Select> Cursor<S> {
                     self.counts.read += 1;
                     let (entry, Range { start, .. }) = span.first();
                     let rows = (span.rows.start - start) as usize..(span.rows.end - start) as usize;
-                    return Poll::Ready(Ok(Some(Pinned {
+                    return Poll::Ready(Ok(Some(PinnedSegment {
                         entry: entry.clone(),
                         start,
                         pins,
                         rows,
                     })));
                 }
-                (Err(error), Span { partition, body: Some(damaged), rows, repaired: false }) => {
-                    let body = Some(partition.repair(damaged, error)?);
-                    self.pending.push_front(Span { partition, body, rows, repaired: true });
+                (Err(error), Span { partition, tree: Some(damaged), rows, repaired: false }) => {
+                    let tree = Some(partition.repair(damaged, error)?);
+                    self.pending.push_front(Span { partition, tree, rows, repaired: true });
                 }
                 (Err(error), _) => return Poll::Ready(Err(error)),
             }
@@ -255,12 +255,12 @@ impl<S: Select> Cursor<S> {
             if self.counts.skipped == most_skipped {
                 return Ok(false);
             }
-            if let Some(span) = self.pending.front_mut().filter(|span| span.body.is_none()) {
-                span.body = Some(span.partition.body()?);
+            if let Some(span) = self.pending.front_mut().filter(|span| span.tree.is_none()) {
+                span.tree = Some(span.partition.tree()?);
             }
             let Some(span) = self.next_present() else { return Ok(true) };
             let segment = &span.first().0.segment;
-            let Some(chunks) = self.select.chunks(segment) else {
+            let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
                 continue;
             };
@@ -276,8 +276,8 @@ impl<S: Select> Cursor<S> {
     /// The first pending span with its body, unless that would need a rebuild.
     fn front_present(&mut self) -> Option<&mut Span> {
         let span = self.pending.front_mut()?;
-        if span.body.is_none() {
-            span.body = Some(span.partition.present()?);
+        if span.tree.is_none() {
+            span.tree = Some(span.partition.present()?);
         }
         Some(span)
     }
@@ -287,7 +287,7 @@ impl<S: Select> Cursor<S> {
         self.front_present()?;
         let rest = &mut self.pending[0];
         let end = rest.first().1.end.min(rest.rows.end);
-        let next = self.select.first_row(rest.partition.index(), end);
+        let next = self.selector.first_row(rest.partition.index(), end);
         let Some(next) = next.filter(|&next| next < rest.rows.end) else {
             rest.rows.end = end;
             return self.pending.pop_front();
@@ -315,7 +315,7 @@ impl<S: Select> Cursor<S> {
             && self.front_present().is_some()
         {
             let segment = &self.pending[0].first().0.segment;
-            let Some(chunks) = self.select.chunks(segment) else {
+            let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
                 self.next_present();
                 continue;
@@ -328,7 +328,7 @@ impl<S: Select> Cursor<S> {
                 break;
             }
             self.fetches.push_back(fetch(segment, &chunks, &mut self.counts));
-            let span = self.next_present().expect("it has its body");
+            let span = self.next_present().expect("it has its tree");
             self.ahead.push_back((span, bytes));
             self.bytes_ahead += bytes;
         }

@@ -1,10 +1,10 @@
 //! A partition that is being written, and that nobody else can see.
 
-use super::body::Body;
 use super::dataset::Dataset;
 use super::partition::{Partition, Version};
-use super::rebuild::Level;
-use super::segment::{Chunks, Entry, Segment};
+use super::rebuild::StorageLevel;
+use super::segment::{Segment, SegmentChunks, SegmentEntry};
+use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::error::{Error, Result};
 use crate::pool::{Keep, Sizing};
@@ -19,7 +19,7 @@ pub(super) enum IfPresent {
 }
 
 /// Dropping it frees all that was written.
-pub struct Draft {
+pub struct PartitionDraft {
     dataset: Dataset,
     /// `None` for the one after the highest, when it is published.
     index: Option<usize>,
@@ -30,12 +30,12 @@ pub struct Draft {
     /// Whether it will never be published as a partition.
     pub(super) is_scratch: bool,
     pub(super) if_present: IfPresent,
-    segments: Vec<Entry>,
+    segments: Vec<SegmentEntry>,
     /// Set while a write is under way, and for good if that failed or panicked half done.
     broken: Option<Error>,
 }
 
-impl Draft {
+impl PartitionDraft {
     pub(super) fn new(
         dataset: &Dataset,
         index: Option<usize>,
@@ -48,11 +48,11 @@ impl Draft {
             original.as_ref().and_then(|original| original.version.drop_key()),
         ) {
             (_, Some(key)) => account.keeping(Keep::Drop { key, last_use }),
-            (Level::Droppable { cost }, None) => {
+            (StorageLevel::Droppable { cost }, None) => {
                 account.keeping(Keep::Drop { key: dataset.0.droppables.new_key(cost), last_use })
             }
-            (Level::MemoryOnly, None) => account.keeping(Keep::Stay),
-            (Level::Spillable, None) => account.clone(),
+            (StorageLevel::MemoryOnly, None) => account.keeping(Keep::Stay),
+            (StorageLevel::Spillable, None) => account.clone(),
         };
         account.0.pool.writers.fetch_add(1, Relaxed);
         Self {
@@ -78,7 +78,7 @@ impl Draft {
 
     /// The length of the chunks that its segments do not share.
     pub(crate) fn own_bytes(&self) -> u64 {
-        self.segments.iter().map(Entry::own_bytes).sum()
+        self.segments.iter().map(SegmentEntry::own_bytes).sum()
     }
 
     /// Where the partition's chunks must come from.
@@ -99,7 +99,7 @@ impl Draft {
 
     /// Runs a write that may fail half done. If it does, what was written is freed at once and
     /// the draft refuses everything after, so that a partition with a gap is never published.
-    pub fn attempt(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub fn write_or_poison(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.check()?;
         self.broken = Some(self.dataset.0.interrupted.clone());
         self.broken = write(self).err();
@@ -113,7 +113,7 @@ impl Draft {
     pub(crate) fn push(
         &mut self,
         rows: usize,
-        chunks: impl Into<Chunks>,
+        chunks: impl Into<SegmentChunks>,
         text: [&[u8]; 2],
     ) -> Result<()> {
         debug_assert!(rows > 0);
@@ -125,24 +125,27 @@ impl Draft {
         Ok(())
     }
 
-    pub(super) fn into_entries(mut self) -> Result<Vec<Entry>> {
+    pub(super) fn into_entries(mut self) -> Result<Vec<SegmentEntry>> {
         self.check().map(|()| std::mem::take(&mut self.segments))
     }
 
     /// Makes the partition appear, or gives the one that it was told to keep.
     pub fn publish(mut self) -> Result<Partition> {
         self.check()?;
-        let body =
-            Body::new(&self.account, &self.dataset.0.bodies, std::mem::take(&mut self.segments))?;
+        let tree = SegmentTree::new(
+            &self.account,
+            &self.dataset.0.bodies,
+            std::mem::take(&mut self.segments),
+        )?;
         if let Some(original) = self.original.take() {
-            return original.restore(body).map(|()| original);
+            return original.restore(tree).map(|()| original);
         }
-        let version = Version::new(&self.dataset, &self.account, body)?;
+        let version = Version::new(&self.dataset, &self.account, tree)?;
         self.dataset.publish(self.index, version, self.if_present)
     }
 }
 
-impl Drop for Draft {
+impl Drop for PartitionDraft {
     fn drop(&mut self) {
         self.account().0.pool.writers.fetch_sub(1, Relaxed);
     }

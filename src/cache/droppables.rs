@@ -56,14 +56,14 @@ impl Dropper for Droppables {
             all.filter(|(_, (_, budget))| budget.is_within(node))
         };
         let cold = order().filter(|(_, (slot, _))| !slot.is_hot(self.epoch()));
-        let Some((key, body)) =
+        let Some((key, tree)) =
             cold.chain(order()).find_map(|(&key, (slot, _))| Some((key, slot.take_unread()?)))
         else {
             return false;
         };
         entries.remove(&key);
         // Freed under the lock, so that a rival who finds nothing to drop finds the room instead.
-        drop(body);
+        drop(tree);
         true
     }
 }

@@ -118,7 +118,7 @@ impl Dataset {
             memory_bytes: account.used() as u64,
             ..DatasetSummary::default()
         };
-        for totals in partitions.iter().filter_map(|it| Some(it.peek()?.totals())) {
+        for totals in partitions.iter().filter_map(|it| Some(it.tree_if_present()?.totals())) {
             summary.segments += totals.segments;
             summary.deleted_rows += totals.deleted_rows;
             summary.metadata_bytes += totals.heap_bytes as u64;
@@ -141,15 +141,16 @@ impl Dataset {
         let mut health = Health { summary: self.summary(), ..Health::default() };
         let (limit, mut crowded, mut tiny) = (self.account().limit(), 0, 0);
         health.scan_open_bytes = (health.summary.partitions * SPAN_BYTES) as u64;
-        for body in self.partitions().iter().filter_map(Partition::peek) {
-            let fullness =
-                |it: &super::Entry| self.0.format.fullness(&it.segment, limit) * it.live_share();
+        for tree in self.partitions().iter().filter_map(Partition::tree_if_present) {
+            let fullness = |it: &super::SegmentEntry| {
+                self.0.format.fullness(&it.segment, limit) * it.live_fraction()
+            };
             let (small, all) =
-                (body.entries().filter(|it| fullness(it) < 0.5).count(), body.totals().segments);
+                (tree.entries().filter(|it| fullness(it) < 0.5).count(), tree.totals().segments);
             health.small_segments += small;
             crowded += usize::from(small > MANY_SMALL.max(all / 2));
             tiny += usize::from(all <= 1 && small == all);
-            for chunk in body.chunks() {
+            for chunk in tree.chunks() {
                 let (len, pinned_for) = (chunk.len() as u64, chunk.seconds_pinned());
                 if !chunk.is_resident() {
                     health.spilled_bytes += len;

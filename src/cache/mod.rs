@@ -1,6 +1,5 @@
 //! Datasets, partitions and segments. This layer knows no format.
 
-mod body;
 mod catalog;
 #[cfg(feature = "arrow")]
 mod change;
@@ -14,26 +13,29 @@ mod partition;
 mod rebuild;
 mod rebuild_function;
 mod segment;
+mod segment_tree;
+mod single_flight;
 mod typed;
 mod wait_graph;
 
-pub(crate) use body::Body;
-pub(crate) use catalog::{Catalog, Settings};
+pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
-pub(crate) use change::{Change, Changed};
-pub(crate) use cursor::{Cursor, Pinned, Select};
+pub(crate) use change::{ChangedPartition, PendingChange};
+pub(crate) use cursor::{ChunkSelector, PinnedSegment, SegmentCursor};
 pub use dataset::{Dataset, Size};
-pub(crate) use dataset::{Format, WeakDataset};
-pub(crate) use draft::Draft;
-pub(crate) use exchange::{Arrival, invalid, quoted};
+pub(crate) use dataset::{DatasetFormat, WeakDataset};
+pub(crate) use draft::PartitionDraft;
+pub(crate) use exchange::{ImportedSegment, invalid_stream, quoted};
 pub use health::{DatasetSummary, Finding, FindingKind, Health};
-pub(crate) use partition::Held;
 pub use partition::Partition;
+pub(crate) use partition::PartitionSnapshot;
 #[cfg(test)]
 pub(crate) use partition::VERSION_BYTES;
-pub(crate) use rebuild::Level;
+pub(crate) use rebuild::StorageLevel;
 pub(crate) use rebuild_function::RebuildFunction;
-pub(crate) use segment::{Chunks, Entry, Segment};
+pub(crate) use segment::{Segment, SegmentChunks, SegmentEntry};
+pub(crate) use segment_tree::SegmentTree;
+#[cfg(feature = "arrow")]
+pub(crate) use single_flight::{FlightGuard, SingleFlight};
 pub use typed::PartitionWriter;
-pub(crate) use typed::{OpenWriter, typed_handles};
-pub(crate) use wait_graph::Holder;
+pub(crate) use typed::{FormatWriter, typed_handles};

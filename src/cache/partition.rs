@@ -1,11 +1,11 @@
 //! One version of a partition, and the handle on it.
 
-use super::body::Body;
 use super::dataset::Dataset;
 use super::droppables::Droppables;
 use super::rebuild::Slot;
 use super::rebuild_function::RebuildFunction;
-use super::segment::{BLOCK_HEADER, Entry};
+use super::segment::{BLOCK_HEADER, SegmentEntry};
+use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::budget::{Budget, Charge};
 use crate::error::{Error, ErrorKind, Result};
@@ -33,24 +33,24 @@ pub(super) struct Version {
 
 impl Version {
     /// `account` is the one that the body's chunks came from.
-    pub fn new(dataset: &Dataset, account: &Account, body: Arc<Body>) -> Result<Self> {
-        Self::of(dataset, account, (0, body.bytes()), body)
+    pub fn new(dataset: &Dataset, account: &Account, tree: Arc<SegmentTree>) -> Result<Self> {
+        Self::of(dataset, account, (0, tree.bytes()), tree)
     }
 
     fn of(
         dataset: &Dataset,
         account: &Account,
         (origin, bytes): (u64, u64),
-        body: Arc<Body>,
+        tree: Arc<SegmentTree>,
     ) -> Result<Self> {
         let Home { budget, keep, .. } = &*account.0;
         Ok(Self {
             _charge: account.0.charge(VERSION_BYTES)?,
             number: 0,
-            rows: body.rows(),
+            rows: tree.rows(),
             origin,
             bytes,
-            slot: Slot::new(body),
+            slot: Slot::new(tree),
             rebuild: None,
             droppable: match *keep {
                 Keep::Drop { key, .. } => Some((dataset.0.droppables.clone(), key, budget.clone())),
@@ -99,9 +99,9 @@ pub struct Partition {
 
 /// A version, with the segments that it had at one moment.
 #[derive(Clone)]
-pub struct Held {
+pub struct PartitionSnapshot {
     pub(crate) partition: Partition,
-    pub(crate) body: Arc<Body>,
+    pub(crate) tree: Arc<SegmentTree>,
 }
 
 impl Partition {
@@ -127,12 +127,12 @@ impl Partition {
 
     /// Its encoded size, in memory or not, before rounding. Costs a pass over its chunks.
     pub fn bytes(&self) -> u64 {
-        self.peek().map_or(self.version.bytes, |body| body.bytes())
+        self.tree_if_present().map_or(self.version.bytes, |tree| tree.bytes())
     }
 
     /// Whether its data has been dropped, so that the next read will rebuild it.
     pub fn is_dropped(&self) -> bool {
-        self.peek().is_none()
+        self.tree_if_present().is_none()
     }
 
     /// Its name, to send to a scheduler or into a plan.
@@ -148,9 +148,9 @@ impl Partition {
     }
 
     /// The version that a change makes of this one. It takes no pass over the segments.
-    pub(super) fn successor(&self, body: Arc<Body>) -> Result<Version> {
-        let known = (*self.version.lineage().start(), body.totals().own_bytes);
-        Version::of(&self.dataset, self.dataset.account(), known, body)
+    pub(super) fn successor(&self, tree: Arc<SegmentTree>) -> Result<Version> {
+        let known = (*self.version.lineage().start(), tree.totals().own_bytes);
+        Version::of(&self.dataset, self.dataset.account(), known, tree)
     }
 
     /// For a format with one chunk a segment: pins the chunk that has `row`. Also returns the
@@ -162,12 +162,12 @@ impl Partition {
                 format!("{self} has no record {row}: it has {}", self.rows()),
             ));
         }
-        let pin = |body: &Body| {
-            let (Entry { segment, .. }, rows) = body.locate(row);
+        let pin = |tree: &SegmentTree| {
+            let (SegmentEntry { segment, .. }, rows) = tree.locate(row);
             Ok((segment.chunks[0].pin()?, segment.rows, (row - rows.start) as usize))
         };
-        let body = self.body()?;
-        pin(&body).or_else(|error| pin(&*self.repair(body, error)?))
+        let tree = self.tree()?;
+        pin(&tree).or_else(|error| pin(&*self.repair(tree, error)?))
     }
 }
 

@@ -1,9 +1,9 @@
 //! Losing a partition's body, and getting it back: one rebuild however many readers miss.
 
-use super::body::Body;
 use super::dataset::Dataset;
-use super::draft::Draft;
+use super::draft::PartitionDraft;
 use super::partition::Partition;
+use super::segment_tree::SegmentTree;
 use super::wait_graph::Holder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Condvar, Mutex, MutexGuard};
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 /// What becomes of a dataset's partitions under pressure.
 #[derive(Clone, Copy)]
-pub(crate) enum Level {
+pub(crate) enum StorageLevel {
     Spillable,
     MemoryOnly,
     Droppable { cost: u64 },
@@ -25,7 +25,7 @@ pub(super) struct Slot {
 }
 
 struct State {
-    body: Option<Arc<Body>>,
+    tree: Option<Arc<SegmentTree>>,
     rebuilder: Option<Holder>,
     /// Reads of this body, and the epoch of the latest.
     reads: u8,
@@ -35,17 +35,17 @@ struct State {
 }
 
 impl State {
-    fn read(&mut self, dataset: &Dataset) -> Option<Arc<Body>> {
-        let body = self.body.clone()?;
+    fn read(&mut self, dataset: &Dataset) -> Option<Arc<SegmentTree>> {
+        let tree = self.tree.clone()?;
         (self.reads, self.read_in) = (self.reads.saturating_add(1), dataset.0.droppables.epoch());
         self.last_use = dataset.account().0.pool.now();
-        Some(body)
+        Some(tree)
     }
 }
 
 impl Slot {
-    pub fn new(body: Arc<Body>) -> Arc<Self> {
-        let state = State { body: Some(body), rebuilder: None, reads: 0, read_in: 0, last_use: 0 };
+    pub fn new(tree: Arc<SegmentTree>) -> Arc<Self> {
+        let state = State { tree: Some(tree), rebuilder: None, reads: 0, read_in: 0, last_use: 0 };
         Arc::new(Self { state: Mutex::new(state), rebuilt: Condvar::default() })
     }
 
@@ -60,32 +60,32 @@ impl Slot {
     }
 
     /// Takes the body, unless a reader has it or is about to.
-    pub fn take_unread(&self) -> Option<Arc<Body>> {
+    pub fn take_unread(&self) -> Option<Arc<SegmentTree>> {
         let mut state = self.state.lock();
         let idle = state.rebuilder.is_none();
-        state.body.take_if(|body| idle && Arc::strong_count(body) == 1)
+        state.tree.take_if(|tree| idle && Arc::strong_count(tree) == 1)
     }
 }
 
 impl Partition {
     /// The body if it is there. This is not a read.
-    pub(crate) fn peek(&self) -> Option<Arc<Body>> {
-        self.version.slot.state.lock().body.clone()
+    pub(crate) fn tree_if_present(&self) -> Option<Arc<SegmentTree>> {
+        self.version.slot.state.lock().tree.clone()
     }
 
     /// The body if it is there, for a read.
-    pub(super) fn present(&self) -> Option<Arc<Body>> {
+    pub(super) fn present(&self) -> Option<Arc<SegmentTree>> {
         self.version.slot.state.lock().read(&self.dataset)
     }
 
     /// The body, which one reader rebuilds if it is missing while the others wait.
     /// If that fails or panics, the next one tries.
-    pub(super) fn body(&self) -> Result<Arc<Body>> {
+    pub(super) fn tree(&self) -> Result<Arc<SegmentTree>> {
         let slot = &self.version.slot;
         let mut state = slot.state.lock();
         loop {
-            if let Some(body) = state.read(&self.dataset) {
-                return Ok(body);
+            if let Some(tree) = state.read(&self.dataset) {
+                return Ok(tree);
             }
             match &state.rebuilder {
                 None => break,
@@ -105,9 +105,11 @@ impl Partition {
 
         let _turn = Turn(slot);
         let rebuild =
-            self.version.rebuild.as_ref().expect("only what can be rebuilt loses its body");
-        rebuild
-            .call(self.index, Draft::new(&self.dataset, Some(self.index), Some(self.clone())))?;
+            self.version.rebuild.as_ref().expect("only what can be rebuilt loses its tree");
+        rebuild.call(
+            self.index,
+            PartitionDraft::new(&self.dataset, Some(self.index), Some(self.clone())),
+        )?;
         // Nothing takes a body during a turn, but a writer may have been swapped for another's.
         self.present().ok_or_else(|| {
             Error::new(
@@ -131,29 +133,33 @@ impl Partition {
 
     /// Answers a failed read of `damaged` with a sound body, if the fault is damage and the
     /// dataset can rebuild. Another reader may have done so already.
-    pub(super) fn repair(&self, damaged: Arc<Body>, error: Error) -> Result<Arc<Body>> {
+    pub(super) fn repair(
+        &self,
+        damaged: Arc<SegmentTree>,
+        error: Error,
+    ) -> Result<Arc<SegmentTree>> {
         if error.kind() != ErrorKind::Corrupt || !self.dataset.0.can_rebuild {
             return Err(error);
         }
         let mut state = self.wait_for_rebuild(self.version.slot.state.lock())?;
-        state.body.take_if(|body| Arc::ptr_eq(body, &damaged));
+        state.tree.take_if(|tree| Arc::ptr_eq(tree, &damaged));
         drop(state);
         drop(damaged);
-        self.body()
+        self.tree()
     }
 
     /// Puts a rebuilt or compacted body in place.
-    pub(super) fn restore(&self, body: Arc<Body>) -> Result<()> {
-        if body.rows() != self.rows() {
+    pub(super) fn restore(&self, tree: Arc<SegmentTree>) -> Result<()> {
+        if tree.rows() != self.rows() {
             let message = format!(
                 "rebuilding {self} gave {} rows, but it had {}. The function must reproduce it.",
-                body.rows(),
+                tree.rows(),
                 self.rows()
             );
             return Err(Error::new(ErrorKind::NotReproduced, message));
         }
         let mut state = self.version.slot.state.lock();
-        let _earlier = state.body.replace(body);
+        let _earlier = state.tree.replace(tree);
         state.reads = 0;
         drop(state);
         self.version.offer();

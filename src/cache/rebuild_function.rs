@@ -8,7 +8,7 @@
 //!   thread waits for it.
 //! - A drop can. The outermost one keeps a list, and those within it only add to that.
 
-use super::draft::Draft;
+use super::draft::PartitionDraft;
 use super::partition::Partition;
 use super::wait_graph;
 use crate::error::{Error, Result};
@@ -23,7 +23,7 @@ const CALLS_ON_HELPER: usize = 512;
 const HELPER_STACK_BYTES: usize = 32 << 20;
 
 /// Fills a draft with the partition of this index, and publishes it.
-type Body = Box<dyn Fn(usize, Draft) -> Result<Partition> + Send + Sync>;
+type Body = Box<dyn Fn(usize, PartitionDraft) -> Result<Partition> + Send + Sync>;
 
 thread_local! {
     /// How many more calls may nest on this thread's stack.
@@ -39,16 +39,18 @@ thread_local! {
 pub(crate) struct RebuildFunction(Option<Body>);
 
 impl RebuildFunction {
-    pub fn new(body: impl Fn(usize, Draft) -> Result<Partition> + Send + Sync + 'static) -> Self {
+    pub fn new(
+        body: impl Fn(usize, PartitionDraft) -> Result<Partition> + Send + Sync + 'static,
+    ) -> Self {
         Self(Some(Box::new(body)))
     }
 
-    pub(super) fn call(&self, index: usize, draft: Draft) -> Result<Partition> {
+    pub(super) fn call(&self, index: usize, draft: PartitionDraft) -> Result<Partition> {
         let Some(_nested) = NestedCall::enter() else { return self.call_on_helper(index, draft) };
         self.0.as_ref().expect("it is taken only by `drop`")(index, draft)
     }
 
-    fn call_on_helper(&self, index: usize, draft: Draft) -> Result<Partition> {
+    fn call_on_helper(&self, index: usize, draft: PartitionDraft) -> Result<Partition> {
         let reader = wait_graph::acting_thread();
         let continue_chain = move || {
             wait_graph::act_for(reader);

@@ -13,7 +13,7 @@ pub(super) const BLOCK_HEADER: usize = 24;
 /// A few chunks that are read together.
 pub struct Segment {
     pub(crate) rows: usize,
-    pub(crate) chunks: Chunks,
+    pub(crate) chunks: SegmentChunks,
     /// The format's own notes, and then its remarks. Both stay in memory, and only notes are exported.
     text: Box<[u8]>,
     notes_len: usize,
@@ -21,24 +21,24 @@ pub struct Segment {
 }
 
 /// A segment's own chunks, and after them those that it shares with others of its partition.
-pub(crate) struct Chunks {
+pub(crate) struct SegmentChunks {
     pub own: Box<[Chunk]>,
     pub shared: Box<[Arc<Chunk>]>,
 }
 
-impl Chunks {
+impl SegmentChunks {
     pub fn len(&self) -> usize {
         self.own.len() + self.shared.len()
     }
 }
 
-impl From<Vec<Chunk>> for Chunks {
+impl From<Vec<Chunk>> for SegmentChunks {
     fn from(own: Vec<Chunk>) -> Self {
         Self { own: own.into(), shared: Box::default() }
     }
 }
 
-impl Index<usize> for Chunks {
+impl Index<usize> for SegmentChunks {
     type Output = Chunk;
 
     fn index(&self, index: usize) -> &Chunk {
@@ -50,23 +50,23 @@ impl Segment {
     pub(super) fn entry(
         account: &Account,
         rows: usize,
-        chunks: Chunks,
+        chunks: SegmentChunks,
         [notes, remarks]: [&[u8]; 2],
-    ) -> Result<Entry> {
+    ) -> Result<SegmentEntry> {
         // A shared chunk's counts are charged to each segment that has it.
         let shared = chunks.shared.len() * (size_of::<[usize; 3]>() + 2 * BLOCK_HEADER);
         let (text, own) = ([notes, remarks].concat().into_boxed_slice(), size_of_val(&*chunks.own));
         let heap = size_of::<(Self, [usize; 2])>() + own + shared + text.len() + 3 * BLOCK_HEADER;
         let charge = account.0.charge(heap)?;
         let segment = Arc::new(Self { rows, chunks, text, notes_len: notes.len(), charge });
-        Ok(Entry { segment, deleted: None })
+        Ok(SegmentEntry { segment, deleted: None })
     }
 
     pub(crate) fn notes(&self) -> &[u8] {
         &self.text[..self.notes_len]
     }
 
-    pub(crate) fn remarks(&self) -> &[u8] {
+    pub(crate) fn local_notes(&self) -> &[u8] {
         &self.text[self.notes_len..]
     }
 }
@@ -81,12 +81,12 @@ pub(crate) struct Deleted {
 
 /// A segment as one version sees it. In a body it has at least one live row.
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct SegmentEntry {
     pub segment: Arc<Segment>,
     pub deleted: Option<Arc<Deleted>>,
 }
 
-impl Entry {
+impl SegmentEntry {
     /// The live ones.
     pub fn rows(&self) -> usize {
         self.segment.rows - self.deleted_rows()
@@ -97,7 +97,7 @@ impl Entry {
     }
 
     /// The part of its segment's rows that is live.
-    pub fn live_share(&self) -> f64 {
+    pub fn live_fraction(&self) -> f64 {
         self.rows() as f64 / self.segment.rows as f64
     }
 
@@ -112,9 +112,9 @@ impl Entry {
 }
 
 #[cfg(feature = "arrow")]
-impl Entry {
+impl SegmentEntry {
     /// The place in the segment of each live row whose rank among them is given. Those ascend.
-    pub fn places(&self, ranks: impl IntoIterator<Item = usize>) -> impl Iterator<Item = u32> {
+    pub fn row_offsets(&self, ranks: impl IntoIterator<Item = usize>) -> impl Iterator<Item = u32> {
         let mut deleted = self.deleted.iter().flat_map(|deleted| &deleted.rows).peekable();
         let mut passed = 0;
         ranks.into_iter().map(move |rank| {

@@ -1,25 +1,28 @@
 //! What the typed handles of every format have in common.
 
-use super::dataset::Format;
-use super::draft::Draft;
+use super::dataset::DatasetFormat;
+use super::draft::PartitionDraft;
 use super::partition::Partition;
 use crate::error::Result;
 
 /// The writer of any of Forebay's formats, as a rebuild function is given it.
-pub trait PartitionWriter: OpenWriter {}
+pub trait PartitionWriter: FormatWriter {}
 
-impl<W: OpenWriter> PartitionWriter for W {}
+impl<W: FormatWriter> PartitionWriter for W {}
 
 /// Public only in name, which seals [`PartitionWriter`].
-pub trait OpenWriter: Sized + 'static {
+pub trait FormatWriter: Sized + 'static {
     /// Whether this writes `format`; if not, what it does write.
-    fn check(format: &dyn Format) -> Result<(), String>;
+    fn check(format: &dyn DatasetFormat) -> Result<(), String>;
 
-    fn open(draft: Draft) -> Self;
+    fn open(draft: PartitionDraft) -> Self;
 
     fn close(self) -> Result<Partition>;
 
-    fn fill(draft: Draft, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<Partition> {
+    fn fill(
+        draft: PartitionDraft,
+        write: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Partition> {
         let mut writer = Self::open(draft);
         write(&mut writer)?;
         writer.close()
@@ -33,14 +36,14 @@ macro_rules! typed_handles {
         impl<$($generics)*> $dataset {
             /// Starts a partition. Fails if the dataset has been freed.
             pub fn writer(&self, index: usize) -> $crate::Result<$writer> {
-                self.0.draft(index).map($crate::cache::OpenWriter::open)
+                self.0.draft(index).map($crate::cache::FormatWriter::open)
             }
 
             /// Starts a partition that replaces none: it takes the index after the highest when
             /// it is finished, so any number of callers can append at once. Fails if the dataset
             /// has been freed, or has a rebuild function.
             pub fn next_writer(&self) -> $crate::Result<$writer> {
-                self.0.next_draft().map($crate::cache::OpenWriter::open)
+                self.0.next_draft().map($crate::cache::FormatWriter::open)
             }
 
             /// Looks a partition up, without loading any of it. Fails if it is not there.
@@ -75,7 +78,7 @@ macro_rules! typed_handles {
                 index: usize,
                 compute: impl FnOnce(&mut $writer) -> $crate::Result<()>,
             ) -> $crate::Result<$partition> {
-                let fill = |draft| $crate::cache::OpenWriter::fill(draft, compute);
+                let fill = |draft| $crate::cache::FormatWriter::fill(draft, compute);
                 self.0.get_or_compute(index, fill).map(<$partition>::wrap)
             }
         }
@@ -140,7 +143,7 @@ pub(crate) use typed_handles;
 
 impl super::Dataset {
     /// Fails unless `W` writes this dataset's format.
-    pub(crate) fn check_writer<W: OpenWriter>(&self) -> Result<()> {
+    pub(crate) fn check_writer<W: FormatWriter>(&self) -> Result<()> {
         W::check(&*self.0.format).map_err(|wanted| self.mismatch(&wanted))
     }
 }

@@ -3,7 +3,9 @@
 use super::blocks::Blocks;
 use super::format::RecordFormat;
 use super::pods::{PodBlock, PodWriter};
-use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
+use crate::cache::{
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
+};
 use crate::error::{Error, Result};
 use std::io;
 
@@ -42,12 +44,12 @@ impl BlobWriter {
     }
 }
 
-impl OpenWriter for BlobWriter {
-    fn check(format: &dyn Format) -> Result<(), String> {
+impl FormatWriter for BlobWriter {
+    fn check(format: &dyn DatasetFormat) -> Result<(), String> {
         RecordFormat::blobs().check(format)
     }
 
-    fn open(draft: Draft) -> Self {
+    fn open(draft: PartitionDraft) -> Self {
         Self(PodWriter::open(draft))
     }
 

@@ -1,6 +1,6 @@
 //! Reading a partition of records in order.
 
-use crate::cache::{Cursor, Partition};
+use crate::cache::{Partition, SegmentCursor};
 use crate::error::Result;
 use crate::pool::Pin;
 use crate::sync::{Wait, blocking};
@@ -17,14 +17,17 @@ type Open<B> = fn(Pin, usize, Range<usize>) -> B;
 /// Opening it loads nothing, and fails only if the budget has no room for its own bookkeeping. A step
 /// fails as [`Chunk::pin`](crate::Chunk::pin) does, or as the rebuild of a dropped partition does.
 pub struct Blocks<B> {
-    cursor: Cursor<()>,
+    cursor: SegmentCursor<()>,
     open: Open<B>,
 }
 
 impl<B> Blocks<B> {
     pub(super) fn new(partition: &Partition, open: Open<B>) -> Result<Self> {
         let account = partition.dataset().account();
-        Ok(Self { cursor: Cursor::new(account, vec![partition.clone()], (), account)?, open })
+        Ok(Self {
+            cursor: SegmentCursor::new(account, vec![partition.clone()], (), account)?,
+            open,
+        })
     }
 
     /// The form that leaves the disk work to the store's threads. A store that has none does it

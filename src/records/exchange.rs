@@ -2,7 +2,7 @@
 
 use super::format::{ALIGN, Plain, RecordFormat};
 use super::lists::END;
-use crate::cache::{Arrival, invalid, quoted};
+use crate::cache::{ImportedSegment, invalid_stream, quoted};
 use crate::error::Result;
 
 /// The kind of record, with each type's tag and size.
@@ -19,9 +19,9 @@ pub(super) fn describe(format: &RecordFormat) -> String {
 }
 
 /// Any bytes are a valid `Pod`, and a value is checked as it is decoded.
-pub(super) fn validate(format: &RecordFormat, segment: &Arrival) -> Result<()> {
-    let &Arrival { rows, notes: [], chunks: [chunk] } = segment else {
-        return Err(invalid("a segment of records must have one chunk and no notes"));
+pub(super) fn validate(format: &RecordFormat, segment: &ImportedSegment) -> Result<()> {
+    let &ImportedSegment { rows, notes: [], chunks: [chunk] } = segment else {
+        return Err(invalid_stream("a segment of records must have one chunk and no notes"));
     };
     let len = match format {
         RecordFormat::Blobs => Some(rows),
@@ -32,7 +32,7 @@ pub(super) fn validate(format: &RecordFormat, segment: &Arrival) -> Result<()> {
     if len == Some(chunk.len()) {
         Ok(())
     } else {
-        Err(invalid(format_args!("a chunk does not hold the {rows} records of its segment")))
+        Err(invalid_stream(format_args!("a chunk does not hold the {rows} records of its segment")))
     }
 }
 

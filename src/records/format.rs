@@ -2,7 +2,7 @@
 
 use super::exchange;
 use super::tag::Tag;
-use crate::cache::{Arrival, Draft, Format};
+use crate::cache::{DatasetFormat, ImportedSegment, PartitionDraft};
 use crate::error::Result;
 use bytemuck::Pod;
 use std::{any::Any, fmt};
@@ -11,7 +11,7 @@ use std::{any::Any, fmt};
 pub(super) const ALIGN: usize = 64;
 
 /// How large the next chunk of a partition should be.
-pub(super) fn chunk_bytes(draft: &Draft) -> usize {
+pub(super) fn chunk_bytes(draft: &PartitionDraft) -> usize {
     1 << draft.segment_bytes(1 << 20).ilog2()
 }
 
@@ -64,7 +64,7 @@ impl RecordFormat {
     }
 
     /// Whether `format` is this one; if not, this one in words.
-    pub(super) fn check(&self, format: &dyn Format) -> Result<(), String> {
+    pub(super) fn check(&self, format: &dyn DatasetFormat) -> Result<(), String> {
         if (format as &dyn Any).downcast_ref() == Some(self) {
             Ok(())
         } else {
@@ -73,7 +73,7 @@ impl RecordFormat {
     }
 }
 
-impl Format for RecordFormat {
+impl DatasetFormat for RecordFormat {
     fn heap_bytes(&self) -> usize {
         match self {
             Self::Blobs => 0,
@@ -86,7 +86,7 @@ impl Format for RecordFormat {
         exchange::describe(self)
     }
 
-    fn validate(&self, segment: &Arrival) -> Result<Vec<u8>> {
+    fn validate(&self, segment: &ImportedSegment) -> Result<Vec<u8>> {
         exchange::validate(self, segment).map(|()| Vec::new())
     }
 }

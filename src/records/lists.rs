@@ -12,7 +12,9 @@ use super::blocks::Blocks;
 use super::format::{ALIGN, RecordFormat, chunk_bytes};
 use super::tag::Tag;
 use crate::budget::Charge;
-use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
+use crate::cache::{
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{ChunkBuilder, Pin};
 use bytemuck::Pod;
@@ -143,7 +145,7 @@ impl<H: Pod, T: Pod> ListBlock<H, T> {
 /// Writes one partition of [`Lists`], which appears when it is [finished](Self::finish).
 /// Dropping it frees what was written.
 pub struct ListWriter<H, T> {
-    draft: Draft,
+    draft: PartitionDraft,
     /// `None` at the start and after a failure.
     open: Option<Open>,
     full: usize,
@@ -174,7 +176,7 @@ impl Open {
     }
 
     /// Returns the index's builder, emptied.
-    fn seal(self, draft: &mut Draft, header_size: usize) -> Result<ChunkBuilder> {
+    fn seal(self, draft: &mut PartitionDraft, header_size: usize) -> Result<ChunkBuilder> {
         let Self { items: mut chunk, mut index } = self;
         let entries = index.chunks_exact(header_size + END);
         chunk.resize(chunk.len().next_multiple_of(ALIGN))?;
@@ -211,12 +213,12 @@ impl<H: Pod + Tag, T: Pod + Tag> ListWriter<H, T> {
     /// Grows a charge for the heap that records are prepared in. Fails as `push` does.
     pub(super) fn reserve_scratch(&mut self, charge: &mut Charge, bytes: usize) -> Result<()> {
         self.draft
-            .attempt(|draft| draft.account().0.grow_to(charge, bytes))
+            .write_or_poison(|draft| draft.account().0.grow_to(charge, bytes))
             .inspect_err(|_| self.open = None)
     }
 
     fn push_growing(&mut self, header: &[u8], items: &[u8]) -> Result<()> {
-        self.draft.attempt(|draft| {
+        self.draft.write_or_poison(|draft| {
             let alone = items.len() + header.len() + ALIGN + 2 * END;
             let mut open = match self.open.take() {
                 Some(open) if open.len_with(header, items) <= self.full => open,
@@ -243,12 +245,12 @@ impl<H: Pod + Tag, T: Pod + Tag> ListWriter<H, T> {
     }
 }
 
-impl<H: Pod + Tag, T: Pod + Tag> OpenWriter for ListWriter<H, T> {
-    fn check(format: &dyn Format) -> Result<(), String> {
+impl<H: Pod + Tag, T: Pod + Tag> FormatWriter for ListWriter<H, T> {
+    fn check(format: &dyn DatasetFormat) -> Result<(), String> {
         RecordFormat::lists::<H, T>().check(format)
     }
 
-    fn open(draft: Draft) -> Self {
+    fn open(draft: PartitionDraft) -> Self {
         Self { full: chunk_bytes(&draft), draft, open: None, marker: PhantomData }
     }
 

@@ -3,7 +3,9 @@
 use super::blocks::Blocks;
 use super::format::{RecordFormat, chunk_bytes};
 use super::tag::Tag;
-use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
+use crate::cache::{
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
+};
 use crate::error::Result;
 use crate::pool::{ChunkBuilder, Pin};
 use bytemuck::Pod;
@@ -71,7 +73,7 @@ impl<T: Pod> Deref for PodBlock<T> {
 /// Writes one partition of [`Pods`], which appears when it is [finished](Self::finish).
 /// Dropping it frees what was written.
 pub struct PodWriter<T> {
-    draft: Draft,
+    draft: PartitionDraft,
     /// `None` at the start, between chunks, and after a failure.
     open: Option<ChunkBuilder>,
     /// A whole number of records.
@@ -102,7 +104,7 @@ impl<T: Pod + Tag> PodWriter<T> {
     }
 
     fn extend_across_chunks(&mut self, mut bytes: &[u8]) -> Result<()> {
-        self.draft.attempt(|draft| {
+        self.draft.write_or_poison(|draft| {
             while !bytes.is_empty() {
                 // A partition starts small, since it may stay so.
                 let capacity =
@@ -129,12 +131,12 @@ impl<T: Pod + Tag> PodWriter<T> {
     }
 }
 
-impl<T: Pod + Tag> OpenWriter for PodWriter<T> {
-    fn check(format: &dyn Format) -> Result<(), String> {
+impl<T: Pod + Tag> FormatWriter for PodWriter<T> {
+    fn check(format: &dyn DatasetFormat) -> Result<(), String> {
         RecordFormat::pods::<T>().check(format)
     }
 
-    fn open(draft: Draft) -> Self {
+    fn open(draft: PartitionDraft) -> Self {
         let full = (chunk_bytes(&draft) / size_of::<T>()).max(1) * size_of::<T>();
         Self { draft, open: None, full, marker: PhantomData }
     }

@@ -6,7 +6,9 @@ use super::lists::{List, ListBlock, ListWriter};
 use super::read_back::ReadBackCheck;
 use super::tag::Tag;
 use crate::budget::Charge;
-use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
+use crate::cache::{
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire;
 use serde::{Serialize, de::DeserializeOwned};
@@ -133,12 +135,12 @@ impl<T: Serialize + DeserializeOwned + Tag> ValueWriter<T> {
     }
 }
 
-impl<T: Serialize + DeserializeOwned + Tag> OpenWriter for ValueWriter<T> {
-    fn check(format: &dyn Format) -> Result<(), String> {
+impl<T: Serialize + DeserializeOwned + Tag> FormatWriter for ValueWriter<T> {
+    fn check(format: &dyn DatasetFormat) -> Result<(), String> {
         RecordFormat::values::<T>().check(format)
     }
 
-    fn open(draft: Draft) -> Self {
+    fn open(draft: PartitionDraft) -> Self {
         let scratch = (Vec::new(), Charge::empty(&draft.account().0.budget));
         let read_back = ReadBackCheck::default();
         Self { lists: ListWriter::open(draft), scratch, read_back, marker: PhantomData }

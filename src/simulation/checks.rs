@@ -114,7 +114,7 @@ impl World {
             let metadata = summary.metadata_bytes as usize + summary.partitions * VERSION_BYTES;
             let firm = usage.accounts()[0].used - usage.accounts()[0].evictable;
             assert_eq!((firm, summary.old_versions), (fixed + metadata, 0), "{dataset}");
-            bodies.extend(dataset.partitions().iter().filter_map(Partition::peek));
+            bodies.extend(dataset.partitions().iter().filter_map(Partition::tree_if_present));
         }
         let chunks =
             Vec::from_iter(bodies.iter().flat_map(|it| it.chunks()).chain(self.chunks.loose()));

@@ -2,7 +2,9 @@
 
 use super::{Scope, Store};
 use crate::account::Account;
-use crate::cache::{Dataset, Format, Level, PartitionWriter, RebuildFunction, Settings};
+use crate::cache::{
+    Dataset, DatasetFormat, DatasetSettings, PartitionWriter, RebuildFunction, StorageLevel,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::records::{Blobs, Lists, Pods, RecordFormat, Tag, Values};
 #[cfg(feature = "arrow")]
@@ -22,9 +24,9 @@ use serde::{Serialize, de::DeserializeOwned};
 pub struct DatasetBuilder<'a> {
     store: &'a Store,
     scope: Option<&'a Scope>,
-    settings: Settings,
+    settings: DatasetSettings,
     /// Whether the rebuild function writes a given format; if not, what it does write.
-    rebuild_suits: fn(&dyn Format) -> Result<(), String>,
+    rebuild_suits: fn(&dyn DatasetFormat) -> Result<(), String>,
     /// What is wrong with the settings, whatever the format.
     conflict: Option<&'static str>,
     /// A setting that was given, and that only tables have.
@@ -41,12 +43,12 @@ impl<'a> DatasetBuilder<'a> {
         Self {
             store,
             scope,
-            settings: Settings {
+            settings: DatasetSettings {
                 name,
                 parent,
                 existing_ok: false,
                 bound: false,
-                level: Level::Spillable,
+                level: StorageLevel::Spillable,
                 keeps_headroom: true,
                 rebuild: None,
             },
@@ -93,13 +95,13 @@ impl<'a> DatasetBuilder<'a> {
 
     /// Never spills the partitions. Where they do not fit, writing fails.
     pub fn memory_only(self) -> Self {
-        self.level(Level::MemoryOnly)
+        self.level(StorageLevel::MemoryOnly)
     }
 
-    fn level(mut self, level: Level) -> Self {
+    fn level(mut self, level: StorageLevel) -> Self {
         let before = std::mem::replace(&mut self.settings.level, level);
-        if let (Level::MemoryOnly, Level::Droppable { .. })
-        | (Level::Droppable { .. }, Level::MemoryOnly) = (before, level)
+        if let (StorageLevel::MemoryOnly, StorageLevel::Droppable { .. })
+        | (StorageLevel::Droppable { .. }, StorageLevel::MemoryOnly) = (before, level)
         {
             self.conflict = Some("a dataset cannot be both `memory_only` and `droppable`");
         }
@@ -130,7 +132,7 @@ impl<'a> DatasetBuilder<'a> {
         cost: u64,
         rebuild: impl Fn(usize, &mut W) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.level(Level::Droppable { cost }).rebuild(rebuild)
+        self.level(StorageLevel::Droppable { cost }).rebuild(rebuild)
     }
 
     /// Has `rebuild` write a partition again, given its index, if its disk copy turns out damaged
@@ -214,7 +216,7 @@ impl<'a> DatasetBuilder<'a> {
         self.create(RecordFormat::values::<T>())?.try_into()
     }
 
-    fn create(self, format: impl Format + PartialEq + Clone) -> Result<Dataset> {
+    fn create(self, format: impl DatasetFormat + PartialEq + Clone) -> Result<Dataset> {
         let unsuited = self.for_tables.map(|it| format!("`{it}` is for tables, not for {format}"));
         if let Some(why) = self.conflict.map(String::from).or(unsuited) {
             return Err(Error::new(ErrorKind::InvalidInput, why));

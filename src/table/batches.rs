@@ -3,7 +3,7 @@
 use super::reading::{Reader, Request};
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::Cursor;
+use crate::cache::SegmentCursor;
 use crate::error::Result;
 use crate::sync::{Wait, blocking, now};
 use futures_core::Stream;
@@ -19,7 +19,7 @@ const SEGMENTS_IN_A_POLL: usize = 8;
 /// batches are the caller's, and outside the budget. Plain columns point into their chunks and
 /// keep them pinned, up to a quarter of the budget over all scans; past that they are copies.
 pub struct Batches {
-    cursor: Cursor<Request>,
+    cursor: SegmentCursor<Request>,
     reader: Reader,
     batch_size: usize,
     /// The most rows still to return.
@@ -43,7 +43,7 @@ pub struct ScanCounters {
 
 impl Batches {
     pub(super) fn new(
-        cursor: Cursor<Request>,
+        cursor: SegmentCursor<Request>,
         reader: Reader,
         batch_size: usize,
         limit: u64,
@@ -53,7 +53,7 @@ impl Batches {
 
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
-        &self.cursor.select.schema
+        &self.cursor.selector.schema
     }
 
     /// What the scan has done so far. Costs nothing, and still answers after the last batch.
@@ -99,12 +99,12 @@ impl Batches {
                 return Poll::Ready(Ok(None));
             };
             let start = now();
-            self.reader.open(&mut self.cursor.select, pinned)?;
+            self.reader.open(&mut self.cursor.selector, pinned)?;
             self.decode_time += now() - start;
             opened += 1;
         }
         let (start, most) = (now(), self.limit.min(self.batch_size as u64) as usize);
-        let batch = self.reader.read(&self.cursor.select, most)?;
+        let batch = self.reader.read(&self.cursor.selector, most)?;
         self.decode_time += now() - start;
         self.limit -= batch.num_rows() as u64;
         Poll::Ready(Ok(Some(batch)))

@@ -6,7 +6,7 @@ use super::handle::{Table, TablePartition};
 use super::writer::TableWriter;
 use crate::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use crate::arrow::row::{RowConverter, SortField};
-use crate::cache::{Change, Dataset, Partition};
+use crate::cache::{Dataset, Partition, PendingChange};
 use crate::column::ordered::with_canonical_floats;
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, Filter, Names, col};
@@ -142,7 +142,7 @@ impl TablePartition {
 }
 
 fn delete(
-    change: &mut Change,
+    change: &mut PendingChange,
     owner: &dyn std::fmt::Display,
     partitions: &[Partition],
     positions: &[u64],
@@ -153,13 +153,13 @@ fn delete(
     let located = locate(owner, partitions, &distinct)?;
     for mut rows in located.chunk_by(|a, b| a.0 == b.0) {
         let partition = &partitions[partitions.partition_point(|it| it.index() < rows[0].0)];
-        let body = partition.clone().held().body;
+        let tree = partition.clone().into_snapshot().tree;
         while let Some(&(_, first)) = rows.first() {
-            let (entry, span) = body.locate(first);
+            let (entry, span) = tree.locate(first);
             let within;
             (within, rows) = rows.split_at(rows.partition_point(|&(_, row)| row < span.end));
             let ranks = within.iter().map(|&(_, row)| (row - span.start) as usize);
-            change.delete(partition, span.start, entry.places(ranks))?;
+            change.delete(partition, span.start, entry.row_offsets(ranks))?;
         }
     }
     Ok(distinct.len() as u64)
@@ -168,7 +168,7 @@ fn delete(
 /// Publishes a change, and then compacts what the table's policy calls for.
 pub(super) fn commit(
     table: &Dataset,
-    change: Change,
+    change: PendingChange,
     kind: &'static str,
 ) -> Result<Vec<Partition>> {
     // Any new rows are stored by now, and the versions that list them must not fail a delete.

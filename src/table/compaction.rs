@@ -1,11 +1,13 @@
 //! Rewriting segments that are small or have deleted rows, one run at a time.
 
+use super::compaction_state::CompactionGuard;
 use super::format::TableFormat;
 use super::handle::Table;
 use super::policy::Survey;
 use super::rewrite::rewrite;
-use super::upkeep::Turn;
-use crate::cache::{Changed, Dataset, Entry, Format, Held, Partition};
+use crate::cache::{
+    ChangedPartition, Dataset, DatasetFormat, Partition, PartitionSnapshot, SegmentEntry,
+};
 use crate::error::{ErrorKind, Result};
 use crate::pool::{Purpose, tentatively};
 use crate::telemetry::Event;
@@ -54,44 +56,50 @@ impl Table {
     /// It works when new data is refused with [`ErrorKind::DiskFull`], since room is kept for it. A
     /// replaced segment is freed once the scans and partition handles that still use it are gone.
     pub fn compact_below(&self, bytes: u64) -> Result<Compacted> {
-        let is_chosen = |entry: &Entry| {
-            entry.live_share() <= 0.5
-                || entry.own_bytes() as f64 * entry.live_share() < bytes as f64
+        let is_chosen = |entry: &SegmentEntry| {
+            entry.live_fraction() <= 0.5
+                || entry.own_bytes() as f64 * entry.live_fraction() < bytes as f64
         };
         self.check_changeable()?;
         self.check_not_changing()?;
-        let mut turn = TableFormat::of(self).upkeep.wait(self)?;
-        let outcome = sweep(self, &mut turn, &|survey, row| survey.gain_from(row, is_chosen));
-        turn.failure = outcome.clone().err();
+        let mut guard = TableFormat::of(self).compaction.start(self)?;
+        let outcome = sweep(self, &mut guard, &|survey, row| survey.gain_from(row, is_chosen));
+        guard.failure = outcome.clone().err();
         outcome
     }
 }
 
 /// Applies the default policy after a change. A failure is left for the health report.
-pub(super) fn tidy(table: &Dataset, changed: &[Changed]) {
+pub(super) fn tidy(table: &Dataset, changed: &[ChangedPartition]) {
     let format = TableFormat::of(table);
-    let Some(mut turn) = format.compacts.then(|| format.upkeep.try_take()).flatten() else {
+    let Some(mut guard) = format.compacts.then(|| format.compaction.try_start()).flatten() else {
         return;
     };
-    turn.failure = tentatively(|| match turn.is_sweep_due() {
+    guard.failure = tentatively(|| match guard.is_sweep_due() {
         true => {
-            turn.overdue = 0;
-            sweep(table, &mut turn, &|survey, row| survey.due_around(row)).err()
+            guard.overdue_changes = 0;
+            sweep(table, &mut guard, &|survey, row| survey.due_around(row)).err()
         }
-        false => tidy_near(table, &mut turn, changed).err(),
+        false => tidy_near(table, &mut guard, changed).err(),
     });
 }
 
-fn tidy_near(table: &Dataset, turn: &mut Turn, changed: &[Changed]) -> Result<()> {
-    turn.overdue += u64::from(turn.overdue > 0);
-    for Changed { partition, touched } in changed {
+fn tidy_near(
+    table: &Dataset,
+    guard: &mut CompactionGuard,
+    changed: &[ChangedPartition],
+) -> Result<()> {
+    guard.overdue_changes += u64::from(guard.overdue_changes > 0);
+    for ChangedPartition { partition, touched } in changed {
         for &row in touched {
-            let Ok(held) = table.get(partition.index()).map(Partition::held) else { break };
+            let Ok(held) = table.get(partition.index()).map(Partition::into_snapshot) else {
+                break;
+            };
             // A later change may have moved the row.
             if held.partition.version() != partition.version() {
-                turn.overdue = turn.overdue.max(1);
+                guard.overdue_changes = guard.overdue_changes.max(1);
             }
-            let row = held.body.rows().checked_sub(1).map(|last| row.min(last));
+            let row = held.tree.rows().checked_sub(1).map(|last| row.min(last));
             if let Some(rows) =
                 row.and_then(|row| choose(&held, row, &|it, row| it.due_around(row)))
             {
@@ -105,27 +113,28 @@ fn tidy_near(table: &Dataset, turn: &mut Turn, changed: &[Changed]) -> Result<()
 /// Picks a run that has the row.
 type Rule<'a> = &'a dyn Fn(&Survey, u64) -> Option<Range<u64>>;
 
-fn choose(held: &Held, row: u64, rule: Rule) -> Option<Range<u64>> {
+fn choose(held: &PartitionSnapshot, row: u64, rule: Rule) -> Option<Range<u64>> {
     let table = held.partition.dataset();
     let (format, limit) = (TableFormat::of(table), table.account().limit());
-    let fullness = &|entry: &Entry| format.fullness(&entry.segment, limit) * entry.live_share();
-    rule(&Survey { body: &held.body, fullness }, row)
+    let fullness =
+        &|entry: &SegmentEntry| format.fullness(&entry.segment, limit) * entry.live_fraction();
+    rule(&Survey { tree: &held.tree, fullness }, row)
 }
 
 /// Passes once over the rows that there are now. It keeps no old version while it does.
-fn sweep(table: &Dataset, turn: &mut Turn, rule: Rule) -> Result<Compacted> {
+fn sweep(table: &Dataset, guard: &mut CompactionGuard, rule: Rule) -> Result<Compacted> {
     let ends: Vec<_> = table.snapshot()?.into_iter().map(|it| (it.index(), it.rows())).collect();
     let mut done = Compacted::default();
-    turn.sweep_steps = ends.len() as u64;
+    guard.sweep_steps = ends.len() as u64;
     for (index, end) in ends {
         let mut row = 0;
-        while let Ok(held) = table.get(index).map(|partition| partition.held())
-            && row < end.min(held.body.rows())
+        while let Ok(held) = table.get(index).map(|partition| partition.into_snapshot())
+            && row < end.min(held.tree.rows())
         {
-            turn.sweep_steps += 1;
+            guard.sweep_steps += 1;
             row = match choose(&held, row, rule) {
                 Some(rows) => compact(&held, rows, &mut done)?,
-                None => held.body.locate(row).1.end,
+                None => held.tree.locate(row).1.end,
             };
         }
     }
@@ -134,7 +143,7 @@ fn sweep(table: &Dataset, turn: &mut Turn, rule: Rule) -> Result<Compacted> {
 
 /// Rewrites a run of segments, or as much of its front as there is room for. Gives the row after the
 /// last that it rewrote.
-fn compact(held: &Held, mut rows: Range<u64>, done: &mut Compacted) -> Result<u64> {
+fn compact(held: &PartitionSnapshot, mut rows: Range<u64>, done: &mut Compacted) -> Result<u64> {
     // Tiny segments take a whole block each on disk, so the headroom may not stretch to merging all
     // of them at once. Merging fewer needs less memory, and frees room for the next run.
     while let Some(end) = end_of_first_half(held, &rows) {
@@ -148,13 +157,14 @@ fn compact(held: &Held, mut rows: Range<u64>, done: &mut Compacted) -> Result<u6
 }
 
 /// Where the first half of a run's segments ends. `None` for a run of one.
-fn end_of_first_half(held: &Held, rows: &Range<u64>) -> Option<u64> {
-    let half = held.body.within(rows.clone()).count() / 2;
-    held.body.within(rows.clone()).take(half).last().map(|(_, segment_rows)| segment_rows.end)
+fn end_of_first_half(held: &PartitionSnapshot, rows: &Range<u64>) -> Option<u64> {
+    let half = held.tree.entries_in(rows.clone()).count() / 2;
+    held.tree.entries_in(rows.clone()).take(half).last().map(|(_, segment_rows)| segment_rows.end)
 }
 
-fn replace_run(held: &Held, rows: Range<u64>, done: &mut Compacted) -> Result<()> {
-    let (segments, count) = (held.body.within(rows.clone()).count() as u64, rows.end - rows.start);
+fn replace_run(held: &PartitionSnapshot, rows: Range<u64>, done: &mut Compacted) -> Result<()> {
+    let (segments, count) =
+        (held.tree.entries_in(rows.clone()).count() as u64, rows.end - rows.start);
     let draft = rewrite(held, rows.clone())?;
     Purpose::Reclaim.run(|| held.swap(rows, draft))?;
     Event::Compacted { dataset: held.partition.dataset().id(), segments, rows: count }.emit();

@@ -5,7 +5,7 @@ use super::reading::Reader;
 use super::scan::Scan;
 use super::writer::TableWriter;
 use crate::arrow::array::{Array, BooleanArray, RecordBatch};
-use crate::cache::{Change, Cursor, Partition};
+use crate::cache::{Partition, PendingChange, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::Purpose;
 use crate::sync::blocking;
@@ -82,7 +82,7 @@ impl Scan {
 
     pub(super) fn edit_within(
         &self,
-        change: &mut Change,
+        change: &mut PendingChange,
         edit: &mut dyn FnMut(&RecordBatch, &mut Edit) -> Result<()>,
     ) -> Result<u64> {
         // Finding the rows to delete must work on a full disk. What `edit` appends is new data.
@@ -93,7 +93,7 @@ impl Scan {
 
     fn edit_each_batch(
         &self,
-        change: &mut Change,
+        change: &mut PendingChange,
         edit: &mut dyn FnMut(&RecordBatch, &mut Edit) -> Result<()>,
     ) -> Result<u64> {
         if self.limit.is_some() {
@@ -104,14 +104,15 @@ impl Scan {
         let mut deleted = 0;
         for partition in &self.partitions()? {
             change.check_current(partition)?;
-            let mut cursor = Cursor::new(table.account(), vec![partition.clone()], request, payer)?;
+            let mut cursor =
+                SegmentCursor::new(table.account(), vec![partition.clone()], request, payer)?;
             let mut writer = None;
             while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
                 let (start, mut doomed) = (pinned.start, roaring::RoaringBitmap::new());
-                reader.open(&mut cursor.select, pinned)?;
+                reader.open(&mut cursor.selector, pinned)?;
                 let _charge = payer.0.charge(reader.left() * size_of::<u32>())?;
                 for places in reader.places().chunks(batch_size) {
-                    let batch = reader.read(&cursor.select, places.len())?;
+                    let batch = reader.read(&cursor.selector, places.len())?;
                     let (doomed, writer) = (&mut doomed, &mut writer);
                     edit(&batch, &mut Edit { partition, places, doomed, writer })?;
                 }
@@ -125,7 +126,7 @@ impl Scan {
                 change.check_current(partition)?;
                 change.append(partition.index(), Purpose::Ordinary.run(|| writer.into_draft())?)?;
             }
-            request = cursor.select;
+            request = cursor.selector;
         }
         Ok(deleted)
     }

@@ -4,7 +4,7 @@ use super::format::{FloatMinimum, Remarks, SEGMENT_ROWS, TableFormat};
 use super::notes::Notes;
 use super::pieces;
 use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
-use crate::cache::{Arrival, invalid, quoted};
+use crate::cache::{ImportedSegment, invalid_stream, quoted};
 use crate::column::statistics::least_above_negative_nans;
 use crate::column::{self, Decoder, Layout, Stored};
 use crate::error::Result;
@@ -19,20 +19,21 @@ pub(super) fn describe(format: &TableFormat) -> String {
 }
 
 /// Checks every piece, and gives the segment's remarks.
-pub(super) fn validate(format: &TableFormat, segment: &Arrival) -> Result<Vec<u8>> {
+pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Result<Vec<u8>> {
     let fields = format.schema.fields();
     if segment.rows > SEGMENT_ROWS {
-        return Err(invalid(format_args!("a segment has more than {SEGMENT_ROWS} rows")));
+        return Err(invalid_stream(format_args!("a segment has more than {SEGMENT_ROWS} rows")));
     }
     let notes = Notes::new(segment.notes, fields.len());
     if !notes.is_whole() || segment.chunks.len() > 2 * fields.len() {
-        return Err(invalid("a segment does not have one piece for each column"));
+        return Err(invalid_stream("a segment does not have one piece for each column"));
     }
     // Its size as Arrow data is not known, and is seldom less than this.
     let mut remarks = Remarks::new(segment.chunks.iter().map(|chunk| chunk.len()).sum());
     let mut float_minimums = Vec::new();
     for (column, field) in fields.iter().enumerate() {
-        let refuse = |why: &str| invalid(format_args!("in column {:?}, {why}", field.name()));
+        let refuse =
+            |why: &str| invalid_stream(format_args!("in column {:?}, {why}", field.name()));
         let (count, chunk) = (segment.chunks.len(), |index| segment.chunks.get(index));
         let piece = pieces::stored(column, fields, count, |column| notes.place(column), chunk)
             .ok_or_else(|| refuse("a piece, its table or its base lies outside its segment"))?;

@@ -7,7 +7,7 @@ use super::reading::{Reader, Request};
 use crate::account::Account;
 use crate::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use crate::arrow::select::take::take;
-use crate::cache::{Cursor, Dataset, Partition, Segment, Select};
+use crate::cache::{ChunkSelector, Dataset, Partition, Segment, SegmentCursor};
 use crate::column::Staging;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::blocking;
@@ -19,7 +19,7 @@ struct Wanted {
     rows: Vec<(usize, u64)>,
 }
 
-impl Select for Wanted {
+impl ChunkSelector for Wanted {
     fn chunks(&self, segment: &Segment) -> Option<Vec<u32>> {
         self.request.chunks(segment)
     }
@@ -46,7 +46,7 @@ pub(super) fn fetch(
         [only] => locate(only, &partitions, &distinct),
         _ => locate(table, &partitions, &distinct),
     }?;
-    let cursor = Cursor::new(table.account(), partitions, Wanted { request, rows }, payer)?;
+    let cursor = SegmentCursor::new(table.account(), partitions, Wanted { request, rows }, payer)?;
     let (request, mut columns) = gather(cursor, Reader::new(table, payer))?;
     if positions != distinct {
         let place = |position| distinct.partition_point(|other| other < position) as u64;
@@ -92,22 +92,25 @@ pub(super) fn locate(
 
 /// The wanted rows, in the table's order. Staging merges the segments' dictionaries, and keeps
 /// nothing of their chunks.
-fn gather(mut cursor: Cursor<Wanted>, mut reader: Reader) -> Result<(Request, Vec<ArrayRef>)> {
-    let mut staging = Staging::new(cursor.select.request.schema.fields());
+fn gather(
+    mut cursor: SegmentCursor<Wanted>,
+    mut reader: Reader,
+) -> Result<(Request, Vec<ArrayRef>)> {
+    let mut staging = Staging::new(cursor.selector.request.schema.fields());
     let mut done = 0;
     while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
         // The cursor starts each segment at its first wanted row.
-        let (Wanted { request, rows }, span) = (&mut cursor.select, pinned.rows.clone());
+        let (Wanted { request, rows }, span) = (&mut cursor.selector, pinned.rows.clone());
         let (partition, first) = rows[done];
         let count =
             rows[done..].partition_point(|&row| row < (partition, first + span.len() as u64));
         let (entry, start) = (pinned.entry.clone(), pinned.start);
         reader.open(request, pinned)?;
         reader.choose(
-            entry.places(rows[done..done + count].iter().map(|it| (it.1 - start) as usize)),
+            entry.row_offsets(rows[done..done + count].iter().map(|it| (it.1 - start) as usize)),
         );
         staging.push(reader.read(request, count)?.columns(), 0..count)?;
         done += count;
     }
-    Ok((cursor.select.request, staging.take()?.collect::<Result<_>>()?))
+    Ok((cursor.selector.request, staging.take()?.collect::<Result<_>>()?))
 }

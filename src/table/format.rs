@@ -4,9 +4,11 @@
 //! only the columns that it needs. Small pieces share a chunk, since each chunk has a cost. A
 //! table of entries or tokens that several segments use is a shared chunk of each.
 
-use super::{exchange, rewrite::rewrite, upkeep::Upkeep};
+use super::{compaction_state::CompactionState, exchange, rewrite::rewrite};
 use crate::arrow::schema::{Fields, SchemaRef};
-use crate::cache::{Arrival, Dataset, Draft, Format, Held, Segment};
+use crate::cache::{
+    Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, Segment,
+};
 use crate::column::fields::{any_field, is_ordered_dictionary, same_dictionaries_ordered};
 use crate::column::{Encoding, Layout};
 use crate::error::{Error, Result};
@@ -33,7 +35,7 @@ pub(crate) struct TableFormat {
     pub(super) loaned: Arc<AtomicUsize>,
     /// Whether changes apply the default policy of compaction.
     pub(super) compacts: bool,
-    pub(super) upkeep: Arc<Upkeep>,
+    pub(super) compaction: Arc<CompactionState>,
     /// For a table of structs that keeps enums as text: its columns with those enums as unions,
     /// whose members are the variants that can be read back.
     pub(crate) readable_variants: Option<Fields>,
@@ -46,7 +48,7 @@ impl TableFormat {
             layout,
             loaned: Arc::default(),
             compacts,
-            upkeep: Arc::default(),
+            compaction: Arc::default(),
             readable_variants: None,
         }
     }
@@ -78,7 +80,7 @@ impl PartialEq for TableFormat {
     }
 }
 
-impl Format for TableFormat {
+impl DatasetFormat for TableFormat {
     fn heap_bytes(&self) -> usize {
         let metadata =
             self.schema.metadata().iter().map(|(key, value)| key.len() + value.len() + 96);
@@ -90,7 +92,7 @@ impl Format for TableFormat {
         exchange::describe(self)
     }
 
-    fn validate(&self, segment: &Arrival) -> Result<Vec<u8>> {
+    fn validate(&self, segment: &ImportedSegment) -> Result<Vec<u8>> {
         exchange::validate(self, segment)
     }
 
@@ -103,12 +105,12 @@ impl Format for TableFormat {
         true
     }
 
-    fn rewrite(&self, held: &Held, rows: Range<u64>) -> Result<Draft> {
+    fn rewrite(&self, held: &PartitionSnapshot, rows: Range<u64>) -> Result<PartitionDraft> {
         rewrite(held, rows)
     }
 
     fn failure(&self) -> Option<Error> {
-        self.upkeep.failure()
+        self.compaction.failure()
     }
 }
 
@@ -198,7 +200,7 @@ impl Remarks {
 
     /// The key of a column's [`FloatMinimum`], in a table of that many `columns`.
     pub fn float_minimum(segment: &Segment, column: usize, columns: usize) -> Option<i64> {
-        let bytes = &segment.remarks()[size_of::<u32>() + columns..];
+        let bytes = &segment.local_notes()[size_of::<u32>() + columns..];
         let (minimums, _) = bytes.as_chunks::<{ size_of::<FloatMinimum>() }>();
         let read = |bytes: &[u8]| bytemuck::pod_read_unaligned::<FloatMinimum>(bytes);
         let found =
@@ -207,11 +209,11 @@ impl Remarks {
     }
 
     fn weight(segment: &Segment) -> u32 {
-        nth(segment.remarks(), 0)
+        nth(segment.local_notes(), 0)
     }
 
     pub fn encoding(segment: &Segment, column: usize) -> u8 {
-        segment.remarks()[size_of::<u32>() + column]
+        segment.local_notes()[size_of::<u32>() + column]
     }
 }
 

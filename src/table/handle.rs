@@ -7,7 +7,9 @@ use super::statistics::{self, ColumnStatistics};
 use super::writer::TableWriter;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::{Dataset, Draft, Format, OpenWriter, Partition, typed_handles};
+use crate::cache::{
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
+};
 use crate::column::ordered::FloatOrder;
 use crate::column::{Encoding, Layout};
 use crate::error::Result;
@@ -112,9 +114,8 @@ impl Table {
 }
 
 fn column_sizes(dataset: &Dataset, partitions: &[Partition]) -> Vec<ColumnSize> {
-    let bodies: Vec<_> = partitions.iter().filter_map(Partition::peek).collect();
-    let segments: Vec<_> =
-        bodies.iter().flat_map(|it| it.entries()).map(|it| &it.segment).collect();
+    let trees: Vec<_> = partitions.iter().filter_map(Partition::tree_if_present).collect();
+    let segments: Vec<_> = trees.iter().flat_map(|it| it.entries()).map(|it| &it.segment).collect();
     let fields = TableFormat::of(dataset).schema.fields().iter().enumerate();
     fields
         .map(|(column, field)| {
@@ -140,12 +141,12 @@ fn column_sizes(dataset: &Dataset, partitions: &[Partition]) -> Vec<ColumnSize> 
 
 typed_handles!([] Table, TableWriter, TablePartition);
 
-impl OpenWriter for TableWriter {
-    fn check(format: &dyn Format) -> Result<(), String> {
+impl FormatWriter for TableWriter {
+    fn check(format: &dyn DatasetFormat) -> Result<(), String> {
         (format as &dyn Any).is::<TableFormat>().then_some(()).ok_or_else(|| "a table".into())
     }
 
-    fn open(draft: Draft) -> Self {
+    fn open(draft: PartitionDraft) -> Self {
         Self::new(draft)
     }
 

@@ -3,6 +3,7 @@
 mod batches;
 mod change;
 mod compaction;
+mod compaction_state;
 mod edit;
 mod exchange;
 mod fetch;
@@ -20,7 +21,6 @@ mod scan;
 mod segments;
 mod statistics;
 mod structs;
-mod upkeep;
 mod writer;
 
 pub use batches::{BatchStream, Batches, ScanCounters};

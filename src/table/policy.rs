@@ -2,7 +2,7 @@
 //!
 //! A *run* is some neighbours whose live rows fit in one full segment.
 
-use crate::cache::{Body, Entry};
+use crate::cache::{SegmentEntry, SegmentTree};
 use std::ops::Range;
 
 /// A segment is rewritten once this share of its rows is deleted, so a delete causes at most the
@@ -13,8 +13,8 @@ const WORTH_MERGING: (usize, f64) = (8, 1. / 16.);
 
 /// The segments of one partition, and how full each is of live rows, from 0 to 1.
 pub(super) struct Survey<'a> {
-    pub body: &'a Body,
-    pub fullness: &'a dyn Fn(&Entry) -> f64,
+    pub tree: &'a SegmentTree,
+    pub fullness: &'a dyn Fn(&SegmentEntry) -> f64,
 }
 
 impl Survey<'_> {
@@ -23,13 +23,13 @@ impl Survey<'_> {
     /// Small segments are merged only where none is over half of the result. So a row's segment
     /// doubles each time, and small ones that stay side by side shrink geometrically.
     pub fn due_around(&self, row: u64) -> Option<Range<u64>> {
-        let (entry, mut rows) = self.body.locate(row);
-        let mut best = (1. - entry.live_share() >= ROTTEN).then(|| rows.clone());
+        let (entry, mut rows) = self.tree.locate(row);
+        let mut best = (1. - entry.live_fraction() >= ROTTEN).then(|| rows.clone());
         let (mut total, mut count, mut largest) = ((self.fullness)(entry), 1, entry.rows());
         loop {
             let sides =
-                [rows.start.checked_sub(1), Some(rows.end).filter(|&it| it < self.body.rows())];
-            let sides = sides.into_iter().flatten().map(|row| self.body.locate(row));
+                [rows.start.checked_sub(1), Some(rows.end).filter(|&it| it < self.tree.rows())];
+            let sides = sides.into_iter().flatten().map(|row| self.tree.locate(row));
             let Some((next, more)) = sides.min_by_key(|(entry, _)| entry.rows()) else { break };
             total += (self.fullness)(next);
             if total > 1. {
@@ -47,9 +47,13 @@ impl Survey<'_> {
 
     /// The longest run of chosen segments that starts with the one that has `row`, if rewriting it
     /// would leave fewer segments or fewer deleted rows.
-    pub fn gain_from(&self, row: u64, is_chosen: impl Fn(&Entry) -> bool) -> Option<Range<u64>> {
+    pub fn gain_from(
+        &self,
+        row: u64,
+        is_chosen: impl Fn(&SegmentEntry) -> bool,
+    ) -> Option<Range<u64>> {
         let (mut total, mut run, mut gains) = (0., None::<Range<u64>>, false);
-        for (entry, rows) in self.body.within(row..self.body.rows()) {
+        for (entry, rows) in self.tree.entries_in(row..self.tree.rows()) {
             total += (self.fullness)(entry);
             if !is_chosen(entry) || (run.is_some() && total > 1.) {
                 break;

@@ -9,7 +9,7 @@ use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::buffer::{BooleanBuffer, BooleanBufferBuilder};
 use crate::arrow::schema::{Fields, SchemaRef};
 use crate::budget::Charge;
-use crate::cache::{Dataset, Entry as Listed, Pinned, Segment, Select};
+use crate::cache::{ChunkSelector, Dataset, PinnedSegment, Segment, SegmentEntry};
 use crate::column::Decoder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Remainder, Sieve, Source};
@@ -51,7 +51,7 @@ impl Request {
     }
 }
 
-impl Select for Request {
+impl ChunkSelector for Request {
     fn chunks(&self, segment: &Segment) -> Option<Vec<u32>> {
         Some(self.chunks_for(segment, &self.remainder(segment)?))
     }
@@ -91,8 +91,8 @@ impl Reader {
 
     /// Starts on a segment that the request selected, and finds the rows that pass its filter.
     /// The columns to return are opened only if some do.
-    pub fn open(&mut self, request: &mut Request, pinned: Pinned) -> Result<()> {
-        let Pinned { entry, pins, rows, .. } = pinned;
+    pub fn open(&mut self, request: &mut Request, pinned: PinnedSegment) -> Result<()> {
+        let PinnedSegment { entry, pins, rows, .. } = pinned;
         let ((rows, live), segment) = (live_rows(&entry, rows), entry.segment);
         let remainder = request.remainder(&segment).expect("the segment was not skipped");
         let chunks = request.chunks_for(&segment, &remainder);
@@ -183,9 +183,9 @@ impl Reader {
 
 /// The part of a segment that has the live rows of these ranks, and a bit for each row of that part
 /// unless all are live.
-fn live_rows(entry: &Listed, ranks: Range<usize>) -> (Range<usize>, Option<BooleanBuffer>) {
+fn live_rows(entry: &SegmentEntry, ranks: Range<usize>) -> (Range<usize>, Option<BooleanBuffer>) {
     let Some(deleted) = &entry.deleted else { return (ranks, None) };
-    let place = |rank| entry.places([rank]).sum::<u32>() as usize;
+    let place = |rank| entry.row_offsets([rank]).sum::<u32>() as usize;
     let end = if ranks.end == entry.rows() { entry.segment.rows } else { place(ranks.end) };
     let rows = if ranks.start == 0 { 0 } else { place(ranks.start) }..end;
     let mut live = BooleanBufferBuilder::new(entry.segment.rows);

@@ -3,7 +3,7 @@
 use super::reading::Reader;
 use super::scan::{BATCH_ROWS, Scan};
 use super::writer::TableWriter;
-use crate::cache::{Cursor, Draft, Held};
+use crate::cache::{PartitionDraft, PartitionSnapshot, SegmentCursor};
 use crate::error::{ErrorKind, Result};
 use crate::pool::{Purpose, tentatively};
 use crate::sync::blocking;
@@ -14,7 +14,7 @@ use std::ops::Range;
 const SEGMENT_DIVISORS: [usize; 3] = [1, 4, 16];
 
 /// A draft of exactly these rows, in order. It pins one segment at a time, and may use the headroom.
-pub(super) fn rewrite(held: &Held, rows: Range<u64>) -> Result<Draft> {
+pub(super) fn rewrite(held: &PartitionSnapshot, rows: Range<u64>) -> Result<PartitionDraft> {
     let attempt =
         |divisor| Purpose::Reclaim.run(|| rewrite_in_segments(held, rows.clone(), divisor));
     let [larger @ .., smallest] = SEGMENT_DIVISORS;
@@ -31,21 +31,30 @@ pub(super) fn rewrite(held: &Held, rows: Range<u64>) -> Result<Draft> {
 
 /// Whether the disk is nearly full and a draft is far larger than the segments that it replaces. That
 /// happens under a small limit, where a full segment is too large to encode and stays plain.
-fn wastes_scarce_space(held: &Held, rows: &Range<u64>, draft: &Draft) -> bool {
-    let old_bytes: u64 = held.body.within(rows.clone()).map(|(entry, _)| entry.own_bytes()).sum();
+fn wastes_scarce_space(
+    held: &PartitionSnapshot,
+    rows: &Range<u64>,
+    draft: &PartitionDraft,
+) -> bool {
+    let old_bytes: u64 =
+        held.tree.entries_in(rows.clone()).map(|(entry, _)| entry.own_bytes()).sum();
     draft.own_bytes() > old_bytes + old_bytes / 4 && draft.account().0.pool.is_disk_nearly_full()
 }
 
-fn rewrite_in_segments(held: &Held, rows: Range<u64>, divisor: usize) -> Result<Draft> {
+fn rewrite_in_segments(
+    held: &PartitionSnapshot,
+    rows: Range<u64>,
+    divisor: usize,
+) -> Result<PartitionDraft> {
     let table = held.partition.dataset();
     let request = Scan::new(table.clone(), None).request()?;
-    let mut cursor = Cursor::within(held, rows, request)?;
+    let mut cursor = SegmentCursor::over_snapshot(held, rows, request)?;
     let mut reader = Reader::new(table, table.account());
     let mut writer = TableWriter::rewriting(table.scratch_draft(), divisor);
     while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
-        reader.open(&mut cursor.select, pinned)?;
+        reader.open(&mut cursor.selector, pinned)?;
         while reader.left() > 0 {
-            writer.write(&reader.read(&cursor.select, BATCH_ROWS)?)?;
+            writer.write(&reader.read(&cursor.selector, BATCH_ROWS)?)?;
         }
     }
     reader.close();

@@ -7,7 +7,7 @@ use super::reading::{Reader, Request};
 use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::Schema;
-use crate::cache::{Cursor, Dataset, Partition};
+use crate::cache::{Dataset, Partition, SegmentCursor};
 use crate::column::Layout;
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, Filter, Names, Sieve};
@@ -130,15 +130,15 @@ impl Scan {
     pub fn open(self) -> Result<Batches> {
         let (table, payer, request) = (&self.dataset, self.payer()?, self.request()?);
         let batch_size = self.rows_in_a_batch()?;
-        let mut cursor = Cursor::new(table.account(), self.partitions()?, request, payer)?;
+        let mut cursor = SegmentCursor::new(table.account(), self.partitions()?, request, payer)?;
         if self.unordered {
             cursor.interleave(payer)?;
         }
         match self.limit {
-            Some(rows) if rows == 0 || cursor.select.sieve.passes_everything() => {
+            Some(rows) if rows == 0 || cursor.selector.sieve.passes_everything() => {
                 cursor.truncate(rows as u64);
             }
-            Some(_) => cursor.be_wary(),
+            Some(_) => cursor.ramp_up_read_ahead(),
             None => {}
         }
         let limit = self.limit.map_or(u64::MAX, |rows| rows as u64);

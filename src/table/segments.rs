@@ -5,7 +5,7 @@ use super::notes::NotesWriter;
 use crate::account::Account;
 use crate::arrow::array::{Array, ArrayRef};
 use crate::budget::Charge;
-use crate::cache::{Chunks, Draft};
+use crate::cache::{PartitionDraft, SegmentChunks};
 use crate::column::statistics::least_above_negative_nans;
 use crate::column::{ALIGNMENT, Effort, Encoder, Encoding, Layout, Piece, Relations};
 use crate::error::{ErrorKind, Result};
@@ -31,7 +31,7 @@ pub(super) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn new(draft: &Draft) -> Result<Self> {
+    pub fn new(draft: &PartitionDraft) -> Result<Self> {
         let columns = TableFormat::of(draft.dataset()).schema.fields().len();
         let each = size_of::<(Encoder, Option<(Bytes, Arc<Chunk>)>)>();
         let fixed = columns * each + Relations::heap_bound(columns);
@@ -47,7 +47,7 @@ impl SegmentWriter {
     /// Adds a segment to the draft. `more` says that another will follow.
     pub fn write(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut PartitionDraft,
         (rows, weight): (usize, usize),
         columns: impl Iterator<Item = Result<ArrayRef>>,
         more: bool,
@@ -201,9 +201,9 @@ impl<'a> Layouter<'a> {
         }
     }
 
-    fn finish(mut self) -> (Chunks, Vec<Place>) {
+    fn finish(mut self) -> (SegmentChunks, Vec<Place>) {
         self.seal_small();
         let own = self.sealed.into_iter().flatten().collect();
-        (Chunks { own, shared: self.tables.into_iter().rev().collect() }, self.places)
+        (SegmentChunks { own, shared: self.tables.into_iter().rev().collect() }, self.places)
     }
 }

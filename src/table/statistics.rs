@@ -47,8 +47,8 @@ pub(super) fn of(
     float_order: FloatOrder,
 ) -> Vec<ColumnStatistics> {
     let fields = TableFormat::of(table).schema.fields();
-    let bodies: Option<Vec<_>> = partitions.iter().map(Partition::peek).collect();
-    let entries = bodies.as_ref().map(|all| Vec::from_iter(all.iter().flat_map(|it| it.entries())));
+    let trees: Option<Vec<_>> = partitions.iter().map(Partition::tree_if_present).collect();
+    let entries = trees.as_ref().map(|all| Vec::from_iter(all.iter().flat_map(|it| it.entries())));
     let column = |(column, field): (usize, &Arc<Field>)| {
         let (mut null_count, mut all, mut sure) = (entries.as_ref().map(|_| 0), None, None);
         // Stored bounds are in the total order, so only SQL's needs any work.

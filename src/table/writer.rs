@@ -6,18 +6,18 @@ use super::segments::SegmentWriter;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::budget::Charge;
-use crate::cache::{Dataset, Draft, Partition};
+use crate::cache::{Dataset, Partition, PartitionDraft};
 use crate::column::Staging;
 use crate::column::check_batch;
 use crate::error::{Error, Result};
 
 /// Adds a draft's segments to a partition.
-type Extend = fn(&Dataset, usize, Draft) -> Result<Partition>;
+type Extend = fn(&Dataset, usize, PartitionDraft) -> Result<Partition>;
 
 /// Writes one partition of a [`Table`](crate::Table), which appears when it is
 /// [finished](Self::finish). Dropping it frees what was written.
 pub struct TableWriter {
-    draft: Draft,
+    draft: PartitionDraft,
     /// `None` until the first rows, and again after a failure.
     open: Option<Open>,
     /// The partition that it adds to, if it replaces none.
@@ -35,7 +35,7 @@ struct Open {
 }
 
 impl TableWriter {
-    pub(super) fn new(draft: Draft) -> Self {
+    pub(super) fn new(draft: PartitionDraft) -> Self {
         Self { draft, open: None, extends: None, segment_bytes: None }
     }
 
@@ -46,7 +46,7 @@ impl TableWriter {
 
     /// One whose segments are a fixed fraction of a full one, `1 / divisor`, however many writers
     /// there are. Otherwise compaction would find its own work small.
-    pub(super) fn rewriting(draft: Draft, divisor: usize) -> Self {
+    pub(super) fn rewriting(draft: PartitionDraft, divisor: usize) -> Self {
         let full = TableFormat::of(draft.dataset()).full_bytes(draft.account().limit());
         Self { segment_bytes: Some(full / divisor), ..Self::new(draft) }
     }
@@ -59,7 +59,7 @@ impl TableWriter {
     /// the budget, a freed table) abandons the partition, and every later call repeats the error.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         check_batch(batch, self.schema(), self.draft.dataset())?;
-        self.draft.attempt(|draft| {
+        self.draft.write_or_poison(|draft| {
             let mut open = self.open.take().map_or_else(|| Open::new(draft), Ok)?;
             open.write(draft, batch, self.segment_bytes)?;
             self.open = Some(open);
@@ -79,7 +79,7 @@ impl TableWriter {
     }
 
     /// Encodes the last rows.
-    pub(super) fn into_draft(mut self) -> Result<Draft> {
+    pub(super) fn into_draft(mut self) -> Result<PartitionDraft> {
         self.draft.check()?;
         self.open.map_or(Ok(()), |mut open| open.flush(&mut self.draft, None)).map(|()| self.draft)
     }
@@ -96,12 +96,12 @@ impl TableWriter {
     /// Gives the partition up, for this reason unless it had failed already.
     pub(super) fn abandon(&mut self, error: Error) -> Result<()> {
         self.open = None;
-        self.draft.attempt(|_| Err(error))
+        self.draft.write_or_poison(|_| Err(error))
     }
 }
 
 impl Open {
-    fn new(draft: &Draft) -> Result<Self> {
+    fn new(draft: &PartitionDraft) -> Result<Self> {
         Ok(Self {
             staging: Staging::new(TableFormat::of(draft.dataset()).schema.fields()),
             segments: SegmentWriter::new(draft)?,
@@ -111,7 +111,7 @@ impl Open {
 
     fn write(
         &mut self,
-        draft: &mut Draft,
+        draft: &mut PartitionDraft,
         batch: &RecordBatch,
         bytes: Option<usize>,
     ) -> Result<()> {
@@ -134,7 +134,7 @@ impl Open {
 
     /// Encodes the staged rows, if there are any, as one segment. If it is `full`, rows follow, and
     /// it weighs all the bytes that it was allowed, whatever has cut it.
-    fn flush(&mut self, draft: &mut Draft, full: Option<usize>) -> Result<()> {
+    fn flush(&mut self, draft: &mut PartitionDraft, full: Option<usize>) -> Result<()> {
         let (rows, account) = (self.staging.rows(), draft.account().clone());
         if rows == 0 {
             return Ok(());

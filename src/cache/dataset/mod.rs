@@ -5,11 +5,11 @@ mod turn;
 pub(super) use turn::ChangeTurn;
 
 use super::catalog::Catalog;
-use super::draft::{Draft, IfPresent};
+use super::draft::{IfPresent, PartitionDraft};
 use super::droppables::Droppables;
-use super::exchange::Arrival;
-use super::partition::{Held, Partition, Version};
-use super::rebuild::Level;
+use super::exchange::ImportedSegment;
+use super::partition::{Partition, PartitionSnapshot, Version};
+use super::rebuild::StorageLevel;
 use super::rebuild_function::RebuildFunction;
 use super::segment::Segment;
 use super::wait_graph::Holder;
@@ -26,7 +26,7 @@ use std::sync::{Arc, Weak};
 use std::{fmt, ops::Range};
 
 /// What a dataset's segments mean. Each format keeps its own description here.
-pub trait Format: Any + Send + Sync + fmt::Display {
+pub trait DatasetFormat: Any + Send + Sync + fmt::Display {
     /// The heap that the description keeps alive.
     fn heap_bytes(&self) -> usize;
 
@@ -34,7 +34,7 @@ pub trait Format: Any + Send + Sync + fmt::Display {
     fn description(&self) -> String;
 
     /// Checks all that readers take on trust in a segment from a stream, and gives its remarks.
-    fn validate(&self, segment: &Arrival) -> Result<Vec<u8>>;
+    fn validate(&self, segment: &ImportedSegment) -> Result<Vec<u8>>;
 
     /// A segment's size, where 1 is the most that a writer puts in one under this limit.
     fn fullness(&self, _segment: &Segment, _limit: usize) -> f64 {
@@ -47,7 +47,7 @@ pub trait Format: Any + Send + Sync + fmt::Display {
     }
 
     /// New segments with these live rows, for a format that can delete.
-    fn rewrite(&self, _held: &Held, _rows: Range<u64>) -> Result<Draft> {
+    fn rewrite(&self, _held: &PartitionSnapshot, _rows: Range<u64>) -> Result<PartitionDraft> {
         unreachable!("this format has no deleted rows")
     }
 
@@ -69,11 +69,11 @@ pub(super) struct Shared {
     pub id: u64,
     pub name: Option<Arc<str>>,
     pub account: Account,
-    pub format: Box<dyn Format>,
+    pub format: Box<dyn DatasetFormat>,
     pub catalog: Weak<Catalog>,
     pub executor: Executor,
     pub bound: bool,
-    pub level: Level,
+    pub level: StorageLevel,
     pub can_rebuild: bool,
     pub droppables: Arc<Droppables>,
     pub contents: Mutex<Contents>,
@@ -207,10 +207,10 @@ impl Dataset {
     /// How much it holds. Costs a pass over its chunks, and loads none.
     pub fn size(&self) -> Size {
         let partitions = self.partitions();
-        let bodies: Vec<_> = partitions.iter().filter_map(Partition::peek).collect();
+        let bodies: Vec<_> = partitions.iter().filter_map(Partition::tree_if_present).collect();
         let disk_only_bytes = bodies
             .iter()
-            .flat_map(|body| body.chunks())
+            .flat_map(|tree| tree.chunks())
             .filter(|chunk| !chunk.is_resident())
             .map(|chunk| padded(chunk.len()) as u64)
             .sum();
@@ -254,7 +254,7 @@ impl Dataset {
     }
 
     /// The format's description, or an error that says what the dataset holds and `wanted` is.
-    pub(crate) fn format<F: Format>(&self, wanted: &dyn fmt::Display) -> Result<&F> {
+    pub(crate) fn format<F: DatasetFormat>(&self, wanted: &dyn fmt::Display) -> Result<&F> {
         let format: &dyn Any = &*self.0.format;
         format.downcast_ref().ok_or_else(|| self.mismatch(wanted))
     }
@@ -267,16 +267,16 @@ impl Dataset {
         Error::new(ErrorKind::TypeMismatch, format!("{self} holds {}, not {wanted}", self.0.format))
     }
 
-    pub(crate) fn draft(&self, index: usize) -> Result<Draft> {
-        self.check_live().map(|()| Draft::new(self, Some(index), None))
+    pub(crate) fn draft(&self, index: usize) -> Result<PartitionDraft> {
+        self.check_live().map(|()| PartitionDraft::new(self, Some(index), None))
     }
 
-    pub(crate) fn next_draft(&self) -> Result<Draft> {
+    pub(crate) fn next_draft(&self) -> Result<PartitionDraft> {
         if self.0.can_rebuild {
             let message = format!("cannot append to {self}, which is rebuilt by partition number");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        self.check_live().map(|()| Draft::new(self, None, None))
+        self.check_live().map(|()| PartitionDraft::new(self, None, None))
     }
 
     pub(crate) fn get(&self, index: usize) -> Result<Partition> {
@@ -301,7 +301,7 @@ impl Dataset {
     pub(crate) fn get_or_compute(
         &self,
         index: usize,
-        compute: impl FnOnce(Draft) -> Result<Partition>,
+        compute: impl FnOnce(PartitionDraft) -> Result<Partition>,
     ) -> Result<Partition> {
         let mut contents = self.live()?;
         loop {
@@ -326,7 +326,7 @@ impl Dataset {
         contents.computing.insert(index, Holder::current_thread());
         drop(contents);
         let _turn = Turn { dataset: self, index };
-        let mut draft = Draft::new(self, Some(index), None);
+        let mut draft = PartitionDraft::new(self, Some(index), None);
         // A writer may finish meanwhile, and what it has written must not be lost to a lookup.
         draft.if_present = IfPresent::Keep;
         compute(draft)
@@ -352,8 +352,8 @@ impl Dataset {
     }
 
     /// For segments that take the place of others, or go into a stream.
-    pub(crate) fn scratch_draft(&self) -> Draft {
-        let mut draft = Draft::new(self, None, None);
+    pub(crate) fn scratch_draft(&self) -> PartitionDraft {
+        let mut draft = PartitionDraft::new(self, None, None);
         draft.is_scratch = true;
         draft
     }

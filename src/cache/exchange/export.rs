@@ -1,7 +1,7 @@
 //! Writing a partition to a stream.
 
 use super::frames::{Frames, Header, MAGIC, REPEATED, SHARED, SegmentHeader, VERSION, limited};
-use crate::cache::{Cursor, Held, Partition, Pinned, Segment};
+use crate::cache::{Partition, PartitionSnapshot, PinnedSegment, Segment, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
 use crate::sync::blocking;
@@ -28,12 +28,12 @@ impl Partition {
         }
         let (account, description) = (dataset.account(), dataset.0.format.description());
         // Compaction can give a version deleted rows at any time, so one body must serve throughout.
-        let body = self.peek().filter(|_| !dataset.0.can_rebuild);
-        let held = body.map(|body| Held { partition: self.clone(), body });
+        let tree = self.tree_if_present().filter(|_| !dataset.0.can_rebuild);
+        let held = tree.map(|tree| PartitionSnapshot { partition: self.clone(), tree });
         let mut cursor = match &held {
-            Some(held) => Cursor::within(held, 0..self.rows(), ())?
-                .reading_ahead(held.body.totals().deleted_rows == 0),
-            None => Cursor::new(account, vec![self.clone()], (), account)?,
+            Some(held) => SegmentCursor::over_snapshot(held, 0..self.rows(), ())?
+                .reading_ahead(held.tree.totals().deleted_rows == 0),
+            None => SegmentCursor::new(account, vec![self.clone()], (), account)?,
         };
         let mut frames = Frames::new(out);
         frames.write(bytemuck::bytes_of(&Header {
@@ -45,7 +45,7 @@ impl Partition {
         frames.write(description.as_bytes())?;
         let mut sent = Sent::new();
         while let Some(pinned) = blocking(|wait| cursor.next(wait)) {
-            let Pinned { entry, start, pins, rows } = pinned?;
+            let PinnedSegment { entry, start, pins, rows } = pinned?;
             if rows.len() < entry.rows() {
                 let message = format!(
                     "{self} was found damaged, and its rebuild has other segments than those \

@@ -2,7 +2,7 @@
 
 use super::frames::{Frames, Header, MAGIC, REPEATED, SHARED, SegmentHeader, VERSION, limited};
 use crate::account::Account;
-use crate::cache::{Chunks, Dataset, Draft, Partition};
+use crate::cache::{Dataset, Partition, PartitionDraft, SegmentChunks};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
 use bytemuck::Zeroable;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 const STEP: usize = 256 << 10;
 
 /// A segment from a stream, for its format to check. It has at least one row.
-pub struct Arrival<'a> {
+pub struct ImportedSegment<'a> {
     pub rows: usize,
     pub notes: &'a [u8],
     pub chunks: &'a [Pin],
@@ -23,7 +23,7 @@ pub struct Arrival<'a> {
 
 /// A stream whose checksums match, but which no export makes.
 #[cold]
-pub(crate) fn invalid(why: impl fmt::Display) -> Error {
+pub(crate) fn invalid_stream(why: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Corrupt, format!("the stream is invalid: {why}"))
 }
 
@@ -110,7 +110,7 @@ fn read_header(frames: &mut Frames<impl Read>) -> Result<Header> {
 /// Adds the next segment to the draft, and returns its rows. `shared` has the stream's shared chunks.
 fn read_segment(
     frames: &mut Frames<impl Read>,
-    draft: &mut Draft,
+    draft: &mut PartitionDraft,
     rows_left: u64,
     shared: &mut Vec<Arc<Chunk>>,
 ) -> Result<u64> {
@@ -119,7 +119,9 @@ fn read_segment(
     let rows = usize::try_from(header.rows)
         .ok()
         .filter(|_| (1..=rows_left).contains(&header.rows))
-        .ok_or_else(|| invalid("a segment has no rows, or more than the header leaves it"))?;
+        .ok_or_else(|| {
+            invalid_stream("a segment has no rows, or more than the header leaves it")
+        })?;
     let (count, notes_len) = (header.chunks as usize, header.notes_len as usize);
     limited(count, size_of::<u64>(), "chunk lengths")?;
     limited(notes_len, 1, "notes")?;
@@ -149,12 +151,13 @@ fn read_segment(
             }
             (false, _) => None,
         };
-        let chunk = chunk.ok_or_else(|| invalid("a shared chunk is unknown or out of place"))?;
+        let chunk =
+            chunk.ok_or_else(|| invalid_stream("a shared chunk is unknown or out of place"))?;
         pins.push(chunk.pin()?);
         ours.push(chunk.clone());
     }
-    let chunks = Chunks { own: own.into(), shared: ours.into() };
-    let arrival = Arrival { rows, notes: &notes, chunks: &pins };
+    let chunks = SegmentChunks { own: own.into(), shared: ours.into() };
+    let arrival = ImportedSegment { rows, notes: &notes, chunks: &pins };
     let remarks = draft.dataset().0.format.validate(&arrival)?;
     drop(pins);
     draft.push(rows, chunks, [&notes, &remarks]).map(|()| header.rows)

@@ -11,7 +11,7 @@ mod export;
 mod frames;
 mod import;
 
-pub(crate) use import::{Arrival, invalid};
+pub(crate) use import::{ImportedSegment, invalid_stream};
 
 /// A name or a tag as a description spells it.
 pub(crate) fn quoted(text: &str) -> String {

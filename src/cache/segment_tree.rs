@@ -3,7 +3,7 @@
 //! The list is a tree that counts live rows. A change copies only the path to what it touches, and
 //! shares the rest with the version before.
 
-use super::segment::{BLOCK_HEADER, Entry};
+use super::segment::{BLOCK_HEADER, SegmentEntry};
 use crate::account::Account;
 use crate::budget::Charge;
 use crate::error::Result;
@@ -15,9 +15,9 @@ use std::{iter::Peekable, ops::Range, sync::Arc};
 const FANOUT: usize = if cfg!(test) { 3 } else { 32 };
 
 /// What takes the place of some entries, each named by the position of its first live row.
-pub(super) type Edits = BTreeMap<u64, Vec<Entry>>;
+pub(super) type Edits = BTreeMap<u64, Vec<SegmentEntry>>;
 
-pub(crate) struct Body {
+pub(crate) struct SegmentTree {
     /// `None` if it has no rows.
     root: Option<Arc<Node>>,
     /// A dataset counts its bodies by the clones of this.
@@ -44,7 +44,7 @@ struct Node {
 
 #[derive(Clone)]
 enum Child {
-    Leaf(Entry),
+    Leaf(SegmentEntry),
     Branch(Arc<Node>),
 }
 
@@ -112,7 +112,7 @@ impl Node {
         &self,
         account: &Account,
         start: u64,
-        edits: &mut Peekable<btree_map::IntoIter<u64, Vec<Entry>>>,
+        edits: &mut Peekable<btree_map::IntoIter<u64, Vec<SegmentEntry>>>,
     ) -> Result<Vec<Child>> {
         let mut children = Vec::with_capacity(self.children.len() + 1);
         for (at, (end, child)) in self.children.iter().enumerate() {
@@ -134,15 +134,15 @@ impl Node {
     }
 }
 
-fn leaves(entries: impl IntoIterator<Item = Entry>) -> impl Iterator<Item = Child> {
+fn leaves(entries: impl IntoIterator<Item = SegmentEntry>) -> impl Iterator<Item = Child> {
     entries.into_iter().filter(|entry| entry.rows() > 0).map(Child::Leaf)
 }
 
-impl Body {
+impl SegmentTree {
     pub(super) fn new(
         account: &Account,
         census: &Arc<()>,
-        entries: Vec<Entry>,
+        entries: Vec<SegmentEntry>,
     ) -> Result<Arc<Self>> {
         Self::above(account, census, leaves(entries).collect())
     }
@@ -167,7 +167,7 @@ impl Body {
         &self,
         account: &Account,
         mut edits: Edits,
-        tail: Vec<Entry>,
+        tail: Vec<SegmentEntry>,
     ) -> Result<Arc<Self>> {
         let Some(root) = &self.root else { return Self::new(account, &self.census, tail) };
         if !tail.is_empty() {
@@ -189,7 +189,7 @@ impl Body {
     }
 
     /// The entry that has the live `row`, which must exist, and the positions of its live rows.
-    pub fn locate(&self, row: u64) -> (&Entry, Range<u64>) {
+    pub fn locate(&self, row: u64) -> (&SegmentEntry, Range<u64>) {
         let (mut node, mut start) = (self.root.as_ref().expect("it has the row"), 0);
         loop {
             let at = node.find(row - start);
@@ -202,13 +202,16 @@ impl Body {
     }
 
     /// The entries that have some of these rows, in order, as `locate` gives them.
-    pub fn within(&self, rows: Range<u64>) -> impl Iterator<Item = (&Entry, Range<u64>)> {
+    pub fn entries_in(
+        &self,
+        rows: Range<u64>,
+    ) -> impl Iterator<Item = (&SegmentEntry, Range<u64>)> {
         let locate = move |row| (row < rows.end).then(|| self.locate(row));
         std::iter::successors(locate(rows.start), move |(_, last)| locate(last.end))
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.within(0..self.rows()).map(|(entry, _)| entry)
+    pub fn entries(&self) -> impl Iterator<Item = &SegmentEntry> {
+        self.entries_in(0..self.rows()).map(|(entry, _)| entry)
     }
 
     /// Each chunk once.
@@ -233,8 +236,8 @@ mod tests {
     #[test]
     fn a_deep_tree_follows_a_list_through_random_edits_and_refunds_everything() {
         let account = Account::root(&Pool::new(1 << 30, Default::default(), None, None));
-        let (mut random, mut list) = (fastrand::Rng::with_seed(1), Vec::<Entry>::new());
-        let mut body = Body::new(&account, &Arc::default(), Vec::new()).unwrap();
+        let (mut random, mut list) = (fastrand::Rng::with_seed(1), Vec::<SegmentEntry>::new());
+        let mut tree = SegmentTree::new(&account, &Arc::default(), Vec::new()).unwrap();
         for round in 0..600 {
             let mut some = |most| {
                 let entry = |rows| Segment::entry(&account, rows, Vec::new().into(), [&[]; 2]);
@@ -254,15 +257,15 @@ mod tests {
             }
             let tail = some(most - 1);
             list = [next, tail.clone()].concat();
-            body = body.edited(&account, edits, tail).unwrap();
+            tree = tree.edited(&account, edits, tail).unwrap();
 
             let rows = list.iter().flat_map(|entry| std::iter::repeat_n(entry, entry.rows()));
-            assert_eq!(body.rows(), rows.clone().count() as u64);
+            assert_eq!(tree.rows(), rows.clone().count() as u64);
             for (row, entry) in (0..).zip(rows) {
-                let (found, rows) = body.locate(row);
+                let (found, rows) = tree.locate(row);
                 assert!(Arc::ptr_eq(&found.segment, &entry.segment) && rows.contains(&row));
             }
-            let totals = body.totals();
+            let totals = tree.totals();
             assert_eq!((totals.segments, totals.heap_bytes), (list.len(), account.used()));
         }
     }

@@ -1,0 +1,169 @@
+//! Letting one thread do a piece of work while the others wait for it or skip it.
+//!
+//! A [`SingleFlight`] is a mutex around some state, which also records the work that is running on
+//! that state. Each piece of work has a key, and at most one thread runs it at a time. This is how
+//! a partition is computed or rebuilt only once, and how the changes of a table, and its
+//! compactions, run one after another.
+//!
+//! 1. A caller [locks](SingleFlight::lock) the state, and [waits](FlightLock::wait_for) until no
+//!    other thread runs the key. A caller that would rather skip the work does not wait.
+//! 2. It looks at the state, since the thread before it may have left the result there.
+//! 3. If the work is still needed, it [starts](FlightLock::try_start) it. That happens under the
+//!    same lock as step 2, so two callers cannot both decide to run it.
+//! 4. It does the work with the lock released, so the work may block and run the user's code.
+//! 5. Its [`FlightGuard`] drops, on success, failure or panic, and wakes every waiter. No result is
+//!    handed over, so after a failure one of the waiters reaches step 3 and tries for itself.
+//!
+//! The work may itself wait for other work. So every wait is entered in the
+//! [wait graph](super::wait_graph), and one that could never end fails instead.
+//!
+//! This type blocks threads, and ties each piece of work to the thread that runs it. That is why
+//! the adapters for DataFusion and Ballista do not use it to fill their caches: a fill is a future,
+//! which moves between threads, and whose waiters must not block their runtime.
+
+use super::wait_graph::Holder;
+use crate::error::Result;
+use crate::sync::{Condvar, Mutex, MutexGuard};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+/// A state `S` behind a mutex, with the work that is running on it, by key `K`. An owner that has
+/// only one kind of work uses `()` as the key.
+pub(crate) struct SingleFlight<K, S> {
+    inner: Mutex<Inner<K, S>>,
+    /// Signalled when any piece of work ends, and by [`FlightLock::wake_waiters`].
+    changed: Condvar,
+}
+
+struct Inner<K, S> {
+    state: S,
+    /// The thread that runs each piece of work.
+    running: BTreeMap<K, Holder>,
+}
+
+impl<K: Ord + Copy, S> SingleFlight<K, S> {
+    pub fn new(state: S) -> Self {
+        let inner = Inner { state, running: BTreeMap::new() };
+        Self { inner: Mutex::new(inner), changed: Condvar::default() }
+    }
+
+    /// Locks the state. This does not wait for running work, which does not hold the lock.
+    pub fn lock(&self) -> FlightLock<'_, K, S> {
+        FlightLock { owner: self, inner: self.inner.lock() }
+    }
+}
+
+/// The lock on a [`SingleFlight`]. It dereferences to the state.
+pub(crate) struct FlightLock<'a, K, S> {
+    owner: &'a SingleFlight<K, S>,
+    inner: MutexGuard<'a, Inner<K, S>>,
+}
+
+impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
+    /// Whether any thread, this one included, runs `key`.
+    pub fn is_running(&self, key: K) -> bool {
+        self.inner.running.contains_key(&key)
+    }
+
+    pub fn is_running_on_this_thread(&self, key: K) -> bool {
+        self.inner.running.get(&key).is_some_and(Holder::is_current_thread)
+    }
+
+    /// The greatest key that any thread runs.
+    pub fn highest_running(&self) -> Option<K> {
+        self.inner.running.keys().next_back().copied()
+    }
+
+    /// Blocks until no other thread runs `key`, with the lock released meanwhile. It returns at once
+    /// if this thread runs `key` itself.
+    ///
+    /// Fails with `Deadlock` if the thread that runs `key` is waiting for this one, directly or
+    /// through others. `work` names the work in that error, and completes "waiting for ...".
+    pub fn wait_for(self, key: K, work: fmt::Arguments<'_>) -> Result<Self> {
+        self.wait_for_or_until(key, work, |_| false)
+    }
+
+    /// As [`wait_for`](Self::wait_for), but also returns as soon as `is_settled` holds. A thread
+    /// that makes it hold, other than by ending the work, must [wake](Self::wake_waiters) the waiters.
+    pub fn wait_for_or_until(
+        mut self,
+        key: K,
+        work: fmt::Arguments<'_>,
+        is_settled: impl Fn(&S) -> bool,
+    ) -> Result<Self> {
+        while !is_settled(&self.inner.state)
+            && let Some(holder) = self.inner.running.get(&key)
+            && !holder.is_current_thread()
+        {
+            // The wait is recorded afresh each time round, since another thread may have taken
+            // the work over.
+            let _waiting = holder.begin_wait(work)?;
+            self.inner = self.owner.changed.wait(self.inner);
+        }
+        Ok(self)
+    }
+
+    /// Records that this thread runs `key` until the guard drops, and releases the lock.
+    ///
+    /// Returns `None` if `key` is running already. After [`wait_for`](Self::wait_for) that can only
+    /// be on this thread, which means that the work has come to need itself.
+    pub fn try_start(mut self, key: K) -> Option<FlightGuard<'a, K, S>> {
+        if self.is_running(key) {
+            return None;
+        }
+        self.inner.running.insert(key, Holder::current_thread());
+        Some(FlightGuard { owner: self.owner, key: Some(key) })
+    }
+
+    /// Makes every waiter, for any key, look at the state again.
+    pub fn wake_waiters(&self) {
+        self.owner.changed.notify_all(&self.inner);
+    }
+}
+
+impl<K, S> Deref for FlightLock<'_, K, S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.inner.state
+    }
+}
+
+impl<K, S> DerefMut for FlightLock<'_, K, S> {
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.inner.state
+    }
+}
+
+/// One thread's exclusive right to run a piece of work. Dropping it ends the work and wakes the
+/// waiters. That takes the lock, so the thread must not hold a [`FlightLock`] at that point.
+#[must_use = "the work counts as running only while this lives"]
+pub(crate) struct FlightGuard<'a, K: Ord + Copy, S> {
+    owner: &'a SingleFlight<K, S>,
+    /// `None` once the work has ended.
+    key: Option<K>,
+}
+
+impl<K: Ord + Copy, S> FlightGuard<'_, K, S> {
+    /// Ends the work, and lets `record` write its outcome into the state under the same lock, so
+    /// that no thread sees one without the other. Only the first call does anything.
+    pub fn finish(&mut self, record: impl FnOnce(&mut S)) {
+        let Some(key) = self.key.take() else { return };
+        let mut lock = self.owner.lock();
+        lock.inner.running.remove(&key);
+        if lock.inner.running.is_empty() {
+            // An emptied map keeps its last node, which no account pays for, and there is one of
+            // these maps for every partition.
+            lock.inner.running = BTreeMap::new();
+        }
+        lock.wake_waiters();
+        record(&mut lock.inner.state);
+    }
+}
+
+impl<K: Ord + Copy, S> Drop for FlightGuard<'_, K, S> {
+    fn drop(&mut self) {
+        self.finish(|_| {});
+    }
+}
