@@ -56,6 +56,15 @@ pub enum ErrorKind {
     External,
 }
 
+impl ErrorKind {
+    /// Whether memory or disk had no room: [`OutOfMemory`](Self::OutOfMemory),
+    /// [`TooLarge`](Self::TooLarge) or [`DiskFull`](Self::DiskFull). An engine can map these to
+    /// its own error for exhausted resources.
+    pub fn is_exhaustion(self) -> bool {
+        matches!(self, Self::OutOfMemory | Self::TooLarge | Self::DiskFull)
+    }
+}
+
 /// An error with a [kind](Error::kind) to match on and a message that names the cause.
 ///
 /// Clones are cheap, so every reader of a failed load can be told.

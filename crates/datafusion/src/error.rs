@@ -1,15 +1,14 @@
 //! Forebay's errors as DataFusion's.
 
 use datafusion::error::DataFusionError;
-use forebay::{Error, ErrorKind};
+use forebay::Error;
 
 /// An answer to an operator that asked for memory. It may spill and ask again.
 pub fn refusal(error: Error) -> DataFusionError {
-    match error.kind() {
-        ErrorKind::OutOfMemory | ErrorKind::TooLarge | ErrorKind::DiskFull => {
-            DataFusionError::ResourcesExhausted(error.to_string())
-        }
-        _ => DataFusionError::External(Box::new(error)),
+    if error.kind().is_exhaustion() {
+        DataFusionError::ResourcesExhausted(error.to_string())
+    } else {
+        DataFusionError::External(Box::new(error))
     }
 }
 

@@ -95,7 +95,7 @@ impl SorterBuilder<'_> {
             scratch = vec![0; block + Sink::SLACK];
             scratch.len() + orders.charged_bytes()
         })?;
-        Ok(Sorter { schema, keys, scratch, orders, records })
+        Ok(Sorter { schema, keys, scratch, orders, allows_order_conflicts: false, records })
     }
 }
 
@@ -126,6 +126,7 @@ pub struct Sorter {
     /// Where one row becomes a record.
     scratch: Vec<u8>,
     orders: DictionaryOrders,
+    allows_order_conflicts: bool,
     records: RecordSorter,
 }
 
@@ -147,16 +148,34 @@ impl Sorter {
         RecordSorter::builder(account)
     }
 
+    /// Makes [`push`](Self::push) take a batch whose ordered dictionary cannot be merged with those
+    /// before it, for an engine whose own sort takes any dictionaries.
+    ///
+    /// After such a batch the sorter treats every dictionary as unordered: each output batch has
+    /// only the values that it uses, though the schema still marks them as ordered.
+    #[must_use]
+    pub fn allow_dictionary_conflicts(mut self) -> Self {
+        self.allows_order_conflicts = true;
+        self
+    }
+
     /// Copies a batch's rows in. Costs and fails as [`RecordSorter::push`] does, where a record is
     /// a row and a second copy of its keys. A batch of another schema is refused, and changes nothing.
     ///
     /// So is a batch whose ordered dictionary does not make one order with those before it, with
     /// [`ErrorKind::InvalidInput`]. Ordered dictionaries stay in memory until the sort ends.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Self { schema, keys, scratch, orders, records } = self;
+        let Self { schema, keys, scratch, orders, allows_order_conflicts, records } = self;
         records.attempt(|_| Ok(()))?;
         check_batch(batch, schema, &"the sorter")?;
-        let order_changes = orders.prepare(|position| batch.column(position))?;
+        let order_changes = match orders.prepare(|position| batch.column(position)) {
+            Err(_) if *allows_order_conflicts => {
+                // Rows are stored with their values, so those already pushed need no dictionary.
+                *orders = DictionaryOrders::default();
+                orders.prepare(|position| batch.column(position))?
+            }
+            prepared => prepared?,
+        };
         let pushed = records.attempt(|intake| {
             intake.answer_revocation()?;
             match orders.commit(order_changes) {

@@ -187,6 +187,22 @@ fn the_sorter_and_the_grouper_refuse_another_order_and_go_on() {
 }
 
 #[test]
+fn a_sorter_that_allows_conflicts_keeps_the_rows_of_every_order() {
+    let store = small(0).build().unwrap();
+    let batches = [leveled(0..10, &LEVELS), leveled(10..20, &["high", "medium", "low"])];
+    let mut sorter = sorter(store.account(), &batches[0]).allow_dictionary_conflicts();
+    batches.iter().for_each(|batch| sorter.push(batch).unwrap());
+
+    let sorted = sorter.finish().unwrap().next().unwrap().unwrap();
+    assert_eq!(ids_of(&sorted), Vec::from_iter((0..20).rev()));
+    for (row, &id) in ids_of(&sorted).iter().enumerate() {
+        let (batch, position) = (&batches[id as usize / 10], id as usize % 10);
+        assert!(same(&sorted["level"], row, &batch["level"], position));
+        assert!(same(&sorted["nested"], row, &batch["nested"], position));
+    }
+}
+
+#[test]
 fn merged_dictionaries_never_overflow_their_keys() {
     let store = small(0).build().unwrap();
     let batches = [0..100, 99..199].map(|values| {
