@@ -192,7 +192,7 @@ fn map_region(free: &mut Free, len: usize) -> Result<u64> {
     let region = if len as u64 >= 1 << (OFFSET_BITS - 1) {
         Err(std::io::ErrorKind::OutOfMemory.into())
     } else {
-        os::map(REGION.max(len.saturating_mul(2))).map(Region::new)
+        os::map_anonymous(REGION.max(len.saturating_mul(2))).map(Region::new)
     };
     let region = region.map_err(|cause| Error::io(format_args!("map {}", size(len)), cause))?;
     let region_len = region.len() as u64;

@@ -1,52 +1,67 @@
-//! The calls that only Linux has.
+//! The Linux implementation of [`System`]: direct I/O, punching holes, and advice about pages.
+//!
+//! Each method is one system call. The unsafe blocks rest on invariant S6 of `SAFETY.md`.
 
 #![allow(unsafe_code)]
 
-use super::System;
-use super::unix::{check, to_off};
+use super::unix::{check_status, to_off_t};
+use super::{HugePages, IoMode, System};
 use memmap2::{Advice, MmapMut, MmapRaw};
 use std::{fs::File, io, mem::MaybeUninit, ops::Range, os::fd::AsRawFd};
 
-/// The types of tmpfs and ramfs, from statfs(2).
-const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
+/// The `f_type` that statfs(2) reports for tmpfs.
+const TMPFS_MAGIC: u32 = 0x0102_1994;
+/// The `f_type` that statfs(2) reports for ramfs.
+const RAMFS_MAGIC: u32 = 0x8584_58f6;
 
 pub(super) struct Linux;
 
 impl System for Linux {
-    fn set_direct(&self, file: &File, direct: bool) -> io::Result<()> {
-        let flags = if direct { libc::O_DIRECT } else { 0 };
+    fn set_io_mode(&self, file: &File, mode: IoMode) -> io::Result<()> {
+        // `F_SETFL` replaces all of the status flags. A spill file has no others to keep.
+        let flags = match mode {
+            IoMode::Direct => libc::O_DIRECT,
+            IoMode::Buffered => 0,
+        };
         // SAFETY: `F_SETFL` takes an integer, and the borrow keeps the descriptor open (S6).
-        check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, flags) } as isize).map(drop)
+        check_status(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, flags) })
     }
 
     fn punch_hole(&self, file: &File, offset: u64, len: u64) -> io::Result<()> {
         let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        let (offset, len) = (to_off(offset)?, to_off(len)?);
+        let offset = to_off_t(offset)?;
+        let len = to_off_t(len)?;
         // SAFETY: the call takes only integers, and the borrow keeps the descriptor open (S6).
-        check(unsafe { libc::fallocate(file.as_raw_fd(), mode, offset, len) } as isize).map(drop)
+        check_status(unsafe { libc::fallocate(file.as_raw_fd(), mode, offset, len) })
     }
 
-    fn drop_cached(&self, file: &File) {
+    fn drop_cached_pages(&self, file: &File) {
+        // An offset and a length of zero mean the whole file.
         // SAFETY: the call takes only integers, and the borrow keeps the descriptor open (S6).
         unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
     }
 
     fn is_in_memory(&self, file: &File) -> bool {
-        let mut about = MaybeUninit::<libc::statfs>::zeroed();
-        // SAFETY: it writes one `statfs`, and the borrow keeps the descriptor open (S6).
-        unsafe { libc::fstatfs(file.as_raw_fd(), about.as_mut_ptr()) };
-        // SAFETY: it has only integers, which are still zeros if the call failed (S6).
-        IN_MEMORY.contains(&(unsafe { about.assume_init() }.f_type as u32))
+        let mut stats = MaybeUninit::<libc::statfs>::zeroed();
+        // A failure needs no check: it leaves the type at zero, which counts as a disk.
+        // SAFETY: the call writes one `statfs`, and the borrow keeps the descriptor open (S6).
+        unsafe { libc::fstatfs(file.as_raw_fd(), stats.as_mut_ptr()) };
+        // SAFETY: a `statfs` has only integers, which are still zeros if the call failed (S6).
+        let stats = unsafe { stats.assume_init() };
+        matches!(stats.f_type as u32, TMPFS_MAGIC | RAMFS_MAGIC)
     }
 
-    /// Kernels before 5.14 refuse the hint.
     fn populate(&self, region: &MmapRaw, range: Range<usize>) {
+        // Kernels before 5.14 refuse this advice. The pages are then faulted in one by one.
         _ = region.advise_range(Advice::PopulateWrite, range.start, range.len());
     }
 
-    /// It fails only on kernels that have no huge pages.
-    fn use_huge_pages(&self, region: &MmapMut, range: Range<usize>, huge: bool) {
-        let advice = if huge { Advice::HugePage } else { Advice::NoHugePage };
+    fn set_huge_pages(&self, region: &MmapMut, range: Range<usize>, huge_pages: HugePages) {
+        let advice = match huge_pages {
+            HugePages::On => Advice::HugePage,
+            HugePages::Off => Advice::NoHugePage,
+        };
+        // A kernel that was built without huge pages refuses both, and then there is nothing to set.
         _ = region.advise_range(advice, range.start, range.len());
     }
 }

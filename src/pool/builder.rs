@@ -7,7 +7,7 @@ use super::record::{RECORD_BYTES, Record};
 use crate::budget::{Charge, Room};
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::memory::Pages;
-use crate::spill::padded;
+use crate::spill::padded_len;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::{fmt, io};
@@ -148,8 +148,8 @@ impl ChunkBuilder {
     pub(crate) fn seal_in_lane(self, lane: u32) -> Chunk {
         let Self { mut pages, mut charge, len, room, home } = self;
         // The last block goes to disk whole (S5).
-        if len < padded(len) {
-            pages[len..padded(len)].fill(0);
+        if len < padded_len(len) {
+            pages[len..padded_len(len)].fill(0);
         }
         let pool = &home.0.pool;
         let record = Record::new(home.0.clone(), len, &mut charge);

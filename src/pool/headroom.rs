@@ -100,15 +100,15 @@ impl Home {
             let overdrawn = disk.overdrawn_bytes().min(self.budget.available());
             return self.pool.free_without_writing(&self.budget, overdrawn, disk);
         }
-        if disk.room() >= self.pool.sizing().headroom(disk.live()) {
+        if disk.quota_left() >= self.pool.sizing().headroom(disk.live_bytes()) {
             return Ok(());
         }
         let limits: Vec<_> =
             self.pool.table_limits.0.lock().values().map(|limit| limit.budget.clone()).collect();
         limits.iter().try_for_each(|budget| {
-            let headroom = Sizing(budget.room().limit).headroom(disk.live());
+            let headroom = Sizing(budget.room().limit).headroom(disk.live_bytes());
             // More room than evicting everything would give is of no use.
-            let lacking = headroom.min(budget.available()).saturating_sub(disk.room());
+            let lacking = headroom.min(budget.available()).saturating_sub(disk.quota_left());
             self.pool.free_without_writing(budget, lacking, disk)
         })
     }
@@ -124,7 +124,7 @@ impl Pool {
         let mut evictor = Evictor::without_writes(self);
         let mut residents = self.residents.lock();
         while let Err(short) = budget.fits(bytes) {
-            residents = evictor.step(residents, short).map_err(|_| disk.only_headroom_left())?;
+            residents = evictor.step(residents, short).map_err(|_| disk.headroom_error())?;
         }
         Ok(())
     }
@@ -133,11 +133,12 @@ impl Pool {
     pub fn is_disk_nearly_full(&self) -> bool {
         self.disk
             .as_ref()
-            .is_some_and(|disk| !disk.has_room_for(self.sizing().headroom(disk.live())))
+            .is_some_and(|disk| !disk.has_room_for(self.sizing().headroom(disk.live_bytes())))
     }
 
     /// How far a write on the current thread may go into the space that is left to other programs.
     pub(super) fn disk_overdraft(&self, disk: &Disk) -> Option<u64> {
-        (PURPOSE.get() == Purpose::Reclaim).then(|| self.sizing().headroom(disk.live()) as u64)
+        (PURPOSE.get() == Purpose::Reclaim)
+            .then(|| self.sizing().headroom(disk.live_bytes()) as u64)
     }
 }

@@ -8,7 +8,7 @@ use super::state::Phase;
 use crate::budget::{Charge, Room};
 use crate::error::Result;
 use crate::memory::Pages;
-use crate::spill::{Disk, padded};
+use crate::spill::{Disk, padded_len};
 use std::io::IoSliceMut;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -40,7 +40,7 @@ fn load_with(holds: &[Hold], pay: Pay) -> Result<()> {
     let mut residents = pool.residents.lock();
     loop {
         if let Some(lost) = in_phase(Phase::Lost).next() {
-            return Err(disk.damaged(lost.extent().position));
+            return Err(disk.checksum_error(lost.extent().position));
         }
         let claims: Vec<_> = in_phase(Phase::Spilled).map(Claim::begin).collect();
         if !claims.is_empty() {
@@ -121,24 +121,24 @@ fn read(disk: &Disk, mut claims: Vec<Claim<'_>>, pay: Pay) -> Result<()> {
     let mut parts = parts.into_iter().peekable();
     while let Some(first) = parts.next() {
         let start = first.claim.record.extent().position;
-        let mut len = padded(first.claim.record.len);
+        let mut len = padded_len(first.claim.record.len);
         let mut run = vec![first];
         while let Some(next) = parts.next_if(|next| {
             len < pool.sizing().request()
                 && next.claim.record.extent().position == start + len as u64
         }) {
-            len += padded(next.claim.record.len);
+            len += padded_len(next.claim.record.len);
             run.push(next);
         }
         let mut blocks: Vec<_> = run
             .iter_mut()
-            .map(|part| IoSliceMut::new(&mut part.pages[..padded(part.claim.record.len)]))
+            .map(|part| IoSliceMut::new(&mut part.pages[..padded_len(part.claim.record.len)]))
             .collect();
         disk.read(start, &mut blocks)?;
         for Part { pages, charge, mut claim } in run {
             let record = claim.record;
             claim.outcome =
-                if disk.checksum(&pages[..padded(record.len)]) == record.extent().checksum {
+                if disk.checksum(&pages[..padded_len(record.len)]) == record.extent().checksum {
                     Outcome::Loaded(Frame::fit(&record.home, pages, record.len, charge))
                 } else {
                     drop((pages, charge));

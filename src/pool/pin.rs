@@ -6,7 +6,7 @@ use super::frame::slot_size;
 use super::record::Record;
 use super::state::{Left, Phase};
 use crate::error::{Error, ErrorKind, Result};
-use crate::spill::{Extent, padded};
+use crate::spill::{Extent, padded_len};
 use crate::sync::Ordering::Relaxed;
 use std::{fmt, ops::Deref, ptr::NonNull, sync::Arc};
 
@@ -184,7 +184,7 @@ impl Writing {
 
     /// The chunk's bytes, and unless it fits a slot the zeros that fill its last block.
     pub fn bytes(&self) -> &[u8] {
-        let len = if slot_size(self.len()).is_some() { self.len() } else { padded(self.len()) };
+        let len = if slot_size(self.len()).is_some() { self.len() } else { padded_len(self.len()) };
         self.record.witness.read();
         // SAFETY: the writing flag blocks eviction and release (S3), nothing writes to a sealed
         // chunk (S4), and one too long for a slot has whole pages, which cover its last block.

@@ -70,7 +70,7 @@ impl Home {
         {
             // With nothing spilled there is nothing to read back.
             self.restore_read_reserve(room.root).or_else(|error| {
-                if disk.live() == 0 { Ok(()) } else { Err(self.pool.refuse(error)) }
+                if disk.live_bytes() == 0 { Ok(()) } else { Err(self.pool.refuse(error)) }
             })?;
         }
         if let Some(disk) =

@@ -4,7 +4,7 @@ use super::core::Home;
 use super::frame::slot_size;
 use super::state::{Phase, State};
 use crate::budget::Charge;
-use crate::spill::{Extent, padded};
+use crate::spill::{Extent, padded_len};
 use crate::sync::{AtomicPtr, Witness};
 use std::ops::Range;
 use std::sync::Arc;
@@ -97,7 +97,7 @@ impl Drop for Record {
         pool.chunks.fetch_sub(1, Relaxed);
         Charge::settle(&self.home.budget, RECORD_BYTES);
         if let Some(disk) = pool.disk.as_ref().filter(|_| self.state.is_on_disk()) {
-            disk.free(self.extent().position, padded(self.len));
+            disk.free(self.extent().position, padded_len(self.len));
             if pool.queue.is_none() {
                 disk.trim(pool.sizing().request() as u64);
             }

@@ -3,7 +3,7 @@
 use super::frame::ENTRY_BYTES;
 use super::record::RECORD_BYTES;
 use super::{Chunk, Pool};
-use crate::spill::padded;
+use crate::spill::padded_len;
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Pool {
@@ -22,6 +22,6 @@ impl Pool {
 impl Chunk {
     /// The length of its copy on disk, if it has one.
     pub(crate) fn disk_bytes(&self) -> u64 {
-        if self.0.state.is_on_disk() { padded(self.len()) as u64 } else { 0 }
+        if self.0.state.is_on_disk() { padded_len(self.len()) as u64 } else { 0 }
     }
 }

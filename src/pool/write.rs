@@ -5,7 +5,7 @@ use super::frame::slot_size;
 use super::pin::Writing;
 use super::policy::Walk;
 use crate::error::Result;
-use crate::spill::{BLOCK, Disk, Extent, padded};
+use crate::spill::{BLOCK, Disk, Extent, padded_len};
 
 /// The most slot-sized chunks in one request. Direct I/O needs whole aligned blocks, so each is
 /// copied to one on the stack, and spilling never asks the budget for memory.
@@ -32,7 +32,7 @@ impl<'a> Batch<'a> {
         last_resort: bool,
     ) -> Option<Self> {
         let disk = pool.disk.as_ref()?;
-        let (request, quota) = (pool.sizing().request(), disk.room());
+        let (request, quota) = (pool.sizing().request(), disk.quota_left());
         let (mut chunks, mut bytes, mut small, mut passed) = (Vec::new(), 0, 0, 0);
         while bytes < request
             && small < SMALL_CHUNKS
@@ -48,10 +48,10 @@ impl<'a> Batch<'a> {
                 || !record.home.budget.is_within(walk.node())
             {
                 passed += if chunks.is_empty() { 0 } else { residents.bytes(id) };
-            } else if !chunks.is_empty() && bytes + padded(record.len) > quota {
+            } else if !chunks.is_empty() && bytes + padded_len(record.len) > quota {
                 break;
             } else if let Some(writing) = Writing::begin(record) {
-                bytes += padded(record.len);
+                bytes += padded_len(record.len);
                 small += usize::from(slot_size(record.len).is_some());
                 chunks.push((resident.lane, writing));
             }
@@ -78,7 +78,7 @@ impl<'a> Batch<'a> {
         let mut position = self.disk.write(&blocks, self.pool.disk_overdraft(self.disk))?;
         for ((_, chunk), checksum) in self.chunks.iter_mut().zip(checksums) {
             chunk.succeed(Extent { position, checksum });
-            position += padded(chunk.len()) as u64;
+            position += padded_len(chunk.len()) as u64;
         }
         Ok(())
     }

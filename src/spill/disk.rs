@@ -14,7 +14,7 @@ use twox_hash::XxHash3_64;
 const OFFSET_BITS: u32 = 48;
 
 /// The bytes that a chunk of `len` takes on disk.
-pub(crate) fn padded(len: usize) -> usize {
+pub(crate) fn padded_len(len: usize) -> usize {
     len.max(1).next_multiple_of(BLOCK)
 }
 
@@ -26,22 +26,22 @@ pub(crate) struct Extent {
 }
 
 /// One file, and what to call it in an error.
-pub(crate) struct Target {
+pub(crate) struct SpillTarget {
     pub file: Box<dyn SpillFile>,
     pub label: String,
-    pub origin: Origin,
+    pub origin: FileOrigin,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Origin {
+pub(crate) enum FileOrigin {
     /// The store made the file, and nobody else has it.
-    Own { is_in_memory: bool },
+    Store { is_in_memory: bool },
     /// It is the caller's code, which could give back anything on purpose.
-    Callers,
+    Caller,
 }
 
 pub(crate) struct Disk {
-    targets: Vec<Target>,
+    targets: Vec<SpillTarget>,
     ledger: Mutex<Ledger>,
     /// Without one, each disk's free space is the limit; see `free_space.rs`.
     quota: Option<u64>,
@@ -76,14 +76,14 @@ struct FileUsage {
 }
 
 impl Disk {
-    pub fn new(targets: Vec<Target>, quota: Option<u64>) -> Self {
+    pub fn new(targets: Vec<SpillTarget>, quota: Option<u64>) -> Self {
         let space = |_| {
             let mut space = Space::default();
             // One block short, so that no position ends where the next file's first begins.
             space.add_vacant(0..(1 << OFFSET_BITS) - BLOCK as u64);
             space
         };
-        let is_open_to_forgery = targets.iter().any(|target| target.origin == Origin::Callers);
+        let is_open_to_forgery = targets.iter().any(|target| target.origin == FileOrigin::Caller);
         Self {
             key: (is_open_to_forgery && !cfg!(forebay_loom)).then(RandomState::new),
             process: std::process::id(),
@@ -127,13 +127,13 @@ impl Disk {
     }
 
     /// Bytes of extents that hold chunks.
-    pub fn live(&self) -> u64 {
+    pub fn live_bytes(&self) -> u64 {
         self.ledger.lock().live
     }
 
     /// What the quota still allows.
-    pub fn room(&self) -> usize {
-        (self.quota_bytes() - self.live()).try_into().unwrap_or(usize::MAX)
+    pub fn quota_left(&self) -> usize {
+        (self.quota_bytes() - self.live_bytes()).try_into().unwrap_or(usize::MAX)
     }
 
     pub fn checksum(&self, bytes: &[u8]) -> u64 {
@@ -146,8 +146,8 @@ impl Disk {
     /// What an operator should know of its files.
     pub fn warnings(&self) -> Vec<String> {
         let in_memory =
-            self.targets.iter().filter(|it| it.origin == Origin::Own { is_in_memory: true });
-        let warning = |Target { label, .. }: &Target| {
+            self.targets.iter().filter(|it| it.origin == FileOrigin::Store { is_in_memory: true });
+        let warning = |SpillTarget { label, .. }: &SpillTarget| {
             format!(
                 "{label} is on a file system in memory, such as tmpfs, so what spills takes memory \
                  outside the budget. Spill to a folder on a disk."
@@ -196,7 +196,7 @@ impl Disk {
         if !self.has_quota() {
             self.check_free_space(index, overdraft)?;
         }
-        let Target { file, label, .. } = &self.targets[index];
+        let SpillTarget { file, label, .. } = &self.targets[index];
         let mut slices: Vec<_> = blocks.iter().map(|block| IoSlice::new(block)).collect();
         let mut rest = &mut slices[..];
         transfer(claim.position, len, io::ErrorKind::WriteZero, |offset, left| {
@@ -214,7 +214,7 @@ impl Disk {
 
     /// Fails if a file's extents, those being written included, leave its disk too little.
     fn check_free_space(&self, index: usize, overdraft: Option<u64>) -> Result<()> {
-        let Target { file, label, .. } = &self.targets[index];
+        let SpillTarget { file, label, .. } = &self.targets[index];
         let Some(space) = file.disk_space() else { return Ok(()) };
         let usage = &mut self.ledger.lock().usage[index];
         if space.allows(usage.live_bytes) {
@@ -238,7 +238,7 @@ impl Disk {
     /// Whether `bytes` more could be written, as far as is known.
     pub fn has_room_for(&self, bytes: usize) -> bool {
         if self.has_quota() {
-            return self.room() >= bytes;
+            return self.quota_left() >= bytes;
         }
         self.targets.iter().enumerate().any(|(index, target)| {
             let live_bytes = self.ledger.lock().usage[index].live_bytes;
@@ -268,7 +268,7 @@ impl Disk {
     }
 
     /// The error for new data that would leave a table no room to be compacted in.
-    pub fn only_headroom_left(&self) -> Error {
+    pub fn headroom_error(&self) -> Error {
         let (limit, remedy) = match self.quota {
             Some(quota) => (format!("the disk quota of {}", ByteSize(quota)), "Raise the quota"),
             None => {
@@ -279,7 +279,7 @@ impl Disk {
             "{limit} has no room for new data: {} is spilled, and the rest of it and some memory \
              are kept for deleting rows and compacting. {remedy}, free some data, or make tables \
              that never change `without_headroom`.",
-            ByteSize(self.live())
+            ByteSize(self.live_bytes())
         );
         Error::new(ErrorKind::DiskFull, message)
     }
@@ -287,7 +287,7 @@ impl Disk {
     /// Fills whole blocks from neighbouring extents in one request.
     pub fn read(&self, position: u64, mut blocks: &mut [IoSliceMut<'_>]) -> Result<()> {
         let len = blocks.iter().map(|block| block.len()).sum();
-        let Target { file, label, .. } = &self.targets[split(position).0];
+        let SpillTarget { file, label, .. } = &self.targets[split(position).0];
         transfer(position, len, io::ErrorKind::UnexpectedEof, |offset, left| {
             let read = file.read_at(blocks, offset)?.min(left);
             IoSliceMut::advance_slices(&mut blocks, read);
@@ -300,7 +300,7 @@ impl Disk {
     }
 
     /// The error for an extent that failed its checksum.
-    pub fn damaged(&self, position: u64) -> Error {
+    pub fn checksum_error(&self, position: u64) -> Error {
         let (index, offset) = split(position);
         let message = format!(
             "a spilled chunk is damaged: the checksum differs at offset {offset} of {}. \

@@ -1,73 +1,92 @@
-//! The seam between a store and its disk, and the real file behind it.
+//! [`SpillFile`], the interface through which a store reaches its disk, and [`TempSpillFile`], the
+//! implementation that it uses by default.
+//!
+//! A spill file only moves bytes at the offsets that it is given. `Disk` chooses the offsets,
+//! completes short reads and writes, and enforces the quota, so an implementation needs no lock
+//! and no bookkeeping of its own.
 
 use super::free_space::DiskSpace;
-use crate::os::{self, SYSTEM};
+use crate::os::{self, FileSystemSize, IoMode, SYSTEM};
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-/// The unit of spill I/O: every offset, length and buffer address is a multiple of it.
+/// The unit of spill I/O, in bytes. Every offset, length and buffer address that a [`SpillFile`] is
+/// given is a multiple of it, as direct I/O requires.
 pub const BLOCK: usize = 4096;
 
 /// Where a store spills. Implement it to simulate faults, or to use storage of your own.
 ///
-/// Calls come from several threads at once, never for overlapping ranges. The store checks what
-/// it reads against a checksum in memory, so wrong bytes become an error and never reach a reader.
-/// For a file of yours that is SipHash with a secret key, which is slower than the store's own.
-/// An implementation must not call back into the store. An `Interrupted` call is repeated, a failed
-/// `discard` is ignored, and any other error reaches whoever needed the write or the read.
+/// Calls come from several threads at once, but never for overlapping ranges. An implementation
+/// must not call back into the store.
+///
+/// The store checks what it reads against a checksum that it keeps in memory, so wrong bytes become
+/// an error and never reach a reader. If you supply a file, that checksum is SipHash with a secret
+/// key, which is slower than the one that the store uses for its own files.
 pub trait SpillFile: Send + Sync + 'static {
-    /// Writes the buffers one after another from `offset`, and returns how many bytes it wrote,
-    /// which may be fewer than it was given.
+    /// Writes the buffers one after another from `offset`, and returns how many bytes it wrote.
+    /// That may be fewer than it was given, and the store then calls again with the rest.
+    ///
+    /// # Errors
+    ///
+    /// After [`Interrupted`](io::ErrorKind::Interrupted) the store repeats the call. After any other
+    /// error it tries its other spill files, and if all fail, the caller that needed the write gets
+    /// an error. Return [`StorageFull`](io::ErrorKind::StorageFull) to make that
+    /// [`DiskFull`](crate::ErrorKind::DiskFull).
     fn write_at(&self, buffers: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;
 
-    /// Fills the buffers one after another from `offset`, and returns how many bytes it read,
-    /// which may be fewer than there is room for, and is 0 at the end of the file.
+    /// Fills the buffers one after another from `offset`, and returns how many bytes it read.
+    /// That may be fewer than there is room for, and is 0 at the end of the file.
+    ///
+    /// # Errors
+    ///
+    /// After [`Interrupted`](io::ErrorKind::Interrupted) the store repeats the call. Any other error
+    /// reaches the caller that needed the read.
     fn read_at(&self, buffers: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize>;
 
-    /// Gives up the space of a range that holds nothing any more. The range may be written again.
+    /// Gives up the space of a range whose bytes are not needed. The range may be written again.
+    ///
+    /// # Errors
+    ///
+    /// The store ignores any error, so storage that cannot give space back may simply fail.
     fn discard(&self, offset: u64, len: u64) -> io::Result<()>;
 
-    /// How full the file's disk is now, if that is known. A store without a
-    /// [quota](crate::StoreBuilder::disk_quota) asks before each write, so as to leave room for other
-    /// programs. With `None`, the default, it writes until a write fails.
+    /// How full the file's disk is at this moment, if that is known.
+    ///
+    /// A store without a [quota](crate::StoreBuilder::disk_quota) asks before each write, so as to
+    /// leave room for other programs. With `None`, the default, it writes until a write fails.
     fn disk_space(&self) -> Option<DiskSpace> {
         None
     }
 }
 
-/// A file with no name, which goes with the process however that ends.
+/// A spill file with no name, which the system deletes when the process ends, however it ends.
 ///
-/// It stays out of the page cache, which a container is charged for: by direct I/O, or where the
-/// file system has none by flushing each write and dropping its pages.
+/// Its bytes stay out of the page cache, because a container is charged for that memory. It uses
+/// direct I/O for this. Where the file system has none, it flushes each write and then drops the
+/// cached pages.
 #[derive(Debug)]
 pub struct TempSpillFile {
     file: File,
-    direct: bool,
+    mode: IoMode,
 }
 
 impl TempSpillFile {
-    /// Creates the file in `folder`. Fails if the folder is missing or cannot be written.
+    /// Creates an empty file in `folder`.
+    ///
+    /// # Errors
+    ///
+    /// The system's error, if the folder is missing or cannot be written.
     pub fn new_in(folder: impl AsRef<Path>) -> io::Result<Self> {
-        #[repr(align(4096))]
-        struct Aligned([u8; BLOCK]);
-
         let file = tempfile::tempfile_in(folder)?;
-        // Some file systems accept the flag and then refuse our alignment, so try a block.
-        let direct = SYSTEM.set_direct(&file, true).is_ok()
-            && match os::write_at(&file, &[IoSlice::new(&Aligned([0; BLOCK]).0)], 0) {
-                Err(refused) if refused.kind() == io::ErrorKind::InvalidInput => {
-                    SYSTEM.set_direct(&file, false)?;
-                    false
-                }
-                _ => true,
-            };
+        let mode = try_direct_io(&file)?;
+        // Take back the block that the trial may have written.
         file.set_len(0)?;
-        Ok(Self { file, direct })
+        Ok(Self { file, mode })
     }
 
-    /// Whether it is on a file system that is memory, as tmpfs is. Spilling there frees none.
+    /// Whether the file system lives in memory, as tmpfs does. Spilling there frees no memory.
     pub(crate) fn is_in_memory(&self) -> bool {
         SYSTEM.is_in_memory(&self.file)
     }
@@ -78,21 +97,41 @@ impl TempSpillFile {
     }
 }
 
+/// Switches `file` to direct I/O if that works, and returns the mode that the file is left in.
+fn try_direct_io(file: &File) -> io::Result<IoMode> {
+    #[repr(align(4096))]
+    struct AlignedBlock([u8; BLOCK]);
+
+    if SYSTEM.set_io_mode(file, IoMode::Direct).is_err() {
+        return Ok(IoMode::Buffered);
+    }
+    // Some file systems accept the flag and then refuse our alignment, so try writing one block.
+    match os::write_at(file, &[IoSlice::new(&AlignedBlock([0; BLOCK]).0)], 0) {
+        Err(refusal) if refusal.kind() == io::ErrorKind::InvalidInput => {
+            SYSTEM.set_io_mode(file, IoMode::Buffered)?;
+            Ok(IoMode::Buffered)
+        }
+        // Any other error, such as a full disk, says nothing against direct I/O.
+        _ => Ok(IoMode::Direct),
+    }
+}
+
 impl SpillFile for TempSpillFile {
     fn write_at(&self, buffers: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
         let written = os::write_at(&self.file, buffers, offset)?;
-        if !self.direct {
-            // Dirty pages cannot be dropped, and a failed write-back shows only here.
+        if self.mode == IoMode::Buffered {
+            // The kernel cannot drop dirty pages, so flush them first. The flush is also the only
+            // place where a failed write-back is reported.
             self.file.sync_data()?;
-            SYSTEM.drop_cached(&self.file);
+            SYSTEM.drop_cached_pages(&self.file);
         }
         Ok(written)
     }
 
     fn read_at(&self, buffers: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize> {
         let read = os::read_at(&self.file, buffers, offset)?;
-        if !self.direct {
-            SYSTEM.drop_cached(&self.file);
+        if self.mode == IoMode::Buffered {
+            SYSTEM.drop_cached_pages(&self.file);
         }
         Ok(read)
     }
@@ -102,10 +141,10 @@ impl SpillFile for TempSpillFile {
     }
 
     fn disk_space(&self) -> Option<DiskSpace> {
-        /// The unit of `st_blocks`, whatever the file system's own is.
+        /// The unit of `st_blocks`, whatever the file system's own block size is.
         const STAT_BLOCK_BYTES: u64 = 512;
 
-        let (total_bytes, free_bytes) = os::file_system_bytes(&self.file).ok()?;
+        let FileSystemSize { total_bytes, free_bytes } = os::file_system_size(&self.file).ok()?;
         let file_bytes = self.file.metadata().ok()?.blocks() * STAT_BLOCK_BYTES;
         // A file system that does not know its size, as is common with FUSE, reports zeros.
         (total_bytes > 0).then_some(DiskSpace { total_bytes, free_bytes, file_bytes })
@@ -133,7 +172,7 @@ mod tests {
         // Beside the test binary, since the temporary folder may be tmpfs, which is page cache.
         let folder = std::env::current_exe().unwrap().parent().unwrap().to_owned();
         let buffered =
-            TempSpillFile { file: tempfile::tempfile_in(&folder).unwrap(), direct: false };
+            TempSpillFile { file: tempfile::tempfile_in(&folder).unwrap(), mode: IoMode::Buffered };
         let mut pages = crate::memory::Heap::new().take(1 << 20, 0).unwrap();
         if option_env!("FOREBAY_PORTABLE").is_some() {
             return;
@@ -151,7 +190,7 @@ mod tests {
                 1 << 20
             );
             assert!(pages.iter().all(|&byte| byte == 3));
-            assert!(cached(&spill.file) <= 4 << 20, "direct: {}", spill.direct);
+            assert!(cached(&spill.file) <= 4 << 20, "{:?}", spill.mode);
         }
     }
 }

@@ -7,7 +7,7 @@ mod free_space;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use disk::{Disk, Extent, Origin, Target, padded};
+pub(crate) use disk::{Disk, Extent, FileOrigin, SpillTarget, padded_len};
 pub use file::{BLOCK, SpillFile, TempSpillFile};
 pub use folder::default_spill_dir;
 pub(crate) use folder::{DefaultFolders, DefaultSpill, open_spill_file};

@@ -1,6 +1,6 @@
 //! Extents, on files that only note what is asked of them.
 
-use super::disk::{Disk, Origin, Target};
+use super::disk::{Disk, FileOrigin, SpillTarget};
 use super::{BLOCK, SpillFile};
 use crate::error::ErrorKind;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -35,10 +35,10 @@ impl SpillFile for Noting {
 
 fn disk<const N: usize>(in_memory: [bool; N], quota: u64) -> (Disk, [Log; N]) {
     let logs = [(); N].map(|()| Log::default());
-    let target = |at: usize| Target {
+    let target = |at: usize| SpillTarget {
         file: Box::new(Noting(logs[at].clone())),
         label: format!("file {at}"),
-        origin: Origin::Own { is_in_memory: in_memory[at] },
+        origin: FileOrigin::Store { is_in_memory: in_memory[at] },
     };
     (Disk::new((0..N).map(target).collect(), Some(quota * B)), logs)
 }
@@ -56,7 +56,7 @@ fn idle_blocks_go_back_once_they_pass_the_slack() {
     let (disk, [log]) = disk([false], 100);
     let (first, _rest) = (write(&disk, 3), write(&disk, 10));
     disk.free(first, 3 * BLOCK);
-    assert_eq!((disk.live(), disk.room()), (10 * B, 90 * BLOCK));
+    assert_eq!((disk.live_bytes(), disk.quota_left()), (10 * B, 90 * BLOCK));
     [4, 3].into_iter().for_each(|slack| disk.trim(slack * B));
     assert_eq!(taken(&log), []);
     disk.trim(2 * B);
@@ -79,7 +79,7 @@ fn a_failed_write_gives_its_blocks_back() {
     let (disk, [log]) = disk([false], 100);
     write(&disk, 5);
     assert_eq!(disk.write(&[&[1; BLOCK]], None).unwrap_err().kind(), ErrorKind::DiskFull);
-    assert_eq!((disk.live(), taken(&log)), (5 * B, vec![("discard", 5, 1)]));
+    assert_eq!((disk.live_bytes(), taken(&log)), (5 * B, vec![("discard", 5, 1)]));
 }
 
 #[test]

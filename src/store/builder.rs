@@ -9,7 +9,8 @@ use crate::locality::Executor;
 use crate::memory::available_memory;
 use crate::pool::{Pool, Queue};
 use crate::spill::{
-    DefaultFolders, DefaultSpill, Disk, Origin, SpillFile, Target, TempSpillFile, open_spill_file,
+    DefaultFolders, DefaultSpill, Disk, FileOrigin, SpillFile, SpillTarget, TempSpillFile,
+    open_spill_file,
 };
 use crate::telemetry::Event;
 use std::path::{Path, PathBuf};
@@ -234,7 +235,7 @@ impl StoreBuilder {
             _ => {}
         }
         let own = self.files.drain(..).zip(1..).map(|(file, n)| {
-            Ok(Target { file, label: format!("spill file {n}"), origin: Origin::Callers })
+            Ok(SpillTarget { file, label: format!("spill file {n}"), origin: FileOrigin::Caller })
         });
         let opened =
             self.folders.iter().map(|folder| Ok(own_target(folder, open_spill_file(folder)?)));
@@ -243,9 +244,9 @@ impl StoreBuilder {
     }
 }
 
-fn own_target(folder: &Path, file: TempSpillFile) -> Target {
-    Target {
-        origin: Origin::Own { is_in_memory: file.is_in_memory() },
+fn own_target(folder: &Path, file: TempSpillFile) -> SpillTarget {
+    SpillTarget {
+        origin: FileOrigin::Store { is_in_memory: file.is_in_memory() },
         label: format!("the spill file in {folder:?}"),
         file: Box::new(file),
     }

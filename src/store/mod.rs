@@ -81,7 +81,7 @@ impl Store {
             overdraft: used.saturating_sub(limit),
             idle: pool.heap.idle(),
             chunks: pool.chunks.load(Relaxed),
-            disk_bytes: disk(Disk::live),
+            disk_bytes: disk(Disk::live_bytes),
             disk_bytes_read: disk(|disk| disk.bytes_read.load(Relaxed)),
             disk_bytes_written: disk(|disk| disk.bytes_written.load(Relaxed)),
         }

@@ -10,7 +10,7 @@
 
 use super::order::{self, Entry};
 use crate::error::{Error, Result};
-use crate::os::{self, SYSTEM};
+use crate::os::{self, HugePages, SYSTEM};
 use memmap2::MmapMut;
 use std::hint::black_box;
 
@@ -59,9 +59,10 @@ impl Arena {
 
     pub(super) fn new(capacity: usize) -> Result<Self> {
         let capacity = capacity.min(MAX_CAPACITY).next_multiple_of(STEP);
-        let map = os::map(capacity).map_err(|cause| Error::io("map memory to sort in", cause))?;
+        let map = os::map_anonymous(capacity)
+            .map_err(|cause| Error::io("map memory to sort in", cause))?;
         if cfg!(target_arch = "x86_64") && capacity >= 2 * SMALL_PAGES {
-            SYSTEM.use_huge_pages(&map, SMALL_PAGES..capacity - SMALL_PAGES, true);
+            SYSTEM.set_huge_pages(&map, SMALL_PAGES..capacity - SMALL_PAGES, HugePages::On);
         }
         Ok(Self { map, end: 0, rows: 0, reach: (0, 0) })
     }

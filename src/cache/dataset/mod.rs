@@ -18,7 +18,7 @@ use crate::budget::Charge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Executor;
 use crate::pool::HeadroomClaim;
-use crate::spill::padded;
+use crate::spill::padded_len;
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -212,7 +212,7 @@ impl Dataset {
             .iter()
             .flat_map(|tree| tree.chunks())
             .filter(|chunk| !chunk.is_resident())
-            .map(|chunk| padded(chunk.len()) as u64)
+            .map(|chunk| padded_len(chunk.len()) as u64)
             .sum();
         let (rows, memory_bytes) =
             (partitions.iter().map(Partition::rows).sum(), self.account().used() as u64);
