@@ -1,4 +1,4 @@
-//! The Arrow crates that Forebay is built with. No other module names them.
+//! The Arrow crates that Forebay is built with. No other module of this crate names them.
 
 pub use arrow_array as array;
 pub use arrow_buffer as buffer;

@@ -179,6 +179,21 @@ impl From<ArrowError> for Error {
 }
 
 #[cfg(feature = "arrow")]
+#[doc(hidden)]
+impl From<forebay_columns::Error> for Error {
+    #[cold]
+    fn from(error: forebay_columns::Error) -> Self {
+        let kind = match error.kind() {
+            forebay_columns::ErrorKind::Corrupt => ErrorKind::Corrupt,
+            forebay_columns::ErrorKind::InvalidInput => ErrorKind::InvalidInput,
+            forebay_columns::ErrorKind::TooLarge => ErrorKind::TooLarge,
+            forebay_columns::ErrorKind::TypeMismatch => ErrorKind::TypeMismatch,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
+#[cfg(feature = "arrow")]
 impl From<Error> for ArrowError {
     fn from(error: Error) -> Self {
         Self::ExternalError(Box::new(error))

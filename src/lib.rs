@@ -41,8 +41,6 @@ mod budget;
 pub mod buffer;
 mod cache;
 pub mod cluster;
-#[cfg(feature = "arrow")]
-mod column;
 mod error;
 #[cfg(feature = "arrow")]
 pub mod filter;
@@ -65,9 +63,6 @@ mod sync;
 #[cfg(feature = "arrow")]
 mod table;
 mod telemetry;
-#[cfg(all(test, feature = "arrow"))]
-#[path = "../tests/support/allocator.rs"]
-mod test_alloc;
 mod tracker;
 mod wire;
 
@@ -76,12 +71,12 @@ pub use budget::{AccountUsage, Kind, RevocationOrder, Revocations, Usage};
 pub use cache::{
     Dataset, DatasetSummary, Finding, FindingKind, Health, Partition, PartitionWriter, Size,
 };
-#[cfg(feature = "arrow")]
-pub use column::{Layout, ordered::FloatOrder};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "arrow")]
 pub use filter::{Column, Filter, Literal, col};
 pub use footprint::{Footprint, Measurement, Meter, footprint};
+#[cfg(feature = "arrow")]
+pub use forebay_columns::{FloatOrder, Layout};
 #[cfg(feature = "derive")]
 pub use forebay_derive::Footprint;
 pub use locality::{Executor, Placement, Ticket};

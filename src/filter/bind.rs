@@ -6,13 +6,14 @@
 use super::condition::Condition;
 use super::expression::{Filter, Node, Question};
 use super::literal::{Literal, Value};
-use super::names::Names;
+use super::names::ColumnResolver;
 use super::position::{Position, among_keys, among_strings, bytes_of};
 use crate::arrow::buffer::i256;
 use crate::arrow::schema::{DataType, Field, Schema};
-use crate::column::ordered::{FloatKeys, FloatOrder, Keys, is_string, value_type};
-use crate::column::predicate::{Set, Test, after_prefix};
 use crate::error::{Error, ErrorKind, Result};
+use forebay_columns::{
+    FloatKeys, FloatOrder, KeyRange, Predicate, RangeSet, is_string, prefix_upper_bound, value_type,
+};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -36,26 +37,26 @@ impl Filter {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn check(&self, schema: &Schema) -> Result<()> {
-        bind(self, false, &Names::new(schema, &"the table")).map(drop)
+        bind(self, false, &ColumnResolver::new(schema, &"the table")).map(drop)
     }
 }
 
 /// True where all of the filters are.
-pub(super) fn bind_all(filters: &[Filter], names: &Names) -> Result<Condition> {
+pub(super) fn bind_all(filters: &[Filter], names: &ColumnResolver) -> Result<Condition> {
     let parts = filters.iter().map(|filter| bind(filter, false, names));
     Ok(merge(true, parts.collect::<Result<_>>()?).finish(names))
 }
 
 /// Part of a filter, whose sets can still be merged with others.
 enum Part {
-    Keys(usize, Set<i256>),
-    Strings(usize, Set<Vec<u8>>),
+    Keys(usize, RangeSet<i256>),
+    Strings(usize, RangeSet<Vec<u8>>),
     /// All of them if the flag is set, and otherwise any.
     List(bool, Vec<Part>),
     Done(Condition),
 }
 
-fn bind(filter: &Filter, negated: bool, names: &Names) -> Result<Part> {
+fn bind(filter: &Filter, negated: bool, names: &ColumnResolver) -> Result<Part> {
     let negated = negated != filter.negated;
     match &filter.node {
         Node::Leaf(leaf, float_order) => {
@@ -94,19 +95,19 @@ fn merge(all: bool, mut parts: Vec<Part>) -> Part {
 }
 
 /// Their intersection, or their union.
-fn join<V: Ord + Clone>(all: bool, sets: Vec<Set<V>>) -> Option<Set<V>> {
-    let flip = |set: Set<V>| if all { set.complement() } else { set };
+fn join<V: Ord + Clone>(all: bool, sets: Vec<RangeSet<V>>) -> Option<RangeSet<V>> {
+    let flip = |set: RangeSet<V>| if all { set.complement() } else { set };
     let mut sets = sets.into_iter().map(flip);
     Some(flip(sets.next()?.union(sets)))
 }
 
 impl Part {
-    fn finish(self, names: &Names) -> Condition {
+    fn finish(self, names: &ColumnResolver) -> Condition {
         match self {
             Self::Keys(column, set) => {
-                condition(column, set, |set| Test::keys(names.field(column).data_type(), set))
+                condition(column, set, |set| Predicate::keys(names.field(column).data_type(), set))
             }
-            Self::Strings(column, set) => condition(column, set, Test::strings),
+            Self::Strings(column, set) => condition(column, set, Predicate::strings),
             Self::List(all, parts) => {
                 Condition::list(all, parts.into_iter().map(|part| part.finish(names)))
             }
@@ -117,8 +118,8 @@ impl Part {
 
 fn condition<V: Ord + Clone>(
     column: usize,
-    set: Set<V>,
-    test: impl FnOnce(Set<V>) -> (Test, bool),
+    set: RangeSet<V>,
+    test: impl FnOnce(RangeSet<V>) -> (Predicate, bool),
 ) -> Condition {
     if set.is_empty() {
         Condition::Constant(false)
@@ -159,15 +160,15 @@ impl Leaf<'_> {
                     return Err(self.refuse(ErrorKind::TypeMismatch, why));
                 }
                 let Some(part) = self.read(part, bytes_of)? else { return Ok(never) };
-                let test = |test: Test| {
+                let test = |test: Predicate| {
                     Part::Done(Condition::Test { column, test: test.into(), inverted })
                 };
                 match question {
-                    Question::EndsWith(_) => test(Test::suffix(part)),
-                    Question::Contains(_) => test(Test::substring(part)),
+                    Question::EndsWith(_) => test(Predicate::suffix(part)),
+                    Question::Contains(_) => test(Predicate::substring(part)),
                     _ => Part::Strings(
                         column,
-                        self.set(Vec::new(), [(part.to_vec(), after_prefix(part))]),
+                        self.set(Vec::new(), [(part.to_vec(), prefix_upper_bound(part))]),
                     ),
                 }
             }
@@ -176,8 +177,8 @@ impl Leaf<'_> {
             }
             _ => {
                 let why = "cannot be compared. It can only be tested for null.";
-                let keys =
-                    Keys::of(data_type).ok_or_else(|| self.refuse(ErrorKind::InvalidInput, why))?;
+                let keys = KeyRange::of(data_type)
+                    .ok_or_else(|| self.refuse(ErrorKind::InvalidInput, why))?;
                 let locate = |value: &Value, data_type: &DataType| {
                     among_keys(value, data_type, self.float_order)
                 };
@@ -198,7 +199,7 @@ impl Leaf<'_> {
         floor: V,
         locate: impl Fn(&Value, &DataType) -> Option<Position<V>> + Copy,
         also_greatest: Option<Range<V>>,
-    ) -> Result<Set<V>> {
+    ) -> Result<RangeSet<V>> {
         let literals = match question {
             Question::AtLeast(literal) | Question::Above(literal) => std::slice::from_ref(literal),
             Question::In(literals) => literals,
@@ -222,15 +223,19 @@ impl Leaf<'_> {
             ranges.push((start, Some(end)));
         }
         // With a null the answer is true or unknown, and never false.
-        Ok(if has_null && self.negated { Set::new(floor, []) } else { self.set(floor, ranges) })
+        Ok(if has_null && self.negated {
+            RangeSet::new(floor, [])
+        } else {
+            self.set(floor, ranges)
+        })
     }
 
     fn set<V: Ord + Clone>(
         &self,
         floor: V,
         ranges: impl IntoIterator<Item = (V, Option<V>)>,
-    ) -> Set<V> {
-        let set = Set::new(floor, ranges);
+    ) -> RangeSet<V> {
+        let set = RangeSet::new(floor, ranges);
         if self.negated { set.complement() } else { set }
     }
 

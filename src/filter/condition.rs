@@ -1,14 +1,12 @@
 //! A filter that is bound to a schema: what statistics say of it, and which rows it passes.
 
 use crate::arrow::buffer::{BooleanBuffer, NullBuffer};
-use crate::column::Decoder;
-use crate::column::predicate::{Test, uniform};
-use crate::column::statistics::Statistics;
 use crate::error::Result;
+use forebay_columns::{Decoder, Predicate, Statistics, uniform_bits};
 use std::{ops::Range, sync::Arc};
 
 /// The columns of one segment.
-pub(crate) trait Source {
+pub(crate) trait ColumnSource {
     /// Opens it the first time.
     fn decoder(&mut self, column: usize) -> Result<&mut Decoder>;
 }
@@ -25,7 +23,7 @@ pub(crate) enum Condition {
     /// The row is not null, and passes the test, or if `inverted` fails it.
     Test {
         column: usize,
-        test: Arc<Test>,
+        test: Arc<Predicate>,
         inverted: bool,
     },
     /// Each has at least two parts, and no constant among them.
@@ -104,17 +102,17 @@ impl Condition {
     /// A bit for each of `rows`, set if it is in `among` and the condition is true for it.
     pub(super) fn evaluate(
         &self,
-        source: &mut impl Source,
+        source: &mut impl ColumnSource,
         rows: &Range<usize>,
         among: Option<&BooleanBuffer>,
     ) -> Result<BooleanBuffer> {
         let passes = match self {
-            Self::Constant(value) => uniform(*value, rows.len()),
+            Self::Constant(value) => uniform_bits(*value, rows.len()),
             Self::Null { column, inverted } => {
                 match source.decoder(*column)?.nulls(rows.clone())?.map(NullBuffer::into_inner) {
                     Some(valid) if *inverted => valid,
                     Some(valid) => !&valid,
-                    None => uniform(*inverted, rows.len()),
+                    None => uniform_bits(*inverted, rows.len()),
                 }
             }
             Self::Test { column, test, inverted } => {
@@ -131,7 +129,7 @@ impl Condition {
                         break;
                     }
                 }
-                return Ok(left.unwrap_or_else(|| uniform(true, rows.len())));
+                return Ok(left.unwrap_or_else(|| uniform_bits(true, rows.len())));
             }
             Self::Any(parts) => {
                 let mut failing = among.cloned();
@@ -142,7 +140,7 @@ impl Condition {
                         break;
                     }
                 }
-                failing.map_or_else(|| uniform(false, rows.len()), |failing| !&failing)
+                failing.map_or_else(|| uniform_bits(false, rows.len()), |failing| !&failing)
             }
         };
         Ok(both(passes, among))

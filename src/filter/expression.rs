@@ -2,7 +2,7 @@
 
 use super::literal::Literal;
 use crate::arrow::array::Array;
-use crate::column::ordered::FloatOrder;
+use forebay_columns::FloatOrder;
 use std::mem;
 use std::ops::Not;
 

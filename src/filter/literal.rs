@@ -4,9 +4,9 @@ use super::float;
 use crate::arrow::array::{Array, Datum, Scalar};
 use crate::arrow::buffer::i256;
 use crate::arrow::schema::{DataType, IntervalUnit, TimeUnit};
-use crate::column::ordered::{each_entry, entries, key_at, string_at};
 use crate::error::{Error, ErrorKind, Result};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike};
+use forebay_columns::{entries, for_each_entry, key_at, string_at};
 use num_bigint::BigInt;
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -175,7 +175,7 @@ impl Literal {
             return (0..array.len()).map(literal).collect();
         };
         let mut literals = Vec::with_capacity(array.len());
-        each_entry(array, |row, entry| match array.is_valid(row) {
+        for_each_entry(array, |row, entry| match array.is_valid(row) {
             true => literals.append(&mut Self::each_of(&entries.slice(entry, 1))),
             false => literals.push(Self::NULL),
         });

@@ -13,6 +13,9 @@
 //! greater than every other value. [`Filter::float_order`] chooses Arrow's order instead. Text and
 //! binary compare by their bytes. A dictionary or run-end encoded column compares as its values do.
 
+// This module is not in `forebay-columns`, which tests one column at a time, because
+// `Filter::check` and `Literal::number` return this crate's `Error`.
+
 mod bind;
 mod condition;
 mod expression;
@@ -20,10 +23,10 @@ mod float;
 mod literal;
 mod names;
 mod position;
-mod sieve;
+mod scan_filter;
 
-pub(crate) use condition::Source;
+pub(crate) use condition::ColumnSource;
 pub use expression::{Column, Filter, col};
 pub use literal::Literal;
-pub(crate) use names::Names;
-pub(crate) use sieve::{Remainder, Sieve};
+pub(crate) use names::ColumnResolver;
+pub(crate) use scan_filter::{ScanFilter, SegmentFilter};

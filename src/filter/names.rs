@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 
 /// The columns of one schema.
-pub(crate) struct Names<'a> {
+pub(crate) struct ColumnResolver<'a> {
     schema: &'a Schema,
     /// What has the schema, for messages.
     owner: &'a dyn Display,
@@ -16,7 +16,7 @@ pub(crate) struct Names<'a> {
     positions: OnceCell<HashMap<&'a str, Option<usize>>>,
 }
 
-impl<'a> Names<'a> {
+impl<'a> ColumnResolver<'a> {
     pub fn new(schema: &'a Schema, owner: &'a dyn Display) -> Self {
         Self { schema, owner, positions: OnceCell::new() }
     }

@@ -4,7 +4,7 @@ use super::float;
 use super::literal::{Quantity, Step, Value};
 use crate::arrow::buffer::i256;
 use crate::arrow::schema::DataType;
-use crate::column::ordered::{FloatKeys, FloatOrder, Keys};
+use forebay_columns::{FloatKeys, FloatOrder, KeyRange};
 use num_bigint::{BigInt, Sign};
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
@@ -64,7 +64,7 @@ pub(super) fn among_keys(
 }
 
 fn in_total_order(value: &Value, data_type: &DataType) -> Option<Position<i256>> {
-    let keys = Keys::of(data_type)?;
+    let keys = KeyRange::of(data_type)?;
     // A key with no other between it and the literal, and the side of it that the literal is on.
     let (key, side) = match (value, data_type) {
         (Value::Boolean(value), DataType::Boolean) => (i256::from_i128((*value).into()), Equal),
@@ -103,7 +103,7 @@ fn among_floats(value: &Value, width: usize) -> Option<(i64, Ordering)> {
     })
 }
 
-fn among_steps(value: &Value, step: Step, keys: Keys) -> Option<(i256, Ordering)> {
+fn among_steps(value: &Value, step: Step, keys: KeyRange) -> Option<(i256, Ordering)> {
     let beyond = |negative| if negative { (keys.min, Less) } else { (keys.max, Greater) };
     let (numerator, denominator) = match *value {
         Value::Exact(quantity, ref digits, scale) if quantity == step.quantity => {

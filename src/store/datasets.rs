@@ -10,10 +10,11 @@ use crate::records::{Blobs, Lists, Pods, RecordFormat, Tag, Values};
 #[cfg(feature = "arrow")]
 use crate::{
     arrow::schema::SchemaRef,
-    column::Layout,
     table::{Table, TableFormat, readable_variants_of, schema_of},
 };
 use bytemuck::Pod;
+#[cfg(feature = "arrow")]
+use forebay_columns::Layout;
 use serde::{Serialize, de::DeserializeOwned};
 
 /// The settings of a new dataset. The last call names its format, and creates it.

@@ -7,11 +7,11 @@ use super::writer::TableWriter;
 use crate::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use crate::arrow::row::{RowConverter, SortField};
 use crate::cache::{Dataset, Partition, PendingChange};
-use crate::column::ordered::with_canonical_floats;
 use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{Column, Filter, Names, col};
+use crate::filter::{Column, ColumnResolver, Filter, col};
 use crate::pool::Purpose;
 use crate::telemetry::Event;
+use forebay_columns::with_canonical_floats;
 use std::collections::HashSet;
 
 /// Each change appears whole or not at all, as a new version of the partitions that it touches.
@@ -86,7 +86,8 @@ impl Table {
         key: impl IntoIterator<Item = impl Into<Column>>,
         batch: &RecordBatch,
     ) -> Result<u64> {
-        let (names, mut writer) = (Names::new(self.schema(), &**self), self.appender(index)?);
+        let (names, mut writer) =
+            (ColumnResolver::new(self.schema(), &**self), self.appender(index)?);
         let key: Vec<_> =
             key.into_iter().map(|it| names.find(&it.into())).collect::<Result<_>>()?;
         if key.is_empty() {

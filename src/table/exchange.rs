@@ -1,20 +1,17 @@
 //! A table in a stream: its description, and the checks on a segment that arrives.
 
+use forebay_columns::{Decoder, StoredColumn, least_above_negative_nans};
+
 use super::format::{FloatMinimum, Remarks, SEGMENT_ROWS, TableFormat};
 use super::notes::Notes;
 use super::pieces;
 use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
 use crate::cache::{ImportedSegment, invalid_stream, quoted};
-use crate::column::statistics::least_above_negative_nans;
-use crate::column::{self, Decoder, Layout, Stored};
 use crate::error::Result;
 
 /// The layout, and each column's name, type and nullability. Metadata is left out.
 pub(super) fn describe(format: &TableFormat) -> String {
-    let layout = match format.layout {
-        Layout::Compact => "compact",
-        Layout::Plain => "plain",
-    };
+    let layout = format.layout.name();
     format!("table({layout}; {})", list(format.schema.fields().iter().map(|it| field(it))))
 }
 
@@ -37,7 +34,7 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
         let (count, chunk) = (segment.chunks.len(), |index| segment.chunks.get(index));
         let piece = pieces::stored(column, fields, count, |column| notes.place(column), chunk)
             .ok_or_else(|| refuse("a piece, its table or its base lies outside its segment"))?;
-        let valid = column::validate(field.data_type(), segment.rows, &piece)
+        let valid = forebay_columns::validate(field.data_type(), segment.rows, &piece)
             .map_err(|error| refuse(&error.to_string()))?;
         if valid.nulls > 0 && !field.is_nullable() {
             return Err(refuse("which is not nullable, a row is null"));
@@ -56,7 +53,7 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
 }
 
 /// Finds a [`FloatMinimum`], which no stream carries, in a piece that has passed validation.
-fn float_minimum(data_type: &DataType, rows: usize, piece: Stored) -> Result<Option<i64>> {
+fn float_minimum(data_type: &DataType, rows: usize, piece: StoredColumn) -> Result<Option<i64>> {
     /// Few enough rows that decoding them takes little heap.
     const STEP: usize = 4096;
     let decoder = Decoder::open(data_type, rows, piece)?;

@@ -8,9 +8,9 @@ use crate::account::Account;
 use crate::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use crate::arrow::select::take::take;
 use crate::cache::{ChunkSelector, Dataset, Partition, Segment, SegmentCursor};
-use crate::column::Staging;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::blocking;
+use forebay_columns::Staging;
 use std::fmt::Display;
 
 struct Wanted {
@@ -112,5 +112,5 @@ fn gather(
         staging.push(reader.read(request, count)?.columns(), 0..count)?;
         done += count;
     }
-    Ok((cursor.selector.request, staging.take()?.collect::<Result<_>>()?))
+    Ok((cursor.selector.request, staging.take()?.collect::<Result<_, _>>()?))
 }

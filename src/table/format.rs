@@ -9,11 +9,12 @@ use crate::arrow::schema::{Fields, SchemaRef};
 use crate::cache::{
     Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, Segment,
 };
-use crate::column::fields::{any_field, is_ordered_dictionary, same_dictionaries_ordered};
-use crate::column::{Encoding, Layout};
 use crate::error::{Error, Result};
 use crate::pool::Sizing;
 use bytemuck::{Pod, Zeroable};
+use forebay_columns::{
+    Encoding, Layout, any_field, is_ordered_dictionary, same_dictionaries_ordered,
+};
 use std::sync::{Arc, atomic::AtomicUsize};
 use std::{fmt, ops::Range};
 

@@ -10,9 +10,8 @@ use crate::arrow::schema::SchemaRef;
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
-use crate::column::ordered::FloatOrder;
-use crate::column::{Encoding, Layout};
 use crate::error::Result;
+use forebay_columns::{Encoding, FloatOrder, Layout};
 use std::{any::Any, collections::HashSet};
 
 /// A dataset of Arrow record batches with one schema.

@@ -6,11 +6,12 @@
 //! statistics    for each column
 //! ```
 
+use forebay_columns::Statistics;
+
 use super::format::{Place, nth};
 use crate::arrow::array::Array;
 use crate::arrow::schema::DataType;
 use crate::cache::Segment;
-use crate::column::statistics::Statistics;
 
 /// The bytes for each column that come before the statistics.
 const FIXED: usize = size_of::<Place>() + size_of::<u32>();

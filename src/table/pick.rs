@@ -2,8 +2,8 @@
 
 use crate::arrow::array::ArrayRef;
 use crate::arrow::schema::{DataType, Field};
-use crate::column::Staging;
 use crate::error::Result;
+use forebay_columns::Staging;
 use std::{ops::Range, slice};
 
 /// Whether the type has values of no width, which the kernels lose count of, or run ends so narrow
@@ -35,5 +35,5 @@ pub(super) fn ranges(
     for range in ranges {
         staging.push(slice::from_ref(array), range)?;
     }
-    staging.take()?.next().expect("one column was staged")
+    Ok(staging.take()?.next().expect("one column was staged")?)
 }

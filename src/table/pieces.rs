@@ -5,10 +5,10 @@ use super::loan::Lender;
 use super::notes;
 use crate::arrow::schema::Fields;
 use crate::cache::Segment;
-use crate::column::{Decoder, Stored, aligned_copy, borrows};
 use crate::error::Result;
 use crate::pool::Pin;
 use bytes::Bytes;
+use forebay_columns::{Decoder, StoredColumn, aligned_copy, is_plain};
 use std::sync::Arc;
 
 /// The chunks that must be pinned to open a column, in any order and perhaps with repeats.
@@ -27,7 +27,7 @@ pub(super) fn stored<'a>(
     chunks: usize,
     place: impl Fn(usize) -> Place,
     chunk: impl Fn(usize) -> Option<&'a Pin>,
-) -> Option<Stored> {
+) -> Option<StoredColumn> {
     let bytes = |index| chunk(index).map(|pin| Bytes::from_owner(pin.clone()));
     let alone = |place: Place| {
         let whole = bytes(place.chunk as usize)?;
@@ -36,7 +36,7 @@ pub(super) fn stored<'a>(
             Some(index) => Some(bytes(index)?),
             None => None,
         };
-        Some(Stored { piece: whole.slice(range), table, base: None })
+        Some(StoredColumn { bytes: whole.slice(range), table, base: None })
     };
     let mut stored = alone(place(column))?;
     if let Some(base) = place(column).base_column(column) {
@@ -79,9 +79,9 @@ impl Pins {
         let at = self.chunks.partition_point(|&chunk| chunk < place.chunk);
         let (pin, loan) = (&self.pins[at], &mut self.loans[at]);
         let range = place.range(pin.len());
-        let stored = if borrows(&pin[range.clone()]) {
+        let stored = if is_plain(&pin[range.clone()]) {
             *loan = loan.take().or_else(|| self.lender.lend(pin));
-            Stored::from(match loan {
+            StoredColumn::from(match loan {
                 Some(loan) => loan.slice(range),
                 None => {
                     pay(range.len())?;
@@ -93,6 +93,6 @@ impl Pins {
             let pin = |index| Some(&self.pins[self.chunks.binary_search(&(index as u32)).ok()?]);
             stored(column, fields, self.segment.chunks.len(), place, pin).expect("they are pinned")
         };
-        Decoder::open(fields[column].data_type(), self.segment.rows, stored)
+        Ok(Decoder::open(fields[column].data_type(), self.segment.rows, stored)?)
     }
 }

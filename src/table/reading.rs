@@ -10,9 +10,9 @@ use crate::arrow::buffer::{BooleanBuffer, BooleanBufferBuilder};
 use crate::arrow::schema::{Fields, SchemaRef};
 use crate::budget::Charge;
 use crate::cache::{ChunkSelector, Dataset, PinnedSegment, Segment, SegmentEntry};
-use crate::column::Decoder;
 use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{Remainder, Sieve, Source};
+use crate::filter::{ColumnSource, ScanFilter, SegmentFilter};
+use forebay_columns::Decoder;
 use std::collections::{HashMap, hash_map::Entry};
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,17 +24,18 @@ pub(super) struct Request {
     /// The columns to return, by position in the table, and their schema.
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
-    pub sieve: Sieve,
+    pub filter: ScanFilter,
 }
 
 impl Request {
     /// `None` if statistics show that no row passes.
-    fn remainder(&self, segment: &Segment) -> Option<Remainder> {
+    fn remainder(&self, segment: &Segment) -> Option<SegmentFilter> {
         let notes = Notes::new(segment.notes(), self.fields.len());
-        self.sieve.narrow(segment.rows, |at| notes.statistics(at, self.fields[at].data_type()))
+        self.filter
+            .for_segment(segment.rows, |at| notes.statistics(at, self.fields[at].data_type()))
     }
 
-    fn chunks_for(&self, segment: &Segment, remainder: &Remainder) -> Vec<u32> {
+    fn chunks_for(&self, segment: &Segment, remainder: &SegmentFilter) -> Vec<u32> {
         let columns = remainder.columns().into_iter().chain(self.columns.iter().copied());
         let mut chunks: Vec<_> =
             columns.flat_map(|column| pieces::chunks(segment, column)).collect();
@@ -99,11 +100,11 @@ impl Reader {
         let mut opener = Opener {
             pins: Pins::new(segment, chunks, pins, self.lender.clone()),
             fields: &request.fields,
-            heap: request.sieve.mask_bytes(rows.len())
+            heap: request.filter.mask_bytes(rows.len())
                 + live.as_ref().map_or(0, |it| it.inner().len()),
             reader: self,
         };
-        let (keep, left) = request.sieve.sift(remainder, &mut opener, &rows, live)?;
+        let (keep, left) = request.filter.evaluate(remainder, &mut opener, &rows, live)?;
         if left > 0 {
             request.columns.iter().try_for_each(|&column| opener.decoder(column).map(drop))?;
         }
@@ -157,8 +158,8 @@ impl Reader {
                     &decoder.read(rows.clone())?,
                     keep.set_slices().map(|(start, end)| start..end),
                 ),
-                Some(keep) => decoder.read_selected(rows.clone(), keep),
-                None => decoder.read(rows.clone()),
+                Some(keep) => Ok(decoder.read_selected(rows.clone(), keep)?),
+                None => Ok(decoder.read(rows.clone())?),
             }
         };
         let columns = request.columns.iter().map(read).collect::<Result<_>>()?;
@@ -216,7 +217,7 @@ struct Opener<'a> {
     reader: &'a mut Reader,
 }
 
-impl Source for Opener<'_> {
+impl ColumnSource for Opener<'_> {
     fn decoder(&mut self, column: usize) -> Result<&mut Decoder> {
         let Reader { decoders, payer, scratch, .. } = &mut *self.reader;
         Ok(match decoders.entry(column) {

@@ -8,9 +8,9 @@ use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::Schema;
 use crate::cache::{Dataset, Partition, SegmentCursor};
-use crate::column::Layout;
 use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{Column, Filter, Names, Sieve};
+use crate::filter::{Column, ColumnResolver, Filter, ScanFilter};
+use forebay_columns::Layout;
 use std::sync::Arc;
 
 /// Rows in a decoded batch, unless the scan says otherwise.
@@ -135,7 +135,7 @@ impl Scan {
             cursor.interleave(payer)?;
         }
         match self.limit {
-            Some(rows) if rows == 0 || cursor.selector.sieve.passes_everything() => {
+            Some(rows) if rows == 0 || cursor.selector.filter.passes_everything() => {
                 cursor.truncate(rows as u64);
             }
             Some(_) => cursor.ramp_up_read_ahead(),
@@ -204,7 +204,7 @@ impl Scan {
 
     pub(super) fn request(&self) -> Result<Request> {
         let whole = &TableFormat::of(&self.dataset).schema;
-        let (names, fields) = (Names::new(whole, &self.dataset), whole.fields().clone());
+        let (names, fields) = (ColumnResolver::new(whole, &self.dataset), whole.fields().clone());
         let columns: Vec<_> = match &self.columns {
             None => (0..fields.len()).collect(),
             Some(all) => all.iter().map(|it| names.find(it)).collect::<Result<_>>()?,
@@ -215,6 +215,6 @@ impl Scan {
             let chosen: Vec<_> = columns.iter().map(|&column| fields[column].clone()).collect();
             Arc::new(Schema::new_with_metadata(chosen, whole.metadata().clone()))
         };
-        Ok(Request { fields, columns, schema, sieve: Sieve::new(&self.filters, &names)? })
+        Ok(Request { fields, columns, schema, filter: ScanFilter::new(&self.filters, &names)? })
     }
 }

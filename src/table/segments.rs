@@ -6,25 +6,27 @@ use crate::account::Account;
 use crate::arrow::array::{Array, ArrayRef};
 use crate::budget::Charge;
 use crate::cache::{PartitionDraft, SegmentChunks};
-use crate::column::statistics::least_above_negative_nans;
-use crate::column::{ALIGNMENT, Effort, Encoder, Encoding, Layout, Piece, Relations};
 use crate::error::{ErrorKind, Result};
 use crate::pool::{Chunk, ChunkBuilder, tentatively};
 use bytes::Bytes;
+use forebay_columns::{
+    ALIGNMENT, CrossColumnEncoder, EncodedColumn, Encoder, Encoding, Layout, SearchEffort,
+    least_above_negative_nans,
+};
 use std::sync::Arc;
 
 /// Encoders keep tables and tokens in at most this share of the limit.
 const KEPT_SHARE: usize = 16;
 
 /// More than the heap behind a piece, apart from its bytes.
-const PIECE_BYTES: usize = size_of::<(Piece, Place)>() + 256;
+const PIECE_BYTES: usize = size_of::<(EncodedColumn, Place)>() + 256;
 
 /// What a writer keeps from one segment to the next.
 pub(super) struct SegmentWriter {
     encoders: Vec<Encoder>,
     /// Each column's last shared table, and the chunk that has it.
     tables: Vec<Option<(Bytes, Arc<Chunk>)>>,
-    relations: Relations,
+    relations: CrossColumnEncoder,
     /// The heap of all this, while no encoder remembers anything.
     fixed: usize,
     charge: Charge,
@@ -34,12 +36,12 @@ impl SegmentWriter {
     pub fn new(draft: &PartitionDraft) -> Result<Self> {
         let columns = TableFormat::of(draft.dataset()).schema.fields().len();
         let each = size_of::<(Encoder, Option<(Bytes, Arc<Chunk>)>)>();
-        let fixed = columns * each + Relations::heap_bound(columns);
+        let fixed = columns * each + CrossColumnEncoder::heap_bound(columns);
         Ok(Self {
             charge: draft.account().0.charge(fixed)?,
             encoders: std::iter::repeat_with(Encoder::default).take(columns).collect(),
             tables: vec![None; columns],
-            relations: Relations::default(),
+            relations: CrossColumnEncoder::default(),
             fixed,
         })
     }
@@ -49,7 +51,7 @@ impl SegmentWriter {
         &mut self,
         draft: &mut PartitionDraft,
         (rows, weight): (usize, usize),
-        columns: impl Iterator<Item = Result<ArrayRef>>,
+        columns: impl Iterator<Item = forebay_columns::Result<ArrayRef>>,
         more: bool,
     ) -> Result<()> {
         let (account, count) = (draft.account().clone(), self.encoders.len());
@@ -93,9 +95,12 @@ impl SegmentWriter {
         array: &dyn Array,
         layout: Layout,
         more: bool,
-    ) -> Result<Piece> {
-        let efforts =
-            if layout == Layout::Compact { &[Effort::Full, Effort::Light][..] } else { &[] };
+    ) -> Result<EncodedColumn> {
+        let efforts = if layout == Layout::Compact {
+            &[SearchEffort::Full, SearchEffort::Light][..]
+        } else {
+            &[]
+        };
         for &effort in efforts {
             let Some(_scratch) = spare(account, Encoder::scratch_bound(array, Some(effort)))?
             else {
@@ -109,7 +114,7 @@ impl SegmentWriter {
             return Ok(piece);
         }
         let _scratch = account.0.charge(Encoder::scratch_bound(array, None))?;
-        Ok(Piece::plain(array))
+        Ok(EncodedColumn::plain(array))
     }
 
     /// The chunk of the piece's table.
@@ -117,7 +122,7 @@ impl SegmentWriter {
         &mut self,
         account: &Account,
         column: usize,
-        piece: &Piece,
+        piece: &EncodedColumn,
     ) -> Result<Option<Arc<Chunk>>> {
         let last = &mut self.tables[column];
         // A table that only this still has will never be used again.
@@ -154,7 +159,7 @@ impl<'a> Layouter<'a> {
         Self { account, sealed: Vec::new(), small: None, tables: Vec::new(), places }
     }
 
-    fn place(&mut self, piece: &Piece, table: Option<Arc<Chunk>>) -> Result<()> {
+    fn place(&mut self, piece: &EncodedColumn, table: Option<Arc<Chunk>>) -> Result<()> {
         let mut place =
             if piece.len() >= SMALL_PIECE { self.alone(piece)? } else { self.beside(piece)? };
         if let Some(table) = table {
@@ -169,14 +174,14 @@ impl<'a> Layouter<'a> {
         Ok(())
     }
 
-    fn alone(&mut self, piece: &Piece) -> Result<Place> {
+    fn alone(&mut self, piece: &EncodedColumn) -> Result<Place> {
         let mut builder = self.account.chunk_builder(piece.len())?;
         piece.parts().try_for_each(|part| builder.extend_from_slice(part))?;
         self.sealed.push(Some(builder.seal_in_lane(self.places.len() as u32 + 1)));
         Ok(Place::whole(self.sealed.len() - 1))
     }
 
-    fn beside(&mut self, piece: &Piece) -> Result<Place> {
+    fn beside(&mut self, piece: &EncodedColumn) -> Result<Place> {
         let alignment = if piece.encoding == Encoding::Plain { ALIGNMENT } else { 1 };
         let next_offset = |builder: &ChunkBuilder| builder.len().next_multiple_of(alignment);
         let is_full = |(_, builder): &(_, _)| next_offset(builder) + piece.len() > SHARED_CHUNK;

@@ -6,9 +6,10 @@ use crate::arrow::array::*;
 use crate::arrow::buffer::i256;
 use crate::arrow::schema::{DataType, Field};
 use crate::cache::{Dataset, Partition};
-use crate::column::ordered::{FloatKeys, FloatOrder, array_of_key, value_type};
-use crate::column::predicate::after_prefix;
-use crate::column::statistics::{Bounds, Prefix, Statistics};
+use forebay_columns::{
+    Bounds, FloatKeys, FloatOrder, Statistics, StringPrefix, array_of_key, prefix_upper_bound,
+    value_type,
+};
 use std::cmp::{max_by_key, min_by_key};
 use std::sync::Arc;
 
@@ -116,7 +117,11 @@ fn widest<'a>(a: Bounds<'a>, b: Bounds<'a>, sql_floats: Option<FloatKeys>) -> Bo
 }
 
 /// A valid value of the type that is at most, or if `upper` at least, any that has this prefix.
-fn string(data_type: &DataType, Prefix { bytes, cut }: Prefix, upper: bool) -> Option<Extreme> {
+fn string(
+    data_type: &DataType,
+    StringPrefix { bytes, cut }: StringPrefix,
+    upper: bool,
+) -> Option<Extreme> {
     let whole = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let exact = !cut
         && match data_type {
@@ -125,7 +130,7 @@ fn string(data_type: &DataType, Prefix { bytes, cut }: Prefix, upper: bool) -> O
         };
     let raise = upper && !exact;
     let text = || if raise { after_text(whole) } else { Some(whole.to_owned()) };
-    let binary = || if raise { after_prefix(bytes) } else { Some(bytes.to_vec()) };
+    let binary = || if raise { prefix_upper_bound(bytes) } else { Some(bytes.to_vec()) };
     let value: ArrayRef = match data_type {
         DataType::Utf8 => Arc::new(StringArray::from_iter_values([text()?])),
         DataType::LargeUtf8 => Arc::new(LargeStringArray::from_iter_values([text()?])),

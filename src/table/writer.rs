@@ -1,5 +1,7 @@
 //! Cutting batches into segments.
 
+use forebay_columns::{Staging, check_batch};
+
 use super::format::TableFormat;
 use super::handle::TablePartition;
 use super::segments::SegmentWriter;
@@ -7,8 +9,6 @@ use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::budget::Charge;
 use crate::cache::{Dataset, Partition, PartitionDraft};
-use crate::column::Staging;
-use crate::column::check_batch;
 use crate::error::{Error, Result};
 
 /// Adds a draft's segments to a partition.

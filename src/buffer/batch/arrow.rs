@@ -3,9 +3,11 @@
 use super::{Batch, Format};
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::SchemaRef;
-use crate::column::{ALIGNMENT, Decoder, Piece, Staging, aligned_copy, check_batch, handle_bytes};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::ChunkBuilder;
+use forebay_columns::{
+    ALIGNMENT, Decoder, EncodedColumn, Staging, aligned_copy, array_handle_bytes, check_batch,
+};
 use std::ops::Range;
 
 impl Batch for RecordBatch {
@@ -16,7 +18,7 @@ impl Format<SchemaRef> for RecordBatch {
     type Stage = Staging;
 
     fn overhead(schema: &SchemaRef) -> usize {
-        let handles = schema.fields().iter().map(|field| handle_bytes(field.data_type()));
+        let handles = schema.fields().iter().map(|field| array_handle_bytes(field.data_type()));
         Staging::new(schema.fields()).heap_bytes().max(handles.sum())
     }
 
@@ -25,7 +27,7 @@ impl Format<SchemaRef> for RecordBatch {
     }
 
     fn check(&self, schema: &SchemaRef) -> Result<()> {
-        check_batch(self, schema, &"the buffer")
+        Ok(check_batch(self, schema, &"the buffer")?)
     }
 
     fn stage(schema: &SchemaRef) -> Staging {
@@ -41,19 +43,19 @@ impl Format<SchemaRef> for RecordBatch {
     }
 
     fn append(&self, spans: &[Range<usize>], stage: &mut Staging) -> Result<()> {
-        stage.push_spans(self.columns(), spans)
+        Ok(stage.push_spans(self.columns(), spans)?)
     }
 
     fn finish(mut stage: Staging, schema: &SchemaRef) -> Result<Self> {
         let rows = stage.rows();
-        assemble(schema, stage.take()?.collect::<Result<_>>()?, rows)
+        assemble(schema, stage.take()?.collect::<Result<_, _>>()?, rows)
     }
 
     fn write(&self, out: &mut ChunkBuilder) -> Result<()> {
         let mut ends = Vec::with_capacity(self.num_columns());
         for column in self.columns() {
             out.resize(out.len().next_multiple_of(ALIGNMENT))?;
-            let piece = Piece::plain(column);
+            let piece = EncodedColumn::plain(column);
             piece.parts().try_for_each(|part| out.extend_from_slice(part))?;
             ends.push(out.len());
         }
@@ -70,7 +72,7 @@ impl Format<SchemaRef> for RecordBatch {
             start = end.next_multiple_of(ALIGNMENT);
             Decoder::open(field.data_type(), rows, piece)?.read(0..rows)
         });
-        assemble(schema, columns.collect::<Result<_>>()?, rows)
+        assemble(schema, columns.collect::<Result<_, _>>()?, rows)
     }
 }
 

@@ -9,10 +9,9 @@ use crate::account::Account;
 use crate::arrow::array::{ArrayRef, RecordBatch};
 use crate::arrow::schema::SchemaRef;
 use crate::budget::Revocations;
-use crate::column::DictionaryOrders;
-use crate::column::ordered::FloatOrder;
 use crate::error::Result;
 use crate::filter::Column;
+use forebay_columns::{DictionaryOrders, FloatOrder};
 use std::fmt;
 
 /// Converted keys, or an output batch, stay within two of the largest groups, in vectors that double.

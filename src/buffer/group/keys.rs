@@ -6,11 +6,12 @@ use crate::arrow::data::ArrayData;
 use crate::arrow::row::{RowConverter, Rows, SortField};
 use crate::arrow::schema::{ArrowError, DataType, Field, FieldRef, Schema, UnionMode};
 use crate::arrow::select::take::take;
-use crate::column::fields::any_field;
-use crate::column::ordered::{FloatOrder, with_canonical_floats};
-use crate::column::{DictionaryOrders, Staging, can_read_as, has_sound_unions};
 use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{Column, Names};
+use crate::filter::{Column, ColumnResolver};
+use forebay_columns::{
+    DictionaryOrders, FloatOrder, Staging, any_field, can_read_as, has_sound_unions,
+    with_canonical_floats,
+};
 use std::slice;
 
 pub(super) fn invalid(cause: ArrowError) -> Error {
@@ -62,7 +63,7 @@ impl Keys {
         }
         let mut fields = Vec::new();
         let mut types = Vec::new();
-        let names = Names::new(schema, &"the input");
+        let names = ColumnResolver::new(schema, &"the input");
         for column in columns {
             let index = names.key(column, "group")?;
             let (field, name) = (&schema.fields()[index], schema.field(index).name());

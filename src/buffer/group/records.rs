@@ -4,10 +4,10 @@ use super::grouping::{Grouping, Guarded, Merge};
 use super::key_form::KeyForm;
 use super::memory::{Memory, Settings, SpareMemory};
 use super::state::GroupState;
-#[cfg(feature = "arrow")]
-use crate::column::ordered::FloatOrder;
 use crate::error::Result;
 use crate::{account::Account, budget::Revocations};
+#[cfg(feature = "arrow")]
+use forebay_columns::FloatOrder;
 use std::fmt;
 
 /// Keeps a state for each key, however many keys there are.

@@ -7,10 +7,9 @@ use crate::account::Account;
 use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
 use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef};
 use crate::budget::Revocations;
-use crate::column::ordered::FloatOrder;
-use crate::column::{DictionaryOrders, check_batch};
 use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{self, Names};
+use crate::filter::{self, ColumnResolver};
+use forebay_columns::{DictionaryOrders, FloatOrder, check_batch};
 use std::fmt;
 
 /// The most rows in a sorted batch.
@@ -65,7 +64,7 @@ impl SortKey {
         is_sortable(data_type)
     }
 
-    fn resolve(&self, schema: &Schema, names: &Names) -> Result<(usize, KeyOrder)> {
+    fn resolve(&self, schema: &Schema, names: &ColumnResolver) -> Result<(usize, KeyOrder)> {
         let index = names.key(&self.column, "sort")?;
         let (name, data_type) = (schema.field(index).name(), schema.field(index).data_type());
         if is_sortable(data_type) {
@@ -83,7 +82,7 @@ impl SorterBuilder<'_> {
         schema: SchemaRef,
         keys: impl IntoIterator<Item = SortKey>,
     ) -> Result<Sorter> {
-        let names = Names::new(&schema, &"the input");
+        let names = ColumnResolver::new(&schema, &"the input");
         let keys: Vec<_> =
             keys.into_iter().map(|key| key.resolve(&schema, &names)).collect::<Result<_>>()?;
         if keys.is_empty() {

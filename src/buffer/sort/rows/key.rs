@@ -3,10 +3,11 @@
 //! Each value starts with a byte that puts nulls first or last, and no value is a prefix of
 //! another. So columns can be laid end to end, and flipping a value's bits reverses its order.
 
+use forebay_columns::{FloatOrder, canonical_bits};
+
 use super::column::{Column, Values};
 use super::sink::Sink;
 use crate::arrow::schema::{DataType, IntervalUnit};
-use crate::column::ordered::{FloatOrder, canonical_bits};
 
 const NULL_FIRST: u8 = 0;
 const VALID: u8 = 1;

@@ -1,0 +1,41 @@
+//! One value for every row.
+//!
+//! ```text
+//! signed    the value
+//! ```
+
+use std::sync::Arc;
+
+use super::lanes::{Lane, read_by_fill};
+use super::{Context, Encoding, Interval, Ints, Opened};
+use crate::wire::{Cursor, put_signed};
+
+pub fn encode(value: i64) -> Vec<u8> {
+    let mut out = Encoding::Constant.start();
+    put_signed(&mut out, value);
+    out
+}
+
+pub fn open(_: usize, _: Context, cursor: &mut Cursor) -> Opened {
+    Ok(Arc::new(Constant(cursor.signed()?)))
+}
+
+struct Constant(i64);
+
+impl Constant {
+    fn fill<L: Lane>(&self, _: usize, out: &mut [L]) {
+        out.fill(L::low(self.0));
+    }
+}
+
+impl Ints for Constant {
+    read_by_fill!();
+
+    fn bounds(&self, _: usize) -> Option<Interval> {
+        Some(Interval::new(self.0, 0))
+    }
+
+    fn compare(&self, _: usize, interval: Interval, flags: &mut [u8]) {
+        flags.fill(interval.contains(self.0).into());
+    }
+}

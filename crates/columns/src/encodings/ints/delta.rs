@@ -1,0 +1,67 @@
+//! Numbers as steps from the row before, for sorted keys, counters and times.
+//!
+//! ```text
+//! ints      the first value of each block of 1,024
+//! ints      for each row, its value less the one before; unused for the first of a block
+//! ```
+
+use std::sync::Arc;
+
+use super::encoded::SUM;
+use super::sample::Sample;
+use super::search::{List, Offer};
+use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
+use crate::kernels::BLOCK;
+use crate::selection::blocks;
+use crate::wire::Cursor;
+
+pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
+    let values = list.values;
+    let steps = Sample::of(values.len() - 1, |row| values[row + 1].wrapping_sub(values[row]));
+    let bits = steps.window(list.bits + 1.).bits + SUM;
+    Offer::new(bits, || Some(encode(values, list.search)))
+}
+
+fn encode(values: &[i64], search: Search) -> Encoded {
+    let mut steps = Vec::with_capacity(values.len());
+    steps.push(values[1].wrapping_sub(values[0]));
+    steps.extend(values.array_windows().map(|[before, value]| value.wrapping_sub(*before)));
+    let firsts = values.iter().step_by(BLOCK).copied().collect();
+    let mut out = Encoded::new(Encoding::Delta, SUM * values.len() as f64);
+    out.append(&super::encode(firsts, search.shallow()));
+    out.append(&super::encode(steps, search.apart().without(Encoding::Delta)));
+    out
+}
+
+pub fn open(len: usize, _: Context, cursor: &mut Cursor) -> Opened {
+    let firsts = super::read_table(len.div_ceil(BLOCK), cursor)?;
+    Ok(Arc::new(Delta { firsts, steps: super::open_apart(len, cursor)? }))
+}
+
+struct Delta {
+    firsts: Vec<i64>,
+    steps: Node,
+}
+
+impl Ints for Delta {
+    fn read(&self, start: usize, mut out: &mut [i64]) {
+        self.steps.read(start, out);
+        for rows in blocks(start..start + out.len()) {
+            let mut first = self.firsts[rows.start / BLOCK];
+            if rows.start % BLOCK > 0 {
+                self.steps.for_each_block(
+                    rows.start / BLOCK * BLOCK + 1..rows.start + 1,
+                    |steps: &[i64]| {
+                        first = steps.iter().fold(first, |sum, &step| sum.wrapping_add(step));
+                    },
+                );
+            }
+            let out = out.split_off_mut(..rows.len()).expect("the blocks add up to it");
+            out[0] = first;
+            out.iter_mut().fold(0i64, |sum, value| {
+                *value = sum.wrapping_add(*value);
+                *value
+            });
+        }
+    }
+}

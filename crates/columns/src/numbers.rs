@@ -1,0 +1,139 @@
+//! Columns whose values the encodings see as `i64`: booleans, integers, dates, times, decimals
+//! that are small enough, and the bits of floats.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, downcast_primitive_array};
+use arrow_buffer::{BooleanBuffer, Buffer, i256};
+use arrow_schema::DataType;
+use bytes::Bytes;
+
+use super::encodings::Encoding;
+use super::encodings::dictionary::Header;
+use super::encodings::ints::dictionary::Numbers;
+use super::encodings::ints::{self, Float, Lane, Node, Search, parts};
+use super::encodings::mask::Mask;
+use super::encodings::sharing::{self, Sharing};
+use super::encodings::validity;
+use super::selection::Selection;
+
+/// Whether values of this type can be numbers. Those of a wide decimal may still be too large.
+pub(super) fn covers(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Boolean | DataType::Decimal128(..) | DataType::Decimal256(..))
+        || data_type.primitive_width().is_some_and(|width| width <= 8)
+}
+
+/// The values of a primitive or fixed-size binary array, as they lie in memory.
+pub(super) fn fixed_width_bytes(array: &dyn Array) -> &[u8] {
+    downcast_primitive_array!(
+        array => array.values().inner().as_slice(),
+        _ => array.as_fixed_size_binary().value_data(),
+    )
+}
+
+/// The column as numbers, if they can hold it.
+pub(super) fn widen(array: &dyn Array) -> Option<Vec<i64>> {
+    fn each<const N: usize>(array: &dyn Array, widen: impl Fn([u8; N]) -> i64) -> Vec<i64> {
+        fixed_width_bytes(array).as_chunks().0.iter().map(|bytes| widen(*bytes)).collect()
+    }
+
+    let data_type = array.data_type();
+    if !covers(data_type) {
+        return None;
+    }
+    Some(match (data_type.primitive_width(), data_type.is_unsigned_integer()) {
+        (None, _) => array.as_boolean().values().iter().map(i64::from).collect(),
+        (Some(1), true) => each(array, |bytes| u8::from_le_bytes(bytes).into()),
+        (Some(2), true) => each(array, |bytes| u16::from_le_bytes(bytes).into()),
+        (Some(4), true) => each(array, |bytes| u32::from_le_bytes(bytes).into()),
+        (Some(1), false) => each(array, |bytes| i8::from_le_bytes(bytes).into()),
+        (Some(2), false) => each(array, |bytes| i16::from_le_bytes(bytes).into()),
+        (Some(4), false) => each(array, |bytes| i32::from_le_bytes(bytes).into()),
+        (Some(8), _) => each(array, i64::from_le_bytes),
+        (Some(16), _) => narrow_decimals::<2>(array)?,
+        _ => narrow_decimals::<4>(array)?,
+    })
+}
+
+/// The low word of each decimal, if in every valid one the other words only extend its sign.
+fn narrow_decimals<const WORDS: usize>(array: &dyn Array) -> Option<Vec<i64>> {
+    let decimals = bytemuck::cast_slice::<u8, i64>(fixed_width_bytes(array)).as_chunks::<WORDS>().0;
+    let excess =
+        |words: &[i64; WORDS]| words[1..].iter().fold(0, |all, it| all | it ^ words[0] >> 63);
+    let fit = decimals.iter().fold(0, |all, words| all | excess(words)) == 0
+        || decimals.iter().enumerate().all(|(row, words)| excess(words) == 0 || array.is_null(row));
+    fit.then(|| decimals.iter().map(|words| words[0]).collect())
+}
+
+pub(super) fn float_of(data_type: &DataType) -> Option<Float> {
+    match data_type {
+        DataType::Float32 => Some(Float::Single),
+        DataType::Float64 => Some(Float::Double),
+        _ => None,
+    }
+}
+
+/// The array as ints, if they can hold it, and the table that they share. With `sharing` goes
+/// whether more segments may follow.
+pub(super) fn encode(
+    array: &dyn Array,
+    search: Search,
+    sharing: Option<(&mut Sharing, bool)>,
+) -> Option<(Vec<u8>, Option<Bytes>)> {
+    let search = search.of_floats(float_of(array.data_type()));
+    let filled = |array: &dyn Array, valid: Option<&Mask>| {
+        let mut values = widen(array)?;
+        valid.inspect(|valid| valid.fill_outside(&mut values));
+        Some(values)
+    };
+    if array.len() > parts::ROWS {
+        let part = |rows: std::ops::Range<usize>| {
+            let part = array.slice(rows.start, rows.len());
+            Some(ints::encode(filled(&part, validity::of(&part).as_ref())?, search.among(None)))
+        };
+        return Some((parts::encode(array.len(), part)?.bytes, None));
+    }
+    let alone = ints::encode(filled(array, search.valid)?, search).bytes;
+    if let Some((sharing, more)) = sharing
+        && Encoding::of(&alone) == Encoding::Dictionary
+        && (sharing.has_table() || more && Header::entry_bytes(&alone) >= sharing::MIN_BYTES)
+    {
+        let values = filled(array, search.valid)?;
+        let source = Numbers(&values, search);
+        if let Some(dictionary) = source.dictionary() {
+            return Some(sharing.write(&dictionary, &source, search, more));
+        }
+    }
+    Some((alone, None))
+}
+
+/// Where [`narrow`] gets its values.
+pub(super) enum Wide<'a> {
+    Stored(&'a Node, &'a Selection),
+    Given(&'a [i64]),
+}
+
+impl Wide<'_> {
+    fn map<L: Lane, T>(self, narrow: impl Fn(L) -> T + Copy) -> Vec<T> {
+        match self {
+            Self::Stored(ints, selection) => ints.collect(selection, narrow),
+            Self::Given(values) => values.iter().map(|&value| narrow(L::low(value))).collect(),
+        }
+    }
+}
+
+/// Arrow's buffer of values.
+pub(super) fn narrow(data_type: &DataType, values: Wide) -> Buffer {
+    match data_type.primitive_width() {
+        None => {
+            let bytes = values.map(|value: u16| value as u8);
+            BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0).into_inner()
+        }
+        Some(1) => values.map(|value: u16| value as u8).into(),
+        Some(2) => values.map(|value: u16| value).into(),
+        Some(4) => values.map(|value: u32| value).into(),
+        Some(8) => values.map(|value: i64| value).into(),
+        // As pairs of words they vectorise, which as `i128`s they do not.
+        Some(16) => values.map(|value: i64| [value, value >> 63]).into_flattened().into(),
+        _ => values.map(|value: i64| i256::from_i128(value.into())).into(),
+    }
+}

@@ -1,0 +1,148 @@
+//! Columns whose values the encodings see as byte strings: text and binary in all their forms, and
+//! fixed-width values that are too wide to be numbers.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_buffer::{Buffer, NullBuffer};
+use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
+use arrow_schema::DataType;
+
+use super::numbers::fixed_width_bytes;
+
+/// How Arrow lays out the strings of a type.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum StringLayout {
+    Offsets,
+    LargeOffsets,
+    Views,
+    Fixed(usize),
+}
+
+impl StringLayout {
+    pub(super) fn of(data_type: &DataType) -> Option<Self> {
+        match data_type {
+            DataType::Utf8 | DataType::Binary => Some(Self::Offsets),
+            DataType::LargeUtf8 | DataType::LargeBinary => Some(Self::LargeOffsets),
+            DataType::Utf8View | DataType::BinaryView => Some(Self::Views),
+            DataType::FixedSizeBinary(width) => usize::try_from(*width).ok().map(Self::Fixed),
+            other => other.primitive_width().map(Self::Fixed),
+        }
+    }
+}
+
+/// The bytes of each row of an array.
+pub(super) struct StringRows<'a> {
+    source: Source<'a>,
+    nulls: Option<&'a NullBuffer>,
+    len: usize,
+}
+
+enum Source<'a> {
+    Offsets(&'a [i32], &'a [u8]),
+    LargeOffsets(&'a [i64], &'a [u8]),
+    Views(&'a [u128], &'a [Buffer]),
+    Fixed(usize, &'a [u8]),
+}
+
+impl<'a> StringRows<'a> {
+    /// `None` unless the array's type has a [`StringLayout`].
+    pub(super) fn of(array: &'a dyn Array) -> Option<Self> {
+        macro_rules! source {
+            ($variant:ident, $array:expr, $index:ident, $bytes:ident) => {{
+                let array = $array;
+                Source::$variant(array.$index(), array.$bytes())
+            }};
+        }
+        let source = match array.data_type() {
+            DataType::Utf8 => source!(Offsets, array.as_string(), value_offsets, value_data),
+            DataType::Binary => source!(Offsets, array.as_binary(), value_offsets, value_data),
+            DataType::LargeUtf8 => {
+                source!(LargeOffsets, array.as_string(), value_offsets, value_data)
+            }
+            DataType::LargeBinary => {
+                source!(LargeOffsets, array.as_binary(), value_offsets, value_data)
+            }
+            DataType::Utf8View => source!(Views, array.as_string_view(), views, data_buffers),
+            DataType::BinaryView => source!(Views, array.as_binary_view(), views, data_buffers),
+            other => {
+                let StringLayout::Fixed(width) = StringLayout::of(other)? else { return None };
+                let source = Source::Fixed(width, fixed_width_bytes(array));
+                return Some(Self { source, nulls: None, len: array.len() });
+            }
+        };
+        Some(Self { source, nulls: array.nulls(), len: array.len() })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn views(&self) -> Option<&'a [u128]> {
+        if let Source::Views(views, _) = self.source { Some(views) } else { None }
+    }
+
+    /// Whether null rows are empty.
+    pub(super) fn skips_nulls(&self) -> bool {
+        !matches!(self.source, Source::Fixed(..))
+    }
+
+    /// A null is empty, unless the width is fixed.
+    #[inline(always)]
+    pub(super) fn get(&self, row: usize) -> &'a [u8] {
+        if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+            return &[];
+        }
+        match self.source {
+            Source::Offsets(at, bytes) => &bytes[at[row] as usize..at[row + 1] as usize],
+            Source::LargeOffsets(at, bytes) => &bytes[at[row] as usize..at[row + 1] as usize],
+            Source::Fixed(width, bytes) => &bytes[row * width..][..width],
+            Source::Views(views, buffers) => {
+                let view = ByteView::from(views[row]);
+                let from = if view.length <= MAX_INLINE_VIEW_LEN {
+                    &bytemuck::bytes_of(&views[row])[4..]
+                } else {
+                    &buffers[view.buffer_index as usize][view.offset as usize..]
+                };
+                &from[..view.length as usize]
+            }
+        }
+    }
+
+    /// The length of each row.
+    pub(super) fn lengths(&self) -> Vec<i64> {
+        match self.source {
+            Source::Views(views, _) if self.nulls.is_none() => {
+                views.iter().map(|&view| (view as u32).into()).collect()
+            }
+            _ => (0..self.len).map(|row| self.get(row).len() as i64).collect(),
+        }
+    }
+}
+
+/// Some rows of [`StringRows`], or all.
+#[derive(Clone, Copy)]
+pub(super) struct PickedStrings<'a> {
+    pub(super) strings: &'a StringRows<'a>,
+    pub(super) rows: Option<&'a [u32]>,
+}
+
+impl<'a> PickedStrings<'a> {
+    pub(super) fn iter(self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
+        let Self { strings, rows } = self;
+        (0..rows.map_or(strings.len, <[u32]>::len))
+            .map(move |index| strings.get(rows.map_or(index, |rows| rows[index] as usize)))
+    }
+
+    pub(super) fn lengths(self) -> Vec<i64> {
+        match self.rows {
+            None => self.strings.lengths(),
+            Some(_) => self.iter().map(|string| string.len() as i64).collect(),
+        }
+    }
+}
+
+/// A place for a view in a cache of 64.
+#[inline]
+pub(super) fn slot_of(view: u128) -> usize {
+    ((view as u64 ^ (view >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize
+}
