@@ -9,9 +9,9 @@ use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::DataType;
 use arrow_select::filter::filter;
 
-use super::encodings::ints::{self, Context, Node};
-use super::encodings::mask::Mask;
-use super::encodings::text::{self, Rules};
+use super::encodings::ints::{self, IntList, ReadContext};
+use super::encodings::mask::RowMask;
+use super::encodings::text::{self, StringRules};
 use super::encodings::{Encoding, plain, validity};
 use super::format::{StoredColumn, ValueKind, aligned_copy, is_plain};
 use super::image::Image;
@@ -39,14 +39,14 @@ pub(super) enum Content {
 pub(super) struct Encoded {
     pub(super) data_type: DataType,
     pub(super) encoding: Encoding,
-    pub(super) valid: Option<Arc<Mask>>,
+    pub(super) valid: Option<Arc<RowMask>>,
     pub(super) values: Values,
     pub(super) verdicts: Verdicts,
 }
 
 pub(super) enum Values {
-    Numbers(Node),
-    Strings(text::Reader, StringLayout),
+    Numbers(IntList),
+    Strings(text::StringReader, StringLayout),
     Nested(Box<nested::Reader>),
 }
 
@@ -79,7 +79,7 @@ impl Decoder {
             .as_deref()
             .map(|(data_type, base)| Image::open(data_type, rows, base, trust));
         let base = base.transpose()?.flatten();
-        let context = Context {
+        let context = ReadContext {
             valid: None,
             table: stored.table.as_ref(),
             base: base.as_ref().map(|it| &it.ints),
@@ -102,7 +102,8 @@ impl Decoder {
             cursor.count_heap(piece.len() + 4 * plain::ALIGNMENT)?;
             piece = aligned_copy(&piece);
         }
-        let open = |cursor: &mut Cursor| Content::open(data_type, rows, Context::default(), cursor);
+        let open =
+            |cursor: &mut Cursor| Content::open(data_type, rows, ReadContext::default(), cursor);
         Ok(Self { rows, content: cursor.read_other(&piece, open)?, heap: 0 })
     }
 
@@ -155,7 +156,7 @@ impl Content {
     fn open(
         data_type: &DataType,
         rows: usize,
-        context: Context,
+        context: ReadContext,
         cursor: &mut Cursor,
     ) -> Result<Self> {
         let domain = ValueKind::read(cursor)?;
@@ -168,14 +169,16 @@ impl Content {
         )?;
         cursor.count_decoded(rows.saturating_mul(bits_per_row(data_type)) / 8)?;
         let valid = validity::open(rows, cursor)?;
-        let (context, start) = (Context { valid: valid.as_ref(), ..context }, cursor.position());
-        let values = match (domain, Rules::of(data_type)) {
+        let (context, start) =
+            (ReadContext { valid: valid.as_ref(), ..context }, cursor.position());
+        let values = match (domain, StringRules::of(data_type)) {
             (ValueKind::Numbers, _) if numbers::covers(data_type) => {
                 Values::Numbers(ints::open(rows, context, cursor)?)
             }
-            (ValueKind::Strings, Some(rules)) => {
-                Values::Strings(text::Reader::open(rules, rows, context, cursor)?, rules.form)
-            }
+            (ValueKind::Strings, Some(rules)) => Values::Strings(
+                text::StringReader::open(rules, rows, context, cursor)?,
+                rules.layout,
+            ),
             (ValueKind::Nested, _) => {
                 Values::Nested(nested::Reader::open(data_type, rows, context, cursor)?.into())
             }
@@ -236,7 +239,7 @@ impl Encoded {
             Values::Numbers(ints) => {
                 parts.add_buffer(numbers::narrow(&self.data_type, Wide::Stored(ints, selection)))
             }
-            Values::Strings(text::Reader::Flat(flat), form) => {
+            Values::Strings(text::StringReader::Flat(flat), form) => {
                 parts.buffers(match selection.dense() {
                     Some(keep) => {
                         flat.read(&Selection::all(selection.rows.clone())).into_kept(keep, *form)
@@ -244,7 +247,7 @@ impl Encoded {
                     None => flat.read(selection).into_buffers(*form),
                 })
             }
-            Values::Strings(text::Reader::Coded(coded), _) => {
+            Values::Strings(text::StringReader::Dictionary(coded), _) => {
                 parts.buffers(coded.read(selection, nulls.as_ref()))
             }
             Values::Nested(nested) => nested.read(&self.data_type, selection, parts)?,

@@ -4,9 +4,9 @@ use arrow_array::Array;
 use arrow_schema::DataType;
 use bytes::Bytes;
 
-use super::encodings::ints::{self, Search};
-use super::encodings::text::{self, Means};
-use super::encodings::{Encoding, mask::Mask, plain, validity};
+use super::encodings::ints::{self, SearchOptions};
+use super::encodings::text::{self, StringOptions};
+use super::encodings::{Encoding, mask::RowMask, plain, validity};
 use super::format::{EncodedColumn, ValueKind};
 use super::strings::{StringLayout, StringRows};
 use super::wire::{MAX_DECODED, put_bytes};
@@ -45,7 +45,7 @@ pub(super) struct Occasion {
 /// Encodes one column, segment after segment.
 #[derive(Default)]
 pub struct Encoder {
-    memory: text::Memory,
+    memory: text::StringEncoder,
     /// One for each child of a nested type.
     children: Vec<Encoder>,
 }
@@ -82,8 +82,8 @@ impl Encoder {
             return plain;
         }
         let valid = validity::of(array);
-        let search = Search::new(occasion.effort.depth());
-        let values = self.values(array, plain.len(), search.among(valid.as_ref()), occasion);
+        let search = SearchOptions::new(occasion.effort.depth());
+        let values = self.values(array, plain.len(), search.with_valid(valid.as_ref()), occasion);
         let Some((domain, (values, table))) = values else { return plain };
         let mut out = vec![domain as u8];
         validity::write(valid.as_ref(), search, &mut out);
@@ -98,7 +98,7 @@ impl Encoder {
         &mut self,
         array: &dyn Array,
         stored: usize,
-        search: Search,
+        search: SearchOptions,
         occasion: Occasion,
     ) -> Option<(ValueKind, Values)> {
         let Occasion { effort, more, share } = occasion;
@@ -109,7 +109,12 @@ impl Encoder {
             }
         }
         if let Some(strings) = StringRows::of(array) {
-            let means = Means { search, train: effort == SearchEffort::Full, share, more };
+            let means = StringOptions {
+                search,
+                may_train: effort == SearchEffort::Full,
+                may_share: share,
+                more_segments: more,
+            };
             return Some((ValueKind::Strings, self.memory.encode(&strings, stored, means)?));
         }
         let occasion = Occasion { share: false, ..occasion };
@@ -124,7 +129,8 @@ fn working_bound(array: &dyn Array, plain: usize, effort: SearchEffort) -> usize
     let narrow = data_type.primitive_width().is_some_and(|width| width <= 8);
     let search = if narrow || *data_type == DataType::Boolean {
         // A shared dictionary is found again from the values.
-        ints::scratch_bound(rows.min(ints::parts::ROWS), depth) + rows.min(ints::parts::ROWS) * 16
+        ints::scratch_bound(rows.min(ints::parts::PART_LEN), depth)
+            + rows.min(ints::parts::PART_LEN) * 16
     } else if let Some(form) = StringLayout::of(data_type) {
         let index = if form == StringLayout::Views { rows * 4 } else { 0 };
         text::scratch_bound(rows, plain.saturating_sub(index), depth, effort == SearchEffort::Full)
@@ -135,7 +141,7 @@ fn working_bound(array: &dyn Array, plain: usize, effort: SearchEffort) -> usize
         let children = children.iter().map(|child| bound(child.as_ref()));
         kept * 2 + children.fold(ints::scratch_bound(rows, depth), usize::max)
     } else {
-        return Mask::heap_bytes(rows);
+        return RowMask::heap_bytes(rows);
     };
-    search + 2 * plain + 4 * Mask::heap_bytes(rows)
+    search + 2 * plain + 4 * RowMask::heap_bytes(rows)
 }

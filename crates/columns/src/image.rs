@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use arrow_schema::DataType;
 
-use super::encodings::dictionary::Header;
-use super::encodings::ints::{self, Context, Node};
-use super::encodings::mask::Mask;
+use super::encodings::dictionary::DictionaryHeader;
+use super::encodings::ints::{self, IntList, ReadContext};
+use super::encodings::mask::RowMask;
 use super::encodings::{Encoding, validity};
 use super::format::{StoredColumn, ValueKind};
 use super::wire::{Cursor, Trust};
 use crate::error::Result;
 
 pub(super) struct Image {
-    pub(super) ints: Node,
-    pub(super) valid: Option<Arc<Mask>>,
+    pub(super) ints: IntList,
+    pub(super) valid: Option<Arc<RowMask>>,
     /// Whether the integers are the column's values.
     pub(super) direct: bool,
     pub(super) heap: usize,
@@ -39,14 +39,14 @@ impl Image {
         let coded = domain != ValueKind::Numbers;
         match if coded { Some(Encoding::read(&mut cursor)?) } else { None } {
             None => {}
-            Some(Encoding::Dictionary) => drop(Header::read(rows, table, &mut cursor)?),
+            Some(Encoding::Dictionary) => drop(DictionaryHeader::read(rows, table, &mut cursor)?),
             Some(Encoding::Nested) if matches!(data_type, DataType::Dictionary(..)) => {
                 cursor.count().and_then(|_| cursor.length_prefixed())?;
             }
             Some(_) => return Ok(None),
         }
         let context =
-            Context { valid: valid.as_ref(), table: table.filter(|_| !coded), base: None };
+            ReadContext { valid: valid.as_ref(), table: table.filter(|_| !coded), base: None };
         let ints = ints::open(rows, context, &mut cursor)?;
         Ok(Some(Self { ints, valid, direct: !coded, heap: cursor.heap_bytes() }))
     }

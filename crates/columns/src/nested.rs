@@ -13,7 +13,7 @@
 
 use super::decoder::Decoder;
 use super::encoder::{Encoder, Occasion};
-use super::encodings::ints::{self, Context, Node, Search};
+use super::encodings::ints::{self, IntList, ReadContext, SearchOptions};
 use super::encodings::lengths::{self, Lengths};
 use super::encodings::{Encoding, plain};
 use super::numbers::{self, Wide};
@@ -58,7 +58,7 @@ pub(super) fn children(array: &dyn Array) -> Option<Vec<ArrayRef>> {
 pub(super) fn encode(
     array: &dyn Array,
     encoders: &mut Vec<Encoder>,
-    search: Search,
+    search: SearchOptions,
     occasion: Occasion,
 ) -> Option<Vec<u8>> {
     let children = children(array).filter(|all| all.iter().all(|it| it.len() <= MAX_ROWS))?;
@@ -66,7 +66,7 @@ pub(super) fn encode(
     if let Some(mut offsets) = offsets(array) {
         let mut start = offsets.next()?;
         let counts = offsets.map(|end| (end - std::mem::replace(&mut start, end)) as i64);
-        put_bytes(&mut out, &lengths::encode(counts.collect(), search.among(None)));
+        put_bytes(&mut out, &lengths::encode(counts.collect(), search.with_valid(None)));
     }
     let dictionary = array.as_any_dictionary_opt();
     if dictionary.is_some() {
@@ -93,14 +93,14 @@ pub(super) enum Reader {
     Struct(Vec<Decoder>),
     FixedList(usize, Decoder),
     List(Lengths, Decoder),
-    Dictionary(ArrayData, Node),
+    Dictionary(ArrayData, IntList),
 }
 
 impl Reader {
     pub(super) fn open(
         data_type: &DataType,
         rows: usize,
-        context: Context,
+        context: ReadContext,
         cursor: &mut Cursor,
     ) -> Result<Self> {
         ensure(Encoding::read(cursor)? == Encoding::Nested, "its encoding does not suit its type")?;

@@ -8,11 +8,11 @@ use arrow_schema::DataType;
 use bytes::Bytes;
 
 use super::encodings::Encoding;
-use super::encodings::dictionary::Header;
-use super::encodings::ints::dictionary::Numbers;
-use super::encodings::ints::{self, Float, Lane, Node, Search, parts};
-use super::encodings::mask::Mask;
-use super::encodings::sharing::{self, Sharing};
+use super::encodings::dictionary::DictionaryHeader;
+use super::encodings::ints::dictionary::IntEntries;
+use super::encodings::ints::{self, FloatWidth, IntList, Lane, SearchOptions, parts};
+use super::encodings::mask::RowMask;
+use super::encodings::sharing::{self, DictionarySharing};
 use super::encodings::validity;
 use super::selection::Selection;
 
@@ -64,10 +64,10 @@ fn narrow_decimals<const WORDS: usize>(array: &dyn Array) -> Option<Vec<i64>> {
     fit.then(|| decimals.iter().map(|words| words[0]).collect())
 }
 
-pub(super) fn float_of(data_type: &DataType) -> Option<Float> {
+pub(super) fn float_of(data_type: &DataType) -> Option<FloatWidth> {
     match data_type {
-        DataType::Float32 => Some(Float::Single),
-        DataType::Float64 => Some(Float::Double),
+        DataType::Float32 => Some(FloatWidth::Single),
+        DataType::Float64 => Some(FloatWidth::Double),
         _ => None,
     }
 }
@@ -76,29 +76,33 @@ pub(super) fn float_of(data_type: &DataType) -> Option<Float> {
 /// whether more segments may follow.
 pub(super) fn encode(
     array: &dyn Array,
-    search: Search,
-    sharing: Option<(&mut Sharing, bool)>,
+    search: SearchOptions,
+    sharing: Option<(&mut DictionarySharing, bool)>,
 ) -> Option<(Vec<u8>, Option<Bytes>)> {
-    let search = search.of_floats(float_of(array.data_type()));
-    let filled = |array: &dyn Array, valid: Option<&Mask>| {
+    let search = search.with_float(float_of(array.data_type()));
+    let filled = |array: &dyn Array, valid: Option<&RowMask>| {
         let mut values = widen(array)?;
         valid.inspect(|valid| valid.fill_outside(&mut values));
         Some(values)
     };
-    if array.len() > parts::ROWS {
+    if array.len() > parts::PART_LEN {
         let part = |rows: std::ops::Range<usize>| {
             let part = array.slice(rows.start, rows.len());
-            Some(ints::encode(filled(&part, validity::of(&part).as_ref())?, search.among(None)))
+            Some(ints::encode(
+                filled(&part, validity::of(&part).as_ref())?,
+                search.with_valid(None),
+            ))
         };
         return Some((parts::encode(array.len(), part)?.bytes, None));
     }
     let alone = ints::encode(filled(array, search.valid)?, search).bytes;
     if let Some((sharing, more)) = sharing
         && Encoding::of(&alone) == Encoding::Dictionary
-        && (sharing.has_table() || more && Header::entry_bytes(&alone) >= sharing::MIN_BYTES)
+        && (sharing.has_table()
+            || more && DictionaryHeader::entry_bytes(&alone) >= sharing::MIN_TABLE_BYTES)
     {
         let values = filled(array, search.valid)?;
-        let source = Numbers(&values, search);
+        let source = IntEntries(&values, search);
         if let Some(dictionary) = source.dictionary() {
             return Some(sharing.write(&dictionary, &source, search, more));
         }
@@ -108,7 +112,7 @@ pub(super) fn encode(
 
 /// Where [`narrow`] gets its values.
 pub(super) enum Wide<'a> {
-    Stored(&'a Node, &'a Selection),
+    Stored(&'a IntList, &'a Selection),
     Given(&'a [i64]),
 }
 

@@ -12,8 +12,8 @@ use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder, NullBuffer};
 use arrow_schema::DataType;
 
 use super::decoder::{Content, Decoder, Encoded, Values};
-use super::encodings::ints::{Interval, Node};
-use super::encodings::text::Reader;
+use super::encodings::ints::{IntList, Interval};
+use super::encodings::text::StringReader;
 use super::kernels::{BLOCK, pack_flags};
 use super::numbers::{self, Wide};
 use super::predicate::Predicate;
@@ -112,7 +112,9 @@ impl Encoded {
                 (ints.clone(), Verdict::Between(Interval::between(low, high)))
             }
             Values::Numbers(ints) => (ints.inner()?.clone(), self.verdict(test)?),
-            Values::Strings(Reader::Coded(coded), _) => (coded.codes.clone(), self.verdict(test)?),
+            Values::Strings(StringReader::Dictionary(coded), _) => {
+                (coded.codes.clone(), self.verdict(test)?)
+            }
             _ => return None,
         };
         Some(match verdict {
@@ -137,7 +139,9 @@ impl Encoded {
                 let values = numbers::narrow(&self.data_type, Wide::Given(entries));
                 self.array_of(entries.len(), vec![values])
             }
-            Values::Strings(Reader::Coded(coded), _) => self.array_of(coded.len, coded.entries()),
+            Values::Strings(StringReader::Dictionary(coded), _) => {
+                self.array_of(coded.len, coded.entries())
+            }
             _ => return None,
         };
         let verdict = Verdict::of(&test.matches(&entries));
@@ -175,7 +179,7 @@ impl Encoded {
     }
 }
 
-fn look_up(codes: &Node, passes: &[u8], start: usize, flags: &mut [u8]) {
+fn look_up(codes: &IntList, passes: &[u8], start: usize, flags: &mut [u8]) {
     let mut found = [0; BLOCK];
     codes.read_u32(start, &mut found[..flags.len()]);
     for (flag, &code) in flags.iter_mut().zip(&found) {

@@ -4,7 +4,7 @@ use arrow_schema::DataType;
 
 use super::decoder::{Content, Decoder, Values};
 use super::encodings::Encoding;
-use super::encodings::text::Reader;
+use super::encodings::text::StringReader;
 use super::format::StoredColumn;
 use super::nested;
 use super::wire::Trust;
@@ -34,8 +34,8 @@ pub fn validate(
     };
     let ints = match &encoded.values {
         Values::Numbers(ints) => Some(ints),
-        Values::Strings(Reader::Coded(coded), _) => Some(&coded.codes),
-        Values::Strings(Reader::Flat(_), _) => None,
+        Values::Strings(StringReader::Dictionary(coded), _) => Some(&coded.codes),
+        Values::Strings(StringReader::Flat(_), _) => None,
         Values::Nested(reader) => match &**reader {
             nested::Reader::Dictionary(_, keys) => Some(keys),
             _ => None,

@@ -17,15 +17,15 @@ use hashbrown::HashTable;
 
 use super::Encoding;
 use super::ints::sample::entropy;
-use super::ints::{self, Context, Encoded, Node, Search};
-use super::mask::Mask;
+use super::ints::{self, EncodedInts, IntList, ReadContext, SearchOptions};
+use super::mask::RowMask;
 use crate::error::Result;
 use crate::wire::{Cursor, Trust, corrupt, ensure, put_bytes, put_count, put_length_prefixed};
 
-pub const MAX_SHARED: usize = 1 << 16;
+pub const MAX_SHARED_ENTRIES: usize = 1 << 16;
 
 /// The rows of a column, of which some become entries.
-pub trait Source {
+pub trait EntrySource {
     /// Bytes that are equal only for equal values.
     fn key(&self, row: u32) -> &[u8];
 
@@ -34,18 +34,18 @@ pub trait Source {
 }
 
 /// The distinct values of a column.
-pub struct Distinct {
+pub struct DistinctValues {
     /// For each code, a row that has its value.
     pub rows: Vec<u32>,
     pub codes: Vec<i64>,
 }
 
-impl Distinct {
+impl DistinctValues {
     /// `None` if over `most` values differ. A row outside `valid` takes a neighbour's code.
     pub fn of<T: Copy + Hash + Eq>(
         len: usize,
         most: usize,
-        valid: Option<&Mask>,
+        valid: Option<&RowMask>,
         value: impl Fn(usize) -> T,
     ) -> Option<Self> {
         let hasher = RandomState::default();
@@ -88,7 +88,7 @@ impl Distinct {
     }
 
     /// The same with common values first, if they are so uneven that codes might take under `bytes`.
-    fn common_first(&self, valid: Option<&Mask>, bytes: usize) -> Option<Self> {
+    fn common_first(&self, valid: Option<&RowMask>, bytes: usize) -> Option<Self> {
         if self.rows.len() <= 2 {
             return None;
         }
@@ -99,7 +99,7 @@ impl Distinct {
             None => (0..self.codes.len()).for_each(&mut count),
         }
         let bits = entropy(counts.iter().map(|&count| count as usize)) * 1.15 + 0.6;
-        let rows = valid.map_or(self.codes.len(), Mask::count);
+        let rows = valid.map_or(self.codes.len(), RowMask::count);
         (bits * (rows as f64) < bytes as f64 * 8.).then(|| {
             let mut common = Self { rows: self.rows.clone(), codes: self.codes.clone() };
             // Rare entries keep their order, in which they are smaller.
@@ -112,24 +112,24 @@ impl Distinct {
 
 /// A dictionary with all of its entries, both as found and as encoded.
 pub struct Dictionary {
-    pub distinct: Distinct,
+    pub distinct: DistinctValues,
     pub entries: Vec<u8>,
-    pub codes: Encoded,
+    pub codes: EncodedInts,
 }
 
-pub fn encode_codes(codes: Vec<i64>, search: Search) -> Encoded {
-    ints::encode(codes, search.layer().without(Encoding::Dictionary).without(Encoding::Divisor))
+pub fn encode_codes(codes: Vec<i64>, search: SearchOptions) -> EncodedInts {
+    ints::encode(codes, search.for_layer().without(Encoding::Dictionary).without(Encoding::Divisor))
 }
 
 impl Dictionary {
     /// Keeps the order of the entries, unless putting common ones first makes the whole smaller.
-    pub fn new(distinct: Distinct, source: &dyn Source, search: Search) -> Self {
+    pub fn new(distinct: DistinctValues, source: &dyn EntrySource, search: SearchOptions) -> Self {
         let codes = encode_codes(distinct.codes.clone(), search);
         if let Some(common) = distinct.common_first(search.valid, codes.bytes.len()) {
             let shorter = encode_codes(common.codes.clone(), search);
-            if shorter.weight() < codes.weight() {
+            if shorter.cost() < codes.cost() {
                 let [reordered, entries] = [&common, &distinct].map(|it| source.encode(&it.rows));
-                return if reordered.len() + shorter.weight() < entries.len() + codes.weight() {
+                return if reordered.len() + shorter.cost() < entries.len() + codes.cost() {
                     Self { distinct: common, entries: reordered, codes: shorter }
                 } else {
                     Self { distinct, entries, codes }
@@ -154,15 +154,15 @@ pub fn write(shared: usize, own: usize, entries: &[u8], codes: &[u8]) -> Vec<u8>
 }
 
 /// All that comes before the codes.
-pub struct Header {
+pub struct DictionaryHeader {
     /// The shared entries and then the piece's own, each with their count.
     lists: [(usize, Bytes); 2],
 }
 
-impl Header {
+impl DictionaryHeader {
     pub(crate) fn read(rows: usize, table: Option<&Bytes>, cursor: &mut Cursor) -> Result<Self> {
         let (shared, own, entries) = (cursor.count()?, cursor.count()?, cursor.length_prefixed()?);
-        ensure(shared <= MAX_SHARED && own <= rows, "its dictionary has too many entries")?;
+        ensure(shared <= MAX_SHARED_ENTRIES && own <= rows, "its dictionary has too many entries")?;
         ensure(shared + own > 0, "its dictionary is empty")?;
         let table = match table {
             _ if shared == 0 => Bytes::new(),
@@ -185,8 +185,13 @@ impl Header {
     }
 
     /// Opens the codes that follow.
-    pub(crate) fn codes(&self, rows: usize, context: Context, cursor: &mut Cursor) -> Result<Node> {
-        let codes = ints::open(rows, Context { table: None, ..context }, cursor)?;
+    pub(crate) fn codes(
+        &self,
+        rows: usize,
+        context: ReadContext,
+        cursor: &mut Cursor,
+    ) -> Result<IntList> {
+        let codes = ints::open(rows, ReadContext { table: None, ..context }, cursor)?;
         let entries = self.lists().map(|(count, _)| count).sum();
         let known = !cursor.is_validating() || codes.all_below(rows, entries);
         ensure(known, "a code is outside its dictionary").map(|()| codes)

@@ -7,8 +7,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::ints::{self, Context, Node, Search};
-use super::mask::Mask;
+use super::ints::{self, IntList, ReadContext, SearchOptions};
+use super::mask::RowMask;
 use crate::error::Result;
 use crate::kernels::BLOCK;
 use crate::selection::{Selection, blocks};
@@ -18,7 +18,7 @@ use crate::wire::{Cursor, ensure};
 const MAX_TOTAL: u64 = i32::MAX as u64;
 
 /// The rows outside `search.valid` must have a length of 0.
-pub fn encode(mut lengths: Vec<i64>, search: Search) -> Vec<u8> {
+pub fn encode(mut lengths: Vec<i64>, search: SearchOptions) -> Vec<u8> {
     if let Some(valid) = search.valid {
         valid.fill_outside(&mut lengths);
     }
@@ -26,8 +26,8 @@ pub fn encode(mut lengths: Vec<i64>, search: Search) -> Vec<u8> {
 }
 
 pub struct Lengths {
-    lengths: Node,
-    valid: Option<Arc<Mask>>,
+    lengths: IntList,
+    valid: Option<Arc<RowMask>>,
     /// Where each block starts, and then the total.
     starts: Vec<u32>,
 }
@@ -44,11 +44,11 @@ impl Lengths {
     /// Reads every length once.
     pub(crate) fn open(
         rows: usize,
-        valid: Option<&Arc<Mask>>,
+        valid: Option<&Arc<RowMask>>,
         cursor: &mut Cursor,
     ) -> Result<Self> {
         cursor.count_heap((rows / BLOCK + 2) * size_of::<u32>())?;
-        let lengths = ints::open(rows, Context { valid, ..Context::default() }, cursor)?;
+        let lengths = ints::open(rows, ReadContext { valid, ..ReadContext::default() }, cursor)?;
         let mut opened = Self { lengths, valid: valid.cloned(), starts: Vec::new() };
         let (mut starts, mut total) = (Vec::with_capacity(rows / BLOCK + 2), 0);
         let mut lengths = [0; BLOCK];

@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use arrow_buffer::{BooleanBuffer, Buffer};
 
-use super::ints::{self, Search};
+use super::ints::{self, SearchOptions};
 use crate::error::Result;
 use crate::kernels::{BLOCK, pack_flags, with_simd};
 use crate::wire::{Cursor, corrupt, ensure, put_bytes, put_count};
@@ -30,7 +30,7 @@ pub fn bits_per_row(share: f64) -> f64 {
     (rarer * (2.5 - rarer.log2())).min(1.)
 }
 
-pub struct Mask {
+pub struct RowMask {
     len: usize,
     /// The bits past `len` are zero, and there is a word for row `len` itself.
     words: Vec<u64>,
@@ -38,7 +38,7 @@ pub struct Mask {
     ranks: Vec<u32>,
 }
 
-impl Mask {
+impl RowMask {
     fn new(len: usize, mut words: Vec<u64>) -> Self {
         words.resize(len / 64 + 1, 0);
         words[len / 64] &= (1 << (len % 64)) - 1;
@@ -194,7 +194,7 @@ impl Mask {
         Self::from_words(self.len, self.words.iter().map(changed))
     }
 
-    pub fn write(&self, search: Search, out: &mut Vec<u8>) {
+    pub fn write(&self, search: SearchOptions, out: &mut Vec<u8>) {
         let changes = self.changes();
         let forms = [
             (INSIDE, self.count(), self),
@@ -211,7 +211,7 @@ impl Mask {
             let mut list = vec![form];
             put_count(&mut list, count);
             if count > 0 {
-                put_bytes(&mut list, &ints::encode(gaps, search.shallow()).bytes);
+                put_bytes(&mut list, &ints::encode(gaps, search.for_positions()).bytes);
             }
             if list.len() <= bitmap.len() {
                 return put_bytes(out, &list);
@@ -233,7 +233,7 @@ impl Mask {
         ensure(count <= len, "it lists more rows than it has")?;
         if count > 0 {
             let (mut next, mut within) = (0u64, true);
-            ints::open_apart(count, cursor)?.for_each_block(0..count, |gaps: &[i64]| {
+            ints::open_standalone(count, cursor)?.for_each_block(0..count, |gaps: &[i64]| {
                 for &gap in gaps {
                     let row = next.saturating_add(gap as u64).min(len as u64);
                     within &= row < len as u64;

@@ -69,7 +69,7 @@ pub fn array_handle_bytes(data_type: &DataType) -> usize {
 }
 
 /// Headers, and the buffers that go between them.
-struct Writer {
+struct PlainWriter {
     own: Vec<u8>,
     shared: Vec<(usize, Buffer)>,
     shared_len: usize,
@@ -77,12 +77,12 @@ struct Writer {
 
 pub fn write(data: &ArrayData) -> EncodedColumn {
     let mut writer =
-        Writer { own: vec![ValueKind::Plain as u8], shared: Vec::new(), shared_len: 0 };
+        PlainWriter { own: vec![ValueKind::Plain as u8], shared: Vec::new(), shared_len: 0 };
     writer.array(data);
     EncodedColumn { shared: writer.shared, ..EncodedColumn::new(Encoding::Plain, writer.own) }
 }
 
-impl Writer {
+impl PlainWriter {
     fn array(&mut self, data: &ArrayData) {
         for count in [data.len(), data.offset(), data.null_count()] {
             put_count(&mut self.own, count);

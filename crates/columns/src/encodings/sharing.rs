@@ -6,19 +6,19 @@
 
 use bytes::Bytes;
 
-use super::dictionary::{self, Dictionary, MAX_SHARED, Source};
-use super::ints::Search;
+use super::dictionary::{self, Dictionary, EntrySource, MAX_SHARED_ENTRIES};
+use super::ints::SearchOptions;
 use crate::staging::Interner;
 
 /// Smaller entries do not repay a chunk of their own.
-pub const MIN_BYTES: usize = 1 << 10;
+pub const MIN_TABLE_BYTES: usize = 1 << 10;
 
 /// The segments without a table, after one that no later segment could use.
 const REST: u8 = 7;
 
 /// What one column remembers of its dictionaries.
 #[derive(Default)]
-pub struct Sharing {
+pub struct DictionarySharing {
     table: Option<Box<Table>>,
     resting: u8,
 }
@@ -33,14 +33,14 @@ struct Table {
     reused: bool,
 }
 
-impl Sharing {
+impl DictionarySharing {
     /// Writes the dictionary, and gives the table that it needs, if any. A new table is made only
     /// if `more` segments may follow.
     pub fn write(
         &mut self,
         found: &Dictionary,
-        source: &dyn Source,
-        search: Search,
+        source: &dyn EntrySource,
+        search: SearchOptions,
         more: bool,
     ) -> (Vec<u8>, Option<Bytes>) {
         if let Some(table) = &mut self.table {
@@ -76,9 +76,9 @@ impl Sharing {
 }
 
 impl Table {
-    fn new(found: &Dictionary, source: &dyn Source) -> Option<Self> {
+    fn new(found: &Dictionary, source: &dyn EntrySource) -> Option<Self> {
         let rows = &found.distinct.rows;
-        if found.entries.len() < MIN_BYTES || rows.len() > MAX_SHARED {
+        if found.entries.len() < MIN_TABLE_BYTES || rows.len() > MAX_SHARED_ENTRIES {
             return None;
         }
         let mut keys = Interner::default();
@@ -94,8 +94,8 @@ impl Table {
     fn write(
         &mut self,
         found: &Dictionary,
-        source: &dyn Source,
-        search: Search,
+        source: &dyn EntrySource,
+        search: SearchOptions,
     ) -> Option<Vec<u8>> {
         let mut lacking = Vec::new();
         let rename = |&row: &u32| {
@@ -109,8 +109,8 @@ impl Table {
             let entries = if lacking.is_empty() { Vec::new() } else { source.encode(&lacking) };
             let codes = found.distinct.codes.iter().map(|&code| renamed[code as usize] as i64);
             let codes = dictionary::encode_codes(codes.collect(), search);
-            let saved = (found.entries.len() + found.codes.weight())
-                .saturating_sub(entries.len() + codes.weight());
+            let saved = (found.entries.len() + found.codes.cost())
+                .saturating_sub(entries.len() + codes.cost());
             if saved > 0 {
                 // A new table would lack some entries too, so these count for less.
                 self.missed += entries.len() * lacking.len() / renamed.len();

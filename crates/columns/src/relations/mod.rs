@@ -11,7 +11,7 @@ use arrow_schema::Fields;
 
 use super::encoder::SearchEffort;
 use super::encodings::Encoding;
-use super::encodings::ints::{self, Search, difference, lookup};
+use super::encodings::ints::{self, SearchOptions, difference, lookup};
 use super::format::{EncodedColumn, StoredColumn};
 use super::image::Image;
 use super::numbers;
@@ -78,17 +78,18 @@ impl Columns<'_> {
         let values = layer.to_vec(self.rows);
         let against = other.ints.layers().nth(base_depth)?.to_vec(self.rows);
         let float = numbers::float_of(self.fields[column].data_type()).filter(|_| depth == 0);
-        let search =
-            Search::new(SearchEffort::Full.depth()).of_floats(float).among(own.valid.as_deref());
+        let search = SearchOptions::new(SearchEffort::Full.depth())
+            .with_float(float)
+            .with_valid(own.valid.as_deref());
         let encoded = match kind {
             Kind::Difference => difference::encode(values, against, base_depth as u8, search),
             Kind::Lookup => lookup::encode(values, against, base_depth as u8, search)?,
         };
         let alone = &self.pieces[column];
-        if layer.at + encoded.weight() >= alone.len() - alone.len() / MIN_SAVING {
+        if layer.offset + encoded.cost() >= alone.len() - alone.len() / MIN_SAVING {
             return None;
         }
-        let mut out = alone.own[..layer.at].to_vec();
+        let mut out = alone.own[..layer.offset].to_vec();
         put_bytes(&mut out, &encoded.bytes);
         // A table belongs to the outermost encoding, which may be the one that was replaced.
         let table = alone.table.clone().filter(|_| depth > 0 || !own.direct);
@@ -119,7 +120,7 @@ impl CrossColumnEncoder {
             return None;
         }
         // Two images with their entries and values, a table with its votes, and the search.
-        let keys = lookup::most_keys(rows);
+        let keys = lookup::max_keys(rows);
         let search = ints::scratch_bound(keys.max(rows), SearchEffort::Full.depth());
         Some(rows * 32 + keys * 12 + search + survey::scratch_bound(rows, columns))
     }

@@ -2,7 +2,7 @@
 
 use super::{Columns, Kind, MIN_SAVING, Pair};
 use crate::encodings::ints::bit_packed::width_of;
-use crate::encodings::ints::encoded::{COMBINE, LOOKUP, PATCH};
+use crate::encodings::ints::encoded::{COMBINE_PENALTY, LOOKUP_PENALTY, PATCH_PENALTY};
 use crate::encodings::ints::lookup;
 use crate::encodings::mask;
 use crate::image::Image;
@@ -50,7 +50,7 @@ impl Profile {
         let image: Image = columns.image(column)?;
         let layer = |kind: Kind| {
             let layer = image.ints.layers().nth(kind.depth(&image, columns.is_float(column))?)?;
-            Some((layer.to_vec(columns.rows), columns.pieces[column].len() - layer.at))
+            Some((layer.to_vec(columns.rows), columns.pieces[column].len() - layer.offset))
         };
         let sampled = |(all, bytes): (Vec<i64>, usize)| {
             (sample.iter().map(|&row| all[row]).collect::<Vec<_>>(), bytes)
@@ -91,11 +91,11 @@ impl Profile {
             inside += more;
             let outside = 1. - inside as f64 / count as f64;
             (1. - outside) * width.saturating_sub(shift) as f64
-                + outside * (widest as f64 + PATCH)
+                + outside * (widest as f64 + PATCH_PENALTY)
                 + mask::bits_per_row(outside)
         };
         let bits = widths[..=widest + shift].iter().enumerate().map(cost).reduce(f64::min)?;
-        Some((*bytes, ((bits - 0.5).max(0.) * self.filled + COMBINE) * rows / 8.))
+        Some((*bytes, ((bits - 0.5).max(0.) * self.filled + COMBINE_PENALTY) * rows / 8.))
     }
 
     /// The same as a lookup from `base`.
@@ -109,7 +109,10 @@ impl Profile {
         }
         // Two rows agree when both have their key's usual value.
         let missed = (1. - (equal as f64 / compared as f64).sqrt()) * self.filled;
-        let bits = rows * (LOOKUP + missed * (self.code_bits + PATCH) + mask::bits_per_row(missed));
+        let bits = rows
+            * (LOOKUP_PENALTY
+                + missed * (self.code_bits + PATCH_PENALTY)
+                + mask::bits_per_row(missed));
         (compared >= MIN_REPEATS).then_some((*bytes, (bits + *keys as f64 * self.code_bits) / 8.))
     }
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use arrow_array::{Float64Array, Int64Array};
 
 use super::*;
-use crate::encodings::ints::{self, Float, Interval, Search};
-use crate::encodings::mask::Mask;
+use crate::encodings::ints::{self, FloatWidth, Interval, SearchOptions};
+use crate::encodings::mask::RowMask;
 use crate::selection::{Selection, blocks};
 
 /// Shapes within shapes, so that the encodings meet in every order.
@@ -43,7 +43,7 @@ fn every_shape_is_read_picked_and_compared() {
     for round in 0..500 {
         let len = if round % 100 == 0 { 70_000 } else { rng.usize(1..3500) };
         let values = shaped(&mut rng, len, round as u8 % 4);
-        let search = Search::new(4).of_floats(rng.bool().then_some(Float::Double));
+        let search = SearchOptions::new(4).with_float(rng.bool().then_some(FloatWidth::Double));
         let encoded = ints::encode(values.clone(), search).bytes;
         assert!(encoded.len() <= len * 8 + len / 80 + 16, "{} for {len}", encoded.len());
         let node = open_ints(encoded, len);
@@ -99,10 +99,10 @@ fn a_mask_comes_back_in_no_more_than_a_bitmap() {
     for round in 0..300 {
         let len = if round % 5 == 0 { 64 << (round % 6) } else { rng.usize(1..5000) };
         let (bits, mut written) = (shaped_mask(&mut rng, len), Vec::new());
-        Mask::from_bits(&bits).write(Search::new(4), &mut written);
+        RowMask::from_bits(&bits).write(SearchOptions::new(4), &mut written);
         assert!(written.len() <= len.div_ceil(8) + 1);
         forms.insert(written[0]);
-        let mask = Mask::open(len, &mut Cursor::new(&written.into(), Trust::Unknown)).unwrap();
+        let mask = RowMask::open(len, &mut Cursor::new(&written.into(), Trust::Unknown)).unwrap();
         let row = rng.usize(..=len);
         assert_eq!(mask.bits(row..len), bits.slice(row, len - row));
         assert_eq!(mask.rank(row), bits.slice(0, row).count_set_bits());

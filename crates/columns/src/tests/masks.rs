@@ -1,12 +1,12 @@
 //! Sets of rows.
 
 use super::*;
-use crate::encodings::mask::Mask;
+use crate::encodings::mask::RowMask;
 use crate::kernels::BLOCK;
 use crate::test_alloc::measure;
 
-fn from(len: usize, first: usize) -> Mask {
-    Mask::from_bits(&BooleanBuffer::collect_bool(len, |row| row >= first))
+fn from(len: usize, first: usize) -> RowMask {
+    RowMask::from_bits(&BooleanBuffer::collect_bool(len, |row| row >= first))
 }
 
 #[test]
@@ -25,7 +25,7 @@ fn rows_before_the_first_inside_get_its_value() {
 fn its_heap_is_known_from_its_length() {
     for len in [1, 64, 5000, 1 << 16] {
         let none = Bytes::from_static(&[1, 0]);
-        let open = || Arc::new(Mask::open(len, &mut Cursor::new(&none, Trust::Known)).unwrap());
-        assert_eq!(measure(open).1.kept as usize, Mask::heap_bytes(len));
+        let open = || Arc::new(RowMask::open(len, &mut Cursor::new(&none, Trust::Known)).unwrap());
+        assert_eq!(measure(open).1.kept as usize, RowMask::heap_bytes(len));
     }
 }

@@ -26,7 +26,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use self::equality::{assert_same, same};
-use super::encodings::ints::{Node, open_apart};
+use super::encodings::ints::{IntList, open_standalone};
 use super::wire::{Cursor, Trust};
 use super::{
     Decoder, EncodedColumn, Encoder, Encoding, Layout, SearchEffort, Staging, StoredColumn,
@@ -81,10 +81,10 @@ fn segments(batches: &[ArrayRef], max_rows: usize, max_bytes: usize) -> Vec<Arra
 }
 
 /// Opens a list of integers, with every check.
-pub(super) fn open_ints(encoded: Vec<u8>, len: usize) -> Node {
+pub(super) fn open_ints(encoded: Vec<u8>, len: usize) -> IntList {
     let encoded = Bytes::from(encoded);
     let mut cursor = Cursor::new(&encoded, Trust::Unknown);
-    let node = open_apart(len, &mut cursor).unwrap();
+    let node = open_standalone(len, &mut cursor).unwrap();
     cursor.finish().unwrap();
     node
 }

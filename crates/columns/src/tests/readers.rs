@@ -3,7 +3,7 @@
 use arrow_array::{StringViewArray, cast::AsArray};
 
 use super::*;
-use crate::encodings::ints::{self, Context, Search};
+use crate::encodings::ints::{self, ReadContext, SearchOptions};
 use crate::encodings::lengths::Lengths;
 use crate::predicate::Predicate;
 use crate::test_alloc::measure;
@@ -21,10 +21,10 @@ fn margin<T>(piece: &[u8], open: impl FnOnce(&mut Cursor) -> T) -> isize {
 fn frames_and_starts_are_reported_exactly() {
     let packed = |blocks: usize| {
         let piece = [vec![2], [0, 0].repeat(blocks)].concat();
-        margin(&piece, |cursor| open_apart(blocks * 1024, cursor).unwrap())
+        margin(&piece, |cursor| open_standalone(blocks * 1024, cursor).unwrap())
     };
     assert!(packed(1) >= 0 && packed(1) == packed(64));
-    let constant = margin(&[1, 2], |cursor| open_apart(1, cursor).unwrap());
+    let constant = margin(&[1, 2], |cursor| open_standalone(1, cursor).unwrap());
     for rows in [5, 1 << 16] {
         assert_eq!(margin(&[1, 2], |cursor| Lengths::open(rows, None, cursor).unwrap()), constant);
     }
@@ -87,17 +87,19 @@ fn expanding_tokens_reserves_about_the_text_and_keeps_exactly_that() {
 
 #[test]
 fn bounds_entries_and_layers_are_known_without_decoding() {
-    let ends = |node: &Node| node.bounds(0).map(|it| (it.low, it.high()));
+    let ends = |node: &IntList| node.bounds(0).map(|it| (it.low, it.high()));
     let base = open_ints(vec![2, 2, 20, 0b0100], 2);
     assert_eq!((ends(&base), ends(&open_ints(vec![1, 14], 2))), (Some((10, 13)), Some((7, 7))));
-    let (piece, context) =
-        (Bytes::from_static(&[13, 0, 1, 14]), Context { base: Some(&base), ..Context::default() });
+    let (piece, context) = (
+        Bytes::from_static(&[13, 0, 1, 14]),
+        ReadContext { base: Some(&base), ..ReadContext::default() },
+    );
     let sum = ints::open(2, context, &mut Cursor::new(&piece, Trust::Known)).unwrap();
     assert_eq!(ends(&sum), Some((17, 20)));
 
     let mut rng = seeded();
     let entries = [(); 4].map(|()| rng.i64(..));
     let values = Vec::from_iter((0..2000).map(|_| entries[rng.usize(..4)]));
-    let coded = open_ints(ints::encode(values, Search::new(4)).bytes, 2000);
+    let coded = open_ints(ints::encode(values, SearchOptions::new(4)).bytes, 2000);
     assert_eq!((coded.entries().map(<[i64]>::len), coded.layers().count()), (Some(4), 2));
 }

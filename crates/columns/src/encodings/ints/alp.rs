@@ -13,17 +13,17 @@ use std::sync::Arc;
 
 use ::alp::{ALPFloat, Exponents};
 
-use super::encoded::LOOKUP;
+use super::encoded::LOOKUP_PENALTY;
 use super::exceptions::Patches;
-use super::search::{List, Offer};
-use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
-use crate::encodings::mask::Mask;
+use super::search::{Candidate, ListStats};
+use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
+use crate::encodings::mask::RowMask;
 use crate::sampling::sample_positions;
 use crate::wire::{Cursor, corrupt, ensure};
 
 /// The floats that a list has the bits of, by their bytes.
 #[derive(Clone, Copy)]
-pub enum Float {
+pub enum FloatWidth {
     Single = 4,
     Double = 8,
 }
@@ -63,17 +63,17 @@ impl Digits for f64 {
     }
 }
 
-pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
+pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let encode = match list.search.float? {
-        Float::Single => encode::<f32>,
-        Float::Double => encode::<f64>,
+        FloatWidth::Single => encode::<f32>,
+        FloatWidth::Double => encode::<f64>,
     };
     // What the digits will take cannot be told from the bits, so this is always tried.
-    Offer::new(0., move || encode(list.values, list.search))
+    Candidate::new(0., move || encode(list.values, list.search))
 }
 
 /// `None` if most rows would be exceptions.
-fn encode<F: Digits>(bits: &[i64], search: Search) -> Option<Encoded> {
+fn encode<F: Digits>(bits: &[i64], search: SearchOptions) -> Option<EncodedInts> {
     let sample: Vec<F> =
         sample_positions(bits.len(), SAMPLE).map(|row| F::from_raw(bits[row])).collect();
     let exponents = F::find_best_exponents(&sample);
@@ -82,7 +82,7 @@ fn encode<F: Digits>(bits: &[i64], search: Search) -> Option<Encoded> {
         return None;
     }
     let mut digits = vec![0; bits.len()];
-    let exact = Mask::from_flags(bits.len(), |rows, flags| {
+    let exact = RowMask::from_flags(bits.len(), |rows, flags| {
         for ((flag, digits), &bits) in
             flags.iter_mut().zip(&mut digits[rows.clone()]).zip(&bits[rows])
         {
@@ -93,14 +93,14 @@ fn encode<F: Digits>(bits: &[i64], search: Search) -> Option<Encoded> {
     exact.fill_outside(&mut digits);
     let missed = exact.inverted();
     let missed = search.valid.map(|valid| missed.and(valid)).unwrap_or(missed);
-    let mut out = Encoded::new(Encoding::Alp, LOOKUP * bits.len() as f64);
+    let mut out = EncodedInts::new(Encoding::Alp, LOOKUP_PENALTY * bits.len() as f64);
     out.bytes.extend([size_of::<F>() as u8, exponents.e, exponents.f]);
-    Patches::write(&missed, bits, search.subset(), &mut out);
-    out.append(&super::encode(digits, search.layer()));
+    Patches::write(&missed, bits, search.for_subset(), &mut out);
+    out.append(&super::encode(digits, search.for_layer()));
     Some(out)
 }
 
-pub fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
+pub fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> OpenResult {
     match cursor.byte()? {
         4 => open_as::<f32>(len, context, cursor),
         8 => open_as::<f64>(len, context, cursor),
@@ -108,7 +108,11 @@ pub fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
     }
 }
 
-fn open_as<F: Digits + 'static>(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
+fn open_as<F: Digits + 'static>(
+    len: usize,
+    context: ReadContext,
+    cursor: &mut Cursor,
+) -> OpenResult {
     let exponents = Exponents { e: cursor.byte()?, f: cursor.byte()? };
     ensure(exponents.e.max(exponents.f) < F::MAX_EXPONENT, "an exponent is too large")?;
     let patches = Patches::open(len, cursor)?;
@@ -119,7 +123,7 @@ fn open_as<F: Digits + 'static>(len: usize, context: Context, cursor: &mut Curso
 struct Decimals<F> {
     exponents: Exponents,
     patches: Patches,
-    digits: Node,
+    digits: IntList,
     float: PhantomData<fn() -> F>,
 }
 
@@ -130,7 +134,7 @@ impl<F: Digits> Decimals<F> {
     }
 }
 
-impl<F: Digits> Ints for Decimals<F> {
+impl<F: Digits> IntReader for Decimals<F> {
     fn read(&self, start: usize, out: &mut [i64]) {
         self.digits.read(start, out);
         self.convert(out);
@@ -145,7 +149,7 @@ impl<F: Digits> Ints for Decimals<F> {
         self.convert(out);
     }
 
-    fn inner(&self) -> Option<&Node> {
+    fn inner(&self) -> Option<&IntList> {
         Some(&self.digits)
     }
 }

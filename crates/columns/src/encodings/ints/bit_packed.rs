@@ -15,9 +15,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::interval::Overlap;
-use super::lanes::{Lane, read_by_fill};
-use super::unpack::{Block, Word, by_word};
-use super::{Context, Encoding, Interval, Ints, Opened, decode_and_compare};
+use super::lanes::{Lane, impl_reads_with_fill};
+use super::unpack::{Block, Word, with_word_type};
+use super::{Encoding, IntReader, Interval, OpenResult, ReadContext, decode_and_compare};
 use crate::kernels::{self, BLOCK, prefetch, with_simd};
 use crate::selection::blocks;
 use crate::wire::{Cursor, ensure, put_signed, signed_bytes};
@@ -40,14 +40,14 @@ fn packed_bytes(values: usize, width: usize) -> usize {
 }
 
 /// The base and width of each block of a list, from which its size is known before it is written.
-pub struct Frames {
+pub struct BlockFrames {
     blocks: Vec<(i64, usize)>,
     pub min: i64,
     pub max: i64,
     pub size: usize,
 }
 
-impl Frames {
+impl BlockFrames {
     pub fn of<T: Copy + Ord + Into<i64>>(values: &[T]) -> Self {
         let blocks = Vec::with_capacity(values.len().div_ceil(BLOCK));
         let mut frames = Self { blocks, min: i64::MAX, max: i64::MIN, size: 1 };
@@ -78,7 +78,9 @@ impl Frames {
         for (block, &(base, width)) in values.chunks(BLOCK).zip(&self.blocks) {
             match block.as_array() {
                 _ if width == 0 => {}
-                Some(block) => by_word!(width, W => write_block::<W>(block, base, width, &mut out)),
+                Some(block) => {
+                    with_word_type!(width, W => write_block::<W>(block, base, width, &mut out))
+                }
                 None => write_bits(block, base, width, &mut out),
             }
         }
@@ -120,7 +122,7 @@ fn write_bits(values: &[impl Copy + Into<i64>], base: i64, width: usize, out: &m
     out.extend_from_slice(&pending.to_le_bytes()[..bits.div_ceil(8)]);
 }
 
-pub(super) fn open(len: usize, _: Context, cursor: &mut Cursor) -> Opened {
+pub(super) fn open(len: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let count = len.div_ceil(BLOCK);
     cursor.count_heap(count * size_of::<(i64, usize, usize)>())?;
     let (mut frames, mut base, mut end) = (Vec::with_capacity(count), 0i64, 0);
@@ -163,7 +165,7 @@ impl Packed {
             if block.width == 0 {
                 out.fill(base);
             } else if block.full && out.len() > FEW_NEIGHBOURS {
-                by_word!(block.width, W => block.map(first, out, move |it: W| value(widen(it))));
+                with_word_type!(block.width, W => block.map(first, out, move |it: W| value(widen(it))));
             } else {
                 block.each(first.., out, value);
             }
@@ -176,8 +178,8 @@ fn widen(word: impl Word) -> u64 {
     word.into()
 }
 
-impl Ints for Packed {
-    read_by_fill!();
+impl IntReader for Packed {
+    impl_reads_with_fill!();
 
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
         let (block, first) = (self.block_of(rows.start, out.len()), rows.start % BLOCK);
@@ -185,7 +187,7 @@ impl Ints for Packed {
         if block.width == 0 {
             out.fill(block.base);
         } else if block.full && out.len() > FEW_SCATTERED {
-            by_word!(block.width, W => {
+            with_word_type!(block.width, W => {
                 let mut distances = [W::default(); BLOCK];
                 block.map(first, &mut distances[..rows.len()], |it: W| it);
                 for (slot, &offset) in out.iter_mut().zip(offsets) {
@@ -208,9 +210,9 @@ impl Ints for Packed {
 
     fn compare(&self, start: usize, interval: Interval, flags: &mut [u8]) {
         let block = self.block_of(start, flags.len());
-        match interval.among(Interval::new(block.base, block.most())) {
+        match interval.overlap(Interval::new(block.base, block.most())) {
             Overlap::Uniform(passes) => flags.fill(passes.into()),
-            Overlap::Distances(low, high) if block.full => by_word!(block.width, W => {
+            Overlap::Distances(low, high) if block.full => with_word_type!(block.width, W => {
                 let (low, span) = (W::truncate(low), W::truncate(high.wrapping_sub(low)));
                 block.map(start % BLOCK, flags, move |it: W| u8::from(it.minus(low) <= span));
             }),
@@ -258,7 +260,7 @@ mod tests {
                 values[first] = i64::MIN;
                 values[first + 1] = i64::MIN.wrapping_add_unsigned(span);
             }
-            let frames = Frames::of(&values);
+            let frames = BlockFrames::of(&values);
             let encoded = frames.encode(&values);
             assert_eq!(encoded.len(), frames.size);
             assert_eq!(encoded.len(), 14 + packed_bytes(len, width as usize));

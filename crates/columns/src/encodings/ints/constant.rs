@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use super::lanes::{Lane, read_by_fill};
-use super::{Context, Encoding, Interval, Ints, Opened};
+use super::lanes::{Lane, impl_reads_with_fill};
+use super::{Encoding, IntReader, Interval, OpenResult, ReadContext};
 use crate::wire::{Cursor, put_signed};
 
 pub fn encode(value: i64) -> Vec<u8> {
@@ -16,7 +16,7 @@ pub fn encode(value: i64) -> Vec<u8> {
     out
 }
 
-pub fn open(_: usize, _: Context, cursor: &mut Cursor) -> Opened {
+pub fn open(_: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
     Ok(Arc::new(Constant(cursor.signed()?)))
 }
 
@@ -28,8 +28,8 @@ impl Constant {
     }
 }
 
-impl Ints for Constant {
-    read_by_fill!();
+impl IntReader for Constant {
+    impl_reads_with_fill!();
 
     fn bounds(&self, _: usize) -> Option<Interval> {
         Some(Interval::new(self.0, 0))

@@ -7,43 +7,43 @@
 
 use std::sync::Arc;
 
-use super::encoded::SUM;
+use super::encoded::SUM_PENALTY;
 use super::sample::Sample;
-use super::search::{List, Offer};
-use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
+use super::search::{Candidate, ListStats};
+use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::kernels::BLOCK;
 use crate::selection::blocks;
 use crate::wire::Cursor;
 
-pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
+pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let values = list.values;
     let steps = Sample::of(values.len() - 1, |row| values[row + 1].wrapping_sub(values[row]));
-    let bits = steps.window(list.bits + 1.).bits + SUM;
-    Offer::new(bits, || Some(encode(values, list.search)))
+    let bits = steps.window(list.bits + 1.).bits + SUM_PENALTY;
+    Candidate::new(bits, || Some(encode(values, list.search)))
 }
 
-fn encode(values: &[i64], search: Search) -> Encoded {
+fn encode(values: &[i64], search: SearchOptions) -> EncodedInts {
     let mut steps = Vec::with_capacity(values.len());
     steps.push(values[1].wrapping_sub(values[0]));
     steps.extend(values.array_windows().map(|[before, value]| value.wrapping_sub(*before)));
     let firsts = values.iter().step_by(BLOCK).copied().collect();
-    let mut out = Encoded::new(Encoding::Delta, SUM * values.len() as f64);
-    out.append(&super::encode(firsts, search.shallow()));
-    out.append(&super::encode(steps, search.apart().without(Encoding::Delta)));
+    let mut out = EncodedInts::new(Encoding::Delta, SUM_PENALTY * values.len() as f64);
+    out.append(&super::encode(firsts, search.for_positions()));
+    out.append(&super::encode(steps, search.for_inner_list().without(Encoding::Delta)));
     out
 }
 
-pub fn open(len: usize, _: Context, cursor: &mut Cursor) -> Opened {
-    let firsts = super::read_table(len.div_ceil(BLOCK), cursor)?;
-    Ok(Arc::new(Delta { firsts, steps: super::open_apart(len, cursor)? }))
+pub fn open(len: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
+    let firsts = super::read_to_vec(len.div_ceil(BLOCK), cursor)?;
+    Ok(Arc::new(Delta { firsts, steps: super::open_standalone(len, cursor)? }))
 }
 
 struct Delta {
     firsts: Vec<i64>,
-    steps: Node,
+    steps: IntList,
 }
 
-impl Ints for Delta {
+impl IntReader for Delta {
     fn read(&self, start: usize, mut out: &mut [i64]) {
         self.steps.read(start, out);
         for rows in blocks(start..start + out.len()) {

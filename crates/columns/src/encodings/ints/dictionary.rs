@@ -3,40 +3,40 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::encoded::LOOKUP;
+use super::encoded::LOOKUP_PENALTY;
 use super::sample::entropy;
-use super::search::{List, Offer};
-use super::{Context, Ints, Node, Opened, Search};
-use crate::encodings::dictionary::{Dictionary, Distinct, Header, Source};
+use super::search::{Candidate, ListStats};
+use super::{IntList, IntReader, OpenResult, ReadContext, SearchOptions};
+use crate::encodings::dictionary::{Dictionary, DictionaryHeader, DistinctValues, EntrySource};
 use crate::wire::Cursor;
 
 /// The values of a list, and the search for their entries.
-pub struct Numbers<'a>(pub &'a [i64], pub Search<'a>);
+pub struct IntEntries<'a>(pub &'a [i64], pub SearchOptions<'a>);
 
-impl Source for Numbers<'_> {
+impl EntrySource for IntEntries<'_> {
     fn key(&self, row: u32) -> &[u8] {
         bytemuck::bytes_of(&self.0[row as usize])
     }
 
     fn encode(&self, rows: &[u32]) -> Vec<u8> {
         let entries = rows.iter().map(|&row| self.0[row as usize]).collect();
-        super::encode(entries, self.1.subset().without(super::Encoding::Dictionary)).bytes
+        super::encode(entries, self.1.for_subset().without(super::Encoding::Dictionary)).bytes
     }
 }
 
-impl Numbers<'_> {
+impl IntEntries<'_> {
     /// `None` if over half of the rows differ.
     pub fn dictionary(&self) -> Option<Dictionary> {
         let Self(values, search) = *self;
         let most = search.valid.map_or(values.len(), |valid| valid.count()) / 2;
-        let mut distinct = Distinct::of(values.len(), most, None, |row| values[row])?;
+        let mut distinct = DistinctValues::of(values.len(), most, None, |row| values[row])?;
         // In order, the entries have small steps, and a range of values is a range of codes.
         distinct.sort_by_key(|_, row| values[row as usize]);
         Some(Dictionary::new(distinct, self, search))
     }
 }
 
-pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
+pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let (sample, rows) = (&list.sample, list.values.len() as f64);
     let distinct = sample.distinct();
     // The entropy of a sample is too low by what it has seen only once.
@@ -44,25 +44,26 @@ pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
     let hidden = unseen / sample.sorted.len() as f64 * (distinct / unseen.max(1.)).log2();
     let code = (entropy(sample.counts(0)) + hidden + 1.2).min(distinct.log2().ceil());
     let entry = (sample.width() as f64 - distinct.log2()).max(0.) + 3.;
-    Offer::new(code + entry * distinct / rows + LOOKUP, move || {
-        let dictionary = Numbers(list.values, list.search).dictionary()?;
-        let mut out = super::Encoded::from(dictionary.write());
-        out.charge(
-            LOOKUP * rows + 8. * (dictionary.codes.weight() - dictionary.codes.bytes.len()) as f64,
+    Candidate::new(code + entry * distinct / rows + LOOKUP_PENALTY, move || {
+        let dictionary = IntEntries(list.values, list.search).dictionary()?;
+        let mut out = super::EncodedInts::from(dictionary.write());
+        out.add_penalty(
+            LOOKUP_PENALTY * rows
+                + 8. * (dictionary.codes.cost() - dictionary.codes.bytes.len()) as f64,
         );
         Some(out)
     })
 }
 
-pub(super) fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
-    let header = Header::read(len, context.table, cursor)?;
+pub(super) fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> OpenResult {
+    let header = DictionaryHeader::read(len, context.table, cursor)?;
     let mut entries = Vec::new();
     for (count, bytes) in header.lists() {
-        let list = cursor.read_other(bytes, |cursor| super::read_table(count, cursor))?;
+        let list = cursor.read_other(bytes, |cursor| super::read_to_vec(count, cursor))?;
         entries.reserve_exact(count);
         entries.extend(list);
     }
-    Ok(Arc::new(Reader { entries, codes: header.codes(len, context, cursor)? }))
+    Ok(Arc::new(IntDictionaryReader { entries, codes: header.codes(len, context, cursor)? }))
 }
 
 /// Replaces each code with its entry, or with the last if it has none.
@@ -71,12 +72,12 @@ fn look_up(entries: &[i64], codes: &mut [i64]) {
     codes.iter_mut().for_each(|code| *code = entries[(*code as usize).min(last)]);
 }
 
-struct Reader {
+struct IntDictionaryReader {
     entries: Vec<i64>,
-    codes: Node,
+    codes: IntList,
 }
 
-impl Ints for Reader {
+impl IntReader for IntDictionaryReader {
     fn read(&self, start: usize, out: &mut [i64]) {
         self.codes.read(start, out);
         look_up(&self.entries, out);
@@ -87,7 +88,7 @@ impl Ints for Reader {
         look_up(&self.entries, out);
     }
 
-    fn inner(&self) -> Option<&Node> {
+    fn inner(&self) -> Option<&IntList> {
         Some(&self.codes)
     }
 

@@ -7,34 +7,41 @@
 
 use std::sync::Arc;
 
-use super::encoded::COMBINE;
-use super::lanes::{Lane, read_by_fill};
-use super::{Context, Encoded, Encoding, Interval, Ints, Node, Opened, Search};
+use super::encoded::COMBINE_PENALTY;
+use super::lanes::{Lane, impl_reads_with_fill};
+use super::{
+    EncodedInts, Encoding, IntList, IntReader, Interval, OpenResult, ReadContext, SearchOptions,
+};
 use crate::kernels::{BLOCK, with_simd};
 use crate::wire::Cursor;
 
 /// `base` is what the base column's layer `depth` reads as, in every row.
-pub fn encode(mut values: Vec<i64>, base: Vec<i64>, depth: u8, search: Search) -> Encoded {
+pub fn encode(
+    mut values: Vec<i64>,
+    base: Vec<i64>,
+    depth: u8,
+    search: SearchOptions,
+) -> EncodedInts {
     values.iter_mut().zip(base).for_each(|(value, base)| *value = value.wrapping_sub(base));
     if let Some(valid) = search.valid {
         valid.fill_outside(&mut values);
     }
-    let mut out = Encoded::new(Encoding::Difference, COMBINE * values.len() as f64);
+    let mut out = EncodedInts::new(Encoding::Difference, COMBINE_PENALTY * values.len() as f64);
     out.bytes.push(depth);
     out.append(&super::encode(values, search));
     out
 }
 
-pub(super) fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
+pub(super) fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let base = context.base_layer(cursor)?;
     let distances =
-        super::open(len, Context { valid: context.valid, ..Context::default() }, cursor)?;
+        super::open(len, ReadContext { valid: context.valid, ..ReadContext::default() }, cursor)?;
     Ok(Arc::new(Difference { base, distances }))
 }
 
 struct Difference {
-    base: Node,
-    distances: Node,
+    base: IntList,
+    distances: IntList,
 }
 
 impl Difference {
@@ -49,8 +56,8 @@ impl Difference {
     }
 }
 
-impl Ints for Difference {
-    read_by_fill!();
+impl IntReader for Difference {
+    impl_reads_with_fill!();
 
     fn bounds(&self, row: usize) -> Option<Interval> {
         self.base.bounds(row)?.plus(self.distances.bounds(row)?)

@@ -9,8 +9,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::lanes::{Lane, read_by_fill};
-use super::{Context, Encoded, Encoding, Interval, Ints, Node, Opened, Search, decode_and_compare};
+use super::lanes::{Lane, impl_reads_with_fill};
+use super::{
+    EncodedInts, Encoding, IntList, IntReader, Interval, OpenResult, ReadContext, SearchOptions,
+    decode_and_compare,
+};
 use crate::kernels::with_simd;
 use crate::wire::{Cursor, ensure, put_signed};
 
@@ -55,16 +58,21 @@ pub fn find(values: &[i64], min: i64) -> Option<Divisor> {
     None
 }
 
-pub fn encode(mut values: Vec<i64>, min: i64, divisor: Divisor, search: Search) -> Encoded {
+pub fn encode(
+    mut values: Vec<i64>,
+    min: i64,
+    divisor: Divisor,
+    search: SearchOptions,
+) -> EncodedInts {
     values.iter_mut().for_each(|value| *value = divisor.divide(value.abs_diff(min)) as i64);
-    let mut out = Encoded::new(Encoding::Divisor, 0.);
+    let mut out = EncodedInts::new(Encoding::Divisor, 0.);
     put_signed(&mut out.bytes, min);
     put_signed(&mut out.bytes, divisor.step as i64);
     out.append(&super::encode(values, search.without(Encoding::Divisor)));
     out
 }
 
-pub fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
+pub fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let (min, step) = (cursor.signed()?, cursor.signed()? as u64);
     ensure(step > 1, "a divisor is less than 2")?;
     Ok(Arc::new(Multiples { min, step, steps: super::open(len, context, cursor)? }))
@@ -73,7 +81,7 @@ pub fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
 struct Multiples {
     min: i64,
     step: u64,
-    steps: Node,
+    steps: IntList,
 }
 
 impl Multiples {
@@ -91,8 +99,8 @@ impl Multiples {
     }
 }
 
-impl Ints for Multiples {
-    read_by_fill!();
+impl IntReader for Multiples {
+    impl_reads_with_fill!();
 
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
         self.steps.pick(rows, offsets, out);
@@ -112,7 +120,7 @@ impl Ints for Multiples {
         self.steps.compare(start, Interval::new(fewest as i64, most - fewest), flags);
     }
 
-    fn inner(&self) -> Option<&Node> {
+    fn inner(&self) -> Option<&IntList> {
         Some(&self.steps)
     }
 }

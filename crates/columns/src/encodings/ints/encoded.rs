@@ -8,48 +8,48 @@ use super::Encoding;
 use crate::wire::put_bytes;
 
 /// For each row of a running sum.
-pub const SUM: f64 = 0.6;
+pub const SUM_PENALTY: f64 = 0.6;
 /// For each row that is looked up in a table, or turned into a float.
-pub const LOOKUP: f64 = 0.5;
+pub const LOOKUP_PENALTY: f64 = 0.5;
 /// For each row that is combined with another list's.
-pub const COMBINE: f64 = 0.3;
+pub const COMBINE_PENALTY: f64 = 0.3;
 /// For each row that values are spread over.
-pub const SPREAD: f64 = 0.6;
+pub const SPREAD_PENALTY: f64 = 0.6;
 /// For each row that is patched.
-pub const PATCH: f64 = 4.;
+pub const PATCH_PENALTY: f64 = 4.;
 
-pub struct Encoded {
+pub struct EncodedInts {
     pub bytes: Vec<u8>,
     /// In bytes.
-    toll: usize,
+    penalty: usize,
 }
 
-impl Encoded {
-    /// The start of a list whose own steps cost `toll` bits.
-    pub fn new(encoding: Encoding, toll: f64) -> Self {
+impl EncodedInts {
+    /// The start of a list whose own steps cost `penalty` bits.
+    pub fn new(encoding: Encoding, penalty: f64) -> Self {
         let mut encoded = Self::from(encoding.start());
-        encoded.charge(toll);
+        encoded.add_penalty(penalty);
         encoded
     }
 
-    pub fn charge(&mut self, bits: f64) {
-        self.toll += (bits / 8.) as usize;
+    pub fn add_penalty(&mut self, bits: f64) {
+        self.penalty += (bits / 8.) as usize;
     }
 
     pub fn append(&mut self, inner: &Self) {
         put_bytes(&mut self.bytes, &inner.bytes);
-        self.toll += inner.toll;
+        self.penalty += inner.penalty;
     }
 
     /// Its bytes and tolls together.
-    pub fn weight(&self) -> usize {
-        self.bytes.len() + self.toll
+    pub fn cost(&self) -> usize {
+        self.bytes.len() + self.penalty
     }
 }
 
 /// With no toll.
-impl From<Vec<u8>> for Encoded {
+impl From<Vec<u8>> for EncodedInts {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, toll: 0 }
+        Self { bytes, penalty: 0 }
     }
 }

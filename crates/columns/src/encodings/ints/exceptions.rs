@@ -9,27 +9,29 @@
 
 use std::sync::Arc;
 
-use super::encoded::PATCH;
-use super::lanes::{Lane, read_by_fill};
-use super::search::{List, Offer};
-use super::{Context, Encoded, Encoding, Interval, Ints, Node, Opened, Search};
-use crate::encodings::mask::Mask;
+use super::encoded::PATCH_PENALTY;
+use super::lanes::{Lane, impl_reads_with_fill};
+use super::search::{Candidate, ListStats};
+use super::{
+    EncodedInts, Encoding, IntList, IntReader, Interval, OpenResult, ReadContext, SearchOptions,
+};
+use crate::encodings::mask::RowMask;
 use crate::error::Result;
 use crate::kernels::{BLOCK, with_simd};
 use crate::wire::Cursor;
 
-pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
+pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let window = list.sample.window(list.bits);
     let span = u64::MAX.checked_shr(64 - window.width as u32).unwrap_or(0);
     let low = window.low.min(list.max.saturating_sub_unsigned(span)).max(list.min);
-    Offer::new(window.bits, move || encode(list.values, Interval::new(low, span), list.search))
+    Candidate::new(window.bits, move || encode(list.values, Interval::new(low, span), list.search))
 }
 
-fn encode(values: &[i64], usual: Interval, search: Search) -> Option<Encoded> {
+fn encode(values: &[i64], usual: Interval, search: SearchOptions) -> Option<EncodedInts> {
     let inside = with_simd(
         #[inline(always)]
         || {
-            Mask::from_flags(
+            RowMask::from_flags(
                 values.len(),
                 #[inline(always)]
                 |rows, flags| {
@@ -43,25 +45,26 @@ fn encode(values: &[i64], usual: Interval, search: Search) -> Option<Encoded> {
     if inside.count() == values.len() || inside.count() < values.len() / 4 {
         return None;
     }
-    let mut out = Encoded::new(Encoding::Exceptions, 0.);
-    Patches::write(&inside.inverted(), values, search.subset(), &mut out);
+    let mut out = EncodedInts::new(Encoding::Exceptions, 0.);
+    Patches::write(&inside.inverted(), values, search.for_subset(), &mut out);
     let mut rest = values.to_vec();
     inside.fill_outside(&mut rest);
-    out.append(&super::encode(rest, search.subset().among(Some(&inside))));
+    out.append(&super::encode(rest, search.for_subset().with_valid(Some(&inside))));
     Some(out)
 }
 
-pub fn open(len: usize, _: Context, cursor: &mut Cursor) -> Opened {
+pub fn open(len: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let patches = Patches::open(len, cursor)?;
-    cursor.count_heap(Mask::heap_bytes(len))?;
+    cursor.count_heap(RowMask::heap_bytes(len))?;
     let inside = Arc::new(patches.rows.inverted());
-    let usual = super::open(len, Context { valid: Some(&inside), ..Context::default() }, cursor)?;
+    let usual =
+        super::open(len, ReadContext { valid: Some(&inside), ..ReadContext::default() }, cursor)?;
     Ok(Arc::new(Exceptions { patches, usual }))
 }
 
 struct Exceptions {
     patches: Patches,
-    usual: Node,
+    usual: IntList,
 }
 
 impl Exceptions {
@@ -71,8 +74,8 @@ impl Exceptions {
     }
 }
 
-impl Ints for Exceptions {
-    read_by_fill!();
+impl IntReader for Exceptions {
+    impl_reads_with_fill!();
 
     fn compare(&self, start: usize, interval: Interval, flags: &mut [u8]) {
         self.usual.compare(start, interval, flags);
@@ -83,14 +86,14 @@ impl Ints for Exceptions {
 
 /// Values that replace those of some rows.
 pub struct Patches {
-    rows: Mask,
-    values: Option<Node>,
+    rows: RowMask,
+    values: Option<IntList>,
 }
 
 impl Patches {
     /// Writes `rows`, and what `values` has there.
-    pub fn write(rows: &Mask, values: &[i64], search: Search, out: &mut Encoded) {
-        out.charge(PATCH * rows.count() as f64);
+    pub fn write(rows: &RowMask, values: &[i64], search: SearchOptions, out: &mut EncodedInts) {
+        out.add_penalty(PATCH_PENALTY * rows.count() as f64);
         rows.write(search, &mut out.bytes);
         if rows.count() > 0 {
             out.append(&super::encode(rows.gather(values), search));
@@ -98,8 +101,8 @@ impl Patches {
     }
 
     pub fn open(len: usize, cursor: &mut Cursor) -> Result<Self> {
-        let rows = Mask::open(len, cursor)?;
-        let values = (rows.count() > 0).then(|| super::open_apart(rows.count(), cursor));
+        let rows = RowMask::open(len, cursor)?;
+        let values = (rows.count() > 0).then(|| super::open_standalone(rows.count(), cursor));
         Ok(Self { values: values.transpose()?, rows })
     }
 

@@ -23,7 +23,7 @@ impl Interval {
 
     /// Which of the numbers in `bounds` are in this.
     #[inline]
-    pub fn among(self, bounds: Self) -> Overlap {
+    pub fn overlap(self, bounds: Self) -> Overlap {
         let [low, high] = [self.low, self.high()].map(|end| end.wrapping_sub(bounds.low) as u64);
         if bounds.span == 0 || (low > bounds.span && high > bounds.span) {
             return Overlap::Uniform(self.contains(bounds.low));

@@ -6,14 +6,14 @@
 
 use bytemuck::Pod;
 
-use super::Ints;
+use super::IntReader;
 
 pub trait Lane: Pod + Into<i64> {
     /// The low bits of `value`.
     fn low(value: i64) -> Self;
 
-    /// [`Ints::read`] in this width.
-    fn read(ints: &(impl Ints + ?Sized), start: usize, out: &mut [Self]);
+    /// [`IntReader::read`] in this width.
+    fn read(ints: &(impl IntReader + ?Sized), start: usize, out: &mut [Self]);
 
     #[inline(always)]
     fn plus(self, other: Self) -> Self {
@@ -35,7 +35,7 @@ macro_rules! lanes {
             }
 
             #[inline(always)]
-            fn read(ints: &(impl Ints + ?Sized), start: usize, out: &mut [Self]) {
+            fn read(ints: &(impl IntReader + ?Sized), start: usize, out: &mut [Self]) {
                 ints.$read(start, out);
             }
         }
@@ -43,10 +43,10 @@ macro_rules! lanes {
 }
 lanes!(u16 => read_u16, u32 => read_u32, i64 => read);
 
-/// Implements each read of [`Ints`] by the type's own `fill`, which is generic in the [`Lane`].
-macro_rules! read_by_fill {
+/// Implements each read of [`IntReader`] by the type's own `fill`, which is generic in the [`Lane`].
+macro_rules! impl_reads_with_fill {
     () => {
-        read_by_fill!(u16 => read_u16, u32 => read_u32, i64 => read);
+        impl_reads_with_fill!(u16 => read_u16, u32 => read_u32, i64 => read);
     };
     ($($lane:ty => $read:ident),*) => {$(
         fn $read(&self, start: usize, out: &mut [$lane]) {
@@ -54,4 +54,4 @@ macro_rules! read_by_fill {
         }
     )*};
 }
-pub(super) use read_by_fill;
+pub(super) use impl_reads_with_fill;

@@ -10,12 +10,12 @@
 
 use std::sync::Arc;
 
-use super::bit_packed::Frames;
-use super::encoded::LOOKUP;
+use super::bit_packed::BlockFrames;
+use super::encoded::LOOKUP_PENALTY;
 use super::exceptions::Patches;
-use super::lanes::{Lane, read_by_fill};
-use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
-use crate::encodings::mask::Mask;
+use super::lanes::{Lane, impl_reads_with_fill};
+use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
+use crate::encodings::mask::RowMask;
 use crate::kernels::{BLOCK, with_simd};
 use crate::wire::{Cursor, ensure, put_count, put_signed};
 
@@ -23,18 +23,23 @@ const MAX_KEYS: usize = 1 << 16;
 
 /// The smallest key and the size of the table that `keys` would need, unless that is too large.
 pub fn key_range(keys: &[i64]) -> Option<(i64, usize)> {
-    let Frames { min, max, .. } = Frames::of(keys);
+    let BlockFrames { min, max, .. } = BlockFrames::of(keys);
     let span = max.abs_diff(min);
     (span < MAX_KEYS.min(4 * keys.len()) as u64).then(|| (min, span as usize + 1))
 }
 
 /// The most keys for this many rows.
-pub fn most_keys(rows: usize) -> usize {
+pub fn max_keys(rows: usize) -> usize {
     MAX_KEYS.min(4 * rows)
 }
 
 /// `keys` is what the base column's layer `depth` reads as, in every row.
-pub fn encode(values: Vec<i64>, keys: Vec<i64>, depth: u8, search: Search) -> Option<Encoded> {
+pub fn encode(
+    values: Vec<i64>,
+    keys: Vec<i64>,
+    depth: u8,
+    search: SearchOptions,
+) -> Option<EncodedInts> {
     let (min, len) = key_range(&keys)?;
     let slot = |row: usize| (keys[row] - min) as usize;
 
@@ -49,11 +54,11 @@ pub fn encode(values: Vec<i64>, keys: Vec<i64>, depth: u8, search: Search) -> Op
         Some(valid) => valid.for_each(true, 0..values.len(), vote),
         None => (0..values.len()).for_each(&mut vote),
     }
-    let used = Mask::from_flags(len, |slots, flags| {
+    let used = RowMask::from_flags(len, |slots, flags| {
         flags.iter_mut().zip(&lead[slots]).for_each(|(flag, &lead)| *flag = (lead >= 0).into());
     });
     used.fill_outside(&mut usual);
-    let missed = Mask::from_flags(values.len(), |rows, flags| {
+    let missed = RowMask::from_flags(values.len(), |rows, flags| {
         for (flag, row) in flags.iter_mut().zip(rows) {
             *flag = (usual[slot(row)] != values[row]).into();
         }
@@ -61,24 +66,24 @@ pub fn encode(values: Vec<i64>, keys: Vec<i64>, depth: u8, search: Search) -> Op
     let missed = search.valid.map(|valid| missed.and(valid)).unwrap_or(missed);
     drop((keys, lead));
 
-    let mut out = Encoded::new(Encoding::Lookup, LOOKUP * values.len() as f64);
+    let mut out = EncodedInts::new(Encoding::Lookup, LOOKUP_PENALTY * values.len() as f64);
     out.bytes.push(depth);
     put_signed(&mut out.bytes, min);
     put_count(&mut out.bytes, len);
-    out.append(&super::encode(usual, search.subset()));
-    Patches::write(&missed, &values, search.subset(), &mut out);
+    out.append(&super::encode(usual, search.for_subset()));
+    Patches::write(&missed, &values, search.for_subset(), &mut out);
     Some(out)
 }
 
-pub(super) fn open(len: usize, context: Context, cursor: &mut Cursor) -> Opened {
+pub(super) fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let (keys, min, count) = (context.base_layer(cursor)?, cursor.signed()?, cursor.count()?);
     ensure((1..=MAX_KEYS).contains(&count), "its lookup has no keys, or too many")?;
-    let usual = super::read_table(count, cursor)?;
+    let usual = super::read_to_vec(count, cursor)?;
     Ok(Arc::new(Lookup { keys, min, usual, patches: Patches::open(len, cursor)? }))
 }
 
 struct Lookup {
-    keys: Node,
+    keys: IntList,
     min: i64,
     usual: Vec<i64>,
     patches: Patches,
@@ -99,6 +104,6 @@ impl Lookup {
     }
 }
 
-impl Ints for Lookup {
-    read_by_fill!();
+impl IntReader for Lookup {
+    impl_reads_with_fill!();
 }

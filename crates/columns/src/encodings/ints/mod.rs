@@ -33,14 +33,14 @@ use arrow_buffer::BooleanBuffer;
 use arrow_buffer::bit_chunk_iterator::BitChunks;
 use bytes::Bytes;
 
-pub use self::alp::Float;
-pub use self::encoded::Encoded;
+pub use self::alp::FloatWidth;
+pub use self::encoded::EncodedInts;
 pub use self::interval::Interval;
 use self::interval::Overlap;
 pub use self::lanes::Lane;
-pub use self::search::{Search, encode, scratch_bound};
+pub use self::search::{SearchOptions, encode, scratch_bound};
 use super::Encoding;
-use super::mask::{Mask, set_bits};
+use super::mask::{RowMask, set_bits};
 use crate::error::Result;
 use crate::kernels::{BLOCK, compact, with_simd};
 use crate::selection::{Selection, blocks};
@@ -51,7 +51,7 @@ const READER_BYTES: usize = 256;
 
 /// Reads a list. Every call is for at least one row and at most [`BLOCK`], all within the list.
 /// Whatever the stored bytes, a reader that has opened gives values and does not panic.
-pub trait Ints: Send + Sync {
+pub trait IntReader: Send + Sync {
     /// Fills `out` with the values from `start` on.
     fn read(&self, start: usize, out: &mut [i64]);
 
@@ -80,7 +80,7 @@ pub trait Ints: Send + Sync {
     }
 
     /// The next layer in, if this one maps each row on its own.
-    fn inner(&self) -> Option<&Node> {
+    fn inner(&self) -> Option<&IntList> {
         None
     }
 
@@ -90,13 +90,18 @@ pub trait Ints: Send + Sync {
     }
 }
 
-fn decode_and_pick(ints: &(impl Ints + ?Sized), rows: Range<usize>, at: &[u16], out: &mut [i64]) {
+fn decode_and_pick(
+    ints: &(impl IntReader + ?Sized),
+    rows: Range<usize>,
+    at: &[u16],
+    out: &mut [i64],
+) {
     let mut values = [0; BLOCK];
     ints.read(rows.start, &mut values[..rows.len()]);
     out.iter_mut().zip(at).for_each(|(slot, &at)| *slot = values[usize::from(at) % BLOCK]);
 }
 
-fn decode_and_narrow<L: Lane>(ints: &(impl Ints + ?Sized), start: usize, out: &mut [L]) {
+fn decode_and_narrow<L: Lane>(ints: &(impl IntReader + ?Sized), start: usize, out: &mut [L]) {
     let mut values = [0; BLOCK];
     ints.read(start, &mut values[..out.len()]);
     with_simd(
@@ -106,11 +111,16 @@ fn decode_and_narrow<L: Lane>(ints: &(impl Ints + ?Sized), start: usize, out: &m
 }
 
 /// Compares in 16 bits where the block's bounds allow it.
-fn decode_and_compare(ints: &(impl Ints + ?Sized), start: usize, with: Interval, flags: &mut [u8]) {
+fn decode_and_compare(
+    ints: &(impl IntReader + ?Sized),
+    start: usize,
+    with: Interval,
+    flags: &mut [u8],
+) {
     let Some(bounds) = ints.bounds(start).filter(|bounds| bounds.span <= u16::MAX.into()) else {
         return flag_each(ints, start, flags, move |value| with.contains(value));
     };
-    match with.among(bounds) {
+    match with.overlap(bounds) {
         Overlap::Uniform(passes) => flags.fill(passes.into()),
         Overlap::Distances(low, high) => {
             let span = high.wrapping_sub(low) as u16;
@@ -122,7 +132,7 @@ fn decode_and_compare(ints: &(impl Ints + ?Sized), start: usize, with: Interval,
 
 #[inline(never)]
 fn flag_each<L: Lane>(
-    ints: &(impl Ints + ?Sized),
+    ints: &(impl IntReader + ?Sized),
     start: usize,
     flags: &mut [u8],
     passes: impl Fn(L) -> bool,
@@ -138,22 +148,22 @@ fn flag_each<L: Lane>(
 
 /// An open list.
 #[derive(Clone)]
-pub struct Node {
+pub struct IntList {
     pub encoding: Encoding,
     /// Where it starts in its piece.
-    pub at: usize,
-    reader: Arc<dyn Ints>,
+    pub offset: usize,
+    reader: Arc<dyn IntReader>,
 }
 
-impl Deref for Node {
-    type Target = dyn Ints;
+impl Deref for IntList {
+    type Target = dyn IntReader;
 
     fn deref(&self) -> &Self::Target {
         &*self.reader
     }
 }
 
-impl Node {
+impl IntList {
     /// This list and each layer within it.
     pub fn layers(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |node| node.inner())
@@ -239,25 +249,26 @@ impl Node {
 
 /// What a list may refer to outside itself. Only a layer passes this on.
 #[derive(Clone, Copy, Default)]
-pub struct Context<'a> {
+pub struct ReadContext<'a> {
     /// The rows whose values matter.
-    pub valid: Option<&'a Arc<Mask>>,
+    pub valid: Option<&'a Arc<RowMask>>,
     pub table: Option<&'a Bytes>,
     /// The values of the column that this one is stored against.
-    pub base: Option<&'a Node>,
+    pub base: Option<&'a IntList>,
 }
 
-impl Context<'_> {
+impl ReadContext<'_> {
     /// Reads which layer of the base a list refers to.
-    fn base_layer(self, cursor: &mut Cursor) -> Result<Node> {
+    fn base_layer(self, cursor: &mut Cursor) -> Result<IntList> {
         let depth = cursor.byte()?.into();
         let layer = self.base.and_then(|base| base.layers().nth(depth));
         layer.cloned().ok_or_else(|| corrupt("the column that it is stored against is missing"))
     }
 }
 
-pub(crate) fn open(len: usize, context: Context, cursor: &mut Cursor) -> Result<Node> {
-    let (at, encoding) = (cursor.position(), Encoding::read(cursor)?);
+pub(crate) fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> Result<IntList> {
+    let offset = cursor.position();
+    let encoding = Encoding::read(cursor)?;
     cursor.count_heap(READER_BYTES)?;
     let open = match encoding {
         Encoding::Constant => constant::open,
@@ -275,18 +286,22 @@ pub(crate) fn open(len: usize, context: Context, cursor: &mut Cursor) -> Result<
         Encoding::Parts => parts::open,
         _ => return Err(corrupt("its encoding is not one for numbers")),
     };
-    Ok(Node { encoding, at, reader: cursor.read_nested(|cursor| open(len, context, cursor))? })
+    Ok(IntList {
+        encoding,
+        offset,
+        reader: cursor.read_nested(|cursor| open(len, context, cursor))?,
+    })
 }
 
 /// Opens a list that refers to nothing outside itself.
-pub(crate) fn open_apart(len: usize, cursor: &mut Cursor) -> Result<Node> {
-    open(len, Context::default(), cursor)
+pub(crate) fn open_standalone(len: usize, cursor: &mut Cursor) -> Result<IntList> {
+    open(len, ReadContext::default(), cursor)
 }
 
 /// Opens a list of its own, and reads all of it.
-fn read_table(len: usize, cursor: &mut Cursor) -> Result<Vec<i64>> {
+fn read_to_vec(len: usize, cursor: &mut Cursor) -> Result<Vec<i64>> {
     cursor.count_heap(len.saturating_mul(size_of::<i64>()))?;
-    Ok(open_apart(len, cursor)?.to_vec(len))
+    Ok(open_standalone(len, cursor)?.to_vec(len))
 }
 
-type Opened = Result<Arc<dyn Ints>>;
+type OpenResult = Result<Arc<dyn IntReader>>;

@@ -8,41 +8,41 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Context, Encoded, Encoding, Ints, Node, Opened};
+use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext};
 use crate::error::Result;
 use crate::wire::Cursor;
 
-pub const ROWS: usize = 1 << 16;
+pub const PART_LEN: usize = 1 << 16;
 
 fn ranges(len: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..len).step_by(ROWS).map(move |first| first..len.min(first + ROWS))
+    (0..len).step_by(PART_LEN).map(move |first| first..len.min(first + PART_LEN))
 }
 
 /// `None` if `part` gives that for any of them.
 pub fn encode(
     len: usize,
-    mut part: impl FnMut(Range<usize>) -> Option<Encoded>,
-) -> Option<Encoded> {
-    let mut out = Encoded::new(Encoding::Parts, 0.);
+    mut part: impl FnMut(Range<usize>) -> Option<EncodedInts>,
+) -> Option<EncodedInts> {
+    let mut out = EncodedInts::new(Encoding::Parts, 0.);
     for rows in ranges(len) {
         out.append(&part(rows)?);
     }
     Some(out)
 }
 
-pub(super) fn open(len: usize, _: Context, cursor: &mut Cursor) -> Opened {
-    let parts = ranges(len).map(|rows| super::open_apart(rows.len(), cursor));
+pub(super) fn open(len: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
+    let parts = ranges(len).map(|rows| super::open_standalone(rows.len(), cursor));
     Ok(Arc::new(Parts(parts.collect::<Result<_>>()?)))
 }
 
-struct Parts(Vec<Node>);
+struct Parts(Vec<IntList>);
 
-impl Ints for Parts {
+impl IntReader for Parts {
     fn read(&self, start: usize, out: &mut [i64]) {
-        let (here, next) = out.split_at_mut(out.len().min(ROWS - start % ROWS));
-        self.0[start / ROWS].read(start % ROWS, here);
+        let (here, next) = out.split_at_mut(out.len().min(PART_LEN - start % PART_LEN));
+        self.0[start / PART_LEN].read(start % PART_LEN, here);
         if !next.is_empty() {
-            self.0[start / ROWS + 1].read(0, next);
+            self.0[start / PART_LEN + 1].read(0, next);
         }
     }
 }

@@ -8,42 +8,45 @@
 
 use std::sync::Arc;
 
-use super::encoded::SPREAD;
-use super::search::{List, Offer};
-use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
-use crate::encodings::mask::{self, Mask};
+use super::encoded::SPREAD_PENALTY;
+use super::search::{Candidate, ListStats};
+use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
+use crate::encodings::mask::{self, RowMask};
 use crate::kernels::with_simd;
 use crate::sampling::sample_positions;
 use crate::wire::{Cursor, corrupt, ensure};
 
-pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
+pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let values = list.values;
     let sample = sample_positions(values.len() - 1, 512);
     let changes = sample.clone().filter(|&row| values[row] != values[row + 1]).count();
     let share = changes as f64 / sample.len() as f64;
-    let bits = share * list.bits + mask::bits_per_row(share) + SPREAD * busy(share);
-    Offer::new(bits, || Some(encode(values, list.search)))
+    let bits =
+        share * list.bits + mask::bits_per_row(share) + SPREAD_PENALTY * busy_word_share(share);
+    Candidate::new(bits, || Some(encode(values, list.search)))
 }
 
 /// About how many of a mask's words have a row in them. The others are spread at no cost.
-fn busy(share: f64) -> f64 {
+fn busy_word_share(share: f64) -> f64 {
     (share * 32.).min(1.)
 }
 
-fn toll(starts: &Mask) -> f64 {
-    SPREAD * busy(starts.count() as f64 / starts.len() as f64) * starts.len() as f64
+fn spread_penalty(starts: &RowMask) -> f64 {
+    SPREAD_PENALTY
+        * busy_word_share(starts.count() as f64 / starts.len() as f64)
+        * starts.len() as f64
 }
 
 /// Whether to leave out the rows that are not `valid`, in a list that takes `bits` a row.
-pub fn is_sparse(valid: &Mask, bits: f64) -> bool {
-    (valid.len() - valid.count()) as f64 * bits.max(1.) > toll(valid)
+pub fn is_sparse(valid: &RowMask, bits: f64) -> bool {
+    (valid.len() - valid.count()) as f64 * bits.max(1.) > spread_penalty(valid)
 }
 
-fn encode(values: &[i64], search: Search) -> Encoded {
+fn encode(values: &[i64], search: SearchOptions) -> EncodedInts {
     let starts = with_simd(
         #[inline(always)]
         || {
-            Mask::from_flags(
+            RowMask::from_flags(
                 values.len(),
                 #[inline(always)]
                 |rows, flags| {
@@ -56,42 +59,42 @@ fn encode(values: &[i64], search: Search) -> Encoded {
             )
         },
     );
-    let mut out = Encoded::new(Encoding::Runs, toll(&starts));
+    let mut out = EncodedInts::new(Encoding::Runs, spread_penalty(&starts));
     starts.write(search, &mut out.bytes);
-    let inner = search.subset().without(Encoding::Runs);
+    let inner = search.for_subset().without(Encoding::Runs);
     out.append(&super::encode(starts.gather(values), inner));
     out
 }
 
 /// The caller tries layers itself, outside this, where other columns can refer to them.
-pub fn encode_sparse(values: &[i64], valid: &Mask, search: Search) -> Encoded {
+pub fn encode_sparse(values: &[i64], valid: &RowMask, search: SearchOptions) -> EncodedInts {
     let layers = [Encoding::Divisor, Encoding::Dictionary, Encoding::Alp];
-    let inner = layers.into_iter().fold(search.among(None), Search::without);
-    let mut out = Encoded::new(Encoding::Sparse, toll(valid));
+    let inner = layers.into_iter().fold(search.with_valid(None), SearchOptions::without);
+    let mut out = EncodedInts::new(Encoding::Sparse, spread_penalty(valid));
     out.append(&super::encode(valid.gather(values), inner));
     out
 }
 
-pub fn open(len: usize, _: Context, cursor: &mut Cursor) -> Opened {
-    open_values(Mask::open(len, cursor)?.into(), cursor)
+pub fn open(len: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
+    open_values(RowMask::open(len, cursor)?.into(), cursor)
 }
 
-pub fn open_sparse(_: usize, context: Context, cursor: &mut Cursor) -> Opened {
+pub fn open_sparse(_: usize, context: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let valid = context.valid.ok_or_else(|| corrupt("it leaves out rows, but not which"))?;
     open_values(valid.clone(), cursor)
 }
 
-fn open_values(starts: Arc<Mask>, cursor: &mut Cursor) -> Opened {
+fn open_values(starts: Arc<RowMask>, cursor: &mut Cursor) -> OpenResult {
     ensure(starts.count() > 0, "it has runs, but no values")?;
-    Ok(Arc::new(Runs { values: super::open_apart(starts.count(), cursor)?, starts }))
+    Ok(Arc::new(Runs { values: super::open_standalone(starts.count(), cursor)?, starts }))
 }
 
 struct Runs {
-    starts: Arc<Mask>,
-    values: Node,
+    starts: Arc<RowMask>,
+    values: IntList,
 }
 
-impl Ints for Runs {
+impl IntReader for Runs {
     fn read(&self, start: usize, out: &mut [i64]) {
         self.starts.spread(start, out, |first, values| self.values.read(first, values));
     }

@@ -1,7 +1,7 @@
 //! A few values of a list, from which the search estimates what each encoding would save.
 
 use super::bit_packed::width_of;
-use super::encoded::{PATCH, SPREAD};
+use super::encoded::{PATCH_PENALTY, SPREAD_PENALTY};
 use crate::encodings::mask;
 use crate::sampling::sample_positions;
 
@@ -53,8 +53,8 @@ impl Sample {
             }
             let span = sorted[fullest.end - 1].abs_diff(sorted[fullest.start]);
             width = width_of(span);
-            let bits = (width as f64).min((1. - outside) * width as f64 + SPREAD)
-                + outside * (exception_bits + PATCH)
+            let bits = (width as f64).min((1. - outside) * width as f64 + SPREAD_PENALTY)
+                + outside * (exception_bits + PATCH_PENALTY)
                 + mask::bits_per_row(outside);
             if bits < best.bits {
                 let slack = u64::MAX.checked_shr(64 - width as u32).unwrap_or(0) - span;

@@ -9,17 +9,17 @@
 
 use std::sync::Arc;
 
-use super::encoded::COMBINE;
+use super::encoded::COMBINE_PENALTY;
 use super::sample::entropy;
-use super::search::{List, Offer};
-use super::{Context, Encoded, Encoding, Ints, Node, Opened, Search};
+use super::search::{Candidate, ListStats};
+use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::kernels::BLOCK;
 use crate::wire::{Cursor, ensure};
 
 /// The most high bits. Beyond a few of the mantissa's, they are noise too.
 const MAX_HIGH: usize = 20;
 
-pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
+pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let width = list.search.float? as usize * 8;
     let cost = |shift: usize| {
         let counts = list.sample.counts(shift);
@@ -34,35 +34,35 @@ pub(super) fn offer<'a>(list: &'a List) -> Option<Offer<'a>> {
         splits.reduce(|best, next| if next.0 < best.0 - 0.1 { next } else { best })?;
     // Doubles that were once singles end in zeros, which a divisor takes out.
     let zeros = list.sample.sorted.iter().fold(0, |all, bits| all | bits).trailing_zeros();
-    Offer::new(bits - f64::from(zeros), move || Some(encode(list.values, shift, list.search)))
+    Candidate::new(bits - f64::from(zeros), move || Some(encode(list.values, shift, list.search)))
 }
 
-fn encode(values: &[i64], shift: usize, search: Search) -> Encoded {
-    let mut out = Encoded::new(Encoding::SplitBits, COMBINE * values.len() as f64);
+fn encode(values: &[i64], shift: usize, search: SearchOptions) -> EncodedInts {
+    let mut out = EncodedInts::new(Encoding::SplitBits, COMBINE_PENALTY * values.len() as f64);
     out.bytes.push(shift as u8);
     let high = values.iter().map(|value| value >> shift).collect();
-    out.append(&super::encode(high, search.apart()));
+    out.append(&super::encode(high, search.for_inner_list()));
     let low = values.iter().map(|value| value & !(-1 << shift)).collect();
-    out.append(&super::encode(low, Search::new(0)));
+    out.append(&super::encode(low, SearchOptions::new(0)));
     out
 }
 
-pub fn open(len: usize, _: Context, cursor: &mut Cursor) -> Opened {
+pub fn open(len: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let shift = cursor.byte()?;
     ensure((1..64).contains(&shift), "its bits are split outside a number")?;
     // Two lists of every row are twice the work to read, which is bounded as heap is.
     cursor.count_heap(if cursor.is_validating() { len } else { 0 })?;
-    let (high, low) = (super::open_apart(len, cursor)?, super::open_apart(len, cursor)?);
+    let (high, low) = (super::open_standalone(len, cursor)?, super::open_standalone(len, cursor)?);
     Ok(Arc::new(Split { shift, high, low }))
 }
 
 struct Split {
     shift: u8,
-    high: Node,
-    low: Node,
+    high: IntList,
+    low: IntList,
 }
 
-impl Ints for Split {
+impl IntReader for Split {
     fn read(&self, start: usize, out: &mut [i64]) {
         let mut high = [0; BLOCK];
         self.high.read(start, &mut high[..out.len()]);

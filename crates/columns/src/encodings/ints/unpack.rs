@@ -43,9 +43,9 @@ macro_rules! words {
 words!(u8, u16, u32, u64);
 
 /// Evaluates `$body` with `$word` as the type of word for a width.
-macro_rules! by_word {
+macro_rules! with_word_type {
     ($width:expr, $word:ident => $body:expr) => {
-        by_word!($width, $word => $body, 0..=8 => u8, 9..=16 => u16, 17..=32 => u32, _ => u64)
+        with_word_type!($width, $word => $body, 0..=8 => u8, 9..=16 => u16, 17..=32 => u32, _ => u64)
     };
     ($width:expr, $word:ident => $body:expr, $($widths:pat => $type:ty),*) => {
         match $width {$(
@@ -56,7 +56,7 @@ macro_rules! by_word {
         )*}
     };
 }
-pub(super) use by_word;
+pub(super) use with_word_type;
 
 pub struct Block<'a> {
     pub base: i64,
@@ -125,7 +125,7 @@ impl Block<'_> {
         if !self.full {
             return slots.for_each(|(slot, at)| *slot = map(self.stream_bits(at) & mask));
         }
-        by_word!(self.width, W => slots.for_each(|(slot, at)| {
+        with_word_type!(self.width, W => slots.for_each(|(slot, at)| {
             let ([low, high], shift) = self.rows::<W>(at % BLOCK);
             let bits = word::<W>(low, at % W::LANES).joined(word(high, at % W::LANES), shift);
             *slot = map(Into::<u64>::into(bits) & mask);

@@ -8,7 +8,7 @@ use crate::kernels::compact;
 use crate::strings::StringLayout;
 
 /// Bytes after the last string, so that short ones can be copied in one move of a fixed size.
-pub const SPARE: usize = 32;
+pub const PADDING: usize = 32;
 
 /// For each length, ones in that many low bytes.
 pub const LOW_BYTES: [u128; 17] = {
@@ -46,20 +46,20 @@ const VIEW_MASKS: [[u32; 4]; LONG + 1] = {
     masks
 };
 
-pub struct Text {
+pub struct DecodedStrings {
     /// Where each string starts, from 0, and then where the last one ends.
     pub offsets: Vec<u32>,
-    /// The strings end to end, and [`SPARE`] bytes.
+    /// The strings end to end, and [`PADDING`] bytes.
     pub padded: Vec<u8>,
 }
 
-impl Text {
+impl DecodedStrings {
     pub fn len(&self) -> usize {
         self.offsets.len() - 1
     }
 
     pub fn bytes(&self) -> &[u8] {
-        &self.padded[..self.padded.len() - SPARE]
+        &self.padded[..self.padded.len() - PADDING]
     }
 
     pub fn append(&mut self, other: &Self) {
@@ -79,12 +79,12 @@ impl Text {
             end += self.offsets[at as usize + 1] - self.offsets[at as usize];
             end
         }));
-        let mut padded = vec![0; end as usize + SPARE];
+        let mut padded = vec![0; end as usize + PADDING];
         for (&at, &[start, end]) in positions.iter().zip(offsets.array_windows()) {
             let (from, to) = (self.offsets[at as usize] as usize, start as usize);
             match (end - start) as usize {
-                ..=SPARE => {
-                    padded[to..to + SPARE].copy_from_slice(&self.padded[from..from + SPARE])
+                ..=PADDING => {
+                    padded[to..to + PADDING].copy_from_slice(&self.padded[from..from + PADDING])
                 }
                 len => padded[to..to + len].copy_from_slice(&self.padded[from..from + len]),
             }
@@ -107,14 +107,14 @@ impl Text {
     }
 
     pub fn into_bytes(mut self) -> Buffer {
-        self.padded.truncate(self.padded.len() - SPARE);
+        self.padded.truncate(self.padded.len() - PADDING);
         self.padded.into()
     }
 
     /// Arrow's buffers for the strings whose bit is set. Views leave the other strings' bytes in
     /// theirs, as Arrow's own filter does.
-    pub(crate) fn into_kept(mut self, keep: &BooleanBuffer, form: StringLayout) -> Vec<Buffer> {
-        if form == StringLayout::Views {
+    pub(crate) fn into_kept(mut self, keep: &BooleanBuffer, layout: StringLayout) -> Vec<Buffer> {
+        if layout == StringLayout::Views {
             let mut views = self.views();
             let count = compact(&mut views, keep.bit_chunks().iter_padded());
             views.truncate(count);
@@ -127,13 +127,13 @@ impl Text {
             self.padded.copy_within(from as usize..self.offsets[last] as usize, to as usize);
             offsets.extend(self.offsets[first + 1..=last].iter().map(|end| end - (from - to)));
         }
-        self.padded.truncate(offsets[offsets.len() - 1] as usize + SPARE);
-        Self { offsets, padded: self.padded }.into_buffers(form)
+        self.padded.truncate(offsets[offsets.len() - 1] as usize + PADDING);
+        Self { offsets, padded: self.padded }.into_buffers(layout)
     }
 
     /// Arrow's buffers for these strings.
-    pub(crate) fn into_buffers(mut self, form: StringLayout) -> Vec<Buffer> {
-        let index = match form {
+    pub(crate) fn into_buffers(mut self, layout: StringLayout) -> Vec<Buffer> {
+        let index = match layout {
             StringLayout::Offsets => std::mem::take(&mut self.offsets).into(),
             StringLayout::LargeOffsets => {
                 Buffer::from_vec(self.offsets.iter().map(|&it| i64::from(it)).collect())

@@ -2,18 +2,18 @@
 
 use arrow_buffer::{Buffer, NullBuffer};
 
-use super::decoded::{SPARE, View};
-use super::{Rules, Text, open_flat};
+use super::decoded::{PADDING, View};
+use super::{DecodedStrings, StringRules, open_flat};
 use crate::encodings::Encoding;
-use crate::encodings::dictionary::Header;
-use crate::encodings::ints::{Context, Node};
+use crate::encodings::dictionary::DictionaryHeader;
+use crate::encodings::ints::{IntList, ReadContext};
 use crate::error::Result;
 use crate::selection::{Selection, blocks};
 use crate::strings::StringLayout;
 use crate::wire::Cursor;
 
-pub struct Coded {
-    pub codes: Node,
+pub struct StringDictionaryReader {
+    pub codes: IntList,
     /// The number of entries.
     pub len: usize,
     entries: Entries,
@@ -23,29 +23,29 @@ enum Entries {
     /// Every array read shares the one buffer, so a string is never repeated.
     Views { views: Vec<View>, bytes: Buffer },
     /// One more entry is empty, for null rows.
-    Copies(Text, StringLayout),
+    Copies(DecodedStrings, StringLayout),
 }
 
-impl Coded {
+impl StringDictionaryReader {
     pub(super) fn open(
-        rules: Rules,
+        rules: StringRules,
         rows: usize,
-        context: Context,
+        context: ReadContext,
         cursor: &mut Cursor,
     ) -> Result<Self> {
-        let header = Header::read(rows, context.table, cursor)?;
-        let mut text = Text { offsets: vec![0], padded: vec![0; SPARE] };
+        let header = DictionaryHeader::read(rows, context.table, cursor)?;
+        let mut text = DecodedStrings { offsets: vec![0], padded: vec![0; PADDING] };
         for (count, bytes) in header.lists() {
             let list = cursor.read_other(bytes, |cursor| {
                 let encoding = Encoding::read(cursor)?;
-                open_flat(encoding, rules, count, Context::default(), cursor)
+                open_flat(encoding, rules, count, ReadContext::default(), cursor)
             })?;
             text.append(&list.read(&Selection::all(0..count)));
         }
         let (len, codes) = (text.len(), header.codes(rows, context, cursor)?);
         // A `Buffer` keeps its counts and layout on the heap too.
         cursor.count_heap(text.padded.len() + (len + 2) * size_of::<u128>() + 128)?;
-        if rules.form == StringLayout::Views {
+        if rules.layout == StringLayout::Views {
             let entries = Entries::Views { views: text.views(), bytes: text.into_bytes() };
             return Ok(Self { codes, len, entries });
         }
@@ -60,7 +60,7 @@ impl Coded {
         }
         text.offsets.reserve_exact(1);
         text.offsets.push(text.offsets[len]);
-        Ok(Self { codes, len, entries: Entries::Copies(text, rules.form) })
+        Ok(Self { codes, len, entries: Entries::Copies(text, rules.layout) })
     }
 
     /// Arrow's buffers for the selected rows, which have these nulls.
@@ -71,12 +71,12 @@ impl Coded {
                 let views = self.codes.collect(selection, move |code: u32| views[code as usize]);
                 vec![View::buffer(views), bytes.clone()]
             }
-            Entries::Copies(text, form) => {
+            Entries::Copies(text, layout) => {
                 let mut codes = self.codes.collect(selection, |code: u32| code);
-                if let Some(nulls) = nulls.filter(|_| !matches!(form, StringLayout::Fixed(_))) {
+                if let Some(nulls) = nulls.filter(|_| !matches!(layout, StringLayout::Fixed(_))) {
                     (!nulls.inner()).set_indices().for_each(|row| codes[row] = self.len as u32);
                 }
-                text.gather(&codes).into_buffers(*form)
+                text.gather(&codes).into_buffers(*layout)
             }
         }
     }
@@ -85,9 +85,9 @@ impl Coded {
     pub fn entries(&self) -> Vec<Buffer> {
         match &self.entries {
             Entries::Views { views, bytes } => vec![View::buffer(views.clone()), bytes.clone()],
-            Entries::Copies(text, form) => {
+            Entries::Copies(text, layout) => {
                 let offsets = text.offsets[..=self.len].to_vec();
-                Text { offsets, padded: text.padded.clone() }.into_buffers(*form)
+                DecodedStrings { offsets, padded: text.padded.clone() }.into_buffers(*layout)
             }
         }
     }

@@ -7,10 +7,10 @@
 
 use bytes::Bytes;
 
-use super::decoded::SPARE;
-use super::{Flat, Text};
+use super::decoded::PADDING;
+use super::{DecodedStrings, FlatReader};
 use crate::encodings::Encoding;
-use crate::encodings::ints::Context;
+use crate::encodings::ints::ReadContext;
 use crate::encodings::lengths::Lengths;
 use crate::error::Result;
 use crate::selection::Selection;
@@ -26,25 +26,25 @@ pub(super) fn encode(strings: PickedStrings, lengths: &[u8], text: usize) -> Vec
     out
 }
 
-pub struct Reader {
+pub struct PackedLengthsReader {
     lengths: Lengths,
     text: Bytes,
 }
 
-impl Reader {
-    pub(super) fn open(rows: usize, context: Context, cursor: &mut Cursor) -> Result<Self> {
+impl PackedLengthsReader {
+    pub(super) fn open(rows: usize, context: ReadContext, cursor: &mut Cursor) -> Result<Self> {
         let lengths = Lengths::open(rows, context.valid, cursor)?;
         cursor.count_decoded(lengths.total())?;
         Ok(Self { text: cursor.bytes(lengths.total())?, lengths })
     }
 }
 
-impl Flat for Reader {
-    fn read(&self, selection: &Selection) -> Text {
+impl FlatReader for PackedLengthsReader {
+    fn read(&self, selection: &Selection) -> DecodedStrings {
         let extents = self.lengths.extents(selection);
-        let mut padded = Vec::with_capacity(extents.total() + SPARE);
+        let mut padded = Vec::with_capacity(extents.total() + PADDING);
         extents.runs.into_iter().for_each(|run| padded.extend_from_slice(&self.text[run]));
-        padded.extend_from_slice(&[0; SPARE]);
-        Text { offsets: extents.offsets, padded }
+        padded.extend_from_slice(&[0; PADDING]);
+        DecodedStrings { offsets: extents.offsets, padded }
     }
 }

@@ -16,10 +16,10 @@ mod matcher;
 mod parser;
 mod trainer;
 
-pub use self::trainer::{Trainer, scratch_bound};
-use super::decoded::SPARE;
-use super::{Flat, Text};
-use crate::encodings::ints::{self, Context, Node};
+pub use self::trainer::{OnPairEncoder, scratch_bound};
+use super::decoded::PADDING;
+use super::{DecodedStrings, FlatReader};
+use crate::encodings::ints::{self, IntList, ReadContext};
 use crate::encodings::lengths::Lengths;
 use crate::error::Result;
 use crate::kernels::BLOCK;
@@ -107,7 +107,7 @@ impl Tokens {
     }
 
     /// Checks that each code has a token, counts their text, and says whether it is all ASCII.
-    fn check(&self, codes: &Node, count: usize, cursor: &mut Cursor) -> Result<bool> {
+    fn check(&self, codes: &IntList, count: usize, cursor: &mut Cursor) -> Result<bool> {
         const NOT_ASCII: u64 = 1 << 32;
         ensure(codes.all_below(count, self.count), "a code has no token")?;
         let weigh = |(token, &length): (&[u8; MAX_TOKEN_SIZE], &u8)| {
@@ -122,16 +122,16 @@ impl Tokens {
     }
 }
 
-pub struct Reader {
+pub struct OnPairReader {
     tokens: Tokens,
     lengths: Lengths,
-    codes: Node,
+    codes: IntList,
     /// Whether opening has checked the text, and found it all ASCII.
     pub is_ascii: bool,
 }
 
-impl Reader {
-    pub(super) fn open(rows: usize, context: Context, cursor: &mut Cursor) -> Result<Self> {
+impl OnPairReader {
+    pub(super) fn open(rows: usize, context: ReadContext, cursor: &mut Cursor) -> Result<Self> {
         let own = cursor.length_prefixed()?;
         let table = if own.is_empty() { context.table } else { Some(&own) };
         let table = table.ok_or_else(|| corrupt("its shared table is missing"))?;
@@ -139,14 +139,14 @@ impl Reader {
         let lengths = Lengths::open(rows, context.valid, cursor)?;
         let count = lengths.total();
         ensure(count <= MAX_DECODED / 2, "it has too many codes")?;
-        let codes = ints::open_apart(count, cursor)?;
+        let codes = ints::open_standalone(count, cursor)?;
         let is_ascii = cursor.is_validating() && tokens.check(&codes, count, cursor)?;
         Ok(Self { tokens, lengths, codes, is_ascii })
     }
 }
 
-impl Flat for Reader {
-    fn read(&self, selection: &Selection) -> Text {
+impl FlatReader for OnPairReader {
+    fn read(&self, selection: &Selection) -> DecodedStrings {
         let extents = self.lengths.extents(selection);
         let total = extents.total();
         let (mut offsets, mut padded, mut len) = (extents.offsets, Vec::new(), 0);
@@ -176,9 +176,9 @@ impl Flat for Reader {
                 done += std::mem::take(&mut waiting);
             }
         }
-        padded.resize(len + SPARE, 0);
+        padded.resize(len + PADDING, 0);
         padded.shrink_to_fit();
-        Text { offsets, padded }
+        DecodedStrings { offsets, padded }
     }
 }
 

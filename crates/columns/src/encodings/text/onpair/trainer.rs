@@ -6,8 +6,8 @@ use bytes::Bytes;
 use super::matcher::Matcher;
 use super::parser::{self, Parsed};
 use super::{MAX_TOKEN_SIZE, write_tokens};
-use crate::encodings::ints::bit_packed::Frames;
-use crate::encodings::text::Means;
+use crate::encodings::ints::bit_packed::BlockFrames;
+use crate::encodings::text::StringOptions;
 use crate::encodings::{Encoding, lengths};
 use crate::strings::PickedStrings;
 use crate::wire::{put_bytes, put_length_prefixed};
@@ -41,7 +41,7 @@ fn most_codes(text: usize) -> usize {
     text * 3 / 4
 }
 
-/// An upper bound on the heap that [`Trainer::encode`] adds for `text` bytes, besides its result
+/// An upper bound on the heap that [`OnPairEncoder::encode`] adds for `text` bytes, besides its result
 /// and what it needs for each row.
 pub fn scratch_bound(text: usize) -> usize {
     if text < MIN_TEXT {
@@ -115,7 +115,7 @@ impl Trained {
         parser::parse(&self.matcher, strings.iter(), most)
     }
 
-    fn write(&self, parsed: Parsed, bytes: &[i64], means: Means) -> Vec<u8> {
+    fn write(&self, parsed: Parsed, bytes: &[i64], options: StringOptions) -> Vec<u8> {
         let (mut ends, mut before) = (parsed.ends.into_iter(), 0);
         let count = |&bytes: &i64| {
             let end = if bytes == 0 { before } else { ends.next().expect("each string has one") };
@@ -123,20 +123,20 @@ impl Trained {
         };
         let mut out = Encoding::OnPair.start();
         put_length_prefixed(&mut out, if self.shared { &[] } else { &self.table });
-        put_bytes(&mut out, &lengths::encode(bytes.iter().map(count).collect(), means.search));
-        put_bytes(&mut out, &Frames::of(&parsed.codes).encode(&parsed.codes));
+        put_bytes(&mut out, &lengths::encode(bytes.iter().map(count).collect(), options.search));
+        put_bytes(&mut out, &BlockFrames::of(&parsed.codes).encode(&parsed.codes));
         out
     }
 }
 
 /// What one column remembers of OnPair from segment to segment.
 #[derive(Default)]
-pub struct Trainer {
+pub struct OnPairEncoder {
     kept: Option<Trained>,
     resting: u8,
 }
 
-impl Trainer {
+impl OnPairEncoder {
     /// The strings, which have these `lengths`, and the table that they share. `None` unless they
     /// shrink, and come to less than `to_beat` bytes.
     pub(crate) fn encode(
@@ -144,19 +144,22 @@ impl Trainer {
         strings: PickedStrings,
         lengths: &[i64],
         to_beat: usize,
-        means: Means,
+        options: StringOptions,
     ) -> Option<(Vec<u8>, Option<Bytes>)> {
         let text = lengths.iter().sum::<i64>() as usize;
         let fewest = lengths.iter().map(|&len| (len as usize).div_ceil(MAX_TOKEN_SIZE));
         // A code of under 9 bits is possible, but only for text that a dictionary suits better.
-        if !means.train || text < MIN_TEXT || fewest.sum::<usize>() * 9 / 8 >= to_beat.min(text) {
+        if !options.may_train
+            || text < MIN_TEXT
+            || fewest.sum::<usize>() * 9 / 8 >= to_beat.min(text)
+        {
             return None;
         }
         if self.resting > 0 {
             self.resting -= 1;
             return None;
         }
-        let keep = means.more && text >= KEEP_TEXT;
+        let keep = options.more_segments && text >= KEEP_TEXT;
         let kept = self.kept.take().and_then(|kept| Some((kept.parse(strings, text)?, kept)));
         let (found, mut cost) = (kept.is_some(), 0);
         self.resting = REST;
@@ -164,16 +167,17 @@ impl Trainer {
             let mut fresh = Trained::new(strings, text);
             let parsed = fresh.parse(strings, text)?;
             fresh.rate = parsed.codes.len() as f64 / text as f64;
-            fresh.shared = keep && means.share;
+            fresh.shared = keep && options.may_share;
             cost = if fresh.shared { fresh.table.len() } else { 0 };
             Some((parsed, fresh))
         })?;
-        let bytes = trained.write(parsed, lengths, means);
+        let bytes = trained.write(parsed, lengths, options);
         if bytes.len() + cost >= to_beat.min(text + lengths.len() / 2) {
             return None;
         }
         let table = trained.shared.then(|| trained.table.clone());
-        (self.resting, self.kept) = (0, (keep || found && means.more).then_some(trained));
+        (self.resting, self.kept) =
+            (0, (keep || found && options.more_segments).then_some(trained));
         Some((bytes, table))
     }
 
