@@ -17,9 +17,10 @@ impl Store {
     /// As [`footprint`](crate::footprint()), but Arrow buffers and `Bytes` that point into this
     /// store's chunks count as off-heap. Costs a short lock for each buffer.
     pub fn footprint<T: Footprint + ?Sized>(&self, value: &T) -> Measurement {
-        let heap = &self.account().0.pool.heap;
-        walk(value, Tally::default(), Reach::All, &|address| heap.contains(address))
-            .measurement(size_of_val(value))
+        walk(value, Tally::default(), Reach::All, &|address| {
+            self.account().is_pool_address(address)
+        })
+        .measurement(size_of_val(value))
     }
 }
 

@@ -63,7 +63,7 @@ impl<C: Footprint> Tracker<C> {
         let result = insert(&mut self.collection, item);
         if self.tally.steps < self.due {
             let heap = (self.tally.heap() + self.measure_outline()).saturating_sub(self.outline);
-            if crate::pool::tentatively(|| self.settle(heap)).is_ok() {
+            if self.reservation.set_bytes_quietly(self.bytes_to_charge(heap)).is_ok() {
                 return Ok(result);
             }
         }
@@ -80,7 +80,7 @@ impl<C: Footprint> Tracker<C> {
         self.tally = self.walk(&self.collection, Tally::default(), Reach::All);
         self.outline = self.measure_outline();
         self.due = self.tally.steps + self.tally.steps / REMEASURE;
-        self.settle(self.tally.heap()).map(|()| result)
+        self.reservation.set_bytes(self.bytes_to_charge(self.tally.heap())).map(|()| result)
     }
 
     /// What is charged: the collection's heap and the tracker's own, rounded up to 4 KiB.
@@ -98,12 +98,12 @@ impl<C: Footprint> Tracker<C> {
     }
 
     fn walk(&self, value: &impl Footprint, tally: Tally, reach: Reach) -> Tally {
-        let heap = &self.reservation.account().0.pool.heap;
-        walk(value, tally, reach, &|address| heap.contains(address))
+        let account = self.reservation.account();
+        walk(value, tally, reach, &|address| account.is_pool_address(address))
     }
 
-    fn settle(&mut self, heap: usize) -> Result<()> {
-        self.reservation.set_bytes((heap + self.tally.overhead()).next_multiple_of(STEP))
+    fn bytes_to_charge(&self, heap: usize) -> usize {
+        (heap + self.tally.overhead()).next_multiple_of(STEP)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Account;
 use crate::budget::Kind;
 use crate::error::{Error, ErrorKind, Result, size};
-use crate::pool::{Home, Keep};
+use crate::pool::{AccountInner, EvictionAction};
 use std::sync::Arc;
 
 /// The settings of a new account; see [`Account::child`].
@@ -88,16 +88,16 @@ impl<'a> AccountBuilder<'a> {
             );
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        let Home { budget, pool, .. } = &*self.parent.0;
+        let AccountInner { budget, pool, .. } = &*self.parent.inner;
         let budget = budget.child(&self.name, self.limit, self.prepaid > 0);
         self.kind_limits.iter().for_each(|&(kind, limit)| budget.set_limit(Some(kind), limit));
         self.tag_limits.iter().for_each(|(tag, limit)| budget.set_tag_limit(tag, *limit));
-        let home = Home { budget, pool: pool.clone(), keep: Keep::Spill };
+        let home = AccountInner { budget, pool: pool.clone(), keep: EvictionAction::Spill };
         if guarantee > 0 {
             let room =
                 home.obtain(guarantee, || home.budget.try_guarantee(guarantee, self.prepaid))?;
             pool.heap.trim(room.root);
         }
-        Ok(Account(Arc::new(home)))
+        Ok(Account::new(Arc::new(home)))
     }
 }

@@ -41,7 +41,7 @@ impl<'a> Grow<'a> {
     }
 
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<()>> {
-        let has_threads = self.reservation.account.0.pool.has_threads();
+        let has_threads = self.reservation.account.inner.pool.has_threads();
         let outcome = self.ask(waker, !has_threads);
         if outcome.is_ready() {
             self.place = None;
@@ -53,7 +53,7 @@ impl<'a> Grow<'a> {
 
     fn ask(&mut self, waker: &Waker, evict_here: bool) -> Poll<Result<()>> {
         let Reservation { holding, account } = &mut *self.reservation;
-        let (home, bytes) = (&account.0, self.bytes);
+        let (home, bytes) = (&account.inner, self.bytes);
         let place = match &self.place {
             Some(place) => place,
             None => match holding.try_grow(bytes, u64::MAX) {

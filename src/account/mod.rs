@@ -2,14 +2,16 @@
 
 mod builder;
 mod grow;
+mod internal;
 mod reservation;
 
+pub(crate) use crate::budget::{Charge, Revocations};
 pub use builder::AccountBuilder;
 pub use reservation::Reservation;
 
 use crate::budget::{AbortFuture, Holding, Kind, Usage};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Chunk, ChunkBuilder, Home, Keep, Pool};
+use crate::pool::{AccountInner, Chunk, ChunkBuilder, EvictionAction, Pool, Terms};
 use std::fmt;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -29,25 +31,42 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 /// # Ok::<(), forebay::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Account(pub(crate) Arc<Home>);
+pub struct Account {
+    inner: Arc<AccountInner>,
+    /// How requests through this handle are treated. Every handle that a user gets has the default.
+    terms: Terms,
+}
 
 impl Account {
+    fn new(inner: Arc<AccountInner>) -> Self {
+        Self { inner, terms: Terms::default() }
+    }
+
     pub(crate) fn root(pool: &Arc<Pool>) -> Self {
-        Self(Arc::new(Home { budget: pool.root.clone(), pool: pool.clone(), keep: Keep::Spill }))
+        Self::new(Arc::new(AccountInner {
+            budget: pool.root.clone(),
+            pool: pool.clone(),
+            keep: EvictionAction::Spill,
+        }))
     }
 
     /// The same account, for chunks that are kept in another way.
-    pub(crate) fn keeping(&self, keep: Keep) -> Self {
-        Self(Arc::new(Home { budget: self.0.budget.clone(), pool: self.0.pool.clone(), keep }))
+    pub(crate) fn with_eviction_action(&self, keep: EvictionAction) -> Self {
+        Self::new(Arc::new(AccountInner {
+            budget: self.inner.budget.clone(),
+            pool: self.inner.pool.clone(),
+            keep,
+        }))
+        .on_terms(self.terms)
     }
 
     /// Whether anything but this handle holds the account, or is charged to it.
     pub(crate) fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1 || self.0.budget.is_shared()
+        Arc::strong_count(&self.inner) > 1 || self.inner.budget.is_shared()
     }
 
     pub(crate) fn check_same_store(&self, other: &Self) -> Result<()> {
-        if Arc::ptr_eq(&self.0.pool, &other.0.pool) {
+        if Arc::ptr_eq(&self.inner.pool, &other.inner.pool) {
             return Ok(());
         }
         Err(Error::new(
@@ -63,22 +82,22 @@ impl Account {
 
     /// The names from below the store down to this account, joined by `/`.
     pub fn path(&self) -> String {
-        self.0.budget.path()
+        self.inner.budget.path()
     }
 
     /// Bytes charged to this account and those below it.
     pub fn used(&self) -> usize {
-        self.0.budget.used()
+        self.inner.budget.used()
     }
 
     /// The most that [`used`](Self::used) has been.
     pub fn peak(&self) -> usize {
-        self.0.budget.peak()
+        self.inner.budget.peak()
     }
 
     /// The tightest limit on this account or any above it.
     pub fn limit(&self) -> usize {
-        self.0.budget.room().limit
+        self.inner.budget.room().limit
     }
 
     /// What its total limit and those above it would have left if all chunks that can be evicted
@@ -96,12 +115,12 @@ impl Account {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn available(&self) -> usize {
-        self.0.budget.available()
+        self.inner.budget.available()
     }
 
     /// This account and all below it, at one moment. Costs a pass over the store's accounts.
     pub fn usage(&self) -> Usage {
-        self.0.budget.usage()
+        self.inner.budget.usage()
     }
 
     /// Changes the limit on this account's total; `usize::MAX` is none.
@@ -109,39 +128,39 @@ impl Account {
     /// Lowering it evicts chunks, blocking on the disk, and starts revocation. What is left above
     /// it is an overdraft. Guarantees that were given still hold.
     pub fn set_limit(&self, bytes: usize) {
-        let Home { budget, pool, .. } = &*self.0;
+        let AccountInner { budget, pool, .. } = &*self.inner;
         if budget.id() == pool.root.id() {
             pool.limit.store(bytes.min(isize::MAX as usize), Relaxed);
         }
         budget.set_limit(None, bytes);
-        let _ = self.0.evict_for(|| budget.fits(0));
+        let _ = self.inner.evict_for(|| budget.fits(0));
         pool.heap.trim(budget.room().root);
     }
 
     /// Changes the limit on user memory in this account and those below it.
     pub fn set_user_limit(&self, bytes: usize) {
-        self.0.budget.set_limit(Some(Kind::User), bytes);
+        self.inner.budget.set_limit(Some(Kind::User), bytes);
     }
 
     /// Changes the limit on their revocable memory. Lowering it starts revocation.
     pub fn set_revocable_limit(&self, bytes: usize) {
-        self.0.budget.set_limit(Some(Kind::Revocable), bytes);
+        self.inner.budget.set_limit(Some(Kind::Revocable), bytes);
     }
 
     /// Changes the limit on their reservations with this tag.
     pub fn set_tag_limit(&self, tag: &str, bytes: usize) {
-        self.0.budget.set_tag_limit(tag, bytes);
+        self.inner.budget.set_tag_limit(tag, bytes);
     }
 
     /// Fails every grow in this account and those below it from now on, with `reason`, and wakes
     /// those that wait. What they hold is theirs to free.
     pub fn abort(&self, reason: &str) {
-        self.0.budget.abort(reason);
+        self.inner.budget.abort(reason);
     }
 
     /// Fails with the reason if this account or one above it has been aborted.
     pub fn check_aborted(&self) -> Result<()> {
-        self.0.budget.aborted().map_or(Ok(()), Err)
+        self.inner.budget.aborted().map_or(Ok(()), Err)
     }
 
     /// Waits until this account or one above it is aborted, and gives the error with the reason.
@@ -159,7 +178,7 @@ impl Account {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn until_aborted(&self) -> impl Future<Output = Error> + Send + Unpin + use<> {
-        AbortFuture::new(&self.0.budget)
+        AbortFuture::new(&self.inner.budget)
     }
 
     /// Drops this handle, and fails with [`ErrorKind::Leak`] if the account still holds bytes.
@@ -170,21 +189,21 @@ impl Account {
     /// when that ends, so this may block on the disk.
     pub fn close(self) -> Result<()> {
         if self.used() > 0 {
-            self.0.pool.in_flight.wait_for_earlier(|| self.used() == 0);
+            self.inner.pool.in_flight.wait_for_earlier(|| self.used() == 0);
         }
-        self.0.budget.leak().map_or(Ok(()), Err)
+        self.inner.budget.leak().map_or(Ok(()), Err)
     }
 
     /// An empty reservation. The tag says what it is for in reports, and can have a limit.
     pub fn reservation(&self, kind: Kind, tag: &str) -> Reservation {
-        Reservation { holding: Holding::new(&self.0.budget, kind, tag), account: self.clone() }
+        Reservation { holding: Holding::new(&self.inner.budget, kind, tag), account: self.clone() }
     }
 
     /// Charges `bytes` of untagged user memory, which the caller allocates itself.
     /// Costs and fails as [`Reservation::try_grow`] does.
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
         let mut reservation = self.reservation(Kind::User, "");
-        reservation.set_bytes(bytes).map(|()| reservation)
+        self.terms.run(|| reservation.set_bytes(bytes)).map(|()| reservation)
     }
 
     /// Charges `bytes` for memory that has been allocated already.
@@ -199,7 +218,7 @@ impl Account {
     ///
     /// May spill other chunks, and block on that. Fails if the budget has no room.
     pub fn chunk_builder(&self, capacity: usize) -> Result<ChunkBuilder> {
-        ChunkBuilder::new(&self.0, capacity)
+        self.terms.run(|| ChunkBuilder::new(&self.inner, capacity, self.terms))
     }
 
     /// Copies `bytes` into a chunk. Costs and fails as [`chunk_builder`](Self::chunk_builder) does.
@@ -214,7 +233,7 @@ impl Account {
     /// Pressure does this by itself; call it to make room ahead of time. Droppable partitions are
     /// dropped, and memory-only ones stay. Fails if a write does, and then every chunk is still readable.
     pub fn spill(&self) -> Result<()> {
-        self.0.spill_all()
+        self.inner.spill_all()
     }
 }
 

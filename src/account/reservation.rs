@@ -66,9 +66,15 @@ impl Reservation {
         crate::pool::tentatively(|| self.try_grow(bytes))
     }
 
+    /// As [`set_bytes`](Self::set_bytes), with the quiet refusal of `try_grow_quietly`.
+    #[inline]
+    pub(crate) fn set_bytes_quietly(&mut self, bytes: usize) -> Result<()> {
+        crate::pool::tentatively(|| self.set_bytes(bytes))
+    }
+
     #[cold]
     fn try_grow_on_ledger(&mut self, bytes: usize) -> Result<()> {
-        let home = &self.account.0;
+        let home = &self.account.inner;
         match self.holding.try_grow(bytes, u64::MAX) {
             Ok(room) => home.pool.heap.trim(room.root),
             Err(_) => {
@@ -113,7 +119,7 @@ impl Reservation {
     /// [`Stats`](crate::Stats), and nothing more is granted under that limit until it is repaid.
     pub fn force_grow(&mut self, bytes: usize) {
         if self.try_grow_quietly(bytes).is_err() {
-            let home = &self.account.0;
+            let home = &self.account.inner;
             // Whatever can leave keeps the overdraft small.
             let _ = home.evict_for(|| home.budget.fits(bytes));
             home.pool.heap.trim(self.holding.force_grow(bytes).root);
@@ -141,7 +147,7 @@ impl Reservation {
     /// answers any revocation. Fails, changing nothing, if a limit on the new kind has no room.
     pub fn convert(&mut self, kind: Kind) -> Result<()> {
         let bytes = self.bytes();
-        self.holding.convert(kind).map_err(|short| self.account.0.explain(bytes, short.into()))
+        self.holding.convert(kind).map_err(|short| self.account.inner.explain(bytes, short.into()))
     }
 
     /// Whether it has been asked to give its revocable memory back. Costs one atomic load.

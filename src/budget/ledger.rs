@@ -5,7 +5,7 @@
 
 use super::charge::{Charge, Firmness, Span};
 use super::holding::Kind;
-use super::revocation::Policy;
+use super::revocation::RevocationPolicy;
 use super::tree::{Asker, Demand, Gauge, Node, ROOT, Room, Shortfall, Tree, UNLIMITED};
 use crate::sync::{Mutex, MutexGuard, wake_all};
 use std::sync::Arc;
@@ -25,7 +25,7 @@ struct Handle {
 }
 
 impl Budget {
-    pub fn root(limit: usize, policy: Policy) -> Self {
+    pub fn root(limit: usize, policy: RevocationPolicy) -> Self {
         let tree = Arc::new(Mutex::new(Tree::new(limit, policy)));
         Self(Arc::new(Handle { tree, id: ROOT, limiter: ROOT, prepays: false, parent: None }))
     }

@@ -28,7 +28,7 @@ pub enum RevocationOrder {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Policy {
+pub(crate) struct RevocationPolicy {
     /// The share of the store's limit at which revocation starts.
     pub start: f64,
     /// The share of a limit that it aims for.
@@ -38,7 +38,7 @@ pub(crate) struct Policy {
     pub patience: Duration,
 }
 
-impl Default for Policy {
+impl Default for RevocationPolicy {
     fn default() -> Self {
         Self {
             start: 0.9,
@@ -72,7 +72,7 @@ fn share(limit: usize, share: f64) -> usize {
 impl Tree {
     /// Starts revocation if the store is past its mark, or an account on the path at its limit.
     pub fn watch_marks(&mut self, id: usize) {
-        let Policy { start, target, .. } = self.policy;
+        let RevocationPolicy { start, target, .. } = self.policy;
         let crowded = self.path(id).flat_map(|(id, node)| {
             let mark = if id == ROOT { share(node.limit, start) } else { node.limit };
             [

@@ -10,7 +10,7 @@ use std::task::{Wake, Waker};
 const LAST: u64 = u64::MAX;
 
 fn root(limit: usize) -> Budget {
-    Budget::root(limit, Policy::default())
+    Budget::root(limit, RevocationPolicy::default())
 }
 
 #[test]
@@ -124,7 +124,10 @@ fn a_request_is_answered_by_shrinking_to_nothing_and_not_before() {
 
 #[test]
 fn the_oldest_holder_is_the_one_that_has_held_without_a_break_for_longest() {
-    let root = Budget::root(100, Policy { order: RevocationOrder::Oldest, ..Policy::default() });
+    let root = Budget::root(
+        100,
+        RevocationPolicy { order: RevocationOrder::Oldest, ..RevocationPolicy::default() },
+    );
     let [mut first, mut second, third] = [10; 3].map(|it| holding(&root, Kind::Revocable, it));
     first.shrink(10);
     first.try_grow(10, LAST).unwrap();

@@ -8,7 +8,7 @@
 use super::abort::AbortListener;
 use super::charge::Span;
 use super::holding::{Holder, Kind};
-use super::revocation::Policy;
+use super::revocation::RevocationPolicy;
 use super::waiting::Waiter;
 use slab::Slab;
 use std::collections::{BTreeMap, BTreeSet};
@@ -151,7 +151,7 @@ pub(super) struct Tree {
     pub last_turn: u64,
     /// Nodes whose minimum is lent to chunks.
     pub lenders: usize,
-    pub policy: Policy,
+    pub policy: RevocationPolicy,
     /// To be woken once the lock is released.
     pub wakeups: Vec<Waker>,
 }
@@ -178,7 +178,7 @@ fn excess(counter: usize, more: usize, limit: usize) -> Option<usize> {
 }
 
 impl Tree {
-    pub fn new(limit: usize, policy: Policy) -> Self {
+    pub fn new(limit: usize, policy: RevocationPolicy) -> Self {
         Self {
             nodes: Slab::from_iter([(ROOT, Node::new("store", None, limit))]),
             holders: Slab::new(),

@@ -1,9 +1,9 @@
 //! One buffer's memory: two guarantees that are set aside at admission, and more while it lasts.
 
-use crate::account::{Account, Reservation};
-use crate::budget::{Kind, Revocations};
+use crate::account::{Account, Reservation, Revocations};
+use crate::budget::Kind;
 use crate::error::{Error, ErrorKind, Result, size};
-use crate::pool::{Keep, tentatively};
+use crate::pool::{EvictionAction, Reporting};
 
 /// The block size that suits a limit.
 pub(crate) fn block_bytes(limit: usize) -> usize {
@@ -37,7 +37,7 @@ impl Grant {
             let blocks = whole.child("blocks").prepaid(minimum.blocks).open()?;
             Ok(Self {
                 working: working.reservation(Kind::Revocable, name),
-                blocks: blocks.keeping(Keep::Once),
+                blocks: blocks.with_eviction_action(EvictionAction::SpillFirst),
                 minimum,
             })
         };
@@ -64,15 +64,12 @@ impl Grant {
     /// spill. Never waits for another holder.
     #[inline]
     pub fn try_resize(&mut self, bytes: usize) -> Result<bool> {
-        refusable(tentatively(|| self.working.set_bytes(bytes)))
+        refusable(self.working.set_bytes_quietly(bytes))
     }
 
     /// Changes the guarantee for blocks, to no less than its minimum.
     pub fn try_set_aside(&mut self, bytes: usize) -> Result<bool> {
-        let (home, bytes) = (&self.blocks.0, bytes.max(self.minimum.blocks));
-        let room = home.evict_for(|| home.budget.try_guarantee(bytes, bytes));
-        let room = room.map_err(|refused| tentatively(|| home.explain(bytes, refused)));
-        refusable(room.map(|room| home.pool.heap.trim(room.root)))
+        refusable(self.blocks.try_set_prepaid(bytes.max(self.minimum.blocks)))
     }
 
     #[inline]
@@ -103,7 +100,7 @@ pub(crate) fn no_room_for_dictionaries(account: &Account, bytes: usize) -> Error
         account.path(),
         size(bytes)
     );
-    Error::new(ErrorKind::OutOfMemory, message)
+    account.reporting(Reporting::Never).refusal(ErrorKind::OutOfMemory, bytes, message)
 }
 
 /// A disk that is too full to evict for the buffer is a refusal too: it may finish without one.

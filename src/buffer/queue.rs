@@ -8,9 +8,9 @@ use super::attempt::{attempt, fail_on_panic};
 use super::batch::{Batch, Open};
 use super::room::{Needs, Room};
 use crate::account::Account;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Chunk, Fetch};
+use crate::pool::{Chunk, Fetch, Reporting, Terms};
 use crate::sync::{Condvar, Mutex, Wait, blocking};
 use futures_core::Stream;
 use std::collections::VecDeque;
@@ -43,7 +43,7 @@ pub fn queue<B: Batch>(
         Needs { overhead: B::overhead(&schema), staged_blocks: 3, table_row_bytes: 0, fixed: 0 };
     let mut room = Room::admit(account, "queue", needs)?;
     room.grant().hold_firm();
-    let memory = Memory { index: Charge::empty(&room.account().0.budget), room };
+    let memory = Memory { index: room.account().empty_charge(), room };
     let state = Mutex::new(Ok(State { blocks: VecDeque::new(), open: None, finished: None }));
     let shared = Arc::new(Shared { state, changed: Condvar::default(), waker: Mutex::new(None) });
     let writer =
@@ -155,7 +155,7 @@ impl Memory {
         while start < batch.rows() {
             let mut block = open.take().unwrap_or_else(|| Open::new(schema));
             let rows: Vec<_> = (start..batch.rows()).take(self.room.block_rows()).collect();
-            if let Some(fit) = block.fit(batch, &rows, &mut self.room)? {
+            if let Some(fit) = block.fit(batch, &rows, &mut self.room, Reporting::Always)? {
                 block.append(batch, None, &fit)?;
                 (open, start) = (Some(block), start + fit.rows);
                 continue;
@@ -163,7 +163,7 @@ impl Memory {
             self.room.blocks = waiting + 1;
             self.room.try_cover_index()?;
             let entries = (2 * self.room.blocks).max(4);
-            self.room.account().0.grow_to(&mut self.index, entries * size_of::<Sealed>())?;
+            self.room.account().grow_charge(&mut self.index, entries * size_of::<Sealed>())?;
             let rows = block.rows();
             let mut sealed = Some((block.into_block(schema, &self.room)?.seal(), rows));
             waiting = end.change(|state| {
@@ -206,7 +206,8 @@ impl<B: Batch> QueueReader<B> {
         let Some(End(shared)) = &self.end else { return Poll::Ready(Ok(None)) };
         loop {
             if let Some((fetch, (_, rows))) = &mut self.due {
-                let batch = B::read(&ready!(fetch.pins(wait))?[0], &self.schema, *rows);
+                let batch =
+                    B::read(&ready!(fetch.pins(Terms::default(), wait))?[0], &self.schema, *rows);
                 self.due = None;
                 return Poll::Ready(batch.map(Some));
             }

@@ -2,8 +2,9 @@
 
 use super::{BLOCK_INDEX_BYTES, Grant, Minimum, block_bytes};
 use crate::account::{Account, Reservation};
-use crate::error::{Error, ErrorKind, Result, size};
+use crate::error::{ErrorKind, Result, size};
 use crate::os::page_size;
+use crate::pool::Reporting;
 
 /// Blocks' worth of heap that come and go within a call: a stage being finished, a block being
 /// split, and the lists of rows that are being dealt.
@@ -138,7 +139,7 @@ impl Room {
 
     /// The heap allowed to a block whose first row takes `first`. Where that is more than usual,
     /// what is needed to write and read the block is set aside for as long as the buffer lives.
-    pub fn limit_for(&mut self, first: usize) -> Result<usize> {
+    pub fn limit_for(&mut self, first: usize, reporting: Reporting) -> Result<usize> {
         if first <= self.block - self.block / 4 {
             return Ok(self.block);
         }
@@ -147,7 +148,8 @@ impl Room {
         let possible = wider <= limit / 2 / WIDE_COPIES;
         if wider > self.wider && possible && self.try_set_aside(wider, self.index)? {
             self.wide_copies = None;
-            self.wide_copies = Some(self.account().reserve(WIDE_ON_HEAP * wider)?);
+            self.wide_copies =
+                Some(self.account().reporting(reporting).reserve(WIDE_ON_HEAP * wider)?);
             self.wider = wider;
         }
         if first <= self.block + self.wider {
@@ -163,6 +165,10 @@ impl Room {
             "{path} needs {needs} to write and read a row that takes {row}, and {why} its limit of {}",
             size(limit)
         );
-        Err(self.account().0.pool.refuse(Error::new(kind, message)))
+        Err(self.account().reporting(reporting).refusal(
+            kind,
+            wider.saturating_mul(WIDE_COPIES),
+            message,
+        ))
     }
 }

@@ -1,9 +1,9 @@
 //! Blocks that are written once and read once, in order.
 
 use crate::account::Account;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Chunk, ChunkBuilder, Fetch, Pin};
+use crate::pool::{Chunk, ChunkBuilder, Fetch, Pin, Terms};
 use crate::sync::blocking;
 use std::collections::VecDeque;
 
@@ -40,7 +40,7 @@ pub(crate) struct Run {
 impl Run {
     /// With `compress`, a push or a pop needs the memory of a second block while it lasts.
     pub fn new(account: &Account, compress: bool) -> Self {
-        let index = Charge::empty(&account.0.budget);
+        let index = account.empty_charge();
         Self {
             account: account.clone(),
             compress,
@@ -82,7 +82,7 @@ impl Run {
         };
         if self.entries.len() == self.entries.capacity() {
             let capacity = (2 * self.entries.len()).max(2);
-            self.account.0.grow_to(&mut self.index, capacity * size_of::<Entry>())?;
+            self.account.grow_charge(&mut self.index, capacity * size_of::<Entry>())?;
             self.entries.reserve_exact(capacity - self.entries.len());
         }
         let chunk = self.packed(&block).unwrap_or(block).seal();
@@ -115,8 +115,8 @@ impl Run {
         }
         let mut due =
             self.ahead.pop_front().unwrap_or_else(|| Fetch::new([&self.entries[0].chunk]));
-        let block =
-            blocking(|wait| due.pins(wait)).and_then(|mut pins| self.unpack(0, pins.remove(0)));
+        let block = blocking(|wait| due.pins(Terms::default(), wait))
+            .and_then(|mut pins| self.unpack(0, pins.remove(0)));
         let block = block.inspect_err(|_| self.settle())?;
         if let Some(Entry { rows, len, .. }) = self.entries.pop_front() {
             (self.rows, self.bytes) = (self.rows - u64::from(rows), self.bytes - u64::from(len));
@@ -126,7 +126,7 @@ impl Run {
         if first <= self.depth / 2 {
             let next = self.entries.iter().take(self.depth).skip(first);
             self.ahead.extend(next.map(|entry| Fetch::new([&entry.chunk])));
-            Fetch::read_ahead(&self.account.0.pool, &mut self.ahead.make_contiguous()[first..]);
+            Fetch::read_ahead(&mut self.ahead.make_contiguous()[first..]);
         }
         Ok(Some(block))
     }

@@ -88,11 +88,11 @@ impl Catalog {
         let can_rebuild = rebuild.is_some();
         let is_changeable = format.can_delete() && !can_rebuild;
         let headroom =
-            (is_changeable && keeps_headroom).then(|| account.0.claim_headroom()).flatten();
+            (is_changeable && keeps_headroom).then(|| account.claim_headroom()).flatten();
         let dataset = Dataset(Arc::new(Shared {
             id,
             name: name.map(Arc::from),
-            contents: Mutex::new(Contents::new(account.0.charge(cost)?, rebuild, headroom)),
+            contents: Mutex::new(Contents::new(account.charge(cost)?, rebuild, headroom)),
             account,
             format: Box::new(format.clone()),
             catalog: Arc::downgrade(self),

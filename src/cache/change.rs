@@ -10,7 +10,6 @@ use super::partition::{Partition, PartitionSnapshot, Version};
 use super::segment::SegmentEntry;
 use super::segment_tree::{Edits, SegmentTree};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::Purpose;
 use std::collections::{BTreeMap, HashMap};
 use std::{ops::Range, sync::Arc};
 
@@ -74,12 +73,12 @@ impl PendingChange<'_> {
         start: u64,
         places: impl IntoIterator<Item = u32>,
     ) -> Result<()> {
-        let account = self.dataset.account();
+        let account = self.dataset.account().for_reclaiming();
         let Plan { base, edits, .. } = self.plan(partition.index());
         let base = base.as_ref().filter(|it| it.partition.version() == partition.version());
         let tree = &base.ok_or_else(|| partition.dataset().overtaken())?.tree;
         let entry = edits.get(&start).map_or_else(|| tree.locate(start).0, |edited| &edited[0]);
-        let edited = Purpose::Reclaim.run(|| entry.without(account, places))?;
+        let edited = entry.without(&account, places)?;
         edits.insert(start, vec![edited]);
         Ok(())
     }
@@ -99,7 +98,9 @@ impl PendingChange<'_> {
     /// Publishes a version of each partition that the change names. One that it leaves as it was
     /// keeps its version.
     pub fn commit(self) -> Result<Vec<ChangedPartition>> {
-        let (dataset, account) = (self.dataset, self.dataset.account());
+        let dataset = self.dataset;
+        // Any new rows are stored by now, and the versions that list them must not fail a delete.
+        let account = &dataset.account().for_reclaiming();
         let (mut versions, mut touched, mut same) = (Vec::new(), Vec::new(), Vec::new());
         for (index, Plan { base, edits, tail }) in self.plans {
             let Some(PartitionSnapshot { partition, tree }) = base else {
@@ -119,7 +120,8 @@ impl PendingChange<'_> {
             }
             rows.extend((!tail.is_empty()).then(|| tree.rows() - gone));
             touched.push(rows);
-            versions.push((index, partition.successor(tree.edited(account, edits, tail)?)?));
+            let tree = tree.edited(account, edits, tail)?;
+            versions.push((index, partition.successor(account, tree)?));
         }
         let published = dataset.publish_all(versions)?.into_iter().zip(touched);
         same.extend(published.map(|(partition, touched)| ChangedPartition { partition, touched }));
@@ -132,7 +134,9 @@ impl PartitionSnapshot {
     /// segments in the partition's current version. Nothing else may compact the dataset meanwhile.
     /// Does nothing if all of those rows are gone by now.
     pub fn swap(&self, rows: Range<u64>, draft: PartitionDraft) -> Result<()> {
-        let (dataset, mut written) = (self.partition.dataset(), draft.into_entries()?);
+        let dataset = self.partition.dataset();
+        let account = &dataset.account().on_terms(draft.account().terms());
+        let mut written = draft.into_entries()?;
         assert_eq!(
             written.iter().map(SegmentEntry::rows).sum::<usize>() as u64,
             rows.end - rows.start
@@ -167,10 +171,10 @@ impl PartitionSnapshot {
             for entry in &mut written {
                 let places = (0..entry.rows() as u32).zip(is_gone.by_ref());
                 let gone = places.filter_map(|(place, is_gone)| is_gone.then_some(place));
-                *entry = entry.without(dataset.account(), gone)?;
+                *entry = entry.without(account, gone)?;
             }
         }
         first.insert(written);
-        partition.restore(tree.edited(dataset.account(), edits, Vec::new())?)
+        partition.restore(tree.edited(account, edits, Vec::new())?)
     }
 }

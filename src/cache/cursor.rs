@@ -4,9 +4,9 @@ use super::partition::{Partition, PartitionSnapshot};
 use super::segment::{Segment, SegmentEntry};
 use super::segment_tree::SegmentTree;
 use crate::account::Account;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::error::Result;
-use crate::pool::{Fetch, Pin, Window, tentatively};
+use crate::pool::{Fetch, Pin, ReadAheadWindow, Reporting, Terms};
 use crate::sync::Wait;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -95,7 +95,9 @@ pub(crate) struct SegmentCursor<S> {
     /// The account of the chunks.
     account: Account,
     /// Opened at the first segment.
-    window: Option<Window>,
+    window: Option<ReadAheadWindow>,
+    /// The terms on which it asks for memory, which are its payer's.
+    terms: Terms,
     charge: Charge,
 }
 
@@ -107,7 +109,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         selector: S,
         payer: &Account,
     ) -> Result<Self> {
-        let charge = payer.0.charge(partitions.len() * SPAN_BYTES)?;
+        let charge = payer.charge(partitions.len() * SPAN_BYTES)?;
         let needed = |partition: Partition| {
             let rows = selector.first_row(partition.index(), 0)?..partition.rows();
             (!rows.is_empty()).then_some(Span { rows, partition, tree: None, repaired: false })
@@ -124,17 +126,23 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             retreated: false,
             account: account.clone(),
             window: None,
+            terms: payer.terms(),
             charge,
         })
     }
 
     /// Over some rows of exactly these segments, with no reading ahead.
-    pub fn over_snapshot(held: &PartitionSnapshot, rows: Range<u64>, selector: S) -> Result<Self> {
+    pub fn over_snapshot(
+        held: &PartitionSnapshot,
+        rows: Range<u64>,
+        selector: S,
+        payer: &Account,
+    ) -> Result<Self> {
         let (PartitionSnapshot { partition, tree }, account) =
             (held.clone(), held.partition.dataset().account());
         let span = Span { partition, tree: Some(tree), rows, repaired: false };
         let pending = VecDeque::from_iter(Some(span).filter(|span| !span.rows.is_empty()));
-        Ok(Self { pending, retreated: true, ..Self::new(account, Vec::new(), selector, account)? })
+        Ok(Self { pending, retreated: true, ..Self::new(account, Vec::new(), selector, payer)? })
     }
 
     /// Lets a cursor from `within` read ahead after all, or not.
@@ -161,7 +169,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             if is_resident { resident.push_back(span) } else { spilled.push_back(span) }
         }
         let (residents, spills) = (resident.len(), spilled.len());
-        payer.0.resize(&mut self.charge, (residents + spills + dropped.len()) * SPAN_BYTES)?;
+        payer.resize_charge(&mut self.charge, (residents + spills + dropped.len()) * SPAN_BYTES)?;
         // Whichever list has the larger share left goes next.
         let mixed = std::iter::from_fn(|| {
             let from_memory =
@@ -213,10 +221,10 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                 ready!(self.give_up_read_ahead(wait));
             }
             let Some((_, fetch)) = &mut self.due else { return Poll::Ready(Ok(None)) };
-            let pins = ready!(match self.ahead.is_empty() {
-                true => fetch.pins(wait),
-                false => tentatively(|| fetch.pins(wait)),
-            });
+            // While segments are held ahead a refusal is not final, since we can let go of those.
+            let reporting =
+                if self.ahead.is_empty() { Reporting::Always } else { Reporting::Never };
+            let pins = ready!(fetch.pins(self.terms.reporting(reporting), wait));
             if pins.is_err() && !self.ahead.is_empty() {
                 // What is held ahead may be all that could have been evicted.
                 self.retreated = true;
@@ -264,8 +272,9 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                 self.counts.skipped += 1;
                 continue;
             };
-            self.window
-                .get_or_insert_with(|| Window::open(&self.account.0, bytes_of(segment, &chunks)));
+            self.window.get_or_insert_with(|| {
+                self.account.open_read_ahead_window(bytes_of(segment, &chunks))
+            });
             let fetch = fetch(segment, &chunks, &mut self.counts);
             self.due = Some((span, fetch));
         }
@@ -300,7 +309,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     fn read_ahead(&mut self, most_skipped: u64) -> bool {
         let most =
             if self.wary { self.counts.read.min(MAX_AHEAD as u64) as usize } else { MAX_AHEAD };
-        let window = self.window.as_ref().map_or(0, Window::read_ahead);
+        let window = self.window.as_ref().map_or(0, ReadAheadWindow::read_ahead);
         if window == 0
             || self.retreated
             || self.bytes_ahead > window / 2
@@ -332,7 +341,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             self.ahead.push_back((span, bytes));
             self.bytes_ahead += bytes;
         }
-        Fetch::read_ahead(&self.account.0.pool, &mut self.fetches.make_contiguous()[first..]);
+        Fetch::read_ahead(&mut self.fetches.make_contiguous()[first..]);
         self.ahead.len() > first
     }
 

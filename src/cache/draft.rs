@@ -7,8 +7,7 @@ use super::segment::{Segment, SegmentChunks, SegmentEntry};
 use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::error::{Error, Result};
-use crate::pool::{Keep, Sizing};
-use std::sync::atomic::Ordering::Relaxed;
+use crate::pool::{ActiveWriter, EvictionAction, Sizing, Terms};
 
 /// What publishing a draft does to a partition that has its index already.
 #[derive(Clone, Copy)]
@@ -25,6 +24,8 @@ pub struct PartitionDraft {
     index: Option<usize>,
     /// The dataset's account, with the way that this partition's chunks are kept.
     account: Account,
+    /// Counts this draft among the store's writers, which share the memory for staging.
+    active_writer: ActiveWriter,
     /// The partition that this is a rebuild of.
     original: Option<Partition>,
     /// Whether it will never be published as a partition.
@@ -47,17 +48,24 @@ impl PartitionDraft {
             dataset.0.level,
             original.as_ref().and_then(|original| original.version.drop_key()),
         ) {
-            (_, Some(key)) => account.keeping(Keep::Drop { key, last_use }),
-            (StorageLevel::Droppable { cost }, None) => {
-                account.keeping(Keep::Drop { key: dataset.0.droppables.new_key(cost), last_use })
+            (_, Some(key)) => {
+                account.with_eviction_action(EvictionAction::DropPartition { key, last_use })
             }
-            (StorageLevel::MemoryOnly, None) => account.keeping(Keep::Stay),
+            (StorageLevel::Droppable { cost }, None) => {
+                account.with_eviction_action(EvictionAction::DropPartition {
+                    key: dataset.0.droppables.new_key(cost),
+                    last_use,
+                })
+            }
+            (StorageLevel::MemoryOnly, None) => {
+                account.with_eviction_action(EvictionAction::StayInMemory)
+            }
             (StorageLevel::Spillable, None) => account.clone(),
         };
-        account.0.pool.writers.fetch_add(1, Relaxed);
         Self {
             dataset: dataset.clone(),
             index,
+            active_writer: account.begin_writing(),
             account,
             original,
             is_scratch: false,
@@ -65,6 +73,11 @@ impl PartitionDraft {
             segments: Vec::new(),
             broken: None,
         }
+    }
+
+    /// Has the draft ask for its memory on these terms.
+    pub(crate) fn on_terms(self, terms: Terms) -> Self {
+        Self { account: self.account.on_terms(terms), ..self }
     }
 
     pub fn dataset(&self) -> &Dataset {
@@ -88,7 +101,7 @@ impl PartitionDraft {
 
     /// How large the next segment should be, for a format that wants at most `most`.
     pub fn segment_bytes(&self, most: usize) -> usize {
-        Sizing(self.account().limit()).segment(self.account().0.pool.writers.load(Relaxed), most)
+        Sizing(self.account().limit()).segment(self.active_writer.count(), most)
     }
 
     /// Fails if an earlier write did.
@@ -142,11 +155,5 @@ impl PartitionDraft {
         }
         let version = Version::new(&self.dataset, &self.account, tree)?;
         self.dataset.publish(self.index, version, self.if_present)
-    }
-}
-
-impl Drop for PartitionDraft {
-    fn drop(&mut self) {
-        self.account().0.pool.writers.fetch_sub(1, Relaxed);
     }
 }

@@ -5,7 +5,7 @@
 //! droppable partition was written. Among equals the nominee goes, so loops still score hits.
 
 use super::rebuild::Slot;
-use crate::budget::Budget;
+use crate::account::Account;
 use crate::pool::{DropKey, Dropper};
 use crate::sync::Mutex;
 use std::collections::BTreeMap;
@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 #[derive(Default)]
 pub(super) struct Droppables {
     /// Taken before a slot's lock and the pool's.
-    entries: Mutex<BTreeMap<DropKey, (Arc<Slot>, Budget)>>,
+    entries: Mutex<BTreeMap<DropKey, (Arc<Slot>, Account)>>,
     last_id: AtomicU64,
     epoch: AtomicU64,
 }
@@ -31,9 +31,9 @@ impl Droppables {
         self.epoch.load(Relaxed)
     }
 
-    pub fn insert(&self, key: DropKey, slot: &Arc<Slot>, budget: &Budget) {
+    pub fn insert(&self, key: DropKey, slot: &Arc<Slot>, account: &Account) {
         self.epoch.fetch_add(1, Relaxed);
-        self.entries.lock().insert(key, (slot.clone(), budget.clone()));
+        self.entries.lock().insert(key, (slot.clone(), account.clone()));
     }
 
     pub fn remove(&self, key: DropKey) {
@@ -53,7 +53,7 @@ impl Dropper for Droppables {
                 .into_iter()
                 .chain(entries.range(equals..=last_equal).rev());
             let all = entries.range(..equals).chain(equal).chain(entries.range(last_equal..));
-            all.filter(|(_, (_, budget))| budget.is_within(node))
+            all.filter(|(_, (_, account))| account.is_within(node))
         };
         let cold = order().filter(|(_, (slot, _))| !slot.is_hot(self.epoch()));
         let Some((key, tree)) =

@@ -7,15 +7,15 @@ use super::rebuild_function::RebuildFunction;
 use super::segment::{BLOCK_HEADER, SegmentEntry};
 use super::segment_tree::SegmentTree;
 use crate::account::Account;
-use crate::budget::{Budget, Charge};
+use crate::account::Charge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Ticket;
-use crate::pool::{DropKey, Home, Keep, Pin};
+use crate::pool::{AccountInner, DropKey, EvictionAction, Pin};
 use std::{fmt, ops::RangeInclusive, sync::Arc};
 
 /// The heap of a version, with its places in the dataset's map and among the droppables.
 pub(crate) const VERSION_BYTES: usize =
-    size_of::<(Version, Slot, Home, [usize; 16])>() + 3 * BLOCK_HEADER;
+    size_of::<(Version, Slot, AccountInner, [usize; 16])>() + 3 * BLOCK_HEADER;
 
 pub(super) struct Version {
     pub number: u64,
@@ -27,7 +27,7 @@ pub(super) struct Version {
     pub slot: Arc<Slot>,
     /// Set when it is published. A reader under way still needs it after the dataset is freed.
     pub rebuild: Option<Arc<RebuildFunction>>,
-    droppable: Option<(Arc<Droppables>, DropKey, Budget)>,
+    droppable: Option<(Arc<Droppables>, DropKey, Account)>,
     _charge: Charge,
 }
 
@@ -43,18 +43,21 @@ impl Version {
         (origin, bytes): (u64, u64),
         tree: Arc<SegmentTree>,
     ) -> Result<Self> {
-        let Home { budget, keep, .. } = &*account.0;
         Ok(Self {
-            _charge: account.0.charge(VERSION_BYTES)?,
+            _charge: account.charge(VERSION_BYTES)?,
             number: 0,
             rows: tree.rows(),
             origin,
             bytes,
             slot: Slot::new(tree),
             rebuild: None,
-            droppable: match *keep {
-                Keep::Drop { key, .. } => Some((dataset.0.droppables.clone(), key, budget.clone())),
-                Keep::Spill | Keep::Once | Keep::Stay => None,
+            droppable: match account.eviction_action() {
+                EvictionAction::DropPartition { key, .. } => {
+                    Some((dataset.0.droppables.clone(), key, account.clone()))
+                }
+                EvictionAction::Spill
+                | EvictionAction::SpillFirst
+                | EvictionAction::StayInMemory => None,
             },
         })
     }
@@ -70,8 +73,8 @@ impl Version {
 
     /// Lets a droppable body be dropped from now on.
     pub fn offer(&self) {
-        if let Some((droppables, key, budget)) = &self.droppable {
-            droppables.insert(*key, &self.slot, budget);
+        if let Some((droppables, key, account)) = &self.droppable {
+            droppables.insert(*key, &self.slot, account);
         }
     }
 }
@@ -148,9 +151,9 @@ impl Partition {
     }
 
     /// The version that a change makes of this one. It takes no pass over the segments.
-    pub(super) fn successor(&self, tree: Arc<SegmentTree>) -> Result<Version> {
+    pub(super) fn successor(&self, account: &Account, tree: Arc<SegmentTree>) -> Result<Version> {
         let known = (*self.version.lineage().start(), tree.totals().own_bytes);
-        Version::of(&self.dataset, self.dataset.account(), known, tree)
+        Version::of(&self.dataset, account, known, tree)
     }
 
     /// For a format with one chunk a segment: pins the chunk that has `row`. Also returns the

@@ -38,7 +38,7 @@ impl State {
     fn read(&mut self, dataset: &Dataset) -> Option<Arc<SegmentTree>> {
         let tree = self.tree.clone()?;
         (self.reads, self.read_in) = (self.reads.saturating_add(1), dataset.0.droppables.epoch());
-        self.last_use = dataset.account().0.pool.now();
+        self.last_use = dataset.account().eviction_clock();
         Some(tree)
     }
 }

@@ -1,7 +1,7 @@
 //! A segment, and what is deleted from it.
 
 use crate::account::Account;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::error::Result;
 use crate::pool::Chunk;
 use std::ops::Index;
@@ -57,7 +57,7 @@ impl Segment {
         let shared = chunks.shared.len() * (size_of::<[usize; 3]>() + 2 * BLOCK_HEADER);
         let (text, own) = ([notes, remarks].concat().into_boxed_slice(), size_of_val(&*chunks.own));
         let heap = size_of::<(Self, [usize; 2])>() + own + shared + text.len() + 3 * BLOCK_HEADER;
-        let charge = account.0.charge(heap)?;
+        let charge = account.charge(heap)?;
         let segment = Arc::new(Self { rows, chunks, text, notes_len: notes.len(), charge });
         Ok(SegmentEntry { segment, deleted: None })
     }
@@ -144,7 +144,7 @@ impl SegmentEntry {
         // A clone has no room to grow. A table's segment needs one container of at most 8 KiB.
         let (count, rows) = (rows.len() as usize, rows.clone());
         let heap = size_of::<(Deleted, [usize; 8])>() + rows.serialized_size() + 3 * BLOCK_HEADER;
-        let deleted = Deleted { count, rows, charge: account.0.charge(heap)? };
+        let deleted = Deleted { count, rows, charge: account.charge(heap)? };
         Ok(Self { segment: self.segment.clone(), deleted: Some(Arc::new(deleted)) })
     }
 }

@@ -5,7 +5,7 @@
 
 use super::segment::{BLOCK_HEADER, SegmentEntry};
 use crate::account::Account;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::error::Result;
 use crate::pool::Chunk;
 use std::collections::{BTreeMap, HashSet, btree_map};
@@ -66,7 +66,7 @@ impl Node {
         let list = children.len() * size_of::<(u64, Child)>();
         let heap_bytes = size_of::<(Self, [usize; 2])>() + list + 2 * BLOCK_HEADER;
         let (mut end, mut totals) = (0, Totals { heap_bytes, ..Totals::default() });
-        let _charge = account.0.charge(heap_bytes)?;
+        let _charge = account.charge(heap_bytes)?;
         let children = children.map(|child| {
             let (rows, more) = child.measure();
             end += rows;
@@ -148,7 +148,7 @@ impl SegmentTree {
     }
 
     fn above(account: &Account, census: &Arc<()>, mut level: Vec<Child>) -> Result<Arc<Self>> {
-        let charge = account.0.charge(size_of::<(Self, [usize; 2])>() + BLOCK_HEADER)?;
+        let charge = account.charge(size_of::<(Self, [usize; 2])>() + BLOCK_HEADER)?;
         let root = loop {
             level = match &level[..] {
                 [] => break None,

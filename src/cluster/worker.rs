@@ -56,8 +56,7 @@ impl Worker {
         let State { queries, sequence, favoured, .. } = &mut *self.state.lock();
         queries.retain(|id, account| account.is_in_use() || favoured.as_ref() == Some(id));
         *sequence += 1;
-        let root = &self.store.account().0.budget;
-        let census = root.census(queries.values().map(|account| &account.0.budget));
+        let census = self.store.account().census(queries.values());
         let lines = queries.keys().zip(census.accounts);
         Report {
             limit: census.limit as u64,
@@ -84,12 +83,12 @@ impl Worker {
             let last = std::mem::replace(&mut state.favoured, orders.favoured.clone());
             let [from, to] = [&last, &orders.favoured]
                 .map(|id| id.as_ref().map_or(keeper.clone(), |id| self.open(&mut state, id)));
-            from.0.budget.pass_minimum(&to.0.budget, *bytes);
+            from.pass_minimum(&to, *bytes);
         }
         // Waking a waiter runs its engine's code, which may ask for a query's account.
         drop(state);
         aborts.iter().for_each(|(account, abort)| account.abort(&abort.reason));
-        self.store.account().0.budget.wake_waiters();
+        self.store.account().wake_waiters();
     }
 
     fn open(&self, state: &mut State, id: &str) -> Account {

@@ -1,7 +1,7 @@
 //! A chunk that is still being written.
 
 use super::chunk::Chunk;
-use super::core::Home;
+use super::core::AccountInner;
 use super::frame::{ENTRY_BYTES, Frame};
 use super::record::{RECORD_BYTES, Record};
 use crate::budget::{Charge, Room};
@@ -36,10 +36,11 @@ pub struct ChunkBuilder {
     /// As of the last charge, which is recent enough to choose between hot and cold.
     room: Room,
     home: Tidy,
+    terms: super::Terms,
 }
 
 /// Runs after the pages have gone back, whether they were sealed or dropped.
-struct Tidy(Arc<Home>);
+struct Tidy(Arc<AccountInner>);
 
 impl Drop for Tidy {
     fn drop(&mut self) {
@@ -49,7 +50,11 @@ impl Drop for Tidy {
 
 impl ChunkBuilder {
     #[inline]
-    pub(crate) fn new(home: &Arc<Home>, capacity: usize) -> Result<Self> {
+    pub(crate) fn new(
+        home: &Arc<AccountInner>,
+        capacity: usize,
+        terms: super::Terms,
+    ) -> Result<Self> {
         let pool = &home.pool;
         if pool.chunks.load(Relaxed) >= pool.sizing().chunks() {
             let message = format!(
@@ -68,6 +73,7 @@ impl ChunkBuilder {
             len: 0,
             room,
             home: Tidy(home.clone()),
+            terms,
         })
     }
 
@@ -85,7 +91,7 @@ impl ChunkBuilder {
         if additional <= self.capacity() - self.len {
             Ok(())
         } else {
-            self.grow(self.len.saturating_add(additional))
+            { self.terms }.run(|| self.grow(self.len.saturating_add(additional)))
         }
     }
 
@@ -146,7 +152,7 @@ impl ChunkBuilder {
     /// Chunks of one lane, such as the pieces of one column, spill side by side.
     #[inline]
     pub(crate) fn seal_in_lane(self, lane: u32) -> Chunk {
-        let Self { mut pages, mut charge, len, room, home } = self;
+        let Self { mut pages, mut charge, len, room, home, .. } = self;
         // The last block goes to disk whole (S5).
         if len < padded_len(len) {
             pages[len..padded_len(len)].fill(0);

@@ -108,7 +108,9 @@ impl Chunk {
     pub fn pin_async(&self) -> impl Future<Output = Result<Pin>> + Send + use<> {
         let mut fetch = Fetch::new([self]);
         std::future::poll_fn(move |context| {
-            fetch.pins(Wait::Wake(context.waker())).map_ok(|mut pins| pins.remove(0))
+            fetch
+                .pins(super::Terms::default(), Wait::Wake(context.waker()))
+                .map_ok(|mut pins| pins.remove(0))
         })
     }
 

@@ -7,7 +7,7 @@ use super::policy::{Policy, STORE, Start, Ticked};
 use super::record::Record;
 use super::refusal::Hook;
 use super::sizing::Sizing;
-use super::workers::{Job, Queue};
+use super::workers::{Job, JobQueue};
 use crate::budget::{self, Budget, Charge, Room};
 use crate::memory::{Heap, Slots};
 use crate::spill::Disk;
@@ -34,7 +34,7 @@ pub(crate) struct Pool {
     /// Advances under the `residents` lock. Ticks only steer eviction, so they need no ordering.
     pub(super) clock: CachePadded<AtomicU64>,
     /// `None` when the store has no threads.
-    pub(super) queue: Option<Queue>,
+    pub(super) queue: Option<JobQueue>,
     /// Bytes that scans under way cycle through, which the cold queue must have room for.
     pub(super) windows: AtomicUsize,
     /// Bytes sealed into the cold queue since the background writers were last called.
@@ -75,21 +75,21 @@ impl Ticked for Resident {
 }
 
 /// Where a chunk belongs: a ledger node together with the pool.
-pub(crate) struct Home {
+pub(crate) struct AccountInner {
     pub budget: Budget,
     pub pool: Arc<Pool>,
-    pub keep: Keep,
+    pub keep: EvictionAction,
 }
 
 /// What becomes of a chunk when its memory is needed.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Keep {
+pub(crate) enum EvictionAction {
     Spill,
     /// It spills, and before any other, since it will be read only once.
-    Once,
-    Stay,
+    SpillFirst,
+    StayInMemory,
     /// Its whole partition is dropped. It spills only if no partition can be.
-    Drop {
+    DropPartition {
         key: DropKey,
         /// When the partition was last read, if this is a rebuild.
         last_use: u64,
@@ -112,9 +112,9 @@ pub(crate) trait Dropper: Send + Sync {
 impl Pool {
     pub fn new(
         limit: usize,
-        policy: budget::Policy,
+        policy: budget::RevocationPolicy,
         disk: Option<Disk>,
-        queue: Option<Queue>,
+        queue: Option<JobQueue>,
     ) -> Arc<Self> {
         Arc::new(Self {
             root: Budget::root(limit, policy),
@@ -147,10 +147,14 @@ impl Pool {
         Sizing(self.limit.load(Relaxed))
     }
 
+    pub fn idle_bytes(&self) -> usize {
+        self.heap.idle()
+    }
+
     /// Lists a chunk that has just been sealed. Writing it counts as its first use.
     #[inline]
     pub(super) fn list_sealed(&self, record: Arc<Record>, frame: Frame, lane: u32, room: Room) {
-        if let Keep::Drop { last_use, .. } = record.home.keep {
+        if let EvictionAction::DropPartition { last_use, .. } = record.home.keep {
             // It will not be written, and a rebuild is to the policy what a load is.
             record.last_use.store(last_use, Relaxed);
             let mut residents = self.residents.lock();
@@ -165,7 +169,7 @@ impl Pool {
         let mut residents = self.residents.lock();
         record.last_use.store(self.tick(&residents), Relaxed);
         let crowded = crowded(&residents, &record, room, cold_target, 0);
-        if crowded == Some(STORE) && record.home.keep != Keep::Once {
+        if crowded == Some(STORE) && record.home.keep != EvictionAction::SpillFirst {
             let lacking =
                 (cold_target - request).saturating_sub(room.root + residents.cold_bytes(STORE));
             residents.cool(STORE, lacking);
@@ -186,7 +190,7 @@ impl Pool {
 
     /// Takes note of the use that a chunk was loaded for. The caller must keep it resident.
     pub(super) fn admit(&self, record: &Record) {
-        if record.home.keep != Keep::Once {
+        if record.home.keep != EvictionAction::SpillFirst {
             let room = record.home.budget.room();
             self.admit_listed(&mut self.residents.lock(), record, room);
         }
@@ -294,8 +298,8 @@ pub(super) fn list(
     record.address.store(frame.base().as_ptr(), Relaxed);
     let (bytes, scope) = (frame.bytes(), record.home.budget.limiter());
     let start = match (record.home.keep, hot) {
-        (Keep::Stay, _) => Start::Fixed,
-        (Keep::Once, _) => Start::First,
+        (EvictionAction::StayInMemory, _) => Start::Fixed,
+        (EvictionAction::SpillFirst, _) => Start::First,
         (_, true) => Start::Hot,
         (_, false) => Start::Cold,
     };

@@ -1,6 +1,6 @@
 //! Taking chunks out of memory, in the policy's order.
 
-use super::core::{DropKey, Keep, Pool, Residents};
+use super::core::{DropKey, EvictionAction, Pool, Residents};
 use super::in_flight::DiskWork;
 use super::policy::Walk;
 use super::record::Record;
@@ -122,7 +122,9 @@ impl<'a> Evictor<'a> {
                 (Eviction::Pinned, _) if walk.is_hot() => {}
                 (Eviction::Pinned, _) => pinned.push(id),
                 (Eviction::Busy, _) => busy += bytes,
-                (Eviction::Unwritten, Keep::Drop { key, .. }) if self.may_drop => {
+                (Eviction::Unwritten, EvictionAction::DropPartition { key, .. })
+                    if self.may_drop =>
+                {
                     nominee = Some(key);
                     break;
                 }

@@ -1,11 +1,11 @@
 //! Pinning several chunks at once: now, as a future, or ahead of need.
 
 use super::chunk::Chunk;
-use super::core::{Home, Pool};
+use super::core::{AccountInner, Pool};
 use super::load::load;
 use super::pin::{Hold, Pin};
 use super::sizing::Sizing;
-use super::workers::{Job, Queue, Task, Work};
+use super::workers::{Job, JobQueue, Task, Work};
 use crate::error::Result;
 use crate::sync::Wait;
 use crossbeam_channel::TrySendError;
@@ -40,7 +40,9 @@ impl Fetch {
     }
 
     /// Starts one background load for all that `fetches` lack, if a thread will take it.
-    pub fn read_ahead(pool: &Pool, fetches: &mut [Self]) {
+    pub fn read_ahead(fetches: &mut [Self]) {
+        let Some(hold) = fetches.iter().find_map(|fetch| fetch.holds.first()) else { return };
+        let pool = hold.record().home.pool.clone();
         let Some(queue) = &pool.queue else { return };
         if !fetches.iter().all(Self::is_ready)
             && let Ok(task) = submit(queue, fetches)
@@ -64,7 +66,11 @@ impl Fetch {
 
     /// Waits until the chunks are resident, and pins them in order. A future leaves the disk
     /// work to the store's threads, if it has any. May be tried again after a failure.
-    pub fn pins(&mut self, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {
+    pub fn pins(&mut self, terms: super::Terms, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {
+        terms.run(|| self.poll_pins(wait))
+    }
+
+    fn poll_pins(&mut self, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {
         let mut told_queue = false;
         loop {
             ready!(self.settle(wait))
@@ -95,7 +101,7 @@ impl Fetch {
     }
 }
 
-fn submit(queue: &Queue, fetches: &[Fetch]) -> Result<Arc<Task>, TrySendError<Job>> {
+fn submit(queue: &JobQueue, fetches: &[Fetch]) -> Result<Arc<Task>, TrySendError<Job>> {
     let missing = fetches.iter().flat_map(|fetch| &fetch.holds).filter(|hold| !hold.is_resident());
     let (task, reply) =
         Task::new(Work::Load(missing.map(|hold| Hold::new(hold.record())).collect()));
@@ -105,15 +111,15 @@ fn submit(queue: &Queue, fetches: &[Fetch]) -> Result<Arc<Task>, TrySendError<Jo
 
 /// The memory that one scan cycles through. While this lives, the policy keeps that much cold,
 /// so that the scan's loads do not displace hot chunks.
-pub(crate) struct Window {
+pub(crate) struct ReadAheadWindow {
     pool: Arc<Pool>,
     bytes: usize,
     read_ahead: usize,
 }
 
-impl Window {
+impl ReadAheadWindow {
     /// For a scan of chunks in `home`, which uses about `step` bytes at a time.
-    pub fn open(home: &Home, step: usize) -> Self {
+    pub fn open(home: &AccountInner, step: usize) -> Self {
         let pool = home.pool.clone();
         let wanted =
             if pool.queue.is_some() { Sizing(home.budget.room().limit).read_ahead() } else { 0 };
@@ -131,7 +137,7 @@ impl Window {
     }
 }
 
-impl Drop for Window {
+impl Drop for ReadAheadWindow {
     fn drop(&mut self) {
         self.pool.windows.fetch_sub(self.bytes, Relaxed);
     }

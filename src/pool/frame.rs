@@ -1,6 +1,6 @@
 //! The memory of a resident chunk, together with its charge.
 
-use super::core::{Home, Keep, Residents};
+use super::core::{AccountInner, EvictionAction, Residents};
 use crate::budget::Charge;
 use crate::memory::{Pages, Slot, Slots};
 use std::ptr::NonNull;
@@ -25,10 +25,10 @@ impl Frame {
     /// Keeps the first `len` bytes of `pages` in as little memory as will hold them. `charge`
     /// must cover the pages and [`ENTRY_BYTES`]; what is not needed is refunded.
     #[inline]
-    pub fn fit(home: &Home, mut pages: Pages, len: usize, mut charge: Charge) -> Self {
+    pub fn fit(home: &AccountInner, mut pages: Pages, len: usize, mut charge: Charge) -> Self {
         pages.truncate(len);
         charge.shrink_to(pages.size() + ENTRY_BYTES);
-        charge.set_firm(home.keep == Keep::Stay);
+        charge.set_firm(home.keep == EvictionAction::StayInMemory);
         let memory = match slot_size(len).filter(|_| !home.budget.prepays()) {
             None => Memory::Pages(pages),
             Some(size) => {

@@ -11,7 +11,7 @@
 //!   up at any time. Nothing can be set aside there, so reclaiming may write that much past it.
 //!   Until the overdraft is given back, new data must leave as much memory free.
 
-use super::core::{Home, Keep, Pool};
+use super::core::{AccountInner, EvictionAction, Pool};
 use super::evict::Evictor;
 use super::sizing::Sizing;
 use crate::budget::Budget;
@@ -74,7 +74,7 @@ impl Drop for HeadroomClaim {
     }
 }
 
-impl Home {
+impl AccountInner {
     /// For a table that is charged to this home. `None` if the store has no quota, or one of
     /// zero: nothing can fill that, and its tables are meant to have all of the memory.
     pub fn claim_headroom(&self) -> Option<HeadroomClaim> {
@@ -92,7 +92,7 @@ impl Home {
     /// Fails if new data that has just been charged here has taken some of the headroom.
     pub(super) fn check_headroom(&self, disk: &Disk) -> Result<()> {
         // A spill buffer's blocks and a droppable partition leave by themselves.
-        let is_lasting = matches!(self.keep, Keep::Spill | Keep::Stay);
+        let is_lasting = matches!(self.keep, EvictionAction::Spill | EvictionAction::StayInMemory);
         if !is_lasting || PURPOSE.get() == Purpose::Reclaim {
             return Ok(());
         }

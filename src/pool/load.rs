@@ -1,6 +1,6 @@
 //! Reading spilled chunks back: one load however many readers miss.
 
-use super::core::{Home, list};
+use super::core::{AccountInner, list};
 use super::frame::{ENTRY_BYTES, Frame};
 use super::pin::Hold;
 use super::record::Record;
@@ -17,11 +17,11 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 /// The memory for all that are missing is charged at once, so two readers cannot each get half
 /// of what they need. A loader waits only for writes, never for another load.
 pub(super) fn load(holds: &[Hold]) -> Result<()> {
-    load_with(holds, Home::charge_for_pages)
+    load_with(holds, AccountInner::charge_for_pages)
 }
 
 /// How a load pays for its memory.
-type Pay = fn(&Home, usize) -> Result<(Charge, Room)>;
+type Pay = fn(&AccountInner, usize) -> Result<(Charge, Room)>;
 
 /// As `load`, with an overdraft where no room can be made.
 pub(super) fn force_load(holds: &[Hold]) -> Result<()> {

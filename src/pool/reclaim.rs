@@ -1,6 +1,6 @@
 //! Making room: asking the ledger, and when it refuses, evicting and then revoking.
 
-use super::core::{Home, Keep};
+use super::core::{AccountInner, EvictionAction};
 use super::evict::Evictor;
 use super::policy::Walk;
 use super::write::Batch;
@@ -28,7 +28,7 @@ impl Refused {
     }
 }
 
-impl Home {
+impl AccountInner {
     /// Charges `bytes` of heap, evicting for them if it must. Idle pages make way first.
     pub fn charge(&self, bytes: usize) -> Result<Charge> {
         let (charge, room) =
@@ -63,7 +63,11 @@ impl Home {
     /// leave without a write. So a full disk stops writers, and what is spilled can still be read.
     #[inline]
     pub(super) fn charge_for_new_pages(&self, bytes: usize) -> Result<(Charge, Room)> {
-        let firmness = if self.keep == Keep::Stay { Firmness::Firm } else { Firmness::Building };
+        let firmness = if self.keep == EvictionAction::StayInMemory {
+            Firmness::Firm
+        } else {
+            Firmness::Building
+        };
         let (charge, room) = self.obtain(bytes, || self.budget.try_charge(bytes, firmness))?;
         if let Some(disk) =
             self.pool.disk.as_ref().filter(|_| self.pool.lacks_read_reserve(room.root))
@@ -123,7 +127,9 @@ impl Home {
                 Err(refused) => refused,
             };
             let answer_is_due = self.budget.revoke_for(bytes, refused.short);
-            if !answer_is_due || self.keep == Keep::Once || now() - began >= self.budget.patience()
+            if !answer_is_due
+                || self.keep == EvictionAction::SpillFirst
+                || now() - began >= self.budget.patience()
             {
                 // The last answer may have come since the request was refused.
                 return self.evict_for(ask).map_err(|refused| self.explain(bytes, refused));

@@ -1,6 +1,6 @@
 //! What the pool keeps of every chunk, resident or not.
 
-use super::core::Home;
+use super::core::AccountInner;
 use super::frame::slot_size;
 use super::state::{Phase, State};
 use crate::budget::Charge;
@@ -26,14 +26,14 @@ pub(super) struct Record {
     pub pinned_at: AtomicU32,
     position: AtomicU64,
     checksum: AtomicU64,
-    pub home: Arc<Home>,
+    pub home: Arc<AccountInner>,
     pub witness: Witness,
 }
 
 impl Record {
     /// Takes its own cost from `charge`.
     #[inline]
-    pub fn new(home: Arc<Home>, len: usize, charge: &mut Charge) -> Arc<Self> {
+    pub fn new(home: Arc<AccountInner>, len: usize, charge: &mut Charge) -> Arc<Self> {
         charge.detach(RECORD_BYTES);
         home.pool.chunks.fetch_add(1, Relaxed);
         Arc::new(Self {

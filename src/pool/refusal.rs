@@ -10,6 +10,7 @@ use std::sync::Arc;
 pub(crate) type Hook = Box<dyn Fn(&Arc<Pool>, &Error) + Send + Sync>;
 
 thread_local! {
+    pub(super) static TOLERATES_FULL_DISK: Cell<bool> = const { Cell::new(false) };
     static IS_TENTATIVE: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -32,7 +33,10 @@ impl Pool {
     #[cold]
     pub fn refuse(self: &Arc<Self>, error: Error) -> Error {
         use ErrorKind::{DiskFull, OutOfMemory, TooLarge};
-        if matches!(error.kind(), OutOfMemory | TooLarge | DiskFull) && !IS_TENTATIVE.get() {
+        if matches!(error.kind(), OutOfMemory | TooLarge | DiskFull)
+            && !IS_TENTATIVE.get()
+            && !(error.kind() == DiskFull && TOLERATES_FULL_DISK.get())
+        {
             let tell = || {
                 Event::Refused(&error).emit();
                 self.on_refusal.get().inspect(|hook| hook(self, &error));

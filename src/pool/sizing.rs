@@ -51,7 +51,6 @@ impl Sizing {
     }
 
     /// The pins that batches in callers' hands may hold.
-    #[cfg(feature = "arrow")]
     pub fn loan_quota(self) -> usize {
         self.0 / 4
     }

@@ -1,6 +1,6 @@
 //! The background threads: writing behind, reading ahead, and returning what lies idle.
 
-use super::core::{Home, Pool};
+use super::core::{AccountInner, Pool};
 use super::load::load;
 use super::pin::Hold;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,7 +28,7 @@ pub(super) enum Job {
 /// queue, so a task that is given up lets go of its chunks and its account at once.
 pub(super) enum Work {
     /// Evicts until so many bytes fit.
-    MakeRoom(Arc<Home>, usize),
+    MakeRoom(Arc<AccountInner>, usize),
     Load(Vec<Hold>),
 }
 
@@ -45,7 +45,7 @@ impl Work {
 }
 
 /// The pool's end of the channel. The threads end when it drops.
-pub(crate) struct Queue {
+pub(crate) struct JobQueue {
     jobs: Sender<Job>,
     /// Futures that found the channel full.
     blocked: Mutex<Vec<Waker>>,
@@ -54,7 +54,7 @@ pub(crate) struct Queue {
 /// The threads' end of the channel.
 pub(crate) struct Jobs(Receiver<Job>);
 
-impl Queue {
+impl JobQueue {
     pub fn new() -> (Self, Jobs) {
         let (jobs, receiver) = crossbeam_channel::bounded(QUEUE_LENGTH);
         (Self { jobs, blocked: Mutex::default() }, Jobs(receiver))
@@ -160,7 +160,7 @@ pub(crate) struct Errand(Arc<Task>);
 
 impl Errand {
     /// `None` if no thread will take it now.
-    pub fn make_room(home: &Arc<Home>, bytes: usize) -> Option<Self> {
+    pub fn make_room(home: &Arc<AccountInner>, bytes: usize) -> Option<Self> {
         let (task, reply) = Task::new(Work::MakeRoom(home.clone(), bytes));
         home.pool.queue.as_ref()?.offer(Job::Requested(reply)).ok().map(|()| Self(task))
     }

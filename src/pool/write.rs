@@ -1,6 +1,6 @@
 //! Making disk copies of the next victims, in large gathered requests.
 
-use super::core::{Keep, Pool, Residents};
+use super::core::{EvictionAction, Pool, Residents};
 use super::frame::slot_size;
 use super::pin::Writing;
 use super::policy::Walk;
@@ -42,7 +42,8 @@ impl<'a> Batch<'a> {
         {
             let resident = residents.get(id);
             let record = &resident.record;
-            let may_spill = !matches!(record.home.keep, Keep::Drop { .. }) || last_resort;
+            let may_spill =
+                !matches!(record.home.keep, EvictionAction::DropPartition { .. }) || last_resort;
             if !may_spill
                 || !record.state.wants_write()
                 || !record.home.budget.is_within(walk.node())

@@ -11,7 +11,7 @@
 use super::blocks::Blocks;
 use super::format::{ALIGN, RecordFormat, chunk_bytes};
 use super::tag::Tag;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
@@ -213,7 +213,7 @@ impl<H: Pod + Tag, T: Pod + Tag> ListWriter<H, T> {
     /// Grows a charge for the heap that records are prepared in. Fails as `push` does.
     pub(super) fn reserve_scratch(&mut self, charge: &mut Charge, bytes: usize) -> Result<()> {
         self.draft
-            .write_or_poison(|draft| draft.account().0.grow_to(charge, bytes))
+            .write_or_poison(|draft| draft.account().grow_charge(charge, bytes))
             .inspect_err(|_| self.open = None)
     }
 

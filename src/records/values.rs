@@ -5,7 +5,7 @@ use super::format::RecordFormat;
 use super::lists::{List, ListBlock, ListWriter};
 use super::read_back::ReadBackCheck;
 use super::tag::Tag;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
@@ -141,7 +141,7 @@ impl<T: Serialize + DeserializeOwned + Tag> FormatWriter for ValueWriter<T> {
     }
 
     fn open(draft: PartitionDraft) -> Self {
-        let scratch = (Vec::new(), Charge::empty(&draft.account().0.budget));
+        let scratch = (Vec::new(), draft.account().empty_charge());
         let read_back = ReadBackCheck::default();
         Self { lists: ListWriter::open(draft), scratch, read_back, marker: PhantomData }
     }

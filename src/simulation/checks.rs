@@ -72,7 +72,7 @@ impl Stage {
         (0..2).for_each(|_| while machine::work() {});
         let (stats, disk) = (self.store.stats(), self.disk.state());
         assert_eq!((stats.used, stats.chunks, stats.disk_bytes), (0, 0, 0));
-        assert_eq!(self.store.account().0.pool.recount(), 0);
+        assert_eq!(self.store.account().recount(), 0);
         assert_eq!(self.store.account().usage().accounts().len(), 1);
         assert!(disk.blocks.is_empty() || disk.is_damaged, "{} blocks stay", disk.blocks.len());
     }
@@ -98,7 +98,7 @@ impl World {
         // The report comes first, since it takes slack back from reservations.
         let (firm, store) = (self.stage.firm(), &self.stage.store);
         let stats = store.stats();
-        let (counted, evictable) = (store.account().0.pool.recount(), stats.used - firm);
+        let (counted, evictable) = (store.account().recount(), stats.used - firm);
         // A sorter's first chunks are paid for in advance, which makes them firm.
         let most = if self.memory.is_not_sorting() { evictable } else { stats.used };
         assert!((evictable..=most).contains(&counted), "{counted} against {evictable}");

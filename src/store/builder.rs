@@ -1,13 +1,12 @@
 //! A store's settings.
 
 use super::{Snapshot, Store};
-use crate::account::Account;
-use crate::budget::{Policy, RevocationOrder};
+use crate::budget::{RevocationOrder, RevocationPolicy};
 use crate::cache::Catalog;
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::locality::Executor;
 use crate::memory::available_memory;
-use crate::pool::{Pool, Queue};
+use crate::pool::{JobQueue, Pool};
 use crate::spill::{
     DefaultFolders, DefaultSpill, Disk, FileOrigin, SpillFile, SpillTarget, TempSpillFile,
     open_spill_file,
@@ -45,7 +44,7 @@ pub struct StoreBuilder {
     no_spill: bool,
     disk_quota: Option<u64>,
     threads: Option<usize>,
-    policy: Policy,
+    policy: RevocationPolicy,
     spawn: Option<Box<Spawn>>,
     on_refusal: Option<Box<OnRefusal>>,
 }
@@ -173,7 +172,7 @@ impl StoreBuilder {
                 size(MIN_MEMORY)
             )));
         }
-        let Policy { start, target, .. } = self.policy;
+        let RevocationPolicy { start, target, .. } = self.policy;
         if !(0.0..=start).contains(&target) || start > 1.0 {
             return Err(invalid(format!(
                 "revocation marks need 0 <= target <= start <= 1, not {target} and {start}"
@@ -184,7 +183,7 @@ impl StoreBuilder {
         // Without spill, one thread is left to return idle pages.
         let threads =
             self.threads.unwrap_or((2 * disk.as_ref().map_or(0, Disk::file_count)).max(1));
-        let (queue, jobs) = (threads > 0).then(Queue::new).unzip();
+        let (queue, jobs) = (threads > 0).then(JobQueue::new).unzip();
         let pool = Pool::new(limit.min(isize::MAX as usize), self.policy, disk, queue);
 
         let mut spawn = self.spawn.unwrap_or_else(|| {
@@ -202,12 +201,12 @@ impl StoreBuilder {
             pool.on_refusal.get_or_init(|| {
                 Box::new(move |pool, error| {
                     if let Some(catalog) = catalog.upgrade() {
-                        hook(error, &Store { account: Account::root(pool), catalog }.snapshot());
+                        hook(error, &Store::new(pool.clone(), catalog).snapshot());
                     }
                 })
             });
         }
-        let store = Store { account: Account::root(&pool), catalog };
+        let store = Store::new(pool, catalog);
         store.warnings().iter().for_each(|warning| Event::Warned(warning).emit());
         Ok(store)
     }

@@ -15,6 +15,7 @@ pub use weak::WeakStore;
 use crate::account::Account;
 use crate::cache::{Catalog, Dataset, Partition};
 use crate::locality::{Executor, Ticket};
+use crate::pool::Pool;
 use crate::records::Blobs;
 #[cfg(feature = "arrow")]
 use crate::{arrow::schema::SchemaRef, table::Table};
@@ -30,6 +31,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 /// through a [`WeakStore`].
 #[derive(Clone)]
 pub struct Store {
+    pool: Arc<Pool>,
     account: Account,
     catalog: Arc<Catalog>,
 }
@@ -59,6 +61,10 @@ pub struct Stats {
 }
 
 impl Store {
+    fn new(pool: Arc<Pool>, catalog: Arc<Catalog>) -> Self {
+        Self { account: Account::root(&pool), pool, catalog }
+    }
+
     /// Starts a store's settings.
     pub fn builder() -> StoreBuilder {
         StoreBuilder::default()
@@ -71,7 +77,7 @@ impl Store {
 
     /// The current figures. Cheap enough to poll.
     pub fn stats(&self) -> Stats {
-        let pool = &self.account.0.pool;
+        let pool = &self.pool;
         let (limit, used) = (self.account.limit(), self.account.used());
         let disk = |figure: fn(&Disk) -> u64| pool.disk.as_ref().map_or(0, figure);
         Stats {
@@ -79,7 +85,7 @@ impl Store {
             used,
             peak: self.account.peak(),
             overdraft: used.saturating_sub(limit),
-            idle: pool.heap.idle(),
+            idle: pool.idle_bytes(),
             chunks: pool.chunks.load(Relaxed),
             disk_bytes: disk(Disk::live_bytes),
             disk_bytes_read: disk(|disk| disk.bytes_read.load(Relaxed)),
@@ -90,7 +96,7 @@ impl Store {
     /// What is wrong with its settings, for a person: a spill folder that is in memory, or no disk
     /// to spill to. With the `tracing` feature each is also an event, when the store is built.
     pub fn warnings(&self) -> Vec<String> {
-        self.account.0.pool.disk.as_ref().map_or(Vec::new(), Disk::warnings)
+        self.pool.disk.as_ref().map_or(Vec::new(), Disk::warnings)
     }
 
     /// Starts the settings of a new dataset with a name.
@@ -153,7 +159,7 @@ impl Store {
     /// Looks at every dataset, with a name or not, from the oldest. That keeps them alive for a
     /// moment, so [`Account::close`] waits for it.
     pub(crate) fn inspect_datasets<T>(&self, inspect: impl FnMut(Dataset) -> T) -> Vec<T> {
-        let _inspection = self.account.0.pool.in_flight.begin_inspection();
+        let _inspection = self.pool.in_flight.begin_inspection();
         self.catalog.all().into_iter().map(inspect).collect()
     }
 

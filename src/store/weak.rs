@@ -1,10 +1,9 @@
 //! A handle that does not keep its store alive.
 
 use super::Store;
-use crate::account::Account;
 use crate::cache::Catalog;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::Home;
+use crate::pool::Pool;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
@@ -34,17 +33,14 @@ use std::sync::{Arc, Weak};
 /// ```
 #[derive(Clone)]
 pub struct WeakStore {
-    account: Weak<Home>,
+    pool: Weak<Pool>,
     catalog: Weak<Catalog>,
 }
 
 impl Store {
     /// A handle that does not keep the store alive, for a rebuild function to capture.
     pub fn downgrade(&self) -> WeakStore {
-        WeakStore {
-            account: Arc::downgrade(&self.account.0),
-            catalog: Arc::downgrade(&self.catalog),
-        }
+        WeakStore { pool: Arc::downgrade(&self.pool), catalog: Arc::downgrade(&self.catalog) }
     }
 }
 
@@ -55,8 +51,8 @@ impl WeakStore {
     ///
     /// [`ErrorKind::Freed`] if every clone of the store has been dropped.
     pub fn upgrade(&self) -> Result<Store> {
-        match (self.account.upgrade(), self.catalog.upgrade()) {
-            (Some(home), Some(catalog)) => Ok(Store { account: Account(home), catalog }),
+        match (self.pool.upgrade(), self.catalog.upgrade()) {
+            (Some(pool), Some(catalog)) => Ok(Store::new(pool, catalog)),
             _ => Err(Error::new(
                 ErrorKind::Freed,
                 "the store has been dropped. Keep a clone of it while its datasets are read.",

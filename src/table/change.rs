@@ -9,7 +9,6 @@ use crate::arrow::row::{RowConverter, SortField};
 use crate::cache::{Dataset, Partition, PendingChange};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, ColumnResolver, Filter, col};
-use crate::pool::Purpose;
 use crate::telemetry::Event;
 use forebay_columns::with_canonical_floats;
 use std::collections::HashSet;
@@ -114,7 +113,7 @@ impl Table {
             converter.convert_columns(&canonical).map_err(unusable)
         };
         let rows = convert(&columns)?;
-        let _charge = self.account().0.charge(rows.size() + 40 * rows.num_rows())?;
+        let _charge = self.account().charge(rows.size() + 40 * rows.num_rows())?;
         let keys: HashSet<_> = rows.iter().map(|row| row.data()).collect();
 
         let (draft, mut change) = (writer.into_draft()?, self.change()?);
@@ -172,8 +171,7 @@ pub(super) fn commit(
     change: PendingChange,
     kind: &'static str,
 ) -> Result<Vec<Partition>> {
-    // Any new rows are stored by now, and the versions that list them must not fail a delete.
-    let changed = Purpose::Reclaim.run(|| change.commit())?;
+    let changed = change.commit()?;
     Event::Changed { dataset: table.id(), kind }.emit();
     compaction::tidy(table, &changed);
     Ok(changed.into_iter().map(|changed| changed.partition).collect())

@@ -5,11 +5,12 @@ use super::format::TableFormat;
 use super::handle::Table;
 use super::policy::Survey;
 use super::rewrite::rewrite;
+use crate::account::Account;
 use crate::cache::{
     ChangedPartition, Dataset, DatasetFormat, Partition, PartitionSnapshot, SegmentEntry,
 };
 use crate::error::{ErrorKind, Result};
-use crate::pool::{Purpose, tentatively};
+use crate::pool::Reporting;
 use crate::telemetry::Event;
 use std::ops::Range;
 
@@ -63,7 +64,9 @@ impl Table {
         self.check_changeable()?;
         self.check_not_changing()?;
         let mut guard = TableFormat::of(self).compaction.start(self)?;
-        let outcome = sweep(self, &mut guard, &|survey, row| survey.gain_from(row, is_chosen));
+        let outcome = sweep(self, self.account(), &mut guard, &|survey, row| {
+            survey.gain_from(row, is_chosen)
+        });
         guard.failure = outcome.clone().err();
         outcome
     }
@@ -75,17 +78,20 @@ pub(super) fn tidy(table: &Dataset, changed: &[ChangedPartition]) {
     let Some(mut guard) = format.compacts.then(|| format.compaction.try_start()).flatten() else {
         return;
     };
-    guard.failure = tentatively(|| match guard.is_sweep_due() {
+    // The change itself has succeeded, so a refusal here is nobody's error.
+    let account = &table.account().reporting(Reporting::Never);
+    guard.failure = match guard.is_sweep_due() {
         true => {
             guard.overdue_changes = 0;
-            sweep(table, &mut guard, &|survey, row| survey.due_around(row)).err()
+            sweep(table, account, &mut guard, &|survey, row| survey.due_around(row)).err()
         }
-        false => tidy_near(table, &mut guard, changed).err(),
-    });
+        false => tidy_near(table, account, &mut guard, changed).err(),
+    };
 }
 
 fn tidy_near(
     table: &Dataset,
+    account: &Account,
     guard: &mut CompactionGuard,
     changed: &[ChangedPartition],
 ) -> Result<()> {
@@ -103,7 +109,7 @@ fn tidy_near(
             if let Some(rows) =
                 row.and_then(|row| choose(&held, row, &|it, row| it.due_around(row)))
             {
-                compact(&held, rows, &mut Compacted::default())?;
+                compact(&held, rows, account, &mut Compacted::default())?;
             }
         }
     }
@@ -122,7 +128,12 @@ fn choose(held: &PartitionSnapshot, row: u64, rule: Rule) -> Option<Range<u64>> 
 }
 
 /// Passes once over the rows that there are now. It keeps no old version while it does.
-fn sweep(table: &Dataset, guard: &mut CompactionGuard, rule: Rule) -> Result<Compacted> {
+fn sweep(
+    table: &Dataset,
+    account: &Account,
+    guard: &mut CompactionGuard,
+    rule: Rule,
+) -> Result<Compacted> {
     let ends: Vec<_> = table.snapshot()?.into_iter().map(|it| (it.index(), it.rows())).collect();
     let mut done = Compacted::default();
     guard.sweep_steps = ends.len() as u64;
@@ -133,7 +144,7 @@ fn sweep(table: &Dataset, guard: &mut CompactionGuard, rule: Rule) -> Result<Com
         {
             guard.sweep_steps += 1;
             row = match choose(&held, row, rule) {
-                Some(rows) => compact(&held, rows, &mut done)?,
+                Some(rows) => compact(&held, rows, account, &mut done)?,
                 None => held.tree.locate(row).1.end,
             };
         }
@@ -143,17 +154,22 @@ fn sweep(table: &Dataset, guard: &mut CompactionGuard, rule: Rule) -> Result<Com
 
 /// Rewrites a run of segments, or as much of its front as there is room for. Gives the row after the
 /// last that it rewrote.
-fn compact(held: &PartitionSnapshot, mut rows: Range<u64>, done: &mut Compacted) -> Result<u64> {
+fn compact(
+    held: &PartitionSnapshot,
+    mut rows: Range<u64>,
+    account: &Account,
+    done: &mut Compacted,
+) -> Result<u64> {
     // Tiny segments take a whole block each on disk, so the headroom may not stretch to merging all
     // of them at once. Merging fewer needs less memory, and frees room for the next run.
     while let Some(end) = end_of_first_half(held, &rows) {
-        match tentatively(|| replace_run(held, rows.clone(), done)) {
+        match replace_run(held, rows.clone(), &account.reporting(Reporting::UnlessDiskFull), done) {
             Err(error) if error.kind() == ErrorKind::DiskFull => rows.end = end,
-            Err(error) => return Err(held.partition.dataset().account().0.pool.refuse(error)),
+            Err(error) => return Err(error),
             Ok(()) => return Ok(rows.end),
         }
     }
-    replace_run(held, rows.clone(), done).map(|()| rows.end)
+    replace_run(held, rows.clone(), account, done).map(|()| rows.end)
 }
 
 /// Where the first half of a run's segments ends. `None` for a run of one.
@@ -162,11 +178,16 @@ fn end_of_first_half(held: &PartitionSnapshot, rows: &Range<u64>) -> Option<u64>
     held.tree.entries_in(rows.clone()).take(half).last().map(|(_, segment_rows)| segment_rows.end)
 }
 
-fn replace_run(held: &PartitionSnapshot, rows: Range<u64>, done: &mut Compacted) -> Result<()> {
+fn replace_run(
+    held: &PartitionSnapshot,
+    rows: Range<u64>,
+    account: &Account,
+    done: &mut Compacted,
+) -> Result<()> {
     let (segments, count) =
         (held.tree.entries_in(rows.clone()).count() as u64, rows.end - rows.start);
-    let draft = rewrite(held, rows.clone())?;
-    Purpose::Reclaim.run(|| held.swap(rows, draft))?;
+    let draft = rewrite(held, rows.clone(), account)?;
+    held.swap(rows, draft)?;
     Event::Compacted { dataset: held.partition.dataset().id(), segments, rows: count }.emit();
     *done = Compacted { segments: done.segments + segments, rows: done.rows + count };
     Ok(())

@@ -7,7 +7,6 @@ use super::writer::TableWriter;
 use crate::arrow::array::{Array, BooleanArray, RecordBatch};
 use crate::cache::{Partition, PendingChange, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::Purpose;
 use crate::sync::blocking;
 
 /// What is to become of one batch of rows; see [`Scan::edit`].
@@ -85,21 +84,13 @@ impl Scan {
         change: &mut PendingChange,
         edit: &mut dyn FnMut(&RecordBatch, &mut Edit) -> Result<()>,
     ) -> Result<u64> {
-        // Finding the rows to delete must work on a full disk. What `edit` appends is new data.
-        let mut edit_as_usual =
-            |batch: &RecordBatch, rows: &mut Edit| Purpose::Ordinary.run(|| edit(batch, rows));
-        Purpose::Reclaim.run(|| self.edit_each_batch(change, &mut edit_as_usual))
-    }
-
-    fn edit_each_batch(
-        &self,
-        change: &mut PendingChange,
-        edit: &mut dyn FnMut(&RecordBatch, &mut Edit) -> Result<()>,
-    ) -> Result<u64> {
         if self.limit.is_some() {
             return Err(Error::new(ErrorKind::InvalidInput, "a scan that edits can have no limit"));
         }
-        let (table, payer, batch_size) = (&self.dataset, self.payer()?, self.rows_in_a_batch()?);
+        let table = &self.dataset;
+        // Finding the rows to delete must work on a full disk. What `edit` appends is new data.
+        let payer = &self.payer()?.for_reclaiming();
+        let batch_size = self.rows_in_a_batch()?;
         let (mut request, mut reader) = (self.request()?, Reader::new(table, payer));
         let mut deleted = 0;
         for partition in &self.partitions()? {
@@ -110,7 +101,7 @@ impl Scan {
             while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
                 let (start, mut doomed) = (pinned.start, roaring::RoaringBitmap::new());
                 reader.open(&mut cursor.selector, pinned)?;
-                let _charge = payer.0.charge(reader.left() * size_of::<u32>())?;
+                let _charge = payer.charge(reader.left() * size_of::<u32>())?;
                 for places in reader.places().chunks(batch_size) {
                     let batch = reader.read(&cursor.selector, places.len())?;
                     let (doomed, writer) = (&mut doomed, &mut writer);
@@ -124,7 +115,7 @@ impl Scan {
             if let Some(writer) = writer {
                 // Appending to a partition that was freed during the edit would bring it back.
                 change.check_current(partition)?;
-                change.append(partition.index(), Purpose::Ordinary.run(|| writer.into_draft())?)?;
+                change.append(partition.index(), writer.into_draft()?)?;
             }
             request = cursor.selector;
         }

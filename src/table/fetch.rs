@@ -38,7 +38,7 @@ pub(super) fn fetch(
     payer: &Account,
     positions: &[u64],
 ) -> Result<RecordBatch> {
-    let _lists = payer.0.charge(positions.len() * size_of::<(u64, (usize, u64), u64)>())?;
+    let _lists = payer.charge(positions.len() * size_of::<(u64, (usize, u64), u64)>())?;
     let mut distinct = positions.to_vec();
     distinct.sort_unstable();
     distinct.dedup();

@@ -107,7 +107,7 @@ impl DatasetFormat for TableFormat {
     }
 
     fn rewrite(&self, held: &PartitionSnapshot, rows: Range<u64>) -> Result<PartitionDraft> {
-        rewrite(held, rows)
+        rewrite(held, rows, held.partition.dataset().account())
     }
 
     fn failure(&self) -> Option<Error> {

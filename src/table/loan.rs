@@ -5,14 +5,14 @@
 
 use super::format::TableFormat;
 use crate::cache::Dataset;
-use crate::pool::{Pin, Pool, Sizing};
+use crate::pool::{Pin, Sizing, StoreLoans};
 use bytes::Bytes;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// One table's right to lend pins.
 pub(super) struct Lender {
-    pool: Arc<Pool>,
+    store_loans: StoreLoans,
     loaned: Arc<AtomicUsize>,
     quota: usize,
 }
@@ -26,7 +26,7 @@ impl Lender {
     pub fn new(table: &Dataset) -> Arc<Self> {
         let (account, loaned) = (table.account(), TableFormat::of(table).loaned.clone());
         Arc::new(Self {
-            pool: account.0.pool.clone(),
+            store_loans: account.store_loans(),
             loaned,
             quota: Sizing(account.limit()).loan_quota(),
         })
@@ -34,12 +34,11 @@ impl Lender {
 
     /// The chunk's bytes for a caller to keep, unless that would pass a quota.
     pub fn lend(self: &Arc<Self>, pin: &Pin) -> Option<Bytes> {
-        let bytes = self.pool.heap.round_up(pin.len());
+        let bytes = self.store_loans.cost_of(pin);
         let by_table = self.loaned.fetch_add(bytes, Relaxed) + bytes;
-        let by_store = self.pool.loaned.fetch_add(bytes, Relaxed) + bytes;
+        let is_within_store_quota = self.store_loans.add(bytes);
         let loan = Loan { pin: pin.clone(), lender: self.clone() };
-        (by_table <= self.quota && by_store <= self.pool.sizing().loan_quota())
-            .then(|| Bytes::from_owner(loan))
+        (by_table <= self.quota && is_within_store_quota).then(|| Bytes::from_owner(loan))
     }
 }
 
@@ -51,8 +50,8 @@ impl AsRef<[u8]> for Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        let bytes = self.lender.pool.heap.round_up(self.pin.len());
+        let bytes = self.lender.store_loans.cost_of(&self.pin);
         self.lender.loaned.fetch_sub(bytes, Relaxed);
-        self.lender.pool.loaned.fetch_sub(bytes, Relaxed);
+        self.lender.store_loans.remove(bytes);
     }
 }

@@ -5,10 +5,10 @@ use super::notes::Notes;
 use super::pick;
 use super::pieces::{self, Pins};
 use crate::account::Account;
+use crate::account::Charge;
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::buffer::{BooleanBuffer, BooleanBufferBuilder};
 use crate::arrow::schema::{Fields, SchemaRef};
-use crate::budget::Charge;
 use crate::cache::{ChunkSelector, Dataset, PinnedSegment, Segment, SegmentEntry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{ColumnSource, ScanFilter, SegmentFilter};
@@ -81,7 +81,7 @@ impl Reader {
             keep: None,
             left: 0,
             payer: payer.clone(),
-            scratch: Charge::empty(&payer.0.budget),
+            scratch: payer.empty_charge(),
         }
     }
 
@@ -109,7 +109,7 @@ impl Reader {
             request.columns.iter().try_for_each(|&column| opener.decoder(column).map(drop))?;
         }
         let heap = opener.heap + opener.reader.decoder_bytes();
-        self.payer.0.resize(&mut self.scratch, heap)?;
+        self.payer.resize_charge(&mut self.scratch, heap)?;
         (self.rows, self.keep, self.left) = (rows, keep, left);
         if left == 0 {
             self.decoders.clear();
@@ -225,7 +225,7 @@ impl ColumnSource for Opener<'_> {
             Entry::Vacant(place) => {
                 place.insert(self.pins.open(column, self.fields, &mut |bytes| {
                     self.heap += bytes;
-                    payer.0.grow_to(scratch, self.heap)
+                    payer.grow_charge(scratch, self.heap)
                 })?)
             }
         })

@@ -3,9 +3,10 @@
 use super::reading::Reader;
 use super::scan::{BATCH_ROWS, Scan};
 use super::writer::TableWriter;
+use crate::account::Account;
 use crate::cache::{PartitionDraft, PartitionSnapshot, SegmentCursor};
 use crate::error::{ErrorKind, Result};
-use crate::pool::{Purpose, tentatively};
+use crate::pool::Reporting;
 use crate::sync::blocking;
 use std::ops::Range;
 
@@ -14,19 +15,24 @@ use std::ops::Range;
 const SEGMENT_DIVISORS: [usize; 3] = [1, 4, 16];
 
 /// A draft of exactly these rows, in order. It pins one segment at a time, and may use the headroom.
-pub(super) fn rewrite(held: &PartitionSnapshot, rows: Range<u64>) -> Result<PartitionDraft> {
-    let attempt =
-        |divisor| Purpose::Reclaim.run(|| rewrite_in_segments(held, rows.clone(), divisor));
+/// `account` is the table's, on the terms of the caller.
+pub(super) fn rewrite(
+    held: &PartitionSnapshot,
+    rows: Range<u64>,
+    account: &Account,
+) -> Result<PartitionDraft> {
+    let account = account.for_reclaiming();
+    let account_with_fallback = account.reporting(Reporting::UnlessDiskFull);
     let [larger @ .., smallest] = SEGMENT_DIVISORS;
     for divisor in larger {
-        match tentatively(|| attempt(divisor)) {
+        match rewrite_in_segments(held, rows.clone(), divisor, &account_with_fallback) {
             Err(error) if error.kind() == ErrorKind::DiskFull => {}
-            Err(error) => return Err(held.partition.dataset().account().0.pool.refuse(error)),
+            Err(error) => return Err(error),
             Ok(draft) if wastes_scarce_space(held, &rows, &draft) => {}
-            Ok(draft) => return Ok(draft),
+            Ok(draft) => return Ok(draft.on_terms(account.terms())),
         }
     }
-    attempt(smallest)
+    rewrite_in_segments(held, rows, smallest, &account)
 }
 
 /// Whether the disk is nearly full and a draft is far larger than the segments that it replaces. That
@@ -38,19 +44,21 @@ fn wastes_scarce_space(
 ) -> bool {
     let old_bytes: u64 =
         held.tree.entries_in(rows.clone()).map(|(entry, _)| entry.own_bytes()).sum();
-    draft.own_bytes() > old_bytes + old_bytes / 4 && draft.account().0.pool.is_disk_nearly_full()
+    draft.own_bytes() > old_bytes + old_bytes / 4 && draft.account().is_disk_nearly_full()
 }
 
 fn rewrite_in_segments(
     held: &PartitionSnapshot,
     rows: Range<u64>,
     divisor: usize,
+    account: &Account,
 ) -> Result<PartitionDraft> {
     let table = held.partition.dataset();
     let request = Scan::new(table.clone(), None).request()?;
-    let mut cursor = SegmentCursor::over_snapshot(held, rows, request)?;
-    let mut reader = Reader::new(table, table.account());
-    let mut writer = TableWriter::rewriting(table.scratch_draft(), divisor);
+    let mut cursor = SegmentCursor::over_snapshot(held, rows, request, account)?;
+    let mut reader = Reader::new(table, account);
+    let mut writer =
+        TableWriter::rewriting(table.scratch_draft().on_terms(account.terms()), divisor);
     while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
         reader.open(&mut cursor.selector, pinned)?;
         while reader.left() > 0 {

@@ -3,11 +3,11 @@
 use super::format::{FloatMinimum, Place, Remarks, SHARED_CHUNK, SMALL_PIECE, TableFormat};
 use super::notes::NotesWriter;
 use crate::account::Account;
+use crate::account::Charge;
 use crate::arrow::array::{Array, ArrayRef};
-use crate::budget::Charge;
 use crate::cache::{PartitionDraft, SegmentChunks};
 use crate::error::{ErrorKind, Result};
-use crate::pool::{Chunk, ChunkBuilder, tentatively};
+use crate::pool::{Chunk, ChunkBuilder, Reporting};
 use bytes::Bytes;
 use forebay_columns::{
     ALIGNMENT, CrossColumnEncoder, EncodedColumn, Encoder, Encoding, Layout, SearchEffort,
@@ -38,7 +38,7 @@ impl SegmentWriter {
         let each = size_of::<(Encoder, Option<(Bytes, Arc<Chunk>)>)>();
         let fixed = columns * each + CrossColumnEncoder::heap_bound(columns);
         Ok(Self {
-            charge: draft.account().0.charge(fixed)?,
+            charge: draft.account().charge(fixed)?,
             encoders: std::iter::repeat_with(Encoder::default).take(columns).collect(),
             tables: vec![None; columns],
             relations: CrossColumnEncoder::default(),
@@ -56,7 +56,7 @@ impl SegmentWriter {
     ) -> Result<()> {
         let (account, count) = (draft.account().clone(), self.encoders.len());
         let TableFormat { schema, layout, .. } = TableFormat::of(draft.dataset());
-        let _working = account.0.charge(count * PIECE_BYTES + NotesWriter::heap_bytes(count))?;
+        let _working = account.charge(count * PIECE_BYTES + NotesWriter::heap_bytes(count))?;
         let (mut notes, mut pieces) = (NotesWriter::new(count), Vec::with_capacity(count));
         // A place has room for this many tables.
         let more = more && count <= u16::MAX.into();
@@ -110,10 +110,10 @@ impl SegmentWriter {
             let others = self.charge.bytes() - encoder.heap_bytes();
             let has_room = others - self.fixed < account.limit() / KEPT_SHARE;
             let piece = encoder.encode(array, effort, more && has_room);
-            account.0.resize(&mut self.charge, others + encoder.heap_bytes())?;
+            account.resize_charge(&mut self.charge, others + encoder.heap_bytes())?;
             return Ok(piece);
         }
-        let _scratch = account.0.charge(Encoder::scratch_bound(array, None))?;
+        let _scratch = account.charge(Encoder::scratch_bound(array, None))?;
         Ok(EncodedColumn::plain(array))
     }
 
@@ -137,7 +137,8 @@ impl SegmentWriter {
 
 /// Scratch for work that only makes things smaller, if the budget can spare it.
 fn spare(account: &Account, bytes: usize) -> Result<Option<Charge>> {
-    match (bytes <= account.limit() / 2).then(|| tentatively(|| account.0.charge(bytes))) {
+    match (bytes <= account.limit() / 2).then(|| account.reporting(Reporting::Never).charge(bytes))
+    {
         Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => Err(error),
         charge => Ok(charge.and_then(Result::ok)),
     }

@@ -5,9 +5,9 @@ use forebay_columns::{Staging, check_batch};
 use super::format::TableFormat;
 use super::handle::TablePartition;
 use super::segments::SegmentWriter;
+use crate::account::Charge;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::budget::Charge;
 use crate::cache::{Dataset, Partition, PartitionDraft};
 use crate::error::{Error, Result};
 
@@ -105,7 +105,7 @@ impl Open {
         Ok(Self {
             staging: Staging::new(TableFormat::of(draft.dataset()).schema.fields()),
             segments: SegmentWriter::new(draft)?,
-            charge: Charge::empty(&draft.account().0.budget),
+            charge: draft.account().empty_charge(),
         })
     }
 
@@ -124,12 +124,13 @@ impl Open {
                 self.flush(draft, Some(bytes))?;
                 continue;
             }
-            let home = &draft.account().0;
-            home.resize(&mut self.charge, self.staging.heap_bytes() + fit.bytes)?;
+            draft
+                .account()
+                .resize_charge(&mut self.charge, self.staging.heap_bytes() + fit.bytes)?;
             self.staging.push(batch.columns(), start..start + fit.rows)?;
             start += fit.rows;
         }
-        draft.account().0.resize(&mut self.charge, self.staging.heap_bytes())
+        draft.account().resize_charge(&mut self.charge, self.staging.heap_bytes())
     }
 
     /// Encodes the staged rows, if there are any, as one segment. If it is `full`, rows follow, and
@@ -141,9 +142,9 @@ impl Open {
         }
         // Each column's piece takes its place, and is no larger.
         let held = self.staging.heap_bytes() + self.staging.taking_bytes();
-        account.0.resize(&mut self.charge, held)?;
+        account.resize_charge(&mut self.charge, held)?;
         let weight = self.staging.bytes().max(full.unwrap_or(0));
         self.segments.write(draft, (rows, weight), self.staging.take()?, full.is_some())?;
-        account.0.resize(&mut self.charge, self.staging.heap_bytes())
+        account.resize_charge(&mut self.charge, self.staging.heap_bytes())
     }
 }

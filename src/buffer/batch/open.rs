@@ -3,7 +3,7 @@
 use super::{Batch, Hashed, grow, growth};
 use crate::buffer::room::Room;
 use crate::error::Result;
-use crate::pool::ChunkBuilder;
+use crate::pool::{ChunkBuilder, Reporting};
 use std::ops::Range;
 
 /// The rows of one block, on the heap.
@@ -38,7 +38,13 @@ impl<B: Batch> Open<B> {
 
     /// How many of `rows`, which ascend, can join. `None` means that the block is full, which an
     /// empty one never is: it widens `room` for a large first row, or fails.
-    pub fn fit(&mut self, batch: &B, rows: &[usize], room: &mut Room) -> Result<Option<Fit>> {
+    pub fn fit(
+        &mut self,
+        batch: &B,
+        rows: &[usize],
+        room: &mut Room,
+        reporting: Reporting,
+    ) -> Result<Option<Fit>> {
         let measure = |open: &Self, rows: &[usize]| {
             let spans = rows.chunk_by(|row, next| row + 1 == *next);
             let spans: Vec<_> = spans.map(|span| span[0]..span[0] + span.len()).collect();
@@ -48,7 +54,7 @@ impl<B: Batch> Open<B> {
         let held = self.held();
         if self.rows == 0 {
             let first = measure(self, &rows[..1]).map_or(usize::MAX, |fit| held + fit.bytes);
-            self.limit = room.limit_for(first)?;
+            self.limit = room.limit_for(first, reporting)?;
         }
         let mut count = rows.len().min(room.block_rows() - self.rows);
         while count > 0 {

@@ -4,8 +4,8 @@ use super::grouping::{Grouping, Guarded, Merge};
 use super::key_form::KeyForm;
 use super::memory::{Memory, Settings, SpareMemory};
 use super::state::GroupState;
+use crate::account::{Account, Revocations};
 use crate::error::Result;
-use crate::{account::Account, budget::Revocations};
 #[cfg(feature = "arrow")]
 use forebay_columns::FloatOrder;
 use std::fmt;

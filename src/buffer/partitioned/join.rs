@@ -4,7 +4,7 @@ use super::STAGED_BLOCKS;
 use super::pair::{BITS, BUILD, FAN_OUT, PROBE, Pair, route};
 use super::spool::{Dealer, check};
 use crate::account::Account;
-use crate::budget::Revocations;
+use crate::account::Revocations;
 use crate::buffer::attempt::attempt;
 use crate::buffer::batch::{Batch, Hashed};
 use crate::buffer::room::{Needs, Room};

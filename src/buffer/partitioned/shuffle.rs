@@ -3,7 +3,7 @@
 use super::STAGED_BLOCKS;
 use super::spool::{Dealer, Spool, check};
 use crate::account::Account;
-use crate::budget::Revocations;
+use crate::account::Revocations;
 use crate::buffer::attempt::attempt;
 use crate::buffer::batch::{Batch, Hashed};
 use crate::buffer::room::{Needs, Room};

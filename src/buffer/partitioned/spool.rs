@@ -4,6 +4,7 @@ use crate::buffer::batch::{Batch, Hashed, Open, read_block};
 use crate::buffer::room::Room;
 use crate::buffer::run::Run;
 use crate::error::{Error, ErrorKind, Result};
+use crate::pool::Reporting;
 
 /// Hashed rows in the order that they came: sealed blocks, and then those still on the heap.
 pub(super) struct Spool<B: Batch> {
@@ -153,11 +154,11 @@ impl<'a, B: Batch> Dealer<'a, B> {
             }
             self.staged -= self.spools[index].staged();
             let mut open = self.spools[index].open.take().unwrap_or_else(|| Open::new(self.schema));
-            let fit = match crate::pool::tentatively(|| open.fit(batch, rows, self.room)) {
+            let fit = match open.fit(batch, rows, self.room, Reporting::Never) {
                 // A large row may need the memory that this buffer itself holds.
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     self.shed()?;
-                    open.fit(batch, rows, self.room)
+                    open.fit(batch, rows, self.room, Reporting::Always)
                 }
                 fit => fit,
             };

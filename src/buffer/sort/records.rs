@@ -2,7 +2,7 @@
 
 use super::stages::{Intake, Outflow, Settings};
 use crate::account::Account;
-use crate::budget::Revocations;
+use crate::account::Revocations;
 use crate::buffer::attempt::attempt;
 use crate::error::Result;
 use std::fmt;

@@ -157,7 +157,7 @@ impl Intake {
             size(len),
             size(self.block)
         );
-        Err(self.grant.account().0.pool.refuse(Error::new(ErrorKind::OutOfMemory, message)))
+        Err(self.grant.account().refusal(ErrorKind::OutOfMemory, len, message))
     }
 
     fn sort(&mut self) -> Result<()> {

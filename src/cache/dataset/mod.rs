@@ -14,7 +14,7 @@ use super::rebuild_function::RebuildFunction;
 use super::segment::Segment;
 use super::wait_graph::Holder;
 use crate::account::Account;
-use crate::budget::Charge;
+use crate::account::Charge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Executor;
 use crate::pool::HeadroomClaim;

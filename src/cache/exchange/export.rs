@@ -31,8 +31,10 @@ impl Partition {
         let tree = self.tree_if_present().filter(|_| !dataset.0.can_rebuild);
         let held = tree.map(|tree| PartitionSnapshot { partition: self.clone(), tree });
         let mut cursor = match &held {
-            Some(held) => SegmentCursor::over_snapshot(held, 0..self.rows(), ())?
-                .reading_ahead(held.tree.totals().deleted_rows == 0),
+            Some(held) => {
+                SegmentCursor::over_snapshot(held, 0..self.rows(), (), self.dataset().account())?
+                    .reading_ahead(held.tree.totals().deleted_rows == 0)
+            }
             None => SegmentCursor::new(account, vec![self.clone()], (), account)?,
         };
         let mut frames = Frames::new(out);

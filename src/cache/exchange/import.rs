@@ -70,7 +70,7 @@ impl Dataset {
     fn check_description(&self, frames: &mut Frames<impl Read>, len: usize) -> Result<()> {
         const SHOWN: usize = 100;
         limited(len, 1, "description")?;
-        let _charge = self.account().0.charge(len)?;
+        let _charge = self.account().charge(len)?;
         let (ours, mut theirs) = (self.0.format.description().into_bytes(), vec![0; len]);
         frames.read(&mut theirs)?;
         if ours == theirs {
@@ -125,7 +125,7 @@ fn read_segment(
     let (count, notes_len) = (header.chunks as usize, header.notes_len as usize);
     limited(count, size_of::<u64>(), "chunk lengths")?;
     limited(notes_len, 1, "notes")?;
-    let _charge = account.0.charge(count * size_of::<(u64, bool, Chunk, Pin)>() + notes_len)?;
+    let _charge = account.charge(count * size_of::<(u64, bool, Chunk, Pin)>() + notes_len)?;
 
     let (mut lengths, mut notes) = (vec![0u64; count], vec![0; notes_len]);
     frames.read(bytemuck::cast_slice_mut(&mut lengths))?;
@@ -133,7 +133,7 @@ fn read_segment(
         lengths.iter().map(|len| len >> 62 == (SHARED | REPEATED) >> 62).collect();
     let new = lengths.iter().zip(&repeated).filter(|(_, repeated)| !**repeated);
     let total = new.fold(0u64, |total, (len, _)| total.saturating_add(len & !SHARED));
-    account.0.check_size(total.try_into().unwrap_or(usize::MAX))?;
+    account.check_size(total.try_into().unwrap_or(usize::MAX))?;
     frames.read(&mut notes)?;
 
     let (mut own, mut ours, mut pins) = (Vec::new(), Vec::new(), Vec::with_capacity(count));
