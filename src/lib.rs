@@ -49,6 +49,8 @@ mod handle_footprints;
 mod locality;
 #[cfg(test)]
 mod machine;
+#[cfg(doctest)]
+mod manual;
 mod memory;
 mod os;
 mod pool;
@@ -103,19 +105,3 @@ pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 /// 1,024 MiB.
 pub const GIB: usize = 1 << 30;
-
-#[cfg(all(doctest, feature = "arrow"))]
-#[doc = include_str!("../README.md")]
-struct Readme;
-
-#[cfg(all(doctest, feature = "arrow"))]
-#[doc = include_str!("../docs/filters.md")]
-struct FiltersPage;
-
-#[cfg(all(doctest, feature = "derive"))]
-#[doc = include_str!("../docs/footprint.md")]
-struct FootprintPage;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/datasets.md")]
-struct DatasetsPage;

@@ -44,7 +44,7 @@ fn each_module_imports_only_from_those_below_it() {
     let row = |module: &str| layers.iter().position(|row| row.iter().any(|it| it == module));
     for path in fs::read_dir("src").unwrap().map(|entry| entry.unwrap().path()) {
         let module = path.file_stem().unwrap().to_str().unwrap();
-        if ["lib", "simulation"].contains(&module) {
+        if ["lib", "manual", "simulation"].contains(&module) {
             continue;
         }
         let own = Some(row(module).unwrap_or_else(|| panic!("{module} is not in the table")));

@@ -7,6 +7,7 @@
 mod accounts;
 mod buffers;
 mod cache;
+mod ceilings;
 #[cfg(feature = "arrow")]
 mod changes;
 mod chunks;
@@ -20,6 +21,7 @@ mod group;
 mod layers;
 mod levels;
 mod lifetimes;
+mod manual;
 mod observability;
 mod records;
 #[cfg(forebay_asan)]

@@ -31,3 +31,7 @@ pub use client::{ClusterCache, ClusterExt};
 pub use control::{CacheStatus, ClusterStatus};
 pub use executor::Executor;
 pub use scheduler::Scheduler;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/cluster.md")]
+struct ManualPage;

@@ -62,3 +62,11 @@ pub mod internal {
         partition_statistics, pushdown_support, write_partition,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/getting-started.md")]
+struct GettingStartedPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/datafusion.md")]
+struct ManualPage;

@@ -37,3 +37,7 @@ pub use event::{Data, Event};
 pub use exchange::hooks;
 pub use outcome::Outcome;
 pub use replay::replay;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/timely.md")]
+struct ManualPage;
