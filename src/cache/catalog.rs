@@ -1,15 +1,26 @@
 //! The datasets of one store, by name and by id.
+//!
+//! The catalog owns the datasets that have a name, which is what keeps them alive without a handle.
+//! It knows every dataset by id, through a weak reference, so that a ticket or a report can find
+//! it.
+//!
+//! Each of the two maps has a mutex of its own, and the two are never held together. Creating a
+//! dataset charges memory, which may block, so that is done under neither. Two threads can
+//! therefore both create a dataset of one name. The first to enter it in the map wins, and the
+//! other drops its own and treats the winner's as one that existed already.
 
-use super::dataset::{Contents, Dataset, DatasetFormat, Shared, WeakDataset, gone};
+use super::dataset::{Dataset, DatasetInner, DatasetState, WeakDataset, freed_or_replaced};
 use super::droppables::Droppables;
+use super::format::DatasetFormat;
 use super::partition::Partition;
 use super::rebuild::StorageLevel;
 use super::rebuild_function::RebuildFunction;
+use super::single_flight::SingleFlight;
 use crate::account::Account;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::{Executor, Ticket};
 use crate::pool::Pool;
-use crate::sync::{Condvar, Mutex};
+use crate::sync::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -20,9 +31,11 @@ const DATASET_BYTES: usize = 1024;
 /// What a dataset is made with, whatever its format.
 pub(crate) struct DatasetSettings {
     pub name: Option<String>,
+    /// The account that the dataset's own is opened below.
     pub parent: Account,
-    /// Whether a dataset of that name and format is returned, or is an error.
+    /// Whether a dataset that has the name and format already is returned, or is an error.
     pub existing_ok: bool,
+    /// Whether its partitions must stay on this executor.
     pub bound: bool,
     pub level: StorageLevel,
     /// Whether room is kept under a quota for deleting its rows, if its format can.
@@ -30,7 +43,7 @@ pub(crate) struct DatasetSettings {
     pub rebuild: Option<RebuildFunction>,
 }
 
-/// Dropping it frees every dataset in it.
+/// A store's datasets. Dropping it frees those that have a name.
 pub(crate) struct Catalog {
     pub executor: Executor,
     named: Mutex<BTreeMap<Arc<str>, Dataset>>,
@@ -41,6 +54,8 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
+    /// Also registers the store's droppable partitions with `pool`, which drops them under
+    /// pressure.
     pub fn new(executor: Executor, pool: &Pool) -> Arc<Self> {
         let droppables = Arc::new(Droppables::default());
         pool.dropper.get_or_init(|| Arc::downgrade(&droppables) as _);
@@ -53,7 +68,8 @@ impl Catalog {
         })
     }
 
-    /// Also says whether the dataset is new.
+    /// Creates a dataset, or finds the one that has its name if the settings allow that. The flag
+    /// says whether the dataset is new.
     pub fn create<F: DatasetFormat + PartialEq + Clone>(
         self: &Arc<Self>,
         settings: DatasetSettings,
@@ -61,7 +77,7 @@ impl Catalog {
     ) -> Result<(Dataset, bool)> {
         let DatasetSettings { name, parent, existing_ok, bound, level, keeps_headroom, rebuild } =
             settings;
-        let reuse = |existing: Dataset| {
+        let use_existing = |existing: Dataset| {
             if !existing_ok {
                 let message = format!("{existing} exists already. Free it first, or look it up.");
                 Err(Error::new(ErrorKind::AlreadyExists, message))
@@ -78,21 +94,26 @@ impl Catalog {
             }
         };
         if let Some(existing) = name.as_deref().and_then(|name| self.get(name)) {
-            return reuse(existing);
+            return use_existing(existing);
         }
 
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
         let label = name.clone().unwrap_or_else(|| format!("dataset-{id}"));
-        let cost = DATASET_BYTES + 2 * label.len() + format.heap_bytes();
+        // The name is stored twice: by the dataset, and by its account.
+        let heap_bytes = DATASET_BYTES + 2 * label.len() + format.heap_bytes();
         let account = parent.child(label).open()?;
         let can_rebuild = rebuild.is_some();
         let is_changeable = format.can_delete() && !can_rebuild;
         let headroom =
             (is_changeable && keeps_headroom).then(|| account.claim_headroom()).flatten();
-        let dataset = Dataset(Arc::new(Shared {
+        let dataset = Dataset(Arc::new(DatasetInner {
             id,
             name: name.map(Arc::from),
-            contents: Mutex::new(Contents::new(account.charge(cost)?, rebuild, headroom)),
+            state: SingleFlight::new(DatasetState::new(
+                account.charge(heap_bytes)?,
+                rebuild,
+                headroom,
+            )),
             account,
             format: Box::new(format.clone()),
             catalog: Arc::downgrade(self),
@@ -101,9 +122,8 @@ impl Catalog {
             level,
             can_rebuild,
             droppables: self.droppables.clone(),
-            bodies: Arc::default(),
-            changed: Condvar::default(),
-            interrupted: Error::new(
+            tree_counter: Arc::default(),
+            panic_error: Error::new(
                 ErrorKind::InvalidInput,
                 "an earlier write to this partition panicked",
             ),
@@ -112,14 +132,14 @@ impl Catalog {
         let Some(name) = dataset.0.name.clone() else { return Ok((dataset, true)) };
         // Charging may have blocked, so another thread may have taken the name by now.
         let listed = self.named.lock().entry(name).or_insert_with(|| dataset.clone()).clone();
-        if listed.id() == id { Ok((listed, true)) } else { reuse(listed) }
+        if listed.id() == id { Ok((listed, true)) } else { use_existing(listed) }
     }
 
     pub fn get(&self, name: &str) -> Option<Dataset> {
         self.named.lock().get(name).cloned()
     }
 
-    /// By name.
+    /// The datasets that have a name, in order of name.
     pub fn list(&self) -> Vec<Dataset> {
         self.named.lock().values().cloned().collect()
     }
@@ -128,23 +148,28 @@ impl Catalog {
     pub fn resolve(&self, ticket: &Ticket) -> Result<Partition> {
         ticket.check_owner(&self.executor)?;
         let dataset = self.by_id.lock().get(&ticket.dataset_id()).and_then(WeakDataset::upgrade);
-        dataset.ok_or_else(|| gone(ticket))?.version(ticket.index(), ticket.version(), ticket)
+        dataset.ok_or_else(|| freed_or_replaced(ticket))?.get_version(
+            ticket.index(),
+            ticket.version(),
+            ticket,
+        )
     }
 
-    /// With a name or not, by id.
+    /// Every dataset, with a name or not, in order of id.
     pub fn all(&self) -> Vec<Dataset> {
         let mut all: Vec<_> = self.by_id.lock().values().filter_map(WeakDataset::upgrade).collect();
-        // A freed one matters for as long as its readers keep memory.
+        // A freed dataset is still reported for as long as its readers keep memory.
         all.retain(|dataset| !dataset.is_freed() || dataset.account().used() > 0);
         all
     }
 
-    pub(super) fn forget_id(&self, id: u64) {
+    /// Called when a dataset's last handle has gone.
+    pub(super) fn remove_id(&self, id: u64) {
         self.by_id.lock().remove(&id);
     }
 
-    /// Releases a dataset's name, unless a newer one has it.
-    pub(super) fn forget(&self, dataset: &Dataset) {
+    /// Releases a dataset's name, unless a newer dataset has taken it.
+    pub(super) fn release_name(&self, dataset: &Dataset) {
         let mut named = self.named.lock();
         if let Some(name) = dataset
             .name()

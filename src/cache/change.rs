@@ -1,14 +1,25 @@
-//! Changing published partitions, and putting compacted segments in place.
+//! Changing the rows of published partitions, and putting compacted segments in place.
 //!
-//! One thread at a time has a dataset's *turn*, from before it looks at the partitions until it has
-//! published. So changes run one after another, and readers never wait. A compaction does its work
-//! without the turn, and takes it only to carry over the deletes that came meanwhile.
+//! A [`PendingChange`] holds the dataset's change lock from before it looks at the partitions until
+//! it has published. So changes run one after another, and readers never wait.
+//!
+//! 1. Deletes and appends are collected for each partition, as edits of the tree that it had when
+//!    the change first touched it. Nothing is visible yet, and dropping the change discards them.
+//! 2. [`commit`](PendingChange::commit) builds the edited trees, and publishes them in one step.
+//!
+//! A compaction is too slow to hold that lock. It rewrites rows from a [`PartitionSnapshot`] while
+//! changes go on, and takes the lock only in
+//! [`replace_segments`](PartitionSnapshot::replace_segments), to carry over the deletes that came
+//! meanwhile.
+//!
+//! A *position* counts the live rows of a partition. A *row offset* counts all the rows of one
+//! segment, deleted or not.
 
-use super::dataset::{ChangeTurn, Dataset};
+use super::dataset::{ChangeGuard, Dataset};
 use super::draft::PartitionDraft;
 use super::partition::{Partition, PartitionSnapshot, Version};
 use super::segment::SegmentEntry;
-use super::segment_tree::{Edits, SegmentTree};
+use super::segment_tree::{SegmentEdits, SegmentTree};
 use crate::error::{Error, ErrorKind, Result};
 use std::collections::{BTreeMap, HashMap};
 use std::{ops::Range, sync::Arc};
@@ -16,41 +27,54 @@ use std::{ops::Range, sync::Arc};
 /// Deletes and appends that appear together, or not at all.
 pub(crate) struct PendingChange<'a> {
     dataset: &'a Dataset,
-    /// By partition.
-    plans: BTreeMap<usize, Plan>,
-    _turn: ChangeTurn<'a>,
+    /// By partition index.
+    partitions: BTreeMap<usize, PartitionEdits>,
+    _change_lock: ChangeGuard<'a>,
 }
 
-struct Plan {
-    /// `None` for a partition that the change creates.
+/// What a change does to one partition.
+struct PartitionEdits {
+    /// The version that is edited. `None` for a partition that the change creates.
     base: Option<PartitionSnapshot>,
-    edits: Edits,
-    tail: Vec<SegmentEntry>,
+    /// For each segment that loses rows, exactly one entry: that segment with its new bitmap.
+    edits: SegmentEdits,
+    appended: Vec<SegmentEntry>,
 }
 
-/// A version that a change has published, and a row of or beside each segment that it touched.
+/// A partition as a change has left it.
 pub(crate) struct ChangedPartition {
     pub partition: Partition,
+    /// For each segment that the change touched, a position in or next to it, where compaction
+    /// should look. If the partition's last rows were deleted, one may be past the end.
     pub touched: Vec<u64>,
 }
 
 impl Partition {
-    /// Its dataset must have no rebuild function.
+    /// Takes the version's current tree.
+    ///
+    /// # Panics
+    ///
+    /// If the partition has been dropped. That cannot be in a dataset with no rebuild function.
     pub(crate) fn into_snapshot(self) -> PartitionSnapshot {
         PartitionSnapshot {
-            tree: self.tree_if_present().expect("it is never dropped"),
+            tree: self.tree_if_present().expect("only what can be rebuilt is dropped"),
             partition: self,
         }
     }
 }
 
 impl Dataset {
-    /// Waits for the turn.
+    /// Starts a change, once any other thread's has ended.
     pub(crate) fn change(&self) -> Result<PendingChange<'_>> {
         self.check_changeable()?;
-        Ok(PendingChange { dataset: self, plans: BTreeMap::new(), _turn: self.change_turn()? })
+        Ok(PendingChange {
+            dataset: self,
+            partitions: BTreeMap::new(),
+            _change_lock: self.lock_for_change()?,
+        })
     }
 
+    /// Fails if the dataset has been freed, or has a rebuild function.
     pub(crate) fn check_changeable(&self) -> Result<()> {
         if !self.0.can_rebuild {
             return self.check_live();
@@ -61,79 +85,94 @@ impl Dataset {
 }
 
 impl PendingChange<'_> {
-    /// Fails unless this is still its partition's version.
+    /// Fails with `Stale` or `Freed` unless `partition` is still the current version.
     pub fn check_current(&self, partition: &Partition) -> Result<()> {
-        self.dataset.version(partition.index(), partition.version(), partition).map(drop)
+        self.dataset.get_version(partition.index(), partition.version(), partition).map(drop)
     }
 
-    /// Deletes rows, by their places, from the segment whose first live row is at `start`.
+    /// Deletes the rows at `row_offsets` from the segment whose first live row is at position
+    /// `start` of `partition`. Positions do not move until the change is committed.
     pub fn delete(
         &mut self,
         partition: &Partition,
         start: u64,
-        places: impl IntoIterator<Item = u32>,
+        row_offsets: impl IntoIterator<Item = u32>,
     ) -> Result<()> {
         let account = self.dataset.account().for_reclaiming();
-        let Plan { base, edits, .. } = self.plan(partition.index());
+        let PartitionEdits { base, edits, .. } = self.edits_of(partition.index());
         let base = base.as_ref().filter(|it| it.partition.version() == partition.version());
-        let tree = &base.ok_or_else(|| partition.dataset().overtaken())?.tree;
+        let tree = &base.ok_or_else(|| partition.dataset().replaced_during_edit_error())?.tree;
+        // Build on this change's earlier deletes from the same segment, if there were any.
         let entry = edits.get(&start).map_or_else(|| tree.locate(start).0, |edited| &edited[0]);
-        let edited = entry.without(&account, places)?;
+        let edited = entry.with_deleted(&account, row_offsets)?;
         edits.insert(start, vec![edited]);
         Ok(())
     }
 
+    /// Adds the draft's segments to the end of partition `index`, which is created if it is
+    /// missing.
     pub fn append(&mut self, index: usize, draft: PartitionDraft) -> Result<()> {
-        self.plan(index).tail.extend(draft.into_entries()?);
+        self.edits_of(index).appended.extend(draft.into_entries()?);
         Ok(())
     }
 
-    fn plan(&mut self, index: usize) -> &mut Plan {
-        self.plans.entry(index).or_insert_with(|| {
+    fn edits_of(&mut self, index: usize) -> &mut PartitionEdits {
+        self.partitions.entry(index).or_insert_with(|| {
             let base = self.dataset.get(index).ok().map(Partition::into_snapshot);
-            Plan { base, edits: Edits::new(), tail: Vec::new() }
+            PartitionEdits { base, edits: SegmentEdits::new(), appended: Vec::new() }
         })
     }
 
-    /// Publishes a version of each partition that the change names. One that it leaves as it was
-    /// keeps its version.
+    /// Publishes a new version of each partition that the change has edited, and releases the
+    /// change lock. A partition with no edits keeps its version, and comes first in the result.
     pub fn commit(self) -> Result<Vec<ChangedPartition>> {
         let dataset = self.dataset;
         // Any new rows are stored by now, and the versions that list them must not fail a delete.
         let account = &dataset.account().for_reclaiming();
-        let (mut versions, mut touched, mut same) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, Plan { base, edits, tail }) in self.plans {
+        let mut versions = Vec::new();
+        // The touched positions of each of `versions`.
+        let mut touched = Vec::new();
+        let mut outcome = Vec::new();
+        for (index, PartitionEdits { base, edits, appended }) in self.partitions {
             let Some(PartitionSnapshot { partition, tree }) = base else {
-                let tree = SegmentTree::new(account, &dataset.0.bodies, tail)?;
+                let tree = SegmentTree::new(account, &dataset.0.tree_counter, appended)?;
                 touched.push(Vec::new());
                 versions.push((index, Version::new(dataset, account, tree)?));
                 continue;
             };
-            if edits.is_empty() && tail.is_empty() {
-                same.push(ChangedPartition { partition, touched: Vec::new() });
+            if edits.is_empty() && appended.is_empty() {
+                outcome.push(ChangedPartition { partition, touched: Vec::new() });
                 continue;
             }
-            let (mut rows, mut gone) = (Vec::new(), 0);
+            // Each segment moves towards the start by the rows that are deleted before it.
+            let mut positions = Vec::new();
+            let mut deleted_before = 0;
             for (&start, edited) in &edits {
-                rows.push(start - gone);
-                gone += (tree.locate(start).0.rows() - edited[0].rows()) as u64;
+                positions.push(start - deleted_before);
+                deleted_before += (tree.locate(start).0.rows() - edited[0].rows()) as u64;
             }
-            rows.extend((!tail.is_empty()).then(|| tree.rows() - gone));
-            touched.push(rows);
-            let tree = tree.edited(account, edits, tail)?;
+            if !appended.is_empty() {
+                positions.push(tree.rows() - deleted_before);
+            }
+            touched.push(positions);
+            let tree = tree.edited(account, edits, appended)?;
             versions.push((index, partition.successor(account, tree)?));
         }
-        let published = dataset.publish_all(versions)?.into_iter().zip(touched);
-        same.extend(published.map(|(partition, touched)| ChangedPartition { partition, touched }));
-        Ok(same)
+        let published = dataset.publish_change(versions)?.into_iter().zip(touched);
+        outcome
+            .extend(published.map(|(partition, touched)| ChangedPartition { partition, touched }));
+        Ok(outcome)
     }
 }
 
 impl PartitionSnapshot {
-    /// Puts a draft of exactly the live `rows`, which are whole segments, in the place of those
-    /// segments in the partition's current version. Nothing else may compact the dataset meanwhile.
-    /// Does nothing if all of those rows are gone by now.
-    pub fn swap(&self, rows: Range<u64>, draft: PartitionDraft) -> Result<()> {
+    /// Replaces the segments that hold `rows` of this snapshot with those of `draft`, in the
+    /// partition's current version. The version number stays, since no live row changes.
+    ///
+    /// `rows` must be whole segments, and `draft` must hold exactly those rows. Rows that have been
+    /// deleted since the snapshot are deleted from the new segments too, and if all have, nothing
+    /// happens. The caller must be the dataset's only compaction. Waits for the change lock.
+    pub fn replace_segments(&self, rows: Range<u64>, draft: PartitionDraft) -> Result<()> {
         let dataset = self.partition.dataset();
         let account = &dataset.account().on_terms(draft.account().terms());
         let mut written = draft.into_entries()?;
@@ -141,40 +180,45 @@ impl PartitionSnapshot {
             written.iter().map(SegmentEntry::rows).sum::<usize>() as u64,
             rows.end - rows.start
         );
-        let _turn = dataset.change_turn()?;
+        let _change_lock = dataset.lock_for_change()?;
         let Ok(PartitionSnapshot { partition, tree }) =
             dataset.get(self.partition.index()).map(Partition::into_snapshot)
         else {
             return Ok(());
         };
 
-        // A change moves a segment only towards the start, and never puts another among these.
-        let sources = self.tree.entries_in(rows.clone());
-        let mut now: HashMap<_, _> =
-            sources.map(|(it, _)| (Arc::as_ptr(&it.segment), None)).collect();
-        let from = if Arc::ptr_eq(&tree, &self.tree) { rows.start } else { 0 };
-        let mut edits = Edits::new();
-        for (entry, at) in tree.entries_in(from..rows.end.min(tree.rows())) {
-            if let Some(found) = now.get_mut(&Arc::as_ptr(&entry.segment)) {
+        // Find the old segments in the current tree, by address. A change moves a segment only
+        // towards the start, and never puts another among these.
+        let old_entries = self.tree.entries_in(rows.clone());
+        let mut current_entries: HashMap<_, _> =
+            old_entries.map(|(old, _)| (Arc::as_ptr(&old.segment), None)).collect();
+        let is_unchanged = Arc::ptr_eq(&tree, &self.tree);
+        let search_from = if is_unchanged { rows.start } else { 0 };
+        let mut edits = SegmentEdits::new();
+        for (entry, positions) in tree.entries_in(search_from..rows.end.min(tree.rows())) {
+            if let Some(found) = current_entries.get_mut(&Arc::as_ptr(&entry.segment)) {
                 *found = Some(entry);
-                edits.insert(at.start, Vec::new());
+                edits.insert(positions.start, Vec::new());
             }
         }
+        // Every old segment is removed, and the new ones will go where the first of them was.
         let Some(mut first) = edits.first_entry() else { return Ok(()) };
 
-        if !Arc::ptr_eq(&tree, &self.tree) {
-            let mut is_gone = self.tree.entries_in(rows).flat_map(|(then, _)| {
-                let now = now[&Arc::as_ptr(&then.segment)];
-                then.row_offsets(0..then.rows())
-                    .map(move |at| now.is_none_or(|it| it.is_deleted(at)))
+        if !is_unchanged {
+            // For each rewritten row in order, whether it has been deleted since the snapshot. A
+            // segment that is no longer in the tree has lost all of its rows.
+            let mut is_deleted = self.tree.entries_in(rows).flat_map(|(old, _)| {
+                let current = current_entries[&Arc::as_ptr(&old.segment)];
+                let offsets = old.row_offsets(0..old.rows());
+                offsets.map(move |offset| current.is_none_or(|it| it.is_deleted(offset)))
             });
             for entry in &mut written {
-                let places = (0..entry.rows() as u32).zip(is_gone.by_ref());
-                let gone = places.filter_map(|(place, is_gone)| is_gone.then_some(place));
-                *entry = entry.without(account, gone)?;
+                let flags = (0..entry.rows() as u32).zip(is_deleted.by_ref());
+                let deleted = flags.filter_map(|(offset, is_deleted)| is_deleted.then_some(offset));
+                *entry = entry.with_deleted(account, deleted)?;
             }
         }
         first.insert(written);
-        partition.restore(tree.edited(account, edits, Vec::new())?)
+        partition.replace_tree(tree.edited(account, edits, Vec::new())?)
     }
 }

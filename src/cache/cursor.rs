@@ -1,4 +1,23 @@
-//! Walking through segments, pinning what a reader needs of each, and reading ahead.
+//! Walking through the segments of some partitions, pinning what a reader needs of each, and
+//! reading ahead. Every scan, iterator of blocks, export and compaction reads through a
+//! [`SegmentCursor`].
+//!
+//! The rows to be read move through three stages:
+//!
+//! 1. **Pending.** At first there is one [`Span`] for each partition. Segments are split off the
+//!    front one at a time, and the reader's [`ChunkSelector`] picks their chunks or skips them.
+//! 2. **Ahead.** While they fit in the read-ahead window, segments get a `Fetch`, which keeps their
+//!    resident chunks in memory and has the store's threads load the others.
+//! 3. **Current.** The reader waits for this segment's chunks, and gets them as a
+//!    [`PinnedSegment`].
+//!
+//! Two failures are worked around. If the current segment cannot be loaded while others are held
+//! ahead, the cursor lets go of those, stops reading ahead and tries again. If a chunk is damaged
+//! and the dataset can rebuild, it goes on from the same row in the rebuilt tree.
+//!
+//! A cursor belongs to one reader and has no lock. It waits for loads as its [`Wait`] says: by
+//! blocking, or by returning `Pending` until the thread that does the load wakes it. A rebuild
+//! always blocks, and is started only for the current segment, never to read ahead.
 
 use super::partition::{Partition, PartitionSnapshot};
 use super::segment::{Segment, SegmentEntry};
@@ -14,9 +33,9 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 /// The most segments that are held ahead, however small they are.
-const MAX_AHEAD: usize = 256;
+const MAX_SEGMENTS_AHEAD: usize = 256;
 /// The most segments that are skipped in one step, so that a future is never busy for long.
-const MAX_SKIPS: usize = 1024;
+const MAX_SKIPS_PER_STEP: usize = 1024;
 
 /// What a cursor is charged for each partition.
 pub(super) const SPAN_BYTES: usize = size_of::<Span>();
@@ -33,7 +52,7 @@ pub(crate) trait ChunkSelector {
     }
 }
 
-/// All of them.
+/// Selects every chunk of every segment.
 impl ChunkSelector for () {
     fn chunks(&self, segment: &Segment) -> Option<Vec<u32>> {
         Some((0..segment.chunks.len() as u32).collect())
@@ -42,10 +61,12 @@ impl ChunkSelector for () {
 
 /// What a walk has done so far.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Counts {
+pub(crate) struct CursorCounts {
+    /// Segments that the selector has ruled out.
     pub skipped: u64,
+    /// Segments that the reader has been given.
     pub read: u64,
-    /// Of the chunks that were not resident when they were asked for.
+    /// The length of the chunks that were not resident when they were asked for.
     pub disk_bytes: u64,
 }
 
@@ -54,55 +75,68 @@ pub(crate) struct PinnedSegment {
     pub entry: SegmentEntry,
     /// The position in the partition of its first live row.
     pub start: u64,
-    /// In the order that they were selected in.
+    /// A pin for each selected chunk, in the selector's order.
     pub pins: Vec<Pin>,
-    /// The live rows to read, by rank: all, unless the reader has asked for fewer or the walk has moved to a
-    /// rebuilt body that is cut elsewhere.
+    /// Which of the segment's live rows to read, counted from its first. That is all of them,
+    /// unless the reader has asked for fewer, or the walk has moved to a rebuilt tree whose
+    /// segments start at other rows.
     pub rows: Range<usize>,
 }
 
-/// Rows that are still to be read. Never empty.
+/// Consecutive rows of one partition that are still to be read. Never empty.
 #[derive(Clone)]
 struct Span {
     partition: Partition,
     /// Taken only when the walk gets here, so that until then the partition may be dropped.
     tree: Option<Arc<SegmentTree>>,
+    /// Positions among the partition's live rows.
     rows: Range<u64>,
-    repaired: bool,
+    /// Whether these rows have met damage once already. A second failure ends the walk.
+    was_repaired: bool,
 }
 
 impl Span {
-    /// The segment of the first row, and that segment's rows. The span must have its body.
-    fn first(&self) -> (&SegmentEntry, Range<u64>) {
+    /// The entry that has the span's first row, and that entry's positions. The span must have its
+    /// tree.
+    fn first_entry(&self) -> (&SegmentEntry, Range<u64>) {
         self.tree.as_ref().expect("taken before the span is read").locate(self.rows.start)
     }
 }
 
+/// A reader's place in the segments of some partitions.
 pub(crate) struct SegmentCursor<S> {
     pub selector: S,
-    pub counts: Counts,
+    pub counts: CursorCounts,
+    /// What has not been fetched yet, in the order of reading.
     pending: VecDeque<Span>,
     /// The one-segment span that the reader is waiting for.
-    due: Option<(Span, Fetch)>,
-    /// Those after it, with their selected bytes, and a fetch for each.
+    current: Option<(Span, Fetch)>,
+    /// The one-segment spans after the current one, each with the memory that its chunks take.
     ahead: VecDeque<(Span, usize)>,
+    /// The fetch of each span in `ahead`. They are kept apart so that one load can take a slice of
+    /// them.
     fetches: VecDeque<Fetch>,
+    /// The sum of the bytes in `ahead`.
     bytes_ahead: usize,
     /// Whether no more segments may be held ahead than have been read.
-    wary: bool,
-    /// Set for good once a load has failed.
-    retreated: bool,
-    /// The account of the chunks.
+    is_ramping_up: bool,
+    /// Set for good once a load has failed, and from the start in a cursor that does not read
+    /// ahead.
+    is_read_ahead_off: bool,
+    /// The account that the chunks are charged to.
     account: Account,
-    /// Opened at the first segment.
+    /// This cursor's share of the store's allowance for reading ahead. It is opened at the first
+    /// segment, whose size it needs.
     window: Option<ReadAheadWindow>,
     /// The terms on which it asks for memory, which are its payer's.
     terms: Terms,
+    /// Pays for the spans.
     charge: Charge,
 }
 
 impl<S: ChunkSelector> SegmentCursor<S> {
-    /// Over partitions of the dataset that has `account`. `payer` pays for the cursor itself.
+    /// A cursor over `partitions`, of the dataset that has `account`. `payer` pays for the cursor
+    /// itself.
     pub fn new(
         account: &Account,
         partitions: Vec<Partition>,
@@ -112,18 +146,18 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         let charge = payer.charge(partitions.len() * SPAN_BYTES)?;
         let needed = |partition: Partition| {
             let rows = selector.first_row(partition.index(), 0)?..partition.rows();
-            (!rows.is_empty()).then_some(Span { rows, partition, tree: None, repaired: false })
+            (!rows.is_empty()).then_some(Span { rows, partition, tree: None, was_repaired: false })
         };
         Ok(Self {
             pending: partitions.into_iter().filter_map(needed).collect(),
             selector,
-            counts: Counts::default(),
-            wary: false,
-            due: None,
+            counts: CursorCounts::default(),
+            is_ramping_up: false,
+            current: None,
             ahead: VecDeque::new(),
             fetches: VecDeque::new(),
             bytes_ahead: 0,
-            retreated: false,
+            is_read_ahead_off: false,
             account: account.clone(),
             window: None,
             terms: payer.terms(),
@@ -131,36 +165,41 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         })
     }
 
-    /// Over some rows of exactly these segments, with no reading ahead.
+    /// A cursor over some rows of exactly the snapshot's segments. It does not read ahead.
     pub fn over_snapshot(
-        held: &PartitionSnapshot,
+        snapshot: &PartitionSnapshot,
         rows: Range<u64>,
         selector: S,
         payer: &Account,
     ) -> Result<Self> {
-        let (PartitionSnapshot { partition, tree }, account) =
-            (held.clone(), held.partition.dataset().account());
-        let span = Span { partition, tree: Some(tree), rows, repaired: false };
+        let PartitionSnapshot { partition, tree } = snapshot.clone();
+        let account = snapshot.partition.dataset().account();
+        let span = Span { partition, tree: Some(tree), rows, was_repaired: false };
         let pending = VecDeque::from_iter(Some(span).filter(|span| !span.rows.is_empty()));
-        Ok(Self { pending, retreated: true, ..Self::new(account, Vec::new(), selector, payer)? })
+        Ok(Self {
+            pending,
+            is_read_ahead_off: true,
+            ..Self::new(account, Vec::new(), selector, payer)?
+        })
     }
 
-    /// Lets a cursor from `within` read ahead after all, or not.
+    /// Turns reading ahead on or off, before the walk has begun.
     pub fn reading_ahead(self, reads_ahead: bool) -> Self {
-        Self { retreated: !reads_ahead, ..self }
+        Self { is_read_ahead_off: !reads_ahead, ..self }
     }
 
-    /// Spreads the spilled segments evenly among the resident ones, so that the disk and the
-    /// processor both stay busy. Dropped partitions come last.
+    /// Reorders the walk to spread the spilled segments evenly among the resident ones, so that the
+    /// disk and the processor both stay busy. Dropped partitions come last.
     pub fn interleave(&mut self, payer: &Account) -> Result<()> {
-        let (mut resident, mut spilled, mut dropped) =
-            (VecDeque::new(), VecDeque::new(), Vec::new());
+        let mut resident = VecDeque::new();
+        let mut spilled = VecDeque::new();
+        let mut dropped = Vec::new();
         while !self.pending.is_empty() {
-            let Some(span) = self.next_present() else {
+            let Some(span) = self.split_off_segment() else {
                 dropped.extend(self.pending.pop_front());
                 continue;
             };
-            let segment = &span.first().0.segment;
+            let segment = &span.first_entry().0.segment;
             let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
                 continue;
@@ -168,15 +207,18 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             let is_resident = chunks.iter().all(|&at| segment.chunks[at as usize].is_resident());
             if is_resident { resident.push_back(span) } else { spilled.push_back(span) }
         }
-        let (residents, spills) = (resident.len(), spilled.len());
-        payer.resize_charge(&mut self.charge, (residents + spills + dropped.len()) * SPAN_BYTES)?;
+        let resident_count = resident.len();
+        let spilled_count = spilled.len();
+        // There is a span for each segment from here on, where there was one for each partition.
+        let spans = resident_count + spilled_count + dropped.len();
+        payer.resize_charge(&mut self.charge, spans * SPAN_BYTES)?;
         // Whichever list has the larger share left goes next.
         let mixed = std::iter::from_fn(|| {
-            let from_memory =
-                !resident.is_empty() && resident.len() * spills >= spilled.len() * residents;
+            let from_memory = !resident.is_empty()
+                && resident.len() * spilled_count >= spilled.len() * resident_count;
             if from_memory { resident.pop_front() } else { spilled.pop_front() }
         });
-        self.pending.reserve_exact(residents + spills + dropped.len());
+        self.pending.reserve_exact(spans);
         self.pending.extend(mixed.chain(dropped));
         Ok(())
     }
@@ -185,17 +227,19 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     pub fn truncate(&mut self, mut rows: u64) {
         self.pending.retain_mut(|span| {
             let kept = rows.min(span.rows.end - span.rows.start);
-            (span.rows.end, rows) = (span.rows.start + kept, rows - kept);
+            span.rows.end = span.rows.start + kept;
+            rows -= kept;
             kept > 0
         });
     }
 
-    /// For a reader that may stop at any time: reads no further ahead than it has come.
+    /// Holds no more segments ahead than have been read, so that a reader which may stop at any
+    /// time wastes at most as many loads as it has used.
     pub fn ramp_up_read_ahead(&mut self) {
-        self.wary = true;
+        self.is_ramping_up = true;
     }
 
-    /// The next segment. An error ends the walk.
+    /// The next segment, or `None` at the end. An error ends the walk.
     pub fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<PinnedSegment>>> {
         let next = ready!(self.advance(wait)).transpose();
         if !matches!(next, Some(Ok(_))) {
@@ -206,7 +250,9 @@ impl<S: ChunkSelector> SegmentCursor<S> {
 
     /// Ends the walk, and lets go of everything.
     pub fn close(&mut self) {
-        (self.due, self.window, self.pending) = (None, None, VecDeque::new());
+        self.current = None;
+        self.window = None;
+        self.pending = VecDeque::new();
         self.ahead.clear();
         self.fetches.clear();
         self.charge.shrink_to(0);
@@ -214,27 +260,29 @@ impl<S: ChunkSelector> SegmentCursor<S> {
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Option<PinnedSegment>>> {
         loop {
-            while self.due.is_none() && !self.choose_due()? {
+            while self.current.is_none() && !self.choose_current()? {
+                // A long run of skipped segments must not hog a future's executor. Nothing is
+                // awaited here: the future yields, and carries on when it is next polled.
                 ready!(wait.give_way());
             }
-            if self.retreated {
+            if self.is_read_ahead_off {
                 ready!(self.give_up_read_ahead(wait));
             }
-            let Some((_, fetch)) = &mut self.due else { return Poll::Ready(Ok(None)) };
+            let Some((_, fetch)) = &mut self.current else { return Poll::Ready(Ok(None)) };
             // While segments are held ahead a refusal is not final, since we can let go of those.
             let reporting =
                 if self.ahead.is_empty() { Reporting::Always } else { Reporting::Never };
             let pins = ready!(fetch.pins(self.terms.reporting(reporting), wait));
             if pins.is_err() && !self.ahead.is_empty() {
-                // What is held ahead may be all that could have been evicted.
-                self.retreated = true;
+                // The segments held ahead may be all that could have been evicted for this one.
+                self.is_read_ahead_off = true;
                 continue;
             }
-            let (span, _) = self.due.take().expect("just read");
+            let (span, _) = self.current.take().expect("just read");
             match (pins, span) {
                 (Ok(pins), span) => {
                     self.counts.read += 1;
-                    let (entry, Range { start, .. }) = span.first();
+                    let (entry, Range { start, .. }) = span.first_entry();
                     let rows = (span.rows.start - start) as usize..(span.rows.end - start) as usize;
                     return Poll::Ready(Ok(Some(PinnedSegment {
                         entry: entry.clone(),
@@ -243,59 +291,68 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                         rows,
                     })));
                 }
-                (Err(error), Span { partition, tree: Some(damaged), rows, repaired: false }) => {
+                (
+                    Err(error),
+                    Span { partition, tree: Some(damaged), rows, was_repaired: false },
+                ) => {
+                    // The rebuilt tree may be cut into segments differently, so the rows go back
+                    // to be split again.
                     let tree = Some(partition.repair(damaged, error)?);
-                    self.pending.push_front(Span { partition, tree, rows, repaired: true });
+                    self.pending.push_front(Span { partition, tree, rows, was_repaired: true });
                 }
                 (Err(error), _) => return Poll::Ready(Err(error)),
             }
         }
     }
 
-    /// Returns `false` if it has only skipped segments, and must be called again.
-    fn choose_due(&mut self) -> Result<bool> {
+    /// Picks the next segment to wait for, and tops up the read-ahead. At the end of the walk it
+    /// leaves `current` empty. Returns `false` if it has only skipped segments, and must be called
+    /// again.
+    fn choose_current(&mut self) -> Result<bool> {
         if let Some(((span, bytes), fetch)) = self.ahead.pop_front().zip(self.fetches.pop_front()) {
             self.bytes_ahead -= bytes;
-            self.due = Some((span, fetch));
+            self.current = Some((span, fetch));
         }
-        let most_skipped = self.counts.skipped + MAX_SKIPS as u64;
-        while self.due.is_none() {
-            if self.counts.skipped == most_skipped {
+        let skip_limit = self.counts.skipped + MAX_SKIPS_PER_STEP as u64;
+        while self.current.is_none() {
+            if self.counts.skipped == skip_limit {
                 return Ok(false);
             }
             if let Some(span) = self.pending.front_mut().filter(|span| span.tree.is_none()) {
-                span.tree = Some(span.partition.tree()?);
+                span.tree = Some(span.partition.tree_or_rebuild()?);
             }
-            let Some(span) = self.next_present() else { return Ok(true) };
-            let segment = &span.first().0.segment;
+            let Some(span) = self.split_off_segment() else { return Ok(true) };
+            let segment = &span.first_entry().0.segment;
             let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
                 continue;
             };
             self.window.get_or_insert_with(|| {
-                self.account.open_read_ahead_window(bytes_of(segment, &chunks))
+                self.account.open_read_ahead_window(memory_bytes(segment, &chunks))
             });
-            let fetch = fetch(segment, &chunks, &mut self.counts);
-            self.due = Some((span, fetch));
+            let fetch = start_fetch(segment, &chunks, &mut self.counts);
+            self.current = Some((span, fetch));
         }
-        while self.read_ahead(most_skipped) {}
+        while self.read_ahead(skip_limit) {}
         Ok(true)
     }
 
-    /// The first pending span with its body, unless that would need a rebuild.
-    fn front_present(&mut self) -> Option<&mut Span> {
+    /// The first pending span, with its tree taken. `None` if there is none, or its partition is
+    /// dropped.
+    fn front_with_tree(&mut self) -> Option<&mut Span> {
         let span = self.pending.front_mut()?;
         if span.tree.is_none() {
-            span.tree = Some(span.partition.present()?);
+            span.tree = Some(span.partition.read_tree_if_present()?);
         }
         Some(span)
     }
 
-    /// Splits the next segment off what is pending, unless that would need a rebuild.
-    fn next_present(&mut self) -> Option<Span> {
-        self.front_present()?;
+    /// Splits the rows of one segment off the first pending span, and moves that span on to the
+    /// next row that the selector wants. `None` as for `front_with_tree`.
+    fn split_off_segment(&mut self) -> Option<Span> {
+        self.front_with_tree()?;
         let rest = &mut self.pending[0];
-        let end = rest.first().1.end.min(rest.rows.end);
+        let end = rest.first_entry().1.end.min(rest.rows.end);
         let next = self.selector.first_row(rest.partition.index(), end);
         let Some(next) = next.filter(|&next| next < rest.rows.end) else {
             rest.rows.end = end;
@@ -305,46 +362,52 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         Some(Span { rows, ..rest.clone() })
     }
 
-    /// Asks for half a window of segments in one load, if that much of the window is free.
-    fn read_ahead(&mut self, most_skipped: u64) -> bool {
-        let most =
-            if self.wary { self.counts.read.min(MAX_AHEAD as u64) as usize } else { MAX_AHEAD };
+    /// Asks for half a window of segments in one load, if that much of the window is free. Loads of
+    /// that size keep the disk's requests large. Returns whether it has added a segment.
+    fn read_ahead(&mut self, skip_limit: u64) -> bool {
+        let max_segments = if self.is_ramping_up {
+            self.counts.read.min(MAX_SEGMENTS_AHEAD as u64) as usize
+        } else {
+            MAX_SEGMENTS_AHEAD
+        };
         let window = self.window.as_ref().map_or(0, ReadAheadWindow::read_ahead);
         if window == 0
-            || self.retreated
+            || self.is_read_ahead_off
             || self.bytes_ahead > window / 2
-            || self.ahead.len() > most / 2
+            || self.ahead.len() > max_segments / 2
         {
             return false;
         }
-        let (first, goal) = (self.ahead.len(), self.bytes_ahead + window / 2);
+        let first_new = self.ahead.len();
+        let goal = self.bytes_ahead + window / 2;
         while self.bytes_ahead < goal
-            && self.ahead.len() < most
-            && self.counts.skipped < most_skipped
-            && self.front_present().is_some()
+            && self.ahead.len() < max_segments
+            && self.counts.skipped < skip_limit
+            && self.front_with_tree().is_some()
         {
-            let segment = &self.pending[0].first().0.segment;
+            let segment = &self.pending[0].first_entry().0.segment;
             let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
-                self.next_present();
+                self.split_off_segment();
                 continue;
             };
-            let bytes = bytes_of(segment, &chunks);
-            // One segment may be a little larger than the window.
-            if self.bytes_ahead + bytes
-                > if self.ahead.is_empty() { window + window / 4 } else { window }
-            {
+            let bytes = memory_bytes(segment, &chunks);
+            // A lone segment may be a little larger than the window.
+            let allowed = if self.ahead.is_empty() { window + window / 4 } else { window };
+            if self.bytes_ahead + bytes > allowed {
                 break;
             }
-            self.fetches.push_back(fetch(segment, &chunks, &mut self.counts));
-            let span = self.next_present().expect("it has its tree");
+            self.fetches.push_back(start_fetch(segment, &chunks, &mut self.counts));
+            let span = self.split_off_segment().expect("it has its tree");
             self.ahead.push_back((span, bytes));
             self.bytes_ahead += bytes;
         }
-        Fetch::read_ahead(&mut self.fetches.make_contiguous()[first..]);
-        self.ahead.len() > first
+        Fetch::read_ahead(&mut self.fetches.make_contiguous()[first_new..]);
+        self.ahead.len() > first_new
     }
 
+    /// Moves the segments that are held ahead back to `pending`. It waits for their loads to end,
+    /// since a load that is under way keeps its chunks from being evicted.
     fn give_up_read_ahead(&mut self, wait: Wait<'_>) -> Poll<()> {
         while let Some(fetch) = self.fetches.back_mut() {
             let _ = ready!(fetch.settle(wait));
@@ -357,15 +420,16 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     }
 }
 
-/// What they take in memory, which with large pages can be many times their length.
-fn bytes_of(segment: &Segment, chunks: &[u32]) -> usize {
+/// What these chunks take in memory, which with large pages can be many times their length.
+fn memory_bytes(segment: &Segment, chunks: &[u32]) -> usize {
     chunks.iter().map(|&chunk| segment.chunks[chunk as usize].rounded_len()).sum()
 }
 
-fn fetch(segment: &Segment, chunks: &[u32], counts: &mut Counts) -> Fetch {
+/// Starts holding these chunks, and counts those that will have to come from the disk.
+fn start_fetch(segment: &Segment, chunks: &[u32], counts: &mut CursorCounts) -> Fetch {
     let chunks = chunks.iter().map(|&chunk| &segment.chunks[chunk as usize]);
     let fetch = Fetch::new(chunks.clone());
-    // Those that are resident now stay so.
+    // Counted after the fetch exists, since from then on a resident chunk stays resident.
     counts.disk_bytes +=
         chunks.filter(|it| !it.is_resident()).map(|it| it.len() as u64).sum::<u64>();
     fetch

@@ -1,4 +1,14 @@
 //! A partition that is being written, and that nobody else can see.
+//!
+//! A format's writer builds chunks from the draft's [account](PartitionDraft::account), pushes them
+//! as segments, and ends with [`publish`](PartitionDraft::publish). The chunks are ordinary ones
+//! from the start, so they can spill while the writer goes on.
+//!
+//! A draft belongs to one writer and has no lock. Pushing takes the dataset's mutex for a moment,
+//! to notice a free, and publishing may wait for a change of the dataset.
+//!
+//! A write that fails half way leaves a gap in the rows. So writes go through
+//! [`write_or_poison`](PartitionDraft::write_or_poison), after which a failed draft stays failed.
 
 use super::dataset::Dataset;
 use super::partition::{Partition, Version};
@@ -7,71 +17,79 @@ use super::segment::{Segment, SegmentChunks, SegmentEntry};
 use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::error::{Error, Result};
-use crate::pool::{ActiveWriter, EvictionAction, Sizing, Terms};
+use crate::pool::{ActiveWriter, Chunk, EvictionAction, Sizing, Terms};
 
 /// What publishing a draft does to a partition that has its index already.
 #[derive(Clone, Copy)]
 pub(super) enum IfPresent {
     Replace,
-    /// The draft is thrown away.
+    /// The partition that is there stays, and the draft is thrown away.
     Keep,
 }
 
-/// Dropping it frees all that was written.
+/// The segments of a partition that is being written. Dropping it frees them.
 pub struct PartitionDraft {
     dataset: Dataset,
-    /// `None` for the one after the highest, when it is published.
+    /// The partition's index. `None` takes the one after the highest, at the time of publishing.
     index: Option<usize>,
-    /// The dataset's account, with the way that this partition's chunks are kept.
+    /// The dataset's account, set to give new chunks the eviction action of the storage level.
     account: Account,
     /// Counts this draft among the store's writers, which share the memory for staging.
     active_writer: ActiveWriter,
-    /// The partition that this is a rebuild of.
-    original: Option<Partition>,
+    /// The version whose lost tree this draft replaces, if it is a rebuild.
+    rebuilds: Option<Partition>,
     /// Whether it will never be published as a partition.
     pub(super) is_scratch: bool,
     pub(super) if_present: IfPresent,
     segments: Vec<SegmentEntry>,
-    /// Set while a write is under way, and for good if that failed or panicked half done.
-    broken: Option<Error>,
+    /// The error that every further call gives. It is set while a write is under way, and stays set
+    /// if that fails or panics.
+    poison: Option<Error>,
 }
 
 impl PartitionDraft {
-    pub(super) fn new(
-        dataset: &Dataset,
-        index: Option<usize>,
-        original: Option<Partition>,
-    ) -> Self {
+    pub(super) fn new(dataset: &Dataset, index: Option<usize>) -> Self {
         let account = dataset.account();
-        let last_use = original.as_ref().map_or(0, |original| original.version.slot.last_use());
-        let account = match (
-            dataset.0.level,
-            original.as_ref().and_then(|original| original.version.drop_key()),
-        ) {
-            (_, Some(key)) => {
-                account.with_eviction_action(EvictionAction::DropPartition { key, last_use })
+        let account = match dataset.0.level {
+            StorageLevel::Spillable => account.clone(),
+            StorageLevel::MemoryOnly => account.with_eviction_action(EvictionAction::StayInMemory),
+            StorageLevel::Droppable { cost } => {
+                let key = dataset.0.droppables.new_key(cost);
+                account.with_eviction_action(EvictionAction::DropPartition { key, last_use: 0 })
             }
-            (StorageLevel::Droppable { cost }, None) => {
-                account.with_eviction_action(EvictionAction::DropPartition {
-                    key: dataset.0.droppables.new_key(cost),
-                    last_use,
-                })
-            }
-            (StorageLevel::MemoryOnly, None) => {
-                account.with_eviction_action(EvictionAction::StayInMemory)
-            }
-            (StorageLevel::Spillable, None) => account.clone(),
         };
+        Self::with_account(dataset, index, account)
+    }
+
+    /// A draft that, when it is published, becomes the tree of `partition`'s version.
+    pub(super) fn for_rebuild(partition: &Partition) -> Self {
+        let Partition { dataset, index, version } = partition;
+        let mut draft = match version.drop_key() {
+            // A droppable partition keeps its key and the time of its last read, so that the
+            // eviction policy treats a rebuild as it does a load, and not as new data.
+            Some(key) => {
+                let last_use = version.slot.last_use();
+                let action = EvictionAction::DropPartition { key, last_use };
+                let account = dataset.account().with_eviction_action(action);
+                Self::with_account(dataset, Some(*index), account)
+            }
+            None => Self::new(dataset, Some(*index)),
+        };
+        draft.rebuilds = Some(partition.clone());
+        draft
+    }
+
+    fn with_account(dataset: &Dataset, index: Option<usize>, account: Account) -> Self {
         Self {
             dataset: dataset.clone(),
             index,
             active_writer: account.begin_writing(),
             account,
-            original,
+            rebuilds: None,
             is_scratch: false,
             if_present: IfPresent::Replace,
             segments: Vec::new(),
-            broken: None,
+            poison: None,
         }
     }
 
@@ -94,64 +112,78 @@ impl PartitionDraft {
         self.segments.iter().map(SegmentEntry::own_bytes).sum()
     }
 
-    /// Where the partition's chunks must come from.
+    /// The account that the partition's chunks must be built from.
     pub fn account(&self) -> &Account {
         &self.account
     }
 
-    /// How large the next segment should be, for a format that wants at most `most`.
+    /// How large the next segment should be, for a format that wants at most `most` bytes. It
+    /// shrinks with the memory limit, and as more writers share it.
     pub fn segment_bytes(&self, most: usize) -> usize {
         Sizing(self.account().limit()).segment(self.active_writer.count(), most)
     }
 
     /// Fails if an earlier write did.
     #[inline]
-    pub fn check(&self) -> Result<()> {
-        self.broken.clone().map_or(Ok(()), Err)
+    pub fn check_not_poisoned(&self) -> Result<()> {
+        self.poison.clone().map_or(Ok(()), Err)
     }
 
     /// Runs a write that may fail half done. If it does, what was written is freed at once and
     /// the draft refuses everything after, so that a partition with a gap is never published.
     pub fn write_or_poison(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.check()?;
-        self.broken = Some(self.dataset.0.interrupted.clone());
-        self.broken = write(self).err();
-        if self.broken.is_some() {
+        self.check_not_poisoned()?;
+        // Poison first, so that the draft stays poisoned if `write` panics.
+        self.poison = Some(self.dataset.0.panic_error.clone());
+        self.poison = write(self).err();
+        if self.poison.is_some() {
             self.segments = Vec::new();
         }
-        self.check()
+        self.check_not_poisoned()
     }
 
-    /// Adds a segment, which must have rows, with its notes and remarks.
-    pub(crate) fn push(
+    /// Adds a segment, which must have at least one row. [`Segment`] says what the two kinds of
+    /// notes are.
+    pub(crate) fn push_segment(
         &mut self,
         rows: usize,
-        chunks: impl Into<SegmentChunks>,
-        text: [&[u8]; 2],
+        chunks: SegmentChunks,
+        notes: &[u8],
+        local_notes: &[u8],
     ) -> Result<()> {
         debug_assert!(rows > 0);
-        // A rebuild or an export serves a reader that is under way, and those outlast a free.
-        if self.original.is_none() && !self.is_scratch {
+        // An ordinary writer stops early if its dataset has been freed. A rebuild or an export
+        // serves a reader that is under way, and those outlast a free.
+        if self.rebuilds.is_none() && !self.is_scratch {
             self.dataset.check_live()?;
         }
-        self.segments.push(Segment::entry(&self.account, rows, chunks.into(), text)?);
+        let segment = Segment::new(&self.account, rows, chunks, notes, local_notes)?;
+        self.segments.push(SegmentEntry::new(segment));
         Ok(())
     }
 
-    pub(super) fn into_entries(mut self) -> Result<Vec<SegmentEntry>> {
-        self.check().map(|()| std::mem::take(&mut self.segments))
+    /// Adds a segment that is one chunk and has no notes.
+    pub(crate) fn push_chunk(&mut self, rows: usize, chunk: Chunk) -> Result<()> {
+        self.push_segment(rows, vec![chunk].into(), &[], &[])
     }
 
-    /// Makes the partition appear, or gives the one that it was told to keep.
+    /// The segments, for a caller that puts them somewhere itself. Fails if the draft is poisoned.
+    pub(super) fn into_entries(mut self) -> Result<Vec<SegmentEntry>> {
+        self.check_not_poisoned().map(|()| std::mem::take(&mut self.segments))
+    }
+
+    /// Publishes the segments as a new version of the partition, or for a rebuild as the tree of
+    /// the version that was lost. With `IfPresent::Keep` it may return a partition that was there
+    /// instead.
     pub fn publish(mut self) -> Result<Partition> {
-        self.check()?;
+        self.check_not_poisoned()?;
         let tree = SegmentTree::new(
             &self.account,
-            &self.dataset.0.bodies,
+            &self.dataset.0.tree_counter,
             std::mem::take(&mut self.segments),
         )?;
-        if let Some(original) = self.original.take() {
-            return original.restore(tree).map(|()| original);
+        if let Some(partition) = self.rebuilds.take() {
+            return partition.replace_tree(tree).map(|()| partition);
         }
         let version = Version::new(&self.dataset, &self.account, tree)?;
         self.dataset.publish(self.index, version, self.if_present)

@@ -1,23 +1,34 @@
-//! What an operator should know of a dataset before it hurts.
+//! Reports on a dataset, which tell an operator of trouble before it hurts.
+//!
+//! A [`DatasetSummary`] has the counts that the trees keep up to date, so it is cheap. A [`Health`]
+//! adds a pass over every segment and chunk, and compares what it counts with the thresholds below
+//! to give [`Finding`]s.
+//!
+//! Neither loads a chunk, rebuilds a partition or counts as a read. They lock the dataset only to
+//! list its partitions, so in a busy dataset the figures need not be from one moment.
 
 use super::cursor::SPAN_BYTES;
 use super::dataset::Dataset;
 use super::partition::Partition;
+use super::segment::SegmentEntry;
 use crate::error::size;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// A pin is long-held after this many seconds.
-const LONG_PIN: u32 = 10;
-/// A scan slows with the first, and a table's default policy stays below it.
-const MANY_DELETED: f64 = 0.2;
-/// In a partition. The default policy leaves fewer.
-const MANY_SMALL: usize = 32;
-const MANY_PARTITIONS: usize = 1000;
-/// Of the limit.
-const MUCH_METADATA: f64 = 0.25;
+const LONG_PIN_SECONDS: u32 = 10;
+/// The fraction of stored rows that may be deleted. A table's default policy stays below it.
+const MAX_DELETED_FRACTION: f64 = 0.2;
+/// A segment is small if its live rows fill less than this fraction of a full one.
+const SMALL_SEGMENT_FULLNESS: f64 = 0.5;
+/// The small segments that a partition may have. A table's default policy leaves fewer.
+const MAX_SMALL_SEGMENTS: usize = 32;
+/// The partitions that may have one small segment or none.
+const MAX_SMALL_PARTITIONS: usize = 1000;
+/// The fraction of the memory limit that metadata may take.
+const MAX_METADATA_FRACTION: f64 = 0.25;
 
-/// A dataset's counts, which cost a moment for each partition.
+/// A dataset's counts; see [`Dataset::summary`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DatasetSummary {
@@ -53,7 +64,7 @@ pub struct Health {
     pub small_segments: usize,
     /// Encoded bytes of the current versions that are in memory.
     pub resident_bytes: u64,
-    /// Those that are only on disk.
+    /// Encoded bytes of the current versions that are only on disk.
     pub spilled_bytes: u64,
     /// Of the resident bytes, those that are pinned.
     pub pinned_bytes: u64,
@@ -107,14 +118,16 @@ impl std::fmt::Display for FindingKind {
 impl Dataset {
     /// Its counts. Looks at no segment, so it is cheap enough to poll.
     pub fn summary(&self) -> DatasetSummary {
-        let (partitions, account) = (self.partitions(), self.account());
+        let partitions = self.partitions();
+        let account = self.account();
         let mut summary = DatasetSummary {
             id: self.id(),
             name: self.name().map(Into::into),
             account: account.path(),
             partitions: partitions.len(),
             live_rows: partitions.iter().map(Partition::rows).sum(),
-            old_versions: Arc::strong_count(&self.0.bodies) - 1,
+            // This counts every living tree. The loop below takes off the current ones.
+            old_versions: Arc::strong_count(&self.0.tree_counter) - 1,
             memory_bytes: account.used() as u64,
             ..DatasetSummary::default()
         };
@@ -139,56 +152,63 @@ impl Dataset {
     /// ```
     pub fn health(&self) -> Health {
         let mut health = Health { summary: self.summary(), ..Health::default() };
-        let (limit, mut crowded, mut tiny) = (self.account().limit(), 0, 0);
         health.scan_open_bytes = (health.summary.partitions * SPAN_BYTES) as u64;
+        let limit = self.account().limit();
+        let is_small = |entry: &&SegmentEntry| {
+            let fullness = self.0.format.fullness(&entry.segment, limit) * entry.live_fraction();
+            fullness < SMALL_SEGMENT_FULLNESS
+        };
+        let mut fragmented_partitions = 0;
+        let mut small_partitions = 0;
         for tree in self.partitions().iter().filter_map(Partition::tree_if_present) {
-            let fullness = |it: &super::SegmentEntry| {
-                self.0.format.fullness(&it.segment, limit) * it.live_fraction()
-            };
-            let (small, all) =
-                (tree.entries().filter(|it| fullness(it) < 0.5).count(), tree.totals().segments);
+            let segments = tree.totals().segments;
+            let small = tree.entries().filter(is_small).count();
             health.small_segments += small;
-            crowded += usize::from(small > MANY_SMALL.max(all / 2));
-            tiny += usize::from(all <= 1 && small == all);
+            fragmented_partitions += usize::from(small > MAX_SMALL_SEGMENTS.max(segments / 2));
+            small_partitions += usize::from(segments <= 1 && small == segments);
             for chunk in tree.chunks() {
-                let (len, pinned_for) = (chunk.len() as u64, chunk.seconds_pinned());
+                let len = chunk.len() as u64;
+                let pinned_for = chunk.seconds_pinned();
                 if !chunk.is_resident() {
                     health.spilled_bytes += len;
                     continue;
                 }
                 health.resident_bytes += len;
                 health.pinned_bytes += pinned_for.map_or(0, |_| len);
-                health.long_pinned_bytes += if pinned_for > Some(LONG_PIN) { len } else { 0 };
+                health.long_pinned_bytes +=
+                    if pinned_for > Some(LONG_PIN_SECONDS) { len } else { 0 };
             }
         }
 
         let DatasetSummary { live_rows, deleted_rows, old_versions, metadata_bytes, .. } =
             health.summary;
-        let (stored, failure) = (live_rows + deleted_rows, self.0.format.failure());
-        let (metadata, pinned) =
-            (size(metadata_bytes as usize), size(health.long_pinned_bytes as usize));
-        let mut find = |kind, applies: bool, advice: std::fmt::Arguments| {
+        let stored = live_rows + deleted_rows;
+        let metadata = size(metadata_bytes as usize);
+        let pinned = size(health.long_pinned_bytes as usize);
+        let mut report_if = |kind, applies: bool, advice: std::fmt::Arguments| {
             health.findings.extend(applies.then(|| Finding { kind, advice: advice.to_string() }));
         };
-        find(
+        report_if(
             FindingKind::DeletedRows,
-            deleted_rows as f64 > stored as f64 * MANY_DELETED,
+            deleted_rows as f64 > stored as f64 * MAX_DELETED_FRACTION,
             format_args!("{deleted_rows} of {stored} stored rows are deleted. Compact the table."),
         );
-        find(
+        report_if(
             FindingKind::SmallSegments,
-            crowded > 0,
-            format_args!("Partitions made mostly of small segments: {crowded}. Compact the table."),
-        );
-        find(
-            FindingKind::SmallPartitions,
-            tiny > MANY_PARTITIONS,
+            fragmented_partitions > 0,
             format_args!(
-                "{tiny} partitions are small. Every scan opens each, and compaction never merges \
+                "Partitions made mostly of small segments: {fragmented_partitions}. Compact the table."
+            ),
+        );
+        report_if(
+            FindingKind::SmallPartitions,
+            small_partitions > MAX_SMALL_PARTITIONS,
+            format_args!(
+                "{small_partitions} partitions are small. Every scan opens each, and compaction never merges \
                  them. Append to a few partitions instead of adding new ones."
             ),
         );
-        find(
+        report_if(
             FindingKind::OldVersions,
             old_versions > 0,
             format_args!(
@@ -196,25 +216,24 @@ impl Dataset {
                  the scans and partition handles from before the last change."
             ),
         );
-        find(
+        report_if(
             FindingKind::Metadata,
-            metadata_bytes as f64 > limit as f64 * MUCH_METADATA,
+            metadata_bytes as f64 > limit as f64 * MAX_METADATA_FRACTION,
             format_args!(
                 "Metadata, which cannot spill, takes {metadata}. Compact, or raise the limit."
             ),
         );
-        find(
+        report_if(
             FindingKind::LongPins,
             pinned.0 > 0,
             format_args!(
-                "{pinned} has been pinned for over {LONG_PIN} seconds, and cannot spill. Drop or \
+                "{pinned} has been pinned for over {LONG_PIN_SECONDS} seconds, and cannot spill. Drop or \
                  copy the batches and blocks that are kept, and close idle scans."
             ),
         );
-        if let Some(error) = failure {
-            let advice =
-                format_args!("Make room, and compact the table. The last try failed: {error}");
-            find(FindingKind::CompactionFailed, true, advice);
+        if let Some(error) = self.0.format.failure() {
+            let advice = format!("Make room, and compact the table. The last try failed: {error}");
+            health.findings.push(Finding { kind: FindingKind::CompactionFailed, advice });
         }
         health
     }

@@ -1,4 +1,30 @@
-//! Datasets, partitions and segments. This layer knows no format.
+//! Datasets and their partitions: publishing, reading, changing, rebuilding and exporting them.
+//!
+//! This layer knows no format. Tables and records plug into it through [`DatasetFormat`] and
+//! [`FormatWriter`]. From the outside in, the data is held like this:
+//!
+//! ```text
+//! Catalog             a store's datasets, by name and by id
+//!   Dataset           the current version of each partition, by index
+//!     Version         one immutable state of a partition; a `Partition` is a handle on it
+//!       TreeSlot      holds the tree, or nothing once the partition has been dropped
+//!         SegmentTree       the segments in order, with counts of live rows
+//!           SegmentEntry    a segment, and the rows that this version has deleted from it
+//!             Segment       a few chunks, which the pool spills and loads
+//! ```
+//!
+//! A writer fills a [`PartitionDraft`] and publishes it as a new version in one step. A reader
+//! walks the version that it began with through a [`SegmentCursor`], and never waits for a writer.
+//!
+//! # Locks
+//!
+//! Each dataset has one mutex over its map of partitions, and each version one over its slot. They
+//! are held only briefly, and never while the user's code runs. Long work that must not run twice
+//! at once (a computation, a rebuild, a change) is recorded under those mutexes and done outside
+//! them. [`single_flight`] describes that, and who wakes whom.
+//!
+//! This layer's locks nest in only two places. Eviction locks the list of [`droppables`] and then a
+//! slot. A thread that is about to wait locks the [`wait_graph`], last of all.
 
 mod catalog;
 #[cfg(feature = "arrow")]
@@ -8,6 +34,7 @@ mod dataset;
 mod draft;
 mod droppables;
 mod exchange;
+mod format;
 mod health;
 mod partition;
 mod rebuild;
@@ -22,10 +49,11 @@ pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
 pub(crate) use change::{ChangedPartition, PendingChange};
 pub(crate) use cursor::{ChunkSelector, PinnedSegment, SegmentCursor};
+pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
-pub(crate) use dataset::{DatasetFormat, WeakDataset};
 pub(crate) use draft::PartitionDraft;
 pub(crate) use exchange::{ImportedSegment, invalid_stream, quoted};
+pub(crate) use format::DatasetFormat;
 pub use health::{DatasetSummary, Finding, FindingKind, Health};
 pub use partition::Partition;
 pub(crate) use partition::PartitionSnapshot;

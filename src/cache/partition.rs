@@ -1,46 +1,69 @@
-//! One version of a partition, and the handle on it.
+//! One version of a partition, and the handles on it.
+//!
+//! A [`Version`] fixes which live rows a partition has. Writing the partition anew, appending to it
+//! or deleting from it each publish another version, and whoever holds the old one can still read
+//! it.
+//!
+//! How those rows are stored may change within a version. Its [`SegmentTree`] sits in a
+//! [`TreeSlot`], from which eviction can drop it, and in which a rebuild or a compaction can
+//! replace it. So there are two handles:
+//!
+//! - a [`Partition`] keeps the version, and leaves its tree free to be dropped or replaced;
+//! - a [`PartitionSnapshot`] also keeps one tree, for work that needs the segments to stay as they
+//!   are.
+//!
+//! A published version is immutable except for the slot, which has its own lock.
 
 use super::dataset::Dataset;
 use super::droppables::Droppables;
-use super::rebuild::Slot;
+use super::rebuild::TreeSlot;
 use super::rebuild_function::RebuildFunction;
-use super::segment::{BLOCK_HEADER, SegmentEntry};
+use super::segment::ALLOCATION_OVERHEAD;
 use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::account::Charge;
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Ticket;
 use crate::pool::{AccountInner, DropKey, EvictionAction, Pin};
-use std::{fmt, ops::RangeInclusive, sync::Arc};
+use std::{fmt, num::NonZeroU64, ops::RangeInclusive, sync::Arc};
 
-/// The heap of a version, with its places in the dataset's map and among the droppables.
+/// What a version is charged: its own heap, its slot and its account, and an allowance for its
+/// entries in the dataset's map and among the droppables.
 pub(crate) const VERSION_BYTES: usize =
-    size_of::<(Version, Slot, AccountInner, [usize; 16])>() + 3 * BLOCK_HEADER;
+    size_of::<(Version, TreeSlot, AccountInner, [usize; 16])>() + 3 * ALLOCATION_OVERHEAD;
 
+/// One immutable state of a partition.
 pub(super) struct Version {
+    /// Unique within the dataset. It is 0 until the version is published.
     pub number: u64,
-    /// The number of the version that changes have made this one from; 0 if it is that one.
-    pub origin: u64,
+    /// The number of the version that was written whole, and from which changes have led to this
+    /// one. `None` if this is that version.
+    pub origin: Option<NonZeroU64>,
+    /// The live rows.
     pub rows: u64,
-    /// For tickets, so compaction leaves it alone.
+    /// The encoded size when the version was made. Tickets carry it, and must stay equal, so
+    /// compaction does not update it.
     bytes: u64,
-    pub slot: Arc<Slot>,
-    /// Set when it is published. A reader under way still needs it after the dataset is freed.
+    pub slot: Arc<TreeSlot>,
+    /// The dataset's rebuild function, set on publishing. The version has its own reference, since
+    /// a reader under way may need it after the dataset is freed.
     pub rebuild: Option<Arc<RebuildFunction>>,
+    /// If the version can be dropped: the list that it goes in, and its key and account there.
     droppable: Option<(Arc<Droppables>, DropKey, Account)>,
     _charge: Charge,
 }
 
 impl Version {
-    /// `account` is the one that the body's chunks came from.
+    /// A version that was written whole. `account` is the one that the tree's chunks came from.
     pub fn new(dataset: &Dataset, account: &Account, tree: Arc<SegmentTree>) -> Result<Self> {
-        Self::of(dataset, account, (0, tree.bytes()), tree)
+        Self::with_origin(dataset, account, None, tree.bytes(), tree)
     }
 
-    fn of(
+    fn with_origin(
         dataset: &Dataset,
         account: &Account,
-        (origin, bytes): (u64, u64),
+        origin: Option<NonZeroU64>,
+        bytes: u64,
         tree: Arc<SegmentTree>,
     ) -> Result<Self> {
         Ok(Self {
@@ -49,7 +72,7 @@ impl Version {
             rows: tree.rows(),
             origin,
             bytes,
-            slot: Slot::new(tree),
+            slot: TreeSlot::new(tree),
             rebuild: None,
             droppable: match account.eviction_action() {
                 EvictionAction::DropPartition { key, .. } => {
@@ -62,17 +85,19 @@ impl Version {
         })
     }
 
-    /// The numbers that this version and those that it was changed from can have.
+    /// The range of numbers from the version's origin to itself. A number that this partition once
+    /// had lies within it exactly if changes alone have led from there to here.
     pub fn lineage(&self) -> RangeInclusive<u64> {
-        (if self.origin == 0 { self.number } else { self.origin })..=self.number
+        self.origin.map_or(self.number, NonZeroU64::get)..=self.number
     }
 
     pub fn drop_key(&self) -> Option<DropKey> {
         self.droppable.as_ref().map(|&(_, key, _)| key)
     }
 
-    /// Lets a droppable body be dropped from now on.
-    pub fn offer(&self) {
+    /// Lets eviction drop the tree from now on, if the dataset is droppable. Dropping the tree
+    /// undoes this, so a rebuild calls it again.
+    pub fn register_if_droppable(&self) {
         if let Some((droppables, key, account)) = &self.droppable {
             droppables.insert(*key, &self.slot, account);
         }
@@ -100,11 +125,20 @@ pub struct Partition {
     pub(super) version: Arc<Version>,
 }
 
-/// A version, with the segments that it had at one moment.
+/// A version, with the tree that it had at one moment. The tree cannot be dropped while this lives.
 #[derive(Clone)]
 pub struct PartitionSnapshot {
     pub(crate) partition: Partition,
     pub(crate) tree: Arc<SegmentTree>,
+}
+
+/// One row of a format that has one chunk in each segment, with that chunk in memory.
+pub(crate) struct PinnedRow {
+    pub pin: Pin,
+    /// How many rows the chunk has.
+    pub segment_rows: usize,
+    /// Which of them this is.
+    pub offset: usize,
 }
 
 impl Partition {
@@ -150,15 +184,17 @@ impl Partition {
         }
     }
 
-    /// The version that a change makes of this one. It takes no pass over the segments.
+    /// The unpublished version that a change makes of this one, with the edited `tree`.
     pub(super) fn successor(&self, account: &Account, tree: Arc<SegmentTree>) -> Result<Version> {
-        let known = (*self.version.lineage().start(), tree.totals().own_bytes);
-        Version::of(&self.dataset, account, known, tree)
+        let origin = NonZeroU64::new(*self.version.lineage().start());
+        // Counting the shared chunks too would take a pass over all the segments.
+        let bytes = tree.totals().own_bytes;
+        Version::with_origin(&self.dataset, account, origin, bytes, tree)
     }
 
-    /// For a format with one chunk a segment: pins the chunk that has `row`. Also returns the
-    /// segment's count of rows, and the row's place among them.
-    pub(crate) fn pin_row(&self, row: u64) -> Result<(Pin, usize, usize)> {
+    /// Pins the chunk that has `row`, in a format with one chunk in each segment and no deletes.
+    /// May block on a load, or on a rebuild if the partition is dropped or the chunk is damaged.
+    pub(crate) fn pin_row(&self, row: u64) -> Result<PinnedRow> {
         if row >= self.rows() {
             return Err(Error::new(
                 ErrorKind::NotFound,
@@ -166,10 +202,14 @@ impl Partition {
             ));
         }
         let pin = |tree: &SegmentTree| {
-            let (SegmentEntry { segment, .. }, rows) = tree.locate(row);
-            Ok((segment.chunks[0].pin()?, segment.rows, (row - rows.start) as usize))
+            let (entry, positions) = tree.locate(row);
+            Ok(PinnedRow {
+                pin: entry.segment.chunks[0].pin()?,
+                segment_rows: entry.segment.rows,
+                offset: (row - positions.start) as usize,
+            })
         };
-        let tree = self.tree()?;
+        let tree = self.tree_or_rebuild()?;
         pin(&tree).or_else(|error| pin(&*self.repair(tree, error)?))
     }
 }

@@ -1,138 +1,136 @@
-//! Losing a partition's body, and getting it back: one rebuild however many readers miss.
+//! Losing a version's segments, and getting them back with one rebuild however many readers miss.
+//!
+//! Each version keeps its [`SegmentTree`] in a [`TreeSlot`]. In a dataset with a rebuild function
+//! the slot can be emptied in two ways: eviction drops a droppable partition that nobody is
+//! reading, or a reader finds a chunk damaged.
+//!
+//! 1. The first reader to find the slot empty becomes the rebuilder. Later ones wait.
+//! 2. It calls the rebuild function on its own thread, with no lock held. Publishing the function's
+//!    draft puts the new tree in the slot.
+//! 3. It takes the tree for itself, and only then ends the rebuild, which wakes the waiters.
+//!    Eviction leaves a slot alone during a rebuild, so the rebuilder always gets to read.
+//! 4. If the function fails or panics, only the rebuilder is told, and one of the waiters tries
+//!    next.
+//!
+//! The slot's mutex is a [`SingleFlight`], which does the waiting and the waking.
 
 use super::dataset::Dataset;
 use super::draft::PartitionDraft;
 use super::partition::Partition;
 use super::segment_tree::SegmentTree;
-use super::wait_graph::Holder;
+use super::single_flight::SingleFlight;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::{Condvar, Mutex, MutexGuard};
 use std::sync::Arc;
 
-/// What becomes of a dataset's partitions under pressure.
+/// What becomes of a dataset's partitions when their memory is needed.
 #[derive(Clone, Copy)]
 pub(crate) enum StorageLevel {
+    /// Their chunks are written to disk.
     Spillable,
+    /// They stay in memory.
     MemoryOnly,
+    /// They are thrown away whole, and rebuilt when they are next read. Those with the lowest
+    /// `cost` of rebuilding a byte go first.
     Droppable { cost: u64 },
 }
 
-/// The place of one version's body.
-pub(super) struct Slot {
-    state: Mutex<State>,
-    /// Signalled when a rebuild ends.
-    rebuilt: Condvar,
-}
+/// Where one version keeps its tree.
+pub(super) struct TreeSlot(SingleFlight<Rebuild, SlotState>);
 
-struct State {
+/// The only work that runs on a slot.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rebuild;
+
+struct SlotState {
+    /// `None` from when the tree is dropped or found damaged until it is rebuilt.
     tree: Option<Arc<SegmentTree>>,
-    rebuilder: Option<Holder>,
-    /// Reads of this body, and the epoch of the latest.
+    /// How often this tree has been read, up to 255.
     reads: u8,
-    read_in: u64,
-    /// The pool's clock at the latest read, which outlasts the body.
+    /// The epoch of the store's droppables at the latest read.
+    last_read_epoch: u64,
+    /// The eviction policy's clock at the latest read. It outlasts the tree, so that a rebuilt
+    /// partition is known to have been used before.
     last_use: u64,
 }
 
-impl State {
+impl SlotState {
+    /// Takes the tree for a reader, if it is there, and records the read.
     fn read(&mut self, dataset: &Dataset) -> Option<Arc<SegmentTree>> {
         let tree = self.tree.clone()?;
-        (self.reads, self.read_in) = (self.reads.saturating_add(1), dataset.0.droppables.epoch());
+        self.reads = self.reads.saturating_add(1);
+        self.last_read_epoch = dataset.0.droppables.epoch();
         self.last_use = dataset.account().eviction_clock();
         Some(tree)
     }
 }
 
-impl Slot {
+impl TreeSlot {
     pub fn new(tree: Arc<SegmentTree>) -> Arc<Self> {
-        let state = State { tree: Some(tree), rebuilder: None, reads: 0, read_in: 0, last_use: 0 };
-        Arc::new(Self { state: Mutex::new(state), rebuilt: Condvar::default() })
+        let state = SlotState { tree: Some(tree), reads: 0, last_read_epoch: 0, last_use: 0 };
+        Arc::new(Self(SingleFlight::new(state)))
     }
 
     pub fn last_use(&self) -> u64 {
-        self.state.lock().last_use
+        self.0.lock().last_use
     }
 
-    /// Whether the body has been read repeatedly, and as recently as `epoch`.
+    /// Whether the tree has been read more than once, and as recently as `epoch`.
     pub fn is_hot(&self, epoch: u64) -> bool {
-        let state = self.state.lock();
-        state.reads > 1 && state.read_in == epoch
+        let state = self.0.lock();
+        state.reads > 1 && state.last_read_epoch == epoch
     }
 
-    /// Takes the body, unless a reader has it or is about to.
-    pub fn take_unread(&self) -> Option<Arc<SegmentTree>> {
-        let mut state = self.state.lock();
-        let idle = state.rebuilder.is_none();
-        state.tree.take_if(|tree| idle && Arc::strong_count(tree) == 1)
+    /// Takes the tree out for eviction, unless a reader holds it or has just rebuilt it.
+    pub fn take_if_unused(&self) -> Option<Arc<SegmentTree>> {
+        let mut state = self.0.lock();
+        if state.is_running(Rebuild) {
+            return None;
+        }
+        // A first clone can only be made under this lock, so a count of one cannot be out of date.
+        state.tree.take_if(|tree| Arc::strong_count(tree) == 1)
     }
 }
 
 impl Partition {
-    /// The body if it is there. This is not a read.
+    /// The tree, unless it has been dropped. This does not count as a read, so reports and
+    /// statistics do not make a partition look hot.
     pub(crate) fn tree_if_present(&self) -> Option<Arc<SegmentTree>> {
-        self.version.slot.state.lock().tree.clone()
+        self.version.slot.0.lock().tree.clone()
     }
 
-    /// The body if it is there, for a read.
-    pub(super) fn present(&self) -> Option<Arc<SegmentTree>> {
-        self.version.slot.state.lock().read(&self.dataset)
+    /// As [`tree_if_present`](Self::tree_if_present), and counts as a read.
+    pub(super) fn read_tree_if_present(&self) -> Option<Arc<SegmentTree>> {
+        self.version.slot.0.lock().read(&self.dataset)
     }
 
-    /// The body, which one reader rebuilds if it is missing while the others wait.
-    /// If that fails or panics, the next one tries.
-    pub(super) fn tree(&self) -> Result<Arc<SegmentTree>> {
-        let slot = &self.version.slot;
-        let mut state = slot.state.lock();
-        loop {
-            if let Some(tree) = state.read(&self.dataset) {
-                return Ok(tree);
-            }
-            match &state.rebuilder {
-                None => break,
-                Some(holder) if !holder.is_current_thread() => {
-                    state = self.wait_for_rebuild(state)?
-                }
-                Some(_) => {
-                    return Err(Error::new(
-                        ErrorKind::InvalidInput,
-                        format!("rebuilding {self} needs that same partition"),
-                    ));
-                }
-            }
+    /// The tree, for a read. If it is missing, this rebuilds it or blocks while another thread
+    /// does.
+    pub(super) fn tree_or_rebuild(&self) -> Result<Arc<SegmentTree>> {
+        let mut state = self.version.slot.0.lock().wait_for_or_until(
+            Rebuild,
+            format_args!("the rebuild of {self}"),
+            |state| state.tree.is_some(),
+        )?;
+        if let Some(tree) = state.read(&self.dataset) {
+            return Ok(tree);
         }
-        state.rebuilder = Some(Holder::current_thread());
-        drop(state);
-
-        let _turn = Turn(slot);
+        let Some(_rebuilding) = state.try_start(Rebuild) else {
+            let message = format!("rebuilding {self} needs that same partition");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        };
         let rebuild =
             self.version.rebuild.as_ref().expect("only what can be rebuilt loses its tree");
-        rebuild.call(
-            self.index,
-            PartitionDraft::new(&self.dataset, Some(self.index), Some(self.clone())),
-        )?;
-        // Nothing takes a body during a turn, but a writer may have been swapped for another's.
-        self.present().ok_or_else(|| {
-            Error::new(
-                ErrorKind::NotReproduced,
-                format!("the rebuild function did not write {self}"),
-            )
+        rebuild.call(self.index, PartitionDraft::for_rebuild(self))?;
+        // Eviction cannot have taken the tree yet. But the function has its writer by `&mut`, and
+        // may have swapped it for another partition's.
+        self.read_tree_if_present().ok_or_else(|| {
+            let message = format!("the rebuild function did not write {self}");
+            Error::new(ErrorKind::NotReproduced, message)
         })
     }
 
-    /// Waits until no other thread is rebuilding the body. Fails if that would never be.
-    fn wait_for_rebuild<'a>(
-        &self,
-        mut state: MutexGuard<'a, State>,
-    ) -> Result<MutexGuard<'a, State>> {
-        while let Some(rebuilder) = state.rebuilder.as_ref().filter(|it| !it.is_current_thread()) {
-            let _waiting = rebuilder.begin_wait(format_args!("the rebuild of {self}"))?;
-            state = self.version.slot.rebuilt.wait(state);
-        }
-        Ok(state)
-    }
-
-    /// Answers a failed read of `damaged` with a sound body, if the fault is damage and the
-    /// dataset can rebuild. Another reader may have done so already.
+    /// Gives a reader whose read of the `damaged` tree failed with `error` a sound tree to go on
+    /// with. Returns that error instead, unless it is `Corrupt` and the dataset can rebuild.
     pub(super) fn repair(
         &self,
         damaged: Arc<SegmentTree>,
@@ -141,15 +139,19 @@ impl Partition {
         if error.kind() != ErrorKind::Corrupt || !self.dataset.0.can_rebuild {
             return Err(error);
         }
-        let mut state = self.wait_for_rebuild(self.version.slot.state.lock())?;
+        let slot = &self.version.slot.0;
+        let mut state = slot.lock().wait_for(Rebuild, format_args!("the rebuild of {self}"))?;
+        // Another reader may have met the same damage and replaced the tree already.
         state.tree.take_if(|tree| Arc::ptr_eq(tree, &damaged));
         drop(state);
+        // Let go of the old chunks before the rebuild needs memory for new ones.
         drop(damaged);
-        self.tree()
+        self.tree_or_rebuild()
     }
 
-    /// Puts a rebuilt or compacted body in place.
-    pub(super) fn restore(&self, tree: Arc<SegmentTree>) -> Result<()> {
+    /// Puts a rebuilt or compacted tree in the version's slot. Fails with `NotReproduced` if it has
+    /// another number of rows than the version.
+    pub(super) fn replace_tree(&self, tree: Arc<SegmentTree>) -> Result<()> {
         if tree.rows() != self.rows() {
             let message = format!(
                 "rebuilding {self} gave {} rows, but it had {}. The function must reproduce it.",
@@ -158,22 +160,12 @@ impl Partition {
             );
             return Err(Error::new(ErrorKind::NotReproduced, message));
         }
-        let mut state = self.version.slot.state.lock();
-        let _earlier = state.tree.replace(tree);
+        let mut state = self.version.slot.0.lock();
+        // The old tree is dropped after the unlock, since freeing its chunks may do I/O.
+        let _replaced = state.tree.replace(tree);
         state.reads = 0;
         drop(state);
-        self.version.offer();
+        self.version.register_if_droppable();
         Ok(())
-    }
-}
-
-/// One reader's turn to rebuild. Dropping it wakes the others.
-struct Turn<'a>(&'a Slot);
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        let mut state = self.0.state.lock();
-        state.rebuilder = None;
-        self.0.rebuilt.notify_all(&state);
     }
 }

@@ -3,9 +3,9 @@
 //! An iterative job makes a chain of datasets, each with a function that reads the one before, and
 //! owns it. Both calling and dropping the last then recurse through the whole chain.
 //!
-//! - A call cannot be made a loop, since the recursion runs through the caller's code. So once calls
-//!   are nested deeply, the next one moves to a new thread for the sake of its stack, and the old
-//!   thread waits for it.
+//! - A call cannot be made a loop, since the recursion runs through the caller's code. So once
+//!   calls are nested deeply, the next one moves to a new thread for the sake of its stack, and the
+//!   old thread waits for it.
 //! - A drop can. The outermost one keeps a list, and those within it only add to that.
 
 use super::draft::PartitionDraft;
@@ -23,36 +23,42 @@ const CALLS_ON_HELPER: usize = 512;
 const HELPER_STACK_BYTES: usize = 32 << 20;
 
 /// Fills a draft with the partition of this index, and publishes it.
-type Body = Box<dyn Fn(usize, PartitionDraft) -> Result<Partition> + Send + Sync>;
+type BoxedFunction = Box<dyn Fn(usize, PartitionDraft) -> Result<Partition> + Send + Sync>;
 
 thread_local! {
     /// How many more calls may nest on this thread's stack.
     static CALLS_LEFT: Cell<usize> = const { Cell::new(CALLS_ON_READER) };
 
     /// What the outermost drop on this thread has yet to drop, if one is under way. It has no
-    /// destructor, so it still works for a dataset that another thread-local drops as the thread ends.
-    static PENDING_DROPS: ManuallyDrop<RefCell<Option<Vec<Body>>>> =
+    /// destructor, so it still works for a dataset that another thread-local drops as the thread
+    /// ends.
+    static PENDING_DROPS: ManuallyDrop<RefCell<Option<Vec<BoxedFunction>>>> =
         const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
-/// The caller's function. It is `None` only while it drops.
-pub(crate) struct RebuildFunction(Option<Body>);
+/// The user's rebuild function. It is `None` only while it drops.
+pub(crate) struct RebuildFunction(Option<BoxedFunction>);
 
 impl RebuildFunction {
     pub fn new(
-        body: impl Fn(usize, PartitionDraft) -> Result<Partition> + Send + Sync + 'static,
+        function: impl Fn(usize, PartitionDraft) -> Result<Partition> + Send + Sync + 'static,
     ) -> Self {
-        Self(Some(Box::new(body)))
+        Self(Some(Box::new(function)))
     }
 
+    /// Runs the function for partition `index`, on a helper thread if this one's stack is too deep.
     pub(super) fn call(&self, index: usize, draft: PartitionDraft) -> Result<Partition> {
         let Some(_nested) = NestedCall::enter() else { return self.call_on_helper(index, draft) };
         self.0.as_ref().expect("it is taken only by `drop`")(index, draft)
     }
 
+    /// Continues the chain on a new thread, and blocks until that ends. A panic there is resumed
+    /// here.
     fn call_on_helper(&self, index: usize, draft: PartitionDraft) -> Result<Partition> {
         let reader = wait_graph::acting_thread();
         let continue_chain = move || {
+            // The helper acts in the reader's name, so that a rebuild which comes to need one of
+            // the reader's own is still seen as a cycle.
             wait_graph::act_for(reader);
             CALLS_LEFT.set(CALLS_ON_HELPER);
             self.call(index, draft)
@@ -72,6 +78,7 @@ impl RebuildFunction {
 struct NestedCall;
 
 impl NestedCall {
+    /// `None` if this thread's stack has no room for another call.
     fn enter() -> Option<Self> {
         CALLS_LEFT.set(CALLS_LEFT.get().checked_sub(1)?);
         Some(Self)
@@ -99,9 +106,10 @@ impl Drop for RebuildFunction {
     }
 }
 
+/// Drops the listed functions one by one. Each may add more, so the list is not borrowed meanwhile.
 fn drop_pending() {
-    while let Some(body) = PENDING_DROPS.with(|pending| pending.borrow_mut().as_mut()?.pop()) {
-        drop(body);
+    while let Some(function) = PENDING_DROPS.with(|pending| pending.borrow_mut().as_mut()?.pop()) {
+        drop(function);
     }
 }
 

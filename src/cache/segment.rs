@@ -1,4 +1,11 @@
-//! A segment, and what is deleted from it.
+//! A segment, and the rows that are deleted from it.
+//!
+//! A [`Segment`] is a run of a partition's rows, stored in a few chunks. It never changes, so any
+//! number of versions can share it without a lock. Deleting rows leaves it as it is, and makes a
+//! new [`SegmentEntry`] that pairs it with a new bitmap.
+//!
+//! The chunks can spill. The segment itself, its notes and its bitmaps are on the heap, and each
+//! holds a charge for that.
 
 use crate::account::Account;
 use crate::account::Charge;
@@ -7,22 +14,27 @@ use crate::pool::Chunk;
 use std::ops::Index;
 use std::sync::Arc;
 
-/// What the allocator adds to one heap block, at most.
-pub(super) const BLOCK_HEADER: usize = 24;
+/// The most that the allocator adds to one allocation, for its header and for rounding.
+pub(super) const ALLOCATION_OVERHEAD: usize = 24;
 
-/// A few chunks that are read together.
+/// The two reference counts that an `Arc` stores in front of its value.
+pub(super) type ArcCounts = [usize; 2];
+
+/// A run of rows, in a few chunks that are read together.
 pub struct Segment {
+    /// All of its rows, whether or not some version has deleted them.
     pub(crate) rows: usize,
     pub(crate) chunks: SegmentChunks,
-    /// The format's own notes, and then its remarks. Both stay in memory, and only notes are exported.
-    text: Box<[u8]>,
+    /// The notes and then the local notes, in one allocation.
+    all_notes: Box<[u8]>,
     notes_len: usize,
     charge: Charge,
 }
 
-/// A segment's own chunks, and after them those that it shares with others of its partition.
+/// A segment's chunks. They are numbered with its own first, and the shared ones after them.
 pub(crate) struct SegmentChunks {
     pub own: Box<[Chunk]>,
+    /// Chunks that other segments of the partition use too, such as a dictionary.
     pub shared: Box<[Arc<Chunk>]>,
 }
 
@@ -47,47 +59,61 @@ impl Index<usize> for SegmentChunks {
 }
 
 impl Segment {
-    pub(super) fn entry(
+    pub(super) fn new(
         account: &Account,
         rows: usize,
         chunks: SegmentChunks,
-        [notes, remarks]: [&[u8]; 2],
-    ) -> Result<SegmentEntry> {
-        // A shared chunk's counts are charged to each segment that has it.
-        let shared = chunks.shared.len() * (size_of::<[usize; 3]>() + 2 * BLOCK_HEADER);
-        let (text, own) = ([notes, remarks].concat().into_boxed_slice(), size_of_val(&*chunks.own));
-        let heap = size_of::<(Self, [usize; 2])>() + own + shared + text.len() + 3 * BLOCK_HEADER;
-        let charge = account.charge(heap)?;
-        let segment = Arc::new(Self { rows, chunks, text, notes_len: notes.len(), charge });
-        Ok(SegmentEntry { segment, deleted: None })
+        notes: &[u8],
+        local_notes: &[u8],
+    ) -> Result<Self> {
+        let all_notes = [notes, local_notes].concat().into_boxed_slice();
+        // No one segment owns a shared chunk, so each that uses it pays for a pointer to it and for
+        // its `Arc`.
+        let shared_bytes =
+            chunks.shared.len() * (size_of::<[usize; 3]>() + 2 * ALLOCATION_OVERHEAD);
+        let heap_bytes = size_of::<(Self, ArcCounts)>()
+            + size_of_val(&*chunks.own)
+            + shared_bytes
+            + all_notes.len()
+            + 3 * ALLOCATION_OVERHEAD;
+        let charge = account.charge(heap_bytes)?;
+        Ok(Self { rows, chunks, all_notes, notes_len: notes.len(), charge })
     }
 
+    /// What the format needs to know of the segment without loading it, such as statistics. These
+    /// bytes stay in memory, and are exported with the chunks.
     pub(crate) fn notes(&self) -> &[u8] {
-        &self.text[..self.notes_len]
+        &self.all_notes[..self.notes_len]
     }
 
+    /// As the notes, but not exported: the format works them out again on import.
     pub(crate) fn local_notes(&self) -> &[u8] {
-        &self.text[self.notes_len..]
+        &self.all_notes[self.notes_len..]
     }
 }
 
-/// All the rows that one version has deleted from one segment, by their place in the segment.
-pub(crate) struct Deleted {
+/// All the rows that one version has deleted from one segment, by their offset in the segment.
+pub(crate) struct DeletedRows {
     count: usize,
     #[cfg(feature = "arrow")]
     pub rows: roaring::RoaringBitmap,
     charge: Charge,
 }
 
-/// A segment as one version sees it. In a body it has at least one live row.
+/// A segment as one version sees it. An entry in a tree has at least one live row.
 #[derive(Clone)]
 pub(crate) struct SegmentEntry {
     pub segment: Arc<Segment>,
-    pub deleted: Option<Arc<Deleted>>,
+    pub deleted: Option<Arc<DeletedRows>>,
 }
 
 impl SegmentEntry {
-    /// The live ones.
+    /// An entry with no deleted rows.
+    pub(super) fn new(segment: Segment) -> Self {
+        Self { segment: Arc::new(segment), deleted: None }
+    }
+
+    /// How many live rows it has.
     pub fn rows(&self) -> usize {
         self.segment.rows - self.deleted_rows()
     }
@@ -96,7 +122,7 @@ impl SegmentEntry {
         self.deleted.as_ref().map_or(0, |deleted| deleted.count)
     }
 
-    /// The part of its segment's rows that is live.
+    /// The fraction of its segment's rows that is live.
     pub fn live_fraction(&self) -> f64 {
         self.rows() as f64 / self.segment.rows as f64
     }
@@ -106,6 +132,7 @@ impl SegmentEntry {
         self.segment.chunks.own.iter().map(|chunk| chunk.len() as u64).sum()
     }
 
+    /// What the segment and the bitmap are charged, without the chunks.
     pub fn heap_bytes(&self) -> usize {
         self.segment.charge.bytes() + self.deleted.as_ref().map_or(0, |it| it.charge.bytes())
     }
@@ -113,38 +140,44 @@ impl SegmentEntry {
 
 #[cfg(feature = "arrow")]
 impl SegmentEntry {
-    /// The place in the segment of each live row whose rank among them is given. Those ascend.
+    /// Turns ranks, which count only the live rows, into offsets, which count all the segment's
+    /// rows. The ranks must ascend, so that one pass over the bitmap serves them all.
     pub fn row_offsets(&self, ranks: impl IntoIterator<Item = usize>) -> impl Iterator<Item = u32> {
         let mut deleted = self.deleted.iter().flat_map(|deleted| &deleted.rows).peekable();
-        let mut passed = 0;
+        let mut deleted_before = 0;
         ranks.into_iter().map(move |rank| {
-            while deleted.next_if(|&row| row <= rank as u32 + passed).is_some() {
-                passed += 1;
+            while deleted.next_if(|&row| row <= rank as u32 + deleted_before).is_some() {
+                deleted_before += 1;
             }
-            rank as u32 + passed
+            rank as u32 + deleted_before
         })
     }
 
-    pub fn is_deleted(&self, place: u32) -> bool {
-        self.deleted.as_ref().is_some_and(|deleted| deleted.rows.contains(place))
+    pub fn is_deleted(&self, row_offset: u32) -> bool {
+        self.deleted.as_ref().is_some_and(|deleted| deleted.rows.contains(row_offset))
     }
 
-    /// The same segment, with the rows at these places deleted too.
-    pub(super) fn without(
+    /// The same segment, with the rows at these offsets deleted too. The bitmap is copied, so older
+    /// versions do not see the change.
+    pub(super) fn with_deleted(
         &self,
         account: &Account,
-        places: impl IntoIterator<Item = u32>,
+        row_offsets: impl IntoIterator<Item = u32>,
     ) -> Result<Self> {
         let mut rows = self.deleted.as_ref().map(|it| it.rows.clone()).unwrap_or_default();
-        rows.extend(places);
+        rows.extend(row_offsets);
         if rows.is_empty() {
             return Ok(self.clone());
         }
         rows.optimize();
-        // A clone has no room to grow. A table's segment needs one container of at most 8 KiB.
-        let (count, rows) = (rows.len() as usize, rows.clone());
-        let heap = size_of::<(Deleted, [usize; 8])>() + rows.serialized_size() + 3 * BLOCK_HEADER;
-        let deleted = Deleted { count, rows, charge: account.charge(heap)? };
+        // A clone has no spare capacity, so its serialised size is close to its heap. A table's
+        // segment needs one container of at most 8 KiB.
+        let rows = rows.clone();
+        let count = rows.len() as usize;
+        let heap_bytes = size_of::<(DeletedRows, [usize; 8])>()
+            + rows.serialized_size()
+            + 3 * ALLOCATION_OVERHEAD;
+        let deleted = DeletedRows { count, rows, charge: account.charge(heap_bytes)? };
         Ok(Self { segment: self.segment.clone(), deleted: Some(Arc::new(deleted)) })
     }
 }

@@ -75,8 +75,8 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
         self.inner.running.keys().next_back().copied()
     }
 
-    /// Blocks until no other thread runs `key`, with the lock released meanwhile. It returns at once
-    /// if this thread runs `key` itself.
+    /// Blocks until no other thread runs `key`, with the lock released meanwhile. It returns at
+    /// once if this thread runs `key` itself.
     ///
     /// Fails with `Deadlock` if the thread that runs `key` is waiting for this one, directly or
     /// through others. `work` names the work in that error, and completes "waiting for ...".
@@ -84,8 +84,9 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
         self.wait_for_or_until(key, work, |_| false)
     }
 
-    /// As [`wait_for`](Self::wait_for), but also returns as soon as `is_settled` holds. A thread
-    /// that makes it hold, other than by ending the work, must [wake](Self::wake_waiters) the waiters.
+    /// As [`wait_for`](Self::wait_for), but also returns once `is_settled` holds. A waiter tests
+    /// that only when it is woken: by the end of some work, or by
+    /// [`wake_waiters`](Self::wake_waiters).
     pub fn wait_for_or_until(
         mut self,
         key: K,

@@ -1,7 +1,15 @@
 //! What the typed handles of every format have in common.
+//!
+//! `Table`, `Pods<T>` and the others are thin wrappers around a `Dataset`, and their partitions
+//! around a `Partition`. The format is checked once, when a wrapper is made from an untyped handle,
+//! and its methods can rely on it after that.
+//!
+//! A format implements [`FormatWriter`] for its writer, and calls [`typed_handles`] to get the
+//! methods and conversions that are the same for all. That is a macro so that they are inherent
+//! methods, which a user can call without importing a trait.
 
-use super::dataset::DatasetFormat;
 use super::draft::PartitionDraft;
+use super::format::DatasetFormat;
 use super::partition::Partition;
 use crate::error::Result;
 
@@ -10,15 +18,19 @@ pub trait PartitionWriter: FormatWriter {}
 
 impl<W: FormatWriter> PartitionWriter for W {}
 
-/// Public only in name, which seals [`PartitionWriter`].
+/// How the cache opens and closes a format's writer. The trait is `pub` but not exported, which
+/// keeps users from implementing [`PartitionWriter`].
 pub trait FormatWriter: Sized + 'static {
-    /// Whether this writes `format`; if not, what it does write.
+    /// Checks that this type writes `format`. The error says in words what it does write.
     fn check(format: &dyn DatasetFormat) -> Result<(), String>;
 
+    /// A writer that fills `draft`, whose dataset must have passed [`check`](Self::check).
     fn open(draft: PartitionDraft) -> Self;
 
+    /// Writes what is still buffered, and publishes the draft.
     fn close(self) -> Result<Partition>;
 
+    /// Opens a writer, lets `write` fill it, and publishes the result unless that fails.
     fn fill(
         draft: PartitionDraft,
         write: impl FnOnce(&mut Self) -> Result<()>,
@@ -34,19 +46,32 @@ pub trait FormatWriter: Sized + 'static {
 macro_rules! typed_handles {
     ([$($generics:tt)*] $dataset:ty, $writer:ty, $partition:ty $(, $marker:expr)?) => {
         impl<$($generics)*> $dataset {
-            /// Starts a partition. Fails if the dataset has been freed.
+            /// Starts writing partition `index`. Nobody sees it until the writer is finished.
+            ///
+            /// # Errors
+            ///
+            /// [`Freed`](crate::ErrorKind::Freed) if the dataset has been freed.
             pub fn writer(&self, index: usize) -> $crate::Result<$writer> {
                 self.0.draft(index).map($crate::cache::FormatWriter::open)
             }
 
             /// Starts a partition that replaces none: it takes the index after the highest when
-            /// it is finished, so any number of callers can append at once. Fails if the dataset
-            /// has been freed, or has a rebuild function.
+            /// it is finished, so any number of callers can append at once.
+            ///
+            /// # Errors
+            ///
+            /// [`Freed`](crate::ErrorKind::Freed) if the dataset has been freed, and
+            /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it has a rebuild function.
             pub fn next_writer(&self) -> $crate::Result<$writer> {
                 self.0.next_draft().map($crate::cache::FormatWriter::open)
             }
 
-            /// Looks a partition up, without loading any of it. Fails if it is not there.
+            /// Looks a partition up, without loading any of it.
+            ///
+            /// # Errors
+            ///
+            /// [`NotFound`](crate::ErrorKind::NotFound) if it is not there, and
+            /// [`Freed`](crate::ErrorKind::Freed) if the dataset has been freed.
             pub fn partition(&self, index: usize) -> $crate::Result<$partition> {
                 self.0.get(index).map(<$partition>::wrap)
             }
@@ -56,7 +81,11 @@ macro_rules! typed_handles {
                 self.0.partitions().into_iter().map(<$partition>::wrap).collect()
             }
 
-            /// As [`Dataset::import`](crate::Dataset::import), and costs and fails alike.
+            /// As [`Dataset::import`](crate::Dataset::import), and gives the partition its type.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`Dataset::import`](crate::Dataset::import).
             pub fn import(&self, index: usize, input: impl std::io::Read) -> $crate::Result<$partition> {
                 self.0.import(index, input).map(<$partition>::wrap)
             }
@@ -69,8 +98,9 @@ macro_rules! typed_handles {
             ///
             /// # Errors
             ///
-            /// Those of `compute` and of writing. Where computations need each other's partitions in
-            /// a cycle, the call that would close it fails: with
+            /// Those of `compute` and of writing, and [`Freed`](crate::ErrorKind::Freed) if the
+            /// dataset has been freed. Where computations need each other's partitions in a cycle,
+            /// the call that would close it fails: with
             /// [`Deadlock`](crate::ErrorKind::Deadlock), or on a single thread with
             /// [`InvalidInput`](crate::ErrorKind::InvalidInput).
             pub fn get_or_compute(
@@ -92,6 +122,8 @@ macro_rules! typed_handles {
         typed_handles!(@handle [$($generics)*] $dataset, $crate::Dataset, $writer, |it| it $(, $marker)?);
         typed_handles!(@handle [$($generics)*] $partition, $crate::Partition, $writer, |it| it.dataset() $(, $marker)?);
     };
+    // The conversions of one wrapper. The closure-like argument gets from the untyped handle to its
+    // dataset.
     (@handle [$($generics:tt)*] $typed:ty, $untyped:ty, $writer:ty, |$it:ident| $owner:expr $(, $marker:expr)?) => {
         impl<$($generics)*> $typed {
             fn wrap(untyped: $untyped) -> Self {

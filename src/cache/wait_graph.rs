@@ -1,15 +1,17 @@
 //! Finding a deadlock before it happens.
 //!
-//! A thread runs its caller's code while it has the exclusive right to change a table, to compute a
-//! partition or to rebuild one. That code may ask for another such right, or for the right to compact
-//! a table, so threads can come to wait for each other in a cycle.
+//! A thread runs the user's code while it changes a table, computes a partition or rebuilds one,
+//! and no other thread may do that same work meanwhile. The user's code may start more such work,
+//! or a compaction, so threads can come to wait for each other in a cycle.
 //!
-//! 1. The state that records a right keeps a [`Holder`] for as long as a thread has it.
-//! 2. A thread that is about to wait adds an edge from itself to the holder, under that state's lock.
+//! 1. A [`SingleFlight`](super::single_flight::SingleFlight) keeps a [`Holder`] for each piece of
+//!    work that is running.
+//! 2. A thread that is about to wait adds an edge from itself to the holder, under the
+//!    `SingleFlight`'s lock.
 //! 3. If the edges lead from the holder back to the thread, it gets an error and does not wait.
 //!
-//! Edges are added under one lock, so exactly one thread of a cycle finds it. An edge stops counting
-//! when its holder lets go, which may be long before the waiter wakes to remove it.
+//! Edges are added under one lock, so exactly one thread of a cycle finds it. An edge stops
+//! counting when its holder lets go, which may be long before the waiter wakes to remove it.
 //!
 //! The graph belongs to the process and not to a store, since a cycle can pass through two stores.
 //! Only a thread that has to wait touches it. No other lock is taken under the graph's.
@@ -32,12 +34,12 @@ thread_local! {
     static ACTS_FOR: Cell<Option<thread::ThreadId>> = const { Cell::new(None) };
 }
 
-/// The thread in whose name the current one takes rights and waits: as a rule, itself.
+/// The thread in whose name the current one runs work and waits: as a rule, itself.
 pub(super) fn acting_thread() -> thread::ThreadId {
     ACTS_FOR.get().unwrap_or_else(|| thread::current().id())
 }
 
-/// Makes the rights of a blocked thread the current one's, for the rest of the current one's life.
+/// Makes the current thread stand in for `blocked`, for the rest of its life.
 pub(super) fn act_for(blocked: thread::ThreadId) {
     ACTS_FOR.set(Some(blocked));
 }
@@ -50,9 +52,10 @@ struct Edge {
     hold: Weak<()>,
 }
 
-/// The thread that has an exclusive right. That thread drops this when it lets go.
-pub(crate) struct Holder {
+/// The thread that runs a piece of work. That thread drops this when the work ends.
+pub(super) struct Holder {
     thread: thread::ThreadId,
+    /// Edges refer to this weakly, so dropping it ends them without taking the graph's lock.
     hold: Arc<()>,
 }
 
@@ -91,7 +94,7 @@ impl Holder {
 
 /// Removes a waiting thread's edge when it drops.
 #[must_use = "the wait is recorded only while this lives"]
-pub(crate) struct WaitGuard {
+pub(super) struct WaitGuard {
     waiter: thread::ThreadId,
 }
 

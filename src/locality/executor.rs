@@ -1,4 +1,8 @@
-//! Who holds a partition.
+//! The identity of a store, as a scheduler sees it.
+//!
+//! An executor has a name, which the engine chooses and which survives a restart, and an
+//! *incarnation*, a random number that does not. Comparing both tells a ticket for another executor
+//! from one whose data was lost in a restart.
 
 use crate::error::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
@@ -6,7 +10,7 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 
 /// The longest name that a store takes, in bytes. Every ticket carries it.
-const MAX_NAME: usize = 1024;
+const MAX_NAME_BYTES: usize = 1024;
 
 /// One run of one executor. The name survives a restart, and the incarnation does not.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,15 +25,15 @@ impl Executor {
         Self { name: name.into(), incarnation }
     }
 
-    /// A new incarnation.
-    pub(crate) fn start(name: Option<String>) -> Result<Self> {
+    /// The identity of a store that is being built. Without a `name`, one is made up.
+    pub(crate) fn new_incarnation(name: Option<String>) -> Result<Self> {
         // The process id tells forked children apart, which share the hasher's random keys.
         let incarnation = RandomState::new().hash_one(std::process::id());
         let name = name.unwrap_or_else(|| format!("executor-{incarnation:016x}"));
-        if name.len() > MAX_NAME {
+        if name.len() > MAX_NAME_BYTES {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
-                format!("an executor's name is at most {MAX_NAME} bytes"),
+                format!("an executor's name is at most {MAX_NAME_BYTES} bytes"),
             ));
         }
         Ok(Self { name, incarnation })

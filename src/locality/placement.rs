@@ -1,4 +1,15 @@
-//! Where a task runs, given its inputs. Plain logic, with no clock and no I/O.
+//! Where a task should run, given the tickets of its inputs.
+//!
+//! The rules are tried in order:
+//!
+//! 1. If an input's owner is gone, the input is lost and the task cannot run.
+//! 2. If an input is bound, the task must run on its owner. Two such owners are a conflict.
+//! 3. Otherwise the task prefers the executor that holds the most bytes of its inputs. It accepts
+//!    another once it has waited as long as moving the extra bytes there would take. This is known
+//!    as delay scheduling.
+//!
+//! The scheduler says who is alive and how long a task has waited, so there is no clock or I/O
+//! here.
 
 use super::{executor::Executor, ticket::Ticket};
 use std::cmp::Reverse;
@@ -63,35 +74,39 @@ impl Placement {
             return Self::Lost(lost);
         }
         let mut bound = inputs.iter().enumerate().filter(|(_, input)| input.is_bound());
-        let Some((first, anchor)) = bound.next() else {
+        let Some((first, first_bound)) = bound.next() else {
             return Self::of_movable(inputs, bytes_per_second);
         };
-        match bound.find(|(_, input)| input.owner() != anchor.owner()) {
+        match bound.find(|(_, input)| input.owner() != first_bound.owner()) {
             Some((second, _)) => Self::Conflict(first, second),
-            None => Self::Must(anchor.owner().clone()),
+            None => Self::Must(first_bound.owner().clone()),
         }
     }
 
+    /// Places a task whose inputs are all alive and movable.
     fn of_movable(inputs: &[Ticket], bytes_per_second: u64) -> Self {
-        let (mut seen, mut held) = (HashSet::new(), HashMap::<_, u64>::new());
+        let mut seen = HashSet::new();
+        let mut bytes_by_owner = HashMap::<_, u64>::new();
         for input in inputs.iter().filter(|input| input.bytes() > 0) {
             if seen.insert((input.owner(), input.dataset_id(), input.index(), input.version())) {
-                let bytes = held.entry(input.owner()).or_default();
+                let bytes = bytes_by_owner.entry(input.owner()).or_default();
                 *bytes = bytes.saturating_add(input.bytes());
             }
         }
-        let best = held.iter().max_by_key(|&(&owner, &bytes)| (bytes, Reverse(owner)));
-        let Some((&executor, &most)) = best else {
+        // Ties go to the least executor, so that the result does not depend on the map's order.
+        let best = bytes_by_owner.iter().max_by_key(|&(&owner, &bytes)| (bytes, Reverse(owner)));
+        let Some((&executor, &most_bytes)) = best else {
             return Self::Anywhere;
         };
         let time_to_move = |bytes: u64| {
             let nanos = u128::from(bytes) * 1_000_000_000;
             Duration::from_nanos_u128(nanos.div_ceil(bytes_per_second.max(1).into()))
         };
-        let holders = (held.iter())
-            .map(|(&owner, &bytes)| (owner.clone(), time_to_move(most - bytes)))
+        // Against the best executor, running on another holder moves only the difference more.
+        let holders = (bytes_by_owner.iter())
+            .map(|(&owner, &bytes)| (owner.clone(), time_to_move(most_bytes - bytes)))
             .collect();
-        Self::Should { executor: executor.clone(), wait: time_to_move(most), holders }
+        Self::Should { executor: executor.clone(), wait: time_to_move(most_bytes), holders }
     }
 
     /// Whether a task that has `waited` so long may start on `candidate`, in constant time.

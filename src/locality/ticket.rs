@@ -1,4 +1,11 @@
 //! A partition's name, fit to send to another process.
+//!
+//! A ticket is the owner's identity, and the dataset id, index and version number that the owner's
+//! catalog finds the partition by. It also carries the size and whether the partition is bound, so
+//! that a scheduler can place a task without asking the owner.
+//!
+//! As bytes, a ticket is a version byte and then its fields in their order here. Later releases
+//! must read those bytes, so changing or reordering a field needs a new version.
 
 use super::executor::Executor;
 use crate::error::{Error, ErrorKind, Result};
@@ -6,8 +13,8 @@ use crate::wire;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// The first byte of a ticket's bytes.
-const VERSION: u8 = 1;
+/// The version of a ticket's encoding, which is its first byte.
+const FORMAT_VERSION: u8 = 1;
 
 /// Names one version of one partition on one run of one executor. It holds no address, and keeps
 /// nothing alive. Only its owner can [resolve](crate::Store::resolve) it.
@@ -90,27 +97,35 @@ impl Ticket {
 
     /// The ticket in a versioned form that every later release reads.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = vec![VERSION];
-        wire::encode(self, &mut bytes).expect("a name and some numbers");
+        let mut bytes = vec![FORMAT_VERSION];
+        wire::encode(self, &mut bytes).expect("a ticket is only a short name and numbers");
         bytes
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) wrote. Fails with [`ErrorKind::InvalidInput`] for a
-    /// version that this library does not know, and otherwise with [`ErrorKind::Corrupt`].
+    /// Reads what [`to_bytes`](Self::to_bytes) wrote.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] if the bytes have a version that this release does not know, and
+    /// [`ErrorKind::Corrupt`] if they are empty or do not decode.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let refuse = |kind, why: &str| Error::new(kind, format!("a ticket cannot be read: {why}"));
+        let unreadable =
+            |kind, why: &str| Error::new(kind, format!("a ticket cannot be read: {why}"));
         match bytes {
-            [VERSION, rest @ ..] => {
-                wire::decode(rest).map_err(|why| refuse(ErrorKind::Corrupt, &why.to_string()))
+            [FORMAT_VERSION, rest @ ..] => {
+                wire::decode(rest).map_err(|why| unreadable(ErrorKind::Corrupt, &why.to_string()))
             }
             [version, ..] => {
-                let why = format!("its version is {version}, and this release knows {VERSION}");
-                Err(refuse(ErrorKind::InvalidInput, &why))
+                let why =
+                    format!("its version is {version}, and this release knows {FORMAT_VERSION}");
+                Err(unreadable(ErrorKind::InvalidInput, &why))
             }
-            [] => Err(refuse(ErrorKind::Corrupt, "it is empty")),
+            [] => Err(unreadable(ErrorKind::Corrupt, "it is empty")),
         }
     }
 
+    /// Fails unless the ticket was issued by `here`: with `WrongExecutor` if the names differ, and
+    /// with `Restarted` if only the incarnations do.
     pub(crate) fn check_owner(&self, here: &Executor) -> Result<()> {
         if self.owner.name() != here.name() {
             let message = format!(

@@ -1,4 +1,7 @@
 //! Partitions of raw bytes.
+//!
+//! A blob is stored as `Pods<u8>` would be, so its writer and its blocks are those of `pods`. This
+//! file adds `io::Write` and `io::Read` on top.
 
 use super::blocks::Blocks;
 use super::format::RecordFormat;
@@ -32,13 +35,20 @@ typed_handles!([] Blobs, BlobWriter, Blob);
 pub struct BlobWriter(PodWriter<u8>);
 
 impl BlobWriter {
-    /// Appends bytes. Costs and fails as [`PodWriter::extend_from_slice`] does.
+    /// Appends bytes. May spill, and block on that.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`PodWriter::extend_from_slice`].
     pub fn extend_from_slice(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.extend_from_slice(bytes)
     }
 
-    /// Makes the partition appear, whole, in place of any that had its index.
-    /// Fails if a write did, or the dataset has been freed.
+    /// Publishes the partition, whole, in place of any that had its index.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`PodWriter::finish`].
     pub fn finish(self) -> Result<Blob> {
         self.close().map(Blob)
     }
@@ -73,12 +83,21 @@ impl io::Write for BlobWriter {
 pub struct Blob(Partition);
 
 impl Blob {
-    /// Its bytes in order, a pinned block at a time and without a copy. See [`Blocks`] for errors.
+    /// Its bytes in order, a pinned block at a time and without a copy.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room for the iterator
+    /// itself. Nothing is loaded yet; see [`Blocks`] for how a step fails.
     pub fn blocks(&self) -> Result<Blocks<PodBlock<u8>>> {
         Blocks::new(self, PodBlock::new)
     }
 
-    /// Its bytes as a `Read` and `BufRead`, which keeps one chunk pinned. Fails as [`Blocks`] do.
+    /// Its bytes as a `Read` and `BufRead`, which keeps one chunk pinned.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`blocks`](Self::blocks). A read fails as a step of [`Blocks`] does.
     pub fn reader(&self) -> Result<BlobReader> {
         Ok(BlobReader { blocks: self.blocks()?, current: Ok(None), consumed: 0 })
     }
@@ -88,7 +107,10 @@ impl Blob {
 #[derive(Debug)]
 pub struct BlobReader {
     blocks: Blocks<PodBlock<u8>>,
+    /// The block being read, which is `None` before the first and after the last, or the error that
+    /// ended the reading.
     current: Result<Option<PodBlock<u8>>>,
+    /// How many bytes of the current block have been read.
     consumed: usize,
 }
 
@@ -97,8 +119,10 @@ impl io::BufRead for BlobReader {
         if let Ok(current) = &mut self.current
             && current.as_ref().is_none_or(|block| self.consumed >= block.len())
         {
+            // Unpin the finished block first, so that its memory can serve the next one.
             *current = None;
-            (self.current, self.consumed) = (self.blocks.next().transpose(), 0);
+            self.current = self.blocks.next().transpose();
+            self.consumed = 0;
         }
         let current = self.current.as_ref().map_err(Error::clone)?;
         Ok(current.as_ref().map_or(&[], |block| &block[self.consumed..]))

@@ -1,4 +1,9 @@
-//! Reading a partition of records in order.
+//! Reading a partition of records in order, as an iterator or as a stream.
+//!
+//! Both wrap a [`SegmentCursor`], which pins each segment's chunk, reads ahead and rebuilds what
+//! was dropped. This file only turns each pinned chunk into the format's block type. The iterator
+//! blocks its thread on a load. The stream returns `Pending`, and the store's thread that does the
+//! load wakes it.
 
 use crate::cache::{Partition, SegmentCursor};
 use crate::error::Result;
@@ -8,37 +13,47 @@ use futures_core::Stream;
 use std::ops::Range;
 use std::task::{Context, Poll};
 
-/// Makes a block of a pinned chunk, the count of records in it, and those that are to be read.
-type Open<B> = fn(Pin, usize, Range<usize>) -> B;
+/// Makes a block from a pinned chunk, the number of records in it, and the range of them to show.
+type MakeBlock<B> = fn(Pin, usize, Range<usize>) -> B;
 
 /// A partition's records in order, a pinned block of up to about 1 MiB at a time. Spilled blocks
-/// are read ahead, and the iterator blocks on the disk. An error is the last item.
+/// are read ahead, and the iterator blocks on the disk.
 ///
-/// Opening it loads nothing, and fails only if the budget has no room for its own bookkeeping. A step
-/// fails as [`Chunk::pin`](crate::Chunk::pin) does, or as the rebuild of a dropped partition does.
+/// # Errors
+///
+/// An error is the last item. A step fails as [`Chunk::pin`](crate::Chunk::pin) does:
+///
+/// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) or [`DiskFull`](crate::ErrorKind::DiskFull) if
+///   no room can be made for a spilled block.
+/// - [`Io`](crate::ErrorKind::Io) if reading it back fails.
+/// - [`Corrupt`](crate::ErrorKind::Corrupt) if it is damaged, and the dataset cannot rebuild it.
+///
+/// A step that has to [rebuild](crate::DatasetBuilder::rebuild) the partition fails as that does.
 pub struct Blocks<B> {
     cursor: SegmentCursor<()>,
-    open: Open<B>,
+    make_block: MakeBlock<B>,
 }
 
 impl<B> Blocks<B> {
-    pub(super) fn new(partition: &Partition, open: Open<B>) -> Result<Self> {
+    pub(super) fn new(partition: &Partition, make_block: MakeBlock<B>) -> Result<Self> {
         let account = partition.dataset().account();
         Ok(Self {
             cursor: SegmentCursor::new(account, vec![partition.clone()], (), account)?,
-            open,
+            make_block,
         })
     }
 
-    /// The form that leaves the disk work to the store's threads. A store that has none does it
-    /// in `poll_next`.
+    /// Turns the iterator into a `Stream`, which leaves the disk work to the store's threads. A
+    /// store that has none does that work in `poll_next`.
     pub fn into_stream(self) -> BlockStream<B> {
         BlockStream(self)
     }
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<B>>> {
         self.cursor.next(wait).map_ok(|mut pinned| {
-            (self.open)(pinned.pins.remove(0), pinned.entry.rows(), pinned.rows)
+            // A segment of records has exactly one chunk.
+            let pin = pinned.pins.remove(0);
+            (self.make_block)(pin, pinned.entry.rows(), pinned.rows)
         })
     }
 }

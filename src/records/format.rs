@@ -1,4 +1,8 @@
-//! What a dataset of records holds. Each of its segments is one chunk.
+//! What a dataset of records holds: which of the four formats, and of what types.
+//!
+//! The dataset keeps a [`RecordFormat`] for its whole life. A typed handle or a writer makes the
+//! one that it expects from its type parameters and compares the two, which is what keeps stored
+//! bytes from being read as the wrong type.
 
 use super::exchange;
 use super::tag::Tag;
@@ -8,41 +12,47 @@ use bytemuck::Pod;
 use std::{any::Any, fmt};
 
 /// A chunk's alignment, and so the most that a record's type may need.
-pub(super) const ALIGN: usize = 64;
+pub(super) const CHUNK_ALIGN: usize = 64;
 
-/// How large the next chunk of a partition should be.
+/// The largest chunk that a writer aims for. Only a single record that is larger exceeds it.
+const MAX_CHUNK_BYTES: usize = 1 << 20;
+
+/// The size at which a writer of `draft` starts a new chunk. It is rounded down to a power of two,
+/// so that a full chunk fills its pages.
 pub(super) fn chunk_bytes(draft: &PartitionDraft) -> usize {
-    1 << draft.segment_bytes(1 << 20).ilog2()
+    1 << draft.segment_bytes(MAX_CHUNK_BYTES).ilog2()
 }
 
-/// A plain type, as far as it can be told from another.
+/// What is known at run time of a `Pod` type. Two types with equal tags and sizes count as one.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Plain {
+pub(crate) struct PodType {
     pub tag: String,
     pub size: usize,
 }
 
-impl Plain {
+impl PodType {
     fn of<T: Pod + Tag>() -> Self {
-        const { assert!(align_of::<T>() <= ALIGN, "a record's alignment is at most 64") };
+        const { assert!(align_of::<T>() <= CHUNK_ALIGN, "a record's alignment is at most 64") };
         Self { tag: T::tag(), size: size_of::<T>() }
     }
 
-    fn sized<T: Pod + Tag>() -> Self {
+    /// For a type whose values are counted by dividing a length by its size.
+    fn of_nonzero_size<T: Pod + Tag>() -> Self {
         const { assert!(size_of::<T>() > 0, "a record or item must have a size") };
         Self::of::<T>()
     }
 }
 
+/// One of the formats of records, with its types.
 #[derive(Clone, PartialEq)]
 pub(crate) enum RecordFormat {
     Blobs,
-    Pods(Plain),
+    Pods(PodType),
     Lists {
-        header: Plain,
-        item: Plain,
+        header: PodType,
+        item: PodType,
     },
-    /// With the type's tag. Laid out as lists of bytes with no header.
+    /// Serde values of the type with this tag.
     Values(String),
 }
 
@@ -52,18 +62,18 @@ impl RecordFormat {
     }
 
     pub fn pods<T: Pod + Tag>() -> Self {
-        Self::Pods(Plain::sized::<T>())
+        Self::Pods(PodType::of_nonzero_size::<T>())
     }
 
     pub fn lists<H: Pod + Tag, T: Pod + Tag>() -> Self {
-        Self::Lists { header: Plain::of::<H>(), item: Plain::sized::<T>() }
+        Self::Lists { header: PodType::of::<H>(), item: PodType::of_nonzero_size::<T>() }
     }
 
     pub fn values<T: Tag>() -> Self {
         Self::Values(T::tag())
     }
 
-    /// Whether `format` is this one; if not, this one in words.
+    /// Checks that `format` equals this one. The error is this one in words, for a message.
     pub(super) fn check(&self, format: &dyn DatasetFormat) -> Result<(), String> {
         if (format as &dyn Any).downcast_ref() == Some(self) {
             Ok(())
@@ -77,7 +87,7 @@ impl DatasetFormat for RecordFormat {
     fn heap_bytes(&self) -> usize {
         match self {
             Self::Blobs => 0,
-            Self::Pods(Plain { tag, .. }) | Self::Values(tag) => tag.len(),
+            Self::Pods(PodType { tag, .. }) | Self::Values(tag) => tag.len(),
             Self::Lists { header, item } => header.tag.len() + item.tag.len(),
         }
     }
@@ -91,7 +101,7 @@ impl DatasetFormat for RecordFormat {
     }
 }
 
-impl fmt::Display for Plain {
+impl fmt::Display for PodType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} ({} bytes)", self.tag, self.size)
     }

@@ -1,4 +1,17 @@
 //! Datasets of an engine's own bytes and records. None of them needs Arrow.
+//!
+//! There are four formats, built on two layouts of a chunk:
+//!
+//! | Format | A record is | Layout |
+//! |---|---|---|
+//! | [`Pods`] | A plain value of one size | The records end to end; see `pods` |
+//! | [`Blobs`] | A byte | As `Pods<u8>` |
+//! | [`Lists`] | A plain header and a slice of plain items | Items, headers, offsets; see `lists` |
+//! | [`Values`] | Any serde value | As `Lists<(), u8>`, with the encoded value as the items |
+//!
+//! In all four a segment is exactly one chunk, and no record spans two. A writer fills one chunk at
+//! a time and adds it to a draft partition. A reader gets *blocks*, each a pinned chunk seen as
+//! records. Publishing, waiting and rebuilding are left to `cache`, so nothing here has a lock.
 
 mod blobs;
 mod blocks;

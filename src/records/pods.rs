@@ -1,4 +1,9 @@
-//! Records of one size, read as slices. A chunk is the records end to end.
+//! Records of one size, which are read as slices without a copy. A *pod* is "plain old data": a
+//! type for which any bytes are a valid value.
+//!
+//! A chunk is the records end to end, with no header. The writer copies records into an open chunk,
+//! and when that is full seals it and adds it to the draft partition as a segment. A sealed chunk
+//! may spill at once, so a writer needs memory for one chunk however long the partition is.
 
 use super::blocks::Blocks;
 use super::format::{RecordFormat, chunk_bytes};
@@ -34,16 +39,25 @@ pub struct PodPartition<T>(Partition, PhantomData<fn(T) -> T>);
 typed_handles!([T: Pod + Tag] Pods<T>, PodWriter<T>, PodPartition<T>, PhantomData);
 
 impl<T: Pod + Tag> PodPartition<T> {
-    /// Its records in order. See [`Blocks`] for costs and errors.
+    /// Its records in order, a pinned block at a time.
+    ///
+    /// # Errors
+    ///
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room for the iterator
+    /// itself. Nothing is loaded yet; see [`Blocks`] for how a step fails.
     pub fn blocks(&self) -> Result<Blocks<PodBlock<T>>> {
         Blocks::new(self, PodBlock::new)
     }
 
     /// One record, in constant time. Loads its block if that was spilled.
-    /// Fails if the index is past the end, or as [`Chunk::pin`](crate::Chunk::pin) does.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the index is past the end. Otherwise it fails as
+    /// a step of [`Blocks`] does.
     pub fn get(&self, index: u64) -> Result<T> {
-        let (pin, _, at) = self.pin_row(index)?;
-        Ok(bytemuck::cast_slice(&pin)[at])
+        let row = self.pin_row(index)?;
+        Ok(bytemuck::cast_slice(&row.pin)[row.offset])
     }
 }
 
@@ -51,12 +65,13 @@ impl<T: Pod + Tag> PodPartition<T> {
 #[derive(Clone, Debug)]
 pub struct PodBlock<T> {
     pub(crate) pin: Pin,
+    /// The records of the chunk that this block shows.
     rows: Range<usize>,
     marker: PhantomData<fn() -> T>,
 }
 
 impl<T> PodBlock<T> {
-    pub(super) fn new(pin: Pin, _count: usize, rows: Range<usize>) -> Self {
+    pub(super) fn new(pin: Pin, _chunk_rows: usize, rows: Range<usize>) -> Self {
         Self { pin, rows, marker: PhantomData }
     }
 }
@@ -74,15 +89,20 @@ impl<T: Pod> Deref for PodBlock<T> {
 /// Dropping it frees what was written.
 pub struct PodWriter<T> {
     draft: PartitionDraft,
-    /// `None` at the start, between chunks, and after a failure.
-    open: Option<ChunkBuilder>,
-    /// A whole number of records.
-    full: usize,
+    /// The chunk being filled. `None` at the start, between chunks, and after a failure, which
+    /// keeps a poisoned writer off the fast path.
+    open_chunk: Option<ChunkBuilder>,
+    /// The length at which a chunk is sealed. It is a whole number of records.
+    full_chunk_bytes: usize,
     marker: PhantomData<fn(T)>,
 }
 
 impl<T: Pod + Tag> PodWriter<T> {
-    /// Appends one record. Costs and fails as [`extend_from_slice`](Self::extend_from_slice) does.
+    /// Appends one record. May spill, and block on that.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`extend_from_slice`](Self::extend_from_slice).
     #[inline]
     pub fn push(&mut self, record: &T) -> Result<()> {
         self.extend_from_slice(std::slice::from_ref(record))
@@ -90,42 +110,65 @@ impl<T: Pod + Tag> PodWriter<T> {
 
     /// Appends records. May spill, and block on that.
     ///
-    /// Fails if neither memory nor disk has room, or the dataset has been freed. The partition
-    /// is then abandoned, and every later call gives the same error.
+    /// # Errors
+    ///
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room and nothing more
+    ///   can be evicted, or [`TooLarge`](crate::ErrorKind::TooLarge) if one record is over the
+    ///   limit.
+    /// - [`DiskFull`](crate::ErrorKind::DiskFull) or [`Io`](crate::ErrorKind::Io) if spilling
+    ///   fails.
+    /// - [`Aborted`](crate::ErrorKind::Aborted) if the dataset's account has been aborted.
+    /// - [`Freed`](crate::ErrorKind::Freed) if the dataset has been freed.
+    ///
+    /// The partition is then abandoned, and every later call gives the same error.
     #[inline]
     pub fn extend_from_slice(&mut self, records: &[T]) -> Result<()> {
         let bytes: &[u8] = bytemuck::cast_slice(records);
-        match &mut self.open {
-            Some(open) if bytes.len() < open.capacity().min(self.full) - open.len() => {
+        match &mut self.open_chunk {
+            // The fast path: the bytes neither fill the chunk nor make it grow, so nothing can
+            // fail.
+            Some(open) if bytes.len() < open.capacity().min(self.full_chunk_bytes) - open.len() => {
                 open.extend_from_slice(bytes)
             }
             _ => self.extend_across_chunks(bytes),
         }
     }
 
+    /// The slow path of a write, which opens, grows and seals chunks as it needs to.
     fn extend_across_chunks(&mut self, mut bytes: &[u8]) -> Result<()> {
         self.draft.write_or_poison(|draft| {
             while !bytes.is_empty() {
-                // A partition starts small, since it may stay so.
-                let capacity =
-                    if draft.is_empty() { bytes.len().min(self.full) } else { self.full };
-                let mut open =
-                    self.open.take().map_or_else(|| draft.account().chunk_builder(capacity), Ok)?;
-                let (now, later) = bytes.split_at(bytes.len().min(self.full - open.len()));
-                open.extend_from_slice(now)?;
-                if open.len() == self.full {
-                    draft.push(self.full / size_of::<T>(), vec![open.seal()], [&[]; 2])?;
+                // The first chunk starts small and grows, since the partition may stay small.
+                let capacity = if draft.is_empty() {
+                    bytes.len().min(self.full_chunk_bytes)
                 } else {
-                    self.open = Some(open);
+                    self.full_chunk_bytes
+                };
+                let mut open = self
+                    .open_chunk
+                    .take()
+                    .map_or_else(|| draft.account().chunk_builder(capacity), Ok)?;
+                let free_bytes = self.full_chunk_bytes - open.len();
+                let (fitting, rest) = bytes.split_at(bytes.len().min(free_bytes));
+                open.extend_from_slice(fitting)?;
+                if open.len() == self.full_chunk_bytes {
+                    draft.push_chunk(self.full_chunk_bytes / size_of::<T>(), open.seal())?;
+                } else {
+                    self.open_chunk = Some(open);
                 }
-                bytes = later;
+                bytes = rest;
             }
             Ok(())
         })
     }
 
-    /// Makes the partition appear, whole, in place of any that had its index.
-    /// Fails if a write did, or the dataset has been freed.
+    /// Publishes the partition, whole, in place of any that had its index.
+    ///
+    /// # Errors
+    ///
+    /// The error of an earlier write, if one failed. [`Freed`](crate::ErrorKind::Freed) if the
+    /// dataset has been freed, and [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has
+    /// no room for the partition's list of segments. Nothing is published then.
     pub fn finish(self) -> Result<PodPartition<T>> {
         self.close().map(PodPartition::wrap)
     }
@@ -137,13 +180,14 @@ impl<T: Pod + Tag> FormatWriter for PodWriter<T> {
     }
 
     fn open(draft: PartitionDraft) -> Self {
-        let full = (chunk_bytes(&draft) / size_of::<T>()).max(1) * size_of::<T>();
-        Self { draft, open: None, full, marker: PhantomData }
+        let records_per_chunk = (chunk_bytes(&draft) / size_of::<T>()).max(1);
+        let full_chunk_bytes = records_per_chunk * size_of::<T>();
+        Self { draft, open_chunk: None, full_chunk_bytes, marker: PhantomData }
     }
 
     fn close(mut self) -> Result<Partition> {
-        if let Some(open) = self.open {
-            self.draft.push(open.len() / size_of::<T>(), vec![open.seal()], [&[]; 2])?;
+        if let Some(open) = self.open_chunk {
+            self.draft.push_chunk(open.len() / size_of::<T>(), open.seal())?;
         }
         self.draft.publish()
     }

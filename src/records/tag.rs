@@ -1,4 +1,8 @@
 //! Stable names for record types.
+//!
+//! A dataset stores the tag of its record type, and compares it when an untyped handle is converted
+//! or a stream is imported. The tags given here to the standard types are written into exported
+//! streams, so they must never change.
 
 /// A record type's name, which is stored with its data and checked when that is read or imported.
 ///
@@ -15,11 +19,11 @@
 /// }
 /// ```
 pub trait Tag: 'static {
-    /// The same in every process and every build.
+    /// The type's name. It must be the same in every process and every build.
     fn tag() -> String;
 }
 
-macro_rules! named {
+macro_rules! tag_by_name {
     ($($type:ty)*) => {$(
         impl Tag for $type {
             fn tag() -> String {
@@ -29,9 +33,9 @@ macro_rules! named {
     )*};
 }
 
-named!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64 bool char String);
+tag_by_name!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64 bool char String);
 
-macro_rules! tuples {
+macro_rules! tag_tuples {
     ($(($($type:ident)*))*) => {$(
         impl<$($type: Tag),*> Tag for ($($type,)*) {
             fn tag() -> String {
@@ -41,7 +45,7 @@ macro_rules! tuples {
     )*};
 }
 
-tuples!(() (A) (A B) (A B C) (A B C D) (A B C D E) (A B C D E F));
+tag_tuples!(() (A) (A B) (A B C) (A B C D) (A B C D E) (A B C D E F));
 
 impl<T: Tag, const N: usize> Tag for [T; N] {
     fn tag() -> String {

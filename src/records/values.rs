@@ -1,4 +1,8 @@
-//! Any serde type, as lists of bytes.
+//! Records of any serde type.
+//!
+//! Each value is encoded by itself, and stored as one record of `Lists<(), u8>`. So a single value
+//! can be found and decoded without touching its neighbours. The writer encodes into a scratch
+//! buffer first, so that a value that `read_back` refuses leaves nothing in the partition.
 
 use super::blocks::Blocks;
 use super::format::RecordFormat;
@@ -35,16 +39,27 @@ pub struct ValuePartition<T>(Partition, PhantomData<fn(T) -> T>);
 typed_handles!([T: Serialize + DeserializeOwned + Tag] Values<T>, ValueWriter<T>, ValuePartition<T>, PhantomData);
 
 impl<T: Serialize + DeserializeOwned + Tag> ValuePartition<T> {
-    /// Its values in order, still encoded. See [`Blocks`] for costs and errors.
+    /// Its values in order and still encoded, a pinned block at a time.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfMemory`] if the budget has no room for the iterator itself. Nothing is
+    /// loaded yet; see [`Blocks`] for how a step fails.
     pub fn blocks(&self) -> Result<Blocks<ValueBlock<T>>> {
-        Blocks::new(self, |pin, count, rows| {
-            ValueBlock(ListBlock::new(pin, count, rows), PhantomData)
+        Blocks::new(self, |pin, chunk_rows, rows| {
+            ValueBlock(ListBlock::new(pin, chunk_rows, rows), PhantomData)
         })
     }
 
-    /// Its values in order, with one block pinned at a time. A failed load is the last item.
+    /// Its values in order, with one block pinned at a time.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`blocks`](Self::blocks). A block that fails to load gives one error, which is the
+    /// last item. A value that does not decode gives [`ErrorKind::TypeMismatch`] in its place.
     pub fn iter(&self) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
         Ok(self.blocks()?.flat_map(|block| {
+            // A failed block counts as one item, which is its error.
             (0..block.as_ref().map_or(1, ValueBlock::len)).map(move |at| {
                 let block = block.as_ref().map_err(Error::clone)?;
                 block.get(at).expect("within the block")
@@ -52,8 +67,12 @@ impl<T: Serialize + DeserializeOwned + Tag> ValuePartition<T> {
         }))
     }
 
-    /// One value, in constant time. Loads its block if that was spilled. Fails if the index is
-    /// past the end, the value does not decode, or as [`Chunk::pin`](crate::Chunk::pin) does.
+    /// One value, in constant time. Loads its block if that was spilled.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotFound`] if the index is past the end, and [`ErrorKind::TypeMismatch`] if the
+    /// value does not decode. Otherwise it fails as a step of [`Blocks`] does.
     pub fn get(&self, index: u64) -> Result<T> {
         decode(List::<(), u8>::at(self, index)?.items())
     }
@@ -74,12 +93,21 @@ impl<T: DeserializeOwned + Tag> ValueBlock<T> {
         self.0.is_empty()
     }
 
-    /// Decodes one value.
+    /// Decodes one value, or gives `None` if the index is past the block's end.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::TypeMismatch`] if the stored bytes are no `T`, as when the type has changed and
+    /// its [`Tag`] has not.
     pub fn get(&self, index: usize) -> Option<Result<T>> {
         self.0.get(index).map(|((), bytes)| decode(bytes))
     }
 
     /// Decodes each value.
+    ///
+    /// # Errors
+    ///
+    /// Each item fails as [`get`](Self::get) does.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Result<T>> {
         self.0.iter().map(|((), bytes)| decode(bytes))
     }
@@ -95,8 +123,10 @@ fn decode<T: DeserializeOwned + Tag>(bytes: &[u8]) -> Result<T> {
 /// Dropping it frees what was written.
 pub struct ValueWriter<T> {
     lists: ListWriter<(), u8>,
-    /// The value being encoded, and the charge for that and for `read_back`.
-    scratch: (Vec<u8>, Charge),
+    /// The bytes of the value that is being pushed. The buffer is reused from one to the next.
+    scratch: Vec<u8>,
+    /// Pays for the heap of `scratch` and of `read_back`.
+    charge: Charge,
     read_back: ReadBackCheck,
     marker: PhantomData<fn(T)>,
 }
@@ -117,19 +147,28 @@ impl<T: Serialize + DeserializeOwned + Tag> ValueWriter<T> {
     ///
     /// Otherwise this fails as [`ListWriter::push`] does.
     pub fn push(&mut self, value: &T) -> Result<()> {
-        let (bytes, charge) = &mut self.scratch;
-        bytes.clear();
-        wire::encode(value, bytes).inspect_err(|_| *bytes = Vec::new())?;
-        self.read_back.check(value, bytes).inspect_err(|_| *bytes = Vec::new())?;
-        let heap_bytes = bytes.capacity() + self.read_back.heap_bytes();
-        if heap_bytes > charge.bytes() {
-            self.lists.reserve_scratch(charge, heap_bytes).inspect_err(|_| *bytes = Vec::new())?;
-        }
-        self.lists.push(&(), bytes)
+        // After a failure the buffer may have outgrown the charge, so it is not kept.
+        self.encode_into_scratch(value).inspect_err(|_| self.scratch = Vec::new())?;
+        self.lists.push(&(), &self.scratch)
     }
 
-    /// Makes the partition appear, whole, in place of any that had its index.
-    /// Fails if a write did, or the dataset has been freed.
+    /// Encodes `value`, checks that it will read back, and pays for the heap that this took.
+    fn encode_into_scratch(&mut self, value: &T) -> Result<()> {
+        self.scratch.clear();
+        wire::encode(value, &mut self.scratch)?;
+        self.read_back.check(value, &self.scratch)?;
+        let heap_bytes = self.scratch.capacity() + self.read_back.heap_bytes();
+        if heap_bytes > self.charge.bytes() {
+            self.lists.reserve_scratch(&mut self.charge, heap_bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Publishes the partition, whole, in place of any that had its index.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`ListWriter::finish`].
     pub fn finish(self) -> Result<ValuePartition<T>> {
         self.close().map(ValuePartition::wrap)
     }
@@ -141,9 +180,15 @@ impl<T: Serialize + DeserializeOwned + Tag> FormatWriter for ValueWriter<T> {
     }
 
     fn open(draft: PartitionDraft) -> Self {
-        let scratch = (Vec::new(), draft.account().empty_charge());
+        let charge = draft.account().empty_charge();
         let read_back = ReadBackCheck::default();
-        Self { lists: ListWriter::open(draft), scratch, read_back, marker: PhantomData }
+        Self {
+            lists: ListWriter::open(draft),
+            scratch: Vec::new(),
+            charge,
+            read_back,
+            marker: PhantomData,
+        }
     }
 
     fn close(self) -> Result<Partition> {

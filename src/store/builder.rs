@@ -1,4 +1,11 @@
-//! A store's settings.
+//! A store's settings, and building the store from them.
+//!
+//! The setters only record values, and all checking is left to [`StoreBuilder::build`], which:
+//!
+//! 1. settles the memory budget, from the machine's or the cgroup's memory if none was given;
+//! 2. opens a spill file in each folder;
+//! 3. creates the pool, and starts the threads that write and read ahead for it;
+//! 4. creates the catalog of datasets, and connects the user's refusal hook to the pool.
 
 use super::{Snapshot, Store};
 use crate::budget::{RevocationOrder, RevocationPolicy};
@@ -18,11 +25,16 @@ use std::{io, sync::Arc, time::Duration};
 /// The smallest budget of a store: 4 MiB.
 pub const MIN_MEMORY: usize = 4 << 20;
 
-/// More files than this would not fit an extent's position.
+/// The most spill files of a store. An extent's position has no bits to number more.
 const MAX_SPILL_FILES: usize = 1 << 12;
 
-type Spawn = dyn FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + Send;
-type OnRefusal = dyn Fn(&Error, &Snapshot) + Send + Sync;
+/// The default budget, in tenths of the memory that the process may use.
+const DEFAULT_BUDGET_TENTHS: u64 = 6;
+/// The default number of the store's threads for each spill file.
+const THREADS_PER_SPILL_FILE: usize = 2;
+
+type SpawnThread = dyn FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + Send;
+type RefusalHook = dyn Fn(&Error, &Snapshot) + Send + Sync;
 
 /// The settings of a new [`Store`].
 ///
@@ -45,8 +57,8 @@ pub struct StoreBuilder {
     disk_quota: Option<u64>,
     threads: Option<usize>,
     policy: RevocationPolicy,
-    spawn: Option<Box<Spawn>>,
-    on_refusal: Option<Box<OnRefusal>>,
+    spawn: Option<Box<SpawnThread>>,
+    on_refusal: Option<Box<RefusalHook>>,
 }
 
 impl StoreBuilder {
@@ -54,8 +66,8 @@ impl StoreBuilder {
     ///
     /// The default is 60% of the machine's memory, or of the tightest limit on the process's cgroup
     /// and its parents: `memory.max` and `memory.high` in version 2, `memory.limit_in_bytes` in
-    /// version 1. The rest is headroom for what the ledger cannot see: code, stacks, the allocator's
-    /// slack, and batches in the engine's hands.
+    /// version 1. The rest is headroom for what the ledger cannot see: code, stacks, the
+    /// allocator's slack, and batches in the engine's hands.
     pub fn memory(mut self, bytes: usize) -> Self {
         self.memory = Some(bytes);
         self
@@ -70,8 +82,8 @@ impl StoreBuilder {
 
     /// Adds a folder to spill to. Several take turns, and one that is full is passed over.
     ///
-    /// The default is [`default_spill_dir`](crate::default_spill_dir), which is on a disk. Where there
-    /// is no such folder the store still works, until it has to spill. That fails with
+    /// The default is [`default_spill_dir`](crate::default_spill_dir), which is on a disk. Where
+    /// there is no such folder the store still works, until it has to spill. That fails with
     /// [`ErrorKind::DiskFull`] and the reason, which is also among its [warnings](Store::warnings).
     pub fn spill_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folders.push(folder.into());
@@ -105,7 +117,8 @@ impl StoreBuilder {
     /// memory that eviction cannot free. The defaults are 0.9 and 0.7. An account with a limit of
     /// its own starts revoking at that limit, and aims for the same share of it.
     pub fn revocation_marks(mut self, start: f64, target: f64) -> Self {
-        (self.policy.start, self.policy.target) = (start, target);
+        self.policy.start = start;
+        self.policy.target = target;
         self
     }
 
@@ -153,20 +166,30 @@ impl StoreBuilder {
 
     /// Opens the spill files and starts the threads. No memory is taken until it is needed.
     ///
-    /// Fails if the budget is under the minimum, or a spill folder cannot be written.
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] if:
+    ///
+    /// - the budget is under [`MIN_MEMORY`], or none is set and the system does not tell its
+    ///   memory;
+    /// - the revocation marks are not `0 <= target <= start <= 1`;
+    /// - the executor's name is over 1,024 bytes;
+    /// - a place to spill to is given with [`no_spill`](Self::no_spill), or more than 4,096 are
+    ///   given.
+    ///
+    /// [`ErrorKind::Io`] or [`ErrorKind::DiskFull`] if a spill file cannot be created, and
+    /// [`ErrorKind::Io`] if a thread cannot be started.
     pub fn build(self) -> Result<Store> {
         self.build_with(DefaultFolders::of_this_process())
     }
 
+    /// Takes the folders that spill may default to as an argument, so that a test can choose them.
     fn build_with(mut self, default_folders: DefaultFolders) -> Result<Store> {
-        let limit = (self
-            .memory
-            .or_else(|| Some((available_memory()? / 10 * 6).try_into().unwrap_or(usize::MAX))))
-        .ok_or_else(|| {
-            invalid("the system does not say how much memory it has, so set a budget")
+        let limit = self.memory.or_else(default_budget).ok_or_else(|| {
+            invalid_setting("the system does not say how much memory it has, so set a budget")
         })?;
         if limit < MIN_MEMORY {
-            return Err(invalid(format!(
+            return Err(invalid_setting(format!(
                 "a memory budget of {} is under the minimum of {}",
                 size(limit),
                 size(MIN_MEMORY)
@@ -174,15 +197,16 @@ impl StoreBuilder {
         }
         let RevocationPolicy { start, target, .. } = self.policy;
         if !(0.0..=start).contains(&target) || start > 1.0 {
-            return Err(invalid(format!(
+            return Err(invalid_setting(format!(
                 "revocation marks need 0 <= target <= start <= 1, not {target} and {start}"
             )));
         }
-        let executor = Executor::start(self.executor.take())?;
+        let executor = Executor::new_incarnation(self.executor.take())?;
         let disk = self.open_disk(default_folders)?;
         // Without spill, one thread is left to return idle pages.
-        let threads =
-            self.threads.unwrap_or((2 * disk.as_ref().map_or(0, Disk::file_count)).max(1));
+        let threads = self
+            .threads
+            .unwrap_or((THREADS_PER_SPILL_FILE * disk.as_ref().map_or(0, Disk::file_count)).max(1));
         let (queue, jobs) = (threads > 0).then(JobQueue::new).unzip();
         let pool = Pool::new(limit.min(isize::MAX as usize), self.policy, disk, queue);
 
@@ -197,6 +221,8 @@ impl StoreBuilder {
         }
         let catalog = Catalog::new(executor, &pool);
         if let Some(hook) = self.on_refusal {
+            // The pool owns the hook and the catalog's datasets own the pool, so a strong reference
+            // here would be a cycle.
             let catalog = Arc::downgrade(&catalog);
             pool.on_refusal.get_or_init(|| {
                 Box::new(move |pool, error| {
@@ -211,39 +237,51 @@ impl StoreBuilder {
         Ok(store)
     }
 
-    /// `None` if spill is turned off.
+    /// Opens the places to spill to, or the default folder if none was given. `None` if spill is
+    /// turned off.
     fn open_disk(&mut self, default_folders: DefaultFolders) -> Result<Option<Disk>> {
         match (self.folders.len() + self.files.len(), self.no_spill) {
             (0, true) => return Ok(None),
             (0, false) => {
                 return Ok(Some(match default_folders.open()? {
                     DefaultSpill::OnDisk { folder, file } => {
-                        Disk::new(vec![own_target(&folder, file)], self.disk_quota)
+                        Disk::new(vec![target_in_folder(&folder, file)], self.disk_quota)
                     }
                     DefaultSpill::NoDisk(reason) => Disk::absent(reason),
                 }));
             }
             (1.., true) => {
-                return Err(invalid("spill is turned off, yet a place to spill to is given"));
+                return Err(invalid_setting(
+                    "spill is turned off, yet a place to spill to is given",
+                ));
             }
             (count, _) if count > MAX_SPILL_FILES => {
-                return Err(invalid(format!(
+                return Err(invalid_setting(format!(
                     "{count} places to spill to are more than the limit of {MAX_SPILL_FILES}"
                 )));
             }
             _ => {}
         }
-        let own = self.files.drain(..).zip(1..).map(|(file, n)| {
+        let callers_files = self.files.drain(..).zip(1..).map(|(file, n)| {
             Ok(SpillTarget { file, label: format!("spill file {n}"), origin: FileOrigin::Caller })
         });
-        let opened =
-            self.folders.iter().map(|folder| Ok(own_target(folder, open_spill_file(folder)?)));
-        let targets = own.chain(opened).collect::<Result<_>>()?;
+        let opened = self
+            .folders
+            .iter()
+            .map(|folder| Ok(target_in_folder(folder, open_spill_file(folder)?)));
+        let targets = callers_files.chain(opened).collect::<Result<_>>()?;
         Ok(Some(Disk::new(targets, self.disk_quota)))
     }
 }
 
-fn own_target(folder: &Path, file: TempSpillFile) -> SpillTarget {
+/// `None` if the system does not say how much memory it has.
+fn default_budget() -> Option<usize> {
+    let bytes = available_memory()? / 10 * DEFAULT_BUDGET_TENTHS;
+    Some(bytes.try_into().unwrap_or(usize::MAX))
+}
+
+/// Describes a file that the store itself has created in `folder`.
+fn target_in_folder(folder: &Path, file: TempSpillFile) -> SpillTarget {
     SpillTarget {
         origin: FileOrigin::Store { is_in_memory: file.is_in_memory() },
         label: format!("the spill file in {folder:?}"),
@@ -251,7 +289,7 @@ fn own_target(folder: &Path, file: TempSpillFile) -> SpillTarget {
     }
 }
 
-fn invalid(message: impl Into<String>) -> Error {
+fn invalid_setting(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
 }
 

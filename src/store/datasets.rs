@@ -1,4 +1,9 @@
 //! A dataset's settings, and the choice of its format.
+//!
+//! The setters cannot fail, and the format is named last. So a setter only notes what may turn out
+//! wrong, such as two storage levels or a setting that only tables have. `DatasetBuilder::create`
+//! then checks those notes against the format, has the catalog create the dataset, and enters it in
+//! the scope if there is one.
 
 use super::{Scope, Store};
 use crate::account::Account;
@@ -19,23 +24,34 @@ use serde::{Serialize, de::DeserializeOwned};
 
 /// The settings of a new dataset. The last call names its format, and creates it.
 ///
-/// That call fails if the name is taken, the account is another store's, the settings do not suit
-/// each other or the format, or the budget has no room for the dataset's description.
+/// # Errors
+///
+/// That last call fails with:
+///
+/// - [`ErrorKind::AlreadyExists`] if the name is taken; see [`existing_ok`](Self::existing_ok).
+/// - [`ErrorKind::InvalidInput`] if the settings contradict each other, or one is only for tables
+///   and the format is another.
+/// - [`ErrorKind::TypeMismatch`] if the rebuild function writes another format, or `existing_ok`
+///   finds a dataset of another.
+/// - [`ErrorKind::ForeignHandle`] if the [account](Self::account) is another store's.
+/// - [`ErrorKind::Freed`] if the scope has ended.
+/// - [`ErrorKind::OutOfMemory`] or [`ErrorKind::TooLarge`] if the budget has no room for the
+///   dataset's description, and [`ErrorKind::Aborted`] if the account has been aborted.
 #[must_use = "the dataset exists once its format is named"]
 pub struct DatasetBuilder<'a> {
     store: &'a Store,
     scope: Option<&'a Scope>,
     settings: DatasetSettings,
-    /// Whether the rebuild function writes a given format; if not, what it does write.
-    rebuild_suits: fn(&dyn DatasetFormat) -> Result<(), String>,
-    /// What is wrong with the settings, whatever the format.
+    /// Checks that the rebuild function writes a given format. The error says what it does write.
+    check_rebuild_format: fn(&dyn DatasetFormat) -> Result<(), String>,
+    /// Why the settings contradict each other, if they do.
     conflict: Option<&'static str>,
-    /// A setting that was given, and that only tables have.
-    for_tables: Option<&'static str>,
+    /// The name of a setting that was given, and that only tables have.
+    table_only_setting: Option<&'static str>,
     #[cfg(feature = "arrow")]
     layout: Layout,
     #[cfg(feature = "arrow")]
-    compacts: bool,
+    compacts_automatically: bool,
 }
 
 impl<'a> DatasetBuilder<'a> {
@@ -53,13 +69,13 @@ impl<'a> DatasetBuilder<'a> {
                 keeps_headroom: true,
                 rebuild: None,
             },
-            rebuild_suits: |_| Ok(()),
+            check_rebuild_format: |_| Ok(()),
             conflict: None,
-            for_tables: None,
+            table_only_setting: None,
             #[cfg(feature = "arrow")]
             layout: Layout::default(),
             #[cfg(feature = "arrow")]
-            compacts: true,
+            compacts_automatically: true,
         }
     }
 
@@ -90,16 +106,16 @@ impl<'a> DatasetBuilder<'a> {
     #[cfg(feature = "arrow")]
     pub fn without_headroom(mut self) -> Self {
         self.settings.keeps_headroom = false;
-        self.for_tables = Some("without_headroom");
+        self.table_only_setting = Some("without_headroom");
         self
     }
 
     /// Never spills the partitions. Where they do not fit, writing fails.
     pub fn memory_only(self) -> Self {
-        self.level(StorageLevel::MemoryOnly)
+        self.storage_level(StorageLevel::MemoryOnly)
     }
 
-    fn level(mut self, level: StorageLevel) -> Self {
+    fn storage_level(mut self, level: StorageLevel) -> Self {
         let before = std::mem::replace(&mut self.settings.level, level);
         if let (StorageLevel::MemoryOnly, StorageLevel::Droppable { .. })
         | (StorageLevel::Droppable { .. }, StorageLevel::MemoryOnly) = (before, level)
@@ -133,7 +149,7 @@ impl<'a> DatasetBuilder<'a> {
         cost: u64,
         rebuild: impl Fn(usize, &mut W) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.level(StorageLevel::Droppable { cost }).rebuild(rebuild)
+        self.storage_level(StorageLevel::Droppable { cost }).rebuild(rebuild)
     }
 
     /// Has `rebuild` write a partition again, given its index, if its disk copy turns out damaged
@@ -149,13 +165,13 @@ impl<'a> DatasetBuilder<'a> {
     /// that no stack overflows. Rebuilds that need each other in a cycle fail.
     ///
     /// The store owns the function until the dataset is freed and its last reader has ended. So it
-    /// should capture the datasets and accounts that it needs, or a [`WeakStore`](crate::WeakStore),
-    /// and no [`Store`] or [`Scope`], which would then own itself.
+    /// should capture the datasets and accounts that it needs, or a
+    /// [`WeakStore`](crate::WeakStore), and no [`Store`] or [`Scope`], which would then own itself.
     pub fn rebuild<W: PartitionWriter>(
         mut self,
         rebuild: impl Fn(usize, &mut W) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.rebuild_suits = W::check;
+        self.check_rebuild_format = W::check;
         self.settings.rebuild = Some(RebuildFunction::new(move |index, draft| {
             W::fill(draft, |writer| rebuild(index, writer))
         }));
@@ -165,65 +181,92 @@ impl<'a> DatasetBuilder<'a> {
     /// How a table stores its columns. The default is [`Layout::Compact`].
     #[cfg(feature = "arrow")]
     pub fn layout(mut self, layout: Layout) -> Self {
-        (self.layout, self.for_tables) = (layout, Some("layout"));
+        self.layout = layout;
+        self.table_only_setting = Some("layout");
         self
     }
 
     /// Keeps a table's changes from compacting it, which leaves that to [`Table::compact`].
     #[cfg(feature = "arrow")]
     pub fn manual_compaction(mut self) -> Self {
-        (self.compacts, self.for_tables) = (false, Some("manual_compaction"));
+        self.compacts_automatically = false;
+        self.table_only_setting = Some("manual_compaction");
         self
     }
 
     /// Creates a table of Arrow record batches.
+    ///
+    /// # Errors
+    ///
+    /// Those of creating any dataset; see [`DatasetBuilder`].
     #[cfg(feature = "arrow")]
     pub fn table(self, schema: SchemaRef) -> Result<Table> {
-        let format = TableFormat::new(schema, self.layout, self.compacts);
-        Self { for_tables: None, ..self }.create(format)?.try_into()
+        let format = TableFormat::new(schema, self.layout, self.compacts_automatically);
+        Self { table_only_setting: None, ..self }.create(format)?.try_into()
     }
 
     /// Creates a table with a column for each field of the serde struct `T`; see
-    /// [`TableWriter::write_structs`](crate::TableWriter::write_structs). Fails if its shape
-    /// cannot be told from the type alone, as with a recursive type, an enum marked `untagged` or
-    /// `tag`, a flattened field or `serde_json::Value`.
+    /// [`TableWriter::write_structs`](crate::TableWriter::write_structs).
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::TypeMismatch`] if the columns cannot be told from the type alone, as with a
+    /// recursive type, an enum marked `untagged` or `tag`, a flattened field or
+    /// `serde_json::Value`. Otherwise those of creating any dataset; see [`DatasetBuilder`].
     #[cfg(feature = "arrow")]
     pub fn table_of<T: DeserializeOwned>(self) -> Result<Table> {
         let schema = schema_of::<T>()?;
         let readable_variants = readable_variants_of::<T>(&schema);
-        let mut format = TableFormat::new(schema, self.layout, self.compacts);
+        let mut format = TableFormat::new(schema, self.layout, self.compacts_automatically);
         format.readable_variants = readable_variants;
-        Self { for_tables: None, ..self }.create(format)?.try_into()
+        Self { table_only_setting: None, ..self }.create(format)?.try_into()
     }
 
     /// Creates a dataset of raw bytes.
+    ///
+    /// # Errors
+    ///
+    /// Those of creating any dataset; see [`DatasetBuilder`].
     pub fn blobs(self) -> Result<Blobs> {
         self.create(RecordFormat::blobs())?.try_into()
     }
 
     /// Creates a dataset of plain records. `T` must have a size, and an alignment of at most 64.
+    ///
+    /// # Errors
+    ///
+    /// Those of creating any dataset; see [`DatasetBuilder`].
     pub fn pods<T: Pod + Tag>(self) -> Result<Pods<T>> {
         self.create(RecordFormat::pods::<T>())?.try_into()
     }
 
     /// Creates a dataset whose records are a header and a slice of items. `T` must have a size,
     /// and both types an alignment of at most 64.
+    ///
+    /// # Errors
+    ///
+    /// Those of creating any dataset; see [`DatasetBuilder`].
     pub fn lists<H: Pod + Tag, T: Pod + Tag>(self) -> Result<Lists<H, T>> {
         self.create(RecordFormat::lists::<H, T>())?.try_into()
     }
 
     /// Creates a dataset of serde values.
+    ///
+    /// # Errors
+    ///
+    /// Those of creating any dataset; see [`DatasetBuilder`].
     pub fn values<T: Serialize + DeserializeOwned + Tag>(self) -> Result<Values<T>> {
         self.create(RecordFormat::values::<T>())?.try_into()
     }
 
     fn create(self, format: impl DatasetFormat + PartialEq + Clone) -> Result<Dataset> {
-        let unsuited = self.for_tables.map(|it| format!("`{it}` is for tables, not for {format}"));
-        if let Some(why) = self.conflict.map(String::from).or(unsuited) {
+        let misplaced =
+            self.table_only_setting.map(|it| format!("`{it}` is for tables, not for {format}"));
+        if let Some(why) = self.conflict.map(String::from).or(misplaced) {
             return Err(Error::new(ErrorKind::InvalidInput, why));
         }
         self.store.account.check_same_store(&self.settings.parent)?;
-        (self.rebuild_suits)(&format).map_err(|writes| {
+        (self.check_rebuild_format)(&format).map_err(|writes| {
             Error::new(
                 ErrorKind::TypeMismatch,
                 format!(
@@ -232,6 +275,8 @@ impl<'a> DatasetBuilder<'a> {
             )
         })?;
         let (dataset, is_new) = self.store.catalog.create(self.settings, format)?;
+        // A dataset that `existing_ok` found is not this scope's to free. A new one whose scope has
+        // ended is freed here, since nothing else would free it.
         if let Some(scope) = self.scope.filter(|_| is_new) {
             scope.adopt(&dataset).inspect_err(|_| dataset.free())?;
         }

@@ -1,4 +1,14 @@
-//! The front door.
+//! The [`Store`], which is where a user of the library starts.
+//!
+//! A store joins a root [`Account`], through which all memory is charged, to a [`Catalog`] of the
+//! datasets that live in it. It has little logic and no lock of its own, and its methods pass
+//! calls on to the layers below.
+//!
+//! - `builder` takes the settings, opens the spill files and starts the threads.
+//! - `datasets` takes one dataset's settings, and creates it in the format that the user picks.
+//! - `scope` frees a group of datasets together.
+//! - `snapshot` reports on all accounts and datasets, and `weak` is a handle that keeps nothing
+//!   alive.
 
 mod builder;
 mod datasets;
@@ -25,10 +35,10 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// One memory budget, with the chunks, datasets and spill files under it.
 ///
-/// Clones are the same store, and two stores share nothing. Dropping the last clone frees every
-/// named dataset. Chunks, pins and scans that are still held stay valid, and the threads and
-/// files go with the last of them. Code that the store owns, such as a rebuild function, holds it
-/// through a [`WeakStore`].
+/// Clones are the same store, and two stores share no memory, files or threads. Dropping the last
+/// clone frees every named dataset. Chunks, pins and scans that are still held stay valid, and the
+/// threads and files go with the last of them. Code that the store owns, such as a rebuild
+/// function, holds it through a [`WeakStore`].
 #[derive(Clone)]
 pub struct Store {
     pool: Arc<Pool>,
@@ -70,7 +80,7 @@ impl Store {
         StoreBuilder::default()
     }
 
-    /// The root of the ledger.
+    /// The root account. Its limit is the store's budget, and every other account is below it.
     pub fn account(&self) -> &Account {
         &self.account
     }
@@ -110,28 +120,47 @@ impl Store {
     }
 
     /// Creates a compact table. Short for `dataset(name).table(schema)`.
+    ///
+    /// # Errors
+    ///
+    /// Those of creating any dataset; see [`DatasetBuilder`].
     #[cfg(feature = "arrow")]
     pub fn table(&self, name: impl Into<String>, schema: SchemaRef) -> Result<Table> {
         self.dataset(name).table(schema)
     }
 
     /// Creates a dataset of raw bytes. Short for `dataset(name).blobs()`.
+    ///
+    /// # Errors
+    ///
+    /// Those of creating any dataset; see [`DatasetBuilder`].
     pub fn blobs(&self, name: impl Into<String>) -> Result<Blobs> {
         self.dataset(name).blobs()
     }
 
-    /// Opens a scope, with an account of that name below the store's. Fails as opening that does.
+    /// Opens a scope, with an account of that name below the store's.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`AccountBuilder::open`](crate::AccountBuilder::open).
     pub fn scope(&self, name: impl Into<String>) -> Result<Scope> {
         self.scope_on(&self.account.child(name).open()?)
     }
 
     /// Opens a scope whose datasets are charged below `account`, which may have a limit.
-    /// Fails if that is another store's.
+    ///
+    /// # Errors
+    ///
+    /// [`ForeignHandle`](crate::ErrorKind::ForeignHandle) if `account` is another store's.
     pub fn scope_on(&self, account: &Account) -> Result<Scope> {
         self.check_own(account).map(|()| Scope::new(self, account))
     }
 
-    /// Fails with [`ForeignHandle`](crate::ErrorKind::ForeignHandle) if `account` is another store's.
+    /// Checks that `account` belongs to this store.
+    ///
+    /// # Errors
+    ///
+    /// [`ForeignHandle`](crate::ErrorKind::ForeignHandle) if it is another store's.
     pub fn check_own(&self, account: &Account) -> Result<()> {
         self.account.check_same_store(account)
     }
@@ -143,10 +172,13 @@ impl Store {
 
     /// The partition that a ticket names. Loads nothing.
     ///
-    /// Fails with [`WrongExecutor`](crate::ErrorKind::WrongExecutor) if the ticket is another
-    /// executor's, with [`Restarted`](crate::ErrorKind::Restarted) if it is from another
-    /// incarnation of this one, with [`Stale`](crate::ErrorKind::Stale) if the partition has been
-    /// changed since, and with [`Freed`](crate::ErrorKind::Freed) if it has been freed or written anew.
+    /// # Errors
+    ///
+    /// - [`WrongExecutor`](crate::ErrorKind::WrongExecutor) if the ticket is another executor's.
+    /// - [`Restarted`](crate::ErrorKind::Restarted) if it is from another incarnation of this one.
+    /// - [`Stale`](crate::ErrorKind::Stale) if rows have been appended to the partition or deleted
+    ///   from it since.
+    /// - [`Freed`](crate::ErrorKind::Freed) if the partition has been freed or written anew.
     pub fn resolve(&self, ticket: &Ticket) -> Result<Partition> {
         self.catalog.resolve(ticket)
     }

@@ -1,4 +1,11 @@
-//! Lifetimes: datasets that end together.
+//! Scopes: groups of datasets that are freed together.
+//!
+//! A scope keeps a list of its members, which are datasets and the scopes within it. The references
+//! are weak, so a member may go before the scope does.
+//!
+//! Each list has a mutex, and ending a scope takes the list out of it. So a dataset that is created
+//! during the end is either in the list and freed with it, or finds the list gone and is refused.
+//! The members are freed after the lock is released, and no two lists are locked at once.
 
 use super::{DatasetBuilder, Store};
 use crate::account::Account;
@@ -31,7 +38,7 @@ pub struct Scope {
     members: Arc<Members>,
 }
 
-/// `None` once the scope has ended.
+/// A scope's members, or `None` once it has ended. The parent scope can reach it, to end it.
 type Members = Mutex<Option<Vec<Member>>>;
 
 enum Member {
@@ -59,12 +66,17 @@ impl Scope {
         DatasetBuilder::new(&self.store, Some(self), Some(name.into()))
     }
 
-    /// As [`Store::unnamed_dataset`]. It goes with its last handle or the scope, whichever is first.
+    /// As [`Store::unnamed_dataset`]. It goes with its last handle or the scope, whichever is
+    /// first.
     pub fn unnamed_dataset(&self) -> DatasetBuilder<'_> {
         DatasetBuilder::new(&self.store, Some(self), None)
     }
 
-    /// Opens a scope within this one, with an account of that name. Fails if this one has ended.
+    /// Opens a scope within this one, with an account of that name.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Freed`] if this scope has ended, because one around it has.
     pub fn child(&self, name: impl Into<String>) -> Result<Self> {
         let child = Self::new(&self.store, &self.account.child(name).open()?);
         self.add(Member::Scope(Arc::downgrade(&child.members)))?;
@@ -74,13 +86,16 @@ impl Scope {
     /// Ends the scope. Dropping it does the same.
     pub fn end(self) {}
 
+    /// Makes the scope free `dataset` when it ends. Fails with `Freed` if it has ended already.
     pub(super) fn adopt(&self, dataset: &Dataset) -> Result<()> {
         self.add(Member::Dataset(dataset.downgrade()))
     }
 
     fn add(&self, member: Member) -> Result<()> {
         if let Some(members) = &mut *self.members.lock() {
-            // Forgets those that are gone before the list grows, so a long job's stays short.
+            // Forget the members that are gone before the list grows, so that a long job's list
+            // stays short. Leaving as much room as there are members keeps that pass from running
+            // on every add.
             if members.len() == members.capacity() {
                 members.retain(|member| match member {
                     Member::Dataset(dataset) => !dataset.is_gone(),
@@ -99,6 +114,7 @@ impl Drop for Scope {
     fn drop(&mut self) {
         let take = |members: &Members| members.lock().take().unwrap_or_default();
         let mut members = take(&self.members);
+        // A work list, and not recursion, so that deeply nested scopes cannot overflow the stack.
         while let Some(member) = members.pop() {
             match member {
                 Member::Dataset(dataset) => dataset.upgrade().iter().for_each(Dataset::free),

@@ -1,4 +1,7 @@
-//! All of a store at one moment, as plain data.
+//! Reports on a whole store, as plain data that can be serialised.
+//!
+//! The accounts and the datasets are read one after another, each under its own lock, so a report
+//! never stops the store and never loads a chunk.
 
 use super::{Stats, Store};
 use crate::budget::AccountUsage;
@@ -11,7 +14,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// Whose it is.
+    /// The store that this is a snapshot of.
     pub executor: Executor,
     /// The pool and the disk.
     pub stats: Stats,

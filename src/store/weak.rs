@@ -1,4 +1,7 @@
 //! A handle that does not keep its store alive.
+//!
+//! A store owns its named datasets, and they own their rebuild functions. A function that captured
+//! the [`Store`] would close a cycle of `Arc`s, so it captures a [`WeakStore`] instead.
 
 use super::Store;
 use crate::cache::Catalog;

@@ -187,7 +187,7 @@ fn replace_run(
     let (segments, count) =
         (held.tree.entries_in(rows.clone()).count() as u64, rows.end - rows.start);
     let draft = rewrite(held, rows.clone(), account)?;
-    held.swap(rows, draft)?;
+    held.replace_segments(rows, draft)?;
     Event::Compacted { dataset: held.partition.dataset().id(), segments, rows: count }.emit();
     *done = Compacted { segments: done.segments + segments, rows: done.rows + count };
     Ok(())

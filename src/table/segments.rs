@@ -84,7 +84,7 @@ impl SegmentWriter {
         }
         remarks.add_float_minimums(&float_minimums);
         let (chunks, places) = layout.finish();
-        draft.push(rows, chunks, [&notes.finish(&places), &remarks.0])
+        draft.push_segment(rows, chunks, &notes.finish(&places), &remarks.0)
     }
 
     /// Searches as hard as the budget has room for. With no room at all, the piece stays plain.

@@ -80,7 +80,7 @@ impl TableWriter {
 
     /// Encodes the last rows.
     pub(super) fn into_draft(mut self) -> Result<PartitionDraft> {
-        self.draft.check()?;
+        self.draft.check_not_poisoned()?;
         self.open.map_or(Ok(()), |mut open| open.flush(&mut self.draft, None)).map(|()| self.draft)
     }
 

@@ -1,6 +1,13 @@
 //! Writing a partition to a stream.
+//!
+//! An export is an ordinary reader. It pins one segment at a time through a cursor, holds no lock,
+//! and writes the pinned chunks as they are. A stream has no way to mark rows as deleted, so the
+//! format first rewrites any segment that has some.
 
-use super::frames::{Frames, Header, MAGIC, REPEATED, SHARED, SegmentHeader, VERSION, limited};
+use super::frames::{
+    FrameStream, MAGIC, REPEATED, SHARED, STREAM_VERSION, SegmentHeader, StreamHeader,
+    check_metadata_len,
+};
 use crate::cache::{Partition, PartitionSnapshot, PinnedSegment, Segment, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
@@ -17,37 +24,52 @@ impl Partition {
     /// rebuilt, as for any read. A segment with deleted rows is encoded again without them.
     /// Headers are small writes, so give a socket a `BufWriter`.
     ///
-    /// Fails with [`ErrorKind::Bound`], writing nothing, if the dataset is bound to its executor.
-    /// Fails with [`ErrorKind::Corrupt`] if a rebuild half way cuts the segments elsewhere; a second
-    /// export then succeeds. After any failure, what was written is a stream that no import accepts.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Bound`] if the dataset is bound to its executor. Nothing is written then.
+    /// - [`ErrorKind::Io`] if `out` fails, or [`ErrorKind::DiskFull`] if it has no space.
+    /// - [`ErrorKind::TooLarge`] if the schema's description, or one segment's metadata, is over 16
+    ///   MiB.
+    /// - [`ErrorKind::Corrupt`] if a rebuild half way cuts the segments at other rows. A second
+    ///   export then succeeds.
+    /// - Those of any read: of [`Chunk::pin`], and of the dataset's rebuild function.
+    ///
+    /// An export that fails before its last byte leaves a stream that no import accepts.
     pub fn export(&self, out: impl Write) -> Result<u64> {
         let dataset = self.dataset();
         if dataset.is_bound() {
             let message = format!("{self} is bound to its executor. Run its tasks there.");
             return Err(Error::new(ErrorKind::Bound, message));
         }
-        let (account, description) = (dataset.account(), dataset.0.format.description());
-        // Compaction can give a version deleted rows at any time, so one body must serve throughout.
+        let account = dataset.account();
+        let description = dataset.0.format.description();
+        // Compaction can swap in a tree with deleted rows at any time, and rewriting a segment
+        // needs the tree that it was read from, so one snapshot serves throughout. A dataset that
+        // can rebuild has no deletes, and must stay free to replace its tree.
         let tree = self.tree_if_present().filter(|_| !dataset.0.can_rebuild);
-        let held = tree.map(|tree| PartitionSnapshot { partition: self.clone(), tree });
-        let mut cursor = match &held {
-            Some(held) => {
-                SegmentCursor::over_snapshot(held, 0..self.rows(), (), self.dataset().account())?
-                    .reading_ahead(held.tree.totals().deleted_rows == 0)
-            }
+        let snapshot = tree.map(|tree| PartitionSnapshot { partition: self.clone(), tree });
+        let mut cursor = match &snapshot {
+            Some(snapshot) => SegmentCursor::over_snapshot(
+                snapshot,
+                0..self.rows(),
+                (),
+                self.dataset().account(),
+            )?
+            .reading_ahead(snapshot.tree.totals().deleted_rows == 0),
             None => SegmentCursor::new(account, vec![self.clone()], (), account)?,
         };
-        let mut frames = Frames::new(out);
-        frames.write(bytemuck::bytes_of(&Header {
+        let mut frames = FrameStream::new(out);
+        frames.write(bytemuck::bytes_of(&StreamHeader {
             magic: MAGIC,
-            version: VERSION,
-            description_len: limited(description.len(), 1, "description")?,
+            version: STREAM_VERSION,
+            description_len: check_metadata_len(description.len(), 1, "description")?,
             rows: self.rows(),
         }))?;
         frames.write(description.as_bytes())?;
-        let mut sent = Sent::new();
+        let mut sent = SentChunks::new();
         while let Some(pinned) = blocking(|wait| cursor.next(wait)) {
             let PinnedSegment { entry, start, pins, rows } = pinned?;
+            // Only whole segments can be sent, and part of this one has gone already.
             if rows.len() < entry.rows() {
                 let message = format!(
                     "{self} was found damaged, and its rebuild has other segments than those \
@@ -55,14 +77,13 @@ impl Partition {
                 );
                 return Err(Error::new(ErrorKind::Corrupt, message));
             }
-            let Some(held) = held.as_ref().filter(|_| entry.deleted.is_some()) else {
+            let Some(snapshot) = snapshot.as_ref().filter(|_| entry.deleted.is_some()) else {
                 write_segment(&mut frames, &entry.segment, &pins, &mut sent)?;
                 continue;
             };
             drop(pins);
-            for new in
-                dataset.0.format.rewrite(held, start..start + rows.len() as u64)?.into_entries()?
-            {
+            let positions = start..start + rows.len() as u64;
+            for new in dataset.0.format.rewrite(snapshot, positions)?.into_entries()? {
                 let chunks = &new.segment.chunks;
                 let pins: Vec<_> =
                     (0..chunks.len()).map(|at| chunks[at].pin()).collect::<Result<_>>()?;
@@ -73,29 +94,33 @@ impl Partition {
     }
 }
 
-/// Each shared chunk's place in the stream, by an address that the entry keeps in use.
-type Sent = HashMap<*const Chunk, (u64, Weak<Chunk>)>;
+/// The number of each shared chunk that has been sent, by its address. The `Weak` keeps that
+/// address from being reused for another chunk, without keeping the chunk's memory.
+type SentChunks = HashMap<*const Chunk, (u64, Weak<Chunk>)>;
 
+/// Writes the frames of one segment. `pins` has all of its chunks, in order.
 fn write_segment(
-    frames: &mut Frames<impl Write>,
+    frames: &mut FrameStream<impl Write>,
     segment: &Segment,
     pins: &[Pin],
-    sent: &mut Sent,
+    sent: &mut SentChunks,
 ) -> Result<()> {
     frames.write(bytemuck::bytes_of(&SegmentHeader {
         rows: segment.rows as u64,
-        chunks: limited(pins.len(), size_of::<u64>(), "chunk lengths")?,
-        notes_len: limited(segment.notes().len(), 1, "notes")?,
+        chunks: check_metadata_len(pins.len(), size_of::<u64>(), "chunk lengths")?,
+        notes_len: check_metadata_len(segment.notes().len(), 1, "notes")?,
     }))?;
     let mut lengths: Vec<u64> = pins.iter().map(|pin| pin.len() as u64).collect();
     let shared = lengths[segment.chunks.own.len()..].iter_mut().zip(&segment.chunks.shared);
     for (length, chunk) in shared {
-        let next = sent.len() as u64;
-        let place = sent.entry(Arc::as_ptr(chunk)).or_insert((next, Arc::downgrade(chunk))).0;
-        *length = SHARED | if place < next { REPEATED | place } else { *length };
+        let next_number = sent.len() as u64;
+        let &mut (number, _) =
+            sent.entry(Arc::as_ptr(chunk)).or_insert((next_number, Arc::downgrade(chunk)));
+        let is_repeated = number < next_number;
+        *length = SHARED | if is_repeated { REPEATED | number } else { *length };
     }
     frames.write(bytemuck::cast_slice(&lengths))?;
     frames.write(segment.notes())?;
-    let mut new = pins.iter().zip(lengths).filter(|(_, length)| length & REPEATED == 0);
-    new.try_for_each(|(pin, _)| frames.write(pin))
+    let mut unsent = pins.iter().zip(lengths).filter(|(_, length)| length & REPEATED == 0);
+    unsent.try_for_each(|(pin, _)| frames.write(pin))
 }

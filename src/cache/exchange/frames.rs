@@ -1,4 +1,8 @@
 //! The frames of a stream, their limits, and the checksums that chain them.
+//!
+//! Every frame is followed by an 8-byte hash of it, seeded with the hash of the frame before. So a
+//! reader notices a frame that was moved, dropped or repeated, as well as one that was damaged. The
+//! checksums guard against accidents only, and `import` validates what passes them.
 
 use crate::error::{Error, ErrorKind, Result};
 use bytemuck::{Pod, Zeroable};
@@ -6,21 +10,23 @@ use std::io::{self, Read, Write};
 use twox_hash::XxHash3_64;
 
 pub(super) const MAGIC: [u8; 8] = *b"FOREBAYP";
-pub(super) const VERSION: u32 = 1;
+pub(super) const STREAM_VERSION: u32 = 1;
 
 /// The most bytes in a description, in a segment's chunk lengths, and in its notes.
-const MAX_METADATA: usize = 16 << 20;
+const MAX_METADATA_BYTES: usize = 16 << 20;
 
 const _: () = assert!(cfg!(target_endian = "little"), "streams hold numbers as they lie in memory");
 
-/// Every version of the format starts with a frame of this size, and with its first two fields.
+/// The first frame. Every version of the format keeps its size and its first two fields, so that
+/// any release can tell a version that it does not know from damage.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Header {
+pub(super) struct StreamHeader {
     pub magic: [u8; 8],
     pub version: u32,
     pub description_len: u32,
-    /// The stream ends with the segment that completes these.
+    /// The partition's rows. There is no end marker: the stream ends with the segment that
+    /// completes them.
     pub rows: u64,
 }
 
@@ -32,30 +38,32 @@ pub(super) struct SegmentHeader {
     pub notes_len: u32,
 }
 
-/// Set in a chunk's length if later segments may refer to it.
+/// Set in a chunk's length if the chunk is shared, so that later segments may refer to it.
 pub(super) const SHARED: u64 = 1 << 63;
-/// Set with [`SHARED`] in place of a length: the rest is the chunk's place among the stream's shared
-/// chunks, and it is not sent again.
+/// Set together with [`SHARED`] for a chunk that was sent earlier and is not sent again. The other
+/// bits are then no length, but the chunk's number among the stream's shared chunks.
 pub(super) const REPEATED: u64 = 1 << 62;
 
-/// A count of items of `item_bytes` each, if they are within the limit for `what`.
-pub(super) fn limited(count: usize, item_bytes: usize, what: &str) -> Result<u32> {
-    if count <= MAX_METADATA / item_bytes {
+/// Checks that `count` items of `item_bytes` each are within the limit, and returns the count as a
+/// header stores it. `what` names them in the error.
+pub(super) fn check_metadata_len(count: usize, item_bytes: usize, what: &str) -> Result<u32> {
+    if count <= MAX_METADATA_BYTES / item_bytes {
         return Ok(count as u32);
     }
     let message = format!("a stream's {what} would take more than the limit of 16 MiB");
     Err(Error::new(ErrorKind::TooLarge, message))
 }
 
-/// A stream of frames. Each checksum seeds the next, so no frame can be moved, dropped or repeated.
-pub(super) struct Frames<S> {
+/// A reader or writer of frames.
+pub(super) struct FrameStream<S> {
     stream: S,
+    /// The checksum of the latest frame, which seeds the next.
     checksum: u64,
     /// The bytes read or written so far.
     pub position: u64,
 }
 
-impl<S> Frames<S> {
+impl<S> FrameStream<S> {
     pub fn new(stream: S) -> Self {
         Self { stream, checksum: 0, position: 0 }
     }
@@ -66,7 +74,7 @@ impl<S> Frames<S> {
     }
 }
 
-impl<W: Write> Frames<W> {
+impl<W: Write> FrameStream<W> {
     pub fn write(&mut self, frame: &[u8]) -> Result<()> {
         for part in [frame, &self.next_checksum(frame)] {
             self.stream.write_all(part).map_err(|cause| Error::io("write an export", cause))?;
@@ -80,15 +88,16 @@ impl<W: Write> Frames<W> {
     }
 }
 
-impl<R: Read> Frames<R> {
-    /// Fills `frame`, and checks it.
+impl<R: Read> FrameStream<R> {
+    /// Reads a whole frame into `frame`, and verifies it.
     pub fn read(&mut self, frame: &mut [u8]) -> Result<()> {
-        self.fill(frame)?;
-        self.check(frame)
+        self.read_unchecked(frame)?;
+        self.verify(frame)
     }
 
-    /// Reads part of a frame.
-    pub fn fill(&mut self, part: &mut [u8]) -> Result<()> {
+    /// Reads a frame or part of one. The caller must [`verify`](Self::verify) the frame once it is
+    /// whole.
+    pub fn read_unchecked(&mut self, part: &mut [u8]) -> Result<()> {
         self.stream.read_exact(part).map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => Error::new(ErrorKind::Corrupt, "the stream ends early"),
             _ => Error::io("read an export", cause),
@@ -98,9 +107,10 @@ impl<R: Read> Frames<R> {
     }
 
     /// Reads the checksum that follows `frame`, and compares it.
-    pub fn check(&mut self, frame: &[u8]) -> Result<()> {
-        let (end, mut stored) = (self.position, [0; 8]);
-        self.fill(&mut stored)?;
+    pub fn verify(&mut self, frame: &[u8]) -> Result<()> {
+        let end = self.position;
+        let mut stored = [0; 8];
+        self.read_unchecked(&mut stored)?;
         if stored == self.next_checksum(frame) {
             return Ok(());
         }

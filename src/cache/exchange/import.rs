@@ -1,6 +1,18 @@
-//! Reading a partition from a stream that nobody vouches for.
+//! Reading a partition from a stream that may be damaged or hostile.
+//!
+//! 1. The header and the description are checked against the dataset's format.
+//! 2. Each segment is read into new chunks. Every length is checked against a limit, and charged to
+//!    the dataset's account, before memory is allocated for it.
+//! 3. The format validates the segment while its chunks are pinned. It then joins a draft, where it
+//!    can spill.
+//! 4. The draft is published once it has all the rows. On any error it is dropped instead.
+//!
+//! No lock is held while the stream is read.
 
-use super::frames::{Frames, Header, MAGIC, REPEATED, SHARED, SegmentHeader, VERSION, limited};
+use super::frames::{
+    FrameStream, MAGIC, REPEATED, SHARED, STREAM_VERSION, SegmentHeader, StreamHeader,
+    check_metadata_len,
+};
 use crate::account::Account;
 use crate::cache::{Dataset, Partition, PartitionDraft, SegmentChunks};
 use crate::error::{Error, ErrorKind, Result};
@@ -12,7 +24,7 @@ use std::sync::Arc;
 
 /// A chunk is filled in steps that stay in the processor's cache, and that touch no more memory
 /// than the stream has bytes for.
-const STEP: usize = 256 << 10;
+const READ_STEP_BYTES: usize = 256 << 10;
 
 /// A segment from a stream, for its format to check. It has at least one row.
 pub struct ImportedSegment<'a> {
@@ -21,7 +33,7 @@ pub struct ImportedSegment<'a> {
     pub chunks: &'a [Pin],
 }
 
-/// A stream whose checksums match, but which no export makes.
+/// The error for a stream whose checksums match, but which no export would write.
 #[cold]
 pub(crate) fn invalid_stream(why: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Corrupt, format!("the stream is invalid: {why}"))
@@ -36,15 +48,19 @@ impl Dataset {
     /// bytes are not trusted: every segment is validated, and on any error nothing is published and
     /// `input` is left somewhere within the stream.
     ///
+    /// # Errors
+    ///
     /// | Error | Cause |
     /// |---|---|
     /// | [`ErrorKind::TypeMismatch`] | The stream has another kind, tag, record size, schema or layout |
     /// | [`ErrorKind::Corrupt`] | It is damaged, cut short or no export at all |
     /// | [`ErrorKind::InvalidInput`] | It has a version that this library does not know |
     /// | [`ErrorKind::TooLarge`] | A segment is over the dataset's limit, or a header over the format's |
+    /// | [`ErrorKind::Io`] | `input` fails |
+    /// | [`ErrorKind::OutOfMemory`], [`ErrorKind::DiskFull`] | Neither memory nor disk has room |
+    /// | [`ErrorKind::Freed`] | The dataset has been freed |
     ///
-    /// It also fails if `input` does, if neither memory nor disk has room, or if the dataset has
-    /// been freed.
+    /// # Examples
     ///
     /// ```
     /// # let here = forebay::Store::builder().build()?;
@@ -56,7 +72,8 @@ impl Dataset {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn import(&self, index: usize, input: impl Read) -> Result<Partition> {
-        let (mut draft, mut frames) = (self.draft(index)?, Frames::new(input));
+        let mut draft = self.draft(index)?;
+        let mut frames = FrameStream::new(input);
         let header = read_header(&mut frames)?;
         self.check_description(&mut frames, header.description_len as usize)?;
         let mut rows_left = header.rows;
@@ -67,18 +84,21 @@ impl Dataset {
         draft.publish()
     }
 
-    fn check_description(&self, frames: &mut Frames<impl Read>, len: usize) -> Result<()> {
-        const SHOWN: usize = 100;
-        limited(len, 1, "description")?;
+    /// Reads the stream's description, of `len` bytes, and fails unless it equals the dataset's.
+    fn check_description(&self, frames: &mut FrameStream<impl Read>, len: usize) -> Result<()> {
+        const CONTEXT_BYTES: usize = 100;
+        check_metadata_len(len, 1, "description")?;
         let _charge = self.account().charge(len)?;
-        let (ours, mut theirs) = (self.0.format.description().into_bytes(), vec![0; len]);
+        let ours = self.0.format.description().into_bytes();
+        let mut theirs = vec![0; len];
         frames.read(&mut theirs)?;
         if ours == theirs {
             return Ok(());
         }
-        // A wide table is shown around the first difference.
+        // A wide table has a long description, so only the part around the first difference is
+        // shown.
         let agreed = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
-        let (from, to) = (agreed.saturating_sub(SHOWN), agreed + SHOWN);
+        let (from, to) = (agreed.saturating_sub(CONTEXT_BYTES), agreed + CONTEXT_BYTES);
         let show = |text: &[u8]| {
             let dots = |cut| if cut { "..." } else { "" };
             let part = String::from_utf8_lossy(&text[from..to.min(text.len())]);
@@ -90,16 +110,18 @@ impl Dataset {
     }
 }
 
-fn read_header(frames: &mut Frames<impl Read>) -> Result<Header> {
-    let mut header = Header::zeroed();
-    frames.fill(bytemuck::bytes_of_mut(&mut header))?;
+fn read_header(frames: &mut FrameStream<impl Read>) -> Result<StreamHeader> {
+    let mut header = StreamHeader::zeroed();
+    frames.read_unchecked(bytemuck::bytes_of_mut(&mut header))?;
+    // The magic is checked before the checksum, so that a file of another kind is not called
+    // damaged.
     if header.magic != MAGIC {
         return Err(Error::new(ErrorKind::Corrupt, "the stream is not an exported partition"));
     }
-    frames.check(bytemuck::bytes_of(&header))?;
-    if header.version != VERSION {
+    frames.verify(bytemuck::bytes_of(&header))?;
+    if header.version != STREAM_VERSION {
         let message = format!(
-            "the stream has format version {}, and this version of Forebay reads only {VERSION}",
+            "the stream has format version {}, and this version of Forebay reads only {STREAM_VERSION}",
             header.version
         );
         return Err(Error::new(ErrorKind::InvalidInput, message));
@@ -107,14 +129,16 @@ fn read_header(frames: &mut Frames<impl Read>) -> Result<Header> {
     Ok(header)
 }
 
-/// Adds the next segment to the draft, and returns its rows. `shared` has the stream's shared chunks.
+/// Adds the next segment to the draft, and returns its rows. `shared` holds the stream's shared
+/// chunks so far, by number.
 fn read_segment(
-    frames: &mut Frames<impl Read>,
+    frames: &mut FrameStream<impl Read>,
     draft: &mut PartitionDraft,
     rows_left: u64,
     shared: &mut Vec<Arc<Chunk>>,
 ) -> Result<u64> {
-    let (account, mut header) = (draft.account(), SegmentHeader::zeroed());
+    let account = draft.account();
+    let mut header = SegmentHeader::zeroed();
     frames.read(bytemuck::bytes_of_mut(&mut header))?;
     let rows = usize::try_from(header.rows)
         .ok()
@@ -122,57 +146,67 @@ fn read_segment(
         .ok_or_else(|| {
             invalid_stream("a segment has no rows, or more than the header leaves it")
         })?;
-    let (count, notes_len) = (header.chunks as usize, header.notes_len as usize);
-    limited(count, size_of::<u64>(), "chunk lengths")?;
-    limited(notes_len, 1, "notes")?;
+    let count = header.chunks as usize;
+    let notes_len = header.notes_len as usize;
+    check_metadata_len(count, size_of::<u64>(), "chunk lengths")?;
+    check_metadata_len(notes_len, 1, "notes")?;
+    // This pays for the lists below, which have an item for each chunk, and for the notes.
     let _charge = account.charge(count * size_of::<(u64, bool, Chunk, Pin)>() + notes_len)?;
 
-    let (mut lengths, mut notes) = (vec![0u64; count], vec![0; notes_len]);
+    let mut lengths = vec![0u64; count];
+    let mut notes = vec![0; notes_len];
     frames.read(bytemuck::cast_slice_mut(&mut lengths))?;
     let repeated: Vec<bool> =
-        lengths.iter().map(|len| len >> 62 == (SHARED | REPEATED) >> 62).collect();
+        lengths.iter().map(|len| len & SHARED != 0 && len & REPEATED != 0).collect();
+    // All the chunks will be pinned at once, so refuse a segment that can never fit before reading
+    // any.
     let new = lengths.iter().zip(&repeated).filter(|(_, repeated)| !**repeated);
     let total = new.fold(0u64, |total, (len, _)| total.saturating_add(len & !SHARED));
     account.check_size(total.try_into().unwrap_or(usize::MAX))?;
     frames.read(&mut notes)?;
 
-    let (mut own, mut ours, mut pins) = (Vec::new(), Vec::new(), Vec::with_capacity(count));
+    let mut own = Vec::new();
+    let mut used_shared = Vec::new();
+    let mut pins = Vec::with_capacity(count);
     for ((lane, len), &repeated) in (0..).zip(lengths).zip(&repeated) {
-        let number = (len & !(SHARED | REPEATED)) as usize;
-        if len & SHARED == 0 && ours.is_empty() {
-            let chunk = own.push_mut(read_chunk(frames, account, number, lane)?);
+        let is_shared = len & SHARED != 0;
+        // The chunk's length, or for a repeated chunk its number.
+        let value = (len & !(SHARED | REPEATED)) as usize;
+        if !is_shared && used_shared.is_empty() {
+            let chunk = own.push_mut(read_chunk(frames, account, value, lane)?);
             pins.push(chunk.pin()?);
             continue;
         }
-        let chunk = match (len & SHARED != 0, repeated) {
-            (true, true) => shared.get(number),
-            (true, false) => {
-                Some(&*shared.push_mut(read_chunk(frames, account, number, 0)?.into()))
-            }
+        let chunk = match (is_shared, repeated) {
+            (true, true) => shared.get(value),
+            (true, false) => Some(&*shared.push_mut(read_chunk(frames, account, value, 0)?.into())),
+            // A segment's own chunks must all come before its shared ones.
             (false, _) => None,
         };
         let chunk =
             chunk.ok_or_else(|| invalid_stream("a shared chunk is unknown or out of place"))?;
         pins.push(chunk.pin()?);
-        ours.push(chunk.clone());
+        used_shared.push(chunk.clone());
     }
-    let chunks = SegmentChunks { own: own.into(), shared: ours.into() };
-    let arrival = ImportedSegment { rows, notes: &notes, chunks: &pins };
-    let remarks = draft.dataset().0.format.validate(&arrival)?;
+    let chunks = SegmentChunks { own: own.into(), shared: used_shared.into() };
+    let imported = ImportedSegment { rows, notes: &notes, chunks: &pins };
+    let local_notes = draft.dataset().0.format.validate(&imported)?;
     drop(pins);
-    draft.push(rows, chunks, [&notes, &remarks]).map(|()| header.rows)
+    draft.push_segment(rows, chunks, &notes, &local_notes).map(|()| header.rows)
 }
 
+/// Reads a frame of `len` bytes into a new chunk. Chunks of one `lane` are put side by side when
+/// they spill together, so that a scan of one column reads long runs.
 fn read_chunk(
-    frames: &mut Frames<impl Read>,
+    frames: &mut FrameStream<impl Read>,
     account: &Account,
     len: usize,
     lane: u32,
 ) -> Result<Chunk> {
     let mut builder = account.chunk_builder(len)?;
-    for start in (0..len).step_by(STEP) {
-        builder.resize(start + STEP.min(len - start))?;
-        frames.fill(&mut builder[start..])?;
+    for start in (0..len).step_by(READ_STEP_BYTES) {
+        builder.resize(start + READ_STEP_BYTES.min(len - start))?;
+        frames.read_unchecked(&mut builder[start..])?;
     }
-    frames.check(&builder).map(|()| builder.seal_in_lane(lane))
+    frames.verify(&builder).map(|()| builder.seal_in_lane(lane))
 }

@@ -1,11 +1,16 @@
-//! A partition as a stream of bytes, which `docs/formats.md` specifies.
+//! A partition as a stream of bytes, to move it between processes. `docs/formats.md` specifies the
+//! bytes, which must not change.
 //!
 //! ```text
 //! stream:   header, description, and then for each segment:
 //!           segment header, chunk lengths, notes, and each chunk
 //! ```
 //!
-//! Each of these is a *frame*, whose length an earlier frame has given.
+//! Each of these is a *frame*: bytes whose length is fixed or given by an earlier frame, followed
+//! by a checksum. Chunks travel as they are stored, so neither side encodes them again. A chunk
+//! that several segments share is sent once, and referred to by number after that.
+//!
+//! `frames` reads and writes frames, `export` writes a stream and `import` reads one.
 
 mod export;
 mod frames;
@@ -13,7 +18,7 @@ mod import;
 
 pub(crate) use import::{ImportedSegment, invalid_stream};
 
-/// A name or a tag as a description spells it.
+/// Quotes a name or a tag for a format's description. A quote within it is doubled.
 pub(crate) fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('"', "\"\""))
 }

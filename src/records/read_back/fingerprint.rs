@@ -9,10 +9,11 @@ use crate::wire::{Node, Objection, Observer, Part, walk};
 use serde::Serialize;
 use twox_hash::XxHash3_64;
 
-/// Fails for a value that leaves a field out, since bincode would take the next field for it.
+/// The fingerprint of `value`. Fails for a value that leaves a field out, since bincode would take
+/// the next field for it.
 pub(super) fn fingerprint<T: Serialize + ?Sized>(value: &T) -> Result<u64, Objection> {
     let mut sum = 0;
-    walk(value, Hasher { sum: &mut sum, latest_key: 0 })?;
+    walk(value, Fingerprinter { sum: &mut sum, latest_key: 0 })?;
     Ok(sum)
 }
 
@@ -44,13 +45,14 @@ fn mix(first: u64, second: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-struct Hasher<'a> {
+/// Adds one node of a value, and the fingerprints of its parts, to `sum`.
+struct Fingerprinter<'a> {
     sum: &'a mut u64,
     /// The fingerprint of the map key whose value comes next.
     latest_key: u64,
 }
 
-impl Observer for Hasher<'_> {
+impl Observer for Fingerprinter<'_> {
     const IS_HUMAN_READABLE: bool = false;
 
     fn variant(self, index: u32, _: &'static str) -> Result<Self, Objection> {
@@ -74,7 +76,9 @@ impl Observer for Hasher<'_> {
 
     fn part<T: Serialize + ?Sized>(&mut self, part: Part, value: &T) -> Result<(), Objection> {
         let hash = fingerprint(value)?;
-        let place = match part {
+        // The salt ties a field to its position and a map's value to its key. Elements all get the
+        // same one, so that their order does not count.
+        let salt = match part {
             Part::MapKey => {
                 self.latest_key = hash;
                 return Ok(());
@@ -83,7 +87,7 @@ impl Observer for Hasher<'_> {
             Part::Field { position, .. } => position as u64,
             Part::Content | Part::Element => 0,
         };
-        *self.sum = self.sum.wrapping_add(mix(place, hash));
+        *self.sum = self.sum.wrapping_add(mix(salt, hash));
         Ok(())
     }
 

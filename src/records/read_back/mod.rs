@@ -2,7 +2,8 @@
 //!
 //! Bincode stores neither names nor types, so it relies on a type's `Deserialize` asking for just
 //! what its `Serialize` wrote. Serde's attributes break that in many ways, some of them only for
-//! one variant, or for a field with one value. Such bytes fail to decode, or decode as another value.
+//! one variant, or for a field with one value. Such bytes fail to decode, or decode as another
+//! value.
 //!
 //! The sure test is a *round trip*: decode the bytes, and compare the result with the original by
 //! their [fingerprints](fingerprint). That costs several times what encoding does, so a writer
@@ -22,6 +23,7 @@ use serde::{Serialize, de::DeserializeOwned};
 /// Checks the values of one writer, which are all of one type.
 #[derive(Default)]
 pub(super) struct ReadBackCheck {
+    /// What the values that have made a round trip prove about later ones.
     passed: Profile,
 }
 
@@ -52,6 +54,7 @@ impl ReadBackCheck {
     }
 }
 
+/// Decodes `bytes` and compares the result with `value`. The error is the reason, in words.
 #[cold]
 fn round_trip<T: Serialize + DeserializeOwned>(value: &T, bytes: &[u8]) -> Result<(), String> {
     const LIKELY_CAUSE: &str = "as happens when only one of `Serialize` and `Deserialize` skips \

@@ -21,7 +21,7 @@ const MAX_POSITIONS: usize = 2048;
 #[derive(Default)]
 pub(super) struct Profile {
     root: Position,
-    /// How many there are below the root.
+    /// How many positions there are below the root.
     positions: usize,
 }
 
@@ -35,6 +35,7 @@ struct Position {
     children: Vec<Position>,
 }
 
+/// The shape of a node, without its content.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Enum,
@@ -75,6 +76,7 @@ impl Kind {
     }
 }
 
+/// Which child of a position a part belongs to. All the elements of a sequence share one.
 #[inline]
 fn child_index(part: Part) -> usize {
     match part {
@@ -84,7 +86,7 @@ fn child_index(part: Part) -> usize {
     }
 }
 
-/// Ends a walk. No user sees it, so it gives no reason.
+/// The objection that ends a walk early. No user sees it, so it gives no reason.
 #[cold]
 fn not_covered() -> Objection {
     Objection::new("")
@@ -160,11 +162,12 @@ impl Observer for Matcher<'_> {
 /// Adds a value to a position.
 struct Learner<'a> {
     position: &'a mut Position,
-    /// The profile's count.
+    /// The profile's count of positions, which [`MAX_POSITIONS`] bounds.
     positions: &'a mut usize,
 }
 
 impl Learner<'_> {
+    /// Notes that a value had this kind and content at the current position.
     fn record(&mut self, kind: Kind, content: impl FnOnce() -> u64) -> Result<(), Objection> {
         let position = &mut *self.position;
         match position.kind {
