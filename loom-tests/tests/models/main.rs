@@ -9,5 +9,6 @@ mod datasets;
 mod fills;
 mod limits;
 mod queue;
+mod single_flight;
 mod waiting;
 mod workers;
