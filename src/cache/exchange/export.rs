@@ -28,8 +28,8 @@ impl Partition {
     ///
     /// - [`ErrorKind::Bound`] if the dataset is bound to its executor. Nothing is written then.
     /// - [`ErrorKind::Io`] if `out` fails, or [`ErrorKind::DiskFull`] if it has no space.
-    /// - [`ErrorKind::TooLarge`] if the schema's description, or one segment's metadata, is over 16
-    ///   MiB.
+    /// - [`ErrorKind::TooLarge`] if the format's description, or one segment's metadata, is over
+    ///   16 MiB.
     /// - [`ErrorKind::Corrupt`] if a rebuild half way cuts the segments at other rows. A second
     ///   export then succeeds.
     /// - Those of any read: of [`Chunk::pin`], and of the dataset's rebuild function.
@@ -49,13 +49,12 @@ impl Partition {
         let tree = self.tree_if_present().filter(|_| !dataset.0.can_rebuild);
         let snapshot = tree.map(|tree| PartitionSnapshot { partition: self.clone(), tree });
         let mut cursor = match &snapshot {
-            Some(snapshot) => SegmentCursor::over_snapshot(
-                snapshot,
-                0..self.rows(),
-                (),
-                self.dataset().account(),
-            )?
-            .reading_ahead(snapshot.tree.totals().deleted_rows == 0),
+            Some(snapshot) => {
+                // Rewriting a segment needs memory, so none is spent on reading ahead of one.
+                let has_no_deletes = snapshot.tree.totals().deleted_rows == 0;
+                SegmentCursor::over_snapshot(snapshot, 0..self.rows(), (), account)?
+                    .reading_ahead(has_no_deletes)
+            }
             None => SegmentCursor::new(account, vec![self.clone()], (), account)?,
         };
         let mut frames = FrameStream::new(out);
