@@ -1,421 +1,243 @@
-//! Placing extents in the spill files, and moving bytes to and from them.
+//! [`Disk`]: a store's spill files as one device, and the reads and writes that go to it.
+//!
+//! A write goes like this:
+//!
+//! 1. Pick a file. The files are used in rotation, so that several disks work at once.
+//! 2. Allocate a range in it, which checks the quota (`allocation.rs`).
+//! 3. If there is no quota, check that the file's disk has enough free space (`limits.rs`).
+//! 4. Write, repeating short and interrupted calls until all the bytes are out.
+//!
+//! If one of those steps fails, the range is freed and the next file is tried. A read needs no
+//! bookkeeping, since the caller keeps the position, and compares the checksum itself.
+//!
+//! # Locking
+//!
+//! One mutex guards the record of which ranges are in use. It is never held during a call to a
+//! [`SpillFile`], so reads and writes of different threads overlap, and a caller's implementation
+//! never runs under it. Nothing here waits for another thread: a full disk is an error.
 
-use super::file::{BLOCK, SpillFile};
+use super::allocation::Allocations;
+use super::extent::split_position;
+use super::file::SpillFile;
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::Space;
 use crate::sync::Mutex;
-use bytesize::ByteSize;
+use crate::telemetry::Event;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice, IoSliceMut};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use twox_hash::XxHash3_64;
 
-/// A position is a file's index above this many bits of offset.
-const OFFSET_BITS: u32 = 48;
-
-/// The bytes that a chunk of `len` takes on disk.
-pub(crate) fn padded_len(len: usize) -> usize {
-    len.max(1).next_multiple_of(BLOCK)
-}
-
-/// Where a chunk's copy is. The checksum stays in memory, so a stale or misplaced copy fails it.
-#[derive(Clone, Copy)]
-pub(crate) struct Extent {
-    pub position: u64,
-    pub checksum: u64,
-}
-
-/// One file, and what to call it in an error.
+/// One of the files that a store spills to.
 pub(crate) struct SpillTarget {
     pub file: Box<dyn SpillFile>,
+    /// What errors and warnings call the file.
     pub label: String,
     pub origin: FileOrigin,
 }
 
+/// Who supplied a spill file, which decides how far its bytes are trusted.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FileOrigin {
-    /// The store made the file, and nobody else has it.
+    /// The store created the file, and nobody else has it open. `is_in_memory` says that it is on a
+    /// file system such as tmpfs.
     Store { is_in_memory: bool },
-    /// It is the caller's code, which could give back anything on purpose.
+    /// The file is the caller's implementation, which could return wrong bytes on purpose.
     Caller,
 }
 
+/// All of a store's spill files, with the record of what is stored where.
 pub(crate) struct Disk {
-    targets: Vec<SpillTarget>,
-    ledger: Mutex<Ledger>,
-    /// Without one, each disk's free space is the limit; see `free_space.rs`.
-    quota: Option<u64>,
-    /// Why there are no targets, if there are none.
-    absence: Option<Error>,
-    /// Whether any file may be past its `allowed_bytes`. Changes under the ledger's lock.
-    may_be_overdrawn: AtomicBool,
-    /// Random, so that a copy from another store fails its checksum.
-    seed: u64,
-    /// The key of a hash that cannot be forged, if any target is the caller's (S7).
-    key: Option<RandomState>,
-    /// A child of `fork` shares the files and not the ledger, so it must leave them alone.
-    process: u32,
+    pub(super) targets: Vec<SpillTarget>,
+    pub(super) allocations: Mutex<Allocations>,
+    /// The most bytes that all files may hold together. Without a quota, the free space of each
+    /// file's disk is the limit.
+    pub(super) quota: Option<u64>,
+    /// Why there are no targets, if there are none. Every write fails with this error.
+    absence_reason: Option<Error>,
+    /// Whether some file may have grown by overdraft; see `limits.rs`. It is stored only under the
+    /// lock of `allocations`, and is an atomic so that it can be read without that lock.
+    pub(super) may_be_overdrawn: AtomicBool,
+    /// Seeds the fast checksum. It is random, so that a copy written by another store fails.
+    checksum_seed: u64,
+    /// The secret key of a checksum that cannot be forged, used if any file is the caller's. Unsafe
+    /// code trusts bytes that pass the checksum (S7), so safe code must not be able to fake one.
+    checksum_key: Option<RandomState>,
+    /// The process that created the files.
+    process_id: u32,
+    /// Counts writes, to choose the file that each tries first.
     next_target: AtomicUsize,
+    /// The bytes of all successful reads, for statistics.
     pub bytes_read: AtomicU64,
+    /// The bytes of all successful writes, for statistics.
     pub bytes_written: AtomicU64,
 }
 
-struct Ledger {
-    /// One for each target.
-    spaces: Vec<Space>,
-    /// One for each target.
-    usage: Vec<FileUsage>,
-    live: u64,
-}
-
-#[derive(Clone, Copy, Default)]
-struct FileUsage {
-    live_bytes: u64,
-    /// What `live_bytes` was at the last write that left other programs their room.
-    allowed_bytes: u64,
-}
-
 impl Disk {
+    /// A disk made of these files, which must be empty.
     pub fn new(targets: Vec<SpillTarget>, quota: Option<u64>) -> Self {
-        let space = |_| {
-            let mut space = Space::default();
-            // One block short, so that no position ends where the next file's first begins.
-            space.add_vacant(0..(1 << OFFSET_BITS) - BLOCK as u64);
-            space
-        };
-        let is_open_to_forgery = targets.iter().any(|target| target.origin == FileOrigin::Caller);
+        let has_callers_file = targets.iter().any(|target| target.origin == FileOrigin::Caller);
         Self {
-            key: (is_open_to_forgery && !cfg!(forebay_loom)).then(RandomState::new),
-            process: std::process::id(),
-            ledger: Mutex::new(Ledger {
-                spaces: targets.iter().map(space).collect(),
-                usage: vec![FileUsage::default(); targets.len()],
-                live: 0,
-            }),
+            checksum_key: (has_callers_file && !cfg!(forebay_loom)).then(RandomState::new),
+            process_id: std::process::id(),
+            allocations: Mutex::new(Allocations::new(targets.len())),
             targets,
             quota,
-            absence: None,
+            absence_reason: None,
             may_be_overdrawn: AtomicBool::new(false),
-            seed: RandomState::new().hash_one(()),
+            checksum_seed: RandomState::new().hash_one(()),
             next_target: AtomicUsize::new(0),
             bytes_read: AtomicU64::new(0),
             bytes_written: AtomicU64::new(0),
         }
     }
 
-    /// A disk with no file, on which every write fails with `reason`.
+    /// A disk with no file, on which every write fails with `reason`. A store that finds no folder
+    /// to spill to gets one of these, so that it works until it has to spill, and then says why not.
     pub fn absent(reason: Error) -> Self {
-        Self { absence: Some(reason), ..Self::new(Vec::new(), None) }
+        Self { absence_reason: Some(reason), ..Self::new(Vec::new(), None) }
     }
 
     pub fn file_count(&self) -> usize {
         self.targets.len()
     }
 
-    #[inline]
-    pub fn has_quota(&self) -> bool {
-        self.quota.is_some()
+    /// Whether we are in a child that `fork` made. Such a child shares the files with its parent,
+    /// but has its own copy of the allocations, so a write or a discard would destroy the parent's
+    /// data.
+    pub(super) fn is_in_forked_child(&self) -> bool {
+        std::process::id() != self.process_id
     }
 
-    /// Whether the quota lets nothing spill.
-    pub fn is_switched_off(&self) -> bool {
-        self.quota == Some(0)
-    }
-
-    fn quota_bytes(&self) -> u64 {
-        self.quota.unwrap_or(u64::MAX)
-    }
-
-    /// Bytes of extents that hold chunks.
-    pub fn live_bytes(&self) -> u64 {
-        self.ledger.lock().live
-    }
-
-    /// What the quota still allows.
-    pub fn quota_left(&self) -> usize {
-        (self.quota_bytes() - self.live_bytes()).try_into().unwrap_or(usize::MAX)
-    }
-
+    /// The checksum to keep in an [`Extent`](super::Extent) that holds `bytes`.
     pub fn checksum(&self, bytes: &[u8]) -> u64 {
-        match &self.key {
+        match &self.checksum_key {
             Some(key) => key.hash_one(bytes),
-            None => XxHash3_64::oneshot_with_seed(self.seed, bytes),
+            None => XxHash3_64::oneshot_with_seed(self.checksum_seed, bytes),
         }
     }
 
-    /// What an operator should know of its files.
+    /// The error for the extent at `position`, whose bytes did not match its checksum.
+    pub fn checksum_error(&self, position: u64) -> Error {
+        let (file_index, offset) = split_position(position);
+        let message = format!(
+            "a spilled chunk is damaged: the checksum differs at offset {offset} of {}. \
+             Free the data and write it again, and check the disk.",
+            self.targets[file_index].label
+        );
+        Error::new(ErrorKind::Corrupt, message)
+    }
+
+    /// What is wrong with the way spill is set up: files that are in memory, or no file at all.
     pub fn warnings(&self) -> Vec<String> {
-        let in_memory =
-            self.targets.iter().filter(|it| it.origin == FileOrigin::Store { is_in_memory: true });
+        let in_memory = self
+            .targets
+            .iter()
+            .filter(|target| target.origin == FileOrigin::Store { is_in_memory: true });
         let warning = |SpillTarget { label, .. }: &SpillTarget| {
             format!(
                 "{label} is on a file system in memory, such as tmpfs, so what spills takes memory \
                  outside the budget. Spill to a folder on a disk."
             )
         };
-        in_memory.map(warning).chain(self.absence.iter().map(Error::to_string)).collect()
+        in_memory.map(warning).chain(self.absence_reason.iter().map(Error::to_string)).collect()
     }
 
-    /// Writes whole blocks side by side in one request, and returns the position of the first.
-    /// Files take turns, and if one fails the others are tried. The caller owes a `free`.
+    /// Writes `buffers` end to end in one request, and returns the position of the first. Each must
+    /// be whole blocks. The caller must later [`free`](Self::free) the ranges, together or one by one.
     ///
-    /// With an `overdraft`, a file may grow by that many bytes past the size at which it last left
-    /// other programs their room. Nothing passes a quota.
-    pub fn write(&self, blocks: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
-        if let Some(reason) = &self.absence {
+    /// With an `overdraft`, a file may grow by that many bytes into the space that is otherwise left
+    /// to other programs; see `limits.rs`. A quota is never passed.
+    pub fn write(&self, buffers: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
+        if let Some(reason) = &self.absence_reason {
             return Err(reason.clone());
         }
-        if std::process::id() != self.process {
+        if self.is_in_forked_child() {
             let message = "a store cannot spill in a process that was forked from its own";
             return Err(Error::new(ErrorKind::Io, message));
         }
-        match self.write_to_any(blocks, None) {
-            Err(error)
-                if error.kind() == ErrorKind::DiskFull
-                    && overdraft.is_some()
-                    && !self.has_quota() =>
-            {
-                self.write_to_any(blocks, overdraft)
+        // Try every file without the overdraft first, since another disk may have room to spare.
+        let may_overdraw = overdraft.is_some() && !self.has_quota();
+        match self.write_to_any_file(buffers, None) {
+            Err(error) if error.kind() == ErrorKind::DiskFull && may_overdraw => {
+                self.write_to_any_file(buffers, overdraft)
             }
             outcome => outcome,
         }
     }
 
-    fn write_to_any(&self, blocks: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
+    /// Tries each file once, from the next in rotation. If all fail, returns the last one's error.
+    fn write_to_any_file(&self, buffers: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
         let first = self.next_target.fetch_add(1, Relaxed);
-        let write_to = |turn: usize| {
-            self.write_to(first.wrapping_add(turn) % self.targets.len(), blocks, overdraft)
+        let try_file = |attempt: usize| {
+            let file_index = first.wrapping_add(attempt) % self.targets.len();
+            self.write_to_file(file_index, buffers, overdraft)
         };
         (1..self.targets.len())
-            .fold(write_to(0), |outcome, turn| outcome.or_else(|_| write_to(turn)))
+            .fold(try_file(0), |outcome, attempt| outcome.or_else(|_| try_file(attempt)))
     }
 
-    fn write_to(&self, index: usize, blocks: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
-        let len = blocks.iter().map(|block| block.len()).sum();
-        let claim = self.claim(index, len)?;
+    fn write_to_file(
+        &self,
+        file_index: usize,
+        buffers: &[&[u8]],
+        overdraft: Option<u64>,
+    ) -> Result<u64> {
+        let len = buffers.iter().map(|buffer| buffer.len()).sum();
+        // Allocate before looking at the free space, so that concurrent writes count each other.
+        let range = self.allocate(file_index, len)?;
         if !self.has_quota() {
-            self.check_free_space(index, overdraft)?;
+            self.check_free_space(file_index, overdraft)?;
         }
-        let SpillTarget { file, label, .. } = &self.targets[index];
-        let mut slices: Vec<_> = blocks.iter().map(|block| IoSlice::new(block)).collect();
-        let mut rest = &mut slices[..];
-        transfer(claim.position, len, io::ErrorKind::WriteZero, |offset, left| {
-            let written = file.write_at(rest, offset)?.min(left);
-            IoSlice::advance_slices(&mut rest, written);
+        let SpillTarget { file, label, .. } = &self.targets[file_index];
+        let mut slices: Vec<_> = buffers.iter().map(|buffer| IoSlice::new(buffer)).collect();
+        let mut unwritten = &mut slices[..];
+        transfer(range.position(), len, io::ErrorKind::WriteZero, |offset, bytes_left| {
+            // A caller's file may claim more than it was given, and `advance_slices` would panic.
+            let written = file.write_at(unwritten, offset)?.min(bytes_left);
+            IoSlice::advance_slices(&mut unwritten, written);
             Ok(written)
         })
         .map_err(|cause| Error::io(format_args!("write to {label}"), cause))?;
         self.bytes_written.fetch_add(len as u64, Relaxed);
-        let position = claim.position;
-        crate::telemetry::Event::Spilled { bytes: len as u64 }.emit();
-        std::mem::forget(claim);
-        Ok(position)
+        // A subscriber may panic, so emit the event while the range would still be freed.
+        Event::Spilled { bytes: len as u64 }.emit();
+        Ok(range.keep())
     }
 
-    /// Fails if a file's extents, those being written included, leave its disk too little.
-    fn check_free_space(&self, index: usize, overdraft: Option<u64>) -> Result<()> {
-        let SpillTarget { file, label, .. } = &self.targets[index];
-        let Some(space) = file.disk_space() else { return Ok(()) };
-        let usage = &mut self.ledger.lock().usage[index];
-        if space.allows(usage.live_bytes) {
-            usage.allowed_bytes = usage.live_bytes;
-            return Ok(());
-        }
-        if overdraft.is_some_and(|bytes| usage.live_bytes <= usage.allowed_bytes + bytes) {
-            self.may_be_overdrawn.store(true, Relaxed);
-            return Ok(());
-        }
-        let message = format!(
-            "{label} cannot grow to {}: its disk has {} free, and {} is left to other programs. \
-             Free some data, spill to another disk, or set a disk quota, which replaces this rule.",
-            ByteSize(usage.live_bytes),
-            ByteSize(space.free_bytes),
-            ByteSize(space.bytes_to_leave(usage.live_bytes))
-        );
-        Err(Error::new(ErrorKind::DiskFull, message))
-    }
-
-    /// Whether `bytes` more could be written, as far as is known.
-    pub fn has_room_for(&self, bytes: usize) -> bool {
-        if self.has_quota() {
-            return self.quota_left() >= bytes;
-        }
-        self.targets.iter().enumerate().any(|(index, target)| {
-            let live_bytes = self.ledger.lock().usage[index].live_bytes;
-            target.file.disk_space().is_none_or(|space| space.allows(live_bytes + bytes as u64))
-        })
-    }
-
-    /// Cheap enough to ask for every new chunk, unlike [`overdrawn_bytes`](Self::overdrawn_bytes).
-    #[inline]
-    pub fn may_be_overdrawn(&self) -> bool {
-        self.may_be_overdrawn.load(Relaxed)
-    }
-
-    /// What the files have taken by overdraft, and have not given back.
-    pub fn overdrawn_bytes(&self) -> usize {
-        let spaces: Vec<_> = self.targets.iter().map(|target| target.file.disk_space()).collect();
-        let ledger = self.ledger.lock();
-        let mut overdrawn = 0;
-        for (usage, space) in ledger.usage.iter().zip(spaces) {
-            // Other programs may have made room since.
-            if space.is_some_and(|space| !space.allows(usage.live_bytes)) {
-                overdrawn += usage.live_bytes.saturating_sub(usage.allowed_bytes);
-            }
-        }
-        self.may_be_overdrawn.store(overdrawn > 0, Relaxed);
-        overdrawn.try_into().unwrap_or(usize::MAX)
-    }
-
-    /// The error for new data that would leave a table no room to be compacted in.
-    pub fn headroom_error(&self) -> Error {
-        let (limit, remedy) = match self.quota {
-            Some(quota) => (format!("the disk quota of {}", ByteSize(quota)), "Raise the quota"),
-            None => {
-                ("the disk space that is not left to other programs".into(), "Set a disk quota")
-            }
-        };
-        let message = format!(
-            "{limit} has no room for new data: {} is spilled, and the rest of it and some memory \
-             are kept for deleting rows and compacting. {remedy}, free some data, or make tables \
-             that never change `without_headroom`.",
-            ByteSize(self.live_bytes())
-        );
-        Error::new(ErrorKind::DiskFull, message)
-    }
-
-    /// Fills whole blocks from neighbouring extents in one request.
-    pub fn read(&self, position: u64, mut blocks: &mut [IoSliceMut<'_>]) -> Result<()> {
-        let len = blocks.iter().map(|block| block.len()).sum();
-        let SpillTarget { file, label, .. } = &self.targets[split(position).0];
-        transfer(position, len, io::ErrorKind::UnexpectedEof, |offset, left| {
-            let read = file.read_at(blocks, offset)?.min(left);
-            IoSliceMut::advance_slices(&mut blocks, read);
+    /// Fills `buffers` in one request, from neighbouring extents of which the first is at `position`.
+    /// Each must be whole blocks. The caller must check their [checksums](Self::checksum).
+    pub fn read(&self, position: u64, mut buffers: &mut [IoSliceMut<'_>]) -> Result<()> {
+        let len = buffers.iter().map(|buffer| buffer.len()).sum();
+        let (file_index, _) = split_position(position);
+        let SpillTarget { file, label, .. } = &self.targets[file_index];
+        transfer(position, len, io::ErrorKind::UnexpectedEof, |offset, bytes_left| {
+            let read = file.read_at(buffers, offset)?.min(bytes_left);
+            IoSliceMut::advance_slices(&mut buffers, read);
             Ok(read)
         })
         .map_err(|cause| Error::io(format_args!("read back from {label}"), cause))?;
         self.bytes_read.fetch_add(len as u64, Relaxed);
-        crate::telemetry::Event::Loaded { bytes: len as u64 }.emit();
+        Event::Loaded { bytes: len as u64 }.emit();
         Ok(())
     }
-
-    /// The error for an extent that failed its checksum.
-    pub fn checksum_error(&self, position: u64) -> Error {
-        let (index, offset) = split(position);
-        let message = format!(
-            "a spilled chunk is damaged: the checksum differs at offset {offset} of {}. \
-             Free the data and write it again, and check the disk.",
-            self.targets[index].label
-        );
-        Error::new(ErrorKind::Corrupt, message)
-    }
-
-    /// Frees an extent. Its blocks stay idle, ready for the next write, until a `trim`.
-    pub fn free(&self, position: u64, len: usize) {
-        let (index, offset) = split(position);
-        let mut ledger = self.ledger.lock();
-        ledger.spaces[index].add_idle(offset..offset + len as u64);
-        let usage = &mut ledger.usage[index];
-        usage.live_bytes -= len as u64;
-        // Other programs may take what is freed, so an overdraft must not count on having it again.
-        usage.allowed_bytes = usage.allowed_bytes.min(usage.live_bytes);
-        ledger.live -= len as u64;
-    }
-
-    /// Gives all idle blocks back if there are more than `slack` bytes of them, or nothing else.
-    pub fn trim(&self, slack: u64) {
-        let ledger = self.ledger.lock();
-        let idle: u64 = ledger.spaces.iter().map(Space::idle).sum();
-        let due = idle > slack.min(ledger.live);
-        drop(ledger);
-        if due {
-            (0..self.targets.len()).for_each(|index| self.discard(index, 0));
-        }
-    }
-
-    /// Gives back the blocks that no write has needed since the previous call.
-    pub fn trim_unwanted(&self) {
-        for index in 0..self.targets.len() {
-            let keep = {
-                let space = &mut self.ledger.lock().spaces[index];
-                space.idle() - space.unwanted()
-            };
-            self.discard(index, keep);
-        }
-    }
-
-    fn discard(&self, index: usize, keep: u64) {
-        while std::process::id() == self.process {
-            let Some(range) = self.ledger.lock().spaces[index].take_excess(keep, u64::MAX) else {
-                return;
-            };
-            // A file system that cannot punch holes keeps the blocks for later writes.
-            let _ = self.targets[index].file.discard(range.start, range.end - range.start);
-            self.ledger.lock().spaces[index].add_vacant(range);
-        }
-    }
-
-    fn claim(&self, index: usize, len: usize) -> Result<Claim<'_>> {
-        let bytes = len as u64;
-        let mut ledger = self.ledger.lock();
-        let live = ledger.live;
-        let space = &mut ledger.spaces[index];
-        let offset = (bytes <= self.quota_bytes() - live)
-            .then(|| space.take_idle(bytes).or_else(|| space.take_vacant(bytes)))
-            .flatten();
-        let Some(offset) = offset else {
-            let message = format!(
-                "the disk quota of {} is used up: {} is spilled, and {} more must be. \
-                 Raise the quota or free some data.",
-                ByteSize(self.quota_bytes()),
-                ByteSize(live),
-                ByteSize(bytes)
-            );
-            return Err(Error::new(ErrorKind::DiskFull, message));
-        };
-        ledger.usage[index].live_bytes += bytes;
-        ledger.live += bytes;
-        let slack = self.quota_bytes() - ledger.live;
-        drop(ledger);
-        let claim = Claim { disk: self, position: (index as u64) << OFFSET_BITS | offset, len };
-        // Idle blocks count against the quota too.
-        self.trim(slack);
-        Ok(claim)
-    }
 }
 
-/// Space for a write under way, which a failure or a panic gives back.
-struct Claim<'a> {
-    disk: &'a Disk,
-    position: u64,
-    len: usize,
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        self.disk.free(self.position, self.len);
-        // The disk may be full of blocks that we no longer need.
-        if !std::thread::panicking() {
-            self.disk.trim(0);
-        }
-    }
-}
-
-fn split(position: u64) -> (usize, u64) {
-    ((position >> OFFSET_BITS) as usize, position & ((1 << OFFSET_BITS) - 1))
-}
-
-/// Repeats `step(offset, bytes left)` until it has moved `len` bytes. A step of none is `stalled`.
+/// Completes a read or a write of `len` bytes at `position`, though each call may be short or
+/// interrupted.
+///
+/// `call` is given the offset in the file and the number of bytes left, and returns how many it
+/// moved. A call that moves none would be repeated for ever, so it fails with `no_progress`.
 fn transfer(
     position: u64,
     len: usize,
-    stalled: io::ErrorKind,
-    mut step: impl FnMut(u64, usize) -> io::Result<usize>,
+    no_progress: io::ErrorKind,
+    mut call: impl FnMut(u64, usize) -> io::Result<usize>,
 ) -> io::Result<()> {
+    let (_, start) = split_position(position);
     let mut done = 0;
     while done < len {
-        match step(split(position).1 + done as u64, len - done) {
-            Ok(0) => return Err(stalled.into()),
+        match call(start + done as u64, len - done) {
+            Ok(0) => return Err(no_progress.into()),
             Ok(moved) => done += moved,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),

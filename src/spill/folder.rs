@@ -1,4 +1,8 @@
 //! Choosing the folder to spill to when the caller names none.
+//!
+//! The system's temporary folder is the first choice. But on many systems that is tmpfs, where a
+//! spilled chunk would still take memory, so a few other well-known folders are tried after it. Each
+//! is tested by creating a spill file there, and the first file that is on a disk is kept.
 
 use super::file::TempSpillFile;
 use crate::error::{Error, ErrorKind, Result};
@@ -7,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// The folder that a store spills to by default, for an engine that keeps files of its own there.
 ///
-/// It is the system's temporary folder, unless that is in memory, as on tmpfs, where spilling would
+/// This is the system's temporary folder, unless that is in memory, as on tmpfs, where spilling would
 /// free nothing. Then it is the first of `/var/tmp`, `$XDG_CACHE_HOME` and `~/.cache` that is on a
 /// disk and can be written. Each call creates and removes a file to find that out.
 ///
@@ -27,37 +31,40 @@ pub fn default_spill_dir() -> Result<PathBuf> {
     }
 }
 
-/// The folders to try, in order.
+/// The folders that a default spill file may go in.
 pub(crate) struct DefaultFolders {
+    /// The system's temporary folder, which is tried first.
     pub temporary: PathBuf,
-    /// For when the temporary folder is in memory.
+    /// The folders to try, in order, if the temporary folder is in memory.
     pub fallbacks: Vec<PathBuf>,
 }
 
-/// What the search has found.
+/// The outcome of the search for a default folder.
 pub(crate) enum DefaultSpill {
-    OnDisk {
-        folder: PathBuf,
-        file: TempSpillFile,
-    },
-    /// With the error that every attempt to spill should give.
+    /// The folder is on a disk, and the file is open in it.
+    OnDisk { folder: PathBuf, file: TempSpillFile },
+    /// No folder is on a disk. That does not keep a store from being built, since it may never need
+    /// to spill. Every attempt to spill should fail with this error.
     NoDisk(Error),
 }
 
 impl DefaultFolders {
+    /// The folders that the process's environment names.
     pub fn of_this_process() -> Self {
         let candidates = [
             Some(PathBuf::from("/var/tmp")),
             env::var_os("XDG_CACHE_HOME").map(PathBuf::from),
             env::home_dir().map(|home| home.join(".cache")),
         ];
-        // An empty or relative variable would mean the working folder.
+        // An empty or relative variable would send the spill to the working folder, so skip those.
         let fallbacks = candidates.into_iter().flatten().filter(|folder| folder.is_absolute());
         Self { temporary: env::temp_dir(), fallbacks: fallbacks.collect() }
     }
 
-    /// Opens a file in the first folder that is on a disk. A temporary folder that cannot be
-    /// written is an error, since a mistake in `TMPDIR` should not send the spill elsewhere unseen.
+    /// Opens a spill file in the first folder that is on a disk.
+    ///
+    /// Fails, and tries no fallback, if the temporary folder cannot be written. A mistake in `TMPDIR`
+    /// should be reported, and not quietly send the spill somewhere else.
     pub fn open(self) -> Result<DefaultSpill> {
         let file = open_spill_file(&self.temporary)?;
         if !file.is_in_memory() {

@@ -6,14 +6,14 @@
 //! The rule is applied to the disk's figures of the moment, before each write. So it needs no
 //! agreement between stores or processes, and notices what other programs have written meanwhile.
 
-/// The share of a disk that stays free is one in this many. Kubernetes starts to evict pods there.
-const FREE_SHARE: u64 = 10;
-/// A tenth of a very large disk is more than other programs need.
+/// A disk's size divided by this stays free. Below a tenth, Kubernetes starts to evict pods.
+const FREE_SHARE_DIVISOR: u64 = 10;
+/// The most that is left free, since a tenth of a very large disk is more than other programs need.
 const MAX_FREE_BYTES: u64 = 32 << 30;
 /// On a nearly full disk, the bytes that stay free for each one that is spilled.
 const FREE_PER_SPILLED_BYTE: u64 = 4;
 
-/// The disk that a [`SpillFile`](crate::SpillFile) is on, at one moment.
+/// How full the disk of a [`SpillFile`](crate::SpillFile) is, at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiskSpace {
     /// The size of the file system.
@@ -25,17 +25,18 @@ pub struct DiskSpace {
 }
 
 impl DiskSpace {
-    /// What must stay free beside a file that holds `spilled_bytes`.
+    /// The bytes that must stay free for other programs if the file holds `spilled_bytes`.
     pub(super) fn bytes_to_leave(self, spilled_bytes: u64) -> u64 {
-        let usual = (self.total_bytes / FREE_SHARE).min(MAX_FREE_BYTES);
+        let usual = (self.total_bytes / FREE_SHARE_DIVISOR).min(MAX_FREE_BYTES);
         usual.min(spilled_bytes.saturating_mul(FREE_PER_SPILLED_BYTE))
     }
 
-    /// Whether the file may hold `spilled_bytes` in all. The blocks that it has already count
-    /// towards them, since freed extents are reused or given back.
+    /// Whether the file may hold `spilled_bytes` in all.
     pub(super) fn allows(self, spilled_bytes: u64) -> bool {
-        let within_reach = self.free_bytes.saturating_add(self.file_bytes);
-        within_reach >= spilled_bytes + self.bytes_to_leave(spilled_bytes)
+        // The blocks that the file has already are available too. They either hold some of
+        // `spilled_bytes`, or are idle and will be reused or given back.
+        let available = self.free_bytes.saturating_add(self.file_bytes);
+        available >= spilled_bytes + self.bytes_to_leave(spilled_bytes)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Extents, on files that only note what is asked of them.
+//! Tests of allocating, freeing and trimming, on files that store nothing and log what they are asked.
 
 use super::disk::{Disk, FileOrigin, SpillTarget};
 use super::{BLOCK, SpillFile};
@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex};
 
 const B: u64 = BLOCK as u64;
 
-/// Each request, in blocks.
+/// Each read and discard that a file was asked for, with its offset and length in blocks.
 type Log = Arc<Mutex<Vec<(&'static str, u64, u64)>>>;
 
-/// Writes a block at first, and then claims far more than it was given. It refuses a block of ones.
-struct Noting(Log);
+/// A file that misbehaves in the ways that `Disk` must cope with. A write at offset 0 is short, any
+/// other claims far more bytes than it was given, and one that starts with a 1 finds the disk full.
+struct LoggingFile(Log);
 
-impl SpillFile for Noting {
+impl SpillFile for LoggingFile {
     fn write_at(&self, buffers: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
         match buffers[0][0] {
             1 => Err(io::ErrorKind::StorageFull.into()),
@@ -36,7 +37,7 @@ impl SpillFile for Noting {
 fn disk<const N: usize>(in_memory: [bool; N], quota: u64) -> (Disk, [Log; N]) {
     let logs = [(); N].map(|()| Log::default());
     let target = |at: usize| SpillTarget {
-        file: Box::new(Noting(logs[at].clone())),
+        file: Box::new(LoggingFile(logs[at].clone())),
         label: format!("file {at}"),
         origin: FileOrigin::Store { is_in_memory: in_memory[at] },
     };

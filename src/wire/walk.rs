@@ -1,12 +1,23 @@
 //! Walks a value through its `Serialize`, and shows an [`Observer`] what a format would be given.
 //!
-//! Serde's `Serializer` has some thirty methods. This reduces them to four, so that the checks on
-//! users' values can be short. The walk allocates nothing.
+//! Several checks need to see the structure of a user's value: which fields it writes, of what
+//! kinds, and which it skips. The only way to see that is to implement serde's `Serializer`, which
+//! has some thirty methods. This file does so once, and reduces them to the four of [`Observer`].
+//!
+//! For each value, the observer is told:
+//!
+//! 1. the variant, if the value is an enum;
+//! 2. the [`Node`], which says what kind of value it is;
+//! 3. each [`Part`] inside it, in order.
+//!
+//! The walk does not descend by itself. An observer that wants to look into a part calls [`walk`] on
+//! it, with a new observer. Nothing is allocated unless the walk ends in an [`Objection`].
 
 use serde::ser::{self, Serialize, Serializer};
 use std::fmt::{self, Display};
 
-/// A value, without the values inside it. A newtype is the same as what it wraps.
+/// One value in serde's data model, without the values inside it. Numbers are widened, and a newtype
+/// appears as the value that it wraps.
 #[derive(Clone, Copy)]
 pub(crate) enum Node<'a> {
     Unit,
@@ -16,15 +27,18 @@ pub(crate) enum Node<'a> {
     Float(f64),
     Char(char),
     Text(&'a str),
-    /// Text that has yet to be formatted, which most observers can spare themselves.
+    /// Text that the value offers through `Display`. It is passed on unformatted, so that an observer
+    /// that does not need the characters allocates nothing.
     Formatted(&'a dyn Display),
     Bytes(&'a [u8]),
     Option {
         is_some: bool,
     },
+    /// A sequence, with the number of its elements if it tells that in advance.
     Sequence {
         len: Option<usize>,
     },
+    /// A map, with the number of its entries if it tells that in advance.
     Map {
         len: Option<usize>,
     },
@@ -39,35 +53,39 @@ pub(crate) enum Node<'a> {
 pub(crate) enum Part {
     /// What a `Some` holds.
     Content,
+    /// An element of a sequence.
     Element,
+    /// A key of a map. Its value is the next part.
     MapKey,
     MapValue,
-    /// A tuple's fields have no names.
+    /// A field of a struct, or of a tuple if it has no name. The position counts only the fields
+    /// that are written.
     Field {
         position: usize,
         name: Option<&'static str>,
     },
 }
 
-/// Why a walk ended early: an observer's objection, or the failure of a `Serialize`.
+/// Why a walk ended early: an observer refused the value, or the value's `Serialize` failed.
 #[derive(Debug)]
 pub(crate) struct Objection(Box<str>);
 
-/// Watches one value. Any method can end the walk.
+/// Is shown one value by [`walk`]. Any method can end the walk by returning an [`Objection`].
 pub(crate) trait Observer: Sized {
-    /// The answer of the format in question, since some types write themselves in two ways.
+    /// What the format that this observer stands for answers to `Serializer::is_human_readable`. Some
+    /// types, such as IP addresses, write themselves differently depending on it.
     const IS_HUMAN_READABLE: bool;
 
-    /// The value is a variant of an enum. The observer that is returned watches its content.
+    /// Called first if the value is a variant of an enum. Returns the observer for its content.
     fn variant(self, index: u32, name: &'static str) -> Result<Self, Objection>;
 
-    /// The value itself, before any of its parts.
+    /// Called with the value itself, before any of its parts.
     fn node(&mut self, node: Node<'_>) -> Result<(), Objection>;
 
-    /// One of its parts, which the observer may [`walk`] in turn.
+    /// Called with each of the value's parts, which the observer may [`walk`] in turn.
     fn part<T: Serialize + ?Sized>(&mut self, part: Part, value: &T) -> Result<(), Objection>;
 
-    /// A struct's field that this value leaves out, as `skip_serializing_if` does.
+    /// Called for each field of a struct that this value leaves out, as `skip_serializing_if` does.
     fn skipped_field(&mut self, name: &'static str) -> Result<(), Objection>;
 }
 
@@ -77,7 +95,7 @@ pub(crate) fn walk<T: Serialize + ?Sized>(
     value: &T,
     observer: impl Observer,
 ) -> Result<(), Objection> {
-    value.serialize(Walk { observer, next_field: 0 })
+    value.serialize(ObservingSerializer { observer, next_field: 0 })
 }
 
 impl Objection {
@@ -101,14 +119,18 @@ impl ser::Error for Objection {
     }
 }
 
-struct Walk<O> {
+/// The `Serializer` that forwards one value to an observer. It is also its own serializer for the
+/// parts of a sequence, map, tuple or struct.
+struct ObservingSerializer<O> {
     observer: O,
+    /// The position of the next field, if the value is a struct or a tuple.
     next_field: usize,
 }
 
-impl<O: Observer> Walk<O> {
+impl<O: Observer> ObservingSerializer<O> {
+    /// Announces a value whose parts will follow.
     #[inline]
-    fn open(mut self, node: Node<'_>) -> Result<Self, Objection> {
+    fn begin(mut self, node: Node<'_>) -> Result<Self, Objection> {
         self.observer.node(node)?;
         Ok(self)
     }
@@ -130,7 +152,7 @@ impl<O: Observer> Walk<O> {
     }
 }
 
-/// The methods of `Serializer` for values that have no parts.
+/// Implements the methods of `Serializer` for values that have no parts.
 macro_rules! leaves {
     ($($method:ident($type:ty) => $node:ident,)*) => {$(
         #[inline]
@@ -140,7 +162,7 @@ macro_rules! leaves {
     )*};
 }
 
-impl<O: Observer> Serializer for Walk<O> {
+impl<O: Observer> Serializer for ObservingSerializer<O> {
     type Ok = ();
     type Error = Objection;
     type SerializeSeq = Self;
@@ -232,27 +254,27 @@ impl<O: Observer> Serializer for Walk<O> {
 
     #[inline]
     fn serialize_seq(self, len: Option<usize>) -> Result<Self, Objection> {
-        self.open(Node::Sequence { len })
+        self.begin(Node::Sequence { len })
     }
 
     #[inline]
     fn serialize_map(self, len: Option<usize>) -> Result<Self, Objection> {
-        self.open(Node::Map { len })
+        self.begin(Node::Map { len })
     }
 
     #[inline]
     fn serialize_tuple(self, fields: usize) -> Result<Self, Objection> {
-        self.open(Node::Record { fields })
+        self.begin(Node::Record { fields })
     }
 
     #[inline]
     fn serialize_tuple_struct(self, _: &'static str, fields: usize) -> Result<Self, Objection> {
-        self.open(Node::Record { fields })
+        self.begin(Node::Record { fields })
     }
 
     #[inline]
     fn serialize_struct(self, _: &'static str, fields: usize) -> Result<Self, Objection> {
-        self.open(Node::Record { fields })
+        self.begin(Node::Record { fields })
     }
 
     #[inline]
@@ -263,7 +285,7 @@ impl<O: Observer> Serializer for Walk<O> {
         name: &'static str,
         fields: usize,
     ) -> Result<Self, Objection> {
-        self.enter_variant(index, name)?.open(Node::Record { fields })
+        self.enter_variant(index, name)?.begin(Node::Record { fields })
     }
 
     #[inline]
@@ -274,11 +296,11 @@ impl<O: Observer> Serializer for Walk<O> {
         name: &'static str,
         fields: usize,
     ) -> Result<Self, Objection> {
-        self.enter_variant(index, name)?.open(Node::Record { fields })
+        self.enter_variant(index, name)?.begin(Node::Record { fields })
     }
 }
 
-impl<O: Observer> ser::SerializeSeq for Walk<O> {
+impl<O: Observer> ser::SerializeSeq for ObservingSerializer<O> {
     type Ok = ();
     type Error = Objection;
 
@@ -293,7 +315,7 @@ impl<O: Observer> ser::SerializeSeq for Walk<O> {
     }
 }
 
-impl<O: Observer> ser::SerializeMap for Walk<O> {
+impl<O: Observer> ser::SerializeMap for ObservingSerializer<O> {
     type Ok = ();
     type Error = Objection;
 
@@ -313,10 +335,10 @@ impl<O: Observer> ser::SerializeMap for Walk<O> {
     }
 }
 
-/// Serde's traits for fields without names.
+/// Implements serde's traits for values whose fields have no names.
 macro_rules! tuples {
     ($($trait:ident::$method:ident),*) => {$(
-        impl<O: Observer> ser::$trait for Walk<O> {
+        impl<O: Observer> ser::$trait for ObservingSerializer<O> {
             type Ok = ();
             type Error = Objection;
 
@@ -339,10 +361,10 @@ tuples!(
     SerializeTupleVariant::serialize_field
 );
 
-/// Serde's traits for fields with names.
+/// Implements serde's traits for values whose fields have names.
 macro_rules! structs {
     ($($trait:ident),*) => {$(
-        impl<O: Observer> ser::$trait for Walk<O> {
+        impl<O: Observer> ser::$trait for ObservingSerializer<O> {
             type Ok = ();
             type Error = Objection;
 

@@ -1,0 +1,157 @@
+//! Allocating and freeing ranges of the spill files.
+//!
+//! Each range of a file is in one of three states:
+//!
+//! - *Live*: it holds a chunk's copy, or a write to it is under way.
+//! - *Idle*: it has been freed, but the file system still has blocks behind it. Writes take idle
+//!   ranges first, so that a store whose data turns over does not make its files grow.
+//! - *Vacant*: it was never written, or its blocks have been *discarded* by punching a hole.
+//!
+//! Freeing a range makes it idle and does no I/O. Trimming makes idle ranges vacant.
+//!
+//! All of this is recorded in [`Allocations`], under the one mutex of [`Disk`]. A discard runs with
+//! that mutex released. Its range is in neither free set meanwhile, so no write can be given it.
+
+use super::disk::Disk;
+use super::extent::{MAX_FILE_BYTES, join_position, split_position};
+use crate::error::Result;
+use crate::memory::Space;
+
+/// What is in use in all of a disk's files.
+pub(super) struct Allocations {
+    /// One for each of the disk's targets, in the same order.
+    pub files: Vec<FileAllocations>,
+    /// The sum of the files' live bytes. This is what the quota limits.
+    live_bytes: u64,
+}
+
+/// What is in use in one file.
+pub(super) struct FileAllocations {
+    /// The idle and the vacant ranges.
+    free: Space,
+    pub live_bytes: u64,
+    /// The live bytes at the last write that left other programs their share of the disk, or fewer
+    /// if the file has shrunk below that since. An overdraft is measured from here.
+    pub allowed_bytes: u64,
+}
+
+impl Allocations {
+    /// The record for this many empty files.
+    pub fn new(file_count: usize) -> Self {
+        let empty_file = |_| {
+            let mut free = Space::default();
+            free.add_vacant(0..MAX_FILE_BYTES);
+            FileAllocations { free, live_bytes: 0, allowed_bytes: 0 }
+        };
+        Self { files: (0..file_count).map(empty_file).collect(), live_bytes: 0 }
+    }
+}
+
+impl Disk {
+    /// The bytes of all live ranges.
+    pub fn live_bytes(&self) -> u64 {
+        self.allocations.lock().live_bytes
+    }
+
+    /// Finds a range of `len` bytes in one file. Fails if that would pass the quota.
+    pub(super) fn allocate(&self, file_index: usize, len: usize) -> Result<PendingRange<'_>> {
+        let bytes = len as u64;
+        let mut allocations = self.allocations.lock();
+        let live_before = allocations.live_bytes;
+        let file = &mut allocations.files[file_index];
+        let is_within_quota = bytes <= self.quota_bytes() - live_before;
+        let offset = is_within_quota
+            .then(|| file.free.take_idle(bytes).or_else(|| file.free.take_vacant(bytes)))
+            .flatten()
+            .ok_or_else(|| self.quota_error(live_before, bytes))?;
+        file.live_bytes += bytes;
+        allocations.live_bytes += bytes;
+        let quota_left = self.quota_bytes() - allocations.live_bytes;
+        drop(allocations);
+
+        let range = PendingRange { disk: self, position: join_position(file_index, offset), len };
+        // Idle blocks take space on the disk too, so live and idle bytes together must stay within
+        // the quota.
+        self.trim(quota_left);
+        Ok(range)
+    }
+
+    /// Frees a live range. It stays idle, ready for the next write, until it is trimmed.
+    pub fn free(&self, position: u64, len: usize) {
+        let (file_index, offset) = split_position(position);
+        let bytes = len as u64;
+        let mut allocations = self.allocations.lock();
+        let file = &mut allocations.files[file_index];
+        file.free.add_idle(offset..offset + bytes);
+        file.live_bytes -= bytes;
+        // Other programs may take what is freed, so an overdraft must not count on having it again.
+        file.allowed_bytes = file.allowed_bytes.min(file.live_bytes);
+        allocations.live_bytes -= bytes;
+    }
+
+    /// Discards all idle ranges if they add up to more than `max_idle_bytes`, or to more than the
+    /// live bytes. The second rule empties the files once nothing is spilled.
+    pub fn trim(&self, max_idle_bytes: u64) {
+        let allocations = self.allocations.lock();
+        let idle_bytes: u64 = allocations.files.iter().map(|file| file.free.idle()).sum();
+        let has_too_many = idle_bytes > max_idle_bytes.min(allocations.live_bytes);
+        drop(allocations);
+        if has_too_many {
+            (0..self.targets.len()).for_each(|file_index| self.discard_down_to(file_index, 0));
+        }
+    }
+
+    /// Discards as many idle bytes as have stayed idle ever since the previous call. The pool calls
+    /// this from time to time, so a file keeps only the idle blocks that its writes keep reusing.
+    pub fn trim_unwanted(&self) {
+        for file_index in 0..self.targets.len() {
+            let bytes_to_keep = {
+                let free = &mut self.allocations.lock().files[file_index].free;
+                free.idle() - free.unwanted()
+            };
+            self.discard_down_to(file_index, bytes_to_keep);
+        }
+    }
+
+    /// Discards idle ranges of one file, one at a time, until at most `bytes_to_keep` are idle.
+    fn discard_down_to(&self, file_index: usize, bytes_to_keep: u64) {
+        while !self.is_in_forked_child() {
+            let excess =
+                self.allocations.lock().files[file_index].free.take_excess(bytes_to_keep, u64::MAX);
+            let Some(range) = excess else { return };
+            // A file system that cannot punch holes keeps the blocks, and later writes reuse them.
+            let _ = self.targets[file_index].file.discard(range.start, range.end - range.start);
+            self.allocations.lock().files[file_index].free.add_vacant(range);
+        }
+    }
+}
+
+/// A live range whose write has not succeeded yet. Dropping it frees the range, so neither an error
+/// nor a panic in a caller's [`SpillFile`](super::SpillFile) can leak it.
+pub(super) struct PendingRange<'a> {
+    disk: &'a Disk,
+    position: u64,
+    len: usize,
+}
+
+impl PendingRange<'_> {
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Leaves the range live, and returns its position. It is then the caller's to free.
+    pub fn keep(self) -> u64 {
+        std::mem::ManuallyDrop::new(self).position
+    }
+}
+
+impl Drop for PendingRange<'_> {
+    fn drop(&mut self) {
+        self.disk.free(self.position, self.len);
+        // The write may have failed because our own idle blocks fill the disk, so give them all
+        // back. Not during a panic, though: `discard` may panic too, and that would abort.
+        if !std::thread::panicking() {
+            self.disk.trim(0);
+        }
+    }
+}
