@@ -1,7 +1,16 @@
-//! A coordinator's view of memory on many workers: plain logic, with no network, thread or clock.
+//! Limits on memory across a cluster, in which each worker has a store and one coordinator sees all.
 //!
-//! Each [`Worker`] makes a [`Report`] of its ledger. A [`View`] takes them, decides what a
-//! [`Policy`] calls for, and gives each worker its [`Orders`]. The engine carries both messages.
+//! The coordinator can abort a query that holds too much over all workers together, help workers
+//! that stay out of memory, and find what ended queries leak. This module has only the logic, with
+//! no network, thread or clock. The engine runs these steps in rounds, and carries the messages:
+//!
+//! 1. Each [`Worker`] makes a [`Report`] of what its queries use.
+//! 2. The coordinator [records](View::record) the reports in its [`View`].
+//! 3. The view [decides](View::decide) what its [`Policy`] calls for.
+//! 4. Each worker [obeys](Worker::obey) the [`Orders`] that the view has for it.
+//!
+//! Limits and victims go by the bytes that a query *holds*. Those are its unevictable bytes: what is
+//! charged to it, less the chunks that eviction could free.
 //!
 //! ```
 //! use forebay::cluster::{Policy, View, Worker};

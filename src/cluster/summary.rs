@@ -1,4 +1,6 @@
-//! A view as people and clients read it.
+//! [`Summary`]: a copy of what a view knows, for a status page or a client.
+//!
+//! These types are plain data that can be serialised. No decision depends on them.
 
 use crate::locality::Executor;
 use serde::{Deserialize, Serialize};
@@ -7,11 +9,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// In order of name.
+    /// The workers, in order of name.
     pub workers: Vec<WorkerSummary>,
-    /// From the one that holds the most.
+    /// The queries, starting with the one that holds the most.
     pub queries: Vec<QuerySummary>,
-    /// What is leaked now, in order of query and executor.
+    /// What is leaked at present, in order of query and executor.
     pub leaks: Vec<Leak>,
 }
 
@@ -19,11 +21,11 @@ pub struct Summary {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct WorkerSummary {
-    /// Which it is.
+    /// The worker's identity.
     pub executor: Executor,
-    /// Its budget.
+    /// Its store's budget, in bytes.
     pub limit: u64,
-    /// Bytes charged to it.
+    /// Bytes charged to its store.
     pub used: u64,
     /// Whether a request waits for room in its budget.
     pub blocked: bool,
@@ -33,30 +35,30 @@ pub struct WorkerSummary {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QuerySummary {
-    /// Its id.
+    /// The query's id.
     pub query: String,
     /// Bytes charged to it.
     pub used: u64,
-    /// Those that eviction cannot free.
+    /// The part of `used` that eviction cannot free.
     pub held: u64,
     /// How many workers report it.
     pub workers: usize,
     /// Whether the coordinator still runs it.
     pub running: bool,
-    /// Whether it has the reserved room.
+    /// Whether it has the workers' [reserved room](super::Worker::with_reserved_room).
     pub favoured: bool,
     /// Why the view aborted it, if it did.
     pub aborted: Option<String>,
 }
 
-/// What an ended query keeps on one worker, past the grace period.
+/// Memory that an ended query still has on one worker, after its [grace](super::Policy::grace) period.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Leak {
     /// The query's id.
     pub query: String,
-    /// Where it is kept.
+    /// The worker that the memory is on.
     pub executor: Executor,
-    /// How much.
+    /// The bytes that are still charged to the query there.
     pub bytes: u64,
 }

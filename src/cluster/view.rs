@@ -1,11 +1,22 @@
-//! Totals, and the decisions that follow from them.
+//! [`View`]: the coordinator's totals over all workers, and the decisions that follow from them.
 //!
-//! A report may be old when it arrives, and stays in the totals while its worker is silent. So the
-//! totals only raise a suspicion, and each decision rests on reports that arrived after that.
+//! Each call of [`View::decide`] takes these steps:
+//!
+//! 1. Drop the reports of workers that have been silent for too long.
+//! 2. Add the remaining reports up for each query, and note what ended queries still keep.
+//! 3. Ask the engine which queries are still running.
+//! 4. Abort the queries that are over the cluster's limit for one query.
+//! 5. If workers stay blocked, take one step to relieve them: favour a query, or abort one.
+//!
+//! A report may be old when it arrives, and stays in the totals while its worker is silent. So a
+//! total can show memory that was never held at one moment. It therefore only raises a suspicion,
+//! and each decision rests on reports that arrived after the suspicion arose.
+//!
+//! A view has no lock, never waits, and reads no clock: the caller passes in the time.
 
 use super::messages::{Abort, Orders, Report};
 use super::policy::{Policy, Victim};
-use super::roster::{Heard, Roster};
+use super::roster::{LatestReport, WorkerRoster};
 use super::summary::{Leak, QuerySummary, Summary, WorkerSummary};
 use crate::locality::Executor;
 use bytesize::ByteSize;
@@ -15,17 +26,22 @@ use std::time::{Duration, Instant};
 
 /// A coordinator's knowledge of its workers' memory; see [the module](super).
 ///
-/// It keeps one report for each worker and one line for each query in those, and no history.
-/// The instants given to it must not go back.
+/// It keeps the latest report of each worker and the totals of each query, and no history. The
+/// instants that it is given must never go backwards.
 #[derive(Debug)]
 pub struct View {
     policy: Policy,
-    roster: Roster,
-    queries: HashMap<String, Query>,
+    roster: WorkerRoster,
+    /// By id: the queries that some worker reports, and those that were aborted and still run.
+    queries: HashMap<String, TrackedQuery>,
+    /// The leaks as of the last decision, sorted.
     leaks: Vec<Leak>,
+    /// The query that has the workers' reserved room.
     favoured: Option<String>,
-    /// When blocked workers last had reason to expect relief.
-    last_step: Option<Instant>,
+    /// When something last happened that should unblock workers: a query was favoured or aborted,
+    /// a victim was still freeing its memory, or the favoured query ended. The policy's patience
+    /// starts again from here, so that one remedy gets time to work before the next is tried.
+    last_relief: Option<Instant>,
 }
 
 /// What is new in one [decision](View::decide).
@@ -34,41 +50,64 @@ pub struct View {
 pub struct Verdict {
     /// The queries for the coordinator to cancel. Workers learn of them from their orders.
     pub aborts: Vec<Abort>,
-    /// Leaks that the last decision did not know of.
+    /// Leaks that the previous decision did not know of.
     pub leaks: Vec<Leak>,
 }
 
+/// What the view knows of one query.
 #[derive(Debug, Default)]
-struct Query {
-    totals: Totals,
-    over_since: Option<Instant>,
+struct TrackedQuery {
+    totals: QueryTotals,
+    /// If its total is over the limit: when that suspicion arose.
+    over_limit_since: Option<Instant>,
+    /// When the engine first said that it is not running.
     ended: Option<Instant>,
+    /// When the view aborted it, and why.
     aborted: Option<(Instant, String)>,
 }
 
+/// One query's memory, added up over the latest report of each worker.
 #[derive(Debug, Default)]
-struct Totals {
+struct QueryTotals {
+    /// How many workers report the query.
     workers: usize,
     used: u64,
+    /// The unevictable part of `used`.
     held: u64,
-    /// Of `held`, what has been reported since the query was first seen over its limit.
-    confirmed: u64,
-    /// Of `held`, what is on workers that have stayed blocked.
-    blocking: u64,
+    /// The part of `held` that was reported after the query was suspected of being over the limit.
+    held_confirmed: u64,
+    /// The part of `held` that is on workers that stay blocked.
+    held_on_blocked: u64,
 }
 
+impl TrackedQuery {
+    /// Whether it is running and has not been aborted.
+    fn is_active(&self) -> bool {
+        self.ended.is_none() && self.aborted.is_none()
+    }
+}
+
+/// Whether `to` is at least `wait` after `from`. It must be strictly later even if `wait` is zero,
+/// so that a report can never confirm a suspicion that it raised itself.
 fn has_passed(wait: Duration, from: Instant, to: Instant) -> bool {
     to > from && to - from >= wait
 }
 
 impl View {
-    /// A view of no workers.
+    /// A view that has heard from no worker yet.
     pub fn new(policy: Policy) -> Self {
-        let (roster, queries, leaks) = Default::default();
-        Self { policy, roster, queries, leaks, favoured: None, last_step: None }
+        Self {
+            policy,
+            roster: WorkerRoster::default(),
+            queries: HashMap::new(),
+            leaks: Vec::new(),
+            favoured: None,
+            last_relief: None,
+        }
     }
 
-    /// Takes a report that arrived at `now`, unless it has had the same or a later one.
+    /// Records a report that arrived at `now`. It is ignored if the view has already had the same
+    /// or a later one from that executor.
     pub fn record(&mut self, report: Report, now: Instant) {
         self.roster.record(report, now);
     }
@@ -78,54 +117,68 @@ impl View {
         self.roster.forget(executor);
     }
 
-    /// Totals the reports and applies the policy, in time linear in their lines.
+    /// Totals the reports and applies the policy, in time linear in the size of the reports.
     ///
     /// `is_running` must be true of a query from before any worker opens its account until it has
-    /// ended, since the workers are ordered to abort all others.
+    /// ended, since the workers are ordered to abort all other queries.
     pub fn decide(&mut self, now: Instant, mut is_running: impl FnMut(&str) -> bool) -> Verdict {
         self.roster.expire(now, self.policy.report_lifetime);
-        let leaks = self.total();
+        let leaks = self.add_up_reports();
         self.queries.retain(|id, query| {
             query.ended = (!is_running(id)).then(|| query.ended.unwrap_or(now));
+            // An aborted query is remembered until it ends, even if no worker reports it. A worker
+            // may yet open an account for it, and must then be told to abort it too.
             query.totals.workers > 0 || (query.aborted.is_some() && query.ended.is_none())
         });
-        self.favoured.take_if(|id| !is_running(id)).inspect(|_| self.last_step = Some(now));
+        if self.favoured.take_if(|id| !is_running(id)).is_some() {
+            self.last_relief = Some(now);
+        }
 
-        let mut aborts = self.over_limit(now);
-        self.abort(&aborts, now);
-        let victim = self.relieve(now);
-        self.abort(victim.as_slice(), now);
+        // Mark these before choosing a victim, since the memory that they free may be enough.
+        let mut aborts = self.find_queries_over_limit(now);
+        self.mark_aborted(&aborts, now);
+        let victim = self.relieve_blocked_workers(now);
+        self.mark_aborted(victim.as_slice(), now);
         aborts.extend(victim);
 
-        let known = std::mem::replace(&mut self.leaks, leaks);
+        let known_leaks = std::mem::replace(&mut self.leaks, leaks);
         let is_new = |leak: &&Leak| {
-            let place = (&leak.query, &leak.executor);
-            known.binary_search_by_key(&place, |it| (&it.query, &it.executor)).is_err()
+            let key = (&leak.query, &leak.executor);
+            known_leaks.binary_search_by_key(&key, |it| (&it.query, &it.executor)).is_err()
         };
         Verdict { aborts, leaks: self.leaks.iter().filter(is_new).cloned().collect() }
     }
 
-    /// What a worker should do, after the last decision. Costs a pass over its report.
+    /// What a worker should do, as of the last decision. Costs a pass over its latest report.
     pub fn orders(&self, executor: &Executor) -> Orders {
-        let lines = self.roster.get(executor).into_iter().flat_map(|it| &it.report.queries);
-        let aborts = lines.filter_map(|line| {
-            let query = self.queries.get(&line.query)?;
-            let ended = query.ended.map(|_| "the query has ended");
-            let reason = query.aborted.as_ref().map(|(_, reason)| reason.as_str()).or(ended)?;
-            Some(Abort { query: line.query.clone(), reason: reason.into() })
+        let reported = self.roster.get(executor).into_iter().flat_map(|it| &it.report.queries);
+        let aborts = reported.filter_map(|memory| {
+            let query = self.queries.get(&memory.query)?;
+            let reason = match (&query.aborted, query.ended) {
+                (Some((_, reason)), _) => reason.clone(),
+                (None, Some(_)) => "the query has ended".into(),
+                (None, None) => return None,
+            };
+            Some(Abort { query: memory.query.clone(), reason })
         });
-        let (favoured, query_limit) = (self.favoured.clone(), self.policy.query_limit);
-        Orders { aborts: aborts.collect(), favoured, query_limit }
+        Orders {
+            aborts: aborts.collect(),
+            favoured: self.favoured.clone(),
+            query_limit: self.policy.query_limit,
+        }
     }
 
     /// The workers as they last reported, and the queries and leaks as of the last decision.
     pub fn summary(&self) -> Summary {
-        let workers = self.roster.iter().map(|Heard { report, .. }| WorkerSummary {
+        let workers = self.roster.iter().map(|LatestReport { report, .. }| WorkerSummary {
             executor: report.executor.clone(),
             limit: report.limit,
             used: report.used,
             blocked: report.blocked,
         });
+        let mut workers = Vec::from_iter(workers);
+        workers.sort_by(|a, b| a.executor.cmp(&b.executor));
+
         let queries = self.queries.iter().map(|(id, query)| QuerySummary {
             query: id.clone(),
             used: query.totals.used,
@@ -135,43 +188,51 @@ impl View {
             favoured: self.favoured.as_ref() == Some(id),
             aborted: query.aborted.as_ref().map(|(_, reason)| reason.clone()),
         });
-        let (mut workers, mut queries) = (Vec::from_iter(workers), Vec::from_iter(queries));
-        workers.sort_by(|a, b| a.executor.cmp(&b.executor));
-        queries.sort_by(|a, b| (b.held, &a.query).cmp(&(a.held, &b.query)));
+        let mut queries = Vec::from_iter(queries);
+        queries.sort_by(|a, b| b.held.cmp(&a.held).then_with(|| a.query.cmp(&b.query)));
         Summary { workers, queries, leaks: self.leaks.clone() }
     }
 
-    fn stays_blocked(&self, heard: &Heard) -> bool {
-        let since = heard.blocked_since.map(|since| self.last_step.unwrap_or(since).max(since));
-        since.is_some_and(|since| has_passed(self.policy.patience, since, heard.arrived))
+    /// Whether a worker has been blocked for the policy's patience, counted from the last relief if
+    /// that is later. The time runs to the arrival of its report and not to the present, so a worker
+    /// that has merely gone silent does not count.
+    fn stays_blocked(&self, latest: &LatestReport) -> bool {
+        let Some(blocked_since) = latest.blocked_since else { return false };
+        let since = self.last_relief.map_or(blocked_since, |relief| relief.max(blocked_since));
+        has_passed(self.policy.patience, since, latest.arrived)
     }
 
-    /// Adds the reports up afresh, and gives the leaks in order.
-    fn total(&mut self) -> Vec<Leak> {
-        self.queries.values_mut().for_each(|query| query.totals = Totals::default());
+    /// Works out every query's totals afresh from the latest reports. Returns the leaks, sorted.
+    fn add_up_reports(&mut self) -> Vec<Leak> {
+        self.queries.values_mut().for_each(|query| query.totals = QueryTotals::default());
+        // The figures come from other machines, so they must not be able to overflow.
+        let add = |total: &mut u64, bytes| *total = total.saturating_add(bytes);
         let mut leaks = Vec::new();
-        for heard in self.roster.iter() {
-            let is_blocked = self.stays_blocked(heard);
-            for line in &heard.report.queries {
-                let Query { totals, over_since, ended, .. } =
-                    match self.queries.get_mut(&line.query) {
+        for latest in self.roster.iter() {
+            let stays_blocked = self.stays_blocked(latest);
+            for memory in &latest.report.queries {
+                // Look the query up first, so that its id is copied only if it is new.
+                let TrackedQuery { totals, over_limit_since, ended, .. } =
+                    match self.queries.get_mut(&memory.query) {
                         Some(query) => query,
-                        None => self.queries.entry(line.query.clone()).or_default(),
+                        None => self.queries.entry(memory.query.clone()).or_default(),
                     };
-                let add = |total: &mut u64, bytes| *total = total.saturating_add(bytes);
                 totals.workers += 1;
-                add(&mut totals.used, line.used);
-                add(&mut totals.held, line.held);
-                if over_since.is_some_and(|since| heard.arrived > since) {
-                    add(&mut totals.confirmed, line.held);
+                add(&mut totals.used, memory.used);
+                add(&mut totals.held, memory.held);
+                if over_limit_since.is_some_and(|since| latest.arrived > since) {
+                    add(&mut totals.held_confirmed, memory.held);
                 }
-                if is_blocked {
-                    add(&mut totals.blocking, line.held);
+                if stays_blocked {
+                    add(&mut totals.held_on_blocked, memory.held);
                 }
-                let is_late = |ended| has_passed(self.policy.grace, ended, heard.arrived);
-                if line.used > 0 && ended.is_some_and(is_late) {
-                    let (query, executor) = (line.query.clone(), heard.report.executor.clone());
-                    leaks.push(Leak { query, executor, bytes: line.used });
+                let is_past_grace = |ended| has_passed(self.policy.grace, ended, latest.arrived);
+                if memory.used > 0 && ended.is_some_and(is_past_grace) {
+                    leaks.push(Leak {
+                        query: memory.query.clone(),
+                        executor: latest.report.executor.clone(),
+                        bytes: memory.used,
+                    });
                 }
             }
         }
@@ -179,19 +240,24 @@ impl View {
         leaks
     }
 
-    fn over_limit(&mut self, now: Instant) -> Vec<Abort> {
-        let (limit, mut aborts) = (self.policy.query_limit.unwrap_or(u64::MAX), Vec::new());
-        for (id, query) in self.queries.iter_mut().filter(|(_, query)| query.is_live()) {
-            let Totals { held, confirmed, workers, .. } = query.totals;
-            // A silent worker's old figure must not keep one suspicion alive for ever.
-            let is_awaited = |since| !has_passed(self.policy.patience, since, now);
-            let since = query.over_since.filter(|&since| is_awaited(since)).unwrap_or(now);
-            query.over_since = (held > limit).then_some(since);
-            if confirmed > limit {
-                let [held, limit] = [held, limit].map(ByteSize);
+    /// Notes which queries seem to be over the limit, and returns those for which newer reports
+    /// have confirmed it, in order of id.
+    fn find_queries_over_limit(&mut self, now: Instant) -> Vec<Abort> {
+        let limit = self.policy.query_limit.unwrap_or(u64::MAX);
+        let mut aborts = Vec::new();
+        for (id, query) in self.queries.iter_mut().filter(|(_, query)| query.is_active()) {
+            let QueryTotals { held, held_confirmed, workers, .. } = query.totals;
+            // A silent worker's old figure could keep one suspicion alive for ever, until reports
+            // from far apart in time added up to a confirmation. So an old suspicion starts again.
+            let is_recent = |since| !has_passed(self.policy.patience, since, now);
+            let since = query.over_limit_since.filter(|&since| is_recent(since)).unwrap_or(now);
+            query.over_limit_since = (held > limit).then_some(since);
+            if held_confirmed > limit {
                 let reason = format!(
-                    "the query holds {held} on {workers} workers, which is over the cluster's \
-                     limit of {limit} for one query"
+                    "the query holds {} on {workers} workers, which is over the cluster's \
+                     limit of {} for one query",
+                    ByteSize(held),
+                    ByteSize(limit)
                 );
                 aborts.push(Abort { query: id.clone(), reason });
             }
@@ -200,55 +266,59 @@ impl View {
         aborts
     }
 
-    /// Takes one step for the workers that stay blocked, once the last step has had its effect.
-    fn relieve(&mut self, now: Instant) -> Option<Abort> {
-        let is_freeing = |query: &Query| {
-            let in_grace = |(since, _): &_| !has_passed(self.policy.grace, *since, now);
-            query.totals.held > 0 && query.aborted.as_ref().is_some_and(in_grace)
+    /// Takes at most one step for the workers that stay blocked: favours a query if the policy
+    /// allows that and none is favoured, and otherwise returns a victim to abort.
+    fn relieve_blocked_workers(&mut self, now: Instant) -> Option<Abort> {
+        // While an aborted query is still freeing its memory, relief is on its way, and a second
+        // victim might die for nothing.
+        let is_freeing = |query: &TrackedQuery| {
+            let is_in_grace = |(since, _): &_| !has_passed(self.policy.grace, *since, now);
+            query.totals.held > 0 && query.aborted.as_ref().is_some_and(is_in_grace)
         };
         if self.queries.values().any(is_freeing) {
-            self.last_step = Some(now);
+            self.last_relief = Some(now);
         }
-        let blocked = self.roster.iter().filter(|heard| self.stays_blocked(heard)).count();
-        if blocked == 0 {
+        let blocked_workers = self.roster.iter().filter(|it| self.stays_blocked(it)).count();
+        if blocked_workers == 0 {
             return None;
         }
-        if self.policy.favours && self.favoured.is_none() {
-            self.favoured = Some(self.largest(|totals| totals.held)?.0);
-            self.last_step = Some(now);
+        if self.policy.favours_largest && self.favoured.is_none() {
+            let (query, _) = self.largest_query(|totals| totals.held)?;
+            self.favoured = Some(query);
+            self.last_relief = Some(now);
             return None;
         }
-        let ((query, bytes), place) = match self.policy.victim {
+        let ((query, bytes), where_held) = match self.policy.victim {
             Victim::Nobody => return None,
-            Victim::Largest => (self.largest(|totals| totals.held)?, "in the cluster"),
-            Victim::LargestOnBlocked => (self.largest(|totals| totals.blocking)?, "on them"),
+            Victim::Largest => (self.largest_query(|totals| totals.held)?, "in the cluster"),
+            Victim::LargestOnBlocked => {
+                (self.largest_query(|totals| totals.held_on_blocked)?, "on them")
+            }
         };
-        self.last_step = Some(now);
+        self.last_relief = Some(now);
         let reason = format!(
-            "{blocked} of the cluster's workers stayed out of memory, and the query was chosen \
-             to make room because it holds {} {place}",
+            "{blocked_workers} of the cluster's workers stayed out of memory, and the query was \
+             chosen to make room because it holds {} {where_held}",
             ByteSize(bytes)
         );
         Some(Abort { query, reason })
     }
 
-    /// The favoured query comes last, and of equals the least id comes first.
-    fn largest(&self, size: fn(&Totals) -> u64) -> Option<(String, u64)> {
-        let live = self.queries.iter().filter(|(_, query)| query.is_live());
-        let sizes = live.map(|(id, query)| (id, size(&query.totals))).filter(|it| it.1 > 0);
+    /// The active query with the largest `size`, and that size. `None` if all sizes are zero.
+    ///
+    /// The favoured query is chosen only if there is no other, since the aim is to let it finish.
+    /// Ties go to the least id, so that the choice does not depend on the order of a hash map.
+    fn largest_query(&self, size: fn(&QueryTotals) -> u64) -> Option<(String, u64)> {
+        let active = self.queries.iter().filter(|(_, query)| query.is_active());
+        let sizes = active.map(|(id, query)| (id, size(&query.totals)));
         let rank = |&(id, bytes): &_| (self.favoured.as_ref() != Some(id), bytes, Reverse(id));
-        sizes.max_by_key(rank).map(|(id, bytes)| (id.clone(), bytes))
+        let (id, bytes) = sizes.filter(|&(_, bytes)| bytes > 0).max_by_key(rank)?;
+        Some((id.clone(), bytes))
     }
 
-    fn abort(&mut self, aborts: &[Abort], now: Instant) {
+    fn mark_aborted(&mut self, aborts: &[Abort], now: Instant) {
         for Abort { query, reason } in aborts {
             self.queries.entry(query.clone()).or_default().aborted = Some((now, reason.clone()));
         }
-    }
-}
-
-impl Query {
-    fn is_live(&self) -> bool {
-        self.ended.is_none() && self.aborted.is_none()
     }
 }

@@ -1,72 +1,116 @@
-//! Samples of a store, thinned so that their number is bounded.
+//! The samples that a recorder has taken of a store, thinned so that their number stays bounded.
+//!
+//! At first every sample is kept. Whenever the list is full, neighbours are merged in pairs, and
+//! from then on each kept sample stands for twice as many taken ones. A merge keeps the memory of
+//! the higher sample, so a short spike still shows in the chart of a long run.
+//!
+//! A history has one owner at a time and needs no lock. Taking a sample briefly locks the store.
 
 use crate::budget::AccountUsage;
 use crate::store::Store;
 use std::time::Instant;
 
-const MOST_SAMPLES: usize = 512;
+/// The most samples that are kept. It is even, so that a full list merges into whole pairs.
+const MAX_SAMPLES: usize = 512;
 
+/// A store's memory and spill traffic at one moment.
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
+    /// The time since the recording began.
     pub seconds: f64,
     pub limit: usize,
-    /// Chunks, the rest of the system's memory, revocable memory and user memory.
-    pub kinds: [usize; 4],
-    /// Written and read so far.
-    pub traffic: [u64; 2],
+    /// In the order in which the chart stacks them: evictable chunks, the rest of the system memory,
+    /// revocable memory, and user memory.
+    pub bytes_by_kind: [usize; 4],
+    /// The bytes that the store has written to the disk since it was built.
+    pub bytes_written: u64,
+    /// The bytes that it has read back since it was built.
+    pub bytes_read: u64,
 }
 
 impl Sample {
     pub fn used(&self) -> usize {
-        self.kinds.iter().sum()
+        self.bytes_by_kind.iter().sum()
+    }
+
+    /// One sample for both: the memory of the higher, with the time and the traffic of the later.
+    fn merged_with(self, later: Self) -> Self {
+        if self.used() > later.used() {
+            Self { bytes_by_kind: self.bytes_by_kind, limit: self.limit, ..later }
+        } else {
+            later
+        }
     }
 }
 
+/// All that has been recorded of one store.
 pub(super) struct History {
     began: Instant,
-    /// Each is the highest of `grain` that were taken, with the time and traffic of the last.
+    /// In order of time, and never empty.
     pub samples: Vec<Sample>,
-    grain: usize,
-    in_the_last: usize,
-    /// The accounts in the highest sample, and its time.
-    pub highest: (Vec<AccountUsage>, f64),
+    /// How many taken samples are merged into each kept one.
+    merge_factor: usize,
+    /// How many have been merged into the last kept one so far.
+    merged_into_last: usize,
+    /// Every account, root first, as it was when the store's usage was the highest seen.
+    pub peak_accounts: Vec<AccountUsage>,
+    /// The time of that sample.
+    pub peak_seconds: f64,
 }
 
 impl History {
+    /// Starts the clock, and takes the first sample.
     pub fn new(store: &Store) -> Self {
-        let (samples, highest) = Default::default();
-        let mut history =
-            Self { began: Instant::now(), samples, grain: 1, in_the_last: 1, highest };
-        history.sample(store);
+        let mut history = Self {
+            began: Instant::now(),
+            samples: Vec::new(),
+            merge_factor: 1,
+            merged_into_last: 1,
+            peak_accounts: Vec::new(),
+            peak_seconds: 0.,
+        };
+        history.take_sample(store);
         history
     }
 
-    pub fn sample(&mut self, store: &Store) {
-        let (usage, stats) = (store.account().usage(), store.stats());
-        let (root, seconds) = (&usage.accounts()[0], self.began.elapsed().as_secs_f64());
-        if self.highest.0.first().is_none_or(|highest| root.used >= highest.used) {
-            self.highest = (usage.accounts().to_vec(), seconds);
+    pub fn take_sample(&mut self, store: &Store) {
+        let usage = store.account().usage();
+        let stats = store.stats();
+        let seconds = self.began.elapsed().as_secs_f64();
+        let root = &usage.accounts()[0];
+        if self.peak_accounts.first().is_none_or(|peak_root| root.used >= peak_root.used) {
+            self.peak_accounts = usage.accounts().to_vec();
+            self.peak_seconds = seconds;
         }
-        let kinds = [root.evictable, root.system - root.evictable, root.revocable, root.user];
-        let traffic = [stats.disk_bytes_written, stats.disk_bytes_read];
-        self.push(Sample { seconds, limit: stats.limit, kinds, traffic });
+        self.push(Sample {
+            seconds,
+            limit: stats.limit,
+            bytes_by_kind: [
+                root.evictable,
+                root.system - root.evictable,
+                root.revocable,
+                root.user,
+            ],
+            bytes_written: stats.disk_bytes_written,
+            bytes_read: stats.disk_bytes_read,
+        });
     }
 
     fn push(&mut self, sample: Sample) {
-        let merge = |earlier: Sample, later: Sample| match earlier.used() > later.used() {
-            true => Sample { kinds: earlier.kinds, limit: earlier.limit, ..later },
-            false => later,
-        };
-        if let Some(last) = self.samples.last_mut().filter(|_| self.in_the_last < self.grain) {
-            (*last, self.in_the_last) = (merge(*last, sample), self.in_the_last + 1);
+        if self.merged_into_last < self.merge_factor
+            && let Some(last) = self.samples.last_mut()
+        {
+            *last = last.merged_with(sample);
+            self.merged_into_last += 1;
             return;
         }
-        if self.samples.len() == MOST_SAMPLES {
-            self.samples = self.samples.chunks(2).map(|pair| merge(pair[0], pair[1])).collect();
-            self.grain *= 2;
+        if self.samples.len() == MAX_SAMPLES {
+            self.samples =
+                self.samples.chunks(2).map(|pair| pair[0].merged_with(pair[1])).collect();
+            self.merge_factor *= 2;
         }
         self.samples.push(sample);
-        self.in_the_last = 1;
+        self.merged_into_last = 1;
     }
 }
 
@@ -82,12 +126,13 @@ mod tests {
             history.push(Sample {
                 seconds: at as f64,
                 limit: 9,
-                kinds: [used, 0, 0, 0],
-                traffic: [at, 0],
+                bytes_by_kind: [used, 0, 0, 0],
+                bytes_written: at,
+                bytes_read: 0,
             });
         }
         let samples = &history.samples;
-        assert_eq!((samples.len(), samples[390].traffic[0]), (391, 99_999));
+        assert_eq!((samples.len(), samples[390].bytes_written), (391, 99_999));
         assert!(samples[..390].windows(2).all(|pair| pair[1].seconds - pair[0].seconds == 256.));
         assert_eq!(samples.iter().position(|it| it.used() == 9), Some(31_415 / 256));
     }

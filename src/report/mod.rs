@@ -1,5 +1,8 @@
 //! A page of HTML that shows where a store's memory went. It needs the `report` feature.
 //!
+//! A [`Recorder`] starts a thread that samples the store's memory and spill traffic. Finishing the
+//! recorder wakes that thread, waits for it to hand over its samples, and draws them.
+//!
 //! ```
 //! use forebay::{Store, report::Recorder};
 //!
@@ -17,40 +20,50 @@ mod page;
 use crate::error::{Error, Result};
 use crate::store::Store;
 use history::History;
-use page::Column;
+use page::ColumnRow;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{convert::Infallible, fmt, thread::JoinHandle};
 
-const INTERVAL: Duration = Duration::from_millis(10);
+/// How long the sampling thread sleeps between samples.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Watches a store from a thread of its own, a hundred times a second, until it is finished or
-/// dropped. Its memory does not grow with time: a long run is kept at a coarser grain.
+/// Samples a store from a thread of its own, a hundred times a second, until it is finished or
+/// dropped. Its memory does not grow with time, since the samples of a long run are merged.
 pub struct Recorder {
     store: Store,
-    columns: Vec<Column>,
-    running: mpsc::Sender<Infallible>,
-    watcher: JoinHandle<History>,
+    /// The columns that were given to `add_column`.
+    extra_columns: Vec<ColumnRow>,
+    /// Nothing is ever sent on this channel. Dropping the sender wakes the thread, and stops it.
+    stop_on_drop: mpsc::Sender<Infallible>,
+    sampler: JoinHandle<History>,
 }
 
 impl Recorder {
-    /// Fails if the thread cannot be started.
+    /// Takes a first sample of `store`, and starts the thread that takes the rest.
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::ErrorKind::Io) if the system cannot start a thread, or
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if it gives a lack of memory as the reason.
     pub fn start(store: &Store) -> Result<Self> {
-        let ((running, stopped), watched) = (mpsc::channel(), store.clone());
+        let (stop_on_drop, stopped) = mpsc::channel();
+        let sampled_store = store.clone();
         let mut history = History::new(store);
-        let watcher = std::thread::Builder::new().name("forebay-report".into()).spawn(move || {
-            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                history.sample(&watched);
+        let spawned = std::thread::Builder::new().name("forebay-report".into()).spawn(move || {
+            while stopped.recv_timeout(SAMPLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                history.take_sample(&sampled_store);
             }
             history
         });
-        let watcher = watcher.map_err(|cause| Error::io("start a thread", cause))?;
-        Ok(Self { store: store.clone(), columns: Vec::new(), running, watcher })
+        let sampler = spawned.map_err(|cause| Error::io("start a thread", cause))?;
+        Ok(Self { store: store.clone(), extra_columns: Vec::new(), stop_on_drop, sampler })
     }
 
-    /// Lists a column that is in no table, as those of a sort are, under the heading `group`.
+    /// Adds a column to the page's list of sizes, under the heading `group`. The columns of the
+    /// store's tables are listed anyway, so this is for others, such as those of a sort.
     pub fn add_column(&mut self, group: &str, name: &str, encoding: &str, bytes: u64) {
-        self.columns.push(Column {
+        self.extra_columns.push(ColumnRow {
             group: group.into(),
             name: name.into(),
             encoding: encoding.into(),
@@ -58,24 +71,27 @@ impl Recorder {
         });
     }
 
-    /// The page: memory by kind and spill traffic over time, the accounts at the highest point
-    /// seen, and the columns of the tables that the store has now. It has no script, fetches and
-    /// links to nothing, and shows every name as text.
+    /// Stops recording, and returns the page.
+    ///
+    /// It shows memory by kind and spill traffic over time, the accounts at the highest point seen,
+    /// and the columns of the tables that the store has at this moment. The page has no script,
+    /// neither fetches nor links to anything, and shows every name as plain text.
     pub fn finish(self, title: &str) -> String {
-        let Self { store, columns, running, watcher } = self;
-        drop(running);
-        let mut history = watcher.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause));
-        history.sample(&store);
-        page::render(title, &history, &store, [table_columns(&store), columns].concat())
+        let Self { store, extra_columns, stop_on_drop, sampler } = self;
+        drop(stop_on_drop);
+        let mut history = sampler.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause));
+        history.take_sample(&store);
+        page::render(title, &history, &store, [table_columns(&store), extra_columns].concat())
     }
 }
 
+/// A row for each column of each of the store's tables.
 #[cfg(feature = "arrow")]
-fn table_columns(store: &Store) -> Vec<Column> {
+fn table_columns(store: &Store) -> Vec<ColumnRow> {
     let by_dataset = store.inspect_datasets(|dataset| {
         let Ok(table) = crate::table::Table::try_from(dataset) else { return Vec::new() };
         let group = table.name().map_or_else(|| table.account().path(), Into::into);
-        let columns = table.column_sizes().into_iter().map(|it| Column {
+        let columns = table.column_sizes().into_iter().map(|it| ColumnRow {
             group: group.clone(),
             name: it.name,
             encoding: it.encodings.join(", "),
@@ -87,7 +103,7 @@ fn table_columns(store: &Store) -> Vec<Column> {
 }
 
 #[cfg(not(feature = "arrow"))]
-fn table_columns(_: &Store) -> Vec<Column> {
+fn table_columns(_: &Store) -> Vec<ColumnRow> {
     Vec::new()
 }
 
