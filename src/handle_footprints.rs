@@ -1,8 +1,18 @@
-//! What Forebay's own handles keep alive. None counts the store behind it.
+//! [`Footprint`] for Forebay's own handles, and [`Store::footprint`].
+//!
+//! These are not in the `footprint` module because that is a low layer, which may not import the
+//! types above it.
+//!
+//! A handle that holds a chunk or a pin counts that chunk's memory as off-heap. A handle on a store,
+//! an account, a dataset or a scan counts only its own size: what is behind it is shared with other
+//! handles, and is on the ledger already.
 
 use crate::account::{Account, Reservation};
 use crate::cache::{Dataset, Partition};
-use crate::footprint::{Footprint, Measurement, Meter, Reach, Tally, measured, owns_nothing, walk};
+use crate::footprint::{
+    Coverage, Footprint, FootprintTally, Measurement, Meter, impl_footprint, measure_into,
+    owns_nothing,
+};
 use crate::locality::{Executor, Ticket};
 use crate::pool::{Chunk, ChunkBuilder, Pin};
 use crate::records::{
@@ -15,16 +25,16 @@ use crate::table::{BatchStream, Batches, Table, TablePartition};
 
 impl Store {
     /// As [`footprint`](crate::footprint()), but Arrow buffers and `Bytes` that point into this
-    /// store's chunks count as off-heap. Costs a short lock for each buffer.
+    /// store's chunks count as off-heap. Takes a lock briefly for each buffer, to look its address up.
     pub fn footprint<T: Footprint + ?Sized>(&self, value: &T) -> Measurement {
-        walk(value, Tally::default(), Reach::All, &|address| {
+        measure_into(value, FootprintTally::default(), Coverage::Deep, &|address| {
             self.account().is_pool_address(address)
         })
         .measurement(size_of_val(value))
     }
 }
 
-measured! {
+impl_footprint! {
     {} Chunk: |chunk, meter| meter.add_off_heap(chunk.addresses());
     {} Pin: |pin, meter| meter.add_off_heap(pin.addresses());
     {} ChunkBuilder: |builder, meter| {

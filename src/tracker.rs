@@ -1,14 +1,27 @@
-//! A collection together with the reservation that pays for it.
+//! [`Tracker`]: a collection together with the reservation that pays for it.
+//!
+//! Measuring the whole collection after each addition would take quadratic time. So the tracker keeps
+//! an estimate between full measurements:
+//!
+//! 1. A full measurement starts a new tally, and notes the collection's *shallow* size: its own
+//!    storage, without what the elements own.
+//! 2. Each added item is measured into the same tally, so what it shares with earlier ones is not
+//!    counted again.
+//! 3. The estimate is the tally, plus what the shallow size has grown by.
+//! 4. Once the additions have taken a fixed share of the steps that the full measurement took, the
+//!    next one is due. That keeps the cost of an addition constant on average.
+//!
+//! A tracker has one owner and no lock. Growing its reservation may block on the disk, to evict.
 
 use crate::account::{Account, Reservation};
 use crate::error::Result;
-use crate::footprint::{Footprint, Meter, Reach, Tally, walk};
+use crate::footprint::{Coverage, Footprint, FootprintTally, Meter, measure_into};
 use std::{fmt, mem, ops::Deref};
 
-/// The reservation moves in steps of this many bytes, so most additions leave the ledger alone.
-const STEP: usize = 4096;
-/// The whole is measured again once additions have cost this fraction of measuring it.
-const REMEASURE: usize = 8;
+/// The reservation is a multiple of this many bytes, so that most additions do not change it.
+const RESERVATION_STEP_BYTES: usize = 4096;
+/// A full measurement is due once additions have taken the last one's steps divided by this.
+const REMEASURE_DIVISOR: usize = 8;
 
 /// Keeps a [`Reservation`] in step with the heap of a growing collection, which it dereferences
 /// to. Chunks in the collection are charged already, and are not charged again.
@@ -28,19 +41,28 @@ pub struct Tracker<C> {
     collection: C,
     reservation: Reservation,
     /// The last full measurement, and every item since, so that what they share counts once.
-    tally: Tally,
-    /// The collection's own storage at that measurement.
-    outline: usize,
-    /// The tally's steps at which the next one is due.
-    due: usize,
+    tally: FootprintTally,
+    /// The collection's shallow size at the last full measurement.
+    shallow_bytes: usize,
+    /// The tally's count of steps at which the next full measurement is due.
+    remeasure_at_steps: usize,
 }
 
 impl<C: Footprint> Tracker<C> {
-    /// Measures `collection` and charges it to `account`. Fails as [`Account::reserve`] does.
+    /// Measures `collection` and charges it to `account`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Account::reserve`]. The collection is then dropped.
     pub fn new(account: &Account, collection: C) -> Result<Self> {
         let reservation = account.reserve(0)?;
-        let mut tracker =
-            Self { collection, reservation, tally: Tally::default(), outline: 0, due: 0 };
+        let mut tracker = Self {
+            collection,
+            reservation,
+            tally: FootprintTally::default(),
+            shallow_bytes: 0,
+            remeasure_at_steps: 0,
+        };
         tracker.edit(|_| ())?;
         Ok(tracker)
     }
@@ -52,17 +74,23 @@ impl<C: Footprint> Tracker<C> {
     /// such as an inner list that grows or an entry that is replaced, shows at the next full
     /// measurement, within an eighth as many additions as the collection has parts.
     ///
-    /// Fails as [`edit`](Self::edit) does, and only after a full measurement.
+    /// # Errors
+    ///
+    /// Those of [`edit`](Self::edit), and as there, the item stays in the collection. An addition is
+    /// refused only after a full measurement, and never on an estimate.
     pub fn add<T: Footprint, R>(
         &mut self,
         item: T,
         insert: impl FnOnce(&mut C, T) -> R,
     ) -> Result<R> {
         let tally = mem::take(&mut self.tally);
-        self.tally = self.walk(&item, tally, Reach::All);
+        self.tally = self.measure_into(&item, tally, Coverage::Deep);
         let result = insert(&mut self.collection, item);
-        if self.tally.steps < self.due {
-            let heap = (self.tally.heap() + self.measure_outline()).saturating_sub(self.outline);
+        if self.tally.steps < self.remeasure_at_steps {
+            let heap =
+                (self.tally.heap() + self.measure_shallow()).saturating_sub(self.shallow_bytes);
+            // The estimate may be too high, as when entries have been replaced. So a refusal here is
+            // not final: measure everything, and ask again.
             if self.reservation.set_bytes_quietly(self.bytes_to_charge(heap)).is_ok() {
                 return Ok(result);
             }
@@ -72,38 +100,50 @@ impl<C: Footprint> Tracker<C> {
 
     /// Makes any change, such as draining the collection, and then measures all of it.
     ///
-    /// May spill chunks, and block on that. Fails if the budget has no room. The change then
-    /// stands and the reservation is short of it, so shrink or drop the collection next.
+    /// If the collection has grown, this may spill chunks to make room, and block on that.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Reservation::try_grow`]: [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
+    /// budget has no room, for one. The change then stands, and the reservation does not cover it, so
+    /// shrink or drop the collection next.
     pub fn edit<R>(&mut self, change: impl FnOnce(&mut C) -> R) -> Result<R> {
         let result = change(&mut self.collection);
-        self.tally = Tally::default();
-        self.tally = self.walk(&self.collection, Tally::default(), Reach::All);
-        self.outline = self.measure_outline();
-        self.due = self.tally.steps + self.tally.steps / REMEASURE;
+        // Free the old tally first, so that two are never in memory at once.
+        self.tally = FootprintTally::default();
+        self.tally = self.measure_into(&self.collection, FootprintTally::default(), Coverage::Deep);
+        self.shallow_bytes = self.measure_shallow();
+        self.remeasure_at_steps = self.tally.steps + self.tally.steps / REMEASURE_DIVISOR;
         self.reservation.set_bytes(self.bytes_to_charge(self.tally.heap())).map(|()| result)
     }
 
-    /// What is charged: the collection's heap and the tracker's own, rounded up to 4 KiB.
+    /// The reservation. It covers the collection's heap and the tracker's own, rounded up to 4 KiB.
     pub fn reservation(&self) -> &Reservation {
         &self.reservation
     }
 
-    /// Ends the tracking. The charge lasts as long as the reservation.
+    /// Ends the tracking. The collection stays charged, at its last size, until the reservation drops.
     pub fn into_parts(self) -> (C, Reservation) {
         (self.collection, self.reservation)
     }
 
-    fn measure_outline(&self) -> usize {
-        self.walk(&self.collection, Tally::default(), Reach::Outline).heap()
+    fn measure_shallow(&self) -> usize {
+        self.measure_into(&self.collection, FootprintTally::default(), Coverage::Shallow).heap()
     }
 
-    fn walk(&self, value: &impl Footprint, tally: Tally, reach: Reach) -> Tally {
+    fn measure_into(
+        &self,
+        value: &impl Footprint,
+        tally: FootprintTally,
+        coverage: Coverage,
+    ) -> FootprintTally {
         let account = self.reservation.account();
-        walk(value, tally, reach, &|address| account.is_pool_address(address))
+        measure_into(value, tally, coverage, &|address| account.is_pool_address(address))
     }
 
+    /// The size of the reservation for a collection that has `heap` bytes.
     fn bytes_to_charge(&self, heap: usize) -> usize {
-        (heap + self.tally.overhead()).next_multiple_of(STEP)
+        (heap + self.tally.own_heap_bytes()).next_multiple_of(RESERVATION_STEP_BYTES)
     }
 }
 
@@ -117,7 +157,7 @@ impl<C> Deref for Tracker<C> {
 
 impl<C: Footprint> Footprint for Tracker<C> {
     fn measure<'a>(&'a self, meter: &mut Meter<'a>) {
-        meter.add_heap(self.tally.overhead());
+        meter.add_heap(self.tally.own_heap_bytes());
         meter.add(&self.collection);
     }
 }

@@ -1,4 +1,12 @@
-//! A store as one of a cluster's workers.
+//! [`Worker`]: a store as one member of a cluster.
+//!
+//! A worker opens an account for each query, turns those accounts into a report, and applies the
+//! coordinator's orders to them. It may also keep *reserved room*: a guaranteed minimum that an empty
+//! account holds until the coordinator favours a query, and that is then passed to that query.
+//!
+//! One mutex guards the worker's state. The ledger's lock is taken inside it, and never the other way
+//! round. Requests that wait for memory are woken only after it is released, at the end of
+//! [`Worker::obey`], since waking one runs the engine's code.
 
 use super::messages::{Orders, QueryMemory, Report};
 use crate::account::Account;
@@ -9,93 +17,118 @@ use crate::sync::Mutex;
 use std::collections::BTreeMap;
 use std::fmt;
 
-/// Gives each query an account in a store, reports on them, and obeys a coordinator's orders.
-/// A store needs at most one.
+/// Gives each query an account in a store, reports on those accounts, and obeys a coordinator's
+/// orders. Make at most one for each store.
 pub struct Worker {
     store: Store,
-    /// The account that guarantees the room while no query has it, and the room's size.
-    room: Option<(Account, usize)>,
-    state: Mutex<State>,
+    reserved_room: Option<ReservedRoom>,
+    state: Mutex<WorkerState>,
+}
+
+/// Memory that is kept for the favoured query.
+struct ReservedRoom {
+    /// An account that is never charged. It has the guarantee while no query is favoured, so that no
+    /// other query can take the room.
+    placeholder: Account,
+    bytes: usize,
 }
 
 #[derive(Default)]
-struct State {
+struct WorkerState {
+    /// Each query's account, by its id.
     queries: BTreeMap<String, Account>,
+    /// The sequence number of the last report.
     sequence: u64,
+    /// The query whose account has the reserved room.
     favoured: Option<String>,
+    /// The limit to give new accounts, from the last orders.
     query_limit: Option<usize>,
 }
 
 impl Worker {
     /// A worker with no reserved room.
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), room: None, state: Mutex::new(State::default()) }
+        Self { store: store.clone(), reserved_room: None, state: Mutex::default() }
     }
 
-    /// A worker that keeps `bytes` for the query that its coordinator
-    /// [favours](super::Policy::favour_largest). Until then only chunks that can be evicted use
-    /// them. Fails if the budget has no such room.
+    /// A worker that keeps `bytes` of the budget for the query that its coordinator
+    /// [favours](super::Policy::favour_largest). Until there is one, only chunks that can be evicted
+    /// use those bytes.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`AccountBuilder::open`](crate::AccountBuilder::open), if the store cannot guarantee
+    /// a minimum of `bytes`.
     pub fn with_reserved_room(store: &Store, bytes: usize) -> Result<Self> {
-        let keeper = store.account().child("reserved room").minimum(bytes).open()?;
-        Ok(Self { room: Some((keeper, bytes)), ..Self::new(store) })
+        let placeholder = store.account().child("reserved room").minimum(bytes).open()?;
+        Ok(Self { reserved_room: Some(ReservedRoom { placeholder, bytes }), ..Self::new(store) })
     }
 
-    /// Its store's identity.
+    /// The identity of its store.
     pub fn executor(&self) -> &Executor {
         self.store.executor()
     }
 
-    /// The account of a query. It is opened on first use, and leaves the reports when nothing
-    /// holds it or is charged to it.
+    /// The account of the query with this id. It is opened on first use, and leaves the reports once
+    /// nothing holds it or is charged to it.
     pub fn query(&self, id: &str) -> Account {
-        self.open(&mut self.state.lock(), id)
+        self.get_or_open_account(&mut self.state.lock(), id)
     }
 
-    /// The ledger now. Costs one visit to it, and a pass over the queries.
+    /// What the store and each query use at this moment. Costs one visit to the ledger, and a pass
+    /// over the queries.
     pub fn report(&self) -> Report {
-        let State { queries, sequence, favoured, .. } = &mut *self.state.lock();
+        let WorkerState { queries, sequence, favoured, .. } = &mut *self.state.lock();
+        // The favoured query's account stays even if it is unused, since it has the reserved room.
         queries.retain(|id, account| account.is_in_use() || favoured.as_ref() == Some(id));
         *sequence += 1;
         let census = self.store.account().census(queries.values());
-        let lines = queries.keys().zip(census.accounts);
+        let usage_by_id = queries.keys().zip(census.accounts);
         Report {
             limit: census.limit as u64,
             used: census.used as u64,
             blocked: census.blocked,
-            queries: lines
+            queries: usage_by_id
                 .map(|(id, (used, held))| QueryMemory::new(id, used as u64, held as u64))
                 .collect(),
             ..Report::new(self.executor().clone(), *sequence)
         }
     }
 
-    /// [Aborts](Account::abort) the queries named, moves the reserved room, and notes the limit
-    /// for accounts that are opened from now on.
+    /// [Aborts](Account::abort) the queries that the orders name, and moves the reserved room to the
+    /// favoured query. The orders' limit applies to the accounts that are opened after this.
     pub fn obey(&self, orders: &Orders) {
         let mut state = self.state.lock();
         state.query_limit = orders.query_limit.and_then(|limit| limit.try_into().ok());
-        let aborts = orders.aborts.iter();
-        let aborts: Vec<_> =
-            aborts.filter_map(|it| Some((state.queries.get(&it.query)?.clone(), it))).collect();
-        if let Some((keeper, bytes)) = &self.room
+        let to_abort: Vec<_> = orders
+            .aborts
+            .iter()
+            .filter_map(|abort| Some((state.queries.get(&abort.query)?.clone(), &abort.reason)))
+            .collect();
+        if let Some(room) = &self.reserved_room
             && state.favoured != orders.favoured
         {
-            let last = std::mem::replace(&mut state.favoured, orders.favoured.clone());
-            let [from, to] = [&last, &orders.favoured]
-                .map(|id| id.as_ref().map_or(keeper.clone(), |id| self.open(&mut state, id)));
-            from.pass_minimum(&to, *bytes);
+            let previous = std::mem::replace(&mut state.favoured, orders.favoured.clone());
+            let [from, to] = [&previous, &orders.favoured].map(|favoured| match favoured {
+                Some(id) => self.get_or_open_account(&mut state, id),
+                None => room.placeholder.clone(),
+            });
+            from.pass_minimum(&to, room.bytes);
         }
         // Waking a waiter runs its engine's code, which may ask for a query's account.
         drop(state);
-        aborts.iter().for_each(|(account, abort)| account.abort(&abort.reason));
+        to_abort.iter().for_each(|(account, reason)| account.abort(reason));
+        // The favoured query may be waiting for the room that it has just been given.
         self.store.account().wake_waiters();
     }
 
-    fn open(&self, state: &mut State, id: &str) -> Account {
+    fn get_or_open_account(&self, state: &mut WorkerState, id: &str) -> Account {
         let open = || {
-            let account = self.store.account().child(format!("query {id}"));
-            let account = state.query_limit.into_iter().fold(account, |it, limit| it.limit(limit));
-            account.open().expect("only a guarantee can keep an account from opening")
+            let mut builder = self.store.account().child(format!("query {id}"));
+            if let Some(limit) = state.query_limit {
+                builder = builder.limit(limit);
+            }
+            builder.open().expect("only a guarantee can keep an account from opening")
         };
         state.queries.entry(id.to_owned()).or_insert_with(open).clone()
     }

@@ -1,7 +1,11 @@
-//! Arrow's buffers, arrays, batches and schemas.
+//! [`Footprint`] for Arrow's buffers, arrays, batches and schemas.
+//!
+//! Nearly all of an array's memory is in its buffers, which slices and other arrays may share. Each
+//! buffer is therefore counted as a range of addresses, so that it counts once, and as off-heap if it
+//! points into a chunk. Arrow's own bookkeeping around the buffers is only approximated.
 
 use super::meter::{Footprint, Meter};
-use super::wrappers::measured;
+use super::wrappers::impl_footprint;
 use crate::arrow::array::cast::AsArray;
 use crate::arrow::array::types::{
     ArrowDictionaryKeyType, ByteArrayType, ByteViewType, RunEndIndexType,
@@ -13,10 +17,11 @@ use crate::arrow::buffer::{
 use crate::arrow::data::ArrayData;
 use crate::arrow::schema::{DataType, Field, FieldRef, Fields, Schema};
 
-/// The block that a buffer's slices share: two counts, a pointer, a length and how to free it.
-const BUFFER_HEADER: usize = 7 * size_of::<usize>();
+/// The size of the private allocation that a buffer's slices share. It holds two reference counts, a
+/// pointer, a length, and how to free the bytes.
+const BUFFER_HEADER_BYTES: usize = 7 * size_of::<usize>();
 
-measured! {
+impl_footprint! {
     {} Buffer: |buffer, meter| add_buffer(meter, buffer);
     {} MutableBuffer: |buffer, meter| meter.add_heap(buffer.capacity());
     {} BooleanBuffer: |bits, meter| meter.add(bits.inner());
@@ -40,7 +45,7 @@ measured! {
         meter.add(schema.fields());
         meter.add(schema.metadata());
     };
-    {} Fields: |fields, meter| meter.add_counted::<[FieldRef]>(fields);
+    {} Fields: |fields, meter| meter.add_ref_counted::<[FieldRef]>(fields);
     {} Field: |field, meter| {
         meter.add(field.name());
         meter.add(field.data_type());
@@ -62,9 +67,10 @@ measured! {
     };
 }
 
+/// Implements [`Footprint`] for each of these array types, through [`add_array`].
 macro_rules! arrays {
     ($($generics:tt $type:ty,)*) => {
-        measured!($($generics $type: |array, meter| add_array(meter, array);)*);
+        impl_footprint!($($generics $type: |array, meter| add_array(meter, array);)*);
     };
 }
 
@@ -85,19 +91,21 @@ arrays! {
     {T: RunEndIndexType} array::RunArray<T>,
 }
 
-/// Counts the whole allocation, however little of it this slice shows.
+/// Counts a buffer's whole allocation, since a slice keeps all of it alive, however little it shows.
 fn add_buffer(meter: &mut Meter<'_>, buffer: &Buffer) {
     let start = buffer.data_ptr().as_ptr();
     if meter.first_visit(start) {
-        meter.add_heap(BUFFER_HEADER);
+        meter.add_heap(BUFFER_HEADER_BYTES);
     }
     meter.add_view(start, buffer.capacity());
 }
 
+/// Counts an array of any type: its data type, its buffers and its children.
 fn add_array<'a>(meter: &mut Meter<'a>, array: &'a dyn Array) {
     meter.add(array.data_type());
     meter.add_each(array.nulls());
-    // Children are followed as arrays where that is possible, since arrays are what is shared.
+    // Follow children as arrays where Arrow gives them out as such. Their `Arc`s can then be counted
+    // too, and a child that many arrays share, such as a dictionary, is visited only once.
     if let Some(dictionary) = array.as_any_dictionary_opt() {
         meter.add(dictionary.keys());
         meter.add(dictionary.values());
@@ -114,15 +122,17 @@ fn add_array<'a>(meter: &mut Meter<'a>, array: &'a dyn Array) {
         meter.add(lists.values());
     } else if let Some(views) = array.as_string_view_opt() {
         meter.add(views.views());
-        meter.add_counted::<[Buffer]>(views.data_buffers());
+        meter.add_ref_counted::<[Buffer]>(views.data_buffers());
     } else if let Some(views) = array.as_binary_view_opt() {
         meter.add(views.views());
-        meter.add_counted::<[Buffer]>(views.data_buffers());
+        meter.add_ref_counted::<[Buffer]>(views.data_buffers());
     } else {
         add_buffers(meter, &array.to_data());
     }
 }
 
+/// Counts only the buffers of `data` and of its children. The `ArrayData` itself is a temporary that
+/// was made for the measurement, so it does not count.
 fn add_buffers(meter: &mut Meter<'_>, data: &ArrayData) {
     let nulls = data.nulls().map(NullBuffer::buffer);
     data.buffers().iter().chain(nulls).for_each(|buffer| add_buffer(meter, buffer));

@@ -1,10 +1,15 @@
-//! Types that count nothing beyond their own size.
+//! `Footprint` for the types that count nothing beyond their own size.
+//!
+//! Plain values own no memory, and what a borrow or a weak reference points to belongs to someone
+//! else. Iterators and closures may own memory, but cannot be looked into. They have an
+//! implementation all the same, so that a struct with such a field can derive `Footprint`.
 
 use std::collections::{btree_map, btree_set, hash_map, hash_set, vec_deque};
 use std::sync::atomic;
 use std::{cell, hash, iter, marker, net, num, ptr, rc, slice, str, sync, time, vec};
 
-/// Takes plain types, or bracketed ones after their generic parameters: `{T} [Weak<T>]`.
+/// Implements `Footprint` with an empty `measure`. It takes a list of plain types, or a list of
+/// types in brackets, each after its generic parameters if it has any: `{T} [Weak<T>]`.
 macro_rules! owns_nothing {
     ($($({$($generics:tt)*})? [$type:ty]),* $(,)?) => {$(
         impl<$($($generics)*)?> $crate::footprint::Footprint for $type {
@@ -56,7 +61,7 @@ owns_nothing! {
     {A, B} [iter::Chain<A, B>], {A, B} [iter::Zip<A, B>],
 }
 
-/// A trait object, with and without `Send` and `Sync`.
+/// Applies `owns_nothing!` to a trait object, with and without `Send` and `Sync`.
 macro_rules! objects {
     ($generics:tt $($bound:tt)*) => {
         owns_nothing! {
@@ -70,6 +75,7 @@ objects!({T} Iterator<Item = T>);
 objects!({T} DoubleEndedIterator<Item = T>);
 objects!({T} ExactSizeIterator<Item = T>);
 
+/// Applies `owns_nothing!` to function pointers and `dyn` closures, for each list of arguments.
 macro_rules! functions {
     ($(($($argument:ident),*))*) => {$(
         owns_nothing!({R, $($argument),*} [fn($($argument),*) -> R]);

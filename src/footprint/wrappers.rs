@@ -1,4 +1,8 @@
-//! Smart pointers, and types that hold their parts inline.
+//! [`Footprint`] for smart pointers, and for types that hold their parts inline.
+//!
+//! A smart pointer counts its allocation, and then what the value in it owns. An `Option`, a tuple and
+//! the like allocate nothing, so they only pass their parts on. This file also has the macro that the
+//! other files write their implementations with.
 
 use super::meter::{Footprint, Meter};
 use std::borrow::Cow;
@@ -7,8 +11,9 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, OnceLock};
 use std::{cmp::Reverse, num::Wrapping, rc::Rc};
 
-/// Implements the trait from a list of `{generics} Type: |value, meter| body;`.
-macro_rules! measured {
+/// Implements [`Footprint`] for each of a list of `{generics} Type: |value, meter| body;`. The body
+/// becomes that of `measure`, with `value` for `self`.
+macro_rules! impl_footprint {
     ($({$($generics:tt)*} $type:ty: |$value:ident, $meter:ident| $body:expr;)*) => {$(
         impl<$($generics)*> Footprint for $type {
             fn measure<'m>(&'m self, $meter: &mut Meter<'m>) {
@@ -18,15 +23,15 @@ macro_rules! measured {
         }
     )*};
 }
-pub(crate) use measured;
+pub(crate) use impl_footprint;
 
-measured! {
+impl_footprint! {
     {T: Footprint + ?Sized} Box<T>: |boxed, meter| {
         meter.add_heap(size_of_val::<T>(boxed));
         meter.add::<T>(boxed);
     };
-    {T: Footprint + ?Sized} Rc<T>: |shared, meter| meter.add_counted::<T>(shared);
-    {T: Footprint + ?Sized} Arc<T>: |shared, meter| meter.add_counted::<T>(shared);
+    {T: Footprint + ?Sized} Rc<T>: |shared, meter| meter.add_ref_counted::<T>(shared);
+    {T: Footprint + ?Sized} Arc<T>: |shared, meter| meter.add_ref_counted::<T>(shared);
     {T: ToOwned<Owned: Footprint> + ?Sized} Cow<'_, T>: |cow, meter| if let Cow::Owned(owned) = cow {
         meter.add(owned);
     };
@@ -43,6 +48,7 @@ measured! {
     {T: Footprint} RangeInclusive<T>: |range, meter| meter.add_each([range.start(), range.end()]);
 }
 
+/// Implements [`Footprint`] for the tuple of these types, and for each shorter one.
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
