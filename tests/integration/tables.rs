@@ -34,7 +34,7 @@ fn round_trip(store: &Store, schema: Arc<Schema>, batches: &[RecordBatch]) -> [u
 
 #[test]
 fn random_tables_come_back_whole() {
-    for seed in 0..60 {
+    for seed in crate::support::seeds(60) {
         println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
         let field = |n| {

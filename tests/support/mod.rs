@@ -28,9 +28,10 @@ pub fn small(threads: usize) -> StoreBuilder {
     Store::builder().memory(MIN_MEMORY).threads(threads)
 }
 
-/// `FOREBAY_TEST_SEEDS` asks for a run that is so many times longer.
+/// The seeds of a property test. `FOREBAY_TEST_SEEDS` multiplies their number, and may be a fraction.
 pub fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..usual * std::env::var("FOREBAY_TEST_SEEDS").map_or(1, |times| times.parse().unwrap())
+    let times = std::env::var("FOREBAY_TEST_SEEDS").map_or(1.0, |times| times.parse().unwrap());
+    0..(usual as f64 * times).ceil() as u64
 }
 
 /// Bytes that follow from `seed`, and differ from every other seed's.

@@ -52,7 +52,7 @@ fn queue_keeps_columns_of_any_type() {
     use arrow_array::RecordBatch;
 
     let store = small(1).build().unwrap();
-    for seed in 0..150 {
+    for seed in crate::support::seeds(150) {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let types = [random_type(rng, 2), random_type(rng, 1)];

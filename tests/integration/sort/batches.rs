@@ -39,7 +39,7 @@ pub fn assert_sorts(mut sorter: Sorter, input: &[RecordBatch], order: &[(usize, 
 #[test]
 fn any_types_sort_stably_under_any_budget() {
     let mut spilled = 0;
-    for seed in 0..150 {
+    for seed in crate::support::seeds(150) {
         let rng = &mut Rng::with_seed(seed);
         let store = small(rng.usize(..2)).build().unwrap();
         let query = store.account().child("query").limit(rng.usize(1100..2000) * KIB);

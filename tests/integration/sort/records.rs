@@ -42,7 +42,7 @@ pub fn assert_rest(mut sorted: SortedRecords, expected: &[Record]) {
 
 #[test]
 fn any_input_sorts_stably_under_any_budget() {
-    for seed in 0..40 {
+    for seed in crate::support::seeds(40) {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let count = [0, 1, 50, 6000, 20_000][seed as usize % 5];
