@@ -1,6 +1,14 @@
-//! Turning segments back into batches.
+//! A running scan: [`Batches`] as an iterator, and [`BatchStream`] as a stream.
+//!
+//! Both run the same loop. While the reader has selected rows left, they decode the next batch of
+//! them. When it has none, they ask the cursor for the next pinned segment, and open that.
+//!
+//! The two differ only in how they wait for the cursor, which a [`Wait`] says. The iterator blocks its
+//! thread. The stream returns `Pending`, and the thread that loads the chunks wakes it. A scan belongs
+//! to one caller and holds no lock between calls, only pins.
 
-use super::reading::{Reader, Request};
+use super::request::ScanRequest;
+use super::segment_reader::SegmentReader;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::cache::SegmentCursor;
@@ -10,20 +18,33 @@ use futures_core::Stream;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-/// A stream yields to its executor after this many segments in which no row passes.
-const SEGMENTS_IN_A_POLL: usize = 8;
+/// A stream yields to its executor after this many segments in which no row passes, so that a very
+/// selective filter does not keep the executor's thread for a whole table.
+const MAX_SEGMENTS_PER_POLL: usize = 8;
 
-/// The batches of a scan, none of which is empty. An error is the last item.
+/// The batches of a scan, none of which is empty.
 ///
-/// It pins the scanned columns of one segment, and a few more that it reads ahead. Decoded
+/// It pins the scanned columns of one segment, and of a few more that it reads ahead. Decoded
 /// batches are the caller's, and outside the budget. Plain columns point into their chunks and
 /// keep them pinned, up to a quarter of the budget over all scans; past that they are copies.
+///
+/// # Errors
+///
+/// An error is the last item. It is one of these:
+///
+/// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) or [`TooLarge`](crate::ErrorKind::TooLarge) if the
+///   budget has no room for a segment's columns, or for their decoders.
+/// - [`DiskFull`](crate::ErrorKind::DiskFull) if making that room needs a spill, and the disk is full.
+/// - [`Io`](crate::ErrorKind::Io) if a read or a write of a spill file fails.
+/// - [`Corrupt`](crate::ErrorKind::Corrupt) if a spilled chunk is damaged, and cannot be rebuilt.
+/// - The error of the table's rebuild function, or [`NotReproduced`](crate::ErrorKind::NotReproduced)
+///   if that gave another number of rows.
 pub struct Batches {
-    cursor: SegmentCursor<Request>,
-    reader: Reader,
+    cursor: SegmentCursor<ScanRequest>,
+    reader: SegmentReader,
     batch_size: usize,
-    /// The most rows still to return.
-    limit: u64,
+    /// How many more rows the scan's limit allows.
+    rows_to_return: u64,
     decode_time: Duration,
 }
 
@@ -43,17 +64,17 @@ pub struct ScanCounters {
 
 impl Batches {
     pub(super) fn new(
-        cursor: SegmentCursor<Request>,
-        reader: Reader,
+        cursor: SegmentCursor<ScanRequest>,
+        reader: SegmentReader,
         batch_size: usize,
         limit: u64,
     ) -> Self {
-        Self { cursor, reader, batch_size, limit, decode_time: Duration::ZERO }
+        Self { cursor, reader, batch_size, rows_to_return: limit, decode_time: Duration::ZERO }
     }
 
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
-        &self.cursor.selector.schema
+        &self.cursor.selector.output_schema
     }
 
     /// What the scan has done so far. Costs nothing, and still answers after the last batch.
@@ -71,28 +92,31 @@ impl Batches {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn counters(&self) -> ScanCounters {
-        let walked = self.cursor.counts;
+        let counts = self.cursor.counts;
         ScanCounters {
-            segments_skipped: walked.skipped,
-            segments_read: walked.read,
-            disk_bytes_read: walked.disk_bytes,
+            segments_skipped: counts.skipped,
+            segments_read: counts.read,
+            disk_bytes_read: counts.disk_bytes,
             decode_time: self.decode_time,
         }
     }
 
+    /// The next item of the iterator or the stream.
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<RecordBatch>>> {
         let batch = ready!(self.next_batch(wait)).transpose();
-        if self.limit == 0 || !matches!(batch, Some(Ok(_))) {
+        // Let go of everything as soon as the scan is over, since the caller may keep it for long.
+        if self.rows_to_return == 0 || !matches!(batch, Some(Ok(_))) {
             self.cursor.close();
             self.reader.close();
         }
         Poll::Ready(batch)
     }
 
+    /// Decodes the next batch, after moving on to a segment that has rows left if need be.
     fn next_batch(&mut self, wait: Wait<'_>) -> Poll<Result<Option<RecordBatch>>> {
-        let mut opened = 0;
-        while self.reader.left() == 0 {
-            if opened == SEGMENTS_IN_A_POLL {
+        let mut segments_opened = 0;
+        while self.reader.rows_left() == 0 {
+            if segments_opened == MAX_SEGMENTS_PER_POLL {
                 ready!(wait.give_way());
             }
             let Some(pinned) = ready!(self.cursor.next(wait)?) else {
@@ -101,12 +125,13 @@ impl Batches {
             let start = now();
             self.reader.open(&mut self.cursor.selector, pinned)?;
             self.decode_time += now() - start;
-            opened += 1;
+            segments_opened += 1;
         }
-        let (start, most) = (now(), self.limit.min(self.batch_size as u64) as usize);
-        let batch = self.reader.read(&self.cursor.selector, most)?;
+        let max_rows = self.rows_to_return.min(self.batch_size as u64) as usize;
+        let start = now();
+        let batch = self.reader.read(&self.cursor.selector, max_rows)?;
         self.decode_time += now() - start;
-        self.limit -= batch.num_rows() as u64;
+        self.rows_to_return -= batch.num_rows() as u64;
         Poll::Ready(Ok(Some(batch)))
     }
 }
@@ -119,8 +144,10 @@ impl Iterator for Batches {
     }
 }
 
-/// The [`Batches`] of a scan as a `Stream`. Dropping it is harmless at any point. One poll does
-/// the work of a few segments at most, however few rows pass.
+/// The [`Batches`] of a scan as a `Stream`, with the same items and errors.
+///
+/// Dropping it is harmless at any point. One poll does the work of a few segments at most, however few
+/// rows pass.
 #[derive(Debug)]
 pub struct BatchStream(pub(super) Batches);
 

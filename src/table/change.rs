@@ -1,28 +1,59 @@
-//! Appending to a table's partitions, deleting rows, and replacing them by key.
+//! Changes: appending to a table's partitions, deleting rows, and replacing rows by key.
+//!
+//! Every change takes the same steps:
+//!
+//! 1. Encode any new rows into a draft. This holds no lock, so it delays no other change.
+//! 2. Start a [`PendingChange`], which waits for the dataset's change lock. From here on, no other
+//!    thread can move the table's rows.
+//! 3. Find the rows to delete, and record them and the draft in the change.
+//! 4. [`commit`]: publish a new version of each partition that was touched, and release the lock,
+//!    which wakes the changes that wait for it. Then compact, if the table's policy calls for that.
+//!
+//! A failure before step 4 drops the pending change, and the table is as it was. Readers take no part:
+//! they keep the versions that they began with.
 
 use super::compaction;
-use super::fetch::locate;
+use super::fetch::{locate, sorted_and_distinct};
 use super::handle::{Table, TablePartition};
 use super::writer::TableWriter;
 use crate::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use crate::arrow::row::{RowConverter, SortField};
+use crate::arrow::row::{RowConverter, Rows, SortField};
 use crate::cache::{Dataset, Partition, PendingChange};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, ColumnResolver, Filter, col};
 use crate::telemetry::Event;
 use forebay_columns::with_canonical_floats;
 use std::collections::HashSet;
+use std::fmt::Display;
 
-/// Each change appears whole or not at all, as a new version of the partitions that it touches.
-/// Scans under way do not see it. Changes of one table take turns, so none is lost.
+/// An allowance for what one key takes in a `HashSet` of slices, with the set's spare capacity.
+const KEY_SET_BYTES_PER_ROW: usize = 40;
+
+/// The changes of a table.
 ///
-/// Each may block, on another change or on the disk, and may then
-/// [compact](Self::compact) what it has touched. Besides what each states, they fail if the table
-/// has been freed, has a rebuild function, or finds no room in the budget. One that is made inside
-/// an [edit](crate::Scan::edit) of another table may fail with [`ErrorKind::Deadlock`].
+/// Each change appears whole or not at all, as a new version of the partitions that it touches.
+/// Scans under way do not see it. Changes of one table run one after another, so none is lost.
+///
+/// Each may block, on another change or on the disk, and may then [compact](Self::compact) what it
+/// has touched.
 impl Table {
     /// Adds rows to the end of a partition, which is created if it is missing. The time does not
-    /// depend on the rows that are there. Fails as [`TableWriter::write`] does.
+    /// depend on how many rows the partition has already.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`TableWriter::write`], and [`ErrorKind::AlreadyExists`] if the partition is missing
+    /// and [`get_or_compute`](Self::get_or_compute) is computing it.
+    ///
+    /// This and every other change can also fail in these ways. A failure changes nothing.
+    ///
+    /// - [`ErrorKind::Freed`] if the table has been freed.
+    /// - [`ErrorKind::InvalidInput`] if the table has a rebuild function, which would undo the change,
+    ///   or if the call is made inside an [edit](crate::Scan::edit) of the same table.
+    /// - [`ErrorKind::Deadlock`] if it would wait for a thread that is waiting for this one, as when
+    ///   two edits each change the other's table.
+    /// - [`ErrorKind::OutOfMemory`], [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if no room can be
+    ///   made for the new version.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch};
@@ -45,134 +76,187 @@ impl Table {
 
     /// As [`append`](Self::append), for any number of batches. They are added when the writer is
     /// finished, and until then it holds up no other change.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Freed`] if the table has been freed, and [`ErrorKind::InvalidInput`] if it has a
+    /// rebuild function. The other errors of [`append`](Self::append) come from the writer.
     pub fn appender(&self, index: usize) -> Result<TableWriter> {
-        TableWriter::extending(self, index, |dataset, index, draft| {
+        TableWriter::for_append(self, index, |dataset, index, draft| {
             let mut change = dataset.change()?;
             change.append(index, draft)?;
             Ok(commit(dataset, change, "append")?.remove(0))
         })
     }
 
-    /// Deletes the rows at these positions, counted as [`fetch`](Self::fetch) counts them in the
-    /// table as it is now, and says how many that was. Loads nothing. If others change the table
-    /// too, use [`TablePartition::delete`], which notices that positions have moved.
+    /// Deletes the rows at these positions, and returns how many distinct rows that was. Positions
+    /// count as they do for [`fetch`](Self::fetch), in the table as it is now. This loads no chunk.
     ///
-    /// Fails with [`ErrorKind::NotFound`] for a position past the end.
+    /// If other threads change the table too, use [`TablePartition::delete`], which notices when
+    /// positions have moved.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NotFound`] for a position past the end, and those of [any change](Self::append).
     pub fn delete(&self, positions: &[u64]) -> Result<u64> {
         let mut change = self.change()?;
-        let deleted = delete(&mut change, &**self, &self.snapshot()?, positions)?;
-        commit(self, change, "delete").map(|_| deleted)
+        let deleted = delete_positions(&mut change, &**self, &self.snapshot()?, positions)?;
+        commit(self, change, "delete")?;
+        Ok(deleted)
     }
 
-    /// Deletes the rows that pass a filter, and says how many. Costs, and fails as, a
-    /// [scan](crate::Scan::filter) of no columns.
+    /// Deletes the rows that pass a filter, and returns how many there were. Costs a
+    /// [filtered scan](crate::Scan::filter) of no columns.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Filter::check`], of [reading](crate::Batches), and of [any change](Self::append).
     pub fn delete_where(&self, filter: impl Into<Filter>) -> Result<u64> {
         let scan = self.scan().no_columns().filter(filter);
         scan.edit(|batch, edit| edit.delete(&vec![true; batch.num_rows()].into()))
     }
 
     /// Deletes, from every partition, the rows that have the same values in the `key` columns as a
-    /// row of the batch, and appends the batch to partition `index`. Says how many it deleted.
+    /// row of the batch, and appends the batch to partition `index`. Returns how many rows it deleted.
+    ///
     /// A null equals a null, `-0.0` equals `0.0`, and all NaNs are equal. Costs a filtered scan of
     /// the key columns.
     ///
-    /// Fails with [`ErrorKind::TypeMismatch`] if the batch has another schema, with
-    /// [`ErrorKind::NotFound`] for an unknown column, and with [`ErrorKind::InvalidInput`] for a
-    /// key of no columns, or of one that filters cannot compare.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::TypeMismatch`] if the batch has another schema than the table.
+    /// - [`ErrorKind::NotFound`] for an unknown column.
+    /// - [`ErrorKind::InvalidInput`] for a key of no columns, or with one that filters cannot compare.
+    /// - Those of [reading](crate::Batches), and of [`append`](Self::append).
     pub fn replace(
         &self,
         index: usize,
         key: impl IntoIterator<Item = impl Into<Column>>,
         batch: &RecordBatch,
     ) -> Result<u64> {
-        let (names, mut writer) =
-            (ColumnResolver::new(self.schema(), &**self), self.appender(index)?);
-        let key: Vec<_> =
-            key.into_iter().map(|it| names.find(&it.into())).collect::<Result<_>>()?;
-        if key.is_empty() {
+        let mut writer = self.appender(index)?;
+        let resolver = ColumnResolver::new(self.schema(), &**self);
+        let key_columns: Vec<_> =
+            key.into_iter().map(|column| resolver.find(&column.into())).collect::<Result<_>>()?;
+        if key_columns.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "a key needs at least one column"));
         }
+        // Writing checks the batch's schema, so it must come before we index the batch's columns.
         writer.write(batch)?;
-        let columns: Vec<_> = key.iter().map(|&at| batch.column(at).clone()).collect();
-        let candidates = Filter::all(key.iter().zip(&columns).map(|(&at, values)| {
-            let null = col(at).is_null().and(values.logical_null_count() > 0);
-            col(at).is_in_array(values).or(null)
-        }));
+        let key_values: Vec<_> = key_columns.iter().map(|&it| batch.column(it).clone()).collect();
+
+        // A filter finds the candidates cheaply, and lets the scan skip segments. But it tests each
+        // column alone, so it also passes rows that mix the values of two keys. The set is exact.
+        let candidates = candidate_filter(&key_columns, &key_values);
         candidates.check(self.schema())?;
+        let encoder = KeyEncoder::new(&key_values)?;
+        let new_keys = encoder.encode(&key_values)?;
+        let _charge =
+            self.account().charge(new_keys.size() + KEY_SET_BYTES_PER_ROW * new_keys.num_rows())?;
+        let key_set: HashSet<_> = new_keys.iter().map(|key| key.data()).collect();
 
-        // The filter tests each column alone, so it passes some rows that mix two keys.
-        let unusable = |cause| Error::new(ErrorKind::InvalidInput, format!("in the key: {cause}"));
-        let fields = columns.iter().map(|it| SortField::new(it.data_type().clone())).collect();
-        let converter = RowConverter::new(fields).map_err(unusable)?;
-        let convert = |columns: &[ArrayRef]| {
-            let mut canonical = Vec::with_capacity(columns.len());
-            for column in columns {
-                let changed = with_canonical_floats(column).map_err(unusable)?;
-                canonical.push(changed.unwrap_or_else(|| column.clone()));
-            }
-            converter.convert_columns(&canonical).map_err(unusable)
-        };
-        let rows = convert(&columns)?;
-        let _charge = self.account().charge(rows.size() + 40 * rows.num_rows())?;
-        let keys: HashSet<_> = rows.iter().map(|row| row.data()).collect();
-
-        let (draft, mut change) = (writer.into_draft()?, self.change()?);
-        let scan = self.scan().columns(key).filter(candidates);
+        let draft = writer.into_draft()?;
+        let mut change = self.change()?;
+        let scan = self.scan().columns(key_columns).filter(candidates);
         let deleted = scan.edit_within(&mut change, &mut |found, edit| {
-            let found = convert(found.columns())?;
-            edit.delete(&BooleanArray::from_iter(found.iter().map(|it| keys.contains(it.data()))))
+            let found_keys = encoder.encode(found.columns())?;
+            let is_replaced = found_keys.iter().map(|key| key_set.contains(key.data()));
+            edit.delete(&BooleanArray::from_iter(is_replaced))
         })?;
         change.append(index, draft)?;
-        commit(self, change, "replace").map(|_| deleted)
+        commit(self, change, "replace")?;
+        Ok(deleted)
     }
 }
 
 impl TablePartition {
-    /// Deletes the rows at these positions of this version, and returns the next. Otherwise it is
-    /// as [`Table::delete`].
+    /// Deletes the rows at these positions of this version, and returns the version that results.
+    /// Otherwise it is as [`Table::delete`].
     ///
-    /// Fails with [`ErrorKind::Stale`] if a change has replaced this version: look the partition
-    /// up, and find the rows again. Compaction is no such change.
+    /// # Errors
+    ///
+    /// Those of [`Table::delete`], and [`ErrorKind::Stale`] if a change has replaced this version.
+    /// Look the partition up again then, and find the rows again. Compaction is not such a change.
     pub fn delete(&self, positions: &[u64]) -> Result<Self> {
         let mut change = self.dataset().change()?;
         change.check_current(self)?;
-        delete(&mut change, &self.0, std::slice::from_ref(&self.0), positions)?;
-        Ok(commit(self.dataset(), change, "delete")?.pop().map_or_else(|| self.clone(), Self))
+        delete_positions(&mut change, &self.0, std::slice::from_ref(&self.0), positions)?;
+        // With no positions the change touches no partition, and this version stays current.
+        let changed = commit(self.dataset(), change, "delete")?.pop();
+        Ok(changed.map_or_else(|| self.clone(), Self))
     }
 }
 
-fn delete(
+/// A filter that passes the rows whose value in each of `columns` is among that column's `values`.
+fn candidate_filter(columns: &[usize], values: &[ArrayRef]) -> Filter {
+    Filter::all(columns.iter().zip(values).map(|(&column, values)| {
+        // As in SQL, `is_in_array` passes no null. In a key, though, a null equals a null.
+        let has_null_key = values.logical_null_count() > 0;
+        col(column).is_in_array(values).or(col(column).is_null().and(has_null_key))
+    }))
+}
+
+/// Turns the key columns of each row into bytes, which are equal exactly when the keys are.
+struct KeyEncoder(RowConverter);
+
+impl KeyEncoder {
+    /// An encoder for keys whose columns have the types of these.
+    fn new(columns: &[ArrayRef]) -> Result<Self> {
+        let fields = columns.iter().map(|it| SortField::new(it.data_type().clone())).collect();
+        RowConverter::new(fields).map(Self).map_err(unusable_key)
+    }
+
+    fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
+        // Arrow's row format compares floats by their bits, so give all zeros one form, and all NaNs.
+        let mut canonical = Vec::with_capacity(columns.len());
+        for column in columns {
+            let changed = with_canonical_floats(column).map_err(unusable_key)?;
+            canonical.push(changed.unwrap_or_else(|| column.clone()));
+        }
+        self.0.convert_columns(&canonical).map_err(unusable_key)
+    }
+}
+
+fn unusable_key(cause: impl Display) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("in the key: {cause}"))
+}
+
+/// Records in `change` the deletion of the rows at `positions`, which count through `partitions`.
+/// Returns the number of distinct rows. `owner` is what an error says has no such row.
+fn delete_positions(
     change: &mut PendingChange,
-    owner: &dyn std::fmt::Display,
+    owner: &dyn Display,
     partitions: &[Partition],
     positions: &[u64],
 ) -> Result<u64> {
-    let mut distinct = positions.to_vec();
-    distinct.sort_unstable();
-    distinct.dedup();
-    let located = locate(owner, partitions, &distinct)?;
-    for mut rows in located.chunk_by(|a, b| a.0 == b.0) {
-        let partition = &partitions[partitions.partition_point(|it| it.index() < rows[0].0)];
+    let addresses = locate(owner, partitions, &sorted_and_distinct(positions))?;
+    for mut rows in addresses.chunk_by(|a, b| a.partition == b.partition) {
+        let partition =
+            &partitions[partitions.partition_point(|it| it.index() < rows[0].partition)];
         let tree = partition.clone().into_snapshot().tree;
-        while let Some(&(_, first)) = rows.first() {
-            let (entry, span) = tree.locate(first);
-            let within;
-            (within, rows) = rows.split_at(rows.partition_point(|&(_, row)| row < span.end));
-            let ranks = within.iter().map(|&(_, row)| (row - span.start) as usize);
-            change.delete(partition, span.start, entry.row_offsets(ranks))?;
+        // Each segment has one bitmap, so hand over all of a segment's rows in one call.
+        while let Some(first) = rows.first() {
+            let (entry, segment_rows) = tree.locate(first.position);
+            let count = rows.partition_point(|row| row.position < segment_rows.end);
+            let (in_segment, later) = rows.split_at(count);
+            let ranks = in_segment.iter().map(|row| (row.position - segment_rows.start) as usize);
+            change.delete(partition, segment_rows.start, entry.row_offsets(ranks))?;
+            rows = later;
         }
     }
-    Ok(distinct.len() as u64)
+    Ok(addresses.len() as u64)
 }
 
-/// Publishes a change, and then compacts what the table's policy calls for.
+/// Publishes a change, and then compacts what the table's policy calls for. Returns the current version
+/// of each partition that the change named. `kind` labels the change in telemetry.
 pub(super) fn commit(
     table: &Dataset,
     change: PendingChange,
     kind: &'static str,
 ) -> Result<Vec<Partition>> {
+    // Committing releases the change lock, which compaction needs to take for itself.
     let changed = change.commit()?;
     Event::Changed { dataset: table.id(), kind }.emit();
-    compaction::tidy(table, &changed);
+    compaction::compact_after_change(table, &changed);
     Ok(changed.into_iter().map(|changed| changed.partition).collect())
 }

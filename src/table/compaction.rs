@@ -1,14 +1,28 @@
-//! Rewriting segments that are small or have deleted rows, one run at a time.
+//! Compaction: rewriting segments that are small or have deleted rows.
+//!
+//! It goes one *run* of neighbouring segments at a time:
+//!
+//! 1. Take a snapshot of the partition's current version, and let a rule of `compaction_policy.rs`
+//!    choose a run.
+//! 2. Write the run's live rows into new segments (`rewrite.rs`). Scans and changes go on meanwhile.
+//! 3. Have the cache put the new segments in the place of the old. Only this step waits for the
+//!    dataset's change lock.
+//!
+//! There is no background thread. A compaction runs on the thread that calls [`Table::compact`], or on
+//! a thread that has just changed the table. The first kind *sweeps* the whole table. The second looks
+//! only at the segments that its change touched, unless earlier changes skipped their compaction and
+//! a sweep is owed.
+//!
+//! One compaction of a table runs at a time, under a [`CompactionGuard`]. An explicit one waits for
+//! the guard, and a changing thread never does; see `compaction_state.rs`.
 
+use super::compaction_policy::RunFinder;
 use super::compaction_state::CompactionGuard;
 use super::format::TableFormat;
 use super::handle::Table;
-use super::policy::Survey;
 use super::rewrite::rewrite;
 use crate::account::Account;
-use crate::cache::{
-    ChangedPartition, Dataset, DatasetFormat, Partition, PartitionSnapshot, SegmentEntry,
-};
+use crate::cache::{ChangedPartition, Dataset, Partition, PartitionSnapshot, SegmentEntry};
 use crate::error::{ErrorKind, Result};
 use crate::pool::Reporting;
 use crate::telemetry::Event;
@@ -18,9 +32,9 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Compacted {
-    /// The segments that it replaced.
+    /// How many segments it replaced.
     pub segments: u64,
-    /// The live rows that it wrote again.
+    /// How many live rows it wrote again.
     pub rows: u64,
 }
 
@@ -30,6 +44,10 @@ impl Table {
     ///
     /// Unless it was made with [`manual_compaction`](crate::DatasetBuilder::manual_compaction), a
     /// table does enough of this by itself.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`compact_below`](Self::compact_below).
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch};
@@ -47,148 +65,174 @@ impl Table {
     }
 
     /// Compacts the segments whose live rows take fewer than `bytes` as they are encoded, and those
-    /// of which half is deleted. No position, version or ticket changes.
+    /// of which at least half is deleted. No position, version or ticket changes.
     ///
-    /// It reads one segment and writes one at a time, whatever the table's size. Scans and changes
-    /// go on beside it, and it waits for any other compaction of the table. What they delete or move
-    /// meanwhile may be left for the next. It fails as a scan or a write does;
-    /// the segments that it has not replaced by then are whole.
+    /// It reads one segment and writes one at a time, whatever the table's size. It first waits for
+    /// any other compaction of the table. Scans and changes go on beside it, and rows that a change
+    /// deletes or moves meanwhile may be left for the next compaction.
     ///
-    /// It works when new data is refused with [`ErrorKind::DiskFull`], since room is kept for it. A
-    /// replaced segment is freed once the scans and partition handles that still use it are gone.
+    /// It works even when new data is refused with [`ErrorKind::DiskFull`], since room is kept for it.
+    /// A replaced segment is freed once the scans and partition handles that still use it are gone.
+    ///
+    /// # Errors
+    ///
+    /// - Those of [reading](crate::Batches) and of [writing](crate::TableWriter::write).
+    /// - [`ErrorKind::Freed`] if the table has been freed.
+    /// - [`ErrorKind::InvalidInput`] if the table has a rebuild function, or if this is called inside
+    ///   an [edit](crate::Scan::edit) of the same table.
+    /// - [`ErrorKind::Deadlock`] if it would wait for a thread that is waiting for this one.
+    ///
+    /// No row is lost by a failure. The segments that were not replaced by then stay as they were.
     pub fn compact_below(&self, bytes: u64) -> Result<Compacted> {
-        let is_chosen = |entry: &SegmentEntry| {
-            entry.live_fraction() <= 0.5
-                || entry.own_bytes() as f64 * entry.live_fraction() < bytes as f64
+        let is_candidate = |entry: &SegmentEntry| {
+            let live_bytes = entry.own_bytes() as f64 * entry.live_fraction();
+            entry.live_fraction() <= 0.5 || live_bytes < bytes as f64
         };
         self.check_changeable()?;
+        // Replacing segments needs the change lock, so inside an edit we could only fail later.
         self.check_not_changing()?;
         let mut guard = TableFormat::of(self).compaction.start(self)?;
-        let outcome = sweep(self, self.account(), &mut guard, &|survey, row| {
-            survey.gain_from(row, is_chosen)
+        let outcome = sweep(self, self.account(), &mut guard, &|finder, position| {
+            finder.longest_run_from(position, is_candidate)
         });
         guard.failure = outcome.clone().err();
         outcome
     }
 }
 
-/// Applies the default policy after a change. A failure is left for the health report.
-pub(super) fn tidy(table: &Dataset, changed: &[ChangedPartition]) {
+/// Applies the default policy after a change, unless the table is compacted manually or another
+/// compaction is running. The change lock must have been released.
+///
+/// The change itself has succeeded, so a failure here is not its caller's error. It is kept for the
+/// health report, and a later change tries again.
+pub(super) fn compact_after_change(table: &Dataset, changed: &[ChangedPartition]) {
     let format = TableFormat::of(table);
-    let Some(mut guard) = format.compacts.then(|| format.compaction.try_start()).flatten() else {
+    if !format.compacts_automatically {
         return;
-    };
-    // The change itself has succeeded, so a refusal here is nobody's error.
+    }
+    let Some(mut guard) = format.compaction.try_start() else { return };
     let account = &table.account().reporting(Reporting::Never);
-    guard.failure = match guard.is_sweep_due() {
-        true => {
-            guard.overdue_changes = 0;
-            sweep(table, account, &mut guard, &|survey, row| survey.due_around(row)).err()
-        }
-        false => tidy_near(table, account, &mut guard, changed).err(),
+    guard.failure = if guard.is_sweep_due() {
+        guard.overdue_changes = 0;
+        let rule: RunRule = &|finder, position| finder.automatic_run_around(position);
+        sweep(table, account, &mut guard, rule).err()
+    } else {
+        compact_near_change(table, account, &mut guard, changed).err()
     };
 }
 
-fn tidy_near(
+/// Applies the default policy around each segment that a change has touched.
+fn compact_near_change(
     table: &Dataset,
     account: &Account,
     guard: &mut CompactionGuard,
     changed: &[ChangedPartition],
 ) -> Result<()> {
-    guard.overdue_changes += u64::from(guard.overdue_changes > 0);
+    // If a sweep is owed, every change brings it nearer, even one that gets its own compaction.
+    if guard.overdue_changes > 0 {
+        guard.overdue_changes += 1;
+    }
     for ChangedPartition { partition, touched } in changed {
-        for &row in touched {
-            let Ok(held) = table.get(partition.index()).map(Partition::into_snapshot) else {
-                break;
-            };
-            // A later change may have moved the row.
-            if held.partition.version() != partition.version() {
+        for &position in touched {
+            let Some(snapshot) = current_snapshot(table, partition.index()) else { break };
+            // A later change may have moved the rows, so that we look in the wrong place. That does
+            // no harm, but only a sweep is then sure to find the segment.
+            if snapshot.partition.version() != partition.version() {
                 guard.overdue_changes = guard.overdue_changes.max(1);
             }
-            let row = held.tree.rows().checked_sub(1).map(|last| row.min(last));
-            if let Some(rows) =
-                row.and_then(|row| choose(&held, row, &|it, row| it.due_around(row)))
-            {
-                compact(&held, rows, account, &mut Compacted::default())?;
+            // If the partition's last rows were deleted, the position is past its end.
+            let Some(last_position) = snapshot.tree.rows().checked_sub(1) else { continue };
+            let position = position.min(last_position);
+            if let Some(run) = RunFinder::new(&snapshot).automatic_run_around(position) {
+                compact_run(&snapshot, run, account, &mut Compacted::default())?;
             }
         }
     }
     Ok(())
 }
 
-/// Picks a run that has the row.
-type Rule<'a> = &'a dyn Fn(&Survey, u64) -> Option<Range<u64>>;
+/// Chooses a run that includes the segment at a position, if one is worth rewriting.
+type RunRule<'a> = &'a dyn Fn(&RunFinder, u64) -> Option<Range<u64>>;
 
-fn choose(held: &PartitionSnapshot, row: u64, rule: Rule) -> Option<Range<u64>> {
-    let table = held.partition.dataset();
-    let (format, limit) = (TableFormat::of(table), table.account().limit());
-    let fullness =
-        &|entry: &SegmentEntry| format.fullness(&entry.segment, limit) * entry.live_fraction();
-    rule(&Survey { tree: &held.tree, fullness }, row)
-}
-
-/// Passes once over the rows that there are now. It keeps no old version while it does.
+/// Passes once over every partition, and compacts each run that `rule` chooses.
 fn sweep(
     table: &Dataset,
     account: &Account,
     guard: &mut CompactionGuard,
-    rule: Rule,
+    rule: RunRule,
 ) -> Result<Compacted> {
+    // Note where each partition ends, so that appends cannot keep the sweep going for ever. Keep only
+    // the numbers, since a handle would keep the replaced segments of its version alive.
     let ends: Vec<_> = table.snapshot()?.into_iter().map(|it| (it.index(), it.rows())).collect();
-    let mut done = Compacted::default();
+    let mut compacted = Compacted::default();
     guard.sweep_steps = ends.len() as u64;
     for (index, end) in ends {
-        let mut row = 0;
-        while let Ok(held) = table.get(index).map(|partition| partition.into_snapshot())
-            && row < end.min(held.tree.rows())
+        let mut position = 0;
+        // Take a new snapshot for each step, so that the segments of the last run can be freed.
+        while let Some(snapshot) = current_snapshot(table, index)
+            && position < end.min(snapshot.tree.rows())
         {
             guard.sweep_steps += 1;
-            row = match choose(&held, row, rule) {
-                Some(rows) => compact(&held, rows, account, &mut done)?,
-                None => held.tree.locate(row).1.end,
+            position = match rule(&RunFinder::new(&snapshot), position) {
+                Some(run) => compact_run(&snapshot, run, account, &mut compacted)?,
+                None => {
+                    let (_, segment_rows) = snapshot.tree.locate(position);
+                    segment_rows.end
+                }
             };
         }
     }
-    Ok(done)
+    Ok(compacted)
 }
 
-/// Rewrites a run of segments, or as much of its front as there is room for. Gives the row after the
-/// last that it rewrote.
-fn compact(
-    held: &PartitionSnapshot,
-    mut rows: Range<u64>,
+/// The segments that partition `index` has at this moment. `None` if it has been freed.
+fn current_snapshot(table: &Dataset, index: usize) -> Option<PartitionSnapshot> {
+    table.get(index).ok().map(Partition::into_snapshot)
+}
+
+/// Compacts a run, or as much of its front as there is room for, and adds that to `compacted`. Returns
+/// the position after the last row that it rewrote.
+fn compact_run(
+    snapshot: &PartitionSnapshot,
+    mut run: Range<u64>,
     account: &Account,
-    done: &mut Compacted,
+    compacted: &mut Compacted,
 ) -> Result<u64> {
     // Tiny segments take a whole block each on disk, so the headroom may not stretch to merging all
-    // of them at once. Merging fewer needs less memory, and frees room for the next run.
-    while let Some(end) = end_of_first_half(held, &rows) {
-        match replace_run(held, rows.clone(), &account.reporting(Reporting::UnlessDiskFull), done) {
-            Err(error) if error.kind() == ErrorKind::DiskFull => rows.end = end,
+    // of them at once. Merging fewer needs less memory, and frees room for the next run. So after a
+    // full disk we halve the run, and report the error only if a single segment fails too.
+    let account_with_fallback = account.reporting(Reporting::UnlessDiskFull);
+    while let Some(middle) = end_of_first_half(snapshot, &run) {
+        match replace_run(snapshot, run.clone(), &account_with_fallback, compacted) {
+            Err(error) if error.kind() == ErrorKind::DiskFull => run.end = middle,
             Err(error) => return Err(error),
-            Ok(()) => return Ok(rows.end),
+            Ok(()) => return Ok(run.end),
         }
     }
-    replace_run(held, rows.clone(), account, done).map(|()| rows.end)
+    replace_run(snapshot, run.clone(), account, compacted)?;
+    Ok(run.end)
 }
 
-/// Where the first half of a run's segments ends. `None` for a run of one.
-fn end_of_first_half(held: &PartitionSnapshot, rows: &Range<u64>) -> Option<u64> {
-    let half = held.tree.entries_in(rows.clone()).count() / 2;
-    held.tree.entries_in(rows.clone()).take(half).last().map(|(_, segment_rows)| segment_rows.end)
+/// The position at which the first half of a run's segments ends. `None` for a run of one segment.
+fn end_of_first_half(snapshot: &PartitionSnapshot, run: &Range<u64>) -> Option<u64> {
+    let half = snapshot.tree.entries_in(run.clone()).count() / 2;
+    let (_, segment_rows) = snapshot.tree.entries_in(run.clone()).take(half).last()?;
+    Some(segment_rows.end)
 }
 
+/// Rewrites all of a run and puts the result in its place, or fails and changes nothing.
 fn replace_run(
-    held: &PartitionSnapshot,
-    rows: Range<u64>,
+    snapshot: &PartitionSnapshot,
+    run: Range<u64>,
     account: &Account,
-    done: &mut Compacted,
+    compacted: &mut Compacted,
 ) -> Result<()> {
-    let (segments, count) =
-        (held.tree.entries_in(rows.clone()).count() as u64, rows.end - rows.start);
-    let draft = rewrite(held, rows.clone(), account)?;
-    held.replace_segments(rows, draft)?;
-    Event::Compacted { dataset: held.partition.dataset().id(), segments, rows: count }.emit();
-    *done = Compacted { segments: done.segments + segments, rows: done.rows + count };
+    let segments = snapshot.tree.entries_in(run.clone()).count() as u64;
+    let rows = run.end - run.start;
+    let draft = rewrite(snapshot, run.clone(), account)?;
+    snapshot.replace_segments(run, draft)?;
+    Event::Compacted { dataset: snapshot.partition.dataset().id(), segments, rows }.emit();
+    compacted.segments += segments;
+    compacted.rows += rows;
     Ok(())
 }

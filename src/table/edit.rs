@@ -1,42 +1,68 @@
-//! Changing the rows that a scan finds.
+//! Edits: changes that the caller's function makes, batch by batch, during a scan.
+//!
+//! An edit holds the dataset's change lock from before its scan begins until it commits, so the rows
+//! that the function sees cannot move or go. Other changes of the table wait for that long, and are
+//! woken when the edit commits or fails. Readers do not wait.
+//!
+//! For each partition in turn:
+//!
+//! 1. Scan its segments, and show each batch to the function with an [`Edit`]. That knows the row
+//!    offset of each row of the batch, and so can turn a mask into bits of the segment's bitmap.
+//! 2. After each segment, record its deleted rows in the pending change.
+//! 3. After the last, record the rows that the function appended.
+//!
+//! Nothing is visible until the whole change is committed, so the scan never meets an appended row.
+//! `Table::delete_where` and `Table::replace` are built on this.
 
 use super::change::commit;
-use super::reading::Reader;
 use super::scan::Scan;
+use super::segment_reader::SegmentReader;
 use super::writer::TableWriter;
 use crate::arrow::array::{Array, BooleanArray, RecordBatch};
 use crate::cache::{Partition, PendingChange, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::blocking;
+use roaring::RoaringBitmap;
 
-/// What is to become of one batch of rows; see [`Scan::edit`].
+/// Deletes rows of one batch of a scan, and appends rows to its partition; see [`Scan::edit`].
 #[derive(Debug)]
 pub struct Edit<'a> {
     partition: &'a Partition,
-    /// Where each row of the batch is in its segment.
-    places: &'a [u32],
-    doomed: &'a mut roaring::RoaringBitmap,
+    /// The offset in its segment of each row of the batch.
+    row_offsets: &'a [u32],
+    /// The offsets of the rows to delete from that segment, from this batch and earlier ones.
+    to_delete: &'a mut RoaringBitmap,
+    /// Takes the rows to append to the partition. It is made when the first of them come.
     writer: &'a mut Option<TableWriter>,
 }
 
 impl Edit<'_> {
-    /// Deletes the rows of the batch for which `rows` is true, and not null.
-    /// Fails unless it is as long as the batch.
+    /// Deletes the rows of the batch for which `rows` is true. A null counts as false.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] unless `rows` is as long as the batch.
     pub fn delete(&mut self, rows: &BooleanArray) -> Result<()> {
-        if rows.len() != self.places.len() {
-            let message = format!("the mask has {} rows, not {}", rows.len(), self.places.len());
+        let batch_rows = self.row_offsets.len();
+        if rows.len() != batch_rows {
+            let message = format!("the mask has {} rows, not {batch_rows}", rows.len());
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         let chosen = rows.values().set_indices().filter(|&row| rows.is_valid(row));
-        self.doomed.extend(chosen.map(|row| self.places[row]));
+        self.to_delete.extend(chosen.map(|row| self.row_offsets[row]));
         Ok(())
     }
 
-    /// Adds rows, with all of the table's columns, to the end of the batch's partition.
-    /// Fails as [`TableWriter::write`] does.
+    /// Adds rows to the end of the batch's partition. They must have all of the table's columns,
+    /// whichever the scan returns.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`TableWriter::write`].
     pub fn append(&mut self, batch: &RecordBatch) -> Result<()> {
         let writer = match &mut *self.writer {
             Some(writer) => writer,
+            // The draft is never published, so its index does not matter. The edit takes its segments.
             none => none.insert(TableWriter::new(self.partition.dataset().next_draft()?)),
         };
         writer.write(batch)
@@ -44,16 +70,18 @@ impl Edit<'_> {
 }
 
 impl Scan {
-    /// Shows each batch of the scan to `edit`, which may delete its rows and append others, and
-    /// makes all that one [change](crate::Table::append). Says how many rows it deleted.
+    /// Shows each batch of the scan to `edit`, which may delete its rows and append others. All of
+    /// that becomes one [change](crate::Table::append). Returns how many rows were deleted.
     ///
     /// Other changes of the table wait meanwhile, so the rows cannot change under `edit`. It may
     /// change other tables. If it fails or panics, nothing of this table changes.
     ///
     /// # Errors
     ///
-    /// Those of `edit` and of the scan; [`ErrorKind::Stale`] if the scan is of a version that a change
-    /// has replaced; and [`ErrorKind::InvalidInput`] if it has a limit.
+    /// - Those of `edit`, of [`open`](Self::open) and its [batches](crate::Batches), and of
+    ///   [any change](crate::Table::append).
+    /// - [`ErrorKind::Stale`] if the scan is of a version that a change has replaced.
+    /// - [`ErrorKind::InvalidInput`] if the scan has a limit.
     ///
     /// Inside `edit`, a change of this same table fails with [`ErrorKind::InvalidInput`]. Where the
     /// edits of several threads change each other's tables in a cycle, the change that would close it
@@ -76,9 +104,12 @@ impl Scan {
     pub fn edit(self, mut edit: impl FnMut(&RecordBatch, &mut Edit) -> Result<()>) -> Result<u64> {
         let mut change = self.dataset.change()?;
         let deleted = self.edit_within(&mut change, &mut edit)?;
-        commit(&self.dataset, change, "edit").map(|_| deleted)
+        commit(&self.dataset, change, "edit")?;
+        Ok(deleted)
     }
 
+    /// Runs the scan and `edit`, and records what that does in `change`, for the caller to commit.
+    /// Returns the number of deleted rows.
     pub(super) fn edit_within(
         &self,
         change: &mut PendingChange,
@@ -88,28 +119,37 @@ impl Scan {
             return Err(Error::new(ErrorKind::InvalidInput, "a scan that edits can have no limit"));
         }
         let table = &self.dataset;
-        // Finding the rows to delete must work on a full disk. What `edit` appends is new data.
+        // Finding the rows to delete must work on a full disk, so the scan may use the headroom. What
+        // `edit` appends is new data, and its writer asks on the usual terms.
         let payer = &self.payer()?.for_reclaiming();
-        let batch_size = self.rows_in_a_batch()?;
-        let (mut request, mut reader) = (self.request()?, Reader::new(table, payer));
+        let batch_size = self.max_batch_rows()?;
+        let mut request = self.request()?;
+        let mut reader = SegmentReader::new(table, payer);
         let mut deleted = 0;
         for partition in &self.partitions()? {
             change.check_current(partition)?;
+            // Each partition gets a cursor of its own, so that we know which one a segment is in.
             let mut cursor =
                 SegmentCursor::new(table.account(), vec![partition.clone()], request, payer)?;
             let mut writer = None;
             while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
-                let (start, mut doomed) = (pinned.start, roaring::RoaringBitmap::new());
+                let segment_start = pinned.start;
+                let mut to_delete = RoaringBitmap::new();
                 reader.open(&mut cursor.selector, pinned)?;
-                let _charge = payer.charge(reader.left() * size_of::<u32>())?;
-                for places in reader.places().chunks(batch_size) {
-                    let batch = reader.read(&cursor.selector, places.len())?;
-                    let (doomed, writer) = (&mut doomed, &mut writer);
-                    edit(&batch, &mut Edit { partition, places, doomed, writer })?;
+                let _offsets_charge = payer.charge(reader.rows_left() * size_of::<u32>())?;
+                for row_offsets in reader.selected_offsets().chunks(batch_size) {
+                    let batch = reader.read(&cursor.selector, row_offsets.len())?;
+                    let mut batch_edit = Edit {
+                        partition,
+                        row_offsets,
+                        to_delete: &mut to_delete,
+                        writer: &mut writer,
+                    };
+                    edit(&batch, &mut batch_edit)?;
                 }
-                if !doomed.is_empty() {
-                    deleted += doomed.len();
-                    change.delete(partition, start, doomed)?;
+                if !to_delete.is_empty() {
+                    deleted += to_delete.len();
+                    change.delete(partition, segment_start, to_delete)?;
                 }
             }
             if let Some(writer) = writer {
@@ -117,6 +157,7 @@ impl Scan {
                 change.check_current(partition)?;
                 change.append(partition.index(), writer.into_draft()?)?;
             }
+            // Take the request back for the next cursor, with what its filter has learnt so far.
             request = cursor.selector;
         }
         Ok(deleted)

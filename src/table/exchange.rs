@@ -1,81 +1,110 @@
-//! A table in a stream: its description, and the checks on a segment that arrives.
+//! A table's part in export and import: describing its format, and validating what arrives.
+//!
+//! The cache writes and reads the stream, and copies chunks and notes as they are. It calls this file
+//! for the two things that depend on the format:
+//!
+//! - [`describe`] gives the text in a stream's header. An import compares it byte for byte with its own
+//!   table's, so the text for a type must never change.
+//! - [`validate`] checks each segment of a stream before it joins a draft. Decoders build Arrow arrays
+//!   without checking them, and a stream may come from anywhere, so memory safety rests on this (S7).
+//!
+//! Both only compute. They take no lock and do no I/O.
 
-use forebay_columns::{Decoder, StoredColumn, least_above_negative_nans};
-
-use super::format::{FloatMinimum, Remarks, SEGMENT_ROWS, TableFormat};
-use super::notes::Notes;
-use super::pieces;
+use super::format::{MAX_SEGMENT_ROWS, TableFormat};
+use super::local_notes::{FloatMinimum, LocalNotesWriter};
+use super::notes::SegmentNotes;
+use super::pinned_columns::stored_column;
 use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
 use crate::cache::{ImportedSegment, invalid_stream, quoted};
 use crate::error::Result;
+use forebay_columns::{Decoder, StoredColumn, least_above_negative_nans};
 
-/// The layout, and each column's name, type and nullability. Metadata is left out.
+/// A column can account for its own chunk and for that of its shared table.
+const MAX_CHUNKS_PER_COLUMN: usize = 2;
+
+/// The table's layout, and each column's name, type and nullability. Metadata is left out, so tables
+/// that differ only in that can exchange partitions.
 pub(super) fn describe(format: &TableFormat) -> String {
-    let layout = format.layout.name();
-    format!("table({layout}; {})", list(format.schema.fields().iter().map(|it| field(it))))
+    let columns = comma_separated(format.schema.fields().iter().map(|it| describe_field(it)));
+    format!("table({}; {columns})", format.layout.name())
 }
 
-/// Checks every piece, and gives the segment's remarks.
+/// Checks an imported segment's notes and every column, against the table's own schema. Returns the
+/// segment's local notes, which a stream does not carry.
 pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Result<Vec<u8>> {
     let fields = format.schema.fields();
-    if segment.rows > SEGMENT_ROWS {
-        return Err(invalid_stream(format_args!("a segment has more than {SEGMENT_ROWS} rows")));
+    if segment.rows > MAX_SEGMENT_ROWS {
+        return Err(invalid_stream(format_args!(
+            "a segment has more than {MAX_SEGMENT_ROWS} rows"
+        )));
     }
-    let notes = Notes::new(segment.notes, fields.len());
-    if !notes.is_whole() || segment.chunks.len() > 2 * fields.len() {
-        return Err(invalid_stream("a segment does not have one piece for each column"));
+    let notes = SegmentNotes::new(segment.notes, fields.len());
+    let chunk_count = segment.chunks.len();
+    if !notes.has_valid_length() || chunk_count > MAX_CHUNKS_PER_COLUMN * fields.len() {
+        return Err(invalid_stream("a segment's notes or chunks do not match the table's columns"));
     }
-    // Its size as Arrow data is not known, and is seldom less than this.
-    let mut remarks = Remarks::new(segment.chunks.iter().map(|chunk| chunk.len()).sum());
+    // The weight should be the segment's size as Arrow data. We do not know that without decoding
+    // it, so use the encoded size, which is seldom larger.
+    let weight = segment.chunks.iter().map(|chunk| chunk.len()).sum();
+    let mut local_notes = LocalNotesWriter::new(weight);
     let mut float_minimums = Vec::new();
     for (column, field) in fields.iter().enumerate() {
-        let refuse =
+        let data_type = field.data_type();
+        let invalid =
             |why: &str| invalid_stream(format_args!("in column {:?}, {why}", field.name()));
-        let (count, chunk) = (segment.chunks.len(), |index| segment.chunks.get(index));
-        let piece = pieces::stored(column, fields, count, |column| notes.place(column), chunk)
-            .ok_or_else(|| refuse("a piece, its table or its base lies outside its segment"))?;
-        let valid = forebay_columns::validate(field.data_type(), segment.rows, &piece)
-            .map_err(|error| refuse(&error.to_string()))?;
-        if valid.nulls > 0 && !field.is_nullable() {
-            return Err(refuse("which is not nullable, a row is null"));
+        let location_of = |column| notes.location(column);
+        let pin_of = |index| segment.chunks.get(index);
+        let stored = stored_column(column, fields, chunk_count, location_of, pin_of)
+            .ok_or_else(|| invalid("its data, its table or its base lies outside its segment"))?;
+        let validated = forebay_columns::validate(data_type, segment.rows, &stored)
+            .map_err(|error| invalid(&error.to_string()))?;
+        if validated.nulls > 0 && !field.is_nullable() {
+            return Err(invalid("which is not nullable, a row is null"));
         }
-        notes.check(column, field.data_type(), segment.rows, valid.nulls).map_err(refuse)?;
-        remarks.add(valid.encoding);
-        let statistics = notes.statistics(column, field.data_type());
-        if statistics.is_some_and(|known| known.has_negative_nan(field.data_type()))
-            && let Some(key) = float_minimum(field.data_type(), segment.rows, piece)?
+        notes
+            .check_statistics(column, data_type, segment.rows, validated.nulls)
+            .map_err(invalid)?;
+
+        local_notes.add_encoding(validated.encoding);
+        if notes.statistics(column, data_type).is_some_and(|it| it.has_negative_nan(data_type))
+            && let Some(key) = find_float_minimum(data_type, segment.rows, stored)?
         {
             float_minimums.push(FloatMinimum { column: column as u64, key });
         }
     }
-    remarks.add_float_minimums(&float_minimums);
-    Ok(remarks.0)
+    Ok(local_notes.finish(&float_minimums))
 }
 
-/// Finds a [`FloatMinimum`], which no stream carries, in a piece that has passed validation.
-fn float_minimum(data_type: &DataType, rows: usize, piece: StoredColumn) -> Result<Option<i64>> {
-    /// Few enough rows that decoding them takes little heap.
-    const STEP: usize = 4096;
-    let decoder = Decoder::open(data_type, rows, piece)?;
+/// Decodes a float column that has passed validation, to find the key of its [`FloatMinimum`].
+fn find_float_minimum(
+    data_type: &DataType,
+    rows: usize,
+    stored: StoredColumn,
+) -> Result<Option<i64>> {
+    /// The decoded rows are not charged to the budget, so take few at a time.
+    const ROWS_PER_STEP: usize = 4096;
+
+    let decoder = Decoder::open(data_type, rows, stored)?;
     let mut least = None;
-    for start in (0..rows).step_by(STEP) {
-        let floats = decoder.read(start..rows.min(start + STEP))?;
+    for start in (0..rows).step_by(ROWS_PER_STEP) {
+        let floats = decoder.read(start..rows.min(start + ROWS_PER_STEP))?;
         least = least.into_iter().chain(least_above_negative_nans(&floats)).min();
     }
     Ok(least)
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
+fn comma_separated(items: impl Iterator<Item = String>) -> String {
     items.collect::<Vec<_>>().join(", ")
 }
 
-fn field(field: &Field) -> String {
+fn describe_field(field: &Field) -> String {
     let nullable = if field.is_nullable() { "?" } else { "" };
-    format!("{} {}{nullable}", quoted(field.name()), name(field.data_type()))
+    format!("{} {}{nullable}", quoted(field.name()), describe_type(field.data_type()))
 }
 
-/// These names are part of the format, which Arrow's own `Display` could not be.
-fn name(data_type: &DataType) -> String {
+/// The name of a type in a stream. We spell these ourselves because they are part of the stream format,
+/// and Arrow's `Display` may change from one release to the next.
+fn describe_type(data_type: &DataType) -> String {
     use DataType::*;
     let unit = |unit: &TimeUnit| match unit {
         TimeUnit::Second => "s",
@@ -118,20 +147,26 @@ fn name(data_type: &DataType) -> String {
         Utf8 => "utf8".into(),
         LargeUtf8 => "large_utf8".into(),
         Utf8View => "utf8_view".into(),
-        List(item) => format!("list({})", field(item)),
-        LargeList(item) => format!("large_list({})", field(item)),
-        ListView(item) => format!("list_view({})", field(item)),
-        LargeListView(item) => format!("large_list_view({})", field(item)),
-        FixedSizeList(item, size) => format!("fixed_list({}, {size})", field(item)),
-        Struct(fields) => format!("struct({})", list(fields.iter().map(|it| field(it)))),
-        Map(entries, false) => format!("map({})", field(entries)),
-        Map(entries, true) => format!("sorted_map({})", field(entries)),
+        List(item) => format!("list({})", describe_field(item)),
+        LargeList(item) => format!("large_list({})", describe_field(item)),
+        ListView(item) => format!("list_view({})", describe_field(item)),
+        LargeListView(item) => format!("large_list_view({})", describe_field(item)),
+        FixedSizeList(item, size) => format!("fixed_list({}, {size})", describe_field(item)),
+        Struct(fields) => {
+            format!("struct({})", comma_separated(fields.iter().map(|it| describe_field(it))))
+        }
+        Map(entries, false) => format!("map({})", describe_field(entries)),
+        Map(entries, true) => format!("sorted_map({})", describe_field(entries)),
         Union(fields, mode) => {
             let mode = if *mode == UnionMode::Dense { "dense" } else { "sparse" };
-            let members = fields.iter().map(|(id, it)| format!("{id} {}", field(it)));
-            format!("{mode}_union({})", list(members))
+            let members = fields.iter().map(|(id, it)| format!("{id} {}", describe_field(it)));
+            format!("{mode}_union({})", comma_separated(members))
         }
-        Dictionary(key, values) => format!("dictionary({}, {})", name(key), name(values)),
-        RunEndEncoded(ends, values) => format!("runs({}, {})", field(ends), field(values)),
+        Dictionary(key, values) => {
+            format!("dictionary({}, {})", describe_type(key), describe_type(values))
+        }
+        RunEndEncoded(ends, values) => {
+            format!("runs({}, {})", describe_field(ends), describe_field(values))
+        }
     }
 }

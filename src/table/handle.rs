@@ -1,6 +1,14 @@
-//! The handles on a table and on one of its partitions.
+//! [`Table`] and [`TablePartition`]: the public handles on a table and on one version of a partition.
+//!
+//! Each wraps the cache's untyped handle, and is made only after a check that the dataset is a table.
+//! Each dereferences to the handle that it wraps, and the `typed_handles!` macro adds the methods that
+//! every format has, such as `writer` and `partition`.
+//!
+//! The methods here start scans, or answer from the segments' notes without loading a chunk. Those
+//! that change a table are in `change.rs` and `compaction.rs`.
 
-use super::format::{Remarks, TableFormat};
+use super::format::TableFormat;
+use super::local_notes::LocalNotes;
 use super::notes;
 use super::scan::Scan;
 use super::statistics::{self, ColumnStatistics};
@@ -8,7 +16,7 @@ use super::writer::TableWriter;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::cache::{
-    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, Segment, typed_handles,
 };
 use crate::error::Result;
 use forebay_columns::{Encoding, FloatOrder, Layout};
@@ -44,9 +52,9 @@ pub struct Table(Dataset);
 pub struct ColumnSize {
     /// The field's name.
     pub name: String,
-    /// The encodings in use; each segment chooses its own.
+    /// The encodings in use. There may be several, since each segment chooses its own.
     pub encodings: Vec<&'static str>,
-    /// The encoded bytes, in memory or on disk, before rounding.
+    /// The encoded bytes, whether in memory or on disk, before they are rounded up to pages.
     pub bytes: u64,
 }
 
@@ -56,17 +64,22 @@ impl Table {
         &TableFormat::of(self).schema
     }
 
-    /// How it stores its columns.
+    /// Whether the table stores its columns compactly, or as Arrow's buffers.
     pub fn layout(&self) -> Layout {
         TableFormat::of(self).layout
     }
 
     /// Starts a scan of every partition, by ascending index.
     pub fn scan(&self) -> Scan {
-        Scan::new(self.0.clone(), None)
+        Scan::of_table(self.0.clone())
     }
 
-    /// Whole rows by position. It is [`Scan::fetch`] with every column, and costs and fails alike.
+    /// Whole rows by position. This is [`Scan::fetch`] with every column, and costs the same.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Scan::fetch`], such as [`NotFound`](crate::ErrorKind::NotFound) for a position past
+    /// the end.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -82,8 +95,8 @@ impl Table {
         self.scan().fetch(positions)
     }
 
-    /// Each column's null count, minimum and maximum. Loads nothing, and takes a moment for each
-    /// column of each segment.
+    /// Each column's null count, minimum and maximum. This loads no chunk, and its time is
+    /// proportional to the number of segments times the number of columns.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -102,40 +115,45 @@ impl Table {
 
     /// As [`statistics`](Self::statistics), with the bounds of floats in the given order.
     pub fn statistics_in(&self, float_order: FloatOrder) -> Vec<ColumnStatistics> {
-        statistics::of(self, &self.0.partitions(), float_order)
+        statistics::of_partitions(self, &self.0.partitions(), float_order)
     }
 
-    /// Each column's encodings and size, with any deleted rows that are still stored and without
-    /// [dropped](Partition::is_dropped) partitions. Costs as [`statistics`](Self::statistics) does.
+    /// Each column's encodings and size. Deleted rows count for as long as they are stored, and
+    /// [dropped](Partition::is_dropped) partitions do not count. Costs as [`statistics`](Self::statistics) does.
     pub fn column_sizes(&self) -> Vec<ColumnSize> {
         column_sizes(self, &self.0.partitions())
     }
 }
 
-fn column_sizes(dataset: &Dataset, partitions: &[Partition]) -> Vec<ColumnSize> {
+fn column_sizes(table: &Dataset, partitions: &[Partition]) -> Vec<ColumnSize> {
     let trees: Vec<_> = partitions.iter().filter_map(Partition::tree_if_present).collect();
-    let segments: Vec<_> = trees.iter().flat_map(|it| it.entries()).map(|it| &it.segment).collect();
-    let fields = TableFormat::of(dataset).schema.fields().iter().enumerate();
-    fields
-        .map(|(column, field)| {
-            let (mut bytes, mut used, mut tables) = (0, 0u64, HashSet::new());
-            for segment in &segments {
-                let (place, chunks) = (notes::place(segment, column), &segment.chunks);
-                let table = place.table_chunk(chunks.len()).map(|at| &chunks[at]);
-                let table = table.filter(|&table| tables.insert(std::ptr::from_ref(table)));
-                let piece = place.range(chunks[place.chunk as usize].len());
-                bytes += (piece.len() + table.map_or(0, |table| table.len())) as u64;
-                used |= 1 << Remarks::encoding(segment, column);
-            }
-            let used =
-                Encoding::ALL.iter().copied().filter(|&encoding| used >> encoding as u8 & 1 == 1);
-            ColumnSize {
-                name: field.name().clone(),
-                encodings: used.map(Encoding::name).collect(),
-                bytes,
-            }
-        })
-        .collect()
+    let entries = trees.iter().flat_map(|tree| tree.entries());
+    let segments: Vec<&Segment> = entries.map(|entry| &*entry.segment).collect();
+    let fields = TableFormat::of(table).schema.fields().iter().enumerate();
+    fields.map(|(column, field)| column_size(field.name(), column, &segments)).collect()
+}
+
+/// Adds up how one column is stored in these segments.
+fn column_size(name: &str, column: usize, segments: &[&Segment]) -> ColumnSize {
+    let mut bytes = 0;
+    // A bit for each encoding that some segment uses.
+    let mut used_encodings = 0u64;
+    let mut counted_tables = HashSet::new();
+    for segment in segments {
+        let chunks = &segment.chunks;
+        let location = notes::location(segment, column);
+        bytes += location.byte_range(chunks[location.chunk as usize].len()).len() as u64;
+        // A shared table counts once, however many segments use it.
+        if let Some(index) = location.shared_table_chunk(chunks.len())
+            && counted_tables.insert(std::ptr::from_ref(&chunks[index]))
+        {
+            bytes += chunks[index].len() as u64;
+        }
+        used_encodings |= 1 << LocalNotes::of(segment).encoding_id(column);
+    }
+    let is_used = |&encoding: &Encoding| used_encodings & (1 << encoding as u8) != 0;
+    let encodings = Encoding::ALL.iter().copied().filter(is_used).map(Encoding::name).collect();
+    ColumnSize { name: name.to_owned(), encodings, bytes }
 }
 
 typed_handles!([] Table, TableWriter, TablePartition);
@@ -154,16 +172,20 @@ impl FormatWriter for TableWriter {
     }
 }
 
-/// One version of one partition of a [`Table`].
+/// One version of one partition of a [`Table`]. Later changes of the table do not show in it.
 pub struct TablePartition(pub(super) Partition);
 
 impl TablePartition {
     /// Starts a scan of this version, whatever has become of the partition since.
     pub fn scan(&self) -> Scan {
-        Scan::new(self.dataset().clone(), Some(self.0.clone()))
+        Scan::of_partition(self.0.clone())
     }
 
     /// As [`Table::fetch`], with positions that count from this partition's first row.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Scan::fetch`].
     pub fn fetch(&self, positions: &[u64]) -> Result<RecordBatch> {
         self.scan().fetch(positions)
     }
@@ -175,7 +197,7 @@ impl TablePartition {
 
     /// As [`Table::statistics_in`], for this partition alone.
     pub fn statistics_in(&self, float_order: FloatOrder) -> Vec<ColumnStatistics> {
-        statistics::of(self.dataset(), std::slice::from_ref(&self.0), float_order)
+        statistics::of_partitions(self.dataset(), std::slice::from_ref(&self.0), float_order)
     }
 
     /// As [`Table::column_sizes`], for this partition alone.

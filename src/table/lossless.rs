@@ -2,8 +2,11 @@
 //!
 //! `serde_arrow` is lenient in ways that make a struct read back as another: it ignores a field
 //! that has no column, stores `Some(None)` as a null, prints a number into a column of text, and
-//! picks a union's member by the variant's index alone. This walk refuses those. What does not fit
+//! picks a union's member by the variant's index alone. This file refuses those. What does not fit
 //! at all is left for `serde_arrow` to refuse.
+//!
+//! Each struct is walked through its `Serialize` by a [`ColumnCheck`], which descends the column's
+//! Arrow type in step with the value, and compares the two at every level.
 
 use crate::arrow::schema::{DataType, Fields};
 use crate::wire::{Node, Objection, Observer, Part, walk};
@@ -12,9 +15,9 @@ use serde::Serialize;
 /// How an enum's variant finds its member of a union.
 #[derive(Clone, Copy)]
 pub(super) enum VariantMatch {
-    /// As `serde_arrow` stores it.
+    /// By the variant's index, as `serde_arrow` chooses the member when it writes a union.
     ByIndex,
-    /// As it is read back from a column of text.
+    /// By the variant's name, as it is found when it is read back from a column of text.
     ByName,
 }
 
@@ -31,13 +34,16 @@ pub(super) fn check_rows<T: Serialize>(
 /// Stands for a column that the check has nothing to say about.
 const UNCHECKED: &DataType = &DataType::Null;
 
+/// The significant bits of a half-precision float, counted as [`f32::MANTISSA_DIGITS`] counts them.
+const F16_MANTISSA_DIGITS: u32 = 11;
+
 /// Compares a value with the column that it goes into.
 struct ColumnCheck<'a> {
     data_type: &'a DataType,
     variants: VariantMatch,
     /// Whether the value is what a `Some` holds.
     is_in_some: bool,
-    /// Where a map's next value goes, as its key has decided.
+    /// If the value is a map: the type that its next value goes into, which the key before it decides.
     map_value_type: &'a DataType,
 }
 
@@ -46,7 +52,7 @@ impl<'a> ColumnCheck<'a> {
         Self { data_type, variants, is_in_some: false, map_value_type: UNCHECKED }
     }
 
-    /// The type of the column for a part of this value.
+    /// The Arrow type that a part of this value goes into. Fails for a field that has no column.
     fn type_of<T: Serialize + ?Sized>(
         &mut self,
         part: Part,
@@ -60,9 +66,10 @@ impl<'a> ColumnCheck<'a> {
             (Struct(fields), Part::Field { position, name }) => field_type(fields, position, name)?,
             // A struct with a flattened field writes itself as a map.
             (Struct(fields), Part::MapKey) => {
-                walk(value, FieldName { fields, found: &mut self.map_value_type })?;
+                walk(value, FieldLookup { fields, found: &mut self.map_value_type })?;
                 UNCHECKED
             }
+            // Arrow keeps a map's entries as structs of a key and a value.
             (Map(entries, _), Part::MapKey) => match entries.data_type() {
                 Struct(pair) if pair.len() == 2 => {
                     self.map_value_type = pair[1].data_type();
@@ -74,13 +81,16 @@ impl<'a> ColumnCheck<'a> {
         })
     }
 
+    /// Fails if an integer of this magnitude would be rounded in a column of floats, or become text.
     fn check_integer(&self, magnitude: u128) -> Result<(), Objection> {
         let mantissa_bits = match self.data_type {
-            DataType::Float16 => 11,
+            DataType::Float16 => F16_MANTISSA_DIGITS,
             DataType::Float32 => f32::MANTISSA_DIGITS,
             DataType::Float64 => f64::MANTISSA_DIGITS,
             _ => return self.check_not_text(),
         };
+        // A float's exponent takes care of trailing zeros, so only the bits between the highest and
+        // the lowest one must fit in the mantissa.
         let significant_bits =
             u128::BITS.saturating_sub(magnitude.leading_zeros() + magnitude.trailing_zeros());
         if significant_bits > mantissa_bits {
@@ -100,7 +110,8 @@ impl<'a> ColumnCheck<'a> {
     }
 }
 
-/// The type of a struct's field, or of a tuple's if there is no `name`.
+/// The type of the column for a struct's field, found by its `name`. A tuple's field has none, and is
+/// found by its `position`. Fails if there is no such column.
 fn field_type<'a>(
     fields: &'a Fields,
     position: usize,
@@ -162,19 +173,20 @@ impl Observer for ColumnCheck<'_> {
         })
     }
 
-    /// It is stored as a null, which `serde_arrow` refuses where the column allows none.
+    /// A skipped field is stored as a null, which `serde_arrow` refuses where the column allows none.
     fn skipped_field(&mut self, _: &'static str) -> Result<(), Objection> {
         Ok(())
     }
 }
 
-/// Finds the field that a map's key names.
-struct FieldName<'a, 'found> {
+/// Observes the key of a map that stands for a struct, to find the field that the key names.
+struct FieldLookup<'a, 'found> {
     fields: &'a Fields,
+    /// Receives that field's type.
     found: &'found mut &'a DataType,
 }
 
-impl Observer for FieldName<'_, '_> {
+impl Observer for FieldLookup<'_, '_> {
     const IS_HUMAN_READABLE: bool = true;
 
     fn variant(self, _: u32, name: &'static str) -> Result<Self, Objection> {

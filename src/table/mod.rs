@@ -1,24 +1,59 @@
-//! Datasets of Arrow record batches.
+//! Tables: datasets of Arrow record batches.
+//!
+//! The cache layer keeps partitions, versions and segments, and knows nothing of what is in them.
+//! `forebay_columns` turns one Arrow array into bytes and back, and knows nothing of memory or
+//! disks. This module joins the two, and charges the budget for the work in between.
+//!
+//! ```text
+//! write:  batches -> TableWriter -> SegmentWriter -> ChunkPacker -> a segment
+//!                    stages rows    encodes columns  fills chunks
+//!
+//! read:   a segment -> SegmentCursor -> SegmentReader   -> batches
+//!                      pins chunks      filters, decodes
+//! ```
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `handle`, `statistics` | The public handles, and what they can tell without loading a chunk |
+//! | `format`, `location`, `notes`, `local_notes` | What a table and each of its segments consist of |
+//! | `writer`, `segment_writer`, `chunk_packer` | Writing |
+//! | `scan`, `batches`, `fetch` | Starting a read, and driving it |
+//! | `request`, `segment_reader`, `pinned_columns`, `loan`, `kernel_fallback` | Reading one segment |
+//! | `change`, `edit` | Appending, deleting and replacing rows |
+//! | `compaction`, `compaction_policy`, `compaction_state`, `rewrite` | Rewriting segments |
+//! | `exchange` | Export and import |
+//! | `structs`, `lossless` | Serde structs as rows |
+//!
+//! A row has two numbers. Its *position* counts the live rows of its partition, or of the whole
+//! table. Its *row offset* counts all the rows of its segment, deleted or not.
+//!
+//! Segments never change, and each reader or writer belongs to one caller, so this module has only
+//! one lock of its own, in `compaction_state`. Changes wait for each other on the dataset's change
+//! lock, which is the cache's. Readers wait for neither.
 
 mod batches;
 mod change;
+mod chunk_packer;
 mod compaction;
+mod compaction_policy;
 mod compaction_state;
 mod edit;
 mod exchange;
 mod fetch;
 mod format;
 mod handle;
+mod kernel_fallback;
 mod loan;
+mod local_notes;
+mod location;
 mod lossless;
 mod notes;
-mod pick;
-mod pieces;
-mod policy;
-mod reading;
+mod pinned_columns;
+mod request;
 mod rewrite;
 mod scan;
-mod segments;
+mod segment_reader;
+mod segment_writer;
 mod statistics;
 mod structs;
 mod writer;

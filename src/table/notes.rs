@@ -1,113 +1,137 @@
-//! What a segment keeps in memory about its columns.
+//! A segment's *notes*: where each column is, and its statistics.
+//!
+//! Notes stay in memory when the chunks spill, so a scan can skip a segment, or choose which of its
+//! chunks to load, without touching the disk. They are one run of bytes and not a struct for each
+//! column, because every segment of a table keeps them, and memory that cannot spill limits how
+//! large a table can be.
 //!
 //! ```text
-//! Place         for each column
-//! u32           for each column, where its statistics end, counted from the start of the first's
-//! statistics    for each column
+//! ColumnLocation    for each column
+//! u32               for each column, where its statistics end, counted from where the first's begin
+//! statistics        for each column, of varying length
 //! ```
+//!
+//! Notes are exported as they are, so this layout is part of the stream format in `docs/formats.md`.
 
-use forebay_columns::Statistics;
-
-use super::format::{Place, nth};
+use super::location::ColumnLocation;
 use crate::arrow::array::Array;
 use crate::arrow::schema::DataType;
 use crate::cache::Segment;
+use bytemuck::Pod;
+use forebay_columns::Statistics;
 
-/// The bytes for each column that come before the statistics.
-const FIXED: usize = size_of::<Place>() + size_of::<u32>();
+/// The bytes that each column has before the statistics begin: its location, and its end offset.
+const FIXED_BYTES_PER_COLUMN: usize = size_of::<ColumnLocation>() + size_of::<u32>();
 
-/// Where a column's piece is.
-pub(super) fn place(segment: &Segment, column: usize) -> Place {
-    nth(segment.notes(), column)
+/// Reads element `index` of an array of `T` that starts at `bytes`, which need not be aligned.
+pub(super) fn read_nth<T: Pod>(bytes: &[u8], index: usize) -> T {
+    bytemuck::pod_read_unaligned(&bytes[index * size_of::<T>()..][..size_of::<T>()])
 }
 
-/// The notes of one segment.
+/// Where a column is in a table's segment. Locations come first in the notes, so unlike
+/// [`SegmentNotes`] this does not need the number of columns.
+pub(super) fn location(segment: &Segment, column: usize) -> ColumnLocation {
+    read_nth(segment.notes(), column)
+}
+
+/// Reads the notes of one segment.
 #[derive(Clone, Copy)]
-pub(super) struct Notes<'a> {
+pub(super) struct SegmentNotes<'a> {
     bytes: &'a [u8],
-    columns: usize,
+    column_count: usize,
 }
 
-impl<'a> Notes<'a> {
-    pub fn new(bytes: &'a [u8], columns: usize) -> Self {
-        Self { bytes, columns }
+impl<'a> SegmentNotes<'a> {
+    pub fn new(bytes: &'a [u8], column_count: usize) -> Self {
+        Self { bytes, column_count }
     }
 
-    /// Whether they are as long as they say. Nothing else may be asked of notes that are not.
-    pub fn is_whole(self) -> bool {
-        let statistics = self.bytes.len().checked_sub(self.columns * FIXED);
-        statistics.is_some_and(|len| len == self.start(self.columns))
+    /// Whether the notes have their fixed part for every column, and end where the last column's
+    /// statistics do. An import must ask this first, since the other methods may panic otherwise.
+    pub fn has_valid_length(self) -> bool {
+        let statistics_len =
+            self.bytes.len().checked_sub(self.column_count * FIXED_BYTES_PER_COLUMN);
+        statistics_len.is_some_and(|len| len == self.statistics_start(self.column_count))
     }
 
-    pub fn place(self, column: usize) -> Place {
-        nth(self.bytes, column)
+    pub fn location(self, column: usize) -> ColumnLocation {
+        read_nth(self.bytes, column)
     }
 
-    /// `None` if they are malformed, which they are not in any segment that was published.
+    /// The column's statistics. `None` if they are malformed, which can be only in an imported
+    /// segment that has not been validated yet.
     pub fn statistics(self, column: usize, data_type: &DataType) -> Option<Statistics<'a>> {
-        let all = &self.bytes[self.columns * FIXED..];
-        Statistics::read(data_type, all.get(self.start(column)..self.start(column + 1))?)
+        let all = &self.bytes[self.column_count * FIXED_BYTES_PER_COLUMN..];
+        let range = self.statistics_start(column)..self.statistics_start(column + 1);
+        Statistics::read(data_type, all.get(range)?)
     }
 
-    /// Checks the statistics of a piece whose own bitmap has `nulls`. Bounds are taken on trust.
-    pub fn check(
+    /// Checks the statistics of an imported column of `rows` rows, of which its own validity bitmap
+    /// marks `bitmap_nulls` as null. The bounds are taken on trust, since checking them would mean
+    /// decoding every value.
+    pub fn check_statistics(
         self,
         column: usize,
         data_type: &DataType,
         rows: usize,
-        nulls: usize,
+        bitmap_nulls: usize,
     ) -> Result<(), &'static str> {
         let stated = self.statistics(column, data_type).ok_or("the statistics are malformed")?;
-        let possible = match data_type {
+        let possible_nulls = match data_type {
             DataType::Null => rows..=rows,
+            // A row of these types is also null if the value that it points to in a child is.
             DataType::Dictionary(..) | DataType::RunEndEncoded(..) | DataType::Union(..) => {
-                nulls..=rows
+                bitmap_nulls..=rows
             }
-            _ => nulls..=nulls,
+            _ => bitmap_nulls..=bitmap_nulls,
         };
-        possible.contains(&stated.nulls).then_some(()).ok_or("the count of nulls is wrong")
+        possible_nulls.contains(&stated.nulls).then_some(()).ok_or("the count of nulls is wrong")
     }
 
-    fn start(self, column: usize) -> usize {
-        let ends = &self.bytes[self.columns * size_of::<Place>()..];
-        column.checked_sub(1).map_or(0, |before| nth::<u32>(ends, before) as usize)
+    /// Where a column's statistics begin, which is where those of the column before it end.
+    fn statistics_start(self, column: usize) -> usize {
+        let ends = &self.bytes[self.column_count * size_of::<ColumnLocation>()..];
+        column.checked_sub(1).map_or(0, |previous| read_nth::<u32>(ends, previous) as usize)
     }
 }
 
-/// The notes of a segment, as its columns arrive in order.
+/// Builds the notes of a segment, as its columns arrive in order.
 pub(super) struct NotesWriter {
+    /// The fixed part, which starts as zeros and is filled in, and then the statistics so far.
     bytes: Vec<u8>,
-    columns: usize,
-    added: usize,
+    column_count: usize,
+    columns_added: usize,
 }
 
 impl NotesWriter {
-    /// All the heap that it takes for that many columns.
-    pub fn heap_bytes(columns: usize) -> usize {
-        columns * (FIXED + Statistics::MAX_BYTES)
+    /// All the heap that a writer takes for that many columns.
+    pub fn heap_bytes(column_count: usize) -> usize {
+        column_count * (FIXED_BYTES_PER_COLUMN + Statistics::MAX_BYTES)
     }
 
-    pub fn new(columns: usize) -> Self {
-        let mut bytes = Vec::with_capacity(Self::heap_bytes(columns));
-        bytes.resize(columns * FIXED, 0);
-        Self { bytes, columns, added: 0 }
+    pub fn new(column_count: usize) -> Self {
+        let mut bytes = Vec::with_capacity(Self::heap_bytes(column_count));
+        bytes.resize(column_count * FIXED_BYTES_PER_COLUMN, 0);
+        Self { bytes, column_count, columns_added: 0 }
     }
 
-    /// Works out the statistics of the next column, and returns them too.
-    pub fn add<'a>(&mut self, array: &'a dyn Array) -> Statistics<'a> {
+    /// Works out and records the statistics of the next column, and returns them too.
+    pub fn add_statistics<'a>(&mut self, array: &'a dyn Array) -> Statistics<'a> {
         let statistics = Statistics::of(array);
         statistics.write(&mut self.bytes);
-        let end = (self.bytes.len() - self.columns * FIXED) as u32;
-        let at = self.columns * size_of::<Place>() + self.added * size_of::<u32>();
-        self.bytes[at..][..size_of::<u32>()].copy_from_slice(&end.to_le_bytes());
-        self.added += 1;
+        let end = (self.bytes.len() - self.column_count * FIXED_BYTES_PER_COLUMN) as u32;
+        let ends = &mut self.bytes[self.column_count * size_of::<ColumnLocation>()..];
+        ends[self.columns_added * size_of::<u32>()..][..size_of::<u32>()]
+            .copy_from_slice(&end.to_le_bytes());
+        self.columns_added += 1;
         statistics
     }
 
-    /// Every column must have been added, and have its place.
-    pub fn finish(mut self, places: &[Place]) -> Vec<u8> {
-        debug_assert_eq!((self.added, places.len()), (self.columns, self.columns));
-        self.bytes[..size_of_val(places)].copy_from_slice(bytemuck::cast_slice(places));
+    /// Fills in the locations, and returns the notes. Every column must have been added.
+    pub fn finish(mut self, locations: &[ColumnLocation]) -> Vec<u8> {
+        debug_assert_eq!(self.columns_added, self.column_count);
+        debug_assert_eq!(locations.len(), self.column_count);
+        self.bytes[..size_of_val(locations)].copy_from_slice(bytemuck::cast_slice(locations));
         self.bytes
     }
 }

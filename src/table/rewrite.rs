@@ -1,7 +1,15 @@
-//! Writing the live rows of some segments again.
+//! Copying the live rows of some segments into new segments.
+//!
+//! Compaction does this to drop deleted rows and to merge small segments. An export does it too, since
+//! a stream has no way to mark a row as deleted. It is a scan that feeds a writer, on the calling
+//! thread. It reads from a snapshot and writes to a draft that nobody sees, so it holds no lock.
+//!
+//! A rewrite is how a full store gets its space back, so it has to work when there is almost none. It
+//! pins one segment at a time, may use the headroom that the pool keeps for this, and falls back to
+//! smaller segments if even that is too little.
 
-use super::reading::Reader;
-use super::scan::{BATCH_ROWS, Scan};
+use super::scan::{DEFAULT_BATCH_ROWS, Scan};
+use super::segment_reader::SegmentReader;
 use super::writer::TableWriter;
 use crate::account::Account;
 use crate::cache::{PartitionDraft, PartitionSnapshot, SegmentCursor};
@@ -10,61 +18,68 @@ use crate::pool::Reporting;
 use crate::sync::blocking;
 use std::ops::Range;
 
-/// Where a full disk leaves too little memory to encode a full segment, the rows go into segments of
-/// these fractions, since staging and scratch shrink with them. A later compaction merges those.
+/// The sizes of segment to try, in order, each as a divisor of the full size. A full disk may leave too
+/// little memory to encode a full segment, and staging and scratch shrink with the segment. A later
+/// compaction merges the small segments that result.
 const SEGMENT_DIVISORS: [usize; 3] = [1, 4, 16];
 
-/// A draft of exactly these rows, in order. It pins one segment at a time, and may use the headroom.
-/// `account` is the table's, on the terms of the caller.
+/// Writes the live rows at the positions `rows` into a new draft, in order.
+///
+/// `account` is the table's, through a handle that carries the caller's terms for reporting refusals.
 pub(super) fn rewrite(
-    held: &PartitionSnapshot,
+    snapshot: &PartitionSnapshot,
     rows: Range<u64>,
     account: &Account,
 ) -> Result<PartitionDraft> {
     let account = account.for_reclaiming();
+    // While there is a smaller size left to try, a full disk is not worth reporting.
     let account_with_fallback = account.reporting(Reporting::UnlessDiskFull);
-    let [larger @ .., smallest] = SEGMENT_DIVISORS;
-    for divisor in larger {
-        match rewrite_in_segments(held, rows.clone(), divisor, &account_with_fallback) {
+    let [earlier_divisors @ .., last_divisor] = SEGMENT_DIVISORS;
+    for divisor in earlier_divisors {
+        match rewrite_with_divisor(snapshot, rows.clone(), divisor, &account_with_fallback) {
             Err(error) if error.kind() == ErrorKind::DiskFull => {}
             Err(error) => return Err(error),
-            Ok(draft) if wastes_scarce_space(held, &rows, &draft) => {}
+            Ok(draft) if wastes_scarce_space(snapshot, &rows, &draft) => {}
+            // We have settled on this draft, so what it asks for from here on has no fallback.
             Ok(draft) => return Ok(draft.on_terms(account.terms())),
         }
     }
-    rewrite_in_segments(held, rows, smallest, &account)
+    rewrite_with_divisor(snapshot, rows, last_divisor, &account)
 }
 
-/// Whether the disk is nearly full and a draft is far larger than the segments that it replaces. That
-/// happens under a small limit, where a full segment is too large to encode and stays plain.
+/// Whether the disk is nearly full, and `draft` is over a quarter larger than the segments that it
+/// would replace. That happens under a small limit, where the scratch to encode a full segment cannot
+/// be had and its columns stay plain. Smaller segments need less scratch, and may still be encoded.
 fn wastes_scarce_space(
-    held: &PartitionSnapshot,
+    snapshot: &PartitionSnapshot,
     rows: &Range<u64>,
     draft: &PartitionDraft,
 ) -> bool {
     let old_bytes: u64 =
-        held.tree.entries_in(rows.clone()).map(|(entry, _)| entry.own_bytes()).sum();
+        snapshot.tree.entries_in(rows.clone()).map(|(entry, _)| entry.own_bytes()).sum();
     draft.own_bytes() > old_bytes + old_bytes / 4 && draft.account().is_disk_nearly_full()
 }
 
-fn rewrite_in_segments(
-    held: &PartitionSnapshot,
+/// One attempt, which writes segments of the full size divided by `divisor`.
+fn rewrite_with_divisor(
+    snapshot: &PartitionSnapshot,
     rows: Range<u64>,
     divisor: usize,
     account: &Account,
 ) -> Result<PartitionDraft> {
-    let table = held.partition.dataset();
-    let request = Scan::new(table.clone(), None).request()?;
-    let mut cursor = SegmentCursor::over_snapshot(held, rows, request, account)?;
-    let mut reader = Reader::new(table, account);
-    let mut writer =
-        TableWriter::rewriting(table.scratch_draft().on_terms(account.terms()), divisor);
+    let table = snapshot.partition.dataset();
+    let all_columns = Scan::of_table(table.clone()).request()?;
+    let mut cursor = SegmentCursor::over_snapshot(snapshot, rows, all_columns, account)?;
+    let mut reader = SegmentReader::new(table, account);
+    let draft = table.scratch_draft().on_terms(account.terms());
+    let mut writer = TableWriter::for_rewrite(draft, divisor);
     while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
         reader.open(&mut cursor.selector, pinned)?;
-        while reader.left() > 0 {
-            writer.write(&reader.read(&cursor.selector, BATCH_ROWS)?)?;
+        while reader.rows_left() > 0 {
+            writer.write(&reader.read(&cursor.selector, DEFAULT_BATCH_ROWS)?)?;
         }
     }
+    // Refund the reader's memory before the last segment is encoded, which may need it.
     reader.close();
     writer.into_draft()
 }

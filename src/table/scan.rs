@@ -1,9 +1,20 @@
-//! A scan's settings.
+//! [`Scan`]: the settings of a read, and the calls that start it.
+//!
+//! A `Scan` is a builder. Its setters only record what they are given, and all checks happen when it
+//! is started, in one of four ways: as an iterator or a stream (`batches.rs`), as a fetch by position
+//! (`fetch.rs`), or as an edit (`edit.rs`). Starting it does this:
+//!
+//! 1. Resolve the columns and the filter against the schema, into a [`ScanRequest`].
+//! 2. Take the current version of each partition, all at one moment, under the dataset's mutex.
+//! 3. Make a cursor over those versions, and a reader for the segments that it will pin.
+//!
+//! No chunk is loaded until the first batch is asked for.
 
 use super::batches::{BatchStream, Batches};
 use super::fetch::fetch;
 use super::format::TableFormat;
-use super::reading::{Reader, Request};
+use super::request::ScanRequest;
+use super::segment_reader::SegmentReader;
 use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::Schema;
@@ -13,15 +24,17 @@ use crate::filter::{Column, ColumnResolver, Filter, ScanFilter};
 use forebay_columns::Layout;
 use std::sync::Arc;
 
-/// Rows in a decoded batch, unless the scan says otherwise.
-pub(super) const BATCH_ROWS: usize = 8192;
+/// The most rows in a batch of a compact table, unless the scan says otherwise.
+pub(super) const DEFAULT_BATCH_ROWS: usize = 8192;
 
 /// The settings of a scan; see [`Table::scan`](crate::Table::scan).
 #[derive(Clone, Debug)]
 #[must_use = "the scan starts once it is opened"]
 pub struct Scan {
     pub(super) dataset: Dataset,
-    only: Option<Partition>,
+    /// The one version to read. `None` for the current version of every partition.
+    only_partition: Option<Partition>,
+    /// `None` for all of the table's columns.
     columns: Option<Vec<Column>>,
     filters: Vec<Filter>,
     pub(super) limit: Option<usize>,
@@ -31,10 +44,11 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub(super) fn new(dataset: Dataset, only: Option<Partition>) -> Self {
+    /// A scan of all rows and columns of every partition.
+    pub(super) fn of_table(dataset: Dataset) -> Self {
         Self {
             dataset,
-            only,
+            only_partition: None,
             columns: None,
             filters: Vec::new(),
             limit: None,
@@ -42,6 +56,12 @@ impl Scan {
             account: None,
             unordered: false,
         }
+    }
+
+    /// A scan of all rows and columns of one version of a partition.
+    pub(super) fn of_partition(partition: Partition) -> Self {
+        let table = partition.dataset().clone();
+        Self { only_partition: Some(partition), ..Self::of_table(table) }
     }
 
     /// Loads and returns only these columns, in this order, in place of any chosen before.
@@ -55,13 +75,15 @@ impl Scan {
         self.columns(None::<Column>)
     }
 
-    /// Returns only the rows for which this, and every filter given before, is true. It may use
-    /// columns that are not returned, and a position in it is one in the table's schema.
+    /// Returns only the rows for which this, and every filter given before, is true. It may test
+    /// columns that are not returned. A column that it names by number is counted in the table's
+    /// schema, and not among the returned columns.
     ///
-    /// Segments that statistics rule out are not loaded, nor is a column of which they show that
-    /// every row passes. Of the columns to return, only the rows that pass are decoded. The filter
-    /// itself is on the heap, outside the budget. [`open`](Self::open) fails where
-    /// [`Filter::check`] does.
+    /// A segment is not loaded if its statistics show that no row passes. A column is not loaded for a
+    /// test if they show that every row passes it. Of the columns to return, only the rows that pass
+    /// are decoded. The filter itself is on the heap, outside the budget.
+    ///
+    /// The filter is checked when the scan starts, as by [`Filter::check`].
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -82,8 +104,8 @@ impl Scan {
     }
 
     /// Returns only the first `rows` rows that pass the filter, and lets go of everything with the
-    /// last of them. With no filter it loads no segment beyond those rows. With one it reads no
-    /// more segments ahead than it has already read.
+    /// last of them. With no filter, the scan loads no segment beyond those rows. With a filter, it
+    /// reads no more segments ahead than it has already read.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -101,7 +123,7 @@ impl Scan {
         self
     }
 
-    /// The most rows in a batch. The default is 8,192 for a compact table, and a whole segment
+    /// Sets the most rows in a batch. The default is 8,192 for a compact table, and a whole segment
     /// for a plain one. A batch has rows of one segment only.
     pub fn batch_size(mut self, rows: usize) -> Self {
         self.batch_size = Some(rows);
@@ -125,42 +147,62 @@ impl Scan {
     /// Starts the scan, as an iterator that blocks on the disk. It reads the partitions as they
     /// are now, whatever is freed or written later.
     ///
-    /// Fails if the table has been freed, a column is unknown or its name ambiguous, or the filter
-    /// does not [suit](Filter::check) the schema.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Freed`] if the scan is of a whole table, and that has been freed.
+    /// - [`ErrorKind::NotFound`] if there is no such column.
+    /// - [`ErrorKind::InvalidInput`] if a column's name is ambiguous, or the batch size is zero.
+    /// - Those of [`Filter::check`], if the filter does not suit the schema.
+    /// - [`ErrorKind::ForeignHandle`] if the scan's [account](Self::account) is of another store.
+    /// - [`ErrorKind::OutOfMemory`] if that account has no room for the scan's list of segments.
+    ///
+    /// Errors in loading and decoding come later, as items of [`Batches`].
     pub fn open(self) -> Result<Batches> {
-        let (table, payer, request) = (&self.dataset, self.payer()?, self.request()?);
-        let batch_size = self.rows_in_a_batch()?;
+        let table = &self.dataset;
+        let payer = self.payer()?;
+        let request = self.request()?;
+        let batch_size = self.max_batch_rows()?;
         let mut cursor = SegmentCursor::new(table.account(), self.partitions()?, request, payer)?;
         if self.unordered {
             cursor.interleave(payer)?;
         }
         match self.limit {
+            // We know exactly which rows will be returned, so the cursor need go no further.
             Some(rows) if rows == 0 || cursor.selector.filter.passes_everything() => {
                 cursor.truncate(rows as u64);
             }
+            // Any segment may be the last that is needed, so do not read far ahead at first.
             Some(_) => cursor.ramp_up_read_ahead(),
             None => {}
         }
         let limit = self.limit.map_or(u64::MAX, |rows| rows as u64);
-        Ok(Batches::new(cursor, Reader::new(table, payer), batch_size, limit))
+        Ok(Batches::new(cursor, SegmentReader::new(table, payer), batch_size, limit))
     }
 
     /// As [`open`](Self::open), as a `Stream` that leaves the disk work to the store's threads.
     /// A store that has none does it in `poll_next`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open).
     pub fn stream(self) -> Result<BatchStream> {
         self.open().map(BatchStream)
     }
 
-    /// The scan's columns of the rows at these positions, as one batch in the order given, with
-    /// any repeats. Positions count from 0 through the scan's partitions, by ascending index.
+    /// Returns the rows at these positions, with the scan's columns, as one batch. They come in the
+    /// order given, with any repeats. Positions count the live rows from 0, through the scan's
+    /// partitions by ascending index.
     ///
     /// Loads only the segments that have those rows, and blocks on that. The batch is a copy, which
     /// is the caller's and pins nothing.
     ///
-    /// Fails as [`open`](Self::open) and its batches do; with [`ErrorKind::NotFound`] for a position
-    /// past the end; with [`ErrorKind::TooLarge`] if the rows overflow a column's offsets or
-    /// dictionary keys; and with [`ErrorKind::InvalidInput`] if the scan has a filter or a limit,
-    /// or if the rows were written with ordered dictionaries that do not make one order.
+    /// # Errors
+    ///
+    /// - Those of [`open`](Self::open), and of its [`Batches`].
+    /// - [`ErrorKind::NotFound`] for a position past the end.
+    /// - [`ErrorKind::TooLarge`] if the rows overflow a column's offsets or dictionary keys.
+    /// - [`ErrorKind::InvalidInput`] if the scan has a filter or a limit, or if the rows were written
+    ///   with ordered dictionaries that do not make one order.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -181,40 +223,51 @@ impl Scan {
         fetch(&self.dataset, self.partitions()?, self.request()?, self.payer()?, positions)
     }
 
-    pub(super) fn rows_in_a_batch(&self) -> Result<usize> {
+    /// The most rows in a batch. Fails if the caller set that to zero.
+    pub(super) fn max_batch_rows(&self) -> Result<usize> {
+        // A plain table's batch costs no decoding and no heap, so there is no reason to cut it.
         let is_plain = TableFormat::of(&self.dataset).layout == Layout::Plain;
-        let batch_size = self.batch_size.unwrap_or(if is_plain { usize::MAX } else { BATCH_ROWS });
+        let default_rows = if is_plain { usize::MAX } else { DEFAULT_BATCH_ROWS };
+        let batch_size = self.batch_size.unwrap_or(default_rows);
         if batch_size == 0 {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                "a scan's batch size must be at least 1",
-            ));
+            let message = "a scan's batch size must be at least 1";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         Ok(batch_size)
     }
 
+    /// The account that pays for the scan's own memory. Fails if it belongs to another store.
     pub(super) fn payer(&self) -> Result<&Account> {
         let payer = self.account.as_ref().unwrap_or(self.dataset.account());
-        self.dataset.account().check_same_store(payer).map(|()| payer)
+        self.dataset.account().check_same_store(payer)?;
+        Ok(payer)
     }
 
+    /// The versions to read, by ascending index. For a whole table they are those of this moment.
     pub(super) fn partitions(&self) -> Result<Vec<Partition>> {
-        self.only.clone().map_or_else(|| self.dataset.snapshot(), |only| Ok(vec![only]))
+        match &self.only_partition {
+            Some(partition) => Ok(vec![partition.clone()]),
+            None => self.dataset.snapshot(),
+        }
     }
 
-    pub(super) fn request(&self) -> Result<Request> {
-        let whole = &TableFormat::of(&self.dataset).schema;
-        let (names, fields) = (ColumnResolver::new(whole, &self.dataset), whole.fields().clone());
-        let columns: Vec<_> = match &self.columns {
-            None => (0..fields.len()).collect(),
-            Some(all) => all.iter().map(|it| names.find(it)).collect::<Result<_>>()?,
+    /// Resolves the scan's columns and filters against the table's schema.
+    pub(super) fn request(&self) -> Result<ScanRequest> {
+        let table_schema = &TableFormat::of(&self.dataset).schema;
+        let table_fields = table_schema.fields().clone();
+        let resolver = ColumnResolver::new(table_schema, &self.dataset);
+        let output_columns: Vec<_> = match &self.columns {
+            None => (0..table_fields.len()).collect(),
+            Some(columns) => columns.iter().map(|it| resolver.find(it)).collect::<Result<_>>()?,
         };
-        let schema = if self.columns.is_none() {
-            whole.clone()
+        let output_schema = if self.columns.is_none() {
+            table_schema.clone()
         } else {
-            let chosen: Vec<_> = columns.iter().map(|&column| fields[column].clone()).collect();
-            Arc::new(Schema::new_with_metadata(chosen, whole.metadata().clone()))
+            let fields: Vec<_> =
+                output_columns.iter().map(|&column| table_fields[column].clone()).collect();
+            Arc::new(Schema::new_with_metadata(fields, table_schema.metadata().clone()))
         };
-        Ok(Request { fields, columns, schema, filter: ScanFilter::new(&self.filters, &names)? })
+        let filter = ScanFilter::new(&self.filters, &resolver)?;
+        Ok(ScanRequest { table_fields, output_columns, output_schema, filter })
     }
 }

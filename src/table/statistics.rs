@@ -1,11 +1,21 @@
-//! The statistics of whole partitions, put together from those of their segments.
+//! The statistics of whole partitions, merged from those of their segments.
+//!
+//! Each segment's notes have a null count and bounds for every column, so merging them loads no chunk.
+//! Engines may answer `min`, `max` and `count` from the result, so it must say what is exact. Three
+//! things get in the way:
+//!
+//! - **Deleted rows.** A segment's statistics still include them. So a bound is exact only if a segment
+//!   with no deleted rows reaches it.
+//! - **Long strings.** Only a prefix of each bound is kept. A cut maximum must be raised to stay a bound.
+//! - **NaNs.** Bounds are stored in IEEE's total order, and SQL puts a negative NaN at the other end.
 
-use super::format::{Remarks, TableFormat};
-use super::notes::Notes;
+use super::format::TableFormat;
+use super::local_notes::LocalNotes;
+use super::notes::SegmentNotes;
 use crate::arrow::array::*;
 use crate::arrow::buffer::i256;
-use crate::arrow::schema::{DataType, Field};
-use crate::cache::{Dataset, Partition};
+use crate::arrow::schema::DataType;
+use crate::cache::{Dataset, Partition, SegmentEntry};
 use forebay_columns::{
     Bounds, FloatKeys, FloatOrder, Statistics, StringPrefix, array_of_key, prefix_upper_bound,
     value_type,
@@ -21,12 +31,13 @@ use std::sync::Arc;
 pub struct ColumnStatistics {
     /// The field's name.
     pub name: String,
-    /// The rows that `is_null` passes. It is exact if it is known, and it is not known while a
+    /// How many rows pass `is_null`. It is exact if it is known, and it is not known while a
     /// segment has both deleted rows and some nulls.
     pub null_count: Option<u64>,
     /// No value is less. `None` if every row is null, or the type has no order.
     pub min: Option<Extreme>,
-    /// No value is greater. `None` likewise, or if no short string is above the greatest.
+    /// No value is greater. `None` as for `min`, and also if the greatest value is a long string
+    /// that no short one is above.
     pub max: Option<Extreme>,
 }
 
@@ -35,75 +46,135 @@ pub struct ColumnStatistics {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Extreme {
-    /// One row of the column's type, or that of its values if it has a dictionary or runs.
+    /// An array of one row. It has the column's type, or the type of the column's values if that is a
+    /// dictionary or is run-end encoded.
     pub value: ArrayRef,
     /// Whether some row has this very value. Strings of over 24 bytes make it inexact, and so do
     /// deleted rows in the only segments that reach it.
     pub exact: bool,
 }
 
-pub(super) fn of(
+/// Which of a column's two bounds is meant.
+#[derive(Clone, Copy, PartialEq)]
+enum BoundSide {
+    Lower,
+    Upper,
+}
+
+/// The statistics of each of the table's columns, over these partitions.
+pub(super) fn of_partitions(
     table: &Dataset,
     partitions: &[Partition],
     float_order: FloatOrder,
 ) -> Vec<ColumnStatistics> {
     let fields = TableFormat::of(table).schema.fields();
+    // A dropped partition has no segments in memory, so its rows could hold anything.
     let trees: Option<Vec<_>> = partitions.iter().map(Partition::tree_if_present).collect();
     let entries = trees.as_ref().map(|all| Vec::from_iter(all.iter().flat_map(|it| it.entries())));
-    let column = |(column, field): (usize, &Arc<Field>)| {
-        let (mut null_count, mut all, mut sure) = (entries.as_ref().map(|_| 0), None, None);
-        // Stored bounds are in the total order, so only SQL's needs any work.
-        let sql_floats =
-            FloatKeys::of(field.data_type()).filter(|_| float_order == FloatOrder::Sql);
-        for entry in entries.iter().flatten() {
-            let notes = Notes::new(entry.segment.notes(), fields.len());
-            let Statistics { nulls, mut bounds } = notes
-                .statistics(column, field.data_type())
-                .expect("checked before it was published");
-            if let (Some(floats), Some(Bounds::Keys(min, _))) = (sql_floats, bounds)
-                && floats.is_negative_nan(min)
-            {
-                // That NaN is the segment's maximum, and its minimum too if there is no other.
-                let least = Remarks::float_minimum(&entry.segment, column, fields.len());
-                bounds = Some(Bounds::Keys(least.map_or(min, i256::from), min));
-            }
-            let live_nulls = match entry.deleted {
-                Some(_) if nulls == entry.segment.rows => Some(entry.rows()),
-                Some(_) if nulls > 0 => None,
-                _ => Some(nulls),
-            };
-            null_count = null_count.zip(live_nulls).map(|(sum, more)| sum + more as u64);
-            let widen = |known: Option<_>| {
-                known.into_iter().chain(bounds).reduce(|a, b| widest(a, b, sql_floats))
-            };
-            (all, sure) = (widen(all), if entry.deleted.is_none() { widen(sure) } else { sure });
-        }
-        let data_type = value_type(field.data_type());
-        let key = |key, exact| Some(Extreme { value: array_of_key(data_type, key)?, exact });
-        let [min_is_sure, max_is_sure] = match all.zip(sure) {
-            Some((Bounds::Keys(min, max), Bounds::Keys(low, high))) => [min == low, max == high],
-            Some((Bounds::Strings(min, max), Bounds::Strings(low, high))) => {
-                [min == low, max == high]
-            }
-            _ => [false; 2],
+    let mut statistics = Vec::with_capacity(fields.len());
+    for (column, field) in fields.iter().enumerate() {
+        let name = field.name().clone();
+        let Some(entries) = &entries else {
+            statistics.push(ColumnStatistics { name, null_count: None, min: None, max: None });
+            continue;
         };
-        let (min, max) = match all {
-            None => (None, None),
-            Some(Bounds::Keys(min, max)) => (key(min, min_is_sure), key(max, max_is_sure)),
-            Some(Bounds::Strings(min, max)) => (
-                string(data_type, min, false)
-                    .map(|it| Extreme { exact: it.exact && min_is_sure, ..it }),
-                string(data_type, max, true)
-                    .map(|it| Extreme { exact: it.exact && max_is_sure, ..it }),
-            ),
-        };
-        ColumnStatistics { name: field.name().clone(), null_count, min, max }
-    };
-    fields.iter().enumerate().map(column).collect()
+        let mut merged = MergedStatistics::new(field.data_type(), float_order);
+        entries.iter().for_each(|entry| merged.add_segment(entry, column, fields.len()));
+        let (min, max) = merged.extremes();
+        statistics.push(ColumnStatistics { name, null_count: merged.null_count, min, max });
+    }
+    statistics
 }
 
-/// `sql_floats` is given if the keys are floats, and are to be compared in SQL's order.
-fn widest<'a>(a: Bounds<'a>, b: Bounds<'a>, sql_floats: Option<FloatKeys>) -> Bounds<'a> {
+/// One column's statistics over the segments that have been added so far.
+struct MergedStatistics<'a> {
+    data_type: &'a DataType,
+    /// Set if the column has floats, and they are to be compared in SQL's order. Stored bounds are in
+    /// the total order, so that order needs no extra work.
+    sql_floats: Option<FloatKeys>,
+    /// `None` once a segment has made it unknown.
+    null_count: Option<u64>,
+    /// The bounds over all segments.
+    bounds: Option<Bounds<'a>>,
+    /// The bounds over the segments that have no deleted rows. Some live row reaches each of these.
+    reached_bounds: Option<Bounds<'a>>,
+}
+
+impl<'a> MergedStatistics<'a> {
+    fn new(data_type: &'a DataType, float_order: FloatOrder) -> Self {
+        Self {
+            data_type,
+            sql_floats: FloatKeys::of(data_type).filter(|_| float_order == FloatOrder::Sql),
+            null_count: Some(0),
+            bounds: None,
+            reached_bounds: None,
+        }
+    }
+
+    /// Merges in the statistics of `column` in one segment, of a table with `column_count` columns.
+    fn add_segment(&mut self, entry: &'a SegmentEntry, column: usize, column_count: usize) {
+        let Statistics { nulls, mut bounds } =
+            SegmentNotes::new(entry.segment.notes(), column_count)
+                .statistics(column, self.data_type)
+                .expect("checked before it was published");
+        if let (Some(floats), Some(Bounds::Keys(stored_min, _))) = (self.sql_floats, bounds)
+            && floats.is_negative_nan(stored_min)
+        {
+            // In SQL's order that NaN is the segment's maximum. It is the minimum too if the segment
+            // has no other value.
+            let least = LocalNotes::of(&entry.segment).float_minimum(column, column_count);
+            bounds = Some(Bounds::Keys(least.map_or(stored_min, i256::from), stored_min));
+        }
+
+        // We cannot tell whether the deleted rows were null, unless all rows were or none was.
+        let live_nulls = match entry.deleted {
+            Some(_) if nulls == entry.segment.rows => Some(entry.rows()),
+            Some(_) if nulls > 0 => None,
+            _ => Some(nulls),
+        };
+        self.null_count = self.null_count.zip(live_nulls).map(|(sum, more)| sum + more as u64);
+
+        let sql_floats = self.sql_floats;
+        let widen = |known: Option<Bounds<'a>>| {
+            known.into_iter().chain(bounds).reduce(|a, b| union_of_bounds(a, b, sql_floats))
+        };
+        self.bounds = widen(self.bounds);
+        if entry.deleted.is_none() {
+            self.reached_bounds = widen(self.reached_bounds);
+        }
+    }
+
+    /// The minimum and the maximum, as Arrow values.
+    fn extremes(&self) -> (Option<Extreme>, Option<Extreme>) {
+        let (is_min_reached, is_max_reached) = match self.bounds.zip(self.reached_bounds) {
+            Some((Bounds::Keys(min, max), Bounds::Keys(low, high))) => (min == low, max == high),
+            Some((Bounds::Strings(min, max), Bounds::Strings(low, high))) => {
+                (min == low, max == high)
+            }
+            _ => (false, false),
+        };
+        let data_type = value_type(self.data_type);
+        let from_key = |key, exact| Some(Extreme { value: array_of_key(data_type, key)?, exact });
+        let from_prefix = |prefix, side, is_reached| {
+            let Extreme { value, exact } = string_bound(data_type, prefix, side)?;
+            Some(Extreme { value, exact: exact && is_reached })
+        };
+        match self.bounds {
+            None => (None, None),
+            Some(Bounds::Keys(min, max)) => {
+                (from_key(min, is_min_reached), from_key(max, is_max_reached))
+            }
+            Some(Bounds::Strings(min, max)) => (
+                from_prefix(min, BoundSide::Lower, is_min_reached),
+                from_prefix(max, BoundSide::Upper, is_max_reached),
+            ),
+        }
+    }
+}
+
+/// The narrowest bounds that cover both `a` and `b`. `sql_floats` is given if the keys are floats, and
+/// are to be compared in SQL's order.
+fn union_of_bounds<'a>(a: Bounds<'a>, b: Bounds<'a>, sql_floats: Option<FloatKeys>) -> Bounds<'a> {
     let rank = |&key: &i256| sql_floats.map_or((false, key), |floats| floats.sql_rank(key));
     match (a, b) {
         (Bounds::Keys(min, max), Bounds::Keys(low, high)) => {
@@ -112,25 +183,30 @@ fn widest<'a>(a: Bounds<'a>, b: Bounds<'a>, sql_floats: Option<FloatKeys>) -> Bo
         (Bounds::Strings(min, max), Bounds::Strings(low, high)) => {
             Bounds::Strings(min.min(low), max.max(high))
         }
+        // The kind of bounds follows from the column's type, so the two never differ.
         _ => a,
     }
 }
 
-/// A valid value of the type that is at most, or if `upper` at least, any that has this prefix.
-fn string(
+/// A valid value of a string or binary type that bounds, on one side, every value that starts with the
+/// prefix. It is exact if the prefix is a whole value. `None` if there is no such bound.
+fn string_bound(
     data_type: &DataType,
     StringPrefix { bytes, cut }: StringPrefix,
-    upper: bool,
+    side: BoundSide,
 ) -> Option<Extreme> {
-    let whole = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    // The prefix may end in the middle of a character.
+    let valid_text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let exact = !cut
         && match data_type {
             DataType::FixedSizeBinary(width) => bytes.len() == *width as usize,
-            _ => !data_type.is_string() || whole.len() == bytes.len(),
+            _ => !data_type.is_string() || valid_text.len() == bytes.len(),
         };
-    let raise = upper && !exact;
-    let text = || if raise { after_text(whole) } else { Some(whole.to_owned()) };
-    let binary = || if raise { prefix_upper_bound(bytes) } else { Some(bytes.to_vec()) };
+    // A prefix sorts before the values that start with it, so it is a lower bound as it stands.
+    let must_raise = side == BoundSide::Upper && !exact;
+    let text =
+        || if must_raise { text_upper_bound(valid_text) } else { Some(valid_text.to_owned()) };
+    let binary = || if must_raise { prefix_upper_bound(bytes) } else { Some(bytes.to_vec()) };
     let value: ArrayRef = match data_type {
         DataType::Utf8 => Arc::new(StringArray::from_iter_values([text()?])),
         DataType::LargeUtf8 => Arc::new(LargeStringArray::from_iter_values([text()?])),
@@ -140,7 +216,7 @@ fn string(
         DataType::BinaryView => Arc::new(BinaryViewArray::from_iter_values([binary()?])),
         DataType::FixedSizeBinary(width) => {
             let mut padded = bytes.to_vec();
-            padded.resize(*width as usize, if upper { u8::MAX } else { 0 });
+            padded.resize(*width as usize, if side == BoundSide::Upper { u8::MAX } else { 0 });
             let rows = [Some(padded)].into_iter();
             Arc::new(FixedSizeBinaryArray::try_from_sparse_iter_with_size(rows, *width).ok()?)
         }
@@ -149,8 +225,9 @@ fn string(
     Some(Extreme { value, exact })
 }
 
-/// Text that is above all that starts with `prefix`.
-fn after_text(prefix: &str) -> Option<String> {
+/// Text that is above all text that starts with `prefix`: the prefix up to its last character that has
+/// a successor, with that successor in its place. `None` if no character has one.
+fn text_upper_bound(prefix: &str) -> Option<String> {
     let raised = |(at, last): (usize, char)| {
         Some(format!("{}{}", &prefix[..at], (last..=char::MAX).nth(1)?))
     };

@@ -1,4 +1,9 @@
 //! Serde structs as rows of a table.
+//!
+//! `serde_arrow` does the conversions: from a type to a schema, from structs to a batch, and from a
+//! batch back to structs. The batches then go through the ordinary writer and scan, so such a table is
+//! like any other. Before a write, `lossless.rs` refuses the structs that `serde_arrow` would accept
+//! but not give back unchanged.
 
 use super::lossless::{VariantMatch, check_rows};
 use super::scan::Scan;
@@ -9,8 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 
-/// Structs that are turned into one batch at a time.
-const BATCH_ROWS: usize = 1024;
+/// How many structs are converted to a batch at a time. That batch is outside the budget, so it is small.
+const STRUCTS_PER_BATCH: usize = 1024;
 
 fn mismatch(cause: impl std::fmt::Display) -> Error {
     Error::new(
@@ -19,13 +24,16 @@ fn mismatch(cause: impl std::fmt::Display) -> Error {
     )
 }
 
+/// The schema of a table whose rows are `T`s. An enum whose variants have no data becomes a column of
+/// text, and any other a union.
 pub(crate) fn schema_of<T: DeserializeOwned>() -> Result<SchemaRef> {
     let options =
         TracingOptions::default().allow_null_fields(true).enums_without_data_as_strings(true);
     Ok(Schema::new(Vec::<FieldRef>::from_type::<T>(options).map_err(mismatch)?).into())
 }
 
-/// The columns of `T` with every enum as a union, if `schema` keeps some of them as text.
+/// The columns of `T` with every enum as a union, if `schema` keeps some of them as text. A column of
+/// text accepts any name, but the unions' members list the variants that `T` can read back.
 pub(crate) fn readable_variants_of<T: DeserializeOwned>(schema: &Schema) -> Option<Fields> {
     let options = TracingOptions::default().allow_null_fields(true);
     // This fails only for an enum with more variants than a union can have.
@@ -40,7 +48,7 @@ impl TableWriter {
     ///
     /// # Errors
     ///
-    /// Fails as [`write`](Self::write) does, or with [`ErrorKind::TypeMismatch`] if the columns
+    /// Those of [`write`](Self::write), and [`ErrorKind::TypeMismatch`] if the columns
     /// cannot hold a struct as it is: a field has no column, a `Some` holds `None` or `()`, a
     /// number would become text, an integer would be rounded, or a variant would not read back.
     /// That abandons the partition, since the structs before it may have been written.
@@ -57,7 +65,7 @@ impl TableWriter {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn write_structs<T: Serialize>(&mut self, structs: &[T]) -> Result<()> {
-        for rows in structs.chunks(BATCH_ROWS) {
+        for rows in structs.chunks(STRUCTS_PER_BATCH) {
             match self.to_batch(rows) {
                 Ok(batch) => self.write(&batch)?,
                 Err(error) => return self.abandon(error),
@@ -66,6 +74,7 @@ impl TableWriter {
         Ok(())
     }
 
+    /// Converts `rows` to a batch, after checking that it will hold them unchanged.
     fn to_batch<T: Serialize>(&self, rows: &[T]) -> Result<RecordBatch> {
         let columns = self.schema().fields();
         check_rows(rows, columns, VariantMatch::ByIndex).map_err(mismatch)?;
@@ -77,13 +86,20 @@ impl TableWriter {
 }
 
 impl Scan {
-    /// As [`open`](Self::open), giving each row as a serde struct whose fields are the columns. A
-    /// batch that does not map to it is an error item. The iterator is `Send` if `T` is.
+    /// As [`open`](Self::open), giving each row as a serde struct whose fields are the columns. The
+    /// iterator is `Send` if `T` is.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open). The iterator's items have the errors of
+    /// [`Batches`](crate::Batches), and one [`ErrorKind::TypeMismatch`] in place of the rows of each
+    /// batch that does not map to `T`.
     pub fn structs<T: DeserializeOwned>(self) -> Result<impl Iterator<Item = Result<T>> + use<T>> {
-        Ok(self.open()?.flat_map(|batch| {
-            let (rows, error) = match batch.and_then(|batch| {
-                serde_arrow::from_record_batch::<Vec<T>>(&batch).map_err(mismatch)
-            }) {
+        let to_structs =
+            |batch: RecordBatch| serde_arrow::from_record_batch::<Vec<T>>(&batch).map_err(mismatch);
+        Ok(self.open()?.flat_map(move |batch| {
+            // A batch gives either its rows or one error, and both must be one type of iterator.
+            let (rows, error) = match batch.and_then(to_structs) {
                 Ok(rows) => (rows, None),
                 Err(error) => (Vec::new(), Some(Err(error))),
             };

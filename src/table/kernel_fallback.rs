@@ -1,4 +1,8 @@
-//! Picking rows out of arrays of the few types that Arrow's `filter` and `take` get wrong.
+//! Selecting rows from arrays of the few types that Arrow's `filter` and `take` kernels get wrong.
+//!
+//! The kernels lose count of values that have no width, and panic when repeated rows overflow 16-bit
+//! run ends. A filtered scan or a fetch asks [`is_needed`] for each column, and for those types copies
+//! the rows through staging instead, which handles every type.
 
 use crate::arrow::array::ArrayRef;
 use crate::arrow::schema::{DataType, Field};
@@ -6,8 +10,7 @@ use crate::error::Result;
 use forebay_columns::Staging;
 use std::{ops::Range, slice};
 
-/// Whether the type has values of no width, which the kernels lose count of, or run ends so narrow
-/// that repeats overflow them, where the kernels panic.
+/// Whether the kernels cannot be trusted with this type, or with any type nested in it.
 pub(super) fn is_needed(data_type: &DataType) -> bool {
     use DataType::*;
     match data_type {
@@ -26,8 +29,9 @@ pub(super) fn is_needed(data_type: &DataType) -> bool {
     }
 }
 
-/// These ranges of the array, end to end. It is slower than the kernels.
-pub(super) fn ranges(
+/// Copies these ranges of the array's rows, end to end, into a new array. They may come in any order
+/// and may repeat. This is slower than the kernels.
+pub(super) fn concat_ranges(
     array: &ArrayRef,
     ranges: impl Iterator<Item = Range<usize>>,
 ) -> Result<ArrayRef> {

@@ -1,0 +1,242 @@
+//! [`SegmentReader`]: filtering and decoding one pinned segment at a time.
+//!
+//! Scans, fetches, edits and compactions all read in the same way:
+//!
+//! 1. [`open`](SegmentReader::open) takes a segment whose chunks the cursor has pinned. It masks out
+//!    the deleted rows, and evaluates the filter on the rest. The rows that remain are *selected*.
+//! 2. If any are, it opens a decoder on each output column. The pins that no decoder holds are then
+//!    released.
+//! 3. Each call of [`read`](SegmentReader::read) decodes the next few selected rows, and no others.
+//!    After the last of them the decoders are dropped, and their pins with them.
+//!
+//! The decoders and the masks are on the heap, and are charged to the scan's account. That charge is
+//! the only thing here that can block. A reader belongs to one caller and has no lock.
+
+use super::kernel_fallback;
+use super::loan::PinLender;
+use super::pinned_columns::PinnedColumns;
+use super::request::ScanRequest;
+use crate::account::{Account, Charge};
+use crate::arrow::array::RecordBatch;
+use crate::arrow::buffer::{BooleanBuffer, BooleanBufferBuilder};
+use crate::arrow::schema::Fields;
+use crate::cache::{Dataset, PinnedSegment, SegmentEntry};
+use crate::error::Result;
+use crate::filter::ColumnSource;
+use forebay_columns::Decoder;
+use std::collections::{HashMap, hash_map::Entry};
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Turns pinned segments into batches. One reader serves all the segments of a scan in turn.
+pub(super) struct SegmentReader {
+    lender: Arc<PinLender>,
+    /// The open columns, by their position in the table. It is empty between segments.
+    decoders: HashMap<usize, Decoder, foldhash::fast::RandomState>,
+    /// The row offsets that reading has not passed yet.
+    unread: Range<usize>,
+    /// Which rows are selected, with a bit for each from the start of `unread`. `None` if all are.
+    selection: Option<BooleanBuffer>,
+    /// How many selected rows have not been read yet.
+    rows_left: usize,
+    /// The account that `scratch` is charged to.
+    payer: Account,
+    /// Covers the decoders, the masks, and any plain columns that had to be copied.
+    scratch: Charge,
+}
+
+impl SegmentReader {
+    pub fn new(table: &Dataset, payer: &Account) -> Self {
+        Self {
+            lender: PinLender::new(table),
+            decoders: HashMap::default(),
+            unread: 0..0,
+            selection: None,
+            rows_left: 0,
+            payer: payer.clone(),
+            scratch: payer.empty_charge(),
+        }
+    }
+
+    /// How many selected rows of the open segment have not been read yet.
+    pub fn rows_left(&self) -> usize {
+        self.rows_left
+    }
+
+    /// Starts on a segment that was pinned for `request`, and selects its live rows that pass the
+    /// filter. The previous segment must have been read to its end.
+    pub fn open(&mut self, request: &mut ScanRequest, pinned: PinnedSegment) -> Result<()> {
+        let PinnedSegment { entry, pins, rows: live_ranks, .. } = pinned;
+        let (offsets, live_mask) = live_rows(&entry, live_ranks);
+        let segment = entry.segment;
+        // Ask the request again what it told the cursor, to learn which chunk each pin is on.
+        let filter = request.filter_for(&segment).expect("the segment was not skipped");
+        let chunk_indexes = request.chunks_for(&segment, &filter);
+        let mask_bytes = request.filter.mask_bytes(offsets.len())
+            + live_mask.as_ref().map_or(0, |mask| mask.inner().len());
+        let mut opener = ColumnOpener {
+            columns: PinnedColumns::new(segment, chunk_indexes, pins, self.lender.clone()),
+            table_fields: &request.table_fields,
+            heap_bytes: mask_bytes,
+            reader: self,
+        };
+        let (selection, selected_rows) =
+            request.filter.evaluate(filter, &mut opener, &offsets, live_mask)?;
+        if selected_rows > 0 {
+            for &column in &request.output_columns {
+                opener.decoder(column)?;
+            }
+        }
+        let heap_bytes = opener.heap_bytes + opener.reader.decoder_bytes();
+        self.payer.resize_charge(&mut self.scratch, heap_bytes)?;
+        self.unread = offsets;
+        self.selection = selection;
+        self.rows_left = selected_rows;
+        if selected_rows == 0 {
+            self.decoders.clear();
+        }
+        Ok(())
+    }
+
+    /// Replaces the selection with the rows at these offsets, which must be live and strictly
+    /// ascending. The segment must have just been opened, with no filter.
+    pub fn select(&mut self, row_offsets: impl Iterator<Item = u32>) {
+        let mut selection = BooleanBufferBuilder::new(self.unread.len());
+        for offset in row_offsets {
+            let skipped = offset as usize - self.unread.start - selection.len();
+            selection.append_n(skipped, false);
+            selection.append(true);
+        }
+        let selection = selection.finish();
+        self.rows_left = selection.count_set_bits();
+        self.selection = Some(selection);
+    }
+
+    /// The row offsets of the selected rows that have not been read yet.
+    pub fn selected_offsets(&self) -> Vec<u32> {
+        let start = self.unread.start;
+        let mut offsets = Vec::with_capacity(self.rows_left);
+        match &self.selection {
+            Some(selection) => {
+                offsets.extend(selection.set_indices().map(|bit| (start + bit) as u32))
+            }
+            None => offsets.extend((start..start + self.rows_left).map(|offset| offset as u32)),
+        }
+        offsets
+    }
+
+    /// Decodes the next `max_rows` selected rows, or all that are left if those are fewer.
+    pub fn read(&mut self, request: &ScanRequest, max_rows: usize) -> Result<RecordBatch> {
+        let count = max_rows.min(self.rows_left);
+        let (offsets, mask) = self.next_rows(count);
+        let read_column = |column: &usize| {
+            let decoder = self.decoders.get_mut(column).expect("opened with the segment");
+            let data_type = request.table_fields[*column].data_type();
+            match &mask {
+                Some(mask) if kernel_fallback::is_needed(data_type) => {
+                    let selected = mask.set_slices().map(|(start, end)| start..end);
+                    kernel_fallback::concat_ranges(&decoder.read(offsets.clone())?, selected)
+                }
+                Some(mask) => Ok(decoder.read_selected(offsets.clone(), mask)?),
+                None => Ok(decoder.read(offsets.clone())?),
+            }
+        };
+        let columns = request.output_columns.iter().map(read_column).collect::<Result<_>>()?;
+        self.unread.start = offsets.end;
+        self.rows_left -= count;
+        if self.rows_left == 0 {
+            self.decoders.clear();
+        }
+        request.make_batch(columns, count)
+    }
+
+    /// Lets go of the segment, and refunds all that the reader has charged.
+    pub fn close(&mut self) {
+        self.decoders = HashMap::default();
+        self.selection = None;
+        self.rows_left = 0;
+        self.scratch.shrink_to(0);
+    }
+
+    /// Splits the next `count` selected rows off the selection. Returns a range of row offsets that
+    /// has them, and a bit for each row of that range unless all of those are selected.
+    fn next_rows(&mut self, count: usize) -> (Range<usize>, Option<BooleanBuffer>) {
+        let start = self.unread.start;
+        let Some(selection) = &mut self.selection else { return (start..start + count, None) };
+        let span = if count == self.rows_left {
+            0..selection.len()
+        } else {
+            span_of_first_set_bits(selection, count)
+        };
+        let mask = selection.slice(span.start, span.len());
+        *selection = selection.slice(span.end, selection.len() - span.end);
+        // Decoding a whole range is faster than decoding under a mask that is all ones.
+        let has_gaps = mask.len() > count;
+        (start + span.start..start + span.end, has_gaps.then_some(mask))
+    }
+
+    /// The heap that the decoders and their map take.
+    fn decoder_bytes(&self) -> usize {
+        self.decoders.capacity() * size_of::<(usize, Decoder)>()
+            + self.decoders.values().map(Decoder::heap_bytes).sum::<usize>()
+    }
+}
+
+/// Finds some of a segment's live rows, given their *ranks*: their numbers among its live rows.
+///
+/// Returns a range of row offsets whose live rows are exactly those, and a bit for each row of that
+/// range that says whether it is live. There are no bits if the segment has no deleted rows.
+fn live_rows(entry: &SegmentEntry, ranks: Range<usize>) -> (Range<usize>, Option<BooleanBuffer>) {
+    let Some(deleted) = &entry.deleted else { return (ranks, None) };
+    let stored_rows = entry.segment.rows;
+    let offset_of = |rank| entry.row_offsets([rank]).next().expect("one for each rank") as usize;
+    let start = if ranks.start == 0 { 0 } else { offset_of(ranks.start) };
+    let end = if ranks.end == entry.rows() { stored_rows } else { offset_of(ranks.end) };
+    let mut live = BooleanBufferBuilder::new(stored_rows);
+    live.append_n(stored_rows, true);
+    deleted.rows.iter().for_each(|offset| live.set_bit(offset as usize, false));
+    (start..end, Some(live.finish().slice(start, end - start)))
+}
+
+/// The range from the first set bit to just after the `count`-th. At least `count` bits must be set,
+/// and `count` must not be zero.
+fn span_of_first_set_bits(bits: &BooleanBuffer, count: usize) -> Range<usize> {
+    let start = bits.set_indices().next().unwrap_or(0);
+    let mut still_needed = count;
+    for (word_index, mut word) in bits.bit_chunks().iter_padded().enumerate() {
+        let ones = word.count_ones() as usize;
+        if ones >= still_needed {
+            // Clear the lowest set bits, until the one that we want is the lowest.
+            (1..still_needed).for_each(|_| word &= word - 1);
+            return start..word_index * u64::BITS as usize + word.trailing_zeros() as usize + 1;
+        }
+        still_needed -= ones;
+    }
+    start..bits.len()
+}
+
+/// Opens each column of a segment when it is first asked for, and leaves its decoder in the reader.
+/// So a column is never opened if earlier conditions have already ruled out every row.
+struct ColumnOpener<'a> {
+    columns: PinnedColumns,
+    table_fields: &'a Fields,
+    /// The heap that the masks need, and the columns that have been copied so far.
+    heap_bytes: usize,
+    reader: &'a mut SegmentReader,
+}
+
+impl ColumnSource for ColumnOpener<'_> {
+    fn decoder(&mut self, column: usize) -> Result<&mut Decoder> {
+        let SegmentReader { decoders, payer, scratch, .. } = &mut *self.reader;
+        Ok(match decoders.entry(column) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(vacant) => {
+                let mut charge_copy = |bytes| {
+                    self.heap_bytes += bytes;
+                    payer.grow_charge(scratch, self.heap_bytes)
+                };
+                vacant.insert(self.columns.open(column, self.table_fields, &mut charge_copy)?)
+            }
+        })
+    }
+}
