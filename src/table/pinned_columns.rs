@@ -8,7 +8,7 @@
 //! - A plain column's arrays point straight into its bytes, and so outlive the scan. Those bytes are
 //!   a loan of the chunk if the quota allows (`loan.rs`), and a copy on the heap if not.
 //!
-//! Nothing here loads a chunk or takes a lock, apart from charging for such a copy.
+//! Nothing here loads a chunk. Only the charge for such a copy can block.
 
 use super::loan::PinLender;
 use super::location::ColumnLocation;
