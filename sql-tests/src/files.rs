@@ -1,4 +1,7 @@
-//! The test files, which cargo has downloaded with the `datafusion-sqllogictest` crate.
+//! Finds DataFusion's test files, and copies them to a folder that the tests may write in.
+//!
+//! Cargo has downloaded them as part of the `datafusion-sqllogictest` crate, and `cargo metadata`
+//! says where that is.
 
 use anyhow::{Context, ensure};
 use datafusion_sqllogictest::read_dir_recursive;
@@ -13,7 +16,8 @@ pub struct TestFiles(TempDir);
 impl TestFiles {
     /// Makes the copy, and makes it the process's working folder.
     pub fn enter() -> anyhow::Result<Self> {
-        let (source, copy) = (crate_folder()?, Self(tempfile::tempdir()?));
+        let source = crate_folder()?;
+        let copy = Self(tempfile::tempdir()?);
         for folder in ["test_files", "data"] {
             for file in read_dir_recursive(source.join(folder))? {
                 let target = copy.working_folder().join(file.strip_prefix(&source)?);
@@ -25,11 +29,13 @@ impl TestFiles {
         Ok(copy)
     }
 
-    /// Some tests look for data two folders up, which must not be anyone else's.
+    /// The folder is two levels down, as in DataFusion's repository. Some tests look for data in
+    /// `../..`, and must not find the system's temporary folder there.
     fn working_folder(&self) -> PathBuf {
         self.0.path().join("datafusion/sqllogictest")
     }
 
+    /// The full path of the test file `name`.
     pub fn path(&self, name: &Path) -> PathBuf {
         self.working_folder().join("test_files").join(name)
     }
@@ -48,6 +54,7 @@ impl TestFiles {
     }
 }
 
+/// The folder in which cargo has unpacked `datafusion-sqllogictest`.
 fn crate_folder() -> anyhow::Result<PathBuf> {
     let output = Command::new(env!("CARGO"))
         .args(["metadata", "--format-version=1", "--locked", "--filter-platform=host-tuple"])

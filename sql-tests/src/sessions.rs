@@ -1,4 +1,13 @@
-//! The three sessions that each file runs in.
+//! The three sessions that each test file runs in.
+//!
+//! The tests' tables are tiny, so with default settings nothing would spill. The spilling mode
+//! forces it in four ways:
+//!
+//! 1. Before each statement, every table is cached, and the caches are written to disk.
+//! 2. The optimiser rules plan for a limit of one byte, so they replace every operator that they
+//!    can.
+//! 3. A second memory pool refuses Forebay's joins and windows, so they take their fallbacks.
+//! 4. A reservation holds over half of the budget, so sorts spill.
 
 use datafusion::common::TableReference;
 use datafusion::error::{DataFusionError, Result};
@@ -14,15 +23,22 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{fmt, sync::Arc};
 
 static REFUSALS: AtomicUsize = AtomicUsize::new(0);
-static CACHES: AtomicUsize = AtomicUsize::new(0);
+static TABLES_CACHED: AtomicUsize = AtomicUsize::new(0);
 
-/// How many operators were sent down their spilling path, and how many tables were cached.
-pub fn activity() -> (usize, usize) {
-    (REFUSALS.load(Relaxed), CACHES.load(Relaxed))
+/// How many requests for memory the spilling mode has refused, in all files so far.
+pub fn refusals() -> usize {
+    REFUSALS.load(Relaxed)
 }
 
+/// How many tables the spilling mode has cached, in all files so far.
+pub fn tables_cached() -> usize {
+    TABLES_CACHED.load(Relaxed)
+}
+
+/// How a session is set up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
+    /// DataFusion without Forebay.
     Stock,
     /// `with_forebay`, on a store with default settings.
     Defaults,
@@ -34,33 +50,33 @@ pub enum Mode {
 pub struct TestSession {
     pub context: SessionContext,
     /// In the spilling mode, the store and what keeps it short of memory.
-    crowded: Option<(Store, Reservation)>,
+    memory_pressure: Option<(Store, Reservation)>,
 }
 
 impl TestSession {
     pub fn new(stock: SessionContext, mode: Mode) -> anyhow::Result<Self> {
-        let (context, crowded) = match mode {
+        let (context, memory_pressure) = match mode {
             Mode::Stock => (stock, None),
             Mode::Defaults => (stock.with_forebay(&Store::builder().build()?)?, None),
             Mode::Spilling => {
                 let store = Store::builder().memory(2 * GIB).build()?;
                 // A sort spills what it has when less than half of the budget is free.
-                let rival = store.account().reserve(GIB + MIB)?;
-                (always_spilling(stock, &store)?, Some((store, rival)))
+                let reservation = store.account().reserve(GIB + MIB)?;
+                (always_spilling(stock, &store)?, Some((store, reservation)))
             }
         };
-        Ok(Self { context, crowded })
+        Ok(Self { context, memory_pressure })
     }
 
     /// In the spilling mode, caches the tables that are not cached, and sends all caches to disk.
     pub async fn before_statement(&self) -> anyhow::Result<()> {
-        let Some((store, _)) = &self.crowded else { return Ok(()) };
+        let Some((store, _)) = &self.memory_pressure else { return Ok(()) };
         for name in self.table_names() {
             // A table that cannot be read, or never ends, is left for the test to find as it is.
             if self.can_cache(&name).await.unwrap_or(false)
                 && self.context.cache_table(name).await.is_ok()
             {
-                CACHES.fetch_add(1, Relaxed);
+                TABLES_CACHED.fetch_add(1, Relaxed);
             }
         }
         Ok(store.account().spill()?)
@@ -74,6 +90,7 @@ impl TestSession {
         }
     }
 
+    /// Whether `name` is a base table, not yet cached, whose rows end.
     async fn can_cache(&self, name: &TableReference) -> Result<bool> {
         let table = self.context.table_provider(name.clone()).await?;
         if table.is::<CachedTable>() || table.table_type() != TableType::Base {
@@ -83,6 +100,7 @@ impl TestSession {
         Ok(!scan.boundedness().is_unbounded())
     }
 
+    /// Every table of the session, except Forebay's monitoring tables.
     fn table_names(&self) -> Vec<TableReference> {
         let mut names = Vec::new();
         for catalog_name in self.context.catalog_names() {
@@ -99,15 +117,16 @@ impl TestSession {
     }
 }
 
+/// Installs Forebay with rules and a pool that send every operator down its spilling path.
 fn always_spilling(stock: SessionContext, store: &Store) -> anyhow::Result<SessionContext> {
     let session = stock.with_forebay(store)?;
     let state = session.state();
     // Rules that plan for no memory at all leave no operator as it is for being small.
-    let nothing = store.account().child("planning").limit(1).open()?;
+    let one_byte = store.account().child("planning").limit(1).open()?;
     let mut rules = state.physical_optimizers().to_vec();
     let last = rules.len() - 1;
-    rules[0] = Arc::new(ForebayDistinct::new(&nothing));
-    rules[last] = Arc::new(ForebayOperators::new(store, &nothing));
+    rules[0] = Arc::new(ForebayDistinct::new(&one_byte));
+    rules[last] = Arc::new(ForebayOperators::new(store, &one_byte));
     // A session's queries must satisfy this pool as well as Forebay's.
     let runtime = RuntimeEnvBuilder::from_runtime_env(state.runtime_env());
     let runtime = runtime.with_memory_pool(Arc::new(RefusesWhatCanSpill)).build_arc()?;
@@ -117,7 +136,7 @@ fn always_spilling(stock: SessionContext, store: &Store) -> anyhow::Result<Sessi
     Ok(session)
 }
 
-/// Grants everything, except to those of Forebay's operators that can do without.
+/// A pool that grants everything, except to those of Forebay's operators that have a fallback.
 #[derive(Debug)]
 struct RefusesWhatCanSpill;
 

@@ -1,14 +1,18 @@
-//! Which differences from a test's expected result are allowed.
+//! Decides which differences from a test's expected result are allowed.
+//!
+//! Forebay changes the text of plans and settings, adds a schema, and may change the order of rows
+//! where SQL promises none. Any other difference is a failure, unless `allowed.txt` lists it.
 
-use crate::run::{Failure, Outcome};
+use crate::run::{Failure, StatementOutcome};
 use datafusion::sql::parser::{DFParser, Statement};
 use datafusion::sql::sqlparser::ast;
 use sqllogictest::TestErrorKind;
 use std::fmt;
 
 /// Queries whose other result is allowed for a reason that no rule here sees, each with that reason.
-const LISTED: &str = include_str!("../allowed.txt");
+const ALLOWED_DIFFERENCES: &str = include_str!("../allowed.txt");
 
+/// How a statement's outcome is counted. The `Display` text says what each one means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Passed,
@@ -22,26 +26,31 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// For a statement that passes on stock. Only one that ran can be excused: an error never is.
-    pub fn of(outcome: &Outcome) -> Self {
-        let is_listed = LISTED.lines().any(|line| line.split(' ').next() == Some(&outcome.place));
+    /// Judges a statement that passes on stock DataFusion. Only a different result can be excused:
+    /// an unexpected error never is.
+    pub fn of(outcome: &StatementOutcome) -> Self {
+        let is_listed = ALLOWED_DIFFERENCES
+            .lines()
+            .any(|line| line.split(' ').next() == Some(&outcome.location));
         let (expected, actual) = match &outcome.error {
             None => return Self::Passed,
             Some(Failure::Check(TestErrorKind::QueryResultMismatch {
                 expected, actual, ..
             })) => (lines(expected), lines(actual)),
+            // The file expects an error, and the statement succeeded.
             Some(Failure::Check(TestErrorKind::Ok { .. })) if is_listed => return Self::Listed,
             Some(_) => return Self::Failed,
         };
         let sql = outcome.sql.trim_start().to_lowercase();
-        let not_ours = actual.iter().filter(|row| !row.split(' ').any(|word| word == "forebay"));
+        let without_forebay_rows =
+            actual.iter().filter(|row| !row.split(' ').any(|word| word == "forebay"));
         if sql.starts_with("explain") {
             Self::PlanText
         } else if sql.contains("df_settings")
             || ["show all", "show datafusion."].iter().any(|it| sql.starts_with(it))
         {
             Self::SettingText
-        } else if not_ours.eq(&expected) {
+        } else if without_forebay_rows.eq(&expected) {
             Self::MonitoringSchema
         } else if sorted(expected) == sorted(actual) && has_no_order(&outcome.sql) {
             Self::RowOrder

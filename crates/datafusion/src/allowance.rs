@@ -1,4 +1,8 @@
-//! How much a session may spill, by DataFusion's own settings.
+//! Applies DataFusion's settings for temporary files to what a session spills through Forebay.
+//!
+//! A session's queries share one atomic count of the bytes that they have spilled, in a
+//! [`SpillAllowance`]. Each spill file or buffer adds to that count through a [`SpillClaim`], which
+//! takes its bytes off again when it is dropped. Nothing here locks or waits.
 
 use datafusion::common::resources_err;
 use datafusion::error::Result;
@@ -6,6 +10,7 @@ use datafusion::execution::{TaskContext, memory_pool::human_readable_size};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+/// What the session's `datafusion.runtime` settings allow its queries to spill.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum SpillLimit {
     /// Nothing is set, so only the store's own quota applies.
@@ -13,7 +18,8 @@ pub enum SpillLimit {
     StoreQuota,
     /// `datafusion.runtime.max_temp_directory_size` is set.
     Bytes(u64),
-    /// `datafusion.runtime.temp_directory` is set. A store cannot move, so nothing may spill.
+    /// `datafusion.runtime.temp_directory` is set. A store's spill folder is fixed, so the setting
+    /// cannot be honoured, and nothing may spill.
     TempDirectorySet,
 }
 
@@ -25,18 +31,18 @@ pub struct SpillAllowance {
 }
 
 impl SpillAllowance {
-    /// That of the query that has this context.
+    /// The allowance of the query that runs in `context`. With none installed, it has no limit.
     pub fn of(context: &TaskContext) -> Self {
         let allowance = context.session_config().get_extension::<Self>();
         allowance.map(Arc::unwrap_or_clone).unwrap_or_default()
     }
 
-    /// Another limit on the same count.
+    /// An allowance with another limit, which shares this one's count of spilled bytes.
     pub fn with_limit(&self, limit: SpillLimit) -> Self {
         Self { limit, spilled_bytes: self.spilled_bytes.clone() }
     }
 
-    /// An empty share, for one file or operator.
+    /// Starts a claim of no bytes, for one spill file or buffer.
     pub fn claim(&self) -> SpillClaim {
         SpillClaim { allowance: self.clone(), bytes: AtomicU64::new(0) }
     }
@@ -50,7 +56,8 @@ pub struct SpillClaim {
 }
 
 impl SpillClaim {
-    /// Counts bytes that are about to spill, and fails if the settings do not allow them.
+    /// Counts bytes that are about to spill, and fails if the settings do not allow them. Refused
+    /// bytes also stay counted until the claim is dropped, which the failing query soon does.
     pub fn grow(&self, bytes: usize) -> Result<()> {
         let bytes = bytes as u64;
         self.bytes.fetch_add(bytes, Relaxed);
@@ -68,7 +75,8 @@ impl SpillClaim {
             ),
             SpillLimit::Bytes(_) | SpillLimit::StoreQuota => Ok(()),
         };
-        // The context keeps an operator from taking this for its cue to spill.
+        // An operator takes a bare `ResourcesExhausted` as its cue to spill and go on. Wrapping it
+        // in a context makes it end the query.
         refusal.map_err(|error| error.context("Forebay"))
     }
 }

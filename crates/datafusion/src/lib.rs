@@ -31,9 +31,10 @@ mod monitor;
 mod operators;
 mod pool;
 mod query;
+mod replacement;
 mod session;
 mod spill;
-mod stand_in;
+
 mod streams;
 mod table;
 
@@ -46,16 +47,16 @@ pub use session::SessionExt;
 pub use spill::ForebaySpill;
 pub use table::ForebayTable;
 
-/// What `forebay-ballista` of the same version builds on. It is no part of the API.
+/// The parts that `forebay-ballista` of the same version builds on. They are not public API.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cache::{FillLookup, FillSlot, asks_about_files, reads_table, scan_of_cache};
     pub use crate::error::failure;
     pub use crate::query::{charged_runtime, one_batch_per_exchange_file, until_aborted};
+    pub use crate::replacement::PlanRef;
     pub use crate::session::{
         Sealed, carry_over, partitions_within, replace_table, with_merge_memory_within,
     };
-    pub use crate::stand_in::PlanRef;
     pub use crate::streams::{BatchStream, batches, deferred};
     pub use crate::table::{
         ScanExec, SnapshotSource, TableSnapshot, filter_above_scan, merge_statistics,

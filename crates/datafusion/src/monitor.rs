@@ -1,6 +1,9 @@
-//! A store's snapshot and health report as tables.
+//! The SQL schema `forebay`, which shows a store's statistics and health as tables.
+//!
+//! Each table is a function from the store to a list of columns. It is called when a query first
+//! polls the table's scan, so every query sees current figures, and nothing is kept in between.
 
-use crate::streams::{Generated, single};
+use crate::streams::{FunctionSource, single_batch};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemorySchemaProvider, SchemaProvider};
@@ -8,17 +11,23 @@ use datafusion::error::Result;
 use forebay::{DatasetSummary, Store};
 use std::sync::Arc;
 
+/// A table's columns, each with its name.
 type Columns = Vec<(&'static str, ArrayRef)>;
-/// With no store, it gives its columns and no rows.
-type Source = fn(Option<&Store>) -> Columns;
+/// Reads one table from a store. Given `None`, it returns the same columns with no rows, which is
+/// how the table's schema is found.
+type ReadTable = fn(Option<&Store>) -> Columns;
 
 /// The tables `store`, `accounts`, `datasets`, `health` and `findings`, which show the store as it
 /// is when a query reads them. Their columns are the fields of [`forebay::Stats`],
 /// [`forebay::AccountUsage`], [`DatasetSummary`], [`forebay::Health`] and [`forebay::Finding`].
 ///
 /// [`with_forebay`](crate::SessionExt::with_forebay) registers it as the schema `forebay`.
+///
+/// # Errors
+///
+/// Only if DataFusion refuses one of the tables, which would be a bug in this crate.
 pub fn monitoring_schema(store: &Store) -> Result<Arc<dyn SchemaProvider>> {
-    let tables: [(_, Source); _] = [
+    let tables: [(_, ReadTable); _] = [
         ("store", stats),
         ("accounts", accounts),
         ("datasets", datasets),
@@ -32,12 +41,13 @@ pub fn monitoring_schema(store: &Store) -> Result<Arc<dyn SchemaProvider>> {
                 columns(store).into_iter().map(|(name, it)| (name, it, true)),
             )
         };
-        let (schema, store) = (batch(None)?.schema(), store.clone());
-        let rows = Generated::partition(schema.clone(), {
+        let schema = batch(None)?.schema();
+        let store = store.clone();
+        let rows = FunctionSource::partition(schema.clone(), {
             let schema = schema.clone();
             move |_| {
                 let store = store.clone();
-                single(schema.clone(), async move { Ok(batch(Some(&store))?) })
+                single_batch(schema.clone(), async move { Ok(batch(Some(&store))?) })
             }
         });
         tables_by_name
@@ -46,62 +56,75 @@ pub fn monitoring_schema(store: &Store) -> Result<Arc<dyn SchemaProvider>> {
     Ok(Arc::new(tables_by_name))
 }
 
-/// A column for each of these whole-number fields, under its own name.
-macro_rules! counts {
+/// Makes a `UInt64` column of each listed integer field of the rows, named after that field.
+macro_rules! integer_columns {
     ($rows:expr; $($field:ident),*) => {
-        vec![$((stringify!($field), numbers($rows.iter().map(|it| Some(it.$field as u64))))),*]
+        vec![$((stringify!($field), integer_column($rows.iter().map(|it| Some(it.$field as u64))))),*]
     };
 }
 
-fn numbers(values: impl Iterator<Item = Option<u64>>) -> ArrayRef {
+fn integer_column(values: impl Iterator<Item = Option<u64>>) -> ArrayRef {
     Arc::new(UInt64Array::from_iter(values))
 }
 
-fn texts(values: impl Iterator<Item = Option<impl AsRef<str>>>) -> ArrayRef {
+fn text_column(values: impl Iterator<Item = Option<impl AsRef<str>>>) -> ArrayRef {
     Arc::new(StringArray::from_iter(values))
 }
 
 fn stats(store: Option<&Store>) -> Columns {
     let rows = Vec::from_iter(store.map(Store::stats));
-    counts!(rows; limit, used, peak, overdraft, idle, chunks, disk_bytes, disk_bytes_read, disk_bytes_written)
+    integer_columns!(rows; limit, used, peak, overdraft, idle, chunks, disk_bytes, disk_bytes_read, disk_bytes_written)
 }
 
 fn accounts(store: Option<&Store>) -> Columns {
     let rows = store.map_or(Vec::new(), |store| store.account().usage().accounts().to_vec());
-    let mut above = Vec::new();
+    // The accounts come in depth-first order, so a stack of names gives each one's path. The root's
+    // name is left out of it.
+    let mut ancestors = Vec::new();
     let paths = rows.iter().map(|it| {
-        above.truncate(it.depth);
-        above.push(it.name.as_str());
-        Some(above[it.depth.min(1)..].join("/"))
+        ancestors.truncate(it.depth);
+        ancestors.push(it.name.as_str());
+        Some(ancestors[it.depth.min(1)..].join("/"))
     });
-    let first = vec![
-        ("path", texts(paths)),
-        ("name", texts(rows.iter().map(|it| Some(&it.name)))),
-        ("limit", numbers(rows.iter().map(|it| it.limit.map(|limit| limit as u64)))),
+    let leading = vec![
+        ("path", text_column(paths)),
+        ("name", text_column(rows.iter().map(|it| Some(&it.name)))),
+        ("limit", integer_column(rows.iter().map(|it| it.limit.map(|limit| limit as u64)))),
     ];
-    [first, counts!(rows; depth, used, peak, user, revocable, system, evictable, minimum)].concat()
+    [
+        leading,
+        integer_columns!(rows; depth, used, peak, user, revocable, system, evictable, minimum),
+    ]
+    .concat()
 }
 
-fn names(rows: &[&DatasetSummary]) -> Columns {
-    let name = ("name", texts(rows.iter().map(|it| it.name.as_ref())));
-    [counts!(rows; id), vec![name, ("account", texts(rows.iter().map(|it| Some(&it.account))))]]
-        .concat()
+/// The columns that identify a dataset.
+fn identity_columns(rows: &[&DatasetSummary]) -> Columns {
+    let name = ("name", text_column(rows.iter().map(|it| it.name.as_ref())));
+    [
+        integer_columns!(rows; id),
+        vec![name, ("account", text_column(rows.iter().map(|it| Some(&it.account))))],
+    ]
+    .concat()
 }
 
-fn summaries(rows: &[&DatasetSummary]) -> Columns {
-    let counts = counts!(rows; partitions, segments, live_rows, deleted_rows, old_versions, metadata_bytes, memory_bytes);
-    [names(rows), counts].concat()
+/// The columns of the table `datasets`, with which `health` also begins.
+fn summary_columns(rows: &[&DatasetSummary]) -> Columns {
+    let counts = integer_columns!(rows; partitions, segments, live_rows, deleted_rows, old_versions, metadata_bytes, memory_bytes);
+    [identity_columns(rows), counts].concat()
 }
 
 fn datasets(store: Option<&Store>) -> Columns {
-    summaries(&Vec::from_iter(&store.map_or(Vec::new(), |store| store.snapshot().datasets)))
+    summary_columns(&Vec::from_iter(&store.map_or(Vec::new(), |store| store.snapshot().datasets)))
 }
 
 fn health(store: Option<&Store>) -> Columns {
     let rows = store.map_or(Vec::new(), Store::health);
-    let counts = counts!(rows; small_segments, resident_bytes, spilled_bytes, pinned_bytes, long_pinned_bytes, scan_open_bytes);
-    let findings = ("findings", numbers(rows.iter().map(|it| Some(it.findings.len() as u64))));
-    [summaries(&Vec::from_iter(rows.iter().map(|it| &it.summary))), counts, vec![findings]].concat()
+    let counts = integer_columns!(rows; small_segments, resident_bytes, spilled_bytes, pinned_bytes, long_pinned_bytes, scan_open_bytes);
+    let findings =
+        ("findings", integer_column(rows.iter().map(|it| Some(it.findings.len() as u64))));
+    [summary_columns(&Vec::from_iter(rows.iter().map(|it| &it.summary))), counts, vec![findings]]
+        .concat()
 }
 
 fn findings(store: Option<&Store>) -> Columns {
@@ -109,6 +132,10 @@ fn findings(store: Option<&Store>) -> Columns {
     let pairs =
         all.iter().flat_map(|health| health.findings.iter().map(|it| (&health.summary, it)));
     let (owners, rows): (Vec<_>, Vec<_>) = pairs.unzip();
-    let kind = ("kind", texts(rows.iter().map(|it| Some(it.kind.to_string()))));
-    [names(&owners), vec![kind, ("advice", texts(rows.iter().map(|it| Some(&it.advice))))]].concat()
+    let kind = ("kind", text_column(rows.iter().map(|it| Some(it.kind.to_string()))));
+    [
+        identity_columns(&owners),
+        vec![kind, ("advice", text_column(rows.iter().map(|it| Some(&it.advice))))],
+    ]
+    .concat()
 }

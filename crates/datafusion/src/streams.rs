@@ -1,4 +1,7 @@
-//! Small helpers for streams of batches.
+//! Ways to make and adapt streams of record batches, which DataFusion's operators take and give.
+//!
+//! A stream here always carries its schema, because DataFusion asks for that before the first
+//! batch.
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Field, SchemaBuilder, SchemaRef};
@@ -12,10 +15,10 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
 use futures::{Stream, StreamExt, TryFutureExt};
 use std::{fmt, sync::Arc};
 
-/// What every operator takes and gives.
+/// A stream of record batches, with its schema.
 pub type BatchStream = SendableRecordBatchStream;
 
-/// A stream, with its schema.
+/// Attaches a schema to a stream of batches.
 pub fn batches(
     schema: SchemaRef,
     stream: impl Stream<Item = Result<RecordBatch>> + Send + 'static,
@@ -23,7 +26,8 @@ pub fn batches(
     Box::pin(RecordBatchStreamAdapter::new(schema, stream))
 }
 
-/// The stream that `open` gives once it is first polled. It is dropped as soon as it ends.
+/// A stream that runs `open` when it is first polled, and then gives the rows of the result. It
+/// drops that inner stream as soon as it ends, which frees what the stream holds.
 pub fn deferred(
     schema: SchemaRef,
     open: impl Future<Output = Result<BatchStream>> + Send + 'static,
@@ -31,18 +35,19 @@ pub fn deferred(
     batches(schema, open.try_flatten_stream())
 }
 
-/// The same stream, which keeps `kept` alive until it is dropped.
-pub fn holding(rows: BatchStream, kept: impl Send + 'static) -> BatchStream {
+/// Returns the same rows, and keeps `kept`, such as a reservation, until the stream is dropped.
+pub fn keeping_alive(rows: BatchStream, kept: impl Send + 'static) -> BatchStream {
     let schema = rows.schema();
     batches(
         schema,
         rows.inspect(move |_| {
+            // Naming it is what moves it into the closure.
             let _kept = &kept;
         }),
     )
 }
 
-/// Adds a last column, which `make` gives for each batch's number of rows.
+/// Appends a column to every batch. `make` is given the batch's number of rows.
 pub fn with_column(
     input: BatchStream,
     field: Field,
@@ -55,7 +60,7 @@ pub fn with_column(
     let extended = input.map(move |batch| {
         let (_, mut columns, rows) = batch?.into_parts();
         columns.push(make(rows));
-        assemble(&schema, columns, rows)
+        batch_with_row_count(&schema, columns, rows)
     });
     batches(output, extended)
 }
@@ -63,59 +68,71 @@ pub fn with_column(
 /// Removes every column of this name.
 pub fn without_column(input: BatchStream, name: &str) -> Result<BatchStream> {
     let schema = input.schema();
-    let others = (0..schema.fields().len()).filter(|&at| schema.field(at).name() != name);
-    let others: Vec<_> = others.collect();
-    let output = Arc::new(schema.project(&others)?);
-    Ok(batches(output, input.map(move |batch| Ok(batch?.project(&others)?))))
+    let kept_columns =
+        (0..schema.fields().len()).filter(|&index| schema.field(index).name() != name);
+    let kept_columns: Vec<_> = kept_columns.collect();
+    let output = Arc::new(schema.project(&kept_columns)?);
+    Ok(batches(output, input.map(move |batch| Ok(batch?.project(&kept_columns)?))))
 }
 
-/// Those of a plan of which only the schema and the number of partitions are known.
+/// The properties of a finite plan of which only the schema and the partition count are known.
 pub fn leaf_properties(schema: SchemaRef, partitions: usize) -> PlanProperties {
-    let (equivalences, partitioning) =
-        (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(partitions));
+    let equivalences = EquivalenceProperties::new(schema);
+    let partitioning = Partitioning::UnknownPartitioning(partitions);
     PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded)
 }
 
-/// A batch that keeps its row count even if it has no columns.
-pub fn assemble(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+/// Makes a batch with an explicit row count, which it keeps even with no columns, as for
+/// `count(*)`.
+pub fn batch_with_row_count(
+    schema: &SchemaRef,
+    columns: Vec<ArrayRef>,
+    rows: usize,
+) -> Result<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
 
-/// A stream of one batch, which is made once it is polled.
-pub fn single(
+/// A stream of one batch, which is computed when the stream is first polled.
+pub fn single_batch(
     schema: SchemaRef,
     batch: impl Future<Output = Result<RecordBatch>> + Send + 'static,
 ) -> BatchStream {
     batches(schema, futures::stream::once(batch))
 }
 
-/// One partition, whose rows a function gives each time that it runs.
-pub struct Generated<F>(SchemaRef, F);
+/// A source of one partition, which calls a function for its rows each time that it is executed.
+pub struct FunctionSource<F> {
+    schema: SchemaRef,
+    rows: F,
+}
 
-impl<F: Fn(Arc<TaskContext>) -> BatchStream + Send + Sync + 'static> Generated<F> {
+impl<F: Fn(Arc<TaskContext>) -> BatchStream + Send + Sync + 'static> FunctionSource<F> {
+    /// The source as a partition of a `StreamingTable`.
     pub fn partition(schema: SchemaRef, rows: F) -> Arc<dyn PartitionStream> {
-        Arc::new(Self(schema, rows))
+        Arc::new(Self { schema, rows })
     }
 
+    /// The source as a physical plan.
     pub fn plan(schema: SchemaRef, rows: F) -> Result<Arc<dyn ExecutionPlan>> {
         let partitions = vec![Self::partition(schema.clone(), rows)];
-        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], false, None)?))
+        let is_infinite = false;
+        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions, None, [], is_infinite, None)?))
     }
 }
 
-impl<F> fmt::Debug for Generated<F> {
+impl<F> fmt::Debug for FunctionSource<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Generated").field(&self.0).finish()
+        f.debug_tuple("FunctionSource").field(&self.schema).finish()
     }
 }
 
-impl<F: Fn(Arc<TaskContext>) -> BatchStream + Send + Sync> PartitionStream for Generated<F> {
+impl<F: Fn(Arc<TaskContext>) -> BatchStream + Send + Sync> PartitionStream for FunctionSource<F> {
     fn schema(&self) -> &SchemaRef {
-        &self.0
+        &self.schema
     }
 
     fn execute(&self, context: Arc<TaskContext>) -> BatchStream {
-        self.1(context)
+        (self.rows)(context)
     }
 }

@@ -45,9 +45,12 @@ async fn main() -> anyhow::Result<()> {
     println!("All eight tables take {:.1} MB.\n", store.stats().used as f64 / 1e6);
 
     println!("| Query | Forebay, ms | `cache()`, ms | Parquet, ms |\n|---|--:|--:|--:|");
-    let mut logs = [0.; 2];
+    // The sums of the logarithms of our speed-ups, over `cache()` and over Parquet.
+    let mut log_speedups = [0.; 2];
     for number in 1..=22 {
-        let (sql, mut times, mut answers) = (queries::tpch(number), [[0.; ROUNDS]; 3], Vec::new());
+        let sql = queries::tpch(number);
+        let mut times = [[0.; ROUNDS]; 3];
+        let mut answers = Vec::new();
         for round in 0..ROUNDS {
             for (session, times) in [&ours, &theirs, &files].into_iter().zip(&mut times) {
                 let start = Instant::now();
@@ -64,9 +67,10 @@ async fn main() -> anyhow::Result<()> {
             times[ROUNDS / 2]
         });
         println!("| Q{number} | {forebay:.0} | {cache:.0} | {parquet:.0} |");
-        logs = [logs[0] + (cache / forebay).ln(), logs[1] + (parquet / forebay).ln()];
+        log_speedups =
+            [log_speedups[0] + (cache / forebay).ln(), log_speedups[1] + (parquet / forebay).ln()];
     }
-    let [cache, parquet] = logs.map(|sum| (sum / 22.).exp());
+    let [cache, parquet] = log_speedups.map(|sum| (sum / 22.).exp());
     println!(
         "\nGeometric mean: {cache:.2} times the speed of `cache()`, and {parquet:.2} times Parquet's."
     );

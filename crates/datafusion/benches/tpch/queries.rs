@@ -1,5 +1,6 @@
 //! The TPC-H queries, with the parameters that the specification's answers are for.
 
+/// The values of each query's `:1`, `:2` and so on, separated by `|`.
 const PARAMETERS: [&str; 22] = [
     "90",
     "15|BRASS|EUROPE",
@@ -37,6 +38,7 @@ pub fn tpch(number: usize) -> String {
         )
         .replace(":s", "");
     let parameters: Vec<_> = PARAMETERS[number - 1].split('|').collect();
+    // Go backwards, so that `:10` is replaced before `:1` can match it.
     for (at, value) in parameters.iter().enumerate().rev() {
         sql = sql.replace(&format!(":{}", at + 1), value);
     }

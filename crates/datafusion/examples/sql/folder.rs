@@ -1,4 +1,7 @@
-//! Running statements over a folder of Parquet files.
+//! Runs statements over a folder of Parquet files.
+//!
+//! A file is registered as a table only when a statement names it, so a broken file that no
+//! statement uses does no harm.
 
 use super::output::deliver;
 use anyhow::{Context, anyhow};
@@ -59,7 +62,8 @@ fn parquet_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// SQL lowers the case of a name that is not quoted.
+/// Finds the file of a table. SQL lowers the case of a name that is not quoted, so a file whose
+/// name differs only in case is the second choice.
 fn file_for<'a>(files: &'a [PathBuf], table: &str) -> Option<&'a PathBuf> {
     let stem = |file: &Path| file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let exact = files.iter().find(|file| stem(file) == table);
@@ -71,7 +75,7 @@ async fn register(
     name: TableReference,
     file: &Path,
 ) -> anyhow::Result<()> {
-    // As a path, a name with `*`, `?` or `[` in it would be a pattern.
+    // Register it by URL. Given a path, DataFusion would take `*`, `?` or `[` in it for a pattern.
     let file = fs::canonicalize(file)?;
     let url = if file.is_dir() {
         url::Url::from_directory_path(file)

@@ -1,92 +1,120 @@
-//! Running async work from a call that is not async, which DataFusion's `CacheFactory` is not.
+//! Runs async work from a call that is not async, as DataFusion's `CacheFactory::create` is not.
 //!
-//! On a multi-threaded runtime the work is a task of that runtime. The caller of any other runtime
-//! is about to block its only thread, so the work gets a runtime on a thread of its own.
+//! 1. The work is spawned as a task. If the caller is on a multi-threaded runtime, it goes there.
+//!    Otherwise the caller is about to block its runtime's only thread, or has no runtime, so the
+//!    work gets a runtime on a thread of its own.
+//! 2. The caller's thread parks, and the task unparks it when it ends.
 //!
-//! The work may be waiting for the caller, as a source does that the caller's task or thread
-//! feeds. Blocking would then never end. So the wait gives up once the work's runtime has been
+//! The work may itself be waiting for the caller, for instance if it reads a source that the caller
+//! feeds. The wait would then never end. So the caller gives up once the work's runtime has been
 //! wholly idle for a while, and the work goes on in the background.
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::{BoxFuture, Shared};
+use futures::future::{BoxFuture, Shared, poll_fn};
+use futures::task::AtomicWaker;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 
-/// How long the work may be idle while other tasks wait for the caller's only thread, since one of
-/// them may well be feeding it.
-const SHORT_PATIENCE: Duration = Duration::from_secs(3);
-/// How long otherwise. Only the caller's own task is held up, so a slow source is far likelier.
-const LONG_PATIENCE: Duration = Duration::from_secs(30);
-/// How often a runtime of the work's own looks whether its last task has ended.
-const LINGER: Duration = Duration::from_millis(100);
-/// That of a main thread, on which the caller could have planned the same query.
+/// How long the work may be idle while other tasks are waiting for the caller's only thread. It is
+/// short because one of those tasks may well be what feeds the work.
+const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long the work may be idle otherwise. Only the caller's own task is held up, so a slow source
+/// is far likelier than a deadlock.
+const LONG_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How many times the caller checks for idleness within one timeout.
+const IDLE_CHECKS_PER_TIMEOUT: u32 = 8;
+/// The stack of a private runtime's thread. Planning recurses, so it gets as much as a main thread,
+/// on which the caller could have planned the same query.
 const STACK_BYTES: usize = 8 << 20;
 
-/// Work that has been started. Dropping its last clone cancels it.
-pub type Started<T> = Shared<BoxFuture<'static, Result<T, Arc<DataFusionError>>>>;
+/// The outcome of work that has been started. Dropping the last clone cancels the work.
+pub type StartedWork<T> = Shared<BoxFuture<'static, Result<T, Arc<DataFusionError>>>>;
 
 /// Starts `work`, and blocks until it has ended or seems to be waiting for the caller.
-pub fn run_now<T: Clone + Send + Sync + 'static>(
+pub fn start_and_wait<T: Clone + Send + Sync + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<Started<T>> {
+) -> Result<StartedWork<T>> {
     let current = Handle::try_current().ok();
-    let holds_up_tasks = current.as_ref().is_some_and(|it| it.metrics().num_alive_tasks() > 0);
+    let holds_up_tasks = current.as_ref().is_some_and(has_tasks);
     if let Some(runtime) = current.filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread) {
         let started = spawn(&runtime, work);
-        off_the_worker(|| wait(&started, &runtime, LONG_PATIENCE));
+        block_in_place_if_allowed(|| wait(&started, &runtime, LONG_IDLE_TIMEOUT));
         return Ok(started);
     }
-    let (keep_running, stopped) = oneshot::channel::<()>();
-    let (give_runtime, runtime) = std::sync::mpsc::channel();
-    let thread = thread::Builder::new().name("forebay-cache".into()).stack_size(STACK_BYTES);
-    // A runtime cannot be dropped within another, so it is made on its own thread too.
-    thread.spawn(move || match Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            _ = give_runtime.send(Ok(runtime.handle().clone()));
-            runtime.block_on(async {
-                _ = stopped.await;
-                // The work may have started what others use, such as a fill or a connection.
-                while runtime.metrics().num_alive_tasks() > 0 {
-                    tokio::time::sleep(LINGER).await;
-                }
-            });
-        }
-        Err(error) => _ = give_runtime.send(Err(error)),
-    })?;
-    let runtime = runtime.recv().map_err(|error| DataFusionError::External(error.into()))??;
+    let (keep_running, work_ended) = oneshot::channel::<()>();
+    let runtime = start_private_runtime(work_ended)?;
     let started = spawn(&runtime, async move {
         let _keep_running = keep_running;
         work.await
     });
-    wait(&started, &runtime, if holds_up_tasks { SHORT_PATIENCE } else { LONG_PATIENCE });
+    wait(&started, &runtime, if holds_up_tasks { SHORT_IDLE_TIMEOUT } else { LONG_IDLE_TIMEOUT });
     Ok(started)
+}
+
+/// Starts a single-threaded runtime on a new thread. The thread ends when the sender of
+/// `work_ended` has been dropped and the runtime has no task left. It waits for those because the
+/// work may have started tasks that others use, such as a cache's fill or a connection.
+fn start_private_runtime(work_ended: oneshot::Receiver<()>) -> Result<Handle> {
+    // Tokio does not announce the end of a task, but it calls a hook whenever it runs out of work,
+    // as it does after the last task. The hook wakes the thread's main future.
+    let main_waker = Arc::new(AtomicWaker::new());
+    let mut builder = Builder::new_current_thread();
+    builder.enable_all().on_thread_park({
+        let main_waker = main_waker.clone();
+        move || {
+            if !has_tasks(&Handle::current()) {
+                main_waker.wake();
+            }
+        }
+    });
+    let last_task_ended = poll_fn(move |context| {
+        main_waker.register(context.waker());
+        if has_tasks(&Handle::current()) { Poll::Pending } else { Poll::Ready(()) }
+    });
+
+    let (send_handle, handle) = std::sync::mpsc::channel();
+    let thread = thread::Builder::new().name("forebay-cache".into()).stack_size(STACK_BYTES);
+    // A runtime must not be dropped within another, so it is built on its own thread too.
+    thread.spawn(move || match builder.build() {
+        Ok(runtime) => {
+            _ = send_handle.send(Ok(runtime.handle().clone()));
+            runtime.block_on(work_ended.then(|_| last_task_ended));
+        }
+        Err(error) => _ = send_handle.send(Err(error)),
+    })?;
+    Ok(handle.recv().map_err(|error| DataFusionError::External(error.into()))??)
+}
+
+fn has_tasks(runtime: &Handle) -> bool {
+    runtime.metrics().num_alive_tasks() > 0
 }
 
 fn spawn<T: Clone + Send + Sync + 'static>(
     runtime: &Handle,
     work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Started<T> {
+) -> StartedWork<T> {
     let _entered = runtime.enter();
     let task = SpawnedTask::spawn(work)
         .map(|joined| joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?);
-    // The caller's task may have used up its turn, and tokio would then not report the outcome.
+    // The caller's task may have used up its cooperative budget. Tokio would then keep answering
+    // `Pending`, even after the work had ended.
     tokio::task::coop::unconstrained(task).map(|outcome| outcome.map_err(Arc::new)).boxed().shared()
 }
 
-/// Hands the other tasks of this worker thread, if it is one, to another thread while `block` runs.
-fn off_the_worker(block: impl Fn()) {
+/// Runs `block`. If this is a worker thread, its other tasks move to another thread meanwhile.
+fn block_in_place_if_allowed(block: impl Fn()) {
     if tokio::task::try_id().is_none() {
         return block();
     }
-    // A task of a `LocalSet` is on no worker. Tokio tells of that only by panicking at once,
-    // which the process's panic hook sees.
+    // `block_in_place` is not allowed in a task of a `LocalSet`. Tokio's only way to say so is to
+    // panic before it calls the closure, which the process's panic hook also sees.
     let mut has_begun = false;
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         tokio::task::block_in_place(|| {
@@ -101,33 +129,39 @@ fn off_the_worker(block: impl Fn()) {
     }
 }
 
-/// Blocks until the work ends, or until no worker of its runtime has woken for `patience`.
-fn wait<T: Clone>(work: &Started<T>, runtime: &Handle, patience: Duration) {
-    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+/// Blocks until the work ends, or until no worker of its runtime has run for `idle_timeout`.
+///
+/// The end of the work unparks this thread at once. The timer is only there to notice idleness, for
+/// which Tokio has no event on a runtime that someone else built.
+fn wait<T: Clone>(work: &StartedWork<T>, runtime: &Handle, idle_timeout: Duration) {
+    let waker = Waker::from(Arc::new(ThreadWaker(thread::current())));
     let mut work = work.clone();
-    let (mut seen, mut seen_at) = (None, Instant::now());
+    let mut last_count = None;
+    let mut idle_since = Instant::now();
     while work.poll_unpin(&mut Context::from_waker(&waker)).is_pending() {
-        let now = idle_state(runtime);
-        if now.is_none() || now != seen {
-            (seen, seen_at) = (now, Instant::now());
-        } else if seen_at.elapsed() >= patience {
+        let count = park_count_if_idle(runtime);
+        if count.is_none() || count != last_count {
+            last_count = count;
+            idle_since = Instant::now();
+        } else if idle_since.elapsed() >= idle_timeout {
             return;
         }
-        thread::park_timeout(patience / 8);
+        thread::park_timeout(idle_timeout / IDLE_CHECKS_PER_TIMEOUT);
     }
 }
 
-/// `None` while any worker runs, and otherwise a number that changes whenever one has run.
-fn idle_state(runtime: &Handle) -> Option<u64> {
+/// Returns `None` while any worker is running, and otherwise a count that changes whenever one has.
+fn park_count_if_idle(runtime: &Handle) -> Option<u64> {
     let metrics = runtime.metrics();
     let counts = (0..metrics.num_workers()).map(|worker| metrics.worker_park_unpark_count(worker));
     // A worker's count is odd while it is parked.
     counts.map(|count| (count % 2 == 1).then_some(count)).sum()
 }
 
-struct Unpark(Thread);
+/// A waker that unparks a thread.
+struct ThreadWaker(Thread);
 
-impl Wake for Unpark {
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
         self.0.unpark();
     }

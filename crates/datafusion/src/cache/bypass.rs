@@ -1,7 +1,11 @@
-//! Reading past the caches, for queries that ask where a row is in its file.
+//! Makes a query read past the caches if it asks which file a row came from.
+//!
+//! `input_file_name()` and `file_row_index()` are answered by a scan of files, and a cache keeps
+//! neither. So an analyser rule replaces each cached table in such a query with the table behind
+//! it.
 
 use super::CachedTable;
-use super::provider::narrowed;
+use super::provider::apply_scan_arguments;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::{provider_as_source, source_as_provider};
@@ -9,7 +13,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::AnalyzerRule;
 
-/// The functions that only a scan of files can work out.
+/// The names of the functions that only a scan of files can evaluate.
 const FILE_FUNCTIONS: [&str; 2] = ["file_row_index", "input_file_name"];
 
 /// Whether a plan calls one of the functions that a cache has no answer to.
@@ -26,7 +30,7 @@ pub fn asks_about_files(plan: &LogicalPlan) -> Result<bool> {
     Ok(search == TreeNodeRecursion::Stop)
 }
 
-/// Has a query that [asks about files](asks_about_files) read the tables behind its caches.
+/// The rule that makes a query that [asks about files](asks_about_files) skip its caches.
 #[derive(Debug)]
 pub struct BypassCaches;
 
@@ -43,6 +47,7 @@ impl AnalyzerRule for BypassCaches {
     }
 }
 
+/// Replaces a scan of a cached table with the same scan of the table behind it.
 fn scan_the_source(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::TableScan(scan) = &plan
         && let Ok(table) = source_as_provider(&scan.source)
@@ -50,8 +55,9 @@ fn scan_the_source(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     {
         let source = provider_as_source(source.clone());
         let whole = LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build()?;
-        // The scans of a prepared statement have been through the optimiser already.
-        return narrowed(&whole, scan.projection.as_ref(), &scan.filters, scan.fetch)
+        // A prepared statement has been optimised already, so its scan may have a projection,
+        // filters and a limit to keep.
+        return apply_scan_arguments(&whole, scan.projection.as_ref(), &scan.filters, scan.fetch)
             .map(Transformed::yes);
     }
     Ok(Transformed::no(plan))

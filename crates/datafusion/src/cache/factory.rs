@@ -1,4 +1,7 @@
-//! What `DataFrame::cache` calls.
+//! [`ForebayCache`]: the hook through which `DataFrame::cache` stores its rows in Forebay.
+//!
+//! DataFusion gives the hook a frame's plan, and makes the new frame from the plan that it returns.
+//! We run the plan into a [`CachedTable`], and return a scan of that.
 
 use super::CachedTable;
 use datafusion::catalog::TableProvider;
@@ -23,7 +26,7 @@ pub struct ForebayCache {
 }
 
 impl ForebayCache {
-    /// For `SessionStateBuilder::with_cache_factory`.
+    /// A factory that caches in `store`, to give to `SessionStateBuilder::with_cache_factory`.
     pub fn new(store: &Store) -> Self {
         Self { store: store.clone() }
     }
@@ -35,7 +38,8 @@ impl CacheFactory for ForebayCache {
     }
 }
 
-/// A plan with the same columns, which reads them from the table that `cache` makes of a plan.
+/// Calls `cache` to make a table of the rows of `plan`. Returns a plan that reads that table, and
+/// has the same column names as `plan`.
 pub fn scan_of_cache(
     plan: LogicalPlan,
     cache: impl Fn(LogicalPlan) -> Result<Arc<dyn TableProvider>>,
@@ -47,7 +51,8 @@ pub fn scan_of_cache(
     if columns.iter().all(|column| names.insert(column.name())) {
         return scan(plan)?.build();
     }
-    // A join's columns may differ only in their tables' names, which a table does not keep.
+    // A join's columns may differ only in their qualifiers, as `a.id` and `b.id` do, and a table's
+    // columns have none. So store each under its full name, and restore it above the scan.
     let stored = columns.iter().map(|it| Expr::Column(it.clone()).alias(it.quoted_flat_name()));
     let restored = columns.iter().map(|it| {
         let stored = Expr::Column(Column::from_name(it.quoted_flat_name()));

@@ -1,12 +1,19 @@
-//! Filling a cache once, however many scans want it.
+//! Fills a cache once, however many scans want it.
 //!
-//! Each attempt writes a table of its own, which nobody else can see until all of it is there.
-//! Two runs of a plan put the rows in different partitions, so attempts must never be mixed.
+//! 1. A scan that finds the cache empty plans the cache's query, as a [`FillPlan`].
+//! 2. When the scan is executed, it asks the cache's [`FillSlot`] for the rows. It joins the
+//!    attempt that is under way, or starts one with its own plan.
+//! 3. An attempt is a spawned task, which writes each of the plan's partitions to a new table. When
+//!    it ends, it leaves the result in the slot and wakes every scan that waits. If all those scans
+//!    are dropped first, the task is aborted.
+//!
+//! Nobody sees an attempt's table until all of it is there. Two runs of a plan can put the rows in
+//! different partitions, so the partitions of two attempts must never be mixed.
 
 use super::slot::{Epoch, FillLookup, FillSlot};
 use crate::error::failure;
 use crate::query::charged_context;
-use crate::stand_in::PlanRef;
+use crate::replacement::PlanRef;
 use crate::table::{SnapshotSource, TableSnapshot, write_partition};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
@@ -18,58 +25,66 @@ use futures::future::{BoxFuture, Shared, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use std::sync::{Arc, OnceLock};
 
-type Outcome = Result<Arc<TableSnapshot>, Arc<DataFusionError>>;
-pub type Attempt = Shared<BoxFuture<'static, Outcome>>;
+type FillOutcome = Result<Arc<TableSnapshot>, Arc<DataFusionError>>;
+/// One try at filling a cache, which any number of scans can wait for.
+pub type FillAttempt = Shared<BoxFuture<'static, FillOutcome>>;
 
 /// What all handles on one cache share.
 #[derive(Debug)]
-pub struct Cache {
+pub struct SharedCache {
     store: Store,
+    /// Pays for the rows, and for the operators that produce them during a fill.
     pub account: Account,
     pub schema: SchemaRef,
-    pub slot: FillSlot<TableSnapshot, Attempt>,
+    pub slot: FillSlot<TableSnapshot, FillAttempt>,
 }
 
-/// A plan that can fill a cache, and when its planning began.
+/// A physical plan that can fill a cache, and the cache's epoch when its planning began.
 #[derive(Clone, Debug)]
-pub struct Recipe {
+pub struct FillPlan {
     pub plan: PlanRef,
     pub epoch: Epoch,
 }
 
-impl Cache {
+impl SharedCache {
     pub fn new(store: &Store, name: &str, schema: SchemaRef) -> Result<Arc<Self>> {
         let account = store.account().child(format!("cache of {name}")).open().map_err(failure)?;
         Ok(Arc::new(Self { store: store.clone(), account, schema, slot: FillSlot::empty() }))
     }
 
-    /// The rows, from the attempt that is over, the one under way, or a new one.
-    pub async fn fill(self: Arc<Self>, recipe: Recipe, context: Arc<TaskContext>) -> Outcome {
-        // An attempt belongs to all that wait for it. On the account of the query that began it,
-        // it would fail them all with that query's abort or limit.
+    /// Returns the cache's rows. If it has none, waits for the attempt under way, or starts one.
+    pub async fn fill(
+        self: Arc<Self>,
+        fill_plan: FillPlan,
+        context: Arc<TaskContext>,
+    ) -> FillOutcome {
+        // An attempt serves every query that waits for it. If it were charged to the query that
+        // began it, that query's abort or limit would fail them all.
         let context = charged_context(context, &self.account)?;
         let cache = self.clone();
-        let found = self.slot.find(recipe.epoch, |turn| {
+        let lookup = self.slot.find(fill_plan.epoch, |attempt_id| {
             let attempt = async move {
-                let written = cache.write(recipe.plan, context).await.map(Arc::new);
-                cache.slot.finish(turn, written.as_ref().ok().cloned());
+                let written = cache.write(fill_plan.plan, context).await.map(Arc::new);
+                cache.slot.finish(attempt_id, written.as_ref().ok().cloned());
                 written
             };
-            // As a task of its own, it goes on even if a scan that waits is not polled.
+            // As a task of its own, the attempt goes on even if the scan that began it is not
+            // polled.
             spawn(attempt).map_err(Arc::new).boxed().shared()
         });
-        match found {
+        match lookup {
             FillLookup::Rows(rows) => Ok(rows),
-            FillLookup::Attempt(attempt) => Attempt::clone(&attempt).await,
+            FillLookup::Attempt(attempt) => FillAttempt::clone(&attempt).await,
         }
     }
 
-    /// Runs the plan, and keeps its rows in a table of their own.
+    /// Runs the plan, and keeps its rows in a new table, with a partition for each of the plan's.
     pub async fn write(&self, plan: PlanRef, context: Arc<TaskContext>) -> Result<TableSnapshot> {
+        // A cache's rows are never deleted, so the store need keep no disk space for compacting it.
         let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
         let table = dataset.table(self.schema.clone()).map_err(failure)?;
         let streams = execute_stream_partitioned(plan, context)?;
-        // All writers exist before any starts, since their number sets the size of a segment.
+        // Open all the writers before any starts, since their number sets the size of a segment.
         let writers = (0..streams.len()).map(|index| table.writer(index));
         let writers: Vec<_> = writers.collect::<Result<_, _>>().map_err(failure)?;
         let tasks = writers.into_iter().zip(streams);
@@ -87,46 +102,52 @@ async fn spawn<T: Send + 'static>(
         .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
-/// One scan's use of a cache. All its tasks read one fill, whatever becomes of the cache.
+/// One scan's source of a cache's rows. All the scan's tasks read the same fill, even if the cache
+/// is cleared or filled again meanwhile.
 #[derive(Debug)]
-pub struct Use {
-    cache: Arc<Cache>,
-    rows: Rows,
+pub struct CacheScanSource {
+    cache: Arc<SharedCache>,
+    rows: ScanRows,
 }
 
 #[derive(Debug)]
-enum Rows {
+enum ScanRows {
+    /// The cache was full when the scan was planned.
     Ready(Arc<TableSnapshot>),
-    /// A plan runs at most once, so the outcome is kept even if it is an error.
-    Due(Recipe, OnceLock<Attempt>),
+    /// The cache was empty, so the first task to run asks for a fill, and the others share its
+    /// outcome. Even an error is kept, because a physical plan can run only once.
+    NeedsFill(FillPlan, OnceLock<FillAttempt>),
 }
 
-impl Use {
-    pub fn ready(cache: &Arc<Cache>, snapshot: Arc<TableSnapshot>) -> Arc<Self> {
-        Arc::new(Self { cache: cache.clone(), rows: Rows::Ready(snapshot) })
+impl CacheScanSource {
+    pub fn ready(cache: &Arc<SharedCache>, snapshot: Arc<TableSnapshot>) -> Arc<Self> {
+        Arc::new(Self { cache: cache.clone(), rows: ScanRows::Ready(snapshot) })
     }
 
-    pub fn due(cache: &Arc<Cache>, recipe: Recipe) -> Arc<Self> {
-        Arc::new(Self { cache: cache.clone(), rows: Rows::Due(recipe, OnceLock::new()) })
+    pub fn needing_fill(cache: &Arc<SharedCache>, fill_plan: FillPlan) -> Arc<Self> {
+        Arc::new(Self {
+            cache: cache.clone(),
+            rows: ScanRows::NeedsFill(fill_plan, OnceLock::new()),
+        })
     }
 }
 
-impl SnapshotSource for Use {
+impl SnapshotSource for CacheScanSource {
     fn snapshot(
         &self,
         context: &Arc<TaskContext>,
     ) -> BoxFuture<'static, Result<Arc<TableSnapshot>>> {
         match &self.rows {
-            Rows::Ready(snapshot) => snapshot.snapshot(context),
-            Rows::Due(recipe, attempt) => {
+            ScanRows::Ready(snapshot) => snapshot.snapshot(context),
+            ScanRows::NeedsFill(fill_plan, attempt) => {
                 let fill =
-                    || self.cache.clone().fill(recipe.clone(), context.clone()).boxed().shared();
+                    || self.cache.clone().fill(fill_plan.clone(), context.clone()).boxed().shared();
                 attempt.get_or_init(fill).clone().map_err(DataFusionError::Shared).boxed()
             }
         }
     }
 
-    /// A fill whose disk copy is lost is forgotten whole, and the next query makes another.
+    /// Forgets the whole fill, so that the next query makes another.
     fn discard_unreadable(&self, snapshot: &Arc<TableSnapshot>) {
         self.cache.slot.forget(snapshot);
     }

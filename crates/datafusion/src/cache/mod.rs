@@ -1,5 +1,12 @@
-//! Caches of a plan's rows: those of tables and views, which are filled on first use, and the
-//! snapshots that `DataFrame::cache` takes.
+//! Caches of a plan's rows, kept in a Forebay table.
+//!
+//! A [`CachedTable`] (`provider`) is one of two kinds:
+//!
+//! - The cache of a table, a view or a plan is filled by the first query that reads it, and again
+//!   after it has been cleared. `fill` runs a fill, and `slot` makes queries that race share one. A
+//!   write goes to the table behind the cache and clears it (`writes`). A query that asks about
+//!   files reads past it (`bypass`).
+//! - The result of `DataFrame::cache` (`factory`) is filled once, during that call (`blocking`).
 
 mod blocking;
 mod bypass;
@@ -9,6 +16,7 @@ mod provider;
 mod slot;
 mod writes;
 
+// `slot` takes its lock from here, so that the loom models can give it theirs.
 use parking_lot::Mutex;
 
 pub use bypass::{BypassCaches, asks_about_files};

@@ -1,11 +1,22 @@
-//! A cache as one of DataFusion's tables.
+//! [`CachedTable`]: a cache as one of DataFusion's tables.
+//!
+//! Planning a scan has four outcomes:
+//!
+//! | The cache | The scan |
+//! |---|---|
+//! | Is full | Reads its rows, and has exact statistics |
+//! | Is empty | Carries a plan to fill it, and fills it or joins a fill when it is executed |
+//! | Must be bypassed, as after `uncache_table` | Is a scan of the plan behind the cache |
+//! | Is the snapshot of a `DataFrame` | Waits for the only fill if that is still running, and reads its rows |
+//!
+//! No lock is held across a wait. Writes are forwarded to a [`WriteThrough`].
 
-use super::blocking::run_now;
-use super::fill::{Attempt, Cache, Recipe, Use};
+use super::blocking::start_and_wait;
+use super::fill::{CacheScanSource, FillAttempt, FillPlan, SharedCache};
 use super::{CacheRegistry, Mutex, WriteThrough};
 use crate::pool::account_of;
 use crate::query::unless_aborted;
-use crate::stand_in::PlanRef;
+use crate::replacement::PlanRef;
 use crate::table::{ScanExec, TableSnapshot, pushdown_support};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -43,39 +54,44 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// Clones are the same cache, and its memory goes with the last of them.
 #[derive(Clone, Debug)]
 pub struct CachedTable {
-    contents: Contents,
-    cache: Arc<Cache>,
-    /// The value of the one setting that changes which rows a table has, when this was made.
+    kind: CacheKind,
+    cache: Arc<SharedCache>,
+    /// The value of `listing_table_ignore_subdirectory` when the cache was made. That setting
+    /// changes which rows a table of files has, so a session with another value bypasses the cache.
     ignores_subfolders: bool,
 }
 
+/// Where a cache's rows come from.
 #[derive(Clone, Debug)]
-enum Contents {
-    /// The rows of this plan, read again whenever the cache is empty.
-    Plan(Arc<LogicalPlan>, Option<Arc<Source>>),
-    /// The outcome of the only fill, until it is cleared. The plan is not kept.
-    Snapshot(Arc<Mutex<Option<Attempt>>>),
+enum CacheKind {
+    /// This plan, which is run again whenever the cache is empty. The cache of a registered table
+    /// or view also knows that table.
+    Plan(Arc<LogicalPlan>, Option<Arc<SourceTable>>),
+    /// One fill, which `DataFrame::cache` started. It is `None` once it has been cleared. The plan
+    /// is not kept, so the rows cannot be read again.
+    Snapshot(Arc<Mutex<Option<FillAttempt>>>),
 }
 
 /// The table that a cache stands in front of.
 #[derive(Debug)]
-struct Source {
+struct SourceTable {
     table: Arc<dyn TableProvider>,
     /// Set by `uncache_table`. Views and prepared statements still have the cache in their plans,
-    /// but writes to the table no longer come to clear it, so it must send their scans to the table.
+    /// but writes to the table stop clearing it, so it must send their scans to the table.
     is_uncached: AtomicBool,
 }
 
 impl CachedTable {
-    /// An empty cache of `plan`. The name is for the ledger.
+    /// An empty cache of `plan`. Its account is named after `name`.
     ///
     /// # Errors
     ///
-    /// If the plan is invalid.
+    /// The error of DataFusion's analyser, if the plan is invalid.
     pub fn new(store: &Store, name: &str, plan: LogicalPlan, state: &SessionState) -> Result<Self> {
         Self::of_plan(store, name, plan, None, state)
     }
 
+    /// An empty cache in front of a registered table or view, to which it forwards writes.
     pub(crate) fn of_table(
         store: &Store,
         name: &TableReference,
@@ -83,7 +99,7 @@ impl CachedTable {
         state: &SessionState,
     ) -> Result<Self> {
         let scan = LogicalPlanBuilder::scan(name.clone(), provider_as_source(table.clone()), None)?;
-        let source = Arc::new(Source { table, is_uncached: AtomicBool::new(false) });
+        let source = Arc::new(SourceTable { table, is_uncached: AtomicBool::new(false) });
         Self::of_plan(store, &name.to_string(), scan.build()?, Some(source), state)
     }
 
@@ -91,65 +107,74 @@ impl CachedTable {
         store: &Store,
         name: &str,
         plan: LogicalPlan,
-        source: Option<Arc<Source>>,
+        source: Option<Arc<SourceTable>>,
         state: &SessionState,
     ) -> Result<Self> {
-        let cache = Cache::new(store, name, result_schema(&plan, state)?)?;
+        let cache = SharedCache::new(store, name, result_schema(&plan, state)?)?;
         let plan = Arc::new(plan);
         if let Some(registry) = state.config().get_extension::<CacheRegistry>() {
             registry.add(&cache, &plan);
         }
         Ok(Self {
-            contents: Contents::Plan(plan, source),
+            kind: CacheKind::Plan(plan, source),
             cache,
             ignores_subfolders: ignores_subfolders(state),
         })
     }
 
-    /// Runs the plan now, blocking, and keeps its rows.
+    /// Runs the plan now, and blocks until its rows are stored. If the plan seems to be waiting for
+    /// the caller, this returns early, and the fill goes on in the background.
     pub(super) fn snapshot(store: &Store, plan: LogicalPlan, state: &SessionState) -> Result<Self> {
-        let cache = Cache::new(store, "a DataFrame", result_schema(&plan, state)?)?;
+        let cache = SharedCache::new(store, "a DataFrame", result_schema(&plan, state)?)?;
         let ignores_subfolders = ignores_subfolders(state);
-        let (writer, state) = (cache.clone(), state.clone());
-        let attempt = run_now(async move {
+        let writer = cache.clone();
+        let state = state.clone();
+        let attempt = start_and_wait(async move {
             let plan = bounded_plan(&plan, &state, &writer).await?;
             writer.write(plan, state.task_ctx()).await.map(Arc::new)
         })?;
         if let Some(Err(error)) = attempt.peek().cloned() {
+            // Drop the other reference to the error, so that the caller gets it as it was raised.
             drop(attempt);
             return Err(Arc::try_unwrap(error).unwrap_or_else(DataFusionError::Shared));
         }
         Ok(Self {
-            contents: Contents::Snapshot(Arc::new(Some(attempt).into())),
+            kind: CacheKind::Snapshot(Arc::new(Some(attempt).into())),
             cache,
             ignores_subfolders,
         })
     }
 
-    /// Fills it now, unless it is filled. Queries that are planned afterwards have exact
+    /// Fills the cache now, unless it is full. Queries that are planned afterwards have exact
     /// statistics.
     ///
     /// # Errors
     ///
-    /// As running the plan does, if memory and disk have no room, if the session's account is
-    /// aborted, or if this is a snapshot that has been cleared.
+    /// `find_root` gives:
+    ///
+    /// - `ResourcesExhausted` if memory and disk have no room for the rows or the plan's operators.
+    /// - `External`, holding a [`forebay::Error`], if the session's account is aborted or the disk
+    ///   fails.
+    /// - `Plan` if the plan's rows never end.
+    /// - `Execution` if this is a snapshot that has been cleared.
+    /// - Whatever planning or running the plan gives.
     pub async fn fill(&self, session: &dyn Session) -> Result<()> {
-        let plan = match &self.contents {
+        let plan = match &self.kind {
             _ if self.is_filled() => return Ok(()),
-            Contents::Snapshot(attempt) => return self.snapshot_rows(attempt).await.map(drop),
-            Contents::Plan(..) if self.is_bypassed_by(session) => return Ok(()),
-            Contents::Plan(plan, _) => plan,
+            CacheKind::Snapshot(attempt) => return self.snapshot_rows(attempt).await.map(drop),
+            CacheKind::Plan(..) if self.is_bypassed_by(session) => return Ok(()),
+            CacheKind::Plan(plan, _) => plan,
         };
         let context = session.task_ctx();
         let filling = async {
             let attempt =
-                self.cache.clone().fill(self.recipe(plan, session).await?, context.clone());
+                self.cache.clone().fill(self.plan_fill(plan, session).await?, context.clone());
             attempt.await.map(drop).map_err(DataFusionError::Shared)
         };
         unless_aborted(filling, account_of(&context).unwrap_or(self.account())).await
     }
 
-    /// Whether it has its rows.
+    /// Whether the cache has its rows, so that a query would not have to wait for a fill.
     pub fn is_filled(&self) -> bool {
         self.rows().is_some()
     }
@@ -157,10 +182,10 @@ impl CachedTable {
     /// Frees the rows, so that the next query reads the plan again, or fails if this is a snapshot.
     /// Queries under way finish.
     pub fn clear(&self) {
-        match &self.contents {
-            Contents::Plan(..) => self.cache.slot.clear(),
-            Contents::Snapshot(attempt) => {
-                // Freeing chunks may do I/O, so the rows outlive the lock.
+        match &self.kind {
+            CacheKind::Plan(..) => self.cache.slot.clear(),
+            CacheKind::Snapshot(attempt) => {
+                // Freeing chunks may do I/O, so the rows are dropped after the lock is released.
                 let _rows = attempt.lock().take();
             }
         }
@@ -173,19 +198,21 @@ impl CachedTable {
 
     /// Frees the rows for good. Whatever still reads this cache reads its table.
     pub(crate) fn retire(&self) {
-        if let Contents::Plan(_, Some(source)) = &self.contents {
+        if let CacheKind::Plan(_, Some(source)) = &self.kind {
             source.is_uncached.store(true, Relaxed);
         }
         self.clear();
     }
 
+    /// The table behind the cache, if it was made by `cache_table`.
     pub(crate) fn source(&self) -> Option<&Arc<dyn TableProvider>> {
-        let Contents::Plan(_, source) = &self.contents else { return None };
+        let CacheKind::Plan(_, source) = &self.kind else { return None };
         Some(&source.as_ref()?.table)
     }
 
+    /// The plan that fills the cache, unless this is a snapshot.
     pub(super) fn plan(&self) -> Option<&Arc<LogicalPlan>> {
-        let Contents::Plan(plan, _) = &self.contents else { return None };
+        let CacheKind::Plan(plan, _) = &self.kind else { return None };
         Some(plan)
     }
 
@@ -194,6 +221,7 @@ impl CachedTable {
         Some(WriteThrough::to(self.source()?.clone()).also_clearing(&self.cache))
     }
 
+    /// Where writes go, or the error for a cache that has no table behind it.
     fn write_target(&self) -> Result<WriteThrough> {
         self.write_through().ok_or_else(|| {
             not_impl_datafusion_err!(
@@ -205,28 +233,35 @@ impl CachedTable {
 
     /// Whether a session must read the plan itself, because the cache might give it other rows.
     fn is_bypassed_by(&self, session: &dyn Session) -> bool {
-        let Contents::Plan(_, source) = &self.contents else { return false };
+        let CacheKind::Plan(_, source) = &self.kind else { return false };
         source.as_ref().is_some_and(|source| source.is_uncached.load(Relaxed))
             || ignores_subfolders(session) != self.ignores_subfolders
     }
 
+    /// The rows, if they are there without waiting.
     fn rows(&self) -> Option<Arc<TableSnapshot>> {
-        match &self.contents {
-            Contents::Plan(..) => self.cache.slot.rows(),
-            Contents::Snapshot(attempt) => attempt.lock().as_ref()?.peek()?.clone().ok(),
+        match &self.kind {
+            CacheKind::Plan(..) => self.cache.slot.rows(),
+            CacheKind::Snapshot(attempt) => attempt.lock().as_ref()?.peek()?.clone().ok(),
         }
     }
 
-    async fn snapshot_rows(&self, attempt: &Mutex<Option<Attempt>>) -> Result<Arc<TableSnapshot>> {
+    /// Waits for the only fill of a snapshot.
+    async fn snapshot_rows(
+        &self,
+        attempt: &Mutex<Option<FillAttempt>>,
+    ) -> Result<Arc<TableSnapshot>> {
         let attempt = attempt.lock().clone().ok_or_else(|| {
             exec_datafusion_err!("the {} has been cleared: cache it again", self.account().path())
         })?;
         attempt.await.map_err(DataFusionError::Shared)
     }
 
-    async fn recipe(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Recipe> {
+    /// Plans a fill.
+    async fn plan_fill(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<FillPlan> {
+        // Read the epoch first, so that a clear during the planning marks this plan as stale.
         let epoch = self.cache.slot.epoch();
-        Ok(Recipe { plan: bounded_plan(plan, session, &self.cache).await?, epoch })
+        Ok(FillPlan { plan: bounded_plan(plan, session, &self.cache).await?, epoch })
     }
 }
 
@@ -241,7 +276,12 @@ fn result_schema(plan: &LogicalPlan, state: &SessionState) -> Result<SchemaRef> 
     Ok(analysed.schema().inner().clone())
 }
 
-async fn bounded_plan(plan: &LogicalPlan, session: &dyn Session, cache: &Cache) -> Result<PlanRef> {
+/// Makes the physical plan of a fill, and fails if its rows never end.
+async fn bounded_plan(
+    plan: &LogicalPlan,
+    session: &dyn Session,
+    cache: &SharedCache,
+) -> Result<PlanRef> {
     let plan = session.create_physical_plan(plan).await?;
     if plan.boundedness().is_unbounded() {
         return plan_err!("cannot fill the {}, whose rows never end", cache.account.path());
@@ -249,8 +289,8 @@ async fn bounded_plan(plan: &LogicalPlan, session: &dyn Session, cache: &Cache) 
     Ok(plan)
 }
 
-/// What a scan of a plan's rows gives, with no cache in between.
-pub(super) fn narrowed(
+/// Applies a scan's filters, projection and limit to `plan`, for a query that bypasses the cache.
+pub(super) fn apply_scan_arguments(
     plan: &LogicalPlan,
     projection: Option<&Vec<usize>>,
     filters: &[Expr],
@@ -269,8 +309,8 @@ pub(super) fn narrowed(
     plan.build()
 }
 
-// Two methods keep their defaults. `get_logical_plan` would have the planner read the view behind
-// the cache, and `scan_with_args` calls `scan`.
+// Two methods keep their defaults on purpose. Forwarding `get_logical_plan` would make the planner
+// inline the view behind the cache, and never read the cache. `scan_with_args` calls `scan`.
 #[async_trait]
 impl TableProvider for CachedTable {
     fn schema(&self) -> SchemaRef {
@@ -315,33 +355,38 @@ impl TableProvider for CachedTable {
         limit: Option<usize>,
     ) -> Result<PlanRef> {
         let tasks = session.config().target_partitions();
-        let scan_of = |origin, rows: &TableSnapshot| {
-            let (statistics, partitions) = (rows.statistics.clone(), rows.partitions.len());
-            ScanExec::new(origin, self.schema(), statistics, partitions, tasks)
+        let scan_of = |rows_source, rows: &TableSnapshot| {
+            ScanExec::new(
+                rows_source,
+                self.schema(),
+                rows.statistics.clone(),
+                rows.partitions.len(),
+                tasks,
+            )
         };
-        let scan = match (&self.contents, self.rows()) {
-            (Contents::Plan(plan, _), _) if self.is_bypassed_by(session) => {
-                let uncached = narrowed(plan, projection, filters, limit)?;
+        let scan = match (&self.kind, self.rows()) {
+            (CacheKind::Plan(plan, _), _) if self.is_bypassed_by(session) => {
+                let uncached = apply_scan_arguments(plan, projection, filters, limit)?;
                 return session.create_physical_plan(&uncached).await;
             }
-            (Contents::Snapshot(attempt), _) => {
+            (CacheKind::Snapshot(attempt), _) => {
                 let rows = self.snapshot_rows(attempt).await?;
                 scan_of(Arc::new(rows.clone()), &rows)
             }
-            (Contents::Plan(..), Some(rows)) => {
-                scan_of(Use::ready(&self.cache, rows.clone()), &rows)
+            (CacheKind::Plan(..), Some(rows)) => {
+                scan_of(CacheScanSource::ready(&self.cache, rows.clone()), &rows)
             }
-            (Contents::Plan(plan, _), None) => {
-                let recipe = self.recipe(plan, session).await?;
-                let guess =
-                    StatisticsContext::new().compute(&*recipe.plan, &StatisticsArgs::new())?;
+            (CacheKind::Plan(plan, _), None) => {
+                let fill_plan = self.plan_fill(plan, session).await?;
+                let estimate =
+                    StatisticsContext::new().compute(&*fill_plan.plan, &StatisticsArgs::new())?;
                 // The rows may come from another query's fill, of a source that has changed since.
-                let guess = Arc::unwrap_or_clone(guess).to_inexact();
-                let partitions = recipe.plan.output_partitioning().partition_count();
+                let estimate = Arc::unwrap_or_clone(estimate).to_inexact();
+                let partitions = fill_plan.plan.output_partitioning().partition_count();
                 ScanExec::new(
-                    Use::due(&self.cache, recipe),
+                    CacheScanSource::needing_fill(&self.cache, fill_plan),
                     self.schema(),
-                    guess,
+                    estimate,
                     partitions,
                     tasks,
                 )

@@ -1,112 +1,134 @@
-//! Which fill a cache has or waits for. The loom models include this file, so it uses only std
-//! and its parent's `Mutex`.
+//! Keeps track of whether a cache is empty, being filled or full.
+//!
+//! The first reader to [find](FillSlot::find) the slot empty makes an *attempt* at filling it, and
+//! later readers get the same attempt. It reports back through [`finish`](FillSlot::finish). The
+//! slot holds it only weakly, so an attempt that nobody waits for is dropped, and the next reader
+//! makes a new one.
+//!
+//! One mutex guards the state, and nothing waits while holding it. Waiting and waking are the job of
+//! the attempt, which in practice is a shared future.
+//!
+//! The loom models include this file, so it uses only `std` and its parent module's `Mutex`.
 
 use super::Mutex;
 use std::sync::{Arc, Weak};
 
-/// Holds rows `R`, or knows of the attempt `A` that is making them.
+/// Holds a cache's rows `R`, or knows of the attempt `A` that is producing them.
 #[derive(Debug)]
-pub struct FillSlot<R, A>(Mutex<State<R, A>>);
+pub struct FillSlot<R, A>(Mutex<SlotState<R, A>>);
 
 #[derive(Debug)]
-struct State<R, A> {
-    contents: Contents<R, A>,
+struct SlotState<R, A> {
+    contents: SlotContents<R, A>,
     epoch: Epoch,
+    /// How many attempts have been made, which gives each its id.
     attempts: u64,
 }
 
 #[derive(Debug)]
-enum Contents<R, A> {
+enum SlotContents<R, A> {
     Empty,
-    /// An attempt is cancelled when nobody waits for it.
+    /// The same as `Empty` once the attempt has been dropped.
     Filling(Weak<A>, AttemptId),
     Full(Arc<R>),
 }
 
-/// The time between two clears. A plan may fix its list of files, so one from an earlier epoch
-/// is out of date.
+/// How many times a slot has been cleared.
+///
+/// Planning can fix what a plan reads, such as its list of files. So a plan that was made before
+/// the latest clear may give stale rows, and the slot must not keep them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Epoch(u64);
 
-/// Tells one attempt from the others.
+/// Identifies one attempt among those of a slot.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AttemptId(u64);
 
-/// What a reader gets.
+/// What a reader finds in a slot.
 pub enum FillLookup<R, A> {
-    /// They are there.
+    /// The cache is full, and these are its rows.
     Rows(Arc<R>),
-    /// They are to be waited for.
+    /// The reader must wait for this attempt, and hold the `Arc` meanwhile so that others find it.
     Attempt(Arc<A>),
 }
 
 impl<R, A> FillSlot<R, A> {
-    /// One that has never been filled.
+    /// A slot that has never been filled.
     pub fn empty() -> Self {
-        Self(Mutex::new(State { contents: Contents::Empty, epoch: Epoch(0), attempts: 0 }))
+        let state = SlotState { contents: SlotContents::Empty, epoch: Epoch(0), attempts: 0 };
+        Self(Mutex::new(state))
     }
 
-    /// To be noted before an attempt is planned.
+    /// The current epoch. Read it before planning an attempt, and pass it to [`find`](Self::find).
     pub fn epoch(&self) -> Epoch {
         self.0.lock().epoch
     }
 
-    /// The rows, if they are there.
+    /// The rows, if the slot is full.
     pub fn rows(&self) -> Option<Arc<R>> {
-        let Contents::Full(rows) = &self.0.lock().contents else { return None };
+        let SlotContents::Full(rows) = &self.0.lock().contents else { return None };
         Some(rows.clone())
     }
 
-    /// The rows, the attempt under way, or a new attempt by a caller who planned it in `epoch`.
-    /// One from an earlier epoch serves that caller alone. `prepare` runs under the lock.
-    pub fn find(&self, epoch: Epoch, prepare: impl FnOnce(AttemptId) -> A) -> FillLookup<R, A> {
+    /// Returns the rows, or the attempt under way, or else a new attempt from `new_attempt`.
+    ///
+    /// If the slot has been cleared since `epoch`, a new attempt serves this caller alone, and its
+    /// rows are not kept. `new_attempt` runs under the lock, so it must only build a future.
+    pub fn find(&self, epoch: Epoch, new_attempt: impl FnOnce(AttemptId) -> A) -> FillLookup<R, A> {
         let mut state = self.0.lock();
         match &state.contents {
-            Contents::Full(rows) => return FillLookup::Rows(rows.clone()),
-            Contents::Filling(attempt, _) if let Some(attempt) = attempt.upgrade() => {
+            SlotContents::Full(rows) => return FillLookup::Rows(rows.clone()),
+            SlotContents::Filling(attempt, _) if let Some(attempt) = attempt.upgrade() => {
                 return FillLookup::Attempt(attempt);
             }
-            Contents::Filling(..) | Contents::Empty => state.attempts += 1,
+            SlotContents::Filling(..) | SlotContents::Empty => state.attempts += 1,
         }
-        let turn = AttemptId(state.attempts);
-        let attempt = Arc::new(prepare(turn));
+        let id = AttemptId(state.attempts);
+        let attempt = Arc::new(new_attempt(id));
         if epoch == state.epoch {
-            state.contents = Contents::Filling(Arc::downgrade(&attempt), turn);
+            state.contents = SlotContents::Filling(Arc::downgrade(&attempt), id);
         }
         FillLookup::Attempt(attempt)
     }
 
-    /// Keeps an attempt's rows, or its lack of them, if it is still the one waited for.
-    pub fn finish(&self, turn: AttemptId, rows: Option<Arc<R>>) {
-        let next = rows.map_or(Contents::Empty, Contents::Full);
-        self.replace(
+    /// Records an attempt's rows, or with `None` its failure, which empties the slot. Does nothing
+    /// if the slot is not waiting for that attempt, as after a clear.
+    pub fn finish(&self, id: AttemptId, rows: Option<Arc<R>>) {
+        let next = rows.map_or(SlotContents::Empty, SlotContents::Full);
+        self.replace_if(
             next,
-            |state| matches!(state.contents, Contents::Filling(_, it) if it == turn),
+            |state| matches!(state.contents, SlotContents::Filling(_, awaited) if awaited == id),
         );
     }
 
-    /// Forgets these rows, unless others have taken their place.
+    /// Empties the slot if it still has these rows. A later fill that has replaced them is kept.
     pub fn forget(&self, rows: &Arc<R>) {
-        self.replace(
-            Contents::Empty,
-            |state| matches!(&state.contents, Contents::Full(it) if Arc::ptr_eq(it, rows)),
+        self.replace_if(
+            SlotContents::Empty,
+            |state| matches!(&state.contents, SlotContents::Full(held) if Arc::ptr_eq(held, rows)),
         );
     }
 
-    /// Forgets the rows. An attempt under way serves those who wait for it, and is not kept.
+    /// Empties the slot, and starts a new epoch. An attempt under way still serves the readers
+    /// that wait for it, but its rows are not kept.
     pub fn clear(&self) {
-        self.replace(Contents::Empty, |state| {
+        self.replace_if(SlotContents::Empty, |state| {
             state.epoch.0 += 1;
             true
         });
     }
 
-    fn replace(&self, mut next: Contents<R, A>, test: impl FnOnce(&mut State<R, A>) -> bool) {
+    fn replace_if(
+        &self,
+        mut contents: SlotContents<R, A>,
+        condition: impl FnOnce(&mut SlotState<R, A>) -> bool,
+    ) {
         let mut state = self.0.lock();
-        if test(&mut state) {
-            std::mem::swap(&mut state.contents, &mut next);
+        if condition(&mut state) {
+            std::mem::swap(&mut state.contents, &mut contents);
         }
-        // Freeing chunks may do I/O.
+        // Dropping rows frees their chunks, which may do I/O, so release the lock first.
         drop(state);
+        drop(contents);
     }
 }

@@ -1,12 +1,15 @@
-//! Writes to a table that caches read.
+//! Keeps caches from going stale when the session writes to a table that they read.
 //!
-//! A cache's rows are never changed. Every write goes to the source, which may refuse it, and
-//! clears the caches: once when it has been planned, since some sources change then,
-//! and again when it reports, fails or is cancelled.
+//! A cache's rows are never changed. A write goes to the table behind the cache, which may refuse
+//! it. The caches that read that table, directly or through views, are cleared:
+//!
+//! 1. When the write has been planned, since some tables make their change at that point.
+//! 2. When the write gives its result, and again when its stream is dropped. That covers a write
+//!    that fails or is cancelled, and discards a fill that ran while it was under way.
 
-use super::fill::Cache;
+use super::fill::SharedCache;
 use super::{CachedTable, Mutex};
-use crate::stand_in::{PlanRef, Runner, StandIn, Task};
+use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::{BatchStream, batches};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -20,42 +23,49 @@ use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
 use futures::StreamExt;
 use std::sync::{Arc, Weak};
 
-type Provider = Arc<dyn TableProvider>;
+type ProviderRef = Arc<dyn TableProvider>;
 
 /// The caches that a session has made, each with the plan that fills it. It keeps none alive.
+///
+/// The lock is held only to add to the list or to copy it.
 #[derive(Debug, Default)]
-pub struct CacheRegistry(Mutex<Vec<(Weak<Cache>, Weak<LogicalPlan>)>>);
+pub struct CacheRegistry(Mutex<Vec<(Weak<SharedCache>, Weak<LogicalPlan>)>>);
 
 impl CacheRegistry {
-    pub(super) fn add(&self, cache: &Arc<Cache>, plan: &Arc<LogicalPlan>) {
+    pub(super) fn add(&self, cache: &Arc<SharedCache>, plan: &Arc<LogicalPlan>) {
         let mut caches = self.0.lock();
         caches.retain(|(cache, _)| cache.strong_count() > 0);
         caches.push((Arc::downgrade(cache), Arc::downgrade(plan)));
     }
 
     /// The caches whose rows come from `table`, directly or through views and other caches.
-    fn readers_of(&self, table: &Provider) -> Vec<Arc<Cache>> {
+    fn readers_of(&self, table: &ProviderRef) -> Vec<Arc<SharedCache>> {
         let caches = self.0.lock().clone();
-        let behind = |it: &dyn TableProvider| it.downcast_ref::<CachedTable>()?.plan().cloned();
+        let plan_behind =
+            |it: &dyn TableProvider| it.downcast_ref::<CachedTable>()?.plan().cloned();
         let readers = caches.iter().filter_map(|(cache, plan)| {
-            reads_table(&*plan.upgrade()?, table, &behind).then(|| cache.upgrade())?
+            reads_table(&*plan.upgrade()?, table, &plan_behind).then(|| cache.upgrade())?
         });
         readers.collect()
     }
 }
 
-/// Whether a plan reads `table`, also through views. `behind` gives the plan that fills a cache.
+/// Whether `plan` reads `table`, directly or through views and other caches. Given a table that is
+/// a cache, `plan_behind` returns the plan that fills it.
 pub fn reads_table(
     plan: &LogicalPlan,
-    table: &Provider,
-    behind: &impl Fn(&dyn TableProvider) -> Option<Arc<LogicalPlan>>,
+    table: &ProviderRef,
+    plan_behind: &impl Fn(&dyn TableProvider) -> Option<Arc<LogicalPlan>>,
 ) -> bool {
     let search = plan.apply_with_subqueries(|node| {
         let LogicalPlan::TableScan(scan) = node else { return Ok(TreeNodeRecursion::Continue) };
         let is_found = source_as_provider(&scan.source).is_ok_and(|read| {
             Arc::ptr_eq(&read, table)
-                || read.get_logical_plan().is_some_and(|view| reads_table(&view, table, behind))
-                || behind(&*read).is_some_and(|cached| reads_table(&cached, table, behind))
+                || read
+                    .get_logical_plan()
+                    .is_some_and(|view| reads_table(&view, table, plan_behind))
+                || plan_behind(&*read)
+                    .is_some_and(|cached| reads_table(&cached, table, plan_behind))
         });
         Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });
@@ -65,28 +75,32 @@ pub fn reads_table(
 /// The target of a write: a table, and the caches that the write makes stale.
 #[derive(Debug)]
 pub struct WriteThrough {
-    source: Provider,
-    caches: Vec<Arc<Cache>>,
+    source: ProviderRef,
+    caches: Vec<Arc<SharedCache>>,
 }
 
 impl WriteThrough {
-    /// The table itself, or the source behind it if it is a cache.
-    pub fn to(table: Provider) -> Self {
-        let behind = table.downcast_ref::<CachedTable>().and_then(CachedTable::write_through);
-        behind.unwrap_or(Self { source: table, caches: Vec::new() })
+    /// The target of a write to `table`. If that is a cache of a table, the write goes to the table
+    /// behind it, and clears the cache.
+    pub fn to(table: ProviderRef) -> Self {
+        let through_cache =
+            table.downcast_ref::<CachedTable>().and_then(CachedTable::write_through);
+        through_cache.unwrap_or(Self { source: table, caches: Vec::new() })
     }
 
-    pub(super) fn also_clearing(mut self, cache: &Arc<Cache>) -> Self {
+    pub(super) fn also_clearing(mut self, cache: &Arc<SharedCache>) -> Self {
         self.caches.push(cache.clone());
         self
     }
 
+    /// Also clears every cache in `registry` whose rows come from the written table.
     pub fn also_clearing_readers_in(mut self, registry: &CacheRegistry) -> Self {
         self.caches.extend(registry.readers_of(&self.source));
         self
     }
 
-    pub fn source(&self) -> &Provider {
+    /// The table that is really written.
+    pub fn source(&self) -> &ProviderRef {
         &self.source
     }
 
@@ -94,22 +108,25 @@ impl WriteThrough {
         !self.caches.is_empty()
     }
 
-    /// The write that `planning` gives. The caches are cleared now, and again when it has run.
-    pub async fn clearing(
+    /// Awaits the planning of a write, and clears the caches. Returns the write wrapped in a node
+    /// that clears them again when it runs.
+    pub async fn plan_and_clear(
         &self,
         planning: impl Future<Output = Result<PlanRef>>,
     ) -> Result<PlanRef> {
         if !self.clears_anything() {
             return planning.await;
         }
-        // A source that fails or is cancelled half way may have changed. One that refuses has not.
+        // The guard clears the caches however planning ends, since a table that fails or is
+        // cancelled half way may have changed. Only one that does not support the write is known
+        // not to have.
         let mut stale = ClearOnDrop(self.caches.clone());
         let write = planning.await.inspect_err(|error| {
             if matches!(error.find_root(), DataFusionError::NotImplemented(_)) {
                 stale.0.clear();
             }
         })?;
-        Ok(StandIn::plan(write, Box::new(Clearing(self.caches.clone()))))
+        Ok(ReplacementExec::plan(write, Box::new(ClearAfterWrite(self.caches.clone()))))
     }
 }
 
@@ -139,11 +156,11 @@ impl TableProvider for WriteThrough {
         input: PlanRef,
         op: InsertOp,
     ) -> Result<PlanRef> {
-        self.clearing(self.source.insert_into(session, input, op)).await
+        self.plan_and_clear(self.source.insert_into(session, input, op)).await
     }
 
     async fn delete_from(&self, session: &dyn Session, filters: Vec<Expr>) -> Result<PlanRef> {
-        self.clearing(self.source.delete_from(session, filters)).await
+        self.plan_and_clear(self.source.delete_from(session, filters)).await
     }
 
     async fn update(
@@ -152,11 +169,11 @@ impl TableProvider for WriteThrough {
         values: Vec<(String, Expr)>,
         filters: Vec<Expr>,
     ) -> Result<PlanRef> {
-        self.clearing(self.source.update(session, values, filters)).await
+        self.plan_and_clear(self.source.update(session, values, filters)).await
     }
 
     async fn truncate(&self, session: &dyn Session) -> Result<PlanRef> {
-        self.clearing(self.source.truncate(session)).await
+        self.plan_and_clear(self.source.truncate(session)).await
     }
 
     async fn merge_into(
@@ -167,27 +184,28 @@ impl TableProvider for WriteThrough {
         on: Expr,
         clauses: Vec<MergeIntoClause>,
     ) -> Result<PlanRef> {
-        self.clearing(self.source.merge_into(session, input, schema, on, clauses)).await
+        self.plan_and_clear(self.source.merge_into(session, input, schema, on, clauses)).await
     }
 }
 
-/// Clears caches when a write to their source reports, fails or is cancelled.
+/// Runs a write as it is, and clears caches when it gives its result, fails or is cancelled.
 #[derive(Debug)]
-struct Clearing(Vec<Arc<Cache>>);
+struct ClearAfterWrite(Vec<Arc<SharedCache>>);
 
-impl Runner for Clearing {
-    fn run(&self, task: Task) -> Result<BatchStream> {
+impl Replacement for ClearAfterWrite {
+    fn run(&self, task: PartitionTask) -> Result<BatchStream> {
         let stale = ClearOnDrop(self.0.clone());
         let write = task.stock.execute(task.partition, task.context)?;
         Ok(batches(write.schema(), write.inspect(move |_| stale.clear())))
     }
 
-    fn fresh(&self) -> Box<dyn Runner> {
+    fn for_new_run(&self) -> Box<dyn Replacement> {
         Box::new(Self(self.0.clone()))
     }
 }
 
-struct ClearOnDrop(Vec<Arc<Cache>>);
+/// Clears these caches when it is dropped.
+struct ClearOnDrop(Vec<Arc<SharedCache>>);
 
 impl ClearOnDrop {
     fn clear(&self) {

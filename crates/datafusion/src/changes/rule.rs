@@ -1,6 +1,11 @@
-//! Taking a statement's meaning from its plan, before the optimiser loses some of it.
+//! The analyser rule that takes over writes, before the optimiser loses part of their meaning.
+//!
+//! - A `DELETE` or an `UPDATE` of a Forebay table or a cached table becomes a scan of a
+//!   [`ChangeStatement`], which holds its conditions and new values.
+//! - Any other write keeps its plan. If it makes caches stale, its target is wrapped in a
+//!   [`WriteThrough`] that clears them.
 
-use super::statement::Statement;
+use super::statement::ChangeStatement;
 use crate::cache::{CacheRegistry, CachedTable, WriteThrough};
 use crate::table::ForebayTable;
 use datafusion::common::not_impl_err;
@@ -29,7 +34,8 @@ pub struct ForebayChanges {
 }
 
 impl ForebayChanges {
-    pub(crate) fn clearing(caches: Arc<CacheRegistry>) -> Self {
+    /// A rule that also makes each write clear those of `caches` that read its table.
+    pub(crate) fn with_caches(caches: Arc<CacheRegistry>) -> Self {
         Self { caches }
     }
 
@@ -40,8 +46,9 @@ impl ForebayChanges {
         let target = WriteThrough::to(table).also_clearing_readers_in(&self.caches);
 
         if is_ours && matches!(dml.op, WriteOp::Delete | WriteOp::Update) {
-            let statement = statement(dml, target)?;
-            // A prepared statement comes here again, with its values.
+            let statement = read_statement(dml, target)?;
+            // This is a `PREPARE`. Leave its parameters where `EXECUTE` can fill them in, after
+            // which the plan comes through this rule again.
             if !plan.get_parameter_names()?.is_empty() {
                 return Ok(Transformed::no(plan));
             }
@@ -66,37 +73,42 @@ impl AnalyzerRule for ForebayChanges {
     }
 }
 
-/// The conditions and values of a `DELETE` or an `UPDATE`. Fails if they are not all that it means.
-fn statement(dml: &DmlStatement, target: WriteThrough) -> Result<Statement> {
+/// Extracts the conditions and new values of a `DELETE` or an `UPDATE`. Fails if its plan has
+/// anything else that chooses rows, such as a join, a subquery or a limit.
+fn read_statement(dml: &DmlStatement, target: WriteThrough) -> Result<ChangeStatement> {
     let refuse = || {
         not_impl_err!(
             "a Forebay table or a cached table takes no {} with a subquery, a join or a limit",
             dml.op.name().to_uppercase()
         )
     };
-    let (mut values, mut rest) = match (&dml.op, &*dml.input) {
+    // The plan of an update has a projection on top, with the new value of every column.
+    let (mut values, mut node) = match (&dml.op, &*dml.input) {
         (WriteOp::Update, LogicalPlan::Projection(top)) => (Some(top.expr.clone()), &*top.input),
         (WriteOp::Update, _) => return refuse(),
         (_, input) => (None, input),
     };
+    // Walk down to the table's scan, and collect the conditions on the way.
     let mut conditions = Vec::new();
     loop {
-        rest = match rest {
+        node = match node {
             LogicalPlan::Filter(filter) => {
                 conditions.push(filter.predicate.clone());
                 &filter.input
             }
-            // The optimiser has seen a prepared statement, and named its common expressions.
-            LogicalPlan::Projection(named) => {
+            // The optimiser has already run on a prepared statement, and may have moved common
+            // subexpressions into a projection.
+            LogicalPlan::Projection(projection) => {
                 for expr in conditions.iter_mut().chain(values.iter_mut().flatten()) {
-                    *expr = inlined(expr.clone(), named)?;
+                    *expr = inline_projection(expr.clone(), projection)?;
                 }
-                &named.input
+                &projection.input
             }
             LogicalPlan::SubqueryAlias(alias) => &alias.input,
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() => {
                 break conditions.extend(scan.filters.clone());
             }
+            // The optimiser has found that no row can match.
             LogicalPlan::EmptyRelation(empty) if !empty.produce_one_row => {
                 break conditions.push(lit(false));
             }
@@ -117,18 +129,24 @@ fn statement(dml: &DmlStatement, target: WriteThrough) -> Result<Statement> {
             return refuse();
         }
     }
-    let plain = |all: Vec<Expr>| {
+    let unqualified = |all: Vec<Expr>| {
         all.into_iter().map(|it| unnormalize_col(it.unalias_nested().data)).collect()
     };
-    Ok(Statement { target, conditions: plain(conditions), values: values.map(plain) })
+    Ok(ChangeStatement {
+        target,
+        conditions: unqualified(conditions),
+        values: values.map(unqualified),
+    })
 }
 
-/// The same expression, over the projection's input.
-fn inlined(expr: Expr, named: &Projection) -> Result<Expr> {
+/// Rewrites an expression over a projection's output as one over its input.
+fn inline_projection(expr: Expr, projection: &Projection) -> Result<Expr> {
     let inline = |it: Expr| {
-        let at =
-            it.try_as_col().and_then(|it| named.schema.index_of_column_by_name(None, &it.name));
-        Ok(at.map_or(Transformed::no(it), |at| Transformed::yes(named.expr[at].clone())))
+        let index = it
+            .try_as_col()
+            .and_then(|it| projection.schema.index_of_column_by_name(None, &it.name));
+        Ok(index
+            .map_or(Transformed::no(it), |index| Transformed::yes(projection.expr[index].clone())))
     };
     expr.transform_up(inline).data()
 }

@@ -1,6 +1,18 @@
-//! `DISTINCT` inside an aggregate, without a set of values that cannot spill.
+//! Rewrites `count`, `sum` and `avg` of `DISTINCT` values so that they can spill.
+//!
+//! DataFusion keeps a set of the values seen in each group, and that set must stay in memory. The
+//! rule turns `count(DISTINCT v) … GROUP BY g` into the equivalent of:
+//!
+//! ```sql
+//! SELECT count(v) FILTER (WHERE n = 1)
+//! FROM (SELECT *, row_number() OVER (PARTITION BY g, v) AS n FROM …)
+//! GROUP BY g
+//! ```
+//!
+//! The window needs its input sorted by `g, v`. DataFusion's later rules add that sort, and
+//! [`ForebayOperators`](crate::ForebayOperators) makes it one that spills.
 
-use crate::stand_in::PlanRef;
+use crate::replacement::PlanRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -21,10 +33,12 @@ use datafusion::physical_plan::{
 use forebay::Account;
 use std::sync::Arc;
 
-type Value = Arc<dyn PhysicalExpr>;
+type ExprRef = Arc<dyn PhysicalExpr>;
 
-/// What a value in a set is taken to cost.
+/// The estimated memory that one value takes in an aggregate's set.
 const VALUE_BYTES: usize = 64;
+/// An aggregate is left alone if its sets are estimated to need at most the limit divided by this.
+const SMALL_SETS_DIVISOR: usize = 8;
 
 /// A physical optimiser rule for `count`, `sum` and `avg` of `DISTINCT` values. It must run first,
 /// and needs [`ForebayOperators`](crate::ForebayOperators) for the sorts that it brings.
@@ -44,36 +58,47 @@ impl ForebayDistinct {
         Self { account: account.clone() }
     }
 
+    /// Rewrites `plan` if it is the final stage of an aggregation that keeps large sets.
+    ///
+    /// This rule runs first, so the final stage still sits directly on the partial one.
     fn rewrite(&self, plan: &PlanRef) -> Result<Option<PlanRef>> {
-        let Some(last) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
-        let Some(first) = last.input().downcast_ref::<AggregateExec>() else { return Ok(None) };
-        let sets = first.aggr_expr().iter().filter(|it| keeps_a_set(it)).count();
-        let is_pair = *first.mode() == AggregateMode::Partial && first.group_expr().is_single();
-        if !is_pair || sets == 0 || self.may_stay(first.input(), sets)? {
+        let Some(final_stage) = plan.downcast_ref::<AggregateExec>() else { return Ok(None) };
+        let Some(partial) = final_stage.input().downcast_ref::<AggregateExec>() else {
+            return Ok(None);
+        };
+        let set_count = partial.aggr_expr().iter().filter(|it| keeps_a_set(it)).count();
+        // `ROLLUP` and `CUBE` put a row in several groups, which one numbering cannot serve.
+        let is_two_stage =
+            *partial.mode() == AggregateMode::Partial && partial.group_expr().is_single();
+        if !is_two_stage || set_count == 0 || self.can_stay_unchanged(partial.input(), set_count)? {
             return Ok(None);
         }
-        let (mut input, groups) = (first.input().clone(), first.group_expr());
-        let (mut aggregates, mut filters) =
-            (first.aggr_expr().to_vec(), first.filter_expr().to_vec());
+        let groups = partial.group_expr();
+        let mut input = partial.input().clone();
+        let mut aggregates = partial.aggr_expr().to_vec();
+        let mut filters = partial.filter_expr().to_vec();
         for (aggregate, filter) in
             aggregates.iter_mut().zip(&mut filters).filter(|it| keeps_a_set(it.0))
         {
-            // A value is not worked out for a row that the filter leaves out, since that may fail.
+            // The sort key is `CASE WHEN filter THEN value END`. The value must not be evaluated
+            // for a row that the aggregate's filter leaves out, since that may fail, as a division
+            // by zero does.
             let if_passing = |value| match filter.clone() {
                 Some(test) => {
-                    let value = without_runs(value, &input)?;
+                    let value = without_run_ends(value, &input)?;
                     Ok(Arc::new(CaseExpr::try_new(None, vec![(test, value)], None)?) as _)
                 }
                 None => Ok(value),
             };
             let values = aggregate.expressions().into_iter().map(if_passing);
             let keys = [groups.input_exprs(), values.collect::<Result<_>>()?].concat();
-            if !are_plain(&keys, &input)? {
+            if !sort_agrees_with_equality(&keys, &input)? {
                 continue;
             }
             let is_first;
             (input, is_first) = number_rows(input, &keys)?;
             *filter = Some(conjunction(filter.take().into_iter().chain([is_first])));
+            // The same aggregate without `DISTINCT`, since its filter passes each value once.
             let plain = AggregateExprBuilder::new(
                 Arc::new(aggregate.fun().clone()),
                 aggregate.expressions(),
@@ -92,19 +117,23 @@ impl ForebayDistinct {
                 schema.clone(),
             )
         };
-        let first = stage(first, aggregates, input)?;
-        let last = stage(last, first.aggr_expr().to_vec(), Arc::new(first))?;
-        Ok((last.schema() == plan.schema()).then(|| Arc::new(last) as _))
+        let partial = stage(partial, aggregates, input)?;
+        let final_stage = stage(final_stage, partial.aggr_expr().to_vec(), Arc::new(partial))?;
+        // The nodes above were planned for the old schema, so give up if it has changed.
+        Ok((final_stage.schema() == plan.schema()).then(|| Arc::new(final_stage) as _))
     }
 
-    fn may_stay(&self, input: &PlanRef, sets: usize) -> Result<bool> {
+    /// Whether to leave `sets` distinct aggregates over `input` as they are: the sets are estimated
+    /// to be small, or the input never ends and so cannot be sorted.
+    fn can_stay_unchanged(&self, input: &PlanRef, set_count: usize) -> Result<bool> {
         let statistics = StatisticsContext::new().compute(&**input, &StatisticsArgs::new())?;
-        let most = self.account.limit() / 8 / VALUE_BYTES / sets;
-        let is_small = statistics.num_rows.get_value().is_some_and(|&rows| rows <= most);
+        let max_rows = self.account.limit() / SMALL_SETS_DIVISOR / VALUE_BYTES / set_count;
+        let is_small = statistics.num_rows.get_value().is_some_and(|&rows| rows <= max_rows);
         Ok(is_small || input.boundedness().is_unbounded())
     }
 }
 
+/// Whether this is one of the distinct aggregates that the rule can rewrite.
 fn keeps_a_set(aggregate: &AggregateFunctionExpr) -> bool {
     // DataFusion refuses `DISTINCT` with several arguments, and so must we.
     aggregate.is_distinct()
@@ -112,8 +141,9 @@ fn keeps_a_set(aggregate: &AggregateFunctionExpr) -> bool {
         && ["count", "sum", "avg"].contains(&aggregate.fun().name())
 }
 
-/// The same values, one for each row. `CASE` puts those of a run-end encoded array in wrong rows.
-fn without_runs(value: Value, input: &PlanRef) -> Result<Value> {
+/// Casts a run-end encoded expression to its plain values, and leaves any other as it is.
+/// DataFusion's `CASE` puts the values of a run-end encoded array in the wrong rows.
+fn without_run_ends(value: ExprRef, input: &PlanRef) -> Result<ExprRef> {
     Ok(match value.data_type(&input.schema())? {
         DataType::RunEndEncoded(_, values) => {
             Arc::new(CastExpr::new(value, values.data_type().clone(), None))
@@ -130,30 +160,41 @@ fn is_float(data_type: &DataType) -> bool {
     }
 }
 
-/// Whether sorting brings together exactly the rows that an aggregate takes for equal.
-fn are_plain(keys: &[Value], input: &PlanRef) -> Result<bool> {
+/// Whether sorting by `keys` brings together exactly the rows that an aggregate takes for equal.
+/// That cannot be relied on for floats, nested values, or expressions such as `random()`.
+fn sort_agrees_with_equality(keys: &[ExprRef], input: &PlanRef) -> Result<bool> {
     let types =
         keys.iter().map(|key| key.data_type(&input.schema())).collect::<Result<Vec<_>>>()?;
     Ok(!keys.iter().any(is_volatile) && !types.iter().any(|it| it.is_nested() || is_float(it)))
 }
 
-/// Adds each row's number among those with its keys, and gives the test that it is the first.
-/// Later rules add the sort that this needs.
-fn number_rows(input: PlanRef, keys: &[Value]) -> Result<(PlanRef, Value)> {
-    let (schema, at) = (input.schema(), input.schema().fields().len());
-    let name = format!("__forebay_row_number_{at}");
-    let function = create_udwf_window_expr(&row_number_udwf(), &[], &schema, name.clone(), false)?;
-    let mut unique = Vec::new();
+/// Adds a column that numbers the rows within each run of equal `keys`. Returns the new plan, and a
+/// condition that holds for the first row of each run.
+fn number_rows(input: PlanRef, keys: &[ExprRef]) -> Result<(PlanRef, ExprRef)> {
+    let schema = input.schema();
+    let column_index = schema.fields().len();
+    let name = format!("__forebay_row_number_{column_index}");
+    let ignore_nulls = false;
+    let function =
+        create_udwf_window_expr(&row_number_udwf(), &[], &schema, name.clone(), ignore_nulls)?;
+    let mut unique_keys = Vec::new();
     for key in keys {
-        if !unique.contains(key) {
-            unique.push(key.clone());
+        if !unique_keys.contains(key) {
+            unique_keys.push(key.clone());
         }
     }
-    let window =
-        StandardWindowExpr::new(function, &unique, &[], Arc::new(WindowFrame::new(Some(true))));
-    let numbered =
-        BoundedWindowAggExec::try_new(vec![Arc::new(window)], input, InputOrderMode::Sorted, true)?;
-    let is_first = BinaryExpr::new(Arc::new(Column::new(&name, at)), Operator::Eq, lit(1_u64));
+    // This is `ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW`, which needs no rows kept.
+    let frame = Arc::new(WindowFrame::new(Some(true)));
+    let window = StandardWindowExpr::new(function, &unique_keys, &[], frame);
+    let can_repartition = true;
+    let numbered = BoundedWindowAggExec::try_new(
+        vec![Arc::new(window)],
+        input,
+        InputOrderMode::Sorted,
+        can_repartition,
+    )?;
+    let is_first =
+        BinaryExpr::new(Arc::new(Column::new(&name, column_index)), Operator::Eq, lit(1_u64));
     Ok((Arc::new(numbered), Arc::new(is_first)))
 }
 

@@ -1,10 +1,16 @@
-//! A hash join's filter, for a sort-merge join.
+//! Adapts a hash join's filter (the part of its condition that is not an equality of keys) for
+//! DataFusion's sort-merge join.
 //!
-//! The sort-merge join differs in two ways. It also works its filter out for a row that has no
-//! partner, against nulls, and a filter may fail on such a row, as a division by zero does. And it
-//! takes a filter's left columns to come first, which they do not once a hash join has swapped its
-//! sides. So both sides get a column that marks their real rows, and the filter is wrapped in an
-//! expression that shows it only pairs with both marks, with its columns in its own order.
+//! The sort-merge join differs in two ways:
+//!
+//! 1. It also evaluates the filter for a row that has no partner, against nulls. A filter may fail
+//!    on such a row, as a division by zero does.
+//! 2. It expects the filter's left columns to come first, which they do not once the planner has
+//!    swapped a hash join's sides.
+//!
+//! So both sides get a marker column that is null only where the join has padded a side. The filter
+//! is wrapped in an expression that shows it only the pairs with both markers, with its columns in
+//! the order that it expects.
 
 use crate::streams::{BatchStream, with_column};
 use datafusion::arrow::array::{BooleanArray, RecordBatch};
@@ -19,50 +25,63 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 use std::hash::{Hash, Hasher};
 use std::{fmt, sync::Arc};
 
-/// The name of the column that [`mark`] adds.
-pub const MARK: &str = "__forebay_is_present";
+/// The name of the column that [`with_marker`] adds.
+pub const MARKER_COLUMN: &str = "__forebay_is_present";
 
 /// Adds a last column that is true in every row, and so null only where a join has padded a side.
-pub fn mark(side: BatchStream) -> BatchStream {
-    with_column(side, mark_field(), |rows| {
+pub fn with_marker(side: BatchStream) -> BatchStream {
+    with_column(side, marker_field(), |rows| {
         Arc::new(BooleanArray::new(BooleanBuffer::new_set(rows), None))
     })
 }
 
-fn mark_field() -> Field {
-    Field::new(MARK, DataType::Boolean, true)
+fn marker_field() -> Field {
+    Field::new(MARKER_COLUMN, DataType::Boolean, true)
 }
 
-/// The filter for a sort-merge join of these sides, once they have been [marked](mark).
-pub fn for_merging(filter: &JoinFilter, left: &BatchStream, right: &BatchStream) -> JoinFilter {
-    let (mut columns, mut fields) = (Vec::new(), Vec::new());
-    let (mut places, mut marks) = (vec![0; filter.column_indices().len()], Vec::new());
+/// The filter for a sort-merge join of `left` and `right`. Call it before the sides get their
+/// [markers](with_marker), since it expects each marker to follow the columns that it sees.
+pub fn filter_for_merge_join(
+    filter: &JoinFilter,
+    left: &BatchStream,
+    right: &BatchStream,
+) -> JoinFilter {
+    // The new filter's columns are the left ones, the left marker, the right ones and its marker.
+    let mut columns = Vec::new();
+    let mut fields = Vec::new();
+    let mut column_positions = vec![0; filter.column_indices().len()];
+    let mut marker_positions = Vec::new();
     for (side, rows) in [(JoinSide::Left, left), (JoinSide::Right, right)] {
         let all = filter.column_indices().iter().enumerate();
-        for (at, column) in all.filter(|(_, column)| column.side == side) {
-            places[at] = columns.len();
+        for (index, column) in all.filter(|(_, column)| column.side == side) {
+            column_positions[index] = columns.len();
             columns.push(column.clone());
-            fields.push(filter.schema().field(at).clone());
+            fields.push(filter.schema().field(index).clone());
         }
-        marks.push(columns.len());
+        marker_positions.push(columns.len());
         columns.push(ColumnIndex { index: rows.schema().fields().len(), side });
-        fields.push(mark_field());
+        fields.push(marker_field());
     }
     let condition = filter.expression().clone();
-    let wrapped = OnPairs { condition, places, marks: [marks[0], marks[1]] };
+    let wrapped = OnRealPairs {
+        condition,
+        column_positions,
+        marker_positions: [marker_positions[0], marker_positions[1]],
+    };
     JoinFilter::new(Arc::new(wrapped), columns, Arc::new(Schema::new(fields)))
 }
 
-/// A condition's result where both marks are set, and not true elsewhere.
+/// An expression that is `condition` in the rows where both markers are set, and false elsewhere.
 #[derive(Debug, Eq)]
-struct OnPairs {
+struct OnRealPairs {
     condition: Arc<dyn PhysicalExpr>,
     /// Where each of the condition's columns is in the join's batch.
-    places: Vec<usize>,
-    marks: [usize; 2],
+    column_positions: Vec<usize>,
+    /// Where the left and the right marker are in the join's batch.
+    marker_positions: [usize; 2],
 }
 
-impl PhysicalExpr for OnPairs {
+impl PhysicalExpr for OnRealPairs {
     fn data_type(&self, _: &Schema) -> Result<DataType> {
         Ok(DataType::Boolean)
     }
@@ -72,15 +91,16 @@ impl PhysicalExpr for OnPairs {
     }
 
     fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
-        let [left, right] = self.marks.map(|at| is_not_null(batch.column(at)));
+        let [left, right] = self.marker_positions.map(|index| is_not_null(batch.column(index)));
         let is_pair = and(&left?, &right?)?;
-        let result = self.condition.evaluate_selection(&batch.project(&self.places)?, &is_pair)?;
-        // A constant comes back as one value for all rows, pairs or not.
+        let result =
+            self.condition.evaluate_selection(&batch.project(&self.column_positions)?, &is_pair)?;
+        // A constant condition gives one value for all rows, so mask out the padded rows again.
         let result = result.into_array(batch.num_rows())?;
         Ok(ColumnarValue::Array(Arc::new(and(as_boolean_array(&result)?, &is_pair)?)))
     }
 
-    /// The condition numbers its columns in its own way, so no rewrite may reach it.
+    /// Hides the condition, whose column numbers are its own, so that no rewrite can reach it.
     fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
         Vec::new()
     }
@@ -97,21 +117,21 @@ impl PhysicalExpr for OnPairs {
     }
 }
 
-impl fmt::Display for OnPairs {
+impl fmt::Display for OnRealPairs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.condition.fmt(f)
     }
 }
 
-impl PartialEq for OnPairs {
+impl PartialEq for OnRealPairs {
     fn eq(&self, other: &Self) -> bool {
-        (&self.condition, &self.places, self.marks)
-            == (&other.condition, &other.places, other.marks)
+        (&self.condition, &self.column_positions, self.marker_positions)
+            == (&other.condition, &other.column_positions, other.marker_positions)
     }
 }
 
-impl Hash for OnPairs {
+impl Hash for OnRealPairs {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (&self.condition, &self.places, self.marks).hash(state);
+        (&self.condition, &self.column_positions, self.marker_positions).hash(state);
     }
 }

@@ -1,23 +1,26 @@
-//! A nested loop join that takes a side in blocks when its left side does not fit.
+//! A nested loop join that takes one side in blocks when its left side does not fit.
 //!
 //! DataFusion's own way to spill gives wrong rows. It executes the left plan a second time, and a
-//! file scan then skips what it has read. It can also lose unmatched right rows, and repeat
-//! unmatched left ones. So its join only ever runs here on a block that has been paid for:
+//! file scan then skips what it has already read. It can also lose unmatched right rows, and repeat
+//! unmatched left ones. So we only ever run its join on rows whose memory we have reserved:
 //!
-//! 1. If the whole left side is granted, that is the one block, and all partitions share it.
+//! 1. If the pool grants the whole left side, that is the only block, and all partitions share it.
 //! 2. Otherwise one side is stored in chunks. The other, the *outer* side, is read a block at a
 //!    time, and each block is joined with all the stored rows.
 //!
-//! The outer side is the one whose unmatched rows the join gives, since a block's rows have then
+//! The outer side is the one whose unmatched rows the join emits, because a block's rows have then
 //! met every row that could match them. A full join takes two passes, one for each side.
+//!
+//! The left side is read once, by a shared future that any waiting partition polls. All of them are
+//! woken with the resulting [`LeftSide`].
 
-use super::feed::Feed;
-use super::gather::Block;
-use super::join::follows_right_rows;
+use super::build_block::BuildBlock;
+use super::hash_join::follows_right_rows;
 use super::once_per_run::OncePerRun;
-use super::room::{Room, StoredRows};
-use crate::stand_in::{PlanRef, Runner, Task};
-use crate::streams::{BatchStream, assemble, batches, deferred, holding};
+use super::stream_input::StreamInputExec;
+use super::workspace::{StoredRows, WorkspaceFactory};
+use crate::replacement::{PartitionTask, PlanRef, Replacement};
+use crate::streams::{BatchStream, batch_with_row_count, batches, deferred, keeping_alive};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::{JoinType, resources_err};
@@ -32,78 +35,98 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-/// Stands in for a `NestedLoopJoinExec`.
+/// Runs in place of a `NestedLoopJoinExec`.
 #[derive(Debug)]
-pub struct NestedLoop {
-    room: Room,
+pub struct SpillingNestedLoopJoin {
+    workspaces: WorkspaceFactory,
     left: OncePerRun<LeftSide>,
 }
 
-/// What became of the left side, which all partitions share.
+/// The left side, which all partitions share, after the attempt to read it into memory.
 enum LeftSide {
-    /// The stock join on all of it, and the memory that this needs.
-    InMemory { join: PlanRef, _paid: MemoryReservation },
-    /// For each partition to join with its own right rows.
+    /// It fits. This is DataFusion's join on all of it, and the memory that the join needs.
+    InMemory { join: PlanRef, _reservation: MemoryReservation },
+    /// It is stored in chunks, for each partition to join with blocks of its own right rows.
     Stored(Arc<StoredRows>),
-    /// For the first partition that comes, which joins it with all right rows.
+    /// It is the outer side, and can be read once. The first partition to arrive takes it and joins
+    /// it with the right rows of all partitions. The others give no rows.
     Unread(Mutex<Option<BatchStream>>),
 }
 
-impl NestedLoop {
-    pub fn new(room: Room) -> Self {
-        Self { room, left: OncePerRun::default() }
+impl SpillingNestedLoopJoin {
+    pub fn new(workspaces: WorkspaceFactory) -> Self {
+        Self { workspaces, left: OncePerRun::default() }
     }
 }
 
-impl Runner for NestedLoop {
-    fn run(&self, task: Task) -> Result<BatchStream> {
-        let left = self.left.get(&task, read_left(task.clone(), self.room.clone()));
-        let room = self.room.clone();
-        Ok(deferred(task.stock.schema(), async move { join(left.await?, task, room).await }))
+impl Replacement for SpillingNestedLoopJoin {
+    fn run(&self, task: PartitionTask) -> Result<BatchStream> {
+        let left = self.left.get(&task, read_left(task.clone(), self.workspaces.clone()));
+        let workspaces = self.workspaces.clone();
+        Ok(deferred(task.stock.schema(), async move {
+            join_partition(left.await?, task, workspaces).await
+        }))
     }
 
-    fn fresh(&self) -> Box<dyn Runner> {
-        Box::new(Self::new(self.room.clone()))
+    fn for_new_run(&self) -> Box<dyn Replacement> {
+        Box::new(Self::new(self.workspaces.clone()))
     }
 }
 
-/// The join marks each left row that has matched with a bit.
+/// The memory of the join's bitmap, which has a bit for each left row that has matched.
 fn bitmap_bytes(rows: usize) -> Result<usize> {
     Ok(rows.div_ceil(8))
 }
 
-/// A context in which DataFusion's join is refused nothing, and so never spills.
-fn paid_for(task: &Task) -> Arc<TaskContext> {
+/// A context in which DataFusion's join is refused nothing, and so never takes its own spilling
+/// path. The caller must have reserved the join's memory.
+fn unlimited_context(task: &PartitionTask) -> Arc<TaskContext> {
     task.context_with(|runtime| runtime.memory_pool = Arc::new(UnboundedMemoryPool::default()))
 }
 
-async fn read_left(task: Task, room: Room) -> Result<LeftSide> {
+/// Reads the left side into memory if it fits, and otherwise prepares it for a join in blocks.
+async fn read_left(task: PartitionTask, workspaces: WorkspaceFactory) -> Result<LeftSide> {
     let stock = task.node::<NestedLoopJoinExec>();
     let mut left = execute_stream(stock.left().clone(), task.context.clone())?;
-    let block = Block::gather(&task, &mut left, bitmap_bytes).await?;
+    let block = BuildBlock::gather(&task, &mut left, bitmap_bytes).await?;
     if block.is_whole {
-        let (left, paid) = block.into_build_side();
-        let (right, context) = (stock.right().clone(), task.context.clone());
-        let right = Feed::instead_of(stock.right(), move |at| right.execute(at, context.clone()));
+        let (left, reservation) = block.into_build_side();
+        // The right side runs in the query's context, so that its operators are charged as usual.
+        let right = stock.right().clone();
+        let context = task.context.clone();
+        let right = StreamInputExec::instead_of(stock.right(), move |partition| {
+            right.execute(partition, context.clone())
+        });
         let projection = stock.projection().as_deref().map(<[_]>::to_vec);
-        let (filter, join_type) = (stock.filter().cloned(), stock.join_type());
-        let join =
-            NestedLoopJoinExec::try_new(Feed::of(left), right, filter, join_type, projection)?;
-        return Ok(LeftSide::InMemory { join: Arc::new(join), _paid: paid });
+        let filter = stock.filter().cloned();
+        let join_type = stock.join_type();
+        let join = NestedLoopJoinExec::try_new(
+            StreamInputExec::of(left),
+            right,
+            filter,
+            join_type,
+            projection,
+        )?;
+        return Ok(LeftSide::InMemory { join: Arc::new(join), _reservation: reservation });
     }
     let left = block.put_back(left);
     Ok(match follows_right_rows(*stock.join_type()) {
-        true => LeftSide::Stored(Arc::new(room.open(&task)?.store(left).await?)),
+        true => LeftSide::Stored(Arc::new(workspaces.open(&task)?.store(left).await?)),
         false => LeftSide::Unread(Mutex::new(Some(left))),
     })
 }
 
-async fn join(left_side: Arc<LeftSide>, task: Task, room: Room) -> Result<BatchStream> {
+/// Gives one partition's output.
+async fn join_partition(
+    left_side: Arc<LeftSide>,
+    task: PartitionTask,
+    workspaces: WorkspaceFactory,
+) -> Result<BatchStream> {
     let stock = task.node::<NestedLoopJoinExec>();
     let joined = match &*left_side {
         LeftSide::InMemory { join, .. } => {
-            let joined = join.execute(task.partition, paid_for(&task))?;
-            return Ok(holding(joined, left_side));
+            let joined = join.execute(task.partition, unlimited_context(&task))?;
+            return Ok(keeping_alive(joined, left_side));
         }
         LeftSide::Stored(left) => {
             let right = stock.right().execute(task.partition, task.context.clone())?;
@@ -113,28 +136,35 @@ async fn join(left_side: Arc<LeftSide>, task: Task, room: Room) -> Result<BatchS
             let Some(left) = left.lock().take() else {
                 return Ok(batches(task.stock.schema(), stream::empty()));
             };
-            left_in_blocks(&task, left, &room).await?
+            left_in_blocks(&task, left, &workspaces).await?
         }
     };
     MetricBuilder::new(&task.metrics).counter("blocked_partitions", task.partition).add(1);
-    let (schema, projection) = (task.stock.schema(), stock.projection().clone());
+    let schema = task.stock.schema();
+    let projection = stock.projection().clone();
     let projected = joined.map(move |batch| {
         let batch = match &projection {
             Some(columns) => batch?.project(columns)?,
             None => batch?,
         };
-        assemble(&schema, batch.columns().to_vec(), batch.num_rows())
+        batch_with_row_count(&schema, batch.columns().to_vec(), batch.num_rows())
     });
     Ok(batches(task.stock.schema(), projected))
 }
 
-/// Rows with all of the join's columns, under any names.
-type Joined = stream::BoxStream<'static, Result<RecordBatch>>;
+/// Batches with all the join's columns, before its projection. Their field names mean nothing.
+type JoinedRows = stream::BoxStream<'static, Result<RecordBatch>>;
 
-async fn left_in_blocks(task: &Task, left: BatchStream, room: &Room) -> Result<Joined> {
+/// Stores the right rows of all partitions, and joins blocks of the left side with them.
+async fn left_in_blocks(
+    task: &PartitionTask,
+    left: BatchStream,
+    workspaces: &WorkspaceFactory,
+) -> Result<JoinedRows> {
     let stock = task.node::<NestedLoopJoinExec>();
-    let (filter, join_type) = (stock.filter().cloned(), *stock.join_type());
-    let workspace = room.open(task)?;
+    let filter = stock.filter().cloned();
+    let join_type = *stock.join_type();
+    let workspace = workspaces.open(task)?;
     let right = execute_stream(stock.right().clone(), task.context.clone())?;
     if join_type != JoinType::Full {
         let right = Arc::new(workspace.store(right).await?);
@@ -146,36 +176,40 @@ async fn left_in_blocks(task: &Task, left: BatchStream, room: &Room) -> Result<J
             "a full join on a volatile condition must fit its left side in memory"
         );
     }
+    // A full join is a left join, followed by the unmatched right rows with nulls on their left.
+    // Each side is read in both passes, so both are stored.
     let left_schema = left.schema();
     let left = Arc::new(workspace.store(left).await?);
     let right = Arc::new(workspace.store(right).await?);
-    let with_left = in_blocks(task, left.read(task)?, right.clone(), JoinType::Left, filter);
-    let right_alone = right_in_blocks(task, left, right.read(task)?, JoinType::RightAnti);
-    let padded = right_alone.map(move |batch| {
+    let left_join = in_blocks(task, left.read(task)?, right.clone(), JoinType::Left, filter);
+    let unmatched_right = right_in_blocks(task, left, right.read(task)?, JoinType::RightAnti);
+    let padded = unmatched_right.map(move |batch| {
         let (_, right, rows) = batch?.into_parts();
         let nulls = left_schema.fields().iter().map(|it| new_null_array(it.data_type(), rows));
-        unnamed(nulls.chain(right).collect(), rows)
+        unnamed_batch(nulls.chain(right).collect(), rows)
     });
-    Ok(with_left.chain(padded).boxed())
+    Ok(left_join.chain(padded).boxed())
 }
 
-/// Runs the mirror image of the join, and puts the columns back in order.
+/// Joins blocks of the right side with the stored left side. It runs the join with its sides
+/// swapped, and then puts the columns back in order.
 fn right_in_blocks(
-    task: &Task,
+    task: &PartitionTask,
     left: Arc<StoredRows>,
     right: BatchStream,
     join_type: JoinType,
-) -> Joined {
+) -> JoinedRows {
     let filter = task.node::<NestedLoopJoinExec>().filter().map(JoinFilter::swap);
     let right_columns = right.schema().fields().len();
     let mirrored = in_blocks(task, right, left, join_type.swap(), filter);
+    // Semi, anti and mark joins have the columns of one side only, so there is nothing to reorder.
     if !matches!(join_type, JoinType::Inner | JoinType::Right) {
         return mirrored;
     }
     let reordered = mirrored.map(move |batch| {
         let (_, mut columns, rows) = batch?.into_parts();
         columns.rotate_left(right_columns);
-        unnamed(columns, rows)
+        unnamed_batch(columns, rows)
     });
     reordered.boxed()
 }
@@ -183,25 +217,27 @@ fn right_in_blocks(
 /// Joins each block of `outer`, as the left side, with all of `inner`. A block has at least one
 /// batch, so the join ends however little the pool grants.
 fn in_blocks(
-    task: &Task,
+    task: &PartitionTask,
     mut outer: BatchStream,
     inner: Arc<StoredRows>,
     join_type: JoinType,
     filter: Option<JoinFilter>,
-) -> Joined {
+) -> JoinedRows {
     let task = task.clone();
     let joined = async_try_stream(move |mut output| async move {
         let mut is_last = false;
         while !is_last {
-            let block = Block::gather(&task, &mut outer, bitmap_bytes).await?;
+            let block = BuildBlock::gather(&task, &mut outer, bitmap_bytes).await?;
+            // A block that was refused its last batch is joined all the same, to make progress.
             is_last = block.is_whole;
             if block.rows == 0 {
                 continue;
             }
-            let (block, _paid) = block.into_build_side();
-            let (left, right) = (Feed::of(block), Feed::of(inner.read(&task)?));
+            let (block, _reservation) = block.into_build_side();
+            let left = StreamInputExec::of(block);
+            let right = StreamInputExec::of(inner.read(&task)?);
             let join = NestedLoopJoinExec::try_new(left, right, filter.clone(), &join_type, None)?;
-            let mut rows = join.execute(0, paid_for(&task))?;
+            let mut rows = join.execute(0, unlimited_context(&task))?;
             while let Some(batch) = rows.try_next().await? {
                 output.emit(batch).await;
             }
@@ -211,8 +247,8 @@ fn in_blocks(
     joined.boxed()
 }
 
-/// A batch of these columns, until the join's own schema is put on it.
-fn unnamed(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+/// A batch of these columns with placeholder fields. `join_partition` gives it the real schema.
+fn unnamed_batch(columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     let fields = columns.iter().map(|column| Field::new("", column.data_type().clone(), true));
-    assemble(&Arc::new(Schema::new(Vec::from_iter(fields))), columns, rows)
+    batch_with_row_count(&Arc::new(Schema::new(Vec::from_iter(fields))), columns, rows)
 }

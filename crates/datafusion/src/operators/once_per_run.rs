@@ -1,6 +1,9 @@
-//! State that the partitions of a node share.
+//! A value, such as a join's build side, that is computed once for all partitions of a plan node.
+//!
+//! The value comes from a shared future. Whichever partition polls it drives it, and all that wait
+//! are woken when it completes. The lock is held only to hand out a clone of that future.
 
-use crate::stand_in::Task;
+use crate::replacement::PartitionTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::future::{BoxFuture, Shared};
@@ -8,26 +11,37 @@ use futures::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use std::{fmt, sync::Arc};
 
-type Making<T> = Shared<BoxFuture<'static, Result<Arc<T>, Arc<DataFusionError>>>>;
+/// A value that is computed once each time that a plan runs.
+///
+/// The plan drops its handle when the last partition has asked. The value's memory is thus freed
+/// with the partitions' streams, even if the caller keeps the plan.
+pub struct OncePerRun<T>(Mutex<Option<CurrentRun<T>>>);
 
-/// Something that is made once for all partitions of a run. The plan lets go of it when the last
-/// partition has asked, so it is freed with their streams.
-pub struct OncePerRun<T>(Mutex<Option<(Making<T>, usize)>>);
+/// A run in which some partitions have asked for the value, and others have yet to.
+struct CurrentRun<T> {
+    value: Shared<BoxFuture<'static, Result<Arc<T>, Arc<DataFusionError>>>>,
+    partitions_left: usize,
+}
 
 impl<T: Send + Sync + 'static> OncePerRun<T> {
-    /// Only the first caller's `make` is run.
+    /// Returns the run's value. Each partition must call this once. The first caller's `compute`
+    /// is used, and the others' are dropped without being polled.
     pub fn get<F: Future<Output = Result<T>> + Send + 'static>(
         &self,
-        task: &Task,
-        make: F,
+        task: &PartitionTask,
+        compute: F,
     ) -> impl Future<Output = Result<Arc<T>>> + Send + use<T, F> {
-        let mut shared = self.0.lock();
-        let (making, yet_to_ask) = shared.take().unwrap_or_else(|| {
-            let partitions = task.stock.output_partitioning().partition_count();
-            (make.map_ok(Arc::new).map_err(Arc::new).boxed().shared(), partitions)
+        let mut current = self.0.lock();
+        let mut run = current.take().unwrap_or_else(|| CurrentRun {
+            value: compute.map_ok(Arc::new).map_err(Arc::new).boxed().shared(),
+            partitions_left: task.stock.output_partitioning().partition_count(),
         });
-        *shared = (yet_to_ask > 1).then(|| (making.clone(), yet_to_ask - 1));
-        making.map_err(DataFusionError::Shared)
+        let value = run.value.clone();
+        if run.partitions_left > 1 {
+            run.partitions_left -= 1;
+            *current = Some(run);
+        }
+        value.map_err(DataFusionError::Shared)
     }
 }
 

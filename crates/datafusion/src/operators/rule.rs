@@ -1,8 +1,20 @@
-//! Choosing which operators to stand in for.
+//! The optimiser rule that chooses which of DataFusion's operators to replace.
+//!
+//! It makes three changes to a finished physical plan:
+//!
+//! 1. It enables the dynamic filters that are safe for Forebay's scans.
+//! 2. It wraps each join, sort and window that might not fit in a [`ReplacementExec`].
+//! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
+//!    at an abort.
 
-use super::{hints, join::Join, nested_loop::NestedLoop, room::Room, sort::Sort, window::Window};
+use super::dynamic_filters::enable_safe_filters;
+use super::hash_join::SpillingHashJoin;
+use super::nested_loop::SpillingNestedLoopJoin;
+use super::sort::SpillingSort;
+use super::window::SpillingWindow;
+use super::workspace::WorkspaceFactory;
 use crate::query::QueryRoot;
-use crate::stand_in::{PlanRef, Runner, StandIn};
+use crate::replacement::{PlanRef, Replacement, ReplacementExec};
 use crate::table::decoded_bytes;
 use datafusion::common::stats::Precision::Exact;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -18,10 +30,12 @@ use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, Statist
 use forebay::{Account, Store, buffer::SortKey};
 use std::sync::Arc;
 
-/// The most rows that DataFusion's top-k heap, which cannot spill, is trusted with.
-const TOP_ROWS: usize = 10_000;
-/// What a hash table or a sort's cursors add to a row, at most.
-const ROW_OVERHEAD: usize = 48;
+/// The largest top-k that is left to DataFusion, whose heap of rows cannot spill.
+const MAX_STOCK_TOP_K_ROWS: usize = 10_000;
+/// The most that a hash table or a sort's cursors add to each row.
+const ROW_OVERHEAD_BYTES: usize = 48;
+/// An operator is left alone if it is certain to need at most the limit divided by this.
+const SMALL_OPERATOR_DIVISOR: usize = 32;
 
 /// A physical optimiser rule for the operators that cannot keep to a budget. It must run last.
 ///
@@ -37,57 +51,74 @@ const ROW_OVERHEAD: usize = 48;
 /// ends a query when its account is aborted, and keeps exchanges from a deadlock when they spill.
 #[derive(Debug)]
 pub struct ForebayOperators {
-    room: Room,
+    workspaces: WorkspaceFactory,
 }
 
 impl ForebayOperators {
     /// A rule that plans for the limit of `account`. Buffers are charged to the account of the
     /// query's [`ForebayPool`](crate::ForebayPool), or with another pool to this one.
     pub fn new(store: &Store, account: &Account) -> Self {
-        Self { room: Room { store: store.clone(), account: account.clone() } }
+        Self { workspaces: WorkspaceFactory { store: store.clone(), account: account.clone() } }
     }
 
-    fn runner(&self, plan: &PlanRef, config: &ConfigOptions) -> Result<Option<Box<dyn Runner>>> {
-        let room = self.room.clone();
+    /// Returns what should run in place of the node `plan`, or `None` to leave it as it is.
+    fn replacement_for(
+        &self,
+        plan: &PlanRef,
+        config: &ConfigOptions,
+    ) -> Result<Option<Box<dyn Replacement>>> {
+        let workspaces = self.workspaces.clone();
+        // Every replacement may have to read an input to its end before it emits a row.
         if plan.children().iter().any(|child| child.boundedness().is_unbounded()) {
             return Ok(None);
         }
         if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-            // Merging works a key out twice.
-            let can = can_sort(join.left(), join.on().iter().map(|(left, _)| left))?
+            // The fallback evaluates each key twice, to sort and to merge, and must get the same
+            // value.
+            let can_merge = can_sort(join.left(), join.on().iter().map(|(left, _)| left))?
                 && !join.on().iter().any(|(left, right)| is_volatile(left) || is_volatile(right));
-            let needed = can && !self.fits(join.left(), 0)?;
-            Ok(needed.then(|| Box::new(Join::new(room)) as _))
+            let should_replace = can_merge && !self.is_certainly_small(join.left(), 0)?;
+            Ok(should_replace.then(|| Box::new(SpillingHashJoin::new(workspaces)) as _))
         } else if plan.is::<NestedLoopJoinExec>() {
-            Ok(Some(Box::new(NestedLoop::new(room))))
+            // Even a small one is replaced, because DataFusion's gives wrong rows if it ever
+            // spills.
+            Ok(Some(Box::new(SpillingNestedLoopJoin::new(workspaces))))
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
-            let (input, keys) = (sort.input(), sort.expr());
-            let tasks = plan.output_partitioning().partition_count();
-            let needed = sort.fetch().is_none_or(|rows| rows > TOP_ROWS)
+            let input = sort.input();
+            let keys = sort.expr();
+            let partitions = plan.output_partitioning().partition_count();
+            // DataFusion's sort passes on an input that is already in order, and holds nothing.
+            let should_replace = sort.fetch().is_none_or(|rows| rows > MAX_STOCK_TOP_K_ROWS)
                 && can_sort(input, keys.iter().map(|key| &key.expr))?
                 && !input.equivalence_properties().ordering_satisfy(keys.clone())?
-                && !self.fits(input, tasks * config.execution.sort_spill_reservation_bytes)?;
-            Ok(needed.then(|| Box::new(Sort(room)) as _))
+                && !self.is_certainly_small(
+                    input,
+                    partitions * config.execution.sort_spill_reservation_bytes,
+                )?;
+            Ok(should_replace.then(|| Box::new(SpillingSort(workspaces)) as _))
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
-            Ok((!self.fits(window.input(), 0)?).then(|| Box::new(Window(room)) as _))
+            Ok((!self.is_certainly_small(window.input(), 0)?)
+                .then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else {
             Ok(None)
         }
     }
 
-    /// Whether an operator that copies all of `input`, and needs `more`, is certain to be small.
-    fn fits(&self, input: &PlanRef, more: usize) -> Result<bool> {
+    /// Whether exact statistics prove that an operator is small, if it keeps and copies all of
+    /// `input` and needs `extra_bytes` besides. A column whose width varies proves nothing.
+    fn is_certainly_small(&self, input: &PlanRef, extra_bytes: usize) -> Result<bool> {
         let statistics = StatisticsContext::new().compute(&**input, &StatisticsArgs::new())?;
         let Exact(rows) = statistics.num_rows else { return Ok(false) };
-        let mut bytes = more.saturating_add(rows.saturating_mul(ROW_OVERHEAD));
+        let mut bytes = extra_bytes.saturating_add(rows.saturating_mul(ROW_OVERHEAD_BYTES));
         for field in input.schema().fields() {
             let Some(column) = decoded_bytes(field, rows) else { return Ok(false) };
             bytes = bytes.saturating_add(column.saturating_mul(2));
         }
-        Ok(bytes <= self.room.account.limit() / 32)
+        Ok(bytes <= self.workspaces.account.limit() / SMALL_OPERATOR_DIVISOR)
     }
 }
 
+/// Whether Forebay's sorter takes all these keys, which are expressions over `input`.
 fn can_sort<'a>(
     input: &PlanRef,
     keys: impl Iterator<Item = &'a Arc<dyn PhysicalExpr>>,
@@ -100,13 +131,13 @@ fn can_sort<'a>(
 impl PhysicalOptimizerRule for ForebayOperators {
     fn optimize(&self, plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
         let replace = |plan: PlanRef| {
-            Ok(match self.runner(&plan, config)? {
-                Some(runner) => Transformed::yes(StandIn::plan(plan, runner)),
+            Ok(match self.replacement_for(&plan, config)? {
+                Some(replacement) => Transformed::yes(ReplacementExec::plan(plan, replacement)),
                 None => Transformed::no(plan),
             })
         };
-        let plan = hints::trust(plan, &[])?.transform_up(replace).data()?;
-        Ok(QueryRoot::plan(plan, &self.room.account))
+        let plan = enable_safe_filters(plan)?.transform_up(replace).data()?;
+        Ok(QueryRoot::plan(plan, &self.workspaces.account))
     }
 
     fn name(&self) -> &str {

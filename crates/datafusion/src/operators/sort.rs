@@ -1,9 +1,17 @@
-//! Sorting a stream with Forebay's sorter.
+//! Sorts a stream with Forebay's sorter, for `ORDER BY` and for the sides of a merge join.
+//!
+//! 1. Each batch gets a column for every key that is an expression, and is pushed to the sorter.
+//! 2. The sorter spills by itself at its workspace's limit. We also make it spill when the query is
+//!    short of memory, because it can answer a revocation only while we are calling it, and we may
+//!    be waiting for input.
+//! 3. The sorted rows come out without the added columns.
+//!
+//! The sorter blocks the runtime's thread while it reads or writes the disk, as DataFusion's own
+//! spilling does.
 
-use super::dictionary_order::without_dictionary_order;
-use super::room::{Room, Workspace};
-use crate::stand_in::{Runner, Task};
-use crate::streams::{BatchStream, assemble, batches, deferred, holding};
+use super::workspace::{Workspace, WorkspaceFactory};
+use crate::replacement::{PartitionTask, Replacement};
+use crate::streams::{BatchStream, batch_with_row_count, batches, deferred, keeping_alive};
 use crate::{error::failure, pool::headroom};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
@@ -11,33 +19,41 @@ use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::{coop::make_cooperative, sorts::sort::SortExec};
+use forebay::FloatOrder;
 use forebay::buffer::{SortKey, Sorter};
-use forebay::{ErrorKind, FloatOrder};
 use futures::{TryStreamExt, stream};
 use std::sync::Arc;
 
-/// Stands in for a `SortExec`.
-#[derive(Debug)]
-pub struct Sort(pub Room);
+/// A sorter spills early only after it has taken in the limit divided by this, so that a query
+/// that stays short of memory does not write a tiny run for every batch.
+const MIN_EARLY_SPILL_DIVISOR: usize = 64;
 
-impl Runner for Sort {
-    fn run(&self, task: Task) -> Result<BatchStream> {
-        let (node, workspace) = (task.node::<SortExec>(), self.0.open(&task)?);
+/// Runs in place of a `SortExec`.
+#[derive(Debug)]
+pub struct SpillingSort(pub WorkspaceFactory);
+
+impl Replacement for SpillingSort {
+    fn run(&self, task: PartitionTask) -> Result<BatchStream> {
+        let node = task.node::<SortExec>();
+        let workspace = self.0.open(&task)?;
         let input = node.input().execute(task.partition, task.context.clone())?;
-        let (keys, limit) = (node.expr().to_vec(), node.fetch());
+        let keys = node.expr().to_vec();
+        let limit = node.fetch();
         let sorted = async move { sort(input, Order::Total(&keys), limit, &workspace).await };
         Ok(deferred(task.stock.schema(), sorted))
     }
 
-    fn fresh(&self) -> Box<dyn Runner> {
+    fn for_new_run(&self) -> Box<dyn Replacement> {
         Box::new(Self(self.0.clone()))
     }
 }
 
+/// The keys of a sort, and how the floats among them compare.
 #[derive(Clone, Copy)]
 pub enum Order<'a> {
+    /// In Arrow's total order, as `ORDER BY` compares them.
     Total(&'a [PhysicalSortExpr]),
-    /// With -0.0 equal to 0.0, as joins compare them.
+    /// The same, but with -0.0 equal to 0.0, as joins compare them.
     ForJoin(&'a [PhysicalSortExpr]),
 }
 
@@ -48,104 +64,103 @@ pub async fn sort(
     limit: Option<usize>,
     workspace: &Workspace,
 ) -> Result<BatchStream> {
-    let (schema, account) = (input.schema(), &workspace.account);
-    let rows = Rows::new(&schema, order)?;
-    // The sorter's minimum is not set aside while the operators below it work on their first row.
+    let schema = input.schema();
+    let account = &workspace.account;
+    let layout = SorterLayout::new(&schema, order)?;
+    // Opening a sorter sets its minimum memory aside. Wait for the first batch, so that the
+    // operators below can use that memory until they have produced one.
     let Some(first) = input.try_next().await? else { return Ok(batches(schema, stream::empty())) };
-    let new_sorter = |schema| {
-        Sorter::builder(account)
-            .limit(limit.unwrap_or(usize::MAX))
-            .batches(schema, rows.keys.clone())
-    };
-    let mut sorter = new_sorter(rows.schema.clone()).map_err(failure)?;
-    // The sorter keeps the order of an ordered dictionary, and refuses a batch that contradicts it.
-    // DataFusion's sort takes any dictionaries, so the rows then move to a sorter that does too.
-    let mut without_order = without_dictionary_order(&rows.schema);
+    let mut sorter = Sorter::builder(account)
+        .limit(limit.unwrap_or(usize::MAX))
+        .batches(layout.schema.clone(), layout.keys.clone())
+        .map_err(failure)?
+        // DataFusion's sort takes ordered dictionaries that contradict each other, so we must too.
+        .allow_dictionary_conflicts();
 
+    let memory_limit = account.limit();
     let mut meter = workspace.meter();
-    let (mut next, mut unspilled, limit) = (Some(first), 0, account.limit());
+    let mut bytes_since_spill = 0;
+    let mut next = Some(first);
     while let Some(batch) = next {
         meter.count(&batch)?;
-        unspilled += batch.get_array_memory_size();
-        let keyed = rows.of(&batch)?;
-        if let Err(error) = sorter.push(&keyed) {
-            let is_refusal = matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::TooLarge);
-            let Some(schema) = without_order.take().filter(|_| is_refusal) else {
-                return Err(failure(error));
-            };
-            let earlier = std::mem::replace(&mut sorter, new_sorter(schema).map_err(failure)?);
-            // A sorter that has failed for another reason gives that reason here.
-            for batch in earlier.finish().map_err(failure)?.chain([Ok(keyed.clone())]) {
-                batch.and_then(|batch| sorter.push(&batch)).map_err(failure)?;
-            }
-        }
-        if unspilled > limit / 64 && account.available() < headroom(limit) {
+        bytes_since_spill += batch.get_array_memory_size();
+        sorter.push(&layout.with_keys(&batch)?).map_err(failure)?;
+        if bytes_since_spill > memory_limit / MIN_EARLY_SPILL_DIVISOR
+            && account.available() < headroom(memory_limit)
+        {
             sorter.spill().map_err(failure)?;
-            unspilled = 0;
+            bytes_since_spill = 0;
         }
-        drop((batch, keyed));
+        // The sorter has copied the rows, so do not keep them while waiting for more.
+        drop(batch);
         next = input.try_next().await?;
     }
+    // Free the memory of the operators below before judging how much is left.
     drop(input);
-    // Its rows may wait long for a reader, and meanwhile it answers no revocation.
-    if account.available() < 2 * headroom(limit) {
+    // The sorted rows may wait long for a reader, and meanwhile nobody answers a revocation. So
+    // they stay in memory only if there is plenty.
+    if account.available() < 2 * headroom(memory_limit) {
         sorter.spill().map_err(failure)?;
     }
-    let (sorted, output) = (sorter.finish().map_err(failure)?, schema.clone());
-    let restored = sorted.map(move |batch| {
+
+    let output_schema = schema.clone();
+    let without_keys = sorter.finish().map_err(failure)?.map(move |batch| {
         let batch = batch.map_err(failure)?;
-        assemble(&output, batch.columns()[..output.fields().len()].to_vec(), batch.num_rows())
+        let columns = batch.columns()[..output_schema.fields().len()].to_vec();
+        batch_with_row_count(&output_schema, columns, batch.num_rows())
     });
-    Ok(make_cooperative(holding(batches(schema, stream::iter(restored)), meter)))
+    // The stream is always ready, so it must be made to yield to the runtime's other tasks.
+    Ok(make_cooperative(keeping_alive(batches(schema, stream::iter(without_keys)), meter)))
 }
 
-/// The rows as the sorter has them: columns named by position, and then the keys that are not
-/// among those.
-struct Rows<'a> {
+/// The columns that the sorter is given: those of the input, and then one for each key that has to
+/// be computed.
+struct SorterLayout<'a> {
     schema: SchemaRef,
     keys: Vec<SortKey>,
+    /// The keys that have a column added for them, in the order of those columns.
     computed: Vec<&'a PhysicalSortExpr>,
     for_join: bool,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> SorterLayout<'a> {
     fn new(input: &Schema, order: Order<'a>) -> Result<Self> {
         let (Order::Total(order_by) | Order::ForJoin(order_by)) = order;
         let for_join = matches!(order, Order::ForJoin(_));
-        let fields = input.fields().iter().enumerate();
-        let mut fields: Vec<_> =
-            fields.map(|(at, field)| Field::clone(field).with_name(at.to_string())).collect();
-        let (mut keys, mut computed) = (Vec::new(), Vec::new());
+        let mut fields = input.fields().to_vec();
+        let mut keys = Vec::new();
+        let mut computed = Vec::new();
         for key in order_by {
             let data_type = key.expr.data_type(input)?;
-            let is_rewritten = for_join && data_type.is_floating();
-            let name = match key.expr.downcast_ref::<Column>() {
-                Some(column) if !is_rewritten => column.index().to_string(),
+            // A join sorts by a copy of a float column, so that the output keeps each zero's sign.
+            let needs_copy = for_join && data_type.is_floating();
+            let column_index = match key.expr.downcast_ref::<Column>() {
+                Some(column) if !needs_copy => column.index(),
                 _ => {
-                    let name = fields.len().to_string();
-                    fields.push(Field::new(&name, data_type, true));
+                    let name = format!("__forebay_sort_key_{}", computed.len());
+                    fields.push(Arc::new(Field::new(name, data_type, true)));
                     computed.push(key);
-                    name
+                    fields.len() - 1
                 }
             };
-            let options = key.options;
-            let key = if options.descending {
-                SortKey::descending(name)
+            let sort_key = if key.options.descending {
+                SortKey::descending(column_index)
             } else {
-                SortKey::ascending(name)
+                SortKey::ascending(column_index)
             };
-            let key = key.float_order(FloatOrder::Total);
-            keys.push(if options.nulls_first { key.nulls_first() } else { key });
+            let sort_key = sort_key.float_order(FloatOrder::Total);
+            keys.push(if key.options.nulls_first { sort_key.nulls_first() } else { sort_key });
         }
         Ok(Self { schema: Arc::new(Schema::new(fields)), keys, computed, for_join })
     }
 
-    fn of(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    /// Adds the computed keys to a batch of the input.
+    fn with_keys(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let mut columns = batch.columns().to_vec();
         for key in &self.computed {
             let values = key.evaluate_to_sort_column(batch)?.values;
             columns.push(if self.for_join { normalize_float_zero(&values) } else { values });
         }
-        assemble(&self.schema, columns, batch.num_rows())
+        batch_with_row_count(&self.schema, columns, batch.num_rows())
     }
 }

@@ -1,4 +1,8 @@
-//! Ending work when its account is aborted, whether or not it asks for memory.
+//! Ends a query as soon as its account is aborted.
+//!
+//! An abort fails the account's next request for memory, but a query that is waiting for input, or
+//! only computing, may never make one. So the work is polled together with
+//! `Account::until_aborted`, and the thread that aborts the account wakes the query's task.
 
 use crate::error::failure;
 use crate::streams::{BatchStream, batches};
@@ -8,8 +12,8 @@ use futures::future::{Either, select};
 use futures::{FutureExt, StreamExt, stream};
 use std::{pin::pin, task::Poll};
 
-/// The same rows, until the account is aborted. The stream then gives that error and drops its
-/// input, which cancels the tasks that the input has spawned.
+/// Returns the same rows until `account` is aborted. The stream then gives the abort's error and
+/// drops its input, which cancels the tasks that the input has spawned.
 pub fn until_aborted(rows: BatchStream, account: &Account) -> BatchStream {
     let schema = rows.schema();
     let mut running = Some((rows, account.until_aborted()));
@@ -24,7 +28,7 @@ pub fn until_aborted(rows: BatchStream, account: &Account) -> BatchStream {
     batches(schema, guarded)
 }
 
-/// The outcome of `work`, unless the account is aborted first.
+/// Returns the outcome of `work`, or drops it and fails if `account` is aborted first.
 pub async fn unless_aborted<T>(
     work: impl Future<Output = Result<T>>,
     account: &Account,

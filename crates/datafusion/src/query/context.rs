@@ -22,25 +22,28 @@ use forebay::{Account, MIB};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-/// The least that a session's account is limited to. A smaller `memory_limit` still holds for
-/// DataFusion's operators, but ours need this much to sort and to write spill files.
-const LEAST_SESSION_LIMIT: usize = 16 * MIB;
+/// The lowest limit that `SET datafusion.runtime.memory_limit` puts on a session's account. A
+/// smaller setting still holds for what operators ask of the pool, but Forebay's sorters and spill
+/// files need this much.
+const MIN_SESSION_LIMIT_BYTES: usize = 16 * MIB;
 
-/// What was installed on a session.
+/// What Forebay installed on a session. It is kept as an extension of the session's configuration.
 #[derive(Debug)]
 pub struct SessionBudget {
     account: Account,
+    /// The disk manager that was installed. If the runtime has another, `SET` has replaced it.
     disk_manager: Arc<DiskManager>,
     allowance: SpillAllowance,
-    /// Our pool for the latest `memory_limit`, kept so that all queries share that limit.
+    /// Our pool for the latest `memory_limit`, kept so that all queries share that limit. The lock
+    /// is held while a new pool's account is opened, so that queries that race get the same one.
     limited_pool: Mutex<Option<Arc<ForebayPool>>>,
 }
 
 impl SessionBudget {
-    /// The budget of a session on `account`, and that session's runtime.
+    /// Returns the budget for a session that is charged to `account`, and the runtime to give it.
     ///
-    /// If `runtime` comes from a session with an `earlier` budget, what `SET` has changed in it
-    /// is kept, and so goes on applying.
+    /// If `runtime` comes from a session with an `earlier` budget, the parts that `SET` has
+    /// replaced are kept, so that those settings go on applying.
     pub fn install(
         account: &Account,
         runtime: &RuntimeEnv,
@@ -64,7 +67,8 @@ impl SessionBudget {
         Ok((budget, charged))
     }
 
-    /// Forebay's runtime with the settings of `given`, and what those allow a query to spill.
+    /// Returns a runtime with Forebay's pool and spill files that obeys the settings of `given`,
+    /// and what those settings allow a query to spill.
     fn apply_settings(&self, given: &RuntimeEnv) -> Result<(RuntimeEnv, SpillAllowance)> {
         let mut runtime = given.clone();
         let account = match given.memory_pool.downcast_ref::<ForebayPool>() {
@@ -76,20 +80,22 @@ impl SessionBudget {
             }
         };
         let allowance = self.allowance.with_limit(spill_limit(&given.disk_manager));
-        runtime.disk_manager = charged_disk(&given.disk_manager, &account, &allowance)?;
+        runtime.disk_manager = charged_disk_manager(&given.disk_manager, &account, &allowance)?;
         Ok((runtime, allowance))
     }
 
-    /// A pool of ours that also keeps to the limit of `other`.
+    /// Returns a pool of ours that also keeps to the limit of `other`, which `SET` has installed.
     fn pool_limited_by(&self, other: &Arc<dyn MemoryPool>) -> Result<Arc<ForebayPool>> {
         let mut latest = self.limited_pool.lock();
         if let Some(pool) = latest.as_ref().filter(|pool| pool.has_second_limit(other)) {
             return Ok(pool.clone());
         }
+        // Sorters and spill files are charged to the account directly, and never ask `other`. So
+        // the account needs the limit too.
         let account = match other.memory_limit() {
             MemoryLimit::Finite(bytes) => {
                 let child = self.account.child("memory_limit");
-                child.limit(bytes.max(LEAST_SESSION_LIMIT)).open().map_err(failure)?
+                child.limit(bytes.max(MIN_SESSION_LIMIT_BYTES)).open().map_err(failure)?
             }
             MemoryLimit::Infinite | MemoryLimit::Unknown => self.account.clone(),
         };
@@ -98,7 +104,7 @@ impl SessionBudget {
     }
 }
 
-/// What `temp_directory` and `max_temp_directory_size` ask of spill files.
+/// Reads `temp_directory` and `max_temp_directory_size` back from the disk manager that has them.
 fn spill_limit(settings: &DiskManager) -> SpillLimit {
     if !settings.temp_dir_paths().is_empty() {
         SpillLimit::TempDirectorySet
@@ -109,8 +115,9 @@ fn spill_limit(settings: &DiskManager) -> SpillLimit {
     }
 }
 
-/// A disk manager that keeps its files in chunks of `account`, and merges as `settings` does.
-fn charged_disk(
+/// Returns a disk manager that keeps its files in chunks of `account`, with the merge fan-in of
+/// `settings`. If `settings` forbids temporary files, that is kept instead.
+fn charged_disk_manager(
     settings: &Arc<DiskManager>,
     account: &Account,
     allowance: &SpillAllowance,
@@ -118,7 +125,7 @@ fn charged_disk(
     if !settings.tmp_files_enabled() {
         return Ok(settings.clone());
     }
-    let mut builder = ForebaySpill::new(account).within(allowance.clone()).disk_manager();
+    let mut builder = ForebaySpill::new(account).with_allowance(allowance.clone()).disk_manager();
     if settings.max_spill_merge_fan_in() != DEFAULT_MAX_SPILL_MERGE_FAN_IN {
         builder.set_max_spill_merge_fan_in(settings.max_spill_merge_fan_in());
     }
@@ -145,24 +152,26 @@ pub fn one_batch_per_exchange_file(mut config: SessionConfig) -> SessionConfig {
     config
 }
 
-/// The context for a query's operators, from the one that its caller gave.
+/// Returns the context for a query's operators, given the one that the query was executed with.
 pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
     let config = given.session_config();
-    // A plan inside another, such as a cache's fill, is given a context that came from here.
+    // Only this function adds an allowance. So this is a plan inside another, such as a cache's
+    // fill, and its context is ready.
     if config.get_extension::<SpillAllowance>().is_some() {
         return Ok(given);
     }
     let (runtime, allowance) = match config.get_extension::<SessionBudget>() {
         Some(budget) => budget.apply_settings(&given.runtime_env())?,
-        // The user assembled the pieces, and chose the runtime.
+        // The session was assembled without `with_forebay`, so its runtime is the user's own
+        // choice.
         None => (RuntimeEnv::clone(&given.runtime_env()), SpillAllowance::default()),
     };
     let config = one_batch_per_exchange_file(config.clone()).with_extension(Arc::new(allowance));
-    Ok(rebuilt(&given, config, runtime))
+    Ok(copy_context(&given, config, runtime))
 }
 
-/// A query's context for work that other queries share: what it would charge to the query's
-/// account goes to `account`. The session's settings still hold.
+/// Returns a context for work that several queries share, such as a cache's fill. What would be
+/// charged to the query's account goes to `account`, and the session's settings still hold.
 pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc<TaskContext>> {
     let context = query_context(given)?;
     let Some(pool) = context.memory_pool().downcast_ref::<ForebayPool>() else {
@@ -171,12 +180,16 @@ pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc
     let mut runtime = RuntimeEnv::clone(&context.runtime_env());
     runtime.memory_pool = Arc::new(pool.on_account(account));
     let allowance = SpillAllowance::of(&context);
-    runtime.disk_manager = charged_disk(&runtime.disk_manager, account, &allowance)?;
-    Ok(rebuilt(&context, context.session_config().clone(), runtime))
+    runtime.disk_manager = charged_disk_manager(&runtime.disk_manager, account, &allowance)?;
+    Ok(copy_context(&context, context.session_config().clone(), runtime))
 }
 
-/// A context with the ids and functions of `like`.
-fn rebuilt(like: &TaskContext, config: SessionConfig, runtime: RuntimeEnv) -> Arc<TaskContext> {
+/// Copies the ids and functions of `like` into a context with other settings and another runtime.
+fn copy_context(
+    like: &TaskContext,
+    config: SessionConfig,
+    runtime: RuntimeEnv,
+) -> Arc<TaskContext> {
     Arc::new(TaskContext::new(
         like.task_id(),
         like.session_id(),

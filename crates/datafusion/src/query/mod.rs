@@ -1,4 +1,8 @@
-//! What every query needs around it: the right runtime and settings, and an end at an abort.
+//! What surrounds every query's operators.
+//!
+//! A [`QueryRoot`] sits at the top of each physical plan. When the plan is executed, it gives the
+//! operators a context with Forebay's memory pool and spill files (`context`), and ends their
+//! stream if the query's account is aborted (`abort`).
 
 mod abort;
 mod context;

@@ -1,8 +1,12 @@
-//! The wrapper around the root of every plan.
+//! The invisible node at the root of every physical plan.
+//!
+//! DataFusion has no hook at the start of a query's execution, so the optimiser rule wraps the
+//! plan's root in a [`QueryRoot`], whose `execute` serves as one. Every other method forwards to
+//! the wrapped node, so that code that inspects or optimises the plan again sees no difference.
 
 use super::{query_context, until_aborted};
 use crate::pool::account_of;
-use crate::{stand_in::PlanRef, streams::BatchStream};
+use crate::{replacement::PlanRef, streams::BatchStream};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -27,7 +31,7 @@ use std::{any::Any, fmt, sync::Arc};
 #[derive(Debug)]
 pub struct QueryRoot {
     node: PlanRef,
-    /// For queries whose memory pool is not ours.
+    /// The account whose abort ends the query, if its memory pool is not a `ForebayPool`.
     account: Account,
 }
 
@@ -58,7 +62,7 @@ impl ExecutionPlan for QueryRoot {
         Some(&*self.node)
     }
 
-    crate::stand_in::describe_as!(node);
+    crate::replacement::forward_descriptions_to!(node);
 
     fn name(&self) -> &str {
         self.node.name()

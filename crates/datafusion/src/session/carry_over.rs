@@ -1,8 +1,12 @@
-//! Keeping what DataFusion loses when a session's state is rebuilt.
+//! Restores what DataFusion loses when a session's state is rebuilt.
 //!
 //! A state has no setter for its runtime or its physical rules, so installing those means going
-//! through `SessionStateBuilder`. That registers the functions again in a hash map's order, which
-//! lets a built-in's alias replace a user's function, and it drops the prepared statements.
+//! through `SessionStateBuilder`. The builder loses two things:
+//!
+//! - It registers the functions again in a hash map's order. A function takes its name and aliases
+//!   from whichever had them, so a built-in's alias can replace a user's function. We register them
+//!   once more, in an order that leaves every name with its original owner.
+//! - It drops the prepared statements, which the module `prepared` copies.
 
 use super::prepared::copy_prepared_statements;
 use datafusion::error::Result;
@@ -11,8 +15,8 @@ use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUD
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-/// `rebuilt`, with the prepared statements of `original`, and with each of its function names
-/// standing for the same function.
+/// Returns `rebuilt` with the prepared statements of `original`, and with each function name
+/// standing for the function that it does in `original`.
 pub fn carry_over(original: &SessionState, mut rebuilt: SessionState) -> Result<SessionState> {
     restore(original.scalar_functions(), &mut rebuilt)?;
     restore(original.higher_order_functions(), &mut rebuilt)?;
@@ -21,15 +25,15 @@ pub fn carry_over(original: &SessionState, mut rebuilt: SessionState) -> Result<
     copy_prepared_statements(original, rebuilt)
 }
 
-/// One of the four kinds of function, each of which has a registry of its own.
+/// What DataFusion's four kinds of function have in common. Each kind has its own registry.
 trait Function {
     fn own_name(&self) -> &str;
 
-    fn other_names(&self) -> &[String];
+    fn alias_names(&self) -> &[String];
 
-    /// Registering it takes all of these from whatever had them.
+    /// The function's name and aliases. Registering it takes all of these from whatever had them.
     fn names(&self) -> impl Iterator<Item = &str> {
-        self.other_names().iter().map(String::as_str).chain([self.own_name()])
+        self.alias_names().iter().map(String::as_str).chain([self.own_name()])
     }
 
     fn register(self: &Arc<Self>, state: &mut SessionState) -> Result<()>;
@@ -45,7 +49,7 @@ macro_rules! function {
                 self.name()
             }
 
-            fn other_names(&self) -> &[String] {
+            fn alias_names(&self) -> &[String] {
                 self.aliases()
             }
 
@@ -65,8 +69,10 @@ function!(HigherOrderUDF, register_higher_order_function, deregister_higher_orde
 function!(AggregateUDF, register_udaf, deregister_udaf);
 function!(WindowUDF, register_udwf, deregister_udwf);
 
+/// The function that each name or alias stands for.
 type Registry<F> = HashMap<String, Arc<F>>;
 
+/// Registers the functions of `wanted` again, so that the registry of `state` agrees with it.
 fn restore<F: Function>(wanted: &Registry<F>, state: &mut SessionState) -> Result<()> {
     let mut latest_first = Vec::new();
     let mut seen = HashSet::new();
@@ -75,10 +81,10 @@ fn restore<F: Function>(wanted: &Registry<F>, state: &mut SessionState) -> Resul
     }
     for function in latest_first.into_iter().rev() {
         function.register(state)?;
-        // Names that the user had deregistered go again, unless that would take along an alias
-        // that the function still has.
+        // Registering has brought back any names that the user had deregistered, so remove them
+        // again. That also removes the function's aliases, so skip it if one of those is wanted.
         let owns = |name| wanted.get(name).is_some_and(|owner| Arc::ptr_eq(owner, function));
-        if !function.other_names().iter().any(owns) {
+        if !function.alias_names().iter().any(owns) {
             for name in function.names().filter(|name| !wanted.contains_key(*name)) {
                 F::deregister(name, state)?;
             }
@@ -87,7 +93,8 @@ fn restore<F: Function>(wanted: &Registry<F>, state: &mut SessionState) -> Resul
     Ok(())
 }
 
-/// Lists a function after those that have taken one of its names, which were registered later.
+/// Adds `function` to `list`, after every function that has taken one of its names. Those must have
+/// been registered later, so this is a topological sort with the latest first.
 fn list_after_its_replacements<'a, F: Function>(
     function: &'a Arc<F>,
     registry: &'a Registry<F>,

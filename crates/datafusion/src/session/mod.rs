@@ -1,4 +1,8 @@
-//! Installing every piece on a session.
+//! [`SessionExt`]: installs all of Forebay's pieces on a session, and caches its tables.
+//!
+//! A `SessionState` has no setters for its runtime or its rules, so [`install`] builds a new state
+//! from the old one, and `carry_over` restores what that loses. The store, the session's budget and
+//! its list of caches are kept as extensions of the configuration, where later calls find them.
 
 mod carry_over;
 mod prepared;
@@ -20,10 +24,13 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use forebay::{Account, MIB, Store};
 use std::sync::Arc;
 
-/// Each partition of a plan has batches in flight that no pool is told of, and minimums to meet.
-const LIMIT_PER_PARTITION: usize = 32 * MIB;
+/// How much of the limit each of a plan's partitions needs. It has batches in flight that no pool
+/// is told about, and its operators have minimums to meet.
+const BYTES_PER_PARTITION: usize = 32 * MIB;
+/// A sort may set aside the limit divided by this for merging its spill files.
+const MERGE_MEMORY_DIVISOR: usize = 128;
 
-/// Public only in name, so that the traits on a session can gain methods.
+/// Keeps other crates from implementing the session traits, so that those can gain methods.
 pub trait Sealed {}
 
 impl Sealed for SessionContext {}
@@ -37,11 +44,24 @@ pub trait SessionExt: Sealed + Sized {
     /// It lowers two settings if they are too high for the budget: `target_partitions` to one for
     /// each 32 MiB, and `sort_spill_reservation_bytes` to 1/128 of it. A later
     /// `SET datafusion.runtime.memory_limit` limits the session's queries within the budget.
+    ///
+    /// # Errors
+    ///
+    /// If DataFusion refuses to prepare one of the session's statements, or to register one of its
+    /// functions, a second time.
     fn with_forebay(self, store: &Store) -> Result<Self>;
 
     /// A session with the same tables and caches, whose operators and spill files are charged to
     /// `account`. That gives a query a limit of its own, and a way to [abort](Account::abort) it.
-    /// Fails without [`with_forebay`](Self::with_forebay), or if the account is another store's.
+    ///
+    /// # Errors
+    ///
+    /// - `Plan` if [`with_forebay`](Self::with_forebay) has not been called.
+    /// - `External`, holding an error of the kind
+    ///   [`ForeignHandle`](forebay::ErrorKind::ForeignHandle), if `account` is another store's.
+    /// - As `with_forebay` does, since the session is copied in the same way.
+    ///
+    /// # Examples
     ///
     /// ```
     /// # use forebay::{MIB, Store};
@@ -56,7 +76,13 @@ pub trait SessionExt: Sealed + Sized {
 
     /// Puts a cache in front of a registered table or view, unless it has one, and returns it.
     /// The first query that reads it fills it; [`CachedTable::fill`] does that at once.
-    /// Fails without [`with_forebay`](Self::with_forebay), or if there is no such table.
+    ///
+    /// # Errors
+    ///
+    /// - `Plan` if [`with_forebay`](Self::with_forebay) has not been called, or there is no such
+    ///   table.
+    /// - DataFusion's own error if a view's plan is invalid, or the table's schema provider does not
+    ///   let it be replaced.
     fn cache_table(
         &self,
         name: impl Into<TableReference> + Send,
@@ -64,7 +90,11 @@ pub trait SessionExt: Sealed + Sized {
 
     /// Frees a table's cache and registers the table itself again. Says whether it was cached.
     /// Queries under way finish, and views of the cache read the table from now on.
-    /// Fails if there is no such table.
+    ///
+    /// # Errors
+    ///
+    /// `Plan` if there is no such table, and the schema provider's own error if it does not let the
+    /// cache be replaced.
     fn uncache_table(
         &self,
         name: impl Into<TableReference> + Send,
@@ -94,7 +124,8 @@ impl SessionExt for SessionContext {
     }
 
     async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<CachedTable> {
-        let (name, store) = (name.into(), store_of(self)?);
+        let name = name.into();
+        let store = store_of(self)?;
         let source = self.table_provider(name.clone()).await?;
         if let Some(cached) = source.downcast_ref::<CachedTable>() {
             return Ok(cached.clone());
@@ -118,7 +149,10 @@ fn store_of(session: &SessionContext) -> Result<Arc<Store>> {
     store.ok_or_else(|| plan_datafusion_err!("the session has no store: call `with_forebay` first"))
 }
 
-/// DataFusion's catalogues refuse a name that is taken, so this cannot be one step.
+/// Registers `provider` in the place of the table `name`.
+///
+/// DataFusion's catalogues refuse a name that is taken, so this takes two steps, and a query that
+/// is planned between them finds no such table.
 pub fn replace_table(
     session: &SessionContext,
     name: TableReference,
@@ -128,18 +162,22 @@ pub fn replace_table(
     session.register_table(name, provider).map(drop)
 }
 
-/// How many of `wanted` partitions may run at once.
+/// How many of `wanted` partitions can run at once within `limit` bytes. It is at least one.
 pub fn partitions_within(wanted: usize, limit: usize) -> usize {
-    wanted.min(limit / LIMIT_PER_PARTITION).max(1)
+    wanted.min(limit / BYTES_PER_PARTITION).max(1)
 }
 
 /// Lowers what each sort sets aside for its merge to a small part of `limit`.
 pub fn with_merge_memory_within(config: SessionConfig, limit: usize) -> SessionConfig {
-    let for_merges = config.options().execution.sort_spill_reservation_bytes.min(limit / 128);
+    let for_merges =
+        config.options().execution.sort_spill_reservation_bytes.min(limit / MERGE_MEMORY_DIVISOR);
     config.with_sort_spill_reservation_bytes(for_merges)
 }
 
-/// `earlier` is the budget of the session that `state` is from, if its settings are to be kept.
+/// Returns a copy of `state` that has all of Forebay's pieces and is charged to `account`. Pieces
+/// that it already has are replaced, so this can be done any number of times.
+///
+/// `earlier` is the budget that `state` has, if the session's `SET` settings are to be kept.
 fn install(
     state: SessionState,
     store: &Store,
@@ -155,18 +193,21 @@ fn install(
         .with_extension(Arc::new(budget))
         .with_extension(caches.clone());
 
-    let (first, last) = (ForebayDistinct::new(account), ForebayOperators::new(store, account));
+    // `ForebayDistinct` relies on DataFusion's rules to add its sorts, and `ForebayOperators` must
+    // see the finished plan.
+    let first = ForebayDistinct::new(account);
+    let last = ForebayOperators::new(store, account);
     let mut rules = state.physical_optimizers().to_vec();
     rules.retain(|rule| ![first.name(), last.name()].contains(&rule.name()));
     rules.insert(0, Arc::new(first));
     rules.push(Arc::new(last));
 
     // The analyser also has the user's function rewrites, so only its list of rules is replaced.
-    let changes = ForebayChanges::clearing(caches);
+    let changes = ForebayChanges::with_caches(caches);
     let mut builder = SessionStateBuilder::new_from_existing(state.clone());
     let analysers = &mut builder.analyzer().get_or_insert_default().rules;
     analysers.retain(|rule| ![BypassCaches.name(), changes.name()].contains(&rule.name()));
-    // A view that this rule uncovers has yet to be analysed.
+    // This rule can put a view's plan in the place of a cache, and the others must then analyse it.
     analysers.insert(0, Arc::new(BypassCaches));
     analysers.push(Arc::new(changes));
 
@@ -178,6 +219,7 @@ fn install(
         .with_physical_optimizer_rules(rules)
         .with_cache_factory(Some(Arc::new(ForebayCache::new(store))))
         .build();
+    // Undo the setting that was only meant for the builder.
     *rebuilt.config_mut() = config;
     carry_over(&state, rebuilt)
 }

@@ -1,9 +1,20 @@
-//! The plan node that scans a table.
+//! The plan node that scans a Forebay table or a cache.
+//!
+//! A Forebay table has partitions and so has a DataFusion plan, so here the plan's are called
+//! *tasks*. Of `n` tasks, each reads every `n`th partition of the table:
+//!
+//! 1. It gets the table's partitions from a [`SnapshotSource`]. For an empty cache, that means
+//!    waiting for the fill.
+//! 2. It combines the query's filters with the current values of the enabled dynamic filters.
+//! 3. It streams its partitions one after another, with the projection, filter and limit applied.
+//!
+//! A task does not wait for the disk on the runtime's thread. The store's threads load spilled
+//! chunks, and wake it.
 
 use super::filter;
 use super::snapshot::{TableSnapshot, with_total_bytes};
 use crate::error::failure;
-use crate::stand_in::PlanRef;
+use crate::replacement::PlanRef;
 use crate::streams::{BatchStream, batches, leaf_properties};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
@@ -31,9 +42,9 @@ use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt};
 use std::{fmt, sync::Arc};
 
-/// Where a scan gets its partitions.
+/// Where a scan gets the partitions to read.
 pub trait SnapshotSource: fmt::Debug + Send + Sync {
-    /// Must give every task of a scan the same.
+    /// Returns the partitions. Every task of a scan calls this, and all must get the same snapshot.
     fn snapshot(
         &self,
         context: &Arc<TaskContext>,
@@ -49,18 +60,21 @@ impl SnapshotSource for Arc<TableSnapshot> {
     }
 }
 
-/// Of `n` tasks, each reads every `n`th partition of the table.
+/// Scans a table's partitions, with a projection, filters and a limit.
 #[derive(Clone, Debug)]
 pub struct ScanExec {
-    origin: Arc<dyn SnapshotSource>,
+    source: Arc<dyn SnapshotSource>,
     table_schema: SchemaRef,
+    /// The table's columns that the scan returns.
     columns: Vec<usize>,
+    /// The filters that the scan applies exactly, each with DataFusion's form of it for `EXPLAIN`.
     filters: Vec<(Arc<dyn PhysicalExpr>, Filter)>,
-    /// Dynamic filters on the output, which are not used until they are trusted.
-    offered: Vec<Arc<dyn PhysicalExpr>>,
-    /// Those that are. A row that fails one may be left out, and need not be.
-    hints: Vec<Arc<dyn PhysicalExpr>>,
-    /// For each task.
+    /// The dynamic filters that DataFusion has offered. Not all of them are safe to apply.
+    offered_filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// The offered filters that have been found safe. They only save work: the scan may drop a row
+    /// that fails one, and need not.
+    dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// The most rows that each task returns.
     limit: Option<usize>,
     statistics: Arc<Statistics>,
     properties: Arc<PlanProperties>,
@@ -68,46 +82,51 @@ pub struct ScanExec {
 }
 
 impl ScanExec {
-    /// A scan of all rows and columns, by as many tasks as there are partitions, up to `tasks`.
+    /// A scan of all rows and columns. It has a task for each of the table's `partitions`, up to
+    /// `tasks`.
     pub fn new(
-        origin: Arc<dyn SnapshotSource>,
+        source: Arc<dyn SnapshotSource>,
         schema: SchemaRef,
         statistics: Statistics,
         partitions: usize,
         tasks: usize,
     ) -> Self {
         Self {
-            origin,
+            source,
             columns: (0..schema.fields().len()).collect(),
             properties: properties(schema.clone(), partitions.min(tasks).max(1)),
             table_schema: schema,
             filters: Vec::new(),
-            offered: Vec::new(),
-            hints: Vec::new(),
+            offered_filters: Vec::new(),
+            dynamic_filters: Vec::new(),
             limit: None,
             statistics: Arc::new(statistics),
             metrics: ExecutionPlanMetricsSet::new(),
         }
     }
 
-    /// Takes what a provider's `scan` was given.
+    /// Applies the projection, filters and limit that `TableProvider::scan` was given.
     pub fn narrow(
         mut self,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<PlanRef> {
-        let predicates = filters.iter().map(|it| filter::predicate(&self.table_schema, it));
+        let predicates =
+            filters.iter().map(|it| filter::physical_predicate(&self.table_schema, it));
         let predicates: Vec<_> = predicates.collect::<Result<_>>()?;
-        let planned =
-            predicates.iter().map(|it| Some((it.clone(), filter::exact(&self.table_schema, it)?)));
+        let planned = predicates
+            .iter()
+            .map(|it| Some((it.clone(), filter::exact_filter(&self.table_schema, it)?)));
         let Some(planned) = planned.collect::<Option<Vec<_>>>() else {
-            // The optimiser has rewritten a filter since it was claimed.
+            // The optimiser has rewritten a filter since we claimed it, into a form that the scan
+            // cannot apply. DataFusion no longer applies it either, so add a node that does.
             return filter_above_scan(Arc::new(self), filters, projection);
         };
         let mut statistics = Statistics::clone(&self.statistics);
         if !planned.is_empty() {
-            // The planner then sees what it would if the filter were a node of its own.
+            // Borrow the estimate of a `FilterExec`, so that the planner chooses the same joins as
+            // it would if the filter were a node of its own.
             let predicate = conjunction(predicates);
             let filter = FilterExec::try_new(predicate, Arc::new(self.clone()))?;
             let estimate = StatisticsContext::new().compute(&filter, &StatisticsArgs::new());
@@ -124,44 +143,50 @@ impl ScanExec {
         Ok(Arc::new(Self { filters: planned, limit, statistics: Arc::new(statistics), ..self }))
     }
 
-    /// The same scan, using those of the dynamic filters offered that have these ids.
-    pub fn trusting(&self, ids: &[u64]) -> Self {
-        let mut hints = self.offered.clone();
-        hints.retain(|hint| hint.expression_id().is_some_and(|id| ids.contains(&id)));
-        Self { hints, ..self.clone() }
+    /// Returns the same scan, using those of the offered dynamic filters that have these ids.
+    pub fn with_dynamic_filters_enabled(&self, ids: &[u64]) -> Self {
+        let mut dynamic_filters = self.offered_filters.clone();
+        dynamic_filters.retain(|hint| hint.expression_id().is_some_and(|id| ids.contains(&id)));
+        Self { dynamic_filters, ..self.clone() }
     }
 
-    /// Reads every `step`th partition of an origin from the `first`, and counts it for `task`.
+    /// Reads every `step`th partition of `source`, starting at `first`, and records the metrics
+    /// under `task`. The source need not be the scan's own.
     pub fn read(
         &self,
-        origin: Arc<dyn SnapshotSource>,
+        source: Arc<dyn SnapshotSource>,
         (first, step): (usize, usize),
         task: usize,
         context: &Arc<TaskContext>,
     ) -> BatchStream {
-        let (this, snapshot) = (self.clone(), origin.snapshot(context));
-        let (meter, baseline) = (self.meter(task), BaselineMetrics::new(&self.metrics, task));
+        let this = self.clone();
+        let snapshot = source.snapshot(context);
+        let record_progress = self.progress_recorder(task);
+        let baseline = BaselineMetrics::new(&self.metrics, task);
         let batch_size = context.session_config().batch_size();
         let rows = async_try_stream(move |mut output| async move {
-            let (snapshot, filter) = (snapshot.await?, this.filter()?);
+            let snapshot = snapshot.await?;
+            let filter = this.current_filter()?;
             let failed = |error: forebay::Error| {
                 if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io) {
-                    origin.discard_unreadable(&snapshot);
+                    source.discard_unreadable(&snapshot);
                 }
                 failure(error)
             };
-            let mut left = this.limit;
+            let mut rows_left = this.limit;
             for partition in snapshot.partitions.iter().skip(first).step_by(step) {
                 let scan = partition.scan().columns(this.columns.iter().copied());
                 let scan = scan.filter(filter.clone()).batch_size(batch_size);
-                let scan = if let Some(rows) = left { scan.limit(rows) } else { scan };
-                let (mut stream, mut counted) =
-                    (scan.stream().map_err(failed)?, Default::default());
+                let scan = if let Some(rows) = rows_left { scan.limit(rows) } else { scan };
+                let mut stream = scan.stream().map_err(failed)?;
+                let mut recorded = ScanCounters::default();
                 loop {
                     let batch = stream.next().await;
-                    meter(std::mem::replace(&mut counted, stream.counters()), stream.counters());
+                    // Record after every batch, since a query with a limit may never poll again.
+                    record_progress(recorded, stream.counters());
+                    recorded = stream.counters();
                     let Some(batch) = batch.transpose().map_err(failed)? else { break };
-                    left = left.map(|rows| rows - batch.num_rows());
+                    rows_left = rows_left.map(|rows| rows - batch.num_rows());
                     baseline.record_output(batch.num_rows());
                     output.emit(batch).await;
                 }
@@ -177,7 +202,7 @@ impl ScanExec {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         let mut parts = vec![format!("projection=[{}]", names.join(", "))];
         parts.extend(self.filters.iter().map(|(predicate, _)| format!("filter={predicate}")));
-        parts.extend(self.hints.iter().map(|hint| format!("hint={hint}")));
+        parts.extend(self.dynamic_filters.iter().map(|hint| format!("hint={hint}")));
         parts.extend(self.limit.map(|limit| format!("limit={limit}")));
         parts
     }
@@ -186,19 +211,27 @@ impl ScanExec {
         self.properties.partitioning.partition_count()
     }
 
-    /// The filters, with what the hints say by now. A join's are final before it reads any rows.
-    fn filter(&self) -> Result<Filter> {
+    /// The query's filters together with the current values of the dynamic ones. A hash join has
+    /// finished its filter before it polls its probe side, so once is enough.
+    fn current_filter(&self) -> Result<Filter> {
         let mut parts: Vec<_> = self.filters.iter().map(|(_, filter)| filter.clone()).collect();
-        for hint in
-            self.hints.iter().filter_map(|it| it.downcast_ref::<DynamicFilterPhysicalExpr>())
+        for hint in self
+            .dynamic_filters
+            .iter()
+            .filter_map(|it| it.downcast_ref::<DynamicFilterPhysicalExpr>())
         {
-            parts.extend(filter::parts(&self.table_schema, &self.columns, &hint.current()?));
+            parts.extend(filter::supported_conjuncts(
+                &self.table_schema,
+                &self.columns,
+                &hint.current()?,
+            ));
         }
         Ok(Filter::all(parts))
     }
 
-    /// Adds a scan's progress to the metrics of a task.
-    fn meter(&self, task: usize) -> impl Fn(ScanCounters, ScanCounters) + Send + use<> {
+    /// Returns a function that adds the difference between two readings of a scan's counters to the
+    /// metrics of `task`.
+    fn progress_recorder(&self, task: usize) -> impl Fn(ScanCounters, ScanCounters) + Send + use<> {
         let metric = || MetricBuilder::new(&self.metrics).with_type(MetricType::Summary);
         let [skipped, read, disk] = ["segments_skipped", "segments_read", "disk_bytes_read"]
             .map(|name| metric().counter(name, task));
@@ -212,13 +245,13 @@ impl ScanExec {
     }
 }
 
-/// Leaves filters and a projection to DataFusion, over a scan of all rows and columns.
+/// Applies filters and a projection in a `FilterExec`, above a scan of all rows and columns.
 pub fn filter_above_scan(
     whole: PlanRef,
     filters: &[Expr],
     projection: Option<&Vec<usize>>,
 ) -> Result<PlanRef> {
-    let predicates = filters.iter().map(|it| filter::predicate(&whole.schema(), it));
+    let predicates = filters.iter().map(|it| filter::physical_predicate(&whole.schema(), it));
     let filter =
         FilterExecBuilder::new(conjunction(predicates.collect::<Result<Vec<_>>>()?), whole);
     Ok(Arc::new(filter.apply_projection(projection.cloned())?.build()?))
@@ -256,17 +289,18 @@ impl ExecutionPlan for ScanExec {
         Ok(self)
     }
 
-    /// A hint describes one run of its join, and would be wrong for the next.
+    /// Drops the dynamic filters, since each describes one run of its join and is wrong for the
+    /// next.
     fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
         let metrics = ExecutionPlanMetricsSet::new();
-        Ok(Arc::new(Self { hints: Vec::new(), metrics, ..Self::clone(&self) }))
+        Ok(Arc::new(Self { dynamic_filters: Vec::new(), metrics, ..Self::clone(&self) }))
     }
 
     fn apply_expressions(
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        apply_expression_roots(&self.hints, visit)
+        apply_expression_roots(&self.dynamic_filters, visit)
     }
 
     fn handle_child_pushdown_result(
@@ -276,14 +310,17 @@ impl ExecutionPlan for ScanExec {
         _: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<PlanRef>> {
         let filters = offered.parent_filters.iter().map(|offer| offer.filter.clone());
-        let hints: Vec<_> = filters.filter(|it| it.is::<DynamicFilterPhysicalExpr>()).collect();
+        let dynamic_filters: Vec<_> =
+            filters.filter(|it| it.is::<DynamicFilterPhysicalExpr>()).collect();
+        // Claim none of them, so that the operators above still check every row.
         let answer = FilterPushdownPropagation::all_unsupported(offered);
-        // A hint is for the rows that come out of the limit, and must not choose them.
-        if hints.is_empty() || self.limit.is_some() {
+        // A dynamic filter is meant for the rows that come out of the limit. Applied before it, it
+        // would change which rows those are.
+        if dynamic_filters.is_empty() || self.limit.is_some() {
             return Ok(answer);
         }
-        let offered = [self.offered.clone(), hints].concat();
-        Ok(answer.with_updated_node(Arc::new(Self { offered, ..self.clone() })))
+        let offered_filters = [self.offered_filters.clone(), dynamic_filters].concat();
+        Ok(answer.with_updated_node(Arc::new(Self { offered_filters, ..self.clone() })))
     }
 
     fn statistics_from_inputs(
@@ -295,14 +332,16 @@ impl ExecutionPlan for ScanExec {
         if args.partition().is_none() || self.tasks() == 1 {
             return Ok(whole);
         }
-        let (mut share, tasks) = (Statistics::clone(&whole).to_inexact(), self.tasks());
+        // Guess that the tasks share the rows evenly.
+        let tasks = self.tasks();
+        let mut share = Statistics::clone(&whole).to_inexact();
         share.num_rows = share.num_rows.map(|rows| rows / tasks);
         share.total_byte_size = share.total_byte_size.map(|bytes| bytes / tasks);
         Ok(Arc::new(share))
     }
 
     fn execute(&self, task: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
-        Ok(self.read(self.origin.clone(), (task, self.tasks()), task, &context))
+        Ok(self.read(self.source.clone(), (task, self.tasks()), task, &context))
     }
 
     fn metrics(&self) -> Option<MetricsSet> {

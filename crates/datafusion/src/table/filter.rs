@@ -1,4 +1,8 @@
-//! DataFusion's predicates as Forebay's filters.
+//! Translates DataFusion's predicates into Forebay's filters.
+//!
+//! A scan that claims a filter is the only one to apply it, so a translation must pass exactly the
+//! rows that the predicate does. Wherever the two could disagree, there is no translation, and the
+//! predicate stays with DataFusion. `Filter::check` has the last word on what a scan can apply.
 
 use datafusion::arrow::array::Scalar;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -16,46 +20,59 @@ use std::sync::Arc;
 
 type Predicate = Arc<dyn PhysicalExpr>;
 
-/// Which of these a scan can apply. It applies each exactly or not at all.
+/// Answers `TableProvider::supports_filters_pushdown`. A scan applies a filter exactly or not at
+/// all.
 pub fn pushdown_support(schema: &SchemaRef, filters: &[&Expr]) -> Vec<TableProviderFilterPushDown> {
-    let claim =
-        |filter: &&Expr| match predicate(schema, filter).ok().and_then(|it| exact(schema, &it)) {
-            Some(_) => TableProviderFilterPushDown::Exact,
-            None => TableProviderFilterPushDown::Unsupported,
-        };
+    let claim = |filter: &&Expr| match physical_predicate(schema, filter)
+        .ok()
+        .and_then(|it| exact_filter(schema, &it))
+    {
+        Some(_) => TableProviderFilterPushDown::Exact,
+        None => TableProviderFilterPushDown::Unsupported,
+    };
     filters.iter().map(claim).collect()
 }
 
-pub fn predicate(schema: &SchemaRef, filter: &Expr) -> Result<Predicate> {
+/// Plans a logical filter over the table's columns, whatever table name qualifies them.
+pub fn physical_predicate(schema: &SchemaRef, filter: &Expr) -> Result<Predicate> {
     let (filter, names) = (unnormalize_col(filter.clone()), DFSchema::try_from(schema.clone())?);
     create_physical_expr(&filter, &names, &ExecutionProps::new(), &Default::default())
 }
 
-/// A filter that passes exactly the rows that the predicate does.
-pub fn exact(schema: &Schema, predicate: &Predicate) -> Option<Filter> {
-    Translator { schema, columns: None }.checked(predicate)
+/// Returns a filter that passes exactly the rows that `predicate` does, if there is one.
+pub fn exact_filter(schema: &Schema, predicate: &Predicate) -> Option<Filter> {
+    Translator { schema, columns: None }.translate(predicate)
 }
 
-/// The parts of a predicate on a scan's output that the scan can apply. `columns` are the table's
-/// columns that it returns.
-pub fn parts(schema: &Schema, columns: &[usize], predicate: &Predicate) -> Vec<Filter> {
+/// Splits a predicate over a scan's output at its `AND`s, and returns the parts that the scan can
+/// apply. `columns` are the table's columns that the scan returns.
+pub fn supported_conjuncts(
+    schema: &Schema,
+    columns: &[usize],
+    predicate: &Predicate,
+) -> Vec<Filter> {
     let translator = Translator { schema, columns: Some(columns) };
-    split_conjunction(predicate).into_iter().filter_map(|part| translator.checked(part)).collect()
+    split_conjunction(predicate).into_iter().filter_map(|part| translator.translate(part)).collect()
 }
 
+/// Translates the predicates over one table.
 struct Translator<'a> {
     schema: &'a Schema,
-    /// The table's column for each that predicates refer to, unless they are the same.
+    /// Maps the column numbers in a predicate to the table's. `None` if they are the same.
     columns: Option<&'a [usize]>,
 }
 
 impl Translator<'_> {
-    fn checked(&self, predicate: &Predicate) -> Option<Filter> {
+    /// Translates a whole predicate, and checks that a scan of the table accepts the result.
+    fn translate(&self, predicate: &Predicate) -> Option<Filter> {
+        // DataFusion compares floats in Arrow's total order.
         let filter = self.filter(predicate, 0)?.float_order(FloatOrder::Total);
         filter.check(self.schema).is_ok().then_some(filter)
     }
 
+    /// Translates a part of a predicate that is `depth` levels down.
     fn filter(&self, predicate: &Predicate, depth: usize) -> Option<Filter> {
+        // This bounds our recursion, for a predicate that is nested very deeply.
         if depth >= Filter::MAX_DEPTH {
             return None;
         }
@@ -83,19 +100,22 @@ impl Translator<'_> {
             Some(negated(col(column).is_in(values), list.negated()))
         } else if let Some(like) = predicate.downcast_ref::<LikeExpr>() {
             let pattern = like.pattern().downcast_ref::<Literal>()?.value().try_as_str()??;
-            let test = matches(self.column(like.expr())?, pattern);
+            let test = like_filter(self.column(like.expr())?, pattern);
             Some(negated(test.filter(|_| !like.case_insensitive())?, like.negated()))
         } else if let Some(constant) = predicate.downcast_ref::<Literal>() {
             let ScalarValue::Boolean(Some(constant)) = constant.value() else { return None };
             Some((*constant).into())
         } else {
+            // What remains to try is a boolean column by itself.
             Some(col(self.column(predicate)?).into())
         }
     }
 
+    /// Translates `column op value`, if the left is a column and the right a constant.
     fn compare(&self, column: &Predicate, op: Operator, value: &Predicate) -> Option<Filter> {
         let column = self.column(column)?;
-        let (column, value) = (col(column), self.literal(value, column)?);
+        let value = self.literal(value, column)?;
+        let column = col(column);
         match op {
             Operator::Eq => Some(column.eq(value)),
             Operator::NotEq => Some(column.ne(value)),
@@ -107,12 +127,14 @@ impl Translator<'_> {
         }
     }
 
+    /// The table's column that `expr` is, if it is just a column.
     fn column(&self, expr: &Predicate) -> Option<usize> {
         let index = expr.downcast_ref::<Column>()?.index();
         self.columns.map_or(Some(index), |columns| columns.get(index).copied())
     }
 
-    /// A constant of the column's own type, so that neither side has a cast to disagree about.
+    /// The constant that `expr` is, if it has the type of the column's values. With no cast to
+    /// make, DataFusion and Forebay cannot disagree about one.
     fn literal(&self, expr: &Predicate, column: usize) -> Option<forebay::Literal> {
         let value = match expr.downcast_ref::<Literal>()?.value() {
             ScalarValue::Dictionary(_, value) => value,
@@ -122,19 +144,20 @@ impl Translator<'_> {
             DataType::Dictionary(_, values) => values,
             data_type => data_type,
         };
-        // DataFusion takes -0.0 for 0.0 in some comparisons, and the total order in none.
-        let is_special = data_type.is_floating()
+        // Leave comparisons with zero or NaN to DataFusion. It takes -0.0 for 0.0 in some of them,
+        // which the total order never does.
+        let is_zero_or_nan = data_type.is_floating()
             && !matches!(value.cast_to(&DataType::Float64),
                 Ok(ScalarValue::Float64(Some(value))) if value != 0.0 && !value.is_nan());
-        if is_special || value.data_type() != *data_type {
+        if is_zero_or_nan || value.data_type() != *data_type {
             return None;
         }
         Some(Scalar::new(value.to_array().ok()?).into())
     }
 }
 
-/// A `LIKE` whose only wildcards are `%` at its ends.
-fn matches(column: usize, pattern: &str) -> Option<Filter> {
+/// Translates `column LIKE pattern`, if the pattern's only wildcards are `%` at its ends.
+fn like_filter(column: usize, pattern: &str) -> Option<Filter> {
     let text = pattern.trim_matches('%');
     if text.is_empty() || text.contains(['%', '_', '\\']) {
         return None;

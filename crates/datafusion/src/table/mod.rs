@@ -1,4 +1,9 @@
-//! Reading and writing Forebay's tables from DataFusion.
+//! Reads and writes Forebay's tables from DataFusion.
+//!
+//! [`ForebayTable`] (`provider`) is the table that SQL sees. Planning a scan takes a
+//! [`TableSnapshot`] of its partitions and statistics (`snapshot`), and translates the query's
+//! conditions into Forebay's filters (`filter`). [`ScanExec`] (`exec`) then reads the partitions,
+//! and `write` stores a stream in one. The caches use the same scan and the same writer.
 
 mod exec;
 mod filter;
@@ -7,7 +12,7 @@ mod snapshot;
 mod write;
 
 pub use exec::{ScanExec, SnapshotSource, filter_above_scan};
-pub use filter::{exact, predicate, pushdown_support};
+pub use filter::{exact_filter, physical_predicate, pushdown_support};
 pub use provider::ForebayTable;
 pub use snapshot::{TableSnapshot, decoded_bytes, merge_statistics, partition_statistics};
-pub use write::{conform, count_schema, counted, unblocked, write_partition};
+pub use write::{cast_to_schema, change_plan, count_schema, run_blocking, write_partition};

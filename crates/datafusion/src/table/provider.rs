@@ -1,7 +1,14 @@
-//! A Forebay table as one of DataFusion's.
+//! [`ForebayTable`]: a Forebay table that SQL can read and change.
+//!
+//! Scans, `INSERT` and `TRUNCATE` are planned here. `DELETE` and `UPDATE` are taken over by the
+//! rule [`ForebayChanges`](crate::ForebayChanges) before they reach this provider. A change may
+//! wait for another writer of the table, so the step that commits it runs on a thread that may
+//! block.
 
-use super::{ScanExec, TableSnapshot, counted, pushdown_support, unblocked, write::write_all};
-use crate::{error::failure, stand_in::PlanRef, streams::BatchStream};
+use super::{
+    ScanExec, TableSnapshot, change_plan, pushdown_support, run_blocking, write::write_all,
+};
+use crate::{error::failure, replacement::PlanRef, streams::BatchStream};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -84,8 +91,10 @@ impl TableProvider for ForebayTable {
         limit: Option<usize>,
     ) -> Result<PlanRef> {
         let snapshot = Arc::new(TableSnapshot::of(&self.table)?);
-        let (statistics, partitions) = (snapshot.statistics.clone(), snapshot.partitions.len());
-        let (schema, tasks) = (self.table.schema().clone(), session.config().target_partitions());
+        let schema = self.table.schema().clone();
+        let statistics = snapshot.statistics.clone();
+        let partitions = snapshot.partitions.len();
+        let tasks = session.config().target_partitions();
         ScanExec::new(Arc::new(snapshot), schema, statistics, partitions, tasks)
             .narrow(projection, filters, limit)
     }
@@ -95,11 +104,11 @@ impl TableProvider for ForebayTable {
             return not_impl_err!("a Forebay table takes INSERT INTO, but not {op}");
         }
         self.table.schema().logically_equivalent_names_and_types(&input.schema())?;
-        Ok(Arc::new(DataSinkExec::new(input, Arc::new(Appender(self.table.clone())), None)))
+        Ok(Arc::new(DataSinkExec::new(input, Arc::new(InsertSink(self.table.clone())), None)))
     }
 
     async fn delete_from(&self, _: &dyn Session, _: Vec<Expr>) -> Result<PlanRef> {
-        needs_the_rule()
+        refuse_without_rule()
     }
 
     async fn update(
@@ -108,35 +117,40 @@ impl TableProvider for ForebayTable {
         _: Vec<(String, Expr)>,
         _: Vec<Expr>,
     ) -> Result<PlanRef> {
-        needs_the_rule()
+        refuse_without_rule()
     }
 
     async fn truncate(&self, _: &dyn Session) -> Result<PlanRef> {
         let table = self.table.clone();
-        counted(move || {
+        change_plan(move || {
             let table = table.clone();
-            unblocked(move || table.delete_where(true))
+            let every_row = true;
+            run_blocking(move || table.delete_where(every_row))
         })
     }
 }
 
-fn needs_the_rule() -> Result<PlanRef> {
+/// The error for a `DELETE` or an `UPDATE` that `ForebayChanges` has not taken over. The filters
+/// that DataFusion passes may not be all of its conditions, so obeying them could change too many
+/// rows.
+fn refuse_without_rule() -> Result<PlanRef> {
     plan_err!(
         "to change a Forebay table, call `with_forebay` or add the rule `ForebayChanges`, and bind every parameter"
     )
 }
 
+/// The sink of an `INSERT`, which appends to the table's last partition.
 #[derive(Debug)]
-struct Appender(Table);
+struct InsertSink(Table);
 
-impl DisplayAs for Appender {
+impl DisplayAs for InsertSink {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "Forebay {}", *self.0)
     }
 }
 
 #[async_trait]
-impl DataSink for Appender {
+impl DataSink for InsertSink {
     fn schema(&self) -> &SchemaRef {
         self.0.schema()
     }
@@ -146,6 +160,6 @@ impl DataSink for Appender {
         let mut writer = self.0.appender(last).map_err(failure)?;
         let rows = write_all(&mut writer, input).await?;
         // Finishing waits for other changes, and may compact.
-        unblocked(move || writer.finish()).await.map(|_| rows)
+        run_blocking(move || writer.finish()).await.map(|_| rows)
     }
 }

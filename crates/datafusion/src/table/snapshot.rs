@@ -1,4 +1,8 @@
-//! A table's partitions at one moment, with their statistics.
+//! A table's partitions at one moment, and their statistics in DataFusion's form.
+//!
+//! A partition's handle keeps its version, so a scan of a snapshot is not affected by later
+//! changes. The statistics come from metadata that stays in memory. DataFusion answers some queries
+//! from exact statistics alone, so a figure is marked exact only if it can be trusted for that.
 
 use crate::error::failure;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -7,43 +11,46 @@ use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::error::Result;
 use forebay::{Extreme, FloatOrder, Table, TablePartition};
 
-/// A guess at how far encoding shrinks strings and nested values, for choosing a join's sides.
-const COMPRESSION: usize = 3;
+/// A guess at how many times smaller encoding makes strings and nested values. It only helps the
+/// planner to choose a join's build side.
+const ASSUMED_COMPRESSION_RATIO: usize = 3;
 
-/// What one scan reads.
+/// The partitions that one scan reads.
 #[derive(Debug)]
 pub struct TableSnapshot {
-    /// None is empty.
+    /// The partitions that have rows.
     pub partitions: Vec<TablePartition>,
-    /// Of them all.
+    /// The statistics of all the partitions together.
     pub statistics: Statistics,
 }
 
 impl TableSnapshot {
-    /// Fails if the table has been freed.
+    /// Takes a snapshot of the table as it is now. Fails if the table has been freed.
     pub fn of(table: &Table) -> Result<Self> {
         let mut partitions = table.partitions();
         partitions.retain(|partition| partition.rows() > 0);
-        // A freed table lists no partitions, which must not pass for an empty one.
+        // A freed table lists no partitions, and must not pass for an empty one. Checking after the
+        // listing also catches a table that was freed during it.
         table.check_live().map_err(failure)?;
-        let each: Vec<_> =
+        let per_partition: Vec<_> =
             partitions.iter().map(|it| partition_statistics(it, table.schema())).collect();
-        Ok(Self { partitions, statistics: merge_statistics(&each, table.schema())? })
+        Ok(Self { partitions, statistics: merge_statistics(&per_partition, table.schema())? })
     }
 }
 
 /// The statistics of a table, from those of all its partitions.
-pub fn merge_statistics(each: &[Statistics], schema: &Schema) -> Result<Statistics> {
-    let mut whole = Statistics::try_merge_iter(each, schema)?;
-    whole.num_rows = each.iter().fold(Exact(0), |rows, it| rows.add(&it.num_rows));
-    for (at, column) in whole.column_statistics.iter_mut().enumerate() {
-        let sizes = each.iter().map(|it| &it.column_statistics[at].byte_size);
+pub fn merge_statistics(per_partition: &[Statistics], schema: &Schema) -> Result<Statistics> {
+    let mut whole = Statistics::try_merge_iter(per_partition, schema)?;
+    // Start the sums at an exact zero, so that a table with no partitions is known to be empty.
+    whole.num_rows = per_partition.iter().fold(Exact(0), |rows, it| rows.add(&it.num_rows));
+    for (index, column) in whole.column_statistics.iter_mut().enumerate() {
+        let sizes = per_partition.iter().map(|it| &it.column_statistics[index].byte_size);
         column.byte_size = sizes.fold(Exact(0), |total, size| total.add(size));
     }
     Ok(with_total_bytes(whole))
 }
 
-/// The size of a column's values in Arrow, if its type tells.
+/// The size of `rows` values of a column in Arrow's form, if its type has a fixed width.
 pub fn decoded_bytes(field: &Field, rows: usize) -> Option<usize> {
     match field.data_type() {
         DataType::Boolean => Some(rows.div_ceil(8)),
@@ -51,7 +58,7 @@ pub fn decoded_bytes(field: &Field, rows: usize) -> Option<usize> {
     }
 }
 
-/// Makes the total the sum of the columns, where they all have a size.
+/// Sets the total size to the sum of the columns' sizes, if every column has one.
 pub fn with_total_bytes(statistics: Statistics) -> Statistics {
     let sizes = statistics.column_statistics.iter().map(|column| &column.byte_size);
     match sizes.fold(Exact(0), |total, size| total.add(size)) {
@@ -60,7 +67,7 @@ pub fn with_total_bytes(statistics: Statistics) -> Statistics {
     }
 }
 
-/// What the planner may know of one partition.
+/// The statistics of one partition. The total size is left to [`merge_statistics`].
 pub fn partition_statistics(partition: &TablePartition, schema: &Schema) -> Statistics {
     let rows = partition.rows() as usize;
     let columns = partition
@@ -69,7 +76,9 @@ pub fn partition_statistics(partition: &TablePartition, schema: &Schema) -> Stat
         .zip(partition.column_sizes())
         .zip(schema.fields());
     let columns = columns.map(|((known, stored), field)| {
-        let guess = Inexact(rows * size_of::<u128>() + COMPRESSION * stored.bytes as usize);
+        // For a type whose width varies: a 16-byte view for each row, and the decoded data.
+        let guess =
+            Inexact(rows * size_of::<u128>() + ASSUMED_COMPRESSION_RATIO * stored.bytes as usize);
         ColumnStatistics::new_unknown()
             .with_null_count(known.null_count.map_or(Absent, |nulls| Exact(nulls as usize)))
             .with_min_value(bound(known.min, field.data_type()))
@@ -83,12 +92,14 @@ pub fn partition_statistics(partition: &TablePartition, schema: &Schema) -> Stat
     }
 }
 
+/// Converts a column's minimum or maximum.
 fn bound(bound: Option<Extreme>, data_type: &DataType) -> Precision<ScalarValue> {
     let Some(bound) = bound.filter(|bound| bound.value.data_type() == data_type) else {
         return Absent;
     };
     match ScalarValue::try_from_array(&bound.value, 0) {
-        // DataFusion answers `min` and `max` from exact bounds, and its own differ on NaN and zero.
+        // DataFusion answers `min` and `max` from exact bounds. Those of floats are never marked
+        // so, because its aggregates treat NaN and zero differently.
         Ok(value) if bound.exact && !data_type.is_floating() => Exact(value),
         Ok(value) => Inexact(value),
         Err(_) => Absent,

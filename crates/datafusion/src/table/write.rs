@@ -1,8 +1,12 @@
-//! Writing a stream to a partition.
+//! Writes a stream of batches to a table, and makes plans for statements that change one.
+//!
+//! A table's writer encodes on the calling thread, and may block there while the store spills.
+//! Calls that can wait for another writer go to Tokio's blocking threads instead, through
+//! [`run_blocking`].
 
 use crate::error::failure;
-use crate::stand_in::PlanRef;
-use crate::streams::{BatchStream, Generated, assemble, single};
+use crate::replacement::PlanRef;
+use crate::streams::{BatchStream, FunctionSource, batch_with_row_count, single_batch};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -11,7 +15,7 @@ use forebay::{TablePartition, TableWriter};
 use futures::TryStreamExt;
 use std::sync::Arc;
 
-/// Publishes the partition only if the stream ends well.
+/// Writes all of `input`, and publishes the partition. If the stream fails, nothing is published.
 pub async fn write_partition(
     mut writer: TableWriter,
     input: BatchStream,
@@ -20,50 +24,60 @@ pub async fn write_partition(
     writer.finish().map_err(failure)
 }
 
-/// Gives the number of rows.
+/// Writes all of `input` without finishing the writer, and returns the number of rows.
 pub async fn write_all(writer: &mut TableWriter, mut input: BatchStream) -> Result<u64> {
-    let (schema, mut rows) = (writer.schema().clone(), 0);
+    let schema = writer.schema().clone();
+    let mut rows = 0;
     while let Some(batch) = input.try_next().await? {
-        writer.write(&conform(&schema, batch.columns(), batch.num_rows())?).map_err(failure)?;
+        writer
+            .write(&cast_to_schema(&schema, batch.columns(), batch.num_rows())?)
+            .map_err(failure)?;
         rows += batch.num_rows() as u64;
-        // Encoding takes long enough that other tasks, and cancellation, should get a turn.
+        // The input may always be ready, and encoding is slow. Yield, so that other tasks can run
+        // and this one can be cancelled.
         tokio::task::yield_now().await;
     }
     Ok(rows)
 }
 
 /// Runs a change on a thread that may block.
-pub async fn unblocked<T: Send + 'static>(
+pub async fn run_blocking<T: Send + 'static>(
     change: impl FnOnce() -> forebay::Result<T> + Send + 'static,
 ) -> Result<T> {
     let outcome = tokio::task::spawn_blocking(change).await;
     outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?.map_err(failure)
 }
 
-/// That of every statement that changes a table: the number of rows that it changed.
+/// The schema of the result of a statement that changes a table: the number of rows changed.
 pub fn count_schema() -> SchemaRef {
     Arc::new(Schema::new(vec![Field::new("count", DataType::UInt64, false)]))
 }
 
-/// A plan that makes a change each time that it runs, and gives the change's count as its one row.
-pub fn counted<F>(change: impl Fn() -> F + Send + Sync + 'static) -> Result<PlanRef>
+/// A plan that calls `change` each time that it is executed, and returns the count as its only row.
+pub fn change_plan<F>(change: impl Fn() -> F + Send + Sync + 'static) -> Result<PlanRef>
 where
     F: Future<Output = Result<u64>> + Send + 'static,
 {
-    Generated::plan(count_schema(), move |_| {
+    FunctionSource::plan(count_schema(), move |_| {
         let count = change();
-        single(count_schema(), async move {
+        single_batch(count_schema(), async move {
             let column = Arc::new(UInt64Array::from(vec![count.await?]));
             Ok(RecordBatch::try_new(count_schema(), vec![column])?)
         })
     })
 }
 
-/// A physical plan may differ from its logical one in names, and in those of nested fields.
-pub fn conform(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> Result<RecordBatch> {
+/// Makes a batch of `schema` from columns that a plan has produced, casting them where they differ.
+/// A physical plan may differ from its logical one in names, also those of nested fields.
+pub fn cast_to_schema(
+    schema: &SchemaRef,
+    columns: &[ArrayRef],
+    rows: usize,
+) -> Result<RecordBatch> {
+    // A value that cannot be cast must be an error, and not become a null.
     let strict = CastOptions { safe: false, ..Default::default() };
     let columns = columns.iter().zip(schema.fields());
     let columns =
         columns.map(|(array, field)| cast_with_options(array, field.data_type(), &strict));
-    assemble(schema, columns.collect::<Result<_, _>>()?, rows)
+    batch_with_row_count(schema, columns.collect::<Result<_, _>>()?, rows)
 }

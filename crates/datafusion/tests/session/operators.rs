@@ -18,6 +18,11 @@ async fn sorts_and_windows_give_what_the_stock_ones_do() {
         (usize::MAX, "count(*) OVER (PARTITION BY f)"),
         (usize::MAX, "sum(k) FILTER (WHERE b) OVER (PARTITION BY v)"),
         (
+            1_000,
+            "sum(k) FILTER (WHERE b) OVER (), sum(k) OVER (), count(*) FILTER (WHERE k > 3) OVER ()",
+        ),
+        (1_000, "max(s) FILTER (WHERE id < 0) OVER (PARTITION BY b)"),
+        (
             usize::MAX,
             "ntile(3) OVER (PARTITION BY k ORDER BY id), rank() OVER (PARTITION BY k ORDER BY id)",
         ),
@@ -45,7 +50,7 @@ async fn a_window_partition_that_cannot_spill_is_refused() {
     let store = store(64);
     let session = stingy(&store, SessionConfig::new(), 0);
     register(&session, "t", &mixed(0, 300));
-    for function in ["sum(k) FILTER (WHERE b) OVER ()", "ntile(2) OVER (ORDER BY id)"] {
+    for function in ["cume_dist() OVER (ORDER BY id)", "ntile(2) OVER (ORDER BY id)"] {
         let error = try_run(&session, &format!("SELECT s, {function} FROM t")).await.unwrap_err();
         assert_eq!(exhausted(&error), "stingy");
     }

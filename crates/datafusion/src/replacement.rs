@@ -1,4 +1,8 @@
-//! A plan node that looks like another to the planner, and runs in its own way.
+//! A plan node that looks like another to the planner, but runs in its own way.
+//!
+//! A [`ReplacementExec`] wraps one of DataFusion's nodes, which we call the *stock* node. It
+//! answers every question about schema, order, partitioning and statistics as the stock node does,
+//! so the rest of the plan stays valid. Only `execute` differs: it calls a [`Replacement`].
 
 use crate::streams::{BatchStream, batches};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
@@ -17,22 +21,30 @@ use std::{fmt, sync::Arc};
 /// Any physical plan.
 pub type PlanRef = Arc<dyn ExecutionPlan>;
 
-/// One partition of a node, about to run.
+/// All that a [`Replacement`] needs to run one partition of its node.
 #[derive(Clone)]
-pub struct Task {
+pub struct PartitionTask {
+    /// The node that is replaced. Its children are the inputs.
     pub stock: PlanRef,
     pub partition: usize,
     pub context: Arc<TaskContext>,
+    /// The metrics of the replacing node, which `EXPLAIN ANALYZE` shows.
     pub metrics: ExecutionPlanMetricsSet,
 }
 
-impl Task {
-    /// The node, which was chosen for being a `T`.
+impl PartitionTask {
+    /// The stock node as its own type.
+    ///
+    /// # Panics
+    ///
+    /// If it is not a `T`. Each replacement is only ever given one type of node.
     pub fn node<T: ExecutionPlan>(&self) -> &T {
         self.stock.downcast_ref().expect("new children do not change a node's type")
     }
 
-    /// A context with the task's settings and another runtime, for one operator of DataFusion's.
+    /// A context with the query's settings and a changed runtime, in which to run one of
+    /// DataFusion's operators. It has no registered functions, which a planned operator does not
+    /// look up.
     pub fn context_with(&self, change: impl FnOnce(&mut RuntimeEnv)) -> Arc<TaskContext> {
         let mut runtime = RuntimeEnv::clone(&self.context.runtime_env());
         change(&mut runtime);
@@ -41,30 +53,33 @@ impl Task {
     }
 }
 
-/// How a [`StandIn`] runs. It must keep every property that the stock node declares.
-pub trait Runner: fmt::Debug + Send + Sync {
-    fn run(&self, task: Task) -> Result<BatchStream>;
+/// How a [`ReplacementExec`] runs. Its output must have every property, such as order and
+/// partitioning, that the stock node declares.
+pub trait Replacement: fmt::Debug + Send + Sync {
+    /// Returns the output of one partition.
+    fn run(&self, task: PartitionTask) -> Result<BatchStream>;
 
-    /// The same, without what it remembers of a run.
-    fn fresh(&self) -> Box<dyn Runner>;
+    /// Returns a copy without the state of any run, such as a shared build side.
+    fn for_new_run(&self) -> Box<dyn Replacement>;
 }
 
+/// The node that replaces `stock`. `EXPLAIN` shows it as `stock`, with `Forebay` before the name.
 #[derive(Debug)]
-pub struct StandIn {
+pub struct ReplacementExec {
     name: String,
     stock: PlanRef,
-    runner: Box<dyn Runner>,
+    replacement: Box<dyn Replacement>,
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl StandIn {
-    pub fn plan(stock: PlanRef, runner: Box<dyn Runner>) -> PlanRef {
+impl ReplacementExec {
+    pub fn plan(stock: PlanRef, replacement: Box<dyn Replacement>) -> PlanRef {
         let name = format!("Forebay{}", stock.name());
-        Arc::new(Self { name, stock, runner, metrics: ExecutionPlanMetricsSet::new() })
+        Arc::new(Self { name, stock, replacement, metrics: ExecutionPlanMetricsSet::new() })
     }
 }
 
-impl DisplayAs for StandIn {
+impl DisplayAs for ReplacementExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         if format != DisplayFormatType::TreeRender {
             f.write_str("Forebay")?;
@@ -73,9 +88,9 @@ impl DisplayAs for StandIn {
     }
 }
 
-/// The methods of `ExecutionPlan` that only describe a node, each answered by the plan in the
-/// field `$node`.
-macro_rules! describe_as {
+/// Implements the methods of `ExecutionPlan` that only describe a node, by forwarding each to the
+/// plan in the field `$node`.
+macro_rules! forward_descriptions_to {
     ($node:ident) => {
         fn properties(&self) -> &Arc<PlanProperties> {
             self.$node.properties()
@@ -137,30 +152,31 @@ macro_rules! describe_as {
         }
     };
 }
-pub(crate) use describe_as;
+pub(crate) use forward_descriptions_to;
 
-// The methods that rewrite a node keep their defaults, which decline: the runner needs its node
-// to stay of one type.
-impl ExecutionPlan for StandIn {
+// The methods that rewrite a node, such as `with_fetch`, keep their defaults, which decline. A
+// rewrite could change the stock node's type, and the replacement depends on that.
+impl ExecutionPlan for ReplacementExec {
     fn name(&self) -> &str {
         &self.name
     }
 
-    describe_as!(stock);
+    forward_descriptions_to!(stock);
 
     fn with_new_children(self: Arc<Self>, children: Vec<PlanRef>) -> Result<PlanRef> {
         let stock = replace_children_if_necessary(self.stock.clone(), children)?;
-        Ok(Self::plan(stock, self.runner.fresh()))
+        Ok(Self::plan(stock, self.replacement.for_new_run()))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
-        Ok(Self::plan(self.stock.clone().reset_state()?, self.runner.fresh()))
+        Ok(Self::plan(self.stock.clone().reset_state()?, self.replacement.for_new_run()))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
-        let (stock, metrics) = (self.stock.clone(), self.metrics.clone());
+        let stock = self.stock.clone();
+        let metrics = self.metrics.clone();
         let baseline = BaselineMetrics::new(&metrics, partition);
-        let output = self.runner.run(Task { stock, partition, context, metrics })?;
+        let output = self.replacement.run(PartitionTask { stock, partition, context, metrics })?;
         let counted = output.inspect_ok(move |batch| baseline.record_output(batch.num_rows()));
         Ok(batches(self.schema(), counted))
     }

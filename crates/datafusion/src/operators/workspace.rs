@@ -1,8 +1,15 @@
-//! Where an operator's buffers are charged.
+//! Where the buffers of a replaced operator are charged.
+//!
+//! An operator that needs a sorter, a queue or stored rows opens a [`Workspace`] for its partition.
+//! That is an account below the query's, named after the operator, so that an out-of-memory error
+//! and the monitoring tables show who holds what.
+//!
+//! These buffers spill through the store, and not through DataFusion's spill files. A
+//! [`SpillMeter`] estimates how much, so that the session's limit on spill files covers them too.
 
 use crate::allowance::{SpillAllowance, SpillClaim};
 use crate::streams::{BatchStream, batches};
-use crate::{error::failure, pool::account_of, stand_in::Task, table::write_partition};
+use crate::{error::failure, pool::account_of, replacement::PartitionTask, table::write_partition};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
@@ -10,20 +17,24 @@ use forebay::{Account, Store, TablePartition};
 use futures::{StreamExt, TryStreamExt};
 use std::sync::Arc;
 
-/// The store and the account that a rule plans for.
+/// A workspace's buffers may keep the query's limit, divided by this, in memory.
+const BUFFER_MEMORY_DIVISOR: usize = 4;
+
+/// Opens a [`Workspace`] for each partition of a replaced operator.
 #[derive(Clone, Debug)]
-pub struct Room {
+pub struct WorkspaceFactory {
     pub store: Store,
-    /// For tasks whose memory pool is not ours.
+    /// The account that the rule planned for. Workspaces go below it only if the query's memory
+    /// pool is not a `ForebayPool`, and so has no account of its own.
     pub account: Account,
 }
 
-impl Room {
-    /// A workspace for one task, of whose limit a sorter may keep a quarter.
-    pub fn open(&self, task: &Task) -> Result<Workspace> {
+impl WorkspaceFactory {
+    /// Opens the workspace of one partition, below the query's account.
+    pub fn open(&self, task: &PartitionTask) -> Result<Workspace> {
         let parent = account_of(&task.context).unwrap_or(&self.account);
         let name = format!("Forebay{}[{}]", task.stock.name(), task.partition);
-        let memory_bytes = parent.limit() / 4;
+        let memory_bytes = parent.limit() / BUFFER_MEMORY_DIVISOR;
         Ok(Workspace {
             account: parent.child(name).revocable_limit(memory_bytes).open().map_err(failure)?,
             store: self.store.clone(),
@@ -33,7 +44,7 @@ impl Room {
     }
 }
 
-/// What one task's buffers are made with.
+/// The account and the limits for the buffers of one partition of one operator.
 #[derive(Clone)]
 pub struct Workspace {
     pub account: Account,
@@ -44,17 +55,20 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// A meter for a new buffer.
+    /// Starts counting the rows of a new buffer against the session's spill limit.
     pub fn meter(&self) -> SpillMeter {
         SpillMeter { claim: Arc::new(self.allowance.claim()), free_bytes: self.memory_bytes }
     }
 
-    /// Keeps all of a stream, to be read any number of times.
+    /// Writes all of a stream to a temporary table, to be read any number of times.
     pub async fn store(&self, rows: BatchStream) -> Result<StoredRows> {
+        // The table's rows are never deleted, so the store need keep no disk space for compacting
+        // it.
         let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
         let table = dataset.table(rows.schema());
         let writer = table.and_then(|table| table.writer(0)).map_err(failure)?;
-        let (mut meter, schema) = (self.meter(), rows.schema());
+        let schema = rows.schema();
+        let mut meter = self.meter();
         let claim = meter.claim.clone();
         let metered = rows.map(move |batch| batch.and_then(|it| meter.count(&it).map(|()| it)));
         let partition = write_partition(writer, batches(schema, metered)).await?;
@@ -62,7 +76,8 @@ impl Workspace {
     }
 }
 
-/// Counts what is put in a buffer against the session's limit on spill files, until it is dropped.
+/// Estimates what a buffer has spilled, and counts that against the session's spill limit until it
+/// is dropped. Whatever the buffer is given beyond its memory is taken to have spilled.
 pub struct SpillMeter {
     claim: Arc<SpillClaim>,
     /// How much more the buffer can take without spilling.
@@ -70,6 +85,7 @@ pub struct SpillMeter {
 }
 
 impl SpillMeter {
+    /// Counts a batch that is about to enter the buffer. Fails if that passes the session's limit.
     pub fn count(&mut self, batch: &RecordBatch) -> Result<()> {
         let bytes = get_record_batch_memory_size(batch);
         let in_memory = bytes.min(self.free_bytes);
@@ -78,15 +94,16 @@ impl SpillMeter {
     }
 }
 
-/// Rows in chunks, which spill under pressure.
+/// Rows in a temporary table, whose chunks the store spills when it needs the memory.
 pub struct StoredRows {
     partition: TablePartition,
+    /// Keeps the rows counted against the session's spill limit.
     _claim: Arc<SpillClaim>,
 }
 
 impl StoredRows {
-    /// The rows, in the order that they were stored in.
-    pub fn read(&self, task: &Task) -> Result<BatchStream> {
+    /// Reads the rows, in the order that they were stored in.
+    pub fn read(&self, task: &PartitionTask) -> Result<BatchStream> {
         let scan = self.partition.scan().batch_size(task.context.session_config().batch_size());
         let rows = scan.stream().map_err(failure)?;
         Ok(batches(rows.schema().clone(), rows.map_err(failure)))

@@ -1,6 +1,10 @@
-//! A leaf that hands DataFusion's own operators a stream of ours.
+//! A plan node that lets one of DataFusion's operators read a stream of ours.
+//!
+//! DataFusion's joins take plans as their inputs, and not streams. To run one on rows that we have
+//! already read, sorted or stored, we build it at run time on top of these nodes. They never appear
+//! in a query's plan.
 
-use crate::stand_in::PlanRef;
+use crate::replacement::PlanRef;
 use crate::streams::{BatchStream, leaf_properties};
 use datafusion::common::{internal_datafusion_err, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
@@ -10,52 +14,59 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use parking_lot::Mutex;
 use std::{fmt, sync::Arc};
 
-pub struct Feed {
+/// A plan node whose partitions are the streams that a function opens.
+pub struct StreamInputExec {
     properties: Arc<PlanProperties>,
-    /// What it reads from. A join looks there for users of its dynamic filter.
-    behind: Option<PlanRef>,
+    /// The plan that this node stands for, if any, which it reports as its child. A hash join
+    /// searches its probe side for users of its dynamic filter, and must find the scans there.
+    original: Option<PlanRef>,
+    /// Opens the stream of a partition.
     open: Box<dyn Fn(usize) -> Result<BatchStream> + Send + Sync>,
 }
 
-impl Feed {
-    /// A plan of one partition, of which nothing is known.
+impl StreamInputExec {
+    /// A plan whose only partition is `stream`, and which declares no order or distribution.
     pub fn of(stream: BatchStream) -> PlanRef {
         Self::once(Arc::new(leaf_properties(stream.schema(), 1)), stream)
     }
 
-    /// A plan that gives `stream` to whichever partition is executed first.
+    /// A plan that gives `stream` to whichever partition is executed first, and fails after that.
     pub fn once(properties: Arc<PlanProperties>, stream: BatchStream) -> PlanRef {
         let stream = Mutex::new(Some(stream));
-        let open =
-            move |_| stream.lock().take().ok_or_else(|| internal_datafusion_err!("fed twice"));
-        Arc::new(Self { properties, behind: None, open: Box::new(open) })
+        let open = move |_| {
+            stream
+                .lock()
+                .take()
+                .ok_or_else(|| internal_datafusion_err!("a stream was opened twice"))
+        };
+        Arc::new(Self { properties, original: None, open: Box::new(open) })
     }
 
-    /// A plan that passes for `plan`, and whose partitions come from `open`.
+    /// A plan with the properties of `plan`, whose partitions come from `open`.
     pub fn instead_of(
         plan: &PlanRef,
         open: impl Fn(usize) -> Result<BatchStream> + Send + Sync + 'static,
     ) -> PlanRef {
-        let (properties, behind) = (plan.properties().clone(), Some(plan.clone()));
-        Arc::new(Self { properties, behind, open: Box::new(open) })
+        let properties = plan.properties().clone();
+        Arc::new(Self { properties, original: Some(plan.clone()), open: Box::new(open) })
     }
 }
 
-impl fmt::Debug for Feed {
+impl fmt::Debug for StreamInputExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl DisplayAs for Feed {
+impl DisplayAs for StreamInputExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for Feed {
+impl ExecutionPlan for StreamInputExec {
     fn name(&self) -> &str {
-        "Feed"
+        "StreamInputExec"
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -63,11 +74,13 @@ impl ExecutionPlan for Feed {
     }
 
     fn children(&self) -> Vec<&PlanRef> {
-        self.behind.iter().collect()
+        self.original.iter().collect()
     }
 
     fn with_new_children(self: Arc<Self>, _: Vec<PlanRef>) -> Result<PlanRef> {
-        Err(internal_datafusion_err!("a feed is made after planning, and cannot be changed"))
+        Err(internal_datafusion_err!(
+            "a stream's node is made after planning, and cannot be changed"
+        ))
     }
 
     fn apply_expressions(

@@ -1,0 +1,87 @@
+//! Reads a join's build side into memory, for as long as the memory pool grants it.
+//!
+//! After each batch the reservation grows to all that a join would need for the rows so far. The
+//! caller then either runs a join on the block, which is already paid for, or puts the block back
+//! in front of the rest of the stream and takes a path that spills.
+
+use crate::replacement::PartitionTask;
+use crate::streams::{BatchStream, batches};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use futures::{StreamExt, TryStreamExt, stream};
+
+/// The first batches of a stream, and the memory that a join needs to build on them.
+pub struct BuildBlock {
+    schema: SchemaRef,
+    batches: Vec<RecordBatch>,
+    pub rows: usize,
+    /// Whether the stream has ended and the pool granted everything. If not, the last batch is the
+    /// one that was refused, and the reservation does not cover it.
+    pub is_whole: bool,
+    /// What the pool has granted.
+    reservation: MemoryReservation,
+    /// The memory of the batches alone, without what a join adds.
+    batch_bytes: usize,
+}
+
+impl BuildBlock {
+    /// Reads until `input` ends or the pool refuses. `index_bytes` gives the memory that the join
+    /// needs to index a number of rows.
+    pub async fn gather(
+        task: &PartitionTask,
+        input: &mut BatchStream,
+        index_bytes: impl Fn(usize) -> Result<usize>,
+    ) -> Result<Self> {
+        let name = format!("Forebay{}[{}] build", task.stock.name(), task.partition);
+        let reservation =
+            MemoryConsumer::new(name).with_can_spill(true).register(task.context.memory_pool());
+        let mut gathered = Vec::new();
+        let mut counter = RecordBatchMemoryCounter::new();
+        let mut rows = 0;
+        let mut is_whole = true;
+        while is_whole && let Some(batch) = input.try_next().await? {
+            counter.count_batch(&batch);
+            rows += batch.num_rows();
+            gathered.push(batch);
+            // The batches count twice, because a join concatenates them into one.
+            match reservation.try_resize(2 * counter.memory_usage() + index_bytes(rows)?) {
+                Ok(()) => {}
+                Err(DataFusionError::ResourcesExhausted(_)) => is_whole = false,
+                Err(other) => return Err(other),
+            }
+        }
+        let batch_bytes = counter.memory_usage();
+        Ok(Self {
+            schema: input.schema(),
+            batches: gathered,
+            rows,
+            is_whole,
+            reservation,
+            batch_bytes,
+        })
+    }
+
+    /// Returns the batches for a join to build on, and the reservation to keep until that join
+    /// ends.
+    pub fn into_build_side(self) -> (BatchStream, MemoryReservation) {
+        (batches(self.schema, stream::iter(self.batches).map(Ok)), self.reservation)
+    }
+
+    /// Returns the whole stream again: these batches, and then `rest`. The batches stay reserved
+    /// until the last of them has been taken.
+    pub fn put_back(self, rest: BatchStream) -> BatchStream {
+        let reservation = self.reservation;
+        // No join will run on these batches, so release the memory for its copy and its index.
+        reservation.resize(self.batch_bytes.min(reservation.size()));
+        // An empty iterator, which frees the reservation when the reader gets to it.
+        let refund = std::iter::from_fn(move || {
+            reservation.free();
+            None
+        });
+        let first = stream::iter(self.batches.into_iter().map(Ok).chain(refund));
+        batches(self.schema, first.chain(rest))
+    }
+}

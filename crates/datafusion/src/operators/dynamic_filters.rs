@@ -1,0 +1,80 @@
+//! Decides which dynamic filters a scan may use to drop rows.
+//!
+//! A dynamic filter is a condition that an operator fills in while the query runs. For example, a
+//! hash join publishes the range of its build side's keys, and a scan of the probe side skips the
+//! rows outside that range.
+//!
+//! DataFusion offers a scan some filters that are not safe to apply. It carries a filter down the
+//! plan by its columns' names, so where a name repeats, the filter can reach the wrong column. And
+//! an aggregate's filter ignores those of its functions that it cannot express. So a [`ScanExec`]
+//! only records the offers, and this pass enables those that come from a hash join by a safe path.
+
+use crate::{replacement::PlanRef, table::ScanExec};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::{
+    coop::CooperativeExec, filter::FilterExec, joins::HashJoinExec, projection::ProjectionExec,
+    repartition::RepartitionExec, replace_children_if_necessary,
+};
+use std::{collections::HashSet, sync::Arc};
+
+/// The position of the probe side among a hash join's children.
+const PROBE_SIDE: usize = 1;
+
+/// Lets each scan in `plan` use the dynamic filters that reach it safely.
+pub fn enable_safe_filters(plan: PlanRef) -> Result<PlanRef> {
+    enable_below(plan, &[])
+}
+
+/// `safe_ids` are the filters, of joins above `plan`, that have come this far safely.
+fn enable_below(plan: PlanRef, safe_ids: &[u64]) -> Result<PlanRef> {
+    if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+        if safe_ids.is_empty() {
+            return Ok(plan);
+        }
+        return Ok(Arc::new(scan.with_dynamic_filters_enabled(safe_ids)));
+    }
+    let inherited = if passes_filters_safely(&plan) { safe_ids } else { &[] };
+    let children = plan.children().into_iter().enumerate().map(|(side, child)| {
+        let mut safe_ids = inherited.to_vec();
+        if side == PROBE_SIDE && plan.downcast_ref().is_some_and(has_plain_keys) {
+            let produced = plan.dynamic_expressions_produced();
+            safe_ids.extend(produced.iter().filter_map(|filter| filter.expression_id()));
+        }
+        enable_below(child.clone(), if has_unique_names([child]) { &safe_ids } else { &[] })
+    });
+    let children = children.collect::<Result<_>>()?;
+    replace_children_if_necessary(plan, children)
+}
+
+/// Whether it is safe to make this join compute the bounds of its keys, which it does only if a
+/// scan takes its filter. With bounds, it mistakes a dictionary of integers for dense integers and
+/// fails, so we allow only flat keys and dictionaries of strings.
+fn has_plain_keys(join: &HashJoinExec) -> bool {
+    let schema = join.left().schema();
+    join.on().iter().all(|(key, _)| match key.data_type(&schema) {
+        Ok(DataType::Dictionary(_, values)) => values.is_string(),
+        Ok(DataType::RunEndEncoded(..)) | Err(_) => false,
+        Ok(other) => !other.is_nested(),
+    })
+}
+
+/// Whether a filter from above still means the same below this node. Only nodes that we know
+/// qualify, and none with a limit, since dropping rows below a limit changes which rows it keeps.
+fn passes_filters_safely(plan: &PlanRef) -> bool {
+    let is_known = plan.is::<HashJoinExec>()
+        || plan.is::<FilterExec>()
+        || plan.is::<ProjectionExec>()
+        || plan.is::<RepartitionExec>()
+        || plan.is::<CoalescePartitionsExec>()
+        || plan.is::<CooperativeExec>();
+    is_known && plan.fetch().is_none() && has_unique_names(plan.children())
+}
+
+/// Whether no two columns of these plans, taken together, have the same name.
+fn has_unique_names<'a>(plans: impl IntoIterator<Item = &'a PlanRef>) -> bool {
+    let schemas = Vec::from_iter(plans.into_iter().map(|plan| plan.schema()));
+    let mut seen = HashSet::new();
+    schemas.iter().flat_map(|schema| schema.fields()).all(|field| seen.insert(field.name()))
+}

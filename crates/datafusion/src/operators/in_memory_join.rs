@@ -1,0 +1,129 @@
+//! Runs DataFusion's own hash join, once the memory pool has granted all that it will need.
+//!
+//! That join cannot spill, and fails the query if the pool refuses it. So:
+//!
+//! 1. We read the build side ourselves, and reserve an estimate of the join's memory as we go. If
+//!    that is refused, the caller gets the rows back and merges them instead.
+//! 2. Otherwise we make a copy of the join that builds on those rows. It runs with a private pool
+//!    that refuses nothing, since our reservation already pays for it.
+//! 3. When the hash table has been built, the private pool knows its true size, and we shrink our
+//!    reservation to that.
+
+use super::build_block::BuildBlock;
+use super::stream_input::StreamInputExec;
+use crate::replacement::{PartitionTask, PlanRef};
+use crate::streams::{BatchStream, batches, keeping_alive};
+use datafusion::common::utils::memory::estimate_memory_size;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation, UnboundedMemoryPool};
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use futures::{StreamExt, stream};
+use std::sync::{Arc, Once};
+
+/// What the join allocates for each row without telling its pool: the link to the next row with the
+/// same hash.
+const LINK_BYTES: usize = size_of::<u32>();
+/// The join marks each build row that has matched with a bit, which we round up to a byte.
+const MATCH_FLAG_BYTES: usize = 1;
+/// A lower setting of the key density is taken as this, which keeps the estimate finite.
+const MIN_KEY_DENSITY: f64 = 0.01;
+
+/// The outcome of trying to read a build side into memory.
+pub enum BuildOutcome {
+    /// It fits, and this join is ready to be probed.
+    Fits(Arc<InMemoryJoin>),
+    /// It does not fit. This is the whole build side again, from its first row.
+    Overflows(BatchStream),
+}
+
+/// Reads a join's build side for as long as the pool grants what the join would need for it.
+pub async fn try_build_in_memory(
+    task: &PartitionTask,
+    mut input: BatchStream,
+) -> Result<BuildOutcome> {
+    let density =
+        task.context.session_config().options().execution.perfect_hash_join_min_key_density;
+    // The join indexes its rows with a hash table, or with an array if the keys are dense integers.
+    // Which one is not known yet, so reserve for the larger.
+    let index_bytes = |rows: usize| {
+        let dense = ((rows * size_of::<u32>()) as f64 / density.max(MIN_KEY_DENSITY)) as usize;
+        Ok(estimate_memory_size::<(u32, u64)>(rows, 0)?.max(dense)
+            + rows * (LINK_BYTES + MATCH_FLAG_BYTES))
+    };
+    let block = BuildBlock::gather(task, &mut input, index_bytes).await?;
+    if !block.is_whole {
+        return Ok(BuildOutcome::Overflows(block.put_back(input)));
+    }
+    let rows = block.rows;
+    let (build, reservation) = block.into_build_side();
+    InMemoryJoin::new(task, build, rows, reservation).map(|join| BuildOutcome::Fits(Arc::new(join)))
+}
+
+/// A hash join whose memory is reserved. The reservation ends when this and all the streams from
+/// [`probe`](Self::probe) have been dropped.
+pub struct InMemoryJoin {
+    join: HashJoinExec,
+    /// The join's context, with the private pool. The probe side runs in the query's own context,
+    /// so its operators are charged as usual.
+    context: Arc<TaskContext>,
+}
+
+impl InMemoryJoin {
+    fn new(
+        task: &PartitionTask,
+        build: BatchStream,
+        rows: usize,
+        reservation: MemoryReservation,
+    ) -> Result<Self> {
+        let stock = task.node::<HashJoinExec>();
+        let pool = Arc::new(UnboundedMemoryPool::default());
+        let context = task.context_with(|runtime| runtime.memory_pool = pool.clone());
+
+        // The join first polls its probe side when the hash table is complete. That is our only
+        // signal that the private pool has the true size, so the probe stream shrinks the
+        // reservation. The closure owns the reservation, and lives as long as the join does.
+        let shrunk = Once::new();
+        let shrink_to_true_size = Arc::new(move || {
+            shrunk.call_once(|| {
+                reservation.resize(reservation.size().min(pool.reserved() + rows * LINK_BYTES))
+            });
+        });
+        let right = stock.right().clone();
+        let query_context = task.context.clone();
+        let probe = StreamInputExec::instead_of(stock.right(), move |partition| {
+            let mut input = right.execute(partition, query_context.clone())?;
+            let shrink_to_true_size = shrink_to_true_size.clone();
+            let schema = input.schema();
+            let probe_rows = stream::poll_fn(move |context| {
+                shrink_to_true_size();
+                input.poll_next_unpin(context)
+            });
+            Ok(batches(schema, probe_rows))
+        });
+        let children: Vec<PlanRef> =
+            vec![StreamInputExec::once(stock.left().properties().clone(), build), probe];
+        let mut join = stock.builder().reset_state().with_new_children(children)?.build()?;
+
+        // Let the copy publish its key bounds to the scans that hold the stock join's dynamic
+        // filter. A partitioned join cannot: its filter waits for a report from every partition,
+        // and some of them may be merging instead.
+        if stock.mode == PartitionMode::CollectLeft
+            && let Some(filter) = stock.dynamic_expressions_produced().pop()
+            && let Ok(filter) = Arc::downcast::<DynamicFilterPhysicalExpr>(filter)
+        {
+            join = join.with_dynamic_filter_expr(filter)?;
+        }
+        Ok(Self { join, context })
+    }
+
+    /// Joins one partition of the probe side with the build side.
+    pub fn probe(self: Arc<Self>, partition: usize) -> Result<BatchStream> {
+        let output = self.join.execute(partition, self.context.clone())?;
+        // The join drops its probe stream before it emits the unmatched build rows, so the output
+        // stream must keep the reservation alive.
+        Ok(keeping_alive(output, self))
+    }
+}
