@@ -34,7 +34,6 @@ mod query;
 mod replacement;
 mod session;
 mod spill;
-
 mod streams;
 mod table;
 

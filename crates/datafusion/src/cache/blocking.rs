@@ -1,4 +1,4 @@
-//! Runs async work from a call that is not async, as DataFusion's `CacheFactory::create` is not.
+//! Runs async work to its end from a synchronous call, namely DataFusion's `CacheFactory::create`.
 //!
 //! 1. The work is spawned as a task. If the caller is on a multi-threaded runtime, it goes there.
 //!    Otherwise the caller is about to block its runtime's only thread, or has no runtime, so the

@@ -88,20 +88,14 @@ impl ChangeStatement {
 
         let Some(ours) = table.downcast_ref::<ForebayTable>() else {
             let Some(values) = values else { return table.delete_from(session, conditions).await };
-            let assignments = Vec::from_iter(
-                table.schema().fields().iter().map(|it| it.name().clone()).zip(values),
-            );
+            let schema = table.schema();
+            let names = schema.fields().iter().map(|field| field.name().clone());
             // `TableProvider::update` expects only the columns that are assigned something new.
             let is_assignment = |(name, value): &(String, Expr)| {
                 value.try_as_col().is_none_or(|it| it.name != *name)
             };
-            return table
-                .update(
-                    session,
-                    assignments.into_iter().filter(is_assignment).collect(),
-                    conditions,
-                )
-                .await;
+            let assignments = names.zip(values).filter(is_assignment).collect();
+            return table.update(session, assignments, conditions).await;
         };
         let table_edit = Arc::new(TableEdit::new(session, &table.schema(), conditions, values)?);
         let table = ours.table().clone();
@@ -131,10 +125,8 @@ impl TableEdit {
         let mut filters = Vec::new();
         let mut residual = Vec::new();
         for condition in conditions.into_iter().flat_map(split_conjunction_owned) {
-            match physical_predicate(schema, &condition)
-                .ok()
-                .and_then(|it| exact_filter(schema, &it))
-            {
+            let predicate = physical_predicate(schema, &condition).ok();
+            match predicate.and_then(|predicate| exact_filter(schema, &predicate)) {
                 Some(filter) => filters.push(filter),
                 None => residual.push(condition),
             }
@@ -184,10 +176,8 @@ impl TableEdit {
             };
             let old = filter_record_batch(batch, &chosen)?;
             let new = values.iter().map(|it| it.evaluate(&old)?.into_array(old.num_rows()));
-            Ok((
-                chosen,
-                Some(cast_to_schema(schema, &new.collect::<Result<Vec<_>>>()?, old.num_rows())?),
-            ))
+            let new = cast_to_schema(schema, &new.collect::<Result<Vec<_>>>()?, old.num_rows())?;
+            Ok((chosen, Some(new)))
         };
         let (chosen, new) = evaluate().map_err(forebay::Error::external)?;
         edit.delete(&chosen)?;

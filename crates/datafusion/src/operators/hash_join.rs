@@ -84,12 +84,8 @@ async fn read_shared_build_side(
     workspaces: WorkspaceFactory,
 ) -> Result<SharedBuildSide> {
     let join = task.node::<HashJoinExec>();
-    let left = match try_build_in_memory(
-        &task,
-        execute_stream(join.left().clone(), task.context.clone())?,
-    )
-    .await?
-    {
+    let left = execute_stream(join.left().clone(), task.context.clone())?;
+    let left = match try_build_in_memory(&task, left).await? {
         BuildOutcome::Fits(in_memory) => return Ok(SharedBuildSide::InMemory(in_memory)),
         BuildOutcome::Overflows(left) => left,
     };

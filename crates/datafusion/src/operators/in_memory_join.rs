@@ -84,7 +84,8 @@ impl InMemoryJoin {
 
         // The join first polls its probe side when the hash table is complete. That is our only
         // signal that the private pool has the true size, so the probe stream shrinks the
-        // reservation. The closure owns the reservation, and lives as long as the join does.
+        // reservation. The closure owns the reservation, and is kept by the join's probe node and
+        // by each probe stream.
         let shrunk = Once::new();
         let shrink_to_true_size = Arc::new(move || {
             shrunk.call_once(|| {

@@ -87,18 +87,16 @@ impl ForebayOperators {
             let input = sort.input();
             let keys = sort.expr();
             let partitions = plan.output_partitioning().partition_count();
-            // DataFusion's sort passes on an input that is already in order, and holds nothing.
+            let merge_bytes = partitions * config.execution.sort_spill_reservation_bytes;
+            // An input that is already in order needs no replacement: DataFusion's sort passes it on.
             let should_replace = sort.fetch().is_none_or(|rows| rows > MAX_STOCK_TOP_K_ROWS)
                 && can_sort(input, keys.iter().map(|key| &key.expr))?
                 && !input.equivalence_properties().ordering_satisfy(keys.clone())?
-                && !self.is_certainly_small(
-                    input,
-                    partitions * config.execution.sort_spill_reservation_bytes,
-                )?;
+                && !self.is_certainly_small(input, merge_bytes)?;
             Ok(should_replace.then(|| Box::new(SpillingSort(workspaces)) as _))
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
-            Ok((!self.is_certainly_small(window.input(), 0)?)
-                .then(|| Box::new(SpillingWindow(workspaces)) as _))
+            let should_replace = !self.is_certainly_small(window.input(), 0)?;
+            Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else {
             Ok(None)
         }

@@ -35,7 +35,8 @@ pub fn pushdown_support(schema: &SchemaRef, filters: &[&Expr]) -> Vec<TableProvi
 
 /// Plans a logical filter over the table's columns, whatever table name qualifies them.
 pub fn physical_predicate(schema: &SchemaRef, filter: &Expr) -> Result<Predicate> {
-    let (filter, names) = (unnormalize_col(filter.clone()), DFSchema::try_from(schema.clone())?);
+    let filter = unnormalize_col(filter.clone());
+    let names = DFSchema::try_from(schema.clone())?;
     create_physical_expr(&filter, &names, &ExecutionProps::new(), &Default::default())
 }
 

@@ -305,3 +305,34 @@ async fn a_query_planned_before_an_insert_does_not_fill_the_cache_with_old_rows(
     assert_eq!(lines(&old), ["1"]);
     assert_eq!(sorted(run(&session, "SELECT * FROM t").await), ["1", "2"]);
 }
+
+#[tokio::test]
+async fn the_thread_that_fills_a_snapshot_ends_by_itself() {
+    use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+    use std::{cell::OnceCell, sync::mpsc, thread, time::Duration};
+
+    thread_local!(static DROPPED_WITH_THREAD: OnceCell<mpsc::Sender<()>> = const { OnceCell::new() });
+    let (sender, receiver) = mpsc::channel();
+    let sender = std::sync::Mutex::new(Some(sender));
+    let tie_sender_to_thread = move |arguments: &[ColumnarValue]| {
+        assert_eq!(thread::current().name(), Some("forebay-cache"));
+        if let Some(sender) = sender.lock().unwrap().take() {
+            DROPPED_WITH_THREAD.with(|cell| cell.set(sender).unwrap());
+        }
+        Ok(arguments[0].clone())
+    };
+    let session = session(&store(32)).await;
+    session.register_udf(create_udf(
+        "tie",
+        vec![DataType::Int64],
+        DataType::Int64,
+        Volatility::Volatile,
+        Arc::new(tie_sender_to_thread),
+    ));
+
+    let frame = session.sql("SELECT tie(value) FROM range(10)").await.unwrap();
+    let cached = frame.cache().await.unwrap();
+    let outcome = receiver.recv_timeout(Duration::from_secs(60));
+    assert_eq!(outcome, Err(mpsc::RecvTimeoutError::Disconnected));
+    assert_eq!(cached.count().await.unwrap(), 10);
+}
