@@ -18,7 +18,7 @@
 //! [wait graph](super::wait_graph), and one that could never end fails instead.
 //!
 //! This type blocks threads, and ties each piece of work to the thread that runs it. That is why
-//! the adapters for DataFusion and Ballista do not use it to fill their caches: a fill is a future,
+//! the adapters for DataFusion and Ballista share a `FillSlot` of their own: a fill is a future,
 //! which moves between threads, and whose waiters must not block their runtime.
 
 use super::wait_graph::Holder;

@@ -8,6 +8,10 @@
 //! One mutex guards the state, and nothing waits while holding it. Waiting and waking are the job of
 //! the attempt, which in practice is a shared future.
 //!
+//! The core has a guard of its own for doing work only once, `SingleFlight`, which does not suit a
+//! fill. It blocks the threads that wait, and ties the work to the thread that began it. A fill is a
+//! future: any of its readers may poll it on any thread, and none of them may block the runtime.
+//!
 //! The loom models include this file, so it uses only `std` and its parent module's `Mutex`.
 
 use super::Mutex;
