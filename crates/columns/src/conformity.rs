@@ -1,4 +1,9 @@
-//! Whether a batch has the columns that its taker expects.
+//! Checks that a batch has the columns that a table or a buffer expects.
+//!
+//! These checks are needed for soundness, and not only for good messages. Staging and decoding
+//! build arrays without Arrow's validation, so they must never copy a buffer as the wrong type (S7
+//! in `SAFETY.md`). Arrow's safe API allows two things that would make them: a batch whose schema
+//! differs from its arrays, and a union whose children differ from its fields.
 
 use crate::error::{Error, ErrorKind, Result};
 use arrow_array::{Array, RecordBatch};
@@ -6,21 +11,32 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, FieldRef, SchemaRef};
 use std::fmt::Display;
 
+/// Checks that `batch` can be stored under `schema`. `receiver` names the table or buffer in the
+/// message.
+///
 /// Names count as well as types, or two columns of one type could change places unseen. Metadata
-/// does not, and a nullable column may stand for one that is not if it has no nulls.
-pub fn check_batch(batch: &RecordBatch, schema: &SchemaRef, taker: &dyn Display) -> Result<()> {
+/// does not count, and a nullable column may stand for one that is not if it has no nulls.
+///
+/// # Errors
+///
+/// [`ErrorKind::TypeMismatch`] if the number of columns differs, or a column has another name or
+/// type, has nulls that its field forbids, or fails [`has_sound_unions`].
+pub fn check_batch(batch: &RecordBatch, schema: &SchemaRef, receiver: &dyn Display) -> Result<()> {
     // Even a batch with this very schema is checked, since that need not describe its arrays.
     let refuse = |why| {
-        let message = format!("the batch does not match the schema of {taker}: {why}");
+        let message = format!("the batch does not match the schema of {receiver}: {why}");
         Err(Error::new(ErrorKind::TypeMismatch, message))
     };
-    let (found, wanted) = (batch.num_columns(), schema.fields().len());
+    let found = batch.num_columns();
+    let wanted = schema.fields().len();
     if found != wanted {
         return refuse(format!("it has {found} columns, not {wanted}"));
     }
     let given = batch.schema_ref().fields().iter().zip(batch.columns());
     for (position, (field, (theirs, array))) in schema.fields().iter().zip(given).enumerate() {
-        let (name, found, wanted) = (field.name(), array.data_type(), field.data_type());
+        let name = field.name();
+        let found = array.data_type();
+        let wanted = field.data_type();
         if theirs.name() != name {
             return refuse(format!("column {position} is named {:?}, not {name:?}", theirs.name()));
         } else if found != wanted && !(theirs.data_type() == wanted && can_read_as(found, wanted)) {
@@ -97,6 +113,7 @@ pub fn has_sound_unions(array: &dyn Array) -> bool {
     !has_union(array.data_type()) || is_sound(&array.to_data())
 }
 
+/// Whether the type is a union, or has one at any depth. Unlike `any_field`, it does not allocate.
 fn has_union(data_type: &DataType) -> bool {
     use DataType::*;
     match data_type {

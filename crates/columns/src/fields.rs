@@ -1,10 +1,13 @@
-//! Looking through the fields that are nested in a type.
+//! Walks the fields that are nested in an Arrow type.
+//!
+//! Arrow has no one way to list a type's children, and it marks a dictionary as ordered on the
+//! field and not on the type. Code that must find such fields at any depth uses these functions.
 
 use arrow_schema::{DataType, Field, FieldRef};
 
 /// A field for each of the children that Arrow's `ArrayData` has for this type, in that order.
 /// A dictionary's values have no field of their own, so they get a nameless one.
-pub fn child_fields(data_type: &DataType) -> Vec<FieldRef> {
+pub(crate) fn child_fields(data_type: &DataType) -> Vec<FieldRef> {
     use DataType::*;
     match data_type {
         List(item)
@@ -21,8 +24,8 @@ pub fn child_fields(data_type: &DataType) -> Vec<FieldRef> {
     }
 }
 
-/// The type with other [`child_fields`], of which there must be as many.
-pub fn with_child_fields(data_type: &DataType, children: &[FieldRef]) -> DataType {
+/// The same kind of type with `children` in place of its [`child_fields`]. There must be as many.
+pub(crate) fn with_child_fields(data_type: &DataType, children: &[FieldRef]) -> DataType {
     use DataType::*;
     let child = |index: usize| children[index].clone();
     match data_type {

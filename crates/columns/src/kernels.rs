@@ -1,5 +1,9 @@
-//! The loops that need more than safe, portable code: FastLanes' packing, behind the length check that
-//! it leaves to the caller, and instructions that not every processor has.
+//! The loops that need more than safe, portable code.
+//!
+//! There are two kinds: FastLanes' bit packing, which leaves a length check to its caller, and
+//! vector instructions that not every processor has. Each function here makes that check, or
+//! detects the instructions at run time and otherwise falls back to a portable loop with the same
+//! result. So all are safe to call (S8 in `SAFETY.md`).
 
 #![allow(unsafe_code)]
 
@@ -8,7 +12,7 @@ use arrow_buffer::bit_chunk_iterator::UnalignedBitChunk;
 use bytemuck::Pod;
 use fastlanes::BitPacking;
 
-/// The values that a kernel takes at once.
+/// The number of values in a block, which is what FastLanes packs and unpacks at once.
 pub(super) const BLOCK: usize = 1024;
 
 /// Packs the low `width` bits of each value. Panics unless they fill `packed` exactly.
@@ -19,7 +23,7 @@ pub(super) fn pack<T: BitPacking>(width: usize, values: &[T; BLOCK], packed: &mu
     unsafe { T::unchecked_pack(width, values, packed) }
 }
 
-/// Bytes of 0 or 1, as bits.
+/// Packs a block of bytes that are each 0 or 1 into bits, with the first byte as the lowest bit.
 #[inline]
 pub(super) fn pack_flags(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
     #[cfg(target_arch = "x86_64")]
@@ -30,6 +34,8 @@ pub(super) fn pack_flags(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
         fn with_avx2(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
             let mut bits = [0; BLOCK / 32];
             for (bits, &flags) in bits.iter_mut().zip(flags.as_chunks::<32>().0) {
+                // `movemask` gathers the top bit of each byte, so the flags are shifted up to
+                // there.
                 *bits = _mm256_movemask_epi8(_mm256_slli_epi16::<7>(bytemuck::cast(flags)));
             }
             bytemuck::cast(bits)
@@ -50,8 +56,10 @@ fn pack_flags_portably(flags: &[u8; BLOCK]) -> [u64; BLOCK / 64] {
     bytemuck::cast(bytes)
 }
 
-/// Moves the values whose bit is set to the front, in order, and counts them. Each word of `keep`
-/// has the bits of 64 values, and none past their end.
+/// Moves the values whose bit is set to the front, in order, and returns how many there are. The
+/// values after those are left arbitrary.
+///
+/// Each word of `keep` has the bits of 64 values, and no bit is set past the last value.
 #[allow(unused_mut)]
 pub(super) fn compact<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item = u64>) -> usize {
     #[cfg(target_arch = "x86_64")]
@@ -64,17 +72,20 @@ pub(super) fn compact<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item = u
 
         #[target_feature(enable = "avx512vbmi2,bmi2,popcnt")]
         fn whole_words<T: Pod>(values: &mut [T], keep: impl Iterator<Item = u64>) -> usize {
-            let (lanes, mut kept) = (64 / size_of::<T>(), 0);
+            let lanes = 64 / size_of::<T>();
+            let mut kept = 0;
             assert_eq!(lanes * size_of::<T>(), 64);
             for (word, first) in keep.zip((0..).step_by(64)) {
                 for lane in (0..64).step_by(lanes) {
-                    let (from, bits) = (&values[first + lane..][..lanes], word >> lane);
+                    let from = &values[first + lane..][..lanes];
+                    let bits = word >> lane;
                     // SAFETY: `lanes` values are 64 bytes, and the load needs no alignment (S8).
                     let from = unsafe { _mm512_loadu_si512(from.as_ptr().cast()) };
                     let to = match size_of::<T>() {
                         2 => _mm512_maskz_compress_epi16(bits as u32, from),
                         4 => _mm512_maskz_compress_epi32(bits as u16, from),
                         8 => _mm512_maskz_compress_epi64(bits as u8, from),
+                        // A value of 16 bytes is two lanes of 8, so each bit is doubled.
                         _ => _mm512_maskz_compress_epi64(_pdep_u64(bits, 0x55) as u8 * 3, from),
                     };
                     // SAFETY: likewise, and any bytes are a value of a `Pod` (S8).
@@ -85,14 +96,17 @@ pub(super) fn compact<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item = u
             kept
         }
 
+        // The vector loop takes whole groups of 64 values, and the portable one the rest.
         let words = values.len() / 64;
         // SAFETY: the processor has each feature that the function enables (S8).
         let kept = unsafe { whole_words(values, keep.by_ref().take(words)) };
-        return compact_portably(values, keep, (words * 64, kept));
+        return compact_portably(values, keep, words * 64, kept);
     }
     compact_without_avx512(values, keep)
 }
 
+/// [`compact`] with AVX2, which has no instruction for it, and so looks up a shuffle for each group
+/// of bits. Without AVX2 it is the portable loop.
 #[allow(unused_mut)]
 fn compact_without_avx512<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item = u64>) -> usize {
     #[cfg(target_arch = "x86_64")]
@@ -103,14 +117,18 @@ fn compact_without_avx512<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item
         use bytemuck::{bytes_of, cast, cast_slice, cast_slice_mut, pod_read_unaligned as read};
         use std::arch::x86_64::*;
 
-        /// For each byte of bits, the parts of the chosen values, when a value has `parts` of them.
+        /// For each byte of mask bits, the shuffle that moves the chosen values to the front. A
+        /// value is `parts` lanes of the shuffle wide.
         const fn shuffles(parts: usize) -> [[u8; 16]; 256] {
-            let (mut all, mut bits) = ([[0; 16]; 256], 0);
+            let mut all = [[0; 16]; 256];
+            let mut bits = 0;
             while bits < 256 {
-                let (mut from, mut to) = (0, 0);
+                let mut from = 0;
+                let mut to = 0;
                 while from < 16 {
                     all[bits][to] = from as u8;
-                    (from, to) = (from + 1, to + (bits >> (from / parts) & 1));
+                    to += bits >> (from / parts) & 1;
+                    from += 1;
                 }
                 bits += 1;
             }
@@ -122,13 +140,14 @@ fn compact_without_avx512<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item
             // Values of two bytes are shuffled as bytes, and wider ones in parts of four bytes.
             let shuffles =
                 &const { shuffles(if size_of::<T>() < 4 { 2 } else { size_of::<T>() / 4 }) };
-            let (lanes, mut kept) = ((32 / size_of::<T>()).min(8), 0);
+            let lanes = (32 / size_of::<T>()).min(8);
+            let mut kept = 0;
             for (word, first) in keep.zip((0..).step_by(64)) {
                 let values = &mut values[..first + 64];
                 for lane in (0..64).step_by(lanes) {
                     let bits = (word >> lane) as usize % (1 << lanes);
-                    let (from, order) =
-                        (cast_slice(&values[first + lane..][..lanes]), cast(shuffles[bits]));
+                    let from = cast_slice(&values[first + lane..][..lanes]);
+                    let order = cast(shuffles[bits]);
                     let to = match size_of::<T>() {
                         2 => _mm256_zextsi128_si256(_mm_shuffle_epi8(read(from), order)),
                         _ => _mm256_permutevar8x32_epi32(read(from), _mm256_cvtepu8_epi32(order)),
@@ -144,26 +163,31 @@ fn compact_without_avx512<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item
         let words = values.len() / 64;
         // SAFETY: the processor has each feature that the function enables (S8).
         let kept = unsafe { whole_words(values, keep.by_ref().take(words)) };
-        return compact_portably(values, keep, (words * 64, kept));
+        return compact_portably(values, keep, words * 64, kept);
     }
-    compact_portably(values, keep, (0, 0))
+    compact_portably(values, keep, 0, 0)
 }
 
+/// [`compact`] for the values from `start` on, when `kept` earlier ones are already at the front.
 fn compact_portably<T: Copy>(
     values: &mut [T],
     keep: impl Iterator<Item = u64>,
-    (start, mut kept): (usize, usize),
+    start: usize,
+    mut kept: usize,
 ) -> usize {
     for (mut word, first) in keep.zip((start..values.len()).step_by(64)) {
         for at in first..values.len().min(first + 64) {
+            // Copy every value, and advance only past those that are kept, to avoid a branch.
             values[kept] = values[at];
-            (kept, word) = (kept + (word & 1) as usize, word >> 1);
+            kept += (word & 1) as usize;
+            word >>= 1;
         }
     }
     kept
 }
 
-/// The set bits. Arrow's own count cannot use the processor's instruction for it.
+/// The number of set bits. This is faster than Arrow's own count, which is compiled without the
+/// processor's instruction for it.
 pub fn count_ones(bits: &BooleanBuffer) -> usize {
     let words = UnalignedBitChunk::new(bits.values(), bits.offset(), bits.len());
     let ends = words.prefix().into_iter().chain(words.suffix()).map(u64::count_ones).sum::<u32>();
@@ -237,7 +261,7 @@ mod tests {
                 let count = match way {
                     0 => compact(&mut values, words),
                     1 => compact_without_avx512(&mut values, words),
-                    _ => compact_portably(&mut values, words, (0, 0)),
+                    _ => compact_portably(&mut values, words, 0, 0),
                 };
                 assert!(values[..count] == expected, "{len} values, way {way}");
             }

@@ -1,5 +1,8 @@
-//! Columns whose values the encodings see as byte strings: text and binary in all their forms, and
-//! fixed-width values that are too wide to be numbers.
+//! Columns whose values the encodings see as byte strings: text and binary in all their layouts,
+//! and fixed-width values that are too wide to be integers.
+//!
+//! [`StringRows`] gives the bytes of each row whatever the layout, so each string encoding is
+//! written once. [`StringLayout`] tells a decoder which layout to build again.
 
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
@@ -12,13 +15,18 @@ use super::numbers::fixed_width_bytes;
 /// How Arrow lays out the strings of a type.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StringLayout {
+    /// Bytes end to end, with 32-bit offsets.
     Offsets,
+    /// Bytes end to end, with 64-bit offsets.
     LargeOffsets,
+    /// A 16-byte view for each row, which holds a short string or points at a long one.
     Views,
+    /// Bytes end to end, with this many for every row.
     Fixed(usize),
 }
 
 impl StringLayout {
+    /// `None` for booleans, the null type and types with children.
     pub(super) fn of(data_type: &DataType) -> Option<Self> {
         match data_type {
             DataType::Utf8 | DataType::Binary => Some(Self::Offsets),
@@ -32,12 +40,14 @@ impl StringLayout {
 
 /// The bytes of each row of an array.
 pub(super) struct StringRows<'a> {
-    source: Source<'a>,
+    buffers: StringBuffers<'a>,
+    /// The rows to read as empty. `None` for a fixed width, where every row must keep its length.
     nulls: Option<&'a NullBuffer>,
     len: usize,
 }
 
-enum Source<'a> {
+/// The array's buffers, for each [`StringLayout`].
+enum StringBuffers<'a> {
     Offsets(&'a [i32], &'a [u8]),
     LargeOffsets(&'a [i64], &'a [u8]),
     Views(&'a [u128], &'a [Buffer]),
@@ -50,10 +60,10 @@ impl<'a> StringRows<'a> {
         macro_rules! source {
             ($variant:ident, $array:expr, $index:ident, $bytes:ident) => {{
                 let array = $array;
-                Source::$variant(array.$index(), array.$bytes())
+                StringBuffers::$variant(array.$index(), array.$bytes())
             }};
         }
-        let source = match array.data_type() {
+        let buffers = match array.data_type() {
             DataType::Utf8 => source!(Offsets, array.as_string(), value_offsets, value_data),
             DataType::Binary => source!(Offsets, array.as_binary(), value_offsets, value_data),
             DataType::LargeUtf8 => {
@@ -66,39 +76,43 @@ impl<'a> StringRows<'a> {
             DataType::BinaryView => source!(Views, array.as_binary_view(), views, data_buffers),
             other => {
                 let StringLayout::Fixed(width) = StringLayout::of(other)? else { return None };
-                let source = Source::Fixed(width, fixed_width_bytes(array));
-                return Some(Self { source, nulls: None, len: array.len() });
+                let buffers = StringBuffers::Fixed(width, fixed_width_bytes(array));
+                return Some(Self { buffers, nulls: None, len: array.len() });
             }
         };
-        Some(Self { source, nulls: array.nulls(), len: array.len() })
+        Some(Self { buffers, nulls: array.nulls(), len: array.len() })
     }
 
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
+    /// The views, if the array has that layout.
     pub(super) fn views(&self) -> Option<&'a [u128]> {
-        if let Source::Views(views, _) = self.source { Some(views) } else { None }
+        if let StringBuffers::Views(views, _) = self.buffers { Some(views) } else { None }
     }
 
     /// Whether null rows are empty.
     pub(super) fn skips_nulls(&self) -> bool {
-        !matches!(self.source, Source::Fixed(..))
+        !matches!(self.buffers, StringBuffers::Fixed(..))
     }
 
-    /// A null is empty, unless the width is fixed.
+    /// The bytes of one row. A null is empty, unless the width is fixed.
     #[inline(always)]
     pub(super) fn get(&self, row: usize) -> &'a [u8] {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return &[];
         }
         match self.source {
-            Source::Offsets(at, bytes) => &bytes[at[row] as usize..at[row + 1] as usize],
-            Source::LargeOffsets(at, bytes) => &bytes[at[row] as usize..at[row + 1] as usize],
-            Source::Fixed(width, bytes) => &bytes[row * width..][..width],
-            Source::Views(views, buffers) => {
+            StringBuffers::Offsets(at, bytes) => &bytes[at[row] as usize..at[row + 1] as usize],
+            StringBuffers::LargeOffsets(at, bytes) => {
+                &bytes[at[row] as usize..at[row + 1] as usize]
+            }
+            StringBuffers::Fixed(width, bytes) => &bytes[row * width..][..width],
+            StringBuffers::Views(views, buffers) => {
                 let view = ByteView::from(views[row]);
                 let from = if view.length <= MAX_INLINE_VIEW_LEN {
+                    // A short string follows the four bytes of its length, within the view.
                     &bytemuck::bytes_of(&views[row])[4..]
                 } else {
                     &buffers[view.buffer_index as usize][view.offset as usize..]
@@ -111,7 +125,7 @@ impl<'a> StringRows<'a> {
     /// The length of each row.
     pub(super) fn lengths(&self) -> Vec<i64> {
         match self.source {
-            Source::Views(views, _) if self.nulls.is_none() => {
+            StringBuffers::Views(views, _) if self.nulls.is_none() => {
                 views.iter().map(|&view| (view as u32).into()).collect()
             }
             _ => (0..self.len).map(|row| self.get(row).len() as i64).collect(),
@@ -123,6 +137,7 @@ impl<'a> StringRows<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct PickedStrings<'a> {
     pub(super) strings: &'a StringRows<'a>,
+    /// The rows that are picked, or `None` for all of them.
     pub(super) rows: Option<&'a [u32]>,
 }
 
@@ -141,7 +156,7 @@ impl<'a> PickedStrings<'a> {
     }
 }
 
-/// A place for a view in a cache of 64.
+/// Hashes a view to a slot in a cache of 64 recent views.
 #[inline]
 pub(super) fn slot_of(view: u128) -> usize {
     ((view as u64 ^ (view >> 64) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize

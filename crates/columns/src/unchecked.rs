@@ -1,9 +1,9 @@
 //! Makes Arrow arrays without Arrow's validation, which reads every row.
 //!
-//! These functions trust their callers, and so are private to `column`. Staging copies whole
+//! These functions trust their callers, and so are private to this crate. Staging copies whole
 //! values out of valid arrays of the same type. The decoder gives back what the encoder took from a
-//! valid array, or what validation has passed (S7). The tests run Arrow's full validation on all
-//! that either makes.
+//! valid array, or what validation has passed (S7 in `SAFETY.md`). The tests run Arrow's full
+//! validation on all that either makes.
 
 #![allow(unsafe_code)]
 
@@ -14,7 +14,7 @@ use arrow_data::{ArrayData, ArrayDataBuilder};
 pub(super) fn assemble(parts: ArrayDataBuilder) -> ArrayData {
     // SAFETY: the parts hold the values of valid arrays of this type: either staging copied them
     // whole and rebased their offsets and keys with checked arithmetic, or they were read from a
-    // piece that the encoder made, or validation passed, for this type and row count (S7).
+    // column that the encoder made, or validation passed, for this type and row count (S7).
     unsafe { parts.build_unchecked() }
 }
 

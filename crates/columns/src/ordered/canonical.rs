@@ -1,6 +1,7 @@
-//! Arrays in which floats that are equal in SQL's order have the same bits.
+//! Rewrites arrays so that floats that are equal in SQL's order have the same bits.
 //!
-//! Arrow's row format compares floats by their bits, so keys pass through here before they are
+//! Arrow's row format compares floats by their bits, so it would put `0.0` and `-0.0` in two
+//! groups. The columns that a grouping or an upsert compares pass through here before they are
 //! converted to rows.
 
 use arrow_array::{ArrayRef, make_array};
@@ -10,14 +11,19 @@ use arrow_schema::ArrowError;
 
 use super::floats::canonical_bits;
 
-/// The array with every float in it, at any depth, made [canonical](canonical_bits). `None` if
-/// they all are already, in which case no values are copied.
+/// The array with every float in it, at any depth, made [canonical](canonical_bits). `None` if they
+/// all are already, in which case no values are copied.
 ///
 /// It reads the whole of each child, even the part that a sliced list does not use.
+///
+/// # Errors
+///
+/// If Arrow finds the rebuilt array invalid, which it does only if `array` was.
 pub fn with_canonical_floats(array: &ArrayRef) -> Result<Option<ArrayRef>, ArrowError> {
     Ok(canonical_data(&array.to_data())?.map(make_array))
 }
 
+/// Does the work of [`with_canonical_floats`] for one array and, recursively, its children.
 fn canonical_data(data: &ArrayData) -> Result<Option<ArrayData>, ArrowError> {
     if data.data_type().is_floating() {
         let values = match data.data_type().primitive_width() {
@@ -26,6 +32,7 @@ fn canonical_data(data: &ArrayData) -> Result<Option<ArrayData>, ArrowError> {
             Some(4) => canonical_values::<u32>(data),
             _ => canonical_values::<u64>(data),
         };
+        // The new buffer starts at the array's first row, so a slice's offset is dropped.
         let rebuild = |values| data.clone().into_builder().offset(0).buffers(vec![values]).build();
         return values.map(rebuild).transpose();
     }

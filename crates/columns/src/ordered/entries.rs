@@ -1,11 +1,14 @@
-//! Dictionaries and runs, whose rows stand for the entries of another array.
+//! Dictionary and run-end encoded arrays, seen alike.
+//!
+//! In both, each row stands for an *entry* of another array, which holds the values. Statistics and
+//! predicates work on those entries, and use the functions here to get from rows to entries.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, downcast_dictionary_array, downcast_run_array};
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 
-/// The type of a column's values, under any dictionaries and runs.
+/// The type of a column's values, beneath any dictionaries and run-end encodings.
 pub fn value_type(data_type: &DataType) -> &DataType {
     match data_type {
         DataType::Dictionary(_, values) => value_type(values),
@@ -14,7 +17,7 @@ pub fn value_type(data_type: &DataType) -> &DataType {
     }
 }
 
-/// The array that the rows point into, if they do.
+/// The values of a dictionary or a run-end encoded array. `None` for any other array.
 pub fn entries(array: &dyn Array) -> Option<&ArrayRef> {
     downcast_run_array!(
         array => Some(array.values()),
@@ -22,7 +25,9 @@ pub fn entries(array: &dyn Array) -> Option<&ArrayRef> {
     )
 }
 
-/// Shows `each` every row, in order, with its entry. That of a null row may be out of range.
+/// Calls `each` with every row, in order, and the position of its value among the array's
+/// [`entries`]. The position of a null row may be out of range. It does nothing for an array that
+/// has no entries.
 pub fn for_each_entry(array: &dyn Array, mut each: impl FnMut(usize, usize)) {
     downcast_dictionary_array!(
         array => {
@@ -34,6 +39,7 @@ pub fn for_each_entry(array: &dyn Array, mut each: impl FnMut(usize, usize)) {
                 let ends = array.run_ends();
                 let mut run = ends.get_start_physical_index();
                 for row in 0..ends.len() {
+                    // No run is empty, so the next row is in this run or in the next.
                     run += usize::from(ends.values()[run].as_usize() <= ends.offset() + row);
                     each(row, run);
                 }

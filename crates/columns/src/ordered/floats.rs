@@ -62,14 +62,16 @@ pub fn canonical_bits(width: usize, bits: u64) -> u64 {
 pub struct FloatKeys {
     /// The least and the greatest key, which are both NaNs.
     pub all: KeyRange,
-    /// Every key below this one is a negative NaN.
+    /// The key of negative infinity. Every key below it is a negative NaN.
     pub negative_infinity: i256,
     /// The first key above positive infinity.
     pub first_positive_nan: i256,
 }
 
 impl FloatKeys {
+    /// The key of `-0.0`, at every width.
     pub const NEGATIVE_ZERO: i256 = i256::MINUS_ONE;
+    /// The key of `0.0`, at every width.
     pub const POSITIVE_ZERO: i256 = i256::ZERO;
 
     /// `None` unless the type's values, under any dictionaries and runs, are floats.
@@ -81,17 +83,20 @@ impl FloatKeys {
         let infinity = i128::from(infinity_bits(data_type.primitive_width()?));
         Some(Self {
             all: KeyRange::of(data_type)?,
+            // The key of a negative float is the complement of its magnitude's bits.
             negative_infinity: i256::from_i128(!infinity),
             first_positive_nan: i256::from_i128(infinity + 1),
         })
     }
 
+    /// Whether this is the key of a NaN with its sign bit set.
     #[inline]
     pub fn is_negative_nan(self, key: i256) -> bool {
         key < self.negative_infinity
     }
 
-    /// Sorts keys in SQL's order, and breaks its ties somehow.
+    /// Something to compare in place of a key, to get SQL's order: it moves the negative NaNs to
+    /// the end. Floats that are equal in SQL but have different bits still get different ranks.
     #[inline]
     pub fn sql_rank(self, key: i256) -> (bool, i256) {
         (self.is_negative_nan(key), key)

@@ -1,8 +1,11 @@
-//! Collecting answers as bits, in a way that the compiler vectorises.
+//! Collects the answers of a test as a bitmap, in a way that the compiler vectorises.
+//!
+//! A loop that shifts each answer into a word handles one value at a time. So the answers for 64
+//! values are first written as bytes, which takes a few vector instructions, and then packed.
 
 use arrow_buffer::{BooleanBuffer, Buffer};
 
-/// A bit for each value. The answers for 64 values are made as bytes, and then packed.
+/// A bit for each value, which is set if it passes.
 #[inline]
 pub(super) fn collect<V: Copy>(values: &[V], passes: impl Fn(V) -> bool) -> BooleanBuffer {
     let word = |values: &[V]| {
@@ -17,6 +20,7 @@ pub(super) fn collect<V: Copy>(values: &[V], passes: impl Fn(V) -> bool) -> Bool
     BooleanBuffer::new(Buffer::from_vec(words), 0, values.len())
 }
 
+/// Packs 64 bytes that are each 0 or 1 into a word, with the first byte as its lowest bit.
 #[inline]
 fn pack(bytes: &[u8; 64]) -> u64 {
     // The product has the low bit of each of eight bytes in its top byte.
@@ -25,7 +29,7 @@ fn pack(bytes: &[u8; 64]) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|group| eight(groups[group])))
 }
 
-/// The same bit for each of `len` rows.
+/// A bitmap of `len` bits that all equal `bit`.
 #[inline]
 pub fn uniform_bits(bit: bool, len: usize) -> BooleanBuffer {
     if bit { BooleanBuffer::new_set(len) } else { BooleanBuffer::new_unset(len) }

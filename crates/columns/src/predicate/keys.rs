@@ -1,4 +1,10 @@
-//! Testing booleans and fixed-width values against a set.
+//! Tests booleans and fixed-width values against a set of keys.
+//!
+//! The method depends on the set's shape:
+//!
+//! 1. A few ranges take one vectorised pass over the values each.
+//! 2. Many short ranges, as from a long `IN` list, become a hash set of their keys.
+//! 3. Many long ranges take a binary search for each value.
 
 use super::bits::{collect, uniform_bits};
 use super::set::RangeSet;
@@ -8,26 +14,28 @@ use arrow_buffer::{BooleanBuffer, i256};
 use arrow_schema::{DataType, IntervalUnit};
 use std::ops::RangeInclusive;
 
-/// Up to this many ranges take a pass each.
-const FEW: usize = 6;
-/// More are hashed, if they have no more than this many values each on average.
-const SHORT: usize = 8;
+/// Up to this many ranges take a pass over the values each.
+const MAX_RANGE_PASSES: usize = 6;
+/// More ranges are hashed, if on average they have no more than this many keys each.
+const MAX_HASHED_KEYS_PER_RANGE: usize = 8;
 
-pub(super) struct KeyTest {
+/// A set of keys, with the forms of it that are faster to test.
+pub(super) struct KeyPredicate {
     pub(super) set: RangeSet<i256>,
     /// The greatest key of the type.
     max: i256,
-    /// The low 64 bits of every key in the set.
+    /// The low 64 bits of every key in the set, if it is one to hash.
     members: Option<foldhash::HashSet<u64>>,
+    /// See [`Predicate::integer_range`](super::Predicate::integer_range).
     pub(super) integer_range: Option<RangeInclusive<i64>>,
 }
 
-impl KeyTest {
+impl KeyPredicate {
     pub(super) fn new(data_type: &DataType, set: RangeSet<i256>) -> Self {
         let max = KeyRange::of(data_type).map_or(i256::MAX, |keys| keys.max);
         let mut test = Self { set, max, members: None, integer_range: None };
         test.members = test.members();
-        test.integer_range = test.widened(data_type);
+        test.integer_range = test.as_integer_range(data_type);
         test
     }
 
@@ -36,19 +44,24 @@ impl KeyTest {
         self.set.ranges().map(|(&first, end)| (first, end.map_or(self.max, |&end| end - i256::ONE)))
     }
 
+    /// Lists the set's keys. `None` if the ranges are too few or too long for hashing to pay.
     fn members(&self) -> Option<foldhash::HashSet<u64>> {
-        let count = Some(self.ranges().len()).filter(|&count| count > FEW)?;
-        let (mut members, mut room) = (foldhash::HashSet::default(), count * SHORT);
+        let count = Some(self.ranges().len()).filter(|&count| count > MAX_RANGE_PASSES)?;
+        let mut members = foldhash::HashSet::default();
+        let mut keys_allowed = count * MAX_HASHED_KEYS_PER_RANGE;
         for (first, last) in self.ranges() {
+            // The range has `first` and this many more keys.
             let more = usize::try_from(last.checked_sub(first)?.to_i128()?).ok()?;
-            room = room.checked_sub(more)?.checked_sub(1)?;
+            keys_allowed = keys_allowed.checked_sub(more)?.checked_sub(1)?;
             members.extend((0..=more as u64).map(|step| u64::narrow(first).wrapping_add(step)));
         }
         Some(members)
     }
 
-    fn widened(&self, data_type: &DataType) -> Option<RangeInclusive<i64>> {
+    /// The set as one range of the `i64`s that the integer encodings store, if it is one.
+    fn as_integer_range(&self, data_type: &DataType) -> Option<RangeInclusive<i64>> {
         use IntervalUnit::{DayTime, MonthDayNano};
+        // The encodings store the bits of floats and intervals, which are not in the order of keys.
         if data_type.is_floating()
             || matches!(data_type, DataType::Interval(DayTime | MonthDayNano))
             || self.ranges().len() != 1
@@ -56,23 +69,26 @@ impl KeyTest {
             return None;
         }
         let (mut first, mut last) = self.ranges().next()?;
+        // A wide decimal is stored as integers only if all its values fit in an `i64`, so the rest
+        // of the range can be cut off. A `UInt64` keeps its bits, and its top half turns negative.
         if *data_type != DataType::UInt64 {
-            (first, last) = (first.max(i64::MIN.wide()), last.min(i64::MAX.wide()));
+            (first, last) = (first.max(i64::MIN.widen()), last.min(i64::MAX.widen()));
         }
         let range = i64::narrow(first)..=i64::narrow(last);
-        let crosses_sign = first <= i64::MAX.wide() && last > i64::MAX.wide();
+        let crosses_sign = first <= i64::MAX.widen() && last > i64::MAX.widen();
         (first <= last && !crosses_sign).then_some(range)
     }
 
     #[inline]
-    fn has(&self, key: i256) -> bool {
-        self.set.has(|edge| *edge <= key)
+    fn contains(&self, key: i256) -> bool {
+        self.set.contains(|edge| *edge <= key)
     }
 
-    /// `None` unless the array is boolean or primitive.
+    /// A bit for each row, which is set if it passes. `None` unless the array is boolean or
+    /// primitive.
     pub(super) fn matches(&self, array: &dyn Array) -> Option<BooleanBuffer> {
         let Some(flags) = array.as_boolean_opt() else { return visit_keys(array, self) };
-        Some(match (self.has(i256::ZERO), self.has(i256::ONE)) {
+        Some(match (self.contains(i256::ZERO), self.contains(i256::ONE)) {
             (false, true) => flags.values().clone(),
             (true, false) => !flags.values(),
             (both, _) => uniform_bits(both, flags.len()),
@@ -80,18 +96,19 @@ impl KeyTest {
     }
 }
 
-impl VisitKeys for &KeyTest {
+impl VisitKeys for &KeyPredicate {
     type Output = BooleanBuffer;
 
     fn visit<V: Copy, K: Key>(self, values: &[V], key: impl Fn(V) -> K + Copy) -> BooleanBuffer {
         if let Some(members) = &self.members {
             return collect(values, |value| {
-                let key = key(value).wide();
-                members.contains(&u64::narrow(key)) && (size_of::<K>() <= 8 || self.has(key))
+                let key = key(value).widen();
+                // Keys of more than 64 bits can share their low bits, so a hit must be confirmed.
+                members.contains(&u64::narrow(key)) && (size_of::<K>() <= 8 || self.contains(key))
             });
         }
-        if self.ranges().len() > FEW {
-            return collect(values, |value| self.has(key(value).wide()));
+        if self.ranges().len() > MAX_RANGE_PASSES {
+            return collect(values, |value| self.contains(key(value).widen()));
         }
         let passes = self.ranges().map(|(first, last)| {
             let (first, last) = (K::narrow(first), K::narrow(last));

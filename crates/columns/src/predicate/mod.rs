@@ -1,4 +1,11 @@
-//! Tests on the values of one column. Nulls, and the logic between tests, are the caller's.
+//! Tests on the values of one column.
+//!
+//! Any mix of comparisons and lists on a column comes to a [`RangeSet`] of the keys or strings that
+//! pass. A [`Predicate`] is such a set, or a search within strings, prepared for speed. It can be
+//! asked about an Arrow array or about a segment's bounds. [`pushdown`](crate::pushdown) asks it
+//! about encoded rows.
+//!
+//! Nulls, and the logic between tests on different columns, are left to the caller.
 
 mod bits;
 mod keys;
@@ -11,8 +18,8 @@ pub use bits::uniform_bits;
 pub use set::RangeSet;
 pub use strings::prefix_upper_bound;
 
-use self::keys::KeyTest;
-use self::strings::StringTest;
+use self::keys::KeyPredicate;
+use self::strings::StringPredicate;
 use super::ordered::{entries, for_each_entry, value_type, visit_strings};
 use super::statistics::Bounds;
 use arrow_array::Array;
@@ -21,45 +28,58 @@ use arrow_schema::DataType;
 use memchr::memmem::Finder;
 use std::ops::RangeInclusive;
 
-/// A test on the values of one column that are not null, bound to the type of those values.
-pub struct Predicate(Kind);
+/// A test on the values of one column, made for the type of those values. It says nothing of nulls.
+///
+/// Apply it to stored rows with [`Decoder::test`](crate::Decoder::test), after asking
+/// [`judge`](Self::judge) whether the segment's bounds already give the answer.
+pub struct Predicate(PredicateKind);
 
-enum Kind {
-    Keys(KeyTest),
-    Strings(StringTest),
+enum PredicateKind {
+    Keys(KeyPredicate),
+    Strings(StringPredicate),
 }
 
 impl Predicate {
-    /// Tests for the keys in a set, or for those outside it if that is faster. The flag is set if
-    /// it is the latter.
+    /// A predicate for a column of this type, from the set of [keys](crate#keys) that pass.
+    ///
+    /// Returns it with a flag, `inverted`. If that is set, the predicate tests for the keys
+    /// *outside* the set, because that is faster, and the caller must negate its answers.
     pub fn keys(data_type: &DataType, set: RangeSet<i256>) -> (Self, bool) {
         let data_type = value_type(data_type);
-        // The top half of `UInt64` widens to negative numbers, so "at least" is no range of those.
+        // The encodings see the top half of `UInt64` as negative numbers. So "at least 7" is two
+        // ranges to them, while its complement is one.
         let wraps = *data_type == DataType::UInt64 && set.ranges().all(|(_, end)| end.is_none());
         let inverted = wraps || set.has_both_ends();
         let set = if inverted { set.complement() } else { set };
-        (Self(Kind::Keys(KeyTest::new(data_type, set))), inverted)
+        (Self(PredicateKind::Keys(KeyPredicate::new(data_type, set))), inverted)
     }
 
-    /// As [`keys`](Self::keys), for text and binary.
+    /// A predicate for text or binary, from the set of strings that pass. The flag is that of
+    /// [`keys`](Self::keys).
     pub fn strings(set: RangeSet<Vec<u8>>) -> (Self, bool) {
         let inverted = set.has_both_ends();
         let set = if inverted { set.complement() } else { set };
-        (Self(Kind::Strings(StringTest::within(set))), inverted)
+        (Self(PredicateKind::Strings(StringPredicate::within(set))), inverted)
     }
 
+    /// Passes text or binary that ends with these bytes.
     pub fn suffix(suffix: &[u8]) -> Self {
-        Self(Kind::Strings(StringTest::Suffix(suffix.to_vec())))
+        Self(PredicateKind::Strings(StringPredicate::Suffix(suffix.to_vec())))
     }
 
+    /// Passes text or binary that contains these bytes.
     pub fn substring(part: &[u8]) -> Self {
-        Self(Kind::Strings(StringTest::Substring(Box::new(Finder::new(part).into_owned()))))
+        Self(PredicateKind::Strings(StringPredicate::Substring(Box::new(
+            Finder::new(part).into_owned(),
+        ))))
     }
 
-    /// A bit for each row, which is arbitrary for a null. The array has the type of the column, or
-    /// that of its values. A test of strings takes any layout of text or binary.
-    pub fn matches(&self, array: &dyn Array) -> BooleanBuffer {
+    /// A bit for each row, which is set if the row passes and arbitrary if it is null. The array
+    /// has the type of the column, or that of its values. A predicate on strings takes any layout
+    /// of text or binary.
+    pub(crate) fn matches(&self, array: &dyn Array) -> BooleanBuffer {
         if let Some(entries) = entries(array) {
+            // Test each entry once, and give each row its entry's answer.
             let passes = self.matches(entries);
             let mut rows = BooleanBufferBuilder::new(array.len());
             for_each_entry(array, |_, entry| {
@@ -68,29 +88,29 @@ impl Predicate {
             return rows.finish();
         }
         match &self.0 {
-            Kind::Keys(test) => test.matches(array),
-            Kind::Strings(test) => visit_strings(array, test),
+            PredicateKind::Keys(test) => test.matches(array),
+            PredicateKind::Strings(test) => visit_strings(array, test),
         }
         .expect("a test is bound to the type of its column")
     }
 
-    /// The values that pass, among those that widen to an `i64`, if they are one range of those.
-    /// It is never empty, and there is none for floats.
-    #[allow(dead_code)]
-    pub fn integer_range(&self) -> Option<RangeInclusive<i64>> {
+    /// The values that pass, as the `i64`s that the integer encodings store, if they make one range
+    /// of those. The range is never empty, and there is none for floats.
+    pub(crate) fn integer_range(&self) -> Option<RangeInclusive<i64>> {
         match &self.0 {
-            Kind::Keys(test) => test.integer_range.clone(),
-            Kind::Strings(_) => None,
+            PredicateKind::Keys(test) => test.integer_range.clone(),
+            PredicateKind::Strings(_) => None,
         }
     }
 
-    /// The answer for every value within the bounds, if they all have the same.
+    /// The answer for every value within `bounds`, if they are certain to have the same one. `None`
+    /// means that the rows must be tested.
     pub fn judge(&self, bounds: Bounds) -> Option<bool> {
         match (&self.0, bounds) {
-            (Kind::Keys(test), Bounds::Keys(min, max)) => {
+            (PredicateKind::Keys(test), Bounds::Keys(min, max)) => {
                 test.set.judge(|edge| *edge <= min, |edge| *edge <= max)
             }
-            (Kind::Strings(test), Bounds::Strings(min, max)) => test.judge(min, max),
+            (PredicateKind::Strings(test), Bounds::Strings(min, max)) => test.judge(min, max),
             _ => None,
         }
     }

@@ -15,11 +15,11 @@ use std::slice;
 use arrow_array::{Array, ArrayRef, make_array, new_empty_array};
 use arrow_schema::DataType;
 
+use super::buffers::StagedSize;
 use super::fingerprint;
 use super::interner::Interner;
-use super::pile::Size;
 use super::spans;
-use super::stage::Stage;
+use super::stage::ArrayStage;
 use crate::encodings::plain::array_handle_bytes;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fields::child_fields;
@@ -27,13 +27,14 @@ use crate::fields::child_fields;
 /// Our own copy of an ordered dictionary's values, which keeps no batch alive.
 pub(super) struct Categories {
     values: ArrayRef,
+    /// The bytes that `values` keeps on the heap.
     heap: usize,
 }
 
-/// How the values of another dictionary stand to ours.
-pub(super) enum Agreement {
+/// How the values of a batch's dictionary ("theirs") relate to the list that is held ("ours").
+pub(super) enum DictionaryMatch {
     /// They are our first values, or all of them, so their keys mean the same as ours.
-    StringPrefix,
+    Prefix,
     /// They are some of ours, in our order. This has our position for each of them.
     Subset(Vec<usize>),
     /// They have new values, and each has one possible place among ours.
@@ -45,14 +46,16 @@ pub(super) enum Agreement {
 /// How to make one list of values out of two.
 pub(super) struct MergePlan {
     /// Where each value of the merged list comes from.
-    sources: Vec<Source>,
-    /// The position in the merged list of each of our values, and of each of theirs.
+    sources: Vec<MergeSource>,
+    /// The position in the merged list of each of our values.
     pub(super) our_positions: Vec<usize>,
+    /// The position in the merged list of each of their values.
     pub(super) their_positions: Vec<usize>,
 }
 
+/// The list, and the row in it, that a merged value is copied from.
 #[derive(Clone, Copy)]
-enum Source {
+enum MergeSource {
     Ours(usize),
     Theirs(usize),
 }
@@ -64,7 +67,7 @@ impl MergePlan {
     }
 }
 
-/// The error for an [`Agreement::Conflict`] where rows of both dictionaries must share a batch.
+/// The error for an [`DictionaryMatch::Conflict`] where rows of both dictionaries must share a batch.
 pub(super) fn conflict(field_name: &str) -> Error {
     let message = format!(
         "{field_name:?} is an ordered dictionary, but its rows came with dictionaries that do not \
@@ -79,9 +82,9 @@ impl Categories {
         Self { values: new_empty_array(value_type), heap: Self::fixed_heap(value_type) }
     }
 
-    /// What an array of the values takes beside their buffers.
+    /// The heap that an array of this type takes apart from its buffers.
     fn fixed_heap(value_type: &DataType) -> usize {
-        array_handle_bytes(value_type) + Stage::unordered(value_type).held().heap
+        array_handle_bytes(value_type) + ArrayStage::unordered(value_type).held().heap
     }
 
     pub(super) fn values(&self) -> &ArrayRef {
@@ -92,16 +95,19 @@ impl Categories {
         self.heap
     }
 
-    /// Takes time, and unless they are a prefix of ours some heap, in proportion to both lists.
-    pub(super) fn compare(&self, theirs: &dyn Array) -> Result<Agreement> {
+    /// Finds out how `theirs` relates to this list.
+    ///
+    /// It takes time in proportion to both lists, and as much heap unless theirs is a prefix of
+    /// ours.
+    pub(super) fn compare(&self, theirs: &dyn Array) -> Result<DictionaryMatch> {
         let ours = self.values.as_ref();
         if theirs.len() <= ours.len() && same_values(&ours.slice(0, theirs.len()), theirs) {
-            return Ok(Agreement::StringPrefix);
+            return Ok(DictionaryMatch::Prefix);
         }
         if ours.is_empty() {
             // The first list is taken as it is, even if it repeats a value.
-            return Ok(Agreement::Merge(MergePlan {
-                sources: (0..theirs.len()).map(Source::Theirs).collect(),
+            return Ok(DictionaryMatch::Merge(MergePlan {
+                sources: (0..theirs.len()).map(MergeSource::Theirs).collect(),
                 our_positions: Vec::new(),
                 their_positions: (0..theirs.len()).collect(),
             }));
@@ -109,23 +115,24 @@ impl Categories {
         interleave(ours, theirs)
     }
 
-    /// The copy that [`merged`](Self::merged) would make: an upper bound on its heap, and whether
-    /// its offsets would overflow.
-    pub(super) fn merged_size(&self, theirs: &dyn Array, plan: &MergePlan) -> Size {
-        let stage = Stage::unordered(self.values.data_type());
-        let mut size = Size::overhead(Self::fixed_heap(self.values.data_type()));
+    /// The size of the copy that [`merged`](Self::merged) would make: an upper bound on its heap,
+    /// and whether its offsets would overflow.
+    pub(super) fn merged_size(&self, theirs: &dyn Array, plan: &MergePlan) -> StagedSize {
+        let stage = ArrayStage::unordered(self.values.data_type());
+        let mut size = StagedSize::overhead(Self::fixed_heap(self.values.data_type()));
         let mut our_spans = Vec::new();
         let mut their_spans = Vec::new();
         for &source in &plan.sources {
             match source {
-                Source::Ours(row) => spans::join(&mut our_spans, row..row + 1),
-                Source::Theirs(row) => spans::join(&mut their_spans, row..row + 1),
+                MergeSource::Ours(row) => spans::join(&mut our_spans, row..row + 1),
+                MergeSource::Theirs(row) => spans::join(&mut their_spans, row..row + 1),
             }
         }
         size = size + stage.cost(&self.values, &our_spans) + stage.cost(theirs, &their_spans);
         if !our_spans.is_empty() {
-            // A cost is for one append. Many can each add a bit for nulls or a run to a value,
-            // and can leave an index half empty.
+            // The costs above are for one append from each list, but a merge alternates between
+            // them. Each further append can add a bit for nulls or a run to a value, and can leave
+            // an index half empty.
             size.heap = 2 * size.heap + plan.len() * size_of::<u64>();
         }
         size
@@ -133,17 +140,17 @@ impl Categories {
 
     /// A copy of the merged list.
     pub(super) fn merged(&self, theirs: &dyn Array, plan: &MergePlan) -> Result<Self> {
-        let mut stage = Stage::unordered(self.values.data_type());
-        let are_neighbours = |a: &Source, b: &Source| match (*a, *b) {
-            (Source::Ours(a), Source::Ours(b)) | (Source::Theirs(a), Source::Theirs(b)) => {
-                a + 1 == b
-            }
+        let mut stage = ArrayStage::unordered(self.values.data_type());
+        let are_neighbours = |a: &MergeSource, b: &MergeSource| match (*a, *b) {
+            (MergeSource::Ours(a), MergeSource::Ours(b))
+            | (MergeSource::Theirs(a), MergeSource::Theirs(b)) => a + 1 == b,
             _ => false,
         };
+        // Values that are neighbours in their own list are copied together.
         for run in plan.sources.chunk_by(are_neighbours) {
             let (array, start) = match run[0] {
-                Source::Ours(start) => (self.values.as_ref(), start),
-                Source::Theirs(start) => (theirs, start),
+                MergeSource::Ours(start) => (self.values.as_ref(), start),
+                MergeSource::Theirs(start) => (theirs, start),
             };
             stage.append(array, slice::from_ref(&(start..start + run.len())))?;
         }
@@ -158,14 +165,14 @@ fn same_values(ours: &dyn Array, theirs: &dyn Array) -> bool {
     if child_fields(ours.data_type()).is_empty() {
         return ours == theirs;
     }
-    let mut our_print = Vec::new();
-    let mut their_print = Vec::new();
+    let mut our_fingerprint = Vec::new();
+    let mut their_fingerprint = Vec::new();
     (0..ours.len()).all(|row| {
-        our_print.clear();
-        their_print.clear();
-        fingerprint::write(ours, row, &mut our_print);
-        fingerprint::write(theirs, row, &mut their_print);
-        our_print == their_print
+        our_fingerprint.clear();
+        their_fingerprint.clear();
+        fingerprint::write(ours, row, &mut our_fingerprint);
+        fingerprint::write(theirs, row, &mut their_fingerprint);
+        our_fingerprint == their_fingerprint
     })
 }
 
@@ -178,14 +185,16 @@ struct NumberedList {
 }
 
 impl NumberedList {
+    /// Numbers the values with `interner`, which both lists share. No number reaches
+    /// `most_numbers`.
     fn new(values: &dyn Array, interner: &mut Interner, most_numbers: usize) -> Result<Self> {
         let mut numbers = Vec::with_capacity(values.len());
         let mut first_rows = vec![None; most_numbers];
-        let mut print = Vec::new();
+        let mut fingerprint = Vec::new();
         for row in 0..values.len() {
-            print.clear();
-            fingerprint::write(values, row, &mut print);
-            let number = interner.intern(&print)?;
+            fingerprint.clear();
+            fingerprint::write(values, row, &mut fingerprint);
+            let number = interner.intern(&fingerprint)?;
             numbers.push(number);
             first_rows[number].get_or_insert(row);
         }
@@ -203,8 +212,9 @@ impl NumberedList {
     }
 }
 
-/// Walks both lists at once, taking a value whenever it is certain to come next.
-fn interleave(ours: &dyn Array, theirs: &dyn Array) -> Result<Agreement> {
+/// Merges two lists by walking both at once, and taking a value whenever it is certain to come
+/// next.
+fn interleave(ours: &dyn Array, theirs: &dyn Array) -> Result<DictionaryMatch> {
     let mut interner = Interner::default();
     let most_numbers = ours.len() + theirs.len();
     let ours = NumberedList::new(ours, &mut interner, most_numbers)?;
@@ -222,13 +232,15 @@ fn interleave(ours: &dyn Array, theirs: &dyn Array) -> Result<Agreement> {
         let only_ours = our_next.filter(|&(_, number)| !theirs.has(number));
         let only_theirs = their_next.filter(|&(_, number)| !ours.has(number));
         let (source, number) = match (only_ours, only_theirs, our_next.zip(their_next)) {
-            (Some(_), Some(_), _) => return Ok(Agreement::Conflict),
-            (Some((row, number)), None, _) => (Source::Ours(row), number),
-            (None, Some((row, number)), _) => (Source::Theirs(row), number),
+            // Each list has a value of its own here, and nothing says which comes first.
+            (Some(_), Some(_), _) => return Ok(DictionaryMatch::Conflict),
+            (Some((row, number)), None, _) => (MergeSource::Ours(row), number),
+            (None, Some((row, number)), _) => (MergeSource::Theirs(row), number),
             (None, None, Some(((row, number), (_, their_number)))) if number == their_number => {
-                (Source::Ours(row), number)
+                (MergeSource::Ours(row), number)
             }
-            (None, None, Some(_)) => return Ok(Agreement::Conflict),
+            // Both lists have both values, in opposite orders.
+            (None, None, Some(_)) => return Ok(DictionaryMatch::Conflict),
             (None, None, None) => break,
         };
         our_rest.next_if(|&(_, next)| next == number);
@@ -237,12 +249,13 @@ fn interleave(ours: &dyn Array, theirs: &dyn Array) -> Result<Agreement> {
         sources.push(source);
     }
 
-    if sources.iter().all(|source| matches!(source, Source::Ours(_))) {
+    // If they brought no new value, our list can stay as it is.
+    if sources.iter().all(|source| matches!(source, MergeSource::Ours(_))) {
         let our_rows = theirs.numbers.iter().filter_map(|&number| ours.first_rows[number]);
-        return Ok(Agreement::Subset(our_rows.collect()));
+        return Ok(DictionaryMatch::Subset(our_rows.collect()));
     }
     let positions_of = |list: &NumberedList| list.numbers.iter().map(|&n| positions[n]).collect();
-    Ok(Agreement::Merge(MergePlan {
+    Ok(DictionaryMatch::Merge(MergePlan {
         sources,
         our_positions: positions_of(&ours),
         their_positions: positions_of(&theirs),

@@ -1,8 +1,12 @@
-//! The stage for dictionary arrays that are not marked as ordered. It merges them by value.
+//! The stage for dictionary arrays that are not marked as ordered.
 //!
-//! A small dictionary is a list of categories, and the first of a segment is kept whole. Otherwise
-//! entries that no row uses are left out. The entries of a dictionary that the batches share keep
-//! the order that they had.
+//! Each batch may bring its own dictionary, and a segment has only one. So the stage merges them by
+//! value: it takes a [fingerprint](super::fingerprint) of each entry, stages those that are new,
+//! and rewrites the keys.
+//!
+//! Entries that no row uses are left out, with one exception. A small dictionary is usually a list
+//! of categories, so the first of a segment is kept whole. When the batches share one dictionary,
+//! its entries keep the order that they had, whichever rows used them first.
 
 use std::slice;
 
@@ -13,43 +17,52 @@ use arrow_buffer::ArrowNativeType;
 use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::DataType;
 
+use super::buffers::{StagedSize, StagingVec, narrow_index};
 use super::fingerprint;
 use super::interner::Interner;
-use super::pile::{Pile, Size, narrow};
 use super::spans::{self, Spans};
-use super::stage::{Stage, Values};
+use super::stage::{ArrayStage, ValueStage};
 use crate::error::Result;
 
-/// The most entries, and bytes of them, in a dictionary that is kept whole.
-const SMALL: (usize, usize) = (1024, 16 << 10);
+/// The most entries in a dictionary that is kept whole.
+const MAX_WHOLE_ENTRIES: usize = 1024;
+/// The most bytes of entries in a dictionary that is kept whole.
+const MAX_WHOLE_BYTES: usize = 16 << 10;
 
-pub(super) struct Dictionary<K: ArrowDictionaryKeyType> {
-    keys: Pile<K::Native>,
-    entries: Stage,
-    /// The fingerprint of each entry.
-    known: Interner,
-    /// The key that each entry had in the batch that brought it.
-    ranks: Pile<K::Native>,
+/// The stage for an unordered dictionary with keys of the type `K`.
+pub(super) struct DictionaryStage<K: ArrowDictionaryKeyType> {
+    /// For each row, the position of its value in `entries`. A null row has zero.
+    keys: StagingVec<K::Native>,
+    /// The distinct values, in the order of their arrival.
+    entries: ArrayStage,
+    /// The fingerprint of each entry, numbered as `entries` is.
+    fingerprints: Interner,
+    /// The key that each entry had in the batch that brought it. `finish` sorts the entries by it.
+    original_keys: StagingVec<K::Native>,
 }
 
-/// The distinct keys of some rows.
-struct Used {
-    /// Ascending.
+/// The distinct keys that some rows of a batch use.
+struct UsedKeys {
+    /// The keys, in ascending order.
     keys: Vec<usize>,
-    /// By key, its position in `keys`. Empty where the dictionary is too large next to the rows.
+    /// By key, its position in `keys`. It is empty if the dictionary has more entries than there
+    /// are rows, and `keys` is searched instead.
     positions: Vec<usize>,
 }
 
-impl Used {
+impl UsedKeys {
+    /// The keys of the valid rows in `spans`, for a dictionary of `len` entries.
     fn new<K: ArrowDictionaryKeyType>(keys: &PrimitiveArray<K>, spans: &Spans, len: usize) -> Self {
         let valid = spans::rows(spans).filter(|&row| keys.is_valid(row));
         let valid = valid.map(|row| keys.value(row).as_usize());
+        // A few rows of a large dictionary must not cost time for each of its entries.
         if len > spans::count(spans) {
             let mut keys: Vec<usize> = valid.collect();
             keys.sort_unstable();
             keys.dedup();
             return Self { keys, positions: Vec::new() };
         }
+        // Mark the keys that are used, and then replace each mark by the key's position.
         let mut positions = vec![0; len];
         valid.for_each(|key| positions[key] = 1);
         let keys: Vec<usize> = (0..len).filter(|&key| positions[key] == 1).collect();
@@ -57,42 +70,50 @@ impl Used {
         Self { keys, positions }
     }
 
+    /// Where a used key is in `keys`.
     fn position(&self, key: usize) -> usize {
         let search = || self.keys.partition_point(|&other| other < key);
         self.positions.get(key).copied().unwrap_or_else(search)
     }
 }
 
-impl<K: ArrowDictionaryKeyType> Dictionary<K> {
+impl<K: ArrowDictionaryKeyType> DictionaryStage<K> {
     pub(super) fn new(entries: &DataType) -> Self {
-        let entries = Stage::unordered(entries);
-        Self { keys: Pile::default(), entries, known: Interner::default(), ranks: Pile::default() }
-    }
-
-    /// The entries of `source` to stage with these rows.
-    fn wanted(&self, source: &DictionaryArray<K>, spans: &Spans) -> Used {
-        let all = 0..source.values().len();
-        let whole = self.ranks.is_empty()
-            && (1..=SMALL.0).contains(&all.end)
-            && K::Native::from_usize(all.end - 1).is_some()
-            && self.entries.cost(source.values(), slice::from_ref(&all)).bytes <= SMALL.1;
-        if whole {
-            Used { keys: all.clone().collect(), positions: all.collect() }
-        } else {
-            Used::new(source.keys(), spans, all.end)
+        let entries = ArrayStage::unordered(entries);
+        Self {
+            keys: StagingVec::default(),
+            entries,
+            fingerprints: Interner::default(),
+            original_keys: StagingVec::default(),
         }
     }
 
-    /// The entries in the order of their ranks, with `keys` changed to match.
+    /// The entries of `source` to stage with these rows: all of them if it is the segment's first
+    /// dictionary and is small, and otherwise those that the rows use.
+    fn entries_to_stage(&self, source: &DictionaryArray<K>, spans: &Spans) -> UsedKeys {
+        let all = 0..source.values().len();
+        let whole = self.original_keys.is_empty()
+            && (1..=MAX_WHOLE_ENTRIES).contains(&all.end)
+            && K::Native::from_usize(all.end - 1).is_some()
+            && self.entries.cost(source.values(), slice::from_ref(&all)).bytes <= MAX_WHOLE_BYTES;
+        if whole {
+            UsedKeys { keys: all.clone().collect(), positions: all.collect() }
+        } else {
+            UsedKeys::new(source.keys(), spans, all.end)
+        }
+    }
+
+    /// A copy of the entries, sorted by the keys that they first had. It changes `keys` to match.
     fn reorder(
         entries: ArrayData,
-        ranks: &[K::Native],
+        original_keys: &[K::Native],
         keys: &mut [K::Native],
     ) -> Result<ArrayData> {
-        let mut order: Vec<usize> = (0..ranks.len()).collect();
-        order.sort_by_key(|&entry| ranks[entry].as_usize());
-        let mut sorted = Stage::unordered(entries.data_type());
-        let (entries, mut moved) = (make_array(entries), vec![K::Native::default(); order.len()]);
+        let mut order: Vec<usize> = (0..original_keys.len()).collect();
+        order.sort_by_key(|&entry| original_keys[entry].as_usize());
+        let mut sorted = ArrayStage::unordered(entries.data_type());
+        let entries = make_array(entries);
+        let mut moved = vec![K::Native::default(); order.len()];
         for (position, &entry) in order.iter().enumerate() {
             sorted.append(&entries, slice::from_ref(&(entry..entry + 1)))?;
             moved[entry] = K::Native::usize_as(position);
@@ -102,46 +123,56 @@ impl<K: ArrowDictionaryKeyType> Dictionary<K> {
     }
 }
 
-impl<K: ArrowDictionaryKeyType> Values for Dictionary<K> {
-    fn held(&self) -> Size {
-        let index = Size::overhead(self.known.held().heap + self.ranks.held().heap);
+impl<K: ArrowDictionaryKeyType> ValueStage for DictionaryStage<K> {
+    fn held(&self) -> StagedSize {
+        let index =
+            StagedSize::overhead(self.fingerprints.held().heap + self.original_keys.held().heap);
         self.keys.held() + self.entries.held() + index
     }
 
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let source = array.as_dictionary::<K>();
-        let (mut new, mut print, mut printed) = (Vec::new(), Vec::new(), 0);
-        for key in self.wanted(source, spans).keys {
-            print.clear();
-            fingerprint::write(source.values(), key, &mut print);
-            if self.known.find(&print).is_none() {
+        let mut new = Vec::new();
+        let mut fingerprint = Vec::new();
+        let mut fingerprint_bytes = 0;
+        for key in self.entries_to_stage(source, spans).keys {
+            fingerprint.clear();
+            fingerprint::write(source.values(), key, &mut fingerprint);
+            if self.fingerprints.find(&fingerprint).is_none() {
                 spans::join(&mut new, key..key + 1);
-                printed += print.len();
+                fingerprint_bytes += fingerprint.len();
             }
         }
         let count = spans::count(&new);
-        let index = self.known.cost(count, printed) + self.ranks.cost(count);
+        let index =
+            self.fingerprints.cost(count, fingerprint_bytes) + self.original_keys.cost(count);
         self.keys.cost(spans::count(spans))
             + self.entries.cost(source.values(), &new)
-            + Size { bytes: 0, ..index }
-            + Size::reaching::<K::Native>((self.ranks.len() + count).saturating_sub(1))
+            + StagedSize { bytes: 0, ..index }
+            + StagedSize::check_fits::<K::Native>(
+                (self.original_keys.len() + count).saturating_sub(1),
+            )
     }
 
     fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
         let source = array.as_dictionary::<K>();
-        let (keys, entries) = (source.keys(), source.values());
-        let used = self.wanted(source, spans);
-        let (mut new, mut print) = (Vec::new(), Vec::new());
+        let keys = source.keys();
+        let entries = source.values();
+        let used = self.entries_to_stage(source, spans);
+        let mut new = Vec::new();
+        let mut fingerprint = Vec::new();
+        // The staged key for each of `used.keys`.
         let mut staged_keys: Vec<K::Native> = Vec::with_capacity(used.keys.len());
         for &key in &used.keys {
-            print.clear();
-            fingerprint::write(entries, key, &mut print);
-            let id = self.known.intern(&print)?;
-            if id == self.ranks.len() {
-                self.ranks.push(K::Native::usize_as(key));
+            fingerprint.clear();
+            fingerprint::write(entries, key, &mut fingerprint);
+            let id = self.fingerprints.intern(&fingerprint)?;
+            // The interner gives the next number to a value that it has not seen.
+            if id == self.original_keys.len() {
+                self.original_keys.push(K::Native::usize_as(key));
                 spans::join(&mut new, key..key + 1);
             }
-            staged_keys.push(narrow(id)?);
+            staged_keys.push(narrow_index(id)?);
         }
         for span in spans {
             self.keys.extend(span.clone().map(|row| match keys.is_valid(row) {
@@ -153,12 +184,13 @@ impl<K: ArrowDictionaryKeyType> Values for Dictionary<K> {
     }
 
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
-        let Self { mut keys, entries, known, ranks } = *self;
-        // The fingerprints are at least as large as the entries, and make room for their copy.
-        drop(known);
+        let Self { mut keys, entries, fingerprints, original_keys } = *self;
+        // Reordering copies the entries. The fingerprints are at least as large as those, so
+        // freeing them first pays for the copy.
+        drop(fingerprints);
         let mut entries = entries.finish()?;
-        if !ranks.is_sorted_by_key(|rank| rank.as_usize()) {
-            entries = Self::reorder(entries, &ranks, &mut keys)?;
+        if !original_keys.is_sorted_by_key(|key| key.as_usize()) {
+            entries = Self::reorder(entries, &original_keys, &mut keys)?;
         }
         Ok(parts.add_buffer(keys.finish()).add_child_data(entries))
     }

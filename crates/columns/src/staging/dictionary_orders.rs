@@ -1,13 +1,9 @@
 //! The ordered dictionaries of a buffer that takes rows apart, as the sorter and the grouper do.
 //!
-//! Such a buffer stores a dictionary's value with each row, and mixes the rows of all its batches.
-//! So it remembers one dictionary for each ordered field, at any depth, and gives it back to every
-//! batch that comes out:
-//!
-//! 1. [`prepare`](DictionaryOrders::prepare) merges a batch's dictionaries with those remembered,
-//!    by the rules of [`categories`](super::categories), and changes nothing.
-//! 2. The buffer [commits](DictionaryOrders::commit) the result, and charges for it.
-//! 3. [`restore`](DictionaryOrders::restore) looks each value of an output batch up again.
+//! [`DictionaryOrders`] describes the steps, and [`categories`](super::categories) the rules by
+//! which two dictionaries merge. Ordered fields may be nested at any depth. Every function here
+//! walks a column's type depth first, so the n-th ordered field that it meets belongs to the n-th
+//! dictionary.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, make_array};
@@ -15,27 +11,36 @@ use arrow_buffer::{Buffer, NullBufferBuilder};
 use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 
-use super::categories::{Agreement, Categories, conflict};
+use super::categories::{Categories, DictionaryMatch, conflict};
 use super::fingerprint;
 use super::interner::Interner;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fields::{any_field, child_fields, is_ordered_dictionary, with_child_fields};
 use crate::ordered::{KeyRange, for_each_entry};
 
-/// One dictionary for each ordered field within some columns.
+/// Remembers one dictionary for each ordered field within some columns.
+///
+/// A sorter or a grouper stores a dictionary's value with each row, and mixes the rows of all its
+/// batches. The order of an ordered dictionary is part of the data, so it must be given back to
+/// every batch that comes out:
+///
+/// 1. [`prepare`](Self::prepare) merges a batch's dictionaries with those remembered, and changes
+///    nothing.
+/// 2. The buffer [commits](Self::commit) the result, and charges for it.
+/// 3. [`restore`](Self::restore) looks each value of an output batch up again.
 #[derive(Default)]
 pub struct DictionaryOrders {
     /// The columns that have such a field, each with its position.
     columns: Vec<(usize, FieldRef)>,
-    /// In the order that a depth-first walk of those columns meets their fields.
-    orders: Vec<Order>,
+    /// The dictionaries, in the order that a depth-first walk of those columns meets their fields.
+    orders: Vec<IndexedDictionary>,
 }
 
-/// The dictionaries that a batch changes, each with its index among the orders.
-pub struct OrderChanges(Vec<(usize, Order)>);
+/// The merged dictionaries from [`DictionaryOrders::prepare`], which have yet to be committed.
+pub struct OrderChanges(Vec<(usize, IndexedDictionary)>);
 
 /// A dictionary, and an index from its values to their keys.
-struct Order {
+struct IndexedDictionary {
     categories: Categories,
     fingerprints: Interner,
     /// By the number of a fingerprint, the first key that has that value.
@@ -47,6 +52,7 @@ impl DictionaryOrders {
     /// usual few categories never need more.
     const ALLOWANCE: usize = 32 << 10;
 
+    /// Starts with an empty dictionary for each ordered field within `fields`.
     pub fn new<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Self {
         let mut this = Self::default();
         for (position, field) in fields.into_iter().enumerate() {
@@ -63,23 +69,27 @@ impl DictionaryOrders {
             DataType::Dictionary(_, value_type) if is_ordered_dictionary(field) => {
                 let categories = Categories::empty(value_type);
                 let fingerprints = Interner::default();
-                self.orders.push(Order { categories, fingerprints, keys: Vec::new() });
+                self.orders.push(IndexedDictionary { categories, fingerprints, keys: Vec::new() });
             }
             other => child_fields(other).iter().for_each(|child| self.add_empty_orders(child)),
         }
     }
 
-    /// What a buffer must have charged for this. It is never less than an allowance, unless there
-    /// is no ordered field.
+    /// The bytes that a buffer must have charged for these dictionaries. That is at least 32 KiB,
+    /// which covers the usual few categories, or zero if there is no ordered field.
     pub fn charged_bytes(&self) -> usize {
-        let held: usize = self.orders.iter().map(Order::heap_bytes).sum();
+        let held: usize = self.orders.iter().map(IndexedDictionary::heap_bytes).sum();
         if self.orders.is_empty() { 0 } else { held.max(Self::ALLOWANCE) }
     }
 
-    /// Merges the dictionaries of a batch, whose columns must have the fields' types.
+    /// Merges the dictionaries of a batch with those remembered. `column_at` gives the batch's
+    /// column for a field's position, which must have that field's type.
     ///
-    /// Fails if one does not make a single order with those before it, or if they have more values
-    /// together than the keys can reach.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::InvalidInput`] if a dictionary does not make a single order with those before
+    ///   it.
+    /// - [`ErrorKind::TooLarge`] if together they have more values than their keys can reach.
     pub fn prepare<'a>(&self, column_at: impl Fn(usize) -> &'a ArrayRef) -> Result<OrderChanges> {
         let mut found = Vec::new();
         for (position, field) in &self.columns {
@@ -89,15 +99,16 @@ impl DictionaryOrders {
         for (index, (order, dictionary)) in self.orders.iter().zip(found).enumerate() {
             let FoundDictionary { column_name, most_values, values } = dictionary;
             let plan = match order.categories.compare(&values)? {
-                Agreement::StringPrefix | Agreement::Subset(_) => continue,
-                Agreement::Merge(plan) => plan,
-                Agreement::Conflict => return Err(conflict(column_name)),
+                DictionaryMatch::Prefix | DictionaryMatch::Subset(_) => continue,
+                DictionaryMatch::Merge(plan) => plan,
+                DictionaryMatch::Conflict => return Err(conflict(column_name)),
             };
             // The first dictionary keeps its keys, even if it has more values than they can reach.
             if plan.len() > most_values && !order.keys.is_empty() {
                 return Err(too_many_values(column_name));
             }
-            changes.push((index, Order::new(order.categories.merged(&values, &plan)?)?));
+            changes
+                .push((index, IndexedDictionary::new(order.categories.merged(&values, &plan)?)?));
         }
         Ok(OrderChanges(changes))
     }
@@ -113,6 +124,10 @@ impl DictionaryOrders {
 
     /// Gives the columns of an output batch their ordered dictionaries back. In place of any
     /// dictionary, a column may have one with other keys, or its plain values.
+    ///
+    /// # Errors
+    ///
+    /// If a column has a value that was in none of the committed dictionaries.
     pub fn restore(&self, columns: &mut [ArrayRef]) -> Result<(), ArrowError> {
         let mut orders = self.orders.iter();
         for (position, field) in &self.columns {
@@ -131,6 +146,7 @@ struct FoundDictionary<'a> {
     values: ArrayRef,
 }
 
+/// Appends to `found` each ordered dictionary within `data`, depth first.
 fn find_dictionaries<'a>(
     column_name: &'a str,
     field: &Field,
@@ -140,7 +156,11 @@ fn find_dictionaries<'a>(
     match field.data_type() {
         DataType::Dictionary(key_type, _) if is_ordered_dictionary(field) => {
             let values = make_array(data.child_data()[0].clone());
-            found.push(FoundDictionary { column_name, most_values: reach(key_type), values });
+            found.push(FoundDictionary {
+                column_name,
+                most_values: key_capacity(key_type),
+                values,
+            });
         }
         other => {
             for (child, data) in child_fields(other).iter().zip(data.child_data()) {
@@ -151,7 +171,7 @@ fn find_dictionaries<'a>(
 }
 
 /// How many values keys of this type can tell apart.
-fn reach(key_type: &DataType) -> usize {
+fn key_capacity(key_type: &DataType) -> usize {
     let count = KeyRange::of(key_type).map_or(0, |keys| keys.max.as_i128() + 1);
     count.try_into().unwrap_or(usize::MAX)
 }
@@ -159,7 +179,7 @@ fn reach(key_type: &DataType) -> usize {
 fn too_many_values(column_name: &str) -> Error {
     let message = format!(
         "the ordered dictionaries of {column_name:?} have more values together than its keys can \
-         reach. Give it a wider type of key."
+         key_capacity. Give it a wider type of key."
     );
     Error::new(ErrorKind::TooLarge, message)
 }
@@ -168,7 +188,7 @@ fn too_many_values(column_name: &str) -> Error {
 fn restore_field<'a>(
     field: &Field,
     data: ArrayData,
-    orders: &mut impl Iterator<Item = &'a Order>,
+    orders: &mut impl Iterator<Item = &'a IndexedDictionary>,
 ) -> Result<ArrayData, ArrowError> {
     if !any_field(field, is_ordered_dictionary) {
         return Ok(data);
@@ -185,6 +205,7 @@ fn restore_field<'a>(
         }
     }
 
+    // A child's type changes when its dictionary is restored, so the parent's type is rebuilt too.
     let mut fields = child_fields(data.data_type());
     let mut children = Vec::with_capacity(fields.len());
     for ((wanted, field), child) in wanted_children.iter().zip(&mut fields).zip(data.child_data()) {
@@ -197,18 +218,19 @@ fn restore_field<'a>(
     data.into_builder().data_type(data_type).child_data(children).build()
 }
 
-impl Order {
+impl IndexedDictionary {
     fn new(categories: Categories) -> Result<Self> {
         let values = categories.values();
         let mut fingerprints = Interner::default();
         let mut keys = Vec::with_capacity(values.len());
-        let mut print = Vec::new();
-        // The values may hold dictionaries of their own, which the grouper gives back unpacked.
+        let mut fingerprint = Vec::new();
+        // The values may hold dictionaries of their own, which the grouper gives back unpacked. So
+        // each value is indexed under both fingerprints.
         for write in [fingerprint::write, fingerprint::write_unpacked] {
             for key in 0..values.len() {
-                print.clear();
-                write(values, key, &mut print);
-                if fingerprints.intern(&print)? == keys.len() {
+                fingerprint.clear();
+                write(values, key, &mut fingerprint);
+                if fingerprints.intern(&fingerprint)? == keys.len() {
                     keys.push(key);
                 }
             }
@@ -223,11 +245,11 @@ impl Order {
 
     /// The rows of `array` as keys into this dictionary, which must have all of their values.
     fn encode(&self, key_type: &DataType, array: &dyn Array) -> Result<ArrayData, ArrowError> {
-        let mut print = Vec::new();
+        let mut fingerprint = Vec::new();
         let mut key_of = |values: &dyn Array, row: usize| {
-            print.clear();
-            fingerprint::write(values, row, &mut print);
-            match self.fingerprints.find(&print) {
+            fingerprint.clear();
+            fingerprint::write(values, row, &mut fingerprint);
+            match self.fingerprints.find(&fingerprint) {
                 Some(number) => Ok(Some(self.keys[number])),
                 None if values.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => Ok(None),
                 None => Err(ArrowError::InvalidArgumentError(
@@ -237,6 +259,7 @@ impl Order {
         };
         let mut keys = vec![None; array.len()];
         if let Some(dictionary) = array.as_any_dictionary_opt() {
+            // Look each entry up once, and not once for each row that uses it.
             let entries = dictionary.values();
             let entry_keys = (0..entries.len()).map(|entry| key_of(entries, entry));
             let entry_keys = entry_keys.collect::<Result<Vec<_>, _>>()?;
@@ -251,6 +274,7 @@ impl Order {
             }
         }
 
+        // The keys are written as little-endian bytes, so that one loop serves every type of key.
         let width = key_type.primitive_width().expect("keys are integers");
         let mut bytes = Vec::with_capacity(keys.len() * width);
         let mut nulls = NullBufferBuilder::new(keys.len());

@@ -1,4 +1,9 @@
-//! One value of any type as bytes, so that it can be hashed and compared.
+//! Writes one value of any Arrow type as bytes, so that it can be hashed and compared.
+//!
+//! Dictionaries are merged by value, and their values may be of any type, nested ones included. A
+//! fingerprint is not a hash: it holds the whole value, so two are equal only if the values are. It
+//! starts with a byte that says whether the value is null, and every part of variable size has its
+//! length first. Fingerprints stay in memory, and are no part of the stored format.
 
 use std::ops::Range;
 
@@ -7,13 +12,15 @@ use arrow_array::{Array, OffsetSizeTrait, downcast_dictionary_array, downcast_ru
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 
-use super::lists::viewed;
+use super::lists::list_view_items;
 use crate::strings::StringRows;
 use crate::wire::put_count;
 
-/// The first byte of a fingerprint.
+/// The whole fingerprint of a null.
 const NULL: u8 = 0;
+/// The first byte of any other value's fingerprint.
 const VALID: u8 = 1;
+/// A dictionary's null key, as distinct from a valid key whose entry is null.
 const NULL_KEY: u8 = 2;
 
 /// Appends bytes that two values of one type share only if they are the same, bit for bit.
@@ -26,7 +33,8 @@ pub(super) fn write_unpacked(array: &dyn Array, row: usize, out: &mut Vec<u8>) {
     write_value(array, row, NULL, out);
 }
 
-/// A dictionary's row gives the bytes of its value, or `null_key` if it has no key.
+/// Appends the fingerprint of one row. A dictionary's row gives the bytes of its entry, or the byte
+/// `null_key` if its key is null.
 fn write_value(array: &dyn Array, row: usize, null_key: u8, out: &mut Vec<u8>) {
     let is_dictionary = matches!(array.data_type(), DataType::Dictionary(..));
     if array.is_null(row) {
@@ -75,6 +83,7 @@ fn write_value(array: &dyn Array, row: usize, null_key: u8, out: &mut Vec<u8>) {
             other => unreachable!("a run array of type {other}"),
         ),
         _ => {
+            // Text, binary and fixed-width values are their bytes. The null type has none.
             let bytes = StringRows::of(array).map_or(&[][..], |strings| strings.get(row));
             put_count(out, bytes.len());
             out.extend_from_slice(bytes);
@@ -99,9 +108,10 @@ fn write_list_view<O: OffsetSizeTrait>(
     out: &mut Vec<u8>,
 ) {
     let list = array.as_list_view::<O>();
-    write_items(list.values(), viewed(list, row), null_key, out);
+    write_items(list.values(), list_view_items(list, row), null_key, out);
 }
 
+/// Appends the number of a list's items, and then the fingerprint of each.
 fn write_items(items: &dyn Array, rows: Range<usize>, null_key: u8, out: &mut Vec<u8>) {
     put_count(out, rows.len());
     rows.for_each(|row| write_value(items, row, null_key, out));

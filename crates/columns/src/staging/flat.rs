@@ -1,4 +1,8 @@
-//! Stages for types without children.
+//! Stages for the types without children: booleans, fixed-width values, and text and binary with
+//! offsets. Views have [their own](super::views).
+//!
+//! Each copies a whole span of rows at once. Values under nulls are copied with the rest, since
+//! skipping them would take a look at each row.
 
 use std::ops::Range;
 
@@ -7,21 +11,22 @@ use arrow_array::{Array, OffsetSizeTrait};
 use arrow_buffer::Buffer;
 use arrow_data::ArrayDataBuilder;
 
-use super::pile::{Bits, Pile, Size, narrow};
+use super::buffers::{StagedSize, StagingBitmap, StagingVec, narrow_index};
 use super::spans::{self, Spans};
-use super::stage::Values;
+use super::stage::ValueStage;
 use crate::error::Result;
 use crate::numbers::fixed_width_bytes;
 
+/// The stage for booleans.
 #[derive(Default)]
-pub(super) struct Booleans(Bits);
+pub(super) struct BooleanStage(StagingBitmap);
 
-impl Values for Booleans {
-    fn held(&self) -> Size {
+impl ValueStage for BooleanStage {
+    fn held(&self) -> StagedSize {
         self.0.held()
     }
 
-    fn cost(&self, _: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, _: &dyn Array, spans: &Spans) -> StagedSize {
         self.0.cost(spans::count(spans))
     }
 
@@ -36,24 +41,24 @@ impl Values for Booleans {
     }
 }
 
-/// Primitives and fixed-size binary.
-pub(super) struct Fixed {
+/// The stage for primitives and fixed-size binary, whose values it copies as `width` bytes each.
+pub(super) struct FixedWidthStage {
     width: usize,
-    bytes: Pile<u8>,
+    bytes: StagingVec<u8>,
 }
 
-impl Fixed {
+impl FixedWidthStage {
     pub(super) fn new(width: usize) -> Self {
-        Self { width, bytes: Pile::default() }
+        Self { width, bytes: StagingVec::default() }
     }
 }
 
-impl Values for Fixed {
-    fn held(&self) -> Size {
+impl ValueStage for FixedWidthStage {
+    fn held(&self) -> StagedSize {
         self.bytes.held()
     }
 
-    fn cost(&self, _: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, _: &dyn Array, spans: &Spans) -> StagedSize {
         self.bytes.cost(spans::count(spans) * self.width)
     }
 
@@ -70,40 +75,45 @@ impl Values for Fixed {
     }
 }
 
-/// Arrow's offsets, for strings or lists.
-pub(super) struct Offsets<O>(Pile<O>);
+/// An Arrow offsets buffer under construction, for strings or lists. It always starts with a zero.
+pub(super) struct StagedOffsets<O>(StagingVec<O>);
 
-impl<O: OffsetSizeTrait> Default for Offsets<O> {
+impl<O: OffsetSizeTrait> Default for StagedOffsets<O> {
     fn default() -> Self {
-        let mut offsets = Pile::default();
+        let mut offsets = StagingVec::default();
         offsets.push(O::usize_as(0));
         Self(offsets)
     }
 }
 
-impl<O: OffsetSizeTrait> Offsets<O> {
-    /// The bytes or items that belong to `rows`.
+impl<O: OffsetSizeTrait> StagedOffsets<O> {
+    /// The bytes or items that belong to `rows` in an array with the offsets `from`.
     pub(super) fn items(from: &[O], rows: &Range<usize>) -> Range<usize> {
         from[rows.start].as_usize()..from[rows.end].as_usize()
     }
 
+    /// The number of bytes or items that the staged rows have.
     fn end(&self) -> usize {
         self.0[self.0.len() - 1].as_usize()
     }
 
     /// The leading zero is overhead, so that empty columns take none of a segment's bytes.
-    pub(super) fn held(&self) -> Size {
+    pub(super) fn held(&self) -> StagedSize {
         let held = self.0.held();
-        Size { bytes: held.bytes - size_of::<O>(), ..held }
+        StagedSize { bytes: held.bytes - size_of::<O>(), ..held }
     }
 
-    pub(super) fn cost(&self, rows: usize, items: usize) -> Size {
-        self.0.cost(rows) + Size::reaching::<O>(self.end() + items)
+    /// The cost of `rows` more offsets that span `items` more bytes or items.
+    pub(super) fn cost(&self, rows: usize, items: usize) -> StagedSize {
+        self.0.cost(rows) + StagedSize::check_fits::<O>(self.end() + items)
     }
 
+    /// Appends the offsets of `rows`, shifted so that their items follow those already staged.
     pub(super) fn append(&mut self, from: &[O], rows: &Range<usize>) -> Result<()> {
-        let (items, base) = (Self::items(from, rows), self.end());
-        narrow::<O>(base + items.len())?;
+        let items = Self::items(from, rows);
+        let base = self.end();
+        // Offsets ascend, so if the last one fits, they all do.
+        narrow_index::<O>(base + items.len())?;
         let ends = from[rows.start + 1..=rows.end].iter();
         self.0.extend(ends.map(|end| O::usize_as(end.as_usize() - items.start + base)));
         Ok(())
@@ -114,11 +124,11 @@ impl<O: OffsetSizeTrait> Offsets<O> {
     }
 }
 
-/// Text and binary with offsets.
+/// The stage for text and binary with offsets of type `O`.
 #[derive(Default)]
-pub(super) struct Variable<O: OffsetSizeTrait> {
-    offsets: Offsets<O>,
-    bytes: Pile<u8>,
+pub(super) struct ByteArrayStage<O: OffsetSizeTrait> {
+    offsets: StagedOffsets<O>,
+    bytes: StagingVec<u8>,
 }
 
 fn offsets_and_bytes<O: OffsetSizeTrait>(array: &dyn Array) -> (&[O], &[u8]) {
@@ -128,14 +138,14 @@ fn offsets_and_bytes<O: OffsetSizeTrait>(array: &dyn Array) -> (&[O], &[u8]) {
     }
 }
 
-impl<O: OffsetSizeTrait> Values for Variable<O> {
-    fn held(&self) -> Size {
+impl<O: OffsetSizeTrait> ValueStage for ByteArrayStage<O> {
+    fn held(&self) -> StagedSize {
         self.offsets.held() + self.bytes.held()
     }
 
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let (offsets, _) = offsets_and_bytes::<O>(array);
-        let bytes = spans.iter().map(|span| Offsets::items(offsets, span).len()).sum();
+        let bytes = spans.iter().map(|span| StagedOffsets::items(offsets, span).len()).sum();
         self.offsets.cost(spans::count(spans), bytes) + self.bytes.cost(bytes)
     }
 
@@ -143,7 +153,7 @@ impl<O: OffsetSizeTrait> Values for Variable<O> {
         let (offsets, bytes) = offsets_and_bytes::<O>(array);
         for span in spans {
             self.offsets.append(offsets, span)?;
-            self.bytes.copy(&bytes[Offsets::items(offsets, span)]);
+            self.bytes.copy(&bytes[StagedOffsets::items(offsets, span)]);
         }
         Ok(())
     }

@@ -1,10 +1,16 @@
-//! Rows waiting to become a segment.
+//! Collects rows from many batches into one array per column, ready to be encoded as a segment.
 //!
-//! Each column is a tree of [`Stage`]s that mirrors its type. Pushing copies just what the rows use,
-//! so no batch is kept alive, a slice leaves its parent behind, and a million batches of one row
-//! cost what one batch of a million does. Long strings in views, and dictionary entries, are kept
-//! once a segment however many rows and batches repeat them.
+//! Each column is a tree of [`ArrayStage`]s that mirrors its type: a list of structs is a list
+//! stage over a struct stage over a stage for each field. Pushing copies only what the rows use. So
+//! no batch is kept alive, a slice leaves its parent's other rows behind, and a million batches of
+//! one row cost what one batch of a million does. Dictionary entries, and long strings in views,
+//! are kept once per segment however many rows and batches repeat them.
+//!
+//! The caller has a memory budget, so every stage can say how much it would grow before it copies
+//! anything. Staging also makes arrays without Arrow's validation, which is sound only if each
+//! stage is given arrays of its own type (S7 in `SAFETY.md`).
 
+mod buffers;
 mod categories;
 mod dictionary;
 mod dictionary_orders;
@@ -14,7 +20,6 @@ mod interner;
 mod lists;
 mod nested;
 mod ordered_dictionary;
-mod pile;
 mod spans;
 mod stage;
 mod views;
@@ -25,71 +30,90 @@ use std::{mem, slice, vec};
 use arrow_array::{ArrayRef, make_array};
 use arrow_schema::{DataType, Fields};
 
+use self::buffers::StagedSize;
 pub use self::dictionary_orders::DictionaryOrders;
 pub(super) use self::interner::Interner;
-use self::pile::Size;
 use self::spans::Spans;
-use self::stage::Stage;
+use self::stage::ArrayStage;
 use crate::error::{Error, ErrorKind, Result};
 use crate::strings::StringLayout;
 
-/// The rows to measure first when nothing is known of their size.
+/// The number of rows that [`Staging::fit`] measures first when nothing is known of their size.
 const FIRST_GUESS: usize = 256;
+/// How many guesses are made in proportion to the free bytes, before the search bisects instead.
+const PROPORTIONAL_GUESSES: usize = 4;
+/// The most that a proportional guess multiplies the one before it by.
+const MAX_GUESS_GROWTH: f64 = 64.0;
 
-/// How many rows can join those that are staged.
+/// The answer of [`Staging::fit`]: how many rows can join those that are staged, and at what cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowsThatFit {
-    /// Zero means that the staged rows must be taken first.
+    /// The number of rows. Zero means that the segment is full, and must be taken first.
     pub rows: usize,
     /// An upper bound on what pushing them adds to [`Staging::heap_bytes`].
     pub bytes: usize,
 }
 
-/// The rows of the next segment.
+/// The rows of the next segment, copied out of their batches.
+///
+/// A writer repeats three steps: it asks how many rows [`fit`](Self::fit), reserves the memory for
+/// them, and [pushes](Self::push) them. When no more fit, it [takes](Self::take) the columns. The
+/// [crate's example](crate#example) shows this.
 pub struct Staging {
     fields: Fields,
-    columns: Vec<Stage>,
+    columns: Vec<ArrayStage>,
     rows: usize,
-    held: Size,
-    /// The bytes per row that the last push measured, to guess from.
+    /// The size of `columns`, measured after each push.
+    held: StagedSize,
+    /// The average bytes per row after the last push, from which `fit` makes its first guess.
     row_bytes: Option<usize>,
 }
 
 impl Staging {
+    /// Starts an empty segment with a column for each field.
     pub fn new(fields: &Fields) -> Self {
-        let columns = fields.iter().map(|field| Stage::new(field)).collect();
-        let mut staging =
-            Self { fields: fields.clone(), columns, rows: 0, held: Size::NONE, row_bytes: None };
+        let columns = fields.iter().map(|field| ArrayStage::new(field)).collect();
+        let mut staging = Self {
+            fields: fields.clone(),
+            columns,
+            rows: 0,
+            held: StagedSize::NONE,
+            row_bytes: None,
+        };
         staging.measure();
         staging
     }
 
+    /// The number of rows that are staged.
     #[inline]
     pub fn rows(&self) -> usize {
         self.rows
     }
 
-    /// The bytes of the rows' Arrow buffers.
+    /// The bytes of the staged rows' Arrow buffers. This is what a segment's size is measured in.
     #[inline]
     pub fn bytes(&self) -> usize {
         self.held.bytes
     }
 
-    /// All the heap that is held: the rows, room to grow, indexes and each column's overhead.
+    /// All the heap that is held: the rows, spare capacity, indexes and each column's overhead.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.held.heap
     }
 
-    /// An upper bound on what [`take`](Self::take) adds to that. A column with children may be put
-    /// together beside its parts, and may be nearly all of the segment.
+    /// An upper bound on what [`take`](Self::take) adds to [`heap_bytes`](Self::heap_bytes).
+    ///
+    /// A column without children hands its buffers over as they are. One with children may be
+    /// copied while it is put together, and may be nearly all of the segment.
     pub fn taking_bytes(&self) -> usize {
         let is_flat = |it: &DataType| *it == DataType::Boolean || StringLayout::of(it).is_some();
         if self.fields.iter().all(|field| is_flat(field.data_type())) { 0 } else { self.held.heap }
     }
 
     /// How many of `rows`, from the first, can be pushed while the segment stays within `max_rows`,
-    /// and its Arrow buffers within `max_bytes`. At least one can when nothing is staged.
+    /// and its Arrow buffers within `max_bytes`. When nothing is staged, at least one row fits
+    /// whatever its size.
     ///
     /// The answer is cautious, since a repeated string is only noticed when it is pushed. So ask
     /// again after each push: the segment is full only when the answer is zero.
@@ -100,61 +124,86 @@ impl Staging {
         max_rows: usize,
         max_bytes: usize,
     ) -> RowsThatFit {
-        let forced = usize::from(self.rows == 0).min(rows.len());
+        let min_rows = usize::from(self.rows == 0).min(rows.len());
         if self.check(columns, &rows).is_err() {
-            // Pushing reports it.
+            // Allow all the rows, so that the caller goes on to `push`, which reports the error.
             return RowsThatFit { rows: rows.len(), bytes: 0 };
         }
-        let limit = rows.len().min(max_rows.saturating_sub(self.rows)).max(forced);
-        let room = max_bytes.saturating_sub(self.held.bytes);
+        let limit = rows.len().min(max_rows.saturating_sub(self.rows)).max(min_rows);
+        let free_bytes = max_bytes.saturating_sub(self.held.bytes);
+        // The search aims a little short of the free bytes, and stops once it comes close.
+        let target_bytes = free_bytes - free_bytes / 64;
+        let enough_bytes = free_bytes - free_bytes / 32;
 
-        // Measuring can take time for each row, so no guess is far above a count known to fit.
+        // The answer is at least `best.rows` and less than `too_many`. Measuring can take time for
+        // each row, so no guess is far above a count that is known to fit.
         let mut best = RowsThatFit { rows: 0, bytes: 0 };
         let mut too_many = limit + 1;
-        let mut guess = self.row_bytes.map_or(FIRST_GUESS, |row_bytes| room / row_bytes.max(1));
+        let mut guess =
+            self.row_bytes.map_or(FIRST_GUESS, |row_bytes| free_bytes / row_bytes.max(1));
         let mut attempts = 0;
         while best.rows + 1 < too_many {
             let count = guess.clamp(best.rows + 1, too_many - 1);
             let cost = self.cost(columns, slice::from_ref(&(rows.start..rows.start + count)));
-            if count <= forced || (!cost.overflows && cost.bytes <= room) {
+            if count <= min_rows || (!cost.overflows && cost.bytes <= free_bytes) {
                 best = RowsThatFit { rows: count, bytes: cost.heap };
-                if cost.bytes > room - room / 32 {
+                if cost.bytes > enough_bytes {
                     break;
                 }
             } else {
                 too_many = count;
             }
             attempts += 1;
-            guess = if attempts < 4 && !cost.overflows {
-                // In proportion to the room, aiming a little short.
-                let share = (room - room / 64) as f64 / cost.bytes.max(1) as f64;
-                (count as f64 * share.min(64.0)) as usize
+            guess = if attempts < PROPORTIONAL_GUESSES && !cost.overflows {
+                let growth = target_bytes as f64 / cost.bytes.max(1) as f64;
+                (count as f64 * growth.min(MAX_GUESS_GROWTH)) as usize
             } else {
+                // The rows are uneven in size, or the limit is not one of bytes.
                 best.rows.midpoint(too_many).min(count.saturating_mul(4))
             };
         }
         best
     }
 
-    /// Copies rows that [`fit`](Self::fit) has allowed. Columns of the wrong types change nothing.
-    /// Rows that overflow an offset or a key, or whose ordered dictionary cannot merge with the
-    /// staged one, are an error that discards all that was staged.
+    /// Copies rows that [`fit`](Self::fit) has allowed.
+    ///
+    /// # Errors
+    ///
+    /// These change nothing:
+    ///
+    /// - [`ErrorKind::TypeMismatch`] if the columns do not have the staged types.
+    /// - [`ErrorKind::InvalidInput`] if `rows` ends beyond a column.
+    ///
+    /// Those of [`push_spans`](Self::push_spans) discard all that was staged.
     pub fn push(&mut self, columns: &[ArrayRef], rows: Range<usize>) -> Result<()> {
         self.check(columns, &rows)?;
         if rows.is_empty() { Ok(()) } else { self.push_spans(columns, slice::from_ref(&rows)) }
     }
 
-    /// An upper bound on what [`push_spans`](Self::push_spans) would add to the heap, or `None` if
-    /// an offset or a key would overflow, or an ordered dictionary cannot merge.
+    /// An upper bound on what [`push_spans`](Self::push_spans) would add to the heap. `None` if the
+    /// rows cannot join the staged ones, because an offset or a key would overflow, or an ordered
+    /// dictionary cannot merge.
     pub fn cost_of_spans(&self, columns: &[ArrayRef], spans: &Spans) -> Option<usize> {
         let cost = self.cost(columns, spans);
         (!cost.overflows).then_some(cost.heap)
     }
 
-    /// Copies scattered rows: at least one range, ascending and none empty. They must lie within
-    /// the columns, which must have the staged types (S7).
+    /// Copies scattered rows. There must be at least one range, and the ranges must ascend, lie
+    /// within the columns, and be neither empty nor overlapping.
+    ///
+    /// This does not check the columns' types. The caller must have done so, as
+    /// [`check_batch`](crate::check_batch) does (see [Trust](crate#trust)).
+    ///
+    /// # Errors
+    ///
+    /// Each of these discards all that was staged:
+    ///
+    /// - [`ErrorKind::TooLarge`] if an offset, a key or a run end would overflow its type.
+    /// - [`ErrorKind::InvalidInput`] if an ordered dictionary cannot merge with the staged one.
+    /// - [`ErrorKind::TypeMismatch`] if a union's child does not have the type of its field.
     pub fn push_spans(&mut self, columns: &[ArrayRef], spans: &Spans) -> Result<()> {
-        // Were this to stop half way, the columns would be dropped and not seen again.
+        // The stages are moved out while they change. If an append panics they are dropped, so
+        // columns of unequal lengths can never be taken.
         let mut stages = mem::take(&mut self.columns);
         for (stage, column) in stages.iter_mut().zip(columns) {
             if let Err(error) = stage.append(column, spans) {
@@ -175,8 +224,9 @@ impl Staging {
         Ok(StagedColumns(mem::replace(self, next).columns.into_iter()))
     }
 
+    /// Checks that the columns have the staged types, and have all of `rows`.
     fn check(&self, columns: &[ArrayRef], rows: &Range<usize>) -> Result<()> {
-        let suits = |(stage, column): (&Stage, &ArrayRef)| stage.takes(column.data_type());
+        let suits = |(stage, column): (&ArrayStage, &ArrayRef)| stage.accepts(column.data_type());
         if columns.len() != self.columns.len() || !self.columns.iter().zip(columns).all(suits) {
             let message = "a batch's columns do not have the types of the table's";
             return Err(Error::new(ErrorKind::TypeMismatch, message));
@@ -188,7 +238,7 @@ impl Staging {
         Ok(())
     }
 
-    fn cost(&self, columns: &[ArrayRef], spans: &Spans) -> Size {
+    fn cost(&self, columns: &[ArrayRef], spans: &Spans) -> StagedSize {
         self.columns.iter().zip(columns).map(|(stage, column)| stage.cost(column, spans)).sum()
     }
 
@@ -197,8 +247,11 @@ impl Staging {
     }
 }
 
-/// The columns of a segment, in order. Each array takes over its column's memory.
-pub struct StagedColumns(vec::IntoIter<Stage>);
+/// The columns of a segment, in order, from [`Staging::take`]. Each array takes over its column's
+/// memory, so dropping it before asking for the next frees that memory early.
+///
+/// An item is an [`ErrorKind::InvalidInput`] error if its column's type is one that Arrow rejects.
+pub struct StagedColumns(vec::IntoIter<ArrayStage>);
 
 impl Iterator for StagedColumns {
     type Item = Result<ArrayRef>;

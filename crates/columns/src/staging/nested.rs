@@ -1,4 +1,8 @@
 //! Stages for structs, unions and run-end encoded arrays.
+//!
+//! Each passes on to its children's stages the spans that its rows use. For a struct or a sparse
+//! union these are the same spans. A dense union follows its offsets, and a run-end encoded array
+//! takes the runs that its rows fall in.
 
 use std::ops::Range;
 
@@ -9,29 +13,31 @@ use arrow_buffer::ArrowNativeType;
 use arrow_data::ArrayDataBuilder;
 use arrow_schema::{Field, Fields, UnionFields, UnionMode};
 
-use super::pile::{Pile, Size, narrow};
-use super::spans::{self, Coverage, Spans};
-use super::stage::{Stage, Values, held_by};
+use super::buffers::{StagedSize, StagingVec, narrow_index};
+use super::spans::{self, Spans, UsedRows};
+use super::stage::{ArrayStage, ValueStage, held_by};
 use crate::error::{Error, ErrorKind, Result};
 
-fn finish_all(children: Box<[Stage]>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
-    Ok(parts.child_data(children.into_iter().map(Stage::finish).collect::<Result<_>>()?))
+/// Finishes the children, and adds them to `parts`.
+fn finish_all(children: Box<[ArrayStage]>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
+    Ok(parts.child_data(children.into_iter().map(ArrayStage::finish).collect::<Result<_>>()?))
 }
 
-pub(super) struct Struct(Box<[Stage]>);
+/// The stage for structs, with a child for each field.
+pub(super) struct StructStage(Box<[ArrayStage]>);
 
-impl Struct {
+impl StructStage {
     pub(super) fn new(fields: &Fields) -> Self {
-        Self(fields.iter().map(|field| Stage::new(field)).collect())
+        Self(fields.iter().map(|field| ArrayStage::new(field)).collect())
     }
 }
 
-impl Values for Struct {
-    fn held(&self) -> Size {
+impl ValueStage for StructStage {
+    fn held(&self) -> StagedSize {
         held_by(&self.0)
     }
 
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let children = self.0.iter().zip(array.as_struct().columns());
         children.map(|(stage, child)| stage.cost(child, spans)).sum()
     }
@@ -46,29 +52,31 @@ impl Values for Struct {
     }
 }
 
-pub(super) struct Union {
+/// The stage for sparse and dense unions.
+pub(super) struct UnionStage {
     /// The type id of each child.
     ids: Box<[i8]>,
-    children: Box<[Stage]>,
-    type_ids: Pile<i8>,
-    /// Only a dense union has them.
-    offsets: Option<Pile<i32>>,
+    children: Box<[ArrayStage]>,
+    /// The type id of each row.
+    type_ids: StagingVec<i8>,
+    /// Each row's position in its child. Only a dense union has them.
+    offsets: Option<StagingVec<i32>>,
 }
 
-impl Union {
+impl UnionStage {
     pub(super) fn new(fields: &UnionFields, mode: UnionMode) -> Self {
         Self {
             ids: fields.iter().map(|(id, _)| id).collect(),
-            children: fields.iter().map(|(_, field)| Stage::new(field)).collect(),
-            type_ids: Pile::default(),
-            offsets: (mode == UnionMode::Dense).then(Pile::default),
+            children: fields.iter().map(|(_, field)| ArrayStage::new(field)).collect(),
+            type_ids: StagingVec::default(),
+            offsets: (mode == UnionMode::Dense).then(StagingVec::default),
         }
     }
 
-    /// The rows of each child that `spans` use, by type id.
-    fn used(&self, union: &UnionArray, spans: &Spans) -> Vec<Coverage> {
+    /// The rows of each child that `spans` use, indexed by type id.
+    fn used(&self, union: &UnionArray, spans: &Spans) -> Vec<UsedRows> {
         let ids = self.ids.iter().max().map_or(0, |&id| id as usize + 1);
-        let mut used = vec![Coverage::default(); ids];
+        let mut used = vec![UsedRows::default(); ids];
         match union.offsets() {
             Some(offsets) => spans::rows(spans).for_each(|row| {
                 let offset = offsets[row] as usize;
@@ -78,29 +86,32 @@ impl Union {
                 spans.iter().for_each(|span| used[id as usize].add(span.clone()));
             }),
         }
-        used.iter_mut().for_each(Coverage::settle);
+        used.iter_mut().for_each(UsedRows::sort_and_merge);
         used
     }
 }
 
-impl Values for Union {
-    fn held(&self) -> Size {
-        Size::overhead(self.ids.len())
+impl ValueStage for UnionStage {
+    fn held(&self) -> StagedSize {
+        StagedSize::overhead(self.ids.len())
             + held_by(&self.children)
             + self.type_ids.held()
-            + self.offsets.as_ref().map_or(Size::NONE, Pile::held)
+            + self.offsets.as_ref().map_or(StagedSize::NONE, StagingVec::held)
     }
 
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let (union, rows) = (array.as_union(), spans::count(spans));
         let used = self.used(union, spans);
         let children = self.ids.iter().zip(&self.children);
         // No child has more rows than the union, so that bounds every offset.
-        let offsets = |pile: &Pile<i32>| pile.cost(rows) + Size::reaching::<i32>(pile.len() + rows);
+        let offsets = |offsets: &StagingVec<i32>| {
+            offsets.cost(rows) + StagedSize::check_fits::<i32>(offsets.len() + rows)
+        };
         self.type_ids.cost(rows)
-            + self.offsets.as_ref().map_or(Size::NONE, offsets)
+            + self.offsets.as_ref().map_or(StagedSize::NONE, offsets)
             + children
-                .filter(|&(&id, stage)| stage.takes(union.child(id).data_type()))
+                // A child of the wrong type cannot be measured. `append` reports it.
+                .filter(|&(&id, stage)| stage.accepts(union.child(id).data_type()))
                 .map(|(&id, stage)| stage.cost(union.child(id), used[id as usize].spans()))
                 .sum()
     }
@@ -108,11 +119,13 @@ impl Values for Union {
     fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
         let union = array.as_union();
         let used = self.used(union, spans);
+        // By type id, the length that each child had before this append.
         let mut bases = vec![0; used.len()];
         for (&id, stage) in self.ids.iter().zip(&mut self.children) {
-            // Arrow lets safe code give a union a child that is not of its field's type (S7).
+            // Arrow lets safe code give a union a child that is not of its field's type. Copying
+            // that would make an invalid array (S7 in `SAFETY.md`).
             let found = union.child(id).data_type();
-            if !stage.takes(found) {
+            if !stage.accepts(found) {
                 let message = format!("child {id} of a union is {found}, unlike its field");
                 return Err(Error::new(ErrorKind::TypeMismatch, message));
             }
@@ -123,7 +136,7 @@ impl Values for Union {
         if let Some(offsets) = &mut self.offsets {
             for row in spans::rows(spans) {
                 let id = union.type_id(row) as usize;
-                offsets.push(narrow(bases[id] + used[id].position(union.value_offset(row)))?);
+                offsets.push(narrow_index(bases[id] + used[id].position(union.value_offset(row)))?);
             }
         }
         Ok(())
@@ -131,20 +144,22 @@ impl Values for Union {
 
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
         let parts = parts.add_buffer(self.type_ids.finish());
-        finish_all(self.children, parts.add_buffers(self.offsets.map(Pile::finish)))
+        finish_all(self.children, parts.add_buffers(self.offsets.map(StagingVec::finish)))
     }
 }
 
-pub(super) struct Runs<R: RunEndIndexType> {
-    ends: Pile<R::Native>,
-    values: Stage,
+/// The stage for run-end encoded arrays whose run ends have the type `R`.
+pub(super) struct RunEndStage<R: RunEndIndexType> {
+    ends: StagingVec<R::Native>,
+    values: ArrayStage,
 }
 
-impl<R: RunEndIndexType> Runs<R> {
+impl<R: RunEndIndexType> RunEndStage<R> {
     pub(super) fn new(values: &Field) -> Self {
-        Self { ends: Pile::default(), values: Stage::new(values) }
+        Self { ends: StagingVec::default(), values: ArrayStage::new(values) }
     }
 
+    /// The number of rows, which is where the last run ends.
     fn len(&self) -> usize {
         self.ends.last().map_or(0, |end| end.as_usize())
     }
@@ -156,27 +171,33 @@ impl<R: RunEndIndexType> Runs<R> {
     }
 }
 
-impl<R: RunEndIndexType> Values for Runs<R> {
-    fn held(&self) -> Size {
+impl<R: RunEndIndexType> ValueStage for RunEndStage<R> {
+    fn held(&self) -> StagedSize {
         self.ends.held() + self.values.held()
     }
 
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let mut used = Vec::new();
         spans.iter().for_each(|span| spans::join(&mut used, Self::runs(array, span)));
         self.ends.cost(spans::count(&used))
             + self.values.cost(array.as_run::<R>().values(), &used)
-            + Size::reaching::<R::Native>(self.len() + spans::count(spans))
+            + StagedSize::check_fits::<R::Native>(self.len() + spans::count(spans))
     }
 
     fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
         let source = array.as_run::<R>();
-        let (ends, offset) = (source.run_ends().values(), source.run_ends().offset());
-        let (mut used, mut previous) = (Vec::new(), None);
+        let ends = source.run_ends().values();
+        // A sliced array keeps its parent's run ends, which count from the parent's first row.
+        let offset = source.run_ends().offset();
+        let mut used = Vec::new();
+        let mut previous = None;
         for span in spans {
-            let (runs, base) = (Self::runs(array, span), self.len());
+            let runs = Self::runs(array, span);
+            let base = self.len();
             for run in runs.clone() {
-                let end = narrow(base + span.end.min(ends[run].as_usize() - offset) - span.start)?;
+                // Cut the run at the end of the span, and count from the first staged row.
+                let end =
+                    narrow_index(base + span.end.min(ends[run].as_usize() - offset) - span.start)?;
                 match self.ends.last_mut() {
                     // Two spans within one run share its value.
                     Some(last) if previous == Some(run) => *last = end,

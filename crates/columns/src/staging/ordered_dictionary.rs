@@ -14,91 +14,100 @@ use arrow_buffer::ArrowNativeType;
 use arrow_data::ArrayDataBuilder;
 use arrow_schema::DataType;
 
-use super::categories::{Agreement, Categories, conflict};
-use super::pile::{Pile, Size, narrow};
+use super::buffers::{StagedSize, StagingVec, narrow_index};
+use super::categories::{Categories, DictionaryMatch, conflict};
 use super::spans::{self, Spans};
-use super::stage::Values;
+use super::stage::ValueStage;
 use crate::error::Result;
 
-/// More than the allocation that a weak reference keeps, once the array in it is gone.
+/// An upper bound on the allocation that a weak reference keeps once the array in it is dropped.
 const WEAK_ARRAY_BYTES: usize = 256;
 
-pub(super) struct OrderedDictionary<K: ArrowDictionaryKeyType> {
+/// The stage for an ordered dictionary with keys of the type `K`.
+pub(super) struct OrderedDictionaryStage<K: ArrowDictionaryKeyType> {
+    /// The field's name, for the message of a conflict.
     field_name: Box<str>,
-    keys: Pile<K::Native>,
+    /// For each row, the position of its value in `categories`. A null row has zero.
+    keys: StagingVec<K::Native>,
     categories: Categories,
-    /// The last dictionary, if it is a prefix of the staged one. Batches usually share theirs, and
-    /// this saves comparing it again. It keeps none of its buffers alive.
+    /// The last batch's dictionary, if it is a prefix of the staged one. Batches usually share
+    /// theirs, so its address saves comparing it again. The weak reference stops that address from
+    /// being reused, and keeps none of the buffers alive.
     known_prefix: Option<Weak<dyn Array>>,
 }
 
-impl<K: ArrowDictionaryKeyType> OrderedDictionary<K> {
+impl<K: ArrowDictionaryKeyType> OrderedDictionaryStage<K> {
     pub(super) fn new(field_name: &str, value_type: &DataType) -> Self {
         Self {
             field_name: field_name.into(),
-            keys: Pile::default(),
+            keys: StagingVec::default(),
             categories: Categories::empty(value_type),
             known_prefix: None,
         }
     }
 
-    fn compare(&self, theirs: &ArrayRef) -> Result<Agreement> {
+    /// How a batch's dictionary relates to the staged one.
+    fn compare(&self, theirs: &ArrayRef) -> Result<DictionaryMatch> {
         match &self.known_prefix {
             Some(known) if std::ptr::addr_eq(known.as_ptr(), Arc::as_ptr(theirs)) => {
-                Ok(Agreement::StringPrefix)
+                Ok(DictionaryMatch::Prefix)
             }
             _ => self.categories.compare(theirs),
         }
     }
 }
 
-impl<K: ArrowDictionaryKeyType> Values for OrderedDictionary<K> {
-    fn held(&self) -> Size {
+impl<K: ArrowDictionaryKeyType> ValueStage for OrderedDictionaryStage<K> {
+    fn held(&self) -> StagedSize {
         // The dictionary counts as heap, but not toward a segment's size. One that was larger than
         // a segment would otherwise leave room for a single row in each.
         let beside_keys = self.categories.heap_bytes() + self.field_name.len() + WEAK_ARRAY_BYTES;
-        self.keys.held() + Size::overhead(beside_keys)
+        self.keys.held() + StagedSize::overhead(beside_keys)
     }
 
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let theirs = array.as_dictionary::<K>().values();
         let dictionary = match self.compare(theirs) {
-            Ok(Agreement::StringPrefix) => Size::NONE,
-            Ok(Agreement::Subset(positions)) => {
-                Size::reaching::<K::Native>(positions.into_iter().max().unwrap_or(0))
+            Ok(DictionaryMatch::Prefix) => StagedSize::NONE,
+            Ok(DictionaryMatch::Subset(positions)) => {
+                StagedSize::check_fits::<K::Native>(positions.into_iter().max().unwrap_or(0))
             }
             // The first dictionary keeps its keys, even if it has more values than they can reach.
-            Ok(Agreement::Merge(plan)) if self.categories.values().is_empty() => {
+            Ok(DictionaryMatch::Merge(plan)) if self.categories.values().is_empty() => {
                 self.categories.merged_size(theirs, &plan)
             }
-            Ok(Agreement::Merge(plan)) => {
+            Ok(DictionaryMatch::Merge(plan)) => {
                 self.categories.merged_size(theirs, &plan)
-                    + Size::reaching::<K::Native>(plan.len() - 1)
+                    + StagedSize::check_fits::<K::Native>(plan.len() - 1)
             }
-            Ok(Agreement::Conflict) | Err(_) => Size { overflows: true, ..Size::NONE },
+            Ok(DictionaryMatch::Conflict) | Err(_) => {
+                StagedSize { overflows: true, ..StagedSize::NONE }
+            }
         };
-        self.keys.cost(spans::count(spans)) + Size { bytes: 0, ..dictionary }
+        self.keys.cost(spans::count(spans)) + StagedSize { bytes: 0, ..dictionary }
     }
 
     fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()> {
         let source = array.as_dictionary::<K>();
         let theirs = source.values();
-        // Our key for each of theirs, unless they are the same.
+        // Our key for each of their keys, or `None` if the keys can be copied as they are.
         let positions = match self.compare(theirs)? {
-            Agreement::StringPrefix => None,
-            Agreement::Subset(positions) => Some(positions),
-            Agreement::Merge(plan) => {
+            DictionaryMatch::Prefix => None,
+            DictionaryMatch::Subset(positions) => Some(positions),
+            DictionaryMatch::Merge(plan) => {
                 self.categories = self.categories.merged(theirs, &plan)?;
-                // With no values so far, the staged keys are all placeholders for nulls.
+                // New values may have come between the old, so the staged keys move. With no values
+                // so far, they are all placeholders for nulls, and stay.
                 if !plan.our_positions.is_empty() {
                     for key in self.keys.iter_mut() {
-                        *key = narrow(plan.our_positions[key.as_usize()])?;
+                        *key = narrow_index(plan.our_positions[key.as_usize()])?;
                     }
                 }
                 Some(plan.their_positions)
             }
-            Agreement::Conflict => return Err(conflict(&self.field_name)),
+            DictionaryMatch::Conflict => return Err(conflict(&self.field_name)),
         };
+        // If every key maps to itself, their dictionary is a prefix of the merged one.
         let positions = positions.filter(|all| !all.iter().copied().eq(0..all.len()));
         self.known_prefix = positions.is_none().then(|| Arc::downgrade(theirs));
 
@@ -108,7 +117,7 @@ impl<K: ArrowDictionaryKeyType> Values for OrderedDictionary<K> {
             let key = match &positions {
                 // The key under a null may be anything, so it is not copied.
                 _ if keys.is_null(row) => K::Native::default(),
-                Some(positions) => narrow(positions[keys.value(row).as_usize()])?,
+                Some(positions) => narrow_index(positions[keys.value(row).as_usize()])?,
                 None => keys.value(row),
             };
             self.keys.push(key);

@@ -1,18 +1,25 @@
-//! Sets of rows, as ranges that ascend, do not overlap and are not empty.
+//! Sets of rows, as lists of ranges.
+//!
+//! Stages copy a range at a time, which is much faster than a row at a time. A nested stage maps
+//! its own ranges to the ranges of its children that they use.
 
 use std::ops::Range;
 
+/// Ranges of rows that ascend, do not overlap and are not empty.
 pub(super) type Spans = [Range<usize>];
 
+/// The number of rows in all the spans.
 pub(super) fn count(spans: &Spans) -> usize {
     spans.iter().map(Range::len).sum()
 }
 
+/// Each row of the spans, in order.
 pub(super) fn rows(spans: &Spans) -> impl Iterator<Item = usize> {
     spans.iter().cloned().flatten()
 }
 
-/// Adds a span that starts no earlier than the last one does, merging them if they touch.
+/// Appends a span, or merges it into the last one if it starts within that or at its end. An empty
+/// span is ignored. The list ascends if the spans are given in the order of their starts.
 pub(super) fn join(spans: &mut Vec<Range<usize>>, span: Range<usize>) {
     match spans.last_mut() {
         _ if span.is_empty() => {}
@@ -23,21 +30,25 @@ pub(super) fn join(spans: &mut Vec<Range<usize>>, span: Range<usize>) {
     }
 }
 
-/// The rows of a child that some parents use. They may do so in any order, and may share them.
+/// The rows of a child that some rows of its parent use.
+///
+/// The rows of a list view or a dense union may point into their child in any order, and may share
+/// items. This collects what they point at, so that each item is copied once, and then gives the
+/// position of each in the copy.
 #[derive(Clone, Default)]
-pub(super) struct Coverage {
+pub(super) struct UsedRows {
     spans: Vec<Range<usize>>,
-    /// How many covered rows come before each span.
+    /// For each span, the number of used rows in the spans before it.
     before: Vec<usize>,
 }
 
-impl Coverage {
+impl UsedRows {
     pub(super) fn add(&mut self, span: Range<usize>) {
         join(&mut self.spans, span);
     }
 
-    /// Puts the spans in order, after the last `add` and before any other use.
-    pub(super) fn settle(&mut self) {
+    /// Sorts and merges the spans. Call it after the last `add`, and before any other use.
+    pub(super) fn sort_and_merge(&mut self) {
         let mut added = std::mem::take(&mut self.spans);
         added.sort_unstable_by_key(|span| span.start);
         added.into_iter().for_each(|span| join(&mut self.spans, span));
@@ -51,7 +62,7 @@ impl Coverage {
         &self.spans
     }
 
-    /// Where a covered row lands when the spans are laid end to end.
+    /// Where a used row lands when the spans are copied end to end.
     pub(super) fn position(&self, row: usize) -> usize {
         let index = self.spans.partition_point(|span| span.end <= row);
         self.before[index] + row - self.spans[index].start

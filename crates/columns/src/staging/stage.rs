@@ -1,58 +1,68 @@
-//! One array in the making: its nulls, and values kept as its type requires.
+//! One array under construction, and the choice of a stage for each of Arrow's layouts.
+//!
+//! An [`ArrayStage`] keeps what all arrays have: a type, a length and a validity bitmap. The rest
+//! depends on the layout, and is behind [`ValueStage`]. A stage for a nested type holds an
+//! `ArrayStage` for each child, which makes a column a tree.
 
 use arrow_array::types::{Int16Type, Int32Type, Int64Type};
 use arrow_array::{Array, downcast_integer};
 use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::{DataType, Field};
 
-use super::dictionary::Dictionary;
-use super::flat::{Booleans, Fixed, Variable};
-use super::lists::{FixedList, List, ListView};
-use super::nested::{Runs, Struct, Union};
-use super::ordered_dictionary::OrderedDictionary;
-use super::pile::{Bits, Size};
+use super::buffers::{StagedSize, StagingBitmap};
+use super::dictionary::DictionaryStage;
+use super::flat::{BooleanStage, ByteArrayStage, FixedWidthStage};
+use super::lists::{FixedListStage, ListStage, ListViewStage};
+use super::nested::{RunEndStage, StructStage, UnionStage};
+use super::ordered_dictionary::OrderedDictionaryStage;
 use super::spans::{self, Spans};
-use super::views::Views;
+use super::views::ViewStage;
 use crate::conformity::can_read_as;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fields::is_ordered_dictionary;
 use crate::strings::StringLayout;
 use crate::unchecked;
 
-/// The buffers and children of one of Arrow's layouts.
+/// The buffers and children of one of Arrow's layouts, without the validity bitmap.
 ///
-/// `array` always has the stage's type, and `spans` lie within it.
-pub(super) trait Values: Send + Sync {
-    fn held(&self) -> Size;
+/// In every call `array` has the stage's type, and `spans` lie within it.
+pub(super) trait ValueStage: Send + Sync {
+    /// The size of what has been appended.
+    fn held(&self) -> StagedSize;
 
-    /// At most what `append` would add to `held`.
-    fn cost(&self, array: &dyn Array, spans: &Spans) -> Size;
+    /// An upper bound on what `append` would add to `held`, and whether it would overflow.
+    fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize;
 
+    /// Copies the rows in `spans`. After an error the stage is inconsistent, and must be dropped.
     fn append(&mut self, array: &dyn Array, spans: &Spans) -> Result<()>;
 
+    /// Adds the buffers and children to `parts`, which already has the type, length and nulls.
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder>;
 }
 
-pub(super) struct Stage {
+/// An array that grows by copying rows out of other arrays of its type.
+pub(super) struct ArrayStage {
     data_type: DataType,
     len: usize,
-    /// Empty until an array with nulls arrives.
-    valid: Bits,
-    values: Box<dyn Values>,
+    /// The validity bitmap. It stays empty until an array with nulls arrives.
+    valid: StagingBitmap,
+    values: Box<dyn ValueStage>,
 }
 
-impl Stage {
+impl ArrayStage {
+    /// An empty stage for a field. It takes the field because the mark of an ordered dictionary is
+    /// there, and not in the type.
     pub(super) fn new(field: &Field) -> Self {
         macro_rules! ordered_dictionary {
             ($key:ty, $value_type:expr) => {
-                Box::new(OrderedDictionary::<$key>::new(field.name(), $value_type))
+                Box::new(OrderedDictionaryStage::<$key>::new(field.name(), $value_type))
             };
         }
-        let values: Box<dyn Values> = match field.data_type() {
+        let values: Box<dyn ValueStage> = match field.data_type() {
             DataType::Dictionary(key, values) if is_ordered_dictionary(field) => {
                 downcast_integer! {
                     key.as_ref() => (ordered_dictionary, values),
-                    _ => Box::new(Nothing),
+                    _ => Box::new(EmptyStage),
                 }
             }
             other => values_for(other),
@@ -65,8 +75,8 @@ impl Stage {
         Self::with_values(data_type, values_for(data_type))
     }
 
-    fn with_values(data_type: &DataType, values: Box<dyn Values>) -> Self {
-        Self { data_type: data_type.clone(), len: 0, valid: Bits::default(), values }
+    fn with_values(data_type: &DataType, values: Box<dyn ValueStage>) -> Self {
+        Self { data_type: data_type.clone(), len: 0, valid: StagingBitmap::default(), values }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -75,26 +85,29 @@ impl Stage {
 
     /// Whether arrays of this type can be appended. Nested fields may have other names, and
     /// allow fewer nulls.
-    pub(super) fn takes(&self, data_type: &DataType) -> bool {
+    pub(super) fn accepts(&self, data_type: &DataType) -> bool {
         self.data_type == *data_type || can_read_as(data_type, &self.data_type)
     }
 
-    pub(super) fn held(&self) -> Size {
-        // A dictionary's type boxes two more.
+    pub(super) fn held(&self) -> StagedSize {
+        // A dictionary's type boxes its key type and its value type, and cloning it allocates both.
+        // This allows for two such clones.
         let boxed = if let DataType::Dictionary(..) = self.data_type { 4 } else { 0 };
         let overhead = size_of_val(&*self.values) + boxed * size_of::<DataType>();
-        Size::overhead(overhead) + self.valid.held() + self.values.held()
+        StagedSize::overhead(overhead) + self.valid.held() + self.values.held()
     }
 
+    /// Whether the stage has a validity bitmap once rows of `array` have been appended.
     fn tracks_nulls(&self, array: &dyn Array) -> bool {
         self.valid.len() > 0 || array.null_count() > 0
     }
 
-    pub(super) fn cost(&self, array: &dyn Array, spans: &Spans) -> Size {
+    pub(super) fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let values = self.values.cost(array, spans);
         if !self.tracks_nulls(array) {
             return values;
         }
+        // A bitmap that starts late must also cover the rows that came before.
         values + self.valid.cost(self.len + spans::count(spans) - self.valid.len())
     }
 
@@ -115,64 +128,68 @@ impl Stage {
         Ok(())
     }
 
+    /// Makes the array, which takes over the stage's buffers.
     pub(super) fn finish(self) -> Result<ArrayData> {
         let nulls = (self.valid.len() > 0).then(|| self.valid.finish().into());
         let parts = ArrayData::builder(self.data_type).len(self.len).nulls(nulls);
-        // Piles of bytes promise no alignment, though allocators give it in practice.
+        // Fixed-width values are staged as bytes, which promise no alignment. Allocators give it in
+        // practice, so aligning seldom copies.
         Ok(unchecked::assemble(self.values.finish(parts)?.align_buffers(true)))
     }
 }
 
-/// What a list of stages holds, the list included.
-pub(super) fn held_by(stages: &[Stage]) -> Size {
-    Size::overhead(size_of_val(stages)) + stages.iter().map(Stage::held).sum()
+/// The size of some stages, including the slice that holds them.
+pub(super) fn held_by(stages: &[ArrayStage]) -> StagedSize {
+    StagedSize::overhead(size_of_val(stages)) + stages.iter().map(ArrayStage::held).sum()
 }
 
-fn values_for(data_type: &DataType) -> Box<dyn Values> {
+/// The stage for a type's layout. A dictionary is treated as unordered.
+fn values_for(data_type: &DataType) -> Box<dyn ValueStage> {
     macro_rules! dictionary {
         ($key:ty, $entries:expr) => {
-            Box::new(Dictionary::<$key>::new($entries))
+            Box::new(DictionaryStage::<$key>::new($entries))
         };
     }
     match data_type {
-        DataType::Boolean => Box::new(Booleans::default()),
-        DataType::List(item) | DataType::Map(item, _) => Box::new(List::<i32>::new(item)),
-        DataType::LargeList(item) => Box::new(List::<i64>::new(item)),
-        DataType::ListView(item) => Box::new(ListView::<i32>::new(item)),
-        DataType::LargeListView(item) => Box::new(ListView::<i64>::new(item)),
-        DataType::FixedSizeList(item, _) => Box::new(FixedList::new(item)),
-        DataType::Struct(fields) => Box::new(Struct::new(fields)),
-        DataType::Union(fields, mode) => Box::new(Union::new(fields, *mode)),
+        DataType::Boolean => Box::new(BooleanStage::default()),
+        DataType::List(item) | DataType::Map(item, _) => Box::new(ListStage::<i32>::new(item)),
+        DataType::LargeList(item) => Box::new(ListStage::<i64>::new(item)),
+        DataType::ListView(item) => Box::new(ListViewStage::<i32>::new(item)),
+        DataType::LargeListView(item) => Box::new(ListViewStage::<i64>::new(item)),
+        DataType::FixedSizeList(item, _) => Box::new(FixedListStage::new(item)),
+        DataType::Struct(fields) => Box::new(StructStage::new(fields)),
+        DataType::Union(fields, mode) => Box::new(UnionStage::new(fields, *mode)),
         DataType::RunEndEncoded(ends, values) => match ends.data_type() {
-            DataType::Int16 => Box::new(Runs::<Int16Type>::new(values)),
-            DataType::Int32 => Box::new(Runs::<Int32Type>::new(values)),
-            DataType::Int64 => Box::new(Runs::<Int64Type>::new(values)),
-            _ => Box::new(Nothing),
+            DataType::Int16 => Box::new(RunEndStage::<Int16Type>::new(values)),
+            DataType::Int32 => Box::new(RunEndStage::<Int32Type>::new(values)),
+            DataType::Int64 => Box::new(RunEndStage::<Int64Type>::new(values)),
+            _ => Box::new(EmptyStage),
         },
         DataType::Dictionary(key, entries) => downcast_integer! {
             key.as_ref() => (dictionary, entries),
-            _ => Box::new(Nothing),
+            _ => Box::new(EmptyStage),
         },
         flat => match StringLayout::of(flat) {
-            Some(StringLayout::Offsets) => Box::new(Variable::<i32>::default()),
-            Some(StringLayout::LargeOffsets) => Box::new(Variable::<i64>::default()),
-            Some(StringLayout::Views) => Box::new(Views::default()),
-            Some(StringLayout::Fixed(width)) => Box::new(Fixed::new(width)),
-            None => Box::new(Nothing),
+            Some(StringLayout::Offsets) => Box::new(ByteArrayStage::<i32>::default()),
+            Some(StringLayout::LargeOffsets) => Box::new(ByteArrayStage::<i64>::default()),
+            Some(StringLayout::Views) => Box::new(ViewStage::default()),
+            Some(StringLayout::Fixed(width)) => Box::new(FixedWidthStage::new(width)),
+            None => Box::new(EmptyStage),
         },
     }
 }
 
-/// The values of the null type, and of malformed types, which no array can have.
-struct Nothing;
+/// The stage for the null type, which has no buffers. It also stands in for malformed types, such
+/// as a dictionary with float keys, which no array can have.
+struct EmptyStage;
 
-impl Values for Nothing {
-    fn held(&self) -> Size {
-        Size::NONE
+impl ValueStage for EmptyStage {
+    fn held(&self) -> StagedSize {
+        StagedSize::NONE
     }
 
-    fn cost(&self, _: &dyn Array, _: &Spans) -> Size {
-        Size::NONE
+    fn cost(&self, _: &dyn Array, _: &Spans) -> StagedSize {
+        StagedSize::NONE
     }
 
     fn append(&mut self, _: &dyn Array, _: &Spans) -> Result<()> {
@@ -180,6 +197,7 @@ impl Values for Nothing {
     }
 
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
+        // Validate here, so that a malformed type never reaches the unchecked build.
         let data = parts.build().map_err(|cause| {
             Error::new(ErrorKind::InvalidInput, format!("a column's type is malformed: {cause}"))
         })?;

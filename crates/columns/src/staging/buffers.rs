@@ -1,4 +1,9 @@
-//! Vectors that can say beforehand how much they will grow.
+//! Growable buffers that can say beforehand how much they will grow, and the sizes that they
+//! report.
+//!
+//! Staged memory is reserved from a budget before it is allocated. `Vec` does not promise how it
+//! grows, and doubling would leave up to half of the reservation unused. So [`StagingVec`] chooses
+//! its own capacity, and every stage builds its `cost` from that of its vectors.
 
 use std::iter::Sum;
 use std::ops::{Add, Deref, DerefMut};
@@ -9,30 +14,33 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// What a stage holds, or what some rows would add to it.
 #[derive(Clone, Copy)]
-pub(super) struct Size {
-    /// In the Arrow buffers that it becomes.
+pub(super) struct StagedSize {
+    /// The bytes in the Arrow buffers that the stage becomes. These count toward a segment's size.
     pub(super) bytes: usize,
-    /// On the heap, spare room and indexes included.
+    /// The bytes on the heap, including spare capacity and indexes. These are charged to the
+    /// budget.
     pub(super) heap: usize,
     /// Whether an offset, a key or a run end would outgrow its type, or the rows cannot join the
     /// staged ones for another reason.
     pub(super) overflows: bool,
 }
 
-impl Size {
+impl StagedSize {
     pub(super) const NONE: Self = Self::overhead(0);
 
+    /// Heap that is no part of any Arrow buffer.
     pub(super) const fn overhead(heap: usize) -> Self {
         Self { bytes: 0, heap, overflows: false }
     }
 
-    /// No size, but an overflow unless a `T` can hold `index`.
-    pub(super) fn reaching<T: ArrowNativeType>(index: usize) -> Self {
+    /// A size of zero, which overflows unless a `T` can hold `index`. Add it to a cost to check the
+    /// largest offset, key or run end that the rows would need.
+    pub(super) fn check_fits<T: ArrowNativeType>(index: usize) -> Self {
         Self { overflows: T::from_usize(index).is_none(), ..Self::NONE }
     }
 }
 
-impl Add for Size {
+impl Add for StagedSize {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -44,14 +52,14 @@ impl Add for Size {
     }
 }
 
-impl Sum for Size {
+impl Sum for StagedSize {
     fn sum<I: Iterator<Item = Self>>(sizes: I) -> Self {
         sizes.fold(Self::NONE, Self::add)
     }
 }
 
-/// `index` as an offset, a key or a run end.
-pub(super) fn narrow<T: ArrowNativeType>(index: usize) -> Result<T> {
+/// Converts `index` to the type of an offset, a key or a run end. Fails if it is too large.
+pub(super) fn narrow_index<T: ArrowNativeType>(index: usize) -> Result<T> {
     T::from_usize(index).ok_or_else(|| {
         let bits = size_of::<T>() * 8;
         let message = format!("a column holds more than its {bits}-bit offsets or keys can reach");
@@ -59,30 +67,40 @@ pub(super) fn narrow<T: ArrowNativeType>(index: usize) -> Result<T> {
     })
 }
 
-/// A vector that grows by a quarter, since its spare room is charged to the budget.
-#[derive(Default)]
-pub(super) struct Pile<T>(Vec<T>);
+/// The capacity that follows `capacity`: a quarter more, and a few items so that zero grows too.
+#[inline]
+fn grown(capacity: usize) -> usize {
+    capacity + capacity / 4 + 4
+}
 
-impl<T: ArrowNativeType> Pile<T> {
-    pub(super) fn held(&self) -> Size {
-        Size {
+/// A vector that grows by a quarter at a time, since its spare capacity is charged to the budget.
+#[derive(Default)]
+pub(super) struct StagingVec<T>(Vec<T>);
+
+impl<T: ArrowNativeType> StagingVec<T> {
+    pub(super) fn held(&self) -> StagedSize {
+        StagedSize {
             bytes: size_of_val(&self.0[..]),
-            ..Size::overhead(self.0.capacity() * size_of::<T>())
+            ..StagedSize::overhead(self.0.capacity() * size_of::<T>())
         }
     }
 
-    /// At most what `count` more items add, in one step or many.
-    pub(super) fn cost(&self, count: usize) -> Size {
-        let (needed, capacity) = (self.0.len() + count, self.0.capacity());
-        let growth = if needed > capacity { needed + needed / 4 + 4 - capacity } else { 0 };
-        Size { bytes: count * size_of::<T>(), ..Size::overhead(growth * size_of::<T>()) }
+    /// An upper bound on what `count` more items add, whether they come in one step or many.
+    pub(super) fn cost(&self, count: usize) -> StagedSize {
+        let needed = self.0.len() + count;
+        let capacity = self.0.capacity();
+        // At worst the vector is full just before the last item, and grows once more.
+        let growth = if needed > capacity { grown(needed) - capacity } else { 0 };
+        StagedSize {
+            bytes: count * size_of::<T>(),
+            ..StagedSize::overhead(growth * size_of::<T>())
+        }
     }
 
     #[inline]
     pub(super) fn reserve(&mut self, count: usize) {
         if count > self.0.capacity() - self.0.len() {
-            let roomier = self.0.capacity() + self.0.capacity() / 4 + 4;
-            self.0.reserve_exact(count.max(roomier - self.0.len()));
+            self.0.reserve_exact(count.max(grown(self.0.capacity()) - self.0.len()));
         }
     }
 
@@ -108,7 +126,7 @@ impl<T: ArrowNativeType> Pile<T> {
     }
 }
 
-impl<T> Deref for Pile<T> {
+impl<T> Deref for StagingVec<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -116,36 +134,38 @@ impl<T> Deref for Pile<T> {
     }
 }
 
-impl<T> DerefMut for Pile<T> {
+impl<T> DerefMut for StagingVec<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         &mut self.0
     }
 }
 
-/// A pile of bits. Those past the end are zero.
+/// A bitmap that grows as a [`StagingVec`] does. The bits past its end are zero.
 #[derive(Default)]
-pub(super) struct Bits {
-    bytes: Pile<u8>,
+pub(super) struct StagingBitmap {
+    bytes: StagingVec<u8>,
     len: usize,
 }
 
-impl Bits {
+impl StagingBitmap {
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    pub(super) fn held(&self) -> Size {
+    pub(super) fn held(&self) -> StagedSize {
         self.bytes.held()
     }
 
-    pub(super) fn cost(&self, count: usize) -> Size {
+    pub(super) fn cost(&self, count: usize) -> StagedSize {
         self.bytes.cost(self.new_bytes(count))
     }
 
+    /// The bytes that must be added to hold `count` more bits.
     fn new_bytes(&self, count: usize) -> usize {
         (self.len + count).div_ceil(8) - self.bytes.len()
     }
 
+    /// Appends `count` bits of `from`, starting at `start`.
     pub(super) fn copy(&mut self, from: &BooleanBuffer, start: usize, count: usize) {
         self.bytes.extend(std::iter::repeat_n(0, self.new_bytes(count)));
         bit_mask::set_bits(&mut self.bytes, from.values(), self.len, from.offset() + start, count);
@@ -154,6 +174,8 @@ impl Bits {
 
     /// Appends ones until there are `len` bits.
     pub(super) fn fill_to(&mut self, len: usize) {
+        // Fill the rest of the last byte, add whole bytes of ones, and clear what lies past the
+        // end.
         let first = self.len / 8;
         if let Some(partial) = self.bytes.get_mut(first) {
             *partial |= u8::MAX << (self.len % 8);
