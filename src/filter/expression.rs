@@ -1,4 +1,11 @@
-//! A filter as its author builds it, before it has met a schema.
+//! The public types that a filter is built from, before it has met a schema.
+//!
+//! The many methods reduce to a small tree, so that [binding](super::bind) has few cases. A leaf is
+//! one [`ColumnTest`], the only inner node is `and`, and any node can be negated. So `a or b` is
+//! held as `not (not a and not b)`, and `x < 3` as `not (x >= 3)`.
+//!
+//! Building never fails. A filter that nests too deeply is replaced by a marker, which binding
+//! reports.
 
 use super::literal::Literal;
 use crate::arrow::array::Array;
@@ -31,10 +38,11 @@ pub fn col(column: impl Into<Column>) -> Column {
 /// let open = Filter::from(col("assigned")).and(!col("closed"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Column(pub(super) Reference);
+pub struct Column(pub(super) ColumnRef);
 
+/// How a [`Column`] is identified in a schema.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Reference {
+pub(super) enum ColumnRef {
     Named(String),
     Numbered(usize),
 }
@@ -59,22 +67,22 @@ impl From<&String> for Column {
 
 impl From<String> for Column {
     fn from(name: String) -> Self {
-        Self(Reference::Named(name))
+        Self(ColumnRef::Named(name))
     }
 }
 
 impl From<usize> for Column {
     fn from(position: usize) -> Self {
-        Self(Reference::Numbered(position))
+        Self(ColumnRef::Numbered(position))
     }
 }
 
-/// What is asked of one column. The other comparisons are negations of these.
+/// What a leaf of a filter asks of its column. The other comparisons are negations of these.
 #[derive(Clone, Debug)]
-pub(super) enum Question {
+pub(super) enum ColumnTest {
     IsNull,
-    /// The column is itself the condition.
-    Holds,
+    /// The column is boolean, and is itself the condition.
+    IsTrue,
     In(Vec<Literal>),
     AtLeast(Literal),
     Above(Literal),
@@ -84,8 +92,9 @@ pub(super) enum Question {
 }
 
 impl Column {
-    fn ask(self, question: Question) -> Filter {
-        let leaf = Node::Leaf(Box::new((self.0, question)), FloatOrder::default());
+    /// The filter that has this one test of the column.
+    fn test(self, column_test: ColumnTest) -> Filter {
+        let leaf = Node::Leaf(Box::new((self.0, column_test)), FloatOrder::default());
         Filter { node: leaf, negated: false, depth: 0 }
     }
 
@@ -111,12 +120,12 @@ impl Column {
 
     /// `column > value`
     pub fn gt(self, value: impl Into<Literal>) -> Filter {
-        self.ask(Question::Above(value.into()))
+        self.test(ColumnTest::Above(value.into()))
     }
 
     /// `column >= value`
     pub fn ge(self, value: impl Into<Literal>) -> Filter {
-        self.ask(Question::AtLeast(value.into()))
+        self.test(ColumnTest::AtLeast(value.into()))
     }
 
     /// `column BETWEEN low AND high`, which includes both.
@@ -127,7 +136,7 @@ impl Column {
     /// `column IN (values)`. If one of them is null it is never false, so its negation passes no
     /// row. A long list costs one hash look-up a row.
     pub fn is_in(self, values: impl IntoIterator<Item = impl Into<Literal>>) -> Filter {
-        self.ask(Question::In(values.into_iter().map(Into::into).collect()))
+        self.test(ColumnTest::In(values.into_iter().map(Into::into).collect()))
     }
 
     /// As [`is_in`](Self::is_in), with the rows of an array, which it copies.
@@ -137,7 +146,7 @@ impl Column {
 
     /// `column IS NULL`, which also holds where a row's dictionary entry, run or union member is.
     pub fn is_null(self) -> Filter {
-        self.ask(Question::IsNull)
+        self.test(ColumnTest::IsNull)
     }
 
     /// `column IS NOT NULL`
@@ -157,17 +166,17 @@ impl Column {
 
     /// Text or binary that starts with these bytes. Skips segments as a range does.
     pub fn starts_with(self, prefix: impl Into<Literal>) -> Filter {
-        self.ask(Question::StartsWith(prefix.into()))
+        self.test(ColumnTest::StartsWith(prefix.into()))
     }
 
     /// Text or binary that ends with these bytes. Skips only segments that have a single value.
     pub fn ends_with(self, suffix: impl Into<Literal>) -> Filter {
-        self.ask(Question::EndsWith(suffix.into()))
+        self.test(ColumnTest::EndsWith(suffix.into()))
     }
 
     /// Text or binary that has these bytes in it. Skips only segments that have a single value.
     pub fn contains(self, part: impl Into<Literal>) -> Filter {
-        self.ask(Question::Contains(part.into()))
+        self.test(ColumnTest::Contains(part.into()))
     }
 }
 
@@ -197,15 +206,19 @@ impl Not for Column {
 pub struct Filter {
     pub(super) node: Node,
     pub(super) negated: bool,
+    /// The most levels of [`Node::All`] in it, up to one more than the limit.
     depth: usize,
 }
 
+/// A filter, apart from its negation.
 #[derive(Clone, Debug)]
 pub(super) enum Node {
-    Leaf(Box<(Reference, Question)>, FloatOrder),
-    /// All of the parts. An `or` is the negation of all of its parts' negations.
+    /// One test of one column, and the order in which it compares floats.
+    Leaf(Box<(ColumnRef, ColumnTest)>, FloatOrder),
+    /// The `and` of the parts, which is true if there are none.
     All(Vec<Filter>),
-    /// Stands for what was deeper than the limit, so that nothing ever recurses past that.
+    /// Replaces a filter that was deeper than the limit, so that nothing recurses past that: not
+    /// binding, cloning or dropping.
     TooDeep,
 }
 
@@ -215,7 +228,9 @@ impl Filter {
 
     /// True if both are, and false if either is.
     pub fn and(self, other: impl Into<Self>) -> Self {
-        let ((mut parts, depth), (mut more, more_depth)) = (self.parts(), other.into().parts());
+        let (mut parts, depth) = self.parts();
+        let (mut more, more_depth) = other.into().parts();
+        // Move the shorter list into the longer, so that a long chain takes linear time in all.
         if parts.len() < more.len() {
             mem::swap(&mut parts, &mut more);
         }
@@ -271,7 +286,8 @@ impl Filter {
         }
     }
 
-    /// What it adds to an `and`, and the depth that this gives the `and`.
+    /// The parts that this filter adds to an `and`, and the depth that they give it. If it is an
+    /// `and` itself, its own parts are added, so a chain does not get deeper.
     fn parts(self) -> (Vec<Self>, usize) {
         match self {
             Self { node: Node::All(parts), negated: false, depth } => (parts, depth),
@@ -291,7 +307,7 @@ impl Not for Filter {
 impl From<Column> for Filter {
     /// The rows where a boolean column is true.
     fn from(column: Column) -> Self {
-        column.ask(Question::Holds)
+        column.test(ColumnTest::IsTrue)
     }
 }
 

@@ -1,4 +1,9 @@
-//! The values that columns are compared with.
+//! The values that a filter compares columns with.
+//!
+//! A [`Literal`] is made before its column is known, so it keeps the value exactly, and forgets the
+//! type that it came in. Integers, decimals, dates, times and durations all become a big integer
+//! with a decimal scale, and a [`Quantity`] that says what it counts. [`position`](super::position)
+//! later finds where that falls among the values of the column's type.
 
 use super::float;
 use crate::arrow::array::{Array, Datum, Scalar};
@@ -42,23 +47,28 @@ const MAX_EXPONENT: i32 = 9999;
 /// # Ok::<(), forebay::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Literal(pub(super) Value);
+pub struct Literal(pub(super) LiteralValue);
 
+/// What a [`Literal`] holds.
 #[derive(Clone, Debug)]
-pub(super) enum Value {
+pub(super) enum LiteralValue {
     Null,
     Boolean(bool),
-    /// The digits over ten to the power of the scale. Time is in seconds.
+    /// A quantity, its digits and its scale. The value is the digits over ten to the power of the
+    /// scale. Time is in seconds.
     Exact(Quantity, BigInt, i32),
-    /// With the bytes of the type that it came in and its key there, which keep a NaN's payload.
+    /// A float, with the width in bytes of the type that it came in, and its [key](float::key) in
+    /// that type. The key keeps a NaN's payload, which widening need not.
     Float(f64, usize, i64),
     Text(String),
     Bytes(Vec<u8>),
+    /// An interval and its key. It compares only with intervals of the same unit.
     Interval(IntervalUnit, i256),
+    /// A value of a type that has no order, such as a list. Binding refuses it, and names the type.
     Unordered(DataType),
 }
 
-/// What an exact value counts.
+/// What an exact value counts. It compares only with columns that count the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Quantity {
     Number,
@@ -67,7 +77,8 @@ pub(super) enum Quantity {
     Duration,
 }
 
-/// What one step of a type's keys is worth: `multiple` over ten to the power of `scale`.
+/// The distance between neighbouring values of a type: `multiple` over ten to the power of `scale`.
+/// For `Date32` that is 86,400 seconds, and for a decimal with two places it is a hundredth.
 #[derive(Clone, Copy)]
 pub(super) struct Step {
     pub quantity: Quantity,
@@ -96,6 +107,7 @@ impl Step {
     }
 }
 
+/// The decimal places of a second that the unit counts.
 fn scale_of(unit: TimeUnit) -> i32 {
     match unit {
         TimeUnit::Second => 0,
@@ -107,10 +119,10 @@ fn scale_of(unit: TimeUnit) -> i32 {
 
 impl Literal {
     /// SQL's `NULL`. A comparison with it is neither true nor false.
-    pub const NULL: Self = Self(Value::Null);
+    pub const NULL: Self = Self(LiteralValue::Null);
 
     fn exact(quantity: Quantity, digits: impl Into<BigInt>, scale: i32) -> Self {
-        Self(Value::Exact(quantity, digits.into(), scale))
+        Self(LiteralValue::Exact(quantity, digits.into(), scale))
     }
 
     /// The number that has `scale` of these digits after the point: `decimal(1999, 2)` is 19.99.
@@ -119,7 +131,10 @@ impl Literal {
     }
 
     /// The exact value of text such as `-19.99` or `1.5e30`, with any number of digits.
-    /// Fails with [`ErrorKind::InvalidInput`] for other text, or an exponent beyond ±9,999.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] for other text, or an exponent beyond ±9,999.
     pub fn number(text: &str) -> Result<Self> {
         let parse = || {
             let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -166,7 +181,7 @@ impl Literal {
         Self::exact(quantity, i128::from(seconds) * 1_000_000_000 + i128::from(nanoseconds), 9)
     }
 
-    /// One for each row.
+    /// A literal for each row of the array. Dictionaries and runs give their values.
     pub(super) fn each_of(array: &dyn Array) -> Vec<Self> {
         let Some(entries) = entries(array) else {
             let nulls = array.logical_nulls();
@@ -182,6 +197,7 @@ impl Literal {
         literals
     }
 
+    /// The literal for a row that is not null, in an array that is not a dictionary or runs.
     fn at(array: &dyn Array, row: usize) -> Self {
         let data_type = array.data_type();
         if let Some(bytes) = string_at(array, row) {
@@ -191,7 +207,7 @@ impl Literal {
             };
         }
         let Some(key) = key_at(array, row) else {
-            return Self(Value::Unordered(data_type.clone()));
+            return Self(LiteralValue::Unordered(data_type.clone()));
         };
         match (data_type, Step::of(data_type)) {
             (_, Some(Step { quantity, multiple, scale })) => Self::exact(
@@ -200,15 +216,18 @@ impl Literal {
                 scale,
             ),
             (DataType::Boolean, _) => (key != i256::ZERO).into(),
-            (DataType::Interval(unit), _) => Self(Value::Interval(*unit, key)),
+            (DataType::Interval(unit), _) => Self(LiteralValue::Interval(*unit, key)),
             _ => {
-                let (width, key) = (data_type.primitive_width().unwrap_or(8), key.as_i128() as i64);
-                Self(Value::Float(float::value(width, key), width, key))
+                // Floats are the only types with keys that are left.
+                let width = data_type.primitive_width().unwrap_or(8);
+                let key = key.as_i128() as i64;
+                Self(LiteralValue::Float(float::value(width, key), width, key))
             }
         }
     }
 }
 
+/// Implements `From` for [`Literal`], for each type on the left of an arrow.
 macro_rules! literals {
     ($($($from:ty),+ => |$value:ident| $literal:expr;)*) => {$($(
         impl From<$from> for Literal {
@@ -221,12 +240,12 @@ macro_rules! literals {
 
 literals! {
     i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize => |it| Self::exact(Quantity::Number, it, 0);
-    f32 => |it| Self(Value::Float(it.into(), 4, float::key(4, it.to_bits().into())));
-    f64 => |it| Self(Value::Float(it, 8, float::key(8, it.to_bits())));
-    bool => |it| Self(Value::Boolean(it));
-    String => |it| Self(Value::Text(it));
+    f32 => |it| Self(LiteralValue::Float(it.into(), 4, float::key(4, it.to_bits().into())));
+    f64 => |it| Self(LiteralValue::Float(it, 8, float::key(8, it.to_bits())));
+    bool => |it| Self(LiteralValue::Boolean(it));
+    String => |it| Self(LiteralValue::Text(it));
     &str, &String => |it| it.to_owned().into();
-    Vec<u8> => |it| Self(Value::Bytes(it));
+    Vec<u8> => |it| Self(LiteralValue::Bytes(it));
     &[u8] => |it| it.to_vec().into();
     Duration => |it| Self::exact(Quantity::Duration, it.as_nanos(), 9);
     SystemTime => |it| match it.duration_since(SystemTime::UNIX_EPOCH) {
@@ -263,7 +282,7 @@ impl<T: Array> From<Scalar<T>> for Literal {
 }
 
 /// Completes "cannot be compared with ...".
-impl fmt::Display for Value {
+impl fmt::Display for LiteralValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Null => f.write_str("null"),

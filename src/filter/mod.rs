@@ -13,20 +13,29 @@
 //! greater than every other value. [`Filter::float_order`] chooses Arrow's order instead. Text and
 //! binary compare by their bytes. A dictionary or run-end encoded column compares as its values do.
 
-// This module is not in `forebay-columns`, which tests one column at a time, because
-// `Filter::check` and `Literal::number` return this crate's `Error`.
+// How a filter is run:
+//
+// 1. `expression` and `literal` build a `Filter`, which knows no schema.
+// 2. When a scan opens, `bind` checks it against the schema, and makes a `Condition` of it.
+//    `column_resolver` finds its columns, and `position` turns its literals into their types.
+// 3. For each segment, `scan_filter` drops the parts that the statistics settle, or skips the
+//    segment. It evaluates the rest, in the order that has been cheapest so far.
+//
+// The test of a single column, on its encoded bytes, is a `Predicate` of `forebay-columns`. The
+// rest
+// stays in this crate because `Filter::check` and `Literal::number` return this crate's `Error`.
 
 mod bind;
+mod column_resolver;
 mod condition;
 mod expression;
 mod float;
 mod literal;
-mod names;
 mod position;
 mod scan_filter;
 
+pub(crate) use column_resolver::ColumnResolver;
 pub(crate) use condition::ColumnSource;
 pub use expression::{Column, Filter, col};
 pub use literal::Literal;
-pub(crate) use names::ColumnResolver;
 pub(crate) use scan_filter::{ScanFilter, SegmentFilter};

@@ -140,7 +140,7 @@ fn read_wanted_rows(
         staging.push(reader.read(request, count)?.columns(), 0..count)?;
         rows_read += count;
     }
-    Ok((cursor.selector.request, staging.take()?.collect::<Result<_, _>>()?))
+    Ok((cursor.selector.request, staging.take().collect::<Result<_, _>>()?))
 }
 
 /// The rows of `column` at the indexes in `order`.

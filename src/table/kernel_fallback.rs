@@ -39,5 +39,5 @@ pub(super) fn concat_ranges(
     for range in ranges {
         staging.push(slice::from_ref(array), range)?;
     }
-    Ok(staging.take()?.next().expect("one column was staged")?)
+    Ok(staging.take().next().expect("one column was staged")?)
 }

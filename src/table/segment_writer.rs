@@ -141,7 +141,7 @@ impl SegmentWriter {
             &[]
         };
         for &effort in efforts {
-            let scratch_bytes = Encoder::scratch_bound(array, Some(effort));
+            let scratch_bytes = Encoder::scratch_bound(array, effort);
             let Some(_scratch) = optional_scratch(account, scratch_bytes)? else { continue };
             let encoder = &mut self.encoders[column];
             let charged_for_others = self.charge.bytes() - encoder.heap_bytes();
@@ -152,7 +152,7 @@ impl SegmentWriter {
             return Ok(encoded);
         }
         // Even a plain column needs a little scratch, for its headers. That is not optional.
-        let _scratch = account.charge(Encoder::scratch_bound(array, None))?;
+        let _scratch = account.charge(EncodedColumn::plain_scratch_bound(array))?;
         Ok(EncodedColumn::plain(array))
     }
 

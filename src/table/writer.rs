@@ -207,7 +207,7 @@ impl WriteBuffer {
                 SegmentInfo { rows, weight: staged_bytes, more_follow: false }
             }
         };
-        self.segment_writer.write(draft, self.staging.take()?, info)?;
+        self.segment_writer.write(draft, self.staging.take(), info)?;
         account.resize_charge(&mut self.charge, self.staging.heap_bytes())
     }
 }

@@ -1,4 +1,12 @@
-//! Reads rows from a piece.
+//! Reads rows from a stored column.
+//!
+//! Opening walks the column's [format](crate::format) once, and builds a tree of readers that
+//! mirrors its encodings. They point into the stored bytes, and decode no rows until asked. A read
+//! then makes Arrow's buffers for just the rows that it selects. A plain column needs no readers:
+//! it opens as an array over the stored bytes, and a read is a slice of that.
+//!
+//! [Validation](crate::validate) goes through the same code, with [`Trust::Unknown`]. The methods
+//! that test rows against a predicate are in [`pushdown`](crate::pushdown).
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,48 +22,59 @@ use super::encodings::mask::RowMask;
 use super::encodings::text::{self, StringRules};
 use super::encodings::{Encoding, plain, validity};
 use super::format::{StoredColumn, ValueKind, aligned_copy, is_plain};
-use super::image::Image;
-use super::numbers::{self, Wide};
-use super::select::Verdicts;
+use super::integer_view::IntegerView;
+use super::numbers::{self, IntSource};
+use super::pushdown::PassingCodesCache;
 use super::selection::Selection;
 use super::strings::StringLayout;
 use super::wire::{Cursor, Trust, corrupt};
 use super::{nested, unchecked};
 use crate::error::{Error, ErrorKind, Result};
 
-/// An open piece.
+/// One column of one segment, opened for reading and filtering. It keeps the stored bytes alive.
 pub struct Decoder {
     rows: usize,
-    pub(super) content: Content,
+    pub(super) content: ColumnContent,
+    /// The heap that opening took. It is zero for a child, whose heap counts toward its parent's.
     heap: usize,
 }
 
-pub(super) enum Content {
-    /// The whole column, over the piece's own bytes.
+/// What a [`Decoder`] reads from.
+pub(super) enum ColumnContent {
+    /// The whole column, as an array over the stored bytes.
     Plain(ArrayRef),
-    Encoded(Box<Encoded>),
+    Encoded(Box<EncodedReader>),
 }
 
-pub(super) struct Encoded {
+/// The readers of a column that is not plain.
+pub(super) struct EncodedReader {
     pub(super) data_type: DataType,
+    /// The outermost encoding of the values.
     pub(super) encoding: Encoding,
+    /// The rows that are not null. `None` if there are no nulls.
     pub(super) valid: Option<Arc<RowMask>>,
-    pub(super) values: Values,
-    pub(super) verdicts: Verdicts,
+    pub(super) values: ValueReader,
+    pub(super) passing_codes: PassingCodesCache,
 }
 
-pub(super) enum Values {
+/// The reader of a column's values, for each [`ValueKind`].
+pub(super) enum ValueReader {
     Numbers(IntList),
     Strings(text::StringReader, StringLayout),
-    Nested(Box<nested::Reader>),
+    Nested(Box<nested::NestedReader>),
 }
 
 impl Decoder {
-    /// Reads the piece's headers, masks and tables.
+    /// Opens a column of `rows` rows, by reading its headers, nulls and tables.
     ///
-    /// It must either be what the encoder made for this type and row count or have passed
-    /// [`validate`](super::validate) for them (S7): headers are checked, but offsets, codes and text
-    /// are not. A plain piece must be 64-byte aligned.
+    /// **The bytes are trusted.** They must be what an encoder made for this type and row count, or
+    /// have passed [`validate`](crate::validate) for them. Headers are checked, but offsets, codes
+    /// and text are not; see [Trust](crate#trust).
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::InvalidInput`] if the column [is plain](is_plain) and not 64-byte aligned.
+    /// - [`ErrorKind::Corrupt`] if a header is damaged, or does not suit the type.
     pub fn open(
         data_type: &DataType,
         rows: usize,
@@ -64,6 +83,7 @@ impl Decoder {
         Self::open_as(data_type, rows, &stored.into(), Trust::Known)
     }
 
+    /// Opens a column. With [`Trust::Unknown`], every reader also checks its contents.
     pub(super) fn open_as(
         data_type: &DataType,
         rows: usize,
@@ -77,7 +97,7 @@ impl Decoder {
         let base = stored
             .base
             .as_deref()
-            .map(|(data_type, base)| Image::open(data_type, rows, base, trust));
+            .map(|(data_type, base)| IntegerView::open(data_type, rows, base, trust));
         let base = base.transpose()?.flatten();
         let context = ReadContext {
             valid: None,
@@ -85,50 +105,69 @@ impl Decoder {
             base: base.as_ref().map(|it| &it.ints),
         };
         let mut cursor = Cursor::new(&stored.bytes, trust);
-        let content = Content::open(data_type, rows, context, &mut cursor)?;
+        let content = ColumnContent::open(data_type, rows, context, &mut cursor)?;
         cursor.finish()?;
         Ok(Self { rows, content, heap: cursor.heap_bytes() + base.map_or(0, |base| base.heap) })
     }
 
-    /// Opens a piece within another. A plain one is copied, so that no array keeps its parent.
+    /// Opens a child of a nested column, which comes next in `cursor`.
     pub(super) fn open_child(
         data_type: &DataType,
         rows: usize,
         cursor: &mut Cursor,
     ) -> Result<Self> {
-        let mut piece = cursor.length_prefixed()?;
+        let mut bytes = cursor.length_prefixed()?;
         cursor.count_heap(2 * size_of::<Self>())?;
-        if is_plain(&piece) {
-            cursor.count_heap(piece.len() + 4 * plain::ALIGNMENT)?;
-            piece = aligned_copy(&piece);
+        // A plain child is copied. It is not aligned within its parent, and arrays over it would
+        // keep the whole parent alive, which only those of a plain column may do.
+        if is_plain(&bytes) {
+            cursor.count_heap(bytes.len() + 4 * plain::ALIGNMENT)?;
+            bytes = aligned_copy(&bytes);
         }
-        let open =
-            |cursor: &mut Cursor| Content::open(data_type, rows, ReadContext::default(), cursor);
-        Ok(Self { rows, content: cursor.read_other(&piece, open)?, heap: 0 })
+        let open = |cursor: &mut Cursor| {
+            ColumnContent::open(data_type, rows, ReadContext::default(), cursor)
+        };
+        Ok(Self { rows, content: cursor.read_other(&bytes, open)?, heap: 0 })
     }
 
+    /// Decodes a range of rows. For a plain column this copies nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] if the range is not within the column.
     pub fn read(&self, rows: Range<usize>) -> Result<ArrayRef> {
-        self.check(&rows)?;
+        self.check_range(&rows)?;
         self.select(&Selection::all(rows))
     }
 
     /// Decodes only those of `rows` whose bit in `keep` is set.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::InvalidInput`] if the range is not within the column, or if the column is plain
+    /// and Arrow's `filter` fails on it.
+    ///
+    /// # Panics
+    ///
+    /// Unless `keep` has one bit for each of `rows`.
     pub fn read_selected(&self, rows: Range<usize>, keep: &BooleanBuffer) -> Result<ArrayRef> {
-        self.check(&rows)?;
+        self.check_range(&rows)?;
         assert_eq!(rows.len(), keep.len(), "each row has a bit");
         self.select(&Selection::some(rows, keep.clone()))
     }
 
-    /// The heap held between reads. Testing a dictionary adds a little.
+    /// The heap that is held between reads, apart from the stored bytes. It can grow when a
+    /// dictionary is [tested](Self::test), since the answers are kept.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match &self.content {
-            Content::Plain(_) => self.heap,
-            Content::Encoded(encoded) => self.heap + encoded.verdicts.heap_bytes(),
+            ColumnContent::Plain(_) => self.heap,
+            ColumnContent::Encoded(encoded) => self.heap + encoded.passing_codes.heap_bytes(),
         }
     }
 
-    pub(super) fn check(&self, rows: &Range<usize>) -> Result<()> {
+    /// Checks that `rows` is a range within the column.
+    pub(super) fn check_range(&self, rows: &Range<usize>) -> Result<()> {
         if rows.start > rows.end || rows.end > self.rows {
             let message = format!("rows {rows:?} are not within a segment of {}", self.rows);
             return Err(Error::new(ErrorKind::InvalidInput, message));
@@ -136,59 +175,65 @@ impl Decoder {
         Ok(())
     }
 
+    /// Decodes the selected rows, which must be within the column.
     pub(super) fn select(&self, selection: &Selection) -> Result<ArrayRef> {
         let Selection { rows, keep, .. } = selection;
         match (&self.content, keep) {
-            (Content::Plain(array), None) if rows.len() == self.rows => Ok(array.clone()),
-            (Content::Plain(array), None) => Ok(array.slice(rows.start, rows.len())),
-            (Content::Plain(array), Some(keep)) => {
+            (ColumnContent::Plain(array), None) if rows.len() == self.rows => Ok(array.clone()),
+            (ColumnContent::Plain(array), None) => Ok(array.slice(rows.start, rows.len())),
+            (ColumnContent::Plain(array), Some(keep)) => {
                 let keep = BooleanArray::new(keep.clone(), None);
                 filter(&array.slice(rows.start, rows.len()), &keep).map_err(|cause| {
                     Error::new(ErrorKind::InvalidInput, format!("could not filter rows: {cause}"))
                 })
             }
-            (Content::Encoded(encoded), _) => encoded.read(selection),
+            (ColumnContent::Encoded(encoded), _) => encoded.read(selection),
         }
     }
 }
 
-impl Content {
+impl ColumnContent {
+    /// Reads a column from its first byte. `context` has its shared table and its base.
     fn open(
         data_type: &DataType,
         rows: usize,
         context: ReadContext,
         cursor: &mut Cursor,
     ) -> Result<Self> {
-        let domain = ValueKind::read(cursor)?;
-        if domain == ValueKind::Plain {
+        let kind = ValueKind::read(cursor)?;
+        if kind == ValueKind::Plain {
             cursor.count_heap(plain::array_handle_bytes(data_type))?;
             return Ok(Self::Plain(make_array(plain::read(data_type, rows, cursor)?)));
         }
         cursor.count_heap(
-            size_of::<Encoded>() + size_of::<nested::Reader>() + 4 * size_of::<DataType>(),
+            size_of::<EncodedReader>()
+                + size_of::<nested::NestedReader>()
+                + 4 * size_of::<DataType>(),
         )?;
         cursor.count_decoded(rows.saturating_mul(bits_per_row(data_type)) / 8)?;
         let valid = validity::open(rows, cursor)?;
-        let (context, start) =
-            (ReadContext { valid: valid.as_ref(), ..context }, cursor.position());
-        let values = match (domain, StringRules::of(data_type)) {
+        let context = ReadContext { valid: valid.as_ref(), ..context };
+        let start = cursor.position();
+        let values = match (kind, StringRules::of(data_type)) {
             (ValueKind::Numbers, _) if numbers::covers(data_type) => {
-                Values::Numbers(ints::open(rows, context, cursor)?)
+                ValueReader::Numbers(ints::open(rows, context, cursor)?)
             }
-            (ValueKind::Strings, Some(rules)) => Values::Strings(
+            (ValueKind::Strings, Some(rules)) => ValueReader::Strings(
                 text::StringReader::open(rules, rows, context, cursor)?,
                 rules.layout,
             ),
-            (ValueKind::Nested, _) => {
-                Values::Nested(nested::Reader::open(data_type, rows, context, cursor)?.into())
-            }
+            (ValueKind::Nested, _) => ValueReader::Nested(
+                nested::NestedReader::open(data_type, rows, context, cursor)?.into(),
+            ),
             _ => return Err(corrupt("its encoding does not suit its type")),
         };
         let encoding = Encoding::of(cursor.since(start));
-        let (data_type, verdicts) = (data_type.clone(), Verdicts::default());
-        let encoded = Encoded { data_type, encoding, valid, values, verdicts };
-        if cursor.is_validating() && domain == ValueKind::Nested {
-            // The children are valid. Arrow checks that they fit their parent.
+        let data_type = data_type.clone();
+        let passing_codes = PassingCodesCache::default();
+        let encoded = EncodedReader { data_type, encoding, valid, values, passing_codes };
+        if cursor.is_validating() && kind == ValueKind::Nested {
+            // Each child was validated as it opened. Decode the parent once, so that Arrow checks
+            // that they fit it: that a dictionary's keys are in range, for example.
             let whole = encoded.parts(&Selection::all(0..rows))?;
             whole.build().map_err(|why| corrupt(&why.to_string()))?;
         }
@@ -196,7 +241,7 @@ impl Content {
     }
 }
 
-/// What a row takes in the type's own buffers, leaving out text and children.
+/// The bits that a decoded row takes in the type's own buffers, leaving out text and children.
 fn bits_per_row(data_type: &DataType) -> usize {
     match data_type {
         DataType::Dictionary(key, _) => bits_per_row(key),
@@ -208,7 +253,8 @@ fn bits_per_row(data_type: &DataType) -> usize {
     }
 }
 
-impl Encoded {
+impl EncodedReader {
+    /// The validity of the selected rows. `None` if none of them is null.
     pub(super) fn nulls(&self, selection: &Selection) -> Option<NullBuffer> {
         let mut valid = self.valid.as_ref()?.bits(selection.rows.clone());
         if let Some(keep) = &selection.keep {
@@ -220,11 +266,12 @@ impl Encoded {
         Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0)
     }
 
+    /// Decodes the selected rows.
     pub(super) fn read(&self, selection: &Selection) -> Result<ArrayRef> {
         Ok(make_array(unchecked::assemble(self.parts(selection)?)))
     }
 
-    /// An array of this type with no nulls, from buffers that its reader made.
+    /// An array of the column's type with no nulls, from buffers that its own readers made.
     pub(super) fn array_of(&self, len: usize, buffers: Vec<Buffer>) -> ArrayRef {
         make_array(unchecked::assemble(self.builder(len).buffers(buffers)))
     }
@@ -233,24 +280,26 @@ impl Encoded {
         ArrayData::builder(self.data_type.clone()).len(len).align_buffers(true)
     }
 
+    /// Decodes the selected rows into a builder, which the caller finishes with or without
+    /// validation.
     fn parts(&self, selection: &Selection) -> Result<ArrayDataBuilder> {
-        let (parts, nulls) = (self.builder(selection.count), self.nulls(selection));
+        let parts = self.builder(selection.count);
+        let nulls = self.nulls(selection);
         let parts = match &self.values {
-            Values::Numbers(ints) => {
-                parts.add_buffer(numbers::narrow(&self.data_type, Wide::Stored(ints, selection)))
-            }
-            Values::Strings(text::StringReader::Flat(flat), form) => {
+            ValueReader::Numbers(ints) => parts
+                .add_buffer(numbers::narrow(&self.data_type, IntSource::Stored(ints, selection))),
+            ValueReader::Strings(text::StringReader::Flat(flat), layout) => {
                 parts.buffers(match selection.dense() {
                     Some(keep) => {
-                        flat.read(&Selection::all(selection.rows.clone())).into_kept(keep, *form)
+                        flat.read(&Selection::all(selection.rows.clone())).into_kept(keep, *layout)
                     }
-                    None => flat.read(selection).into_buffers(*form),
+                    None => flat.read(selection).into_buffers(*layout),
                 })
             }
-            Values::Strings(text::StringReader::Dictionary(coded), _) => {
+            ValueReader::Strings(text::StringReader::Dictionary(coded), _) => {
                 parts.buffers(coded.read(selection, nulls.as_ref()))
             }
-            Values::Nested(nested) => nested.read(&self.data_type, selection, parts)?,
+            ValueReader::Nested(nested) => nested.read(&self.data_type, selection, parts)?,
         };
         Ok(parts.nulls(nulls))
     }

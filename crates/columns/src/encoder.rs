@@ -1,4 +1,14 @@
-//! Turns one column of each segment into a piece.
+//! Encodes one column of each segment.
+//!
+//! 1. The column's type picks a family of encodings: [`numbers`] if its values fit in an `i64`,
+//!    strings if they are text, binary or wider, and [`nested`] if it has children.
+//! 2. That family searches for its best encoding of the values.
+//! 3. The nulls are encoded apart from the values.
+//! 4. If the result is not clearly smaller than Arrow's own buffers, or no family covers the type,
+//!    the column stays plain.
+//!
+//! An encoder lives as long as its writer. What it learns from one segment, such as a dictionary or
+//! trained tokens, it can use again for the next.
 
 use arrow_array::Array;
 use arrow_schema::DataType;
@@ -6,86 +16,108 @@ use bytes::Bytes;
 
 use super::encodings::ints::{self, SearchOptions};
 use super::encodings::text::{self, StringOptions};
-use super::encodings::{Encoding, mask::RowMask, plain, validity};
+use super::encodings::{Encoding, mask::RowMask, validity};
 use super::format::{EncodedColumn, ValueKind};
 use super::strings::{StringLayout, StringRows};
 use super::wire::{MAX_DECODED, put_bytes};
 use super::{nested, numbers};
 
-/// An encoding must save one part in this many, to be worth giving up reads without a copy.
+/// An encoding must save one byte in this many, to be worth giving up reads without a copy.
 const MIN_SAVING: usize = 16;
 
-/// Encoded values, and the shared table that they refer to.
-type Values = (Vec<u8>, Option<Bytes>);
+/// A column whose plain form is larger than this stays plain. The margin keeps what is encoded
+/// within the limit that validation sets on decoding.
+const MAX_ENCODED_INPUT: usize = MAX_DECODED / 2;
 
-/// How hard to search. More effort takes more scratch.
+/// Encoded values, and the shared table that they refer to.
+type EncodedValues = (Vec<u8>, Option<Bytes>);
+
+/// How hard an [`Encoder`] searches. More effort takes more scratch memory.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SearchEffort {
+    /// Try every encoding, nested several deep.
     Full,
-    /// One encoding within another at most, no tokens and no shared tables.
+    /// Nest at most one encoding within another, train no tokens, and share no tables.
     Light,
 }
 
 impl SearchEffort {
+    /// How many levels of encodings the search may put within the outermost.
     pub(super) fn depth(self) -> u8 {
         if self == Self::Full { 4 } else { 1 }
     }
 }
 
-/// What is known of the array being encoded.
+/// How to encode one array, which is a whole column or a child of one.
 #[derive(Clone, Copy)]
-pub(super) struct Occasion {
+pub(super) struct EncodeOptions {
     pub(super) effort: SearchEffort,
-    /// Whether more segments may follow.
-    pub(super) more: bool,
-    /// Whether it is a whole column, which can have a shared table.
-    pub(super) share: bool,
+    /// Whether more segments may follow, so that what is learnt from this one is worth keeping.
+    pub(super) more_segments: bool,
+    /// Whether the array may have a shared table. A column has at most one, so a child may not.
+    pub(super) may_share: bool,
 }
 
-/// Encodes one column, segment after segment.
+/// Encodes one column, segment after segment. Make one for each column with `default`.
 #[derive(Default)]
 pub struct Encoder {
-    memory: text::StringEncoder,
+    /// The dictionary entries and tokens that are kept from earlier segments.
+    learnt: text::StringEncoder,
     /// One for each child of a nested type.
     children: Vec<Encoder>,
 }
 
 impl Encoder {
     /// An upper bound on the heap that [`encode`](Self::encode) adds while it runs, its result
-    /// included. With no `effort`, that of [`EncodedColumn::plain`].
-    pub fn scratch_bound(array: &dyn Array, effort: Option<SearchEffort>) -> usize {
-        let headers = plain::scratch_bound(&array.to_data());
-        let Some(effort) = effort else { return headers };
+    /// included.
+    pub fn scratch_bound(array: &dyn Array, effort: SearchEffort) -> usize {
+        let headers = EncodedColumn::plain_scratch_bound(array);
         let plain = EncodedColumn::plain(array).len();
-        if plain > MAX_DECODED / 2 {
+        if plain > MAX_ENCODED_INPUT {
             headers
         } else {
             headers + working_bound(array, plain, effort)
         }
     }
 
-    /// The heap kept between segments. Replacing the encoder at any time gives it up.
+    /// The heap that is kept between segments. To free it, replace the encoder with a new one,
+    /// which is safe at any time.
     pub fn heap_bytes(&self) -> usize {
         let children = self.children.iter().map(Self::heap_bytes).sum::<usize>();
-        self.memory.heap_bytes() + self.children.capacity() * size_of::<Self>() + children
+        self.learnt.heap_bytes() + self.children.capacity() * size_of::<Self>() + children
     }
 
-    /// Every array must have the same type. `more` says whether another may follow, which is when
-    /// tables are kept and shared.
-    pub fn encode(&mut self, array: &dyn Array, effort: SearchEffort, more: bool) -> EncodedColumn {
-        self.piece(array, Occasion { effort, more, share: effort == SearchEffort::Full })
+    /// Encodes the column's next segment, or leaves it plain if encoding would save little.
+    ///
+    /// Every array must have the same type. `more_segments` says whether another may follow. Only
+    /// then is it worth starting a table for them to share.
+    pub fn encode(
+        &mut self,
+        array: &dyn Array,
+        effort: SearchEffort,
+        more_segments: bool,
+    ) -> EncodedColumn {
+        self.encode_array(
+            array,
+            EncodeOptions { effort, more_segments, may_share: effort == SearchEffort::Full },
+        )
     }
 
-    pub(super) fn piece(&mut self, array: &dyn Array, occasion: Occasion) -> EncodedColumn {
+    /// Encodes a whole column, or a child of one.
+    pub(super) fn encode_array(
+        &mut self,
+        array: &dyn Array,
+        options: EncodeOptions,
+    ) -> EncodedColumn {
         let plain = EncodedColumn::plain(array);
-        if array.is_empty() || plain.len() > MAX_DECODED / 2 {
+        if array.is_empty() || plain.len() > MAX_ENCODED_INPUT {
             return plain;
         }
         let valid = validity::of(array);
-        let search = SearchOptions::new(occasion.effort.depth());
-        let values = self.values(array, plain.len(), search.with_valid(valid.as_ref()), occasion);
-        let Some((domain, (values, table))) = values else { return plain };
-        let mut out = vec![domain as u8];
+        let search = SearchOptions::new(options.effort.depth());
+        let values = self.values(array, plain.len(), search.with_valid(valid.as_ref()), options);
+        let Some((kind, (values, table))) = values else { return plain };
+        let mut out = vec![kind as u8];
         validity::write(valid.as_ref(), search, &mut out);
         if out.len() + values.len() >= plain.len() - plain.len() / MIN_SAVING {
             return plain;
@@ -94,53 +126,64 @@ impl Encoder {
         EncodedColumn { table, ..EncodedColumn::new(Encoding::of(&values), out) }
     }
 
+    /// Encodes the array's values with the family that suits its type. `None` if there is none, or
+    /// it finds no encoding. `plain_bytes` is the size to beat.
     fn values(
         &mut self,
         array: &dyn Array,
-        stored: usize,
+        plain_bytes: usize,
         search: SearchOptions,
-        occasion: Occasion,
-    ) -> Option<(ValueKind, Values)> {
-        let Occasion { effort, more, share } = occasion;
+        options: EncodeOptions,
+    ) -> Option<(ValueKind, EncodedValues)> {
+        let EncodeOptions { effort, more_segments, may_share } = options;
         if numbers::covers(array.data_type()) {
-            let sharing = share.then_some((&mut self.memory.entries, more));
+            let sharing = may_share.then_some((&mut self.learnt.entries, more_segments));
             if let Some(found) = numbers::encode(array, search, sharing) {
                 return Some((ValueKind::Numbers, found));
             }
         }
+        // Decimals that turned out too large for an `i64` come here too, as strings of one width.
         if let Some(strings) = StringRows::of(array) {
-            let means = StringOptions {
+            let string_options = StringOptions {
                 search,
                 may_train: effort == SearchEffort::Full,
-                may_share: share,
-                more_segments: more,
+                may_share,
+                more_segments,
             };
-            return Some((ValueKind::Strings, self.memory.encode(&strings, stored, means)?));
+            return Some((
+                ValueKind::Strings,
+                self.learnt.encode(&strings, plain_bytes, string_options)?,
+            ));
         }
-        let occasion = Occasion { share: false, ..occasion };
-        let values = nested::encode(array, &mut self.children, search, occasion)?;
+        let options = EncodeOptions { may_share: false, ..options };
+        let values = nested::encode(array, &mut self.children, search, options)?;
         Some((ValueKind::Nested, (values, None)))
     }
 }
 
-/// The scratch for an array that takes `plain` bytes as it is.
+/// An upper bound on the heap that encoding takes, for an array of `plain` bytes as Arrow has it.
 fn working_bound(array: &dyn Array, plain: usize, effort: SearchEffort) -> usize {
-    let (data_type, rows, depth) = (array.data_type(), array.len(), effort.depth());
+    let data_type = array.data_type();
+    let rows = array.len();
+    let depth = effort.depth();
     let narrow = data_type.primitive_width().is_some_and(|width| width <= 8);
     let search = if narrow || *data_type == DataType::Boolean {
-        // A shared dictionary is found again from the values.
-        ints::scratch_bound(rows.min(ints::parts::PART_LEN), depth)
-            + rows.min(ints::parts::PART_LEN) * 16
+        // A long column is encoded a part at a time. Sharing a dictionary takes the values and their codes
+        // a second time.
+        let part_rows = rows.min(ints::parts::PART_LEN);
+        ints::scratch_bound(part_rows, depth) + part_rows * 16
     } else if let Some(form) = StringLayout::of(data_type) {
         let index = if form == StringLayout::Views { rows * 4 } else { 0 };
         text::scratch_bound(rows, plain.saturating_sub(index), depth, effort == SearchEffort::Full)
     } else if let Some(children) = nested::children(array) {
-        // A child's tokens stay while the next is encoded.
+        // Children are encoded one at a time, so only the largest search counts. But each child's
+        // tokens are kept while the next is encoded.
         let bound = |child| working_bound(child, EncodedColumn::plain(child).len(), effort);
         let kept = children.len() * size_of::<Encoder>() + plain;
         let children = children.iter().map(|child| bound(child.as_ref()));
         kept * 2 + children.fold(ints::scratch_bound(rows, depth), usize::max)
     } else {
+        // The type stays plain, which is found out after its nulls have been gathered.
         return RowMask::heap_bytes(rows);
     };
     search + 2 * plain + 4 * RowMask::heap_bytes(rows)

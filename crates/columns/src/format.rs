@@ -1,7 +1,19 @@
 //! One column of one segment, as bytes.
 //!
-//! The first byte is the [`ValueKind`]. A plain piece goes on as `encodings::plain` describes, and must
-//! be 64-byte aligned when it is read. Any other goes on with its validity and its values.
+//! ```text
+//! u8          the ValueKind
+//! plain:      Arrow's own buffers, as `encodings::plain` describes
+//! any other:  the validity, as `encodings::validity` describes
+//!             the values, starting with the id of their outermost encoding
+//! ```
+//!
+//! Numbers are little-endian, and each encoding's format is in the file that writes it. A plain
+//! column is read without a copy, so it must be 64-byte aligned.
+//!
+//! A column may refer to two things outside its own bytes, which the caller stores and gives back.
+//! A *shared table* holds dictionary entries or tokens that several segments of the column use. A
+//! *base* is another column of the same segment, which this one is [stored
+//! against](crate::relations).
 
 use arrow_array::Array;
 use arrow_buffer::{Buffer, MutableBuffer};
@@ -12,13 +24,41 @@ use super::encodings::{Encoding, plain};
 use super::wire::{Cursor, corrupt};
 use crate::error::Result;
 
-/// What the values of a piece are. The ids are part of the format.
+/// How a table's columns are stored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Layout {
+    /// Each column of each segment takes the encoding that makes it smallest, and a scan decodes
+    /// it. Types without an encoding, and data that will not compress, stay plain.
+    #[default]
+    Compact,
+    /// Arrow's own buffers, which a scan hands out without a copy.
+    Plain,
+}
+
+impl Layout {
+    /// The word for this layout in an export stream's description of its table.
+    #[doc(hidden)]
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compact => "compact",
+            Self::Plain => "plain",
+        }
+    }
+}
+
+/// What a stored column's values are, which decides the family of encodings that follows. The ids
+/// are part of the format.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
 pub(super) enum ValueKind {
+    /// Arrow's buffers, not encoded.
     Plain = 0,
+    /// A list of integers; see [`numbers`](crate::numbers).
     Numbers = 1,
+    /// Strings of bytes; see [`strings`](crate::strings).
     Strings = 2,
+    /// Children that are columns of their own; see [`nested`](crate::nested).
     Nested = 3,
 }
 
@@ -29,19 +69,22 @@ impl ValueKind {
     }
 }
 
-/// Whether arrays read from `piece` keep it alive.
+/// Whether a stored column holds Arrow's own buffers. If so, its bytes must be
+/// [aligned](plain::ALIGNMENT), and the arrays that are read from them keep them alive.
 #[inline]
-pub fn is_plain(piece: &[u8]) -> bool {
-    piece.first() == Some(&(ValueKind::Plain as u8))
+pub fn is_plain(bytes: &[u8]) -> bool {
+    bytes.first() == Some(&(ValueKind::Plain as u8))
 }
 
-/// A piece to be read, with all that it refers to.
+/// A column's bytes with all that they refer to, for a [`Decoder`](crate::Decoder) to open.
 #[derive(Clone)]
 pub struct StoredColumn {
+    /// The [parts](EncodedColumn::parts) of the encoded column, end to end.
     pub bytes: Bytes,
-    /// The entries or tokens that it shares with other segments.
+    /// Its [shared table](EncodedColumn::table), if it has one.
     pub table: Option<Bytes>,
-    /// The column of the same segment that it is stored against. That one has no base.
+    /// The type and the bytes of its [base](EncodedColumn::base), if it has one. A base has no base
+    /// of its own.
     pub base: Option<Box<(DataType, StoredColumn)>>,
 }
 
@@ -51,7 +94,7 @@ impl From<Bytes> for StoredColumn {
     }
 }
 
-/// A heap copy, aligned as a chunk is.
+/// Copies bytes to the heap, with the alignment that a plain column needs.
 pub fn aligned_copy(bytes: &[u8]) -> Bytes {
     struct Aligned(MutableBuffer);
 
@@ -66,21 +109,34 @@ pub fn aligned_copy(bytes: &[u8]) -> Bytes {
     Bytes::from_owner(Aligned(buffer))
 }
 
-/// An encoded column, as parts to be laid end to end.
+/// One column of one segment, encoded and ready to be stored.
+///
+/// Its bytes come as [parts](Self::parts), so that a plain column's buffers are copied only once,
+/// straight to where they are stored.
 pub struct EncodedColumn {
-    /// The encoding that says most about it.
+    /// The encoding to report for it: the outermost, or the one that relates it to its base.
     pub encoding: Encoding,
-    /// A table is new unless the column's last piece had the very same bytes, by their address.
+    /// The dictionary entries or tokens that it shares with other segments, and needs in order to
+    /// be read. If the column's previous segment gave bytes at the same address, this is the same
+    /// table, and need not be stored again.
     pub table: Option<Bytes>,
-    /// The position of the column that it is stored against.
+    /// The position of the column that it is stored against, and needs in order to be read. Only a
+    /// [`CrossColumnEncoder`](crate::CrossColumnEncoder) sets this.
     pub base: Option<usize>,
+    /// The bytes that the encoder wrote. Unless the column is plain, that is all of them.
     pub(super) own: Bytes,
-    /// Arrow's buffers, each with the position in `own` where it belongs.
+    /// The buffers of a plain column's array, each with the position in `own` where it belongs.
     pub(super) shared: Vec<(usize, Buffer)>,
 }
 
 impl EncodedColumn {
-    /// Holds all of the array's buffers without copying them: it is staging that trims a slice.
+    /// An upper bound on the heap that [`plain`](Self::plain) takes for this array.
+    pub fn plain_scratch_bound(array: &dyn Array) -> usize {
+        plain::scratch_bound(&array.to_data())
+    }
+
+    /// The array in the [plain](Layout::Plain) layout. It holds the array's buffers without copying
+    /// them, including what a slice does not use: only [`Staging`](crate::Staging) trims that.
     pub fn plain(array: &dyn Array) -> Self {
         plain::write(&array.to_data())
     }
@@ -90,11 +146,15 @@ impl EncodedColumn {
         Self { encoding, table: None, base: None, own, shared: Vec::new() }
     }
 
+    /// The number of bytes in all of its [parts](Self::parts).
+    #[expect(clippy::len_without_is_empty, reason = "even a column of no rows has bytes")]
     pub fn len(&self) -> usize {
         self.own.len() + self.shared.iter().map(|(_, buffer)| buffer.len()).sum::<usize>()
     }
 
+    /// Its bytes, as slices to be stored end to end.
     pub fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        // Stretches of `own` alternate with the array's buffers.
         let rest = &self.own[self.shared.last().map_or(0, |(at, _)| *at)..];
         let mut from = 0;
         self.shared

@@ -1,16 +1,108 @@
-//! Arrow arrays to bytes and back. No I/O and no locks.
+//! Forebay's column encodings: Arrow arrays to compact bytes and back, and filters on those bytes.
+//!
+//! **This crate is a part of [`forebay`](https://docs.rs/forebay), which is the one to depend on.**
+//! The two are released together, and this interface may change in any release.
+//!
+//! Everything here is plain computation on the caller's thread. It does no I/O, takes no locks and
+//! never waits. It knows of no memory budget either. Instead, each step that allocates much can say
+//! how much, so that the caller can reserve it.
+//!
+//! # The pipeline
+//!
+//! Rows are stored in *segments* of many thousands, and each column of a segment is encoded on its
+//! own.
 //!
 //! ```text
-//! batches --> Staging --> an array per column --> Encoder --> Piece --> Decoder --> arrays
+//! batches -> Staging -> an array per column -> Encoder -> EncodedColumn
+//!                                |                              | the caller stores the bytes
+//!                                v                              v
+//!                           Statistics                     StoredColumn -> Decoder -> arrays
+//!                                ^                                            ^
+//!                                +---------------- Predicate -----------------+
 //! ```
 //!
-//! [`Staging`] copies the rows of a segment out of their batches, and leaves behind whatever those
-//! rows do not use. An [`Encoder`] turns each staged column into a [`EncodedColumn`], and [`CrossColumnEncoder`]
-//! stores some pieces against others. A [`Decoder`] reads a piece, given its type, its row count and
-//! what it refers to. A piece from anywhere else must first pass [`validate`]. The formats are
-//! little-endian, and each is described in the file that writes it, starting from [`piece`].
+//! 1. **Staging.** [`Staging`] copies rows out of their batches until there are enough for a
+//!    segment.
+//! 2. **Encoding.** An [`Encoder`] searches for the [encodings](Encoding) that make a column
+//!    smallest, and gives an [`EncodedColumn`]. A [`CrossColumnEncoder`] may then store some
+//!    columns against others. [`Statistics`] records each column's bounds.
+//! 3. **Decoding.** A [`Decoder`] opens the bytes, and reads any rows as an Arrow array. The bytes
+//!    record neither the type nor the row count, so the caller keeps those.
+//! 4. **Filtering.** A [`Predicate`] is first compared with the bounds, which may settle a whole
+//!    segment. Otherwise the decoder [tests](Decoder::test) the rows, without decoding them where
+//!    it can, and then decodes only those that passed.
+//!
+//! # Example
+//!
+//! ```
+//! use arrow_array::{ArrayRef, Int64Array};
+//! use arrow_buffer::i256;
+//! use arrow_schema::{DataType, Field};
+//! use forebay_columns::{
+//!     Decoder, Encoder, KeyRange, Predicate, RangeSet, SearchEffort, Staging, Statistics,
+//!     StoredColumn, aligned_copy,
+//! };
+//! use std::sync::Arc;
+//!
+//! // 1. Stage two batches of one column as a segment.
+//! const MAX_ROWS: usize = 65_536;
+//! const MAX_BYTES: usize = 1 << 20;
+//! let data_type = DataType::Int64;
+//! let mut staging = Staging::new(&vec![Field::new("id", data_type.clone(), false)].into());
+//! for ids in [0..5000, 5000..10_000] {
+//!     let batch: [ArrayRef; 1] = [Arc::new(Int64Array::from_iter_values(ids))];
+//!     let fit = staging.fit(&batch, 0..5000, MAX_ROWS, MAX_BYTES);
+//!     assert_eq!(fit.rows, 5000);
+//!     staging.push(&batch, 0..fit.rows)?;
+//! }
+//! let rows = staging.rows();
+//! let array = staging.take().next().unwrap()?;
+//!
+//! // 2. Encode the column, and store its bytes.
+//! let statistics = Statistics::of(&array);
+//! let more_segments = false;
+//! let encoded = Encoder::default().encode(&array, SearchEffort::Full, more_segments);
+//! assert!(encoded.len() < rows);
+//! let bytes = aligned_copy(&encoded.parts().collect::<Vec<_>>().concat());
+//! let stored = StoredColumn { bytes, table: encoded.table, base: None };
+//!
+//! // 3. Decode some rows.
+//! let mut decoder = Decoder::open(&data_type, rows, stored)?;
+//! assert_eq!(*decoder.read(10..13)?, Int64Array::from(vec![10, 11, 12]));
+//!
+//! // 4. Filter by `id >= 9998`. The bounds do not settle that, so the rows are tested.
+//! let least_key = KeyRange::of(&data_type).unwrap().min;
+//! let passing = RangeSet::new(least_key, [(i256::from(9998), None)]);
+//! let (predicate, inverted) = Predicate::keys(&data_type, passing);
+//! assert!(!inverted);
+//! assert_eq!(predicate.judge(statistics.bounds.unwrap()), None);
+//! let passes = decoder.test(&Arc::new(predicate), 0..rows, None)?;
+//! let found = decoder.read_selected(0..rows, passes.values())?;
+//! assert_eq!(*found, Int64Array::from(vec![9998, 9999]));
+//! # Ok::<(), forebay_columns::Error>(())
+//! ```
+//!
+//! # Keys
+//!
+//! Statistics and predicates compare text and binary as bytes, and every other value that has an
+//! order as a *key*: an `i256` that sorts as the value does. An integer, a decimal's digits and a
+//! count of days or ticks are their own keys. A float's key follows IEEE 754's total order.
+//! [`key_at`] and [`array_of_key`] convert between values and keys.
+//!
+//! # Trust
+//!
+//! For speed, this crate builds Arrow arrays without Arrow's validation. Two calls therefore rely
+//! on their caller, and can make an invalid array if it breaks their rule. Reading such an array is
+//! undefined behaviour.
+//!
+//! - [`Decoder::open`] must be given what an encoder made, or what [`validate`] has passed, for the
+//!   same type and row count.
+//! - [`Staging::push_spans`] must be given columns of the staged types.
+//!
+//! `forebay` keeps both rules, and exposes neither call. S7 in its `SAFETY.md` gives the argument.
 
-#![allow(missing_docs)]
+// To read the source, start at `format`, which describes the stored bytes, and then `encoder` and
+// `decoder`. Those hand a column to `numbers`, `strings` or `nested`, and so to `encodings`.
 
 mod conformity;
 mod decoder;
@@ -19,15 +111,15 @@ mod encodings;
 mod error;
 mod fields;
 mod format;
-mod image;
+mod integer_view;
 mod kernels;
 mod nested;
 mod numbers;
 mod ordered;
 mod predicate;
+mod pushdown;
 mod relations;
 mod sampling;
-mod select;
 mod selection;
 mod staging;
 mod statistics;
@@ -41,44 +133,32 @@ mod unchecked;
 mod validation;
 mod wire;
 
+pub use error::{Error, ErrorKind, Result};
+
+// Checking and staging batches.
 pub use conformity::{can_read_as, check_batch, has_sound_unions};
-pub use decoder::Decoder;
+pub use fields::{any_field, is_ordered_dictionary, same_dictionaries_ordered};
+pub use staging::{DictionaryOrders, OrderChanges, RowsThatFit, StagedColumns, Staging};
+
+// Encoding.
 pub use encoder::{Encoder, SearchEffort};
 pub use encodings::Encoding;
+pub use format::{EncodedColumn, Layout};
+pub use relations::CrossColumnEncoder;
+pub use statistics::{Bounds, Statistics, StringPrefix, least_above_negative_nans};
+
+// Decoding.
+pub use decoder::Decoder;
 pub use encodings::plain::{ALIGNMENT, array_handle_bytes};
-pub use error::{Error, ErrorKind, Result};
-pub use fields::{any_field, is_ordered_dictionary, same_dictionaries_ordered};
-pub use format::{EncodedColumn, StoredColumn, aligned_copy, is_plain};
+pub use format::{StoredColumn, aligned_copy, is_plain};
+pub use validation::{ValidatedColumn, validate};
+
+// Filtering.
 pub use kernels::count_ones;
+pub use predicate::{Predicate, RangeSet, prefix_upper_bound, uniform_bits};
+
+// Comparing values.
 pub use ordered::{
     FloatKeys, FloatOrder, KeyRange, array_of_key, canonical_bits, entries, for_each_entry,
     is_string, key_at, string_at, value_type, with_canonical_floats,
 };
-pub use predicate::{Predicate, RangeSet, prefix_upper_bound, uniform_bits};
-pub use relations::CrossColumnEncoder;
-pub use staging::{DictionaryOrders, Staging};
-pub use statistics::{Bounds, Statistics, StringPrefix, least_above_negative_nans};
-pub use validation::validate;
-
-/// How a table's columns are stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Layout {
-    /// Each column of each segment takes the encoding that makes it smallest, and a scan decodes
-    /// it. Types without an encoding, and data that will not compress, stay plain.
-    #[default]
-    Compact,
-    /// Arrow's own buffers, which a scan hands out without a copy.
-    Plain,
-}
-
-impl Layout {
-    /// The word for this layout in an export stream's description of its table.
-    #[doc(hidden)]
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Compact => "compact",
-            Self::Plain => "plain",
-        }
-    }
-}

@@ -1,22 +1,28 @@
-//! Lists, maps, structs and Arrow's dictionaries, whose children are pieces of their own.
+//! Encodes and reads lists, maps, structs and Arrow's dictionaries.
+//!
+//! Each child is a complete stored column within its parent, with its own nulls and its own choice
+//! of encodings. Reading maps the parent's selected rows to those of the child. Other nested types,
+//! such as unions and list views, stay plain.
 //!
 //! ```text
 //! u8            the id of this encoding
-//! struct:       run       for each field, its piece
-//! fixed list:   run       the piece of the items
+//! struct:       child     for each field
+//! fixed list:   child     the items
 //! list, map:    lengths   of each row, in items; null rows keep theirs
-//!               run       the piece of the items
-//! dictionary:   count     values
-//!               run       the piece of the values
+//!               child     the items
+//! dictionary:   count     the number of values
+//!               child     the values
 //!               ints      the keys
 //! ```
+//!
+//! A `child` is length-prefixed.
 
 use super::decoder::Decoder;
-use super::encoder::{Encoder, Occasion};
+use super::encoder::{EncodeOptions, Encoder};
 use super::encodings::ints::{self, IntList, ReadContext, SearchOptions};
 use super::encodings::lengths::{self, Lengths};
 use super::encodings::{Encoding, plain};
-use super::numbers::{self, Wide};
+use super::numbers::{self, IntSource};
 use super::selection::Selection;
 use super::wire::{Cursor, corrupt, ensure, put_bytes, put_count};
 use crate::error::Result;
@@ -27,7 +33,7 @@ use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::DataType;
 use std::ops::Range;
 
-/// Where a list's or a map's rows start, and then where the last one ends.
+/// The offsets of a list or a map, whatever their width. `None` for any other type.
 fn offsets(array: &dyn Array) -> Option<Box<dyn DoubleEndedIterator<Item = usize> + '_>> {
     fn each<O: OffsetSizeTrait>(offsets: &[O]) -> Box<dyn DoubleEndedIterator<Item = usize> + '_> {
         Box::new(offsets.iter().map(|offset| offset.as_usize()))
@@ -40,7 +46,8 @@ fn offsets(array: &dyn Array) -> Option<Box<dyn DoubleEndedIterator<Item = usize
     }
 }
 
-/// The children that the array's rows use, if its type has this encoding.
+/// The array's children, with a list's cut down to the items that its rows use. `None` if its type
+/// does not have this encoding.
 pub(super) fn children(array: &dyn Array) -> Option<Vec<ArrayRef>> {
     if let Some(mut offsets) = offsets(array) {
         let first = offsets.next()?;
@@ -55,11 +62,13 @@ pub(super) fn children(array: &dyn Array) -> Option<Vec<ArrayRef>> {
     }
 }
 
+/// Encodes a nested array's values. `encoders` keeps one for each child, from segment to segment.
+/// `None` if the type does not have this encoding, or a child is too long.
 pub(super) fn encode(
     array: &dyn Array,
     encoders: &mut Vec<Encoder>,
     search: SearchOptions,
-    occasion: Occasion,
+    options: EncodeOptions,
 ) -> Option<Vec<u8>> {
     let children = children(array).filter(|all| all.iter().all(|it| it.len() <= MAX_ROWS))?;
     let mut out = Encoding::Nested.start();
@@ -75,10 +84,10 @@ pub(super) fn encode(
     encoders.reserve_exact(children.len() - encoders.len());
     encoders.resize_with(children.len(), Encoder::default);
     for (child, encoder) in children.iter().zip(encoders) {
-        let piece = encoder.piece(child, occasion);
-        put_count(&mut out, piece.len());
-        out.reserve_exact(piece.len());
-        piece.parts().for_each(|part| out.extend_from_slice(part));
+        let encoded = encoder.encode_array(child, options);
+        put_count(&mut out, encoded.len());
+        out.reserve_exact(encoded.len());
+        encoded.parts().for_each(|part| out.extend_from_slice(part));
     }
     if let Some(dictionary) = dictionary {
         put_bytes(&mut out, &numbers::encode(dictionary.keys(), search, None)?.0);
@@ -86,17 +95,24 @@ pub(super) fn encode(
     Some(out)
 }
 
-/// The most rows in a child. Some types store nothing for a row.
+/// The most rows in a child. Some types store nothing for a row, so the size of the bytes does not
+/// bound their number.
 const MAX_ROWS: usize = 1 << 28;
 
-pub(super) enum Reader {
+/// The open children of a nested column.
+pub(super) enum NestedReader {
+    /// A decoder for each field.
     Struct(Vec<Decoder>),
+    /// The number of items in each row, and the items.
     FixedList(usize, Decoder),
+    /// The number of items in each row of a list or a map, and the items.
     List(Lengths, Decoder),
+    /// The values, and the keys. The values are decoded once, and every array that is read shares
+    /// them.
     Dictionary(ArrayData, IntList),
 }
 
-impl Reader {
+impl NestedReader {
     pub(super) fn open(
         data_type: &DataType,
         rows: usize,
@@ -130,7 +146,7 @@ impl Reader {
         })
     }
 
-    /// Adds the buffers and children of the selected rows.
+    /// Decodes the buffers and children of the selected rows, and adds them to `parts`.
     pub(super) fn read(
         &self,
         data_type: &DataType,
@@ -160,19 +176,20 @@ impl Reader {
             }
             Self::Dictionary(values, keys) => {
                 let DataType::Dictionary(key, _) = data_type else { unreachable!("opened as one") };
-                let keys = numbers::narrow(key, Wide::Stored(keys, selection));
+                let keys = numbers::narrow(key, IntSource::Stored(keys, selection));
                 parts.add_buffer(keys).add_child_data(values.clone())
             }
         })
     }
 }
 
+/// Opens the child that comes next in `cursor`.
 fn child(data_type: &DataType, rows: usize, cursor: &mut Cursor) -> Result<Decoder> {
     ensure(rows <= MAX_ROWS, "a child has too many rows")?;
     Decoder::open_child(data_type, rows, cursor)
 }
 
-/// The rows of ascending runs.
+/// The selection of exactly the rows in `runs`, which must ascend.
 fn covering(runs: &[Range<usize>]) -> Selection {
     let [first, .., last] = runs else {
         return Selection::all(runs.first().cloned().unwrap_or_default());

@@ -1,5 +1,8 @@
-//! Columns whose values the encodings see as `i64`: booleans, integers, dates, times, decimals
+//! Columns whose values the encodings see as `i64`s: booleans, integers, dates, times, decimals
 //! that are small enough, and the bits of floats.
+//!
+//! Encoding [widens](widen) every such type to `i64`, so each integer encoding is written once.
+//! Decoding [narrows](narrow) the integers again, straight into Arrow's buffer.
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, downcast_primitive_array};
@@ -16,7 +19,7 @@ use super::encodings::sharing::{self, DictionarySharing};
 use super::encodings::validity;
 use super::selection::Selection;
 
-/// Whether values of this type can be numbers. Those of a wide decimal may still be too large.
+/// Whether values of this type can be `i64`s. Those of a wide decimal may still prove too large.
 pub(super) fn covers(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Boolean | DataType::Decimal128(..) | DataType::Decimal256(..))
         || data_type.primitive_width().is_some_and(|width| width <= 8)
@@ -30,7 +33,8 @@ pub(super) fn fixed_width_bytes(array: &dyn Array) -> &[u8] {
     )
 }
 
-/// The column as numbers, if they can hold it.
+/// Each row as an `i64`, null or not. A float or a `UInt64` keeps its bits. `None` if the type is
+/// not [covered](covers), or a valid decimal is too large.
 pub(super) fn widen(array: &dyn Array) -> Option<Vec<i64>> {
     fn each<const N: usize>(array: &dyn Array, widen: impl Fn([u8; N]) -> i64) -> Vec<i64> {
         fixed_width_bytes(array).as_chunks().0.iter().map(|bytes| widen(*bytes)).collect()
@@ -57,13 +61,16 @@ pub(super) fn widen(array: &dyn Array) -> Option<Vec<i64>> {
 /// The low word of each decimal, if in every valid one the other words only extend its sign.
 fn narrow_decimals<const WORDS: usize>(array: &dyn Array) -> Option<Vec<i64>> {
     let decimals = bytemuck::cast_slice::<u8, i64>(fixed_width_bytes(array)).as_chunks::<WORDS>().0;
+    // This is zero only if the decimal fits in its low word.
     let excess =
         |words: &[i64; WORDS]| words[1..].iter().fold(0, |all, it| all | it ^ words[0] >> 63);
+    // The first pass ignores nulls, so that it vectorises. The second forgives what is under them.
     let fit = decimals.iter().fold(0, |all, words| all | excess(words)) == 0
         || decimals.iter().enumerate().all(|(row, words)| excess(words) == 0 || array.is_null(row));
     fit.then(|| decimals.iter().map(|words| words[0]).collect())
 }
 
+/// The width of the type, if it is a float that has encodings of its own.
 pub(super) fn float_of(data_type: &DataType) -> Option<FloatWidth> {
     match data_type {
         DataType::Float32 => Some(FloatWidth::Single),
@@ -72,19 +79,25 @@ pub(super) fn float_of(data_type: &DataType) -> Option<FloatWidth> {
     }
 }
 
-/// The array as ints, if they can hold it, and the table that they share. With `sharing` goes
-/// whether more segments may follow.
+/// Encodes the array as integers. Returns their bytes, and the shared table that they use, if any.
+/// `None` if the values cannot be [widened](widen).
+///
+/// `sharing` is the column's state for sharing a dictionary between segments, with whether more
+/// segments may follow. Without it there is no table.
 pub(super) fn encode(
     array: &dyn Array,
     search: SearchOptions,
     sharing: Option<(&mut DictionarySharing, bool)>,
 ) -> Option<(Vec<u8>, Option<Bytes>)> {
     let search = search.with_float(float_of(array.data_type()));
+    // What is under a null is arbitrary, so it is replaced by something that compresses well.
     let filled = |array: &dyn Array, valid: Option<&RowMask>| {
         let mut values = widen(array)?;
         valid.inspect(|valid| valid.fill_outside(&mut values));
         Some(values)
     };
+    // A very long array, such as the items of a list, is encoded in parts to bound the scratch
+    // memory.
     if array.len() > parts::PART_LEN {
         let part = |rows: std::ops::Range<usize>| {
             let part = array.slice(rows.start, rows.len());
@@ -96,6 +109,8 @@ pub(super) fn encode(
         return Some((parts::encode(array.len(), part)?.bytes, None));
     }
     let alone = ints::encode(filled(array, search.valid)?, search).bytes;
+    // If a dictionary won, share its entries: when a table exists already, or when they are large
+    // enough for later segments to gain from one.
     if let Some((sharing, more)) = sharing
         && Encoding::of(&alone) == Encoding::Dictionary
         && (sharing.has_table()
@@ -111,12 +126,15 @@ pub(super) fn encode(
 }
 
 /// Where [`narrow`] gets its values.
-pub(super) enum Wide<'a> {
+pub(super) enum IntSource<'a> {
+    /// The selected rows of an encoded list.
     Stored(&'a IntList, &'a Selection),
+    /// Integers that are already decoded, such as a dictionary's entries.
     Given(&'a [i64]),
 }
 
-impl Wide<'_> {
+impl IntSource<'_> {
+    /// Applies `narrow` to the low bits of each integer. A narrower lane `L` unpacks faster.
     fn map<L: Lane, T>(self, narrow: impl Fn(L) -> T + Copy) -> Vec<T> {
         match self {
             Self::Stored(ints, selection) => ints.collect(selection, narrow),
@@ -125,9 +143,10 @@ impl Wide<'_> {
     }
 }
 
-/// Arrow's buffer of values.
-pub(super) fn narrow(data_type: &DataType, values: Wide) -> Buffer {
+/// Makes Arrow's buffer of values for this type from integers. It is the inverse of [`widen`].
+pub(super) fn narrow(data_type: &DataType, values: IntSource) -> Buffer {
     match data_type.primitive_width() {
+        // Booleans are the only covered type without a width.
         None => {
             let bytes = values.map(|value: u16| value as u8);
             BooleanBuffer::collect_bool(bytes.len(), |row| bytes[row] != 0).into_inner()

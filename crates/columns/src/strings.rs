@@ -103,7 +103,7 @@ impl<'a> StringRows<'a> {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return &[];
         }
-        match self.source {
+        match self.buffers {
             StringBuffers::Offsets(at, bytes) => &bytes[at[row] as usize..at[row + 1] as usize],
             StringBuffers::LargeOffsets(at, bytes) => {
                 &bytes[at[row] as usize..at[row + 1] as usize]
@@ -124,7 +124,7 @@ impl<'a> StringRows<'a> {
 
     /// The length of each row.
     pub(super) fn lengths(&self) -> Vec<i64> {
-        match self.source {
+        match self.buffers {
             StringBuffers::Views(views, _) if self.nulls.is_none() => {
                 views.iter().map(|&view| (view as u32).into()).collect()
             }

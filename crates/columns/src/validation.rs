@@ -1,8 +1,12 @@
-//! Checks a piece that this process did not encode.
+//! Checks a stored column that this process did not encode.
+//!
+//! The checks themselves are in each encoding's reader, next to the code that relies on them.
+//! Opening a column with [`Trust::Unknown`] turns them on. This module does that, and reports what
+//! it found.
 
 use arrow_schema::DataType;
 
-use super::decoder::{Content, Decoder, Values};
+use super::decoder::{ColumnContent, Decoder, ValueReader};
 use super::encodings::Encoding;
 use super::encodings::text::StringReader;
 use super::format::StoredColumn;
@@ -10,34 +14,47 @@ use super::nested;
 use super::wire::Trust;
 use crate::error::Result;
 
-/// What a valid piece turned out to be.
+/// What [`validate`] found out about a valid column.
 pub struct ValidatedColumn {
+    /// The same as [`EncodedColumn::encoding`](crate::EncodedColumn::encoding) was when it was
+    /// encoded.
     pub encoding: Encoding,
+    /// The number of rows that its own validity marks as null. A row whose dictionary entry is null
+    /// does not count.
     pub nulls: usize,
 }
 
-/// Checks all that a [`Decoder`] takes on trust (S7). If it passes, the piece opens and any of its
-/// rows read as a valid array.
+/// Checks all that a [`Decoder`] takes on [trust](crate#trust). If a column passes, it opens, and
+/// any of its rows read as a valid array.
 ///
-/// A plain piece must be 64-byte aligned. Numbers are not decoded, since any is a valid value of
-/// any type, and nor are tokens that are all ASCII.
+/// Numbers are not decoded, since any bits are a valid value of a numeric type. Nor is text whose
+/// tokens are all ASCII, which is certain to be UTF-8.
+///
+/// # Errors
+///
+/// - [`Corrupt`](crate::ErrorKind::Corrupt) if the bytes are not a valid column of this type and
+///   row count, or would take more memory to read than a segment may.
+/// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the column [is plain](crate::is_plain) and
+///   not 64-byte aligned.
 pub fn validate(
     data_type: &DataType,
     rows: usize,
     stored: &StoredColumn,
 ) -> Result<ValidatedColumn> {
     let encoded = match Decoder::open_as(data_type, rows, stored, Trust::Unknown)?.content {
-        Content::Plain(array) => {
+        ColumnContent::Plain(array) => {
             return Ok(ValidatedColumn { encoding: Encoding::Plain, nulls: array.null_count() });
         }
-        Content::Encoded(encoded) => encoded,
+        ColumnContent::Encoded(encoded) => encoded,
     };
+    // A column that is stored against another reports that encoding, and not its outermost. It is
+    // the innermost layer of the column's integers.
     let ints = match &encoded.values {
-        Values::Numbers(ints) => Some(ints),
-        Values::Strings(StringReader::Dictionary(coded), _) => Some(&coded.codes),
-        Values::Strings(StringReader::Flat(_), _) => None,
-        Values::Nested(reader) => match &**reader {
-            nested::Reader::Dictionary(_, keys) => Some(keys),
+        ValueReader::Numbers(ints) => Some(ints),
+        ValueReader::Strings(StringReader::Dictionary(coded), _) => Some(&coded.codes),
+        ValueReader::Strings(StringReader::Flat(_), _) => None,
+        ValueReader::Nested(reader) => match &**reader {
+            nested::NestedReader::Dictionary(_, keys) => Some(keys),
             _ => None,
         },
     };

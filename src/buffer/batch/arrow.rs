@@ -48,7 +48,7 @@ impl Format<SchemaRef> for RecordBatch {
 
     fn finish(mut stage: Staging, schema: &SchemaRef) -> Result<Self> {
         let rows = stage.rows();
-        assemble(schema, stage.take()?.collect::<Result<_, _>>()?, rows)
+        assemble(schema, stage.take().collect::<Result<_, _>>()?, rows)
     }
 
     fn write(&self, out: &mut ChunkBuilder) -> Result<()> {

@@ -140,7 +140,7 @@ fn canonical_columns(columns: &[ArrayRef]) -> Result<Option<Vec<ArrayRef>>> {
             // only what its rows use.
             let mut staging = Staging::new(&vec![field].into());
             staging.push(slice::from_ref(&column), 0..column.len())?;
-            column = staging.take()?.next().expect("one column was staged")?;
+            column = staging.take().next().expect("one column was staged")?;
         }
         if let Some(canonical) = with_canonical_floats(&column).map_err(invalid)? {
             changed.get_or_insert_with(|| columns.to_vec())[position] = canonical;

@@ -1,167 +1,232 @@
-//! Estimates from a sample of rows what each column would save against its neighbours.
+//! Estimates, from a sample of rows, what each column would save if it were stored against another.
+//!
+//! Encoding every pair of columns in full would take far too long. So the survey takes the same
+//! sampled rows of every column, as a [`ColumnSample`], and compares the samples:
+//!
+//! - For a difference, it counts the bits that the distances between the two columns need.
+//! - For a lookup, it takes pairs of rows that have the same value in the base, and counts how
+//!   often they agree in the column too.
+//!
+//! An estimate includes the encodings' penalties for slower reading, as the real search does. A
+//! wrong one costs only time or space, since each proposal is then encoded in full.
 
-use super::{Columns, Kind, MIN_SAVING, Pair};
+use super::{ColumnPair, MIN_SAVING, Relation, SegmentColumns};
 use crate::encodings::ints::bit_packed::width_of;
 use crate::encodings::ints::encoded::{COMBINE_PENALTY, LOOKUP_PENALTY, PATCH_PENALTY};
 use crate::encodings::ints::lookup;
 use crate::encodings::mask;
-use crate::image::Image;
+use crate::integer_view::IntegerView;
 use crate::sampling::sample_positions;
 
-/// The rows of the sample, and how many values it may have over all columns.
-const ROWS: usize = 2048;
-const VALUES: usize = 1 << 17;
-/// The rows of the sample that estimate a difference.
+/// The most rows in the sample.
+const MAX_SAMPLE_ROWS: usize = 2048;
+/// The fewest rows in the sample, if the segment has as many.
+const MIN_SAMPLE_ROWS: usize = 256;
+/// About how many values the sample may have over all columns. A wide table samples fewer rows.
+const SAMPLE_VALUES: usize = 1 << 17;
+/// The most rows of the sample that are used to estimate a difference.
 const DIFFERENCE_ROWS: usize = 256;
 /// About how many pairs are estimated. A wide table compares only columns that are near each other.
-const PAIRS: usize = 4096;
-const MIN_REACH: usize = 4;
-/// The repeats of a key that say something about a lookup.
-const MIN_REPEATS: usize = 24;
-/// The proposals that are kept for each column.
-const KEPT: usize = 6;
+const MAX_PAIRS: usize = 4096;
+/// However wide the table, a column is compared with this many on each side of it.
+const MIN_NEIGHBOURS: usize = 4;
+/// The fewest distances, or pairs of rows, that an estimate may rest on.
+const MIN_OBSERVATIONS: usize = 24;
+/// The most proposals that are kept for one column.
+const PROPOSALS_PER_COLUMN: usize = 6;
+/// What a proposal must save beyond its share of the column, so that tiny columns are left alone.
+const MIN_EXTRA_SAVING_BYTES: usize = 32;
+/// An upper bound on what a [`ColumnSample`] holds for each sampled row.
+const BYTES_PER_SAMPLED_ROW: usize =
+    size_of::<bool>() + 2 * size_of::<i64>() + size_of::<[u16; 2]>();
 
 fn sample_rows(rows: usize, columns: usize) -> usize {
-    rows.min((VALUES / columns).clamp(256, ROWS))
+    rows.min((SAMPLE_VALUES / columns).clamp(MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))
 }
 
+/// An upper bound on the heap that the samples and the proposals take.
 pub(super) fn scratch_bound(rows: usize, columns: usize) -> usize {
-    let each = size_of::<Option<Profile>>() + KEPT * size_of::<[(f64, Pair); 2]>();
-    columns * (sample_rows(rows, columns) * 21 + each + 128) + PAIRS * size_of::<(f64, Pair)>()
+    let each = size_of::<Option<ColumnSample>>()
+        + PROPOSALS_PER_COLUMN * size_of::<[(f64, ColumnPair); 2]>();
+    columns * (sample_rows(rows, columns) * BYTES_PER_SAMPLED_ROW + each + 128)
+        + MAX_PAIRS * size_of::<(f64, ColumnPair)>()
 }
 
-/// One column in the rows of the sample.
-struct Profile {
+/// The sampled rows of one column.
+struct ColumnSample {
+    /// Whether each sampled row is valid.
     valid: Vec<bool>,
-    /// The share of rows that are valid.
-    filled: f64,
-    /// Its values as a difference would take them, and the bytes that it would replace.
-    quantities: Option<(Vec<i64>, usize)>,
-    /// The same for a lookup.
-    codes: (Vec<i64>, usize),
-    /// The bits of a code that is stored apart from its neighbours.
+    /// The share of all the column's rows that are valid.
+    valid_share: f64,
+    /// The layer that a difference would work on, if there is one.
+    quantities: Option<LayerSample>,
+    /// The layer that a lookup would work on.
+    codes: LayerSample,
+    /// The bits that one of `codes` takes when it is bit-packed.
     code_bits: f64,
-    /// As a lookup's base: its distinct keys, and pairs of sampled rows that have the same one.
-    keys: Option<(usize, Vec<[u16; 2]>)>,
+    /// What a lookup needs of its base. `None` if this column cannot be one.
+    keys: Option<RepeatedKeys>,
 }
 
-impl Profile {
-    fn of(columns: &Columns, column: usize, sample: &[usize]) -> Option<Self> {
-        let image: Image = columns.image(column)?;
-        let layer = |kind: Kind| {
-            let layer = image.ints.layers().nth(kind.depth(&image, columns.is_float(column))?)?;
-            Some((layer.to_vec(columns.rows), columns.pieces[column].len() - layer.offset))
+/// The sampled rows of one layer of a column's integers.
+struct LayerSample {
+    values: Vec<i64>,
+    /// The bytes that the whole layer takes, which a relation would replace.
+    stored_bytes: usize,
+}
+
+/// How the keys of a lookup's base repeat.
+struct RepeatedKeys {
+    /// The number of distinct keys in the whole column.
+    distinct: usize,
+    /// Pairs of positions in the sample that have the same key.
+    pairs: Vec<[u16; 2]>,
+}
+
+impl ColumnSample {
+    /// Takes the rows in `sample` from a column. `None` if it has no integers.
+    fn of(segment: &SegmentColumns, column: usize, sample: &[usize]) -> Option<Self> {
+        let view: IntegerView = segment.integers(column)?;
+        let layer = |kind: Relation| {
+            let layer = view.ints.layers().nth(kind.depth(&view, segment.is_float(column))?)?;
+            Some((layer.to_vec(segment.rows), segment.columns[column].len() - layer.offset))
         };
-        let sampled = |(all, bytes): (Vec<i64>, usize)| {
-            (sample.iter().map(|&row| all[row]).collect::<Vec<_>>(), bytes)
+        let sampled = |(all, stored_bytes): (Vec<i64>, usize)| LayerSample {
+            values: sample.iter().map(|&row| all[row]).collect(),
+            stored_bytes,
         };
-        let codes = layer(Kind::Lookup)?;
-        let keys = repeats(&codes.0, sample);
+        let codes = layer(Relation::Lookup)?;
+        let keys = repeated_keys(&codes.0, sample);
         let codes = sampled(codes);
-        let span = codes.0.iter().max()?.abs_diff(*codes.0.iter().min()?);
-        let is_valid = |&row: &usize| image.valid.as_ref().is_none_or(|valid| valid.contains(row));
-        let filled = image.valid.as_ref().map_or(columns.rows, |valid| valid.count()) as f64;
+        let span = codes.values.iter().max()?.abs_diff(*codes.values.iter().min()?);
+        let is_valid = |&row: &usize| view.valid.as_ref().is_none_or(|valid| valid.contains(row));
+        let valid_share = view.valid.as_ref().map_or(segment.rows, |valid| valid.count()) as f64;
         Some(Self {
             valid: sample.iter().map(is_valid).collect(),
-            filled: filled / columns.rows as f64,
-            quantities: layer(Kind::Difference).map(sampled),
+            valid_share: valid_share / segment.rows as f64,
+            quantities: layer(Relation::Difference).map(sampled),
             code_bits: width_of(span) as f64,
             codes,
             keys,
         })
     }
 
-    /// The bytes that this would have and would take, as a difference from `base`.
-    fn difference(&self, base: &Self, rows: f64) -> Option<(usize, f64)> {
-        let ((own, bytes), (other, _)) = (self.quantities.as_ref()?, base.quantities.as_ref()?);
+    /// The estimated bytes saved by storing this column as a difference from `base`. `None` if that
+    /// does not apply, or too few sampled rows are valid.
+    fn difference_saving(&self, base: &Self, rows: f64) -> Option<f64> {
+        let LayerSample { values: own, stored_bytes } = self.quantities.as_ref()?;
+        let other = &base.quantities.as_ref()?.values;
         let taken = (0..own.len()).step_by(own.len().div_ceil(DIFFERENCE_ROWS));
         let taken = taken.filter(|&at| self.valid[at]);
         let mut distances: Vec<i64> = taken.map(|at| own[at].wrapping_sub(other[at])).collect();
-        let count = Some(distances.len()).filter(|&count| count >= MIN_REPEATS)?;
-        let middle = *distances.select_nth_unstable(count / 2).1;
-        let (mut widths, mut all) = ([0usize; 66], 0);
-        for distance in distances.iter().map(|distance| distance.abs_diff(middle)) {
-            widths[width_of(distance) + usize::from(distance > 0)] += 1;
-            all |= distance;
+        let count = Some(distances.len()).filter(|&count| count >= MIN_OBSERVATIONS)?;
+
+        // Count the distances by the bits that they need around their median, sign included.
+        let median = *distances.select_nth_unstable(count / 2).1;
+        let mut counts_by_width = [0usize; 66];
+        let mut all_bits = 0;
+        for distance in distances.iter().map(|distance| distance.abs_diff(median)) {
+            counts_by_width[width_of(distance) + usize::from(distance > 0)] += 1;
+            all_bits |= distance;
         }
-        // A common divisor's factors of two are the part of it that is cheap to see.
-        let shift = if all == 0 { 0 } else { all.trailing_zeros() as usize };
-        let (widest, mut inside) = (width_of(all) + 1 - shift, 0);
-        let cost = |(width, &more): (usize, &usize)| {
-            inside += more;
-            let outside = 1. - inside as f64 / count as f64;
-            (1. - outside) * width.saturating_sub(shift) as f64
-                + outside * (widest as f64 + PATCH_PENALTY)
-                + mask::bits_per_row(outside)
+        // The encoder divides out a common divisor. Its factors of two are cheap to see here.
+        let shift = if all_bits == 0 { 0 } else { all_bits.trailing_zeros() as usize };
+        let widest = width_of(all_bits) + 1 - shift;
+
+        // Find the cheapest width to pack at, when the wider distances are stored as exceptions.
+        let mut packed = 0;
+        let bits_at_width = |(width, &more): (usize, &usize)| {
+            packed += more;
+            let exceptions = 1. - packed as f64 / count as f64;
+            (1. - exceptions) * width.saturating_sub(shift) as f64
+                + exceptions * (widest as f64 + PATCH_PENALTY)
+                + mask::bits_per_row(exceptions)
         };
-        let bits = widths[..=widest + shift].iter().enumerate().map(cost).reduce(f64::min)?;
-        Some((*bytes, ((bits - 0.5).max(0.) * self.filled + COMBINE_PENALTY) * rows / 8.))
+        let widths = counts_by_width[..=widest + shift].iter().enumerate();
+        let bits = widths.map(bits_at_width).reduce(f64::min)?;
+        // Half a bit is taken off, so that a close case is proposed and settled by encoding it.
+        let bytes = ((bits - 0.5).max(0.) * self.valid_share + COMBINE_PENALTY) * rows / 8.;
+        Some(*stored_bytes as f64 - bytes)
     }
 
-    /// The same as a lookup from `base`.
-    fn lookup(&self, base: &Self, rows: f64) -> Option<(usize, f64)> {
-        let ((own, bytes), (keys, pairs)) = (&self.codes, base.keys.as_ref()?);
-        let (mut compared, mut equal) = (0, 0);
+    /// The estimated bytes saved by storing this column as a lookup from `base`. `None` if that does
+    /// not apply, or too few of the base's sampled keys repeat.
+    fn lookup_saving(&self, base: &Self, rows: f64) -> Option<f64> {
+        let LayerSample { values: own, stored_bytes } = &self.codes;
+        let RepeatedKeys { distinct, pairs } = base.keys.as_ref()?;
+        let mut compared = 0;
+        let mut equal = 0;
         for [a, b] in pairs.iter().map(|pair| pair.map(usize::from)) {
             let both = self.valid[a] & self.valid[b];
             compared += usize::from(both);
             equal += usize::from(both & (own[a] == own[b]));
         }
-        // Two rows agree when both have their key's usual value.
-        let missed = (1. - (equal as f64 / compared as f64).sqrt()) * self.filled;
+        // Two rows agree when both have their key's usual value. So the share of rows that have it
+        // is about the square root of the share of pairs that agree.
+        let missed = (1. - (equal as f64 / compared as f64).sqrt()) * self.valid_share;
         let bits = rows
             * (LOOKUP_PENALTY
                 + missed * (self.code_bits + PATCH_PENALTY)
                 + mask::bits_per_row(missed));
-        (compared >= MIN_REPEATS).then_some((*bytes, (bits + *keys as f64 * self.code_bits) / 8.))
+        let table_bits = *distinct as f64 * self.code_bits;
+        (compared >= MIN_OBSERVATIONS).then_some(*stored_bytes as f64 - (bits + table_bits) / 8.)
     }
 }
 
-/// The distinct keys, and each sampled row with the last before it that has the same key.
-fn repeats(keys: &[i64], sample: &[usize]) -> Option<(usize, Vec<[u16; 2]>)> {
+/// Pairs each sampled row with the last one before it that has the same key. `None` if the keys are
+/// all the same, or span too wide a range for a lookup.
+fn repeated_keys(keys: &[i64], sample: &[usize]) -> Option<RepeatedKeys> {
+    /// No row has the key.
     const UNUSED: u16 = u16::MAX;
+    /// Some row has the key, but no sampled row so far.
     const UNSAMPLED: u16 = u16::MAX - 1;
     let (min, len) = lookup::key_range(keys).filter(|&(_, len)| len > 1)?;
-    let (mut last, mut pairs) = (vec![UNUSED; len], Vec::with_capacity(sample.len()));
+    // By key, the last position in the sample that had it.
+    let mut last = vec![UNUSED; len];
+    let mut pairs = Vec::with_capacity(sample.len());
     keys.iter().for_each(|key| last[(key - min) as usize] = UNSAMPLED);
     for (&row, at) in sample.iter().zip(0..) {
         let before = std::mem::replace(&mut last[(keys[row] - min) as usize], at);
         pairs.extend((before != UNSAMPLED).then_some([before, at]));
     }
-    Some((last.iter().filter(|&&at| at != UNUSED).count(), pairs))
+    Some(RepeatedKeys { distinct: last.iter().filter(|&&at| at != UNUSED).count(), pairs })
 }
 
-/// The pairs that promise a saving, the largest first.
-pub(super) fn propose(columns: &Columns) -> Vec<Pair> {
-    let (count, rows) = (columns.pieces.len(), columns.rows as f64);
+/// The pairs that promise a saving, the largest first. Among equals, nearer columns come first.
+pub(super) fn propose(segment: &SegmentColumns) -> Vec<ColumnPair> {
+    let count = segment.columns.len();
+    let rows = segment.rows as f64;
     let sample: Vec<usize> =
-        sample_positions(columns.rows, sample_rows(columns.rows, count)).collect();
-    let profiles: Vec<_> = (0..count).map(|column| Profile::of(columns, column, &sample)).collect();
-    let reach = (PAIRS / 2 / count).max(MIN_REACH);
-    let mut proposed: Vec<(f64, Pair)> = Vec::with_capacity(count * KEPT);
-    let distance = |pair: Pair| pair.column.abs_diff(pair.base);
-    let best_first = |a: &(f64, Pair), b: &(f64, Pair)| {
+        sample_positions(segment.rows, sample_rows(segment.rows, count)).collect();
+    let samples: Vec<_> =
+        (0..count).map(|column| ColumnSample::of(segment, column, &sample)).collect();
+    let neighbours = (MAX_PAIRS / 2 / count).max(MIN_NEIGHBOURS);
+    let mut proposed: Vec<(f64, ColumnPair)> = Vec::with_capacity(count * PROPOSALS_PER_COLUMN);
+    let distance = |pair: ColumnPair| pair.column.abs_diff(pair.base);
+    let best_first = |a: &(f64, ColumnPair), b: &(f64, ColumnPair)| {
         b.0.total_cmp(&a.0).then(distance(a.1).cmp(&distance(b.1)))
     };
-    for (column, own) in profiles.iter().enumerate() {
+    for (column, own) in samples.iter().enumerate() {
         let Some(own) = own else { continue };
-        let (least, first) = (columns.pieces[column].len() / MIN_SAVING + 32, proposed.len());
-        let near = column.saturating_sub(reach)..count.min(column + reach + 1);
-        for (base, other) in near.clone().zip(&profiles[near]) {
+        let min_saving = segment.columns[column].len() / MIN_SAVING + MIN_EXTRA_SAVING_BYTES;
+        let first = proposed.len();
+        let near = column.saturating_sub(neighbours)..count.min(column + neighbours + 1);
+        for (base, other) in near.clone().zip(&samples[near]) {
             let Some(other) = other.as_ref().filter(|_| base != column) else { continue };
             let estimates = [
-                (Kind::Difference, own.difference(other, rows)),
-                (Kind::Lookup, own.lookup(other, rows)),
+                (Relation::Difference, own.difference_saving(other, rows)),
+                (Relation::Lookup, own.lookup_saving(other, rows)),
             ];
             for (kind, estimate) in estimates {
-                let saved = estimate.map_or(0., |(before, after)| before as f64 - after);
-                if saved > least as f64 {
-                    proposed.push((saved, Pair { column, base, kind }));
+                let saved = estimate.unwrap_or(0.);
+                if saved > min_saving as f64 {
+                    proposed.push((saved, ColumnPair { column, base, kind }));
                 }
             }
         }
+        // Keep only this column's best proposals.
         proposed[first..].sort_by(best_first);
-        proposed.truncate(first + KEPT);
+        proposed.truncate(first + PROPOSALS_PER_COLUMN);
     }
     proposed.sort_by(best_first);
     proposed.into_iter().map(|(_, pair)| pair).collect()

@@ -31,7 +31,7 @@ use arrow_array::{ArrayRef, make_array};
 use arrow_schema::{DataType, Fields};
 
 use self::buffers::StagedSize;
-pub use self::dictionary_orders::DictionaryOrders;
+pub use self::dictionary_orders::{DictionaryOrders, OrderChanges};
 pub(super) use self::interner::Interner;
 use self::spans::Spans;
 use self::stage::ArrayStage;
@@ -219,9 +219,9 @@ impl Staging {
     }
 
     /// Hands over the staged columns and starts an empty segment.
-    pub fn take(&mut self) -> Result<StagedColumns> {
+    pub fn take(&mut self) -> StagedColumns {
         let next = Self { row_bytes: self.row_bytes, ..Self::new(&self.fields) };
-        Ok(StagedColumns(mem::replace(self, next).columns.into_iter()))
+        StagedColumns(mem::replace(self, next).columns.into_iter())
     }
 
     /// Checks that the columns have the staged types, and have all of `rows`.

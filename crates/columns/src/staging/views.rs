@@ -115,7 +115,7 @@ impl ViewStage {
                     if is_long(*view) {
                         let known = self.long.len();
                         let id = self.long.intern(string_of(*view, buffers))?;
-                        self.repeats += usize::from(id < fingerprints);
+                        self.repeats += usize::from(id < known);
                         *ours = repointed(*view, self.long.start(id));
                     }
                 }

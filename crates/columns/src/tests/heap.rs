@@ -12,7 +12,10 @@ pub(super) fn assert_within_bounds(array: &ArrayRef, effort: Option<SearchEffort
     let mut encoder = Encoder::default();
     let mut encode =
         || effort.map_or_else(|| EncodedColumn::plain(array), |it| encoder.encode(array, it, true));
-    let bound = Encoder::scratch_bound(array, effort);
+    let bound = match effort {
+        Some(effort) => Encoder::scratch_bound(array, effort),
+        None => EncodedColumn::plain_scratch_bound(array),
+    };
     let ((), first) = measure(|| drop(encode()));
     let ((), second) = measure(|| drop(encode()));
     let piece = stored_form(&encode());

@@ -67,7 +67,7 @@ fn segments(batches: &[ArrayRef], max_rows: usize, max_bytes: usize) -> Vec<Arra
             let fit = staging.fit(columns, done..batch.len(), max_rows, max_bytes);
             if fit.rows == 0 {
                 assert!(staging.rows() > 0);
-                segments.extend(staging.take().unwrap().map(Result::unwrap));
+                segments.extend(staging.take().map(Result::unwrap));
                 continue;
             }
             let allowed = staging.heap_bytes() + fit.bytes;
@@ -76,7 +76,7 @@ fn segments(batches: &[ArrayRef], max_rows: usize, max_bytes: usize) -> Vec<Arra
             done += fit.rows;
         }
     }
-    segments.extend(staging.take().unwrap().map(Result::unwrap));
+    segments.extend(staging.take().map(Result::unwrap));
     segments
 }
 

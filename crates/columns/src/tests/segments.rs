@@ -47,7 +47,7 @@ fn a_table_without_columns_still_counts_rows() {
     assert_eq!(staging.fit(&[], 0..1 << 30, 1 << 16, 1024).rows, 1 << 16);
     staging.push(&[], 0..1 << 16).unwrap();
     assert_eq!((staging.rows(), staging.fit(&[], 0..1, 1 << 16, 1024).rows), (1 << 16, 0));
-    assert_eq!((staging.take().unwrap().count(), staging.rows()), (0, 0));
+    assert_eq!((staging.take().count(), staging.rows()), (0, 0));
 }
 
 #[test]

@@ -1,18 +1,21 @@
-//! Finding columns in a schema.
+//! Finds the position of a [`Column`] in a schema, with errors that say what was searched.
+//!
+//! Filters, projections, and sort and group keys all name columns in this way. The first look-up by
+//! name indexes the schema, so that many look-ups in a wide schema do not take quadratic time.
 
-use super::expression::{Column, Reference};
+use super::expression::{Column, ColumnRef};
 use crate::arrow::schema::{Field, Schema};
 use crate::error::{Error, ErrorKind, Result};
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt::Display;
 
-/// The columns of one schema.
+/// Finds columns in one schema, by name or by position.
 pub(crate) struct ColumnResolver<'a> {
     schema: &'a Schema,
-    /// What has the schema, for messages.
+    /// The table or the input that has the schema, as messages name it.
     owner: &'a dyn Display,
-    /// `None` for a name that several have.
+    /// The position of each name, or `None` for a name that several columns have.
     positions: OnceCell<HashMap<&'a str, Option<usize>>>,
 }
 
@@ -25,14 +28,17 @@ impl<'a> ColumnResolver<'a> {
         self.schema.field(position)
     }
 
+    /// The column's position. Fails with [`ErrorKind::NotFound`] if there is no such column, and
+    /// with [`ErrorKind::InvalidInput`] if several have its name.
     pub fn find(&self, column: &Column) -> Result<usize> {
         self.resolve(&column.0)
     }
 
-    /// As [`find`](Self::find), for a column to `verb` by. A miss lists the names that there are.
+    /// Like [`find`](Self::find), for the key of an operation such as "sort" or "group". The
+    /// message names that `verb`, and for an unknown name lists those that there are.
     pub fn key(&self, column: &Column, verb: &str) -> Result<usize> {
         self.find(column).map_err(|error| match (&column.0, error.kind()) {
-            (Reference::Named(name), ErrorKind::NotFound) => {
+            (ColumnRef::Named(name), ErrorKind::NotFound) => {
                 let all = Vec::from_iter(self.schema.fields().iter().map(|field| field.name()));
                 let why =
                     format!("cannot {verb} by {name:?}: there is no such column among {all:?}");
@@ -42,10 +48,10 @@ impl<'a> ColumnResolver<'a> {
         })
     }
 
-    pub(super) fn resolve(&self, column: &Reference) -> Result<usize> {
+    pub(super) fn resolve(&self, column: &ColumnRef) -> Result<usize> {
         match column {
-            Reference::Named(name) => self.named(name),
-            Reference::Numbered(position) => self.numbered(*position),
+            ColumnRef::Named(name) => self.named(name),
+            ColumnRef::Numbered(position) => self.numbered(*position),
         }
     }
 
