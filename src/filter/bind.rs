@@ -304,7 +304,8 @@ impl LeafBinder<'_> {
 
     /// An error about this column. `why` completes "column ... is of this type, and ...".
     fn error(&self, kind: ErrorKind, why: &str) -> Error {
-        let (name, data_type) = (self.field.name(), self.field.data_type());
+        let name = self.field.name();
+        let data_type = self.field.data_type();
         Error::new(kind, format!("column {name:?} is {data_type}, and {why}"))
     }
 }

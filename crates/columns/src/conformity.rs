@@ -52,9 +52,9 @@ pub fn check_batch(batch: &RecordBatch, schema: &SchemaRef, receiver: &dyn Displ
 
 /// Whether an array of the type `found` is also a valid one of the type that its batch claims.
 ///
-/// Arrow lets the two differ, through `RecordBatch::with_schema` and `with_match_field_names`. Other
-/// names, more metadata and more nullable children are harmless. But it also lets a union claim
-/// fewer members than it has, or another order of them, and we would then copy each member's
+/// Arrow lets the two differ, through `RecordBatch::with_schema` and `with_match_field_names`.
+/// Other names, more metadata and more nullable children are harmless. But it also lets a union
+/// claim fewer members than it has, or another order of them, and we would then copy each member's
 /// buffers as the wrong type.
 pub fn can_read_as(found: &DataType, claimed: &DataType) -> bool {
     use DataType::*;

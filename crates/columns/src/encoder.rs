@@ -168,8 +168,8 @@ fn working_bound(array: &dyn Array, plain: usize, effort: SearchEffort) -> usize
     let depth = effort.depth();
     let narrow = data_type.primitive_width().is_some_and(|width| width <= 8);
     let search = if narrow || *data_type == DataType::Boolean {
-        // A long column is encoded a part at a time. Sharing a dictionary takes the values and their codes
-        // a second time.
+        // A long column is encoded a part at a time. To share a dictionary, it is built a second
+        // time from the values.
         let part_rows = rows.min(ints::parts::PART_LEN);
         ints::scratch_bound(part_rows, depth) + part_rows * 16
     } else if let Some(form) = StringLayout::of(data_type) {

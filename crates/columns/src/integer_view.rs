@@ -45,14 +45,16 @@ impl IntegerView {
         }
         let valid = validity::open(rows, &mut cursor)?;
         let is_codes = kind != ValueKind::Numbers;
-        // Codes come after their dictionary, which is skipped.
-        match if is_codes { Some(Encoding::read(&mut cursor)?) } else { None } {
-            None => {}
-            Some(Encoding::Dictionary) => drop(DictionaryHeader::read(rows, table, &mut cursor)?),
-            Some(Encoding::Nested) if matches!(data_type, DataType::Dictionary(..)) => {
-                cursor.count().and_then(|_| cursor.length_prefixed())?;
+        if is_codes {
+            // The codes come after their dictionary, which is skipped.
+            match Encoding::read(&mut cursor)? {
+                Encoding::Dictionary => drop(DictionaryHeader::read(rows, table, &mut cursor)?),
+                Encoding::Nested if matches!(data_type, DataType::Dictionary(..)) => {
+                    cursor.count()?;
+                    cursor.length_prefixed()?;
+                }
+                _ => return Ok(None),
             }
-            Some(_) => return Ok(None),
         }
         // The shared table of a column of codes holds its dictionary, so the codes do not use it.
         let context =

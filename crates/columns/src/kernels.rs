@@ -18,8 +18,8 @@ pub(super) const BLOCK: usize = 1024;
 /// Packs the low `width` bits of each value. Panics unless they fill `packed` exactly.
 pub(super) fn pack<T: BitPacking>(width: usize, values: &[T; BLOCK], packed: &mut [T]) {
     assert!(width <= T::T && packed.len() == BLOCK * width / T::T, "not a block of that width");
-    // SAFETY: `values` has 1,024 elements by its type, and the width and the length of `packed` have
-    // just been checked (S8).
+    // SAFETY: `values` has 1,024 elements by its type, and the width and the length of `packed`
+    // have just been checked (S8).
     unsafe { T::unchecked_pack(width, values, packed) }
 }
 

@@ -273,8 +273,8 @@ impl<'a> VisitStrings<'a> for BoundsSearch<'_> {
         let mut seen = [u128::MAX; 64];
         let widen = |row: usize| {
             if let Some(view) = views.map(|views| views[row]) {
-                // A view that was seen lately, or whose inline prefix is strictly within the bounds, cannot move
-                // them. Neither check follows the view to its string.
+                // A view that was seen lately, or whose inline prefix is strictly within the
+                // bounds, cannot move them. Neither check follows the view to its string.
                 let slot = &mut seen[slot_of(view)];
                 let prefix = ((view >> 32) as u32).swap_bytes();
                 if (*slot == view) | ((min.0.prefix() < prefix) & (prefix < max.0.prefix())) {

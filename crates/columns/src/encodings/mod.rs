@@ -21,13 +21,14 @@ macro_rules! encodings {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(u8)]
         pub enum Encoding {
-            $($variant = $id,)*
+            $(#[doc = concat!("The encoding named `", $name, "`.")] $variant = $id,)*
         }
 
         impl Encoding {
             /// Every encoding, in the order of their ids.
             pub const ALL: &[Self] = &[$(Self::$variant,)*];
 
+            /// Its name in reports.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)*

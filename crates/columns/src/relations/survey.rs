@@ -149,8 +149,8 @@ impl ColumnSample {
         Some(*stored_bytes as f64 - bytes)
     }
 
-    /// The estimated bytes saved by storing this column as a lookup from `base`. `None` if that does
-    /// not apply, or too few of the base's sampled keys repeat.
+    /// The estimated bytes saved by storing this column as a lookup from `base`. `None` if that
+    /// does not apply, or too few of the base's sampled keys repeat.
     fn lookup_saving(&self, base: &Self, rows: f64) -> Option<f64> {
         let LayerSample { values: own, stored_bytes } = &self.codes;
         let RepeatedKeys { distinct, pairs } = base.keys.as_ref()?;

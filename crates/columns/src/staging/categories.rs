@@ -67,7 +67,7 @@ impl MergePlan {
     }
 }
 
-/// The error for an [`DictionaryMatch::Conflict`] where rows of both dictionaries must share a batch.
+/// The error for a [`DictionaryMatch::Conflict`], when rows of both must share a batch.
 pub(super) fn conflict(field_name: &str) -> Error {
     let message = format!(
         "{field_name:?} is an ordered dictionary, but its rows came with dictionaries that do not \

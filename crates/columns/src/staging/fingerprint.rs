@@ -59,7 +59,8 @@ fn write_value(array: &dyn Array, row: usize, null_key: u8, out: &mut Vec<u8>) {
             );
         }
         DataType::Map(..) => {
-            let (entries, offsets) = (array.as_map().entries(), array.as_map().value_offsets());
+            let entries = array.as_map().entries();
+            let offsets = array.as_map().value_offsets();
             write_items(entries, offsets[row] as usize..offsets[row + 1] as usize, null_key, out);
         }
         DataType::Struct(_) => {

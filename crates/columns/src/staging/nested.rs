@@ -100,7 +100,8 @@ impl ValueStage for UnionStage {
     }
 
     fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
-        let (union, rows) = (array.as_union(), spans::count(spans));
+        let union = array.as_union();
+        let rows = spans::count(spans);
         let used = self.used(union, spans);
         let children = self.ids.iter().zip(&self.children);
         // No child has more rows than the union, so that bounds every offset.

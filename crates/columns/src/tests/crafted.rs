@@ -1,4 +1,4 @@
-//! Pieces written by hand, on each side of a rule of the format.
+//! Stored columns written by hand, on each side of a rule of the format.
 
 use arrow_array::builder::{Int64Builder, MapBuilder};
 use arrow_array::types::Int64Type;
@@ -7,15 +7,15 @@ use arrow_array::{cast::AsArray, *};
 use super::*;
 use crate::wire::{MAX_DECODED, put_length_prefixed, put_signed};
 
-fn verdict(data_type: &DataType, rows: usize, piece: &[u8], table: Option<&[u8]>) -> String {
-    let stored = StoredColumn { table: table.map(|it| aligned([it])), ..aligned([piece]).into() };
+fn verdict(data_type: &DataType, rows: usize, encoded: &[u8], table: Option<&[u8]>) -> String {
+    let stored = StoredColumn { table: table.map(|it| aligned([it])), ..aligned([encoded]).into() };
     validate(data_type, rows, &stored).map_or_else(|error| error.to_string(), |_| "valid".into())
 }
 
 #[track_caller]
-fn assert_verdict(data_type: &DataType, rows: usize, piece: &[u8], expected: &str) {
-    let found = verdict(data_type, rows, piece, None);
-    assert!(found.contains(expected), "{piece:?}: {found}");
+fn assert_verdict(data_type: &DataType, rows: usize, encoded: &[u8], expected: &str) {
+    let found = verdict(data_type, rows, encoded, None);
+    assert!(found.contains(expected), "{encoded:?}: {found}");
 }
 
 fn constant(value: i64) -> Vec<u8> {
@@ -46,8 +46,9 @@ fn numbers_keep_to_their_rules() {
 #[test]
 fn a_shared_table_serves_a_base_and_never_a_dictionarys_codes() {
     let (shared, seven) = ([3, 1, 0, 0], constant(7));
-    let piece = [&[1, 0], &shared[..], &constant(0)].concat();
-    let base = StoredColumn { table: Some(aligned([&seven[..]])), ..aligned([&piece[..]]).into() };
+    let encoded = [&[1, 0], &shared[..], &constant(0)].concat();
+    let base =
+        StoredColumn { table: Some(aligned([&seven[..]])), ..aligned([&encoded[..]]).into() };
     let above = aligned([&[1, 0, 13, 0][..], &constant(1)]);
     let stored = StoredColumn { base: Some(Box::new((DataType::Int64, base))), ..above.into() };
     let read = Decoder::open(&DataType::Int64, 1, stored).unwrap().read(0..1).unwrap();
@@ -69,18 +70,18 @@ fn lengths_are_neither_negative_nor_past_an_offset() {
 
 #[test]
 fn tokens_keep_to_their_rules() {
-    let piece = |token: &[u8], codes_a_row, code| {
-        let mut piece = vec![2, 0, 5];
-        put_length_prefixed(&mut piece, &[&[1, token.len() as u8 - 1], token].concat());
-        [piece, constant(codes_a_row), constant(code)].concat()
+    let encoded = |token: &[u8], codes_a_row, code| {
+        let mut encoded = vec![2, 0, 5];
+        put_length_prefixed(&mut encoded, &[&[1, token.len() as u8 - 1], token].concat());
+        [encoded, constant(codes_a_row), constant(code)].concat()
     };
     let (binary, long) = (DataType::Binary, &[b'a'; 16]);
-    assert_verdict(&binary, 1, &piece(b"ab", 2, 1), "no token");
-    assert_verdict(&DataType::FixedSizeBinary(4), 1, &piece(b"ab", 2, 0), "valid");
-    assert_verdict(&DataType::FixedSizeBinary(3), 1, &piece(b"ab", 2, 0), "width of its type");
-    assert_verdict(&DataType::Utf8, 1, &piece(b"\xff", 1, 0), "not UTF-8");
-    assert_verdict(&binary, 1024, &piece(long, 4097, 0), "decodes to more");
-    assert_verdict(&binary, 1024, &piece(b"a", (1 << 15) + 1, 0), "too many codes");
+    assert_verdict(&binary, 1, &encoded(b"ab", 2, 1), "no token");
+    assert_verdict(&DataType::FixedSizeBinary(4), 1, &encoded(b"ab", 2, 0), "valid");
+    assert_verdict(&DataType::FixedSizeBinary(3), 1, &encoded(b"ab", 2, 0), "width of its type");
+    assert_verdict(&DataType::Utf8, 1, &encoded(b"\xff", 1, 0), "not UTF-8");
+    assert_verdict(&binary, 1024, &encoded(long, 4097, 0), "decodes to more");
+    assert_verdict(&binary, 1024, &encoded(b"a", (1 << 15) + 1, 0), "too many codes");
     assert_verdict(&DataType::FixedSizeBinary(1025), 1 << 16, &[2, 0], "decodes to more");
     assert_verdict(&DataType::FixedSizeBinary(1024), 1 << 16, &[2, 0], "ends early");
 }
@@ -94,21 +95,21 @@ fn children_must_fit_their_parent() {
     let structs = StructArray::new(vec![item(true)].into(), vec![values(None)], None);
     let fixed = FixedSizeListArray::new(item(true), 1, values(None), None);
     for array in [Arc::new(structs) as ArrayRef, Arc::new(fixed)] {
-        let mut piece = bytes(array.clone(), Layout::Plain).to_vec();
-        assert_verdict(array.data_type(), 2, &piece, "valid");
-        piece[1] = 1;
-        assert_verdict(array.data_type(), 1, &piece, "does not match its parent");
+        let mut encoded = bytes(array.clone(), Layout::Plain).to_vec();
+        assert_verdict(array.data_type(), 2, &encoded, "valid");
+        encoded[1] = 1;
+        assert_verdict(array.data_type(), 1, &encoded, "does not match its parent");
     }
     for (last, expected) in [(Some(2), "valid"), (None, "does not match its parent")] {
         let views =
             ListViewArray::new(item(true), vec![0].into(), vec![2].into(), values(last), None);
-        let piece = bytes(Arc::new(views), Layout::Plain);
-        assert_verdict(&DataType::ListView(item(false)), 1, &piece, expected);
+        let encoded = bytes(Arc::new(views), Layout::Plain);
+        assert_verdict(&DataType::ListView(item(false)), 1, &encoded, expected);
     }
     for (validity, expected) in [(&[0][..], "valid"), (&[1, 0, 0], "non-nullable")] {
-        let mut piece = [&[3, 0, 16][..], &constant(1)].concat();
-        put_length_prefixed(&mut piece, &[&[1], validity, &constant(5)].concat());
-        assert_verdict(&DataType::List(item(false)), 1, &piece, expected);
+        let mut encoded = [&[3, 0, 16][..], &constant(1)].concat();
+        put_length_prefixed(&mut encoded, &[&[1], validity, &constant(5)].concat());
+        assert_verdict(&DataType::List(item(false)), 1, &encoded, expected);
     }
 }
 
@@ -128,11 +129,11 @@ fn large_lists_and_maps_are_encoded() {
 }
 
 #[test]
-fn only_an_unknown_piece_has_a_limit_on_its_tables() {
-    let piece = Bytes::new();
-    let mut cursor = Cursor::new(&piece, Trust::Unknown);
+fn only_an_unknown_column_has_a_limit_on_its_tables() {
+    let encoded = Bytes::new();
+    let mut cursor = Cursor::new(&encoded, Trust::Unknown);
     assert!(cursor.count_heap(2 * MAX_DECODED).is_ok() && cursor.count_heap(2).is_err());
-    assert!(Cursor::new(&piece, Trust::Known).count_heap(usize::MAX).is_ok());
+    assert!(Cursor::new(&encoded, Trust::Known).count_heap(usize::MAX).is_ok());
 }
 
 #[test]
@@ -149,17 +150,17 @@ fn a_list_is_read_across_its_parts() {
 #[test]
 fn encodings_nest_forty_deep_and_siblings_do_not_add_up() {
     for (divisors, expected) in [(39, "valid"), (40, "too deeply")] {
-        let piece = [vec![1, 0], [10, 0, 4].repeat(divisors), constant(0)].concat();
-        assert_verdict(&DataType::Int64, 1, &piece, expected);
+        let encoded = [vec![1, 0], [10, 0, 4].repeat(divisors), constant(0)].concat();
+        assert_verdict(&DataType::Int64, 1, &encoded, expected);
     }
     assert_eq!(open_ints([vec![15], constant(3).repeat(50)].concat(), 50 << 16).to_vec(1), [3]);
 }
 
 #[test]
-fn numbers_count_at_their_width_against_what_a_piece_may_decode_to() {
-    let piece = [&[1, 0][..], &constant(0)].concat();
-    assert_verdict(&DataType::Int64, MAX_DECODED / 8, &piece, "valid");
-    assert_verdict(&DataType::Int64, MAX_DECODED / 8 + 1, &piece, "decodes to more");
+fn numbers_count_at_their_width_against_what_a_column_may_decode_to() {
+    let encoded = [&[1, 0][..], &constant(0)].concat();
+    assert_verdict(&DataType::Int64, MAX_DECODED / 8, &encoded, "valid");
+    assert_verdict(&DataType::Int64, MAX_DECODED / 8 + 1, &encoded, "decodes to more");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Pieces and arguments that are wrong give errors.
+//! Stored columns and arguments that are wrong give errors.
 
 use arrow_array::builder::make_view;
 use arrow_array::{BinaryViewArray, Int32Array};
@@ -9,15 +9,15 @@ use crate::ErrorKind;
 use crate::wire::{put_length_prefixed, put_signed};
 
 #[test]
-fn a_piece_of_the_wrong_length_is_corrupt() {
+fn a_column_of_the_wrong_length_is_corrupt() {
     let mut rng = seeded();
     for round in 0..120 {
         let (data_type, len) = (random_type(&mut rng, round % 2), rng.usize(..2000));
         let whole =
             aligned(encode(&random_array(&mut rng, &data_type, len), Layout::Compact).parts());
         let cuts = (0..whole.len().min(24)).chain([rng.usize(..whole.len()), whole.len() - 1]);
-        for piece in cuts.map(|cut| whole.slice(..cut)).chain([aligned([&whole[..], &[0]])]) {
-            let error = Decoder::open(&data_type, len, piece).err().unwrap();
+        for encoded in cuts.map(|cut| whole.slice(..cut)).chain([aligned([&whole[..], &[0]])]) {
+            let error = Decoder::open(&data_type, len, encoded).err().unwrap();
             assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
         }
     }
@@ -26,7 +26,7 @@ fn a_piece_of_the_wrong_length_is_corrupt() {
 #[test]
 fn impossible_headers_are_corrupt() {
     let chain: Vec<u8> = [1, 0].into_iter().chain([10, 0, 4].repeat(50)).chain([1, 0]).collect();
-    let pieces: [(&[u8], &str); 10] = [
+    let cases: [(&[u8], &str); 10] = [
         (&[31], "kind is unknown"),
         (&[1, 0, 31], "encoding is unknown"),
         (&[0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff], "does not end"),
@@ -38,8 +38,8 @@ fn impossible_headers_are_corrupt() {
         (&[1, 0, 3, 1, 0, 0, 1, 0], "table is missing"),
         (&chain, "too deeply"),
     ];
-    for (piece, cause) in pieces {
-        let error = Decoder::open(&DataType::Int32, 1, aligned([piece])).err().unwrap();
+    for (encoded, cause) in cases {
+        let error = Decoder::open(&DataType::Int32, 1, aligned([encoded])).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Corrupt);
         assert!(error.to_string().contains(cause), "{error}");
     }
@@ -55,8 +55,8 @@ fn rows_past_the_end_are_refused() {
 }
 
 /// Changes a few bytes, most often near an end, where the headers and tables are.
-pub(super) fn mutated(rng: &mut Rng, piece: &[u8]) -> Bytes {
-    let mut bytes = piece.to_vec();
+pub(super) fn mutated(rng: &mut Rng, encoded: &[u8]) -> Bytes {
+    let mut bytes = encoded.to_vec();
     for _ in 0..rng.usize(1..3) {
         let reach = bytes.len().min(1 << rng.u32(2..20));
         let at = if rng.u8(..4) == 0 {
@@ -81,12 +81,12 @@ fn survivors(rng: &mut Rng, array: &ArrayRef, layout: Layout, rounds: usize) -> 
     let (data_type, rows) = (array.data_type(), array.len());
     let whole = aligned(encode(array, layout).parts());
     let survives = |_: &usize| {
-        let piece = StoredColumn::from(mutated(rng, &whole));
-        if let Err(error) = validate(data_type, rows, &piece) {
+        let encoded = StoredColumn::from(mutated(rng, &whole));
+        if let Err(error) = validate(data_type, rows, &encoded) {
             assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
             return false;
         }
-        let decoder = Decoder::open(data_type, rows, piece).unwrap();
+        let decoder = Decoder::open(data_type, rows, encoded).unwrap();
         let cut = rng.usize(..=rows);
         for range in [cut..rows, 0..cut] {
             let found = decoder.read(range.clone()).unwrap();
@@ -99,7 +99,7 @@ fn survivors(rng: &mut Rng, array: &ArrayRef, layout: Layout, rounds: usize) -> 
 }
 
 #[test]
-fn a_changed_piece_is_refused_or_reads_as_valid_arrays() {
+fn a_changed_column_is_refused_or_reads_as_valid_arrays() {
     let (mut rng, mut passed) = (seeded(), 0);
     for round in 0..600 {
         let (depth, most_rows) = [(0, 1500), (0, 100), (3, 20)][round % 3];
@@ -123,17 +123,17 @@ fn changed_tokens_are_refused_or_read_as_valid_text() {
 }
 
 #[test]
-fn a_small_piece_cannot_decode_to_gigabytes() {
+fn a_small_column_cannot_decode_to_gigabytes() {
     let (rows, long) = (1024, 1 << 20);
     let mut entries = vec![6, 1];
     put_signed(&mut entries, long as i64);
     entries.resize(entries.len() + long, b'a');
-    let mut piece = vec![2, 0, 3, 0, 1];
-    put_length_prefixed(&mut piece, &entries);
-    let piece = StoredColumn::from(aligned([&piece[..], &[1, 0]]));
-    let error = validate(&DataType::Utf8, rows, &piece).err().unwrap();
+    let mut encoded = vec![2, 0, 3, 0, 1];
+    put_length_prefixed(&mut encoded, &entries);
+    let encoded = StoredColumn::from(aligned([&encoded[..], &[1, 0]]));
+    let error = validate(&DataType::Utf8, rows, &encoded).err().unwrap();
     assert!(error.to_string().contains("decodes to more"), "{error}");
-    assert_eq!(validate(&DataType::Utf8View, rows, &piece).unwrap().nulls, 0);
+    assert_eq!(validate(&DataType::Utf8View, rows, &encoded).unwrap().nulls, 0);
 
     let mut list = vec![3, 0, 16, 1];
     put_signed(&mut list, 100_000);
@@ -149,8 +149,8 @@ fn a_string_that_views_share_is_checked_once() {
     let text = "é".repeat(1 << 21);
     let views = vec![make_view(text.as_bytes(), 0, 0); 1 << 16];
     let binary = BinaryViewArray::new(views.into(), vec![text.into_bytes().into()], None);
-    let piece = aligned(encode(&(Arc::new(binary) as ArrayRef), Layout::Plain).parts());
-    assert!(validate(&DataType::Utf8View, 1 << 16, &piece.into()).is_ok());
+    let encoded = aligned(encode(&(Arc::new(binary) as ArrayRef), Layout::Plain).parts());
+    assert!(validate(&DataType::Utf8View, 1 << 16, &encoded.into()).is_ok());
 }
 
 #[test]
@@ -159,10 +159,11 @@ fn a_string_cannot_end_within_a_character() {
     let halves = [&text.as_bytes()[..19], &text.as_bytes()[19..]];
     let binary: ArrayRef = Arc::new(BinaryViewArray::from_iter_values(halves));
     let lengths = aligned([&[2, 0, 6, 2, 2, 38, 0b1000][..], text.as_bytes()]);
-    for piece in [aligned(encode(&binary, Layout::Plain).parts()), lengths].map(StoredColumn::from)
+    for encoded in
+        [aligned(encode(&binary, Layout::Plain).parts()), lengths].map(StoredColumn::from)
     {
-        assert!(validate(&DataType::BinaryView, 2, &piece).is_ok());
-        let error = validate(&DataType::Utf8View, 2, &piece).err().unwrap();
+        assert!(validate(&DataType::BinaryView, 2, &encoded).is_ok());
+        let error = validate(&DataType::Utf8View, 2, &encoded).err().unwrap();
         assert!(error.to_string().contains("UTF-8"), "{error}");
     }
 }

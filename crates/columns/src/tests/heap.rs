@@ -18,7 +18,7 @@ pub(super) fn assert_within_bounds(array: &ArrayRef, effort: Option<SearchEffort
     };
     let ((), first) = measure(|| drop(encode()));
     let ((), second) = measure(|| drop(encode()));
-    let piece = stored_form(&encode());
+    let encoded = stored_form(&encode());
     assert!(
         first.peak.max(second.peak) <= bound,
         "{first:?} over {bound} for {}",
@@ -27,7 +27,7 @@ pub(super) fn assert_within_bounds(array: &ArrayRef, effort: Option<SearchEffort
     assert!(first.kept <= encoder.heap_bytes() as isize, "{first:?}, {}", encoder.heap_bytes());
 
     // The first clone of a `Bytes` moves its count to the heap.
-    let shared = piece.clone();
+    let shared = encoded.clone();
     let (decoder, usage) = measure(|| Decoder::open(array.data_type(), array.len(), shared));
     assert!(usage.kept <= decoder.unwrap().heap_bytes() as isize, "{}", array.data_type());
 }

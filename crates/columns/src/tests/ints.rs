@@ -125,9 +125,9 @@ fn every_shape_comes_back_among_nulls_and_within_its_scratch() {
     let mut rng = seeded();
     for round in 0..300 {
         let array = with_nulls(&mut rng, round);
-        let piece = checked(&array, Layout::Compact);
-        assert!(piece.len() <= EncodedColumn::plain(&array).len());
-        assert_reads(&mut rng, &open(&array, &piece), &array);
+        let encoded = checked(&array, Layout::Compact);
+        assert!(encoded.len() <= EncodedColumn::plain(&array).len());
+        assert_reads(&mut rng, &open(&array, &encoded), &array);
         heap::assert_within_bounds(
             &array,
             Some([SearchEffort::Full, SearchEffort::Light][round % 2]),
@@ -142,9 +142,9 @@ fn every_shape_is_refused_or_read_once_changed() {
         let array = with_nulls(&mut rng, round);
         let whole = stored_form(&encode(&array, Layout::Compact)).bytes;
         for _ in 0..30 {
-            let piece = StoredColumn::from(damage::mutated(&mut rng, &whole));
-            if validate(array.data_type(), array.len(), &piece).is_ok() {
-                let decoder = Decoder::open(array.data_type(), array.len(), piece).unwrap();
+            let encoded = StoredColumn::from(damage::mutated(&mut rng, &whole));
+            if validate(array.data_type(), array.len(), &encoded).is_ok() {
+                let decoder = Decoder::open(array.data_type(), array.len(), encoded).unwrap();
                 let found = decoder.read(0..array.len()).unwrap();
                 assert_reads(&mut rng, &decoder, &found);
                 passed += 1;

@@ -96,20 +96,20 @@ fn encode(array: &ArrayRef, layout: Layout) -> EncodedColumn {
     }
 }
 
-fn stored_form(piece: &EncodedColumn) -> StoredColumn {
-    let bytes = aligned(piece.parts());
-    assert_eq!(bytes.len(), piece.len());
-    StoredColumn { table: piece.table.clone(), ..bytes.into() }
+fn stored_form(encoded: &EncodedColumn) -> StoredColumn {
+    let bytes = aligned(encoded.parts());
+    assert_eq!(bytes.len(), encoded.len());
+    StoredColumn { table: encoded.table.clone(), ..bytes.into() }
 }
 
-fn open_stored(array: &ArrayRef, piece: &EncodedColumn, stored: StoredColumn) -> Decoder {
+fn open_stored(array: &ArrayRef, encoded: &EncodedColumn, stored: StoredColumn) -> Decoder {
     let valid = validate(array.data_type(), array.len(), &stored).unwrap();
-    assert_eq!((valid.encoding, valid.nulls), (piece.encoding, array.null_count()));
+    assert_eq!((valid.encoding, valid.nulls), (encoded.encoding, array.null_count()));
     Decoder::open(array.data_type(), array.len(), stored).unwrap()
 }
 
-fn open(array: &ArrayRef, piece: &EncodedColumn) -> Decoder {
-    open_stored(array, piece, stored_form(piece))
+fn open(array: &ArrayRef, encoded: &EncodedColumn) -> Decoder {
+    open_stored(array, encoded, stored_form(encoded))
 }
 
 /// Checks a range of rows, and some of that range.
@@ -130,9 +130,9 @@ fn assert_reads(rng: &mut Rng, decoder: &Decoder, array: &ArrayRef) {
 
 /// Encodes the array, and checks that it comes back.
 fn checked(array: &ArrayRef, layout: Layout) -> EncodedColumn {
-    let piece = encode(array, layout);
-    assert_same(&open(array, &piece).read(0..array.len()).unwrap(), array);
-    piece
+    let encoded = encode(array, layout);
+    assert_same(&open(array, &encoded).read(0..array.len()).unwrap(), array);
+    encoded
 }
 
 /// Rows of `words` words each, from a vocabulary of 200 that `rng` makes up.

@@ -9,10 +9,10 @@ use crate::predicate::Predicate;
 use crate::test_alloc::measure;
 
 /// By how much a reader's report of its heap is over what it keeps.
-fn margin<T>(piece: &[u8], open: impl FnOnce(&mut Cursor) -> T) -> isize {
+fn margin<T>(encoded: &[u8], open: impl FnOnce(&mut Cursor) -> T) -> isize {
     // The first clone of a `Bytes` moves its count to the heap.
-    let piece = aligned([piece]).clone();
-    let mut cursor = Cursor::new(&piece, Trust::Known);
+    let encoded = aligned([encoded]).clone();
+    let mut cursor = Cursor::new(&encoded, Trust::Known);
     let (_reader, usage) = measure(|| open(&mut cursor));
     cursor.heap_bytes() as isize - usage.kept
 }
@@ -20,8 +20,8 @@ fn margin<T>(piece: &[u8], open: impl FnOnce(&mut Cursor) -> T) -> isize {
 #[test]
 fn frames_and_starts_are_reported_exactly() {
     let packed = |blocks: usize| {
-        let piece = [vec![2], [0, 0].repeat(blocks)].concat();
-        margin(&piece, |cursor| open_standalone(blocks * 1024, cursor).unwrap())
+        let encoded = [vec![2], [0, 0].repeat(blocks)].concat();
+        margin(&encoded, |cursor| open_standalone(blocks * 1024, cursor).unwrap())
     };
     assert!(packed(1) >= 0 && packed(1) == packed(64));
     let constant = margin(&[1, 2], |cursor| open_standalone(1, cursor).unwrap());
@@ -39,8 +39,9 @@ fn a_decoder_reports_little_more_heap_than_it_keeps() {
     for (array, encoding) in
         [(coded, Encoding::Dictionary), (prose(&mut rng, 60_000, 6), Encoding::OnPair)]
     {
-        let (piece, test) = (encode(&array, Layout::Compact), Arc::new(Predicate::substring(b"e")));
-        let stored = stored_form(&piece).clone();
+        let (encoded, test) =
+            (encode(&array, Layout::Compact), Arc::new(Predicate::substring(b"e")));
+        let stored = stored_form(&encoded).clone();
         let (decoder, usage) = measure(|| {
             let mut decoder =
                 Decoder::open(array.data_type(), array.len(), stored.clone()).unwrap();
@@ -50,7 +51,7 @@ fn a_decoder_reports_little_more_heap_than_it_keeps() {
             decoder
         });
         let (kept, reported) = (usage.kept as usize, decoder.heap_bytes());
-        assert_eq!(piece.encoding, encoding);
+        assert_eq!(encoded.encoding, encoding);
         assert!((kept..kept + kept / 4 + 1024).contains(&reported), "{reported} for {kept}");
     }
 }
@@ -58,8 +59,8 @@ fn a_decoder_reports_little_more_heap_than_it_keeps() {
 #[test]
 fn a_base_counts_in_the_heap_of_the_column_that_is_stored_against_it() {
     let base = aligned([&[1, 0, 2][..], &[0, 0].repeat(64)]).into();
-    let piece = aligned([&[1, 0, 13, 0, 1, 0][..]]);
-    let stored = StoredColumn { base: Some(Box::new((DataType::Int64, base))), ..piece.into() };
+    let encoded = aligned([&[1, 0, 13, 0, 1, 0][..]]);
+    let stored = StoredColumn { base: Some(Box::new((DataType::Int64, base))), ..encoded.into() };
     let (decoder, usage) = measure(|| Decoder::open(&DataType::Int64, 1 << 16, stored.clone()));
     assert!((usage.kept as usize..8192).contains(&decoder.unwrap().heap_bytes()));
 }
@@ -67,9 +68,9 @@ fn a_base_counts_in_the_heap_of_the_column_that_is_stored_against_it() {
 #[test]
 fn many_children_are_reported() {
     let fields = (0..200).map(|at| Field::new(at.to_string(), DataType::Int64, true));
-    let piece = aligned([&[3, 0, 16][..], &[4, 1, 0, 1, 0].repeat(200)]);
+    let encoded = aligned([&[3, 0, 16][..], &[4, 1, 0, 1, 0].repeat(200)]);
     let data_type = DataType::Struct(fields.collect());
-    let (decoder, usage) = measure(|| Decoder::open(&data_type, 1, piece.clone()));
+    let (decoder, usage) = measure(|| Decoder::open(&data_type, 1, encoded.clone()));
     assert!((usage.kept as usize..200 * 1500).contains(&decoder.unwrap().heap_bytes()));
 }
 
@@ -90,11 +91,11 @@ fn bounds_entries_and_layers_are_known_without_decoding() {
     let ends = |node: &IntList| node.bounds(0).map(|it| (it.low, it.high()));
     let base = open_ints(vec![2, 2, 20, 0b0100], 2);
     assert_eq!((ends(&base), ends(&open_ints(vec![1, 14], 2))), (Some((10, 13)), Some((7, 7))));
-    let (piece, context) = (
+    let (encoded, context) = (
         Bytes::from_static(&[13, 0, 1, 14]),
         ReadContext { base: Some(&base), ..ReadContext::default() },
     );
-    let sum = ints::open(2, context, &mut Cursor::new(&piece, Trust::Known)).unwrap();
+    let sum = ints::open(2, context, &mut Cursor::new(&encoded, Trust::Known)).unwrap();
     assert_eq!(ends(&sum), Some((17, 20)));
 
     let mut rng = seeded();

@@ -10,31 +10,42 @@ use crate::test_alloc::measure;
 
 const ROWS: usize = 6000;
 
-fn stored_with_base(columns: &[ArrayRef], pieces: &[EncodedColumn], column: usize) -> StoredColumn {
-    let base =
-        |base: usize| Box::new((columns[base].data_type().clone(), stored_form(&pieces[base])));
-    StoredColumn { base: pieces[column].base.map(base), ..stored_form(&pieces[column]) }
+fn stored_with_base(
+    columns: &[ArrayRef],
+    encoded_columns: &[EncodedColumn],
+    column: usize,
+) -> StoredColumn {
+    let base = |base: usize| {
+        Box::new((columns[base].data_type().clone(), stored_form(&encoded_columns[base])))
+    };
+    StoredColumn {
+        base: encoded_columns[column].base.map(base),
+        ..stored_form(&encoded_columns[column])
+    }
 }
 
 /// Encodes a segment, and checks that it comes back and that no base has a base.
 fn related(relations: &mut CrossColumnEncoder, columns: &[ArrayRef]) -> Vec<EncodedColumn> {
     let fields: Fields =
         columns.iter().map(|it| Field::new("", it.data_type().clone(), true)).collect();
-    let mut pieces: Vec<_> = columns.iter().map(|array| encode(array, Layout::Compact)).collect();
-    let alone: Vec<_> = pieces.iter().map(EncodedColumn::len).collect();
+    let mut encoded_columns: Vec<_> =
+        columns.iter().map(|array| encode(array, Layout::Compact)).collect();
+    let alone: Vec<_> = encoded_columns.iter().map(EncodedColumn::len).collect();
     let bound = relations.scratch_bound(ROWS, columns.len()).unwrap();
-    let ((), usage) = measure(|| relations.apply(&fields, ROWS, &mut pieces));
+    let ((), usage) = measure(|| relations.apply(&fields, ROWS, &mut encoded_columns));
     assert!(usage.peak <= bound, "{usage:?} over {bound}");
     let mut rng = seeded();
-    for (column, (array, piece)) in columns.iter().zip(&pieces).enumerate() {
+    for (column, (array, encoded)) in columns.iter().zip(&encoded_columns).enumerate() {
         assert!(
-            piece.len() <= alone[column] && piece.base.is_none_or(|it| pieces[it].base.is_none())
+            encoded.len() <= alone[column]
+                && encoded.base.is_none_or(|it| encoded_columns[it].base.is_none())
         );
-        let decoder = open_stored(array, piece, stored_with_base(columns, &pieces, column));
+        let decoder =
+            open_stored(array, encoded, stored_with_base(columns, &encoded_columns, column));
         assert_same(&decoder.read(0..ROWS).unwrap(), array);
         assert_reads(&mut rng, &decoder, array);
     }
-    pieces
+    encoded_columns
 }
 
 fn noise(rng: &mut Rng, limit: i64) -> Vec<i64> {
@@ -81,8 +92,8 @@ fn pairs(rng: &mut Rng) -> [([ArrayRef; 2], Encoding, usize); 5] {
 #[test]
 fn a_column_that_follows_another_takes_few_bits() {
     for (columns, encoding, bits) in pairs(&mut seeded()) {
-        let pieces = related(&mut CrossColumnEncoder::default(), &columns);
-        let dependent = pieces.iter().find(|piece| piece.base.is_some()).unwrap();
+        let encoded_columns = related(&mut CrossColumnEncoder::default(), &columns);
+        let dependent = encoded_columns.iter().find(|encoded| encoded.base.is_some()).unwrap();
         assert_eq!(dependent.encoding, encoding);
         assert!(
             dependent.len() < ROWS * bits / 8,
@@ -100,7 +111,7 @@ fn unrelated_columns_stay_alone() {
     assert!(
         related(&mut CrossColumnEncoder::default(), &columns)
             .iter()
-            .all(|piece| piece.base.is_none())
+            .all(|encoded| encoded.base.is_none())
     );
 }
 
@@ -109,8 +120,8 @@ fn a_relation_that_ends_is_given_up_and_costs_nothing() {
     let (mut rng, mut relations) = (seeded(), CrossColumnEncoder::default());
     let [first, second] = [(); 2].map(|()| noise(&mut rng, 1 << 20));
     let mut bases = |other: &[i64]| {
-        let pieces = related(&mut relations, &[ints(first.clone()), ints(other.to_vec())]);
-        pieces.iter().filter(|piece| piece.base.is_some()).count()
+        let encoded_columns = related(&mut relations, &[ints(first.clone()), ints(other.to_vec())]);
+        encoded_columns.iter().filter(|encoded| encoded.base.is_some()).count()
     };
     assert_eq!([bases(&first), bases(&first), bases(&second)], [1, 1, 0]);
 }
@@ -118,20 +129,20 @@ fn a_relation_that_ends_is_given_up_and_costs_nothing() {
 #[test]
 fn a_wide_table_of_copies_has_no_chains() {
     let columns = vec![ints(noise(&mut seeded(), 1 << 20)); 150];
-    let pieces = related(&mut CrossColumnEncoder::default(), &columns);
-    let bases: Vec<usize> = pieces.iter().filter_map(|piece| piece.base).collect();
+    let encoded_columns = related(&mut CrossColumnEncoder::default(), &columns);
+    let bases: Vec<usize> = encoded_columns.iter().filter_map(|encoded| encoded.base).collect();
     assert!(bases.len() >= columns.len() / 2, "{}", bases.len());
-    assert!(bases.iter().all(|&base| pieces[base].base.is_none()));
+    assert!(bases.iter().all(|&base| encoded_columns[base].base.is_none()));
 }
 
 #[test]
 fn a_changed_column_or_base_is_refused_or_reads_as_valid_arrays() {
     let (mut rng, mut passed) = (seeded(), 0);
     for (columns, ..) in pairs(&mut rng) {
-        let pieces = related(&mut CrossColumnEncoder::default(), &columns);
-        let column = pieces.iter().position(|piece| piece.base.is_some()).unwrap();
+        let encoded_columns = related(&mut CrossColumnEncoder::default(), &columns);
+        let column = encoded_columns.iter().position(|encoded| encoded.base.is_some()).unwrap();
         for round in 0..200 {
-            let mut stored = stored_with_base(&columns, &pieces, column);
+            let mut stored = stored_with_base(&columns, &encoded_columns, column);
             let base = &mut stored.base.as_mut().unwrap().1;
             let changed = if round % 2 == 0 { &mut stored.bytes } else { &mut base.bytes };
             *changed = damage::mutated(&mut rng, changed);

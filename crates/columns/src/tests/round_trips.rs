@@ -60,9 +60,9 @@ fn any_rows_of_any_type_can_be_read() {
         let (data_type, len) = (random_type(&mut rng, depth), rng.usize(1..most));
         let array = random_array(&mut rng, &data_type, len);
         let effort = if round % 7 == 0 { SearchEffort::Light } else { SearchEffort::Full };
-        let piece = Encoder::default().encode(&array, effort, false);
-        seen.insert(piece.encoding);
-        let decoder = open(&array, &piece);
+        let encoded = Encoder::default().encode(&array, effort, false);
+        seen.insert(encoded.encoding);
+        let decoder = open(&array, &encoded);
         (0..3).for_each(|_| assert_reads(&mut rng, &decoder, &array));
     }
     use Encoding::*;
@@ -76,9 +76,9 @@ fn a_list_with_more_items_than_a_segment_has_rows_comes_back() {
     let row = |row: i32| Some((0..70).map(move |item| (item != 5).then_some(row * 3 + item)));
     let array: ArrayRef =
         Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>((0..2000).map(row)));
-    let piece = checked(&array, Layout::Compact);
-    assert!(piece.len() < 2000 * 70 * 3 / 2, "{}", piece.len());
-    (0..4).for_each(|_| assert_reads(&mut rng, &open(&array, &piece), &array));
+    let encoded = checked(&array, Layout::Compact);
+    assert!(encoded.len() < 2000 * 70 * 3 / 2, "{}", encoded.len());
+    (0..4).for_each(|_| assert_reads(&mut rng, &open(&array, &encoded), &array));
 }
 
 #[test]
@@ -86,9 +86,9 @@ fn null_rows_do_not_repeat_a_long_entry() {
     let long = "w".repeat(100_000);
     let rows = (0..5000).map(|row| (row < 4).then_some(&*long));
     let array: ArrayRef = Arc::new(StringArray::from_iter(rows));
-    let piece = Encoder::default().encode(&array, SearchEffort::Light, false);
-    assert_eq!(piece.encoding, Encoding::Dictionary);
-    assert!(open(&array, &piece).read(0..5000).unwrap().get_buffer_memory_size() < 450_000);
+    let encoded = Encoder::default().encode(&array, SearchEffort::Light, false);
+    assert_eq!(encoded.encoding, Encoding::Dictionary);
+    assert!(open(&array, &encoded).read(0..5000).unwrap().get_buffer_memory_size() < 450_000);
 }
 
 #[test]
@@ -103,9 +103,9 @@ fn odd_floats_among_decimals_keep_their_bits() {
         Arc::new(Float32Array::from_iter_values(singles)),
     ];
     for array in arrays {
-        let piece = checked(&array, Layout::Compact);
-        assert_eq!(piece.encoding, Encoding::Alp);
-        let found = open(&array, &piece).read(0..3000).unwrap();
+        let encoded = checked(&array, Layout::Compact);
+        assert_eq!(encoded.encoding, Encoding::Alp);
+        let found = open(&array, &encoded).read(0..3000).unwrap();
         assert_eq!(found.to_data().buffers(), array.to_data().buffers());
     }
 }
@@ -117,18 +117,18 @@ fn strings_longer_than_a_fragment_come_back_from_tokens() {
 }
 
 #[test]
-fn only_plain_arrays_keep_their_piece() {
+fn only_plain_arrays_keep_their_column() {
     let numbers: ArrayRef =
         Arc::new(Int64Array::from_iter((0..5000).map(|n| (n > 9).then_some(n))));
     for array in [numbers, prose(&mut seeded(), 5000, 1)] {
         for layout in LAYOUTS {
-            let piece = aligned(encode(&array, layout).parts());
-            let decoder = Decoder::open(array.data_type(), 5000, piece.clone()).unwrap();
+            let encoded = aligned(encode(&array, layout).parts());
+            let decoder = Decoder::open(array.data_type(), 5000, encoded.clone()).unwrap();
             let found = decoder.read(0..5000).unwrap().to_data();
             drop(decoder);
-            let inside = piece.as_ptr_range().contains(&found.buffers()[0].as_ptr());
+            let inside = encoded.as_ptr_range().contains(&found.buffers()[0].as_ptr());
             let plain = layout == Layout::Plain;
-            assert_eq!([is_plain(&piece), !piece.is_unique(), inside], [plain; 3]);
+            assert_eq!([is_plain(&encoded), !encoded.is_unique(), inside], [plain; 3]);
         }
     }
 }

@@ -9,11 +9,11 @@ use super::*;
 fn in_turn(segments: &[ArrayRef]) -> (Vec<usize>, Vec<usize>) {
     let (mut encoder, mut tables) = (Encoder::default(), Vec::<Bytes>::new());
     let each = segments.iter().enumerate().map(|(index, array)| {
-        let piece = encoder.encode(array, SearchEffort::Full, index + 1 < segments.len());
-        assert_same(&open(array, &piece).read(0..array.len()).unwrap(), array);
+        let encoded = encoder.encode(array, SearchEffort::Full, index + 1 < segments.len());
+        assert_same(&open(array, &encoded).read(0..array.len()).unwrap(), array);
         let is_new = |table: &Bytes| tables.last().is_none_or(|it| it.as_ptr() != table.as_ptr());
-        tables.extend(piece.table.clone().filter(is_new));
-        (piece.len(), if piece.table.is_some() { tables.len() } else { 0 })
+        tables.extend(encoded.table.clone().filter(is_new));
+        (encoded.len(), if encoded.table.is_some() { tables.len() } else { 0 })
     });
     each.unzip()
 }

@@ -53,9 +53,9 @@ fn a_million_views_of_a_thousand_strings_are_not_expanded() {
     for layout in LAYOUTS {
         let (mut stored, mut decoded) = (0, 0);
         for segment in &segments {
-            let piece = encode(segment, layout);
-            stored += piece.len();
-            let found = open(segment, &piece).read(0..segment.len()).unwrap();
+            let encoded = encode(segment, layout);
+            stored += encoded.len();
+            let found = open(segment, &encoded).read(0..segment.len()).unwrap();
             decoded += found.get_buffer_memory_size();
         }
         assert!(stored.max(decoded) < array.get_buffer_memory_size() * 11 / 10);
@@ -121,9 +121,9 @@ fn each_kind_of_data_finds_its_encoding() {
         (prose(&mut rng, 8192, 8), Encoding::OnPair, 200),
     ];
     for (array, encoding, bits_per_row) in cases {
-        let piece = checked(&array, Layout::Compact);
-        assert_eq!(piece.encoding, encoding, "{}", array.data_type());
-        assert!(piece.len() < bits_per_row * 1024 + 320, "{encoding:?}: {}", piece.len());
+        let encoded = checked(&array, Layout::Compact);
+        assert_eq!(encoded.encoding, encoding, "{}", array.data_type());
+        assert!(encoded.len() < bits_per_row * 1024 + 320, "{encoding:?}: {}", encoded.len());
     }
 }
 
