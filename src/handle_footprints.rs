@@ -3,9 +3,9 @@
 //! These are not in the `footprint` module because that is a low layer, which may not import the
 //! types above it.
 //!
-//! A handle that holds a chunk or a pin counts that chunk's memory as off-heap. A handle on a store,
-//! an account, a dataset or a scan counts only its own size: what is behind it is shared with other
-//! handles, and is on the ledger already.
+//! A handle that holds a chunk or a pin counts that chunk's memory as off-heap. A handle on a
+//! store, an account, a dataset or a scan counts only its own size: what is behind it is shared
+//! with other handles, and is on the ledger already.
 
 use crate::account::{Account, Reservation};
 use crate::cache::{Dataset, Partition};
@@ -25,7 +25,8 @@ use crate::table::{BatchStream, Batches, Table, TablePartition};
 
 impl Store {
     /// As [`footprint`](crate::footprint()), but Arrow buffers and `Bytes` that point into this
-    /// store's chunks count as off-heap. Takes a lock briefly for each buffer, to look its address up.
+    /// store's chunks count as off-heap. Takes a lock briefly for each buffer, to look its address
+    /// up.
     pub fn footprint<T: Footprint + ?Sized>(&self, value: &T) -> Measurement {
         measure_into(value, FootprintTally::default(), Coverage::Deep, &|address| {
             self.account().is_pool_address(address)

@@ -1,7 +1,7 @@
 //! Events for `tracing`, and counters for `metrics`.
 //!
-//! The rest of the crate builds an [`Event`] and emits it, and only this file names those two crates.
-//! Without their features, emitting compiles to nothing.
+//! The rest of the crate builds an [`Event`] and emits it, and only this file names those two
+//! crates. Without their features, emitting compiles to nothing.
 //!
 //! Two rules hold for every event:
 //!

@@ -1,7 +1,7 @@
 //! [`Tracker`]: a collection together with the reservation that pays for it.
 //!
-//! Measuring the whole collection after each addition would take quadratic time. So the tracker keeps
-//! an estimate between full measurements:
+//! Measuring the whole collection after each addition would take quadratic time. So the tracker
+//! keeps an estimate between full measurements:
 //!
 //! 1. A full measurement starts a new tally, and notes the collection's *shallow* size: its own
 //!    storage, without what the elements own.
@@ -76,8 +76,8 @@ impl<C: Footprint> Tracker<C> {
     ///
     /// # Errors
     ///
-    /// Those of [`edit`](Self::edit), and as there, the item stays in the collection. An addition is
-    /// refused only after a full measurement, and never on an estimate.
+    /// Those of [`edit`](Self::edit), and as there, the item stays in the collection. An addition
+    /// is refused only after a full measurement, and never on an estimate.
     pub fn add<T: Footprint, R>(
         &mut self,
         item: T,
@@ -89,8 +89,8 @@ impl<C: Footprint> Tracker<C> {
         if self.tally.steps < self.remeasure_at_steps {
             let heap =
                 (self.tally.heap() + self.measure_shallow()).saturating_sub(self.shallow_bytes);
-            // The estimate may be too high, as when entries have been replaced. So a refusal here is
-            // not final: measure everything, and ask again.
+            // The estimate may be too high, as when entries have been replaced. So a refusal here
+            // is not final: measure everything, and ask again.
             if self.reservation.set_bytes_quietly(self.bytes_to_charge(heap)).is_ok() {
                 return Ok(result);
             }
@@ -105,8 +105,8 @@ impl<C: Footprint> Tracker<C> {
     /// # Errors
     ///
     /// Those of [`Reservation::try_grow`]: [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
-    /// budget has no room, for one. The change then stands, and the reservation does not cover it, so
-    /// shrink or drop the collection next.
+    /// budget has no room, for one. The change then stands, and the reservation does not cover it,
+    /// so shrink or drop the collection next.
     pub fn edit<R>(&mut self, change: impl FnOnce(&mut C) -> R) -> Result<R> {
         let result = change(&mut self.collection);
         // Free the old tally first, so that two are never in memory at once.
@@ -122,7 +122,8 @@ impl<C: Footprint> Tracker<C> {
         &self.reservation
     }
 
-    /// Ends the tracking. The collection stays charged, at its last size, until the reservation drops.
+    /// Ends the tracking. The collection stays charged, at its last size, until the reservation
+    /// drops.
     pub fn into_parts(self) -> (C, Reservation) {
         (self.collection, self.reservation)
     }

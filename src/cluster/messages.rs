@@ -1,4 +1,5 @@
-//! The messages between workers and their coordinator: a [`Report`] goes up, and [`Orders`] come down.
+//! The messages between workers and their coordinator: a [`Report`] goes up, and [`Orders`] come
+//! down.
 //!
 //! Each message gives the whole state, and not a change to it. A lost message therefore costs only
 //! one round, and the engine needs no acknowledgements or retries.
@@ -12,8 +13,8 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     /// The worker that made the report.
     pub executor: Executor,
-    /// A number that is larger in each later report of the same executor. The coordinator uses it to
-    /// ignore reports that arrive late or twice.
+    /// A number that is larger in each later report of the same executor. The coordinator uses it
+    /// to ignore reports that arrive late or twice.
     pub sequence: u64,
     /// The store's budget, in bytes.
     pub limit: u64,
@@ -63,8 +64,8 @@ pub struct Orders {
     pub aborts: Vec<Abort>,
     /// The query that should have the worker's [reserved room](super::Worker::with_reserved_room).
     pub favoured: Option<String>,
-    /// The cluster's limit for one query. A worker enforces it locally too, since a query that passes
-    /// it on one worker has passed it in the cluster.
+    /// The cluster's limit for one query. A worker enforces it locally too, since a query that
+    /// passes it on one worker has passed it in the cluster.
     pub query_limit: Option<u64>,
 }
 

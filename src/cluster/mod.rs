@@ -1,4 +1,5 @@
-//! Limits on memory across a cluster, in which each worker has a store and one coordinator sees all.
+//! Limits on memory across a cluster, in which each worker has a store and one coordinator sees
+//! all.
 //!
 //! The coordinator can abort a query that holds too much over all workers together, help workers
 //! that stay out of memory, and find what ended queries leak. This module has only the logic, with
@@ -9,8 +10,8 @@
 //! 3. The view [decides](View::decide) what its [`Policy`] calls for.
 //! 4. Each worker [obeys](Worker::obey) the [`Orders`] that the view has for it.
 //!
-//! Limits and victims go by the bytes that a query *holds*. Those are its unevictable bytes: what is
-//! charged to it, less the chunks that eviction could free.
+//! Limits and victims go by the bytes that a query *holds*. Those are its unevictable bytes: what
+//! is charged to it, less the chunks that eviction could free.
 //!
 //! ```
 //! use forebay::cluster::{Policy, View, Worker};

@@ -60,14 +60,15 @@ impl Policy {
         Self { favours_largest, ..self }
     }
 
-    /// Sets how long a worker must stay blocked before the view favours or aborts a query, and again
-    /// before each further one. By default 5 seconds.
+    /// Sets how long a worker must stay blocked before the view favours or aborts a query, and
+    /// again before each further one. By default 5 seconds.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
     }
 
-    /// Sets how long a query has to free its memory. What an ended query keeps for longer is reported
-    /// as a leak, and an aborted one stops delaying the next victim. By default 30 seconds.
+    /// Sets how long a query has to free its memory. What an ended query keeps for longer is
+    /// reported as a leak, and an aborted one stops delaying the next victim. By default 30
+    /// seconds.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
     }

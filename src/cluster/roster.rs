@@ -1,12 +1,13 @@
-//! The latest report of each worker, picked out of a stream in which reports may be late or repeated.
+//! The latest report of each worker, picked out of a stream in which reports may be late or
+//! repeated.
 //!
 //! A worker is known by its executor's name. Each time that it restarts it gets a new *incarnation*
 //! number, and its reports' sequence numbers start again. Incarnation numbers have no order, so we
 //! cannot tell from them which run is the newer. The rule is that the incarnation that last sent a
 //! report that we had not seen is the current one.
 //!
-//! For that rule to work, a repeat from a replaced incarnation must not look new. So we remember the
-//! last sequence number of a few past incarnations, until they have been silent for too long.
+//! For that rule to work, a repeat from a replaced incarnation must not look new. So we remember
+//! the last sequence number of a few past incarnations, until they have been silent for too long.
 
 use super::messages::Report;
 use crate::locality::Executor;
@@ -60,7 +61,8 @@ impl Incarnations {
 }
 
 impl WorkerRoster {
-    /// Makes `report` its worker's latest, unless that incarnation has sent the same or a later one.
+    /// Makes `report` its worker's latest, unless that incarnation has sent the same or a later
+    /// one.
     pub fn record(&mut self, report: Report, now: Instant) {
         let executor = &report.executor;
         let worker = self.0.entry(executor.name().to_owned()).or_default();

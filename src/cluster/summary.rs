@@ -51,7 +51,8 @@ pub struct QuerySummary {
     pub aborted: Option<String>,
 }
 
-/// Memory that an ended query still has on one worker, after its [grace](super::Policy::grace) period.
+/// Memory that an ended query still has on one worker, after its [grace](super::Policy::grace)
+/// period.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Leak {

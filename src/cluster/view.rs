@@ -194,8 +194,8 @@ impl View {
     }
 
     /// Whether a worker has been blocked for the policy's patience, counted from the last relief if
-    /// that is later. The time runs to the arrival of its report and not to the present, so a worker
-    /// that has merely gone silent does not count.
+    /// that is later. The time runs to the arrival of its report and not to the present, so a
+    /// worker that has merely gone silent does not count.
     fn stays_blocked(&self, latest: &LatestReport) -> bool {
         let Some(blocked_since) = latest.blocked_since else { return false };
         let since = self.last_relief.map_or(blocked_since, |relief| relief.max(blocked_since));

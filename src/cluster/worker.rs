@@ -1,11 +1,12 @@
 //! [`Worker`]: a store as one member of a cluster.
 //!
 //! A worker opens an account for each query, turns those accounts into a report, and applies the
-//! coordinator's orders to them. It may also keep *reserved room*: a guaranteed minimum that an empty
-//! account holds until the coordinator favours a query, and that is then passed to that query.
+//! coordinator's orders to them. It may also keep *reserved room*: a guaranteed minimum that an
+//! empty account holds until the coordinator favours a query, and that is then passed to that
+//! query.
 //!
-//! One mutex guards the worker's state. The ledger's lock is taken inside it, and never the other way
-//! round. Requests that wait for memory are woken only after it is released, at the end of
+//! One mutex guards the worker's state. The ledger's lock is taken inside it, and never the other
+//! way round. Requests that wait for memory are woken only after it is released, at the end of
 //! [`Worker::obey`], since waking one runs the engine's code.
 
 use super::messages::{Orders, QueryMemory, Report};
@@ -27,8 +28,8 @@ pub struct Worker {
 
 /// Memory that is kept for the favoured query.
 struct ReservedRoom {
-    /// An account that is never charged. It has the guarantee while no query is favoured, so that no
-    /// other query can take the room.
+    /// An account that is never charged. It has the guarantee while no query is favoured, so that
+    /// no other query can take the room.
     placeholder: Account,
     bytes: usize,
 }
@@ -52,13 +53,13 @@ impl Worker {
     }
 
     /// A worker that keeps `bytes` of the budget for the query that its coordinator
-    /// [favours](super::Policy::favour_largest). Until there is one, only chunks that can be evicted
-    /// use those bytes.
+    /// [favours](super::Policy::favour_largest). Until there is one, only chunks that can be
+    /// evicted use those bytes.
     ///
     /// # Errors
     ///
-    /// Those of [`AccountBuilder::open`](crate::AccountBuilder::open), if the store cannot guarantee
-    /// a minimum of `bytes`.
+    /// Those of [`AccountBuilder::open`](crate::AccountBuilder::open), if the store cannot
+    /// guarantee a minimum of `bytes`.
     pub fn with_reserved_room(store: &Store, bytes: usize) -> Result<Self> {
         let placeholder = store.account().child("reserved room").minimum(bytes).open()?;
         Ok(Self { reserved_room: Some(ReservedRoom { placeholder, bytes }), ..Self::new(store) })
@@ -69,8 +70,8 @@ impl Worker {
         self.store.executor()
     }
 
-    /// The account of the query with this id. It is opened on first use, and leaves the reports once
-    /// nothing holds it or is charged to it.
+    /// The account of the query with this id. It is opened on first use, and leaves the reports
+    /// once nothing holds it or is charged to it.
     pub fn query(&self, id: &str) -> Account {
         self.get_or_open_account(&mut self.state.lock(), id)
     }
@@ -95,8 +96,8 @@ impl Worker {
         }
     }
 
-    /// [Aborts](Account::abort) the queries that the orders name, and moves the reserved room to the
-    /// favoured query. The orders' limit applies to the accounts that are opened after this.
+    /// [Aborts](Account::abort) the queries that the orders name, and moves the reserved room to
+    /// the favoured query. The orders' limit applies to the accounts that are opened after this.
     pub fn obey(&self, orders: &Orders) {
         let mut state = self.state.lock();
         state.query_limit = orders.query_limit.and_then(|limit| limit.try_into().ok());

@@ -1,8 +1,8 @@
 //! [`Footprint`] for Arrow's buffers, arrays, batches and schemas.
 //!
 //! Nearly all of an array's memory is in its buffers, which slices and other arrays may share. Each
-//! buffer is therefore counted as a range of addresses, so that it counts once, and as off-heap if it
-//! points into a chunk. Arrow's own bookkeeping around the buffers is only approximated.
+//! buffer is therefore counted as a range of addresses, so that it counts once, and as off-heap if
+//! it points into a chunk. Arrow's own bookkeeping around the buffers is only approximated.
 
 use super::meter::{Footprint, Meter};
 use super::wrappers::impl_footprint;
@@ -17,8 +17,8 @@ use crate::arrow::buffer::{
 use crate::arrow::data::ArrayData;
 use crate::arrow::schema::{DataType, Field, FieldRef, Fields, Schema};
 
-/// The size of the private allocation that a buffer's slices share. It holds two reference counts, a
-/// pointer, a length, and how to free the bytes.
+/// The size of the private allocation that a buffer's slices share. It holds two reference counts,
+/// a pointer, a length, and how to free the bytes.
 const BUFFER_HEADER_BYTES: usize = 7 * size_of::<usize>();
 
 impl_footprint! {
@@ -91,7 +91,8 @@ arrays! {
     {T: RunEndIndexType} array::RunArray<T>,
 }
 
-/// Counts a buffer's whole allocation, since a slice keeps all of it alive, however little it shows.
+/// Counts a buffer's whole allocation, since a slice keeps all of it alive, however little it
+/// shows.
 fn add_buffer(meter: &mut Meter<'_>, buffer: &Buffer) {
     let start = buffer.data_ptr().as_ptr();
     if meter.first_visit(start) {
@@ -104,8 +105,8 @@ fn add_buffer(meter: &mut Meter<'_>, buffer: &Buffer) {
 fn add_array<'a>(meter: &mut Meter<'a>, array: &'a dyn Array) {
     meter.add(array.data_type());
     meter.add_each(array.nulls());
-    // Follow children as arrays where Arrow gives them out as such. Their `Arc`s can then be counted
-    // too, and a child that many arrays share, such as a dictionary, is visited only once.
+    // Follow children as arrays where Arrow gives them out as such. Their `Arc`s can then be
+    // counted too, and a child that many arrays share, such as a dictionary, is visited only once.
     if let Some(dictionary) = array.as_any_dictionary_opt() {
         meter.add(dictionary.keys());
         meter.add(dictionary.values());
@@ -131,8 +132,8 @@ fn add_array<'a>(meter: &mut Meter<'a>, array: &'a dyn Array) {
     }
 }
 
-/// Counts only the buffers of `data` and of its children. The `ArrayData` itself is a temporary that
-/// was made for the measurement, so it does not count.
+/// Counts only the buffers of `data` and of its children. The `ArrayData` itself is a temporary
+/// that was made for the measurement, so it does not count.
 fn add_buffers(meter: &mut Meter<'_>, data: &ArrayData) {
     let nulls = data.nulls().map(NullBuffer::buffer);
     data.buffers().iter().chain(nulls).for_each(|buffer| add_buffer(meter, buffer));

@@ -79,8 +79,9 @@ fn add_hash_table<'a, K: 'a, V>(
     }
     let entry = size_of::<(K, V)>();
     let mut buckets = (capacity * 8).div_ceil(7).next_power_of_two();
-    // Removals leave tombstones, which lower the capacity that the table states, so it may have more
-    // buckets than that suggests. The distance between its lowest and its highest entry shows them.
+    // Removals leave tombstones, which lower the capacity that the table states, so it may have
+    // more buckets than that suggests. The distance between its lowest and its highest entry shows
+    // them.
     if capacity != buckets * 7 / 8 && entry > 0 && !meter.is_shallow() {
         meter.add_steps(keys.len());
         let addresses = keys.map(|key| ptr::from_ref(key).addr());
@@ -122,7 +123,8 @@ fn add_btree<'a, K: 'a, V>(meter: &mut Meter<'_>, keys: impl ExactSizeIterator<I
         let address = ptr::from_ref(key).addr();
         for (level, next) in expected.iter_mut().enumerate() {
             match next.take() {
-                // The key is elsewhere, so this level's node has ended, and the key is in one above.
+                // The key is elsewhere, so this level's node has ended, and the key is in one
+                // above.
                 Some(next) if next != address => continue,
                 // The key is the next in this level's node.
                 Some(_) => {}

@@ -1,16 +1,16 @@
 //! The [`Footprint`] trait, and the [`Meter`] that traverses a value through it.
 //!
-//! The traversal is depth first: [`Meter::add`] calls the part's `measure`, which calls `add` for its
-//! own parts. Two things complicate that.
+//! The traversal is depth first: [`Meter::add`] calls the part's `measure`, which calls `add` for
+//! its own parts. Two things complicate that.
 //!
 //! **Deep values.** A linked list of a million nodes would overflow the call stack. So past a fixed
 //! depth, `add` pushes the visit onto the meter's own stack of deferred work and returns.
 //! [`measure_into`] then runs the deferred visits, each starting again from depth zero.
 //!
-//! **Locks.** The meter only *tries* a `Mutex`, `RwLock` or `RefCell`, and counts one that is in use
-//! as skipped. So a measurement never waits and cannot deadlock. A deferred visit may borrow from
-//! behind such a lock, so the guard goes onto the same stack, below those visits, and is released
-//! only when they are done. That is the one use of `unsafe` here; see S9 in `SAFETY.md`.
+//! **Locks.** The meter only *tries* a `Mutex`, `RwLock` or `RefCell`, and counts one that is in
+//! use as skipped. So a measurement never waits and cannot deadlock. A deferred visit may borrow
+//! from behind such a lock, so the guard goes onto the same stack, below those visits, and is
+//! released only when they are done. That is the one use of `unsafe` here; see S9 in `SAFETY.md`.
 
 #![allow(unsafe_code)]
 
@@ -124,8 +124,8 @@ pub(crate) fn measure_into<T: Footprint + ?Sized>(
 impl<'a> Meter<'a> {
     /// Counts what `part` owns, but not its own size, which belongs to whatever contains it.
     ///
-    /// Call this, and not the part's `measure`, since this is what keeps a deep chain of values from
-    /// overflowing the stack.
+    /// Call this, and not the part's `measure`, since this is what keeps a deep chain of values
+    /// from overflowing the stack.
     pub fn add<T: Footprint + ?Sized>(&mut self, part: &'a T) {
         self.tally.steps += 1;
         let max_depth = if self.is_shallow() { MAX_SHALLOW_DEPTH } else { MAX_RECURSION_DEPTH };
@@ -158,8 +158,8 @@ impl<'a> Meter<'a> {
         self.tally.heap += bytes;
     }
 
-    /// Records a visit to the shared allocation at `address`, and returns whether it is the first in
-    /// this measurement. Count the allocation only if it is.
+    /// Records a visit to the shared allocation at `address`, and returns whether it is the first
+    /// in this measurement. Count the allocation only if it is.
     pub fn first_visit<T: ?Sized>(&mut self, address: *const T) -> bool {
         self.tally.seen.insert(address.addr())
     }
@@ -185,8 +185,8 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// Counts memory of a chunk. If a view of the same addresses is counted as heap, before or after
-    /// this, the overlap moves to off-heap.
+    /// Counts memory of a chunk. If a view of the same addresses is counted as heap, before or
+    /// after this, the overlap moves to off-heap.
     pub(crate) fn add_off_heap(&mut self, addresses: Range<usize>) {
         self.tally.viewed.insert(addresses.clone());
         self.tally.off_heap.insert(addresses);
@@ -222,8 +222,8 @@ impl<'a> Meter<'a> {
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        // Entries are left only after a panic. A `Vec` would drop them from the bottom, but an inner
-        // guard borrows from what an outer one guards, so they must go from the top (S9).
+        // Entries are left only after a panic. A `Vec` would drop them from the bottom, but an
+        // inner guard borrows from what an outer one guards, so they must go from the top (S9).
         while self.deferred.pop().is_some() {}
     }
 }

@@ -2,8 +2,8 @@
 //! account.
 //!
 //! A type implements [`Footprint`] by telling a [`Meter`] what it has allocated and which parts it
-//! owns. The meter visits those parts in turn, and adds everything up in a [`FootprintTally`], which
-//! makes sure that shared memory counts once.
+//! owns. The meter visits those parts in turn, and adds everything up in a [`FootprintTally`],
+//! which makes sure that shared memory counts once.
 //!
 //! | File | Job |
 //! |---|---|

@@ -28,7 +28,8 @@ impl Measurement {
     }
 }
 
-/// What has been counted so far. One tally can take several values, and counts what they share once.
+/// What has been counted so far. One tally can take several values, and counts what they share
+/// once.
 #[derive(Default)]
 pub(crate) struct FootprintTally {
     /// Heap bytes, other than those in `viewed`.
@@ -63,7 +64,8 @@ impl FootprintTally {
 
     /// About how much heap the tally itself takes.
     pub fn own_heap_bytes(&self) -> usize {
-        // A hash set has 8 buckets for each 7 of capacity, and a bucket is a word and a control byte.
+        // A hash set has 8 buckets for each 7 of capacity, and a bucket is a word and a control
+        // byte.
         let seen_words = self.seen.capacity() * 9 / 7;
         // A range is two words, in a tree whose nodes may be only half full.
         let range_words = (self.viewed.ends.len() + self.off_heap.ends.len()) * 4;

@@ -1,8 +1,8 @@
 //! [`Footprint`] for smart pointers, and for types that hold their parts inline.
 //!
-//! A smart pointer counts its allocation, and then what the value in it owns. An `Option`, a tuple and
-//! the like allocate nothing, so they only pass their parts on. This file also has the macro that the
-//! other files write their implementations with.
+//! A smart pointer counts its allocation, and then what the value in it owns. An `Option`, a tuple
+//! and the like allocate nothing, so they only pass their parts on. This file also has the macro
+//! that the other files write their implementations with.
 
 use super::meter::{Footprint, Meter};
 use std::borrow::Cow;

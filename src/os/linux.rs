@@ -61,7 +61,8 @@ impl System for Linux {
             HugePages::On => Advice::HugePage,
             HugePages::Off => Advice::NoHugePage,
         };
-        // A kernel that was built without huge pages refuses both, and then there is nothing to set.
+        // A kernel that was built without huge pages refuses both, and then there is nothing to
+        // set.
         _ = region.advise_range(advice, range.start, range.len());
     }
 }

@@ -15,7 +15,8 @@ use std::os::fd::AsRawFd;
 /// that are left out, which the caller sees as a short read or write.
 const MAX_BUFFERS: usize = 1024;
 
-/// Turns the result of a call that returns a count of bytes, or -1 and sets `errno`, into a `Result`.
+/// Turns the result of a call that returns a count of bytes, or -1 and sets `errno`, into a
+/// `Result`.
 fn check_count(returned: isize) -> io::Result<usize> {
     usize::try_from(returned).map_err(|_| io::Error::last_os_error())
 }
@@ -55,7 +56,8 @@ pub(crate) fn read_at(
 /// How large a file system is, and how much of it is free.
 pub(crate) struct FileSystemSize {
     pub total_bytes: u64,
-    /// What a program without privileges can still write, which leaves out the blocks kept for root.
+    /// What a program without privileges can still write, which leaves out the blocks kept for
+    /// root.
     pub free_bytes: u64,
 }
 

@@ -46,7 +46,8 @@ impl Chart {
         };
         let start = samples[0].seconds;
         let end = samples[samples.len() - 1].seconds;
-        // Each area reaches down to the axis. The page draws the tallest first, and the rest over it.
+        // Each area reaches down to the axis. The page draws the tallest first, and the rest over
+        // it.
         let area = |kind| {
             let top_edge = line(&|sample| sample.bytes_by_kind[..=kind].iter().sum());
             [vec![(start, 0.)], top_edge, vec![(end, 0.)]].concat()
@@ -56,8 +57,8 @@ impl Chart {
         Self::new(series, end, MEMORY_PLOT_HEIGHT, "")
     }
 
-    /// An area for the bytes written each second, and one for those read. There must be at least one
-    /// sample.
+    /// An area for the bytes written each second, and one for those read. There must be at least
+    /// one sample.
     pub fn of_traffic(samples: &[Sample]) -> Self {
         let series = vec![
             rate_area(samples, |sample| sample.bytes_written),
@@ -66,8 +67,8 @@ impl Chart {
         Self::new(series, samples[samples.len() - 1].seconds, TRAFFIC_PLOT_HEIGHT, "/s")
     }
 
-    /// Scales `series` to a plot of this `height` that spans `seconds`. The labels of bytes end with
-    /// `unit_suffix`.
+    /// Scales `series` to a plot of this `height` that spans `seconds`. The labels of bytes end
+    /// with `unit_suffix`.
     fn new(series: Vec<Vec<Point>>, seconds: f64, height: f64, unit_suffix: &str) -> Self {
         let max_value =
             series.iter().flatten().fold(MIN_AXIS_BYTES, |max, &(_, value)| value.max(max));

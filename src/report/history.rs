@@ -19,8 +19,8 @@ pub(super) struct Sample {
     /// The time since the recording began.
     pub seconds: f64,
     pub limit: usize,
-    /// In the order in which the chart stacks them: evictable chunks, the rest of the system memory,
-    /// revocable memory, and user memory.
+    /// In the order in which the chart stacks them: evictable chunks, the rest of the system
+    /// memory, revocable memory, and user memory.
     pub bytes_by_kind: [usize; 4],
     /// The bytes that the store has written to the disk since it was built.
     pub bytes_written: u64,

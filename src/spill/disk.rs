@@ -92,7 +92,8 @@ impl Disk {
     }
 
     /// A disk with no file, on which every write fails with `reason`. A store that finds no folder
-    /// to spill to gets one of these, so that it works until it has to spill, and then says why not.
+    /// to spill to gets one of these, so that it works until it has to spill, and then says why
+    /// not.
     pub fn absent(reason: Error) -> Self {
         Self { absence_reason: Some(reason), ..Self::new(Vec::new(), None) }
     }
@@ -143,10 +144,11 @@ impl Disk {
     }
 
     /// Writes `buffers` end to end in one request, and returns the position of the first. Each must
-    /// be whole blocks. The caller must later [`free`](Self::free) the ranges, together or one by one.
+    /// be whole blocks. The caller must later [`free`](Self::free) the ranges, together or one by
+    /// one.
     ///
-    /// With an `overdraft`, a file may grow by that many bytes into the space that is otherwise left
-    /// to other programs; see `limits.rs`. A quota is never passed.
+    /// With an `overdraft`, a file may grow by that many bytes into the space that is otherwise
+    /// left to other programs; see `limits.rs`. A quota is never passed.
     pub fn write(&self, buffers: &[&[u8]], overdraft: Option<u64>) -> Result<u64> {
         if let Some(reason) = &self.absence_reason {
             return Err(reason.clone());
@@ -204,8 +206,9 @@ impl Disk {
         Ok(range.keep())
     }
 
-    /// Fills `buffers` in one request, from neighbouring extents of which the first is at `position`.
-    /// Each must be whole blocks. The caller must check their [checksums](Self::checksum).
+    /// Fills `buffers` in one request, from neighbouring extents of which the first is at
+    /// `position`. Each must be whole blocks. The caller must check their
+    /// [checksums](Self::checksum).
     pub fn read(&self, position: u64, mut buffers: &mut [IoSliceMut<'_>]) -> Result<()> {
         let len = buffers.iter().map(|buffer| buffer.len()).sum();
         let (file_index, _) = split_position(position);

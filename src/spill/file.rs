@@ -30,9 +30,9 @@ pub trait SpillFile: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// After [`Interrupted`](io::ErrorKind::Interrupted) the store repeats the call. After any other
-    /// error it tries its other spill files, and if all fail, the caller that needed the write gets
-    /// an error. Return [`StorageFull`](io::ErrorKind::StorageFull) to make that
+    /// After [`Interrupted`](io::ErrorKind::Interrupted) the store repeats the call. After any
+    /// other error it tries its other spill files, and if all fail, the caller that needed the
+    /// write gets an error. Return [`StorageFull`](io::ErrorKind::StorageFull) to make that
     /// [`DiskFull`](crate::ErrorKind::DiskFull).
     fn write_at(&self, buffers: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;
 
@@ -41,8 +41,8 @@ pub trait SpillFile: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// After [`Interrupted`](io::ErrorKind::Interrupted) the store repeats the call. Any other error
-    /// reaches the caller that needed the read.
+    /// After [`Interrupted`](io::ErrorKind::Interrupted) the store repeats the call. Any other
+    /// error reaches the caller that needed the read.
     fn read_at(&self, buffers: &mut [IoSliceMut<'_>], offset: u64) -> io::Result<usize>;
 
     /// Gives up the space of a range whose bytes are not needed. The range may be written again.

@@ -1,8 +1,8 @@
 //! Choosing the folder to spill to when the caller names none.
 //!
 //! The system's temporary folder is the first choice. But on many systems that is tmpfs, where a
-//! spilled chunk would still take memory, so a few other well-known folders are tried after it. Each
-//! is tested by creating a spill file there, and the first file that is on a disk is kept.
+//! spilled chunk would still take memory, so a few other well-known folders are tried after it.
+//! Each is tested by creating a spill file there, and the first file that is on a disk is kept.
 
 use super::file::TempSpillFile;
 use crate::error::{Error, ErrorKind, Result};
@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 
 /// The folder that a store spills to by default, for an engine that keeps files of its own there.
 ///
-/// This is the system's temporary folder, unless that is in memory, as on tmpfs, where spilling would
-/// free nothing. Then it is the first of `/var/tmp`, `$XDG_CACHE_HOME` and `~/.cache` that is on a
-/// disk and can be written. Each call creates and removes a file to find that out.
+/// This is the system's temporary folder, unless that is in memory, as on tmpfs, where spilling
+/// would free nothing. Then it is the first of `/var/tmp`, `$XDG_CACHE_HOME` and `~/.cache` that is
+/// on a disk and can be written. Each call creates and removes a file to find that out.
 ///
 /// # Errors
 ///
@@ -63,8 +63,8 @@ impl DefaultFolders {
 
     /// Opens a spill file in the first folder that is on a disk.
     ///
-    /// Fails, and tries no fallback, if the temporary folder cannot be written. A mistake in `TMPDIR`
-    /// should be reported, and not quietly send the spill somewhere else.
+    /// Fails, and tries no fallback, if the temporary folder cannot be written. A mistake in
+    /// `TMPDIR` should be reported, and not quietly send the spill somewhere else.
     pub fn open(self) -> Result<DefaultSpill> {
         let file = open_spill_file(&self.temporary)?;
         if !file.is_in_memory() {

@@ -1,7 +1,8 @@
 //! How much of a disk a store without a quota leaves to other programs.
 //!
-//! A spill file may grow while a tenth of its disk stays free. On a disk that is fuller than that, it
-//! may grow while four times its own size stays free, so it takes at most a fifth of what is left.
+//! A spill file may grow while a tenth of its disk stays free. On a disk that is fuller than that,
+//! it may grow while four times its own size stays free, so it takes at most a fifth of what is
+//! left.
 //!
 //! The rule is applied to the disk's figures of the moment, before each write. So it needs no
 //! agreement between stores or processes, and notices what other programs have written meanwhile.

@@ -4,8 +4,8 @@
 //!
 //! - **A quota**, if the store was given one. It caps the live bytes of all files together, and
 //!   nothing ever passes it.
-//! - **The free space of each file's disk** otherwise. Before each write we ask the file system, and
-//!   leave other programs the share that `free_space.rs` sets.
+//! - **The free space of each file's disk** otherwise. Before each write we ask the file system,
+//!   and leave other programs the share that `free_space.rs` sets.
 //!
 //! Other programs can use up that second limit at any time. A store would then be stuck, since
 //! deleting rows and compacting must spill a little before they free anything. So the pool may give
@@ -87,7 +87,8 @@ impl Disk {
     }
 
     /// The bytes that the files have taken by overdraft and have not given back. Asks each file
-    /// system for its free space, and brings [`may_be_overdrawn`](Self::may_be_overdrawn) up to date.
+    /// system for its free space, and brings [`may_be_overdrawn`](Self::may_be_overdrawn) up to
+    /// date.
     pub fn overdrawn_bytes(&self) -> usize {
         let spaces: Vec<_> = self.targets.iter().map(|target| target.file.disk_space()).collect();
         let allocations = self.allocations.lock();

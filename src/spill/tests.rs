@@ -1,4 +1,5 @@
-//! Tests of allocating, freeing and trimming, on files that store nothing and log what they are asked.
+//! Tests of allocating, freeing and trimming, on files that store nothing and log what they are
+//! asked.
 
 use super::disk::{Disk, FileOrigin, SpillTarget};
 use super::{BLOCK, SpillFile};

@@ -3,9 +3,9 @@
 //! Both run the same loop. While the reader has selected rows left, they decode the next batch of
 //! them. When it has none, they ask the cursor for the next pinned segment, and open that.
 //!
-//! The two differ only in how they wait for the cursor, which a [`Wait`] says. The iterator blocks its
-//! thread. The stream returns `Pending`, and the thread that loads the chunks wakes it. A scan belongs
-//! to one caller and holds no lock between calls, only pins.
+//! The two differ only in how they wait for the cursor, which a [`Wait`] says. The iterator blocks
+//! its thread. The stream returns `Pending`, and the thread that loads the chunks wakes it. A scan
+//! belongs to one caller and holds no lock between calls, only pins.
 
 use super::request::ScanRequest;
 use super::segment_reader::SegmentReader;
@@ -32,13 +32,14 @@ const MAX_SEGMENTS_PER_POLL: usize = 8;
 ///
 /// An error is the last item. It is one of these:
 ///
-/// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) or [`TooLarge`](crate::ErrorKind::TooLarge) if the
-///   budget has no room for a segment's columns, or for their decoders.
-/// - [`DiskFull`](crate::ErrorKind::DiskFull) if making that room needs a spill, and the disk is full.
+/// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) or [`TooLarge`](crate::ErrorKind::TooLarge) if
+///   the budget has no room for a segment's columns, or for their decoders.
+/// - [`DiskFull`](crate::ErrorKind::DiskFull) if making that room needs a spill, and the disk is
+///   full.
 /// - [`Io`](crate::ErrorKind::Io) if a read or a write of a spill file fails.
 /// - [`Corrupt`](crate::ErrorKind::Corrupt) if a spilled chunk is damaged, and cannot be rebuilt.
-/// - The error of the table's rebuild function, or [`NotReproduced`](crate::ErrorKind::NotReproduced)
-///   if that gave another number of rows.
+/// - The error of the table's rebuild function, or
+///   [`NotReproduced`](crate::ErrorKind::NotReproduced) if that gave another number of rows.
 pub struct Batches {
     cursor: SegmentCursor<ScanRequest>,
     reader: SegmentReader,
@@ -146,8 +147,8 @@ impl Iterator for Batches {
 
 /// The [`Batches`] of a scan as a `Stream`, with the same items and errors.
 ///
-/// Dropping it is harmless at any point. One poll does the work of a few segments at most, however few
-/// rows pass.
+/// Dropping it is harmless at any point. One poll does the work of a few segments at most, however
+/// few rows pass.
 #[derive(Debug)]
 pub struct BatchStream(pub(super) Batches);
 

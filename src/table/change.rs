@@ -9,8 +9,8 @@
 //! 4. [`commit`]: publish a new version of each partition that was touched, and release the lock,
 //!    which wakes the changes that wait for it. Then compact, if the table's policy calls for that.
 //!
-//! A failure before step 4 drops the pending change, and the table is as it was. Readers take no part:
-//! they keep the versions that they began with.
+//! A failure before step 4 drops the pending change, and the table is as it was. Readers take no
+//! part: they keep the versions that they began with.
 
 use super::compaction;
 use super::fetch::{locate, sorted_and_distinct};
@@ -42,16 +42,16 @@ impl Table {
     ///
     /// # Errors
     ///
-    /// Those of [`TableWriter::write`], and [`ErrorKind::AlreadyExists`] if the partition is missing
-    /// and [`get_or_compute`](Self::get_or_compute) is computing it.
+    /// Those of [`TableWriter::write`], and [`ErrorKind::AlreadyExists`] if the partition is
+    /// missing and [`get_or_compute`](Self::get_or_compute) is computing it.
     ///
     /// This and every other change can also fail in these ways. A failure changes nothing.
     ///
     /// - [`ErrorKind::Freed`] if the table has been freed.
-    /// - [`ErrorKind::InvalidInput`] if the table has a rebuild function, which would undo the change,
-    ///   or if the call is made inside an [edit](crate::Scan::edit) of the same table.
-    /// - [`ErrorKind::Deadlock`] if it would wait for a thread that is waiting for this one, as when
-    ///   two edits each change the other's table.
+    /// - [`ErrorKind::InvalidInput`] if the table has a rebuild function, which would undo the
+    ///   change, or if the call is made inside an [edit](crate::Scan::edit) of the same table.
+    /// - [`ErrorKind::Deadlock`] if it would wait for a thread that is waiting for this one, as
+    ///   when two edits each change the other's table.
     /// - [`ErrorKind::OutOfMemory`], [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if no room can be
     ///   made for the new version.
     ///
@@ -79,8 +79,8 @@ impl Table {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Freed`] if the table has been freed, and [`ErrorKind::InvalidInput`] if it has a
-    /// rebuild function. The other errors of [`append`](Self::append) come from the writer.
+    /// [`ErrorKind::Freed`] if the table has been freed, and [`ErrorKind::InvalidInput`] if it has
+    /// a rebuild function. The other errors of [`append`](Self::append) come from the writer.
     pub fn appender(&self, index: usize) -> Result<TableWriter> {
         TableWriter::for_append(self, index, |dataset, index, draft| {
             let mut change = dataset.change()?;
@@ -97,7 +97,8 @@ impl Table {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::NotFound`] for a position past the end, and those of [any change](Self::append).
+    /// [`ErrorKind::NotFound`] for a position past the end, and those of [any
+    /// change](Self::append).
     pub fn delete(&self, positions: &[u64]) -> Result<u64> {
         let mut change = self.change()?;
         let deleted = delete_positions(&mut change, &**self, &self.snapshot()?, positions)?;
@@ -117,7 +118,8 @@ impl Table {
     }
 
     /// Deletes, from every partition, the rows that have the same values in the `key` columns as a
-    /// row of the batch, and appends the batch to partition `index`. Returns how many rows it deleted.
+    /// row of the batch, and appends the batch to partition `index`. Returns how many rows it
+    /// deleted.
     ///
     /// A null equals a null, `-0.0` equals `0.0`, and all NaNs are equal. Costs a filtered scan of
     /// the key columns.
@@ -126,7 +128,8 @@ impl Table {
     ///
     /// - [`ErrorKind::TypeMismatch`] if the batch has another schema than the table.
     /// - [`ErrorKind::NotFound`] for an unknown column.
-    /// - [`ErrorKind::InvalidInput`] for a key of no columns, or with one that filters cannot compare.
+    /// - [`ErrorKind::InvalidInput`] for a key of no columns, or with one that filters cannot
+    ///   compare.
     /// - Those of [reading](crate::Batches), and of [`append`](Self::append).
     pub fn replace(
         &self,
@@ -207,7 +210,8 @@ impl KeyEncoder {
     }
 
     fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
-        // Arrow's row format compares floats by their bits, so give all zeros one form, and all NaNs.
+        // Arrow's row format compares floats by their bits, so give all zeros one form, and all
+        // NaNs.
         let mut canonical = Vec::with_capacity(columns.len());
         for column in columns {
             let changed = with_canonical_floats(column).map_err(unusable_key)?;
@@ -247,8 +251,8 @@ fn delete_positions(
     Ok(addresses.len() as u64)
 }
 
-/// Publishes a change, and then compacts what the table's policy calls for. Returns the current version
-/// of each partition that the change named. `kind` labels the change in telemetry.
+/// Publishes a change, and then compacts what the table's policy calls for. Returns the current
+/// version of each partition that the change named. `kind` labels the change in telemetry.
 pub(super) fn commit(
     table: &Dataset,
     change: PendingChange,

@@ -1,8 +1,8 @@
 //! Laying the encoded columns of one segment out in chunks.
 //!
-//! A large column gets a chunk of its own, so that a scan loads only the columns that it needs. Small
-//! columns are *combined*, side by side in one chunk, since every chunk costs a record in memory and
-//! at least one block on disk. That keeps wide tables cheap.
+//! A large column gets a chunk of its own, so that a scan loads only the columns that it needs.
+//! Small columns are *combined*, side by side in one chunk, since every chunk costs a record in
+//! memory and at least one block on disk. That keeps wide tables cheap.
 //!
 //! The segment's list of chunks has its own first, in the order that they were started in, and then
 //! the shared tables of its columns. Each column's [`ColumnLocation`] says where it went.

@@ -4,14 +4,15 @@
 //!
 //! 1. Take a snapshot of the partition's current version, and let a rule of `compaction_policy.rs`
 //!    choose a run.
-//! 2. Write the run's live rows into new segments (`rewrite.rs`). Scans and changes go on meanwhile.
+//! 2. Write the run's live rows into new segments (`rewrite.rs`). Scans and changes go on
+//!    meanwhile.
 //! 3. Have the cache put the new segments in the place of the old. Only this step waits for the
 //!    dataset's change lock.
 //!
-//! There is no background thread. A compaction runs on the thread that calls [`Table::compact`], or on
-//! a thread that has just changed the table. The first kind *sweeps* the whole table. The second looks
-//! only at the segments that its change touched, unless earlier changes skipped their compaction and
-//! a sweep is owed.
+//! There is no background thread. A compaction runs on the thread that calls [`Table::compact`], or
+//! on a thread that has just changed the table. The first kind *sweeps* the whole table. The second
+//! looks only at the segments that its change touched, unless earlier changes skipped their
+//! compaction and a sweep is owed.
 //!
 //! One compaction of a table runs at a time, under a [`CompactionGuard`]. An explicit one waits for
 //! the guard, and a changing thread never does; see `compaction_state.rs`.
@@ -71,15 +72,16 @@ impl Table {
     /// any other compaction of the table. Scans and changes go on beside it, and rows that a change
     /// deletes or moves meanwhile may be left for the next compaction.
     ///
-    /// It works even when new data is refused with [`ErrorKind::DiskFull`], since room is kept for it.
-    /// A replaced segment is freed once the scans and partition handles that still use it are gone.
+    /// It works even when new data is refused with [`ErrorKind::DiskFull`], since room is kept for
+    /// it. A replaced segment is freed once the scans and partition handles that still use it are
+    /// gone.
     ///
     /// # Errors
     ///
     /// - Those of [reading](crate::Batches) and of [writing](crate::TableWriter::write).
     /// - [`ErrorKind::Freed`] if the table has been freed.
-    /// - [`ErrorKind::InvalidInput`] if the table has a rebuild function, or if this is called inside
-    ///   an [edit](crate::Scan::edit) of the same table.
+    /// - [`ErrorKind::InvalidInput`] if the table has a rebuild function, or if this is called
+    ///   inside an [edit](crate::Scan::edit) of the same table.
     /// - [`ErrorKind::Deadlock`] if it would wait for a thread that is waiting for this one.
     ///
     /// No row is lost by a failure. The segments that were not replaced by then stay as they were.
@@ -161,8 +163,8 @@ fn sweep(
     guard: &mut CompactionGuard,
     rule: RunRule,
 ) -> Result<Compacted> {
-    // Note where each partition ends, so that appends cannot keep the sweep going for ever. Keep only
-    // the numbers, since a handle would keep the replaced segments of its version alive.
+    // Note where each partition ends, so that appends cannot keep the sweep going for ever. Keep
+    // only the numbers, since a handle would keep the replaced segments of its version alive.
     let ends: Vec<_> = table.snapshot()?.into_iter().map(|it| (it.index(), it.rows())).collect();
     let mut compacted = Compacted::default();
     guard.sweep_steps = ends.len() as u64;
@@ -190,8 +192,8 @@ fn current_snapshot(table: &Dataset, index: usize) -> Option<PartitionSnapshot> 
     table.get(index).ok().map(Partition::into_snapshot)
 }
 
-/// Compacts a run, or as much of its front as there is room for, and adds that to `compacted`. Returns
-/// the position after the last row that it rewrote.
+/// Compacts a run, or as much of its front as there is room for, and adds that to `compacted`.
+/// Returns the position after the last row that it rewrote.
 fn compact_run(
     snapshot: &PartitionSnapshot,
     mut run: Range<u64>,

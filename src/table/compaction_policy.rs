@@ -1,11 +1,11 @@
 //! Which segments are worth rewriting. This is plain logic: it reads no chunk and takes no lock.
 //!
 //! Compaction rewrites one *run* at a time: some neighbouring segments whose live rows fit in one
-//! full segment. A run is given as the range of its rows' positions. There are two rules for finding
-//! one:
+//! full segment. A run is given as the range of its rows' positions. There are two rules for
+//! finding one:
 //!
-//! - [`automatic_run_around`](RunFinder::automatic_run_around) is the default policy, which runs after
-//!   every change. It must keep scans fast while it rewrites each row only a few times.
+//! - [`automatic_run_around`](RunFinder::automatic_run_around) is the default policy, which runs
+//!   after every change. It must keep scans fast while it rewrites each row only a few times.
 //! - [`longest_run_from`](RunFinder::longest_run_from) serves an explicit compaction, which takes
 //!   every gain that there is.
 
@@ -42,12 +42,12 @@ impl<'a> RunFinder<'a> {
 
     /// The run that the default policy rewrites around the segment that has `position`, if any.
     ///
-    /// That segment alone is a run if enough of it is deleted. We then add its neighbours one by one,
-    /// and take the longest run that is worth merging.
+    /// That segment alone is a run if enough of it is deleted. We then add its neighbours one by
+    /// one, and take the longest run that is worth merging.
     ///
     /// Segments are merged only if none has over half of the result's rows. So a row's segment at
-    /// least doubles with each merge, which bounds how often the row is rewritten. It also means that
-    /// the small segments that stay side by side shrink geometrically, and so are few.
+    /// least doubles with each merge, which bounds how often the row is rewritten. It also means
+    /// that the small segments that stay side by side shrink geometrically, and so are few.
     pub fn automatic_run_around(&self, position: u64) -> Option<Range<u64>> {
         let (entry, mut run) = self.tree.locate(position);
         let deleted_share = 1. - entry.live_fraction();
@@ -73,8 +73,8 @@ impl<'a> RunFinder<'a> {
         best
     }
 
-    /// The longest run of candidates that starts with the segment that has `position`. `None` unless
-    /// rewriting it would leave fewer segments or fewer deleted rows.
+    /// The longest run of candidates that starts with the segment that has `position`. `None`
+    /// unless rewriting it would leave fewer segments or fewer deleted rows.
     pub fn longest_run_from(
         &self,
         position: u64,
@@ -100,7 +100,8 @@ impl<'a> RunFinder<'a> {
         self.format.fullness(&entry.segment, self.memory_limit) * entry.live_fraction()
     }
 
-    /// Of the segments just before and just after `run`, the one with fewer live rows, and its rows.
+    /// Of the segments just before and just after `run`, the one with fewer live rows, and its
+    /// rows.
     fn smaller_neighbour(&self, run: &Range<u64>) -> Option<(&'a SegmentEntry, Range<u64>)> {
         let before = run.start.checked_sub(1);
         let after = Some(run.end).filter(|&position| position < self.tree.rows());

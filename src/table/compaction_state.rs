@@ -23,7 +23,8 @@ pub(super) struct CompactionState(SingleFlight<(), History>);
 struct History {
     /// The changes since the first that skipped its compaction. 0 if no sweep is owed.
     overdue_changes: u64,
-    /// The partitions and segments that the last sweep visited, as an estimate of the next one's cost.
+    /// The partitions and segments that the last sweep visited, as an estimate of the next one's
+    /// cost.
     sweep_steps: u64,
     last_failure: Option<Error>,
     consecutive_failures: u32,

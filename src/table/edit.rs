@@ -1,8 +1,8 @@
 //! Edits: changes that the caller's function makes, batch by batch, during a scan.
 //!
-//! An edit holds the dataset's change lock from before its scan begins until it commits, so the rows
-//! that the function sees cannot move or go. Other changes of the table wait for that long, and are
-//! woken when the edit commits or fails. Readers do not wait.
+//! An edit holds the dataset's change lock from before its scan begins until it commits, so the
+//! rows that the function sees cannot move or go. Other changes of the table wait for that long,
+//! and are woken when the edit commits or fails. Readers do not wait.
 //!
 //! For each partition in turn:
 //!
@@ -62,7 +62,8 @@ impl Edit<'_> {
     pub fn append(&mut self, batch: &RecordBatch) -> Result<()> {
         let writer = match &mut *self.writer {
             Some(writer) => writer,
-            // The draft is never published, so its index does not matter. The edit takes its segments.
+            // The draft is never published, so its index does not matter. The edit takes its
+            // segments.
             none => none.insert(TableWriter::new(self.partition.dataset().next_draft()?)),
         };
         writer.write(batch)
@@ -84,8 +85,9 @@ impl Scan {
     /// - [`ErrorKind::InvalidInput`] if the scan has a limit.
     ///
     /// Inside `edit`, a change of this same table fails with [`ErrorKind::InvalidInput`]. Where the
-    /// edits of several threads change each other's tables in a cycle, the change that would close it
-    /// fails with [`ErrorKind::Deadlock`], and the others go on once that thread's edit has ended.
+    /// edits of several threads change each other's tables in a cycle, the change that would close
+    /// it fails with [`ErrorKind::Deadlock`], and the others go on once that thread's edit has
+    /// ended.
     ///
     /// ```
     /// # use forebay::arrow::array::{BooleanArray, Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -119,8 +121,8 @@ impl Scan {
             return Err(Error::new(ErrorKind::InvalidInput, "a scan that edits can have no limit"));
         }
         let table = &self.dataset;
-        // Finding the rows to delete must work on a full disk, so the scan may use the headroom. What
-        // `edit` appends is new data, and its writer asks on the usual terms.
+        // Finding the rows to delete must work on a full disk, so the scan may use the headroom.
+        // What `edit` appends is new data, and its writer asks on the usual terms.
         let payer = &self.payer()?.for_reclaiming();
         let batch_size = self.max_batch_rows()?;
         let mut request = self.request()?;

@@ -1,12 +1,13 @@
 //! A table's part in export and import: describing its format, and validating what arrives.
 //!
-//! The cache writes and reads the stream, and copies chunks and notes as they are. It calls this file
-//! for the two things that depend on the format:
+//! The cache writes and reads the stream, and copies chunks and notes as they are. It calls this
+//! file for the two things that depend on the format:
 //!
-//! - [`describe`] gives the text in a stream's header. An import compares it byte for byte with its own
-//!   table's, so the text for a type must never change.
-//! - [`validate`] checks each segment of a stream before it joins a draft. Decoders build Arrow arrays
-//!   without checking them, and a stream may come from anywhere, so memory safety rests on this (S7).
+//! - [`describe`] gives the text in a stream's header. An import compares it byte for byte with its
+//!   own table's, so the text for a type must never change.
+//! - [`validate`] checks each segment of a stream before it joins a draft. Decoders build Arrow
+//!   arrays without checking them, and a stream may come from anywhere, so memory safety rests on
+//!   this (S7).
 //!
 //! Both only compute. They take no lock and do no I/O.
 
@@ -22,8 +23,8 @@ use forebay_columns::{Decoder, StoredColumn, least_above_negative_nans};
 /// A column can account for its own chunk and for that of its shared table.
 const MAX_CHUNKS_PER_COLUMN: usize = 2;
 
-/// The table's layout, and each column's name, type and nullability. Metadata is left out, so tables
-/// that differ only in that can exchange partitions.
+/// The table's layout, and each column's name, type and nullability. Metadata is left out, so
+/// tables that differ only in that can exchange partitions.
 pub(super) fn describe(format: &TableFormat) -> String {
     let columns = comma_separated(format.schema.fields().iter().map(|it| describe_field(it)));
     format!("table({}; {columns})", format.layout.name())
@@ -102,8 +103,8 @@ fn describe_field(field: &Field) -> String {
     format!("{} {}{nullable}", quoted(field.name()), describe_type(field.data_type()))
 }
 
-/// The name of a type in a stream. We spell these ourselves because they are part of the stream format,
-/// and Arrow's `Display` may change from one release to the next.
+/// The name of a type in a stream. We spell these ourselves because they are part of the stream
+/// format, and Arrow's `Display` may change from one release to the next.
 fn describe_type(data_type: &DataType) -> String {
     use DataType::*;
     let unit = |unit: &TimeUnit| match unit {

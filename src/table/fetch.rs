@@ -85,7 +85,8 @@ pub(super) fn sorted_and_distinct(positions: &[u64]) -> Vec<u64> {
 
 /// The address of each of `positions`, which must ascend, and which count through `partitions`.
 ///
-/// Fails with `NotFound` for a position past the end. `owner` is what the error says has no such row.
+/// Fails with `NotFound` for a position past the end. `owner` is what the error says has no such
+/// row.
 pub(super) fn locate(
     owner: &dyn Display,
     partitions: &[Partition],

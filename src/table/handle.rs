@@ -1,8 +1,9 @@
-//! [`Table`] and [`TablePartition`]: the public handles on a table and on one version of a partition.
+//! [`Table`] and [`TablePartition`]: the public handles on a table and on one version of a
+//! partition.
 //!
-//! Each wraps the cache's untyped handle, and is made only after a check that the dataset is a table.
-//! Each dereferences to the handle that it wraps, and the `typed_handles!` macro adds the methods that
-//! every format has, such as `writer` and `partition`.
+//! Each wraps the cache's untyped handle, and is made only after a check that the dataset is a
+//! table. Each dereferences to the handle that it wraps, and the `typed_handles!` macro adds the
+//! methods that every format has, such as `writer` and `partition`.
 //!
 //! The methods here start scans, or answer from the segments' notes without loading a chunk. Those
 //! that change a table are in `change.rs` and `compaction.rs`.
@@ -78,8 +79,8 @@ impl Table {
     ///
     /// # Errors
     ///
-    /// Those of [`Scan::fetch`], such as [`NotFound`](crate::ErrorKind::NotFound) for a position past
-    /// the end.
+    /// Those of [`Scan::fetch`], such as [`NotFound`](crate::ErrorKind::NotFound) for a position
+    /// past the end.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
@@ -119,7 +120,8 @@ impl Table {
     }
 
     /// Each column's encodings and size. Deleted rows count for as long as they are stored, and
-    /// [dropped](Partition::is_dropped) partitions do not count. Costs as [`statistics`](Self::statistics) does.
+    /// [dropped](Partition::is_dropped) partitions do not count. Costs as
+    /// [`statistics`](Self::statistics) does.
     pub fn column_sizes(&self) -> Vec<ColumnSize> {
         column_sizes(self, &self.0.partitions())
     }

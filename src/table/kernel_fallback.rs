@@ -1,8 +1,8 @@
 //! Selecting rows from arrays of the few types that Arrow's `filter` and `take` kernels get wrong.
 //!
-//! The kernels lose count of values that have no width, and panic when repeated rows overflow 16-bit
-//! run ends. A filtered scan or a fetch asks [`is_needed`] for each column, and for those types copies
-//! the rows through staging instead, which handles every type.
+//! The kernels lose count of values that have no width, and panic when repeated rows overflow
+//! 16-bit run ends. A filtered scan or a fetch asks [`is_needed`] for each column, and for those
+//! types copies the rows through staging instead, which handles every type.
 
 use crate::arrow::array::ArrayRef;
 use crate::arrow::schema::{DataType, Field};
@@ -29,8 +29,8 @@ pub(super) fn is_needed(data_type: &DataType) -> bool {
     }
 }
 
-/// Copies these ranges of the array's rows, end to end, into a new array. They may come in any order
-/// and may repeat. This is slower than the kernels.
+/// Copies these ranges of the array's rows, end to end, into a new array. They may come in any
+/// order and may repeat. This is slower than the kernels.
 pub(super) fn concat_ranges(
     array: &ArrayRef,
     ranges: impl Iterator<Item = Range<usize>>,

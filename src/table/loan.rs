@@ -1,14 +1,14 @@
 //! *Loans*: pins that leave a scan inside the caller's batches.
 //!
-//! A plain column is returned without a copy, as Arrow buffers that point into its chunk and keep it
-//! pinned. Engines keep batches, in a join's hash table for instance, and one surviving slice keeps a
-//! whole chunk from being evicted. Unchecked, that could pin the entire budget.
+//! A plain column is returned without a copy, as Arrow buffers that point into its chunk and keep
+//! it pinned. Engines keep batches, in a join's hash table for instance, and one surviving slice
+//! keeps a whole chunk from being evicted. Unchecked, that could pin the entire budget.
 //!
-//! So loans have two quotas: one for the whole store, and one for each table under its own account's
-//! limit. Past either, [`PinLender::lend`] refuses and the scan copies the column.
+//! So loans have two quotas: one for the whole store, and one for each table under its own
+//! account's limit. Past either, [`PinLender::lend`] refuses and the scan copies the column.
 //!
-//! Both totals are atomic counters, so nothing here locks or waits. A loan is counted until the last
-//! buffer that points into it drops, on whichever thread that is.
+//! Both totals are atomic counters, so nothing here locks or waits. A loan is counted until the
+//! last buffer that points into it drops, on whichever thread that is.
 
 use super::format::TableFormat;
 use crate::cache::Dataset;
@@ -44,8 +44,8 @@ impl PinLender {
 
     /// The pinned chunk's bytes, for a caller to keep. `None` if that would pass a quota.
     pub fn lend(self: &Arc<Self>, pin: &Pin) -> Option<Bytes> {
-        // Add first and check afterwards, so that scans that race cannot pass a quota together. If we
-        // refuse, dropping `loan` takes the bytes off both totals again.
+        // Add first and check afterwards, so that scans that race cannot pass a quota together. If
+        // we refuse, dropping `loan` takes the bytes off both totals again.
         let bytes = self.store_loans.cost_of(pin);
         let table_total = self.table_loaned_bytes.fetch_add(bytes, Relaxed) + bytes;
         let is_within_store_quota = self.store_loans.add(bytes);

@@ -31,8 +31,8 @@ pub(super) struct ColumnLocation {
     offset: u16,
     /// The column's length, or [`WHOLE_CHUNK`].
     len: u16,
-    /// The chunk of its shared table, counted backwards from 1 for the segment's last chunk. It is 0
-    /// if the column has no shared table.
+    /// The chunk of its shared table, counted backwards from 1 for the segment's last chunk. It is
+    /// 0 if the column has no shared table.
     pub shared_table_from_end: u16,
     /// The position of its base column less its own position. It is 0 if the column has no base.
     pub base_distance: i16,

@@ -43,7 +43,8 @@ struct ColumnCheck<'a> {
     variants: VariantMatch,
     /// Whether the value is what a `Some` holds.
     is_in_some: bool,
-    /// If the value is a map: the type that its next value goes into, which the key before it decides.
+    /// If the value is a map: the type that its next value goes into, which the key before it
+    /// decides.
     map_value_type: &'a DataType,
 }
 
@@ -81,7 +82,8 @@ impl<'a> ColumnCheck<'a> {
         })
     }
 
-    /// Fails if an integer of this magnitude would be rounded in a column of floats, or become text.
+    /// Fails if an integer of this magnitude would be rounded in a column of floats, or become
+    /// text.
     fn check_integer(&self, magnitude: u128) -> Result<(), Objection> {
         let mantissa_bits = match self.data_type {
             DataType::Float16 => F16_MANTISSA_DIGITS,
@@ -110,8 +112,8 @@ impl<'a> ColumnCheck<'a> {
     }
 }
 
-/// The type of the column for a struct's field, found by its `name`. A tuple's field has none, and is
-/// found by its `position`. Fails if there is no such column.
+/// The type of the column for a struct's field, found by its `name`. A tuple's field has none, and
+/// is found by its `position`. Fails if there is no such column.
 fn field_type<'a>(
     fields: &'a Fields,
     position: usize,
@@ -173,7 +175,8 @@ impl Observer for ColumnCheck<'_> {
         })
     }
 
-    /// A skipped field is stored as a null, which `serde_arrow` refuses where the column allows none.
+    /// A skipped field is stored as a null, which `serde_arrow` refuses where the column allows
+    /// none.
     fn skipped_field(&mut self, _: &'static str) -> Result<(), Objection> {
         Ok(())
     }

@@ -7,11 +7,12 @@
 //!
 //! ```text
 //! ColumnLocation    for each column
-//! u32               for each column, where its statistics end, counted from where the first's begin
+//! u32               for each column, where its statistics end, from the start of all statistics
 //! statistics        for each column, of varying length
 //! ```
 //!
-//! Notes are exported as they are, so this layout is part of the stream format in `docs/formats.md`.
+//! Notes are exported as they are, so this layout is part of the stream format in
+//! `docs/formats.md`.
 
 use super::location::ColumnLocation;
 use crate::arrow::array::Array;

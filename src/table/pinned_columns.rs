@@ -1,12 +1,13 @@
 //! From a column of a segment to the chunks that it needs, and from those chunks to a decoder.
 //!
-//! A scan first asks [`chunks_needed`] for each of its columns, which reads only the segment's notes.
-//! Once the cursor has pinned those chunks, [`PinnedColumns`] opens a decoder on each column:
+//! A scan first asks [`chunks_needed`] for each of its columns, which reads only the segment's
+//! notes. Once the cursor has pinned those chunks, [`PinnedColumns`] opens a decoder on each
+//! column:
 //!
-//! - An encoded column is read from its pinned chunks. The decoder holds pins of its own on them, and
-//!   the arrays that it makes are on the heap.
-//! - A plain column's arrays point straight into its bytes, and so outlive the scan. Those bytes are
-//!   a loan of the chunk if the quota allows (`loan.rs`), and a copy on the heap if not.
+//! - An encoded column is read from its pinned chunks. The decoder holds pins of its own on them,
+//!   and the arrays that it makes are on the heap.
+//! - A plain column's arrays point straight into its bytes, and so outlive the scan. Those bytes
+//!   are a loan of the chunk if the quota allows (`loan.rs`), and a copy on the heap if not.
 //!
 //! Nothing here loads a chunk. Only the charge for such a copy can block.
 
@@ -21,8 +22,8 @@ use bytes::Bytes;
 use forebay_columns::{Decoder, StoredColumn, aligned_copy, is_plain};
 use std::sync::Arc;
 
-/// The indexes of the chunks that must be pinned to open a column: its own, its base's, and those of
-/// their shared tables. They come in any order, and perhaps with repeats.
+/// The indexes of the chunks that must be pinned to open a column: its own, its base's, and those
+/// of their shared tables. They come in any order, and perhaps with repeats.
 pub(super) fn chunks_needed(segment: &Segment, column: usize) -> impl Iterator<Item = u32> + use<> {
     let chunk_count = segment.chunks.len();
     let own = notes::location(segment, column);
@@ -36,8 +37,8 @@ pub(super) fn chunks_needed(segment: &Segment, column: usize) -> impl Iterator<I
 /// Gathers a column's bytes, with its shared table and its base, from a segment of `chunk_count`
 /// chunks. `location_of` gives any column's location, and `pin_of` the pin on a chunk by its index.
 ///
-/// Returns `None` if a location points outside the segment, or at a base that has a base itself. That
-/// can be only in an imported segment, whose validation relies on this check (S7).
+/// Returns `None` if a location points outside the segment, or at a base that has a base itself.
+/// That can be only in an imported segment, whose validation relies on this check (S7).
 pub(super) fn stored_column<'a>(
     column: usize,
     fields: &Fields,

@@ -1,12 +1,13 @@
 //! [`ScanRequest`]: the columns and rows that a scan wants, and so which chunks it needs.
 //!
 //! The cache's cursor knows nothing of columns or filters. It shows each segment to a
-//! [`ChunkSelector`], and pins the chunks that this names. A request answers from the segment's notes
-//! alone, with no I/O:
+//! [`ChunkSelector`], and pins the chunks that this names. A request answers from the segment's
+//! notes alone, with no I/O:
 //!
 //! 1. It simplifies the filter by the segment's statistics. If no row can pass, the segment is
 //!    skipped. A condition that every row passes is dropped.
-//! 2. It lists the chunks of the columns to return, and of those that the remaining conditions test.
+//! 2. It lists the chunks of the columns to return, and of those that the remaining conditions
+//!    test.
 
 use super::notes::SegmentNotes;
 use super::pinned_columns::chunks_needed;

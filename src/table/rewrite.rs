@@ -1,12 +1,13 @@
 //! Copying the live rows of some segments into new segments.
 //!
-//! Compaction does this to drop deleted rows and to merge small segments. An export does it too, since
-//! a stream has no way to mark a row as deleted. It is a scan that feeds a writer, on the calling
-//! thread. It reads from a snapshot and writes to a draft that nobody sees, so it holds no lock.
+//! Compaction does this to drop deleted rows and to merge small segments. An export does it too,
+//! since a stream has no way to mark a row as deleted. It is a scan that feeds a writer, on the
+//! calling thread. It reads from a snapshot and writes to a draft that nobody sees, so it holds no
+//! lock.
 //!
-//! A rewrite is how a full store gets its space back, so it has to work when there is almost none. It
-//! pins one segment at a time, may use the headroom that the pool keeps for this, and falls back to
-//! smaller segments if even that is too little.
+//! A rewrite is how a full store gets its space back, so it has to work when there is almost none.
+//! It pins one segment at a time, may use the headroom that the pool keeps for this, and falls back
+//! to smaller segments if even that is too little.
 
 use super::scan::{DEFAULT_BATCH_ROWS, Scan};
 use super::segment_reader::SegmentReader;
@@ -18,14 +19,15 @@ use crate::pool::Reporting;
 use crate::sync::blocking;
 use std::ops::Range;
 
-/// The sizes of segment to try, in order, each as a divisor of the full size. A full disk may leave too
-/// little memory to encode a full segment, and staging and scratch shrink with the segment. A later
-/// compaction merges the small segments that result.
+/// The sizes of segment to try, in order, each as a divisor of the full size. A full disk may leave
+/// too little memory to encode a full segment, and staging and scratch shrink with the segment. A
+/// later compaction merges the small segments that result.
 const SEGMENT_DIVISORS: [usize; 3] = [1, 4, 16];
 
 /// Writes the live rows at the positions `rows` into a new draft, in order.
 ///
-/// `account` is the table's, through a handle that carries the caller's terms for reporting refusals.
+/// `account` is the table's, through a handle that carries the caller's terms for reporting
+/// refusals.
 pub(super) fn rewrite(
     snapshot: &PartitionSnapshot,
     rows: Range<u64>,
@@ -48,8 +50,9 @@ pub(super) fn rewrite(
 }
 
 /// Whether the disk is nearly full, and `draft` is over a quarter larger than the segments that it
-/// would replace. That happens under a small limit, where the scratch to encode a full segment cannot
-/// be had and its columns stay plain. Smaller segments need less scratch, and may still be encoded.
+/// would replace. That happens under a small limit, where the scratch to encode a full segment
+/// cannot be had and its columns stay plain. Smaller segments need less scratch, and may still be
+/// encoded.
 fn wastes_scarce_space(
     snapshot: &PartitionSnapshot,
     rows: &Range<u64>,

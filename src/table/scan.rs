@@ -1,8 +1,8 @@
 //! [`Scan`]: the settings of a read, and the calls that start it.
 //!
-//! A `Scan` is a builder. Its setters only record what they are given, and all checks happen when it
-//! is started, in one of four ways: as an iterator or a stream (`batches.rs`), as a fetch by position
-//! (`fetch.rs`), or as an edit (`edit.rs`). Starting it does this:
+//! A `Scan` is a builder. Its setters only record what they are given, and all checks happen when
+//! it is started, in one of four ways: as an iterator or a stream (`batches.rs`), as a fetch by
+//! position (`fetch.rs`), or as an edit (`edit.rs`). Starting it does this:
 //!
 //! 1. Resolve the columns and the filter against the schema, into a [`ScanRequest`].
 //! 2. Take the current version of each partition, all at one moment, under the dataset's mutex.
@@ -79,9 +79,9 @@ impl Scan {
     /// columns that are not returned. A column that it names by number is counted in the table's
     /// schema, and not among the returned columns.
     ///
-    /// A segment is not loaded if its statistics show that no row passes. A column is not loaded for a
-    /// test if they show that every row passes it. Of the columns to return, only the rows that pass
-    /// are decoded. The filter itself is on the heap, outside the budget.
+    /// A segment is not loaded if its statistics show that no row passes. A column is not loaded
+    /// for a test if they show that every row passes it. Of the columns to return, only the rows
+    /// that pass are decoded. The filter itself is on the heap, outside the budget.
     ///
     /// The filter is checked when the scan starts, as by [`Filter::check`].
     ///
@@ -130,8 +130,9 @@ impl Scan {
         self
     }
 
-    /// Charges the scan's list of segments and its decoders to this account, and not to the table's.
-    /// The chunks that it loads stay the table's, and an [abort](Account::abort) does not stop it.
+    /// Charges the scan's list of segments and its decoders to this account, and not to the
+    /// table's. The chunks that it loads stay the table's, and an [abort](Account::abort) does not
+    /// stop it.
     pub fn account(mut self, account: &Account) -> Self {
         self.account = Some(account.clone());
         self
@@ -201,8 +202,8 @@ impl Scan {
     /// - Those of [`open`](Self::open), and of its [`Batches`].
     /// - [`ErrorKind::NotFound`] for a position past the end.
     /// - [`ErrorKind::TooLarge`] if the rows overflow a column's offsets or dictionary keys.
-    /// - [`ErrorKind::InvalidInput`] if the scan has a filter or a limit, or if the rows were written
-    ///   with ordered dictionaries that do not make one order.
+    /// - [`ErrorKind::InvalidInput`] if the scan has a filter or a limit, or if the rows were
+    ///   written with ordered dictionaries that do not make one order.
     ///
     /// ```
     /// # use forebay::arrow::array::{Int64Array, RecordBatch, cast::AsArray, types::Int64Type};

@@ -2,15 +2,16 @@
 //!
 //! Scans, fetches, edits and compactions all read in the same way:
 //!
-//! 1. [`open`](SegmentReader::open) takes a segment whose chunks the cursor has pinned. It masks out
-//!    the deleted rows, and evaluates the filter on the rest. The rows that remain are *selected*.
+//! 1. [`open`](SegmentReader::open) takes a segment whose chunks the cursor has pinned. It masks
+//!    out the deleted rows, and evaluates the filter on the rest. The rows that remain are
+//!    *selected*.
 //! 2. If any are, it opens a decoder on each output column. The pins that no decoder holds are then
 //!    released.
 //! 3. Each call of [`read`](SegmentReader::read) decodes the next few selected rows, and no others.
 //!    After the last of them the decoders are dropped, and their pins with them.
 //!
-//! The decoders and the masks are on the heap, and are charged to the scan's account. That charge is
-//! the only thing here that can block. A reader belongs to one caller and has no lock.
+//! The decoders and the masks are on the heap, and are charged to the scan's account. That charge
+//! is the only thing here that can block. A reader belongs to one caller and has no lock.
 
 use super::kernel_fallback;
 use super::loan::PinLender;
@@ -198,8 +199,8 @@ fn live_rows(entry: &SegmentEntry, ranks: Range<usize>) -> (Range<usize>, Option
     (start..end, Some(live.finish().slice(start, end - start)))
 }
 
-/// The range from the first set bit to just after the `count`-th. At least `count` bits must be set,
-/// and `count` must not be zero.
+/// The range from the first set bit to just after the `count`-th. At least `count` bits must be
+/// set, and `count` must not be zero.
 fn span_of_first_set_bits(bits: &BooleanBuffer, count: usize) -> Range<usize> {
     let start = bits.set_indices().next().unwrap_or(0);
     let mut still_needed = count;

@@ -7,11 +7,11 @@
 //! 3. Copy the encoded columns into chunks, and push those onto the draft with their notes.
 //!
 //! Encoding needs scratch memory on the heap, which is charged before it is used. Scratch that only
-//! makes the data smaller is optional. If the budget cannot spare it, we search less hard, and in the
-//! end leave the column plain, so that a tight budget costs compression and not the write.
+//! makes the data smaller is optional. If the budget cannot spare it, we search less hard, and in
+//! the end leave the column plain, so that a tight budget costs compression and not the write.
 //!
-//! A segment writer belongs to one table writer, and has no lock. Any charge may evict, and block on
-//! the disk.
+//! A segment writer belongs to one table writer, and has no lock. Any charge may evict, and block
+//! on the disk.
 
 use super::chunk_packer::ChunkPacker;
 use super::format::TableFormat;
@@ -165,7 +165,8 @@ impl SegmentWriter {
         encoded: &EncodedColumn,
     ) -> Result<Option<Arc<Chunk>>> {
         let last = &mut self.last_shared_tables[column];
-        // If ours is the only reference, the encoder has given the table up and nothing pays for it.
+        // If ours is the only reference, the encoder has given the table up and nothing pays for
+        // it.
         last.take_if(|(bytes, _)| bytes.is_unique());
         let Some(table) = &encoded.table else { return Ok(None) };
         // An encoder that uses a table again returns the very same bytes, so the address tells.
@@ -176,8 +177,9 @@ impl SegmentWriter {
     }
 }
 
-/// Charges scratch for work that only makes the data smaller. Returns `None` if that would take over
-/// half of the limit, or if memory is short. Any other failure, such as a full disk, is an error.
+/// Charges scratch for work that only makes the data smaller. Returns `None` if that would take
+/// over half of the limit, or if memory is short. Any other failure, such as a full disk, is an
+/// error.
 fn optional_scratch(account: &Account, bytes: usize) -> Result<Option<Charge>> {
     if bytes > account.limit() / 2 {
         return Ok(None);

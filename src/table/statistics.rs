@@ -1,13 +1,15 @@
 //! The statistics of whole partitions, merged from those of their segments.
 //!
-//! Each segment's notes have a null count and bounds for every column, so merging them loads no chunk.
-//! Engines may answer `min`, `max` and `count` from the result, so it must say what is exact. Three
-//! things get in the way:
+//! Each segment's notes have a null count and bounds for every column, so merging them loads no
+//! chunk. Engines may answer `min`, `max` and `count` from the result, so it must say what is
+//! exact. Three things get in the way:
 //!
-//! - **Deleted rows.** A segment's statistics still include them. So a bound is exact only if a segment
-//!   with no deleted rows reaches it.
-//! - **Long strings.** Only a prefix of each bound is kept. A cut maximum must be raised to stay a bound.
-//! - **NaNs.** Bounds are stored in IEEE's total order, and SQL puts a negative NaN at the other end.
+//! - **Deleted rows.** A segment's statistics still include them. So a bound is exact only if a
+//!   segment with no deleted rows reaches it.
+//! - **Long strings.** Only a prefix of each bound is kept. A cut maximum must be raised to stay a
+//!   bound.
+//! - **NaNs.** Bounds are stored in IEEE's total order, and SQL puts a negative NaN at the other
+//!   end.
 
 use super::format::TableFormat;
 use super::local_notes::LocalNotes;
@@ -23,7 +25,8 @@ use forebay_columns::{
 use std::cmp::{max_by_key, min_by_key};
 use std::sync::Arc;
 
-/// What is known of one column without reading it; see [`Table::statistics`](crate::Table::statistics).
+/// What is known of one column without reading it; see
+/// [`Table::statistics`](crate::Table::statistics).
 ///
 /// Nothing is known while one of the partitions is [dropped](crate::Partition::is_dropped).
 #[derive(Clone, Debug)]
@@ -46,8 +49,8 @@ pub struct ColumnStatistics {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Extreme {
-    /// An array of one row. It has the column's type, or the type of the column's values if that is a
-    /// dictionary or is run-end encoded.
+    /// An array of one row. It has the column's type, or the type of the column's values if that is
+    /// a dictionary or is run-end encoded.
     pub value: ArrayRef,
     /// Whether some row has this very value. Strings of over 24 bytes make it inexact, and so do
     /// deleted rows in the only segments that reach it.
@@ -89,8 +92,8 @@ pub(super) fn of_partitions(
 /// One column's statistics over the segments that have been added so far.
 struct MergedStatistics<'a> {
     data_type: &'a DataType,
-    /// Set if the column has floats, and they are to be compared in SQL's order. Stored bounds are in
-    /// the total order, so that order needs no extra work.
+    /// Set if the column has floats, and they are to be compared in SQL's order. Stored bounds are
+    /// in the total order, so that order needs no extra work.
     sql_floats: Option<FloatKeys>,
     /// `None` once a segment has made it unknown.
     null_count: Option<u64>,
@@ -120,8 +123,8 @@ impl<'a> MergedStatistics<'a> {
         if let (Some(floats), Some(Bounds::Keys(stored_min, _))) = (self.sql_floats, bounds)
             && floats.is_negative_nan(stored_min)
         {
-            // In SQL's order that NaN is the segment's maximum. It is the minimum too if the segment
-            // has no other value.
+            // In SQL's order that NaN is the segment's maximum. It is the minimum too if the
+            // segment has no other value.
             let least = LocalNotes::of(&entry.segment).float_minimum(column, column_count);
             bounds = Some(Bounds::Keys(least.map_or(stored_min, i256::from), stored_min));
         }
@@ -172,8 +175,8 @@ impl<'a> MergedStatistics<'a> {
     }
 }
 
-/// The narrowest bounds that cover both `a` and `b`. `sql_floats` is given if the keys are floats, and
-/// are to be compared in SQL's order.
+/// The narrowest bounds that cover both `a` and `b`. `sql_floats` is given if the keys are floats,
+/// and are to be compared in SQL's order.
 fn union_of_bounds<'a>(a: Bounds<'a>, b: Bounds<'a>, sql_floats: Option<FloatKeys>) -> Bounds<'a> {
     let rank = |&key: &i256| sql_floats.map_or((false, key), |floats| floats.sql_rank(key));
     match (a, b) {
@@ -188,8 +191,8 @@ fn union_of_bounds<'a>(a: Bounds<'a>, b: Bounds<'a>, sql_floats: Option<FloatKey
     }
 }
 
-/// A valid value of a string or binary type that bounds, on one side, every value that starts with the
-/// prefix. It is exact if the prefix is a whole value. `None` if there is no such bound.
+/// A valid value of a string or binary type that bounds, on one side, every value that starts with
+/// the prefix. It is exact if the prefix is a whole value. `None` if there is no such bound.
 fn string_bound(
     data_type: &DataType,
     StringPrefix { bytes, cut }: StringPrefix,
@@ -225,8 +228,8 @@ fn string_bound(
     Some(Extreme { value, exact })
 }
 
-/// Text that is above all text that starts with `prefix`: the prefix up to its last character that has
-/// a successor, with that successor in its place. `None` if no character has one.
+/// Text that is above all text that starts with `prefix`: the prefix up to its last character that
+/// has a successor, with that successor in its place. `None` if no character has one.
 fn text_upper_bound(prefix: &str) -> Option<String> {
     let raised = |(at, last): (usize, char)| {
         Some(format!("{}{}", &prefix[..at], (last..=char::MAX).nth(1)?))

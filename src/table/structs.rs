@@ -1,9 +1,9 @@
 //! Serde structs as rows of a table.
 //!
 //! `serde_arrow` does the conversions: from a type to a schema, from structs to a batch, and from a
-//! batch back to structs. The batches then go through the ordinary writer and scan, so such a table is
-//! like any other. Before a write, `lossless.rs` refuses the structs that `serde_arrow` would accept
-//! but not give back unchanged.
+//! batch back to structs. The batches then go through the ordinary writer and scan, so such a table
+//! is like any other. Before a write, `lossless.rs` refuses the structs that `serde_arrow` would
+//! accept but not give back unchanged.
 
 use super::lossless::{VariantMatch, check_rows};
 use super::scan::Scan;
@@ -14,7 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 
-/// How many structs are converted to a batch at a time. That batch is outside the budget, so it is small.
+/// How many structs are converted to a batch at a time. That batch is outside the budget, so it is
+/// small.
 const STRUCTS_PER_BATCH: usize = 1024;
 
 fn mismatch(cause: impl std::fmt::Display) -> Error {
@@ -24,16 +25,16 @@ fn mismatch(cause: impl std::fmt::Display) -> Error {
     )
 }
 
-/// The schema of a table whose rows are `T`s. An enum whose variants have no data becomes a column of
-/// text, and any other a union.
+/// The schema of a table whose rows are `T`s. An enum whose variants have no data becomes a column
+/// of text, and any other a union.
 pub(crate) fn schema_of<T: DeserializeOwned>() -> Result<SchemaRef> {
     let options =
         TracingOptions::default().allow_null_fields(true).enums_without_data_as_strings(true);
     Ok(Schema::new(Vec::<FieldRef>::from_type::<T>(options).map_err(mismatch)?).into())
 }
 
-/// The columns of `T` with every enum as a union, if `schema` keeps some of them as text. A column of
-/// text accepts any name, but the unions' members list the variants that `T` can read back.
+/// The columns of `T` with every enum as a union, if `schema` keeps some of them as text. A column
+/// of text accepts any name, but the unions' members list the variants that `T` can read back.
 pub(crate) fn readable_variants_of<T: DeserializeOwned>(schema: &Schema) -> Option<Fields> {
     let options = TracingOptions::default().allow_null_fields(true);
     // This fails only for an enum with more variants than a union can have.
@@ -92,8 +93,8 @@ impl Scan {
     /// # Errors
     ///
     /// Those of [`open`](Self::open). The iterator's items have the errors of
-    /// [`Batches`](crate::Batches), and one [`ErrorKind::TypeMismatch`] in place of the rows of each
-    /// batch that does not map to `T`.
+    /// [`Batches`](crate::Batches), and one [`ErrorKind::TypeMismatch`] in place of the rows of
+    /// each batch that does not map to `T`.
     pub fn structs<T: DeserializeOwned>(self) -> Result<impl Iterator<Item = Result<T>> + use<T>> {
         let to_structs =
             |batch: RecordBatch| serde_arrow::from_record_batch::<Vec<T>>(&batch).map_err(mismatch);

@@ -1,13 +1,14 @@
 //! [`TableWriter`]: cutting the caller's batches into segments.
 //!
-//! 1. Rows are copied into *staging*, which is on the heap and is charged to the table. So the writer
-//!    keeps no batch alive, and the size of a segment does not depend on the size of the batches.
+//! 1. Rows are copied into *staging*, which is on the heap and is charged to the table. So the
+//!    writer keeps no batch alive, and the size of a segment does not depend on the size of the
+//!    batches.
 //! 2. When staging has a segment's worth of rows or bytes, a [`SegmentWriter`] encodes it into
 //!    chunks, which join a *draft* of the partition. They can spill, but no reader sees them.
 //! 3. Finishing encodes the last rows, and then publishes the draft, or appends it to a partition.
 //!
-//! A writer belongs to one caller and has no lock. Steps 1 and 2 may block on the disk to make room.
-//! Step 3 may also wait for a change of the table that another thread is making.
+//! A writer belongs to one caller and has no lock. Steps 1 and 2 may block on the disk to make
+//! room. Step 3 may also wait for a change of the table that another thread is making.
 
 use super::format::TableFormat;
 use super::handle::TablePartition;
@@ -29,8 +30,8 @@ pub struct TableWriter {
     draft: PartitionDraft,
     /// `None` until the first write, and again after a failure.
     buffer: Option<WriteBuffer>,
-    /// For an appender, the partition that it adds to, and how. `None` for a writer that publishes a
-    /// whole partition.
+    /// For an appender, the partition that it adds to, and how. `None` for a writer that publishes
+    /// a whole partition.
     appends_to: Option<(usize, AppendFn)>,
     /// The Arrow data to put in each segment. If `None`, that depends on how many writers the store
     /// has at the moment, since they share the memory for staging.
@@ -48,8 +49,9 @@ impl TableWriter {
         Ok(Self { appends_to: Some((index, append)), ..Self::new(table.draft(index)?) })
     }
 
-    /// A writer whose segments are a full one's size divided by `divisor`, however many writers there
-    /// are. If a busy store made them smaller, compaction would find its own output worth merging.
+    /// A writer whose segments are a full one's size divided by `divisor`, however many writers
+    /// there are. If a busy store made them smaller, compaction would find its own output worth
+    /// merging.
     pub(super) fn for_rewrite(draft: PartitionDraft, divisor: usize) -> Self {
         let full_bytes =
             TableFormat::of(draft.dataset()).full_segment_bytes(draft.account().limit());
@@ -58,21 +60,21 @@ impl TableWriter {
 
     /// Appends a batch of any size.
     ///
-    /// The rows are copied, and are encoded whenever they fill a segment. Either step may spill other
-    /// data to make room, and block on that.
+    /// The rows are copied, and are encoded whenever they fill a segment. Either step may spill
+    /// other data to make room, and block on that.
     ///
     /// # Errors
     ///
     /// [`TypeMismatch`](crate::ErrorKind::TypeMismatch) if the batch's columns differ from the
-    /// table's in number, name or type, or have nulls where the table allows none. The writer is then
-    /// as it was.
+    /// table's in number, name or type, or have nulls where the table allows none. The writer is
+    /// then as it was.
     ///
     /// Any other failure abandons the partition, and every later call repeats the error:
     ///
     /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room.
     /// - [`TooLarge`](crate::ErrorKind::TooLarge) if a row is too large for the budget.
-    /// - [`DiskFull`](crate::ErrorKind::DiskFull) or [`Io`](crate::ErrorKind::Io) if making room needs
-    ///   a spill, and that fails.
+    /// - [`DiskFull`](crate::ErrorKind::DiskFull) or [`Io`](crate::ErrorKind::Io) if making room
+    ///   needs a spill, and that fails.
     /// - [`Freed`](crate::ErrorKind::Freed) if the table has been freed.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         check_batch(batch, self.schema(), self.draft.dataset())?;
@@ -90,9 +92,9 @@ impl TableWriter {
     ///
     /// # Errors
     ///
-    /// The error that abandoned the partition, if one did. Otherwise those of [`write`](Self::write),
-    /// since the last rows are encoded here, and for an appender those of any
-    /// [change](crate::Table::append). After an error, none of the rows appear.
+    /// The error that abandoned the partition, if one did. Otherwise those of
+    /// [`write`](Self::write), since the last rows are encoded here, and for an appender those of
+    /// any [change](crate::Table::append). After an error, none of the rows appear.
     pub fn finish(self) -> Result<TablePartition> {
         let appends_to = self.appends_to;
         let draft = self.into_draft()?;
@@ -121,8 +123,8 @@ impl TableWriter {
         TableFormat::of(self.draft.dataset())
     }
 
-    /// Frees all that was written, and makes every later call fail. Returns the error that they will
-    /// repeat, which is `error` unless the writer had failed already.
+    /// Frees all that was written, and makes every later call fail. Returns the error that they
+    /// will repeat, which is `error` unless the writer had failed already.
     pub(super) fn abandon(&mut self, error: Error) -> Result<()> {
         self.buffer = None;
         self.draft.write_or_poison(|_| Err(error))
@@ -193,13 +195,15 @@ impl WriteBuffer {
             return Ok(());
         }
         let account = draft.account().clone();
-        // This charge covers the encoded columns too: each replaces its staged one, and is no larger.
+        // This charge covers the encoded columns too: each replaces its staged one, and is no
+        // larger.
         let peak_bytes = self.staging.heap_bytes() + self.staging.taking_bytes();
         account.resize_charge(&mut self.charge, peak_bytes)?;
         let staged_bytes = self.staging.bytes();
         let info = match reason {
-            // A segment can be cut short, as when a dictionary's keys would overflow. It still weighs
-            // all that it was allowed, or compaction would keep trying to merge it with the next.
+            // A segment can be cut short, as when a dictionary's keys would overflow. It still
+            // weighs all that it was allowed, or compaction would keep trying to merge it with the
+            // next.
             FlushReason::SegmentFull { max_bytes } => {
                 SegmentInfo { rows, weight: staged_bytes.max(max_bytes), more_follow: true }
             }

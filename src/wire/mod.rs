@@ -1,7 +1,7 @@
 //! Serde values as bytes, for datasets of values and for tickets.
 //!
-//! [`encode`] and [`decode`] wrap bincode. They add limits on size, and errors that tell a user what
-//! to change in their type. No other module names bincode, which is unmaintained, so it can be
+//! [`encode`] and [`decode`] wrap bincode. They add limits on size, and errors that tell a user
+//! what to change in their type. No other module names bincode, which is unmaintained, so it can be
 //! replaced here alone.
 //!
 //! [`walk()`] inspects a value through its `Serialize` without encoding it. The checks that a value
@@ -30,8 +30,8 @@ const MEDIUM_INPUT_BYTES: usize = 1 << 22;
 
 /// Appends the encoding of `value` to `out`.
 ///
-/// Fails with `InvalidInput` if bincode cannot encode the value, and with `TooLarge` if it takes more
-/// than [`MAX_VALUE_BYTES`]. After a failure, `out` may end with some or all of the value.
+/// Fails with `InvalidInput` if bincode cannot encode the value, and with `TooLarge` if it takes
+/// more than [`MAX_VALUE_BYTES`]. After a failure, `out` may end with some or all of the value.
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Result<()> {
     let len = bincode::serde::encode_into_std_write(value, out, standard()).map_err(|cause| {
         let reason = match cause {
@@ -52,8 +52,8 @@ pub(crate) fn encode<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> Res
     Ok(())
 }
 
-/// Why bytes do not decode. It is not an [`Error`], because the kind depends on where the bytes came
-/// from, which only the caller knows.
+/// Why bytes do not decode. It is not an [`Error`], because the kind depends on where the bytes
+/// came from, which only the caller knows.
 #[derive(Debug)]
 pub(crate) struct DecodeFailure {
     /// Whether the type needs a self-describing format: it asked what the bytes hold, which bincode

@@ -10,14 +10,14 @@
 //! 2. the [`Node`], which says what kind of value it is;
 //! 3. each [`Part`] inside it, in order.
 //!
-//! The walk does not descend by itself. An observer that wants to look into a part calls [`walk`] on
-//! it, with a new observer. Nothing is allocated unless the walk ends in an [`Objection`].
+//! The walk does not descend by itself. An observer that wants to look into a part calls [`walk`]
+//! on it, with a new observer. Nothing is allocated unless the walk ends in an [`Objection`].
 
 use serde::ser::{self, Serialize, Serializer};
 use std::fmt::{self, Display};
 
-/// One value in serde's data model, without the values inside it. Numbers are widened, and a newtype
-/// appears as the value that it wraps.
+/// One value in serde's data model, without the values inside it. Numbers are widened, and a
+/// newtype appears as the value that it wraps.
 #[derive(Clone, Copy)]
 pub(crate) enum Node<'a> {
     Unit,
@@ -27,8 +27,8 @@ pub(crate) enum Node<'a> {
     Float(f64),
     Char(char),
     Text(&'a str),
-    /// Text that the value offers through `Display`. It is passed on unformatted, so that an observer
-    /// that does not need the characters allocates nothing.
+    /// Text that the value offers through `Display`. It is passed on unformatted, so that an
+    /// observer that does not need the characters allocates nothing.
     Formatted(&'a dyn Display),
     Bytes(&'a [u8]),
     Option {
@@ -72,8 +72,8 @@ pub(crate) struct Objection(Box<str>);
 
 /// Is shown one value by [`walk`]. Any method can end the walk by returning an [`Objection`].
 pub(crate) trait Observer: Sized {
-    /// What the format that this observer stands for answers to `Serializer::is_human_readable`. Some
-    /// types, such as IP addresses, write themselves differently depending on it.
+    /// What the format that this observer stands for answers to `Serializer::is_human_readable`.
+    /// Some types, such as IP addresses, write themselves differently depending on it.
     const IS_HUMAN_READABLE: bool;
 
     /// Called first if the value is a variant of an enum. Returns the observer for its content.
