@@ -1,34 +1,54 @@
 //! One buffer's memory: two guarantees that are set aside at admission, and more while it lasts.
+//!
+//! A buffer gets an account of its own, with two below that:
+//!
+//! - `working` pays for its heap: rows that are not yet in a block, tables, the sorter's arena. It
+//!   is one revocable reservation, which may grow past the minimum while there is room.
+//! - `blocks` pays for the chunks that it is filling or has pinned, and for the index of the rest.
+//!   Its sealed blocks are charged here too, but can be evicted.
+//!
+//! The two are prepaid apart, so that rows in memory can never take what spilling them needs.
+//!
+//! After admission, a request for more may evict chunks and block on the disk, but never waits for
+//! another holder. A refusal is an ordinary answer, `Ok(false)`, which the store's owner does not
+//! hear of: the buffer spills or does with less. A revocation only sets a flag, which the buffer
+//! looks at in its next call.
 
 use crate::account::{Account, Reservation, Revocations};
 use crate::budget::Kind;
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::pool::{EvictionAction, Reporting};
 
-/// The block size that suits a limit.
-pub(crate) fn block_bytes(limit: usize) -> usize {
-    1 << (limit / 64).clamp(64 << 10, 256 << 10).ilog2()
+const MIN_BLOCK_BYTES: usize = 64 << 10;
+const MAX_BLOCK_BYTES: usize = 256 << 10;
+/// Between those sizes, a limit holds at least this many blocks.
+const BLOCKS_IN_LIMIT: usize = 64;
+
+/// The size of a block under an account's `limit`, which is a power of two.
+pub(super) fn block_bytes(limit: usize) -> usize {
+    1 << (limit / BLOCKS_IN_LIMIT).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES).ilog2()
 }
 
-/// What a buffer cannot finish without.
+/// The bytes that a buffer cannot finish without.
 #[derive(Clone, Copy)]
-pub(crate) struct Minimum {
+pub(super) struct MinimumMemory {
     /// Its heap.
     pub working: usize,
     /// The blocks that it is filling or has pinned, and the index of the rest.
     pub blocks: usize,
 }
 
-/// The two guarantees are on separate accounts, so that rows in memory can never take what
-/// spilling them needs.
-pub(crate) struct Grant {
+/// The memory of an admitted buffer. It goes back when this and the buffer's blocks have dropped.
+pub(super) struct MemoryGrant {
     working: Reservation,
     blocks: Account,
-    minimum: Minimum,
+    minimum: MinimumMemory,
 }
 
-impl Grant {
-    pub fn admit(parent: &Account, name: &str, minimum: Minimum) -> Result<Self> {
+impl MemoryGrant {
+    /// Opens the accounts of a buffer called `name`, and sets its minimum aside. The error of a
+    /// refusal states that minimum.
+    pub fn admit(parent: &Account, name: &str, minimum: MinimumMemory) -> Result<Self> {
         let total = minimum.working.saturating_add(minimum.blocks);
         let open = || {
             // As one request, so that two buffers cannot each get half of what they need.
@@ -37,6 +57,7 @@ impl Grant {
             let blocks = whole.child("blocks").prepaid(minimum.blocks).open()?;
             Ok(Self {
                 working: working.reservation(Kind::Revocable, name),
+                // Most blocks are read only once, so they should leave before any cached data.
                 blocks: blocks.with_eviction_action(EvictionAction::SpillFirst),
                 minimum,
             })
@@ -51,39 +72,44 @@ impl Grant {
         })
     }
 
-    /// Where the buffer's blocks come from.
-    pub fn account(&self) -> &Account {
+    /// The account that the buffer's blocks must be built from.
+    pub fn block_account(&self) -> &Account {
         &self.blocks
     }
 
+    /// The tightest limit above the buffer.
     pub fn limit(&self) -> usize {
         self.blocks.limit()
     }
 
-    /// Sets the charge for the working heap. On `false` it is unchanged, and the buffer must
-    /// spill. Never waits for another holder.
+    /// Sets the charge for the working heap. On `false` it is unchanged, and the buffer must spill.
+    /// Fails only if the account has been aborted.
     #[inline]
-    pub fn try_resize(&mut self, bytes: usize) -> Result<bool> {
-        refusable(self.working.set_bytes_quietly(bytes))
+    pub fn try_resize_working(&mut self, bytes: usize) -> Result<bool> {
+        is_granted(self.working.set_bytes_quietly(bytes))
     }
 
-    /// Changes the guarantee for blocks, to no less than its minimum.
-    pub fn try_set_aside(&mut self, bytes: usize) -> Result<bool> {
-        refusable(self.blocks.try_set_prepaid(bytes.max(self.minimum.blocks)))
+    /// Sets the guarantee for blocks, to no less than its minimum. On `false` it is unchanged.
+    /// Fails only if the account has been aborted.
+    pub fn try_guarantee_blocks(&mut self, bytes: usize) -> Result<bool> {
+        is_granted(self.blocks.try_set_prepaid(bytes.max(self.minimum.blocks)))
     }
 
+    /// Whether working memory is wanted back. Costs one atomic load.
     #[inline]
     pub fn is_revoked(&self) -> bool {
         self.working.is_revoked()
     }
 
+    /// Says that the buffer has given back all that it is going to.
     pub fn answer_revocation(&mut self) {
         self.working.answer_revocation();
     }
 
-    /// Says that the working memory can no longer be given back.
-    pub fn hold_firm(&mut self) {
-        // Past a limit on user memory it is the engine's own, since the buffer must finish.
+    /// Says that the working memory can never be given back, so that nobody asks for it.
+    pub fn make_irrevocable(&mut self) {
+        // If a limit on user memory refuses it, it counts as system memory, since the buffer has
+        // been admitted and must finish.
         let _ = self.working.convert(Kind::User).or_else(|_| self.working.convert(Kind::System));
     }
 
@@ -93,7 +119,7 @@ impl Grant {
 }
 
 /// The error of a buffer that needs `bytes` more to keep its ordered dictionaries whole.
-pub(crate) fn no_room_for_dictionaries(account: &Account, bytes: usize) -> Error {
+pub(super) fn no_room_for_dictionaries(account: &Account, bytes: usize) -> Error {
     let message = format!(
         "{} has no room for {} of ordered dictionaries, which it must keep whole. \
          Raise the limit, or mark their fields as not ordered.",
@@ -103,9 +129,10 @@ pub(crate) fn no_room_for_dictionaries(account: &Account, bytes: usize) -> Error
     account.reporting(Reporting::Never).refusal(ErrorKind::OutOfMemory, bytes, message)
 }
 
-/// A disk that is too full to evict for the buffer is a refusal too: it may finish without one.
+/// Turns every failure but an abort into a refusal. That includes a disk that is too full to evict
+/// for the buffer, which may still finish within the memory that it has.
 #[inline]
-fn refusable(outcome: Result<()>) -> Result<bool> {
+fn is_granted(outcome: Result<()>) -> Result<bool> {
     match outcome {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == ErrorKind::Aborted => Err(error),

@@ -1,26 +1,66 @@
-//! Spill buffers for operators. One that was admitted finishes, as long as the disk has room.
+//! Spill buffers: places for an operator's rows, which keep what does not fit in memory on disk.
+//!
+//! | Buffer | Gives its rows back |
+//! |---|---|
+//! | [`queue()`] | First in, first out, to another thread if need be |
+//! | [`Shuffle`] | By partition, according to the caller's hashes |
+//! | [`HashJoin`] | As probe rows, each with the table of the build rows that it could match |
+//! | [`RecordSorter`], and `Sorter` for Arrow | In the order of their keys |
+//! | [`RecordGrouper`], and `Grouper` for Arrow | As one state for each key |
+//!
+//! Each copies rows in, and gathers them into *blocks*: chunks that the store spills when it needs
+//! their memory. A call that writes or reads blocks may block on the disk.
+//!
+//! # Admission
+//!
+//! Making a buffer sets its minimum memory aside. A buffer that was admitted finishes, as long as
+//! the disk has room and no row is larger than a block. If the minimum cannot be set aside, the
+//! constructor fails with:
+//!
+//! - [`TooLarge`](crate::ErrorKind::TooLarge) if the minimum is above the account's limit.
+//! - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if others hold too much for now.
+//! - [`Aborted`](crate::ErrorKind::Aborted) if the account has been aborted, or the disk's error
+//!   if making room needed a spill that failed.
+//!
+//! Beyond its minimum a buffer takes what is free, as revocable memory. When it is refused more, or
+//! is asked for memory back, it spills and goes on. It answers such a request only within one of its
+//! own calls, so a driver that leaves a buffer idle should watch its
+//! [`Revocations`](crate::Revocations).
+//!
+//! # Failures
+//!
+//! A call that *refuses* its arguments, such as a batch of another schema, changes nothing. Any
+//! other error *poisons* the buffer: it frees all its memory and disk, and every later call repeats
+//! the error. A panic within a call, such as one in your `SpillFile`, reaches you and poisons the
+//! buffer with [`External`](crate::ErrorKind::External).
 
-mod attempt;
-mod batch;
-mod grant;
+// The buffers. Only the queue is shared between threads, and only it has a lock.
 mod group;
 mod partitioned;
 mod queue;
-mod records;
-mod room;
-mod run;
 mod sort;
 
-pub use batch::{Batch, Hashed, Records};
-pub use partitioned::{HashJoin, Probe, Shuffle};
-pub use queue::{QueueReader, QueueStream, QueueWriter, queue};
+// Two ways to put rows in a block. The queue and the partitioned buffers keep the rows' order, and
+// use columnar batches. The sorter and the grouper move single rows, as records of a key and a
+// value, and `rows` makes those out of Arrow columns.
+mod batch;
+mod record;
+#[cfg(feature = "arrow")]
+mod rows;
 
-pub(crate) use grant::{Grant, Minimum, block_bytes};
+// What they are built on.
+mod grant;
+mod hash_split;
+mod memory;
+mod poison;
+mod run;
+
+pub use batch::{Batch, Hashed, Records};
 #[cfg(feature = "arrow")]
 pub use group::{GroupBatch, GroupedBatches, Grouper};
 pub use group::{GroupState, GroupedRecords, GrouperBuilder, PodState, RecordGrouper};
-pub(crate) use records::{RecordReader, RecordWriter};
-pub(crate) use run::{BLOCK_INDEX_BYTES, Run};
+pub use partitioned::{HashJoin, Probe, Shuffle};
+pub use queue::{QueueReader, QueueStream, QueueWriter, queue};
 pub use sort::{RecordSorter, SortedRecords, SorterBuilder};
 #[cfg(feature = "arrow")]
 pub use sort::{SortKey, SortedBatches, Sorter};

@@ -1,27 +1,41 @@
 //! A queue that one thread can read while another writes it.
 //!
-//! Rows are in sealed blocks, and after those in one open block. The writer takes the open block
-//! away while it pushes. The reader takes it only when no sealed one is left, which keeps the
-//! order and lets it see a single row at once. Nothing is copied, spilled or freed under the lock.
+//! Rows are in sealed blocks, which the pool spills by itself, and after those in one open block on
+//! the heap. The writer takes the open block away while it pushes. The reader takes it only when no
+//! sealed one is left, which keeps the order and lets it see a single row at once.
+//!
+//! One lock guards the list of blocks, and nothing is copied, spilled or freed under it. That is why
+//! the list is not a [`BlockRun`](super::run::BlockRun), whose calls allocate and wait for the disk.
+//!
+//! The writer never waits for the reader. The reader waits when there are no rows: a thread on a
+//! condition variable, and a stream by leaving its waker. Every change that the writer makes wakes
+//! both kinds.
+//!
+//! When either end fails, panics or is dropped early, it poisons the shared contents as well as its
+//! own. That frees the rows, and tells the other end.
 
-use super::attempt::{attempt, fail_on_panic};
-use super::batch::{Batch, Open};
-use super::room::{Needs, Room};
-use crate::account::Account;
-use crate::account::Charge;
+use super::batch::{Batch, OpenBlock};
+use super::memory::{BufferMemory, MemoryNeeds};
+use super::poison::Poisonable;
+use crate::account::{Account, Charge};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Fetch, Reporting, Terms};
 use crate::sync::{Condvar, Mutex, Wait, blocking};
 use futures_core::Stream;
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
-use std::{fmt, mem, sync::Arc};
+use std::{fmt, sync::Arc};
+
+/// The staged rows that the minimum covers, in blocks. One open block is the writer's, and the
+/// reader may be turning another into a batch.
+const STAGED_BLOCKS: usize = 3;
+/// The capacity that a `VecDeque` starts with.
+const MIN_INDEX_CAPACITY: usize = 4;
 
 /// Opens a first-in, first-out queue below `account`, and sets its minimum aside.
 ///
 /// The writer never waits for the reader: rows that are not read in time spill. The queue holds
 /// no revocable memory, since all but its newest rows are in blocks that spill by themselves.
-/// Fails if there is no room for the minimum, which the error states.
 ///
 /// ```
 /// use forebay::buffer::{Records, queue};
@@ -34,158 +48,260 @@ use std::{fmt, mem, sync::Arc};
 /// assert!(reader.next().is_none());
 /// # Ok::<(), forebay::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// [`ErrorKind::TooLarge`] or [`ErrorKind::OutOfMemory`] if the queue is
+/// [not admitted](crate::buffer#admission). The message states its minimum.
 pub fn queue<B: Batch>(
     account: &Account,
     schema: B::Schema,
 ) -> Result<(QueueWriter<B>, QueueReader<B>)> {
-    // One open block is the writer's, and the reader may be finishing another.
-    let needs =
-        Needs { overhead: B::overhead(&schema), staged_blocks: 3, table_row_bytes: 0, fixed: 0 };
-    let mut room = Room::admit(account, "queue", needs)?;
-    room.grant().hold_firm();
-    let memory = Memory { index: room.account().empty_charge(), room };
-    let state = Mutex::new(Ok(State { blocks: VecDeque::new(), open: None, finished: None }));
-    let shared = Arc::new(Shared { state, changed: Condvar::default(), waker: Mutex::new(None) });
-    let writer =
-        QueueWriter { end: End(shared.clone()), schema: schema.clone(), memory: Ok(memory) };
-    Ok((writer, QueueReader { end: Some(End(shared)), schema, due: None }))
+    let needs = MemoryNeeds {
+        block_overhead: B::block_overhead(&schema),
+        staged_blocks: STAGED_BLOCKS,
+        table_row_bytes: 0,
+        fixed_bytes: 0,
+    };
+    let mut memory = BufferMemory::admit(account, "queue", needs)?;
+    memory.grant().make_irrevocable();
+    let memory = QueueMemory { index_charge: memory.block_account().empty_charge(), memory };
+    let contents = QueueContents { sealed: VecDeque::new(), open: None, finished: None };
+    let shared = Arc::new(SharedQueue {
+        contents: Mutex::new(Poisonable::new(contents)),
+        changed: Condvar::default(),
+        reader_waker: Mutex::new(None),
+    });
+    let writer = QueueWriter {
+        shared: shared.clone(),
+        schema: schema.clone(),
+        memory: Poisonable::new(memory),
+    };
+    Ok((writer, QueueReader { shared, schema, loading: Poisonable::new(None) }))
 }
 
-struct Shared<B: Batch> {
-    /// An error takes the place of the rows, and so frees them.
-    state: Mutex<Result<State<B>>>,
+/// What the two ends share.
+struct SharedQueue<B: Batch> {
+    contents: Mutex<Poisonable<QueueContents<B>>>,
+    /// Notified after each change of `contents`, for a reader that blocks.
     changed: Condvar,
-    /// Set before the reader looks at `state`, and taken after the writer has changed it.
-    waker: Mutex<Option<Waker>>,
+    /// A stream sets this before it looks at `contents`, and the writer takes it after it has
+    /// changed them, so no change is missed. The two locks are never held together.
+    reader_waker: Mutex<Option<Waker>>,
 }
 
-struct State<B: Batch> {
-    blocks: VecDeque<Sealed>,
-    open: Option<Box<Open<B>>>,
-    /// The writer leaves the queue's memory here when it finishes.
-    finished: Option<Memory>,
+struct QueueContents<B: Batch> {
+    sealed: VecDeque<SealedBlock>,
+    /// The newest rows. `None` if there are none, or while the writer is pushing.
+    open: Option<Box<OpenBlock<B>>>,
+    /// The writer leaves the queue's memory here when it finishes, since the reader still needs it.
+    finished: Option<QueueMemory>,
 }
 
-/// A block, and its number of rows.
-type Sealed = (Chunk, usize);
-
-struct Memory {
-    index: Charge,
-    room: Room,
+struct SealedBlock {
+    chunk: Chunk,
+    rows: usize,
 }
 
-/// One side's hold on the queue.
-struct End<B: Batch>(Arc<Shared<B>>);
+struct QueueMemory {
+    /// Covers the capacity of the list of sealed blocks.
+    index_charge: Charge,
+    memory: BufferMemory,
+}
 
-impl<B: Batch> End<B> {
-    /// Changes the state, and then wakes the reader.
-    fn tell<R>(&self, change: impl FnOnce(&mut Result<State<B>>) -> R) -> R {
-        let mut state = self.0.state.lock();
-        let outcome = change(&mut state);
-        self.0.changed.notify_all(&state);
-        drop(state);
-        let waker = self.0.waker.lock().take();
-        waker.into_iter().for_each(Waker::wake);
+/// A sealed block that the reader has taken off the list, and is waiting to pin.
+struct LoadingBlock {
+    fetch: Fetch,
+    block: SealedBlock,
+}
+
+impl<B: Batch> SharedQueue<B> {
+    /// Runs `change` under the lock, and then wakes the reader.
+    fn lock_and_wake<R>(&self, change: impl FnOnce(&mut Poisonable<QueueContents<B>>) -> R) -> R {
+        let mut contents = self.contents.lock();
+        let outcome = change(&mut contents);
+        self.changed.notify_all(&contents);
+        drop(contents);
+        // A waker is the caller's code, so it runs under neither lock.
+        let waker = self.reader_waker.lock().take();
+        if let Some(waker) = waker {
+            waker.wake();
+        }
         outcome
     }
 
-    fn change<R>(&self, change: impl FnOnce(&mut State<B>) -> R) -> Result<R> {
-        self.tell(|state| state.as_mut().map(change).map_err(|error| error.clone()))
+    /// Changes the contents and wakes the reader, or gives the error that has poisoned them.
+    ///
+    /// `change` must borrow what it adds, and `take` it. A value that it owned would be freed under
+    /// the lock if it was never called.
+    fn change<R>(&self, change: impl FnOnce(&mut QueueContents<B>) -> R) -> Result<R> {
+        self.lock_and_wake(|contents| contents.get_mut().map(change))
     }
 
-    /// Frees the rows. Only the first failure is kept.
-    fn fail(&self, error: Error) {
-        drop(self.tell(|state| state.is_ok().then(|| mem::replace(state, Err(error)))));
+    /// Wakes the reader, and frees the rows outside the lock. Only the first error is kept.
+    fn poison(&self, error: &Error) {
+        drop(self.lock_and_wake(|contents| contents.poison(error)));
+    }
+
+    /// The next rows, or `None` at the end. A sealed block stays in `loading` until it has been
+    /// read, so that a poll which is abandoned loses nothing.
+    fn read(
+        &self,
+        loading: &mut Option<LoadingBlock>,
+        schema: &B::Schema,
+        wait: Wait<'_>,
+    ) -> Poll<Result<Option<B>>> {
+        loop {
+            if let Some(LoadingBlock { fetch, block }) = loading {
+                let pins = ready!(fetch.pins(Terms::default(), wait))?;
+                let batch = B::read_block(&pins[0], schema, block.rows);
+                drop(pins);
+                *loading = None;
+                return Poll::Ready(batch.map(Some));
+            }
+            if let Wait::Wake(waker) = wait {
+                // Cloning and dropping a waker run the caller's code, so both are outside the lock.
+                let waker = waker.clone();
+                let previous = self.reader_waker.lock().replace(waker);
+                drop(previous);
+            }
+            let mut guard = self.contents.lock();
+            let contents = guard.get_mut()?;
+            if let Some(block) = contents.sealed.pop_front() {
+                drop(guard);
+                *loading = Some(LoadingBlock { fetch: Fetch::new([&block.chunk]), block });
+            } else if let Some(open) = contents.open.take() {
+                drop(guard);
+                return Poll::Ready(open.into_rows(schema).map(|rows| Some(rows.batch)));
+            } else if contents.finished.is_some() {
+                return Poll::Ready(Ok(None));
+            } else if let Wait::Block = wait {
+                drop(self.changed.wait(guard));
+            } else {
+                return Poll::Pending;
+            }
+        }
     }
 }
 
 /// The writing end of a [`queue`]. Dropping it before it is [finished](Self::finish) frees the
 /// queue's rows, and the reader gets [`ErrorKind::Freed`].
 pub struct QueueWriter<B: Batch> {
-    end: End<B>,
+    shared: Arc<SharedQueue<B>>,
     schema: B::Schema,
-    memory: Result<Memory>,
+    memory: Poisonable<QueueMemory>,
 }
 
 impl<B: Batch> QueueWriter<B> {
     /// Copies a batch of any size, which the reader can see once this returns. May spill, and
     /// block on that.
     ///
-    /// A batch of another schema is refused and changes nothing. Any other failure (a row too
-    /// large, a full disk, an abort, a reader that has gone) frees all that the queue holds. The
-    /// reader and every later call get that error too. After a panic they get
-    /// [`ErrorKind::External`].
+    /// # Errors
+    ///
+    /// [`ErrorKind::TypeMismatch`] refuses a batch of another schema, and changes nothing.
+    ///
+    /// These [poison](crate::buffer#failures) the queue, so the reader gets them too:
+    ///
+    /// - [`ErrorKind::TooLarge`] if a row is too large for the limit.
+    /// - [`ErrorKind::OutOfMemory`] if a row is larger than a block, and others hold the memory that
+    ///   it needs.
+    /// - [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails.
+    /// - [`ErrorKind::Aborted`] if the account has been aborted.
+    /// - [`ErrorKind::Freed`] if the reader has been dropped, or the reader's error if it failed.
     pub fn push(&mut self, batch: &B) -> Result<()> {
-        batch.check(&self.schema)?;
-        let push = |memory: &mut Memory| memory.push(batch, &self.schema, &self.end);
-        // The reader must hear of a panic too, or it would wait for rows that cannot come.
-        fail_on_panic(
-            &mut self.memory,
-            |memory| attempt(memory, push),
-            |_, error| self.end.fail(error),
+        batch.check_schema(&self.schema)?;
+        self.memory.run_and_report(
+            |memory| memory.push(batch, &self.schema, &self.shared),
+            // The reader must hear even of a panic, or it would wait for rows that cannot come.
+            |error| self.shared.poison(error),
         )
-        .inspect_err(|error| self.end.fail(error.clone()))
     }
 
-    /// Lets the reader end after the last row. Fails if the queue has failed.
+    /// Lets the reader end after the last row.
+    ///
+    /// # Errors
+    ///
+    /// The error that has poisoned the queue, or [`ErrorKind::Freed`] if the reader has been dropped.
     pub fn finish(mut self) -> Result<()> {
-        let ended = Err(Error::new(ErrorKind::Freed, "the queue has been finished"));
-        let mut memory = Some(mem::replace(&mut self.memory, ended)?);
-        self.end.change(|state| state.finished = memory.take())
+        let mut memory = Some(self.memory.take()?);
+        self.shared.change(|contents| contents.finished = memory.take())
     }
 }
 
 impl<B: Batch> Drop for QueueWriter<B> {
     fn drop(&mut self) {
-        if self.memory.is_ok() {
-            self.end
-                .fail(Error::new(ErrorKind::Freed, "the queue's writer was dropped unfinished"));
+        if !self.memory.has_ended() {
+            let message = "the queue's writer was dropped unfinished";
+            self.shared.poison(&Error::new(ErrorKind::Freed, message));
         }
     }
 }
 
-impl Memory {
-    fn push<B: Batch>(&mut self, batch: &B, schema: &B::Schema, end: &End<B>) -> Result<()> {
-        self.room.account().check_aborted()?;
-        let (mut open, mut waiting) = match &mut *end.0.state.lock() {
-            Ok(state) => (state.open.take(), state.blocks.len()),
-            Err(error) => return Err(error.clone()),
-        };
+impl QueueMemory {
+    /// Copies a checked batch to the open block, and hands each block to the reader as it fills.
+    fn push<B: Batch>(
+        &mut self,
+        batch: &B,
+        schema: &B::Schema,
+        shared: &SharedQueue<B>,
+    ) -> Result<()> {
+        self.memory.block_account().check_aborted()?;
+        let mut guard = shared.contents.lock();
+        let contents = guard.get_mut()?;
+        let mut open = contents.open.take();
+        // The reader only lowers this, so it stays an upper bound after the lock is released.
+        let mut sealed_blocks = contents.sealed.len();
+        drop(guard);
+
         let mut start = 0;
         while start < batch.rows() {
-            let mut block = open.take().unwrap_or_else(|| Open::new(schema));
-            let rows: Vec<_> = (start..batch.rows()).take(self.room.block_rows()).collect();
-            if let Some(fit) = block.fit(batch, &rows, &mut self.room, Reporting::Always)? {
+            let mut block = open.take().unwrap_or_else(|| OpenBlock::new(schema));
+            let rows: Vec<_> = (start..batch.rows()).take(self.memory.max_block_rows()).collect();
+            if let Some(fit) = block.fit(batch, &rows, &mut self.memory, Reporting::Always)? {
                 block.append(batch, None, &fit)?;
-                (open, start) = (Some(block), start + fit.rows);
+                open = Some(block);
+                start += fit.count;
                 continue;
             }
-            self.room.blocks = waiting + 1;
-            self.room.try_cover_index()?;
-            let entries = (2 * self.room.blocks).max(4);
-            self.room.account().grow_charge(&mut self.index, entries * size_of::<Sealed>())?;
+            self.charge_index(sealed_blocks + 1)?;
             let rows = block.rows();
-            let mut sealed = Some((block.into_block(schema, &self.room)?.seal(), rows));
-            waiting = end.change(|state| {
-                state.blocks.extend(sealed.take());
-                state.blocks.len()
+            let chunk = block.into_chunk(schema, &self.memory)?.seal();
+            let mut sealed = Some(SealedBlock { chunk, rows });
+            sealed_blocks = shared.change(|contents| {
+                contents.sealed.extend(sealed.take());
+                contents.sealed.len()
             })?;
         }
-        end.change(|state| state.open = open.take())
+        shared.change(|contents| contents.open = open.take())
+    }
+
+    /// Charges for a list of so many blocks, which doubles as it grows.
+    fn charge_index(&mut self, blocks: usize) -> Result<()> {
+        self.memory.live_blocks = blocks;
+        // If this is refused, the index competes for ordinary memory.
+        self.memory.try_cover_index()?;
+        let bytes = (2 * blocks).max(MIN_INDEX_CAPACITY) * size_of::<SealedBlock>();
+        self.memory.block_account().grow_charge(&mut self.index_charge, bytes)
     }
 }
 
 /// The reading end of a [`queue`]: the rows in the order that they were pushed, cut into batches
-/// of at most a block. Each is a copy, and the caller's. An error is the last item.
+/// of at most a block. Each is a copy, and the caller's.
 ///
 /// `next` blocks until there are rows or the writer has ended, and on one read if they were
 /// spilled. Dropping the reader frees the queue's rows, and the writer gets [`ErrorKind::Freed`].
+///
+/// # Errors
+///
+/// An error is the last item, and [poisons](crate::buffer#failures) the queue for the writer too:
+///
+/// - [`ErrorKind::Io`] or [`ErrorKind::Corrupt`] if spilled rows cannot be read.
+/// - [`ErrorKind::Freed`] if the writer was dropped unfinished, or the writer's error if it failed.
 pub struct QueueReader<B: Batch> {
-    /// `None` after the last item.
-    end: Option<End<B>>,
+    shared: Arc<SharedQueue<B>>,
     schema: B::Schema,
-    /// The block that is being loaded.
-    due: Option<(Fetch, Sealed)>,
+    /// This ends after the last item.
+    loading: Poisonable<Option<LoadingBlock>>,
 }
 
 impl<B: Batch> QueueReader<B> {
@@ -194,60 +310,31 @@ impl<B: Batch> QueueReader<B> {
         QueueStream(self)
     }
 
+    /// The next item, for the iterator and the stream alike.
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<B>>> {
-        let item = ready!(fail_on_panic(self, |reader| reader.read(wait), Self::fail)).transpose();
-        if !matches!(item, Some(Ok(_))) {
-            self.close(item.as_ref().and_then(|item| item.as_ref().err()).cloned());
+        if self.loading.has_ended() {
+            return Poll::Ready(None);
         }
-        Poll::Ready(item)
+        // After a panic this stays poisoned, so that the next item is an error and not the end.
+        let polled = self.loading.run_and_report(
+            |loading| Ok(self.shared.read(loading, &self.schema, wait)?),
+            |error| self.shared.poison(error),
+        );
+        let last_item = match polled {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(Some(batch))) => return Poll::Ready(Some(Ok(batch))),
+            Ok(Poll::Ready(None)) => None,
+            Err(error) => Some(Err(error)),
+        };
+        self.close();
+        Poll::Ready(last_item)
     }
 
-    fn read(&mut self, wait: Wait<'_>) -> Poll<Result<Option<B>>> {
-        let Some(End(shared)) = &self.end else { return Poll::Ready(Ok(None)) };
-        loop {
-            if let Some((fetch, (_, rows))) = &mut self.due {
-                let batch =
-                    B::read(&ready!(fetch.pins(Terms::default(), wait))?[0], &self.schema, *rows);
-                self.due = None;
-                return Poll::Ready(batch.map(Some));
-            }
-            if let Wait::Wake(waker) = wait {
-                let mut waker = Some(waker.clone());
-                mem::swap(&mut waker, &mut shared.waker.lock());
-            }
-            let mut guard = shared.state.lock();
-            let state = guard.as_mut().map_err(|error| error.clone())?;
-            if let Some(sealed) = state.blocks.pop_front() {
-                drop(guard);
-                self.due = Some((Fetch::new([&sealed.0]), sealed));
-            } else if let Some(open) = state.open.take() {
-                drop(guard);
-                return Poll::Ready(open.into_rows(&self.schema).map(|rows| Some(rows.batch)));
-            } else if state.finished.is_some() {
-                return Poll::Ready(Ok(None));
-            } else if let Wait::Block = wait {
-                drop(shared.changed.wait(guard));
-            } else {
-                return Poll::Pending;
-            }
-        }
-    }
-
-    /// Fails the queue and stays on it, so that the next read gives the error and not the end.
-    fn fail(&mut self, error: Error) {
-        let due = self.due.take();
-        if let Some(end) = &self.end {
-            end.fail(error);
-        }
-        // Last, since freeing a block can panic again.
-        drop(due);
-    }
-
-    fn close(&mut self, cause: Option<Error>) {
-        self.due = None;
-        if let Some(end) = self.end.take() {
-            let gone = || Error::new(ErrorKind::Freed, "the queue's reader has gone");
-            end.fail(cause.unwrap_or_else(gone));
+    /// Frees all that the queue holds, and tells a writer that is still there.
+    fn close(&mut self) {
+        if !self.loading.has_ended() {
+            self.loading.end();
+            self.shared.poison(&Error::new(ErrorKind::Freed, "the queue's reader has gone"));
         }
     }
 }
@@ -262,7 +349,7 @@ impl<B: Batch> Iterator for QueueReader<B> {
 
 impl<B: Batch> Drop for QueueReader<B> {
     fn drop(&mut self) {
-        self.close(None);
+        self.close();
     }
 }
 

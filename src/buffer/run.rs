@@ -1,156 +1,186 @@
-//! Blocks that are written once and read once, in order.
+//! A run: blocks that are written once, and read in the same order.
+//!
+//! Each block is a sealed chunk that nobody pins. So it stays in memory while there is room, and the
+//! pool spills it when there is not, with no help from the buffer. The run keeps only an index of
+//! its blocks, and does not know what is in them.
+//!
+//! A run belongs to one thread and has no lock of its own. Reading a spilled block blocks on the
+//! disk, or on the store's threads if they are loading it ahead.
 
-use crate::account::Account;
-use crate::account::Charge;
+use crate::account::{Account, Charge};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, ChunkBuilder, Fetch, Pin, Terms};
 use crate::sync::blocking;
 use std::collections::VecDeque;
 
-/// What a live block costs even when it is spilled: its chunk's record and its entry here.
-pub(crate) const BLOCK_INDEX_BYTES: usize = crate::pool::RECORD_BYTES + 2 * size_of::<Entry>();
+/// What a live block costs even when it is spilled: its chunk's record, and its entry in an index
+/// that doubles.
+pub(super) const BLOCK_INDEX_BYTES: usize = crate::pool::RECORD_BYTES + 2 * size_of::<IndexEntry>();
+const MIN_INDEX_CAPACITY: usize = 2;
 
-struct Entry {
+struct IndexEntry {
     chunk: Chunk,
     rows: u32,
-    /// Before compression. The chunk is shorter exactly if it is compressed.
+    /// The block's length before compression. The chunk is shorter exactly if it is compressed.
     len: u32,
 }
 
-/// One block in memory. If it was popped, it is freed when this drops.
-pub(crate) struct Block {
+/// One block in memory, uncompressed. If it was popped, it is freed when this drops.
+pub(super) struct PinnedBlock {
     pub bytes: Pin,
     pub rows: usize,
 }
 
-/// Sealed blocks stay in memory while there is room, and spill by themselves.
-pub(crate) struct Run {
+pub(super) struct BlockRun {
     account: Account,
     compress: bool,
-    entries: VecDeque<Entry>,
-    index: Charge,
+    index: VecDeque<IndexEntry>,
+    /// Covers the capacity of `index`.
+    index_charge: Charge,
     rows: u64,
     bytes: u64,
-    largest: usize,
-    /// How many loads to keep ahead, and those of the first entries.
-    depth: usize,
-    ahead: VecDeque<Fetch>,
+    largest_block: usize,
+    /// How many blocks to keep loading ahead of the reader.
+    read_ahead: usize,
+    /// The loads of the first blocks in the index, in its order.
+    loading: VecDeque<Fetch>,
 }
 
-impl Run {
-    /// With `compress`, a push or a pop needs the memory of a second block while it lasts.
-    pub fn new(account: &Account, compress: bool) -> Self {
-        let index = account.empty_charge();
+impl BlockRun {
+    /// An empty run, whose index is charged to `account`.
+    pub fn new(account: &Account) -> Self {
         Self {
             account: account.clone(),
-            compress,
-            entries: VecDeque::new(),
-            index,
+            compress: false,
+            index: VecDeque::new(),
+            index_charge: account.empty_charge(),
             rows: 0,
             bytes: 0,
-            largest: 0,
-            depth: 0,
-            ahead: VecDeque::new(),
+            largest_block: 0,
+            read_ahead: 0,
+            loading: VecDeque::new(),
         }
+    }
+
+    /// A run that compresses its blocks with LZ4. A push or a pop then needs the memory of a second
+    /// block while it lasts.
+    pub fn compressed(account: &Account) -> Self {
+        Self { compress: true, ..Self::new(account) }
     }
 
     /// The blocks that it still has.
     pub fn blocks(&self) -> usize {
-        self.entries.len()
+        self.index.len()
     }
 
+    /// The rows in those blocks.
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
-    /// Before compression.
+    /// The bytes of those blocks, before compression.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
 
-    /// The longest block that it has ever had, before compression.
+    /// The length of the longest block that it has ever had, before compression.
     pub fn largest_block(&self) -> usize {
-        self.largest
+        self.largest_block
     }
 
+    /// Seals `block` as the last of the run, after which it can spill.
     pub fn push(&mut self, block: ChunkBuilder, rows: usize) -> Result<()> {
         let (Ok(len), Ok(rows)) = (u32::try_from(block.len()), u32::try_from(rows)) else {
-            return Err(Error::new(
-                ErrorKind::TooLarge,
-                "a row of 4 GiB or more cannot be buffered",
-            ));
+            let message = "a row of 4 GiB or more cannot be buffered";
+            return Err(Error::new(ErrorKind::TooLarge, message));
         };
-        if self.entries.len() == self.entries.capacity() {
-            let capacity = (2 * self.entries.len()).max(2);
-            self.account.grow_charge(&mut self.index, capacity * size_of::<Entry>())?;
-            self.entries.reserve_exact(capacity - self.entries.len());
+        // The index is grown by hand, so that it is charged before it is allocated.
+        if self.index.len() == self.index.capacity() {
+            let capacity = (2 * self.index.len()).max(MIN_INDEX_CAPACITY);
+            self.account.grow_charge(&mut self.index_charge, capacity * size_of::<IndexEntry>())?;
+            self.index.reserve_exact(capacity - self.index.len());
         }
-        let chunk = self.packed(&block).unwrap_or(block).seal();
-        self.entries.push_back(Entry { chunk, rows, len });
-        (self.rows, self.bytes) = (self.rows + u64::from(rows), self.bytes + u64::from(len));
-        self.largest = self.largest.max(len as usize);
+        let chunk = self.try_compress(&block).unwrap_or(block).seal();
+        self.index.push_back(IndexEntry { chunk, rows, len });
+        self.rows += u64::from(rows);
+        self.bytes += u64::from(len);
+        self.largest_block = self.largest_block.max(len as usize);
         Ok(())
     }
 
-    /// The block compressed, if that is wanted, has room and saves an eighth.
-    fn packed(&self, block: &[u8]) -> Option<ChunkBuilder> {
-        let most = self.compress.then(|| lz4_flex::block::get_maximum_output_size(block.len()))?;
-        let mut packed = self.account.chunk_builder(most).ok()?;
-        packed.resize(most).ok()?;
-        let len = lz4_flex::block::compress_into(block, &mut packed)
-            .ok()
-            .filter(|&len| len < block.len() / 8 * 7)?;
-        packed.resize(len).ok().map(|()| packed)
+    /// The block compressed, if that is wanted, there is memory for it, and it saves an eighth.
+    fn try_compress(&self, block: &[u8]) -> Option<ChunkBuilder> {
+        if !self.compress {
+            return None;
+        }
+        let max_len = lz4_flex::block::get_maximum_output_size(block.len());
+        let mut compressed = self.account.chunk_builder(max_len).ok()?;
+        compressed.resize(max_len).ok()?;
+        let len = lz4_flex::block::compress_into(block, &mut compressed).ok()?;
+        if len >= block.len() / 8 * 7 {
+            return None;
+        }
+        compressed.resize(len).ok()?;
+        Some(compressed)
     }
 
-    /// Has `pop` keep this many loads in the background. Those blocks count as pinned.
-    pub fn read_ahead(&mut self, blocks: usize) {
-        self.depth = blocks;
+    /// Has [`pop`](Self::pop) keep up to this many blocks loading in the background. They cannot be
+    /// evicted meanwhile, so the buffer's guarantee must cover them.
+    pub fn set_read_ahead(&mut self, blocks: usize) {
+        self.read_ahead = blocks;
     }
 
-    /// Takes the first block. On failure it stays.
-    pub fn pop(&mut self) -> Result<Option<Block>> {
-        if self.entries.is_empty() {
-            return Ok(None);
+    /// Takes the first block out, and waits for it to be loaded. On failure it stays in the run.
+    pub fn pop(&mut self) -> Result<Option<PinnedBlock>> {
+        let Some(first) = self.index.front() else { return Ok(None) };
+        let mut fetch = self.loading.pop_front().unwrap_or_else(|| Fetch::new([&first.chunk]));
+        let block = blocking(|wait| fetch.pins(Terms::default(), wait))
+            .and_then(|mut pins| self.decompress(first, pins.remove(0)));
+        // After a failure, the loads that are left would no longer start at the first block.
+        let block = block.inspect_err(|_| self.cancel_read_ahead())?;
+        if let Some(IndexEntry { rows, len, .. }) = self.index.pop_front() {
+            self.rows -= u64::from(rows);
+            self.bytes -= u64::from(len);
         }
-        let mut due =
-            self.ahead.pop_front().unwrap_or_else(|| Fetch::new([&self.entries[0].chunk]));
-        let block = blocking(|wait| due.pins(Terms::default(), wait))
-            .and_then(|mut pins| self.unpack(0, pins.remove(0)));
-        let block = block.inspect_err(|_| self.settle())?;
-        if let Some(Entry { rows, len, .. }) = self.entries.pop_front() {
-            (self.rows, self.bytes) = (self.rows - u64::from(rows), self.bytes - u64::from(len));
-        }
-        // Several at a time, so that neighbours on disk come in one request.
-        let first = self.ahead.len();
-        if first <= self.depth / 2 {
-            let next = self.entries.iter().take(self.depth).skip(first);
-            self.ahead.extend(next.map(|entry| Fetch::new([&entry.chunk])));
-            Fetch::read_ahead(&mut self.ahead.make_contiguous()[first..]);
-        }
+        self.refill_read_ahead();
         Ok(Some(block))
     }
 
-    /// Reads a block, counted from the first that is left, and keeps it.
-    pub fn get(&self, index: usize) -> Result<Block> {
-        self.unpack(index, self.entries[index].chunk.pin()?)
+    /// Starts more loads once half have been used, so that neighbours on disk come in one request.
+    fn refill_read_ahead(&mut self) {
+        let started = self.loading.len();
+        if started <= self.read_ahead / 2 {
+            let next = self.index.iter().take(self.read_ahead).skip(started);
+            self.loading.extend(next.map(|entry| Fetch::new([&entry.chunk])));
+            Fetch::read_ahead(&mut self.loading.make_contiguous()[started..]);
+        }
     }
 
-    fn unpack(&self, index: usize, stored: Pin) -> Result<Block> {
-        let (rows, len) = (self.entries[index].rows as usize, self.entries[index].len as usize);
+    /// Lets go of the blocks that were being loaded ahead, and waits until the store's threads have.
+    fn cancel_read_ahead(&mut self) {
+        for mut fetch in self.loading.drain(..) {
+            let _ = blocking(|wait| fetch.settle(wait));
+        }
+    }
+
+    /// Reads a block, counted from the first that is left, and keeps it in the run.
+    pub fn get(&self, position: usize) -> Result<PinnedBlock> {
+        let entry = &self.index[position];
+        self.decompress(entry, entry.chunk.pin()?)
+    }
+
+    /// The block whose chunk is `stored`, which is used as it is unless it was compressed.
+    fn decompress(&self, entry: &IndexEntry, stored: Pin) -> Result<PinnedBlock> {
+        let rows = entry.rows as usize;
+        let len = entry.len as usize;
         if stored.len() == len {
-            return Ok(Block { bytes: stored, rows });
+            return Ok(PinnedBlock { bytes: stored, rows });
         }
         let mut block = self.account.chunk_builder(len)?;
         block.resize(len)?;
         match lz4_flex::block::decompress_into(&stored, &mut block) {
-            Ok(unpacked) if unpacked == len => Ok(Block { bytes: block.seal().pin()?, rows }),
+            Ok(written) if written == len => Ok(PinnedBlock { bytes: block.seal().pin()?, rows }),
             _ => Err(Error::new(ErrorKind::Corrupt, "a compressed block is damaged")),
         }
-    }
-
-    /// Lets go of what was read ahead, once the threads have.
-    fn settle(&mut self) {
-        self.ahead.drain(..).for_each(|mut fetch| _ = blocking(|wait| fetch.settle(wait)));
     }
 }

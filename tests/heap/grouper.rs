@@ -27,3 +27,22 @@ fn the_heap_stays_within_the_limit() {
         assert!((MIB / 4..=MIB).contains(&peak), "{peak}");
     }
 }
+
+#[cfg(feature = "arrow")]
+#[test]
+fn keys_that_suddenly_become_long_stay_within_the_limit() {
+    use forebay::arrow::array::{ArrayRef, RecordBatch, StringArray};
+
+    let store = small(0).build().unwrap();
+    let query = store.account().child("query").revocable_limit(MIB).open().unwrap();
+    let word = |row: usize| format!("{}{row}", "x".repeat(if row < 3000 { 1 } else { 20_000 }));
+    let words: ArrayRef = std::sync::Arc::new(StringArray::from_iter_values((0..3500).map(word)));
+    let batch = RecordBatch::try_from_iter([("word", words)]).unwrap();
+    let (groups, heap) = measure(|| {
+        let mut grouper = builder(&query).batches(batch.schema(), ["word"]).unwrap();
+        grouper.push(&batch, Digest::update).unwrap();
+        grouper.finish().unwrap().map(|groups| groups.unwrap().states.len()).sum::<usize>()
+    });
+    assert_eq!(groups, 3500);
+    assert!(heap.peak <= MIB, "{heap:?}");
+}

@@ -7,7 +7,7 @@ use arrow_schema::{DataType, Field, FieldRef};
 
 /// A field for each of the children that Arrow's `ArrayData` has for this type, in that order.
 /// A dictionary's values have no field of their own, so they get a nameless one.
-pub(crate) fn child_fields(data_type: &DataType) -> Vec<FieldRef> {
+pub fn child_fields(data_type: &DataType) -> Vec<FieldRef> {
     use DataType::*;
     match data_type {
         List(item)
@@ -25,7 +25,7 @@ pub(crate) fn child_fields(data_type: &DataType) -> Vec<FieldRef> {
 }
 
 /// The same kind of type with `children` in place of its [`child_fields`]. There must be as many.
-pub(crate) fn with_child_fields(data_type: &DataType, children: &[FieldRef]) -> DataType {
+pub fn with_child_fields(data_type: &DataType, children: &[FieldRef]) -> DataType {
     use DataType::*;
     let child = |index: usize| children[index].clone();
     match data_type {

@@ -137,7 +137,9 @@ pub use error::{Error, ErrorKind, Result};
 
 // Checking and staging batches.
 pub use conformity::{can_read_as, check_batch, has_sound_unions};
-pub use fields::{any_field, is_ordered_dictionary, same_dictionaries_ordered};
+pub use fields::{
+    any_field, child_fields, is_ordered_dictionary, same_dictionaries_ordered, with_child_fields,
+};
 pub use staging::{DictionaryOrders, OrderChanges, RowsThatFit, StagedColumns, Staging};
 
 // Encoding.

@@ -1,6 +1,15 @@
-//! Arrow batches. A block holds a plain piece for each column, and then the end of each piece.
+//! Arrow batches in a block.
+//!
+//! ```text
+//! for each column:   padding to the alignment, and the column in the plain encoding
+//! then, for each:    a usize that says where it ends
+//! ```
+//!
+//! Rows are staged as a table's writer stages them, so a slice stores only itself. Reading copies
+//! the block to the heap once, and the columns of the batch are slices of that copy. So the block
+//! can be freed, and the batch is the caller's.
 
-use super::{Batch, Format};
+use super::{Batch, BatchFormat};
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::SchemaRef;
 use crate::error::{Error, ErrorKind, Result};
@@ -14,10 +23,11 @@ impl Batch for RecordBatch {
     type Schema = SchemaRef;
 }
 
-impl Format<SchemaRef> for RecordBatch {
-    type Stage = Staging;
+impl BatchFormat<SchemaRef> for RecordBatch {
+    type Staged = Staging;
 
-    fn overhead(schema: &SchemaRef) -> usize {
+    fn block_overhead(schema: &SchemaRef) -> usize {
+        // Staged rows start with some heap, and a decoded batch has a handle for each array.
         let handles = schema.fields().iter().map(|field| array_handle_bytes(field.data_type()));
         Staging::new(schema.fields()).heap_bytes().max(handles.sum())
     }
@@ -26,57 +36,59 @@ impl Format<SchemaRef> for RecordBatch {
         self.num_rows()
     }
 
-    fn check(&self, schema: &SchemaRef) -> Result<()> {
+    fn check_schema(&self, schema: &SchemaRef) -> Result<()> {
         Ok(check_batch(self, schema, &"the buffer")?)
     }
 
-    fn stage(schema: &SchemaRef) -> Staging {
+    fn new_staged(schema: &SchemaRef) -> Staging {
         Staging::new(schema.fields())
     }
 
-    fn held(stage: &Staging) -> usize {
-        stage.heap_bytes()
+    fn staged_bytes(staged: &Staging) -> usize {
+        staged.heap_bytes()
     }
 
-    fn cost(&self, spans: &[Range<usize>], stage: &Staging) -> Option<usize> {
-        stage.cost_of_spans(self.columns(), spans)
+    fn append_cost(&self, spans: &[Range<usize>], staged: &Staging) -> Option<usize> {
+        staged.cost_of_spans(self.columns(), spans)
     }
 
-    fn append(&self, spans: &[Range<usize>], stage: &mut Staging) -> Result<()> {
-        Ok(stage.push_spans(self.columns(), spans)?)
+    fn append_to(&self, spans: &[Range<usize>], staged: &mut Staging) -> Result<()> {
+        Ok(staged.push_spans(self.columns(), spans)?)
     }
 
-    fn finish(mut stage: Staging, schema: &SchemaRef) -> Result<Self> {
-        let rows = stage.rows();
-        assemble(schema, stage.take().collect::<Result<_, _>>()?, rows)
+    fn from_staged(mut staged: Staging, schema: &SchemaRef) -> Result<Self> {
+        let rows = staged.rows();
+        assemble(schema, staged.take().collect::<Result<_, _>>()?, rows)
     }
 
-    fn write(&self, out: &mut ChunkBuilder) -> Result<()> {
+    fn write_block(&self, out: &mut ChunkBuilder) -> Result<()> {
         let mut ends = Vec::with_capacity(self.num_columns());
         for column in self.columns() {
             out.resize(out.len().next_multiple_of(ALIGNMENT))?;
-            let piece = EncodedColumn::plain(column);
-            piece.parts().try_for_each(|part| out.extend_from_slice(part))?;
+            let encoded = EncodedColumn::plain(column);
+            encoded.parts().try_for_each(|part| out.extend_from_slice(part))?;
             ends.push(out.len());
         }
         out.extend_from_slice(bytemuck::cast_slice(&ends))
     }
 
-    fn read(block: &[u8], schema: &SchemaRef, rows: usize) -> Result<Self> {
+    fn read_block(block: &[u8], schema: &SchemaRef, rows: usize) -> Result<Self> {
         let fields = schema.fields();
-        let (pieces, ends) = block.split_at(block.len() - fields.len() * size_of::<usize>());
-        let (pieces, mut start) = (aligned_copy(pieces), 0);
+        let (all_columns, ends) = block.split_at(block.len() - fields.len() * size_of::<usize>());
+        let all_columns = aligned_copy(all_columns);
+        let mut start = 0;
         let ends = bytemuck::pod_collect_to_vec::<u8, usize>(ends);
         let columns = fields.iter().zip(ends).map(|(field, end)| {
-            let piece = pieces.slice(start..end);
+            let encoded = all_columns.slice(start..end);
             start = end.next_multiple_of(ALIGNMENT);
-            Decoder::open(field.data_type(), rows, piece)?.read(0..rows)
+            Decoder::open(field.data_type(), rows, encoded)?.read(0..rows)
         });
         assemble(schema, columns.collect::<Result<_, _>>()?, rows)
     }
 }
 
 fn assemble(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    // The count is needed for a batch that has no columns.
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(|cause| {
         let message = format!("the batch does not match the buffer's schema: {cause}");

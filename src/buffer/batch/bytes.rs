@@ -1,6 +1,11 @@
-//! Batches of byte records. A block holds the end of each record, and then all their bytes.
+//! Batches of byte records, and their form in a block.
+//!
+//! A block is laid out as the batch is: a `usize` for the end of each record, and then all their
+//! bytes. So it is written and read with two copies, however many records it has. The sorter's and
+//! the grouper's [records](crate::buffer::record) each carry their own length instead, because those
+//! are appended to a block one at a time.
 
-use super::{Batch, Format, grow, growth};
+use super::{Batch, BatchFormat, growth_bytes, reserve};
 use crate::error::Result;
 use crate::pool::ChunkBuilder;
 use std::ops::Range;
@@ -14,6 +19,7 @@ use std::ops::Range;
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Records {
+    /// Where each record ends in `bytes`.
     ends: Vec<usize>,
     bytes: Vec<u8>,
 }
@@ -51,13 +57,14 @@ impl Records {
         (0..self.len()).map(|index| self.bytes_of(&(index..index + 1)))
     }
 
+    /// The bytes of some neighbouring records, of which there must be at least one.
     fn bytes_of(&self, span: &Range<usize>) -> &[u8] {
         let start = span.start.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.bytes[start..self.ends[span.end - 1]]
     }
 
-    /// The records in the spans, and their bytes.
-    fn measure(&self, spans: &[Range<usize>]) -> (usize, usize) {
+    /// How many records the spans have, and how many bytes.
+    fn span_totals(&self, spans: &[Range<usize>]) -> (usize, usize) {
         let bytes = spans.iter().map(|span| self.bytes_of(span).len());
         (spans.iter().map(Range::len).sum(), bytes.sum())
     }
@@ -75,10 +82,10 @@ impl Batch for Records {
     type Schema = ();
 }
 
-impl Format<()> for Records {
-    type Stage = Self;
+impl BatchFormat<()> for Records {
+    type Staged = Self;
 
-    fn overhead((): &()) -> usize {
+    fn block_overhead((): &()) -> usize {
         0
     }
 
@@ -86,41 +93,43 @@ impl Format<()> for Records {
         self.len()
     }
 
-    fn check(&self, (): &()) -> Result<()> {
+    fn check_schema(&self, (): &()) -> Result<()> {
         Ok(())
     }
 
-    fn stage((): &()) -> Self {
+    fn new_staged((): &()) -> Self {
         Self::default()
     }
 
-    fn held(stage: &Self) -> usize {
-        stage.ends.capacity() * size_of::<usize>() + stage.bytes.capacity()
+    fn staged_bytes(staged: &Self) -> usize {
+        staged.ends.capacity() * size_of::<usize>() + staged.bytes.capacity()
     }
 
-    fn cost(&self, spans: &[Range<usize>], stage: &Self) -> Option<usize> {
-        let (rows, bytes) = self.measure(spans);
-        Some(growth(&stage.ends, rows) + growth(&stage.bytes, bytes))
+    fn append_cost(&self, spans: &[Range<usize>], staged: &Self) -> Option<usize> {
+        let (rows, bytes) = self.span_totals(spans);
+        Some(growth_bytes(&staged.ends, rows) + growth_bytes(&staged.bytes, bytes))
     }
 
-    fn append(&self, spans: &[Range<usize>], stage: &mut Self) -> Result<()> {
-        let (rows, bytes) = self.measure(spans);
-        grow(&mut stage.ends, rows);
-        grow(&mut stage.bytes, bytes);
-        spans.iter().cloned().flatten().for_each(|row| stage.push(self.bytes_of(&(row..row + 1))));
+    fn append_to(&self, spans: &[Range<usize>], staged: &mut Self) -> Result<()> {
+        let (rows, bytes) = self.span_totals(spans);
+        reserve(&mut staged.ends, rows);
+        reserve(&mut staged.bytes, bytes);
+        for row in spans.iter().cloned().flatten() {
+            staged.push(self.bytes_of(&(row..row + 1)));
+        }
         Ok(())
     }
 
-    fn finish(stage: Self, (): &()) -> Result<Self> {
-        Ok(stage)
+    fn from_staged(staged: Self, (): &()) -> Result<Self> {
+        Ok(staged)
     }
 
-    fn write(&self, out: &mut ChunkBuilder) -> Result<()> {
+    fn write_block(&self, out: &mut ChunkBuilder) -> Result<()> {
         out.extend_from_slice(bytemuck::cast_slice(&self.ends))?;
         out.extend_from_slice(&self.bytes)
     }
 
-    fn read(block: &[u8], (): &(), rows: usize) -> Result<Self> {
+    fn read_block(block: &[u8], (): &(), rows: usize) -> Result<Self> {
         let (ends, bytes) = block.split_at(rows * size_of::<usize>());
         Ok(Self { ends: bytemuck::pod_collect_to_vec(ends), bytes: bytes.to_vec() })
     }

@@ -1,12 +1,20 @@
-//! The two kinds of rows that queues and partitioned buffers hold, and their form in a block.
+//! The two kinds of batch that queues and partitioned buffers hold, and their form in a block.
+//!
+//! These buffers take batches and give batches back, with the rows in the order that they came. So
+//! their blocks are columnar, and are written and read with one copy for each buffer of a column.
+//! The sorter and the grouper cannot use such blocks: they reorder single rows, and so need each
+//! row's bytes together, as a [record](super::record).
+//!
+//! A [`BatchFormat`] says how one kind of batch is staged, written and read, and an [`OpenBlock`]
+//! uses that to gather rows into a block.
 
 #[cfg(feature = "arrow")]
 mod arrow;
 mod bytes;
-mod open;
+mod open_block;
 
 pub use self::bytes::Records;
-pub(super) use self::open::{Open, read_block};
+pub(super) use self::open_block::{OpenBlock, read_hashed_block};
 
 use crate::error::Result;
 use crate::pool::ChunkBuilder;
@@ -14,7 +22,7 @@ use std::ops::Range;
 
 /// Rows that a buffer can hold: an Arrow `RecordBatch` of any column types, or byte [`Records`].
 #[expect(private_bounds, reason = "decoding trusts its bytes, so no caller may reach it (S7)")]
-pub trait Batch: Format<<Self as Batch>::Schema> {
+pub trait Batch: BatchFormat<<Self as Batch>::Schema> {
     /// What all the batches of a buffer share: a `SchemaRef` for Arrow, and `()` for records.
     type Schema: Clone + Send + Sync + Unpin;
 }
@@ -29,44 +37,55 @@ pub struct Hashed<B> {
     pub hashes: Vec<u64>,
 }
 
-/// How rows are gathered, written and read. `spans` ascend, and lie within a checked batch.
-pub(crate) trait Format<S>: Sized {
-    /// Rows that have been copied out of their batches.
-    type Stage: Send;
+/// How batches with the schema type `S` are staged, written and read.
+///
+/// `spans` are rows of a batch that has passed [`check_schema`](Self::check_schema). They ascend,
+/// and none is empty.
+pub(crate) trait BatchFormat<S>: Sized {
+    /// Rows that have been copied out of their batches, and are not yet in a block.
+    type Staged: Send;
 
-    /// An upper bound on what a stage, a block or a decoded batch takes beside its rows.
-    fn overhead(schema: &S) -> usize;
+    /// An upper bound on what staged rows, a block or a decoded batch take beside the rows.
+    fn block_overhead(schema: &S) -> usize;
 
     fn rows(&self) -> usize;
 
-    fn check(&self, schema: &S) -> Result<()>;
+    /// Refuses a batch that a buffer of this schema cannot take.
+    fn check_schema(&self, schema: &S) -> Result<()>;
 
-    fn stage(schema: &S) -> Self::Stage;
+    fn new_staged(schema: &S) -> Self::Staged;
 
-    /// The stage's heap. With the overhead, it bounds the block that the stage becomes.
-    fn held(stage: &Self::Stage) -> usize;
+    /// The heap of the staged rows. With the overhead, it bounds the block that they become.
+    fn staged_bytes(staged: &Self::Staged) -> usize;
 
-    /// At most what `append` adds to `held`, or `None` if the stage cannot take these rows.
-    fn cost(&self, spans: &[Range<usize>], stage: &Self::Stage) -> Option<usize>;
+    /// At most what `append_to` adds to `staged_bytes`, or `None` if these rows cannot be added.
+    fn append_cost(&self, spans: &[Range<usize>], staged: &Self::Staged) -> Option<usize>;
 
-    fn append(&self, spans: &[Range<usize>], stage: &mut Self::Stage) -> Result<()>;
+    /// Copies some rows of this batch to the end of `staged`.
+    fn append_to(&self, spans: &[Range<usize>], staged: &mut Self::Staged) -> Result<()>;
 
-    fn finish(stage: Self::Stage, schema: &S) -> Result<Self>;
+    fn from_staged(staged: Self::Staged, schema: &S) -> Result<Self>;
 
-    /// Writes a finished stage to an empty builder.
-    fn write(&self, out: &mut ChunkBuilder) -> Result<()>;
+    /// Writes a batch that `from_staged` made to an empty builder.
+    fn write_block(&self, out: &mut ChunkBuilder) -> Result<()>;
 
-    /// Copies out what `write` wrote for this schema and so many rows.
-    fn read(bytes: &[u8], schema: &S, rows: usize) -> Result<Self>;
+    /// Copies out what `write_block` wrote for this schema and so many rows. It trusts the bytes.
+    fn read_block(block: &[u8], schema: &S, rows: usize) -> Result<Self>;
 }
 
-/// The bytes that [`grow`] adds to a vector's heap.
-fn growth<T>(items: &Vec<T>, more: usize) -> usize {
-    let (needed, capacity) = (items.len() + more, items.capacity());
-    if needed > capacity { (needed + needed / 4 - capacity) * size_of::<T>() } else { 0 }
+/// The bytes that [`reserve`] adds to a vector's heap.
+fn growth_bytes<T>(items: &Vec<T>, more: usize) -> usize {
+    let needed = items.len() + more;
+    if needed <= items.capacity() {
+        return 0;
+    }
+    let new_capacity = needed + needed / 4;
+    (new_capacity - items.capacity()) * size_of::<T>()
 }
 
-/// Makes room for `more` items and a quarter to spare, since spare room is charged.
-fn grow<T>(items: &mut Vec<T>, more: usize) {
-    items.reserve_exact(items.capacity() - items.len() + growth(items, more) / size_of::<T>());
+/// Makes room for `more` items. A vector that has to grow gets a quarter to spare and does not
+/// double, since spare room is charged.
+fn reserve<T>(items: &mut Vec<T>, more: usize) {
+    let added_items = growth_bytes(items, more) / size_of::<T>();
+    items.reserve_exact(items.capacity() - items.len() + added_items);
 }

@@ -1,27 +1,32 @@
-//! The grouper for Arrow batches, whose keys it turns into bytes and back.
+//! The grouper of Arrow batches: a [`Grouping`] whose [keys](super::keys) are columns.
+//!
+//! On the way in, each row's key columns become bytes. On the way out, the groups' keys become
+//! arrays again, a batch at a time. A key holds a dictionary's value and not the dictionary, so the
+//! ordered ones are remembered apart, and put back into every batch that comes out.
 
-use super::key_form::{self, KeyForm};
-use super::keys::{KeyRows, Keys, invalid};
-use super::memory::SpareMemory;
-use super::records::{GroupedRecords, GrouperBuilder, RecordGrouper};
+use super::grouping::Grouping;
+use super::key_form::KeyForm;
+use super::keys::KeyColumns;
+use super::memory::ExtraScratch;
+#[cfg(doc)]
+use super::records::GroupedRecords;
+use super::records::{GrouperBuilder, RecordGrouper};
 use super::state::GroupState;
-use crate::account::Account;
-use crate::account::Revocations;
-use crate::arrow::array::{ArrayRef, RecordBatch};
-use crate::arrow::schema::SchemaRef;
-use crate::error::Result;
+use crate::account::{Account, Revocations};
+use crate::arrow::array::{ArrayRef, RecordBatch, make_array};
+use crate::arrow::schema::{ArrowError, SchemaRef};
+use crate::buffer::poison::Poisonable;
+use crate::buffer::rows::ColumnBuilder;
+use crate::error::{Error, ErrorKind, Result};
 use crate::filter::Column;
 use forebay_columns::{DictionaryOrders, FloatOrder};
 use std::fmt;
 
-/// Converted keys, or an output batch, stay within two of the largest groups, in vectors that double.
-const SPARE_GROUPS: usize = 4;
-/// Keys with floats may be converted twice, and each is then put together with its patch.
-const SPARE_GROUPS_FOR_PATCHES: usize = 3;
-/// The most rows whose keys are converted at once.
-const MOST_ROWS: usize = 1024;
-/// What Arrow's converter keeps for each row beside its bytes.
-const ROW_OVERHEAD: usize = 3 * size_of::<usize>();
+/// The scratch space for an output batch, counted in largest groups. A batch stays within two of
+/// them, in vectors that double. Until the input ends, the buffer for keys uses this space.
+const SCRATCH_GROUPS: usize = 4;
+/// A key with a patch is also put together again before it is read.
+const SCRATCH_GROUPS_FOR_PATCHES: usize = 1;
 
 /// A [`RecordGrouper`] whose keys are columns of Arrow batches.
 ///
@@ -50,10 +55,19 @@ const ROW_OVERHEAD: usize = 3 * size_of::<usize>();
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Grouper<S> {
-    grouper: RecordGrouper<S>,
-    keys: Keys,
-    /// How many rows to convert at once, judging by the previous keys.
-    step: usize,
+    keys: KeyColumns,
+    contents: Poisonable<Box<BatchGrouping<S>>>,
+    revocations: Revocations,
+}
+
+/// All that a grouper of batches is charged for.
+struct BatchGrouping<S> {
+    /// The ordered dictionaries among the keys.
+    dictionaries: DictionaryOrders,
+    /// Where keys are written on the way in, and where patched ones are undone on the way out.
+    key_buffer: Vec<u8>,
+    /// Last, so that its grant outlives what it pays for.
+    grouping: Grouping<S>,
 }
 
 impl<S: GroupState> GrouperBuilder<'_, S> {
@@ -67,21 +81,29 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
     /// Sets the minimum memory aside, and makes a grouper for batches of `schema`, by the columns
     /// `keys`.
     ///
-    /// Fails if a key is unknown or of a type that Arrow's row format cannot take and give back, or as
-    /// [`records`](Self::records) does.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::NotFound`] if the schema has no such column.
+    /// - [`ErrorKind::InvalidInput`] if there is no key, or several columns have a key's name.
+    /// - Otherwise as [`records`](Self::records).
     pub fn batches(
         self,
         schema: SchemaRef,
         keys: impl IntoIterator<Item = impl Into<Column>>,
     ) -> Result<Grouper<S>> {
         let columns = Vec::from_iter(keys.into_iter().map(Into::into));
-        let keys = Keys::new(&schema, &columns, self.float_order)?;
-        let groups = match keys.form {
-            KeyForm::Plain => SPARE_GROUPS,
-            KeyForm::Patched => SPARE_GROUPS + SPARE_GROUPS_FOR_PATCHES,
+        let keys = KeyColumns::new(&schema, &columns, self.float_order)?;
+        let dictionaries = DictionaryOrders::new(keys.fields());
+        let groups = match keys.form() {
+            KeyForm::Plain => SCRATCH_GROUPS,
+            KeyForm::Patched => SCRATCH_GROUPS + SCRATCH_GROUPS_FOR_PATCHES,
         };
-        let spare = SpareMemory { groups, bytes: keys.orders.charged_bytes() };
-        Ok(Grouper { grouper: self.build(keys.form, spare)?, keys, step: 1 })
+        let scratch = ExtraScratch { groups, bytes: dictionaries.charged_bytes() };
+        let grouping = self.admit(keys.form(), scratch)?;
+        let revocations = grouping.memory().grant.revocations();
+        let key_buffer = keys.new_buffer(grouping.memory().largest_group);
+        let contents = Box::new(BatchGrouping { dictionaries, key_buffer, grouping });
+        Ok(Grouper { keys, contents: Poisonable::new(contents), revocations })
     }
 }
 
@@ -96,68 +118,62 @@ impl<S: GroupState> Grouper<S> {
 
     /// Calls `update` for each row in turn, with a partial state of its key and its index in `batch`.
     ///
-    /// Costs and fails as [`RecordGrouper::push`] does. A batch whose key columns are not the
-    /// schema's is refused, and changes nothing. Where keys suddenly become far longer, up to 1,024
-    /// of them are copied for a moment without charge.
+    /// May spill, and block on that. Ordered dictionaries stay in memory until the grouping ends.
     ///
-    /// A batch whose ordered dictionary does not make one order with those before it is refused
-    /// too, with [`InvalidInput`](crate::ErrorKind::InvalidInput). Ordered dictionaries stay in
-    /// memory until the grouping ends.
-    pub fn push(
-        &mut self,
-        batch: &RecordBatch,
-        mut update: impl FnMut(&mut S, usize),
-    ) -> Result<()> {
-        let room = self.grouper.largest_group;
-        self.grouper.grouping.get()?;
-        self.keys.check(batch)?;
-        let Keys { fields, orders, .. } = &self.keys;
-        let order_changes = orders.prepare(|key| batch.column(fields[key].0))?;
-        let pushed = self.grouper.grouping.with(|grouping| {
-            match self.keys.orders.commit(order_changes) {
-                0 => {}
-                growth => grouping.grow_dictionaries(growth)?,
+    /// # Errors
+    ///
+    /// These refuse the batch, and change nothing:
+    ///
+    /// - [`ErrorKind::TypeMismatch`] if its key columns are not the schema's.
+    /// - [`ErrorKind::InvalidInput`] if an ordered dictionary does not make one order with those
+    ///   before it, or [`ErrorKind::TooLarge`] if they have more values than their keys can reach.
+    ///
+    /// These [poison](crate::buffer#failures) the grouper:
+    ///
+    /// - [`ErrorKind::OutOfMemory`] if there is no room for the ordered dictionaries.
+    /// - Any error of [`RecordGrouper::push`].
+    pub fn push(&mut self, batch: &RecordBatch, update: impl FnMut(&mut S, usize)) -> Result<()> {
+        let keys = &self.keys;
+        let dictionaries = &self.contents.get()?.dictionaries;
+        keys.check(batch)?;
+        let dictionary_changes = dictionaries.prepare(|key| keys.array(batch, key))?;
+        self.contents.run(|contents| {
+            let BatchGrouping { dictionaries, key_buffer, grouping } = &mut **contents;
+            let growth = dictionaries.commit(dictionary_changes);
+            if growth > 0 {
+                grouping.charge_dictionaries(growth)?;
             }
-            let mut patched = Vec::new();
-            let mut start = 0;
-            while start < batch.num_rows() {
-                let len = self.step.min(batch.num_rows() - start);
-                let KeyRows { identities: keys, originals } =
-                    self.keys.convert(batch, start, len)?;
-                self.step = (room * len / keys.size()).clamp(1, MOST_ROWS.min(2 * self.step));
-                if keys.size() > 2 * room && len > 1 {
-                    continue;
-                }
-                for (key, row) in keys.iter().zip(start..) {
-                    let mut key = key.data();
-                    if self.keys.form == KeyForm::Patched {
-                        let original = originals.as_ref().map(|rows| rows.row(row - start).data());
-                        key_form::write_patched(key, original, &mut patched);
-                        key = &patched;
-                    }
-                    grouping.push(key, |state| update(state, row))?;
-                }
-                start += len;
-            }
-            Ok(())
-        });
-        pushed.inspect_err(|_| self.keys.orders = DictionaryOrders::default())
+            keys.push_rows(batch, key_buffer, grouping, update)
+        })
     }
 
     /// Tells a driver when memory is wanted back. It also serves the batches that come out.
     pub fn revocations(&self) -> Revocations {
-        self.grouper.revocations()
+        self.revocations.clone()
     }
 
-    /// Spills if memory is wanted back, as every push does. Fails as a push does.
+    /// Spills if memory is wanted back, as every push does.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordGrouper::push`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.grouper.answer_revocation()
+        self.contents.run(|contents| contents.grouping.answer_revocation())
     }
 
-    /// Ends the input. Costs and fails as [`RecordGrouper::finish`] does.
+    /// Ends the input. If anything has spilled, the rest does too, and this blocks on that.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordGrouper::push`].
     pub fn finish(self) -> Result<GroupedBatches<S>> {
-        let room = self.grouper.largest_group;
-        Ok(GroupedBatches { groups: self.grouper.finish()?, keys: self.keys, room })
+        let Self { keys, mut contents, revocations } = self;
+        contents.run(|contents| {
+            // The output batches need its share of the scratch space.
+            contents.key_buffer = Vec::new();
+            contents.grouping.end_pass()
+        })?;
+        Ok(GroupedBatches { keys, contents, revocations })
     }
 }
 
@@ -171,24 +187,30 @@ pub struct GroupBatch<S> {
     pub states: Vec<S>,
 }
 
-/// The groups of a [`Grouper`], in no particular order. Each step costs and fails as
-/// [`GroupedRecords::next_group`] does. The end, or an error, frees everything.
+/// The groups of a [`Grouper`], in no particular order. The end, or an error, frees everything.
+///
+/// # Errors
+///
+/// Each step costs and fails as [`GroupedRecords::next_group`] does. An error is the last item.
 pub struct GroupedBatches<S> {
-    groups: GroupedRecords<S>,
-    keys: Keys,
-    /// The bytes at which a batch is full.
-    room: usize,
+    keys: KeyColumns,
+    contents: Poisonable<Box<BatchGrouping<S>>>,
+    revocations: Revocations,
 }
 
 impl<S: GroupState> GroupedBatches<S> {
-    /// Spills if memory is wanted back, as every step does. Fails as [`RecordGrouper::push`] does.
+    /// Spills if memory is wanted back, as every step does.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordGrouper::push`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.groups.answer_revocation()
+        self.contents.run_unless_ended(|contents| contents.grouping.answer_revocation())
     }
 
     /// As [`RecordGrouper::revocations`].
     pub fn revocations(&self) -> Revocations {
-        self.groups.revocations()
+        self.revocations.clone()
     }
 }
 
@@ -196,45 +218,57 @@ impl<S: GroupState> Iterator for GroupedBatches<S> {
     type Item = Result<GroupBatch<S>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Keys { converter, form, orders, .. } = &self.keys;
-        let batch = self.groups.grouping.as_mut()?.with(|grouping| {
-            let (parser, mut rows) = (converter.parser(), converter.empty_rows(0, 0));
-            let (mut states, mut bytes) = (Vec::new(), 0);
-            let mut scratch = Vec::new();
-            while bytes < self.room
-                && let Some(state) = grouping.advance()?
-            {
-                let key = match form {
-                    KeyForm::Plain => grouping.key(),
-                    KeyForm::Patched => key_form::original(grouping.key(), &mut scratch),
-                };
-                bytes += key.len() + ROW_OVERHEAD + size_of::<S>() + state.heap_bytes();
-                rows.push(parser.parse(key));
-                states.push(state);
-            }
-            if states.is_empty() {
-                return Ok(None);
-            }
-            let mut keys = converter.convert_rows(&rows).map_err(invalid)?;
-            orders.restore(&mut keys).map_err(invalid)?;
-            Ok(Some(GroupBatch { keys, states }))
-        });
-        if !matches!(batch, Ok(Some(_))) {
-            self.groups.grouping = None;
-            self.keys.orders = DictionaryOrders::default();
-        }
-        batch.transpose()
+        let batch = self.contents.next(|contents| contents.next_batch(&self.keys));
+        // An iterator gives its error once, so that a loop over it ends.
+        batch.inspect_err(|_| self.contents.end()).transpose()
     }
+}
+
+impl<S: GroupState> BatchGrouping<S> {
+    /// Takes groups until they are together as large as the largest group may be.
+    fn next_batch(&mut self, keys: &KeyColumns) -> Result<Option<GroupBatch<S>>> {
+        let largest_group = self.grouping.memory().largest_group;
+        let mut builders = keys.builders();
+        let can_overflow = builders.iter().any(ColumnBuilder::can_overflow);
+        let mut states = Vec::new();
+        let mut state_bytes = 0;
+        while let Some(state) = self.grouping.advance()? {
+            keys.read_key(self.grouping.key(), &mut builders, &mut self.key_buffer);
+            state_bytes += size_of::<S>() + state.heap_bytes();
+            states.push(state);
+
+            let key_bytes: usize = builders.iter().map(ColumnBuilder::bytes).sum();
+            // A group cannot be put back, so the next one must be sure to fit whatever its size.
+            let may_overflow =
+                can_overflow && !builders.iter().all(|builder| builder.has_room(largest_group));
+            if key_bytes + state_bytes >= largest_group || may_overflow {
+                break;
+            }
+        }
+        if states.is_empty() {
+            return Ok(None);
+        }
+        let arrays = builders.into_iter().map(|builder| builder.finish().map(make_array));
+        let mut arrays = arrays.collect::<Result<Vec<_>, _>>().map_err(invalid_keys)?;
+        self.dictionaries.restore(&mut arrays).map_err(invalid_keys)?;
+        Ok(Some(GroupBatch { keys: arrays, states }))
+    }
+}
+
+fn invalid_keys(cause: ArrowError) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("group keys cannot be converted: {cause}"))
 }
 
 impl<S> fmt::Debug for Grouper<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Grouper").field("keys", &self.keys.fields).finish_non_exhaustive()
+        let keys = Vec::from_iter(self.keys.fields());
+        f.debug_struct("Grouper").field("keys", &keys).finish_non_exhaustive()
     }
 }
 
 impl<S> fmt::Debug for GroupedBatches<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GroupedBatches").field("keys", &self.keys.fields).finish_non_exhaustive()
+        let keys = Vec::from_iter(self.keys.fields());
+        f.debug_struct("GroupedBatches").field("keys", &keys).finish_non_exhaustive()
     }
 }

@@ -1,168 +1,161 @@
 //! A whole grouping: one pass over the input, and then one over each partition that spilled.
 //!
-//! It ends, because the guaranteed table holds any one group and never spills for a revocation,
-//! while each pass spreads a partition's keys anew.
+//! 1. The first [pass](super::pass) takes the caller's rows. If it never spills, its table holds
+//!    the final groups.
+//! 2. Otherwise all its partial states are in partitions, which go on a stack.
+//! 3. When the caller wants a group and none is ready, the newest partition gets a pass that merges
+//!    its states. That again leaves final groups in the table, or more partitions on the stack.
+//!
+//! If memory is revoked while final groups are being handed out, the rest of them move to a run.
+//!
+//! The recursion ends, because the guaranteed table holds any one group and never spills for a
+//! revocation, while each pass spreads a partition's keys anew. [`crate::buffer::hash_split`] says
+//! why the join's recursion is driven otherwise.
 
 use super::key_form::KeyForm;
-use super::memory::Memory;
-use super::pass::Pass;
-use super::state::{GroupState, split_record};
-use crate::buffer::{RecordReader, Run};
-use crate::error::{Error, ErrorKind, Result};
+use super::memory::GrouperMemory;
+use super::pass::GroupPass;
+use super::state::{GroupState, record_layout};
+use crate::buffer::record::RecordReader;
+use crate::buffer::run::BlockRun;
+use crate::error::Result;
 
-pub(super) type Merge<S> = Box<dyn FnMut(&mut S, S) + Send>;
+/// The caller's function that adds a later partial state to an earlier one.
+pub(super) type MergeFn<S> = Box<dyn FnMut(&mut S, S) + Send>;
 
-/// Where the next group comes from.
-enum Output {
-    /// Nowhere yet, since rows are still coming in.
+/// Where the next final group comes from.
+enum GroupSource {
+    /// Nowhere yet, since a pass is under way.
     NotYet,
-    /// The table, of which this many groups have gone.
-    Table(usize),
+    /// The table, whose first `taken` groups have been handed out.
+    Table { taken: usize },
     /// Final groups that had to leave the table.
     Spilled(RecordReader),
 }
 
+/// All that a grouper of either kind holds, from its first row to its last group.
 pub(super) struct Grouping<S> {
-    merge: Merge<S>,
-    /// Partitions of partial states, the deepest last, so that they stay few.
-    waiting: Vec<Run>,
-    /// How many of those are the first pass's.
-    first_waiting: usize,
-    /// Whether one of the first pass's had too many groups for the processor's caches. The others
-    /// are alike, so they split before they are merged.
-    split_first: bool,
-    output: Output,
-    pass: Pass<S>,
+    merge: MergeFn<S>,
+    /// The stack of partitions that wait for a pass. The first pass's are at the bottom.
+    pending: Vec<BlockRun>,
+    /// How many of those are the first pass's. It is `usize::MAX` until one has been taken.
+    top_level_pending: usize,
+    /// Whether a partition of the first pass had too many groups for the processor's caches. The
+    /// others are alike, so they are split again without trying the table.
+    splits_top_level: bool,
+    source: GroupSource,
+    /// Last, so that its grant outlives the blocks above.
+    pass: GroupPass<S>,
 }
 
 impl<S: GroupState> Grouping<S> {
-    pub fn new(memory: Memory, merge: Merge<S>, key_form: KeyForm) -> Self {
+    pub fn new(memory: GrouperMemory, merge: MergeFn<S>, key_form: KeyForm) -> Self {
         Self {
             merge,
-            waiting: Vec::new(),
-            first_waiting: usize::MAX,
-            split_first: false,
-            output: Output::NotYet,
-            pass: Pass::new(memory, key_form),
+            pending: Vec::new(),
+            top_level_pending: usize::MAX,
+            splits_top_level: false,
+            source: GroupSource::NotYet,
+            pass: GroupPass::new(memory, key_form),
         }
     }
 
+    pub fn memory(&self) -> &GrouperMemory {
+        &self.pass.memory
+    }
+
+    /// Adds one of the caller's rows, which `update` applies to a partial state of `key`.
     #[inline]
     pub fn push(&mut self, key: &[u8], update: impl FnOnce(&mut S)) -> Result<()> {
         self.pass.answer_revocation()?;
-        self.pass.add(key, |state, _| update(state))
+        self.pass.add(key, |state, _is_new| update(state))
     }
 
-    /// As [`Pass::grow_dictionaries`].
-    pub fn grow_dictionaries(&mut self, more: usize) -> Result<()> {
-        self.pass.grow_dictionaries(more)
+    /// As [`GroupPass::charge_dictionaries`].
+    pub fn charge_dictionaries(&mut self, more: usize) -> Result<()> {
+        self.pass.charge_dictionaries(more)
     }
 
-    /// Ends the input, or a later pass.
+    /// Ends the input, or a later pass. If the pass spilled, its table is empty afterwards.
     pub fn end_pass(&mut self) -> Result<()> {
-        self.output = Output::Table(0);
-        self.pass.end(&mut self.waiting)
+        self.source = GroupSource::Table { taken: 0 };
+        self.pass.end(&mut self.pending)
     }
 
+    /// If memory is wanted back, spills the table, whether it holds partial or final states.
     #[inline]
     pub fn answer_revocation(&mut self) -> Result<()> {
         if !self.pass.memory.grant.is_revoked() {
             return Ok(());
         }
-        if let Output::Table(gone) = self.output
+        if let GroupSource::Table { taken } = self.source
             && self.pass.memory.is_above_minimum()
         {
-            let run = self.pass.spill_final(gone)?;
-            self.output = Output::Spilled(self.pass.memory.reader(run));
+            let run = self.pass.spill_final_groups(taken)?;
+            self.source = GroupSource::Spilled(self.pass.memory.reader(run));
         }
         self.pass.answer_revocation()
     }
 
-    /// Moves to the next group, and returns its state.
+    /// Moves to the next group, and returns its state. May first merge any number of partitions.
     #[inline]
     pub fn advance(&mut self) -> Result<Option<S>> {
         self.answer_revocation()?;
         loop {
-            if let Output::Table(gone) = &mut self.output
-                && *gone < self.pass.table.len()
+            if let GroupSource::Table { taken } = &mut self.source
+                && *taken < self.pass.table.len()
             {
-                *gone += 1;
-                return Ok(Some(self.pass.table.take(*gone - 1)));
+                let state = self.pass.table.take_state(*taken);
+                *taken += 1;
+                return Ok(Some(state));
             }
-            if let Output::Spilled(reader) = &mut self.output
+            if let GroupSource::Spilled(reader) = &mut self.source
                 && reader.advance()?
             {
-                return S::decode(split_record::<S>(reader.current()).1).map(Some);
+                let (_key, state) = record_layout::<S>().split(reader.current());
+                return S::decode(state).map(Some);
             }
-            let Some(partition) = self.waiting.pop() else { return Ok(None) };
+            let Some(partition) = self.pending.pop() else { return Ok(None) };
             self.merge_partition(partition)?;
         }
     }
 
-    /// The key of the group that `advance` moved to.
+    /// The key of the group that [`advance`](Self::advance) has just moved to. An answer to a
+    /// revocation must not come between the two, since it can take the table away.
     #[inline]
     pub fn key(&self) -> &[u8] {
-        match &self.output {
-            Output::Table(gone) => self.pass.table.key(gone - 1),
-            Output::Spilled(reader) => split_record::<S>(reader.current()).0,
-            Output::NotYet => unreachable!("no group has been read"),
+        match &self.source {
+            GroupSource::Table { taken } => self.pass.table.key(taken - 1),
+            GroupSource::Spilled(reader) => record_layout::<S>().split(reader.current()).0,
+            GroupSource::NotYet => unreachable!("no group has been read"),
         }
     }
 
-    fn merge_partition(&mut self, partition: Run) -> Result<()> {
-        self.output = Output::NotYet;
-        let spilled = self.waiting.iter().chain([&partition]).map(|run| run.bytes() as usize);
-        self.pass.restart(spilled.sum())?;
-        let is_of_first = self.waiting.len() < self.first_waiting;
-        if is_of_first {
-            self.first_waiting = self.waiting.len();
-            if self.split_first {
-                self.pass.skip_table()?;
+    /// Runs a whole pass over a partition that has just been taken off the stack.
+    fn merge_partition(&mut self, partition: BlockRun) -> Result<()> {
+        self.source = GroupSource::NotYet;
+        let live_runs = self.pending.iter().chain([&partition]);
+        self.pass.restart(live_runs.map(|run| run.bytes() as usize).sum())?;
+
+        let is_top_level = self.pending.len() < self.top_level_pending;
+        if is_top_level {
+            self.top_level_pending = self.pending.len();
+            if self.splits_top_level {
+                self.pass.bypass_table()?;
             }
         }
+
         let mut reader = self.pass.memory.reader(partition);
         while reader.advance()? {
             self.pass.answer_revocation()?;
-            let (key, partial) = split_record::<S>(reader.current());
+            let (key, partial) = record_layout::<S>().split(reader.current());
             let partial = S::decode(partial)?;
             self.pass.add(key, |state, is_new| {
                 if is_new { *state = partial } else { (self.merge)(state, partial) }
             })?;
         }
         drop(reader);
-        self.split_first |= is_of_first && self.pass.outgrew_caches();
+        self.splits_top_level |= is_top_level && self.pass.outgrew_caches();
         self.end_pass()
-    }
-}
-
-/// A grouping that frees everything at its first error or panic, and refuses to go on.
-pub(super) struct Guarded<S> {
-    grouping: Option<Box<Grouping<S>>>,
-    error: Option<Error>,
-}
-
-impl<S> Guarded<S> {
-    pub fn new(grouping: Grouping<S>) -> Self {
-        Self { grouping: Some(Box::new(grouping)), error: None }
-    }
-
-    #[inline]
-    pub fn with<T>(&mut self, work: impl FnOnce(&mut Grouping<S>) -> Result<T>) -> Result<T> {
-        // It is out of `self` meanwhile, so that unwinding drops it.
-        let mut grouping = self.grouping.take().ok_or_else(|| self.failure())?;
-        let done = work(&mut grouping).inspect_err(|error| self.error = Some(error.clone()))?;
-        self.grouping = Some(grouping);
-        Ok(done)
-    }
-
-    #[inline]
-    pub fn get(&self) -> Result<&Grouping<S>> {
-        self.grouping.as_deref().ok_or_else(|| self.failure())
-    }
-
-    #[cold]
-    fn failure(&self) -> Error {
-        let message = "the grouper lost its states when an earlier call panicked; make a new one";
-        self.error.clone().unwrap_or_else(|| Error::new(ErrorKind::External, message))
     }
 }

@@ -10,15 +10,19 @@
 //! any other:                 identity, the bytes that differ, u32 their offset, u32 their count, 1
 //! ```
 
+/// The last byte of a key, which says whether it has a patch.
 const UNPATCHED: u8 = 0;
 const PATCHED: u8 = 1;
+
+/// The most that follows a key's identity and the bytes that differ.
+pub(super) const MAX_TRAILER_BYTES: usize = 2 * size_of::<u32>() + 1;
 
 /// The form that all the keys of one grouper have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum KeyForm {
     /// The whole key is its identity.
     Plain,
-    /// Keys are as [`write_patched`] writes them.
+    /// Every key was made by [`finish_patched`] or [`finish_unpatched`].
     Patched,
 }
 
@@ -33,25 +37,32 @@ impl KeyForm {
     }
 }
 
-/// Replaces `key` with the key of a row. Its `identity` must be as long as the `original`.
+/// Makes a key of a canonical row, which is the first `len` bytes of `buffer`. Returns its length.
 #[inline]
-pub(super) fn write_patched(identity: &[u8], original: Option<&[u8]>, key: &mut Vec<u8>) {
-    key.clear();
-    key.extend_from_slice(identity);
-    let Some(original) = original.filter(|&original| original != identity) else {
-        key.push(UNPATCHED);
-        return;
-    };
-    let pairs = identity.iter().zip(original);
-    let start = pairs.clone().take_while(|(a, b)| a == b).count();
-    let end = original.len() - pairs.rev().take_while(|(a, b)| a == b).count();
-    key.extend_from_slice(&original[start..end]);
-    key.extend_from_slice(&(start as u32).to_le_bytes());
-    key.extend_from_slice(&((end - start) as u32).to_le_bytes());
-    key.push(PATCHED);
+pub(super) fn finish_unpatched(buffer: &mut [u8], len: usize) -> usize {
+    buffer[len] = UNPATCHED;
+    len + 1
 }
 
-/// The row that [`write_patched`] was given as the original. It may be put together in `scratch`.
+/// Makes a key in place, and returns its length. `buffer` must start with the identity, and go on
+/// with the original row. The two have `len` bytes each, and must differ.
+pub(super) fn finish_patched(buffer: &mut [u8], len: usize) -> usize {
+    let (identity, rest) = buffer.split_at_mut(len);
+    let pairs = identity.iter().zip(&rest[..len]);
+    let start = pairs.clone().take_while(|(a, b)| a == b).count();
+    let end = len - pairs.rev().take_while(|(a, b)| a == b).count();
+    let patch_len = end - start;
+    rest.copy_within(start..end, 0);
+
+    let (offset, rest) = rest[patch_len..].split_at_mut(size_of::<u32>());
+    let (count, flag) = rest.split_at_mut(size_of::<u32>());
+    offset.copy_from_slice(&(start as u32).to_le_bytes());
+    count.copy_from_slice(&(patch_len as u32).to_le_bytes());
+    flag[0] = PATCHED;
+    len + patch_len + MAX_TRAILER_BYTES
+}
+
+/// The row that a key was made from. If the key has a patch, the row is put together in `scratch`.
 #[inline]
 pub(super) fn original<'a>(key: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
     let KeyParts { identity, patch, offset } = split(key);
@@ -72,7 +83,7 @@ struct KeyParts<'a> {
 
 #[inline]
 fn split(key: &[u8]) -> KeyParts<'_> {
-    const WRITTEN: &str = "`write_patched` wrote the key";
+    const WRITTEN: &str = "the key is in the patched form";
     let (&flag, rest) = key.split_last().expect(WRITTEN);
     if flag == UNPATCHED {
         return KeyParts { identity: rest, patch: &[], offset: 0 };

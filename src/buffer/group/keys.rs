@@ -1,150 +1,191 @@
 //! The key columns of a grouper of batches, and their conversion to bytes and back.
+//!
+//! A key is a row of those columns in the [row format](crate::buffer::rows), as a group key. If it
+//! can hold floats that are equal with different bits, it also has a [patch](super::key_form).
+//!
+//! Keys are written a window at a time, into a buffer that is part of the grouper's minimum. The
+//! whole window is written before any key is looked up, because reading bytes that have only just
+//! been stored stalls the processor, and would keep the table's cache misses from overlapping.
 
-use super::key_form::KeyForm;
-use crate::arrow::array::{Array, ArrayRef, RecordBatch, cast::AsArray};
-use crate::arrow::data::ArrayData;
-use crate::arrow::row::{RowConverter, Rows, SortField};
-use crate::arrow::schema::{ArrowError, DataType, Field, FieldRef, Schema, UnionMode};
-use crate::arrow::select::take::take;
+use super::grouping::Grouping;
+use super::key_form::{self, KeyForm};
+use super::state::GroupState;
+use crate::arrow::array::{Array, ArrayRef, RecordBatch};
+use crate::arrow::schema::{DataType, Field, FieldRef, Schema};
+use crate::buffer::rows::{ColumnBuilder, ColumnView, GroupKeyWriter, RowSink, group_key_type};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, ColumnResolver};
-use forebay_columns::{
-    DictionaryOrders, FloatOrder, Staging, any_field, can_read_as, has_sound_unions,
-    with_canonical_floats,
-};
-use std::slice;
+use forebay_columns::{FloatOrder, any_field, can_read_as, has_sound_unions};
 
-pub(super) fn invalid(cause: ArrowError) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("group keys cannot be converted: {cause}"))
+/// A window ends at this many keys, or once they take this many bytes.
+const WINDOW_KEYS: usize = 256;
+const WINDOW_BYTES: usize = 8 << 10;
+
+/// One column that rows are grouped by.
+struct KeyColumn {
+    /// Its place in an input batch.
+    position: usize,
+    field: FieldRef,
+    /// The type that it is read back as, before any ordered dictionary in it is restored.
+    output_type: DataType,
 }
 
-/// Whether Arrow's row format, having taken this type, can give it back. It indexes the children
-/// of a dense union by their ids, and does not change a union's type when it unpacks a dictionary.
-fn comes_back(sample: &ArrayData, in_union: bool) -> bool {
-    let in_union = match sample.data_type() {
-        DataType::Union(fields, UnionMode::Dense)
-            if fields.iter().any(|(id, _)| id as usize >= fields.len()) =>
-        {
-            return false;
-        }
-        DataType::Dictionary(..) if in_union => return false,
-        other => in_union || matches!(other, DataType::Union(..)),
-    };
-    sample.child_data().iter().all(|child| comes_back(child, in_union))
+/// The columns that rows are grouped by, in the order that the caller named them.
+pub(super) struct KeyColumns {
+    columns: Vec<KeyColumn>,
+    form: KeyForm,
 }
 
-/// The key columns, and what converts them.
-pub(super) struct Keys {
-    /// Each with its place in a batch.
-    pub fields: Vec<(usize, FieldRef)>,
-    pub converter: RowConverter,
-    /// Patched if keys with different bits can be equal.
-    pub form: KeyForm,
-    /// The ordered dictionaries among the keys, which the converter turns into plain values.
-    pub orders: DictionaryOrders,
-}
-
-/// The keys of some rows, in Arrow's row format.
-pub(super) struct KeyRows {
-    /// Equal exactly where the keys are.
-    pub identities: Rows,
-    /// The keys with the bits that they came with, unless all of those are the same.
-    pub originals: Option<Rows>,
-}
-
-fn has_floats(field: &Field) -> bool {
-    any_field(field, |field| field.data_type().is_floating())
-}
-
-impl Keys {
-    pub fn new(schema: &Schema, columns: &[Column], float_order: FloatOrder) -> Result<Self> {
-        if columns.is_empty() {
+impl KeyColumns {
+    /// Finds `keys` in the schema. Fails if there are none, or one is unknown or ambiguous.
+    pub fn new(schema: &Schema, keys: &[Column], float_order: FloatOrder) -> Result<Self> {
+        if keys.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "a grouper needs a key column"));
         }
-        let mut fields = Vec::new();
-        let mut types = Vec::new();
         let names = ColumnResolver::new(schema, &"the input");
-        for column in columns {
-            let index = names.key(column, "group")?;
-            let (field, name) = (&schema.fields()[index], schema.field(index).name());
-            if !comes_back(&ArrayData::new_empty(field.data_type()), false) {
-                let message = format!(
-                    "cannot group by {name:?}: a union in a key must hold no dictionary, and a \
-                     dense one must number its fields from 0 without gaps"
-                );
-                return Err(Error::new(ErrorKind::InvalidInput, message));
-            }
-            fields.push((index, field.clone()));
-            types.push(SortField::new(match field.data_type() {
-                DataType::Dictionary(_, values) => (**values).clone(),
-                other => other.clone(),
-            }));
+        let mut columns = Vec::new();
+        for key in keys {
+            let position = names.key(key, "group")?;
+            let field = schema.fields()[position].clone();
+            let output_type = group_key_type(field.data_type());
+            columns.push(KeyColumn { position, field, output_type });
         }
-        let converter = RowConverter::new(types).map_err(invalid)?;
-        let is_patched =
-            float_order == FloatOrder::Sql && fields.iter().any(|(_, field)| has_floats(field));
-        let form = if is_patched { KeyForm::Patched } else { KeyForm::Plain };
-        let orders = DictionaryOrders::new(fields.iter().map(|(_, field)| field));
-        Ok(Self { fields, converter, form, orders })
+        let is_float = |field: &Field| field.data_type().is_floating();
+        let has_floats = columns.iter().any(|column| any_field(&column.field, is_float));
+        let needs_patches = has_floats && float_order == FloatOrder::Sql;
+        Ok(Self { columns, form: if needs_patches { KeyForm::Patched } else { KeyForm::Plain } })
     }
 
+    pub fn form(&self) -> KeyForm {
+        self.form
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &FieldRef> {
+        self.columns.iter().map(|column| &column.field)
+    }
+
+    /// The array of key number `key` in a batch that has passed the [check](Self::check).
+    pub fn array<'a>(&self, batch: &'a RecordBatch, key: usize) -> &'a ArrayRef {
+        batch.column(self.columns[key].position)
+    }
+
+    /// Refuses a batch whose key columns are not the schema's. Its other columns may be anything.
     pub fn check(&self, batch: &RecordBatch) -> Result<()> {
-        for (index, key) in &self.fields {
-            let found = batch.schema_ref().fields().get(*index);
-            if found.map(|found| (found.name(), found.data_type()))
-                != Some((key.name(), key.data_type()))
-                || !can_read_as(batch.column(*index).data_type(), key.data_type())
-                || !has_sound_unions(batch.column(*index))
-            {
-                let (name, wanted) = (key.name(), key.data_type());
+        for KeyColumn { position, field, .. } in &self.columns {
+            let name = field.name();
+            let wanted = field.data_type();
+            let found = batch.schema_ref().fields().get(*position);
+            // Arrow lets a batch's schema differ from its arrays, so both are checked.
+            let matches = found.is_some_and(|it| it.name() == name && it.data_type() == wanted)
+                && can_read_as(batch.column(*position).data_type(), wanted)
+                && has_sound_unions(batch.column(*position));
+            if !matches {
                 let message =
-                    format!("column {index} of a batch is not the key {name:?}: {wanted}");
+                    format!("column {position} of a batch is not the key {name:?}: {wanted}");
                 return Err(Error::new(ErrorKind::TypeMismatch, message));
             }
         }
         Ok(())
     }
 
-    pub fn convert(&self, batch: &RecordBatch, start: usize, len: usize) -> Result<KeyRows> {
-        let columns = self.fields.iter().map(|(index, _)| {
-            let column = batch.column(*index).slice(start, len);
-            // The converter would encode a whole dictionary for each slice.
-            match column.as_any_dictionary_opt() {
-                Some(dictionary) => take(dictionary.values(), dictionary.keys(), None),
-                None => Ok(column),
+    /// A buffer for [`push_rows`](Self::push_rows). A key may start at the very end of a window, and
+    /// is written twice if it needs a patch. That comes to less than three of the largest groups.
+    pub fn new_buffer(&self, largest_group: usize) -> Vec<u8> {
+        let copies = if self.form == KeyForm::Patched { 2 } else { 1 };
+        let spare = RowSink::SLACK + key_form::MAX_TRAILER_BYTES;
+        vec![0; WINDOW_BYTES + copies * largest_group + spare]
+    }
+
+    /// Pushes every row of a checked batch. `update` gets a state of the row's key, and its index.
+    pub fn push_rows<S: GroupState>(
+        &self,
+        batch: &RecordBatch,
+        buffer: &mut [u8],
+        grouping: &mut Grouping<S>,
+        mut update: impl FnMut(&mut S, usize),
+    ) -> Result<()> {
+        let keys = 0..self.columns.len();
+        let arrays: Vec<_> = keys.map(|key| self.array(batch, key).to_data()).collect();
+        let views: Vec<_> = arrays.iter().map(ColumnView::nullable).collect();
+        let max_len = grouping.memory().largest_group;
+        // Where each key of the window starts, and then where the last one ends.
+        let mut bounds = [0; WINDOW_KEYS + 1];
+        let mut first_row = 0;
+        while first_row < batch.num_rows() {
+            let max_keys = WINDOW_KEYS.min(batch.num_rows() - first_row);
+            let mut count = 0;
+            while count < max_keys && bounds[count] < WINDOW_BYTES {
+                let start = bounds[count];
+                let len = self.write_key(&views, first_row + count, &mut buffer[start..], max_len);
+                // A key that passes this is within `max_len`, and so is all in the buffer.
+                grouping.memory().check_group_size(len + size_of::<S>())?;
+                count += 1;
+                bounds[count] = start + len;
             }
-        });
-        let columns = columns.collect::<Result<Vec<_>, _>>().map_err(invalid)?;
-        let to_rows = |columns| self.converter.convert_columns(columns).map_err(invalid);
-        let originals = to_rows(&columns)?;
-        if self.form == KeyForm::Patched
-            && let Some(canonical) = canonical_columns(&columns)?
-        {
-            return Ok(KeyRows { identities: to_rows(&canonical)?, originals: Some(originals) });
+            for (row, key) in (first_row..).zip(bounds[..=count].windows(2)) {
+                grouping.push(&buffer[key[0]..key[1]], |state| update(state, row))?;
+            }
+            first_row += count;
         }
-        Ok(KeyRows { identities: originals, originals: None })
+        Ok(())
+    }
+
+    /// Writes a row's key at the start of `buffer`, and returns its length. A key of more than
+    /// `max_len` bytes is only measured, and perhaps not to its end.
+    #[inline]
+    fn write_key(
+        &self,
+        views: &[ColumnView],
+        row: usize,
+        buffer: &mut [u8],
+        max_len: usize,
+    ) -> usize {
+        if self.form == KeyForm::Plain {
+            return write_row(views, row, FloatOrder::Total, buffer, max_len).len();
+        }
+        let identity = write_row(views, row, FloatOrder::Sql, buffer, max_len);
+        let len = identity.len();
+        if len > max_len {
+            len
+        } else if identity.has_changed_float() {
+            write_row(views, row, FloatOrder::Total, &mut buffer[len..], max_len);
+            key_form::finish_patched(buffer, len)
+        } else {
+            key_form::finish_unpatched(buffer, len)
+        }
+    }
+
+    /// A builder for each key column of an output batch.
+    pub fn builders(&self) -> Vec<ColumnBuilder<'_>> {
+        self.columns.iter().map(|column| ColumnBuilder::nullable(&column.output_type, 0)).collect()
+    }
+
+    /// Appends a group's key to the [builders](Self::builders), with the bits that it was pushed
+    /// with. A key that has a patch is put together in `scratch`.
+    #[inline]
+    pub fn read_key(&self, key: &[u8], builders: &mut [ColumnBuilder], scratch: &mut Vec<u8>) {
+        let mut rest = match self.form {
+            KeyForm::Plain => key,
+            KeyForm::Patched => key_form::original(key, scratch),
+        };
+        for builder in builders {
+            rest = builder.read(rest);
+        }
     }
 }
 
-/// The columns with canonical floats, or `None` if they have no others.
-fn canonical_columns(columns: &[ArrayRef]) -> Result<Option<Vec<ArrayRef>>> {
-    let mut changed: Option<Vec<ArrayRef>> = None;
-    for (position, column) in columns.iter().enumerate() {
-        let field = Field::new("key", column.data_type().clone(), true);
-        if !has_floats(&field) {
-            continue;
-        }
-        let mut column = column.clone();
-        if !column.data_type().is_floating() {
-            // A slice of a nested column still has the children of the whole batch. A copy has
-            // only what its rows use.
-            let mut staging = Staging::new(&vec![field].into());
-            staging.push(slice::from_ref(&column), 0..column.len())?;
-            column = staging.take().next().expect("one column was staged")?;
-        }
-        if let Some(canonical) = with_canonical_floats(&column).map_err(invalid)? {
-            changed.get_or_insert_with(|| columns.to_vec())[position] = canonical;
-        }
+/// Writes one row of all the columns, and returns the writer, which knows how that went.
+#[inline(always)]
+fn write_row<'a>(
+    views: &[ColumnView],
+    row: usize,
+    float_order: FloatOrder,
+    buffer: &'a mut [u8],
+    max_len: usize,
+) -> GroupKeyWriter<'a> {
+    let mut writer = GroupKeyWriter::new(RowSink::new(buffer, max_len), float_order);
+    for view in views {
+        writer.write(view, row);
     }
-    Ok(changed)
+    writer
 }

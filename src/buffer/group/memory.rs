@@ -1,230 +1,265 @@
-//! How a grouper divides its memory between the table and the blocks of its partitions.
+//! How a grouper divides its [grant](crate::buffer::grant).
+//!
+//! Its working memory is the table, and scratch space beside that. The minimum covers the scratch
+//! and a table of any one group, and the rest of the table is revocable.
+//!
+//! Its guarantee for blocks covers an open block for each partition, one reader, and the index of
+//! all blocks that are alive. That guarantee only grows. It grows ahead of need, while the table
+//! does, because there is no memory left to set aside by the time the table has to spill.
 
 use super::state::GroupState;
-use super::table::Table;
+use super::table::GroupTable;
 use crate::account::Account;
-use crate::buffer::{
-    BLOCK_INDEX_BYTES, Grant, Minimum, RecordReader, RecordWriter, Run, block_bytes,
-};
+use crate::buffer::grant::{MemoryGrant, MinimumMemory, block_bytes};
+use crate::buffer::record::{MAX_HEADER_BYTES, RecordReader, RecordWriter};
+use crate::buffer::run::{BLOCK_INDEX_BYTES, BlockRun};
 use crate::error::{Error, ErrorKind, Result, size};
 use std::mem::needs_drop;
 
-const FEWEST_PARTITIONS: usize = 4;
-const MOST_PARTITIONS: usize = 64;
-/// The spilled blocks that the minimum has room to keep track of.
-const FIRST_INDEXED: usize = 1024;
-/// What a record takes beside its key and its state.
-pub(super) const FRAMING: usize = 8;
-/// A record's length must fit in 32 bits, with room to spare.
-const LARGEST_GROUP: usize = 1 << 30;
+const MIN_PARTITIONS: usize = 4;
+const MAX_PARTITIONS: usize = 64;
+/// The partitions' open blocks grow to at most the limit divided by this.
+const PARTITIONS_LIMIT_DIVISOR: usize = 8;
+/// The reader loads one block ahead for this many partitions.
+const PARTITIONS_PER_READ_AHEAD: usize = 8;
+/// What is allowed for a block beside its bytes.
+const BLOCK_OVERHEAD: usize = 1024;
+/// The live blocks that the minimum has room to keep track of.
+const MIN_INDEXED_BLOCKS: usize = 1024;
+/// The guarantee for the index is reviewed whenever about this many more blocks have been written.
+const INDEX_REVIEW_BLOCKS: usize = MIN_INDEXED_BLOCKS / 8;
+/// The states that exist outside the table's charge: one that was read back, one that has just
+/// grown, and an encoding in a vector that doubles.
+const SCRATCH_STATES: usize = 4;
+/// The most that `largest_group` can be. A record's length must fit in 32 bits, with room to spare.
+const MAX_LARGEST_GROUP: usize = 1 << 30;
 
-/// What the caller chose.
+/// What the caller chose in the builder.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
+pub(super) struct GrouperSettings {
     pub largest_group: Option<usize>,
     pub compress: bool,
 }
 
-/// The scratch space that the caller gets as part of the minimum: the sum of both fields.
+/// Scratch space that the grouper of batches needs in the minimum: the sum of both fields.
 #[derive(Clone, Copy, Default)]
-pub(super) struct SpareMemory {
+pub(super) struct ExtraScratch {
     /// Room for this many of the largest groups.
     pub groups: usize,
     pub bytes: usize,
 }
 
-/// The blocks that are set aside.
+/// What the guarantee for blocks covers.
 #[derive(Clone, Copy)]
-struct Blocks {
-    /// The size of each.
-    bytes: usize,
-    /// The size of one that holds the largest group.
-    largest: usize,
+struct BlockGuarantee {
+    /// The size of a usual block.
+    block_bytes: usize,
+    /// The size of a block that holds the largest group.
+    largest_block_bytes: usize,
     compress: bool,
     partitions: usize,
-    /// How many may be alive, in memory or on disk.
-    indexed: usize,
+    /// How many blocks may be alive, in memory or on disk.
+    indexed_blocks: usize,
 }
 
-impl Blocks {
-    fn read_ahead(self) -> usize {
-        self.partitions / 8
+impl BlockGuarantee {
+    fn read_ahead_blocks(self) -> usize {
+        self.partitions / PARTITIONS_PER_READ_AHEAD
     }
 
-    fn total(self) -> usize {
+    fn total_bytes(self) -> usize {
         // One block being read and one being sealed can be large, as can a compressed copy.
-        let large = (2 + usize::from(self.compress)) * (self.largest + self.largest / 2);
-        let usual = (self.partitions + self.read_ahead()) * (self.bytes + 1024);
-        large + usual + self.indexed * BLOCK_INDEX_BYTES
+        let large_blocks = 2 + usize::from(self.compress);
+        let large = large_blocks * (self.largest_block_bytes + self.largest_block_bytes / 2);
+        let usual_blocks = self.partitions + self.read_ahead_blocks();
+        let usual = usual_blocks * (self.block_bytes + BLOCK_OVERHEAD);
+        large + usual + self.indexed_blocks * BLOCK_INDEX_BYTES
     }
 }
 
-pub(super) struct Memory {
-    pub grant: Grant,
+/// A grouper's grant, and what each part of it is for.
+pub(super) struct GrouperMemory {
+    pub grant: MemoryGrant,
     /// The most that one key and its state may take.
     pub largest_group: usize,
-    blocks: Blocks,
-    /// The spilled bytes at which to look at the index again.
-    next_index_check: usize,
+    guarantee: BlockGuarantee,
+    /// The spilled bytes at which the guarantee for the index is next reviewed.
+    next_index_review: usize,
     /// What is charged beside the table.
-    scratch: usize,
-    /// What is charged for the table.
-    room: usize,
-    /// The room that is guaranteed. It holds any one group.
-    least_room: usize,
+    scratch_bytes: usize,
+    /// What is charged for the table, which may use less.
+    table_bytes: usize,
+    /// What is guaranteed for the table. It holds any one group.
+    min_table_bytes: usize,
 }
 
-impl Memory {
+impl GrouperMemory {
+    /// Sets the minimum aside below `parent`, or fails.
     pub fn admit<S: GroupState>(
         parent: &Account,
-        settings: Settings,
-        spare: SpareMemory,
+        settings: GrouperSettings,
+        extra: ExtraScratch,
     ) -> Result<Self> {
-        let usual = block_bytes(parent.limit()) / 2;
-        let largest_group = settings.largest_group.unwrap_or(0).max(usual);
-        if largest_group > LARGEST_GROUP {
-            let message = format!("`largest_group` can be at most {}", size(LARGEST_GROUP));
+        // Half the other buffers' size, since every partition keeps a block open.
+        let block_bytes = block_bytes(parent.limit()) / 2;
+        let largest_group = settings.largest_group.unwrap_or(0).max(block_bytes);
+        if largest_group > MAX_LARGEST_GROUP {
+            let message = format!("`largest_group` can be at most {}", size(MAX_LARGEST_GROUP));
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        let blocks = Blocks {
-            bytes: usual,
-            largest: largest_group + FRAMING,
+        let guarantee = BlockGuarantee {
+            block_bytes,
+            largest_block_bytes: largest_group + MAX_HEADER_BYTES,
             compress: settings.compress,
-            partitions: FEWEST_PARTITIONS,
-            indexed: FIRST_INDEXED,
+            partitions: MIN_PARTITIONS,
+            indexed_blocks: MIN_INDEXED_BLOCKS,
         };
-        // A state that was read back, one that has just grown, and an encoding that doubles.
-        let states = 4 * if needs_drop::<S>() { largest_group } else { size_of::<S>() };
-        let scratch = states + spare.groups * largest_group + spare.bytes;
-        let least_room = Table::<S>::FIRST_BYTES + 2 * largest_group;
-        let minimum = Minimum { working: scratch + least_room, blocks: blocks.total() };
-        let grant = Grant::admit(parent, "group", minimum)?;
+        // Only a state with a destructor can own heap.
+        let largest_state = if needs_drop::<S>() { largest_group } else { size_of::<S>() };
+        let scratch_bytes =
+            SCRATCH_STATES * largest_state + extra.groups * largest_group + extra.bytes;
+        // One largest group, and the step by which `grow_table` asks ahead.
+        let min_table_bytes = GroupTable::<S>::MIN_BYTES + 2 * largest_group;
+        let minimum = MinimumMemory {
+            working: scratch_bytes + min_table_bytes,
+            blocks: guarantee.total_bytes(),
+        };
         let mut memory = Self {
-            grant,
+            grant: MemoryGrant::admit(parent, "group", minimum)?,
             largest_group,
-            blocks,
-            next_index_check: 0,
-            scratch,
-            room: 0,
-            least_room,
+            guarantee,
+            next_index_review: 0,
+            scratch_bytes,
+            table_bytes: 0,
+            min_table_bytes,
         };
-        memory.shrink(0)?;
+        // This charges the working minimum, which so far has only been set aside.
+        memory.shrink_table_to(0)?;
         Ok(memory)
     }
 
-    /// Fails if a group of `bytes` could not be spilled and read back.
+    /// Fails if a key and state of `bytes` together could not be spilled and read back.
     #[inline]
-    pub fn check_group(&self, bytes: usize) -> Result<()> {
-        if bytes <= self.largest_group { Ok(()) } else { Err(self.too_large(bytes)) }
+    pub fn check_group_size(&self, bytes: usize) -> Result<()> {
+        if bytes <= self.largest_group { Ok(()) } else { Err(self.group_too_large(bytes)) }
     }
 
     #[cold]
-    fn too_large(&self, bytes: usize) -> Error {
+    fn group_too_large(&self, bytes: usize) -> Error {
         let message = format!(
             "a key and its state take {bytes} bytes, but {} has room for groups of up to {}. \
              Raise `largest_group`.",
-            self.grant.account().path(),
+            self.grant.block_account().path(),
             self.largest_group
         );
         Error::new(ErrorKind::TooLarge, message)
     }
 
-    /// Says whether the table may take `bytes`.
+    /// Says whether the table may take `bytes`, and charges for them if it must.
     #[inline]
-    pub fn allow(&mut self, bytes: usize) -> Result<bool> {
-        if bytes <= self.room { Ok(true) } else { self.grow(bytes) }
+    pub fn try_grow_table_to(&mut self, bytes: usize) -> Result<bool> {
+        if bytes <= self.table_bytes { Ok(true) } else { self.grow_table(bytes) }
     }
 
     #[cold]
-    fn grow(&mut self, bytes: usize) -> Result<bool> {
+    fn grow_table(&mut self, bytes: usize) -> Result<bool> {
         // By the time the table is refused, nothing is left to set aside. So the blocks to spill it
         // into grow with it.
-        self.widen(bytes / 2)?;
-        // The step spares a state that grows a little from asking each time.
-        self.try_resize(bytes + self.largest_group)
+        self.try_add_partitions(bytes / 2)?;
+        // Asking for a step more spares a state that grows a little from asking each time.
+        self.try_charge_table(bytes + self.largest_group)
     }
 
-    /// Tries to set aside up to `bytes` for more partitions.
-    pub fn widen(&mut self, bytes: usize) -> Result<()> {
-        let partitions = bytes.min(self.grant.limit() / 8) / self.blocks.bytes;
-        let partitions = partitions.clamp(self.blocks.partitions, MOST_PARTITIONS);
-        if partitions > self.blocks.partitions {
-            self.try_set_aside(Blocks { partitions, ..self.blocks })?;
+    /// Tries to guarantee more partitions, whose open blocks take up to `bytes` in all. A refusal
+    /// only means that passes split fewer ways.
+    pub fn try_add_partitions(&mut self, bytes: usize) -> Result<()> {
+        let bytes = bytes.min(self.grant.limit() / PARTITIONS_LIMIT_DIVISOR);
+        let partitions = (bytes / self.guarantee.block_bytes).min(MAX_PARTITIONS);
+        if partitions > self.guarantee.partitions {
+            self.try_guarantee(BlockGuarantee { partitions, ..self.guarantee })?;
         }
         Ok(())
     }
 
-    /// Gives back all but `bytes` for the table, and the guarantee.
-    pub fn shrink(&mut self, bytes: usize) -> Result<()> {
-        self.try_resize(bytes.max(self.least_room)).map(drop)
+    /// Lowers the table's charge to `bytes`, or to its minimum if that is more.
+    pub fn shrink_table_to(&mut self, bytes: usize) -> Result<()> {
+        self.try_charge_table(bytes.max(self.min_table_bytes)).map(drop)
     }
 
-    fn try_resize(&mut self, room: usize) -> Result<bool> {
-        let granted = self.grant.try_resize(self.scratch + room)?;
+    fn try_charge_table(&mut self, bytes: usize) -> Result<bool> {
+        let granted = self.grant.try_resize_working(self.scratch_bytes + bytes)?;
         if granted {
-            self.room = room;
+            self.table_bytes = bytes;
         }
         Ok(granted)
     }
 
     /// Tries to charge `more` bytes beside the table from now on.
     pub fn try_grow_scratch(&mut self, more: usize) -> Result<bool> {
-        let granted = self.grant.try_resize(self.scratch + more + self.room)?;
+        let granted =
+            self.grant.try_resize_working(self.scratch_bytes + more + self.table_bytes)?;
         if granted {
-            self.scratch += more;
+            self.scratch_bytes += more;
         }
         Ok(granted)
     }
 
-    /// Whether spilling would give anything back.
+    /// Whether spilling the table would give anything back.
     pub fn is_above_minimum(&self) -> bool {
-        self.room > self.least_room
+        self.table_bytes > self.min_table_bytes
     }
 
-    /// Tries to guarantee the index of blocks that hold `bytes`. Beyond the guarantee, it competes
-    /// for ordinary memory.
+    /// Tries to guarantee the index of the blocks that hold `spilled_bytes`. If that is refused,
+    /// the index competes for ordinary memory.
     #[inline]
-    pub fn expect_spilled(&mut self, bytes: usize) -> Result<()> {
-        if bytes < self.next_index_check { Ok(()) } else { self.grow_index(bytes) }
+    pub fn cover_index(&mut self, spilled_bytes: usize) -> Result<()> {
+        if spilled_bytes < self.next_index_review {
+            return Ok(());
+        }
+        self.review_index(spilled_bytes)
     }
 
     #[cold]
-    fn grow_index(&mut self, bytes: usize) -> Result<()> {
-        self.next_index_check = bytes + FIRST_INDEXED / 8 * self.blocks.bytes;
-        // Twice the blocks, since the next table is yet to come, and some are not full.
-        let indexed = 2 * bytes / self.blocks.bytes + FIRST_INDEXED / 2;
-        if indexed > self.blocks.indexed {
-            self.try_set_aside(Blocks { indexed, ..self.blocks })?;
+    fn review_index(&mut self, spilled_bytes: usize) -> Result<()> {
+        let block_bytes = self.guarantee.block_bytes;
+        self.next_index_review = spilled_bytes + INDEX_REVIEW_BLOCKS * block_bytes;
+        // Twice the blocks, since the next table is yet to come, and some blocks are not full.
+        let indexed_blocks = 2 * spilled_bytes / block_bytes + MIN_INDEXED_BLOCKS / 2;
+        if indexed_blocks > self.guarantee.indexed_blocks {
+            self.try_guarantee(BlockGuarantee { indexed_blocks, ..self.guarantee })?;
         }
         Ok(())
     }
 
-    fn try_set_aside(&mut self, blocks: Blocks) -> Result<()> {
-        if self.grant.try_set_aside(blocks.total())? {
-            self.blocks = blocks;
+    /// Changes to a larger guarantee, or keeps the present one if that is refused.
+    fn try_guarantee(&mut self, guarantee: BlockGuarantee) -> Result<()> {
+        if self.grant.try_guarantee_blocks(guarantee.total_bytes())? {
+            self.guarantee = guarantee;
         }
         Ok(())
     }
 
-    /// How many writers may be open.
+    /// How many [writers](Self::writer) may be open at once.
     pub fn partitions(&self) -> usize {
-        self.blocks.partitions
+        self.guarantee.partitions
     }
 
-    /// A block that is larger than this must not stay open.
+    /// The size of a usual block. A larger one must not stay open.
     pub fn block_bytes(&self) -> usize {
-        self.blocks.bytes
+        self.guarantee.block_bytes
     }
 
-    /// Only one may be open.
-    pub fn reader(&self, mut run: Run) -> RecordReader {
-        if run.largest_block() <= self.blocks.bytes {
-            run.read_ahead(self.blocks.read_ahead());
+    /// A reader of `run`. The guarantee covers only one at a time.
+    pub fn reader(&self, mut run: BlockRun) -> RecordReader {
+        // The guarantee for reading ahead is in blocks of the usual size.
+        if run.largest_block() <= self.guarantee.block_bytes {
+            run.set_read_ahead(self.guarantee.read_ahead_blocks());
         }
         RecordReader::new(run)
     }
 
     pub fn writer(&self) -> RecordWriter {
-        RecordWriter::new(self.grant.account(), self.blocks.bytes, self.blocks.compress)
+        let BlockGuarantee { block_bytes, compress, .. } = self.guarantee;
+        RecordWriter::new(self.grant.block_account(), block_bytes, compress)
     }
 }

@@ -1,10 +1,16 @@
-//! The grouper for byte keys, and the builder of both kinds.
+//! The grouper of byte keys, and the builder of both kinds of grouper.
+//!
+//! These are the public faces of a [`Grouping`], which does the work. Each call runs as one step of
+//! a [`Poisonable`], so a failure frees everything.
 
-use super::grouping::{Grouping, Guarded, Merge};
+use super::grouping::{Grouping, MergeFn};
 use super::key_form::KeyForm;
-use super::memory::{Memory, Settings, SpareMemory};
+use super::memory::{ExtraScratch, GrouperMemory, GrouperSettings};
 use super::state::GroupState;
 use crate::account::{Account, Revocations};
+use crate::buffer::poison::Poisonable;
+#[cfg(doc)]
+use crate::error::ErrorKind;
 use crate::error::Result;
 #[cfg(feature = "arrow")]
 use forebay_columns::FloatOrder;
@@ -35,8 +41,7 @@ use std::fmt;
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct RecordGrouper<S> {
-    pub(super) grouping: Guarded<S>,
-    pub(super) largest_group: usize,
+    grouping: Poisonable<Box<Grouping<S>>>,
     revocations: Revocations,
 }
 
@@ -44,8 +49,8 @@ pub struct RecordGrouper<S> {
 #[must_use]
 pub struct GrouperBuilder<'a, S> {
     parent: &'a Account,
-    merge: Merge<S>,
-    settings: Settings,
+    merge: MergeFn<S>,
+    settings: GrouperSettings,
     #[cfg(feature = "arrow")]
     pub(super) float_order: FloatOrder,
 }
@@ -68,18 +73,21 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
 
     /// Sets the minimum memory aside, and makes a grouper for byte keys.
     ///
-    /// Fails if the minimum, which the error states, is not to be had.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::InvalidInput`] if [`largest_group`](Self::largest_group) is over 1 GiB.
+    /// - [`ErrorKind::TooLarge`] or [`ErrorKind::OutOfMemory`] if the grouper is
+    ///   [not admitted](crate::buffer#admission). The message states its minimum.
     pub fn records(self) -> Result<RecordGrouper<S>> {
-        self.build(KeyForm::Plain, SpareMemory::default())
+        let grouping = self.admit(KeyForm::Plain, ExtraScratch::default())?;
+        let revocations = grouping.memory().grant.revocations();
+        Ok(RecordGrouper { grouping: Poisonable::new(Box::new(grouping)), revocations })
     }
 
-    pub(super) fn build(self, key_form: KeyForm, spare: SpareMemory) -> Result<RecordGrouper<S>> {
-        let memory = Memory::admit::<S>(self.parent, self.settings, spare)?;
-        Ok(RecordGrouper {
-            largest_group: memory.largest_group,
-            revocations: memory.grant.revocations(),
-            grouping: Guarded::new(Grouping::new(memory, self.merge, key_form)),
-        })
+    /// Sets the minimum aside, with `extra` in it, and makes the core of either kind of grouper.
+    pub(super) fn admit(self, key_form: KeyForm, extra: ExtraScratch) -> Result<Grouping<S>> {
+        let memory = GrouperMemory::admit::<S>(self.parent, self.settings, extra)?;
+        Ok(Grouping::new(memory, self.merge, key_form))
     }
 }
 
@@ -93,7 +101,7 @@ impl<S: GroupState> RecordGrouper<S> {
         GrouperBuilder {
             parent: account,
             merge: Box::new(merge),
-            settings: Settings { largest_group: None, compress: true },
+            settings: GrouperSettings { largest_group: None, compress: true },
             #[cfg(feature = "arrow")]
             float_order: FloatOrder::default(),
         }
@@ -101,11 +109,21 @@ impl<S: GroupState> RecordGrouper<S> {
 
     /// Has `update` add a row to a partial state of `key`, at amortised constant cost.
     ///
-    /// May spill, and block on that. Fails if the group outgrows
-    /// [`largest_group`](GrouperBuilder::largest_group), the disk is full or the account is aborted.
+    /// May spill, and block on that.
+    ///
+    /// # Errors
+    ///
+    /// Each of these [poisons](crate::buffer#failures) the grouper:
+    ///
+    /// - [`ErrorKind::TooLarge`] if the key and its state outgrow
+    ///   [`largest_group`](GrouperBuilder::largest_group).
+    /// - [`ErrorKind::InvalidInput`] if a state's encoding is not of its
+    ///   [`ENCODED_LEN`](GroupState::ENCODED_LEN).
+    /// - [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails.
+    /// - [`ErrorKind::Aborted`] if the account has been aborted.
     #[inline]
     pub fn push(&mut self, key: &[u8], update: impl FnOnce(&mut S)) -> Result<()> {
-        self.grouping.with(|grouping| grouping.push(key, update))
+        self.grouping.run(|grouping| grouping.push(key, update))
     }
 
     /// Tells a driver when memory is wanted back. It also serves the groups that come out.
@@ -113,38 +131,48 @@ impl<S: GroupState> RecordGrouper<S> {
         self.revocations.clone()
     }
 
-    /// Spills if memory is wanted back, as every push does. Fails as a push does.
+    /// Spills if memory is wanted back, as every push does.
+    ///
+    /// # Errors
+    ///
+    /// As [`push`](Self::push).
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.grouping.with(Grouping::answer_revocation)
+        self.grouping.run(|grouping| grouping.answer_revocation())
     }
 
-    /// Ends the input. If anything has spilled, the rest does too. Fails as a push does.
+    /// Ends the input. If anything has spilled, the rest does too, and this blocks on that.
+    ///
+    /// # Errors
+    ///
+    /// As [`push`](Self::push).
     pub fn finish(mut self) -> Result<GroupedRecords<S>> {
-        self.grouping.with(Grouping::end_pass)?;
-        Ok(GroupedRecords { grouping: Some(self.grouping), revocations: self.revocations })
+        self.grouping.run(|grouping| grouping.end_pass())?;
+        Ok(GroupedRecords { grouping: self.grouping, revocations: self.revocations })
     }
 }
 
 /// Each key of a [`RecordGrouper`] with its final state, in no particular order. The end, an
 /// error or a drop frees everything.
 pub struct GroupedRecords<S> {
-    /// `None` after the last group.
-    pub(super) grouping: Option<Guarded<S>>,
+    grouping: Poisonable<Box<Grouping<S>>>,
     revocations: Revocations,
 }
 
 impl<S: GroupState> GroupedRecords<S> {
     /// The next group. The state is the caller's, and is no longer charged.
     ///
-    /// May merge a partition, and block on the disk. Fails as [`RecordGrouper::push`] does, or if spilled
-    /// states cannot be read.
+    /// May merge a partition, and block on the disk.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordGrouper::push`], since merging can spill again. Also [`ErrorKind::Io`] or
+    /// [`ErrorKind::Corrupt`] if spilled states cannot be read, and any error of
+    /// [`GroupState::decode`]. Every later call repeats the error.
     #[inline]
     pub fn next_group(&mut self) -> Result<Option<(&[u8], S)>> {
-        let Some(grouping) = &mut self.grouping else { return Ok(None) };
-        let state = grouping.with(Grouping::advance)?;
-        self.grouping.take_if(|_| state.is_none());
-        let found = self.grouping.as_ref().zip(state);
-        found.map(|(grouping, state)| Ok((grouping.get()?.key(), state))).transpose()
+        let state = self.grouping.next(|grouping| grouping.advance())?;
+        let Some(state) = state else { return Ok(None) };
+        Ok(Some((self.grouping.get()?.key(), state)))
     }
 
     /// As [`RecordGrouper::revocations`].
@@ -152,9 +180,13 @@ impl<S: GroupState> GroupedRecords<S> {
         self.revocations.clone()
     }
 
-    /// Spills if memory is wanted back, as every read does. Fails as [`RecordGrouper::push`] does.
+    /// Spills if memory is wanted back, as every read does.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordGrouper::push`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.grouping.as_mut().map_or(Ok(()), |it| it.with(Grouping::answer_revocation))
+        self.grouping.run_unless_ended(|grouping| grouping.answer_revocation())
     }
 }
 

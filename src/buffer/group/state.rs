@@ -1,5 +1,8 @@
-//! What a grouper needs to know of the caller's states.
+//! What a grouper needs to know of the caller's states, and how it spills one.
+//!
+//! A spilled state is the value of a [record](crate::buffer::record), under its group's key.
 
+use crate::buffer::record::RecordLayout;
 use crate::error::{Error, ErrorKind, Result};
 
 /// What a grouper keeps for each key.
@@ -44,36 +47,35 @@ pub trait GroupState: Sized {
     /// Appends the state to `out`, to be spilled.
     fn encode(&self, out: &mut Vec<u8>);
 
-    /// Reads what `encode` wrote. An error ends the grouping.
+    /// Reads what `encode` wrote.
+    ///
+    /// # Errors
+    ///
+    /// Any error ends the grouping, and reaches the grouper's caller as it is. The states that
+    /// Forebay provides fail with [`ErrorKind::Corrupt`] if there are too few bytes.
     fn decode(bytes: &[u8]) -> Result<Self>;
 }
 
-/// Replaces `tail` with what follows the key in a spilled record: the state, and then its length
-/// unless that is fixed.
+/// The layout of a spilled record with a state of type `S`.
 #[inline]
-pub(super) fn encode_tail<S: GroupState>(state: &S, tail: &mut Vec<u8>) -> Result<()> {
-    tail.clear();
-    state.encode(tail);
+pub(super) const fn record_layout<S: GroupState>() -> RecordLayout {
     match S::ENCODED_LEN {
-        None => tail.extend_from_slice(&(tail.len() as u32).to_le_bytes()),
-        Some(len) if len == tail.len() => {}
-        Some(len) => {
-            let message = format!("a state wrote {} bytes, but ENCODED_LEN is {len}", tail.len());
-            return Err(Error::new(ErrorKind::InvalidInput, message));
-        }
+        Some(len) => RecordLayout::FixedValue(len),
+        None => RecordLayout::KeyLengthFirst,
     }
-    Ok(())
 }
 
-/// The key and the encoded state of a spilled record.
+/// Replaces the contents of `out` with the state's encoding. Fails if that is not as long as the
+/// type has promised, since the record's key could not be found again.
 #[inline]
-pub(super) fn split_record<S: GroupState>(record: &[u8]) -> (&[u8], &[u8]) {
-    let (both, len) = match S::ENCODED_LEN {
-        Some(len) => (record, len),
-        None => {
-            let (both, len) = record.split_last_chunk().expect("`encode_tail` wrote a length");
-            (both, u32::from_le_bytes(*len) as usize)
+pub(super) fn encode_state<S: GroupState>(state: &S, out: &mut Vec<u8>) -> Result<()> {
+    out.clear();
+    state.encode(out);
+    match S::ENCODED_LEN {
+        Some(len) if len != out.len() => {
+            let message = format!("a state wrote {} bytes, but ENCODED_LEN is {len}", out.len());
+            Err(Error::new(ErrorKind::InvalidInput, message))
         }
-    };
-    both.split_at(both.len() - len)
+        _ => Ok(()),
+    }
 }

@@ -1,116 +1,145 @@
-//! The groups that are in memory. The table allocates only when it is told that it may.
+//! The grouper's hash table: the groups that are in memory.
+//!
+//! Groups are numbered in the order of their arrival. Their keys lie end to end in one vector, their
+//! states in another, and an index finds a group's number by its hash.
+//!
+//! The table never allocates by itself, since memory must be charged before it is used. Its owner
+//! checks [`has_room`](GroupTable::has_room) before it inserts, and otherwise calls
+//! [`grow`](GroupTable::grow), which asks first. Only the heap that the states own grows unasked.
 
 use super::key_form::KeyForm;
 use super::state::GroupState;
+use crate::buffer::hash_split::mix;
 use crate::error::Result;
 use hashbrown::HashTable;
 use std::mem;
 
-/// Fills an index of 16 buckets, so every doubling fills one too.
-const FIRST_GROUPS: usize = 14;
+/// The first capacity. The index fills 7 of every 8 buckets, so this fills one of 16 exactly, and
+/// every doubling fills one too.
+const MIN_GROUPS: usize = 14;
+/// More than the index takes beside its buckets and their control bytes.
+const INDEX_OVERHEAD: usize = 32;
 
-/// Holds the hash, so that growing reads no key.
-struct Slot {
+/// A group in the index. It holds the hash, so that growing the index reads no key.
+struct IndexEntry {
     hash: u32,
     group: u32,
 }
 
-/// The index takes its bucket from the low bits of a hash, and its tag from the high ones.
+/// Spreads a hash over 64 bits. The index takes a bucket from the low ones, and a tag from the top.
 #[inline]
-fn widen(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+fn index_hash(hash: u32) -> u64 {
+    mix(u64::from(hash))
 }
 
-/// Keys and states, numbered in the order of their arrival.
-pub(super) struct Table<S> {
-    index: HashTable<Slot>,
+pub(super) struct GroupTable<S> {
+    index: HashTable<IndexEntry>,
     keys: Vec<u8>,
-    /// Where each key ends.
-    ends: Vec<u32>,
+    /// Where each group's key ends. The capacity of this is the table's.
+    key_ends: Vec<u32>,
     states: Vec<S>,
     /// The heap that the states own.
-    owned: usize,
+    state_heap_bytes: usize,
 }
 
-impl<S: GroupState> Table<S> {
+impl<S: GroupState> GroupTable<S> {
     /// The size of a table with one group, apart from that group's key and heap.
-    pub const FIRST_BYTES: usize = Self::bytes_for(FIRST_GROUPS);
+    pub const MIN_BYTES: usize = Self::bytes_for(MIN_GROUPS);
 
+    /// A table that has allocated nothing.
     pub fn new() -> Self {
-        let index = HashTable::new();
-        Self { index, keys: Vec::new(), ends: Vec::new(), states: Vec::new(), owned: 0 }
+        Self {
+            index: HashTable::new(),
+            keys: Vec::new(),
+            key_ends: Vec::new(),
+            states: Vec::new(),
+            state_heap_bytes: 0,
+        }
     }
 
-    /// The index, the ends and the states, with room for `groups`.
+    /// The bytes of the index, the keys' ends and the states, at a capacity of `groups`.
     const fn bytes_for(groups: usize) -> usize {
-        let index = groups / 7 * 8 * (size_of::<Slot>() + 1) + 32;
+        let buckets = groups / 7 * 8;
+        // Each bucket has a control byte.
+        let index = buckets * (size_of::<IndexEntry>() + 1) + INDEX_OVERHEAD;
         index + groups * (size_of::<u32>() + size_of::<S>())
     }
 
+    /// The number of groups.
     pub fn len(&self) -> usize {
-        self.ends.len()
+        self.key_ends.len()
     }
 
+    /// All the heap that the table holds, used or not.
     #[inline]
     pub fn bytes(&self) -> usize {
-        Self::bytes_for(self.ends.capacity()) + self.keys.capacity() + self.owned
+        Self::bytes_for(self.key_ends.capacity()) + self.keys.capacity() + self.state_heap_bytes
     }
 
     #[inline]
     pub fn key(&self, group: usize) -> &[u8] {
-        let start = group.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        &self.keys[start as usize..self.ends[group] as usize]
+        let start = group.checked_sub(1).map_or(0, |previous| self.key_ends[previous]);
+        &self.keys[start as usize..self.key_ends[group] as usize]
     }
 
+    /// The group whose key has the same [identity](KeyForm::identity) as `key`.
     #[inline]
     pub fn find(&self, hash: u32, key: &[u8], form: KeyForm) -> Option<usize> {
         let identity = form.identity(key);
-        let matches = |slot: &Slot| {
-            slot.hash == hash && form.identity(self.key(slot.group as usize)) == identity
+        let matches = |entry: &IndexEntry| {
+            entry.hash == hash && form.identity(self.key(entry.group as usize)) == identity
         };
-        self.index.find(widen(hash), matches).map(|slot| slot.group as usize)
+        self.index.find(index_hash(hash), matches).map(|entry| entry.group as usize)
     }
 
+    /// Whether `key` can be inserted without allocating.
     #[inline]
     pub fn has_room(&self, key: &[u8]) -> bool {
-        self.len() < self.ends.capacity() && key.len() <= self.keys.capacity() - self.keys.len()
+        self.len() < self.key_ends.capacity() && key.len() <= self.keys.capacity() - self.keys.len()
     }
 
-    /// Makes room for `key`, if `allow` agrees to the most that the table holds while it moves.
-    pub fn grow(&mut self, key: &[u8], allow: impl FnOnce(usize) -> Result<bool>) -> Result<bool> {
-        let (mut groups, mut key_bytes) = (self.ends.capacity(), self.keys.capacity());
-        // The parts move one at a time.
-        let mut moving = 0;
+    /// Makes room for `key` by doubling whatever is full, and says whether it did. It first asks
+    /// `try_charge` for the most that the table holds while it moves.
+    pub fn grow(
+        &mut self,
+        key: &[u8],
+        try_charge: impl FnOnce(usize) -> Result<bool>,
+    ) -> Result<bool> {
+        let mut groups = self.key_ends.capacity();
+        let mut key_bytes = self.keys.capacity();
+        // The vectors move one at a time, so only the largest old one adds to the peak.
+        let mut largest_old_part = 0;
         if self.len() == groups {
-            moving = groups * size_of::<S>().max(2 * size_of::<Slot>());
-            groups = FIRST_GROUPS.max(2 * groups);
+            largest_old_part = groups * size_of::<S>().max(2 * size_of::<IndexEntry>());
+            groups = MIN_GROUPS.max(2 * groups);
         }
         if self.keys.len() + key.len() > key_bytes {
-            moving = moving.max(key_bytes);
+            largest_old_part = largest_old_part.max(key_bytes);
             key_bytes = (self.keys.len() + key.len()).max(2 * key_bytes);
         }
-        let peak = Self::bytes_for(groups) + key_bytes + self.owned + moving;
-        if groups.max(key_bytes) > u32::MAX as usize || !allow(peak)? {
+        let peak = Self::bytes_for(groups) + key_bytes + self.state_heap_bytes + largest_old_part;
+        // Groups' numbers and keys' ends have 32 bits.
+        if groups.max(key_bytes) > u32::MAX as usize || !try_charge(peak)? {
             return Ok(false);
         }
         let more = groups - self.len();
-        self.index.reserve(more, |slot| widen(slot.hash));
-        self.ends.reserve_exact(more);
+        self.index.reserve(more, |entry| index_hash(entry.hash));
+        self.key_ends.reserve_exact(more);
         self.states.reserve_exact(more);
         self.keys.reserve_exact(key_bytes - self.keys.len());
         Ok(true)
     }
 
-    /// Adds a group with an empty state. The key must be new, and have room.
+    /// Adds a group with an empty state, and returns its number. The key must be new, and have room.
     #[inline]
     pub fn insert(&mut self, hash: u32, key: &[u8]) -> usize {
         let group = self.len();
-        let slot = Slot { hash, group: group as u32 };
-        self.index.insert_unique(widen(hash), slot, |slot| widen(slot.hash));
+        let entry = IndexEntry { hash, group: group as u32 };
+        self.index.insert_unique(index_hash(hash), entry, |entry| index_hash(entry.hash));
         self.keys.extend_from_slice(key);
-        self.ends.push(self.keys.len() as u32);
+        self.key_ends.push(self.keys.len() as u32);
         self.states.push(S::empty());
-        self.owned += self.states[group].heap_bytes();
+        self.state_heap_bytes += self.states[group].heap_bytes();
         group
     }
 
@@ -121,22 +150,23 @@ impl<S: GroupState> Table<S> {
         let before = state.heap_bytes();
         change(state);
         let after = state.heap_bytes();
-        self.owned = (self.owned + after).saturating_sub(before);
+        // Saturating, since the figures come from the caller's code and need not add up.
+        self.state_heap_bytes = (self.state_heap_bytes + after).saturating_sub(before);
         after
     }
 
-    /// Moves a state out. It counts until the table is cleared.
+    /// Moves a state out. Its heap counts in [`bytes`](Self::bytes) until the table is cleared.
     #[inline]
-    pub fn take(&mut self, group: usize) -> S {
+    pub fn take_state(&mut self, group: usize) -> S {
         mem::replace(&mut self.states[group], S::empty())
     }
 
-    /// Forgets the groups, and keeps the room.
+    /// Forgets the groups, and keeps the capacity.
     pub fn clear(&mut self) {
         self.index.clear();
         self.keys.clear();
-        self.ends.clear();
+        self.key_ends.clear();
         self.states.clear();
-        self.owned = 0;
+        self.state_heap_bytes = 0;
     }
 }

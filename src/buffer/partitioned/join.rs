@@ -1,18 +1,14 @@
-//! A hybrid hash join, around tables that the caller builds and probes.
+//! The public face of the hash join. [`HybridJoin`] does the work, and says how.
+//!
+//! Each call first refuses what it can without changing anything, and then runs as one step of a
+//! [`Poisonable`], so a failure frees everything.
 
-use super::STAGED_BLOCKS;
-use super::pair::{BITS, BUILD, FAN_OUT, PROBE, Pair, route};
-use super::spool::{Dealer, check};
-use crate::account::Account;
-use crate::account::Revocations;
-use crate::buffer::attempt::attempt;
+use super::hybrid_join::{HybridJoin, JoinPhase, ReadyProbe};
+use crate::account::{Account, Revocations};
 use crate::buffer::batch::{Batch, Hashed};
-use crate::buffer::room::{Needs, Room};
+use crate::buffer::poison::Poisonable;
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
-
-/// The most pairs at once: those of every round of splitting that 64 bits allow.
-const MOST_PAIRS: usize = (u64::BITS / BITS + 2) as usize * (FAN_OUT + 1);
 
 /// The rows of a hash join, in partitions that fit in memory. `T` is the caller's table of one
 /// partition's build rows, which the join holds in revocable memory and drops to give that back.
@@ -45,9 +41,7 @@ const MOST_PAIRS: usize = (u64::BITS / BITS + 2) as usize * (FAN_OUT + 1);
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct HashJoin<B: Batch, T> {
-    /// Once the join is over, the error that a push gets.
-    state: Result<State<B, T>>,
-    is_over: bool,
+    join: Poisonable<HybridJoin<B, T>>,
     revocations: Revocations,
 }
 
@@ -63,118 +57,101 @@ pub struct Probe<'a, B, T> {
     pub repeated: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Phase {
-    Building,
-    /// Tables are charged beside the minimum, which staged probe rows need.
-    Probing,
-    /// No rows are staged between calls, so the minimum covers a table.
-    Finishing,
-}
-
-struct State<B: Batch, T> {
-    /// In the order of their hashes until the last phase, and then a stack.
-    pairs: Vec<Pair<B, T>>,
-    schemas: [B::Schema; 2],
-    table_row_bytes: usize,
-    phase: Phase,
-    room: Room,
-}
-
-/// A pair that has a table, its next probe rows, and whether those are repeated.
-type Found<B> = Option<(usize, (Hashed<B>, bool))>;
-
 impl<B: Batch, T> HashJoin<B, T> {
     /// Opens a join below `account`, and sets its minimum aside. A table is charged for the rows
     /// that it is built from, and `table_row_bytes` more for each, which must cover the rest of it.
     /// For a `HashMap` that is up to three times the size of an entry.
     ///
-    /// Fails if there is no room for the minimum, which the error states.
+    /// # Errors
+    ///
+    /// [`ErrorKind::TooLarge`] or [`ErrorKind::OutOfMemory`] if the join is
+    /// [not admitted](crate::buffer#admission). The message states its minimum.
     pub fn new(
         account: &Account,
         build: B::Schema,
         probe: B::Schema,
         table_row_bytes: usize,
     ) -> Result<Self> {
-        let needs = Needs {
-            overhead: B::overhead(&build).max(B::overhead(&probe)) + size_of::<Hashed<B>>(),
-            staged_blocks: STAGED_BLOCKS,
-            table_row_bytes,
-            fixed: MOST_PAIRS * size_of::<Pair<B, T>>(),
-        };
-        let mut room = Room::admit(account, "join", needs)?;
-        let revocations = room.grant().revocations();
-        let mut pairs = Vec::with_capacity(MOST_PAIRS);
-        pairs.extend((0..FAN_OUT).map(|_| Pair::new(&room)));
-        let (schemas, phase) = ([build, probe], Phase::Building);
-        Ok(Self {
-            state: Ok(State { pairs, schemas, table_row_bytes, phase, room }),
-            is_over: false,
-            revocations,
-        })
+        let mut join = HybridJoin::admit(account, [build, probe], table_row_bytes)?;
+        Ok(Self { revocations: join.revocations(), join: Poisonable::new(join) })
     }
 
     /// Copies build rows, given the hash of each row's key. May spill, and block on that.
     ///
-    /// A batch of another schema, without one hash for each row, or after the first probe batch,
-    /// is refused and changes nothing. Any other failure (a row too large, a full disk, an abort)
-    /// frees all that the join holds, and every later call repeats it.
+    /// # Errors
+    ///
+    /// These refuse the batch, and change nothing:
+    ///
+    /// - [`ErrorKind::TypeMismatch`] if it has another schema.
+    /// - [`ErrorKind::InvalidInput`] if it does not have one hash for each row, or comes after the
+    ///   first probe batch.
+    ///
+    /// These [poison](crate::buffer#failures) the join:
+    ///
+    /// - [`ErrorKind::TooLarge`] if a row is too large for the limit.
+    /// - [`ErrorKind::OutOfMemory`] if a row is larger than a block, and others hold the memory that
+    ///   it needs.
+    /// - [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails.
+    /// - [`ErrorKind::Aborted`] if the account has been aborted.
     pub fn push_build(&mut self, batch: &B, hashes: &[u64]) -> Result<()> {
-        self.push(BUILD, batch, hashes)
+        self.push(JoinPhase::Building, batch, hashes)
     }
 
-    /// Copies probe rows, which ends the build side. It is refused after [`finish`](Self::finish),
-    /// and otherwise costs and fails as [`push_build`](Self::push_build) does.
+    /// Copies probe rows, which ends the build side. May spill, and block on that.
+    ///
+    /// # Errors
+    ///
+    /// As [`push_build`](Self::push_build), except that a batch is too late only after
+    /// [`finish`](Self::finish).
     pub fn push_probe(&mut self, batch: &B, hashes: &[u64]) -> Result<()> {
-        self.push(PROBE, batch, hashes)
+        self.push(JoinPhase::Probing, batch, hashes)
     }
 
-    fn push(&mut self, side: usize, batch: &B, hashes: &[u64]) -> Result<()> {
-        let (phase, name) = [(Phase::Building, "build"), (Phase::Probing, "probe")][side];
-        if let Ok(state) = &self.state {
-            if state.phase > phase {
-                let message = format!("the {name} side of the join has ended");
-                return Err(Error::new(ErrorKind::InvalidInput, message));
-            }
-            check(batch, hashes, &state.schemas[side])?;
+    fn push(&mut self, phase: JoinPhase, batch: &B, hashes: &[u64]) -> Result<()> {
+        if self.join.has_ended() {
+            return Err(Error::new(ErrorKind::InvalidInput, "the join has ended"));
         }
-        attempt(&mut self.state, |state| {
-            state.answer_revocation()?;
-            state.enter(phase)?;
-            state.deal(|dealer| dealer.deal(batch, hashes, |hash| route(hash, 0)))
-        })
+        self.join.get()?.check_push(phase, batch, hashes)?;
+        self.join.run(|join| join.push(phase, batch, hashes))
     }
 
-    /// Ends the probe side. Costs and fails as a push does.
+    /// Ends the probe side. May spill, and block on that.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails, and [`ErrorKind::Aborted`] if
+    /// the account has been aborted. Each [poisons](crate::buffer#failures) the join.
     pub fn finish(&mut self) -> Result<()> {
-        self.unless_over(|state| state.enter(Phase::Finishing))
+        self.join.run_unless_ended(|join| join.enter(JoinPhase::Finishing))
     }
 
     /// The next probe rows that can be joined, in no set order. `None` means that more must be
     /// pushed or, after [`finish`](Self::finish), that the join is over and holds nothing.
     ///
     /// Calls `build` where the rows' partition has no table. May read, split and spill partitions,
-    /// and block on that. Fails as a push does, or with the error of `build`.
+    /// and block on that.
+    ///
+    /// # Errors
+    ///
+    /// Any error of `build`, [`ErrorKind::Io`] or [`ErrorKind::Corrupt`] if spilled rows cannot be
+    /// read, and those that poison the join in [`push_build`](Self::push_build). All poison it here.
     pub fn next_probe(
         &mut self,
         mut build: impl FnMut(Vec<Hashed<B>>) -> Result<T>,
     ) -> Result<Option<Probe<'_, B, T>>> {
-        let found = self.unless_over(|state| {
-            state.answer_revocation()?;
-            match state.phase {
-                Phase::Building => Ok(None),
-                Phase::Probing => state.next_resident(&mut build),
-                Phase::Finishing => state.next_left(&mut build),
-            }
-        })?;
-        if found.is_none() && self.state.as_ref().is_ok_and(|it| it.phase == Phase::Finishing) {
-            self.state = Err(Error::new(ErrorKind::InvalidInput, "the join has ended"));
-            self.is_over = true;
+        if self.join.has_ended() {
+            return Ok(None);
         }
-        Ok(found.and_then(|(index, (rows, repeated))| {
-            let (table, _) = self.state.as_ref().ok()?.pairs[index].table.as_ref()?;
-            Some(Probe { table, rows, repeated })
-        }))
+        let ready = self.join.run(|join| join.next_probe(&mut build))?;
+        let Some(ReadyProbe { partition, probe }) = ready else {
+            // In the earlier phases, more probe rows may still come.
+            if self.join.get()?.phase() == JoinPhase::Finishing {
+                self.join.end();
+            }
+            return Ok(None);
+        };
+        let table = self.join.get()?.table(partition);
+        Ok(Some(Probe { table, rows: probe.rows, repeated: probe.repeated }))
     }
 
     /// Tells a driver when to call [`answer_revocation`](Self::answer_revocation).
@@ -183,134 +160,13 @@ impl<B: Batch, T> HashJoin<B, T> {
     }
 
     /// If memory is wanted back, gives up at least half of the tables and staged rows, by whole
-    /// partitions. Otherwise it does nothing. Fails as a push does.
+    /// partitions. Otherwise it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// As [`finish`](Self::finish).
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.unless_over(State::answer_revocation)
-    }
-
-    fn unless_over<R: Default>(
-        &mut self,
-        step: impl FnOnce(&mut State<B, T>) -> Result<R>,
-    ) -> Result<R> {
-        if self.is_over { Ok(R::default()) } else { attempt(&mut self.state, step) }
-    }
-}
-
-impl<B: Batch, T> State<B, T> {
-    fn tables(&self) -> usize {
-        self.pairs.iter().map(Pair::table_bytes).sum()
-    }
-
-    /// Works on the side that is being pushed.
-    fn deal(&mut self, work: impl FnOnce(&mut Dealer<B>) -> Result<()>) -> Result<()> {
-        let (side, bytes) =
-            (if self.phase == Phase::Building { BUILD } else { PROBE }, self.tables());
-        let pairs = self.pairs.iter_mut().map(|pair| (&mut pair.sides[side], &mut pair.table));
-        let (spools, mut tables): (Vec<_>, Vec<_>) = pairs.unzip();
-        let mut drop_tables = || tables.iter_mut().for_each(|table| **table = None);
-        let mut dealer =
-            Dealer::new(spools.into_iter(), &self.schemas[side], &mut self.room, bytes);
-        dealer.drop_tables = Some(&mut drop_tables);
-        work(&mut dealer)
-    }
-
-    fn enter(&mut self, phase: Phase) -> Result<()> {
-        if self.phase < phase {
-            self.deal(|dealer| dealer.seal_down_to(0))?;
-            self.phase = phase;
-        }
-        Ok(())
-    }
-
-    /// Charges for what is held, and for `more` bytes of tables.
-    fn try_hold(&mut self, more: usize) -> Result<bool> {
-        let tables = self.tables() + more;
-        let spools = self.pairs.iter().flat_map(|pair| &pair.sides);
-        self.room.blocks = spools.clone().map(|spool| spool.run.blocks()).sum();
-        if self.phase == Phase::Finishing {
-            return self.room.try_hold(tables, 0);
-        }
-        self.room.try_hold(spools.map(|spool| spool.staged()).sum(), tables)
-    }
-
-    fn answer_revocation(&mut self) -> Result<()> {
-        if !self.room.is_revoked()? {
-            return Ok(());
-        }
-        self.try_hold(0)?;
-        let keep = if self.room.surplus() == 0 { usize::MAX } else { self.tables() / 2 };
-        while self.tables() > keep
-            && let Some(largest) = self.pairs.iter_mut().max_by_key(|pair| pair.table_bytes())
-        {
-            largest.table = None;
-            largest.setbacks += 1;
-        }
-        if self.phase < Phase::Finishing {
-            self.deal(|dealer| dealer.give_back())?;
-        }
-        self.try_hold(0)?;
-        self.room.grant().answer_revocation();
-        Ok(())
-    }
-
-    /// Builds a pair's next table, if there is room.
-    fn try_load(
-        &mut self,
-        index: usize,
-        build: &mut impl FnMut(Vec<Hashed<B>>) -> Result<T>,
-    ) -> Result<bool> {
-        let pair = &self.pairs[index];
-        let bytes = pair.wanted_bytes(&self.room, self.table_row_bytes);
-        // A table that keeps being revoked costs more to build again than to make smaller.
-        let worthwhile = pair.setbacks < 2 || self.room.always_allows(bytes);
-        if !worthwhile || !self.try_hold(bytes)? {
-            return Ok(false);
-        }
-        let pair = &mut self.pairs[index];
-        pair.table = Some((build(pair.read_wanted(&self.schemas[BUILD])?)?, bytes));
-        Ok(true)
-    }
-
-    /// While probe rows come, only partitions whose table has always had room are joined.
-    fn next_resident(
-        &mut self,
-        build: &mut impl FnMut(Vec<Hashed<B>>) -> Result<T>,
-    ) -> Result<Found<B>> {
-        for index in 0..self.pairs.len() {
-            let pair = &self.pairs[index];
-            if pair.setbacks > 0 || pair.sides[PROBE].is_empty() {
-                continue;
-            }
-            if pair.table.is_some() || self.try_load(index, build)? {
-                let rows = self.pairs[index].next(&self.schemas[PROBE], &self.room)?;
-                return Ok(rows.map(|rows| (index, rows)));
-            }
-            self.pairs[index].setbacks += 1;
-        }
-        self.try_hold(0).map(|_| None)
-    }
-
-    /// Afterwards the partitions are joined one at a time, beginning with those that have tables.
-    fn next_left(
-        &mut self,
-        build: &mut impl FnMut(Vec<Hashed<B>>) -> Result<T>,
-    ) -> Result<Found<B>> {
-        loop {
-            self.pairs.retain(|pair| !pair.sides[PROBE].is_empty());
-            self.try_hold(0)?;
-            let resident = self.pairs.iter().position(|pair| pair.table.is_some());
-            let Some(index) = resident.or(self.pairs.len().checked_sub(1)) else { return Ok(None) };
-            if resident.is_some() || self.try_load(index, build)? {
-                if let Some(rows) = self.pairs[index].next(&self.schemas[PROBE], &self.room)? {
-                    return Ok(Some((index, rows)));
-                }
-            } else if self.pairs[index].is_one_key() {
-                self.pairs[index].halve();
-            } else {
-                let parts = self.pairs.remove(index).split(&self.schemas, &mut self.room)?;
-                self.pairs.extend(parts);
-            }
-        }
+        self.join.run_unless_ended(HybridJoin::answer_revocation)
     }
 }
 

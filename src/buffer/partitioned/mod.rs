@@ -1,13 +1,25 @@
-//! Rows divided by their hashes: a shuffle, and the two sides of a hash join.
+//! Rows divided by the caller's hashes: a shuffle, and the two sides of a hash join.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `shuffle`, `join` | The public buffers |
+//! | `hybrid_join` | Which of a join's partitions has a table, is probed next, or is split |
+//! | `join_partition` | One partition of a join, with its rows of both sides |
+//! | `partitioner` | Sends a batch's rows to their partitions, within the buffer's memory |
+//! | `partition` | One partition's rows: sealed blocks, and then one open block |
+//!
+//! Each buffer belongs to one thread at a time, and has no lock of its own.
 
+mod hybrid_join;
 mod join;
-mod pair;
+mod join_partition;
+mod partition;
+mod partitioner;
 mod shuffle;
-mod spool;
 
 pub use join::{HashJoin, Probe};
 pub use shuffle::Shuffle;
 
-/// The staged rows that the minimum covers, in blocks. Sealing the largest of 17 partitions then
-/// still gives over half a block.
-const STAGED_BLOCKS: usize = 6;
+/// The staged rows that the minimum covers, in blocks. Spread over the 17 partitions of a join's
+/// split, that leaves at least a third of a block in the largest, which is the one to be sealed.
+const MIN_STAGED_BLOCKS: usize = 6;

@@ -1,12 +1,18 @@
-//! Rows divided among a fixed number of partitions.
+//! The shuffle: rows divided among a fixed number of partitions.
+//!
+//! It is a list of partitions, which a [`Partitioner`] fills. A row's partition is `hash % n`, which
+//! the caller can rely on, so the hash is not mixed and no partition is ever split.
+//!
+//! Each call first refuses what it can without changing anything, and then works in steps of a
+//! [`Poisonable`], so a failure frees everything.
 
-use super::STAGED_BLOCKS;
-use super::spool::{Dealer, Spool, check};
-use crate::account::Account;
-use crate::account::Revocations;
-use crate::buffer::attempt::attempt;
+use super::MIN_STAGED_BLOCKS;
+use super::partition::SpillPartition;
+use super::partitioner::{Partitioner, check_hashed_batch};
+use crate::account::{Account, Revocations};
 use crate::buffer::batch::{Batch, Hashed};
-use crate::buffer::room::{Needs, Room};
+use crate::buffer::memory::{BufferMemory, MemoryNeeds};
+use crate::buffer::poison::Poisonable;
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
 
@@ -25,71 +31,84 @@ use std::fmt;
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct Shuffle<B: Batch> {
-    state: Result<State<B>>,
+    contents: Poisonable<ShuffleContents<B>>,
     schema: B::Schema,
     partitions: usize,
     revocations: Revocations,
 }
 
-struct State<B: Batch> {
-    spools: Vec<Spool<B>>,
-    room: Room,
+/// All that a shuffle holds.
+struct ShuffleContents<B: Batch> {
+    partitions: Vec<SpillPartition<B>>,
+    /// Last, so that it outlives what it pays for.
+    memory: BufferMemory,
 }
 
 impl<B: Batch> Shuffle<B> {
     /// Opens a shuffle below `account`, and sets its minimum aside.
     ///
-    /// Fails if there are no partitions, or no room for the minimum, which the error states.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::InvalidInput`] if `partitions` is zero.
+    /// - [`ErrorKind::TooLarge`] or [`ErrorKind::OutOfMemory`] if the shuffle is
+    ///   [not admitted](crate::buffer#admission). The message states its minimum.
     pub fn new(account: &Account, schema: B::Schema, partitions: usize) -> Result<Self> {
         if partitions == 0 {
             return Err(Error::new(ErrorKind::InvalidInput, "a shuffle needs a partition"));
         }
-        let needs = Needs {
-            overhead: B::overhead(&schema),
-            staged_blocks: STAGED_BLOCKS,
+        // A partitioner adds a reference and a cursor for each partition.
+        let partition_bytes = size_of::<SpillPartition<B>>() + 2 * size_of::<usize>();
+        let needs = MemoryNeeds {
+            block_overhead: B::block_overhead(&schema),
+            staged_blocks: MIN_STAGED_BLOCKS,
             table_row_bytes: 0,
-            fixed: partitions.saturating_mul(size_of::<(Spool<B>, [usize; 2])>()),
+            fixed_bytes: partitions.saturating_mul(partition_bytes),
         };
-        let mut room = Room::admit(account, "shuffle", needs)?;
-        let revocations = room.grant().revocations();
-        let spools = (0..partitions).map(|_| Spool::new(&room)).collect();
-        Ok(Self { state: Ok(State { spools, room }), schema, partitions, revocations })
+        let mut memory = BufferMemory::admit(account, "shuffle", needs)?;
+        let revocations = memory.grant().revocations();
+        let empty = (0..partitions).map(|_| SpillPartition::new(&memory)).collect();
+        let contents = Poisonable::new(ShuffleContents { partitions: empty, memory });
+        Ok(Self { contents, schema, partitions, revocations })
     }
 
     /// Copies each row to partition `hash % partitions`. May spill, and block on that.
     ///
-    /// A batch of another schema, or without one hash for each row, is refused and changes
-    /// nothing. Any other failure (a row too large, a full disk, an abort) frees all that the
-    /// shuffle holds, and every later call repeats it.
+    /// # Errors
+    ///
+    /// These refuse the batch, and change nothing:
+    ///
+    /// - [`ErrorKind::TypeMismatch`] if it has another schema.
+    /// - [`ErrorKind::InvalidInput`] if it does not have one hash for each row.
+    ///
+    /// These [poison](crate::buffer#failures) the shuffle:
+    ///
+    /// - [`ErrorKind::TooLarge`] if a row is too large for the limit.
+    /// - [`ErrorKind::OutOfMemory`] if a row is larger than a block, and others hold the memory that
+    ///   it needs.
+    /// - [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails.
+    /// - [`ErrorKind::Aborted`] if the account has been aborted.
     pub fn push(&mut self, batch: &B, hashes: &[u64]) -> Result<()> {
-        check(batch, hashes, &self.schema)?;
+        check_hashed_batch(batch, hashes, &self.schema)?;
         self.answer_revocation()?;
-        let route = |hash| (hash % self.partitions as u64) as usize;
-        attempt(&mut self.state, |state| state.dealer(&self.schema).deal(batch, hashes, route))
+        let partition_of = |hash| (hash % self.partitions as u64) as usize;
+        self.contents.run(|it| it.partitioner(&self.schema).push(batch, hashes, partition_of))
     }
 
     /// Takes a partition's oldest rows, at most a block of them, or `None` if it has none for now.
-    /// The rows are a copy, and the caller's.
+    /// The rows are a copy, and the caller's. Blocks on one read if they were spilled.
     ///
-    /// Blocks on one read if they were spilled. Fails if there is no such partition, and
-    /// otherwise as [`push`](Self::push) does.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::NotFound`] if there is no such partition. That changes nothing.
+    /// - [`ErrorKind::Io`] or [`ErrorKind::Corrupt`] if the rows cannot be read, and any error of
+    ///   [`answer_revocation`](Self::answer_revocation). These poison the shuffle.
     pub fn pop(&mut self, partition: usize) -> Result<Option<Hashed<B>>> {
         if partition >= self.partitions {
             let message = format!("a shuffle of {} has no partition {partition}", self.partitions);
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         self.answer_revocation()?;
-        attempt(&mut self.state, |state| {
-            let spool = &mut state.spools[partition];
-            let sealed = spool.run.blocks() > 0;
-            let rows = spool.pop(&self.schema)?;
-            if sealed {
-                state.room.blocks -= 1;
-            } else if rows.is_some() {
-                state.dealer(&self.schema).settle()?;
-            }
-            Ok(rows)
-        })
+        self.contents.run(|contents| contents.pop(partition, &self.schema))
     }
 
     /// Tells a driver when to call [`answer_revocation`](Self::answer_revocation).
@@ -98,21 +117,39 @@ impl<B: Batch> Shuffle<B> {
     }
 
     /// If memory is wanted back, gives up at least half of the staged rows, by whole partitions.
-    /// Otherwise it does nothing. Fails as [`push`](Self::push) does.
+    /// Otherwise it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails, and [`ErrorKind::Aborted`] if
+    /// the account has been aborted. Each [poisons](crate::buffer#failures) the shuffle.
     pub fn answer_revocation(&mut self) -> Result<()> {
-        attempt(&mut self.state, |state| {
-            if state.room.is_revoked()? {
-                state.dealer(&self.schema).give_back()?;
-                state.room.grant().answer_revocation();
+        self.contents.run(|contents| {
+            if contents.memory.is_revoked()? {
+                contents.partitioner(&self.schema).seal_half()?;
+                contents.memory.grant().answer_revocation();
             }
             Ok(())
         })
     }
 }
 
-impl<B: Batch> State<B> {
-    fn dealer<'a>(&'a mut self, schema: &'a B::Schema) -> Dealer<'a, B> {
-        Dealer::new(self.spools.iter_mut(), schema, &mut self.room, 0)
+impl<B: Batch> ShuffleContents<B> {
+    fn partitioner<'a>(&'a mut self, schema: &'a B::Schema) -> Partitioner<'a, B> {
+        Partitioner::new(&mut self.partitions, schema, &mut self.memory)
+    }
+
+    fn pop(&mut self, partition: usize, schema: &B::Schema) -> Result<Option<Hashed<B>>> {
+        let partition = &mut self.partitions[partition];
+        let takes_sealed_block = partition.sealed.blocks() > 0;
+        let rows = partition.pop(schema)?;
+        if takes_sealed_block {
+            self.memory.live_blocks -= 1;
+        } else if rows.is_some() {
+            // These were staged rows, whose heap has become the caller's.
+            self.partitioner(schema).refund_unused()?;
+        }
+        Ok(rows)
     }
 }
 

@@ -1,189 +1,211 @@
-//! The records that are in memory, in one mapping.
+//! The sorter's records that are in memory, in one mapping.
 //!
 //! ```text
-//! mapping:  records -->     untouched     <-- entries
-//! record:   u32 bytes that follow, u32 bytes of key, key, value
+//! records -->     untouched     <-- entries
 //! ```
 //!
-//! Only touched pages take memory, so the arena grows without moving. Unlike the heap, it gives
-//! all of them back to the system when it drops.
+//! [Records](crate::buffer::record) grow from the front, in the order of their arrival. Each has an
+//! [entry](super::entries) of fixed size, and those grow from the back. Sorting moves only the
+//! entries, after which a record's *rank* is the index of its entry.
+//!
+//! Only touched pages take memory, so the arena is mapped at its largest size, grows without
+//! moving, and is charged a step at a time. Unlike the heap, it gives all its pages back to the
+//! system when it drops.
 
-use super::order::{self, Entry};
+use super::entries::{self, SortEntry};
+use crate::buffer::record::{self, LENGTH_BYTES, MAX_HEADER_BYTES, RecordLayout, record_at};
 use crate::error::{Error, Result};
 use crate::os::{self, HugePages, SYSTEM};
 use memmap2::MmapMut;
 use std::hint::black_box;
 
-const LENGTH: usize = size_of::<u32>();
-const ENTRY: usize = size_of::<Entry>();
-/// The largest arena. Positions have 32 bits.
-pub(super) const MAX_CAPACITY: usize = 1 << 31;
-/// Each end grows by this much at a time, which is a whole number of pages on every system.
-pub(super) const STEP: usize = 64 << 10;
+const ENTRY_BYTES: usize = size_of::<SortEntry>();
+/// The largest arena, since an entry has 32 bits for its record's position.
+pub(super) const MAX_ARENA_BYTES: usize = 1 << 31;
+/// Each end is charged this much at a time, which is a whole number of pages on every system.
+pub(super) const ARENA_STEP_BYTES: usize = 64 << 10;
 /// Sorting reads at random, which huge pages make far faster.
-const HUGE_PAGE: usize = 2 << 20;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// How far from each end the pages stay small, so that a small sort takes little.
-const SMALL_PAGES: usize = 8 << 20;
+const SMALL_PAGES_BYTES: usize = 8 << 20;
 /// How many records are fetched into the processor's cache together.
-const FETCH: usize = 32;
+const PREFETCH_RECORDS: usize = 32;
+/// The bytes of a record that are touched to fetch it: one in each of three cache lines.
+const PREFETCH_OFFSETS: [usize; 3] = [0, 64, 128];
 
-/// The parts of a record as it is stored, without its first length.
+/// The key and the value of one of the sorter's records.
 #[inline]
-pub(super) fn split(record: &[u8]) -> (&[u8], &[u8]) {
-    record[LENGTH..].split_at(length(record))
+pub(super) fn split_record(record: &[u8]) -> (&[u8], &[u8]) {
+    RecordLayout::KeyLengthFirst.split(record)
 }
 
-#[inline]
-fn length(bytes: &[u8]) -> usize {
-    u32::from_le_bytes(*bytes.first_chunk().expect("a record starts with a length")) as usize
+/// How many bytes at each end of the mapping have been charged for, and so may be touched.
+#[derive(Clone, Copy, Default)]
+struct ChargedEnds {
+    front: usize,
+    back: usize,
 }
 
-#[inline]
-fn record_at(records: &[u8], position: usize) -> &[u8] {
-    let rest = &records[position..];
-    &rest[LENGTH..LENGTH + length(rest)]
-}
-
-pub(super) struct Arena {
+pub(super) struct SortArena {
     map: MmapMut,
     /// Where the records end.
-    end: usize,
+    records_end: usize,
+    /// The number of entries.
     rows: usize,
-    /// How far the records and the entries may reach without being charged more.
-    reach: (usize, usize),
+    charged: ChargedEnds,
 }
 
-impl Arena {
+impl SortArena {
     /// What a record takes beyond its key and value.
-    pub(super) const OVERHEAD: usize = 2 * LENGTH + ENTRY;
+    pub const RECORD_OVERHEAD: usize = MAX_HEADER_BYTES + ENTRY_BYTES;
 
-    pub(super) fn new(capacity: usize) -> Result<Self> {
-        let capacity = capacity.min(MAX_CAPACITY).next_multiple_of(STEP);
+    /// Maps about `capacity` bytes, none of which is resident yet.
+    pub fn new(capacity: usize) -> Result<Self> {
+        let capacity = capacity.min(MAX_ARENA_BYTES).next_multiple_of(ARENA_STEP_BYTES);
         let map = os::map_anonymous(capacity)
             .map_err(|cause| Error::io("map memory to sort in", cause))?;
-        if cfg!(target_arch = "x86_64") && capacity >= 2 * SMALL_PAGES {
-            SYSTEM.set_huge_pages(&map, SMALL_PAGES..capacity - SMALL_PAGES, HugePages::On);
+        // Elsewhere a huge page may be larger than the charge allows for.
+        if cfg!(target_arch = "x86_64") && capacity >= 2 * SMALL_PAGES_BYTES {
+            let middle = SMALL_PAGES_BYTES..capacity - SMALL_PAGES_BYTES;
+            SYSTEM.set_huge_pages(&map, middle, HugePages::On);
         }
-        Ok(Self { map, end: 0, rows: 0, reach: (0, 0) })
+        Ok(Self { map, records_end: 0, rows: 0, charged: ChargedEnds::default() })
     }
 
-    pub(super) fn rows(&self) -> usize {
+    pub fn rows(&self) -> usize {
         self.rows
     }
 
-    /// The bytes of the records.
-    pub(super) fn bytes(&self) -> usize {
-        self.end
+    /// The bytes of the records, without their entries.
+    pub fn record_bytes(&self) -> usize {
+        self.records_end
     }
 
-    /// Makes room for a key and value of `len` bytes together, if the mapping has it and `charge`
-    /// accepts the new total of resident bytes.
+    /// Makes room for a key and value of `len` bytes together, and says whether it did.
+    ///
+    /// If that needs more pages, it first offers `try_charge` the new total of resident bytes.
     #[inline]
-    pub(super) fn reserve(
+    pub fn try_reserve(
         &mut self,
         len: usize,
-        charge: impl FnOnce(usize) -> Result<bool>,
+        try_charge: impl FnOnce(usize) -> Result<bool>,
     ) -> Result<bool> {
-        let (front, back) = (self.end + 2 * LENGTH + len, (self.rows + 1) * ENTRY);
+        let front = self.records_end + MAX_HEADER_BYTES + len;
+        let back = (self.rows + 1) * ENTRY_BYTES;
         if front + back > self.map.len() {
             return Ok(false);
         }
-        if front > self.reach.0 || back > self.reach.1 {
-            let front = front.next_multiple_of(STEP).max(self.reach.0);
-            let back = back.next_multiple_of(STEP).max(self.reach.1);
-            if !charge(self.resident_at((front, back)))? {
+        if front > self.charged.front || back > self.charged.back {
+            let wanted = ChargedEnds {
+                front: front.next_multiple_of(ARENA_STEP_BYTES).max(self.charged.front),
+                back: back.next_multiple_of(ARENA_STEP_BYTES).max(self.charged.back),
+            };
+            if !try_charge(self.resident_bytes_with(wanted))? {
                 return Ok(false);
             }
-            self.reach = (front, back);
+            self.charged = wanted;
         }
         Ok(true)
     }
 
-    /// An upper bound on the memory that it takes.
-    pub(super) fn resident(&self) -> usize {
-        self.resident_at(self.reach)
+    /// An upper bound on the memory that the arena takes.
+    pub fn resident_bytes(&self) -> usize {
+        self.resident_bytes_with(self.charged)
     }
 
-    fn resident_at(&self, (front, back): (usize, usize)) -> usize {
-        let touched = |reach| if reach > SMALL_PAGES { reach + HUGE_PAGE } else { reach };
-        (touched(front) + touched(back)).min(self.map.len())
+    fn resident_bytes_with(&self, ends: ChargedEnds) -> usize {
+        // Past the small pages, touching one byte can make a whole huge page resident.
+        let resident = |end| if end > SMALL_PAGES_BYTES { end + HUGE_PAGE_BYTES } else { end };
+        (resident(ends.front) + resident(ends.back)).min(self.map.len())
     }
 
-    /// Adds a record that there is [room](Self::reserve) for.
+    /// Adds a record that room has been [reserved](Self::try_reserve) for.
     #[inline]
-    pub(super) fn push(&mut self, key: &[u8], value: &[u8]) {
-        let (position, len) = (self.end, LENGTH + key.len() + value.len());
-        let (lengths, rest) = self.map[position..][..LENGTH + len].split_at_mut(2 * LENGTH);
-        lengths.copy_from_slice(&(len as u64 | (key.len() as u64) << 32).to_le_bytes());
+    pub fn push(&mut self, key: &[u8], value: &[u8]) {
+        let position = self.records_end;
+        let stored_len = MAX_HEADER_BYTES + key.len() + value.len();
+        let (header, rest) = self.map[position..][..stored_len].split_at_mut(MAX_HEADER_BYTES);
+        header.copy_from_slice(&record::header(key, value));
         rest[..key.len()].copy_from_slice(key);
         rest[key.len()..].copy_from_slice(value);
-        self.end += LENGTH + len;
+        self.records_end += stored_len;
         self.rows += 1;
-        self.parts().1[0] = order::entry(key, position);
+        // The entries grow towards the front, so the newest is the first.
+        let (_, entries) = self.records_and_entries();
+        entries[0] = entries::entry(key, position);
     }
 
     #[inline]
-    fn parts(&mut self) -> (&mut [u8], &mut [Entry]) {
-        let start = self.map.len() - self.rows * ENTRY;
-        let (records, entries) = self.map.split_at_mut(start);
+    fn records_and_entries(&mut self) -> (&mut [u8], &mut [SortEntry]) {
+        let entries_start = self.map.len() - self.rows * ENTRY_BYTES;
+        let (records, entries) = self.map.split_at_mut(entries_start);
         (records, bytemuck::cast_slice_mut(entries))
     }
 
-    /// Sorts the records and forgets all but the first `limit`. Nothing may be pushed until the
-    /// arena has been [cleared](Self::clear) or [compacted](Self::compact).
-    pub(super) fn sort(&mut self, limit: usize, threads: usize) -> Result<()> {
+    /// Sorts the records and forgets all but the first `limit`.
+    ///
+    /// Sorting overwrites the keys in the entries. So nothing may be pushed or sorted again until
+    /// the arena has been [cleared](Self::clear) or [compacted](Self::compact).
+    pub fn sort(&mut self, limit: usize, threads: usize) -> Result<()> {
         let kept = limit.min(self.rows);
-        let (records, entries) = self.parts();
+        let (records, entries) = self.records_and_entries();
         let records = &*records;
-        order::sort(entries, &|position| split(record_at(records, position)).0, threads)?;
+        entries::sort(entries, &|position| split_record(record_at(records, position)).0, threads)?;
         if kept < entries.len() {
+            // The entries must go on ending where the mapping does.
             entries.copy_within(..kept, entries.len() - kept);
         }
         self.rows = kept;
         Ok(())
     }
 
-    /// Closes the gaps that forgotten records left, and returns to the order of arrival.
-    pub(super) fn compact(&mut self) {
-        let (records, entries) = self.parts();
-        entries.sort_unstable_by_key(|&entry| order::position(entry));
+    /// Closes the gaps that forgotten records left, and makes the entries anew. The records stay in
+    /// the order of their arrival, which keeps the next sort stable.
+    pub fn compact(&mut self) {
+        let (records, entries) = self.records_and_entries();
+        entries.sort_unstable_by_key(|&entry| entries::position(entry));
         let mut end = 0;
         for entry in entries {
-            let position = order::position(*entry);
+            let position = entries::position(*entry);
             let record = record_at(records, position);
-            let len = LENGTH + record.len();
-            *entry = order::entry(split(record).0, end);
-            records.copy_within(position..position + len, end);
-            end += len;
+            let stored_len = LENGTH_BYTES + record.len();
+            let (key, _) = split_record(record);
+            *entry = entries::entry(key, end);
+            records.copy_within(position..position + stored_len, end);
+            end += stored_len;
         }
-        self.end = end;
+        self.records_end = end;
     }
 
     /// Forgets the records and keeps the pages, since fresh ones are slow to touch.
-    pub(super) fn clear(&mut self) {
-        (self.end, self.rows) = (0, 0);
+    pub fn clear(&mut self) {
+        self.records_end = 0;
+        self.rows = 0;
     }
 
+    /// Where the record of `rank` starts.
     #[inline]
     fn position(&self, rank: usize) -> usize {
-        let entry = &self.map[self.map.len() - (self.rows - rank) * ENTRY..][..ENTRY];
-        order::position(bytemuck::pod_read_unaligned(entry))
+        let entry = &self.map[self.map.len() - (self.rows - rank) * ENTRY_BYTES..][..ENTRY_BYTES];
+        entries::position(bytemuck::pod_read_unaligned(entry))
     }
 
     /// The record at `rank` of a sorted arena.
     #[inline]
-    pub(super) fn record(&self, rank: usize) -> &[u8] {
+    pub fn record(&self, rank: usize) -> &[u8] {
         record_at(&self.map, self.position(rank))
     }
 
-    /// To be called for each rank in turn. Touching several records in a row lets their cache
-    /// misses overlap.
+    /// Call this for each rank in turn, before reading it. Every so often it touches the next
+    /// records all at once, which lie at random places, so that their cache misses overlap.
     #[inline]
-    pub(super) fn fetch_from(&self, rank: usize) {
-        if rank.is_multiple_of(FETCH) {
-            let lines = (rank..self.rows.min(rank + FETCH))
-                .flat_map(|rank| [0, 64, 128].map(|offset| self.position(rank) + offset));
-            black_box(lines.fold(0, |sum, at| sum ^ self.map[at.min(self.end - 1)]));
+    pub fn prefetch_from(&self, rank: usize) {
+        if rank.is_multiple_of(PREFETCH_RECORDS) {
+            let ranks = rank..self.rows.min(rank + PREFETCH_RECORDS);
+            let places =
+                ranks.flat_map(|rank| PREFETCH_OFFSETS.map(|offset| self.position(rank) + offset));
+            // A place past the last record could be on a page that has not been charged.
+            black_box(places.fold(0, |sum, at| sum ^ self.map[at.min(self.records_end - 1)]));
         }
     }
 }

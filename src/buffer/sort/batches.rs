@@ -1,23 +1,35 @@
-//! The sorter of Arrow batches.
+//! The sorter of Arrow batches, which turns rows into records and back.
+//!
+//! A row becomes one record in the [row format](crate::buffer::rows). Its key is the sort keys of
+//! the key columns, and its value holds every column, the keys included. Output batches are built
+//! from the values alone.
+//!
+//! A record holds a dictionary's value and not the dictionary. So the ordered ones are remembered
+//! apart, and put back into every batch that comes out.
 
-use super::records::{RecordSorter, SortedRecords, SorterBuilder};
-use super::rows::{Builder, Column, KeyOrder, Sink, is_sortable, write_key, write_value};
-use super::stages::Intake;
-use crate::account::Account;
-use crate::account::Revocations;
+use super::input::SortInput;
+use super::output::SortOutput;
+#[cfg(doc)]
+use super::records::SortedRecords;
+use super::records::{RecordSorter, SorterBuilder};
+use crate::account::{Account, Revocations};
 use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
 use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef};
+use crate::buffer::poison::Poisonable;
+use crate::buffer::rows::{
+    ColumnBuilder, ColumnView, KeyOrder, RowSink, is_sortable, write_sort_key, write_value,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{self, ColumnResolver};
 use forebay_columns::{DictionaryOrders, FloatOrder, check_batch};
 use std::fmt;
 
 /// The most rows in a sorted batch.
-const BATCH_ROWS: usize = 4096;
-/// A sorted batch ends once its rows took this much as records.
-const BATCH_BYTES: usize = 256 << 10;
+const MAX_BATCH_ROWS: usize = 4096;
+/// A sorted batch ends once its rows' values took this much in their records.
+const MAX_BATCH_BYTES: usize = 256 << 10;
 /// How many rows of the input are fetched into the processor's cache together.
-const FETCH_ROWS: usize = 128;
+const PREFETCH_ROWS: usize = 128;
 
 /// A column to sort by. Nulls go last in either direction, unless it says otherwise.
 ///
@@ -27,27 +39,24 @@ const FETCH_ROWS: usize = 128;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SortKey {
     column: filter::Column,
-    options: KeyOrder,
+    order: KeyOrder,
 }
 
 impl SortKey {
     /// Smallest first.
     pub fn ascending(column: impl Into<filter::Column>) -> Self {
-        Self { column: column.into(), options: KeyOrder::default() }
+        Self { column: column.into(), order: KeyOrder::default() }
     }
 
     /// Largest first.
     pub fn descending(column: impl Into<filter::Column>) -> Self {
-        Self {
-            column: column.into(),
-            options: KeyOrder { descending: true, ..KeyOrder::default() },
-        }
+        Self { column: column.into(), order: KeyOrder { descending: true, ..KeyOrder::default() } }
     }
 
     /// Puts nulls before all values.
     #[must_use]
     pub fn nulls_first(mut self) -> Self {
-        self.options.nulls_first = true;
+        self.order.nulls_first = true;
         self
     }
 
@@ -55,7 +64,7 @@ impl SortKey {
     /// In either order the sorted rows have the bits that were pushed.
     #[must_use]
     pub fn float_order(mut self, order: FloatOrder) -> Self {
-        self.options.floats = order;
+        self.order.floats = order;
         self
     }
 
@@ -64,19 +73,32 @@ impl SortKey {
         is_sortable(data_type)
     }
 
-    fn resolve(&self, schema: &Schema, names: &ColumnResolver) -> Result<(usize, KeyOrder)> {
-        let index = names.key(&self.column, "sort")?;
-        let (name, data_type) = (schema.field(index).name(), schema.field(index).data_type());
+    /// Finds the column in the schema, and checks that its type has an order.
+    fn resolve(&self, schema: &Schema, names: &ColumnResolver) -> Result<ResolvedKey> {
+        let position = names.key(&self.column, "sort")?;
+        let name = schema.field(position).name();
+        let data_type = schema.field(position).data_type();
         if is_sortable(data_type) {
-            return Ok((index, self.options));
+            return Ok(ResolvedKey { position, order: self.order });
         }
         let message = format!("cannot sort by {name:?}: {data_type} has no order");
         Err(Error::new(ErrorKind::InvalidInput, message))
     }
 }
 
+/// A [`SortKey`] whose column has been found.
+#[derive(Debug)]
+struct ResolvedKey {
+    position: usize,
+    order: KeyOrder,
+}
+
 impl SorterBuilder<'_> {
-    /// Opens a sorter of batches. Fails as [`Sorter::new`] does.
+    /// Opens a sorter of batches.
+    ///
+    /// # Errors
+    ///
+    /// As [`Sorter::new`].
     pub fn batches(
         self,
         schema: SchemaRef,
@@ -88,13 +110,13 @@ impl SorterBuilder<'_> {
         if keys.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "a sort needs at least one key"));
         }
-        let orders = DictionaryOrders::new(schema.fields());
-        let mut scratch = Vec::new();
-        let records = self.with_scratch(|block| {
-            scratch = vec![0; block + Sink::SLACK];
-            scratch.len() + orders.charged_bytes()
-        })?;
-        Ok(Sorter { schema, keys, scratch, orders, allows_order_conflicts: false, records })
+        let dictionaries = DictionaryOrders::new(schema.fields());
+        let row_buffer_bytes = |block_bytes| block_bytes + RowSink::SLACK;
+        let input = self.admit(|block| row_buffer_bytes(block) + dictionaries.charged_bytes())?;
+        let row_buffer = vec![0; row_buffer_bytes(input.block_bytes())];
+        let revocations = input.grant.revocations();
+        let contents = Poisonable::new(BatchInput { row_buffer, dictionaries, input });
+        Ok(Sorter { schema, keys, allows_order_conflicts: false, contents, revocations })
     }
 }
 
@@ -121,19 +143,31 @@ impl SorterBuilder<'_> {
 /// ```
 pub struct Sorter {
     schema: SchemaRef,
-    keys: Vec<(usize, KeyOrder)>,
-    /// Where one row becomes a record.
-    scratch: Vec<u8>,
-    orders: DictionaryOrders,
+    keys: Vec<ResolvedKey>,
     allows_order_conflicts: bool,
-    records: RecordSorter,
+    contents: Poisonable<BatchInput>,
+    revocations: Revocations,
+}
+
+/// All that a [`Sorter`] is charged for.
+struct BatchInput {
+    /// Where one row becomes a record.
+    row_buffer: Vec<u8>,
+    /// The ordered dictionaries among the columns.
+    dictionaries: DictionaryOrders,
+    /// Last, so that its grant outlives what it pays for.
+    input: SortInput,
 }
 
 impl Sorter {
     /// Opens a sorter with the default settings, and sets its minimum memory aside.
     ///
-    /// Fails if there is no key, if one is unknown, ambiguous or of a type with no order, or,
-    /// stating the minimum, if `account` has no room for that.
+    /// # Errors
+    ///
+    /// - [`ErrorKind::NotFound`] if the schema has no such column.
+    /// - [`ErrorKind::InvalidInput`] if there is no key, if several columns have a key's name, or if
+    ///   a key's type has no order.
+    /// - Otherwise as [`RecordSorter::new`].
     pub fn new(
         account: &Account,
         schema: SchemaRef,
@@ -158,177 +192,201 @@ impl Sorter {
         self
     }
 
-    /// Copies a batch's rows in. Costs and fails as [`RecordSorter::push`] does, where a record is
-    /// a row and a second copy of its keys. A batch of another schema is refused, and changes nothing.
+    /// Copies a batch's rows in. When memory is refused or revoked, it sorts and spills those that
+    /// it holds, and blocks on that. Ordered dictionaries stay in memory until the sort ends.
     ///
-    /// So is a batch whose ordered dictionary does not make one order with those before it, with
-    /// [`ErrorKind::InvalidInput`]. Ordered dictionaries stay in memory until the sort ends.
+    /// # Errors
+    ///
+    /// These refuse the batch, and change nothing:
+    ///
+    /// - [`ErrorKind::TypeMismatch`] if it has another schema.
+    /// - [`ErrorKind::InvalidInput`] if an ordered dictionary does not make one order with those
+    ///   before it, or [`ErrorKind::TooLarge`] if they have more values than their keys can reach.
+    ///   [`allow_dictionary_conflicts`](Self::allow_dictionary_conflicts) turns both off.
+    ///
+    /// These [poison](crate::buffer#failures) the sorter:
+    ///
+    /// - [`ErrorKind::OutOfMemory`] if there is no room for the ordered dictionaries.
+    /// - Any error of [`RecordSorter::push`], where a record is a row and a second copy of its keys.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let Self { schema, keys, scratch, orders, allows_order_conflicts, records } = self;
-        records.attempt(|_| Ok(()))?;
-        check_batch(batch, schema, &"the sorter")?;
-        let order_changes = match orders.prepare(|position| batch.column(position)) {
-            Err(_) if *allows_order_conflicts => {
+        let dictionaries = &mut self.contents.get_mut()?.dictionaries;
+        check_batch(batch, &self.schema, &"the sorter")?;
+        let dictionary_changes = match dictionaries.prepare(|position| batch.column(position)) {
+            Err(_) if self.allows_order_conflicts => {
                 // Rows are stored with their values, so those already pushed need no dictionary.
-                *orders = DictionaryOrders::default();
-                orders.prepare(|position| batch.column(position))?
+                *dictionaries = DictionaryOrders::default();
+                dictionaries.prepare(|position| batch.column(position))?
             }
             prepared => prepared?,
         };
-        let pushed = records.attempt(|intake| {
-            intake.answer_revocation()?;
-            match orders.commit(order_changes) {
-                0 => {}
-                growth => intake.grow_dictionaries(growth)?,
+        self.contents.run(|contents| {
+            contents.input.answer_revocation()?;
+            let growth = contents.dictionaries.commit(dictionary_changes);
+            if growth > 0 {
+                contents.input.charge_dictionaries(growth)?;
             }
-            let arrays: Vec<_> = batch.columns().iter().map(|array| array.to_data()).collect();
-            let columns = arrays.iter().zip(schema.fields());
-            let columns: Vec<_> =
-                columns.map(|(array, field)| Column::new(array, field.is_nullable())).collect();
-            let most = intake.largest_row();
-            (0..batch.num_rows()).try_for_each(|row| {
-                // Under a limit most rows are turned away by their keys alone.
-                if row.is_multiple_of(FETCH_ROWS) && intake.wants_all() {
-                    let end = batch.num_rows().min(row + FETCH_ROWS);
-                    columns.iter().for_each(|column| column.fetch(row..end));
-                }
-                push_row(intake, scratch, most, |intake, buffer| {
-                    let mut sink = Sink::new(buffer, most);
-                    for &(index, options) in keys.iter() {
-                        write_key(&columns[index], row, options, &mut sink);
-                    }
-                    let key = sink.len();
-                    if sink.bytes().is_some_and(|key| !intake.wants(key)) {
-                        return None;
-                    }
-                    for column in &columns {
-                        write_value(column, row, &mut sink);
-                    }
-                    Some((key, sink.len()))
-                })
-            })
-        });
-        pushed.inspect_err(|_| {
-            *scratch = Vec::new();
-            *orders = DictionaryOrders::default();
+            contents.push_rows(batch, &self.schema, &self.keys)
         })
     }
 
     /// As [`RecordSorter::revocations`].
     pub fn revocations(&self) -> Revocations {
-        self.records.revocations()
+        self.revocations.clone()
     }
 
-    /// As [`RecordSorter::answer_revocation`].
+    /// Spills if the sorter has been asked for its memory, and otherwise costs one atomic load.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordSorter::spill`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.records.answer_revocation()
+        self.contents.run(|contents| contents.input.answer_revocation())
     }
 
+    /// Spills the rows in memory as a run, unasked, and keeps only the minimum memory.
+    ///
+    /// # Errors
+    ///
     /// As [`RecordSorter::spill`].
     pub fn spill(&mut self) -> Result<()> {
-        self.records.spill()
+        self.contents.run(|contents| contents.input.spill_and_free_arena())
     }
 
-    /// As [`RecordSorter::finish`].
-    pub fn finish(self) -> Result<SortedBatches> {
-        let records = self.records.finish()?;
+    /// Sorts the rows in memory, and merges runs until the rest can be read at once.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordSorter::spill`].
+    pub fn finish(mut self) -> Result<SortedBatches> {
+        let BatchInput { dictionaries, input, .. } = self.contents.take()?;
+        let output = input.finish()?;
+        let contents =
+            BatchOutput { dictionaries, next_row: NextRow::Unread, last_batch_rows: 0, output };
         Ok(SortedBatches {
             schema: self.schema,
-            orders: self.orders,
-            records,
-            held_over: false,
-            last_rows: 0,
-            ended: false,
+            contents: Poisonable::new(contents),
+            has_given_error: false,
+            revocations: self.revocations,
         })
     }
 }
 
-/// Pushes what `encode` writes: it gives the lengths of the key and the whole, or drops the row.
-/// A row too large for `scratch` gets a buffer of its own.
-fn push_row(
-    intake: &mut Intake,
-    scratch: &mut [u8],
-    most: usize,
-    encode: impl Fn(&Intake, &mut [u8]) -> Option<(usize, usize)>,
-) -> Result<()> {
-    let Some((key, len)) = encode(intake, scratch) else { return Ok(()) };
-    let needed = len + Sink::SLACK;
-    if needed <= scratch.len() {
-        return intake.push(&scratch[..key], &scratch[key..len]);
+/// The lengths of a record that has been written to a buffer, its key first.
+struct RecordLengths {
+    key: usize,
+    total: usize,
+}
+
+impl BatchInput {
+    /// Pushes each row of a checked batch as a record.
+    fn push_rows(
+        &mut self,
+        batch: &RecordBatch,
+        schema: &Schema,
+        keys: &[ResolvedKey],
+    ) -> Result<()> {
+        let arrays: Vec<_> = batch.columns().iter().map(|array| array.to_data()).collect();
+        let columns = arrays.iter().zip(schema.fields());
+        let columns: Vec<_> =
+            columns.map(|(array, field)| ColumnView::new(array, field.is_nullable())).collect();
+        let largest = self.input.largest_record();
+        for row in 0..batch.num_rows() {
+            // Once there is a cutoff, most rows are turned away by their keys alone, and fetching
+            // their other columns would be wasted.
+            if row.is_multiple_of(PREFETCH_ROWS) && self.input.wants_all_keys() {
+                let end = batch.num_rows().min(row + PREFETCH_ROWS);
+                columns.iter().for_each(|column| column.prefetch(row..end));
+            }
+            push_row(&mut self.input, &mut self.row_buffer, largest, |input, buffer| {
+                let mut sink = RowSink::new(buffer, largest);
+                for key in keys {
+                    write_sort_key(&columns[key.position], row, key.order, &mut sink);
+                }
+                let key_len = sink.len();
+                if sink.bytes().is_some_and(|key| !input.wants_key(key)) {
+                    return None;
+                }
+                for column in &columns {
+                    write_value(column, row, &mut sink);
+                }
+                Some(RecordLengths { key: key_len, total: sink.len() })
+            })?;
+        }
+        Ok(())
     }
-    intake.check_size(len, most)?;
-    intake.grow_scratch(needed, len)?;
-    push_row(intake, &mut vec![0; needed], most, encode)?;
-    intake.shrink_scratch(needed);
+}
+
+/// Pushes the record that `write` puts in a buffer, unless it returns `None` to drop the row.
+///
+/// A row that turns out too large for `buffer` is written again, into one that is charged for it.
+fn push_row(
+    input: &mut SortInput,
+    buffer: &mut [u8],
+    largest_record: usize,
+    write: impl Fn(&SortInput, &mut [u8]) -> Option<RecordLengths>,
+) -> Result<()> {
+    let Some(RecordLengths { key, total }) = write(input, buffer) else { return Ok(()) };
+    let needed = total + RowSink::SLACK;
+    if needed <= buffer.len() {
+        return input.push(&buffer[..key], &buffer[key..total]);
+    }
+    input.check_record_size(total, largest_record)?;
+    input.grow_scratch(needed, total)?;
+    push_row(input, &mut vec![0; needed], largest_record, write)?;
+    input.shrink_scratch(needed);
     Ok(())
 }
 
 /// The rows of a [`Sorter`] in order, in batches of up to 4,096 rows.
 ///
 /// A batch is the caller's, and is not charged. An ordered dictionary has all the values that were
-/// pushed, used or not, in their order. Any other has those that its batch uses. Reading costs and
-/// fails as [`SortedRecords::next_record`] does, and an error is the last item.
+/// pushed, used or not, in their order. Any other has those that its batch uses.
+///
+/// # Errors
+///
+/// Each step costs and fails as [`SortedRecords::next_record`] does. An error is the last item.
 pub struct SortedBatches {
     schema: SchemaRef,
-    orders: DictionaryOrders,
-    records: SortedRecords,
-    /// Whether the current record had no room in the last batch.
-    held_over: bool,
+    contents: Poisonable<BatchOutput>,
+    /// The iterator gives an error only once, so that a loop over it ends.
+    has_given_error: bool,
+    revocations: Revocations,
+}
+
+/// All that [`SortedBatches`] is charged for, and its place in the order.
+struct BatchOutput {
+    dictionaries: DictionaryOrders,
+    next_row: NextRow,
     /// The size of the last batch, as a guess at the next.
-    last_rows: usize,
-    ended: bool,
+    last_batch_rows: usize,
+    /// Last, so that its grant outlives what it pays for.
+    output: SortOutput,
+}
+
+/// Where the row is that comes next.
+#[derive(Clone, Copy, PartialEq)]
+enum NextRow {
+    /// After the merge's current record, if there is one.
+    Unread,
+    /// In the merge's current record, which had no room in the last batch.
+    HeldOver,
+    /// The merge has ended.
+    None,
 }
 
 impl SortedBatches {
     /// As [`RecordSorter::revocations`].
     pub fn revocations(&self) -> Revocations {
-        self.records.revocations()
+        self.revocations.clone()
     }
 
-    /// As [`SortedRecords::answer_revocation`].
+    /// If the sorter has been asked for its memory, spills the rows that are still in it.
+    ///
+    /// # Errors
+    ///
+    /// As [`SortedRecords::next_record`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.records.answer_revocation()
-    }
-
-    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        // After a failure, a record that was held over is gone, which would look like the end.
-        self.records.attempt(|_| Ok(true))?;
-        let guess = (self.last_rows + self.last_rows / 16).min(BATCH_ROWS);
-        let fields = self.schema.fields().iter();
-        let mut builders: Vec<_> =
-            fields.map(|f| Builder::new(f.data_type(), f.is_nullable(), guess)).collect();
-        let can_fill = builders.iter().any(Builder::can_fill);
-        let (mut rows, mut bytes) = (0, 0);
-        while rows < BATCH_ROWS && bytes < BATCH_BYTES {
-            let record = match std::mem::take(&mut self.held_over) {
-                true => self.records.current(),
-                false => self.records.next_record()?,
-            };
-            let Some((_, mut value)) = record else { break };
-            if can_fill && rows > 0 && !builders.iter().all(|b| b.has_room(1, value.len())) {
-                self.held_over = true;
-                break;
-            }
-            (rows, bytes) = (rows + 1, bytes + value.len());
-            for builder in &mut builders {
-                value = builder.read(value);
-            }
-        }
-        self.last_rows = rows;
-        if rows == 0 {
-            return Ok(None);
-        }
-        let columns = builders.into_iter().map(|builder| builder.finish().map(make_array));
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = columns.collect::<Result<Vec<_>, ArrowError>>().and_then(|mut columns| {
-            self.orders.restore(&mut columns)?;
-            RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
-        });
-        batch.map(Some).or_else(|why| {
-            let message = format!("the sorted rows do not make a valid batch: {why}");
-            self.records.attempt(|_| Ok(false))?;
-            Err(Error::new(ErrorKind::InvalidInput, message))
-        })
+        self.contents.run_unless_ended(|contents| contents.output.answer_revocation())
     }
 }
 
@@ -336,15 +394,75 @@ impl Iterator for SortedBatches {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.ended {
+        if self.has_given_error {
             return None;
         }
-        let batch = self.next_batch().transpose();
-        self.ended = !matches!(batch, Some(Ok(_)));
-        if self.ended {
-            self.orders = DictionaryOrders::default();
+        let batch = self.contents.next(|contents| contents.next_batch(&self.schema)).transpose()?;
+        self.has_given_error = batch.is_err();
+        // The memory goes back with the last batch, since the caller may never ask for another.
+        if self.contents.get().is_ok_and(|contents| contents.next_row == NextRow::None) {
+            self.contents.end();
         }
-        batch
+        Some(batch)
+    }
+}
+
+impl BatchOutput {
+    fn next_batch(&mut self, schema: &SchemaRef) -> Result<Option<RecordBatch>> {
+        // A little more than the last batch had, so that the buffers seldom have to grow.
+        let capacity = (self.last_batch_rows + self.last_batch_rows / 16).min(MAX_BATCH_ROWS);
+        let fields = schema.fields().iter();
+        let mut builders: Vec<_> = fields
+            .map(|field| ColumnBuilder::new(field.data_type(), field.is_nullable(), capacity))
+            .collect();
+        let rows = self.read_rows(&mut builders)?;
+        self.last_batch_rows = rows;
+        if rows == 0 {
+            return Ok(None);
+        }
+        self.assemble(schema, builders, rows).map(Some).map_err(|why| {
+            let message = format!("the sorted rows do not make a valid batch: {why}");
+            Error::new(ErrorKind::InvalidInput, message)
+        })
+    }
+
+    /// Reads rows into the builders until they make a batch, and returns how many.
+    fn read_rows(&mut self, builders: &mut [ColumnBuilder]) -> Result<usize> {
+        let can_overflow = builders.iter().any(ColumnBuilder::can_overflow);
+        let mut rows = 0;
+        let mut bytes = 0;
+        while rows < MAX_BATCH_ROWS && bytes < MAX_BATCH_BYTES {
+            let has_record = self.next_row == NextRow::HeldOver || self.output.advance()?;
+            let Some((_key, mut value)) = self.output.current().filter(|_| has_record) else {
+                self.next_row = NextRow::None;
+                break;
+            };
+            // A first row is always taken, or the sort would never end.
+            if can_overflow && rows > 0 && !builders.iter().all(|it| it.has_room(value.len())) {
+                self.next_row = NextRow::HeldOver;
+                break;
+            }
+            self.next_row = NextRow::Unread;
+            rows += 1;
+            bytes += value.len();
+            for builder in builders.iter_mut() {
+                value = builder.read(value);
+            }
+        }
+        Ok(rows)
+    }
+
+    fn assemble(
+        &self,
+        schema: &SchemaRef,
+        builders: Vec<ColumnBuilder>,
+        rows: usize,
+    ) -> Result<RecordBatch, ArrowError> {
+        let columns = builders.into_iter().map(|builder| builder.finish().map(make_array));
+        let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
+        self.dictionaries.restore(&mut columns)?;
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        RecordBatch::try_new_with_options(schema.clone(), columns, &options)
     }
 }
 

@@ -1,106 +1,138 @@
-//! Merges sorted sources with a tree of losers. Of equal keys, the earlier source's comes first.
+//! Merges sorted sources with a tree of losers.
+//!
+//! The sources are the leaves of a tournament. Each inner node remembers who lost the match there,
+//! and the overall winner has the least record. When the winner moves on, it replays only the
+//! matches on its way to the root, at one comparison for each level.
+//!
+//! The tree holds the first bytes of each key, so most matches read no record. Of equal keys the
+//! earlier source's wins, which keeps the sort stable if the sources are in the order of the input.
 
-use super::arena::{Arena, split};
-use super::order::prefix;
-use crate::buffer::RecordReader;
+use super::arena::{SortArena, split_record};
+use super::entries::key_prefix;
+use crate::buffer::record::RecordReader;
 use crate::error::Result;
 use std::mem;
 
-pub(super) enum Source {
+/// The node of the final match.
+const ROOT: usize = 1;
+
+/// Records in order, of which one is current.
+pub(super) enum MergeSource {
     Run(RecordReader),
-    /// A sorted arena, and how many of its records have been reached.
-    Memory(Arena, usize),
+    /// A sorted arena. Its first `reached` records have been moved to, and the last is current.
+    Arena {
+        arena: SortArena,
+        reached: usize,
+    },
     Ended,
 }
 
-impl Source {
-    /// Moves to the next record and returns its key's prefix. At the end, frees the source.
+impl MergeSource {
+    /// Moves to the next record and returns its key's prefix. At the end it frees the source, and
+    /// returns the greatest prefix.
     #[inline]
     fn advance(&mut self) -> Result<u128> {
-        let more = match self {
+        let has_record = match self {
             Self::Run(reader) => reader.advance()?,
-            Self::Memory(arena, reached) => {
-                arena.fetch_from(*reached);
+            Self::Arena { arena, reached } => {
+                arena.prefetch_from(*reached);
                 *reached += 1;
                 *reached <= arena.rows()
             }
             Self::Ended => false,
         };
-        if !more {
+        if !has_record {
             *self = Self::Ended;
         }
-        Ok(self.key().map_or(u128::MAX, prefix))
+        Ok(self.key().map_or(u128::MAX, key_prefix))
     }
 
     #[inline]
     fn record(&self) -> Option<&[u8]> {
         match self {
             Self::Run(reader) => Some(reader.current()),
-            Self::Memory(arena, reached) => Some(arena.record(reached - 1)),
+            Self::Arena { arena, reached } => Some(arena.record(reached - 1)),
             Self::Ended => None,
         }
     }
 
     #[inline]
     fn key(&self) -> Option<&[u8]> {
-        self.record().map(|record| split(record).0)
+        self.record().map(|record| split_record(record).0)
     }
 }
 
-/// A source's index, and the prefix of its current key.
-type Player = (u128, usize);
+/// A source as it stands in the tournament.
+#[derive(Clone, Copy, Default)]
+struct Contender {
+    /// The prefix of its current key.
+    prefix: u128,
+    source: usize,
+}
 
-pub(super) struct Merge {
-    sources: Vec<Source>,
+/// A merge in progress. It blocks whenever a run's next block has to be loaded.
+pub(super) struct Merger {
+    sources: Vec<MergeSource>,
     /// The winner, and then the loser of each match. Node `n` has the children `2n` and `2n + 1`,
     /// and the sources are the leaves that follow the last node.
-    tree: Vec<Player>,
+    tree: Vec<Contender>,
 }
 
-impl Merge {
+impl Merger {
     /// The heap for each source.
-    pub(super) const SOURCE_BYTES: usize = size_of::<Source>() + size_of::<Player>();
+    pub const SOURCE_BYTES: usize = size_of::<MergeSource>() + size_of::<Contender>();
 
-    /// Starts at the first record of at least one source.
-    pub(super) fn new(sources: Vec<Source>) -> Result<Self> {
-        let mut merge = Self { tree: vec![(0, 0); sources.len()], sources };
-        merge.tree[0] = merge.play(1)?;
-        Ok(merge)
+    /// Starts at the least record. There must be a source, and all must stand before their first.
+    pub fn new(sources: Vec<MergeSource>) -> Result<Self> {
+        let mut merger = Self { tree: vec![Contender::default(); sources.len()], sources };
+        merger.tree[0] = merger.play_first_matches(ROOT)?;
+        Ok(merger)
     }
 
-    fn play(&mut self, node: usize) -> Result<Player> {
+    /// Fills in the tree from `node` down, and returns the winner there.
+    fn play_first_matches(&mut self, node: usize) -> Result<Contender> {
         if let Some(source) = node.checked_sub(self.sources.len()) {
-            return Ok((self.sources[source].advance()?, source));
+            return self.advance_source(source);
         }
-        let (a, b) = (self.play(2 * node)?, self.play(2 * node + 1)?);
-        let (winner, loser) = if self.beats(a, b) { (a, b) } else { (b, a) };
+        let left = self.play_first_matches(2 * node)?;
+        let right = self.play_first_matches(2 * node + 1)?;
+        let (winner, loser) = if self.beats(left, right) { (left, right) } else { (right, left) };
         self.tree[node] = loser;
         Ok(winner)
     }
 
     #[inline]
-    fn beats(&self, a: Player, b: Player) -> bool {
-        if a.0 != b.0 {
-            return a.0 < b.0;
+    fn advance_source(&mut self, source: usize) -> Result<Contender> {
+        Ok(Contender { prefix: self.sources[source].advance()?, source })
+    }
+
+    /// Whether `a`'s record comes before `b`'s.
+    #[inline]
+    fn beats(&self, a: Contender, b: Contender) -> bool {
+        if a.prefix != b.prefix {
+            return a.prefix < b.prefix;
         }
-        match (self.sources[a.1].key(), self.sources[b.1].key()) {
-            (Some(first), Some(second)) => (first, a.1) < (second, b.1),
-            (first, _) => first.is_some(),
+        match (self.sources[a.source].key(), self.sources[b.source].key()) {
+            (Some(a_key), Some(b_key)) => (a_key, a.source) < (b_key, b.source),
+            // A source that has ended loses, even to a key that has the greatest prefix.
+            (a_key, _) => a_key.is_some(),
         }
     }
 
     /// The least record, or `None` at the end.
     #[inline]
-    pub(super) fn record(&self) -> Option<&[u8]> {
-        self.sources[self.tree[0].1].record()
+    pub fn record(&self) -> Option<&[u8]> {
+        self.sources[self.tree[0].source].record()
     }
 
+    /// Moves past the least record.
     #[inline]
-    pub(super) fn advance(&mut self) -> Result<()> {
-        let source = self.tree[0].1;
-        let mut winner = (self.sources[source].advance()?, source);
-        let mut node = (source + self.sources.len()) / 2;
-        while node > 0 {
+    pub fn advance(&mut self) -> Result<()> {
+        let source = self.tree[0].source;
+        let mut winner = self.advance_source(source)?;
+        let leaf = self.sources.len() + source;
+        let mut node = leaf / 2;
+        while node >= ROOT {
             if self.beats(self.tree[node], winner) {
                 mem::swap(&mut self.tree[node], &mut winner);
             }
@@ -111,7 +143,7 @@ impl Merge {
     }
 
     /// The last source. It may be replaced by one that is at the same record.
-    pub(super) fn last_source(&mut self) -> &mut Source {
+    pub fn last_source(&mut self) -> &mut MergeSource {
         self.sources.last_mut().expect("a merge has a source")
     }
 }

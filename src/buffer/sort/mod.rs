@@ -5,18 +5,26 @@
 //!                                    '-----------(the last records)--------^
 //! ```
 //!
-//! Everything below `batches` sees only records, whose keys compare as bytes.
+//! | File | Job |
+//! |---|---|
+//! | `records`, `batches` | The public sorters, of byte records and of Arrow batches |
+//! | `input`, `output` | A sort while it takes records and while it gives them, with its memory |
+//! | `arena`, `entries` | The records in memory, and how they are sorted |
+//! | `runs`, `merge` | The sorted runs that have left the arena, and their merge |
+//!
+//! Everything below `batches` sees only [records](super::record), whose keys compare as bytes. A
+//! sorter belongs to one thread at a time and has no lock of its own. If it is given more threads,
+//! they only help to sort the arena, within one call.
 
 mod arena;
 #[cfg(feature = "arrow")]
 mod batches;
+mod entries;
+mod input;
 mod merge;
-mod order;
+mod output;
 mod records;
-#[cfg(feature = "arrow")]
-mod rows;
 mod runs;
-mod stages;
 
 #[cfg(feature = "arrow")]
 pub use batches::{SortKey, SortedBatches, Sorter};

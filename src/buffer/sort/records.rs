@@ -1,9 +1,14 @@
-//! The sorter of byte records, and the settings of both sorters.
+//! The sorter of byte records, and the builder of both kinds of sorter.
+//!
+//! These are the public faces of a [`SortInput`] and a [`SortOutput`], which do the work. Each call
+//! runs as one step of a [`Poisonable`], so a failure frees everything.
 
-use super::stages::{Intake, Outflow, Settings};
-use crate::account::Account;
-use crate::account::Revocations;
-use crate::buffer::attempt::attempt;
+use super::input::{SortInput, SorterSettings};
+use super::output::SortOutput;
+use crate::account::{Account, Revocations};
+use crate::buffer::poison::Poisonable;
+#[cfg(doc)]
+use crate::error::ErrorKind;
 use crate::error::Result;
 use std::fmt;
 
@@ -12,14 +17,14 @@ use std::fmt;
 #[must_use]
 pub struct SorterBuilder<'a> {
     account: &'a Account,
-    settings: Settings,
+    settings: SorterSettings,
 }
 
 impl SorterBuilder<'_> {
     /// Gives only the first `rows` rows of the order. Nothing spills if twice as many, and a
     /// thousand more, fit in memory.
     pub fn limit(mut self, rows: usize) -> Self {
-        self.settings.limit = rows;
+        self.settings.row_limit = rows;
         self
     }
 
@@ -36,14 +41,19 @@ impl SorterBuilder<'_> {
         self
     }
 
-    /// Opens a sorter of byte records. Fails as [`RecordSorter::new`] does.
+    /// Opens a sorter of byte records.
+    ///
+    /// # Errors
+    ///
+    /// As [`RecordSorter::new`].
     pub fn records(self) -> Result<RecordSorter> {
-        self.with_scratch(|_| 0)
+        let input = self.admit(|_block_bytes| 0)?;
+        Ok(RecordSorter { revocations: input.grant.revocations(), input: Poisonable::new(input) })
     }
 
-    pub(super) fn with_scratch(self, scratch: impl FnOnce(usize) -> usize) -> Result<RecordSorter> {
-        let intake = Intake::admit(self.account, self.settings, scratch)?;
-        Ok(RecordSorter { revocations: intake.grant.revocations(), intake: Ok(intake) })
+    /// Makes the core of either kind of sorter, as [`SortInput::admit`] does.
+    pub(super) fn admit(self, scratch_bytes: impl FnOnce(usize) -> usize) -> Result<SortInput> {
+        SortInput::admit(self.account, self.settings, scratch_bytes)
     }
 }
 
@@ -63,33 +73,41 @@ impl SorterBuilder<'_> {
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct RecordSorter {
-    intake: Result<Intake>,
+    input: Poisonable<SortInput>,
     revocations: Revocations,
 }
 
 impl RecordSorter {
     /// Opens a sorter with the default settings, and sets its minimum memory aside.
     ///
-    /// Fails, stating that minimum, if `account` has no room for it.
+    /// # Errors
+    ///
+    /// [`ErrorKind::TooLarge`] or [`ErrorKind::OutOfMemory`] if the sorter is
+    /// [not admitted](crate::buffer#admission). The message states its minimum.
     pub fn new(account: &Account) -> Result<Self> {
         Self::builder(account).records()
     }
 
     /// Starts on a sorter with other settings.
     pub fn builder(account: &Account) -> SorterBuilder<'_> {
-        let settings = Settings { limit: usize::MAX, threads: 1, compress: false };
+        let settings = SorterSettings { row_limit: usize::MAX, threads: 1, compress: false };
         SorterBuilder { account, settings }
     }
 
     /// Copies a record in. When memory is refused or revoked, it first sorts and spills those that
     /// it holds, and blocks on that.
     ///
-    /// Fails if the disk is full, the account is aborted, or the record is over an eighth of the
-    /// limit. One that is larger than a block (64 to 256 KiB) also fails if others hold the memory
-    /// that it needs.
+    /// # Errors
+    ///
+    /// Each of these [poisons](crate::buffer#failures) the sorter:
+    ///
+    /// - [`ErrorKind::TooLarge`] if the record is over an eighth of the limit.
+    /// - [`ErrorKind::OutOfMemory`] if it is larger than a block (64 to 256 KiB), and others hold
+    ///   the memory that it needs.
+    /// - Any error of [`spill`](Self::spill).
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
-        self.attempt(|intake| intake.push(key, value))
+        self.input.run(|input| input.push(key, value))
     }
 
     /// Tells an engine when the sorter is asked for its memory, before and after it finishes.
@@ -98,46 +116,60 @@ impl RecordSorter {
     }
 
     /// Spills if the sorter has been asked for its memory, and otherwise costs one atomic load.
-    /// Fails if the disk is full or the account is aborted.
+    ///
+    /// # Errors
+    ///
+    /// As [`spill`](Self::spill).
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.attempt(Intake::answer_revocation)
+        self.input.run(SortInput::answer_revocation)
     }
 
     /// Spills the records in memory as a run, unasked, and keeps only the minimum memory.
-    /// Fails as [`answer_revocation`](Self::answer_revocation) does.
+    ///
+    /// # Errors
+    ///
+    /// Each of these [poisons](crate::buffer#failures) the sorter:
+    ///
+    /// - [`ErrorKind::DiskFull`] if the run does not fit on the disk.
+    /// - [`ErrorKind::Io`] if the disk fails, or a thread to sort on cannot be started.
+    /// - [`ErrorKind::Corrupt`] if earlier runs must be merged, and one is damaged.
+    /// - [`ErrorKind::Aborted`] if the account has been aborted.
     pub fn spill(&mut self) -> Result<()> {
-        self.attempt(Intake::release)
+        self.input.run(SortInput::spill_and_free_arena)
     }
 
-    /// Sorts the records in memory, and merges runs until the rest can be read at once. Fails if
-    /// the disk does or the account is aborted.
-    pub fn finish(self) -> Result<SortedRecords> {
-        Ok(SortedRecords {
-            outflow: Ok(Some(self.intake?.finish()?)),
-            revocations: self.revocations,
-        })
-    }
-
-    #[inline]
-    pub(super) fn attempt(&mut self, step: impl FnOnce(&mut Intake) -> Result<()>) -> Result<()> {
-        attempt(&mut self.intake, step)
+    /// Sorts the records in memory, and merges runs until the rest can be read at once.
+    ///
+    /// # Errors
+    ///
+    /// As [`spill`](Self::spill).
+    pub fn finish(mut self) -> Result<SortedRecords> {
+        let output = self.input.take()?.finish()?;
+        Ok(SortedRecords { output: Poisonable::new(output), revocations: self.revocations })
     }
 }
 
 /// The records of a [`RecordSorter`], in order. Disk is freed as they are read, and all else at
 /// their end or at an error, which every later call repeats.
 pub struct SortedRecords {
-    outflow: Result<Option<Outflow>>,
+    output: Poisonable<SortOutput>,
     revocations: Revocations,
 }
 
 impl SortedRecords {
     /// The next key and value. May block on a read, or on a spill if memory has been revoked.
-    /// Fails if the disk does or the account is aborted.
+    ///
+    /// # Errors
+    ///
+    /// - [`ErrorKind::Io`] or [`ErrorKind::Corrupt`] if a run cannot be read.
+    /// - [`ErrorKind::DiskFull`] if memory was revoked, and its records do not fit on the disk.
+    /// - [`ErrorKind::Aborted`] if the account has been aborted.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>> {
-        self.attempt(Outflow::advance)?;
-        Ok(self.current())
+        match self.output.next(|output| Ok(output.advance()?.then_some(())))? {
+            Some(()) => Ok(self.output.get()?.current()),
+            None => Ok(None),
+        }
     }
 
     /// As [`RecordSorter::revocations`].
@@ -145,29 +177,13 @@ impl SortedRecords {
         self.revocations.clone()
     }
 
-    /// As [`RecordSorter::answer_revocation`]: the records still in memory spill.
+    /// If the sorter has been asked for its memory, spills the records that are still in it.
+    ///
+    /// # Errors
+    ///
+    /// As [`next_record`](Self::next_record).
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.attempt(|outflow| outflow.answer_revocation().map(|()| true))
-    }
-
-    /// The last record given, again.
-    #[inline]
-    pub(super) fn current(&self) -> Option<(&[u8], &[u8])> {
-        self.outflow.as_ref().ok()?.as_ref()?.current()
-    }
-
-    /// Runs a step that says whether the sort goes on.
-    #[inline]
-    pub(super) fn attempt(
-        &mut self,
-        step: impl FnOnce(&mut Outflow) -> Result<bool>,
-    ) -> Result<()> {
-        attempt(&mut self.outflow, |outflow| {
-            if outflow.as_mut().map(step).transpose()? == Some(false) {
-                *outflow = None;
-            }
-            Ok(())
-        })
+        self.output.run_unless_ended(SortOutput::answer_revocation)
     }
 }
 

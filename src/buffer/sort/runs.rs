@@ -1,144 +1,206 @@
 //! The sorted runs that have left the arena, and the guarantee that lets them be merged.
+//!
+//! A merge keeps one block of each run in memory. So the guarantee for blocks is counted in
+//! *slots*, each of which holds the largest block, and the number of readers' slots is the most runs
+//! that can be merged at once. The minimum has a few. More are asked for when they would save a
+//! pass or let the readers load ahead, and a refusal only makes the sort slower.
+//!
+//! The runs stay in the order of their input, and only neighbours are merged, which keeps the sort
+//! stable.
 
-use super::arena::Arena;
-use super::merge::{Merge, Source};
-use crate::buffer::{BLOCK_INDEX_BYTES, Grant, RecordReader, RecordWriter, Run};
+use super::arena::SortArena;
+use super::merge::{MergeSource, Merger};
+use crate::buffer::grant::MemoryGrant;
+use crate::buffer::record::{RecordReader, RecordWriter};
+use crate::buffer::run::{BLOCK_INDEX_BYTES, BlockRun};
 use crate::error::Result;
 
 /// At this many runs some are merged, so that their list does not grow with the input.
 const MAX_RUNS: usize = 256;
+/// The most runs that are then merged into one.
+const MAX_EARLY_MERGE: usize = MAX_RUNS / 4;
 /// The readers that the minimum has room for, while no record is larger than a block.
 const MIN_READERS: usize = 4;
+/// The readers that there always are, however large a record is, since a merge needs two.
+const FEWEST_READERS: usize = 2;
+/// The slots beside the readers': the block that is being written, and a spare one.
+const OTHER_SLOTS: usize = 2;
 /// The most blocks that a reader loads ahead.
 const MAX_READ_AHEAD: usize = 8;
 /// More than a block takes beyond its bytes: a record's lengths, the rest of a page, its chunk.
 const BLOCK_OVERHEAD: usize = 5 << 10;
+/// Readers may take the limit divided by the first of these in the final merge, where they save a
+/// pass. For an early merge, or to read ahead, it is divided by the second.
+const FINAL_MERGE_LIMIT_DIVISOR: usize = 4;
+const USUAL_LIMIT_DIVISOR: usize = 8;
 
-/// Runs in the order of their input, which merging neighbours keeps.
-pub(super) struct Runs {
-    runs: Vec<Run>,
-    block: usize,
+pub(super) struct SortedRuns {
+    /// In the order of their input.
+    runs: Vec<BlockRun>,
+    block_bytes: usize,
     compress: bool,
-    /// No run needs more records than this.
-    limit: usize,
+    /// The sort's limit on rows. No run needs more records than this.
+    row_limit: usize,
     /// The most that one block takes, which a large record raises.
-    slot: usize,
+    slot_bytes: usize,
     /// How many runs the guarantee lets be read at once.
     readers: usize,
 }
 
-impl Runs {
+impl SortedRuns {
     /// The most heap that the list and a merge take.
-    pub(super) const HEAP_BYTES: usize = (MAX_RUNS + 1) * (size_of::<Run>() + Merge::SOURCE_BYTES);
+    pub const HEAP_BYTES: usize = (MAX_RUNS + 1) * (size_of::<BlockRun>() + Merger::SOURCE_BYTES);
 
-    pub(super) fn new(block: usize, compress: bool, limit: usize) -> Self {
-        let slot = block + BLOCK_OVERHEAD;
-        Self { runs: Vec::new(), block, compress, limit, slot, readers: MIN_READERS }
+    pub fn new(block_bytes: usize, compress: bool, row_limit: usize) -> Self {
+        let slot_bytes = block_bytes + BLOCK_OVERHEAD;
+        Self {
+            runs: Vec::new(),
+            block_bytes,
+            compress,
+            row_limit,
+            slot_bytes,
+            readers: MIN_READERS,
+        }
     }
 
-    /// The guarantee that it starts with.
-    pub(super) fn minimum(&self) -> usize {
-        self.guarantee(MIN_READERS, self.slot, 0)
+    /// The guarantee that a sort starts with.
+    pub fn min_guarantee(&self) -> usize {
+        self.guarantee(MIN_READERS, self.slot_bytes)
     }
 
-    /// Room for the readers, a writer, a block to compress into, and an index that is about to
-    /// grow by `coming` bytes of records. A block may be only half full.
-    fn guarantee(&self, readers: usize, slot: usize, coming: usize) -> usize {
-        let blocks = self.runs.iter().map(Run::blocks).sum::<usize>() + 2 * coming / self.block;
-        (readers + 2 + usize::from(self.compress)) * slot + blocks * BLOCK_INDEX_BYTES
+    /// Room for so many readers, the other slots, a block to compress into, and the runs' index.
+    fn guarantee(&self, readers: usize, slot_bytes: usize) -> usize {
+        let slots = readers + OTHER_SLOTS + usize::from(self.compress);
+        let blocks: usize = self.runs.iter().map(BlockRun::blocks).sum();
+        slots * slot_bytes + blocks * BLOCK_INDEX_BYTES
     }
 
-    /// Makes sure that runs with a record of `len` bytes can be merged.
-    pub(super) fn allow(&mut self, grant: &mut Grant, len: usize) -> Result<bool> {
-        let slot = len.saturating_add(BLOCK_OVERHEAD);
-        if slot > self.slot {
-            let readers = (self.readers * self.slot / slot).max(2);
-            if !grant.try_set_aside(self.guarantee(readers, slot, 0))? {
+    /// Tries to make sure that runs with a key and value of `len` bytes can be merged. The slots
+    /// become larger and fewer, so that the readers take about the same memory as before.
+    pub fn try_allow_record(&mut self, grant: &mut MemoryGrant, len: usize) -> Result<bool> {
+        let slot_bytes = len.saturating_add(BLOCK_OVERHEAD);
+        if slot_bytes > self.slot_bytes {
+            let readers = (self.readers * self.slot_bytes / slot_bytes).max(FEWEST_READERS);
+            if !grant.try_guarantee_blocks(self.guarantee(readers, slot_bytes))? {
                 return Ok(false);
             }
-            (self.readers, self.slot) = (readers, slot);
+            self.readers = readers;
+            self.slot_bytes = slot_bytes;
         }
         Ok(true)
     }
 
-    /// Asks for up to `wanted` readers, within `most` bytes. Says whether it has them all.
-    fn widen(&mut self, grant: &mut Grant, wanted: usize, most: usize) -> Result<bool> {
-        let mut readers = wanted.min(most / self.slot);
+    /// Asks for up to `wanted` readers in all, within `max_bytes`. Says whether it has them all.
+    fn try_add_readers(
+        &mut self,
+        grant: &mut MemoryGrant,
+        wanted: usize,
+        max_bytes: usize,
+    ) -> Result<bool> {
+        let mut readers = wanted.min(max_bytes / self.slot_bytes);
         while readers > self.readers {
-            if grant.try_set_aside(self.guarantee(readers, self.slot, 0))? {
+            if grant.try_guarantee_blocks(self.guarantee(readers, self.slot_bytes))? {
                 self.readers = readers;
             }
+            // After a refusal, ask for a quarter less. After a grant, this ends the loop.
             readers -= readers.div_ceil(4);
         }
         Ok(self.readers >= wanted)
     }
 
-    /// Asks to read every run and one more at once. A pass saved is worth a quarter of the limit.
-    pub(super) fn widen_for_all(&mut self, grant: &mut Grant) -> Result<bool> {
-        self.widen(grant, self.runs.len() + 1, grant.limit() / 4)
+    /// Asks to read every run at once, and one more, which the arena becomes if it is revoked.
+    pub fn try_read_all_at_once(&mut self, grant: &mut MemoryGrant) -> Result<bool> {
+        self.try_add_readers(grant, self.runs.len() + 1, grant.limit() / FINAL_MERGE_LIMIT_DIVISOR)
     }
 
-    /// Writes the records of a sorted arena, from rank `first` on.
-    pub(super) fn write(&self, grant: &Grant, arena: &Arena, first: usize) -> Result<Run> {
-        let mut writer = RecordWriter::new(grant.account(), self.block, self.compress);
+    fn writer(&self, grant: &MemoryGrant) -> RecordWriter {
+        RecordWriter::new(grant.block_account(), self.block_bytes, self.compress)
+    }
+
+    /// Writes the records of a sorted arena, from rank `first` on, as a run that the caller keeps.
+    pub fn write_run(
+        &self,
+        grant: &MemoryGrant,
+        arena: &SortArena,
+        first: usize,
+    ) -> Result<BlockRun> {
+        let mut writer = self.writer(grant);
         for rank in first..arena.rows() {
-            arena.fetch_from(rank);
-            writer.push(&[arena.record(rank)])?;
+            arena.prefetch_from(rank);
+            writer.push_record(arena.record(rank))?;
         }
         writer.finish()
     }
 
     /// Adds a sorted arena as the newest run.
-    pub(super) fn push(&mut self, grant: &mut Grant, arena: &Arena) -> Result<()> {
+    pub fn push(&mut self, grant: &mut MemoryGrant, arena: &SortArena) -> Result<()> {
         if self.runs.len() == MAX_RUNS {
-            self.widen(grant, MAX_RUNS / 4, grant.limit() / 8)?;
-            self.merge_smallest(grant, self.readers.min(MAX_RUNS / 4))?;
+            self.try_add_readers(grant, MAX_EARLY_MERGE, grant.limit() / USUAL_LIMIT_DIVISOR)?;
+            self.merge_smallest(grant, self.readers.min(MAX_EARLY_MERGE))?;
         }
-        // If this is refused, the index takes from the spare block, and then from what is free.
-        grant.try_set_aside(self.guarantee(self.readers, self.slot, arena.bytes()))?;
-        let run = self.write(grant, arena, 0)?;
+        // Twice the blocks, since one may be only half full.
+        let new_blocks = 2 * arena.record_bytes() / self.block_bytes;
+        let guarantee = self.guarantee(self.readers, self.slot_bytes);
+        // If this is refused, the index takes from the spare slot, and then from what is free.
+        grant.try_guarantee_blocks(guarantee + new_blocks * BLOCK_INDEX_BYTES)?;
+        let run = self.write_run(grant, arena, 0)?;
         self.runs.push(run);
         Ok(())
     }
 
     /// Replaces the `count` neighbours that are smallest together by one run.
-    fn merge_smallest(&mut self, grant: &Grant, count: usize) -> Result<()> {
-        let bytes =
-            |&start: &usize| self.runs[start..][..count].iter().map(Run::bytes).sum::<u64>();
-        let start = (0..=self.runs.len() - count).min_by_key(bytes).unwrap_or(0);
-        let ahead = self.read_ahead(count);
-        let sources = self.runs.drain(start..start + count).map(|run| source(run, ahead));
-        let mut merge = Merge::new(sources.collect())?;
-        let mut writer = RecordWriter::new(grant.account(), self.block, self.compress);
-        for _ in 0..self.limit {
-            let Some(record) = merge.record() else { break };
-            writer.push(&[record])?;
-            merge.advance()?;
+    fn merge_smallest(&mut self, grant: &MemoryGrant, count: usize) -> Result<()> {
+        let bytes_from =
+            |&start: &usize| self.runs[start..][..count].iter().map(BlockRun::bytes).sum::<u64>();
+        let start = (0..=self.runs.len() - count).min_by_key(bytes_from).unwrap_or(0);
+        let read_ahead = self.read_ahead_for(count);
+        let sources = self.runs.drain(start..start + count).map(|run| source(run, read_ahead));
+        let mut merger = Merger::new(sources.collect())?;
+        let mut writer = self.writer(grant);
+        for _ in 0..self.row_limit {
+            let Some(record) = merger.record() else { break };
+            writer.push_record(record)?;
+            merger.advance()?;
         }
         self.runs.insert(start, writer.finish()?);
         Ok(())
     }
 
-    fn read_ahead(&self, runs: usize) -> usize {
-        (self.readers / runs - 1).min(MAX_READ_AHEAD)
+    /// How many blocks each of so many sources may load ahead, out of the slots that are left over.
+    fn read_ahead_for(&self, sources: usize) -> usize {
+        (self.readers / sources - 1).min(MAX_READ_AHEAD)
     }
 
-    /// Merges until the runs can all be read at once, and starts on that with a sorted arena,
-    /// which there must be [room](Self::widen_for_all) for.
-    pub(super) fn merge(&mut self, grant: &mut Grant, arena: Option<Arena>) -> Result<Merge> {
-        while arena.is_none() && !self.widen_for_all(grant)? && self.runs.len() > self.readers {
-            // The odd merge comes first, when the runs are smallest.
-            self.merge_smallest(grant, (self.runs.len() - 2) % (self.readers - 1) + 2)?;
+    /// Merges runs until the rest can be read at once, and starts the merge of those.
+    ///
+    /// A sorted `arena` becomes its last source. It may only be given after
+    /// [`try_read_all_at_once`](Self::try_read_all_at_once) has succeeded.
+    pub fn start_final_merge(
+        &mut self,
+        grant: &mut MemoryGrant,
+        arena: Option<SortArena>,
+    ) -> Result<Merger> {
+        while arena.is_none()
+            && !self.try_read_all_at_once(grant)?
+            && self.runs.len() > self.readers
+        {
+            // A full merge makes `readers - 1` fewer runs. The one that is not full comes first,
+            // while the runs are smallest, so that all later ones are.
+            let count = (self.runs.len() - 2) % (self.readers - 1) + 2;
+            self.merge_smallest(grant, count)?;
         }
-        self.widen(grant, self.runs.len() * (1 + MAX_READ_AHEAD) + 1, grant.limit() / 8)?;
-        let ahead = self.read_ahead((self.runs.len() + usize::from(arena.is_some())).max(1));
-        let last = arena.map_or(Source::Ended, |arena| Source::Memory(arena, 0));
-        let sources = self.runs.drain(..).map(|run| source(run, ahead));
-        Merge::new(sources.chain([last]).collect())
+        let with_read_ahead = self.runs.len() * (1 + MAX_READ_AHEAD) + 1;
+        self.try_add_readers(grant, with_read_ahead, grant.limit() / USUAL_LIMIT_DIVISOR)?;
+        let source_count = self.runs.len() + usize::from(arena.is_some());
+        let read_ahead = self.read_ahead_for(source_count.max(1));
+        let last =
+            arena.map_or(MergeSource::Ended, |arena| MergeSource::Arena { arena, reached: 0 });
+        let sources = self.runs.drain(..).map(|run| source(run, read_ahead));
+        Merger::new(sources.chain([last]).collect())
     }
 }
 
-fn source(mut run: Run, ahead: usize) -> Source {
-    run.read_ahead(ahead);
-    Source::Run(RecordReader::new(run))
+fn source(mut run: BlockRun, read_ahead: usize) -> MergeSource {
+    run.set_read_ahead(read_ahead);
+    MergeSource::Run(RecordReader::new(run))
 }

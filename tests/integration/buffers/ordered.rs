@@ -109,7 +109,6 @@ fn every_buffer_keeps_order_and_unused_values_while_it_spills() {
 #[test]
 fn ordered_dictionaries_of_any_type_and_parent_are_kept() {
     let store = small(0).memory(16 * MIB).build().unwrap();
-    let mut grouped = 0;
     for seed in 0..80 {
         let input = random_ordered(seed, 40);
         let batches = [input.slice(0, 1), input.slice(1, 39)];
@@ -121,12 +120,6 @@ fn ordered_dictionaries_of_any_type_and_parent_are_kept() {
             );
         }
 
-        // A grouper takes no dictionary within a union, and no nested one with nested values.
-        let builder = Grouper::builder(store.account(), |_: &mut u64, _| {});
-        if builder.batches(input.schema(), ["x"]).is_err() {
-            continue;
-        }
-        grouped += 1;
         for GroupBatch { keys, .. } in groups_of(store.account(), &batches) {
             keys[1].to_data().validate_full().unwrap();
             // A dictionary that is not ordered has become its values, so the type may differ.
@@ -134,7 +127,6 @@ fn ordered_dictionaries_of_any_type_and_parent_are_kept() {
             assert_same_dictionaries(&fields, &keys[1..], &input);
         }
     }
-    assert!(grouped > 60, "{grouped}");
     assert_nothing_held(&store);
 }
 

@@ -1,4 +1,8 @@
-//! The states that need no code from the caller.
+//! The states that need no code from the caller: numbers, booleans and plain structs, and options,
+//! arrays and tuples of any states.
+//!
+//! A plain value is encoded as its own bytes, since only this process reads them again. An array or
+//! a tuple is its parts end to end, each after a `u32` length unless its length is fixed.
 
 use super::state::GroupState;
 use crate::error::{Error, ErrorKind, Result};
@@ -26,7 +30,7 @@ use bytemuck::Pod;
 pub struct PodState<T>(pub T);
 
 #[cold]
-fn damaged() -> Error {
+fn wrong_length() -> Error {
     Error::new(ErrorKind::Corrupt, "a state is damaged: it has the wrong length")
 }
 
@@ -46,11 +50,12 @@ impl<T: Pod> GroupState for PodState<T> {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
-        bytemuck::try_pod_read_unaligned(bytes).map(Self).map_err(|_| damaged())
+        bytemuck::try_pod_read_unaligned(bytes).map(Self).map_err(|_| wrong_length())
     }
 }
 
-/// Each type is stored as the plain one after it.
+/// Implements the trait for scalars. In `type: stored = read`, the type is encoded as the plain type
+/// `stored`, and `read` converts that back. A type by itself is stored as it is.
 macro_rules! scalars {
     ($($type:ty: $stored:ty = $read:expr),*) => {$(
         impl GroupState for $type {
@@ -85,10 +90,11 @@ scalars!(bool: u8 = |byte| byte != 0);
 
 /// Writes one part of a state, after its length unless that is fixed.
 #[inline]
-fn put<S: GroupState>(part: &S, out: &mut Vec<u8>) {
+fn encode_part<S: GroupState>(part: &S, out: &mut Vec<u8>) {
     if S::ENCODED_LEN.is_some() {
         return part.encode(out);
     }
+    // The length is known only afterwards, so room is left for it.
     let start = out.len() + size_of::<u32>();
     out.resize(start, 0);
     part.encode(out);
@@ -96,18 +102,22 @@ fn put<S: GroupState>(part: &S, out: &mut Vec<u8>) {
     out[start - size_of::<u32>()..start].copy_from_slice(&len.to_ne_bytes());
 }
 
+/// Reads what [`encode_part`] wrote, and cuts it off the front of `bytes`.
 #[inline]
-fn take<S: GroupState>(bytes: &mut &[u8]) -> Result<S> {
+fn decode_part<S: GroupState>(bytes: &mut &[u8]) -> Result<S> {
     let len = match S::ENCODED_LEN {
         Some(len) => len,
-        None => u32::decode(bytes.split_off(..size_of::<u32>()).ok_or_else(damaged)?)? as usize,
+        None => {
+            u32::decode(bytes.split_off(..size_of::<u32>()).ok_or_else(wrong_length)?)? as usize
+        }
     };
-    S::decode(bytes.split_off(..len).ok_or_else(damaged)?)
+    S::decode(bytes.split_off(..len).ok_or_else(wrong_length)?)
 }
 
-const fn total(lens: &[Option<usize>]) -> Option<usize> {
+/// The sum of the lengths, if all are fixed.
+const fn total_len(lens: &[Option<usize>]) -> Option<usize> {
     let [first, rest @ ..] = lens else { return Some(0) };
-    match (*first, total(rest)) {
+    match (*first, total_len(rest)) {
         (Some(first), Some(rest)) => Some(first + rest),
         _ => None,
     }
@@ -128,7 +138,8 @@ impl<S: GroupState> GroupState for Option<S> {
     }
 
     fn decode(mut bytes: &[u8]) -> Result<Self> {
-        take::<bool>(&mut bytes)?.then(|| S::decode(bytes)).transpose()
+        let is_some = decode_part::<bool>(&mut bytes)?;
+        is_some.then(|| S::decode(bytes)).transpose()
     }
 }
 
@@ -147,23 +158,24 @@ impl<S: GroupState, const N: usize> GroupState for [S; N] {
     }
 
     fn encode(&self, out: &mut Vec<u8>) {
-        self.iter().for_each(|part| put(part, out));
+        self.iter().for_each(|part| encode_part(part, out));
     }
 
     fn decode(mut bytes: &[u8]) -> Result<Self> {
         let mut parts = Self::empty();
         for part in &mut parts {
-            *part = take(&mut bytes)?;
+            *part = decode_part(&mut bytes)?;
         }
         Ok(parts)
     }
 }
 
+/// Implements the trait for tuples, given as each part's type parameter and its index.
 macro_rules! tuples {
     ($(($($part:ident $at:tt),*))*) => {$(
         #[allow(unused, clippy::unused_unit, reason = "the empty tuple")]
         impl<$($part: GroupState),*> GroupState for ($($part,)*) {
-            const ENCODED_LEN: Option<usize> = total(&[$($part::ENCODED_LEN),*]);
+            const ENCODED_LEN: Option<usize> = total_len(&[$($part::ENCODED_LEN),*]);
 
             fn empty() -> Self {
                 ($($part::empty(),)*)
@@ -174,11 +186,11 @@ macro_rules! tuples {
             }
 
             fn encode(&self, out: &mut Vec<u8>) {
-                $(put(&self.$at, out);)*
+                $(encode_part(&self.$at, out);)*
             }
 
             fn decode(mut bytes: &[u8]) -> Result<Self> {
-                Ok(($(take::<$part>(&mut bytes)?,)*))
+                Ok(($(decode_part::<$part>(&mut bytes)?,)*))
             }
         }
     )*};

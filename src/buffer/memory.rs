@@ -1,0 +1,222 @@
+//! How a queue or a partitioned buffer divides its [grant](super::grant).
+//!
+//! Everything is measured in blocks. The working minimum is charged from the start, and has:
+//!
+//! - the *allowance*, for staged rows (those not yet in a block) or for one table of a join;
+//! - scratch space for what comes and goes within a call;
+//! - the buffer's fixed heap.
+//!
+//! What the buffer holds beyond that is its *surplus*, which is all that revocation can take. The
+//! guarantee for blocks covers the few that are in use, and follows the index of all the others.
+//!
+//! A row that is too large for a block gets an *oversize* one. What is needed to write and read the
+//! largest such block is added to the guarantee, and stays there for as long as the buffer lives.
+
+use super::grant::{MemoryGrant, MinimumMemory, block_bytes};
+use super::run::BLOCK_INDEX_BYTES;
+use crate::account::{Account, Reservation};
+use crate::error::{ErrorKind, Result, size};
+use crate::os::page_size;
+use crate::pool::Reporting;
+
+/// Blocks' worth of heap that come and go within a call: staged rows being finished, a block being
+/// split, and the lists of rows that are being partitioned.
+const SCRATCH_BLOCKS: usize = 4;
+/// Blocks that are guaranteed as chunks: one being built, one being read, and the index as it grows.
+const GUARANTEED_BLOCKS: usize = 4;
+/// A block is at least this many times its format's overhead, so that wide schemas fit some rows.
+const MIN_BLOCK_OVERHEADS: usize = 4;
+/// A block has at most one row for this many bytes, which bounds what is kept for each row.
+const BLOCK_BYTES_PER_ROW: usize = 32;
+/// The copies of an oversize block that can exist at once, on the heap and as chunks.
+const OVERSIZE_HEAP_COPIES: usize = 4;
+const OVERSIZE_CHUNK_COPIES: usize = 2;
+const OVERSIZE_COPIES: usize = OVERSIZE_HEAP_COPIES + OVERSIZE_CHUNK_COPIES;
+
+/// What a buffer needs in order to finish.
+pub(super) struct MemoryNeeds {
+    /// What its format takes for one block, beside the rows.
+    pub block_overhead: usize,
+    /// The blocks' worth of staged rows that are always allowed.
+    pub staged_blocks: usize,
+    /// The caller's bytes for each row of a table. A table of one block is always allowed.
+    pub table_row_bytes: usize,
+    /// Heap that is held throughout.
+    pub fixed_bytes: usize,
+}
+
+pub(super) struct BufferMemory {
+    grant: MemoryGrant,
+    block_bytes: usize,
+    block_overhead: usize,
+    /// The bytes of staged rows or tables that the minimum covers.
+    allowance: usize,
+    /// The working minimum, which is always charged.
+    minimum: usize,
+    /// What is charged above the minimum.
+    surplus: usize,
+    /// By how much the largest block may pass `block_bytes`.
+    oversize: usize,
+    /// The charge for that excess in the copies on the heap, paid from the guarantee for blocks.
+    oversize_copies: Option<Reservation>,
+    /// At least the blocks that are alive, in memory or on disk. The buffer keeps this up to date.
+    pub live_blocks: usize,
+    /// What is guaranteed for their index, above the minimum.
+    index_bytes: usize,
+}
+
+impl BufferMemory {
+    /// Sets the minimum aside below `parent`, or fails.
+    pub fn admit(parent: &Account, name: &str, needs: MemoryNeeds) -> Result<Self> {
+        let MemoryNeeds { block_overhead, staged_blocks, table_row_bytes, fixed_bytes } = needs;
+        let min_block_bytes = (MIN_BLOCK_OVERHEADS * block_overhead).next_multiple_of(page_size());
+        let block_bytes = block_bytes(parent.limit()).max(min_block_bytes);
+        // The caller's figures may be absurd. Then the sums saturate, and admission fails.
+        let callers_bytes = (block_bytes / BLOCK_BYTES_PER_ROW).saturating_mul(table_row_bytes);
+        let one_block_table = callers_bytes.saturating_add(2 * block_bytes);
+        let allowance = one_block_table.max(staged_blocks * block_bytes);
+        let held = allowance.saturating_add(fixed_bytes).min(isize::MAX as usize);
+        let minimum = held + SCRATCH_BLOCKS * block_bytes;
+
+        let blocks = GUARANTEED_BLOCKS * block_bytes;
+        let mut grant =
+            MemoryGrant::admit(parent, name, MinimumMemory { working: minimum, blocks })?;
+        grant.try_resize_working(minimum)?;
+        Ok(Self {
+            grant,
+            block_bytes,
+            block_overhead,
+            allowance,
+            minimum,
+            surplus: 0,
+            oversize: 0,
+            oversize_copies: None,
+            live_blocks: 0,
+            index_bytes: 0,
+        })
+    }
+
+    pub fn grant(&mut self) -> &mut MemoryGrant {
+        &mut self.grant
+    }
+
+    /// The account that the buffer's blocks must be built from.
+    pub fn block_account(&self) -> &Account {
+        self.grant.block_account()
+    }
+
+    pub fn block_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    pub fn max_block_rows(&self) -> usize {
+        self.block_bytes / BLOCK_BYTES_PER_ROW
+    }
+
+    /// What the format takes for one block, beside the rows.
+    pub fn block_overhead(&self) -> usize {
+        self.block_overhead
+    }
+
+    /// Whether memory is wanted back. Fails if the account has been aborted.
+    pub fn is_revoked(&self) -> Result<bool> {
+        self.block_account().check_aborted()?;
+        Ok(self.grant.is_revoked())
+    }
+
+    /// The bytes that revocation can take.
+    pub fn surplus(&self) -> usize {
+        self.surplus
+    }
+
+    /// Whether the minimum alone covers so many bytes of staged rows or tables.
+    pub fn minimum_covers(&self, bytes: usize) -> bool {
+        bytes <= self.allowance + self.oversize
+    }
+
+    /// Sets the charge to what the buffer holds, or is about to, and says whether it may.
+    ///
+    /// The allowance pays for `in_allowance` as far as it goes, and for none of `on_top`. Holding
+    /// less than before is never refused. Fails if the account has been aborted.
+    pub fn try_hold(&mut self, in_allowance: usize, on_top: usize) -> Result<bool> {
+        let surplus = in_allowance.saturating_sub(self.allowance + self.oversize) + on_top;
+        let granted = self.grant.try_resize_working(self.minimum + surplus)?;
+        let may_hold = granted || surplus <= self.surplus;
+        if may_hold {
+            self.surplus = surplus;
+        }
+        Ok(may_hold)
+    }
+
+    /// Has the guarantee follow the index of the [live blocks](Self::live_blocks), and says whether
+    /// it does. It moves only in steps, so that most calls do not reach the ledger.
+    pub fn try_cover_index(&mut self) -> Result<bool> {
+        let needed = self.live_blocks * BLOCK_INDEX_BYTES;
+        let step = self.block_bytes / 4;
+        if needed.abs_diff(self.index_bytes) < step {
+            return Ok(true);
+        }
+        let is_covered = self.try_guarantee(self.oversize, needed)?;
+        if is_covered {
+            self.index_bytes = needed;
+        }
+        Ok(is_covered)
+    }
+
+    fn try_guarantee(&mut self, oversize: usize, index_bytes: usize) -> Result<bool> {
+        let usual = GUARANTEED_BLOCKS * self.block_bytes;
+        let on_heap = OVERSIZE_HEAP_COPIES * oversize;
+        // Chunks are charged in whole pages.
+        let in_chunks = OVERSIZE_CHUNK_COPIES * oversize.next_multiple_of(page_size());
+        self.grant.try_guarantee_blocks(usual + on_heap + in_chunks + index_bytes)
+    }
+
+    /// The most heap that a block may hold, if with its first row it holds `first_row_bytes`.
+    ///
+    /// Where that calls for a larger oversize block than any before, the memory for it is set aside.
+    /// Fails with `TooLarge` if that is over half of the limit, and with `OutOfMemory` if it is
+    /// refused. `reporting` says whether the store's owner hears of it.
+    pub fn block_limit_for(
+        &mut self,
+        first_row_bytes: usize,
+        reporting: Reporting,
+    ) -> Result<usize> {
+        if first_row_bytes <= self.block_bytes - self.block_bytes / 4 {
+            return Ok(self.block_bytes);
+        }
+        // Half a block more lets small rows follow, and a slightly larger row come without asking.
+        let wanted = first_row_bytes.saturating_add(self.block_bytes / 2);
+        let oversize = wanted - self.block_bytes;
+        let limit = self.grant.limit();
+        let is_possible = oversize <= limit / 2 / OVERSIZE_COPIES;
+        if oversize > self.oversize
+            && is_possible
+            && self.try_guarantee(oversize, self.index_bytes)?
+        {
+            // The old charge goes first, since the guarantee has no room for both.
+            self.oversize_copies = None;
+            let account = self.block_account().reporting(reporting);
+            self.oversize_copies = Some(account.reserve(OVERSIZE_HEAP_COPIES * oversize)?);
+            self.oversize = oversize;
+        }
+        // Even after a refusal, the row may fit in what there is.
+        let largest_block = self.block_bytes + self.oversize;
+        if first_row_bytes <= largest_block {
+            return Ok(wanted.min(largest_block));
+        }
+
+        let needed = oversize.saturating_mul(OVERSIZE_COPIES);
+        let (kind, why) = match is_possible {
+            true => (ErrorKind::OutOfMemory, "others hold too much of"),
+            false => (ErrorKind::TooLarge, "that is over half of"),
+        };
+        let message = format!(
+            "{} needs {} to write and read a row that takes {}, and {why} its limit of {}",
+            self.block_account().path(),
+            size(needed),
+            size(first_row_bytes),
+            size(limit)
+        );
+        Err(self.block_account().reporting(reporting).refusal(kind, needed, message))
+    }
+}

@@ -1,0 +1,60 @@
+//! One partition's rows, with their hashes, first in and first out.
+//!
+//! The older rows are in sealed blocks, which the pool spills by itself. The newest are *staged*:
+//! they are in an open block on the heap, which cannot spill until it is sealed. Rows are added, and
+//! staged ones charged for, by a [`Partitioner`](super::partitioner::Partitioner).
+
+use crate::buffer::batch::{Batch, Hashed, OpenBlock, read_hashed_block};
+use crate::buffer::hash_split::HashStats;
+use crate::buffer::memory::BufferMemory;
+use crate::buffer::run::BlockRun;
+use crate::error::Result;
+
+pub(super) struct SpillPartition<B: Batch> {
+    pub sealed: BlockRun,
+    /// Never an empty block.
+    pub open: Option<Box<OpenBlock<B>>>,
+    /// Of all the rows that it has been given, even those that have been popped.
+    pub hash_stats: HashStats,
+}
+
+impl<B: Batch> SpillPartition<B> {
+    pub fn new(memory: &BufferMemory) -> Self {
+        let sealed = BlockRun::new(memory.block_account());
+        Self { sealed, open: None, hash_stats: HashStats::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sealed.blocks() == 0 && self.open.is_none()
+    }
+
+    /// The heap of the staged rows.
+    pub fn staged_bytes(&self) -> usize {
+        self.open.as_ref().map_or(0, |open| open.heap_bytes())
+    }
+
+    /// Moves the staged rows to a sealed block. Returns the heap that they held, which the caller
+    /// has still to refund.
+    pub fn seal(&mut self, schema: &B::Schema, memory: &mut BufferMemory) -> Result<usize> {
+        let Some(open) = self.open.take() else { return Ok(0) };
+        let heap_bytes = open.heap_bytes();
+        let rows = open.rows();
+        self.sealed.push(open.into_chunk(schema, memory)?, rows)?;
+        memory.live_blocks += 1;
+        Ok(heap_bytes)
+    }
+
+    /// Takes out the oldest rows: a sealed block, or if there is none the staged rows.
+    pub fn pop(&mut self, schema: &B::Schema) -> Result<Option<Hashed<B>>> {
+        match self.sealed.pop()? {
+            Some(block) => read_hashed_block(&block.bytes, schema, block.rows).map(Some),
+            None => self.open.take().map(|open| open.into_rows(schema)).transpose(),
+        }
+    }
+
+    /// Copies out one sealed block, and keeps it.
+    pub fn read_block(&self, position: usize, schema: &B::Schema) -> Result<Hashed<B>> {
+        let block = self.sealed.get(position)?;
+        read_hashed_block(&block.bytes, schema, block.rows)
+    }
+}
