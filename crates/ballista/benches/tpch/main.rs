@@ -23,11 +23,14 @@ use forebay_ballista::ClusterExt;
 use std::time::{Duration, Instant};
 use std::{env, fs, path::Path, process::Command};
 
+/// The variable that makes this program a stock scheduler or executor.
 const ROLE: &str = "STOCK_BALLISTA_ROLE";
 const VCORES: usize = 1;
 const PARTITIONS: usize = 2 * VCORES;
+/// How often each query is timed. The median is reported.
 const ROUNDS: usize = 3;
 
+/// Each query's SQL, with the rows that DataFusion gives for it in one process.
 type Answers = Vec<(String, Vec<String>)>;
 
 #[tokio::main]
@@ -37,7 +40,8 @@ async fn main() -> anyhow::Result<()> {
     }
     let data = env::args().skip(1).find(|argument| argument != "--bench");
     let data = fs::canonicalize(data.context("name the folder of TPC-H's Parquet files")?)?;
-    let (local, mut answers) = (register(SessionContext::new(), &data).await, Answers::new());
+    let local = register(SessionContext::new(), &data).await;
+    let mut answers = Answers::new();
     for sql in (1..=22).map(queries::tpch) {
         answers.push((sql.clone(), rows(&local, &sql).await?));
     }
@@ -49,6 +53,7 @@ async fn fleet() -> Fleet {
     Fleet::start(&[], &["--memory=256MiB", &format!("--vcores={VCORES}")], 2).await
 }
 
+/// Makes a session in which every table has a cache, which is still empty.
 async fn cached(fleet: &Fleet, data: &Path) -> anyhow::Result<SessionContext> {
     let session = register(fleet.session(PARTITIONS, true).await, data).await;
     for table in TABLES {
@@ -57,15 +62,16 @@ async fn cached(fleet: &Fleet, data: &Path) -> anyhow::Result<SessionContext> {
     Ok(session)
 }
 
+/// Times each query on Forebay with caches, on Forebay without them, and on stock Ballista.
 async fn speed(data: &Path, answers: &Answers) -> anyhow::Result<()> {
-    let (fleet, copy) = (fleet().await, tempfile::tempdir()?);
+    let fleet = fleet().await;
+    // The caches are filled from a copy of the files, so that the copy can be deleted afterwards.
+    let copy = tempfile::tempdir()?;
     for file in TABLES.map(|table| format!("{table}.parquet")) {
         fs::copy(data.join(&file), copy.path().join(file))?;
     }
-    let (ours, uncached) = (
-        cached(&fleet, copy.path()).await?,
-        register(fleet.session(PARTITIONS, true).await, data).await,
-    );
+    let ours = cached(&fleet, copy.path()).await?;
+    let uncached = register(fleet.session(PARTITIONS, true).await, data).await;
     let mut stock =
         processes::Processes::start(Command::new(env::current_exe()?).env(ROLE, "scheduler"))?;
     for _ in 0..2 {
@@ -82,7 +88,8 @@ async fn speed(data: &Path, answers: &Answers) -> anyhow::Result<()> {
     println!("The first run is right. Its files are now deleted, so no later run can read them.\n");
 
     println!("| Query | Cached, ms | Not cached, ms | Stock, ms |\n|---|--:|--:|--:|");
-    let mut logs = [0.; 2];
+    // For the geometric means, the sums of the logarithms of the speedups: cached, and not cached.
+    let mut log_speedups = [0.; 2];
     for (number, (sql, answer)) in (1..).zip(answers) {
         let mut times = [[0.; ROUNDS]; 3];
         for round in 0..ROUNDS {
@@ -98,10 +105,11 @@ async fn speed(data: &Path, answers: &Answers) -> anyhow::Result<()> {
             times[ROUNDS / 2]
         });
         println!("| Q{number} | {cached:.0} | {uncached:.0} | {stock:.0} |");
-        logs = [logs[0] + (stock / cached).ln(), logs[1] + (stock / uncached).ln()];
+        log_speedups =
+            [log_speedups[0] + (stock / cached).ln(), log_speedups[1] + (stock / uncached).ln()];
     }
-    let ([cached, uncached], status) =
-        (logs.map(|sum| (sum / 22.).exp()), ours.cluster_status().await?);
+    let [cached, uncached] = log_speedups.map(|sum| (sum / answers.len() as f64).exp());
+    let status = ours.cluster_status().await?;
     println!(
         "\nGeometric mean: {cached:.2} times stock Ballista's speed cached, and {uncached:.2} not cached."
     );
@@ -118,12 +126,16 @@ async fn speed(data: &Path, answers: &Answers) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Every other kill is with the caches empty. Each comes at a random part of the time that the
-/// same query has just taken from the same state.
+/// Kills an executor during each of 20 random queries, and counts those that still succeed.
+///
+/// Every other query starts with its caches empty, so that the kill may hit a fill. Each query is
+/// first timed from the same state, and the kill comes at a random part of that time.
 async fn kills(data: &Path, answers: &Answers) -> anyhow::Result<()> {
-    let (mut fleet, mut random) = (fleet().await, fastrand::Rng::with_seed(7));
+    let mut fleet = fleet().await;
+    let mut random = fastrand::Rng::with_seed(7);
     let session = cached(&fleet, data).await?;
-    let (mut right, mut failed, mut missed, mut longest) = (0, 0, 0, Duration::ZERO);
+    let (mut right, mut failed, mut missed) = (0, 0, 0);
+    let mut longest = Duration::ZERO;
     for kill in 0..20 {
         let (sql, answer) = &answers[random.usize(..answers.len())];
         let prepare = async || match kill % 2 {
@@ -136,7 +148,8 @@ async fn kills(data: &Path, answers: &Answers) -> anyhow::Result<()> {
         let moment = start.elapsed().mul_f64(random.f64());
         prepare().await?;
 
-        let (start, query) = (Instant::now(), fleet::spawn(&session, sql));
+        let start = Instant::now();
+        let query = fleet::spawn(&session, sql);
         tokio::time::sleep(moment).await;
         missed += usize::from(query.is_finished());
         fleet.kill(random.usize(..2));

@@ -1,4 +1,7 @@
-//! Ballista as it is published, taking the flags that `Processes` gives.
+//! Ballista as it is published, for the benchmark to compare with.
+//!
+//! The benchmark starts copies of itself, which run this in place of Forebay's two binaries. So it
+//! takes the flags that `Processes` gives those, and prints the scheduler's address as they do.
 
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
@@ -7,11 +10,14 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use std::{env, io};
 use tokio::net::TcpListener;
 
+/// Returns the argument that follows `name` on the command line.
 fn flag(name: &str) -> String {
     env::args().skip_while(|argument| argument != name).nth(1).expect("`Processes` gives it")
 }
 
+/// Runs a scheduler if `role` is "scheduler", and otherwise an executor.
 pub async fn serve(role: &str) -> anyhow::Result<()> {
+    // Exit when the parent closes standard input, as `--attached` asks.
     std::thread::spawn(|| {
         _ = io::copy(&mut io::stdin(), &mut io::sink());
         std::process::exit(0)
@@ -27,6 +33,7 @@ pub async fn serve(role: &str) -> anyhow::Result<()> {
         let [listener, _] = ports;
         return Ok(start_grpc_service_with_listener(listener, server).await?);
     }
+    // An executor binds its ports itself. They were bound here only to find two that are free.
     drop(ports);
     let config = ExecutorProcessConfig {
         port,

@@ -1,5 +1,8 @@
 //! Runs SQL over a folder of Parquet files, cached on a cluster of processes on this machine.
 //!
+//! It starts a scheduler and executors on loopback, waits for them to find each other, caches the
+//! tables that the query uses, and runs the query. The processes and their files go when it ends.
+//!
 //! ```sh
 //! cargo run --release -p forebay-ballista --example cluster -- \
 //!     --data DIR --executors 2 --memory 256MiB "SELECT count(*) FROM orders"
@@ -22,8 +25,12 @@ use std::process::{Command, ExitCode};
 use std::{env, path::PathBuf};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// `cargo run` builds no other binary, so this one starts itself with this variable set.
+/// The variable that makes this program a scheduler or an executor. `cargo run` does not build the
+/// crate's two binaries, so the example starts copies of itself in their place.
 const ROLE: &str = "FOREBAY_CLUSTER_ROLE";
+
+/// About how much of an executor's budget each running partition needs.
+const BYTES_PER_VCORE: u64 = 32 << 20;
 
 /// Runs SQL over a folder of Parquet files, cached on a cluster of processes on this machine.
 #[derive(Parser)]
@@ -52,11 +59,12 @@ fn main() -> ExitCode {
     }
 }
 
-/// A signal drops the run, which removes its processes and files.
+/// Runs the query until it ends or a signal comes. A signal drops the future, and with it the
+/// cluster, so its processes and files are removed then too.
 #[tokio::main]
 async fn until_stopped(args: Args) -> anyhow::Result<()> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
         outcome = run(args) => outcome,
         _ = interrupt.recv() => bail!("interrupted"),
@@ -66,20 +74,22 @@ async fn until_stopped(args: Args) -> anyhow::Result<()> {
 
 async fn run(args: Args) -> anyhow::Result<()> {
     let script = folder::Script::new(&args.query, &args.data)?;
-    let (program, executors) = (env::current_exe()?, usize::from(args.executors));
-    // They share this machine's cores, and each partition that runs needs some 32 MiB.
-    let share = std::thread::available_parallelism()?.get() / executors;
-    let vcores = share.min((args.memory.as_u64() >> 25).try_into()?).max(1);
+    let program = env::current_exe()?;
+    let executors = usize::from(args.executors);
+    // The executors share this machine's cores, and each uses no more than its budget can feed.
+    let cores_each = std::thread::available_parallelism()?.get() / executors;
+    let vcores = cores_each.min((args.memory.as_u64() / BYTES_PER_VCORE).try_into()?).max(1);
 
     let mut cluster = Processes::start(Command::new(&program).env(ROLE, "scheduler"))?;
     for _ in 0..executors {
         let flags = [format!("--memory={}", args.memory.as_u64()), format!("--vcores={vcores}")];
-        cluster.add(Command::new(&program).env(ROLE, "executor").args(flags), 0)?;
+        let any_port = 0;
+        cluster.add(Command::new(&program).env(ROLE, "executor").args(flags), any_port)?;
     }
     let config = SessionConfig::new_with_ballista().with_target_partitions(executors * vcores);
     let state = SessionContext::new_with_config(config).state();
     let session = SessionContext::connect_with_state(&cluster.address, state).await?;
-    cluster.joined(&session).await?;
+    cluster.wait_for_executors(&session).await?;
 
     let cache = async |name| session.cache_table(name).await?.fill(&session).await;
     script.run(&session, args.output.as_deref(), cache).await

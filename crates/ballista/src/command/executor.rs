@@ -1,8 +1,11 @@
-//! `forebay-executor`.
+//! The command `forebay-executor`: it turns its flags into a store and an [`Executor`], and serves.
+//!
+//! Each run makes a folder of its own for its spill files and Ballista's shuffle files, and
+//! removes that folder when it stops. So several executors can share one `--work-dir`.
 
-use super::{Network, exit_code};
+use super::{CommonArgs, exit_code};
 use crate::Executor;
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use bytesize::ByteSize;
 use forebay::Store;
@@ -10,18 +13,22 @@ use forebay_datafusion::internal::partitions_within;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+/// How often to try removing the folder. A task that is still running may add a file while the
+/// others are being removed, which makes that attempt fail.
+const REMOVAL_ATTEMPTS: usize = 10;
+
 /// A Ballista executor whose caches, operators and spill files share one memory budget.
 #[derive(clap::Parser)]
 #[command(name = "forebay-executor", version)]
 pub struct ExecutorCommand {
     /// The scheduler, which must be running
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050", value_parser = address)]
+    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50050", value_parser = parse_address)]
     scheduler: (String, u16),
     /// The budget, such as 8GiB
     #[arg(long, value_name = "SIZE")]
     memory: ByteSize,
     #[command(flatten)]
-    network: Network,
+    common: CommonArgs,
     /// The port for Arrow Flight and for Forebay's reports; 0 takes a free one
     #[arg(long, default_value_t = 50051)]
     port: u16,
@@ -43,66 +50,83 @@ pub struct ExecutorCommand {
     reserved_room: Option<ByteSize>,
 }
 
-fn address(text: &str) -> anyhow::Result<(String, u16)> {
+fn parse_address(text: &str) -> anyhow::Result<(String, u16)> {
     let (host, port) = text.rsplit_once(':').context("it has no port")?;
     Ok((host.into(), port.parse()?))
 }
 
 impl ExecutorCommand {
-    /// Serves until it is interrupted or terminated, and removes its files.
+    /// Serves until it fails, or is interrupted or terminated, and then removes its files.
     pub fn run(self) -> ExitCode {
-        let parent = match self.work_dir.clone().map_or_else(forebay::default_spill_dir, Ok) {
-            Ok(parent) => parent,
-            Err(error) => return exit_code(Err(anyhow!("{error}; name a folder with --work-dir"))),
+        exit_code(self.serve_in_new_folder())
+    }
+
+    fn serve_in_new_folder(&self) -> anyhow::Result<()> {
+        let parent = match &self.work_dir {
+            Some(work_dir) => work_dir.clone(),
+            None => forebay::default_spill_dir()
+                .map_err(|error| anyhow!("{error}; name a folder with --work-dir"))?,
         };
-        let folder = tempfile::Builder::new().prefix("forebay-executor-").tempdir_in(&parent);
-        let folder =
-            folder.map_err(|error| anyhow!("cannot work in {}: {error}", parent.display()));
-        exit_code(folder.and_then(|folder| {
-            let outcome = self.network.run(self.serve(folder.path()));
-            // A task that is still running may add a file while the others are removed.
-            let removed = (0..10).any(|_| std::fs::remove_dir_all(&folder).is_ok());
-            if self.network.attached && self.work_dir.is_some() {
-                _ = std::fs::remove_dir(&parent);
-            }
-            outcome.and(removed.then_some(()).context("cannot remove the shuffle files"))
-        }))
+        let folder = tempfile::Builder::new()
+            .prefix("forebay-executor-")
+            .tempdir_in(&parent)
+            .map_err(|error| anyhow!("cannot work in {}: {error}", parent.display()))?;
+
+        let outcome = self.common.run(self.serve(folder.path()));
+
+        let is_removed = (0..REMOVAL_ATTEMPTS).any(|_| std::fs::remove_dir_all(&folder).is_ok());
+        if self.common.attached && self.work_dir.is_some() {
+            // The process that made `--work-dir` may have been killed. Removing it succeeds only
+            // when it is empty, so the last executor to stop is the one that does.
+            _ = std::fs::remove_dir(&parent);
+        }
+        outcome?;
+        ensure!(is_removed, "cannot remove the shuffle files");
+        Ok(())
     }
 
     async fn serve(&self, folder: &Path) -> anyhow::Result<()> {
-        let host = self.network.host()?;
-        // Ballista must be told its ports, and binds them itself.
-        let listeners = [self.network.listen(self.port)?, self.network.listen(self.grpc_port)?];
-        let [port, grpc_port] = listeners.each_ref().map(|it| it.local_addr().map(|it| it.port()));
-        let (port, grpc_port, memory) = (port?, grpc_port?, usize::try_from(self.memory.0)?);
+        let host = self.common.advertised_host()?;
+        // Ballista binds its ports itself, and must be told their numbers. Binding them here first
+        // turns a 0 into a free port, and reports a port that is taken before anything has started.
+        let flight_listener = self.common.listen(self.port)?;
+        let grpc_listener = self.common.listen(self.grpc_port)?;
+        let port = flight_listener.local_addr()?.port();
+        let grpc_port = grpc_listener.local_addr()?.port();
 
-        let store =
+        let memory = usize::try_from(self.memory.as_u64())?;
+        let mut builder =
             Store::builder().executor(format!("{host}:{port}")).memory(memory).spill_dir(folder);
-        let store =
-            self.disk_quota.into_iter().fold(store, |it, quota| it.disk_quota(quota.0)).build()?;
+        if let Some(quota) = self.disk_quota {
+            builder = builder.disk_quota(quota.as_u64());
+        }
+        let store = builder.build()?;
         store.warnings().iter().for_each(|warning| log::warn!("{warning}"));
         let executor = match self.reserved_room {
-            Some(room) => Executor::with_reserved_room(&store, room.0.try_into()?)?,
+            Some(room) => Executor::with_reserved_room(&store, room.as_u64().try_into()?)?,
             None => Executor::new(&store),
         };
+
+        let (scheduler_host, scheduler_port) = &self.scheduler;
         let cores = std::thread::available_parallelism()?.get();
         let config = executor.configure(ExecutorProcessConfig {
-            bind_host: self.network.literal(),
+            bind_host: self.common.bind_host(),
             external_host: Some(host),
             port,
             grpc_port,
-            scheduler_host: self.scheduler.0.clone(),
-            scheduler_port: self.scheduler.1,
+            scheduler_host: scheduler_host.clone(),
+            scheduler_port: *scheduler_port,
             vcores: self.vcores.map_or(partitions_within(cores, memory), Into::into),
             work_dir: Some(folder.to_str().context("the folder's name is not UTF-8")?.into()),
-            // A heartbeat also registers it again, with a scheduler that has restarted.
+            // A heartbeat also registers the executor with a scheduler that has restarted, so a
+            // short interval brings the cluster back quickly.
             executor_heartbeat_interval_seconds: 1,
             ..Default::default()
         });
-        drop(listeners);
-        let (scheduler, port) = &self.scheduler;
-        start_executor_process(config.into())
-            .await
-            .map_err(|error| anyhow!("{error} (the scheduler is {scheduler}:{port})"))
+        // Release the ports as late as possible, since another process could take them meanwhile.
+        drop((flight_listener, grpc_listener));
+        start_executor_process(config.into()).await.map_err(|error| {
+            anyhow!("{error} (the scheduler is {scheduler_host}:{scheduler_port})")
+        })
     }
 }

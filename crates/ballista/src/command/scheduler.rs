@@ -1,6 +1,6 @@
-//! `forebay-scheduler`.
+//! The command `forebay-scheduler`: it turns its flags into a [`Scheduler`], and serves.
 
-use super::{Network, exit_code};
+use super::{CommonArgs, exit_code};
 use crate::Scheduler;
 use ballista_scheduler::config::SchedulerConfig;
 use bytesize::ByteSize;
@@ -12,7 +12,7 @@ use std::{process::ExitCode, time::Duration};
 #[command(name = "forebay-scheduler", version)]
 pub struct SchedulerCommand {
     #[command(flatten)]
-    network: Network,
+    common: CommonArgs,
     /// The port for clients and executors; 0 takes a free one
     #[arg(long, default_value_t = 50050)]
     port: u16,
@@ -21,7 +21,7 @@ pub struct SchedulerCommand {
     query_limit: Option<ByteSize>,
     /// The job to cancel when executors stay out of memory
     #[arg(long, value_enum, default_value = "largest-on-blocked")]
-    victim: Choice,
+    victim: VictimArg,
     /// Before that, give the largest job the executors' reserved room
     #[arg(long)]
     favour_largest: bool,
@@ -33,22 +33,26 @@ pub struct SchedulerCommand {
     cache_lease: u64,
 }
 
+/// The values of `--victim`. It mirrors [`Victim`], since the core crate does not depend on clap.
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Choice {
+enum VictimArg {
     Nobody,
     Largest,
     LargestOnBlocked,
 }
 
 impl SchedulerCommand {
-    /// Prints the address, and serves.
+    /// Prints the address that it listens on, and serves until it fails or is stopped.
     pub fn run(self) -> ExitCode {
-        exit_code(self.network.run(self.serve()))
+        exit_code(self.common.run(self.serve()))
     }
 
     async fn serve(&self) -> anyhow::Result<()> {
-        let (host, listener) = (self.network.host()?, self.network.listen(self.port)?);
+        let host = self.common.advertised_host()?;
+        let listener = self.common.listen(self.port)?;
+        // Tokio requires this of a listener that it takes over.
         listener.set_nonblocking(true)?;
+        // A parent that passed `--port=0` reads the port from this line.
         println!("listening on {host}:{}", listener.local_addr()?.port());
         let config = SchedulerConfig {
             external_host: host,
@@ -57,13 +61,15 @@ impl SchedulerCommand {
             expire_dead_executor_interval_seconds: 1,
             ..Default::default()
         };
-        let policy =
-            Policy::default().favour_largest(self.favour_largest).victim(match self.victim {
-                Choice::Nobody => Victim::Nobody,
-                Choice::Largest => Victim::Largest,
-                Choice::LargestOnBlocked => Victim::LargestOnBlocked,
-            });
-        let policy = self.query_limit.into_iter().fold(policy, |it, limit| it.query_limit(limit.0));
+        let victim = match self.victim {
+            VictimArg::Nobody => Victim::Nobody,
+            VictimArg::Largest => Victim::Largest,
+            VictimArg::LargestOnBlocked => Victim::LargestOnBlocked,
+        };
+        let mut policy = Policy::default().favour_largest(self.favour_largest).victim(victim);
+        if let Some(limit) = self.query_limit {
+            policy = policy.query_limit(limit.as_u64());
+        }
         let scheduler = Scheduler::new(config)
             .memory_policy(policy)
             .cache_lease(Duration::from_secs(self.cache_lease));

@@ -1,4 +1,8 @@
-//! What clients ask a scheduler, and what it asks its executors. Any of them may be repeated.
+//! The messages of the control channel: what clients ask the scheduler, and what the scheduler
+//! asks its executors.
+//!
+//! They travel as JSON, so the names of fields and variants are the wire format, and must not
+//! change. Every request is idempotent, so a caller that gets no answer may send it again.
 
 use forebay::Ticket;
 use forebay::cluster::{Orders, Report, Summary};
@@ -6,43 +10,56 @@ use serde::{Deserialize, Serialize};
 use std::{collections::HashMap, time::Duration};
 use uuid::Uuid;
 
-/// From a client.
+/// What a client asks the scheduler. The response is null, except where a variant says otherwise.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum ClientRequest {
+    /// Does nothing. An answer shows that the scheduler is there, and runs Forebay.
     Hello,
-    /// The client still has this cache.
+    /// Extends the lease of the cache with this id, since the client still has it.
     Renew(Uuid),
-    /// Free its rows.
+    /// Frees the rows of the cache with this id. The answer comes once the executors have been
+    /// told to free them, unless a query still reads them.
     Clear(Uuid),
-    /// Answered with a [`ClusterStatus`].
+    /// Asks for a [`ClusterStatus`].
     Status,
-    /// Answered with whether an executor or cached rows were found lost so recently.
+    /// Asks whether an executor, cached rows or shuffle files were found lost within this time. A
+    /// client uses the `bool` that comes back to decide whether to run a failed query again.
     LostWithin(Duration),
 }
 
-/// From the scheduler to an executor.
+/// What the scheduler sends each executor in every round.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Poll {
-    /// Ballista's id for it. Another process that has taken its port answers with null.
+pub struct PollRequest {
+    /// Ballista's id for the executor that is meant. If another executor has taken its port, that
+    /// one obeys nothing and answers with null.
     pub id: String,
+    /// The jobs to abort, the job to favour, and the limit for each job.
     pub orders: Orders,
-    /// For some fills, the only partitions to keep. With none, the fill is freed.
+    /// For each fill that has partitions to free, the indexes of those that stay. An empty list
+    /// frees the whole fill, and a fill that is not named is left alone.
     pub keep: HashMap<String, Vec<u64>>,
 }
 
-/// An executor's answer, once it has obeyed.
+/// An executor's state after it has obeyed a [`PollRequest`].
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Standing {
+pub struct PollResponse {
+    /// The identity of its store, and the memory that each job holds there.
     pub report: Report,
-    pub fills: HashMap<String, Holding>,
+    /// Its part of each fill, by the fill's name.
+    pub fills: HashMap<String, HeldFill>,
+    /// How many tickets it has opened since it started.
     pub reads: u64,
+    /// How many tickets it has refused as another executor's, or as from before a restart.
     pub refused_reads: u64,
 }
 
-/// An executor's part of one fill.
+/// What an executor holds of one fill.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Holding {
+pub struct HeldFill {
+    /// The id of the fill's table. Ids are never reused, so it tells a table that was freed and
+    /// created again from the one that the tickets name.
     pub dataset: u64,
+    /// How many partitions the table has, including any that failed tasks left behind.
     pub partitions: usize,
 }
 
@@ -54,11 +71,12 @@ pub struct ClusterStatus {
     pub memory: Summary,
     /// The filled caches of all clients, in order of name.
     pub caches: Vec<CacheStatus>,
-    /// The cached partitions that the live executors hold, of fills under way too.
+    /// How many cached partitions the live executors hold, including those of fills under way.
     pub partitions: usize,
-    /// How often those executors have opened a cached partition.
+    /// How many times the live executors have opened a cached partition.
     pub reads: u64,
-    /// How often they have refused a ticket as another's, or from before a restart.
+    /// How many times they have refused a ticket as another executor's, or as from before a
+    /// restart.
     pub refused_reads: u64,
 }
 
@@ -68,8 +86,8 @@ pub struct ClusterStatus {
 pub struct CacheStatus {
     /// The table's name, or "a DataFrame".
     pub name: String,
-    /// How many rows it has.
+    /// How many rows the cache has.
     pub rows: u64,
-    /// The owner and size of each partition. None is empty.
+    /// A ticket for each partition, which gives its owner and size. Empty partitions are not kept.
     pub tickets: Vec<Ticket>,
 }

@@ -1,4 +1,8 @@
-//! A unary gRPC method whose argument and result are JSON.
+//! The transport of the control channel: one unary gRPC method, `/forebay.Control/Ask`.
+//!
+//! Its request and its response are each a Protocol Buffers `bytes` value that holds JSON. So the
+//! messages are plain serde types, and the crate needs no `.proto` file or generated code.
+//! [`ControlService`] serves the method, and [`ControlClient`] calls it.
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
@@ -12,45 +16,52 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status, body::Body, metadata::MetadataMap};
 use tonic_prost::ProstCodec;
 
-/// Room for the tickets of some two million partitions.
-const MAX_MESSAGE: usize = 256 << 20;
+/// The largest message that either side accepts. A cluster's status lists a ticket for every
+/// cached partition, and this leaves room for some two million.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
-/// The serving side.
-pub trait Answer: Send + Sync + 'static {
-    type Question: DeserializeOwned + Send;
+/// What answers the requests that reach a [`ControlService`]. Calls may run concurrently.
+pub trait ControlHandler: Send + Sync + 'static {
+    type Request: DeserializeOwned + Send;
 
-    fn answer(
+    /// Acts on `request`. The response is returned as JSON, since its type depends on the request.
+    fn handle(
         &self,
-        question: Self::Question,
+        request: Self::Request,
     ) -> impl Future<Output = serde_json::Result<Vec<u8>>> + Send;
 }
 
-pub struct Service<A>(pub Arc<A>);
+/// A handler in the form of a service that can be added to a tonic server.
+pub struct ControlService<H>(pub Arc<H>);
 
-impl<A> Clone for Service<A> {
+// Deriving this would require the handler itself to be `Clone`.
+impl<H> Clone for ControlService<H> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<A> NamedService for Service<A> {
+impl<H> NamedService for ControlService<H> {
     const NAME: &str = "forebay.Control";
 }
 
-impl<A: Answer> UnaryService<Vec<u8>> for Service<A> {
+/// The inner layer, which takes the bytes of a gRPC message to the handler.
+impl<H: ControlHandler> UnaryService<Vec<u8>> for ControlService<H> {
     type Response = Vec<u8>;
     type Future = BoxFuture<'static, Result<Response<Vec<u8>>, Status>>;
 
     fn call(&mut self, request: Request<Vec<u8>>) -> Self::Future {
-        let this = self.0.clone();
-        let reply = async move { this.answer(serde_json::from_slice(request.get_ref())?).await };
-        let unknown =
+        let handler = self.0.clone();
+        let reply = async move { handler.handle(serde_json::from_slice(request.get_ref())?).await };
+        let bad_request =
             |error| Status::invalid_argument(format!("not a request of this version: {error}"));
-        reply.map(move |reply| reply.map(Response::new).map_err(unknown)).boxed()
+        reply.map(move |reply| reply.map(Response::new).map_err(bad_request)).boxed()
     }
 }
 
-impl<A: Answer> tonic::codegen::Service<http::Request<Body>> for Service<A> {
+/// The outer layer, which takes the gRPC message out of an HTTP request. The service has only one
+/// method, so it does not look at the path.
+impl<H: ControlHandler> tonic::codegen::Service<http::Request<Body>> for ControlService<H> {
     type Response = http::Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
@@ -60,47 +71,48 @@ impl<A: Answer> tonic::codegen::Service<http::Request<Body>> for Service<A> {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let mut grpc =
-            tonic::server::Grpc::new(ProstCodec::default()).max_decoding_message_size(MAX_MESSAGE);
-        let this = self.clone();
-        async move { Ok(grpc.unary(this, request).await) }.boxed()
+        let mut grpc = tonic::server::Grpc::new(ProstCodec::default())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let service = self.clone();
+        async move { Ok(grpc.unary(service, request).await) }.boxed()
     }
 }
 
-/// The calling side. It connects when it is used, and again after a failure.
+/// Calls the control service of one process. It connects on first use, and again after a failure.
 #[derive(Clone, Debug)]
-pub struct Peer {
+pub struct ControlClient {
+    /// The service's URL, for error messages.
     pub address: String,
     pub channel: Channel,
+    /// Headers that are sent with every request, such as the user's credentials.
     pub metadata: MetadataMap,
 }
 
-impl Peer {
-    pub async fn ask<R: DeserializeOwned>(&self, question: &impl Serialize) -> Result<R> {
-        let reply = self.call(question).await;
-        reply.map_err(|why| {
-            exec_datafusion_err!("no answer from Forebay at {}: {why:#}", self.address)
+impl ControlClient {
+    /// Sends `request` once, and waits for the response. An error names the address and the cause.
+    pub async fn ask<R: DeserializeOwned>(&self, request: &impl Serialize) -> Result<R> {
+        self.call(request).await.map_err(|cause| {
+            exec_datafusion_err!("no answer from Forebay at {}: {cause:#}", self.address)
         })
     }
 
-    async fn call<R: DeserializeOwned>(&self, question: &impl Serialize) -> anyhow::Result<R> {
-        let mut grpc =
-            tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE);
+    async fn call<R: DeserializeOwned>(&self, request: &impl Serialize) -> anyhow::Result<R> {
+        let mut grpc = tonic::client::Grpc::new(self.channel.clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         grpc.ready().await?;
-        let request = Request::from_parts(
-            self.metadata.clone(),
-            Default::default(),
-            serde_json::to_vec(question)?,
-        );
+        let json = serde_json::to_vec(request)?;
+        let request = Request::from_parts(self.metadata.clone(), Default::default(), json);
         let path = PathAndQuery::from_static("/forebay.Control/Ask");
         let reply: Response<Vec<u8>> =
-            grpc.unary(request, path, ProstCodec::default()).await.map_err(describe)?;
+            grpc.unary(request, path, ProstCodec::default()).await.map_err(describe_status)?;
         Ok(serde_json::from_slice(reply.get_ref())?)
     }
 }
 
-fn describe(status: Status) -> anyhow::Error {
+/// Reduces a failed call's status to the part that helps a user, such as "connection refused".
+fn describe_status(status: Status) -> anyhow::Error {
     match status.code() {
+        // A gRPC server that lacks our method, as stock Ballista does, answers in this way.
         tonic::Code::Unimplemented => anyhow::anyhow!("what listens there does not run Forebay"),
         _ => anyhow::anyhow!("{}", anyhow::Error::new(status).root_cause()),
     }

@@ -1,7 +1,17 @@
-//! Running each task on its job's account.
+//! Running each of Ballista's tasks under its job's account.
+//!
+//! Ballista hands every task to an `ExecutionEngine`. [`BudgetedEngine`] wraps the one that the
+//! executor would otherwise use, and changes a task in three ways:
+//!
+//! 1. Forebay's spilling operators replace DataFusion's in the task's plan.
+//! 2. [`AbortGuard`] nodes end the plan's streams if the scheduler aborts the job.
+//! 3. The task runs with a memory pool and spill files that are charged to the job's account, and
+//!    with the executor's cached partitions within reach.
+//!
+//! All the tasks of a job on this executor share one account.
 
-use super::Host;
-use crate::plan::{Node, Role, TicketScan};
+use super::ExecutorState;
+use crate::plan::{TicketScan, UnaryExec, UnaryOperator};
 use async_trait::async_trait;
 use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::{
@@ -24,12 +34,13 @@ use forebay_datafusion::internal::{
 };
 use std::{fmt, sync::Arc};
 
-pub struct Engine {
+/// Prepares each task to run under the store's budget, and leaves the rest to `inner`.
+pub struct BudgetedEngine {
     pub inner: Arc<dyn ExecutionEngine>,
-    pub host: Arc<Host>,
+    pub executor: Arc<ExecutorState>,
 }
 
-impl ExecutionEngine for Engine {
+impl ExecutionEngine for BudgetedEngine {
     fn create_query_stage_exec(
         &self,
         job: JobId,
@@ -37,30 +48,36 @@ impl ExecutionEngine for Engine {
         task: usize,
         partitions: Vec<usize>,
         mut plan: PlanRef,
-        folder: &str,
+        work_dir: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
-        let (host, account) = (self.host.clone(), self.host.worker.query(job.as_str()));
-        // Ballista's parallel windows look for its operators by type, next to each other.
+        let executor = self.executor.clone();
+        let account = executor.worker.query(job.as_str());
+        // Ballista's parallel windows find their operators by type, and expect them to be adjacent.
+        // With that setting on, no node may be replaced or inserted.
         if !config.ballista_config().parallel_window_enabled() {
-            plan = ForebayOperators::new(&host.store, &account).optimize(plan, config.options())?;
-            plan = guarded(plan, &Arc::new(Guard(account.clone())))?;
+            plan = ForebayOperators::new(&executor.store, &account)
+                .optimize(plan, config.options())?;
+            plan = add_abort_guards(plan, &Arc::new(AbortGuard(account.clone())))?;
         }
         let inner = self
             .inner
-            .create_query_stage_exec(job, stage, task, partitions, plan, folder, config)?;
-        Ok(Arc::new(Task { inner, host, account }))
+            .create_query_stage_exec(job, stage, task, partitions, plan, work_dir, config)?;
+        Ok(Arc::new(BudgetedTask { inner, executor, account }))
     }
 }
 
-/// Ends a stream once its job is aborted. Cancelling a task does not stop what it has spawned.
+/// Passes its input's rows on until the job's account is aborted, and then fails with the reason.
+///
+/// Cancelling a Ballista task does not stop the Tokio tasks that its operators have spawned, which
+/// would go on reading and holding memory. Ending their input does stop them.
 #[derive(Debug)]
-struct Guard(Account);
+struct AbortGuard(Account);
 
-impl Role for Guard {
+impl UnaryOperator for AbortGuard {
     const NAME: &str = "ForebayGuardExec";
 
-    fn run(
+    fn execute(
         &self,
         input: &PlanRef,
         partition: usize,
@@ -70,60 +87,69 @@ impl Role for Guard {
     }
 }
 
-/// Guards a stage's sources, and the input of the writer at its root.
-fn guarded(writer: PlanRef, guard: &Arc<Guard>) -> Result<PlanRef> {
-    let wrap = |plan| Node::<Guard>::plan(guard.clone(), plan);
-    let sources = writer.transform_down(|plan| {
-        Ok(match plan.children().is_empty() || plan.is::<Node<TicketScan>>() {
-            true => Transformed::new(wrap(plan), true, TreeNodeRecursion::Jump),
-            false => Transformed::no(plan),
-        })
-    });
-    sources.data()?.map_children(|input| Ok(Transformed::yes(wrap(input)))).data()
+/// Puts a guard above each source of a stage's plan, and one below the shuffle writer at its root.
+fn add_abort_guards(writer: PlanRef, guard: &Arc<AbortGuard>) -> Result<PlanRef> {
+    let wrap = |plan| UnaryExec::<AbortGuard>::plan(guard.clone(), plan);
+    let guard_source = |node: PlanRef| {
+        // A ticket scan counts as a source, since nothing may come between it and its tickets.
+        let is_source = node.children().is_empty() || node.is::<UnaryExec<TicketScan>>();
+        if !is_source {
+            return Ok(Transformed::no(node));
+        }
+        // Do not descend into the guard, or the source below it would be wrapped again.
+        Ok(Transformed { data: wrap(node), transformed: true, tnr: TreeNodeRecursion::Jump })
+    };
+    let writer = writer.transform_down(guard_source).data()?;
+    // The writer has to stay at the root, where Ballista looks for it.
+    writer.map_children(|input| Ok(Transformed::yes(wrap(input)))).data()
 }
 
+/// The inner engine's task, which is run in a context that charges the job's account.
 #[derive(Debug)]
-struct Task {
+struct BudgetedTask {
     inner: Arc<dyn QueryStageExecutor>,
-    host: Arc<Host>,
+    executor: Arc<ExecutorState>,
     account: Account,
 }
 
-impl fmt::Display for Task {
+impl fmt::Display for BudgetedTask {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.inner, f)
     }
 }
 
 #[async_trait]
-impl QueryStageExecutor for Task {
+impl QueryStageExecutor for BudgetedTask {
     async fn execute_query_stage(
         &self,
         task: usize,
-        given: Arc<TaskContext>,
+        original: Arc<TaskContext>,
     ) -> Result<Vec<ShuffleWritePartition>> {
-        let limit = self.account.limit();
+        let job_limit = self.account.limit();
+        let config = with_merge_memory_within(original.session_config().clone(), job_limit);
+        let config = one_batch_per_exchange_file(config);
+        // Only the settings and the runtime differ from those of the original context.
         let context = TaskContext::new(
-            given.task_id(),
-            given.session_id(),
-            one_batch_per_exchange_file(with_merge_memory_within(
-                given.session_config().clone(),
-                limit,
-            ))
-            .with_extension(self.host.holdings.clone()),
-            given.scalar_functions().clone(),
-            given.higher_order_functions().clone(),
-            given.aggregate_functions().clone(),
-            given.window_functions().clone(),
-            Arc::new(charged_runtime(&given.runtime_env(), &self.account)?),
+            original.task_id(),
+            original.session_id(),
+            config.with_extension(self.executor.fills.clone()),
+            original.scalar_functions().clone(),
+            original.higher_order_functions().clone(),
+            original.aggregate_functions().clone(),
+            original.window_functions().clone(),
+            Arc::new(charged_runtime(&original.runtime_env(), &self.account)?),
         );
         let outcome = self.inner.execute_query_stage(task, Arc::new(context)).await;
-        outcome.map_err(|error| match is_exhaustion(&error) {
-            true if limit < self.host.store.account().limit() => error.context(format!(
-                "the job needs more than the cluster's limit of {} for one query",
-                ByteSize(limit as u64)
-            )),
-            _ => error,
+        outcome.map_err(|error| {
+            // If the job has a limit below the executor's budget, more memory on the executor would
+            // not help it. Tell the user which limit to raise.
+            if is_out_of_memory(&error) && job_limit < self.executor.store.account().limit() {
+                return error.context(format!(
+                    "the job needs more than the cluster's limit of {} for one query",
+                    ByteSize(job_limit as u64)
+                ));
+            }
+            error
         })
     }
 
@@ -144,12 +170,13 @@ impl QueryStageExecutor for Task {
     }
 }
 
-/// Ballista's own error hides its cause from `find_root`.
-fn is_exhaustion(error: &DataFusionError) -> bool {
+/// Whether the root cause of `error` is a refusal of memory. `find_root` stops at a
+/// `BallistaError`, which does not expose its source, so this looks inside that too.
+fn is_out_of_memory(error: &DataFusionError) -> bool {
     match error.find_root() {
         DataFusionError::External(cause) => matches!(
             cause.downcast_ref(),
-            Some(BallistaError::DataFusionError(cause)) if is_exhaustion(cause)
+            Some(BallistaError::DataFusionError(cause)) if is_out_of_memory(cause)
         ),
         root => matches!(root, DataFusionError::ResourcesExhausted(_)),
     }

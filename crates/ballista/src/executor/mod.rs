@@ -1,10 +1,20 @@
-//! An executor: one store for its caches, its operators and their spill files.
+//! The executor: one store for its caches, its operators and their spill files.
+//!
+//! [`Executor::configure`] starts nothing. It sets the hooks in Ballista's settings, so that the
+//! executor which Ballista then starts has:
+//!
+//! - an engine that runs each task under its job's account (`engine`);
+//! - a codec that knows Forebay's plan nodes;
+//! - the control service on its Flight port, through which the scheduler polls it.
+//!
+//! An executor never calls the scheduler on Forebay's behalf, and only answers its polls. Each
+//! poll may abort jobs, which wakes their waiting tasks, and may free cached partitions.
 
-mod connections;
+mod connection_pool;
 mod engine;
 
-use crate::control::{Answer, Poll, Service, Standing};
-use crate::holdings::Holdings;
+use crate::control::{ControlHandler, ControlService, PollRequest, PollResponse};
+use crate::local_fills::LocalFills;
 use crate::plan::PhysicalCodec;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use ballista_core::config::TaskSchedulingPolicy;
@@ -14,11 +24,12 @@ use ballista_core::utils::create_grpc_server;
 use ballista_executor::execution_engine::DefaultExecutionEngine;
 use ballista_executor::executor_process::ExecutorProcessConfig;
 use ballista_executor::flight_service::BallistaFlightService;
-use connections::Connections;
+use connection_pool::ConnectionPool;
 use datafusion::execution::SessionStateDefaults;
-use engine::Engine;
+use engine::BudgetedEngine;
 use forebay::{Store, cluster::Worker};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::time::Duration;
 
 /// Puts a Ballista executor under a store's budget.
 ///
@@ -42,48 +53,59 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// An executor that has the store to itself.
+    /// Makes an executor that uses `store` for everything. Give each executor a store of its own.
     pub fn new(store: &Store) -> Self {
         Self { store: store.clone(), worker: Worker::new(store) }
     }
 
-    /// One that keeps `bytes` for the job that its scheduler
-    /// [favours](forebay::cluster::Policy::favour_largest). Fails if the budget has no such room.
+    /// Makes an executor that keeps `bytes` of its budget for the job that its scheduler
+    /// [favours](forebay::cluster::Policy::favour_largest). Until there is such a job, only chunks
+    /// that can be evicted use that room.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`Worker::with_reserved_room`] does, if the budget cannot set `bytes` aside.
     pub fn with_reserved_room(store: &Store, bytes: usize) -> forebay::Result<Self> {
         Ok(Self { store: store.clone(), worker: Worker::with_reserved_room(store, bytes)? })
     }
 
-    /// The settings to start the executor with. Those of `config` are kept, and its codec and
-    /// engine are wrapped, but scheduling becomes push, and its memory pool and Flight service are
-    /// replaced.
+    /// Returns the settings to start Ballista's executor with.
+    ///
+    /// They are those of `config`, with its codec and its engine wrapped. Three are replaced:
+    /// the scheduling policy, which becomes push, the memory pool, and the Flight service.
     pub fn configure(self, config: ExecutorProcessConfig) -> ExecutorProcessConfig {
-        let engine = config.override_execution_engine.unwrap_or_else(|| match config.client_ttl {
-            0 => Arc::new(DefaultExecutionEngine::new()),
-            seconds => {
-                Arc::new(DefaultExecutionEngine::with_client_pool(Connections::new(seconds)))
-            }
-        });
+        let engine = config
+            .override_execution_engine
+            .unwrap_or_else(|| Arc::new(default_engine(Duration::from_secs(config.client_ttl))));
         let codec = config
             .override_physical_codec
             .unwrap_or_else(|| Arc::new(BallistaPhysicalExtensionCodec::default()));
-        let (id, holdings) = (config.executor_id.clone(), Arc::new(Holdings::new(&self.store)));
-        let host = Arc::new(Host { id, store: self.store, worker: self.worker, holdings });
+        let functions =
+            config.override_function_registry.unwrap_or_else(|| default_functions().into());
+        let executor = Arc::new(ExecutorState {
+            id: config.executor_id.clone(),
+            fills: Arc::new(LocalFills::new(&self.store)),
+            store: self.store,
+            worker: self.worker,
+        });
 
-        let control = Service(host.clone());
-        let sizes = (config.grpc_max_decoding_message_size, config.grpc_max_encoding_message_size);
+        let control = ControlService(executor.clone());
+        let max_decoding_bytes = config.grpc_max_decoding_message_size as usize;
+        let max_encoding_bytes = config.grpc_max_encoding_message_size as usize;
         ExecutorProcessConfig {
+            // Forebay's scheduler pushes tasks, and its executors must expect that.
             task_scheduling_policy: TaskSchedulingPolicy::PushStaged,
+            // Zero turns Ballista's own pool off. The engine gives each task one of Forebay's.
             memory_pool_size: Some(0),
-            override_execution_engine: Some(Arc::new(Engine { inner: engine, host })),
+            override_execution_engine: Some(Arc::new(BudgetedEngine { inner: engine, executor })),
             override_physical_codec: Some(Arc::new(PhysicalCodec { inner: codec })),
-            override_function_registry: config
-                .override_function_registry
-                .or_else(|| Some(functions().into())),
+            override_function_registry: Some(functions),
+            // Serve Ballista's own Flight service, with the control service beside it.
             override_arrow_flight_service: Some(Arc::new(
-                move |folder, address, mut shutdown, settings| {
-                    let flight = FlightServiceServer::new(BallistaFlightService::new(folder))
-                        .max_decoding_message_size(sizes.0 as usize)
-                        .max_encoding_message_size(sizes.1 as usize);
+                move |work_dir, address, mut shutdown, settings| {
+                    let flight = FlightServiceServer::new(BallistaFlightService::new(work_dir))
+                        .max_decoding_message_size(max_decoding_bytes)
+                        .max_encoding_message_size(max_encoding_bytes);
                     let server = create_grpc_server(&settings)
                         .add_service(flight)
                         .add_service(control.clone());
@@ -97,8 +119,17 @@ impl Executor {
     }
 }
 
-/// Ballista's list for executors lacks the functions on arrays and maps, which its scheduler has.
-fn functions() -> BallistaFunctionRegistry {
+/// Makes the engine that Ballista would, which pools connections unless `idle_timeout` is zero.
+fn default_engine(idle_timeout: Duration) -> DefaultExecutionEngine {
+    if idle_timeout.is_zero() {
+        return DefaultExecutionEngine::new();
+    }
+    DefaultExecutionEngine::with_client_pool(Arc::new(ConnectionPool::new(idle_timeout)))
+}
+
+/// Returns Ballista's functions for executors, and the scalar functions that those lack. Its
+/// scheduler knows the functions on arrays and maps, so it makes plans that call them.
+fn default_functions() -> BallistaFunctionRegistry {
     let mut registry = BallistaFunctionRegistry::default();
     for function in SessionStateDefaults::default_scalar_functions() {
         registry.scalar_functions.entry(function.name().into()).or_insert(function);
@@ -106,28 +137,34 @@ fn functions() -> BallistaFunctionRegistry {
     registry
 }
 
-/// What an executor's tasks and its control service share.
+/// What an executor's tasks and its control service share. The store, the worker and the fills each
+/// do their own locking.
 #[derive(Debug)]
-struct Host {
+struct ExecutorState {
+    /// Ballista's id for this executor.
     id: String,
     store: Store,
+    /// Gives each job its account, and applies the scheduler's orders to those accounts.
     worker: Worker,
-    holdings: Arc<Holdings>,
+    fills: Arc<LocalFills>,
 }
 
-impl Answer for Host {
-    type Question = Poll;
+impl ControlHandler for ExecutorState {
+    type Request = PollRequest;
 
-    async fn answer(&self, poll: Poll) -> serde_json::Result<Vec<u8>> {
+    async fn handle(&self, poll: PollRequest) -> serde_json::Result<Vec<u8>> {
         if poll.id != self.id {
-            return serde_json::to_vec(&None::<Standing>);
+            // The poll is for an executor that had this port before us. Null says that it is gone.
+            return serde_json::to_vec(&None::<PollResponse>);
         }
+        // Obey first, so that the report shows what has been freed.
         self.worker.obey(&poll.orders);
-        serde_json::to_vec(&Some(Standing {
-            fills: self.holdings.keep(&poll.keep),
+        let fills = self.fills.prune(&poll.keep);
+        serde_json::to_vec(&Some(PollResponse {
             report: self.worker.report(),
-            reads: self.holdings.reads.load(Relaxed),
-            refused_reads: self.holdings.refused_reads.load(Relaxed),
+            fills,
+            reads: self.fills.reads.load(Relaxed),
+            refused_reads: self.fills.refused_reads.load(Relaxed),
         }))
     }
 }

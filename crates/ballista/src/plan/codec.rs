@@ -1,6 +1,15 @@
-//! Codecs that know Forebay's nodes and tables, and leave all else to another.
+//! The codecs that carry Forebay's tables and plan nodes between processes.
+//!
+//! | Codec | From, to | Carries |
+//! |---|---|---|
+//! | [`LogicalCodec`] | Client to scheduler | A cache, as its [`CacheDefinition`] |
+//! | [`PhysicalCodec`] | Scheduler to executor | [`FillWriter`], [`TicketScan`] and [`SkippedBranch`] |
+//!
+//! Each wraps the codec that the process would otherwise use, which is Ballista's or the user's.
+//! What is ours is written as [`PREFIX`] and then a Protocol Buffers message, and all else is left
+//! to the inner codec. The prefix and the messages' tags are the wire format, and must not change.
 
-use super::{Fill, Node, Skipped, TicketScan};
+use super::{FillWriter, ScannedFill, SkippedBranch, TicketScan, UnaryExec};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Statistics, TableReference, internal_datafusion_err, internal_err};
@@ -24,22 +33,22 @@ use forebay_datafusion::internal::PlanRef;
 use prost::Message;
 use std::{fmt, sync::Arc};
 
-/// Begins what is ours. No Protocol Buffers message begins with a zero.
-const MARK: &[u8] = b"\0forebay1";
+/// Marks the bytes that follow as Forebay's. No Protocol Buffers message begins with a zero, so a
+/// message of Ballista's or DataFusion's cannot be mistaken for ours.
+const PREFIX: &[u8] = b"\0forebay1";
 
-fn write(message: &impl Message, bytes: &mut Vec<u8>) {
-    bytes.extend([MARK, &message.encode_to_vec()].concat());
+fn write_message(message: &impl Message, bytes: &mut Vec<u8>) {
+    bytes.extend_from_slice(PREFIX);
+    bytes.extend(message.encode_to_vec());
 }
 
-fn read<M: Message + Default>(bytes: &[u8]) -> Option<Result<M>> {
-    let message = M::decode(bytes.strip_prefix(MARK)?);
-    Some(
-        message.map_err(|error| {
-            internal_datafusion_err!("a plan of Forebay's cannot be read: {error}")
-        }),
-    )
+/// Decodes what [`write_message`] wrote. Returns `None` if the bytes are the inner codec's.
+fn read_message<M: Message + Default>(bytes: &[u8]) -> Option<Result<M>> {
+    let malformed = |error| internal_datafusion_err!("a plan of Forebay's cannot be read: {error}");
+    Some(M::decode(bytes.strip_prefix(PREFIX)?).map_err(malformed))
 }
 
+/// Defines trait methods that only call the same method of `self.inner`.
 macro_rules! delegate {
     ($($method:ident($($name:ident: $type:ty),*) -> $output:ty;)*) => {
         $(fn $method(&self, $($name: $type),*) -> Result<$output> {
@@ -48,6 +57,7 @@ macro_rules! delegate {
     };
 }
 
+/// Delegates the methods for user-defined functions, which both codec traits have.
 macro_rules! delegate_functions {
     () => {
         delegate! {
@@ -63,27 +73,36 @@ macro_rules! delegate_functions {
     };
 }
 
-/// All that a scheduler needs to fill a cache. Every query carries it, so a scheduler that has
-/// restarted, or has let the cache expire, can still answer.
+/// All that the scheduler needs to fill a cache.
+///
+/// Every query that reads the cache carries it. So a scheduler that has restarted, or has let the
+/// cache expire, can still answer the query.
 #[derive(Clone, Message)]
 pub struct CacheDefinition {
+    /// The bytes of the UUID that the client gave the cache.
     #[prost(bytes = "vec", tag = "1")]
     pub id: Vec<u8>,
+    /// The cache's name, for people to read. It need not be unique.
     #[prost(string, tag = "2")]
     pub name: String,
+    /// The encoded logical plan whose rows are cached. It may read other caches.
     #[prost(bytes = "bytes", tag = "3")]
     pub plan: bytes::Bytes,
 }
 
-type Define = fn(&dyn TableProvider) -> Option<&CacheDefinition>;
-type Provide = dyn Fn(CacheDefinition, SchemaRef) -> Result<Arc<dyn TableProvider>> + Send + Sync;
+type DefinitionOf = fn(&dyn TableProvider) -> Option<&CacheDefinition>;
+type MakeProvider =
+    dyn Fn(CacheDefinition, SchemaRef) -> Result<Arc<dyn TableProvider>> + Send + Sync;
 
+/// Encodes caches on a client, and decodes them on the scheduler.
+///
+/// Each of the two has its own type for a cache, so each supplies the function for its direction.
 pub struct LogicalCodec {
     pub inner: Arc<dyn LogicalExtensionCodec>,
-    /// The definition of a table that is a cache.
-    pub define: Define,
-    /// The table for a definition. Only a scheduler has one.
-    pub provide: Option<Box<Provide>>,
+    /// Returns a table's definition if the table is a cache. On the scheduler it finds none.
+    pub definition_of: DefinitionOf,
+    /// Makes the table that stands for a decoded definition. A client has no such function.
+    pub make_provider: Option<Box<MakeProvider>>,
 }
 
 impl fmt::Debug for LogicalCodec {
@@ -100,8 +119,8 @@ impl LogicalExtensionCodec for LogicalCodec {
         schema: SchemaRef,
         context: &TaskContext,
     ) -> Result<Arc<dyn TableProvider>> {
-        match self.provide.as_ref().zip(read(bytes)) {
-            Some((provide, definition)) => provide(definition?, schema),
+        match self.make_provider.as_ref().zip(read_message(bytes)) {
+            Some((make_provider, definition)) => make_provider(definition?, schema),
             None => self.inner.try_decode_table_provider(bytes, name, schema, context),
         }
     }
@@ -112,10 +131,10 @@ impl LogicalExtensionCodec for LogicalCodec {
         table: Arc<dyn TableProvider>,
         bytes: &mut Vec<u8>,
     ) -> Result<()> {
-        let Some(definition) = (self.define)(&*table) else {
+        let Some(definition) = (self.definition_of)(&*table) else {
             return self.inner.try_encode_table_provider(name, table, bytes);
         };
-        write(definition, bytes);
+        write_message(definition, bytes);
         Ok(())
     }
 
@@ -128,11 +147,14 @@ impl LogicalExtensionCodec for LogicalCodec {
     delegate_functions!();
 }
 
-/// A skipped branch if it says so, a scan if it has `scan`, and otherwise a fill.
+/// One of Forebay's physical nodes, without its input, which DataFusion encodes.
+///
+/// It is a [`SkippedBranch`] if `is_skipped` is set, and then the other fields are empty. Otherwise
+/// it is a [`TicketScan`] if it has `scan`, and a [`FillWriter`] if not.
 #[derive(Message)]
 struct NodeMessage {
     #[prost(string, tag = "1")]
-    fill: String,
+    fill_name: String,
     #[prost(message, required, tag = "2")]
     table_schema: proto::Schema,
     #[prost(message, tag = "3")]
@@ -141,6 +163,7 @@ struct NodeMessage {
     is_skipped: bool,
 }
 
+/// What a [`TicketScan`] reads of its fill. The tickets themselves travel in its input.
 #[derive(Message)]
 struct ScanMessage {
     #[prost(uint64, repeated, tag = "1")]
@@ -151,6 +174,7 @@ struct ScanMessage {
     limit: Option<u64>,
 }
 
+/// Encodes Forebay's physical nodes on the scheduler, and decodes them on executors.
 #[derive(Debug)]
 pub struct PhysicalCodec {
     pub inner: Arc<dyn PhysicalExtensionCodec>,
@@ -164,24 +188,27 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<PlanRef> {
-        let Some(NodeMessage { fill, table_schema, scan, is_skipped }) = read(bytes).transpose()?
-        else {
+        let Some(message) = read_message::<NodeMessage>(bytes).transpose()? else {
             return self.inner.try_decode(bytes, inputs, context, converter);
         };
+        let NodeMessage { fill_name, table_schema, scan, is_skipped } = message;
         let [input] = inputs else { return internal_err!("a node of Forebay's has one input") };
         if is_skipped {
-            return Ok(Node::<Skipped>::plan(Skipped::OnExecutor, input.clone()));
+            return Ok(UnaryExec::<SkippedBranch>::plan(SkippedBranch::OnExecutor, input.clone()));
         }
         let table_schema = Arc::new(Schema::try_from(&table_schema)?);
         let Some(ScanMessage { columns, filters, limit }) = scan else {
-            return Ok(Node::<Fill>::plan(Fill { name: fill, table_schema }, input.clone()));
+            let writer = FillWriter { fill_name, table_schema };
+            return Ok(UnaryExec::<FillWriter>::plan(writer, input.clone()));
         };
-        // The table's statistics would be wrong for one task's part of it.
-        let table = (table_schema.clone(), Statistics::new_unknown(&table_schema));
-        let columns = columns.into_iter().map(|at| at as usize).collect();
+        // Statistics are not sent: those of the whole fill would be wrong for one task's part of
+        // it.
+        let statistics = Statistics::new_unknown(&table_schema);
+        let fill = ScannedFill { name: fill_name, schema: table_schema, statistics };
+        let columns = columns.into_iter().map(|column| column as usize).collect();
         let filters = parse_exprs(&filters, context, &DefaultLogicalExtensionCodec {})?;
-        let scan = TicketScan::new(fill, table, columns, filters, limit.map(|rows| rows as usize))?;
-        Ok(Node::<TicketScan>::plan(scan, input.clone()))
+        let scan = TicketScan::new(fill, columns, filters, limit.map(|rows| rows as usize))?;
+        Ok(UnaryExec::<TicketScan>::plan(scan, input.clone()))
     }
 
     fn try_encode(
@@ -190,31 +217,31 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         bytes: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        if node.is::<Node<Skipped>>() {
-            write(&NodeMessage { is_skipped: true, ..Default::default() }, bytes);
-            return Ok(());
-        }
-        let (fill, schema, scan) = if let Some(Node::<Fill> { role, .. }) = node.downcast_ref() {
-            (&role.name, &role.table_schema, None)
-        } else if let Some(Node::<TicketScan> { role, .. }) = node.downcast_ref() {
+        let message = if node.is::<UnaryExec<SkippedBranch>>() {
+            NodeMessage { is_skipped: true, ..Default::default() }
+        } else if let Some(UnaryExec::<FillWriter> { operator, .. }) = node.downcast_ref() {
+            NodeMessage {
+                fill_name: operator.fill_name.clone(),
+                table_schema: operator.table_schema.as_ref().try_into()?,
+                scan: None,
+                is_skipped: false,
+            }
+        } else if let Some(UnaryExec::<TicketScan> { operator, .. }) = node.downcast_ref() {
             let scan = ScanMessage {
-                columns: role.columns.iter().map(|&at| at as u64).collect(),
-                filters: serialize_exprs(&role.filters, &DefaultLogicalExtensionCodec {})?,
-                limit: role.limit.map(|rows| rows as u64),
+                columns: operator.columns.iter().map(|&column| column as u64).collect(),
+                filters: serialize_exprs(&operator.filters, &DefaultLogicalExtensionCodec {})?,
+                limit: operator.limit.map(|rows| rows as u64),
             };
-            (&role.fill, &role.table_schema, Some(scan))
+            NodeMessage {
+                fill_name: operator.fill_name.clone(),
+                table_schema: operator.table_schema.as_ref().try_into()?,
+                scan: Some(scan),
+                is_skipped: false,
+            }
         } else {
             return self.inner.try_encode(node, bytes, converter);
         };
-        write(
-            &NodeMessage {
-                fill: fill.clone(),
-                table_schema: schema.as_ref().try_into()?,
-                scan,
-                is_skipped: false,
-            },
-            bytes,
-        );
+        write_message(&message, bytes);
         Ok(())
     }
 

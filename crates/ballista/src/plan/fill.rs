@@ -1,10 +1,15 @@
-//! Filling a cache: each partition stays where it is computed, and the output is a receipt for it.
+//! The plan node that fills a cache. It runs on executors, above the cache's own plan.
 //!
-//! Ballista keeps the output of exactly one attempt at each task, so the job's result names the
-//! right partitions, however often tasks were retried and however it was planned again.
+//! Each partition of its input is written to the store of the executor that computes it. In place
+//! of the rows, the node outputs a *receipt*: one row with the partition's ticket and statistics.
+//! The scheduler collects the receipts as the job's result.
+//!
+//! Ballista keeps the output of exactly one attempt at each task. So the receipts name each row
+//! exactly once, however often tasks were retried or the job was planned again. Partitions that
+//! other attempts left behind are in no receipt, and the scheduler later has them freed.
 
-use super::node::Role;
-use crate::holdings::Holdings;
+use super::unary::UnaryOperator;
+use crate::local_fills::LocalFills;
 use datafusion::arrow::array::{AsArray, BinaryArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Statistics, internal_datafusion_err};
@@ -18,32 +23,42 @@ use forebay_datafusion::internal::{
 use prost::Message;
 use std::sync::Arc;
 
-#[derive(Debug)]
-pub struct Fill {
-    pub name: String,
-    pub table_schema: SchemaRef,
-}
+/// The positions of a receipt's columns.
+const TICKET_COLUMN: usize = 0;
+const STATISTICS_COLUMN: usize = 1;
 
 fn receipt_schema() -> SchemaRef {
     let fields = ["ticket", "statistics"].map(|name| Field::new(name, DataType::Binary, false));
     Arc::new(Schema::new(fields.to_vec()))
 }
 
-impl Role for Fill {
+/// Stores each partition of its input on the executor that runs it, and outputs a receipt for it.
+#[derive(Debug)]
+pub struct FillWriter {
+    /// The fill's name, which is also that of its table on every executor.
+    pub fill_name: String,
+    pub table_schema: SchemaRef,
+}
+
+impl UnaryOperator for FillWriter {
     const NAME: &str = "ForebayFillExec";
 
-    fn run(
+    fn execute(
         &self,
         input: &PlanRef,
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<BatchStream> {
-        let table = Holdings::of(&context)?.table(&self.name, self.table_schema.clone())?;
-        let (writer, rows) =
-            (table.next_writer().map_err(failure)?, input.execute(partition, context)?);
+        let fills = LocalFills::of_task(&context)?;
+        let table = fills.table_for(&self.fill_name, self.table_schema.clone())?;
+        // The store picks the index. `partition` counts only within this task's plan, and two
+        // attempts at one task must not replace each other's rows.
+        let writer = table.next_writer().map_err(failure)?;
+        let rows = input.execute(partition, context)?;
         let receipt = async move {
             let partition = write_partition(writer, rows).await?;
             if partition.rows() == 0 {
+                // A ticket for no rows would only tie later queries to this executor.
                 table.free_partition(partition.index());
                 return Ok(RecordBatch::new_empty(receipt_schema()));
             }
@@ -56,24 +71,27 @@ impl Role for Fill {
         Ok(batches(receipt_schema(), futures::stream::once(receipt)))
     }
 
-    fn schema(&self) -> Option<SchemaRef> {
+    fn output_schema(&self) -> Option<SchemaRef> {
         Some(receipt_schema())
     }
 
-    fn details(&self) -> Option<String> {
-        Some(self.name.clone())
+    fn explain_details(&self) -> Option<String> {
+        Some(self.fill_name.clone())
     }
 }
 
-/// What a batch of a fill's output says.
-pub fn receipts(batch: &RecordBatch) -> Result<Vec<(Ticket, Statistics)>> {
+/// Reads a batch of a fill's output, and returns the ticket and the statistics of each partition.
+pub fn parse_receipts(batch: &RecordBatch) -> Result<Vec<(Ticket, Statistics)>> {
     let malformed = || internal_datafusion_err!("a fill's receipt cannot be read");
-    let column = |at: usize| {
-        batch.columns().get(at).and_then(|it| it.as_binary_opt::<i32>()).ok_or_else(malformed)
+    let binary_column = |index: usize| {
+        let column = batch.columns().get(index);
+        column.and_then(|column| column.as_binary_opt::<i32>()).ok_or_else(malformed)
     };
-    let receipt = |(ticket, statistics): (&[u8], &[u8])| {
+    let parse = |(ticket, statistics): (&[u8], &[u8])| {
         let statistics = proto::Statistics::decode(statistics).map_err(|_| malformed())?;
         Ok((Ticket::from_bytes(ticket).map_err(failure)?, Statistics::try_from(&statistics)?))
     };
-    column(0)?.iter().flatten().zip(column(1)?.iter().flatten()).map(receipt).collect()
+    let tickets = binary_column(TICKET_COLUMN)?.iter().flatten();
+    let statistics = binary_column(STATISTICS_COLUMN)?.iter().flatten();
+    tickets.zip(statistics).map(parse).collect()
 }

@@ -1,15 +1,21 @@
-//! The plan nodes that fill and read caches, and how they travel.
+//! Forebay's nodes in Ballista's plans, and the codecs that carry them between processes.
+//!
+//! A *fill* is one run of a cache's plan. [`FillWriter`] stores its rows on the executors, and
+//! [`TicketScan`] reads them back. Like every physical node of this crate, each is a
+//! [`UnaryOperator`] inside a [`UnaryExec`], which supplies DataFusion's boilerplate.
+//!
+//! [`SkippedBranch`] and [`PlannerLoopDetector`] each work around a fault in Ballista.
 
-mod circling;
 mod codec;
 mod fill;
-mod node;
+mod planner_loop;
 mod scan;
 mod skipped;
+mod unary;
 
-pub use circling::Circling;
 pub use codec::{CacheDefinition, LogicalCodec, PhysicalCodec};
-pub use fill::{Fill, receipts};
-pub use node::{Node, Role};
-pub use scan::{TicketScan, fills_read, tickets_read};
-pub use skipped::Skipped;
+pub use fill::{FillWriter, parse_receipts};
+pub use planner_loop::{PlannerLoopDetector, config_after_planner_loop};
+pub use scan::{ScannedFill, TicketScan, collect_fills_read, tickets_read};
+pub use skipped::SkippedBranch;
+pub use unary::{UnaryExec, UnaryOperator};

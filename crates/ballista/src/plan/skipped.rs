@@ -1,27 +1,32 @@
-//! A branch of a union that belongs to other tasks than this one.
+//! The node that hides a branch of a union from a task that must not run it.
 //!
-//! The branch stays in the plan, below this node, because Ballista requires every task of a stage
-//! to report metrics for the same nodes.
+//! The scheduler adds it where Ballista would run a branch in every task of a stage, and so repeat
+//! its rows; `scheduler::unions` says when that happens. The branch stays in the plan, below this
+//! node, because Ballista requires every task of a stage to report metrics for the same nodes.
 
-use super::node::Role;
+use super::unary::UnaryOperator;
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use forebay_datafusion::internal::{BatchStream, PlanRef};
 use std::sync::Arc;
 
+/// Marks its input as a branch that belongs to other tasks. It is never executed.
+///
+/// The scheduler makes the first form, and the codec decodes that as the second.
 #[derive(Debug)]
-pub enum Skipped {
-    /// It keeps the branch's partitions, since the task's own are found by counting past them.
+pub enum SkippedBranch {
+    /// Has as many partitions as the branch. Ballista has yet to cut the plan down to the task's
+    /// partitions, and finds those by counting past the branches before them.
     OnScheduler,
-    /// It has no partitions, since a task runs all that its plan has.
+    /// Has no partitions, since an executor runs every partition of the plan that it is sent.
     OnExecutor,
 }
 
-impl Role for Skipped {
+impl UnaryOperator for SkippedBranch {
     const NAME: &str = "ForebaySkippedExec";
 
-    fn run(&self, _: &PlanRef, partition: usize, _: Arc<TaskContext>) -> Result<BatchStream> {
+    fn execute(&self, _: &PlanRef, partition: usize, _: Arc<TaskContext>) -> Result<BatchStream> {
         internal_err!("partition {partition} of a union's branch belongs to another task")
     }
 

@@ -1,105 +1,158 @@
-//! Binding tasks to executors. One that reads a ticket waits for its owner, however long that is.
+//! Binding tasks to executors: deciding which partitions of which stages start now, and where.
+//!
+//! Ballista calls [`TaskBinder`] whenever it may have work to hand out, such as when a job is
+//! submitted or a task ends. An executor has one *slot* for each of its vcores. Each call does
+//! this:
+//!
+//! 1. Count every executor's free slots.
+//! 2. Go through the jobs, oldest first, and through each one's running stages.
+//! 3. Give each pending partition a slot. One that reads cached rows can run only on the executor
+//!    that *owns* them, and stays pending until that one has a slot, however long another is idle.
+//!    Any other partition goes to the executor with the most free slots.
+//! 4. Group the partitions of a stage that go to one executor into tasks.
+//!
+//! The binder never waits for a slot, and fails no job itself. It notes why a job cannot go on, and
+//! the poll loop fails the job in its next round.
+//!
+//! One mutex guards the [`BindingState`], which the poll loop shares. The binder takes it while it
+//! holds the lock on a job's graph, so nobody may wait for a graph while holding it.
 
-use super::unions::without_other_branches;
-use crate::plan::{Circling, tickets_read};
+use super::owners::{owners_of_partitions, runs_as_one_task};
+use super::unions::skip_other_tasks_branches;
+use crate::plan::PlannerLoopDetector;
 use async_trait::async_trait;
-use ballista_core::execution_plans::{RangeShuffleReaderExec, ShuffleReaderExec};
 use ballista_core::serde::{protobuf::AvailableVcores, scheduler::TaskKey};
 use ballista_core::{JobId, extension::SessionConfigExt};
 use ballista_scheduler::cluster::{BoundTask, DistributionPolicy};
 use ballista_scheduler::state::execution_graph::{TaskDescription, create_task_info};
 use ballista_scheduler::state::execution_stage::RunningStage;
-use ballista_scheduler::state::task_builder::restrict_plan_to_partitions;
 use ballista_scheduler::state::task_manager::JobInfoCache;
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlanProperties;
-use forebay::{Executor, Placement};
-use forebay_datafusion::internal::PlanRef;
-use parking_lot::Mutex;
+use forebay::Executor;
+use parking_lot::{Mutex, MutexGuard};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::{sync::Arc, time::Instant};
 
+/// Ballista's distribution policy, replaced by one that sends tasks to their cached rows.
 #[derive(Debug, Default)]
-pub struct Binder(pub Mutex<Bindings>);
+pub struct TaskBinder(Mutex<BindingState>);
 
-/// What binding and the scheduler's rounds tell each other.
+/// What the binder and the poll loop tell each other.
 #[derive(Debug, Default)]
-pub struct Bindings {
-    /// The executors that have answered a poll and are not lost, by Ballista's id.
-    pub members: HashMap<String, Seat>,
-    pub jobs: HashMap<JobId, Job>,
-    /// When an executor, cached rows or shuffle files were last found lost.
+pub struct BindingState {
+    /// The executors that may be given tasks, by Ballista's id. The poll loop adds one when it
+    /// first answers a poll, and removes it when it is lost.
+    pub executors: HashMap<String, LiveExecutor>,
+    /// A record for each running job. The poll loop removes those of jobs that have ended.
+    pub jobs: HashMap<JobId, JobRecord>,
+    /// When an executor, cached rows or shuffle files were last found lost. Clients ask for this to
+    /// decide whether a failed query is worth running again.
     pub last_loss: Option<Instant>,
 }
 
+/// An executor that answers polls.
 #[derive(Debug)]
-pub struct Seat {
-    pub executor: Executor,
+pub struct LiveExecutor {
+    /// The identity of its store, by which tickets name it.
+    pub identity: Executor,
+    /// How many slots it has in all.
     pub vcores: usize,
 }
 
+/// What we know of a running job, beyond what Ballista does.
 #[derive(Debug, Default)]
-pub struct Job {
-    /// Where its tasks have been sent.
-    pub executors: HashSet<String>,
-    /// Why it cannot finish. The next round fails it.
-    pub doom: Option<String>,
-    /// Since when no task of it has been running.
-    pub idle_since: Option<Instant>,
-    circling: Circling,
-    /// For each stage, the executor that each partition must run on, if any.
-    owners: HashMap<usize, Arc<[Option<Executor>]>>,
+pub struct JobRecord {
+    /// The ids of the executors that have been given its tasks. Losing any of them fails the job.
+    pub executors_used: HashSet<String>,
+    /// Why the job cannot finish. Once this is set it gets no more tasks, and the poll loop fails
+    /// it.
+    pub failure: Option<String>,
+    /// Since when the poll loop has seen it with no task running and no way to start one.
+    pub stalled_since: Option<Instant>,
+    loop_detector: PlannerLoopDetector,
+    /// For each stage seen so far, the executor that each partition must run on, if any. Finding
+    /// those can take a pass over the plan for each partition, so it is done once.
+    owners_by_stage: HashMap<usize, Arc<[Option<Executor>]>>,
 }
 
-/// Why a stage cannot run.
-enum Stop {
-    Lost(String),
-    Unplaceable(String),
+/// Why a stage can never run, with the message for its job's client.
+enum BindError {
+    /// Something that the stage reads was lost. The job may succeed if it is run again.
+    InputLost(String),
+    /// The fault is in the stage's plan.
+    BadPlan(String),
+}
+
+/// How many slots are free on each executor, by Ballista's id.
+type FreeSlots = HashMap<String, usize>;
+
+/// Partitions of one stage that will run as one task.
+struct TaskAssignment {
+    executor_id: String,
+    partitions: Vec<usize>,
+    /// How many slots the task takes.
+    vcores: usize,
+}
+
+impl TaskBinder {
+    pub fn lock(&self) -> MutexGuard<'_, BindingState> {
+        self.0.lock()
+    }
 }
 
 #[async_trait]
-impl DistributionPolicy for Binder {
+impl DistributionPolicy for TaskBinder {
     async fn bind_tasks(
         &self,
         budgets: Vec<&mut AvailableVcores>,
         jobs: Arc<HashMap<JobId, JobInfoCache>>,
     ) -> Result<Vec<BoundTask>> {
-        // Ballista's own count loses the slots of a stage that it has planned away or rolled back.
-        let mut free = HashMap::new();
+        // Ballista's own count of free slots never gets back those of a stage that it has planned
+        // away or rolled back. So count afresh: all of an executor's slots, less its running
+        // tasks'.
+        let mut free_slots = FreeSlots::new();
         for budget in budgets {
-            let vcores = self.0.lock().members.get(&budget.executor_id).map(|seat| seat.vcores);
-            free.extend(vcores.map(|vcores| (budget.executor_id.clone(), vcores)));
+            if let Some(executor) = self.lock().executors.get(&budget.executor_id) {
+                free_slots.insert(budget.executor_id.clone(), executor.vcores);
+            }
+            // Ballista offers us only the executors whose count is above zero, so keep it there.
             budget.vcores = 1;
         }
-        let mut by_age = BTreeMap::new();
-        for (id, job) in jobs.iter() {
+        let mut oldest_first = BTreeMap::new();
+        for (job_id, job) in jobs.iter() {
             let graph = job.execution_graph.read().await;
             for task in graph.running_tasks() {
                 let taken = graph.task_vcores(task.stage_id, task.task_id).unwrap_or(1) as usize;
-                free.entry(task.executor_id).and_modify(|free| *free = free.saturating_sub(taken));
+                if let Some(free) = free_slots.get_mut(&task.executor_id) {
+                    *free = free.saturating_sub(taken);
+                }
             }
-            by_age.insert((graph.start_time(), id), job);
+            oldest_first.insert((graph.start_time(), job_id), job);
         }
 
         let mut bound = Vec::new();
-        for ((_, id), job) in by_age {
+        for ((_, job_id), job) in oldest_first {
             let mut graph = job.execution_graph.write().await;
-            let (session, mut seen) = (graph.session_id().to_owned(), Vec::new());
-            let Bindings { members, jobs, last_loss } = &mut *self.0.lock();
-            let job = jobs.entry(id.clone()).or_default();
-            while job.doom.is_none()
-                && let Some(stage) = graph.fetch_running_stage(&seen)
+            let session_id = graph.session_id().to_owned();
+            let BindingState { executors, jobs: records, last_loss } = &mut *self.lock();
+            let record = records.entry(job_id.clone()).or_default();
+            let mut visited_stages = Vec::new();
+            while record.failure.is_none()
+                && let Some(stage) = graph.fetch_running_stage(&visited_stages)
             {
-                seen.push(stage.stage_id);
-                let tasks = job.slices(stage, members, &mut free).and_then(|slices| {
-                    slices.into_iter().map(|slice| task(id, &session, stage, slice)).collect()
+                visited_stages.push(stage.stage_id);
+                let assignments = record.assign_pending(stage, executors, &mut free_slots);
+                let tasks: Result<Vec<_>, _> = assignments.and_then(|assignments| {
+                    let create = |assignment| create_task(job_id, &session_id, stage, assignment);
+                    assignments.into_iter().map(create).collect()
                 });
                 match tasks {
-                    Ok::<Vec<_>, _>(tasks) => bound.extend(tasks),
-                    Err(Stop::Lost(why)) => {
-                        (job.doom, *last_loss) = (Some(why), Some(Instant::now()))
+                    Ok(tasks) => bound.extend(tasks),
+                    Err(BindError::InputLost(reason)) => {
+                        record.failure = Some(reason);
+                        *last_loss = Some(Instant::now());
                     }
-                    Err(Stop::Unplaceable(why)) => job.doom = Some(why),
+                    Err(BindError::BadPlan(reason)) => record.failure = Some(reason),
                 }
             }
         }
@@ -111,143 +164,129 @@ impl DistributionPolicy for Binder {
     }
 }
 
-/// Some partitions of a stage, which become one task.
-struct Slice {
-    executor: String,
-    partitions: Vec<usize>,
-    vcores: usize,
-}
+impl JobRecord {
+    /// Returns the executor that each partition of `stage` must run on, if any. The first call for
+    /// a stage also shows the stage to the loop detector.
+    fn owners(&mut self, stage: &RunningStage) -> Result<Arc<[Option<Executor>]>, BindError> {
+        if let Some(owners) = self.owners_by_stage.get(&stage.stage_id) {
+            return Ok(owners.clone());
+        }
+        (self.loop_detector.observe_stage(&stage.plan, &stage.session_config))
+            .map_err(BindError::BadPlan)?;
+        let owners =
+            owners_of_partitions(&stage.plan, stage.partitions).map_err(BindError::BadPlan)?;
+        self.owners_by_stage.insert(stage.stage_id, owners.clone());
+        Ok(owners)
+    }
 
-impl Job {
-    /// Takes those of a stage's pending partitions that can start now.
-    fn slices(
+    /// Takes the pending partitions of `stage` that can start now, groups them into tasks, and
+    /// takes their slots out of `free_slots`. The other partitions stay pending.
+    fn assign_pending(
         &mut self,
         stage: &mut RunningStage,
-        members: &HashMap<String, Seat>,
-        free: &mut HashMap<String, usize>,
-    ) -> Result<Vec<Slice>, Stop> {
+        executors: &HashMap<String, LiveExecutor>,
+        free_slots: &mut FreeSlots,
+    ) -> Result<Vec<TaskAssignment>, BindError> {
         if stage.stage_attempt_num > 0 {
-            // Running a part of a stage again need not give the rows that the lost part had.
-            return Err(Stop::Lost("the output of one of its stages was lost".into()));
+            // Ballista attempts a stage again when shuffle files are lost. But running a part of a
+            // stage again need not give the rows that the lost part had, so give the job up.
+            return Err(BindError::InputLost("the output of one of its stages was lost".into()));
         }
-        let is_whole = is_one_task(&stage.plan);
-        let owners = match self.owners.get(&stage.stage_id) {
-            Some(known) => known.clone(),
-            None => {
-                self.circling
-                    .watch(&stage.plan, &stage.session_config)
-                    .map_err(Stop::Unplaceable)?;
-                self.owners.entry(stage.stage_id).or_insert(owners(stage, is_whole)?).clone()
-            }
-        };
-        let ids: HashMap<_, _> = members.iter().map(|(id, seat)| (&seat.executor, id)).collect();
-        let lost = |owner| Stop::Lost(format!("{owner} was lost, with rows that it had cached"));
-        let id_of = |owner| ids.get(owner).copied().ok_or_else(|| lost(owner));
+        let owners = self.owners(stage)?;
+        let is_one_task = runs_as_one_task(&stage.plan);
+        let id_by_identity: HashMap<_, _> =
+            executors.iter().map(|(id, executor)| (&executor.identity, id)).collect();
+        let max_task_partitions =
+            match stage.session_config.ballista_config().max_partitions_per_task() {
+                0 => usize::MAX,
+                limit => limit,
+            };
 
-        let most = stage.session_config.ballista_config().max_partitions_per_task();
-        let (mut slices, mut left) = (Vec::<Slice>::new(), Vec::new());
-        let mut open = HashMap::<String, usize>::new();
-        let (mut pending, mut room) =
-            (stage.pending.next_slice(usize::MAX), free.values().sum::<usize>());
-        // Partitions that may run anywhere must not take the slots of those that may not.
+        let mut pending = stage.pending.next_slice(usize::MAX);
+        // Partitions with an owner go first, so that those which can run anywhere do not take the
+        // only slots that they can use.
         pending.sort_by_key(|&partition| owners[partition].is_none());
+
+        let mut tasks = Vec::<TaskAssignment>::new();
+        // For each executor, the position in `tasks` of the task that its next partition may join.
+        let mut latest_task = HashMap::<String, usize>::new();
+        let mut still_pending = Vec::new();
+        let mut total_free: usize = free_slots.values().sum();
         for partition in pending {
-            if let Some(only) = slices.first_mut().filter(|_| is_whole) {
-                only.partitions.push(partition);
+            if is_one_task && let Some(only_task) = tasks.first_mut() {
+                // The stage's one task takes one slot, however many partitions it reads.
+                only_task.partitions.push(partition);
                 continue;
             }
-            let chosen = match &owners[partition] {
-                Some(owner) => Some(id_of(owner)?),
-                None if room == 0 => None,
-                None => free.iter().max_by_key(|(_, free)| **free).map(|(id, _)| id),
+            let candidate = match &owners[partition] {
+                Some(owner) => Some(id_by_identity.get(owner).copied().ok_or_else(|| {
+                    BindError::InputLost(format!("{owner} was lost, with rows that it had cached"))
+                })?),
+                // When the cluster is full, spare each remaining partition the search.
+                None if total_free == 0 => None,
+                None => free_slots.iter().max_by_key(|(_, free)| **free).map(|(id, _)| id),
             };
-            let Some(executor) =
-                chosen.filter(|id| free.get(*id).is_some_and(|&free| free > 0)).cloned()
-            else {
-                left.push(partition);
+            let has_free_slot = |id: &&String| free_slots.get(*id).is_some_and(|&free| free > 0);
+            let Some(executor_id) = candidate.filter(has_free_slot).cloned() else {
+                still_pending.push(partition);
                 continue;
             };
-            free.entry(executor.clone()).and_modify(|free| *free -= 1);
-            room -= 1;
-            let has_room = |at: &usize| most == 0 || slices[*at].partitions.len() < most;
-            let at = open.get(&executor).copied().filter(has_room).unwrap_or(slices.len());
-            if at == slices.len() {
-                open.insert(executor.clone(), at);
-                self.executors.insert(executor.clone());
-                slices.push(Slice { executor, partitions: Vec::new(), vcores: 0 });
+            free_slots.entry(executor_id.clone()).and_modify(|free| *free -= 1);
+            total_free -= 1;
+
+            match latest_task.get(&executor_id) {
+                Some(&index) if tasks[index].partitions.len() < max_task_partitions => {
+                    tasks[index].partitions.push(partition);
+                    tasks[index].vcores += 1;
+                }
+                _ => {
+                    latest_task.insert(executor_id.clone(), tasks.len());
+                    self.executors_used.insert(executor_id.clone());
+                    tasks.push(TaskAssignment {
+                        executor_id,
+                        partitions: vec![partition],
+                        vcores: 1,
+                    });
+                }
             }
-            slices[at].partitions.push(partition);
-            slices[at].vcores += 1;
         }
-        stage.pending.reschedule(left);
-        Ok(slices)
+        stage.pending.reschedule(still_pending);
+        Ok(tasks)
     }
 }
 
-/// Ballista's rule for a stage whose partitions meet in one, and so must all go to one task.
-fn is_one_task(writer: &PlanRef) -> bool {
-    let mut chain = std::iter::successors(Some(writer), |plan| match plan.children()[..] {
-        [only] => Some(only),
-        _ => None,
-    })
-    .skip(1)
-    .take_while(|plan| !plan.is::<ShuffleReaderExec>() && !plan.is::<RangeShuffleReaderExec>());
-    chain.any(|plan| plan.output_partitioning().partition_count() == 1)
-}
-
-fn owners(stage: &RunningStage, is_whole: bool) -> Result<Arc<[Option<Executor>]>, Stop> {
-    let owner = |partitions: &[usize]| {
-        let plan = without_other_branches(stage.plan.clone(), partitions);
-        let plan = plan.and_then(|plan| restrict_plan_to_partitions(plan, partitions));
-        let tickets = plan.and_then(|plan| tickets_read(&plan));
-        match Placement::of(
-            &tickets.map_err(|error| Stop::Unplaceable(error.to_string()))?,
-            |_| true,
-            1,
-        ) {
-            Placement::Anywhere => Ok(None),
-            Placement::Must(owner) => Ok(Some(owner)),
-            _ => {
-                Err(Stop::Unplaceable("one of its tasks needs cached rows of two executors".into()))
-            }
-        }
-    };
-    let all = Vec::from_iter(0..stage.partitions);
-    let whole = owner(&all);
-    match whole {
-        Ok(None) => Ok(vec![None; all.len()].into()),
-        _ if is_whole => Ok(vec![whole?; all.len()].into()),
-        _ => all.chunks(1).map(owner).collect(),
-    }
-}
-
-fn task(
-    job: &JobId,
-    session: &str,
+/// Records a task in its stage as running, and returns its description for Ballista to launch.
+fn create_task(
+    job_id: &JobId,
+    session_id: &str,
     stage: &mut RunningStage,
-    slice: Slice,
-) -> Result<BoundTask, Stop> {
-    let Slice { executor, mut partitions, vcores } = slice;
+    assignment: TaskAssignment,
+) -> Result<BoundTask, BindError> {
+    let TaskAssignment { executor_id, mut partitions, vcores } = assignment;
+    // They were assigned with the owned partitions first. Put them back in the stage's order.
     partitions.sort_unstable();
-    let plan = without_other_branches(stage.plan.clone(), &partitions);
-    let plan = plan.map_err(|error| Stop::Unplaceable(error.to_string()))?;
+    let plan = skip_other_tasks_branches(stage.plan.clone(), &partitions)
+        .map_err(|error| BindError::BadPlan(error.to_string()))?;
+
+    // A task's id is its position in the stage's list.
     let task_id = stage.task_infos.len();
-    let mut info = create_task_info(executor.clone(), task_id);
-    (info.global_input_partition_ids, info.vcores_consumed) = (partitions.clone(), vcores as u32);
+    let mut info = create_task_info(executor_id.clone(), task_id);
+    info.global_input_partition_ids = partitions.clone();
+    info.vcores_consumed = vcores as u32;
     stage.task_infos.push(info);
+
+    // Ballista counts failures by partition, and a task may have several partitions.
+    let failures = partitions.iter().map(|&partition| stage.task_failure_numbers[partition]);
+    let task_attempt = failures.max().unwrap_or(0);
     let task = TaskDescription {
-        session_id: session.into(),
-        key: TaskKey { job_id: job.clone(), stage_id: stage.stage_id, task_id },
+        session_id: session_id.into(),
+        key: TaskKey { job_id: job_id.clone(), stage_id: stage.stage_id, task_id },
         stage_attempt_num: stage.stage_attempt_num,
-        task_attempt: partitions
-            .iter()
-            .map(|&it| stage.task_failure_numbers[it])
-            .max()
-            .unwrap_or(0),
+        task_attempt,
         global_input_partition_ids: partitions,
         vcores_consumed: vcores as u32,
         plan,
         session_config: stage.session_config.clone(),
     };
-    Ok((executor, task))
+    Ok((executor_id, task))
 }

@@ -1,18 +1,33 @@
-//! A scheduler: it fills caches, sends tasks to their data, and watches its executors' memory.
+//! The scheduler: it fills caches, sends tasks to their data, and watches its executors' memory.
+//!
+//! [`Scheduler`] runs Ballista's scheduler, and adds to it in four places, which run concurrently:
+//!
+//! | When | What runs | Files |
+//! |---|---|---|
+//! | A query that reads a cache is planned | The cache is filled, unless it is, and the query gets its tickets | `provider`, `fill_job`, `caches` |
+//! | Ballista has tasks to hand out | Each task is bound to the executor that has its cached rows | `binding`, `owners`, `unions` |
+//! | Five times a second | Executors are polled, unused rows are freed, and jobs that must fail are failed | `poll_loop`, `polled_executor` |
+//! | A client sends a control request | It is answered, often after the next round of polls | `coordinator` |
+//!
+//! They share the [`CacheCatalog`] and the state of the [`TaskBinder`], and each of those files
+//! describes its own locks. `ballista` has the calls that go the other way, into Ballista.
 
+mod ballista;
 mod binding;
 mod caches;
-mod filling;
-mod jobs;
-mod members;
+mod coordinator;
+mod fill_job;
+mod owners;
+mod poll_loop;
+mod polled_executor;
 mod provider;
-mod rounds;
 mod unions;
 
-use crate::control::Service;
+use crate::control::ControlService;
 use crate::plan::{LogicalCodec, PhysicalCodec};
 use arrow_flight::flight_service_server::FlightServiceServer;
 use axum::{http::StatusCode, routing::get, serve::ListenerExt};
+use ballista::BallistaHandle;
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::error::Result;
 use ballista_core::extension::BallistaConfigGrpcEndpoint;
@@ -22,16 +37,18 @@ use ballista_core::serde::{BallistaLogicalExtensionCodec, BallistaPhysicalExtens
 use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::create_scheduler;
-use binding::Binder;
-use caches::Caches;
+use binding::TaskBinder;
+use caches::CacheCatalog;
+use coordinator::Coordinator;
 use forebay::cluster::Policy;
-use jobs::Ballista;
-use provider::Provider;
-use rounds::Rounds;
+use poll_loop::PollLoop;
+use provider::CacheProvider;
 use std::sync::{Arc, OnceLock};
 use std::{future, net::SocketAddr, time::Duration};
 use tokio::net::TcpListener;
 use tonic::service::Routes;
+
+const DEFAULT_CACHE_LEASE: Duration = Duration::from_secs(600);
 
 /// A Ballista scheduler for [`Executor`](crate::Executor)s.
 ///
@@ -51,101 +68,132 @@ use tonic::service::Routes;
 pub struct Scheduler {
     config: SchedulerConfig,
     policy: Policy,
-    lease: Duration,
-    binder: Arc<Binder>,
-    caches: Arc<Caches>,
-    ballista: Arc<OnceLock<Ballista>>,
+    cache_lease: Duration,
+    binder: Arc<TaskBinder>,
+    caches: Arc<CacheCatalog>,
+    /// Ballista's scheduler, once `serve` has started it. The codec needs it to submit fills, but
+    /// is itself one of the settings that the scheduler is started with, so it is given this cell.
+    ballista: Arc<OnceLock<BallistaHandle>>,
 }
 
 impl Scheduler {
-    /// Keeps the settings of `config` and wraps its codecs, but scheduling becomes push, and its
-    /// distribution policy is replaced.
+    /// Makes a scheduler with the settings of `config`, and with its codecs wrapped. Two settings
+    /// are replaced: the scheduling policy, which becomes push, and the distribution policy.
     pub fn new(mut config: SchedulerConfig) -> Self {
-        let (binder, caches, ballista) = <(Arc<Binder>, Arc<Caches>, Arc<OnceLock<_>>)>::default();
+        let binder = Arc::<TaskBinder>::default();
+        let caches = Arc::<CacheCatalog>::default();
+        let ballista = Arc::<OnceLock<BallistaHandle>>::default();
+
         let inner = config.override_physical_codec.take();
         let inner = inner.unwrap_or_else(|| Arc::new(BallistaPhysicalExtensionCodec::default()));
         config.override_physical_codec = Some(Arc::new(PhysicalCodec { inner }));
 
         let inner = config.override_logical_codec.take();
         let inner = inner.unwrap_or_else(|| Arc::new(BallistaLogicalExtensionCodec::default()));
-        let known = (caches.clone(), ballista.clone());
-        let provide = Box::new(move |definition, schema| {
-            let ballista = known.1.get().expect("it is set before any request is taken");
-            Ok(Arc::new(Provider::new(definition, schema, &known.0, ballista)?) as _)
-        });
-        let codec = LogicalCodec { inner, define: |_| None, provide: Some(provide) };
+        let make_provider = {
+            let caches = caches.clone();
+            let ballista = ballista.clone();
+            Box::new(move |definition, schema| {
+                let ballista = ballista.get().expect("it is set before any request is taken");
+                Ok(Arc::new(CacheProvider::new(definition, schema, &caches, ballista)?) as _)
+            })
+        };
+        let codec =
+            LogicalCodec { inner, definition_of: |_| None, make_provider: Some(make_provider) };
         config.override_logical_codec = Some(Arc::new(codec));
 
+        // The binder chooses among all executors, which it can do only if tasks are pushed to them.
         config.scheduling_policy = TaskSchedulingPolicy::PushStaged;
         config.task_distribution = TaskDistributionPolicy::Custom(binder.clone());
         Self {
             config,
             policy: Policy::default(),
-            lease: Duration::from_secs(600),
+            cache_lease: DEFAULT_CACHE_LEASE,
             binder,
             caches,
             ballista,
         }
     }
 
-    /// The limit for each job across the cluster, and what to do when executors stay blocked.
+    /// Sets the limit on each job's memory across the cluster, and what to do when executors stay
+    /// out of memory.
     pub fn memory_policy(self, policy: Policy) -> Self {
         Self { policy, ..self }
     }
 
-    /// How long a cache outlives the last word from its client, which speaks every 10 seconds.
-    /// By default 10 minutes. A client that comes back has it filled again.
+    /// Sets how long a cache is kept after its client was last heard from. The default is 10
+    /// minutes.
+    ///
+    /// A client renews each of its caches every 10 seconds, so the lease should be well above that.
+    /// If a client comes back after its lease has ended, its next query fills the cache again.
     pub fn cache_lease(self, lease: Duration) -> Self {
-        Self { lease, ..self }
+        Self { cache_lease: lease, ..self }
     }
 
-    /// The settings as they will be used, for wrapping what [`new`](Self::new) has put there.
+    /// Returns the settings as they will be used, so that the codecs and the distribution policy
+    /// that [`new`](Self::new) has put there can be wrapped.
     pub fn config_mut(&mut self) -> &mut SchedulerConfig {
         &mut self.config
     }
 
-    /// Serves clients and executors on `listener`, whose port replaces the configured one.
-    /// Returns only if it fails.
+    /// Serves clients and executors on `listener`, whose port replaces the configured one. It
+    /// returns only if it fails.
+    ///
+    /// # Errors
+    ///
+    /// - `BallistaError::IoError` if the listener's address cannot be read.
+    /// - `BallistaError::Configuration` if Ballista rejects the settings.
+    /// - Whatever error Ballista gives if its scheduler cannot start.
     pub async fn serve(mut self, listener: TcpListener) -> Result<()> {
         self.config.bind_port = listener.local_addr()?.port();
         self.config.validate()?;
         let cluster = BallistaCluster::new_from_config(&self.config).await?;
-        let jobs = cluster.job_state();
+        let job_state = cluster.job_state();
         let server = create_scheduler(cluster, Arc::new(self.config)).await?;
-        let ballista = self.ballista.get_or_init(|| Ballista { server, jobs });
+        let ballista = self.ballista.get_or_init(|| BallistaHandle { server, job_state });
 
-        let (rounds, coordinator) =
-            Rounds::new(ballista, self.binder, self.caches, self.policy, self.lease);
-        let router = router(ballista, Routes::new(Service(coordinator)));
+        let coordinator = Arc::new(Coordinator::new(self.binder, self.caches, self.policy));
+        let poll_loop = PollLoop::new(ballista.clone(), coordinator.clone(), self.cache_lease);
+        let router = router(ballista, Routes::new(ControlService(coordinator)));
+        // Requests and responses are small, and Nagle's algorithm would delay them.
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let served =
             axum::serve(listener, router.into_make_service_with_connect_info::<SocketAddr>());
+        // The poll loop is not spawned, so that it stops when this future is dropped.
         tokio::select! {
             outcome = served.into_future() => Ok(outcome?),
-            never = rounds.run() => match never {},
+            never = poll_loop.run() => match never {},
         }
     }
 }
 
-/// Adds Ballista's services. Its own function for serving them takes no others.
-fn router(ballista: &Ballista, mut routes: Routes) -> axum::Router {
-    let (server, config) = (ballista.server.clone(), &ballista.server.state.config);
-    let decoded = config.grpc_server_max_decoding_message_size as usize;
-    let encoded = config.grpc_server_max_encoding_message_size as usize;
+/// Adds Ballista's gRPC services and the health checks to `routes`. Ballista has a function that
+/// serves them, but it cannot be given another service to serve on the same port.
+fn router(ballista: &BallistaHandle, mut routes: Routes) -> axum::Router {
+    let server = ballista.server.clone();
+    let config = &ballista.server.state.config;
+    let max_decoding_bytes = config.grpc_server_max_decoding_message_size as usize;
+    let max_encoding_bytes = config.grpc_server_max_encoding_message_size as usize;
     let service = SchedulerGrpcServer::new(server.clone());
-    routes = routes
-        .add_service(service.max_decoding_message_size(decoded).max_encoding_message_size(encoded));
+    routes = routes.add_service(
+        service
+            .max_decoding_message_size(max_decoding_bytes)
+            .max_encoding_message_size(max_encoding_bytes),
+    );
+    // The proxy lets a client that cannot reach the executors fetch results through the scheduler.
     if config.enable_embedded_flight_proxy {
         let hook = config.override_create_grpc_client_endpoint.clone();
         let hook = hook.map(|hook| Arc::new(BallistaConfigGrpcEndpoint::new(hook)));
         let proxy = FlightServiceServer::new(BallistaFlightProxyService::new(
-            decoded,
-            encoded,
+            max_decoding_bytes,
+            max_encoding_bytes,
             config.use_tls,
             hook,
         ));
         routes = routes.add_service(
-            proxy.max_decoding_message_size(decoded).max_encoding_message_size(encoded),
+            proxy
+                .max_decoding_message_size(max_decoding_bytes)
+                .max_encoding_message_size(max_encoding_bytes),
         );
     }
     let ready = move || match server.is_ready() {

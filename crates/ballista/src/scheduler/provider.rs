@@ -1,9 +1,12 @@
-//! A cache as a table of one query. Planning a scan of it waits for the fill, so the rest of the
-//! query is planned with its tickets and exact statistics.
+//! The table that stands for a cache in a query, while the scheduler plans that query.
+//!
+//! The codec makes a [`CacheProvider`] for each cache that it decodes in a client's plan. Planning
+//! a scan of it waits until the cache is filled, and starts the job that fills it if no other
+//! query has. So the rest of the query is planned with the cache's tickets and exact statistics.
 
-use super::caches::{Cache, Caches, Filled};
-use super::{filling::Filling, jobs::Ballista};
-use crate::plan::{CacheDefinition, TicketScan};
+use super::caches::{CacheCatalog, CacheEntry, CompletedFill};
+use super::{ballista::BallistaHandle, fill_job::FillJob};
+use crate::plan::{CacheDefinition, ScannedFill, TicketScan};
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -16,52 +19,57 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
+/// One query's view of a cache.
 #[derive(Debug)]
-pub struct Provider {
-    cache: Arc<Cache>,
-    plan: Bytes,
+pub struct CacheProvider {
+    cache: Arc<CacheEntry>,
+    /// The cache's logical plan, which is decoded only if this query has to fill the cache.
+    encoded_plan: Bytes,
     schema: SchemaRef,
-    caches: Arc<Caches>,
-    ballista: Ballista,
-    /// Ballista drops the table once the job is running, and from then on its plan names the fill.
-    rows: OnceCell<Arc<Filled>>,
+    catalog: Arc<CacheCatalog>,
+    ballista: BallistaHandle,
+    /// The fill that this query reads. Holding it keeps the executors from freeing its rows, even
+    /// if the cache is cleared. Ballista drops the provider once the job is running, and from then
+    /// on the poll loop keeps the fill because the job's plan names it.
+    fill: OnceCell<Arc<CompletedFill>>,
 }
 
-impl Provider {
+impl CacheProvider {
+    /// Opens the cache that `definition` describes, which also renews its lease.
     pub fn new(
         definition: CacheDefinition,
         schema: SchemaRef,
-        caches: &Arc<Caches>,
-        ballista: &Ballista,
+        catalog: &Arc<CacheCatalog>,
+        ballista: &BallistaHandle,
     ) -> Result<Self> {
         let id = Uuid::from_slice(&definition.id)
             .map_err(|error| internal_datafusion_err!("a cache's id: {error}"))?;
-        let (cache, plan) = (caches.open(id, &definition.name), definition.plan);
         Ok(Self {
-            cache,
-            plan,
+            cache: catalog.open(id, &definition.name),
+            encoded_plan: definition.plan,
             schema,
-            caches: caches.clone(),
+            catalog: catalog.clone(),
             ballista: ballista.clone(),
-            rows: OnceCell::new(),
+            fill: OnceCell::new(),
         })
     }
 
-    async fn fill(&self, session: &dyn Session) -> Result<Arc<Filled>> {
-        let filling = Filling {
+    async fn get_or_fill(&self, session: &dyn Session) -> Result<Arc<CompletedFill>> {
+        // If the cache is filled or being filled, this job is dropped without having started.
+        let job = FillJob {
             ballista: self.ballista.clone(),
-            name: self.caches.name_a_fill(&self.cache),
-            plan: self.plan.clone(),
+            name: self.catalog.new_fill_name(&self.cache),
+            encoded_plan: self.encoded_plan.clone(),
             schema: self.schema(),
             session_id: session.session_id().into(),
             config: session.config().clone(),
         };
-        self.cache.rows(filling.run()).await
+        self.cache.get_or_fill(job.run()).await
     }
 }
 
 #[async_trait]
-impl TableProvider for Provider {
+impl TableProvider for CacheProvider {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -84,8 +92,12 @@ impl TableProvider for Provider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<PlanRef> {
-        let rows = self.rows.get_or_try_init(|| self.fill(session)).await?;
-        let table = (self.schema(), rows.statistics.clone());
-        TicketScan::plan(&rows.name, table, &rows.tickets, projection, filters, limit)
+        let fill = self.fill.get_or_try_init(|| self.get_or_fill(session)).await?;
+        let scanned = ScannedFill {
+            name: fill.name.to_string(),
+            schema: self.schema(),
+            statistics: fill.statistics.clone(),
+        };
+        TicketScan::plan(scanned, &fill.tickets, projection, filters, limit)
     }
 }

@@ -36,7 +36,7 @@ impl Fleet {
     pub async fn add(&mut self, port: u16) {
         let mut executor = Command::new(env!("CARGO_BIN_EXE_forebay-executor"));
         self.processes.add(executor.args(&self.executor_flags), port).unwrap();
-        self.processes.joined(&self.session(1, true).await).await.unwrap();
+        self.processes.wait_for_executors(&self.session(1, true).await).await.unwrap();
     }
 
     /// As `kill -9` does.
