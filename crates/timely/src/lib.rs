@@ -2,6 +2,8 @@
 //!
 //! [`hooks`] puts the buffers and queues of timely's exchanges under a store's budget. [`Cache`]
 //! writes each worker's share of a stream to a partition, and [`replay`] makes it a stream again.
+//! A timely operator has no way to return a value or an error, so both of those give an [`Outcome`]
+//! to wait for.
 //!
 //! ```
 //! use forebay::Store;
@@ -28,9 +30,9 @@ mod buffer;
 mod cache;
 mod event;
 mod exchange;
+mod failed_dataflows;
 mod outcome;
 mod replay;
-mod stranded;
 
 pub use cache::Cache;
 pub use event::{Data, Event};

@@ -1,12 +1,24 @@
-//! The operator that makes partitions a stream again.
+//! The operator that turns cached partitions into a stream again.
 //!
-//! Beside the records it has a second output, which carries the message of a failure to every
-//! worker and otherwise just ends. Each worker's outcome is decided at the other end of that, since
-//! a replay that fails on one worker leaves the dataflow unable to finish on all of them.
+//! A replay is two operators on each worker:
+//!
+//! ```text
+//! Replay --- records ----------------> the caller's stream
+//!        `-- failures --(broadcast)--> ReplayOutcome ---> Outcome
+//! ```
+//!
+//! `Replay` plays the partitions' events, a few thousand records at a time, and reactivates itself
+//! until they run out. Its second output carries the message of a failure, and otherwise just ends.
+//!
+//! A replay that fails on one worker keeps its capabilities, so that the stream never ends and
+//! nothing takes a part of it for the whole. The dataflow then cannot finish on any worker. That is
+//! why failures are broadcast, and why each worker's outcome is decided by `ReplayOutcome`.
+//!
+//! A worker's two operators run on its one thread, so nothing is locked.
 
 use crate::event::{Data, Event};
-use crate::outcome::Outcome;
-use crate::stranded::{self, Stranded};
+use crate::failed_dataflows::{self, FailureMark};
+use crate::outcome::{Outcome, dataflow_index};
 use forebay::{Error, Result, ValuePartition};
 use std::cell::OnceCell;
 use std::collections::VecDeque;
@@ -20,8 +32,9 @@ use timely::dataflow::operators::{Capability, CapabilitySet, Operator};
 use timely::dataflow::{Scope, StreamVec};
 use timely::progress::Timestamp;
 
-/// A replay yields to the scheduler once it has sent this many records.
-const RECORDS_PER_TURN: usize = 8192;
+/// A replay yields to timely's scheduler once it has sent this many records, so that the operators
+/// downstream can consume them before more are decoded.
+const RECORDS_PER_ACTIVATION: usize = 8192;
 
 /// Replays cached partitions on this worker, one after another, each batch at its original time.
 ///
@@ -29,11 +42,23 @@ const RECORDS_PER_TURN: usize = 8192;
 /// the frontier advances as it did when that was cached. Each step of the worker decodes a few
 /// thousand records, and may block on the disk.
 ///
-/// The outcome is ready when every worker's replay has ended, and fails on every worker if a
-/// partition cannot be read on any. The stream then never ends, so that nothing downstream takes a
-/// part for the whole. [`Outcome::wait`], on this or any other outcome of the dataflow, gives the
-/// error and drops the dataflow. A probe cannot tell of it, so wait for the outcome before you wait
-/// for a probe to be done.
+/// The outcome is ready when every worker's replay has ended.
+///
+/// # Errors
+///
+/// The outcome fails on every worker if a partition cannot be read on any. The worker that read it
+/// gets the cause, as from [`ValuePartition::iter`]: `Corrupt` or `Io` for spilled bytes that
+/// cannot be read back, or `OutOfMemory` if there is no room to load them. The other workers get
+/// `External`, with the same message. A batch that is behind the cached frontier is `External` too.
+///
+/// The stream then never ends, so that nothing downstream takes a part for the whole.
+/// [`Outcome::wait`], on this or any other outcome of the dataflow, gives the error and drops the
+/// dataflow. A probe cannot tell of a failure, so wait for the outcome before you wait for a probe
+/// to be done.
+///
+/// # Panics
+///
+/// The worker panics if the replay fails after its outcome has been dropped.
 pub fn replay<'scope, T: Timestamp + Data, D: Data>(
     scope: Scope<'scope, T>,
     partitions: impl IntoIterator<Item = ValuePartition<Event<T, D>>>,
@@ -44,29 +69,31 @@ pub fn replay<'scope, T: Timestamp + Data, D: Data>(
     let (failures, failure_stream) = builder.new_output::<Vec<String>>();
     let mut records = OutputBuilder::from(records);
     let mut failures = OutputBuilder::from(failures);
-    let failure = Rc::new(Failure::default());
+    let failure = Rc::new(ReplayFailure::default());
     let outcome = await_all_workers(failure_stream, failure.clone());
 
     builder.build(move |mut capabilities| {
-        // The second output stays open for as long as this worker's replay may yet fail.
-        let mut may_fail = capabilities.pop();
+        // Holding this keeps the second output open. It is dropped once this worker's replay has
+        // ended or failed, which is also how later activations know that nothing is left to do.
+        let mut failure_capability = capabilities.pop();
         let start = capabilities.pop().expect("a capability for each output");
-        let mut player = Player {
-            waiting: partitions.into_iter().map(|partition| (partition, start.clone())).collect(),
+        let mut player = EventPlayer {
+            pending: partitions.into_iter().map(|partition| (partition, start.clone())).collect(),
             events: Box::new(std::iter::empty()),
             frontier: CapabilitySet::new(),
         };
         move |_| {
-            let Some(capability) = &may_fail else { return };
-            match player.take_turn(&mut records.activate()) {
-                Ok(Turn::Yielded) => return activator.activate(),
-                Ok(Turn::Ended) => {}
+            let Some(capability) = &failure_capability else { return };
+            match player.play_some(&mut records.activate()) {
+                Ok(PlayStatus::Yielded) => return activator.activate(),
+                Ok(PlayStatus::Ended) => {}
                 Err(error) => {
                     failures.activate().session(capability).give(error.to_string());
-                    failure.own.get_or_init(|| error);
+                    // The player is left as it is, with its capabilities, so the stream never ends.
+                    failure.local_error.get_or_init(|| error);
                 }
             }
-            may_fail = None;
+            failure_capability = None;
         }
     });
     (stream, outcome)
@@ -74,91 +101,105 @@ pub fn replay<'scope, T: Timestamp + Data, D: Data>(
 
 /// What a replay's two operators know of a failure.
 #[derive(Default)]
-struct Failure {
-    /// This worker's error, which unlike a message has its kind.
-    own: OnceCell<Error>,
-    /// Set on every worker. It lives as long as the dataflow does, because timely never shuts down
-    /// the operator whose stream has not ended.
-    mark: OnceCell<Rc<Stranded>>,
+struct ReplayFailure {
+    /// The error, if it was this worker's replay that failed. Unlike the message, it has a kind.
+    local_error: OnceCell<Error>,
+    /// Marks the dataflow as failed, on every worker. It lives as long as the dataflow does,
+    /// because `Replay` shares this struct, and timely never shuts down an operator whose stream is
+    /// open.
+    mark: OnceCell<Rc<FailureMark>>,
 }
 
-/// An outcome that fails with the first of any worker's `failures`, and succeeds if those end empty.
+/// Builds `ReplayOutcome`. Its outcome fails with the first message that it gets from any worker's
+/// `failures`, and succeeds if all of those end with none.
 ///
-/// Even this worker's own error is reported only once its message has come round. The worker then
-/// drops the dataflow, and by that time the message must be on its way to the others.
+/// Even this worker's own error is reported only once its message has come back through the
+/// broadcast. The caller may drop the dataflow as soon as it has the error, and by then the message
+/// must be on its way to the other workers.
 fn await_all_workers<T: Timestamp>(
     failures: StreamVec<'_, T, String>,
-    failure: Rc<Failure>,
+    failure: Rc<ReplayFailure>,
 ) -> Outcome<()> {
-    let dataflow = failures.scope().addr()[0];
-    let (report, outcome) = Outcome::new(dataflow);
-    let mut report = Some(report);
+    let dataflow = dataflow_index(&failures.scope());
+    let (sender, outcome) = Outcome::new(dataflow);
+    let mut sender = Some(sender);
     failures.broadcast().sink(Pipeline, "ReplayOutcome", move |(input, frontier)| {
         let mut message = None;
         input.for_each(|_, messages| message = messages.pop());
-        let Some(report) = report.take_if(|_| message.is_some() || frontier.is_empty()) else {
-            return;
-        };
-        let Some(message) = message else { return report.send(Ok(())) };
-        let error = failure.own.get().cloned().unwrap_or_else(|| {
+        // There is only one result, so the sender is taken once that is known.
+        let is_decided = message.is_some() || frontier.is_empty();
+        let Some(sender) = sender.take_if(|_| is_decided) else { return };
+        let Some(message) = message else { return sender.send(Ok(())) };
+        let error = failure.local_error.get().cloned().unwrap_or_else(|| {
             Error::external(format!("the replay failed on another worker: {message}"))
         });
-        failure.mark.get_or_init(|| stranded::mark(dataflow, error.clone()));
-        report.send(Err(error));
+        failure.mark.get_or_init(|| failed_dataflows::mark(dataflow, error.clone()));
+        sender.send(Err(error));
     });
     outcome
 }
 
-/// A partition that has not begun holds the stream at the least time.
-type Waiting<T, D> = (ValuePartition<Event<T, D>>, Capability<T>);
+/// A partition that has not begun, with a capability for the least time. Its records may have any
+/// time, so it holds the stream's frontier back until it plays.
+type PendingPartition<T, D> = (ValuePartition<Event<T, D>>, Capability<T>);
 
-struct Player<T: Timestamp + Data, D: Data> {
-    waiting: VecDeque<Waiting<T, D>>,
+/// Plays one worker's partitions, one after another.
+struct EventPlayer<T: Timestamp + Data, D: Data> {
+    pending: VecDeque<PendingPartition<T, D>>,
+    /// The rest of the partition that is playing.
     events: Box<dyn Iterator<Item = Result<Event<T, D>>>>,
+    /// Capabilities for the frontier that this partition has reached.
     frontier: CapabilitySet<T>,
 }
 
-enum Turn {
+enum PlayStatus {
+    /// There may be more to play, so the operator must be activated again.
     Yielded,
+    /// Every partition has been played, and every capability for records has been dropped.
     Ended,
 }
 
-impl<T: Timestamp + Data, D: Data> Player<T, D> {
-    fn take_turn(
+impl<T: Timestamp + Data, D: Data> EventPlayer<T, D> {
+    /// Plays events until [`RECORDS_PER_ACTIVATION`] records have been sent, or none is left.
+    fn play_some(
         &mut self,
         output: &mut OutputBuilderSession<'_, T, CapacityContainerBuilder<Vec<D>>>,
-    ) -> Result<Turn> {
+    ) -> Result<PlayStatus> {
         let mut sent = 0;
-        while sent < RECORDS_PER_TURN {
+        while sent < RECORDS_PER_ACTIVATION {
             match self.events.next().transpose()? {
                 Some(Event::Records { times, mut records }) => {
                     sent += records.len();
-                    output.session(&self.delayed(&times)?).give_container(&mut records);
+                    output.session(&self.capabilities_at(&times)?).give_container(&mut records);
                 }
-                Some(Event::Frontier(times)) => self.frontier = self.delayed(&times)?,
+                Some(Event::Frontier(times)) => self.frontier = self.capabilities_at(&times)?,
                 None => {
-                    let Some((partition, start)) = self.waiting.pop_front() else {
+                    // This partition has ended, or the first has not begun.
+                    let Some((partition, start)) = self.pending.pop_front() else {
                         self.events = Box::new(std::iter::empty());
                         self.frontier = CapabilitySet::new();
-                        return Ok(Turn::Ended);
+                        return Ok(PlayStatus::Ended);
                     };
                     self.frontier = CapabilitySet::from_elem(start);
                     self.events = Box::new(partition.iter()?);
                 }
             }
+            // Each event counts too, so that a long run of events with no records also yields.
             sent += 1;
         }
-        Ok(Turn::Yielded)
+        Ok(PlayStatus::Yielded)
     }
 
-    fn delayed(&self, times: &[T]) -> Result<CapabilitySet<T>> {
-        let delayed = |time| {
+    /// Derives a capability for each of `times` from the frontier. Fails if one is behind it, which
+    /// `cache` never writes, but a program that writes events itself could.
+    fn capabilities_at(&self, times: &[T]) -> Result<CapabilitySet<T>> {
+        let capability_at = |time| {
             self.frontier.try_delayed(time).ok_or_else(|| {
                 Error::external(format!(
                     "a cached stream goes back to {time:?}, behind its frontier"
                 ))
             })
         };
-        times.iter().map(delayed).collect()
+        times.iter().map(capability_at).collect()
     }
 }
