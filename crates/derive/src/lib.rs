@@ -1,4 +1,21 @@
 //! The derive macro for `forebay::Footprint`. Use it through the `forebay` crate.
+//!
+//! The derived `measure` is one `match` on `self`, with an arm for the struct or for each variant,
+//! which hands every field to the meter. For `struct Task<T> { rows: Vec<T>, id: u32 }` it is, in
+//! essence:
+//!
+//! ```text
+//! impl<T> Footprint for Task<T> where T: Footprint {
+//!     fn measure<'a>(&'a self, meter: &mut Meter<'a>) {
+//!         match *self {
+//!             Self { ref rows, ref id } => { meter.add(rows); meter.add(id); }
+//!         }
+//!     }
+//! }
+//! ```
+//!
+//! Most of the code here works out the `where` clause. A macro sees only syntax, so it recognises
+//! types and traits such as `PhantomData` and `Iterator` by their names.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
@@ -8,30 +25,48 @@ use syn::{
     Type, TypeParamBound, WherePredicate, parse_quote,
 };
 
+/// A type parameter with one of these bounds is an iterator or a closure.
+const ITERATOR_AND_CLOSURE_TRAITS: [&str; 6] =
+    ["Iterator", "DoubleEndedIterator", "ExactSizeIterator", "Fn", "FnMut", "FnOnce"];
+
+/// Types that keep no value of their type argument alive, so that it needs no bound.
+const NON_OWNING_TYPES: [&str; 2] = ["PhantomData", "Weak"];
+
 /// Implements `Footprint` for a struct or an enum, as the sum of its fields.
 ///
 /// A field marked `#[footprint(scaffolding)]` counts nothing beyond its own size, and may have any
 /// type. So does one whose type is a parameter declared as an iterator or a closure. Other type
 /// parameters must implement `Footprint` if a field owns them.
+///
+/// # Errors
+///
+/// Compilation fails for a union, for a `footprint` attribute that is not on a field or has another
+/// argument, and for a measured field whose type does not implement `Footprint`.
 #[proc_macro_derive(Footprint, attributes(footprint))]
 pub fn derive_footprint(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     let input = syn::parse_macro_input!(input as DeriveInput);
     expand(&input).unwrap_or_else(Error::into_compile_error).into()
 }
 
+/// Generates the `impl`, or the error to report in its place.
 fn expand(input: &DeriveInput) -> Result<TokenStream> {
-    refuse_attribute(&input.attrs)?;
-    let mut owned = Vec::new();
+    reject_misplaced_attribute(&input.attrs)?;
+    let mut needs_bound = Vec::new();
     let mut arms = Vec::new();
     match &input.data {
         Data::Struct(data) => {
-            arms.push(arm(quote!(Self), &data.fields, input, &mut owned)?);
+            arms.push(measuring_arm(quote!(Self), &data.fields, input, &mut needs_bound)?);
         }
         Data::Enum(data) => {
             for variant in &data.variants {
-                refuse_attribute(&variant.attrs)?;
+                reject_misplaced_attribute(&variant.attrs)?;
                 let name = &variant.ident;
-                arms.push(arm(quote!(Self::#name), &variant.fields, input, &mut owned)?);
+                arms.push(measuring_arm(
+                    quote!(Self::#name),
+                    &variant.fields,
+                    input,
+                    &mut needs_bound,
+                )?);
             }
         }
         Data::Union(data) => {
@@ -43,10 +78,11 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
 
     let mut generics = input.generics.clone();
     let bounds =
-        owned.iter().map(|ty| -> WherePredicate { parse_quote!(#ty: ::forebay::Footprint) });
+        needs_bound.iter().map(|ty| -> WherePredicate { parse_quote!(#ty: ::forebay::Footprint) });
     generics.make_where_clause().predicates.extend(bounds);
     let (parameters, arguments, bounds) = generics.split_for_impl();
-    let (name, meter) = (&input.ident, meter());
+    let name = &input.ident;
+    let meter = meter_ident();
     Ok(quote! {
         #[automatically_derived]
         impl #parameters ::forebay::Footprint for #name #arguments #bounds {
@@ -57,105 +93,139 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
     })
 }
 
-fn meter() -> Ident {
+/// The name of the meter in generated code. Like that of each field's binding, it starts with two
+/// underscores, so that it is unlikely to clash with a constant or unit struct of the user's.
+fn meter_ident() -> Ident {
     Ident::new("__meter", Span::call_site())
 }
 
-/// The match arm that measures `fields`. Adds the types that need a bound to `owned`.
-fn arm<'a>(
+/// Generates the match arm that measures `fields`, which are those of the struct or variant `path`.
+/// Adds the types that must implement `Footprint` for that to `needs_bound`.
+fn measuring_arm<'a>(
     path: TokenStream,
     fields: &'a Fields,
     input: &DeriveInput,
-    owned: &mut Vec<&'a Type>,
+    needs_bound: &mut Vec<&'a Type>,
 ) -> Result<TokenStream> {
-    let (mut bindings, mut calls, meter) = (Vec::new(), Vec::new(), meter());
+    let meter = meter_ident();
+    let mut bindings = Vec::new();
+    let mut calls = Vec::new();
     for (index, (field, member)) in fields.iter().zip(fields.members()).enumerate() {
-        if is_scaffolding(&field.attrs)? || owns_nothing(&field.ty, input) {
+        if is_scaffolding(&field.attrs)? || is_unmeasurable(&field.ty, input) {
             continue;
         }
-        find_parameters(&field.ty, input, owned);
-        // The span puts an error about an unknown type on its field.
+        collect_owned_parameters(&field.ty, input, needs_bound);
+        // With the span of the field's type, an error about a missing impl points at that type, and
+        // not at the derive. Names still resolve as they do in the rest of the generated code.
         let span = field.ty.span().resolved_at(Span::call_site());
         let binding = format_ident!("__field{index}", span = span);
         bindings.push(quote!(#member: ref #binding));
         calls.push(quote_spanned!(span=> #meter.add(#binding);));
     }
+    // Braces also match tuple and unit variants, so one form of pattern serves all three.
     Ok(quote!(#path { #(#bindings,)* .. } => { #(#calls)* }))
 }
 
-fn ours(attributes: &[Attribute]) -> impl Iterator<Item = &Attribute> {
+fn footprint_attributes(attributes: &[Attribute]) -> impl Iterator<Item = &Attribute> {
     attributes.iter().filter(|attribute| attribute.path().is_ident("footprint"))
 }
 
-fn refuse_attribute(attributes: &[Attribute]) -> Result<()> {
-    ours(attributes).next().map_or(Ok(()), |attribute| {
-        Err(Error::new_spanned(attribute, "`#[footprint(scaffolding)]` goes on a field"))
-    })
+/// Fails if a type or a variant has a `footprint` attribute, which would have no effect there.
+fn reject_misplaced_attribute(attributes: &[Attribute]) -> Result<()> {
+    match footprint_attributes(attributes).next() {
+        Some(attribute) => {
+            Err(Error::new_spanned(attribute, "`#[footprint(scaffolding)]` goes on a field"))
+        }
+        None => Ok(()),
+    }
 }
 
+/// Whether a field is marked `#[footprint(scaffolding)]`. Fails on any other `footprint` attribute.
 fn is_scaffolding(attributes: &[Attribute]) -> Result<bool> {
-    ours(attributes).try_fold(false, |_, attribute| match attribute.parse_args::<Ident>() {
-        Ok(word) if word == "scaffolding" => Ok(true),
-        _ => Err(Error::new_spanned(attribute, "expected `#[footprint(scaffolding)]`")),
-    })
+    let mut is_marked = false;
+    for attribute in footprint_attributes(attributes) {
+        match attribute.parse_args::<Ident>() {
+            Ok(word) if word == "scaffolding" => is_marked = true,
+            _ => return Err(Error::new_spanned(attribute, "expected `#[footprint(scaffolding)]`")),
+        }
+    }
+    Ok(is_marked)
 }
 
-/// Whether `ty` is a function pointer, or a parameter that is declared as an iterator or a
-/// closure. No impl can cover all of either.
-fn owns_nothing(ty: &Type, input: &DeriveInput) -> bool {
+/// Whether `ty` is a function pointer, or a type parameter that is declared as an iterator or a
+/// closure. No impl of `Footprint` can cover all such types, so they are left out, as scaffolding
+/// is.
+fn is_unmeasurable(ty: &Type, input: &DeriveInput) -> bool {
     let Type::Path(path) = ty else { return matches!(ty, Type::FnPtr(_)) };
     let Some(name) = path.path.get_ident() else { return false };
-    let inline =
-        input.generics.type_params().filter(|it| it.ident == *name).flat_map(|it| &it.bounds);
-    let clauses = input.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
-    let later = clauses.filter_map(|predicate| match predicate {
-        WherePredicate::Type(it) => match &it.bounded_ty {
-            Type::Path(bounded) if bounded.path.is_ident(name) => Some(&it.bounds),
+
+    // A parameter's bounds can be written where it is declared, in the `where` clause, or both.
+    let inline_bounds = (input.generics.type_params())
+        .filter(|parameter| parameter.ident == *name)
+        .flat_map(|parameter| &parameter.bounds);
+    let predicates = input.generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let where_bounds = predicates.filter_map(|predicate| match predicate {
+        WherePredicate::Type(predicate) => match &predicate.bounded_ty {
+            Type::Path(bounded) if bounded.path.is_ident(name) => Some(&predicate.bounds),
             _ => None,
         },
         _ => None,
     });
-    let traits = ["Iterator", "DoubleEndedIterator", "ExactSizeIterator", "Fn", "FnMut", "FnOnce"];
-    inline
-        .chain(later.flatten())
-        .any(|bound| matches!(bound, TypeParamBound::Trait(it) if ends_in(&it.path, &traits)))
+    inline_bounds.chain(where_bounds.flatten()).any(|bound| match bound {
+        TypeParamBound::Trait(bound) => is_named_one_of(&bound.path, &ITERATOR_AND_CLOSURE_TRAITS),
+        _ => false,
+    })
 }
 
-fn ends_in(path: &syn::Path, names: &[&str]) -> bool {
+/// Whether the last segment of `path` is one of `names`, so that `std::rc::Weak` matches `Weak`.
+fn is_named_one_of(path: &syn::Path, names: &[&str]) -> bool {
     path.segments.last().is_some_and(|last| names.iter().any(|name| last.ident == name))
 }
 
-/// Finds the type parameters, and their associated types, that `ty` owns. Bounding `ty` itself
-/// would send the compiler round in circles on a recursive type.
-fn find_parameters<'a>(ty: &'a Type, input: &DeriveInput, owned: &mut Vec<&'a Type>) {
+/// Adds the type parameters that `ty` owns, and the associated types of parameters, to
+/// `needs_bound`. For `Vec<(T, U::Item)>` those are `T` and `U::Item`.
+///
+/// Bounding `ty` itself would be simpler, but on a recursive type the compiler would then need the
+/// impl in order to prove the impl's own bound.
+fn collect_owned_parameters<'a>(
+    ty: &'a Type,
+    input: &DeriveInput,
+    needs_bound: &mut Vec<&'a Type>,
+) {
     match ty {
-        Type::Array(array) => find_parameters(&array.elem, input, owned),
-        Type::Slice(slice) => find_parameters(&slice.elem, input, owned),
-        Type::Group(group) => find_parameters(&group.elem, input, owned),
-        Type::Paren(paren) => find_parameters(&paren.elem, input, owned),
+        Type::Array(array) => collect_owned_parameters(&array.elem, input, needs_bound),
+        Type::Slice(slice) => collect_owned_parameters(&slice.elem, input, needs_bound),
+        Type::Group(group) => collect_owned_parameters(&group.elem, input, needs_bound),
+        Type::Paren(paren) => collect_owned_parameters(&paren.elem, input, needs_bound),
         Type::Tuple(tuple) => {
-            tuple.elems.iter().for_each(|ty| find_parameters(ty, input, owned));
+            tuple.elems.iter().for_each(|ty| collect_owned_parameters(ty, input, needs_bound));
         }
-        Type::Path(path) if !ends_in(&path.path, &["PhantomData", "Weak"]) => {
+        Type::Path(path) if !is_named_one_of(&path.path, &NON_OWNING_TYPES) => {
             let first = &path.path.segments[0].ident;
+            // The type that is being derived needs only the bounds that its other fields give it.
             if *first == input.ident {
                 return;
             }
-            if path.qself.is_some() || input.generics.type_params().any(|it| it.ident == *first) {
-                return owned.push(ty);
+            // This matches `T`, `T::Item` and `<T as Trait>::Item`.
+            let is_parameter =
+                input.generics.type_params().any(|parameter| parameter.ident == *first);
+            if is_parameter || path.qself.is_some() {
+                return needs_bound.push(ty);
             }
+            // Any other generic type is taken to own its type arguments.
             for segment in &path.path.segments {
                 let PathArguments::AngleBracketed(list) = &segment.arguments else { continue };
                 for argument in &list.args {
                     match argument {
-                        GenericArgument::Type(ty) if !owns_nothing(ty, input) => {
-                            find_parameters(ty, input, owned);
+                        GenericArgument::Type(ty) if !is_unmeasurable(ty, input) => {
+                            collect_owned_parameters(ty, input, needs_bound);
                         }
                         _ => {}
                     }
                 }
             }
         }
+        // References and pointers do not own what they point to.
         _ => {}
     }
 }
