@@ -1,5 +1,8 @@
-//! Groups TPC-H's lineitem by order and part, with a count and a sum of the quantity, and prints
-//! checksums of the result. `benches/peers/group.py` compares it with DuckDB.
+//! An aggregation with more groups than fit in memory, on a `Grouper`.
+//!
+//! It groups TPC-H's lineitem by order and part, with a count and a sum of the quantity. When its
+//! memory is full the grouper spills each group's partial totals, and merges them at the end. The
+//! program prints checksums of the result, which `benches/peers/group.py` compares with DuckDB's.
 //!
 //! `cargo run --release --example group_lineitem -- lineitem.parquet --memory 64MiB`
 
@@ -18,6 +21,7 @@ use std::{fs::File, path::PathBuf};
 
 const KEYS: [&str; 2] = ["l_orderkey", "l_partkey"];
 const QUANTITY: &str = "l_quantity";
+const BATCH_ROWS: usize = 8192;
 
 #[derive(Parser)]
 struct Arguments {
@@ -34,6 +38,8 @@ struct Arguments {
     no_compress: bool,
 }
 
+/// The state of one group. It is `Pod`, so the grouper can spill it as plain bytes. `Pod` forbids
+/// padding, which is why it is packed.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, packed)]
 struct Totals {
@@ -49,6 +55,7 @@ impl Totals {
     }
 }
 
+/// Returns a column's values as a slice. Fails if it has another type, or any nulls.
 fn values<T: ArrowPrimitiveType>(column: &ArrayRef) -> Result<&[T::Native]> {
     let typed = column.as_primitive_opt::<T>().filter(|_| column.null_count() == 0);
     Ok(typed.context("the keys must be int64 and the quantity a decimal, without nulls")?.values())
@@ -62,23 +69,27 @@ fn main() -> Result<()> {
     let file = File::open(&file).with_context(|| format!("cannot open {}", file.display()))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(file)?;
     let columns = ProjectionMask::columns(reader.parquet_schema(), [KEYS[0], KEYS[1], QUANTITY]);
-    let batches = reader.with_projection(columns).with_batch_size(8192).build()?;
-    let quantity = batches.schema().index_of(QUANTITY)?;
+    let batches = reader.with_projection(columns).with_batch_size(BATCH_ROWS).build()?;
+    let quantity_column = batches.schema().index_of(QUANTITY)?;
 
+    // The grouper calls this to combine two partial states of one group.
     let merge = |totals: &mut PodState<Totals>, PodState(later)| totals.0.add(later);
     let mut grouper = Grouper::builder(store.account(), merge)
         .compress(!no_compress)
         .batches(batches.schema(), KEYS)?;
     for batch in batches {
         let batch = batch?;
-        let quantities = values::<Decimal128Type>(batch.column(quantity))?;
+        let quantities = values::<Decimal128Type>(batch.column(quantity_column))?;
+        // The closure gets the state of each row's group, which starts as zeros.
         grouper.push(&batch, |PodState(totals), row| {
             totals.add(Totals { count: 1, quantity: quantities[row] });
         })?;
     }
 
-    // Each sum is weighted by the key, so that a row in the wrong group shows.
-    let (mut groups, mut counts, mut quantities) = (0, 0, 0);
+    // Each checksum is weighted by the key, so that a row in the wrong group would change it.
+    let mut groups = 0;
+    let mut counts = 0;
+    let mut quantities = 0;
     for batch in grouper.finish()? {
         let batch = batch?;
         let orders = values::<Int64Type>(&batch.keys[0])?;

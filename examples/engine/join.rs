@@ -1,7 +1,17 @@
-//! `SELECT * FROM sales AS a JOIN sales AS b USING (customer)`
+//! `SELECT * FROM sales AS a JOIN sales AS b USING (customer)`, on a `HashJoin`.
+//!
+//! The `HashJoin` partitions both sides by hash, and spills the partitions that do not fit. The
+//! engine supplies each row's hash, a hash table for one partition of the build side, and the
+//! comparison of keys. Output can come while the probe side is still arriving, so each step does
+//! the first of these that it can:
+//!
+//! 1. Push a batch of the build side.
+//! 2. Take probe rows whose partition is ready, and look them up in its table.
+//! 3. Push a batch of the probe side, or tell the join that there are no more.
+//! 4. Check that every pair has come out, and stop.
 
 use crate::driver::Pipeline;
-use crate::sales::{CUSTOMER, Sales, numbers};
+use crate::sales::{CUSTOMER, Sales, u64_values};
 use crate::tally::Tally;
 use anyhow::Result;
 use forebay::arrow::array::RecordBatch;
@@ -10,39 +20,43 @@ use forebay::{Account, Batches, Table};
 use hashbrown::HashTable;
 use std::hash::BuildHasher;
 
-/// A batch of a partition, and a row of that batch.
-type Place = (u32, u32);
+/// Where a row is in its partition: the index of its batch, and its index in that batch.
+type RowPosition = (u32, u32);
 
-/// A slot and its control byte, in a table that can be as little as 7/16 full.
-const TABLE_ROW_BYTES: usize = ((size_of::<Place>() + 1) * 16).div_ceil(7);
+/// The most that a [`Lookup`] takes for each row, which the join charges for it. That is a slot and
+/// its control byte, in a table that can be as little as 7/16 full.
+const TABLE_ROW_BYTES: usize = ((size_of::<RowPosition>() + 1) * 16).div_ceil(7);
 
-/// The engine's hash table of one partition.
+/// The engine's hash table over one partition of the build side. The join owns it, so that it can
+/// drop it when memory is short.
 struct Lookup {
     rows: Vec<Hashed<RecordBatch>>,
-    places: HashTable<Place>,
+    positions: HashTable<RowPosition>,
 }
 
 impl Lookup {
     fn build(rows: Vec<Hashed<RecordBatch>>) -> forebay::Result<Self> {
-        let mut places = HashTable::with_capacity(rows.iter().map(|rows| rows.hashes.len()).sum());
-        let hash_at = |&(batch, row): &Place| rows[batch as usize].hashes[row as usize];
+        let mut positions =
+            HashTable::with_capacity(rows.iter().map(|rows| rows.hashes.len()).sum());
+        let hash_of = |&(batch, row): &RowPosition| rows[batch as usize].hashes[row as usize];
         for (batch, Hashed { hashes, .. }) in (0..).zip(&rows) {
             for (row, &hash) in (0..).zip(hashes) {
-                places.insert_unique(hash, (batch, row), hash_at);
+                positions.insert_unique(hash, (batch, row), hash_of);
             }
         }
-        Ok(Self { rows, places })
+        Ok(Self { rows, positions })
     }
 
+    /// Returns the rows that have `key`. Different keys can share a hash, so it compares them.
     fn find(&self, hash: u64, key: u64) -> impl Iterator<Item = (&RecordBatch, usize)> {
-        let places = self.places.iter_hash(hash);
-        let rows = places.map(|&(batch, row)| (&self.rows[batch as usize].batch, row as usize));
+        let positions = self.positions.iter_hash(hash);
+        let rows = positions.map(|&(batch, row)| (&self.rows[batch as usize].batch, row as usize));
         rows.filter(move |&(batch, row)| keys(batch)[row] == key)
     }
 }
 
 fn keys(batch: &RecordBatch) -> &[u64] {
-    numbers(batch.column(CUSTOMER))
+    u64_values(batch.column(CUSTOMER))
 }
 
 fn hashes(batch: &RecordBatch) -> Vec<u64> {
@@ -53,16 +67,18 @@ fn hashes(batch: &RecordBatch) -> Vec<u64> {
 pub struct Join {
     sales: Sales,
     build: Batches,
-    /// `None` once it has all been pushed.
+    /// The scan of the probe side, or `None` once all of it has been pushed.
     probe: Option<Batches>,
     join: HashJoin<RecordBatch, Lookup>,
+    /// The pairs that the output has had. Each sale pairs with both of its customer's sales.
     seen: Tally,
 }
 
 pub fn start(account: &Account, table: &Table, sales: Sales) -> Result<Box<dyn Pipeline>> {
-    let (build, probe) = (table.scan().open()?, table.scan().open()?);
-    let (left, right) = (build.schema().clone(), probe.schema().clone());
-    let join = HashJoin::new(account, left, right, TABLE_ROW_BYTES)?;
+    let build = table.scan().open()?;
+    let probe = table.scan().open()?;
+    let join =
+        HashJoin::new(account, build.schema().clone(), probe.schema().clone(), TABLE_ROW_BYTES)?;
     let seen = Tally::new(account, 2 * sales.rows())?;
     Ok(Box::new(Join { sales, build, probe: Some(probe), join, seen }))
 }
@@ -74,10 +90,12 @@ impl Pipeline for Join {
         } else if let Some(probe) = self.join.next_probe(Lookup::build)? {
             let Hashed { batch, hashes, .. } = &probe.rows;
             for (row, (&hash, &key)) in hashes.iter().zip(keys(batch)).enumerate() {
-                let right = self.sales.check(batch, row)?;
+                let probe_id = self.sales.check(batch, row)?;
                 for (batch, row) in probe.table.find(hash, key) {
-                    let left = self.sales.check(batch, row)?;
-                    self.seen.mark(2 * right + left / self.sales.customers)?;
+                    let build_id = self.sales.check(batch, row)?;
+                    // This is 0 for a customer's first sale, and 1 for the second.
+                    let which_sale = build_id / self.sales.customers;
+                    self.seen.mark(2 * probe_id + which_sale)?;
                 }
             }
         } else if let Some(input) = &mut self.probe {

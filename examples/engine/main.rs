@@ -1,5 +1,13 @@
-//! A small engine: sorts, aggregations and hash joins run at once beside a cached table, under one
-//! budget, and check every row of their results. `docs/embedding.md` walks through it.
+//! A small query engine on Forebay. `docs/embedding.md` walks through it.
+//!
+//! Sorts, aggregations and hash joins run at once beside a cached table, all under one budget that
+//! is too small for them, and each checks every row of its result.
+//!
+//! 1. `sales.rs` caches a table, in an account that is guaranteed a third of the budget.
+//! 2. Each query gets an account, and a pipeline from `sort.rs`, `join.rs` or `aggregate.rs`.
+//! 3. The queries are divided between two threads, which each run the loop in `driver.rs`.
+//!
+//! The threads share only the store and the table, so the engine has no lock of its own.
 //!
 //! `cargo run --release --example engine [-- --large]`
 
@@ -28,9 +36,11 @@ struct Arguments {
     large: bool,
 }
 
+/// Caches `sales` and runs `queries` queries over it, in a store with a budget of `memory` bytes.
 fn run(memory: usize, queries: usize, sales: Sales) -> Result<Stats> {
     let store = Store::builder().memory(memory).build()?;
-    // Operators may take the rest. With this much, a scan never has to wait for them.
+    // The guarantee leaves scans room to load what they read, so that they never have to wait for
+    // an operator to spill. Operators may take the rest of the budget.
     let cache = store.account().child("cache").minimum(memory / 3).open()?;
     let table = sales.cache(&store, &cache)?;
     println!("{} rows are cached in {}.", sales.rows(), ByteSize(table.size().cached_bytes));
@@ -40,14 +50,16 @@ fn run(memory: usize, queries: usize, sales: Sales) -> Result<Stats> {
         ("join", join::start),
         ("aggregate", aggregate::start),
     ];
-    let mut threads: [VecDeque<Query>; THREADS] = Default::default();
+    let mut queues: [VecDeque<Query>; THREADS] = Default::default();
     for (number, (name, start)) in plans.iter().cycle().take(queries).enumerate() {
         let account = store.account().child(format!("{name}-{number}")).open()?;
+        // Making a query's buffers sets their minimum aside, or fails. That is admission control.
         let pipeline = start(&account, &table, sales)?;
-        threads[number % THREADS].push_back(Query { account, pipeline });
+        queues[number % THREADS].push_back(Query { account, pipeline });
     }
     let outcomes = std::thread::scope(|scope| {
-        threads.map(|queries| scope.spawn(|| drive(queries))).map(|thread| thread.join())
+        let threads = queues.map(|queries| scope.spawn(|| drive(queries)));
+        threads.map(|thread| thread.join())
     });
     for outcome in outcomes {
         for (name, peak) in outcome.expect("a driver panicked")? {

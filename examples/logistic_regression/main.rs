@@ -1,4 +1,8 @@
-//! Trains a logistic regression on cached records that take more than the budget.
+//! Trains a logistic regression on cached records that take more memory than the budget.
+//!
+//! Gradient descent reads the same points in every iteration. They are plain structs, so they are
+//! cached as a dataset of `Pod` records and read in place, with no decoding. The store keeps what
+//! fits in memory, and reads the rest from disk on each pass. `model.rs` has the mathematics.
 //!
 //! `cargo run --release --example logistic_regression`
 
@@ -12,39 +16,43 @@ const PARTITIONS: usize = 8;
 const ITERATIONS: usize = 25;
 const LEARNING_RATE: f64 = 16.0;
 
-/// Gradient descent. The first iteration makes the points, and the others find them cached.
-fn train(store: &Store, partition_points: usize) -> Result<Vector> {
+/// Runs gradient descent, and returns the weights that it has learnt.
+fn train(store: &Store, points_per_partition: usize) -> Result<Vector> {
+    // The scope frees its datasets when it is dropped, also on an early return.
     let job = store.scope("training")?;
     let points = job.dataset("points").pods::<Point>()?;
-    let step = LEARNING_RATE / (PARTITIONS * partition_points) as f64;
+    let step = LEARNING_RATE / (PARTITIONS * points_per_partition) as f64;
 
     let mut weights = Vector::default();
     for _ in 0..ITERATIONS {
         let mut gradient = Vector::default();
         for index in 0..PARTITIONS {
+            // The closure runs only in the first iteration. Later ones find the partition cached.
             let partition = points.get_or_compute(index, |writer| {
-                let mut made = model::points(index as u64).take(partition_points);
-                made.try_for_each(|point| writer.push(&point))
+                let mut generated = model::points(index as u64).take(points_per_partition);
+                generated.try_for_each(|point| writer.push(&point))
             })?;
             gradient = model::add_cached_gradients(&partition, &weights, gradient)?;
         }
-        weights = std::array::from_fn(|at| weights[at] - step * gradient[at]);
+        weights = std::array::from_fn(|feature| weights[feature] - step * gradient[feature]);
     }
     Ok(weights)
 }
 
 fn main() -> Result<()> {
-    let (store, partition_points) = (Store::builder().memory(32 * MIB).build()?, 60_000);
-    let weights = train(&store, partition_points)?;
+    let store = Store::builder().memory(32 * MIB).build()?;
+    let points_per_partition = 60_000;
+    let weights = train(&store, points_per_partition)?;
 
     println!("{:>7} {:>7}", "true", "learnt");
     for (truth, weight) in TRUTH.iter().zip(weights) {
         println!("{truth:>7.2} {weight:>7.2}");
     }
-    let (stats, size) = (store.stats(), |bytes: usize| ByteSize(bytes as u64));
+    let stats = store.stats();
+    let size = |bytes: usize| ByteSize(bytes as u64);
     println!(
         "\n{ITERATIONS} iterations over {} of points used at most {} and read {} from disk.",
-        size(PARTITIONS * partition_points * size_of::<Point>()),
+        size(PARTITIONS * points_per_partition * size_of::<Point>()),
         size(stats.peak),
         ByteSize(stats.disk_bytes_read),
     );

@@ -1,7 +1,11 @@
 //! A graph cached in a store, and PageRank over it.
 //!
-//! Vertices are numbered densely, as they first appear. Whatever is read in order stays in the
-//! store, so an iteration has only its two vectors of ranks on the heap.
+//! [`GraphBuilder`] gives each vertex's *id* a dense *number*, in order of first appearance, so
+//! that ranks can be kept in vectors. It sorts the edges a run at a time, and caches each source's
+//! targets as a list. A source whose edges fall in several runs simply has several lists.
+//!
+//! An iteration reads the degrees and the lists once each, in order, so those stay in the store and
+//! may spill. Only the two vectors of ranks, which need random access, are on the heap.
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
@@ -9,31 +13,35 @@ use forebay::{ListPartition, ListWriter, PodPartition, Scope, Tag};
 use hashbrown::HashTable;
 use std::hash::BuildHasher;
 
+/// The share of a vertex's rank that follows its edges. The rest is spread over all vertices.
 const DAMPING: f64 = 0.85;
-/// Edges are grouped by source this many at a time, in 8 MiB of heap. It does not follow the
-/// budget, since it sets the order of the sums and so the last digits of the ranks.
+/// Edges are grouped by source this many at a time, which takes 8 MiB of heap. The figure does not
+/// depend on the budget, because it sets the order of the sums and so the last digits of the ranks.
 const RUN_EDGES: usize = 1 << 20;
 /// A record must fit in memory, so a hub's targets are cut into lists of this many.
 const LIST_TARGETS: usize = 1 << 12;
 
-/// Takes edges in any order. A repeated edge counts each time, and so does a loop.
+/// Builds a [`Graph`] from edges in any order. A repeated edge counts each time, and so does a
+/// loop.
 pub struct GraphBuilder<'a> {
     scope: &'a Scope,
     numbering: Numbering,
-    /// Each edge has its source in the high half, so that sorting groups them.
+    /// The edges that are not yet cached. Each has its source's number in the high half and its
+    /// target's in the low half, so that sorting groups them by source.
     run: Vec<u64>,
     links: ListWriter<u32, u32>,
 }
 
 impl<'a> GraphBuilder<'a> {
-    /// The graph is freed when `scope` ends.
+    /// Starts an empty graph, which is freed when `scope` ends.
     pub fn new(scope: &'a Scope) -> Result<Self> {
         let links = scope.dataset("links").lists()?.writer(0)?;
         Ok(Self { scope, numbering: Numbering::default(), run: Vec::new(), links })
     }
 
     pub fn push(&mut self, source: u64, target: u64) -> Result<()> {
-        let (source, target) = (self.numbering.number(source)?, self.numbering.number(target)?);
+        let source = self.numbering.number(source)?;
+        let target = self.numbering.number(target)?;
         self.run.push(u64::from(source) << 32 | u64::from(target));
         if self.run.len() == RUN_EDGES {
             self.write_run()?;
@@ -41,6 +49,7 @@ impl<'a> GraphBuilder<'a> {
         Ok(())
     }
 
+    /// Sorts the run, and caches it as lists of targets, each with its source as the header.
     fn write_run(&mut self) -> Result<()> {
         self.run.sort_unstable();
         let mut targets = Vec::new();
@@ -54,9 +63,11 @@ impl<'a> GraphBuilder<'a> {
         Ok(())
     }
 
+    /// Caches the last run, and then the vertices and their degrees.
     pub fn finish(mut self) -> Result<Graph> {
         self.write_run()?;
         let links = self.links.finish()?;
+        // Free what is not needed any more before allocating again, to keep the heap's peak low.
         drop((self.run, self.numbering.numbers));
 
         let ids = self.numbering.ids;
@@ -75,6 +86,7 @@ impl<'a> GraphBuilder<'a> {
     }
 }
 
+/// Caches `records` as the only partition of a new dataset.
 fn cache<T: Pod + Tag>(
     scope: &Scope,
     name: &str,
@@ -85,29 +97,36 @@ fn cache<T: Pod + Tag>(
     writer.finish()
 }
 
-/// Gives ids dense numbers, in 14 to 20 bytes each, where a `HashMap` would peak at 58.
+/// Gives ids dense numbers. It takes 14 to 20 bytes for each id, where a `HashMap` would peak at
+/// 58.
 #[derive(Default)]
 struct Numbering {
+    /// Each vertex's id, at the position that is its number.
     ids: Vec<u64>,
-    /// Positions in `ids`.
+    /// The numbers, hashed by their ids. An entry takes only 4 bytes, since its key is in `ids`.
     numbers: HashTable<u32>,
     hasher: foldhash::fast::RandomState,
 }
 
 impl Numbering {
+    /// Returns the number of `id`, and gives it the next one if it is new.
     fn number(&mut self, id: u64) -> Result<u32> {
         let Self { ids, numbers, hasher } = self;
-        if let Some(&number) = numbers.find(hasher.hash_one(id), |&at| ids[at as usize] == id) {
+        if let Some(&number) =
+            numbers.find(hasher.hash_one(id), |&position| ids[position as usize] == id)
+        {
             return Ok(number);
         }
         let number = u32::try_from(ids.len()).ok().context("there are over 2^32 vertices")?;
         ids.push(id);
         if numbers.len() == numbers.capacity() {
-            // Filling a new table from `ids` frees the old one first, which growing would not.
+            // Growing the table would hold the old one and the new one at once. Instead free the
+            // old one first, and let the loop below fill the new one from `ids`.
             *numbers = HashTable::new();
             *numbers = HashTable::with_capacity(ids.len());
         }
-        let hash = |&at: &u32| hasher.hash_one(ids[at as usize]);
+        let hash = |&position: &u32| hasher.hash_one(ids[position as usize]);
+        // This inserts only the new number, unless the table has just been replaced.
         for missing in numbers.len() as u32..=number {
             numbers.insert_unique(hash(&missing), missing, hash);
         }
@@ -115,8 +134,9 @@ impl Numbering {
     }
 }
 
+/// A directed graph, all of which is in the store.
 pub struct Graph {
-    /// A source and some of its targets.
+    /// The edges, as records that each have a source's number and those of some of its targets.
     pub links: ListPartition<u32, u32>,
     /// How many edges leave each vertex, in order of number.
     pub degrees: PodPartition<u64>,
@@ -125,10 +145,11 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Each vertex's rank, in order of number.
+    /// Returns each vertex's rank after `iterations` iterations, in order of number.
     pub fn ranks(&self, iterations: u32) -> Result<Vec<f64>> {
         let count = self.degrees.rows() as usize;
-        let (mut ranks, mut next) = (vec![1.0 / count as f64; count], vec![0.0; count]);
+        let mut ranks = vec![1.0 / count as f64; count];
+        let mut next = vec![0.0; count];
         for _ in 0..iterations {
             self.iterate(&mut ranks, &mut next)?;
             std::mem::swap(&mut ranks, &mut next);
@@ -136,15 +157,17 @@ impl Graph {
         Ok(ranks)
     }
 
-    /// Writes the ranks that follow `ranks` into `next`, and uses `ranks` up.
+    /// Runs one iteration from `ranks`, and writes the new ranks to `next`. It overwrites `ranks`
+    /// with each vertex's share for one edge, to save a third vector.
     pub fn iterate(&self, ranks: &mut [f64], next: &mut [f64]) -> Result<()> {
-        let (mut done, mut stranded) = (0, 0.0);
+        let mut done = 0;
+        let mut dangling_rank = 0.0;
         for degrees in self.degrees.blocks()? {
             let degrees = degrees?;
-            stranded = divide(&mut ranks[done..], &degrees, stranded);
+            dangling_rank = divide(&mut ranks[done..], &degrees, dangling_rank);
             done += degrees.len();
         }
-        next.fill(base_rank(stranded, next.len()));
+        next.fill(base_rank(dangling_rank, next.len()));
         for block in self.links.blocks()? {
             spread(block?.iter(), ranks, next);
         }
@@ -152,21 +175,22 @@ impl Graph {
     }
 }
 
-/// Turns each rank into the share that one edge carries. Returns `stranded` plus the ranks of the
-/// vertices that no edge leaves.
-pub fn divide(ranks: &mut [f64], degrees: &[u64], mut stranded: f64) -> f64 {
+/// Turns each rank into the share that one of the vertex's edges carries. Returns `dangling_rank`
+/// plus the ranks of the *dangling* vertices, those that no edge leaves.
+pub fn divide(ranks: &mut [f64], degrees: &[u64], mut dangling_rank: f64) -> f64 {
     for (rank, &degree) in ranks.iter_mut().zip(degrees) {
         match degree {
-            0 => stranded += *rank,
+            0 => dangling_rank += *rank,
             _ => *rank *= DAMPING / degree as f64,
         }
     }
-    stranded
+    dangling_rank
 }
 
-/// What every vertex gets, whatever links to it.
-pub fn base_rank(stranded: f64, vertices: usize) -> f64 {
-    (1.0 - DAMPING + DAMPING * stranded) / vertices as f64
+/// The rank that every vertex gets whatever links to it: an even share of all the rank that does
+/// not follow an edge.
+pub fn base_rank(dangling_rank: f64, vertices: usize) -> f64 {
+    (1.0 - DAMPING + DAMPING * dangling_rank) / vertices as f64
 }
 
 /// Adds each source's share to its targets.

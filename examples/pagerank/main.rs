@@ -1,5 +1,8 @@
 //! PageRank over an edge list that need not fit in memory.
 //!
+//! `edges.rs` parses the text, one line at a time. `graph.rs` caches the edges in a store, which
+//! spills them if need be, and reads them all once in each iteration.
+//!
 //! `cargo run --release --example pagerank -- --edges FILE --iterations 20 --memory 32MiB`
 
 mod edges;
@@ -37,6 +40,7 @@ struct Options {
 
 fn main() -> ExitCode {
     let Err(error) = run(&Options::parse()) else { return ExitCode::SUCCESS };
+    // A reader that has seen enough, as `head` has, closes the pipe. That is no failure.
     if error.downcast_ref().is_some_and(|io: &io::Error| io.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
@@ -50,6 +54,7 @@ fn run(Options { edges, iterations, memory }: &Options) -> Result<()> {
     rank(&store, text, *iterations, io::stdout().lock())
 }
 
+/// Reads the edges in `text`, and writes each vertex's id and rank to `output`, in order of id.
 fn rank(store: &Store, text: impl Read, iterations: u32, output: impl Write) -> Result<()> {
     let scope = store.scope("pagerank")?;
     let mut builder = GraphBuilder::new(&scope)?;
