@@ -49,7 +49,8 @@ const RECORDS_PER_ACTIVATION: usize = 8192;
 /// The outcome fails on every worker if a partition cannot be read on any. The worker that read it
 /// gets the cause, as from [`ValuePartition::iter`]: `Corrupt` or `Io` for spilled bytes that
 /// cannot be read back, or `OutOfMemory` if there is no room to load them. The other workers get
-/// `External`, with the same message. A batch that is behind the cached frontier is `External` too.
+/// `External`, which quotes the cause. A batch that is behind the cached frontier is `External`
+/// too.
 ///
 /// The stream then never ends, so that nothing downstream takes a part for the whole.
 /// [`Outcome::wait`], on this or any other outcome of the dataflow, gives the error and drops the
