@@ -1,9 +1,10 @@
 //! An off-heap columnar cache and spill buffer under one hard memory budget.
 //!
-//! Everything in a [`Store`] is an immutable [`Chunk`] outside the heap, charged to an
-//! [`Account`]. A chunk that nobody has [pinned](Pin) spills to disk when its memory is needed,
-//! and comes back when it is read. [`Dataset`]s are built from chunks: tables of Arrow batches,
-//! raw [`Blobs`], and an engine's own records as [`Pods`], [`Lists`] or [`Values`].
+//! A [`Store`] keeps its data in immutable [`Chunk`]s outside the heap. Those, its indexes and the
+//! working memory of operators are all charged to [`Account`]s, under one budget. A chunk that
+//! nobody has [pinned](Pin) spills to disk when its memory is needed, and comes back when it is
+//! read. [`Dataset`]s are built from chunks: tables of Arrow batches, raw [`Blobs`], and an
+//! engine's own records as [`Pods`], [`Lists`] or [`Values`].
 //!
 //! ```
 //! use forebay::{MIB, Store};

@@ -90,6 +90,17 @@ fn every_link_leads_to_a_file_and_a_heading() {
 }
 
 #[test]
+fn the_files_that_the_contributors_guide_names_exist() {
+    let guide = prose(Path::new("CONTRIBUTING.md"));
+    let code_spans = guide.split('`').skip(1).step_by(2);
+    let paths = code_spans.filter(|span| span.contains('/') && !span.contains("NAME"));
+    let exists = |path: &str| {
+        Path::new(path).exists() || Path::new("crates/columns/src").join(path).exists()
+    };
+    assert_eq!(Vec::from_iter(paths.filter(|path| !exists(path))), [""; 0]);
+}
+
+#[test]
 fn the_index_lists_every_page() {
     let index = fs::read_to_string("docs/README.md").unwrap();
     for page in files_in("docs", "md") {
