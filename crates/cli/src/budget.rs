@@ -1,4 +1,4 @@
-//! The options that set up a store.
+//! The options that both subcommands take to set up their store: `--memory` and `--spill-dir`.
 
 use std::{env, path::PathBuf};
 
@@ -8,7 +8,7 @@ use forebay::Store;
 
 /// How much memory a command may use, and where the rest goes.
 #[derive(clap::Args)]
-pub struct Budget {
+pub struct BudgetArgs {
     /// The memory budget, such as 512MiB or 2GB
     #[arg(long, value_name = "SIZE", default_value = "256MiB")]
     memory: ByteSize,
@@ -18,23 +18,29 @@ pub struct Budget {
     spill_dir: Vec<PathBuf>,
 }
 
-impl Budget {
-    /// Fails if the budget is more than this machine can address.
+impl BudgetArgs {
+    /// Returns the budget in bytes. Fails if that is more than this machine can address.
     pub fn bytes(&self) -> Result<usize> {
         usize::try_from(self.memory.as_u64()).context("--memory is too large")
     }
 
+    /// Opens a store with this budget and these spill folders, and prints its warnings.
+    ///
     /// Fails if the budget is under the minimum or a spill folder cannot be written.
     pub fn open_store(&self) -> Result<Store> {
-        let builder = Store::builder().memory(self.bytes()?);
-        let store = self.spill_dir.iter().fold(builder, |it, dir| it.spill_dir(dir)).build()?;
+        let mut builder = Store::builder().memory(self.bytes()?);
+        for dir in &self.spill_dir {
+            builder = builder.spill_dir(dir);
+        }
+        let store = builder.build()?;
         store.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(store)
     }
 
-    /// Where the command's own temporary files go.
+    /// Returns the folder for the command's own temporary files, which is the first spill folder.
     pub fn scratch_dir(&self) -> PathBuf {
-        // With no folder on a disk the store has warned, and most inputs need no scratch at all.
+        // If no default folder is on a disk, fall back to the temporary folder and do not fail. The
+        // store has already warned about it, and most inputs need no scratch file at all.
         let default = || forebay::default_spill_dir().unwrap_or_else(|_| env::temp_dir());
         self.spill_dir.first().cloned().unwrap_or_else(default)
     }

@@ -1,7 +1,12 @@
-//! Parquet's `INTERVAL`: months, days and milliseconds, in four little-endian bytes each.
+//! Converts between Parquet's `INTERVAL` and Arrow's month-day-nanosecond interval.
 //!
+//! An `INTERVAL` is twelve bytes: months, days and milliseconds, in four little-endian bytes each.
 //! The `parquet` crate maps it only to Arrow types that lack one of those parts. To keep all three,
-//! the command has the crate treat such a column as plain bytes, and converts them here.
+//! the command has the crate treat such a column as plain bytes, and converts the bytes here:
+//!
+//! - A reader removes the annotation from the file's schema with [`annotate`], and calls
+//!   [`decode`].
+//! - A writer calls [`encode`], and adds the annotation to the file's schema.
 
 use std::sync::Arc;
 
@@ -17,22 +22,22 @@ use parquet::{
     schema::types::{SchemaDescriptor, Type, TypePtr},
 };
 
-const WIDTH: i32 = 12;
+const INTERVAL_BYTES: i32 = 12;
 const NANOS_IN_MILLI: i64 = 1_000_000;
 
-/// The Arrow type of intervals as they are stored.
-pub const STORED_TYPE: DataType = DataType::FixedSizeBinary(WIDTH);
+/// The Arrow type as which the `parquet` crate reads and writes the raw bytes of intervals.
+pub const STORED_TYPE: DataType = DataType::FixedSizeBinary(INTERVAL_BYTES);
 
-/// One stored value.
-pub struct Interval {
+/// The three parts of one stored interval.
+pub struct ParquetInterval {
     pub months: i32,
     pub days: i32,
     /// Unsigned by the format's rules, but Arrow's writer stores negative numbers in it too.
     pub millis: u32,
 }
 
-impl Interval {
-    /// Fails unless there are twelve bytes.
+impl ParquetInterval {
+    /// Parses one stored interval. Fails unless there are exactly twelve bytes.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (&[months, days, millis], []) = bytes.as_chunks() else {
             anyhow::bail!("an interval has {} bytes", bytes.len());
@@ -46,9 +51,11 @@ impl Interval {
 }
 
 /// Turns an array of [`STORED_TYPE`] into months, days and nanoseconds.
+///
+/// `has_signed_millis` says whether the file's writer stored the milliseconds as a signed number.
 pub fn decode(stored: &ArrayRef, has_signed_millis: bool) -> Result<ArrayRef> {
     let decode = |bytes| {
-        let Interval { months, days, millis } = Interval::from_bytes(bytes)?;
+        let ParquetInterval { months, days, millis } = ParquetInterval::from_bytes(bytes)?;
         let millis =
             if has_signed_millis { millis.cast_signed().into() } else { i64::from(millis) };
         Ok(IntervalMonthDayNano::new(months, days, millis * NANOS_IN_MILLI))
@@ -57,7 +64,10 @@ pub fn decode(stored: &ArrayRef, has_signed_millis: bool) -> Result<ArrayRef> {
     Ok(Arc::new(values.collect::<Result<IntervalMonthDayNanoArray>>()?))
 }
 
-/// The reverse of [`decode`]. Fails for a value that not every reader would get back.
+/// Turns months, days and nanoseconds into an array of [`STORED_TYPE`].
+///
+/// Fails for a value that not every reader would get back. Readers disagree on whether the parts
+/// are signed, so each part must be in the range where both readings agree.
 pub fn encode(intervals: &ArrayRef) -> Result<ArrayRef> {
     let encode = |value: IntervalMonthDayNano| {
         let millis = i32::try_from(value.nanoseconds / NANOS_IN_MILLI).ok();
@@ -70,12 +80,15 @@ pub fn encode(intervals: &ArrayRef) -> Result<ArrayRef> {
     };
     let values = intervals.as_primitive::<IntervalMonthDayNanoType>().iter();
     let values = values.map(|value| value.map(encode).transpose()).collect::<Result<Vec<_>>>()?;
-    let stored = FixedSizeBinaryArray::try_from_sparse_iter_with_size(values.into_iter(), WIDTH)?;
+    let stored =
+        FixedSizeBinaryArray::try_from_sparse_iter_with_size(values.into_iter(), INTERVAL_BYTES)?;
     Ok(Arc::new(stored))
 }
 
-/// The schema in which the leaf columns with these indices, all of twelve bytes, are marked as
-/// `annotation`: as intervals, or as nothing.
+/// Returns a copy of `schema` in which the leaf columns at the indices `leaves` have `annotation`.
+///
+/// Those leaves must be twelve bytes wide. The annotation is `INTERVAL` to mark them as intervals,
+/// or `NONE` to make them plain bytes.
 pub fn annotate(
     schema: &SchemaDescriptor,
     leaves: &[usize],
@@ -89,7 +102,8 @@ pub fn annotate(
     )?))
 }
 
-/// `is_chosen` has an item for each leaf, depth first.
+/// Rebuilds the subtree at `node`. `is_chosen` yields, for each leaf in depth-first order, whether
+/// to annotate it.
 fn annotate_below(
     node: &TypePtr,
     is_chosen: &mut impl Iterator<Item = bool>,
@@ -105,7 +119,7 @@ fn annotate_below(
         return Ok(node.clone());
     }
     let leaf = Type::primitive_type_builder(info.name(), PhysicalType::FIXED_LEN_BYTE_ARRAY)
-        .with_length(WIDTH)
+        .with_length(INTERVAL_BYTES)
         .with_repetition(info.repetition())
         .with_id(info.has_id().then(|| info.id()))
         .with_converted_type(annotation);

@@ -1,8 +1,14 @@
 //! Changes the types of columns, and of the fields nested in them, at any depth.
 //!
-//! A change has two steps. [`map_fields`] decides the new types once, from the schema. Then
-//! [`convert_batch`] gives each batch those types, and calls back only for the arrays that differ.
-//! Both go depth first, so a caller can pair their calls by counting.
+//! The readers and writers need this where a file format cannot hold an Arrow type as it is. Only
+//! *leaves* change: fields that have no child fields. A dictionary counts as a leaf.
+//!
+//! 1. [`map_leaf_types`] decides the new types once, from the schema.
+//! 2. [`convert_batch`] gives each batch those types, and calls back only for the arrays that
+//!    differ.
+//!
+//! Both go depth first, so the n-th leaf that step 1 changed is the n-th that step 2 converts. A
+//! caller can rely on that to keep state for each changed leaf in a list.
 
 use std::sync::Arc;
 
@@ -11,10 +17,11 @@ use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
-/// The schema in which `new_type` has given each leaf its type. A dictionary counts as a leaf.
+/// Returns a copy of `schema` in which each leaf has the type that `new_type` gives it.
 ///
-/// `check_parent` sees each of the other fields first. An error of either names its column.
-pub fn map_fields(
+/// `check_parent` is called for each field that is not a leaf, before its children, and may refuse
+/// it. An error from either callback is returned with the name of its top-level column.
+pub fn map_leaf_types(
     schema: &Schema,
     check_parent: impl FnMut(&Field) -> Result<()>,
     mut new_type: impl FnMut(&Field) -> Result<DataType>,
@@ -22,7 +29,8 @@ pub fn map_fields(
     map_leaves(schema, check_parent, |leaf| Ok(leaf.clone().with_data_type(new_type(leaf)?)))
 }
 
-/// As [`map_fields`], for a change to more of a leaf than its type.
+/// Like [`map_leaf_types`], but `new_leaf` returns the whole field, so it can change more than the
+/// type.
 pub fn map_leaves(
     schema: &Schema,
     mut check_parent: impl FnMut(&Field) -> Result<()>,
@@ -59,13 +67,14 @@ fn map_field(
             let members = members.iter().map(|(id, member)| Ok((id, map(member)?)));
             Union(members.collect::<Result<_>>()?, *mode)
         }
+        // The run ends are not data, so the callbacks do not see them.
         RunEndEncoded(ends, values) => RunEndEncoded(ends.clone(), map(values)?),
         leaf => leaf.clone(),
     };
     Ok(Arc::new(field.clone().with_data_type(data_type)))
 }
 
-/// The fields of an array's children, in their order, or `None` for a leaf.
+/// Returns the fields of an array's children, in Arrow's order, or `None` for a leaf.
 fn children(data_type: &DataType) -> Option<Vec<&FieldRef>> {
     use DataType::*;
     Some(match data_type {
@@ -78,10 +87,10 @@ fn children(data_type: &DataType) -> Option<Vec<&FieldRef>> {
     })
 }
 
-/// The batch with the types of `schema`, which differs from its own only in leaves.
+/// Returns `batch` with the types of `schema`, which must differ from the batch's only in leaves.
 ///
-/// `convert` gets each leaf whose type differs, and the type that it must get. An error names its
-/// column.
+/// `convert` is given each leaf array whose type differs, and the type to convert it to. An error
+/// from it is returned with the name of its top-level column.
 pub fn convert_batch(
     batch: &RecordBatch,
     schema: &SchemaRef,
@@ -96,6 +105,7 @@ pub fn convert_batch(
         let converted = convert_array(column.to_data(), field.data_type(), &mut convert);
         columns.push(make_array(converted.with_context(|| in_column(field))?));
     }
+    // The row count is given because a batch with no columns could not tell it.
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
@@ -118,6 +128,7 @@ fn convert_array(
     Ok(array.into_builder().data_type(target.clone()).child_data(children).build()?)
 }
 
+/// Returns the context that names `column` in an error.
 fn in_column(column: &Field) -> String {
     format!("column {:?}", column.name())
 }

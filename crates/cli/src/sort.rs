@@ -1,4 +1,15 @@
-//! `forebay sort`: sorts a file under a budget. Reading and writing run beside the sort.
+//! `forebay sort`: sorts a file of any size under a memory budget.
+//!
+//! The library's [`Sorter`] does the sorting and the spilling. The command runs it in two phases,
+//! each a [`pipeline`] of two threads, so that decoding and encoding files overlap with the sort:
+//!
+//! 1. *Sorting.* The main thread reads batches from the input, and a second thread pushes them into
+//!    the sorter.
+//! 2. *Merging.* The main thread takes sorted batches from the sorter, and a second thread writes
+//!    them to the output.
+//!
+//! The two threads share only a bounded channel. The producer waits while it is full, and the
+//! consumer while it is empty.
 
 use std::{fmt, num::NonZero, panic, path::PathBuf, sync::mpsc, thread, time::Instant};
 
@@ -12,18 +23,18 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 use crate::{
-    budget::Budget,
+    budget::BudgetArgs,
     input::Input,
-    output::{Output, PageFlag, report_channel},
+    output::{HtmlReportArgs, Output, report_stream},
     terminal::Progress,
 };
 
-/// The batches that may wait between two threads, outside the budget.
+/// The capacity of a pipeline's channel. It is small because these batches are outside the budget.
 const BATCHES_IN_FLIGHT: usize = 4;
 
-/// The subcommand's arguments.
+/// The arguments of `forebay sort`.
 #[derive(clap::Args)]
-pub struct Sort {
+pub struct SortCommand {
     /// A Parquet file, or an Arrow IPC stream or file, with any extension
     file: PathBuf,
 
@@ -32,7 +43,7 @@ pub struct Sort {
     by: Vec<String>,
 
     #[command(flatten)]
-    budget: Budget,
+    budget: BudgetArgs,
 
     /// Write the sorted rows to this file: Parquet for .parquet, an Arrow IPC file for .arrow or
     /// .feather, and otherwise an Arrow IPC stream; - streams to standard output
@@ -44,16 +55,16 @@ pub struct Sort {
     compress: bool,
 
     #[command(flatten)]
-    page: PageFlag,
+    html_report: HtmlReportArgs,
 
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
 }
 
-/// The field names are those of the JSON object.
+/// What the command prints when it is done. The field names are the keys of the `--json` object.
 #[derive(Serialize)]
-struct Report {
+struct SortReport {
     rows: u64,
     budget_bytes: u64,
     peak_bytes: u64,
@@ -62,39 +73,44 @@ struct Report {
     disk_bytes_written: u64,
 }
 
-impl Sort {
-    /// Runs the subcommand.
+impl SortCommand {
+    /// Sorts the input into the output, and prints the report.
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
         let failed = || format!("could not sort {}", self.file.display());
         let store = self.budget.open_store()?;
-        let mut input = Input::open_alone(&self.file, &self.budget.scratch_dir())?;
+        let mut input = Input::open_single_file(&self.file, &self.budget.scratch_dir())?;
         let schema = input.schema();
         let mut sorter = Sorter::builder(store.account())
             .threads(thread::available_parallelism().map_or(1, NonZero::get))
             .compress(self.compress)
-            .batches(schema.clone(), self.by.iter().map(|text| key(text, &schema)))
+            .batches(schema.clone(), self.by.iter().map(|text| parse_sort_key(text, &schema)))
             .with_context(failed)?;
+        // Create the output before the long work, so that a bad path or type fails at once.
         let mut output = Output::create(&self.output, &schema, &self.budget)?;
-        let page = self.page.start(&store, [Some(&self.file), Some(&self.output)])?;
-        let mut sizes = vec![0; page.as_ref().map_or(0, |_| schema.fields().len())];
+        let html_report = self.html_report.start(&store, [Some(&self.file), Some(&self.output)])?;
+        // Only the HTML report shows the columns' sizes. Without one this is empty, and nothing is
+        // measured.
+        let mut column_bytes = vec![0; html_report.as_ref().map_or(0, |_| schema.fields().len())];
 
-        let (progress, mut rows) = (Progress::start("Sorting"), 0);
-        pipe(
+        let progress = Progress::start("Sorting");
+        let mut rows = 0;
+        pipeline(
             move || input.next_batch().inspect(|_| progress.set(input.progress())),
             |batch| {
                 rows += batch.num_rows() as u64;
-                for (size, column) in sizes.iter_mut().zip(batch.columns()) {
+                for (size, column) in column_bytes.iter_mut().zip(batch.columns()) {
                     let data = column.to_data();
-                    *size += data.get_slice_memory_size()? as u64 + outside_views(&data);
+                    *size += data.get_slice_memory_size()? as u64 + out_of_line_bytes(&data);
                 }
                 sorter.push(&batch).with_context(failed)
             },
         )?;
 
-        let (progress, mut written) = (Progress::start("Merging"), 0);
+        let progress = Progress::start("Merging");
+        let mut written = 0;
         let mut sorted = sorter.finish().with_context(failed)?;
-        pipe(
+        pipeline(
             move || sorted.next().transpose().with_context(failed),
             |batch| {
                 written += batch.num_rows();
@@ -103,17 +119,18 @@ impl Sort {
             },
         )?;
         output.finish()?;
+        // Erase the progress bar before anything else is printed.
         drop(progress);
-        if let Some(mut page) = page {
+        if let Some(mut html_report) = html_report {
             let encoding = if self.compress { "plain, and LZ4 on disk" } else { "plain" };
-            for (field, bytes) in schema.fields().iter().zip(sizes) {
-                page.recorder.add_column("the sorted rows", field.name(), encoding, bytes);
+            for (field, bytes) in schema.fields().iter().zip(column_bytes) {
+                html_report.recorder.add_column("the sorted rows", field.name(), encoding, bytes);
             }
-            page.finish("sort", &self.file)?;
+            html_report.finish("sort", &self.file)?;
         }
 
         let stats = store.stats();
-        let report = Report {
+        let report = SortReport {
             rows,
             budget_bytes: stats.limit as u64,
             peak_bytes: stats.peak as u64,
@@ -121,13 +138,15 @@ impl Sort {
             disk_bytes_read: stats.disk_bytes_read,
             disk_bytes_written: stats.disk_bytes_written,
         };
-        let channel = report_channel(Some(&self.output));
-        if self.json { channel.print_json(&report) } else { channel.print(&report.to_string()) }
+        let stream = report_stream(Some(&self.output));
+        if self.json { stream.print_json(&report) } else { stream.print(&report.to_string()) }
     }
 }
 
-/// A column's whole name wins over a direction, since names may have colons.
-fn key(text: &str, schema: &Schema) -> SortKey {
+/// Parses one item of `--by`: a column's name, optionally followed by `:asc` or `:desc`.
+///
+/// Names may contain colons, so if all of `text` is a column's name, it is taken as that.
+fn parse_sort_key(text: &str, schema: &Schema) -> SortKey {
     match text.rsplit_once(':').filter(|_| schema.column_with_name(text).is_none()) {
         Some((column, "desc")) => SortKey::descending(column),
         Some((column, "asc")) => SortKey::ascending(column),
@@ -135,17 +154,22 @@ fn key(text: &str, schema: &Schema) -> SortKey {
     }
 }
 
-/// The bytes of strings that are too long for their views. Arrow's size of a slice leaves them out.
-fn outside_views(data: &ArrayData) -> u64 {
+/// Returns the bytes of the strings in `data` that are too long to be stored inside their views.
+///
+/// Arrow's `get_slice_memory_size` counts only the views themselves.
+fn out_of_line_bytes(data: &ArrayData) -> u64 {
     if !matches!(data.data_type(), DataType::Utf8View | DataType::BinaryView) {
-        return data.child_data().iter().map(outside_views).sum();
+        return data.child_data().iter().map(out_of_line_bytes).sum();
     }
+    // A view's low 32 bits are the length of its string.
     let lengths = data.buffer::<u128>(0)[..data.len()].iter().map(|&view| view as u32);
     lengths.filter(|&len| len > MAX_INLINE_VIEW_LEN).map(u64::from).sum()
 }
 
-/// Produces batches on this thread and consumes them on another, until either stops.
-fn pipe(
+/// Calls `produce` on this thread and `consume` on another, until the batches end or either fails.
+///
+/// If both fail, the producer's error is returned. The consumer has ended by the time this returns.
+fn pipeline(
     mut produce: impl FnMut() -> Result<Option<RecordBatch>>,
     consume: impl FnMut(RecordBatch) -> Result<()> + Send,
 ) -> Result<()> {
@@ -155,16 +179,18 @@ fn pipe(
             .spawn_scoped(scope, || receiver.into_iter().try_for_each(consume))
             .context("could not start a thread")?;
         while let Some(batch) = produce()? {
+            // A send fails only if the consumer has stopped. The join below gives its reason.
             if sender.send(batch).is_err() {
                 break;
             }
         }
+        // Closing the channel wakes the consumer, and ends its loop once it has drained the rest.
         drop(sender);
         consumer.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
     })
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for SortReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (peak, budget) = (ByteSize(self.peak_bytes), ByteSize(self.budget_bytes));
         let (written, read) = (ByteSize(self.disk_bytes_written), ByteSize(self.disk_bytes_read));

@@ -1,4 +1,9 @@
-//! The files of one table, and the schema that they share.
+//! Finds the files of one table, and the schema that they share.
+//!
+//! A table is one file, or every data file in a folder and its subfolders. [`TableFiles::find`]
+//! checks all of them before any row is loaded, so that a mismatch in the last file does not cost a
+//! long wait. It keeps none open, since a table can have more files than the process has
+//! descriptors.
 
 use std::{
     path::{Path, PathBuf},
@@ -7,7 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use arrow_schema::{Field, Schema, SchemaRef};
-use walkdir::{DirEntry, WalkDir};
+use walkdir::WalkDir;
 
 use super::{
     Input, TimeSurvey,
@@ -16,22 +21,27 @@ use super::{
     table_formats::{refuse_table, refuse_within_table},
 };
 
-/// One file, or those of a folder.
-pub struct Files {
-    /// At least one, in the order of their names.
+/// The files that make up a table.
+pub struct TableFiles {
+    /// The data files, in the order of their names. There is at least one.
     pub paths: Vec<PathBuf>,
-    /// The first file's, with a column nullable if it is in any file, and then those of `partitions`.
+    /// The table's schema: the first file's columns, followed by the partition columns. A column is
+    /// nullable if it is nullable in any file.
     pub schema: SchemaRef,
+    /// The columns that come from folder names such as `year=2024`.
     pub partitions: PartitionColumns,
+    /// The types that the table's Parquet timestamps and intervals need, across all of its files.
     times: TimeSurvey,
 }
 
-impl Files {
-    /// Opens each file in turn to read its schema. Fails if there is none, if two differ, or if
-    /// they belong to a table that has a log.
+impl TableFiles {
+    /// Finds the files at or under `path`, and opens each in turn to read its schema.
+    ///
+    /// Fails if there is no file, if one cannot be read, if two schemas differ, or if the files
+    /// belong to a Delta Lake, Iceberg or Hudi table.
     pub fn find(path: &Path, scratch_dir: &Path) -> Result<Self> {
         refuse_within_table(path)?;
-        let paths = if path.is_dir() { list(path)? } else { vec![path.to_owned()] };
+        let paths = if path.is_dir() { list_data_files(path)? } else { vec![path.to_owned()] };
         let Some((first, others)) = paths.split_first() else {
             bail!("{} has no data files: hidden files and markers do not count", path.display());
         };
@@ -39,7 +49,7 @@ impl Files {
         let mut schema = Input::open(first, scratch_dir, &times)?.schema();
         for other in others {
             let theirs = Input::open(other, scratch_dir, &times)?.schema();
-            schema = merge(&schema, &theirs).with_context(|| {
+            schema = merge_schemas(&schema, &theirs).with_context(|| {
                 format!("the schemas of {} and {} differ", first.display(), other.display())
             })?;
         }
@@ -47,38 +57,46 @@ impl Files {
         Ok(Self { paths, schema: partitions.schema().clone(), partitions, times })
     }
 
-    /// Opens the file with this index. Its batches lack the columns of `partitions`.
+    /// Opens the file at `index` in `paths`.
+    ///
+    /// Its batches lack the partition columns, which [`PartitionColumns::append_to`] adds.
     pub fn open(&self, index: usize, scratch_dir: &Path) -> Result<Input> {
         Input::open(&self.paths[index], scratch_dir, &self.times)
     }
 }
 
-fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+/// Lists the data files under `folder`, depth first and in the order of their names.
+fn list_data_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let walk = WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name();
     let mut paths = Vec::new();
     for entry in walk.into_iter().filter_entry(|entry| !is_ignored(entry.path())) {
         match entry {
-            // Editors leave hidden links that lead nowhere.
+            // Editors leave hidden links that lead nowhere. The walk fails to follow such a link
+            // before the filter can ignore it, so the error is ignored here.
             Err(error) if error.depth() > 0 && error.path().is_some_and(is_ignored) => {}
             entry => {
                 let entry =
                     entry.with_context(|| format!("could not list {}", folder.display()))?;
+                // A link can lead into the middle of a table, so its target's ancestors are checked
+                // too. Those of an ordinary folder have been checked on the way down.
                 if entry.path_is_symlink() {
                     refuse_within_table(entry.path())?;
                 } else if entry.file_type().is_dir() {
                     refuse_table(entry.path())?;
                 }
-                paths.extend(
-                    Some(entry).filter(|it| !it.file_type().is_dir()).map(DirEntry::into_path),
-                );
+                if !entry.file_type().is_dir() {
+                    paths.push(entry.into_path());
+                }
             }
         }
     }
     Ok(paths)
 }
 
-/// Whether it is hidden, or what Hadoop and its kin write beside their data. A folder such as
-/// `_day=1` is a partition.
+/// Returns whether `path` is hidden, or is a marker or checksum that Hadoop and similar tools write
+/// beside their data, such as `_SUCCESS`.
+///
+/// A name such as `_day=1` starts with an underscore too, but it is a partition folder.
 fn is_ignored(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.starts_with('.')
@@ -87,7 +105,11 @@ fn is_ignored(path: &Path) -> bool {
         || name.ends_with("_$folder$")
 }
 
-fn merge(first: &Schema, second: &Schema) -> Result<SchemaRef> {
+/// Returns the schema that holds the rows of both, which may differ only in nullability and
+/// metadata. The metadata is the first's.
+fn merge_schemas(first: &Schema, second: &Schema) -> Result<SchemaRef> {
+    // Look for a missing column first. It shifts all the columns after it, so the comparison by
+    // position below would name the wrong one.
     for (has, lacks, which) in [(first, second, "first"), (second, first, "second")] {
         let mut unmatched = has.fields().iter().enumerate().filter(|(at, field)| {
             lacks.fields().get(*at).is_none_or(|other| other.name() != field.name())
@@ -100,7 +122,8 @@ fn merge(first: &Schema, second: &Schema) -> Result<SchemaRef> {
     }
     let mut fields = Vec::new();
     for (ours, theirs) in first.fields().iter().zip(second.fields()) {
-        let (name, a, b) = (ours.name(), ours.data_type(), theirs.data_type());
+        let name = ours.name();
+        let (a, b) = (ours.data_type(), theirs.data_type());
         ensure!(
             name == theirs.name(),
             "the first has column {name:?} where the second has {:?}",

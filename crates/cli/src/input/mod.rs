@@ -1,9 +1,17 @@
 //! Streams the record batches of a Parquet or Arrow IPC file.
 //!
-//! The decoders trust their input in two ways that damage turns into a crash. They index without
-//! checking, so every call into one runs under [`panics::catch`]. They also allocate what a length
-//! in the file claims, and a failed allocation cannot be caught, so each format checks those
-//! lengths first.
+//! [`TableFiles`] finds the files of a table and their common schema. [`Input`] reads one of them:
+//! it tells the format from the first bytes, and drives that format's [`BatchReader`]. Batches are
+//! kept small, because they are on the heap and outside the budget. An `Input` is used by one
+//! thread, and takes no locks.
+//!
+//! A damaged file must give an error, but the `parquet` and `arrow-ipc` decoders trust their input
+//! in two ways that turn damage into a crash:
+//!
+//! - They index without checking, and so may panic. Every call into one therefore runs under
+//!   [`panics::catch`].
+//! - They allocate what a length in the file claims, and a failed allocation cannot be caught. Each
+//!   format's reader therefore checks those lengths before the decoder sees them.
 
 mod files;
 mod format;
@@ -22,9 +30,9 @@ use anyhow::{Context, Result, ensure};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-pub use self::files::Files;
+pub use self::files::TableFiles;
 use self::{
-    format::Format,
+    format::InputFormat,
     ipc::IpcReader,
     parquet::{ParquetReader, TimeSurvey},
 };
@@ -33,60 +41,68 @@ use crate::system_error;
 /// The decoded size that a batch aims for. Batches live on the heap, outside the budget.
 const BATCH_BYTES: u64 = 2 << 20;
 
-/// What each format provides.
-trait Reader {
+/// A reader of one file format.
+trait BatchReader {
+    /// Returns the schema of every batch.
     fn schema(&self) -> SchemaRef;
 
-    /// The next rows, or `None` once the file has been found to end where it should.
+    /// Returns the next rows, or `None` once the file has been found to end where it should.
     fn next_batch(&mut self) -> Result<Option<RecordBatch>>;
 
-    /// The share of the file read so far, from 0 to 1.
+    /// Returns the share of the file read so far, from 0 to 1.
     fn progress(&self) -> f64;
 }
 
-/// An open input file. Every error names it.
+/// An open input file, in any format. Every error that it returns names the file.
 pub struct Input {
     path: PathBuf,
-    reader: Box<dyn Reader>,
+    reader: Box<dyn BatchReader>,
 }
 
 impl Input {
-    /// Opens a table of one file, as [`Self::open`] does.
-    pub fn open_alone(path: &Path, scratch_dir: &Path) -> Result<Self> {
+    /// Opens a file that is a whole table by itself. See [`Self::open`].
+    ///
+    /// Fails if the file is part of a Delta Lake, Iceberg or Hudi table.
+    pub fn open_single_file(path: &Path, scratch_dir: &Path) -> Result<Self> {
         table_formats::refuse_within_table(path)?;
         Self::open(path, scratch_dir, &survey_times(&[path])?)
     }
 
-    /// Opens `path` in the format that its content shows. `times` is the survey of its table.
+    /// Opens `path` in the format that its content shows.
     ///
-    /// A compressed Arrow batch too large for the heap is unpacked to an unnamed file in
+    /// `times` must have surveyed every file of the table, so that they all get the same types. A
+    /// compressed Arrow batch that is too large for the heap is decompressed to an unnamed file in
     /// `scratch_dir`.
     fn open(path: &Path, scratch_dir: &Path, times: &TimeSurvey) -> Result<Self> {
-        let reader = decode(path, || open_reader(path, scratch_dir, times))?;
+        let reader = guard_read(path, || open_reader(path, scratch_dir, times))?;
         Ok(Self { path: path.to_owned(), reader })
     }
 
-    /// The schema of every batch, with its metadata.
+    /// Returns the schema of every batch, with its metadata.
     pub fn schema(&self) -> SchemaRef {
         self.reader.schema()
     }
 
-    /// The next rows in file order. Not to be called again after an error.
+    /// Returns the next rows in file order, or `None` at the end.
+    ///
+    /// This must not be called again after an error, since a decoder may have panicked half way
+    /// through a change.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        decode(&self.path, || self.reader.next_batch())
+        guard_read(&self.path, || self.reader.next_batch())
     }
 
-    /// The share of the file read so far, from 0 to 1.
+    /// Returns the share of the file read so far, from 0 to 1.
     pub fn progress(&self) -> f64 {
         self.reader.progress()
     }
 }
 
-fn decode<T>(path: &Path, step: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Runs one `step` of reading `path`. Turns a panic into an error, and names the file in any error.
+fn guard_read<T>(path: &Path, step: impl FnOnce() -> Result<T>) -> Result<T> {
     panics::catch(step)
         .context("the file is damaged or uses a feature that is not supported")
         .flatten()
-        .map_err(system_error::isolate)
+        .map_err(system_error::strip_context)
         .with_context(|| format!("could not read {}", path.display()))
 }
 
@@ -94,30 +110,35 @@ fn decode<T>(path: &Path, step: impl FnOnce() -> Result<T>) -> Result<T> {
 fn survey_times(paths: &[impl AsRef<Path>]) -> Result<TimeSurvey> {
     let mut times = TimeSurvey::default();
     for path in paths.iter().map(AsRef::as_ref) {
-        decode(path, || {
+        guard_read(path, || {
             let file = open_file(path)?;
-            match Format::detect(&file)? {
-                Format::Parquet => ParquetReader::survey(file, &mut times),
-                Format::IpcFile | Format::IpcStream => Ok(()),
+            match InputFormat::detect(&file)? {
+                InputFormat::Parquet => ParquetReader::survey(file, &mut times),
+                InputFormat::IpcFile | InputFormat::IpcStream => Ok(()),
             }
         })?;
     }
     Ok(times)
 }
 
+/// Opens `path` if it is a regular file. The readers need to seek, which a pipe cannot.
 fn open_file(path: &Path) -> Result<File> {
-    // Asked before opening, because opening a named pipe waits for a writer.
+    // Check the kind of file before opening it, because opening a named pipe waits for a writer.
     let metadata = fs::metadata(path)?;
     ensure!(!metadata.is_dir(), "it is a folder; name one file in it");
     ensure!(metadata.is_file(), "it is a pipe or a device; save the data to a file first");
     Ok(File::open(path)?)
 }
 
-fn open_reader(path: &Path, scratch_dir: &Path, times: &TimeSurvey) -> Result<Box<dyn Reader>> {
+fn open_reader(
+    path: &Path,
+    scratch_dir: &Path,
+    times: &TimeSurvey,
+) -> Result<Box<dyn BatchReader>> {
     let file = open_file(path)?;
-    Ok(match Format::detect(&file)? {
-        Format::Parquet => Box::new(ParquetReader::open(file, times)?),
-        Format::IpcFile => Box::new(IpcReader::open_file(file, scratch_dir)?),
-        Format::IpcStream => Box::new(IpcReader::open_stream(file, scratch_dir)?),
+    Ok(match InputFormat::detect(&file)? {
+        InputFormat::Parquet => Box::new(ParquetReader::open(file, times)?),
+        InputFormat::IpcFile => Box::new(IpcReader::open_file(file, scratch_dir)?),
+        InputFormat::IpcStream => Box::new(IpcReader::open_stream(file, scratch_dir)?),
     })
 }

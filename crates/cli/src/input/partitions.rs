@@ -1,4 +1,8 @@
-//! The columns that Hive, Spark and DuckDB keep in the names of folders, as in `year=2024/`.
+//! Partition columns: those that Hive, Spark and DuckDB keep in folder names, as in `year=2024/`.
+//!
+//! Such a column is not in the files, and has one value for all the rows of a file.
+//! [`PartitionColumns::of`] parses every path once and infers each column's type.
+//! [`PartitionColumns::append_to`] then adds the file's values to each batch that is read.
 
 use std::{
     ffi::OsStr,
@@ -13,24 +17,29 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::take::take;
 use percent_encoding::percent_decode;
 
-/// The value in the name of the folder for rows whose column is null.
+/// What Hive writes as the value in a folder's name when the column is null.
 const NULL_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The columns that a table's paths add after those of its files.
 pub struct PartitionColumns {
-    /// The files' columns, and then these.
+    /// The files' own columns, followed by the partition columns.
     schema: SchemaRef,
-    /// For each of these columns, a row for each file.
+    /// An array for each partition column, with one row for each file.
     values: Vec<ArrayRef>,
 }
 
 impl PartitionColumns {
-    /// Takes the columns from the folders between `root` and each of `paths`, in the order that they
-    /// first appear. One that `file_schema` has too is left to the files.
+    /// Takes the columns from the folders between `root` and each of `paths`, in the order in which
+    /// they first appear.
+    ///
+    /// A column that `file_schema` has too is left out, so the files' own values win. A file whose
+    /// path lacks a column gets a null. Fails if a name is not UTF-8, or if one path gives a column
+    /// two values.
     pub fn of(root: &Path, paths: &[PathBuf], file_schema: &Schema) -> Result<Self> {
+        // Each column's name, and its value in each file.
         let mut columns: Vec<(String, Vec<Option<String>>)> = Vec::new();
         for (file, path) in paths.iter().enumerate() {
-            let pairs = pairs_in(path.strip_prefix(root)?);
+            let pairs = pairs_in_path(path.strip_prefix(root)?);
             for (name, value) in pairs.with_context(|| format!("in the path {}", path.display()))? {
                 let known = columns.iter().position(|(known, _)| *known == name);
                 let index = known.unwrap_or_else(|| {
@@ -53,17 +62,18 @@ impl PartitionColumns {
         Ok(Self { schema, values })
     }
 
-    /// The whole table's.
+    /// Returns the schema of the whole table, with the partition columns last.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
-    /// Adds the columns to a batch from the file with this index.
+    /// Adds the partition columns to a batch that was read from the file at index `file`.
     pub fn append_to(&self, batch: RecordBatch, file: usize) -> Result<RecordBatch> {
         if self.values.is_empty() {
             return Ok(batch);
         }
         let (_, mut columns, rows) = batch.into_parts();
+        // Taking the file's index once for each row repeats its value, whatever the type.
         let repeated = UInt32Array::from_value(file.try_into()?, rows);
         for values in &self.values {
             columns.push(take(values, &repeated, None)?);
@@ -73,11 +83,11 @@ impl PartitionColumns {
     }
 }
 
-/// The names and values in the folders of a relative path.
-fn pairs_in(path: &Path) -> Result<Vec<(String, Option<String>)>> {
+/// Returns the column name and the value in each `name=value` folder of a relative path to a file.
+fn pairs_in_path(path: &Path) -> Result<Vec<(String, Option<String>)>> {
     let mut pairs = Vec::new();
     for folder in path.parent().into_iter().flatten() {
-        let Some((name, value)) = parse(folder)? else { continue };
+        let Some((name, value)) = parse_folder_name(folder)? else { continue };
         let conflicts = pairs.iter().any(|(known, other)| *known == name && *other != value);
         ensure!(!conflicts, "column {name:?} has two values; rename one of the folders");
         pairs.push((name, value));
@@ -85,8 +95,10 @@ fn pairs_in(path: &Path) -> Result<Vec<(String, Option<String>)>> {
     Ok(pairs)
 }
 
-/// `None` for a folder whose name is not `name=value`.
-fn parse(folder: &OsStr) -> Result<Option<(String, Option<String>)>> {
+/// Splits a folder's name into a column name and a value, and decodes escapes such as `%2F`.
+///
+/// Returns `None` if the name is not of the form `name=value`. The value is `None` for a null.
+fn parse_folder_name(folder: &OsStr) -> Result<Option<(String, Option<String>)>> {
     let bytes = folder.as_encoded_bytes();
     let Some(equals @ 1..) = bytes.iter().position(|&byte| byte == b'=') else { return Ok(None) };
     let unescape = |escaped| {
@@ -98,7 +110,9 @@ fn parse(folder: &OsStr) -> Result<Option<(String, Option<String>)>> {
     Ok(Some((name, (value != NULL_VALUE).then_some(value))))
 }
 
-/// Integers or dates, if every value prints again as it was written. So `007` stays text.
+/// Converts `texts` to integers or to dates, if every value then prints as it was written.
+///
+/// That test keeps a code such as `007` as text, where converting it would lose the zeros.
 fn with_inferred_type(texts: StringArray) -> Result<ArrayRef> {
     let texts: ArrayRef = Arc::new(texts);
     if texts.null_count() < texts.len() {

@@ -1,7 +1,8 @@
 //! Refuses the folders of Delta Lake, Iceberg and Hudi tables, and anything inside them.
 //!
 //! Such a table keeps deleted and replaced rows in its Parquet files, and only its log says which
-//! rows are current. Reading the files alone would give rows that are not in the table.
+//! rows are current. Reading the files alone would give rows that are not in the table. Each format
+//! is recognised by the subfolder in which it keeps that log.
 
 use std::{
     fs,
@@ -29,13 +30,15 @@ pub fn refuse_table(folder: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Returns the name of the table format whose log is in `folder`, if there is one.
 fn format_of(folder: &Path) -> io::Result<Option<&'static str>> {
     for (marker, format) in [("_delta_log", "Delta Lake"), (".hoodie", "Hudi")] {
         if if_present(fs::metadata(folder.join(marker)))?.is_some_and(|found| found.is_dir()) {
             return Ok(Some(format));
         }
     }
-    // Only a folder is opened, which spares a descriptor for every other path.
+    // Iceberg's folder has an ordinary name, so its content must be looked at. Checking first that
+    // it is a folder means that no other path needs a file descriptor.
     let metadata = folder.join("metadata");
     if if_present(fs::metadata(&metadata))?.is_some_and(|found| found.is_dir()) {
         for entry in if_present(fs::read_dir(metadata))?.into_iter().flatten() {
@@ -47,8 +50,8 @@ fn format_of(folder: &Path) -> io::Result<Option<&'static str>> {
     Ok(None)
 }
 
-/// Whether it is a manifest list, or is named like `v3.metadata.json` or
-/// `00003-UUID.metadata.json`. Any project may have a folder called `metadata`, so that is not enough.
+/// Returns whether `name` is that of one of Iceberg's own files: table metadata, such as
+/// `v3.metadata.json` or `00003-UUID.metadata.json`, or a manifest list, such as `snap-1.avro`.
 fn is_iceberg_metadata(name: &str) -> bool {
     let version = name.strip_prefix('v').unwrap_or(name).split(['-', '.']).next();
     let has_version = version.is_some_and(|version| version.parse::<u64>().is_ok());
@@ -56,7 +59,10 @@ fn is_iceberg_metadata(name: &str) -> bool {
     (has_version && is_table_metadata) || (name.starts_with("snap-") && name.ends_with(".avro"))
 }
 
-/// A marker that we may not look at counts as absent, as it may well be someone else's, above our data.
+/// Turns the errors that mean "there is no such marker" into `None`.
+///
+/// A marker that we have no permission to look at counts as absent. The search goes through every
+/// folder above the data, and those may well be someone else's.
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
     match outcome {

@@ -1,10 +1,13 @@
 //! Writes record batches to a file that appears whole or not at all, or to standard output.
 //!
-//! The file's extension chooses the format.
+//! [`Output`] chooses a [`BatchWriter`] by the file's extension: Parquet, the Arrow IPC file
+//! format, or else an Arrow IPC stream. That writer's bytes go through a buffer to an
+//! [`AtomicFile`], which [`Output::finish`] publishes. The HTML page of `--report` is written the
+//! same way, by [`html_report`].
 
 mod arrow_file;
-mod draft;
-mod page;
+mod atomic_file;
+mod html_report;
 mod parquet;
 
 use std::{
@@ -17,25 +20,25 @@ use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::SchemaRef;
 
-pub use self::page::PageFlag;
-use self::{arrow_file::ArrowFileWriter, draft::Draft, parquet::ParquetWriter};
-use crate::{budget::Budget, system_error, terminal::Channel};
+pub use self::html_report::HtmlReportArgs;
+use self::{arrow_file::ArrowFileWriter, atomic_file::AtomicFile, parquet::ParquetWriter};
+use crate::{budget::BudgetArgs, system_error, terminal::ReportStream};
 
-/// Where a format's bytes go.
-type Sink = BufWriter<Draft>;
+/// Where a format's writer puts its bytes.
+type Sink = BufWriter<AtomicFile>;
 
 const SINK_BUFFER_BYTES: usize = 64 << 10;
 
-/// What each format provides.
-trait Writer: Send {
+/// A writer of one file format.
+trait BatchWriter: Send {
     fn write(&mut self, batch: &RecordBatch) -> Result<()>;
 
-    /// Writes all that is left, and the format's ending.
+    /// Writes whatever is still buffered and the format's ending, and gives the sink back.
     fn finish(self: Box<Self>) -> Result<Sink>;
 }
 
 /// A stream sends a dictionary again whenever it changes, so it takes any batch as it is.
-impl Writer for StreamWriter<Sink> {
+impl BatchWriter for StreamWriter<Sink> {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         Ok(StreamWriter::write(self, batch)?)
     }
@@ -45,49 +48,62 @@ impl Writer for StreamWriter<Sink> {
     }
 }
 
-/// An output in the making. Dropping it leaves its path as it was. Every error names it.
+/// An output that is being written. Every error that it returns names the file.
+///
+/// Dropping it without [`finish`](Self::finish) leaves a file at its path as it was.
 pub struct Output {
     path: PathBuf,
-    writer: Box<dyn Writer>,
+    writer: Box<dyn BatchWriter>,
 }
 
 impl Output {
-    /// Starts on `path`, or on standard output if that is `-`.
+    /// Starts writing to `path`, or to standard output if that is `-`.
     ///
-    /// Fails now, before any long work, if it cannot be written, or if its format cannot hold the
-    /// type of a column.
-    pub fn create(path: &Path, schema: &SchemaRef, budget: &Budget) -> Result<Self> {
-        let writer = writing(path, || open_writer(path, schema, budget))?;
+    /// Fails if the path cannot be written, or if its format cannot hold the type of a column.
+    /// Callers do this first, so that such a mistake is found before any long work.
+    pub fn create(path: &Path, schema: &SchemaRef, budget: &BudgetArgs) -> Result<Self> {
+        let writer = with_path_context(path, || open_writer(path, schema, budget))?;
         Ok(Self { path: path.to_owned(), writer })
     }
 
     /// Appends a batch. Fails if the format cannot hold one of its values.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        writing(&self.path, || self.writer.write(batch))
+        with_path_context(&self.path, || self.writer.write(batch))
     }
 
     /// Ends the output and puts it at its path, replacing what was there.
     pub fn finish(self) -> Result<()> {
-        writing(&self.path, || {
-            let draft = self.writer.finish()?.into_inner().map_err(io::Error::from)?;
-            Ok(draft.publish()?)
+        with_path_context(&self.path, || {
+            let file = self.writer.finish()?.into_inner().map_err(io::Error::from)?;
+            Ok(file.publish()?)
         })
     }
 }
 
-/// Where a command's report goes, so that it is never mixed with the rows of `output`.
-pub fn report_channel(output: Option<&Path>) -> Channel {
-    if output.is_some_and(means_standard_output) { Channel::Stderr } else { Channel::Stdout }
+/// Returns where to print a command's report, so that it is never mixed with the rows of `output`.
+pub fn report_stream(output: Option<&Path>) -> ReportStream {
+    if output.is_some_and(means_standard_output) {
+        ReportStream::Stderr
+    } else {
+        ReportStream::Stdout
+    }
 }
 
 fn means_standard_output(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-fn open_writer(path: &Path, schema: &SchemaRef, budget: &Budget) -> Result<Box<dyn Writer>> {
-    let draft =
-        if means_standard_output(path) { Draft::standard_output()? } else { Draft::create(path)? };
-    let sink = BufWriter::with_capacity(SINK_BUFFER_BYTES, draft);
+fn open_writer(
+    path: &Path,
+    schema: &SchemaRef,
+    budget: &BudgetArgs,
+) -> Result<Box<dyn BatchWriter>> {
+    let file = if means_standard_output(path) {
+        AtomicFile::standard_output()?
+    } else {
+        AtomicFile::create(path)?
+    };
+    let sink = BufWriter::with_capacity(SINK_BUFFER_BYTES, file);
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     Ok(match extension.to_str() {
         Some("parquet" | "parq" | "pq") => Box::new(ParquetWriter::new(sink, schema, budget)?),
@@ -96,8 +112,9 @@ fn open_writer(path: &Path, schema: &SchemaRef, budget: &Budget) -> Result<Box<d
     })
 }
 
-fn writing<T>(path: &Path, step: impl FnOnce() -> Result<T>) -> Result<T> {
-    step().map_err(system_error::isolate).with_context(|| {
+/// Runs one `step` of writing `path`, and names the file in any error.
+fn with_path_context<T>(path: &Path, step: impl FnOnce() -> Result<T>) -> Result<T> {
+    step().map_err(system_error::strip_context).with_context(|| {
         if means_standard_output(path) {
             "could not write to standard output".to_owned()
         } else {

@@ -1,4 +1,16 @@
 //! `forebay scan`: caches a file or a folder, reads it back, and reports what that took.
+//!
+//! 1. **Prepare.** Find the files and their schema, translate `--where` ([`sql`]), create an empty
+//!    table, and open the outputs. A mistake in the arguments is found here, before any row is
+//!    read.
+//! 2. **Load.** Write each file to a partition of the table. The whole table is cached, whatever
+//!    `--columns` and `--where` say.
+//! 3. **Scan** the table `--passes` times, with those columns and that condition.
+//! 4. **Write** `--output`, if it was given, in one more scan that is not timed.
+//! 5. Print the [`report`].
+//!
+//! Steps 2 and 3 work on several files at once ([`parallel`]). Each thread has a partition to
+//! itself, so the command needs no locks of its own.
 
 mod parallel;
 mod report;
@@ -19,20 +31,20 @@ use arrow_schema::Schema;
 use forebay::{Filter, MIB, Store, Table};
 use serde::Serialize;
 
-use self::report::{Found, Pass, Query, Report, Step};
+use self::report::{Pass, QuerySummary, ScanCounts, ScanReport, StepCost};
 use crate::{
-    budget::Budget,
-    input::Files,
-    output::{Output, PageFlag, report_channel},
+    budget::BudgetArgs,
+    input::TableFiles,
+    output::{HtmlReportArgs, Output, report_stream},
     terminal::Progress,
 };
 
-/// By default there is no more than one thread for this much of the budget.
+/// Unless `--threads` is given, each thread must have at least this much of the budget.
 const BYTES_PER_THREAD: usize = 16 * MIB;
 
-/// The subcommand's arguments.
+/// The arguments of `forebay scan`.
 #[derive(clap::Args)]
-pub struct Scan {
+pub struct ScanCommand {
     /// A Parquet file, or an Arrow IPC stream or file, with any extension; or a folder of them
     path: PathBuf,
 
@@ -45,7 +57,7 @@ pub struct Scan {
     condition: Option<String>,
 
     #[command(flatten)]
-    budget: Budget,
+    budget: BudgetArgs,
 
     /// How columns are stored
     #[arg(long, value_enum, default_value_t = Layout::Compact)]
@@ -66,13 +78,14 @@ pub struct Scan {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    page: PageFlag,
+    html_report: HtmlReportArgs,
 
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
 }
 
+/// The values of `--layout`. This mirrors `forebay::Layout`, to give it a parser and JSON.
 #[derive(Clone, Copy, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Layout {
@@ -82,61 +95,71 @@ enum Layout {
     Plain,
 }
 
-/// The table, and what is asked of it.
-struct Job<'a> {
-    options: &'a Scan,
-    files: Files,
+/// The table to load, and the query to run on it.
+struct ScanJob<'a> {
+    options: &'a ScanCommand,
+    files: TableFiles,
     table: Table,
+    /// The columns that each scan returns, or `None` for all.
     columns: Option<Vec<String>>,
     filter: Filter,
     threads: usize,
 }
 
-impl Scan {
-    /// Runs the subcommand.
+impl ScanCommand {
+    /// Loads and scans the table, writes the outputs, and prints the report.
     pub fn run(self) -> Result<()> {
         let store = self.budget.open_store()?;
-        let job = self.plan(&store)?;
-        // The table is still empty, so a mistake costs no time.
-        let schema = job.narrow(job.table.scan()).open().context("in --columns")?.schema().clone();
+        let job = self.prepare(&store)?;
+        // Open a scan of the table while it is still empty. That checks `--columns` at no cost, and
+        // gives the output's schema.
+        let schema =
+            job.with_query(job.table.scan()).open().context("in --columns")?.schema().clone();
         let output = self.output.as_ref().map(|path| Output::create(path, &schema, &self.budget));
         let output = output.transpose()?;
-        let page = self.page.start(&store, [Some(&self.path), self.output.as_deref()])?;
+        let html_report =
+            self.html_report.start(&store, [Some(&self.path), self.output.as_deref()])?;
 
         let (load, ()) = measure(&store, || job.load())?;
         let mut passes = Vec::new();
         for number in 1..=self.passes.get() {
             let task = format!("Pass {number} of {}", self.passes);
-            let (cost, found) = measure(&store, || job.pass(task))?;
-            passes.push(Pass { cost, found });
+            let (cost, counts) = measure(&store, || job.pass(task))?;
+            passes.push(Pass { cost, counts });
         }
 
-        // A scan of its own, so that the passes time the cache and not the output's disk.
+        // The output gets a scan of its own, so that the passes time the cache and not the output's
+        // disk.
         if let Some(mut output) = output {
-            let (progress, total) = (Progress::start("Writing"), passes[0].found.rows.max(1));
-            job.read_back(job.table.scan(), |batch| {
+            let progress = Progress::start("Writing");
+            let total = passes[0].counts.rows.max(1);
+            job.for_each_batch(job.table.scan(), |batch| {
                 progress.add(batch.num_rows() as f64 / total as f64);
                 output.write(batch)
             })?;
             output.finish()?;
         }
 
-        page.map(|page| page.finish("scan", &self.path)).transpose()?;
+        if let Some(html_report) = html_report {
+            html_report.finish("scan", &self.path)?;
+        }
 
-        let query = Query {
+        let query = QuerySummary {
             files: job.files.paths.len(),
             threads: job.threads,
             selected_columns: job.columns,
             condition: self.condition.clone(),
         };
-        let report = Report::new(&store, &job.table, self.layout, query, load, passes);
-        let channel = report_channel(self.output.as_deref());
-        if self.json { channel.print_json(&report) } else { channel.print(&report.to_string()) }
+        let report = ScanReport::new(&store, &job.table, self.layout, query, load, passes);
+        let stream = report_stream(self.output.as_deref());
+        if self.json { stream.print_json(&report) } else { stream.print(&report.to_string()) }
     }
 
-    fn plan(&self, store: &Store) -> Result<Job<'_>> {
-        let files = Files::find(&self.path, &self.budget.scratch_dir())?;
+    /// Finds the files, translates the condition, and creates the empty table.
+    fn prepare(&self, store: &Store) -> Result<ScanJob<'_>> {
+        let files = TableFiles::find(&self.path, &self.budget.scratch_dir())?;
         let filter = self.condition.as_ref().map(|text| sql::filter(text, &files.schema));
+        // With no condition, the filter is the constant `true`, which every row passes.
         let filter = filter.transpose().context("in --where")?.unwrap_or(true.into());
         let layout = match self.layout {
             Layout::Compact => forebay::Layout::Compact,
@@ -155,7 +178,7 @@ impl Scan {
             NonZeroUsize::get,
         );
         let names = self.columns.iter().flat_map(|list| column_names(list, &files.schema));
-        Ok(Job {
+        Ok(ScanJob {
             options: self,
             columns: (!self.columns.is_empty()).then(|| names.collect()),
             threads: threads.clamp(1, files.paths.len()),
@@ -166,7 +189,9 @@ impl Scan {
     }
 }
 
-/// A column's whole name wins over commas and spaces, since names may have them.
+/// Splits one `--columns` argument at its commas, and trims the spaces around each name.
+///
+/// Names may contain commas and spaces, so text that is a column's name as it stands is left alone.
 fn column_names(list: &str, schema: &Schema) -> Vec<String> {
     let exists = |name: &str| schema.column_with_name(name).is_some();
     if exists(list) {
@@ -175,14 +200,17 @@ fn column_names(list: &str, schema: &Schema) -> Vec<String> {
     list.split(',').map(|name| if exists(name) { name } else { name.trim() }.to_owned()).collect()
 }
 
-impl Job<'_> {
-    /// Makes each file a partition.
+impl ScanJob<'_> {
+    /// Caches each file as the partition with the same index.
     fn load(&self) -> Result<()> {
-        let (progress, paths) = (Progress::start("Caching"), &self.files.paths);
+        let progress = Progress::start("Caching");
+        let paths = &self.files.paths;
         let load = |index: usize| {
             let failed = || format!("could not cache {}", paths[index].display());
             let mut input = self.files.open(index, &self.options.budget.scratch_dir())?;
-            let (mut writer, mut shown) = (self.table.writer(index).with_context(failed)?, 0.);
+            let mut writer = self.table.writer(index).with_context(failed)?;
+            // The threads share one bar, so each adds only what it has read since it last did.
+            let mut shown = 0.;
             while let Some(batch) = input.next_batch()? {
                 let batch = self.files.partitions.append_to(batch, index).with_context(failed)?;
                 writer.write(&batch).with_context(failed)?;
@@ -194,46 +222,49 @@ impl Job<'_> {
         parallel::map(self.threads, paths.len(), load).map(drop)
     }
 
-    /// Scans every partition, and reads all that comes back.
-    fn pass(&self, task: String) -> Result<Found> {
-        let (progress, total) = (Progress::start(task), self.table.size().rows.max(1) as f64);
+    /// Scans every partition, and reads every byte that comes back. `task` labels the progress bar.
+    fn pass(&self, task: String) -> Result<ScanCounts> {
+        let progress = Progress::start(task);
+        let total = self.table.size().rows.max(1) as f64;
         let scan = |index| {
             let partition = self.table.partition(index)?;
-            let found = self.read_back(partition.scan(), |batch| {
-                batch.columns().iter().for_each(|column| touch(&column.to_data()));
+            let counts = self.for_each_batch(partition.scan(), |batch| {
+                batch.columns().iter().for_each(|column| read_every_byte(&column.to_data()));
                 progress.add(batch.num_rows() as f64 / total);
                 Ok(())
             })?;
-            progress.add((partition.rows() - found.rows) as f64 / total);
-            Ok(found)
+            // The rows that the filter dropped are done too.
+            progress.add((partition.rows() - counts.rows) as f64 / total);
+            Ok(counts)
         };
         Ok(parallel::map(self.threads, self.files.paths.len(), scan)?.into_iter().sum())
     }
 
-    fn narrow(&self, scan: forebay::Scan) -> forebay::Scan {
-        match &self.columns {
-            Some(columns) => scan.columns(columns),
-            None => scan,
+    /// Applies `--columns` and `--where` to `scan`.
+    fn with_query(&self, mut scan: forebay::Scan) -> forebay::Scan {
+        if let Some(columns) = &self.columns {
+            scan = scan.columns(columns);
         }
-        .filter(self.filter.clone())
+        scan.filter(self.filter.clone())
     }
 
-    /// Shows `consume` the columns and rows that were asked for, in input order.
-    fn read_back(
+    /// Runs `scan` with the query, and passes each batch to `consume`, in input order.
+    fn for_each_batch(
         &self,
         scan: forebay::Scan,
         mut consume: impl FnMut(&RecordBatch) -> Result<()>,
-    ) -> Result<Found> {
+    ) -> Result<ScanCounts> {
         let failed =
             || format!("could not scan the cached copy of {}", self.options.path.display());
-        let (mut batches, mut rows) = (self.narrow(scan).open().with_context(failed)?, 0);
+        let mut batches = self.with_query(scan).open().with_context(failed)?;
+        let mut rows = 0;
         for batch in &mut batches {
             let batch = batch.with_context(failed)?;
             consume(&batch)?;
             rows += batch.num_rows() as u64;
         }
         let counters = batches.counters();
-        Ok(Found {
+        Ok(ScanCounts {
             rows,
             segments_read: counters.segments_read,
             segments_skipped: counters.segments_skipped,
@@ -241,11 +272,14 @@ impl Job<'_> {
     }
 }
 
-fn measure<T>(store: &Store, work: impl FnOnce() -> Result<T>) -> Result<(Step, T)> {
-    let (before, start) = (store.stats(), Instant::now());
+/// Runs `work`, and returns the time and the spill traffic that it took, with its result.
+fn measure<T>(store: &Store, work: impl FnOnce() -> Result<T>) -> Result<(StepCost, T)> {
+    let before = store.stats();
+    let start = Instant::now();
     let outcome = work()?;
-    let (seconds, after) = (start.elapsed().as_secs_f64(), store.stats());
-    let step = Step {
+    let seconds = start.elapsed().as_secs_f64();
+    let after = store.stats();
+    let step = StepCost {
         seconds,
         disk_bytes_read: after.disk_bytes_read - before.disk_bytes_read,
         disk_bytes_written: after.disk_bytes_written - before.disk_bytes_written,
@@ -253,10 +287,13 @@ fn measure<T>(store: &Store, work: impl FnOnce() -> Result<T>) -> Result<(Step, 
     Ok((step, outcome))
 }
 
-/// Reads every byte of an array. Without this, a pass over plain columns would only pin them.
-fn touch(array: &ArrayData) {
+/// Reads every byte of an array, as a real query would.
+///
+/// A scan of plain columns copies nothing, so without this a pass would only time the pinning of
+/// their memory.
+fn read_every_byte(array: &ArrayData) {
     for buffer in array.buffers().iter().chain(array.nulls().map(|nulls| nulls.buffer())) {
         black_box(buffer.iter().fold(0, |sum, byte| sum ^ byte));
     }
-    array.child_data().iter().for_each(touch);
+    array.child_data().iter().for_each(read_every_byte);
 }

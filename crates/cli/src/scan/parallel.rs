@@ -1,4 +1,7 @@
-//! Numbered tasks on a few threads.
+//! Runs numbered tasks on a few threads.
+//!
+//! Each thread takes the next number from one atomic counter until none is left, so a slow task
+//! holds up no other. Nothing is locked, and the only wait is the caller's, for the threads to end.
 
 use std::{
     iter, panic,
@@ -8,16 +11,21 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Runs tasks `0..count`, and gives their results in order. After a failure no more start, and the
-/// error is that of the lowest number that failed.
+/// Runs `task` for each of `0..count` on `threads` threads, of which the caller's is one, and
+/// returns the results in order.
+///
+/// After a failure no more tasks start, but those under way finish. The error returned is that of
+/// the lowest number that failed.
 pub fn map<T: Send>(
     threads: usize,
     count: usize,
     task: impl Fn(usize) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
+    // Relaxed: the counter only hands out numbers. The results reach the caller through `join`.
     let next = AtomicUsize::new(0);
     let work = || {
         let numbers = iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&it| it < count);
+        // Moving the counter to the end stops every thread from starting another task.
         let run = |number| (number, task(number).inspect_err(|_| next.store(count, Relaxed)));
         numbers.map(run).collect::<Vec<_>>()
     };

@@ -1,4 +1,7 @@
-//! What a scan found, as text and as JSON.
+//! The report that `forebay scan` prints, as text or as JSON.
+//!
+//! The same structs give both: `Display` writes the text, and `Serialize` the JSON. So the names of
+//! their fields are the JSON's keys, which `docs/command.md` promises to users.
 
 use std::{fmt, iter::Sum};
 
@@ -11,12 +14,13 @@ use serde::Serialize;
 use super::Layout;
 use crate::terminal::printable;
 
-/// A longer cell pushes the rest of its own line to the right, and leaves the other lines alone.
+/// The widest that a column of a printed table is padded to. A longer cell pushes the rest of its
+/// own line to the right, and leaves the other lines alone.
 const MAX_CELL_WIDTH: usize = 48;
 
-/// The field names are those of the JSON object.
+/// All that one run of `forebay scan` reports.
 #[derive(Serialize)]
-pub struct Report {
+pub struct ScanReport {
     rows: u64,
     layout: Layout,
     cached_bytes: u64,
@@ -24,17 +28,17 @@ pub struct Report {
     disk_only_bytes: u64,
     budget_bytes: u64,
     peak_bytes: u64,
-    columns: Vec<Column>,
+    columns: Vec<ColumnSummary>,
     #[serde(flatten)]
-    query: Query,
+    query: QuerySummary,
     matching_rows: u64,
-    load: Step,
+    load: StepCost,
     passes: Vec<Pass>,
 }
 
 /// What was scanned, and how.
 #[derive(Serialize)]
-pub struct Query {
+pub struct QuerySummary {
     pub files: usize,
     pub threads: usize,
     pub selected_columns: Option<Vec<String>>,
@@ -42,23 +46,24 @@ pub struct Query {
     pub condition: Option<String>,
 }
 
+/// One timed scan of the whole table.
 #[derive(Serialize)]
 pub struct Pass {
     #[serde(flatten)]
-    pub cost: Step,
+    pub cost: StepCost,
     #[serde(flatten)]
-    pub found: Found,
+    pub counts: ScanCounts,
 }
 
-/// What a scan returned, and how much of the table that took.
+/// The rows that a scan returned, and the segments that it read or skipped to find them.
 #[derive(Default, Serialize)]
-pub struct Found {
+pub struct ScanCounts {
     pub rows: u64,
     pub segments_read: u64,
     pub segments_skipped: u64,
 }
 
-impl Sum for Found {
+impl Sum for ScanCounts {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |sum, part| Self {
             rows: sum.rows + part.rows,
@@ -68,8 +73,9 @@ impl Sum for Found {
     }
 }
 
+/// How one column is stored, and its size in the cache.
 #[derive(Serialize)]
-struct Column {
+struct ColumnSummary {
     name: String,
     encodings: Vec<&'static str>,
     bytes: u64,
@@ -77,24 +83,25 @@ struct Column {
 
 /// The cost of loading the table, or of one pass over it. Disk traffic is the spill files' alone.
 #[derive(Serialize)]
-pub struct Step {
+pub struct StepCost {
     pub seconds: f64,
     pub disk_bytes_read: u64,
     pub disk_bytes_written: u64,
 }
 
-impl Report {
-    /// Takes the sizes as they are now.
+impl ScanReport {
+    /// Builds the report, with the sizes that the table and the store have at this moment.
     pub fn new(
         store: &Store,
         table: &Table,
         layout: Layout,
-        query: Query,
-        load: Step,
+        query: QuerySummary,
+        load: StepCost,
         passes: Vec<Pass>,
     ) -> Self {
-        let (size, stats) = (table.size(), store.stats());
-        let columns = table.column_sizes().into_iter().map(|column| Column {
+        let size = table.size();
+        let stats = store.stats();
+        let columns = table.column_sizes().into_iter().map(|column| ColumnSummary {
             name: column.name,
             encodings: column.encodings,
             bytes: column.bytes,
@@ -109,27 +116,27 @@ impl Report {
             peak_bytes: stats.peak as u64,
             columns: columns.collect(),
             query,
-            matching_rows: passes.first().map_or(0, |pass| pass.found.rows),
+            matching_rows: passes.first().map_or(0, |pass| pass.counts.rows),
             load,
             passes,
         }
     }
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for ScanReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Alignment::{Left, Right};
 
         if !self.columns.is_empty() {
             let columns = self.columns.iter().map(|column| {
-                [printable(&column.name), column.encodings.join(", "), size(column.bytes)]
+                [printable(&column.name), column.encodings.join(", "), human_size(column.bytes)]
             });
-            grid(f, [("Column", Left), ("Encoding", Left), ("Size", Right)], columns)?;
+            write_table(f, [("Column", Left), ("Encoding", Left), ("Size", Right)], columns)?;
             writeln!(f)?;
         }
 
-        let (memory, disk) = (size(self.memory_bytes), size(self.disk_only_bytes));
-        let Query { files, threads, selected_columns, condition } = &self.query;
+        let (memory, disk) = (human_size(self.memory_bytes), human_size(self.disk_only_bytes));
+        let QuerySummary { files, threads, selected_columns, condition } = &self.query;
         if *files > 1 {
             writeln!(f, "Files   {}, {threads} at a time", HumanCount(*files as u64))?;
         }
@@ -137,32 +144,36 @@ impl fmt::Display for Report {
         if let Some(columns) = selected_columns {
             writeln!(f, "Select  {}", printable(&columns.join(", ")))?;
         }
-        if let Some((condition, Pass { found, .. })) = condition.as_ref().zip(self.passes.first()) {
-            let [rows, skipped, all] =
-                [found.rows, found.segments_skipped, found.segments_skipped + found.segments_read]
-                    .map(HumanCount);
+        if let Some((condition, Pass { counts, .. })) = condition.as_ref().zip(self.passes.first())
+        {
+            let [rows, skipped, all] = [
+                counts.rows,
+                counts.segments_skipped,
+                counts.segments_skipped + counts.segments_read,
+            ]
+            .map(HumanCount);
             writeln!(f, "Where   {}", printable(condition))?;
             writeln!(f, "Match   {rows} rows; {skipped} of {all} segments skipped")?;
         }
         writeln!(
             f,
             "Cached  {} ({memory} in memory, {disk} only on disk)",
-            size(self.cached_bytes)
+            human_size(self.cached_bytes)
         )?;
         writeln!(
             f,
             "Peak    {} of the {} budget\n",
-            size(self.peak_bytes),
-            size(self.budget_bytes)
+            human_size(self.peak_bytes),
+            human_size(self.budget_bytes)
         )?;
 
         let passes = self.passes.iter().zip(1..).map(|(pass, n)| (format!("pass {n}"), &pass.cost));
         let steps =
             [("load".to_owned(), &self.load)].into_iter().chain(passes).map(|(name, step)| {
                 let time = format!("{:.3} s", step.seconds);
-                [name, time, size(step.disk_bytes_read), size(step.disk_bytes_written)]
+                [name, time, human_size(step.disk_bytes_read), human_size(step.disk_bytes_written)]
             });
-        grid(
+        write_table(
             f,
             [("Step", Left), ("Time", Right), ("Disk read", Right), ("Disk written", Right)],
             steps,
@@ -170,11 +181,12 @@ impl fmt::Display for Report {
     }
 }
 
-fn size(bytes: u64) -> String {
+fn human_size(bytes: u64) -> String {
     ByteSize(bytes).to_string()
 }
 
-fn grid<const N: usize>(
+/// Writes `body` under `headings`, with each column padded to its widest cell.
+fn write_table<const N: usize>(
     f: &mut fmt::Formatter<'_>,
     headings: [(&str, Alignment); N],
     body: impl Iterator<Item = [String; N]>,

@@ -1,8 +1,14 @@
 //! Reads Arrow IPC streams and files.
 //!
-//! Both are a series of messages. A stream is followed from one message to the next, and a file
-//! lists them in its footer. Arrow's decoder takes a message whole, so a large record batch is
-//! instead read a window of rows at a time.
+//! Both formats are a series of messages, each a schema, a dictionary or a record batch. A stream
+//! is followed from one message to the next, and a file lists its messages in a footer. For each
+//! one:
+//!
+//! 1. [`framing`] finds the message and reads its header.
+//! 2. [`body`] checks that the buffers which the header lists lie within the message.
+//! 3. A dictionary or a small batch is read whole, and given to Arrow's decoder.
+//! 4. That decoder can only take a message whole, and a batch may be larger than memory. So a large
+//!    batch goes to [`window`], which reads a range of rows at a time.
 
 mod body;
 mod framing;
@@ -24,31 +30,32 @@ use arrow_ipc::{
 use arrow_schema::SchemaRef;
 
 use self::{
-    body::Body,
-    framing::{Message, Messages},
-    window::Windows,
+    body::MessageBody,
+    framing::{Message, MessageReader},
+    window::WindowReader,
 };
-use super::{BATCH_BYTES, Reader};
+use super::{BATCH_BYTES, BatchReader};
 
-/// The largest record batch that is decoded in one piece.
-const WHOLE_BYTES: u64 = 2 * BATCH_BYTES;
+/// The largest record batch that is decoded all at once, if it could be read in windows instead.
+const MAX_WHOLE_BYTES: u64 = 2 * BATCH_BYTES;
 
+/// The current values of each dictionary, by the id that the schema gives it.
 type Dictionaries = HashMap<i64, ArrayRef>;
 
 /// A reader of either kind of Arrow IPC input.
 pub struct IpcReader {
-    messages: Messages,
+    messages: MessageReader,
     schema: SchemaRef,
     dictionaries: Dictionaries,
-    /// The large batch that is being read.
-    windows: Option<Windows>,
+    /// The rest of the large batch that is being read, if any. It comes before the next message.
+    windows: Option<WindowReader>,
     scratch_dir: PathBuf,
 }
 
 impl IpcReader {
     /// Opens the stream format, whose first message is the schema.
     pub fn open_stream(file: File, scratch_dir: &Path) -> Result<Self> {
-        let mut messages = Messages::of_stream(file)?;
+        let mut messages = MessageReader::of_stream(file)?;
         let first = messages.next()?.context("the Arrow stream ends before its schema")?;
         let schema = first.header()?.header_as_schema();
         let schema = schema.context("the Arrow stream is damaged: it starts without a schema")?;
@@ -61,10 +68,10 @@ impl IpcReader {
         let footer =
             arrow_ipc::root_as_footer(&footer).ok().context("the Arrow footer is damaged")?;
         let schema = footer.schema().context("the Arrow footer is damaged: it has no schema")?;
-        Self::new(Messages::of_file(file, footer)?, schema, scratch_dir)
+        Self::new(MessageReader::of_file(file, footer)?, schema, scratch_dir)
     }
 
-    fn new(messages: Messages, schema: arrow_ipc::Schema, scratch_dir: &Path) -> Result<Self> {
+    fn new(messages: MessageReader, schema: arrow_ipc::Schema, scratch_dir: &Path) -> Result<Self> {
         ensure!(
             schema.endianness().equals_to_target_endianness(),
             "it was written in another byte order than this machine's"
@@ -78,7 +85,10 @@ impl IpcReader {
         })
     }
 
-    /// Returns the message's rows, unless it is a dictionary or is left to `self.windows`.
+    /// Decodes one message, and returns its rows if it is a small record batch.
+    ///
+    /// Returns `None` for a dictionary, which goes into `self.dictionaries`, and for a large batch,
+    /// which is left in `self.windows`.
     fn decode(&mut self, message: &Message) -> Result<Option<RecordBatch>> {
         let header = message.header()?;
         let version = header.version();
@@ -86,7 +96,7 @@ impl IpcReader {
 
         if let Some(dictionary) = header.header_as_dictionary_batch() {
             let values = dictionary.data().context("a dictionary has no values")?;
-            let bytes = Body::locate(file, message.body.clone(), values)?.read_whole()?;
+            let bytes = MessageBody::locate(file, message.body.clone(), values)?.read_whole()?;
             read_dictionary(&bytes, dictionary, &self.schema, &mut self.dictionaries, &version)?;
             return Ok(None);
         }
@@ -95,18 +105,20 @@ impl IpcReader {
         };
         ensure!(batch.length() >= 0, "it claims {} rows", batch.length());
 
-        let body = Body::locate(file, message.body.clone(), batch)?;
-        if body.unpacked_bytes() > WHOLE_BYTES && Windows::can_read(&self.schema) {
-            let buffers = body.unpack(&self.scratch_dir)?;
-            self.windows = Some(Windows::new(buffers, batch, &self.schema, &self.dictionaries)?);
+        let body = MessageBody::locate(file, message.body.clone(), batch)?;
+        if body.uncompressed_bytes() > MAX_WHOLE_BYTES && WindowReader::can_read(&self.schema) {
+            let buffers = body.decompress(&self.scratch_dir)?;
+            self.windows =
+                Some(WindowReader::new(buffers, batch, &self.schema, &self.dictionaries)?);
             return Ok(None);
         }
-        let (bytes, schema) = (body.read_whole()?, self.schema.clone());
+        let bytes = body.read_whole()?;
+        let schema = self.schema.clone();
         Ok(Some(read_record_batch(&bytes, batch, schema, &self.dictionaries, None, &version)?))
     }
 }
 
-impl Reader for IpcReader {
+impl BatchReader for IpcReader {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }
@@ -120,7 +132,7 @@ impl Reader for IpcReader {
                 }
             }
             let Some(message) = self.messages.next()? else { return Ok(None) };
-            let batch = self.decode(&message).with_context(|| message.damaged())?;
+            let batch = self.decode(&message).with_context(|| message.damage_context())?;
             if batch.is_some() {
                 return Ok(batch);
             }

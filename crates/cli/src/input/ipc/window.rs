@@ -1,7 +1,14 @@
-//! Reads a large record batch a window of rows at a time.
+//! Reads a large Arrow IPC record batch a *window* at a time: a range of rows that fits in memory.
 //!
-//! Each window's arrays are put together from the parts of the buffers that its rows use, and are
-//! validated in full, as Arrow's own decoder would.
+//! Some writers put a whole table in one batch, and Arrow's decoder would load all of it. So:
+//!
+//! 1. [`WindowReader::new`] matches the buffers that the batch's header lists to the schema's
+//!    fields. That gives a tree of [`StoredArray`]s, which say where in the file each array is.
+//! 2. [`WindowReader::next`] reads, from each buffer, only the part that the window's rows use. It
+//!    rebases offsets and views to those parts, and validates the arrays in full, as Arrow's own
+//!    decoder would.
+//! 3. Rows differ in size, so a window's size is not known until it is read. Every read is counted
+//!    against a limit. A window that goes over it is abandoned, and tried again with half the rows.
 
 use std::{cell::Cell, collections::HashMap, error, fmt, fs::File, ops::Range};
 
@@ -13,79 +20,96 @@ use arrow_ipc::FieldNode;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use super::{
-    BATCH_BYTES, Dictionaries, WHOLE_BYTES,
-    body::{Unpacked, read_aligned},
+    BATCH_BYTES, Dictionaries, MAX_WHOLE_BYTES,
+    body::{UncompressedBuffers, read_aligned},
 };
 
-/// The rows of one record batch that are still to be read.
-pub struct Windows {
-    source: Source,
+// The positions in `StoredArray::buffers`, which are those of Arrow's columnar format.
+/// The validity bitmap.
+const VALIDITY: usize = 0;
+/// The buffer with an item for each row: values, dictionary keys, offsets or views.
+const VALUES: usize = 1;
+/// The bytes of strings. A view array may have any number of such buffers, from here on.
+const STRINGS: usize = 2;
+
+/// Reads one large record batch as a series of small ones.
+pub struct WindowReader {
+    source: LimitedFile,
     schema: SchemaRef,
-    columns: Vec<Column>,
-    rows: Range<usize>,
-    /// The rows in a window, if all were of average size.
-    usual_rows: usize,
-    /// The rows to try next: halved when they prove too large, and doubled after that.
-    next_rows: usize,
+    columns: Vec<StoredArray>,
+    unread_rows: Range<usize>,
+    /// How many rows would make a window of [`BATCH_BYTES`], if all were of average size.
+    average_window_rows: usize,
+    /// How many rows to try next. This halves when a window proves too large, and doubles after
+    /// each success until it is back at `average_window_rows`.
+    next_window_rows: usize,
 }
 
-impl Windows {
-    /// Whether consecutive rows use consecutive parts of every buffer, or are views.
+impl WindowReader {
+    /// Returns whether batches of this schema can be read in windows.
+    ///
+    /// That needs consecutive rows to use consecutive parts of every buffer, which is not so for
+    /// list views, run-end encoding and unions. Nor is it for string views, but
+    /// [`StoredArray::views`] gathers their strings.
     pub fn can_read(schema: &Schema) -> bool {
         fn can_read(field: &FieldRef) -> bool {
             use DataType::{LargeListView, ListView, RunEndEncoded, Union};
-            let kind = field.data_type();
-            !matches!(kind, ListView(_) | LargeListView(_) | RunEndEncoded(..) | Union(..))
-                && children(kind).iter().all(can_read)
+            let data_type = field.data_type();
+            !matches!(data_type, ListView(_) | LargeListView(_) | RunEndEncoded(..) | Union(..))
+                && children(data_type).iter().all(can_read)
         }
         schema.fields().iter().all(can_read)
     }
 
     /// Matches the buffers of `batch` to the columns of `schema`.
     pub fn new(
-        unpacked: Unpacked,
+        uncompressed: UncompressedBuffers,
         batch: arrow_ipc::RecordBatch,
         schema: &SchemaRef,
         dictionaries: &Dictionaries,
     ) -> Result<Self> {
         let rows = usize::try_from(batch.length())?;
-        let bytes: u64 = unpacked.buffers.iter().map(|buffer| buffer.end - buffer.start).sum();
-        let usual_rows = (rows as u64 / bytes.div_ceil(BATCH_BYTES).max(1)).max(1) as usize;
+        let bytes: u64 = uncompressed.buffers.iter().map(|buffer| buffer.end - buffer.start).sum();
+        let average_window_rows =
+            (rows as u64 / bytes.div_ceil(BATCH_BYTES).max(1)).max(1) as usize;
 
-        let mut parts = Parts {
-            file: &unpacked.file,
+        let mut header_cursor = HeaderCursor {
+            file: &uncompressed.file,
             nodes: &mut batch.nodes().into_iter().flatten(),
-            buffers: &mut unpacked.buffers.into_iter(),
+            buffers: &mut uncompressed.buffers.into_iter(),
             view_buffer_counts: &mut batch.variadicBufferCounts().into_iter().flatten(),
             dictionaries,
-            shareable_bytes: WHOLE_BYTES,
+            shareable_bytes: MAX_WHOLE_BYTES,
         };
-        let columns = parts.columns(schema.fields())?;
+        let columns = header_cursor.columns(schema.fields())?;
         ensure!(columns.iter().all(|column| column.rows == rows), "its columns differ in length");
 
-        let source = Source { file: unpacked.file, allowance: Cell::new(0) };
+        let source = LimitedFile { file: uncompressed.file, bytes_left: Cell::new(0) };
         Ok(Self {
             source,
             schema: schema.clone(),
             columns,
-            rows: 0..rows,
-            usual_rows,
-            next_rows: usual_rows,
+            unread_rows: 0..rows,
+            average_window_rows,
+            next_window_rows: average_window_rows,
         })
     }
 
-    /// The next window: at most [`WHOLE_BYTES`], unless a single row is larger.
+    /// Returns the next window, or `None` after the last.
+    ///
+    /// It reads at most [`MAX_WHOLE_BYTES`] from the file, unless a single row is larger.
     pub fn next(&mut self) -> Result<Option<RecordBatch>> {
-        while !self.rows.is_empty() {
-            let count = self.next_rows.min(self.rows.len());
-            self.source.allowance.set(if count == 1 { u64::MAX } else { WHOLE_BYTES });
-            match self.read(self.rows.start..self.rows.start + count) {
+        while !self.unread_rows.is_empty() {
+            let count = self.next_window_rows.min(self.unread_rows.len());
+            // A single row cannot be split any further, so it has no limit.
+            self.source.bytes_left.set(if count == 1 { u64::MAX } else { MAX_WHOLE_BYTES });
+            match self.read(self.unread_rows.start..self.unread_rows.start + count) {
                 Err(error) if count > 1 && error.is::<WindowTooLarge>() => {
-                    self.next_rows = count / 2
+                    self.next_window_rows = count / 2
                 }
                 outcome => {
-                    self.rows.start += count;
-                    self.next_rows = self.usual_rows.min(count * 2);
+                    self.unread_rows.start += count;
+                    self.next_window_rows = self.average_window_rows.min(count * 2);
                     return outcome.map(Some);
                 }
             }
@@ -105,9 +129,10 @@ impl Windows {
     }
 }
 
-fn children(kind: &DataType) -> &[FieldRef] {
+/// Returns the child fields of a type that [`WindowReader::can_read`] accepts.
+fn children(data_type: &DataType) -> &[FieldRef] {
     use DataType::{FixedSizeList, LargeList, List, Map, Struct};
-    match kind {
+    match data_type {
         List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => {
             std::slice::from_ref(item)
         }
@@ -116,29 +141,37 @@ fn children(kind: &DataType) -> &[FieldRef] {
     }
 }
 
-/// What a batch's header lists, in the depth-first order of the schema's fields.
-struct Parts<'a, 'header> {
+/// A position in the three lists of a batch's header.
+///
+/// The header gives each array a node with its length, its buffers, and, for a view type, its count
+/// of string buffers. All are in the depth-first order of the schema's fields, so a walk over the
+/// schema takes them from the front.
+struct HeaderCursor<'a, 'header> {
     file: &'a File,
     nodes: &'a mut dyn Iterator<Item = &'header FieldNode>,
     buffers: &'a mut dyn Iterator<Item = Range<u64>>,
     view_buffer_counts: &'a mut dyn Iterator<Item = i64>,
     dictionaries: &'a Dictionaries,
-    /// How much more may be spent on [`Column::shared`].
+    /// How many more bytes, over all columns, may be loaded as [`StoredArray::shared_strings`].
     shareable_bytes: u64,
 }
 
-impl Parts<'_, '_> {
-    fn columns(&mut self, fields: &[FieldRef]) -> Result<Vec<Column>> {
+impl HeaderCursor<'_, '_> {
+    fn columns(&mut self, fields: &[FieldRef]) -> Result<Vec<StoredArray>> {
         fields.iter().map(|field| self.column(field)).collect()
     }
 
-    fn column(&mut self, field: &Field) -> Result<Column> {
+    /// Takes the entries of `field` and of its children from the lists.
+    fn column(&mut self, field: &Field) -> Result<StoredArray> {
         use DataType::*;
         const TOO_FEW: &str = "it has fewer parts than its schema needs";
-        let kind = field.data_type();
+        let data_type = field.data_type();
         let node = self.nodes.next().context(TOO_FEW)?;
-        let is_view = matches!(kind, Utf8View | BinaryView);
-        let count = match kind {
+        let is_view = matches!(data_type, Utf8View | BinaryView);
+        // Every type but `Null` starts with a validity bitmap. Strings then have offsets and bytes,
+        // views have the views and any number of string buffers, and the other types that have a
+        // buffer of their own have one: values, keys or offsets.
+        let count = match data_type {
             Null => 0,
             Struct(_) | FixedSizeList(..) => 1,
             Utf8 | LargeUtf8 | Binary | LargeBinary => 3,
@@ -150,18 +183,23 @@ impl Parts<'_, '_> {
 
         #[expect(deprecated, reason = "the only link from a field to its dictionary messages")]
         let dictionary = field.dict_id().and_then(|id| self.dictionaries.get(&id));
-        Ok(Column {
-            kind: kind.clone(),
+        Ok(StoredArray {
+            data_type: data_type.clone(),
             rows: usize::try_from(node.length())?,
-            has_nulls: node.null_count() > 0 && *kind != Null,
+            has_nulls: node.null_count() > 0 && *data_type != Null,
             dictionary: dictionary.map(|values| values.to_data()),
-            shared: if is_view { self.share(&buffers[2..])? } else { None },
-            children: self.columns(children(kind))?,
+            shared_strings: if is_view {
+                self.load_shared_strings(&buffers[STRINGS..])?
+            } else {
+                None
+            },
+            children: self.columns(children(data_type))?,
             buffers,
         })
     }
 
-    fn share(&mut self, buffers: &[Range<u64>]) -> Result<Option<Vec<Buffer>>> {
+    /// Loads the string buffers of a view array whole, or returns `None` if they are too large.
+    fn load_shared_strings(&mut self, buffers: &[Range<u64>]) -> Result<Option<Vec<Buffer>>> {
         let bytes = buffers.iter().map(|buffer| buffer.end - buffer.start).sum();
         let Some(left) = self.shareable_bytes.checked_sub(bytes) else { return Ok(None) };
         self.shareable_bytes = left;
@@ -173,33 +211,38 @@ impl Parts<'_, '_> {
 }
 
 /// One array of the batch, still in the file.
-struct Column {
-    kind: DataType,
+struct StoredArray {
+    data_type: DataType,
     rows: usize,
     has_nulls: bool,
     /// The validity bitmap, then the type's own buffers.
     buffers: Vec<Range<u64>>,
-    children: Vec<Column>,
+    children: Vec<StoredArray>,
+    /// The values of a dictionary array. They are already in memory, and every window shares them.
     dictionary: Option<ArrayData>,
-    /// The strings behind a view array, if they are few enough for every window to share.
-    shared: Option<Vec<Buffer>>,
+    /// The string buffers of a view array, if they are small enough to keep in memory. Every window
+    /// then shares them, and its views need no rewriting.
+    shared_strings: Option<Vec<Buffer>>,
 }
 
-impl Column {
-    fn read(&self, source: &Source, rows: &Range<usize>) -> Result<ArrayData> {
+impl StoredArray {
+    /// Reads `rows` of this array, and the parts of its children that they use.
+    fn read(&self, source: &LimitedFile, rows: &Range<usize>) -> Result<ArrayData> {
         use DataType::*;
         ensure!(rows.end <= self.rows, "an offset points past the end of an array");
-        let nulls = self.has_nulls.then(|| source.bits(&self.buffers[0], rows)).transpose()?;
+        let nulls =
+            self.has_nulls.then(|| source.bits(&self.buffers[VALIDITY], rows)).transpose()?;
         let nulls = nulls.map(NullBuffer::new);
         let fixed = |width: Option<usize>| -> Result<Buffer> {
             let width = width.context("a type has no width")?;
-            Ok(source.items(&self.buffers[1], rows, width)?.into())
+            Ok(source.items(&self.buffers[VALUES], rows, width)?.into())
         };
 
+        // A struct's children have the same rows as it does. A list's are set below.
         let mut child_rows = rows.clone();
-        let buffers = match &self.kind {
+        let buffers = match &self.data_type {
             Null | Struct(_) => vec![],
-            Boolean => vec![source.bits(&self.buffers[1], rows)?.sliced()],
+            Boolean => vec![source.bits(&self.buffers[VALUES], rows)?.sliced()],
             FixedSizeBinary(width) => vec![fixed(usize::try_from(*width).ok())?],
             Dictionary(key, _) => vec![fixed(key.primitive_width())?],
             FixedSizeList(_, size) => {
@@ -213,12 +256,12 @@ impl Column {
             }
             Utf8 | Binary | LargeUtf8 | LargeBinary => {
                 let (offsets, bytes) = self.offsets(source, rows)?;
-                vec![offsets, source.items(&self.buffers[2], &bytes, 1)?.into()]
+                vec![offsets, source.items(&self.buffers[STRINGS], &bytes, 1)?.into()]
             }
             Utf8View | BinaryView => self.views(source, rows, nulls.as_ref())?,
             primitive => vec![fixed(primitive.primitive_width())?],
         };
-        let children = match (&self.kind, &self.dictionary) {
+        let children = match (&self.data_type, &self.dictionary) {
             (_, Some(values)) => vec![values.clone()],
             // A column of nulls may come before its dictionary.
             (Dictionary(_, values), None) => vec![new_empty_array(values).to_data()],
@@ -228,38 +271,46 @@ impl Column {
                 .map(|child| child.read(source, &child_rows))
                 .collect::<Result<_>>()?,
         };
-        let array = ArrayData::builder(self.kind.clone()).len(rows.len()).nulls(nulls);
+        let array = ArrayData::builder(self.data_type.clone()).len(rows.len()).nulls(nulls);
         Ok(array.buffers(buffers).child_data(children).align_buffers(true).build()?)
     }
 
-    /// The offsets of `rows`, moved to start at zero, and the range that they covered.
-    fn offsets(&self, source: &Source, rows: &Range<usize>) -> Result<(Buffer, Range<usize>)> {
+    /// Reads the offsets of `rows`, rebased to start at zero. Also returns the range of bytes or of
+    /// child rows that they covered.
+    fn offsets(&self, source: &LimitedFile, rows: &Range<usize>) -> Result<(Buffer, Range<usize>)> {
         use DataType::{LargeBinary, LargeList, LargeUtf8};
-        match self.kind {
-            LargeUtf8 | LargeBinary | LargeList(_) => source.offsets::<i64>(&self.buffers[1], rows),
-            _ => source.offsets::<i32>(&self.buffers[1], rows),
+        match self.data_type {
+            LargeUtf8 | LargeBinary | LargeList(_) => {
+                source.offsets::<i64>(&self.buffers[VALUES], rows)
+            }
+            _ => source.offsets::<i32>(&self.buffers[VALUES], rows),
         }
     }
 
-    /// The views of `rows`, followed by buffers with the strings that they point to.
+    /// Returns the views of `rows`, followed by buffers with the strings that they point to.
+    ///
+    /// Views may point anywhere in the string buffers. Unless those are in memory, the strings of
+    /// these rows are gathered into one new buffer, and the views are rewritten to point there.
     fn views(
         &self,
-        source: &Source,
+        source: &LimitedFile,
         rows: &Range<usize>,
         nulls: Option<&NullBuffer>,
     ) -> Result<Vec<Buffer>> {
-        let mut views = source.items(&self.buffers[1], rows, size_of::<u128>())?;
-        if let Some(shared) = &self.shared {
-            return Ok([&[views.into()], &shared[..]].concat());
+        let mut views = source.items(&self.buffers[VALUES], rows, size_of::<u128>())?;
+        if let Some(shared_strings) = &self.shared_strings {
+            return Ok([&[views.into()], &shared_strings[..]].concat());
         }
 
         // Strings that follow one another in the file make one run, and each run takes one read.
         let mut runs: Vec<(u32, Range<usize>)> = Vec::new();
+        // Equal views share one string, which is gathered only once.
         let mut new_offsets = HashMap::new();
         let mut gathered = 0;
         for (row, raw) in views.typed_data_mut::<u128>().iter_mut().enumerate() {
             let view = ByteView::from(*raw);
             if nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                // A null row's view may be garbage, so it is made empty and not followed.
                 *raw = 0;
             } else if view.length > MAX_INLINE_VIEW_LEN {
                 let bytes = view.offset as usize..view.offset as usize + view.length as usize;
@@ -282,21 +333,24 @@ impl Column {
 
         let mut strings = Vec::new();
         for (index, run) in runs {
-            let buffer = self.buffers[2..].get(index as usize).context("a view has no buffer")?;
+            let buffer =
+                self.buffers[STRINGS..].get(index as usize).context("a view has no buffer")?;
             strings.extend_from_slice(&source.items(buffer, &run, 1)?);
         }
         Ok(vec![views.into(), strings.into()])
     }
 }
 
-/// The file with the buffers, and how many more bytes the current window may read from it.
-struct Source {
+/// The file that has the buffers, with a limit on how much the current window may read from it.
+struct LimitedFile {
     file: File,
-    allowance: Cell<u64>,
+    bytes_left: Cell<u64>,
 }
 
-impl Source {
+impl LimitedFile {
     /// Reads a range of items, each `width` bytes long, from `buffer`.
+    ///
+    /// Fails with [`WindowTooLarge`], before allocating, if that is more than the window has left.
     fn items(
         &self,
         buffer: &Range<u64>,
@@ -308,16 +362,18 @@ impl Source {
             bytes.end as u64 <= buffer.end - buffer.start,
             "a buffer is too short for its rows"
         );
-        let left = self.allowance.get().checked_sub(bytes.len() as u64).ok_or(WindowTooLarge)?;
-        self.allowance.set(left);
+        let left = self.bytes_left.get().checked_sub(bytes.len() as u64).ok_or(WindowTooLarge)?;
+        self.bytes_left.set(left);
         read_aligned(&self.file, buffer.start + bytes.start as u64..buffer.start + bytes.end as u64)
     }
 
+    /// Reads the bits for `rows` from the bitmap in `buffer`.
     fn bits(&self, buffer: &Range<u64>, rows: &Range<usize>) -> Result<BooleanBuffer> {
         let bytes = self.items(buffer, &(rows.start / 8..rows.end.div_ceil(8)), 1)?;
         Ok(BooleanBuffer::new(bytes.into(), rows.start % 8, rows.len()))
     }
 
+    /// Does the work of [`StoredArray::offsets`], for offsets of type `O`.
     fn offsets<O: ArrowNativeType>(
         &self,
         buffer: &Range<u64>,
@@ -340,12 +396,13 @@ impl Source {
     }
 }
 
+/// Multiplies both ends of `range` by `factor`, and fails if that overflows.
 fn scale(range: &Range<usize>, factor: usize) -> Result<Range<usize>> {
     let end = range.end.checked_mul(factor).context("an array's length is impossible")?;
     Ok(range.start * factor..end)
 }
 
-/// Tells [`Windows::next`] to try fewer rows.
+/// The error that tells [`WindowReader::next`] to try again with fewer rows.
 #[derive(Debug)]
 struct WindowTooLarge;
 

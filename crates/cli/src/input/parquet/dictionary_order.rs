@@ -1,10 +1,16 @@
-//! Which ordered dictionaries still have their order when they are read from Parquet.
+//! Decides which ordered dictionaries still have their order when they are read from Parquet.
 //!
-//! A file's Arrow schema says that a dictionary is ordered, but only its dictionary pages can say
-//! in what order. Arrow C++, which pyarrow and pandas use, writes them as it was given them, while
-//! other writers list the values in order of first use. The reader hands a page on as it is only
-//! for strings and bytes, and only while the data pages refer to it. Any other column would be
-//! marked as ordered with its values in a chance order, so it loses the mark.
+//! The Arrow schema in a file can say that a dictionary is ordered, but only the dictionary pages
+//! can say in what order. That order reaches us only if all of these hold:
+//!
+//! - Arrow C++, which pyarrow and pandas use, wrote the file. It writes a dictionary as it was
+//!   given it, while other writers list the values in order of first use.
+//! - The values are strings or bytes. For other types the `parquet` crate builds a new dictionary.
+//! - Every data page refers to the dictionary. A writer falls back to plain values when its
+//!   dictionary grows too large.
+//!
+//! Any other column would be marked as ordered with its values in a chance order, so it loses the
+//! mark.
 
 use anyhow::Result;
 use arrow_schema::{Schema, SchemaRef};
@@ -15,7 +21,7 @@ use parquet::{
 
 use crate::nested;
 
-/// The schema of a file's batches, with the mark on only those dictionaries that earn it.
+/// Returns `schema` with the ordered mark removed from each dictionary whose order `file` has lost.
 pub fn without_lost_orders(schema: &Schema, file: &ParquetMetaData) -> Result<SchemaRef> {
     let writer = file.file_metadata().created_by().unwrap_or_default();
     let is_from_arrow_cpp = writer.starts_with("parquet-cpp");
@@ -32,6 +38,7 @@ pub fn without_lost_orders(schema: &Schema, file: &ParquetMetaData) -> Result<Sc
     nested::map_leaves(schema, |_| Ok(()), unmark)
 }
 
+/// Returns whether the `parquet` crate will hand on this column chunk's dictionary page unchanged.
 fn is_read_with_its_dictionary(chunk: &ColumnChunkMetaData) -> bool {
     let has_only_keys = chunk.page_encoding_stats_mask().is_some_and(|encodings| {
         encodings.is_only(Encoding::RLE_DICTIONARY) || encodings.is_only(Encoding::PLAIN_DICTIONARY)

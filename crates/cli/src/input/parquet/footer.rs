@@ -1,4 +1,13 @@
 //! Reads a Parquet footer, and checks the counts and offsets in it before they are relied on.
+//!
+//! ```text
+//! "PAR1", row groups, footer, footer length as a u32, "PAR1"
+//! ```
+//!
+//! 1. [`thrift::walk`] goes over the footer's bytes, and refuses the lengths and counts that would
+//!    make the `parquet` crate allocate too much.
+//! 2. The crate parses the footer.
+//! 3. [`check_row_groups`] checks that the row counts agree, and that each column lies in the file.
 
 use std::io::{BufReader, Read};
 
@@ -11,30 +20,39 @@ use parquet::{
     },
 };
 
-use super::{PLAUSIBLE_BYTES, source::Source, thrift};
+use super::{MAX_UNCHECKED_BYTES, source::ParquetSource, thrift};
 
-/// The field numbers of `FileMetaData.schema` and of the fields of a `SchemaElement`.
+// The paths of two fields of a `SchemaElement`, in the form that `thrift::walk` gives them. The
+// schema is field 2 of `FileMetaData`.
 const TYPE_LENGTH: &[i64] = &[2, 2];
 const NUM_CHILDREN: &[i64] = &[2, 5];
 
-/// The file's metadata, without the statistics that only filters need.
-pub fn read(source: &Source) -> Result<ArrowReaderMetadata> {
+/// What a Parquet file starts and ends with.
+const MAGIC: &[u8; 4] = b"PAR1";
+/// The bytes that follow the footer: its length and the magic.
+const TRAILER_BYTES: u64 = 8;
+
+/// Returns the file's metadata, without the column statistics, which the command does not use.
+pub fn read(source: &ParquetSource) -> Result<ArrowReaderMetadata> {
     const TRUNCATED: &str =
         "the Parquet file is truncated, or its writer was not closed: it has no footer";
     let mut tail = [[0; 4]; 2];
-    let end = source.len().checked_sub(8).filter(|end| *end >= 4).context(TRUNCATED)?;
+    let end = source.len().checked_sub(TRAILER_BYTES);
+    let end = end.filter(|&end| end >= MAGIC.len() as u64).context(TRUNCATED)?;
     source.reader_at(end).read_exact(tail.as_flattened_mut())?;
     let [length, magic] = tail;
-    ensure!(&magic == b"PAR1", TRUNCATED);
+    ensure!(&magic == MAGIC, TRUNCATED);
 
     parse(source, end, u32::from_le_bytes(length).into()).context("the Parquet footer is damaged")
 }
 
-fn parse(source: &Source, end: u64, length: u64) -> Result<ArrowReaderMetadata> {
+/// Checks and parses the footer of `length` bytes that ends at byte `end`.
+fn parse(source: &ParquetSource, end: u64, length: u64) -> Result<ArrowReaderMetadata> {
     let start = end.checked_sub(length).context("it claims to be longer than the file")?;
     thrift::walk(&mut BufReader::new(source.reader_at(start).take(length)), |path, value| {
         match path {
-            TYPE_LENGTH => ensure!(value <= PLAUSIBLE_BYTES, "a type claims {value} bytes"),
+            TYPE_LENGTH => ensure!(value <= MAX_UNCHECKED_BYTES, "a type claims {value} bytes"),
+            // Each child takes at least one byte of the footer.
             NUM_CHILDREN => ensure!(value.unsigned_abs() <= length, "it claims {value} columns"),
             _ => {}
         }
@@ -47,6 +65,7 @@ fn parse(source: &Source, end: u64, length: u64) -> Result<ArrowReaderMetadata> 
     Ok(metadata)
 }
 
+/// Fails if the row counts disagree, or if a column chunk does not lie before byte `data_end`.
 fn check_row_groups(metadata: &ParquetMetaData, data_end: u64) -> Result<()> {
     let mut rows = 0;
     for group in metadata.row_groups() {

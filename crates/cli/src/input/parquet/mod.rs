@@ -1,10 +1,21 @@
 //! Reads Parquet a row group at a time, in batches sized for that group's rows.
+//!
+//! The `parquet` crate does the decoding. The modules here stand between it and the file, for three
+//! reasons:
+//!
+//! - **Damage.** The crate allocates what the file claims. So [`footer`], [`page_headers`] and
+//!   [`page_counts`] check each claim first, and [`row_group`] hands the crate only checked pages.
+//! - **Types.** The crate's choice of Arrow type can lose information. [`times`] chooses the types
+//!   of timestamps and intervals, and [`dictionary_order`] says which dictionaries are still
+//!   ordered.
+//! - **Errors.** The crate turns a failed read into text. [`source`] keeps the system's error, so
+//!   that it is not reported as damage.
 
-mod counts;
 mod dictionary_order;
 mod footer;
-mod headers;
-mod pages;
+mod page_counts;
+mod page_headers;
+mod row_group;
 mod source;
 mod thrift;
 mod times;
@@ -23,23 +34,26 @@ use parquet::{
 
 pub use self::times::TimeSurvey;
 use self::{
-    dictionary_order::without_lost_orders, pages::RowGroup, source::Source, times::Decoding,
+    dictionary_order::without_lost_orders, row_group::CheckedRowGroup, source::ParquetSource,
+    times::TimeConversion,
 };
-use super::{BATCH_BYTES, Reader};
+use super::{BATCH_BYTES, BatchReader};
 
-/// Rows are sized by their average, so this limits the harm of a stretch of far larger ones.
+/// The most rows in a batch. A batch is sized by the row group's average row, so this limits the
+/// harm when a stretch of rows is far larger than that.
 const MAX_BATCH_ROWS: u64 = 1024;
 
-/// A size that does no harm to allocate, should the claim turn out to be damage.
-const PLAUSIBLE_BYTES: i64 = 64 << 20;
+/// A size that a file may claim without proof, since allocating it does no harm if it is damage.
+const MAX_UNCHECKED_BYTES: i64 = 64 << 20;
 
 /// A reader of one Parquet file.
 pub struct ParquetReader {
-    source: Source,
+    source: ParquetSource,
     metadata: ArrowReaderMetadata,
-    decoding: Decoding,
+    conversion: TimeConversion,
     /// The row group that is being read, or is to be opened next.
     group: usize,
+    /// The decoder of that row group, once it has been opened.
     batches: Option<ParquetRecordBatchReader>,
     rows_read_in_group: usize,
 }
@@ -47,36 +61,39 @@ pub struct ParquetReader {
 impl ParquetReader {
     /// Adds a file to the survey of its table, which must be complete before any file is opened.
     pub fn survey(file: File, times: &mut TimeSurvey) -> Result<()> {
-        let source = Source::new(file)?;
-        times.add(&source, &read_footer(&source)?).map_err(|error| source.blame(error))
+        let source = ParquetSource::new(file)?;
+        times.add(&source, &read_footer(&source)?).map_err(|error| source.prefer_os_error(error))
     }
 
-    /// Reads the footer.
+    /// Reads and checks the footer, and takes the types of timestamps and intervals from `times`.
     pub fn open(file: File, times: &TimeSurvey) -> Result<Self> {
-        let source = Source::new(file)?;
+        let source = ParquetSource::new(file)?;
         let metadata = read_footer(&source)?;
-        let mut decoding = times.decoding(&metadata)?;
-        decoding.schema = without_lost_orders(&decoding.schema, metadata.metadata())?;
-        Ok(Self { source, metadata, decoding, group: 0, batches: None, rows_read_in_group: 0 })
+        let mut conversion = times.conversion_for(&metadata)?;
+        conversion.schema = without_lost_orders(&conversion.schema, metadata.metadata())?;
+        Ok(Self { source, metadata, conversion, group: 0, batches: None, rows_read_in_group: 0 })
     }
 
+    /// Starts decoding the current row group, in batches of about [`BATCH_BYTES`].
     fn open_group(&self) -> Result<ParquetRecordBatchReader> {
-        let group = RowGroup::new(&self.source, self.metadata.metadata(), self.group);
+        let group = CheckedRowGroup::new(&self.source, self.metadata.metadata(), self.group);
         let mut bytes = 0_u64;
         for column in group.columns() {
-            bytes = bytes.saturating_add(decoded_bytes(&group, column)?);
+            bytes = bytes.saturating_add(estimate_decoded_bytes(&group, column)?);
         }
         let row_bytes = bytes / group.num_rows().max(1) as u64;
         let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize;
         Ok(ParquetRecordBatchReader::try_new_with_row_groups(
-            &self.decoding.levels,
+            &self.conversion.levels,
             &group,
             rows,
             None,
         )?)
     }
 
-    /// The next batch of the current row group, or `None` after the rows that it should have.
+    /// Returns the next batch of the current row group, or `None` at its end.
+    ///
+    /// Fails if the group turns out to have more or fewer rows than the footer says.
     fn next_in_group(&mut self) -> Result<Option<RecordBatch>> {
         let expected = self.metadata.metadata().row_group(self.group).num_rows() as usize;
         let mut batches = self.batches.take().map_or_else(|| self.open_group(), Ok)?;
@@ -88,20 +105,20 @@ impl ParquetReader {
         self.batches = Some(batches);
         self.rows_read_in_group += batch.num_rows();
         ensure!(self.rows_read_in_group <= expected, "it has more than its {expected} rows");
-        self.decoding.finish(&batch).map(Some)
+        self.conversion.apply(&batch).map(Some)
     }
 }
 
-impl Reader for ParquetReader {
+impl BatchReader for ParquetReader {
     fn schema(&self) -> SchemaRef {
-        self.decoding.schema.clone()
+        self.conversion.schema.clone()
     }
 
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let groups = self.metadata.metadata().num_row_groups();
         while self.group < groups {
             let batch = self.next_in_group().with_context(|| damaged_group(self.group, groups));
-            if let Some(batch) = batch.map_err(|error| self.source.blame(error))? {
+            if let Some(batch) = batch.map_err(|error| self.source.prefer_os_error(error))? {
                 return Ok(Some(batch));
             }
             self.group += 1;
@@ -118,8 +135,9 @@ impl Reader for ParquetReader {
     }
 }
 
-fn read_footer(source: &Source) -> Result<ArrowReaderMetadata> {
-    let metadata = footer::read(source).map_err(|error| source.blame(error))?;
+/// Reads and checks the footer. Refuses LZO now, since the `parquet` crate cannot decompress it.
+fn read_footer(source: &ParquetSource) -> Result<ArrowReaderMetadata> {
+    let metadata = footer::read(source).map_err(|error| source.prefer_os_error(error))?;
     let mut columns = metadata.metadata().row_groups().iter().flat_map(|group| group.columns());
     if columns.any(|column| column.compression_codec() == CompressionCodec::LZO) {
         bail!("it is compressed with LZO; save it with another codec");
@@ -127,6 +145,7 @@ fn read_footer(source: &Source) -> Result<ArrowReaderMetadata> {
     Ok(metadata)
 }
 
+/// Returns the context to add to an error in the row group at `index`.
 fn damaged_group(index: usize, groups: usize) -> String {
     format!("Parquet row group {} of {groups} is damaged", index + 1)
 }
@@ -134,8 +153,9 @@ fn damaged_group(index: usize, groups: usize) -> String {
 /// Estimates a column chunk's size as Arrow arrays.
 ///
 /// Its stored size says little: a dictionary turns a million long strings into a few kilobytes.
-fn decoded_bytes(group: &RowGroup, column: &ColumnChunkMetaData) -> Result<u64> {
-    /// A view, an offset or a number, as the widest usual Arrow types hold them.
+fn estimate_decoded_bytes(group: &CheckedRowGroup, column: &ColumnChunkMetaData) -> Result<u64> {
+    /// What each value takes besides a string's bytes. This is the size of a view, the widest of
+    /// the usual Arrow types.
     const SLOT_BYTES: u64 = 16;
     let width = match column.column_type() {
         Type::BYTE_ARRAY => longest_in_dictionary(group, column)?,
@@ -143,17 +163,20 @@ fn decoded_bytes(group: &RowGroup, column: &ColumnChunkMetaData) -> Result<u64> 
         _ => 0,
     };
     let by_width = column.num_values().unsigned_abs().saturating_mul(SLOT_BYTES + width);
+    // Some writers record the total length of a column's strings in the footer.
     let recorded = column.unencoded_byte_array_data_bytes().unwrap_or(0);
     Ok(by_width.max(recorded.max(column.uncompressed_size()).unsigned_abs()))
 }
 
-/// The longest string in the chunk's dictionary, or zero if it has none.
-fn longest_in_dictionary(group: &RowGroup, column: &ColumnChunkMetaData) -> Result<u64> {
+/// Returns the length of the longest string in the column chunk's dictionary, or zero if it has
+/// none.
+fn longest_in_dictionary(group: &CheckedRowGroup, column: &ColumnChunkMetaData) -> Result<u64> {
     let mut pages = group.pages(column)?;
     if !pages.peek_next_page()?.is_some_and(|page| page.is_dict) {
         return Ok(0);
     }
     let Some(Page::DictionaryPage { buf, .. }) = pages.get_next_page()? else { return Ok(0) };
+    // Each string in a dictionary page is a little-endian `u32` length, and then its bytes.
     let mut rest = &buf[..];
     let lengths = iter::from_fn(|| {
         let (length, after) = rest.split_first_chunk()?;
@@ -186,7 +209,7 @@ mod tests {
             ParquetReader::open(file.reopen().unwrap(), &TimeSurvey::default()).unwrap();
         // From here on every read fails, as on a disk that has gone.
         let unreadable = File::options().write(true).open(file.path()).unwrap();
-        reader.source = Source::new(unreadable).unwrap();
+        reader.source = ParquetSource::new(unreadable).unwrap();
         let message = format!("{:#}", reader.next_batch().unwrap_err());
         assert!(message.starts_with("Bad file descriptor"), "{message}");
     }

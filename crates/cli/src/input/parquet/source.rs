@@ -1,8 +1,9 @@
-//! The bytes of a Parquet file, read by position through one descriptor.
+//! The bytes of a Parquet file, read by position through one file descriptor.
 //!
-//! The `parquet` crate's own reader of files takes a new descriptor for each page. It also turns
-//! errors into text, after which a failed system call looks like damage. So this keeps the system's
-//! error aside, for [`Source::blame`].
+//! This replaces the `parquet` crate's own reader of files, which takes a new descriptor for each
+//! page. The crate also turns errors into text, after which a failed system call looks like damage.
+//! So the first error of the system is kept here, and [`ParquetSource::prefer_os_error`] puts it
+//! back. Reads by position share no cursor, so clones need no lock.
 
 use std::{
     fs::File,
@@ -19,36 +20,36 @@ use parquet::{
 
 /// An open file. Clones share it.
 #[derive(Clone)]
-pub struct Source(Arc<SharedFile>);
+pub struct ParquetSource(Arc<SharedFile>);
 
 struct SharedFile {
     file: File,
     len: u64,
-    /// The code of the first read that the system failed.
+    /// The error code of the first read that failed.
     os_error: OnceLock<i32>,
 }
 
-impl Source {
-    /// Fails if the file's length cannot be had.
+impl ParquetSource {
+    /// Takes over `file`. Fails if its length cannot be read.
     pub fn new(file: File) -> io::Result<Self> {
         let len = file.metadata()?.len();
         Ok(Self(Arc::new(SharedFile { file, len, os_error: OnceLock::new() })))
     }
 
-    /// Reads from `position` on, unbuffered.
+    /// Returns an unbuffered reader that starts at `position`.
     pub fn reader_at(&self, position: u64) -> SourceReader {
         SourceReader { source: self.clone(), position }
     }
 
-    /// The system's error if a read has failed, and otherwise `error`.
-    pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+    /// Returns the system's error if any read of this file has failed, and otherwise `error`.
+    pub fn prefer_os_error(&self, error: anyhow::Error) -> anyhow::Error {
         self.0.os_error.get().map_or(error, |&code| io::Error::from_raw_os_error(code).into())
     }
 }
 
-/// A position of its own in a [`Source`].
+/// A reader of a [`ParquetSource`], with a position of its own.
 pub struct SourceReader {
-    source: Source,
+    source: ParquetSource,
     position: u64,
 }
 
@@ -68,13 +69,13 @@ impl Read for SourceReader {
     }
 }
 
-impl Length for Source {
+impl Length for ParquetSource {
     fn len(&self) -> u64 {
         self.0.len
     }
 }
 
-impl ChunkReader for Source {
+impl ChunkReader for ParquetSource {
     type T = BufReader<SourceReader>;
 
     fn get_read(&self, start: u64) -> ParquetResult<Self::T> {

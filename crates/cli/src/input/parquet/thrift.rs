@@ -1,21 +1,40 @@
 //! Walks a struct in Thrift's compact protocol, the encoding of Parquet's footer and page headers.
 //!
-//! The walk allocates nothing for what it finds. That it ends proves that every list and string
-//! is as long as it claims.
+//! The `parquet` crate allocates a list or a string as soon as it reads its length. This walk goes
+//! over the same bytes first, and allocates nothing for what it finds. If it reaches the end, every
+//! list and string is as long as it claims. It also shows the caller each integer, so that the
+//! caller can check those that are sizes.
+//!
+//! ```text
+//! struct:   fields, and then a zero byte
+//! field:    a byte with the step from the previous field's number in its high half and the type
+//!           in its low half; the number itself if that step is 0; the value
+//! list:     a byte with the count in its high half and the items' type in its low half;
+//!           the count itself if that half is 15; the items
+//! integer:  a varint in zigzag order
+//! ```
 
 use std::io::{self, BufRead, Read};
 
 use anyhow::{Result, bail, ensure};
 
-/// As deep as the `parquet` crate follows fields that it does not know.
+/// The deepest nesting that is accepted, which bounds the recursion. It is as deep as the `parquet`
+/// crate follows fields that it does not know.
 const MAX_DEPTH: usize = 64;
 
-/// Reads one struct, and shows `visit` each integer with the field numbers that lead to it.
+/// In place of the count in a list's first byte, this says that the count follows as a varint.
+const LONG_LIST: u8 = 0xf;
+
+/// Reads one struct, and calls `visit` with the path and the value of each integer in it.
+///
+/// A path is the numbers of the fields that lead to the integer, from the outermost struct in. A
+/// list adds nothing to the path, so all of its items have the same one.
 pub fn walk(input: &mut impl BufRead, visit: impl FnMut(&[i64], i64) -> Result<()>) -> Result<()> {
-    Walk { input, visit, path: Vec::new() }.fields(0)
+    Walker { input, visit, path: Vec::new() }.fields(0)
 }
 
-/// Reads an unsigned integer stored seven bits to the byte.
+/// Reads an unsigned integer stored seven bits to the byte, lowest first. A byte's top bit says
+/// that another follows.
 pub fn varint(input: &mut impl BufRead) -> Result<u64> {
     let mut value = 0;
     for shift in (0..u64::BITS).step_by(7) {
@@ -28,6 +47,7 @@ pub fn varint(input: &mut impl BufRead) -> Result<u64> {
     bail!("a number does not end")
 }
 
+/// Reads a signed integer, stored as a varint in the order 0, -1, 1, -2, 2 and so on.
 fn zigzag(input: &mut impl BufRead) -> Result<i64> {
     let value = varint(input)?;
     Ok((value >> 1) as i64 ^ -((value & 1) as i64))
@@ -38,14 +58,15 @@ fn byte(input: &mut impl BufRead) -> Result<u8> {
     Ok(byte?)
 }
 
-struct Walk<'a, R, V> {
+struct Walker<'a, R, V> {
     input: &'a mut R,
     visit: V,
+    /// The numbers of the fields that lead to the value being read.
     path: Vec<i64>,
 }
 
 /// The protocol's type codes.
-mod kind {
+mod type_code {
     pub const STOP: u8 = 0;
     pub const TRUE: u8 = 1;
     pub const FALSE: u8 = 2;
@@ -62,17 +83,22 @@ mod kind {
     pub const UUID: u8 = 13;
 }
 
-impl<R: BufRead, V: FnMut(&[i64], i64) -> Result<()>> Walk<'_, R, V> {
+impl<R: BufRead, V: FnMut(&[i64], i64) -> Result<()>> Walker<'_, R, V> {
+    /// Reads the fields of a struct, up to and including its stop byte.
     fn fields(&mut self, depth: usize) -> Result<()> {
         let mut number = 0_i64;
         loop {
-            let (step, kind) = self.nibbles()?;
-            if kind == kind::STOP {
+            let (number_step, kind) = self.nibbles()?;
+            if kind == type_code::STOP {
                 return Ok(());
             }
-            number = if step == 0 { zigzag(self.input)? } else { number.wrapping_add(step.into()) };
+            number = if number_step == 0 {
+                zigzag(self.input)?
+            } else {
+                number.wrapping_add(number_step.into())
+            };
             // A boolean field's type code is its value.
-            if !matches!(kind, kind::TRUE | kind::FALSE) {
+            if !matches!(kind, type_code::TRUE | type_code::FALSE) {
                 self.path.push(number);
                 self.value(kind, depth + 1)?;
                 self.path.pop();
@@ -80,21 +106,27 @@ impl<R: BufRead, V: FnMut(&[i64], i64) -> Result<()>> Walk<'_, R, V> {
         }
     }
 
-    /// Consumes at least one byte, so no claimed count makes a loop outlast the input.
+    /// Reads one value of the type `kind`.
+    ///
+    /// This always consumes at least one byte, so however large a count is claimed, a loop over it
+    /// ends when the input does.
     fn value(&mut self, kind: u8, depth: usize) -> Result<()> {
         ensure!(depth <= MAX_DEPTH, "it is nested too deeply");
         match kind {
-            kind::TRUE | kind::FALSE | kind::BYTE => self.skip(1),
-            kind::DOUBLE => self.skip(8),
-            kind::UUID => self.skip(16),
-            kind::I16 | kind::I32 | kind::I64 => (self.visit)(&self.path, zigzag(self.input)?),
-            kind::BINARY => varint(self.input).and_then(|length| self.skip(length)),
-            kind::LIST | kind::SET => {
-                let (short, item) = self.nibbles()?;
-                let count = if short == 0xf { varint(self.input)? } else { short.into() };
+            type_code::TRUE | type_code::FALSE | type_code::BYTE => self.skip(1),
+            type_code::DOUBLE => self.skip(8),
+            type_code::UUID => self.skip(16),
+            type_code::I16 | type_code::I32 | type_code::I64 => {
+                (self.visit)(&self.path, zigzag(self.input)?)
+            }
+            type_code::BINARY => varint(self.input).and_then(|length| self.skip(length)),
+            type_code::LIST | type_code::SET => {
+                let (short_count, item) = self.nibbles()?;
+                let count =
+                    if short_count == LONG_LIST { varint(self.input)? } else { short_count.into() };
                 (0..count).try_for_each(|_| self.value(item, depth + 1))
             }
-            kind::MAP => {
+            type_code::MAP => {
                 let count = varint(self.input)?;
                 let (key, item) = if count == 0 { (0, 0) } else { self.nibbles()? };
                 (0..count).try_for_each(|_| {
@@ -102,11 +134,12 @@ impl<R: BufRead, V: FnMut(&[i64], i64) -> Result<()>> Walk<'_, R, V> {
                     self.value(item, depth + 1)
                 })
             }
-            kind::STRUCT => self.fields(depth),
+            type_code::STRUCT => self.fields(depth),
             _ => bail!("it has a value of the unknown type {kind}"),
         }
     }
 
+    /// Reads a byte, and returns its high half and its low half.
     fn nibbles(&mut self) -> Result<(u8, u8)> {
         byte(self.input).map(|byte| (byte >> 4, byte & 0xf))
     }

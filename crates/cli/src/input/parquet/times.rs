@@ -24,34 +24,40 @@ use parquet::{
     schema::types::{ColumnDescriptor, ColumnPath},
 };
 
-use super::{MAX_BATCH_ROWS, damaged_group, pages::RowGroup, source::Source};
+use super::{MAX_BATCH_ROWS, damaged_group, row_group::CheckedRowGroup, source::ParquetSource};
 use crate::{
-    interval::{self, Interval},
+    interval::{self, ParquetInterval},
     nested,
 };
 
+/// An `INT96` counts days from the start of the Julian period. This is the Unix epoch's day.
 const JULIAN_DAY_OF_1970: i128 = 2_440_588;
 const NANOS_IN_DAY: i128 = 86_400_000_000_000;
 const NANOS_IN_MICRO: i128 = 1000;
 
-/// What the values of a table's `INT96` and `INTERVAL` columns need, by the column's path.
+/// What has been seen of the values in a table's `INT96` and `INTERVAL` columns, by column path.
 #[derive(Default)]
 pub struct TimeSurvey {
-    timestamps: HashMap<ColumnPath, TimestampNeeds>,
-    /// Those that days and signed milliseconds do not hold.
+    timestamps: HashMap<ColumnPath, TimestampRange>,
+    /// The interval columns with a value that Arrow's days and signed milliseconds cannot hold.
     wide_intervals: HashSet<ColumnPath>,
 }
 
+/// What the values of one `INT96` column ask of a 64-bit timestamp.
 #[derive(Default)]
-struct TimestampNeeds {
+struct TimestampRange {
+    /// Whether a value is too far from 1970 to count in nanoseconds.
     overflows_nanos: bool,
+    /// Whether a value is too far from 1970 to count even in microseconds.
     overflows_micros: bool,
+    /// Whether a value has a fraction of a microsecond.
     has_nanos: bool,
 }
 
-impl TimestampNeeds {
+impl TimestampRange {
     fn add(&mut self, value: &Int96) {
-        // Two words of nanoseconds within the day, and then the Julian day.
+        // An `INT96` is three 32-bit words: the low and high halves of the nanoseconds within the
+        // day, and then the Julian day.
         let words = value.data();
         let in_day = (u64::from(words[1]) << 32 | u64::from(words[0])).cast_signed();
         let day = i128::from(words[2].cast_signed()) - JULIAN_DAY_OF_1970;
@@ -61,6 +67,7 @@ impl TimestampNeeds {
         self.has_nanos |= nanos % NANOS_IN_MICRO != 0;
     }
 
+    /// Fails if neither nanoseconds nor microseconds hold all the values exactly.
     fn check(&self) -> Result<()> {
         ensure!(!self.overflows_micros, "it has a timestamp over 290,000 years from 1970");
         ensure!(
@@ -72,15 +79,18 @@ impl TimestampNeeds {
     }
 }
 
-/// A leaf column that the `parquet` crate's choice of type may not hold.
+/// A kind of leaf column whose values may not fit the Arrow type that the `parquet` crate chose.
 #[derive(Clone, Copy)]
-enum Doubtful {
+enum LossyColumn {
     Timestamps,
     Intervals,
 }
 
-impl Doubtful {
-    /// Another `data_type` than these comes from the writer's own Arrow schema, and so is right.
+impl LossyColumn {
+    /// Classifies `column`, for which the crate chose `data_type`.
+    ///
+    /// Only the crate's two default types are in doubt. Any other type comes from an Arrow schema
+    /// that the writer left in the file, and so is the one that the values had.
     fn of(column: &ColumnDescriptor, data_type: &DataType) -> Option<Self> {
         match data_type {
             DataType::Dictionary(_, values) => Self::of(column, values),
@@ -93,58 +103,69 @@ impl Doubtful {
     }
 }
 
-/// The file's schema, in which `new_type` has seen each doubtful leaf, with its index, and may have
-/// given it another type.
-fn map_doubtful(
+/// Returns the file's Arrow schema, after calling `new_type` for each leaf that may be lossy.
+///
+/// `new_type` gets the leaf's index among the file's columns, and returns `None` to keep its type.
+fn map_lossy_leaves(
     metadata: &ArrowReaderMetadata,
-    mut new_type: impl FnMut(usize, &ColumnDescriptor, Doubtful) -> Option<DataType>,
+    mut new_type: impl FnMut(usize, &ColumnDescriptor, LossyColumn) -> Option<DataType>,
 ) -> Result<SchemaRef> {
     // The leaves of both schemas are in the same order.
     let mut leaves = metadata.parquet_schema().columns().iter().enumerate();
-    nested::map_fields(
+    nested::map_leaf_types(
         metadata.schema(),
         |_| Ok(()),
         |field| {
             let (index, column) = leaves.next().context("it is not among the file's columns")?;
-            let doubt = Doubtful::of(column, field.data_type());
-            let changed = doubt.and_then(|doubt| new_type(index, column, doubt));
+            let kind = LossyColumn::of(column, field.data_type());
+            let changed = kind.and_then(|kind| new_type(index, column, kind));
             Ok(changed.unwrap_or_else(|| field.data_type().clone()))
         },
     )
 }
 
-/// Arrow's writer, which leaves its schema in the file, stores a negative interval as it is.
+/// Returns whether the milliseconds of this file's intervals are signed.
+///
+/// The format says that they are not, but Arrow's writer stores a negative number as it is. That
+/// writer is recognised by the Arrow schema that it leaves in the file's metadata.
 fn has_signed_millis(metadata: &ArrowReaderMetadata) -> bool {
     let pairs = metadata.metadata().file_metadata().key_value_metadata();
     pairs.is_some_and(|pairs| pairs.iter().any(|pair| pair.key == ARROW_SCHEMA_META_KEY))
 }
 
 impl TimeSurvey {
-    /// Reads the doubtful columns of one file. Fails if no type holds one of them, together with
-    /// the same column of the files before.
-    pub(super) fn add(&mut self, source: &Source, metadata: &ArrowReaderMetadata) -> Result<()> {
-        let mut doubtful = Vec::new();
-        map_doubtful(metadata, |leaf, column, doubt| {
-            doubtful.push((leaf, column.path().clone(), doubt));
+    /// Reads every value in the possibly lossy columns of one file.
+    ///
+    /// Fails if no Arrow type holds such a column, taken together with the same column of the files
+    /// that were added before.
+    pub(super) fn add(
+        &mut self,
+        source: &ParquetSource,
+        metadata: &ArrowReaderMetadata,
+    ) -> Result<()> {
+        // This walk only collects the columns, and changes no type.
+        let mut lossy = Vec::new();
+        map_lossy_leaves(metadata, |leaf, column, kind| {
+            lossy.push((leaf, column.path().clone(), kind));
             None
         })?;
-        for (leaf, path, doubt) in doubtful {
-            match doubt {
-                Doubtful::Timestamps => {
-                    let needs = self.timestamps.entry(path.clone()).or_default();
+        for (leaf, path, kind) in lossy {
+            match kind {
+                LossyColumn::Timestamps => {
+                    let range = self.timestamps.entry(path.clone()).or_default();
                     for_each_value::<Int96Type>(source, metadata, leaf, |value| {
-                        needs.add(value);
+                        range.add(value);
                         Ok(())
                     })?;
-                    needs.check().with_context(|| format!("column {path}"))?;
+                    range.check().with_context(|| format!("column {path}"))?;
                 }
-                Doubtful::Intervals => {
-                    let most_millis =
+                LossyColumn::Intervals => {
+                    let max_millis =
                         if has_signed_millis(metadata) { u32::MAX } else { i32::MAX as u32 };
                     let mut is_wide = false;
                     for_each_value::<FixedLenByteArrayType>(source, metadata, leaf, |value| {
-                        let value = Interval::from_bytes(value.data())?;
-                        is_wide |= value.months != 0 || value.millis > most_millis;
+                        let value = ParquetInterval::from_bytes(value.data())?;
+                        is_wide |= value.months != 0 || value.millis > max_millis;
                         Ok(())
                     })?;
                     self.wide_intervals.extend(is_wide.then_some(path));
@@ -154,43 +175,47 @@ impl TimeSurvey {
         Ok(())
     }
 
-    /// How to read one of the files that were surveyed.
-    pub(super) fn decoding(&self, metadata: &ArrowReaderMetadata) -> Result<Decoding> {
+    /// Returns how to read one of the surveyed files, so that it gets the types that the table
+    /// needs.
+    pub(super) fn conversion_for(&self, metadata: &ArrowReaderMetadata) -> Result<TimeConversion> {
         let mut stored_leaves = Vec::new();
         let mut schema_with = |interval_type: DataType| {
             stored_leaves.clear();
-            map_doubtful(metadata, |leaf, column, doubt| match doubt {
-                Doubtful::Timestamps => {
-                    let needs = self.timestamps.get(column.path())?;
+            map_lossy_leaves(metadata, |leaf, column, kind| match kind {
+                LossyColumn::Timestamps => {
+                    let range = self.timestamps.get(column.path())?;
                     let micros = DataType::Timestamp(TimeUnit::Microsecond, None);
-                    needs.overflows_nanos.then_some(micros)
+                    range.overflows_nanos.then_some(micros)
                 }
-                Doubtful::Intervals => {
+                LossyColumn::Intervals => {
                     self.wide_intervals.get(column.path())?;
                     stored_leaves.push(leaf);
                     Some(interval_type.clone())
                 }
             })
         };
+        // The crate can decode timestamps as microseconds itself, but not wide intervals. So there
+        // are two schemas: the one that callers see, and one with those intervals as raw bytes,
+        // which the crate decodes once their annotation is gone.
         let schema = schema_with(DataType::Interval(IntervalUnit::MonthDayNano))?;
         let decoded = schema_with(interval::STORED_TYPE)?;
         let plain =
             interval::annotate(metadata.parquet_schema(), &stored_leaves, ConvertedType::NONE)?;
         let levels =
             parquet_to_arrow_field_levels(&plain, ProjectionMask::all(), Some(decoded.fields()))?;
-        Ok(Decoding { schema, levels, has_signed_millis: has_signed_millis(metadata) })
+        Ok(TimeConversion { schema, levels, has_signed_millis: has_signed_millis(metadata) })
     }
 }
 
-/// Shows `visit` each value of a leaf column that is not null.
+/// Calls `visit` with each value of the column at index `leaf`, in every row group, skipping nulls.
 fn for_each_value<T: ParquetType>(
-    source: &Source,
+    source: &ParquetSource,
     metadata: &ArrowReaderMetadata,
     leaf: usize,
     mut visit: impl FnMut(&T::T) -> Result<()>,
 ) -> Result<()> {
     let mut read_group = |index| -> Result<()> {
-        let group = RowGroup::new(source, metadata.metadata(), index);
+        let group = CheckedRowGroup::new(source, metadata.metadata(), index);
         let column = &group.columns()[leaf];
         let pages = Box::new(group.pages(column)?);
         let mut reader = ColumnReaderImpl::<T>::new(column.column_descr_ptr(), pages);
@@ -215,18 +240,18 @@ fn for_each_value<T: ParquetType>(
 }
 
 /// How one file's columns get the types that the survey chose.
-pub(super) struct Decoding {
-    /// Of the batches that [`Self::finish`] gives.
+pub(super) struct TimeConversion {
+    /// The schema of the batches that [`Self::apply`] returns.
     pub schema: SchemaRef,
-    /// What the `parquet` crate is to decode.
+    /// The columns and types that the `parquet` crate is to decode.
     pub levels: FieldLevels,
     has_signed_millis: bool,
 }
 
-impl Decoding {
+impl TimeConversion {
     /// Converts the intervals that were decoded as bytes, and adds the schema's metadata, which the
     /// decoder's own batches lack.
-    pub fn finish(&self, decoded: &RecordBatch) -> Result<RecordBatch> {
+    pub fn apply(&self, decoded: &RecordBatch) -> Result<RecordBatch> {
         nested::convert_batch(decoded, &self.schema, |stored, target| {
             let found = stored.data_type();
             ensure!(*found == interval::STORED_TYPE, "it decodes as {found}, and not as {target}");

@@ -1,12 +1,14 @@
 //! Writes the Arrow IPC file format, which is also Feather version 2.
 //!
-//! A file has one dictionary for each field, while every batch of a sort or a scan may have its own.
-//! The format lets a dictionary grow by deltas, but not every reader takes those. So a table that
-//! has dictionaries is written in two passes:
+//! A file has one dictionary for each field, while every batch of a sort or a scan may have its
+//! own. The format lets a dictionary grow by deltas, but not every reader takes those. So a table
+//! that has dictionaries is written in two passes:
 //!
-//! 1. Each batch's dictionaries are merged into the file's. The batch waits in a scratch file, with
-//!    only its new keys in their place.
+//! 1. Each batch's dictionaries are merged into the file's ([`MergedDictionary`]). The batch waits
+//!    in a scratch file, with each dictionary array replaced by its keys into the merged one.
 //! 2. At the end the batches are read back, given the complete dictionaries, and written.
+//!
+//! A table with no dictionaries is written directly.
 
 mod dictionary;
 
@@ -25,30 +27,35 @@ use arrow_ipc::{
 use arrow_schema::{DataType, SchemaRef};
 
 use self::dictionary::MergedDictionary;
-use super::{Sink, Writer};
-use crate::{budget::Budget, nested, system_error::ScratchFailed};
+use super::{BatchWriter, Sink};
+use crate::{budget::BudgetArgs, nested, system_error::ScratchFileError};
 
+/// A writer of one Arrow IPC file.
 pub struct ArrowFileWriter {
     file: FileWriter<Sink>,
-    /// `None` if the table has no dictionary.
-    first_pass: Option<FirstPass>,
+    /// `None` if the table has no dictionary, in which case batches go straight to `file`.
+    deferred: Option<DeferredBatches>,
 }
 
-struct FirstPass {
-    /// One for each field that has a dictionary, depth first.
+/// The batches that wait in a scratch file until their dictionaries are complete.
+struct DeferredBatches {
+    /// The merged dictionary of each dictionary field, in depth-first order.
     dictionaries: Vec<MergedDictionary>,
-    /// The table's, with the type of its keys in place of each dictionary.
+    /// The scratch file's schema: the table's, with each dictionary replaced by the type of its
+    /// keys.
     keys_schema: SchemaRef,
     scratch: StreamWriter<BufWriter<File>>,
     scratch_dir: PathBuf,
 }
 
+/// What an error says that the command could not do.
 const KEEP_BATCHES: &str = "keep the output's batches";
 
 impl ArrowFileWriter {
-    pub fn new(sink: Sink, schema: &SchemaRef, budget: &Budget) -> Result<Self> {
+    /// Fails if a dictionary's values cannot be compared, or if the scratch file cannot be created.
+    pub fn new(sink: Sink, schema: &SchemaRef, budget: &BudgetArgs) -> Result<Self> {
         let mut dictionaries = Vec::new();
-        let keys_schema = nested::map_fields(
+        let keys_schema = nested::map_leaf_types(
             schema,
             |_| Ok(()),
             |field| {
@@ -62,45 +69,48 @@ impl ArrowFileWriter {
         )?;
         let file = FileWriter::try_new(sink, schema)?;
         if dictionaries.is_empty() {
-            return Ok(Self { file, first_pass: None });
+            return Ok(Self { file, deferred: None });
         }
         let scratch_dir = budget.scratch_dir();
-        let failed = || ScratchFailed::new(KEEP_BATCHES, &scratch_dir);
+        let failed = || ScratchFileError::new(KEEP_BATCHES, &scratch_dir);
         let scratch = tempfile::tempfile_in(&scratch_dir).with_context(failed)?;
         let scratch = StreamWriter::try_new_buffered(scratch, &keys_schema).with_context(failed)?;
-        let first_pass = FirstPass { dictionaries, keys_schema, scratch, scratch_dir };
-        Ok(Self { file, first_pass: Some(first_pass) })
+        let deferred = DeferredBatches { dictionaries, keys_schema, scratch, scratch_dir };
+        Ok(Self { file, deferred: Some(deferred) })
     }
 }
 
-impl Writer for ArrowFileWriter {
+impl BatchWriter for ArrowFileWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        match &mut self.first_pass {
-            Some(first_pass) => first_pass.keep(batch),
+        match &mut self.deferred {
+            Some(deferred) => deferred.push(batch),
             None => Ok(self.file.write(batch)?),
         }
     }
 
     fn finish(mut self: Box<Self>) -> Result<Sink> {
-        if let Some(first_pass) = self.first_pass {
-            first_pass.copy_to(&mut self.file)?;
+        if let Some(deferred) = self.deferred {
+            deferred.write_to(&mut self.file)?;
         }
         Ok(self.file.into_inner()?)
     }
 }
 
-impl FirstPass {
-    fn keep(&mut self, batch: &RecordBatch) -> Result<()> {
+impl DeferredBatches {
+    /// The first pass: merges the batch's dictionaries, and writes its new keys to the scratch
+    /// file.
+    fn push(&mut self, batch: &RecordBatch) -> Result<()> {
         let mut dictionaries = self.dictionaries.iter_mut();
         let keys = nested::convert_batch(batch, &self.keys_schema, |array, _| {
             dictionaries.next().expect("one for each field that differs").merge(&array)
         })?;
-        let failed = || ScratchFailed::new(KEEP_BATCHES, &self.scratch_dir);
+        let failed = || ScratchFileError::new(KEEP_BATCHES, &self.scratch_dir);
         self.scratch.write(&keys).with_context(failed)
     }
 
-    fn copy_to(self, file: &mut FileWriter<Sink>) -> Result<()> {
-        let failed = || ScratchFailed::new(KEEP_BATCHES, &self.scratch_dir);
+    /// The second pass: reads each batch back, attaches the complete dictionaries, and writes it.
+    fn write_to(self, file: &mut FileWriter<Sink>) -> Result<()> {
+        let failed = || ScratchFileError::new(KEEP_BATCHES, &self.scratch_dir);
         let dictionaries = self.dictionaries.into_iter().map(MergedDictionary::into_values);
         let dictionaries = dictionaries.collect::<Result<Vec<_>>>()?;
 

@@ -1,10 +1,13 @@
-//! Writes Parquet, in memory that is in proportion to the budget.
+//! Writes Parquet, using memory in proportion to the budget.
 //!
 //! A row group is stored column by column, so none of it can be written until all of it is known.
-//! Its finished pages therefore wait in a scratch file, and memory holds only each column's open
-//! page and dictionary. That keeps row groups at a size that suits readers, whatever the budget.
+//! The `parquet` crate would keep it in memory. Here its finished pages wait in a scratch file
+//! ([`scratch_pages`]), and memory holds only each column's open page and dictionary. That keeps
+//! row groups at a size that suits readers, whatever the budget.
+//!
+//! Each batch is first converted to types that Parquet can hold ([`types`]).
 
-mod pages;
+mod scratch_pages;
 mod types;
 
 use std::sync::Arc;
@@ -21,18 +24,20 @@ use parquet::{
     },
 };
 
-use self::{pages::ScratchPages, types::StoredSchema};
-use super::{Sink, Writer};
-use crate::budget::Budget;
+use self::{scratch_pages::ScratchPages, types::StoredSchema};
+use super::{BatchWriter, Sink};
+use crate::budget::BudgetArgs;
 
-/// A row group ends at this encoded size, if not at the `parquet` crate's limit on rows.
+/// A row group ends at this encoded size, or at the `parquet` crate's limit on rows if that is
+/// sooner.
 const ROW_GROUP_BYTES: usize = 128 << 20;
-/// The open pages of all columns share one part in this many of the budget, and so do their
-/// dictionaries.
-const BUDGET_PARTS: usize = 8;
-/// With smaller pages, a wide table would be mostly page headers.
+/// The open pages of all columns together may take the budget divided by this. Their dictionaries
+/// may take as much again.
+const BUDGET_DIVISOR: usize = 8;
+/// The least size of a page. With smaller ones, a wide table would be mostly page headers.
 const MIN_PAGE_BYTES: usize = 8 << 10;
 
+/// A writer of one Parquet file, compressed with Snappy.
 pub struct ParquetWriter {
     writer: ArrowWriter<Sink>,
     stored: StoredSchema,
@@ -40,12 +45,14 @@ pub struct ParquetWriter {
 }
 
 impl ParquetWriter {
-    pub fn new(sink: Sink, schema: &SchemaRef, budget: &Budget) -> Result<Self> {
+    /// Fails if Parquet cannot hold the type of a column, or if the scratch file cannot be created.
+    pub fn new(sink: Sink, schema: &SchemaRef, budget: &BudgetArgs) -> Result<Self> {
         let stored = StoredSchema::of(schema)?;
-        let column_share = budget.bytes()? / BUDGET_PARTS / stored.parquet.num_columns();
+        let column_share = budget.bytes()? / BUDGET_DIVISOR / stored.parquet.num_columns();
         let page_bytes = column_share.clamp(MIN_PAGE_BYTES, DEFAULT_PAGE_SIZE);
 
-        // Readers that know nothing of Arrow look here, for instance for GeoParquet's metadata.
+        // Copy the schema's metadata to the file's own, where readers that know nothing of Arrow
+        // look for it, as they do for GeoParquet. Sorting it makes the output repeatable.
         let mut metadata = Vec::from_iter(schema.metadata().clone());
         metadata.sort();
         let metadata = metadata.into_iter().map(|(key, value)| KeyValue::new(key, value));
@@ -70,14 +77,15 @@ impl ParquetWriter {
     }
 }
 
-impl Writer for ParquetWriter {
+impl BatchWriter for ParquetWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let batch = self.stored.convert(batch)?;
-        self.writer.write(&batch).map_err(|error| self.pages.blame(error.into()))
+        self.writer.write(&batch).map_err(|error| self.pages.add_scratch_context(error.into()))
     }
 
     fn finish(mut self: Box<Self>) -> Result<Sink> {
-        self.writer.flush().map_err(|error| self.pages.blame(error.into()))?;
+        // Write the last row group separately, so that a failure of the scratch file is named.
+        self.writer.flush().map_err(|error| self.pages.add_scratch_context(error.into()))?;
         Ok(self.writer.into_inner()?)
     }
 }

@@ -1,7 +1,9 @@
-//! How Arrow's types are stored in Parquet, and which are refused.
+//! Decides how Arrow's types are stored in Parquet, and which are refused.
 //!
 //! The `parquet` crate takes most types as they are. Some it would write as bare integers that only
 //! it can make sense of, or in a way that it cannot read back, so those are converted first.
+//! [`StoredSchema::of`] chooses the types, and [`StoredSchema::convert`] converts each batch. No
+//! value may change on the way: one that would is an error, which suggests an Arrow output.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_array::{ArrayRef, RecordBatch};
@@ -15,12 +17,14 @@ const MONTH_DAY_NANO: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 /// A table's schema as the `parquet` crate is given it.
 pub struct StoredSchema {
+    /// The schema of the batches after conversion.
     pub arrow: SchemaRef,
+    /// The file's schema. It marks as intervals the columns that `arrow` has as raw bytes.
     pub parquet: SchemaDescriptor,
 }
 
 impl StoredSchema {
-    /// Fails, naming the column, if Parquet cannot hold its type.
+    /// Chooses the stored types for `schema`. Fails, naming the column, if Parquet cannot hold one.
     pub fn of(schema: &Schema) -> Result<Self> {
         Self::try_of(schema).map_err(suggest_arrow)
     }
@@ -28,16 +32,17 @@ impl StoredSchema {
     fn try_of(schema: &Schema) -> Result<Self> {
         ensure!(!schema.fields().is_empty(), "Parquet needs at least one column");
         let mut interval_leaves = Vec::new();
-        let mut leaves = 0;
-        let arrow = nested::map_fields(schema, refuse_union, |field| {
+        let mut leaf_index = 0;
+        let arrow = nested::map_leaf_types(schema, refuse_union, |field| {
             let stored = stored_type(field)?;
+            // A column that was twelve plain bytes to begin with is not an interval.
             if stored == interval::STORED_TYPE && stored != *field.data_type() {
-                interval_leaves.push(leaves);
+                interval_leaves.push(leaf_index);
             }
-            leaves += 1;
+            leaf_index += 1;
             Ok(stored)
         })?;
-        // One at a time first, because the converter's errors do not always name the column.
+        // Try each column alone first, because the converter's errors do not always name it.
         for column in arrow.fields() {
             let alone = ArrowSchemaConverter::new().convert(&Schema::new([column.clone()]));
             alone.with_context(|| format!("column {:?}", column.name()))?;
@@ -62,6 +67,7 @@ fn refuse_union(field: &Field) -> Result<()> {
     Ok(())
 }
 
+/// Returns the type as which a leaf field is stored.
 fn stored_type(field: &Field) -> Result<DataType> {
     let DataType::Dictionary(keys, values) = field.data_type() else {
         return Ok(stored_value_type(field.data_type()));
@@ -72,7 +78,8 @@ fn stored_type(field: &Field) -> Result<DataType> {
     }
     ensure!(!values.is_nested(), "Parquet has no dictionaries of {values}");
     let stored_values = stored_value_type(values);
-    // The crate reads only dictionaries of strings and bytes back as such in every case.
+    // The crate reliably reads a dictionary back only if it has variable-length strings or bytes.
+    // Any other is stored as its values.
     if !(values.is_string() || values.is_binary())
         || matches!(**values, DataType::FixedSizeBinary(_))
     {
@@ -84,6 +91,7 @@ fn stored_type(field: &Field) -> Result<DataType> {
     Ok(DataType::Dictionary(keys, values.clone()))
 }
 
+/// Returns the type as which values that are not a dictionary are stored.
 fn stored_value_type(data_type: &DataType) -> DataType {
     match data_type {
         // Parquet has no unit of seconds, and counts dates in days.
@@ -97,6 +105,7 @@ fn stored_value_type(data_type: &DataType) -> DataType {
     }
 }
 
+/// Converts a leaf array to its stored type, and fails if that would change a value.
 fn convert_exactly(array: ArrayRef, target: &DataType) -> Result<ArrayRef> {
     let array = match (array.data_type(), target) {
         (DataType::Dictionary(..), DataType::Dictionary(..)) => return Ok(cast(&array, target)?),
@@ -107,7 +116,7 @@ fn convert_exactly(array: ArrayRef, target: &DataType) -> Result<ArrayRef> {
     if *source == MONTH_DAY_NANO {
         return interval::encode(&array);
     }
-    // A cast that overflows or rounds does not always fail, but it cannot be undone.
+    // A cast that overflows or rounds does not always fail. Casting back shows whether it did.
     let converted = cast(&array, target)?;
     ensure!(*cast(&converted, source)? == *array, "a value of {source} does not fit {target}");
     Ok(converted)

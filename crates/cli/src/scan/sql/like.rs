@@ -1,4 +1,7 @@
-//! The `LIKE` patterns that are a whole string, a prefix, a suffix or a substring.
+//! Translates SQL's `LIKE` into a filter.
+//!
+//! The library's filters can test a string for equality, a prefix, a suffix or a substring. So a
+//! pattern is accepted only if it is literal text with an optional `%` at either end.
 
 use anyhow::{Context, Result, bail};
 use forebay::{Filter, Literal, filter::Column};
@@ -6,9 +9,13 @@ use sqlparser::ast::{Expr, Value};
 
 use super::{literal::text, quoted, unsupported};
 
-/// The escape is a backslash, unless the condition names another or none.
+/// Translates `column LIKE pattern ESCAPE escape`.
+///
+/// The escape character is a backslash, unless the condition names another or none. Fails for a
+/// pattern with an unescaped `_`, or with a `%` in the middle.
 pub fn filter(column: Column, pattern: &Expr, escape: Option<&Expr>) -> Result<Filter> {
     if matches!(pattern, Expr::Value(value) if value.value == Value::Null) {
+        // `LIKE NULL` is null for every row, as any test against a null literal is.
         return Ok(column.starts_with(Literal::NULL));
     }
     let string =
@@ -20,15 +27,21 @@ pub fn filter(column: Column, pattern: &Expr, escape: Option<&Expr>) -> Result<F
         _ => bail!("the ESCAPE {escape:?} is more than one character"),
     };
 
-    let (mut part, mut open_start, mut open_end) = (String::new(), false, false);
+    let mut needle = String::new();
+    let mut leading_wildcard = false;
+    let mut trailing_wildcard = false;
     let mut characters = string(pattern)?.chars();
     while let Some(character) = characters.next() {
-        let plain = match character {
+        let literal_character = match character {
             _ if Some(character) == escape => characters
                 .next()
                 .with_context(|| format!("the pattern {} ends with its escape", quoted(pattern)))?,
             '%' => {
-                *if part.is_empty() { &mut open_start } else { &mut open_end } = true;
+                if needle.is_empty() {
+                    leading_wildcard = true;
+                } else {
+                    trailing_wildcard = true;
+                }
                 continue;
             }
             '_' => {
@@ -38,15 +51,16 @@ pub fn filter(column: Column, pattern: &Expr, escape: Option<&Expr>) -> Result<F
             }
             _ => character,
         };
-        if open_end {
+        if trailing_wildcard {
             return Err(unsupported(pattern, "% can only start or end a pattern"));
         }
-        part.push(plain);
+        needle.push(literal_character);
     }
-    Ok(match (open_start, open_end) {
-        (false, false) => column.eq(part),
-        (true, false) if !part.is_empty() => column.ends_with(part),
-        (true, true) => column.contains(part),
-        _ => column.starts_with(part),
+    Ok(match (leading_wildcard, trailing_wildcard) {
+        (false, false) => column.eq(needle),
+        (true, false) if !needle.is_empty() => column.ends_with(needle),
+        (true, true) => column.contains(needle),
+        // This is `text%`, or a lone `%`, whose empty prefix matches every string.
+        _ => column.starts_with(needle),
     })
 }

@@ -1,4 +1,11 @@
-//! From a SQL condition to a filter.
+//! Translates the SQL condition of `--where` into the library's [`Filter`].
+//!
+//! `sqlparser` parses the text into an expression tree, and [`Translator`] walks that tree. A
+//! filter can only compare a column with literals, and combine such tests with `AND`, `OR` and
+//! `NOT`. Anything else is refused, with a message that quotes it and says what would work.
+//!
+//! The work runs on a thread of its own, only to get a stack large enough for a long condition. The
+//! caller waits for it.
 
 mod like;
 mod literal;
@@ -17,12 +24,21 @@ use sqlparser::{
 
 use self::literal::literal;
 
-/// The parser's tree is as deep as a chain of operators is long, and dropping it recurses.
-const STACK_PER_BYTE: usize = 512;
+/// The stack to add for each byte of the condition. The parser's tree is as deep as a chain of
+/// operators is long, and dropping the tree recurses.
+const STACK_BYTES_PER_SQL_BYTE: usize = 512;
+/// The stack for a condition that is short, but nested as deeply as is allowed.
+const BASE_STACK_BYTES: usize = 16 * MIB;
+/// The parser's limit on recursion. It may take several steps for one level of a filter, and must
+/// not refuse a condition that a filter allows.
+const MAX_PARSER_DEPTH: usize = 3 * Filter::MAX_DEPTH;
 /// The most characters of the condition that a message repeats.
-const QUOTED: usize = 80;
+const MAX_QUOTED_CHARS: usize = 80;
 
-/// A filter that suits the schema.
+/// Translates the condition `text`, and checks the filter against `schema`.
+///
+/// Fails if the text is not valid SQL, uses what a filter cannot express, names no column of the
+/// schema, or compares a column with a literal of another type.
 pub fn filter(text: &str, schema: &Schema) -> Result<Filter> {
     let read = || {
         let filter = Translator(schema).condition(&parse(text)?)?;
@@ -30,12 +46,14 @@ pub fn filter(text: &str, schema: &Schema) -> Result<Filter> {
         Ok(filter)
     };
     thread::scope(|scope| {
-        let builder = thread::Builder::new().stack_size(16 * MIB + STACK_PER_BYTE * text.len());
+        let stack_bytes = BASE_STACK_BYTES + STACK_BYTES_PER_SQL_BYTE * text.len();
+        let builder = thread::Builder::new().stack_size(stack_bytes);
         let reader = builder.spawn_scoped(scope, read).context("could not start a thread")?;
         reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
     })
 }
 
+/// Parses `text`, all of which must be one expression.
 fn parse(text: &str) -> Result<Expr> {
     let explain = |error| match error {
         ParserError::TokenizerError(why) | ParserError::ParserError(why) => {
@@ -43,7 +61,7 @@ fn parse(text: &str) -> Result<Expr> {
         }
         ParserError::RecursionLimitExceeded => anyhow!("it is nested too deeply"),
     };
-    let parser = Parser::new(&GenericDialect).with_recursion_limit(3 * Filter::MAX_DEPTH);
+    let parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_PARSER_DEPTH);
     let mut parser = parser.try_with_sql(text).map_err(explain)?;
     ensure!(parser.peek_token().token != Token::EOF, "the condition is empty");
     let expr = parser.parse_expr().map_err(explain)?;
@@ -57,9 +75,9 @@ fn parse(text: &str) -> Result<Expr> {
     Ok(expr)
 }
 
-/// SQL for a message.
+/// Formats SQL for an error message: in backticks, and cut short if it is long.
 fn quoted(sql: impl Display) -> String {
-    format!("`{}`", console::truncate_str(&sql.to_string(), QUOTED, "..."))
+    format!("`{}`", console::truncate_str(&sql.to_string(), MAX_QUOTED_CHARS, "..."))
 }
 
 fn unsupported(expr: &Expr, advice: &str) -> Error {
@@ -73,18 +91,20 @@ fn without_parentheses(mut expr: &Expr) -> &Expr {
     expr
 }
 
+/// Turns expressions into filters on the columns of a schema.
 struct Translator<'a>(&'a Schema);
 
 impl Translator<'_> {
+    /// Translates an expression that is true, false or null for each row.
     fn condition(&self, expr: &Expr) -> Result<Filter> {
         let expr = without_parentheses(expr);
-        let unless = |negated: &bool, filter: Filter| if *negated { !filter } else { filter };
+        let negate_if = |negated: &bool, filter: Filter| if *negated { !filter } else { filter };
         Ok(match expr {
             Expr::BinaryOp { op: op @ BinaryOperator::And, .. } => {
-                Filter::all(self.chain(expr, op)?)
+                Filter::all(self.chain_operands(expr, op)?)
             }
             Expr::BinaryOp { op: op @ BinaryOperator::Or, .. } => {
-                Filter::any(self.chain(expr, op)?)
+                Filter::any(self.chain_operands(expr, op)?)
             }
             Expr::BinaryOp { left, op, right } => self.comparison(expr, left, op, right)?,
             Expr::UnaryOp { op: UnaryOperator::Not, expr } => !self.condition(expr)?,
@@ -96,18 +116,22 @@ impl Translator<'_> {
             Expr::IsNotFalse(it) => !self.column(it)?.0.is_false(),
             Expr::Between { expr, negated, low, high } => {
                 let (column, data_type) = self.column(expr)?;
-                unless(negated, column.between(literal(low, data_type)?, literal(high, data_type)?))
+                negate_if(
+                    negated,
+                    column.between(literal(low, data_type)?, literal(high, data_type)?),
+                )
             }
             Expr::In { expr, target: InTarget::List(list), negated, .. } => {
                 let (column, data_type) = self.column(expr)?;
                 let values = list.iter().map(|value| literal(value, data_type));
-                unless(negated, column.is_in(values.collect::<Result<Vec<_>>>()?))
+                negate_if(negated, column.is_in(values.collect::<Result<Vec<_>>>()?))
             }
-            Expr::Like { negated, any: false, expr, pattern, escape_char } => unless(
+            Expr::Like { negated, any: false, expr, pattern, escape_char } => negate_if(
                 negated,
                 like::filter(self.column(expr)?.0, pattern, escape_char.as_deref())?,
             ),
             Expr::Value(value) if let Value::Boolean(value) = value.value => value.into(),
+            // A boolean column is a condition by itself.
             _ if self.name(expr).is_some() => self.column(expr)?.0.into(),
             _ => {
                 let advice =
@@ -117,8 +141,11 @@ impl Translator<'_> {
         })
     }
 
-    /// The operands of a run of one operator. The parser nests them to the left.
-    fn chain(&self, mut expr: &Expr, operator: &BinaryOperator) -> Result<Vec<Filter>> {
+    /// Translates the operands of a chain such as `a AND b AND c`, in the order they were written.
+    ///
+    /// The parser nests such a chain to the left. Following it in a loop gives one flat list, so a
+    /// long chain does not count against the filter's limit on depth.
+    fn chain_operands(&self, mut expr: &Expr, operator: &BinaryOperator) -> Result<Vec<Filter>> {
         let mut operands = Vec::new();
         while let Expr::BinaryOp { left, op, right } = expr
             && op == operator
@@ -129,6 +156,7 @@ impl Translator<'_> {
         operands.into_iter().chain([expr]).rev().map(|operand| self.condition(operand)).collect()
     }
 
+    /// Translates `left op right`, with the column on either side. `whole` is for error messages.
     fn comparison(
         &self,
         whole: &Expr,
@@ -137,6 +165,8 @@ impl Translator<'_> {
         right: &Expr,
     ) -> Result<Filter> {
         use BinaryOperator::*;
+        // In `5 < n` the column is on the right, so the operator is mirrored. A literal on the left
+        // counts too, so that an error blames the right side for not being a column.
         let flipped = self.name(left).is_none()
             && (self.name(right).is_some() || matches!(left, Expr::Value(_)));
         let compare = match (op, flipped) {
@@ -158,11 +188,12 @@ impl Translator<'_> {
         Ok(compare(column, literal(value, data_type)?))
     }
 
-    /// The name that an expression spells, and whether it is in quotes.
+    /// Returns the column name that `expr` spells, if any, and whether its case must match exactly.
     fn name(&self, expr: &Expr) -> Option<(String, bool)> {
         match without_parentheses(expr) {
             Expr::Identifier(name) => Some((name.value.clone(), name.quote_style.is_some())),
-            // A name with a dot in it, or one such as `user` that SQL takes for a function.
+            // The parser takes a name with a dot in it for a path, and one such as `user` for a
+            // function. Either is a name if the table has exactly that column.
             other @ (Expr::CompoundIdentifier(_) | Expr::Function(_)) => {
                 let name = other.to_string();
                 self.0.column_with_name(&name).map(|_| (name, true))
@@ -171,8 +202,9 @@ impl Translator<'_> {
         }
     }
 
-    /// The column that an expression names, and the type of its values. A name with no quotes may
-    /// be in another case, if only one column fits.
+    /// Returns the column that `expr` names, and the type of its values.
+    ///
+    /// A name with no quotes may be in another case, if only one column fits.
     fn column(&self, expr: &Expr) -> Result<(Column, &DataType)> {
         let (name, is_quoted) = self.name(expr).ok_or_else(|| {
             unsupported(expr, "a column must stand here, by its name alone or in double quotes")
@@ -193,6 +225,7 @@ impl Translator<'_> {
     }
 }
 
+/// Returns the type of a column's values, looking through dictionaries and run-end encoding.
 fn value_type(mut data_type: &DataType) -> &DataType {
     loop {
         data_type = match data_type {
