@@ -1,12 +1,26 @@
-//! Each distinct value once, and a code for each row. Numbers and strings differ only in how the
-//! entries are stored.
+//! Dictionary encoding: each distinct value once, and a small code for each row.
+//!
+//! It suits numbers or strings with few distinct values. This module has what the two kinds share.
+//! They differ only in how the entries are stored, which is up to an [`EntrySource`], and in their
+//! readers: [`ints::dictionary`] and `text::dictionary`.
 //!
 //! ```text
 //! count     entries in the column's shared table: 0 if it is not used, and at most 65,536
-//! count     entries here, which follow those; no more than the rows
-//! run       the entries here: ints or strings; empty if there are none
-//! ints      for each row, the position of its entry
+//! count     entries stored here, whose codes follow the table's; no more than the rows
+//! prefixed  the entries stored here, as ints or strings; empty if there are none
+//! ints      the code of each row: the position of its entry
 //! ```
+//!
+//! To encode a list:
+//!
+//! 1. [`DistinctValues::of`] finds the distinct values with a hash table, and gives up if there are
+//!    too many.
+//! 2. [`Dictionary::new`] encodes the entries and the codes. If some values are far more common
+//!    than others, it also tries giving those the smallest codes.
+//! 3. [`Dictionary::write`] writes the result, or [`sharing`](super::sharing) writes it against a
+//!    table that several segments use.
+//!
+//! A filter of any kind is evaluated once for each entry, and then only looks at the codes.
 
 use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash};
@@ -22,36 +36,56 @@ use super::mask::RowMask;
 use crate::error::Result;
 use crate::wire::{Cursor, Trust, corrupt, ensure, put_bytes, put_count, put_length_prefixed};
 
+/// The most entries in a shared table. This is a limit of the format.
 pub const MAX_SHARED_ENTRIES: usize = 1 << 16;
 
-/// The rows of a column, of which some become entries.
+/// How many distinct values the hash table has room for at first. Most dictionaries are far
+/// smaller, and in a nearly empty table a lookup seldom has to probe twice.
+const INITIAL_CAPACITY: usize = 200;
+
+/// Codes in order of frequency are estimated to take their entropy times this factor, plus the
+/// overhead below, in bits a row. Our encodings do not reach the entropy, as an ideal code would.
+const ENTROPY_FACTOR: f64 = 1.15;
+const ENTROPY_OVERHEAD_BITS: f64 = 0.6;
+
+/// An entry that at most this many rows have is rare, and is only roughly ordered by frequency.
+const MAX_RARE_COUNT: u32 = 8;
+
+/// Enough bytes for an encoding's id and the three counts that follow it in a dictionary.
+const MAX_HEADER_BYTES: usize = 32;
+
+/// The values of a list, of which a dictionary picks some rows to be its entries.
 pub trait EntrySource {
-    /// Bytes that are equal only for equal values.
+    /// Returns bytes for the value of `row` that are equal exactly when the values are.
     fn key(&self, row: u32) -> &[u8];
 
-    /// The values of at least one row, as a list of entries.
+    /// Encodes the values of `rows`, of which there is at least one, as a list of entries.
     fn encode(&self, rows: &[u32]) -> Vec<u8>;
 }
 
-/// The distinct values of a column.
+/// The distinct values of a list, each named by a row that has it, and the code of every row.
 pub struct DistinctValues {
     /// For each code, a row that has its value.
     pub rows: Vec<u32>,
+    /// The code of each row, which is an index into `rows`.
     pub codes: Vec<i64>,
 }
 
 impl DistinctValues {
-    /// `None` if over `most` values differ. A row outside `valid` takes a neighbour's code.
+    /// Finds the distinct values among `len` rows, and numbers them in order of first appearance.
+    ///
+    /// Returns `None` as soon as there are more than `max_distinct`. A row outside `valid` adds no
+    /// value, and takes a neighbour's code.
     pub fn of<T: Copy + Hash + Eq>(
         len: usize,
-        most: usize,
+        max_distinct: usize,
         valid: Option<&RowMask>,
         value: impl Fn(usize) -> T,
     ) -> Option<Self> {
         let hasher = RandomState::default();
-        // A table that is nearly empty seldom needs a second look.
-        let mut table = HashTable::<(T, u32)>::with_capacity(most.min(200));
-        let (mut rows, mut codes) = (Vec::<u32>::new(), vec![0; len]);
+        let mut table = HashTable::<(T, u32)>::with_capacity(max_distinct.min(INITIAL_CAPACITY));
+        let mut rows = Vec::<u32>::new();
+        let mut codes = vec![0; len];
         for (row, code) in codes.iter_mut().enumerate() {
             if valid.is_some_and(|valid| !valid.contains(row)) {
                 continue;
@@ -60,7 +94,7 @@ impl DistinctValues {
             let hash = hasher.hash_one(wanted);
             if let Some(&(_, known)) = table.find(hash, |entry| entry.0 == wanted) {
                 *code = known.into();
-            } else if rows.len() < most {
+            } else if rows.len() < max_distinct {
                 *code = rows.len() as i64;
                 table.insert_unique(hash, (wanted, rows.len() as u32), |it| hasher.hash_one(it.0));
                 rows.push(row as u32);
@@ -71,61 +105,76 @@ impl DistinctValues {
         if let Some(valid) = valid {
             valid.fill_outside(&mut codes);
         }
+        // Even if every row is null, their code of 0 needs an entry.
         if rows.is_empty() {
             rows.push(0);
         }
         Some(Self { rows, codes })
     }
 
-    /// Puts the entries in the order of a key, made from each one's code and row.
+    /// Reorders the entries by `key`, which is given an entry's code and row, and renumbers the
+    /// codes to match.
     pub fn sort_by_key<K: Ord>(&mut self, key: impl Fn(usize, u32) -> K) {
         let mut order: Vec<u32> = (0..self.rows.len() as u32).collect();
         order.sort_unstable_by_key(|&code| key(code as usize, self.rows[code as usize]));
-        let mut renamed = vec![0; order.len()];
-        order.iter().zip(0u32..).for_each(|(&old, new)| renamed[old as usize] = new);
-        self.codes.iter_mut().for_each(|code| *code = renamed[*code as usize].into());
+        let mut new_codes = vec![0; order.len()];
+        order.iter().zip(0u32..).for_each(|(&old, new)| new_codes[old as usize] = new);
+        self.codes.iter_mut().for_each(|code| *code = new_codes[*code as usize].into());
         self.rows = order.iter().map(|&old| self.rows[old as usize]).collect();
     }
 
-    /// The same with common values first, if they are so uneven that codes might take under `bytes`.
-    fn common_first(&self, valid: Option<&RowMask>, bytes: usize) -> Option<Self> {
+    /// Returns a copy in which the most common values have the smallest codes.
+    ///
+    /// Most rows then have a narrow code, and the exceptions encoding can store the rest apart.
+    /// Returns `None` if the frequencies are too even for the codes to get below `bytes`.
+    fn with_common_first(&self, valid: Option<&RowMask>, bytes: usize) -> Option<Self> {
+        // Two codes take one bit in either order.
         if self.rows.len() <= 2 {
             return None;
         }
         let mut counts = vec![0u32; self.rows.len()];
         let mut count = |row: usize| counts[self.codes[row] as usize] += 1;
         match valid {
-            Some(valid) => valid.for_each(true, 0..valid.len(), count),
+            Some(valid) => valid.for_each_inside(0..valid.len(), count),
             None => (0..self.codes.len()).for_each(&mut count),
         }
-        let bits = entropy(counts.iter().map(|&count| count as usize)) * 1.15 + 0.6;
+        let bits = entropy(counts.iter().map(|&count| count as usize)) * ENTROPY_FACTOR
+            + ENTROPY_OVERHEAD_BITS;
         let rows = valid.map_or(self.codes.len(), RowMask::count);
         (bits * (rows as f64) < bytes as f64 * 8.).then(|| {
             let mut common = Self { rows: self.rows.clone(), codes: self.codes.clone() };
-            // Rare entries keep their order, in which they are smaller.
-            let rank = |count: u32| if count > 8 { count } else { (count | 1).ilog2() };
+            // Rare entries are ranked only by the logarithm of their count. Most of them then tie
+            // and keep their order, in which the entries themselves encode smaller.
+            let rank =
+                |count: u32| if count > MAX_RARE_COUNT { count } else { (count | 1).ilog2() };
             common.sort_by_key(|code, _| (Reverse(rank(counts[code])), code));
             common
         })
     }
 }
 
-/// A dictionary with all of its entries, both as found and as encoded.
+/// One list as a dictionary that has all of its own entries.
 pub struct Dictionary {
     pub distinct: DistinctValues,
+    /// The entries, encoded.
     pub entries: Vec<u8>,
+    /// The codes, encoded.
     pub codes: EncodedInts,
 }
 
+/// Encodes the codes of a dictionary. They already number its entries densely, so neither a second
+/// dictionary nor a divisor is tried.
 pub fn encode_codes(codes: Vec<i64>, search: SearchOptions) -> EncodedInts {
     ints::encode(codes, search.for_layer().without(Encoding::Dictionary).without(Encoding::Divisor))
 }
 
 impl Dictionary {
-    /// Keeps the order of the entries, unless putting common ones first makes the whole smaller.
+    /// Encodes the entries and the codes of `distinct`.
+    ///
+    /// The entries keep their order, unless putting the common ones first makes the whole smaller.
     pub fn new(distinct: DistinctValues, source: &dyn EntrySource, search: SearchOptions) -> Self {
         let codes = encode_codes(distinct.codes.clone(), search);
-        if let Some(common) = distinct.common_first(search.valid, codes.bytes.len()) {
+        if let Some(common) = distinct.with_common_first(search.valid, codes.bytes.len()) {
             let shorter = encode_codes(common.codes.clone(), search);
             if shorter.cost() < codes.cost() {
                 let [reordered, entries] = [&common, &distinct].map(|it| source.encode(&it.rows));
@@ -139,11 +188,14 @@ impl Dictionary {
         Self { entries: source.encode(&distinct.rows), distinct, codes }
     }
 
+    /// Returns the dictionary's bytes, with no shared table.
     pub fn write(&self) -> Vec<u8> {
         write(0, self.distinct.rows.len(), &self.entries, &self.codes.bytes)
     }
 }
 
+/// Lays out a dictionary that uses `shared` entries of a table and `own` entries of its own. Those
+/// entries and the `codes` are already encoded.
 pub fn write(shared: usize, own: usize, entries: &[u8], codes: &[u8]) -> Vec<u8> {
     let mut out = Encoding::Dictionary.start();
     put_count(&mut out, shared);
@@ -153,15 +205,19 @@ pub fn write(shared: usize, own: usize, entries: &[u8], codes: &[u8]) -> Vec<u8>
     out
 }
 
-/// All that comes before the codes.
+/// The part of a stored dictionary that comes before its codes.
 pub struct DictionaryHeader {
-    /// The shared entries and then the piece's own, each with their count.
+    /// The shared table's entries and then the dictionary's own, each as a count and encoded bytes.
     lists: [(usize, Bytes); 2],
 }
 
 impl DictionaryHeader {
+    /// Reads the header of a dictionary of `rows` rows. `table` is the column's shared table, if it
+    /// has one.
     pub(crate) fn read(rows: usize, table: Option<&Bytes>, cursor: &mut Cursor) -> Result<Self> {
-        let (shared, own, entries) = (cursor.count()?, cursor.count()?, cursor.length_prefixed()?);
+        let shared = cursor.count()?;
+        let own = cursor.count()?;
+        let entries = cursor.length_prefixed()?;
         ensure(shared <= MAX_SHARED_ENTRIES && own <= rows, "its dictionary has too many entries")?;
         ensure(shared + own > 0, "its dictionary is empty")?;
         let table = match table {
@@ -172,25 +228,28 @@ impl DictionaryHeader {
         Ok(Self { lists: [(shared, table), (own, entries)] })
     }
 
-    /// The bytes of the entries in what [`Dictionary::write`] gave.
+    /// Returns the size of the encoded entries in `written`, which [`Dictionary::write`] returned.
     pub fn entry_bytes(written: &[u8]) -> usize {
-        let start = Bytes::copy_from_slice(&written[1..written.len().min(32)]);
+        let start = Bytes::copy_from_slice(&written[1..written.len().min(MAX_HEADER_BYTES)]);
         let mut cursor = Cursor::new(&start, Trust::Known);
+        // The third count is the length prefix of the entries.
         (0..3).filter_map(|_| cursor.count().ok()).last().unwrap_or(0)
     }
 
-    /// The lists of entries that are not empty.
+    /// Returns the count and the bytes of each list of entries that is not empty, in the order of
+    /// their codes.
     pub fn lists(&self) -> impl Iterator<Item = (usize, &Bytes)> {
         self.lists.iter().filter(|(count, _)| *count > 0).map(|(count, bytes)| (*count, bytes))
     }
 
-    /// Opens the codes that follow.
+    /// Opens the codes that follow the header. When validating, checks that each has an entry.
     pub(crate) fn codes(
         &self,
         rows: usize,
         context: ReadContext,
         cursor: &mut Cursor,
     ) -> Result<IntList> {
+        // The shared table holds this dictionary's entries, so the codes may not refer to it.
         let codes = ints::open(rows, ReadContext { table: None, ..context }, cursor)?;
         let entries = self.lists().map(|(count, _)| count).sum();
         let known = !cursor.is_validating() || codes.all_below(rows, entries);

@@ -1,8 +1,19 @@
-//! A dictionary's entries, kept from one segment for those that follow.
+//! Shares a dictionary's entries between the segments of one column.
 //!
-//! A shared table never changes. A later segment uses it if that is smaller than a dictionary of
-//! its own, and lists beside it the entries that it lacks. Once those have cost as much as the table
-//! did, the data has drifted, and the next dictionary becomes the table.
+//! A column of city names has much the same dictionary in every segment. So the entries of one
+//! segment become a *shared table*, which is stored once, in a chunk of its own, and which later
+//! segments refer to. A table never changes. For each segment, [`DictionarySharing::write`] does
+//! this:
+//!
+//! 1. If there is a table, it encodes the segment against it. Values that the table lacks go in a
+//!    short list of the segment's own. The result is used if it is smaller than a dictionary that
+//!    stands alone.
+//! 2. It adds what the missing values cost to the table's `missed_bytes`. Once that is as much as
+//!    the table itself took, the data has drifted, and the table is dropped.
+//! 3. If there is no table, this segment's entries become the next one. But if the last table was
+//!    never reused, a few segments go without first, since the column does not seem to repeat.
+//!
+//! The bytes are those of [`dictionary`], and so is the reader.
 
 use bytes::Bytes;
 
@@ -10,114 +21,149 @@ use super::dictionary::{self, Dictionary, EntrySource, MAX_SHARED_ENTRIES};
 use super::ints::SearchOptions;
 use crate::staging::Interner;
 
-/// Smaller entries do not repay a chunk of their own.
+/// The least size of entries that are worth sharing. Smaller ones do not repay a chunk of their
+/// own.
 pub const MIN_TABLE_BYTES: usize = 1 << 10;
 
-/// The segments without a table, after one that no later segment could use.
-const REST: u8 = 7;
+/// An allowance for the reference count that `Bytes` keeps on the heap beside a table.
+pub const TABLE_HANDLE_BYTES: usize = 64;
 
-/// What one column remembers of its dictionaries.
+/// How many segments go without a table, after one that no later segment could use.
+const BACKOFF_SEGMENTS: u8 = 7;
+
+/// A segment is tried against a table only if the table has more than one in this many of its
+/// distinct values.
+const MIN_OVERLAP_DIVISOR: usize = 8;
+
+/// What one column's encoder remembers of its dictionaries from segment to segment.
 #[derive(Default)]
 pub struct DictionarySharing {
-    table: Option<Box<Table>>,
-    resting: u8,
+    table: Option<Box<SharedTable>>,
+    /// How many more segments to encode before making another table.
+    segments_to_skip: u8,
 }
 
-struct Table {
+/// The current shared table, and how well it has served.
+struct SharedTable {
+    /// The entries, encoded as a list of ints or of strings.
     bytes: Bytes,
-    /// Gives each entry's key its code.
+    /// Finds an entry's code from its [`EntrySource::key`].
     keys: Interner,
+    /// The number of entries.
     len: usize,
-    /// The bytes of the entries that segments have had to list since.
-    missed: usize,
-    reused: bool,
+    /// What later segments have spent on entries because this table lacked them.
+    missed_bytes: usize,
+    /// Whether any later segment has used it.
+    was_reused: bool,
 }
 
 impl DictionarySharing {
-    /// Writes the dictionary, and gives the table that it needs, if any. A new table is made only
-    /// if `more` segments may follow.
+    /// Encodes one segment's dictionary, and returns it with the shared table that it refers to, if
+    /// any.
+    ///
+    /// `standalone` is the segment's dictionary with all of its own entries. A table is made or
+    /// replaced only if `more_segments` may follow.
     pub fn write(
         &mut self,
-        found: &Dictionary,
+        standalone: &Dictionary,
         source: &dyn EntrySource,
         search: SearchOptions,
-        more: bool,
+        more_segments: bool,
     ) -> (Vec<u8>, Option<Bytes>) {
         if let Some(table) = &mut self.table {
-            let against = table.write(found, source, search);
-            table.reused |= against.is_some();
-            if !more || table.missed < table.bytes.len() {
-                let shared = against.map(|bytes| (bytes, Some(table.bytes.clone())));
-                return shared.unwrap_or_else(|| (found.write(), None));
+            let with_table = table.write(standalone, source, search);
+            table.was_reused |= with_table.is_some();
+            if !more_segments || table.missed_bytes < table.bytes.len() {
+                let shared = with_table.map(|bytes| (bytes, Some(table.bytes.clone())));
+                return shared.unwrap_or_else(|| (standalone.write(), None));
             }
-            self.resting = if table.reused { 0 } else { REST };
+            // The data has drifted from the table.
+            self.segments_to_skip = if table.was_reused { 0 } else { BACKOFF_SEGMENTS };
             self.table = None;
         }
-        if self.resting > 0 {
-            self.resting -= 1;
-        } else if more && let Some(table) = Table::new(found, source) {
+        if self.segments_to_skip > 0 {
+            self.segments_to_skip -= 1;
+        } else if more_segments && let Some(table) = SharedTable::new(standalone, source) {
             let table = self.table.insert(Box::new(table));
+            // All the entries are in the new table, under the codes that the rows already have.
             return (
-                dictionary::write(table.len, 0, &[], &found.codes.bytes),
+                dictionary::write(table.len, 0, &[], &standalone.codes.bytes),
                 Some(table.bytes.clone()),
             );
         }
-        (found.write(), None)
+        (standalone.write(), None)
     }
 
+    /// Returns whether there is a table that the next segment could use.
     pub fn has_table(&self) -> bool {
         self.table.is_some()
     }
 
+    /// Returns the heap that is kept between segments.
     pub fn heap_bytes(&self) -> usize {
-        let heap = |table: &Table| size_of::<Table>() + table.bytes.len() + table.keys.heap_bytes();
-        self.table.as_deref().map_or(0, |table| heap(table) + 64)
+        let heap = |table: &SharedTable| {
+            size_of::<SharedTable>() + table.bytes.len() + table.keys.heap_bytes()
+        };
+        self.table.as_deref().map_or(0, |table| heap(table) + TABLE_HANDLE_BYTES)
     }
 }
 
-impl Table {
-    fn new(found: &Dictionary, source: &dyn EntrySource) -> Option<Self> {
-        let rows = &found.distinct.rows;
-        if found.entries.len() < MIN_TABLE_BYTES || rows.len() > MAX_SHARED_ENTRIES {
+impl SharedTable {
+    /// Makes a table of the entries of `standalone`, or `None` if they are too small or too many.
+    fn new(standalone: &Dictionary, source: &dyn EntrySource) -> Option<Self> {
+        let rows = &standalone.distinct.rows;
+        if standalone.entries.len() < MIN_TABLE_BYTES || rows.len() > MAX_SHARED_ENTRIES {
             return None;
         }
         let mut keys = Interner::default();
         for (code, &row) in rows.iter().enumerate() {
-            // Views can repeat an entry, which a table cannot.
+            // Two string views can differ and still have equal text, so a dictionary that was found
+            // by comparing views can repeat an entry. The interner could not give such entries
+            // their codes, so they make no table.
             keys.intern(source.key(row)).ok().filter(|&id| id == code)?;
         }
-        let bytes = Bytes::copy_from_slice(&found.entries);
-        Some(Self { bytes, keys, len: rows.len(), missed: 0, reused: false })
+        let bytes = Bytes::copy_from_slice(&standalone.entries);
+        Some(Self { bytes, keys, len: rows.len(), missed_bytes: 0, was_reused: false })
     }
 
-    /// The rows of `found` with this table's codes, if that is smaller.
+    /// Encodes the rows of `standalone` with this table's codes, or returns `None` unless that is
+    /// smaller. Either way, adds to `missed_bytes`.
     fn write(
         &mut self,
-        found: &Dictionary,
+        standalone: &Dictionary,
         source: &dyn EntrySource,
         search: SearchOptions,
     ) -> Option<Vec<u8>> {
-        let mut lacking = Vec::new();
-        let rename = |&row: &u32| {
+        // Values that the table lacks get the codes that follow the table's own.
+        let mut missing_rows = Vec::new();
+        let table_code = |&row: &u32| {
             self.keys.find(source.key(row)).unwrap_or_else(|| {
-                lacking.push(row);
-                self.len + lacking.len() - 1
+                missing_rows.push(row);
+                self.len + missing_rows.len() - 1
             })
         };
-        let renamed: Vec<usize> = found.distinct.rows.iter().map(rename).collect();
-        if lacking.len() < renamed.len() - renamed.len() / 8 {
-            let entries = if lacking.is_empty() { Vec::new() } else { source.encode(&lacking) };
-            let codes = found.distinct.codes.iter().map(|&code| renamed[code as usize] as i64);
+        let new_codes: Vec<usize> = standalone.distinct.rows.iter().map(table_code).collect();
+        if missing_rows.len() < new_codes.len() - new_codes.len() / MIN_OVERLAP_DIVISOR {
+            let entries =
+                if missing_rows.is_empty() { Vec::new() } else { source.encode(&missing_rows) };
+            let codes =
+                standalone.distinct.codes.iter().map(|&code| new_codes[code as usize] as i64);
             let codes = dictionary::encode_codes(codes.collect(), search);
-            let saved = (found.entries.len() + found.codes.cost())
+            let saved = (standalone.entries.len() + standalone.codes.cost())
                 .saturating_sub(entries.len() + codes.cost());
             if saved > 0 {
-                // A new table would lack some entries too, so these count for less.
-                self.missed += entries.len() * lacking.len() / renamed.len();
-                return Some(dictionary::write(self.len, lacking.len(), &entries, &codes.bytes));
+                // A new table would lack some of the next segment's values too. So missing entries
+                // count only in proportion to their share of this segment's values.
+                self.missed_bytes += entries.len() * missing_rows.len() / new_codes.len();
+                return Some(dictionary::write(
+                    self.len,
+                    missing_rows.len(),
+                    &entries,
+                    &codes.bytes,
+                ));
             }
         }
-        self.missed += found.entries.len();
+        self.missed_bytes += standalone.entries.len();
         None
     }
 }

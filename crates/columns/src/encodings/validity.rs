@@ -1,9 +1,12 @@
-//! Which rows of an encoded piece are null.
+//! Which rows of an encoded column are null.
 //!
 //! ```text
-//! u8        0 if none is, and otherwise 1
-//! mask      the valid rows, unless all are
+//! u8        0 if no row is null, and otherwise 1
+//! mask      the valid rows; absent if no row is null
 //! ```
+//!
+//! This comes before the column's values. The encodings of the values are given the same mask, so
+//! that they need not store anything for the null rows.
 
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use super::mask::RowMask;
 use crate::error::Result;
 use crate::wire::{Cursor, corrupt};
 
-/// The valid rows, unless all are.
+/// Returns the valid rows of `array`, or `None` if no row is null.
 pub fn of(array: &dyn Array) -> Option<RowMask> {
     array
         .nulls()
@@ -22,6 +25,7 @@ pub fn of(array: &dyn Array) -> Option<RowMask> {
         .map(|nulls| RowMask::from_bits(nulls.inner()))
 }
 
+/// Appends the validity of a column whose valid rows are `valid`, or are all its rows if `None`.
 pub fn write(valid: Option<&RowMask>, search: SearchOptions, out: &mut Vec<u8>) {
     out.push(valid.is_some().into());
     if let Some(valid) = valid {
@@ -29,6 +33,7 @@ pub fn write(valid: Option<&RowMask>, search: SearchOptions, out: &mut Vec<u8>) 
     }
 }
 
+/// Reads the validity of a column of `rows` rows. Returns `None` if no row is null.
 pub fn open(rows: usize, cursor: &mut Cursor) -> Result<Option<Arc<RowMask>>> {
     match cursor.byte()? {
         0 => Ok(None),

@@ -1,11 +1,21 @@
-//! Floats that began as decimals, stored as those decimals' digits (ALP).
+//! ALP (adaptive lossless floating-point): floats that began as decimals, stored as their digits.
+//!
+//! The bits of `12.34` look random, but the integer 1234 and a power of ten give them back exactly.
+//! Prices and measurements are mostly such floats. One pair of exponents serves the whole list, and
+//! the rows that it does not reproduce bit for bit, such as NaNs, are stored as patches.
 //!
 //! ```text
-//! u8            the bytes of a float: 4 or 8
-//! u8, u8        the exponents e and f: a value is digits * 10^f * 10^-e, in the float's own width
-//! patches       the rows whose bits that product does not give back, as in `exceptions`
-//! ints          the digits of each row
+//! u8        the bytes of a float: 4 or 8
+//! u8, u8    the exponents e and f: a value is digits * 10^f * 10^-e, in the float's own type
+//! patches   the bits of the rows which that product does not give back
+//! ints      the digits of each row
 //! ```
+//!
+//! The search tries this first on every list of floats. The `alp` crate picks the exponents from a
+//! sample and does the arithmetic. A test here checks that its results are the format's.
+//!
+//! Reading converts the digits, which are the next layer, and applies the patches. It gives the
+//! bits of each float as an `i64`. A filter decodes the rows and tests the floats.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -14,68 +24,75 @@ use std::sync::Arc;
 use ::alp::{ALPFloat, Exponents};
 
 use super::encoded::LOOKUP_PENALTY;
-use super::exceptions::Patches;
+use super::patches::Patches;
 use super::search::{Candidate, ListStats};
 use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::mask::RowMask;
 use crate::sampling::sample_positions;
 use crate::wire::{Cursor, corrupt, ensure};
 
-/// The floats that a list has the bits of, by their bytes.
+/// The type of float whose bits a list holds. The discriminant is its size in bytes.
 #[derive(Clone, Copy)]
 pub enum FloatWidth {
     Single = 4,
     Double = 8,
 }
 
-/// The values from which the exponents are chosen.
-const SAMPLE: usize = 64;
+/// How many values the exponents are chosen from.
+const SAMPLE_LEN: usize = 64;
 
-/// How many exponents the format has for 32-bit and for 64-bit floats.
-const EXPONENTS: (u8, u8) = (10, 18);
-const _: () = assert!(f32::MAX_EXPONENT == EXPONENTS.0 && f64::MAX_EXPONENT == EXPONENTS.1);
+/// The format's limit on both exponents for `f32`: they are less than this.
+const F32_EXPONENTS: u8 = 10;
+/// The same limit for `f64`.
+const F64_EXPONENTS: u8 = 18;
+// The readers take their limit from the crate, so an upgrade must not change it.
+const _: () = assert!(f32::MAX_EXPONENT == F32_EXPONENTS && f64::MAX_EXPONENT == F64_EXPONENTS);
 
-/// A float, to and from the `i64` forms of its bits and of its digits.
-trait Digits: ALPFloat<ALPInt: Into<i64>> {
-    fn from_raw(bits: i64) -> Self;
-    fn raw_from_digits(digits: i64, exponents: Exponents) -> i64;
+/// `f32` or `f64`, with conversions to and from the `i64`s that lists are made of.
+trait AlpFloat: ALPFloat<ALPInt: Into<i64>> {
+    /// Returns the float that has these bits.
+    fn from_list_value(bits: i64) -> Self;
+    /// Returns the bits of the float that `digits` stand for. Those of an `f32` are sign-extended.
+    fn list_value_from_digits(digits: i64, exponents: Exponents) -> i64;
 }
 
-impl Digits for f32 {
-    fn from_raw(bits: i64) -> Self {
+impl AlpFloat for f32 {
+    fn from_list_value(bits: i64) -> Self {
         Self::from_bits(bits as u32)
     }
 
     #[inline]
-    fn raw_from_digits(digits: i64, exponents: Exponents) -> i64 {
+    fn list_value_from_digits(digits: i64, exponents: Exponents) -> i64 {
         (Self::decode_single(digits as i32, exponents).to_bits() as i32).into()
     }
 }
 
-impl Digits for f64 {
-    fn from_raw(bits: i64) -> Self {
+impl AlpFloat for f64 {
+    fn from_list_value(bits: i64) -> Self {
         Self::from_bits(bits as u64)
     }
 
     #[inline]
-    fn raw_from_digits(digits: i64, exponents: Exponents) -> i64 {
+    fn list_value_from_digits(digits: i64, exponents: Exponents) -> i64 {
         Self::decode_single(digits, exponents).to_bits() as i64
     }
 }
 
+/// Proposes ALP for any list of floats.
 pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let encode = match list.search.float? {
         FloatWidth::Single => encode::<f32>,
         FloatWidth::Double => encode::<f64>,
     };
-    // What the digits will take cannot be told from the bits, so this is always tried.
+    // The size of the digits cannot be estimated from the floats' bits. An estimate of 0 has this
+    // tried first, and `encode` gives up quickly if the floats are not decimals.
     Candidate::new(0., move || encode(list.values, list.search))
 }
 
-/// `None` if most rows would be exceptions.
-fn encode<F: Digits>(bits: &[i64], search: SearchOptions) -> Option<EncodedInts> {
+/// Encodes the floats that have these `bits`. Returns `None` if most of a sample would be patches.
+fn encode<F: AlpFloat>(bits: &[i64], search: SearchOptions) -> Option<EncodedInts> {
     let sample: Vec<F> =
-        sample_positions(bits.len(), SAMPLE).map(|row| F::from_raw(bits[row])).collect();
+        sample_positions(bits.len(), SAMPLE_LEN).map(|row| F::from_list_value(bits[row])).collect();
     let exponents = F::find_best_exponents(&sample);
     let exact = sample.iter().filter(|&&value| F::encode_single(value, exponents).is_some());
     if exact.count() < sample.len() / 2 {
@@ -86,16 +103,19 @@ fn encode<F: Digits>(bits: &[i64], search: SearchOptions) -> Option<EncodedInts>
         for ((flag, digits), &bits) in
             flags.iter_mut().zip(&mut digits[rows.clone()]).zip(&bits[rows])
         {
-            let found = F::encode_single(F::from_raw(bits), exponents);
-            (*flag, *digits) = (found.is_some().into(), found.map_or(0, Into::into));
+            let found = F::encode_single(F::from_list_value(bits), exponents);
+            *flag = found.is_some().into();
+            *digits = found.map_or(0, Into::into);
         }
     });
+    // A patched row's digits are never used, so it gets a neighbour's, which widen no range. A null
+    // row needs no patch.
     exact.fill_outside(&mut digits);
-    let missed = exact.inverted();
-    let missed = search.valid.map(|valid| missed.and(valid)).unwrap_or(missed);
+    let inexact = exact.inverted();
+    let inexact = search.valid.map(|valid| inexact.and(valid)).unwrap_or(inexact);
     let mut out = EncodedInts::new(Encoding::Alp, LOOKUP_PENALTY * bits.len() as f64);
     out.bytes.extend([size_of::<F>() as u8, exponents.e, exponents.f]);
-    Patches::write(&missed, bits, search.for_subset(), &mut out);
+    Patches::write(&inexact, bits, search.for_subset(), &mut out);
     out.append(&super::encode(digits, search.for_layer()));
     Some(out)
 }
@@ -108,7 +128,7 @@ pub fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> OpenResult
     }
 }
 
-fn open_as<F: Digits + 'static>(
+fn open_as<F: AlpFloat + 'static>(
     len: usize,
     context: ReadContext,
     cursor: &mut Cursor,
@@ -117,24 +137,25 @@ fn open_as<F: Digits + 'static>(
     ensure(exponents.e.max(exponents.f) < F::MAX_EXPONENT, "an exponent is too large")?;
     let patches = Patches::open(len, cursor)?;
     let digits = super::open(len, context, cursor)?;
-    Ok(Arc::new(Decimals::<F> { exponents, patches, digits, float: PhantomData }))
+    Ok(Arc::new(AlpReader::<F> { exponents, patches, digits, float: PhantomData }))
 }
 
-struct Decimals<F> {
+struct AlpReader<F> {
     exponents: Exponents,
     patches: Patches,
     digits: IntList,
     float: PhantomData<fn() -> F>,
 }
 
-impl<F: Digits> Decimals<F> {
+impl<F: AlpFloat> AlpReader<F> {
+    /// Replaces each row's digits with the bits of its float.
     fn convert(&self, digits: &mut [i64]) {
         let exponents = self.exponents;
-        digits.iter_mut().for_each(|value| *value = F::raw_from_digits(*value, exponents));
+        digits.iter_mut().for_each(|value| *value = F::list_value_from_digits(*value, exponents));
     }
 }
 
-impl<F: Digits> IntReader for Decimals<F> {
+impl<F: AlpFloat> IntReader for AlpReader<F> {
     fn read(&self, start: usize, out: &mut [i64]) {
         self.digits.read(start, out);
         self.convert(out);
@@ -142,6 +163,7 @@ impl<F: Digits> IntReader for Decimals<F> {
     }
 
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
+        // Patches are applied to a range of rows, so with any of them the whole range is decoded.
         if !self.patches.is_empty() {
             return super::decode_and_pick(self, rows, offsets, out);
         }
@@ -162,17 +184,20 @@ mod tests {
     #[test]
     fn the_codecs_arithmetic_is_the_formats() {
         let mut rng = seeded();
-        for (e, f) in (0..EXPONENTS.1).flat_map(|e| (0..EXPONENTS.1).map(move |f| (e, f))) {
+        for (e, f) in (0..F64_EXPONENTS).flat_map(|e| (0..F64_EXPONENTS).map(move |f| (e, f))) {
             let (up, down, exponents) = (format!("1e{f}"), format!("1e-{e}"), Exponents { e, f });
             for digits in (0..64).map(|shift| rng.i64(..) >> shift) {
                 let double =
                     digits as f64 * up.parse::<f64>().unwrap() * down.parse::<f64>().unwrap();
-                assert_eq!(f64::raw_from_digits(digits, exponents) as u64, double.to_bits());
-                if e.max(f) < EXPONENTS.0 {
+                assert_eq!(f64::list_value_from_digits(digits, exponents) as u64, double.to_bits());
+                if e.max(f) < F32_EXPONENTS {
                     let single = digits as i32 as f32
                         * up.parse::<f32>().unwrap()
                         * down.parse::<f32>().unwrap();
-                    assert_eq!(f32::raw_from_digits(digits, exponents) as u32, single.to_bits());
+                    assert_eq!(
+                        f32::list_value_from_digits(digits, exponents) as u32,
+                        single.to_bits()
+                    );
                 }
             }
         }

@@ -1,8 +1,12 @@
-//! One value for every row.
+//! The constant encoding: one value for every row.
 //!
 //! ```text
 //! signed    the value
 //! ```
+//!
+//! The search picks it at once for a list whose least and greatest values are equal. It is also how
+//! many chains end, as with the steps of a counter or the lengths of fixed-width strings. Reading
+//! fills the output, and a filter tests the value once for each block.
 
 use std::sync::Arc;
 
@@ -10,6 +14,7 @@ use super::lanes::{Lane, impl_reads_with_fill};
 use super::{Encoding, IntReader, Interval, OpenResult, ReadContext};
 use crate::wire::{Cursor, put_signed};
 
+/// Encodes a list of any length in which every row has `value`.
 pub fn encode(value: i64) -> Vec<u8> {
     let mut out = Encoding::Constant.start();
     put_signed(&mut out, value);
@@ -17,18 +22,18 @@ pub fn encode(value: i64) -> Vec<u8> {
 }
 
 pub fn open(_: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
-    Ok(Arc::new(Constant(cursor.signed()?)))
+    Ok(Arc::new(ConstantReader(cursor.signed()?)))
 }
 
-struct Constant(i64);
+struct ConstantReader(i64);
 
-impl Constant {
+impl ConstantReader {
     fn fill<L: Lane>(&self, _: usize, out: &mut [L]) {
         out.fill(L::low(self.0));
     }
 }
 
-impl IntReader for Constant {
+impl IntReader for ConstantReader {
     impl_reads_with_fill!();
 
     fn bounds(&self, _: usize) -> Option<Interval> {

@@ -1,9 +1,16 @@
-//! Numbers as steps from the row before, for sorted keys, counters and times.
+//! Delta encoding: each number as its step from the one before.
+//!
+//! It suits sorted keys, counters and times, whose steps are small or constant however large the
+//! values are. The search estimates its cost from a sample of the steps.
 //!
 //! ```text
 //! ints      the first value of each block of 1,024
-//! ints      for each row, its value less the one before; unused for the first of a block
+//! ints      for each row, its value less the one before; unused for the first row of a block
 //! ```
+//!
+//! Reading is a running sum of the steps. The sum restarts at each block's first value, so a read
+//! from the middle of the list adds up less than one block of earlier steps. A filter decodes the
+//! rows and compares them.
 
 use std::sync::Arc;
 
@@ -15,15 +22,20 @@ use crate::kernels::BLOCK;
 use crate::selection::blocks;
 use crate::wire::Cursor;
 
+/// Estimates the cost of the steps, as if the unusual ones were stored as exceptions.
 pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let values = list.values;
     let steps = Sample::of(values.len() - 1, |row| values[row + 1].wrapping_sub(values[row]));
-    let bits = steps.window(list.bits + 1.).bits + SUM_PENALTY;
+    // An unusual step can go either way across the list's range, so it takes a bit more than a
+    // value does.
+    let bits = steps.best_window(list.packed_bits + 1.).bits + SUM_PENALTY;
     Candidate::new(bits, || Some(encode(values, list.search)))
 }
 
+/// Encodes `values`, of which there must be at least two.
 fn encode(values: &[i64], search: SearchOptions) -> EncodedInts {
     let mut steps = Vec::with_capacity(values.len());
+    // The first row has no step. A copy of the second row's widens no range and breaks no run.
     steps.push(values[1].wrapping_sub(values[0]));
     steps.extend(values.array_windows().map(|[before, value]| value.wrapping_sub(*before)));
     let firsts = values.iter().step_by(BLOCK).copied().collect();
@@ -35,19 +47,22 @@ fn encode(values: &[i64], search: SearchOptions) -> EncodedInts {
 
 pub fn open(len: usize, _: ReadContext, cursor: &mut Cursor) -> OpenResult {
     let firsts = super::read_to_vec(len.div_ceil(BLOCK), cursor)?;
-    Ok(Arc::new(Delta { firsts, steps: super::open_standalone(len, cursor)? }))
+    Ok(Arc::new(DeltaReader { firsts, steps: super::open_standalone(len, cursor)? }))
 }
 
-struct Delta {
+struct DeltaReader {
+    /// The first value of each block.
     firsts: Vec<i64>,
     steps: IntList,
 }
 
-impl IntReader for Delta {
+impl IntReader for DeltaReader {
     fn read(&self, start: usize, mut out: &mut [i64]) {
         self.steps.read(start, out);
         for rows in blocks(start..start + out.len()) {
             let mut first = self.firsts[rows.start / BLOCK];
+            // A read that starts within a block adds up the steps from the block's start to its own
+            // first row.
             if rows.start % BLOCK > 0 {
                 self.steps.for_each_block(
                     rows.start / BLOCK * BLOCK + 1..rows.start + 1,

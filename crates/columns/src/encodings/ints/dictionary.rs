@@ -1,4 +1,12 @@
-//! A [dictionary](crate::encodings::dictionary) whose entries are ints.
+//! A [dictionary](crate::encodings::dictionary) whose entries are ints. That module has the layout.
+//!
+//! It suits numbers that take few distinct values but are spread over a wide range, so that a code
+//! is much narrower than a value. The search estimates the number of distinct values and their
+//! entropy from a sample. The entries are sorted, unless putting the common ones first is smaller.
+//!
+//! Opening decodes all the entries. A read decodes the codes and looks each one up. A filter on the
+//! column uses [`IntReader::entries`] to test each entry once, and then compares only the codes,
+//! which are the next layer.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +18,13 @@ use super::{IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::dictionary::{Dictionary, DictionaryHeader, DistinctValues, EntrySource};
 use crate::wire::Cursor;
 
-/// The values of a list, and the search for their entries.
+/// By how many bits a row codes are estimated to exceed their entropy.
+const CODE_OVERHEAD_BITS: f64 = 1.2;
+
+/// The bits that an entry is estimated to take beyond those of the average gap between entries.
+const ENTRY_OVERHEAD_BITS: f64 = 3.;
+
+/// The values of a list as a source of dictionary entries, and the options to encode those with.
 pub struct IntEntries<'a>(pub &'a [i64], pub SearchOptions<'a>);
 
 impl EntrySource for IntEntries<'_> {
@@ -25,32 +39,39 @@ impl EntrySource for IntEntries<'_> {
 }
 
 impl IntEntries<'_> {
-    /// `None` if over half of the rows differ.
+    /// Builds a dictionary of the values. Returns `None` if there are more than half as many
+    /// distinct values as valid rows.
     pub fn dictionary(&self) -> Option<Dictionary> {
         let Self(values, search) = *self;
-        let most = search.valid.map_or(values.len(), |valid| valid.count()) / 2;
-        let mut distinct = DistinctValues::of(values.len(), most, None, |row| values[row])?;
-        // In order, the entries have small steps, and a range of values is a range of codes.
+        let max_distinct = search.valid.map_or(values.len(), |valid| valid.count()) / 2;
+        // The other rows already repeat a valid row's value, so they need no mask here.
+        let mut distinct = DistinctValues::of(values.len(), max_distinct, None, |row| values[row])?;
+        // Sorted entries encode well as deltas, and a range of values is then a range of codes.
         distinct.sort_by_key(|_, row| values[row as usize]);
         Some(Dictionary::new(distinct, self, search))
     }
 }
 
+/// Estimates the cost of a dictionary: a code for each row, and the entries shared among them.
 pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
-    let (sample, rows) = (&list.sample, list.values.len() as f64);
-    let distinct = sample.distinct();
-    // The entropy of a sample is too low by what it has seen only once.
-    let unseen = sample.counts(0).filter(|&count| count == 1).count() as f64;
-    let hidden = unseen / sample.sorted.len() as f64 * (distinct / unseen.max(1.)).log2();
-    let code = (entropy(sample.counts(0)) + hidden + 1.2).min(distinct.log2().ceil());
-    let entry = (sample.width() as f64 - distinct.log2()).max(0.) + 3.;
-    Candidate::new(code + entry * distinct / rows + LOOKUP_PENALTY, move || {
+    let sample = &list.sample;
+    let rows = list.values.len() as f64;
+    let distinct = sample.estimate_distinct();
+    // A value that the sample has only once stands for several of the whole list. Telling those
+    // apart takes bits that the sample's entropy leaves out.
+    let singletons = sample.counts(0).filter(|&count| count == 1).count() as f64;
+    let unseen_bits =
+        singletons / sample.sorted.len() as f64 * (distinct / singletons.max(1.)).log2();
+    // At worst the codes are bit-packed, whatever their frequencies.
+    let code_bits =
+        (entropy(sample.counts(0)) + unseen_bits + CODE_OVERHEAD_BITS).min(distinct.log2().ceil());
+    let entry_bits = (sample.width() as f64 - distinct.log2()).max(0.) + ENTRY_OVERHEAD_BITS;
+    Candidate::new(code_bits + entry_bits * distinct / rows + LOOKUP_PENALTY, move || {
         let dictionary = IntEntries(list.values, list.search).dictionary()?;
         let mut out = super::EncodedInts::from(dictionary.write());
-        out.add_penalty(
-            LOOKUP_PENALTY * rows
-                + 8. * (dictionary.codes.cost() - dictionary.codes.bytes.len()) as f64,
-        );
+        // The entries are decoded once, on opening, so only the codes' penalty is carried over.
+        let code_penalty_bytes = dictionary.codes.cost() - dictionary.codes.bytes.len();
+        out.add_penalty(LOOKUP_PENALTY * rows + 8. * code_penalty_bytes as f64);
         Some(out)
     })
 }
@@ -66,13 +87,15 @@ pub(super) fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> Ope
     Ok(Arc::new(IntDictionaryReader { entries, codes: header.codes(len, context, cursor)? }))
 }
 
-/// Replaces each code with its entry, or with the last if it has none.
+/// Replaces each code with its entry. A code that is out of range gets the last entry, so that a
+/// read never panics.
 fn look_up(entries: &[i64], codes: &mut [i64]) {
     let Some(last) = entries.len().checked_sub(1) else { return };
     codes.iter_mut().for_each(|code| *code = entries[(*code as usize).min(last)]);
 }
 
 struct IntDictionaryReader {
+    /// The shared table's entries, followed by the dictionary's own.
     entries: Vec<i64>,
     codes: IntList,
 }

@@ -1,9 +1,19 @@
-//! A column as its distance from another: a delivery date from an order date.
+//! The difference encoding: a column as its distance from another column, its *base*.
+//!
+//! It suits a column that stays near another, as a delivery date does to an order date. The
+//! distances then need far fewer bits than the values.
 //!
 //! ```text
-//! u8        which layer of the base column, from the outermost as 0
+//! u8        which layer of the base column is subtracted, from the outermost as 0
 //! ints      for each row, its value less the base's, wrapping
 //! ```
+//!
+//! The search for a single list never picks this. [`crate::relations`] proposes pairs of columns
+//! and calls [`encode`].
+//!
+//! Reading decodes the same rows of both lists and adds them. A filter decodes too, but the bounds
+//! of the two blocks add up to bounds on the sum. Where those are narrow it works in 16 bits, and
+//! they may settle the whole block unread.
 
 use std::sync::Arc;
 
@@ -15,19 +25,21 @@ use super::{
 use crate::kernels::{BLOCK, with_simd};
 use crate::wire::Cursor;
 
-/// `base` is what the base column's layer `depth` reads as, in every row.
+/// Encodes `values` against `base`, which is what the layer `base_layer` of the base column decodes
+/// to. That must include the base's null rows, since the reader adds those too.
 pub fn encode(
     mut values: Vec<i64>,
     base: Vec<i64>,
-    depth: u8,
+    base_layer: u8,
     search: SearchOptions,
 ) -> EncodedInts {
     values.iter_mut().zip(base).for_each(|(value, base)| *value = value.wrapping_sub(base));
+    // The distance in a null row is arbitrary, and must not widen the range.
     if let Some(valid) = search.valid {
         valid.fill_outside(&mut values);
     }
     let mut out = EncodedInts::new(Encoding::Difference, COMBINE_PENALTY * values.len() as f64);
-    out.bytes.push(depth);
+    out.bytes.push(base_layer);
     out.append(&super::encode(values, search));
     out
 }
@@ -36,15 +48,15 @@ pub(super) fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> Ope
     let base = context.base_layer(cursor)?;
     let distances =
         super::open(len, ReadContext { valid: context.valid, ..ReadContext::default() }, cursor)?;
-    Ok(Arc::new(Difference { base, distances }))
+    Ok(Arc::new(DifferenceReader { base, distances }))
 }
 
-struct Difference {
+struct DifferenceReader {
     base: IntList,
     distances: IntList,
 }
 
-impl Difference {
+impl DifferenceReader {
     fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
         let mut base = [L::zeroed(); BLOCK];
         L::read(&*self.base, start, &mut base[..out.len()]);
@@ -56,7 +68,7 @@ impl Difference {
     }
 }
 
-impl IntReader for Difference {
+impl IntReader for DifferenceReader {
     impl_reads_with_fill!();
 
     fn bounds(&self, row: usize) -> Option<Interval> {

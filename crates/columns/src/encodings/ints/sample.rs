@@ -1,63 +1,85 @@
-//! A few values of a list, from which the search estimates what each encoding would save.
+//! A sample of a list, from which the search estimates what each encoding would cost.
+//!
+//! The sample is sorted, which makes its range, its repeats and its densest part easy to find. The
+//! same rows are sampled every time, so equal input gives equal bytes.
 
-use super::bit_packed::width_of;
+use super::bit_packed::{max_of_width, width_of};
 use super::encoded::{PATCH_PENALTY, SPREAD_PENALTY};
 use crate::encodings::mask;
 use crate::sampling::sample_positions;
 
-const SIZE: usize = 512;
+/// The most values in a sample.
+const SAMPLE_LEN: usize = 512;
 
-/// The most rows that can be exceptions, as a share of all.
-const MAX_EXCEPTIONS: f64 = 0.48;
+/// The largest share of the rows that a window may leave out as exceptions.
+const MAX_EXCEPTION_SHARE: f64 = 0.48;
 
+/// Added to the number of exceptions in a sample, since a list can have outliers even if its sample
+/// has none.
+const UNSEEN_EXCEPTIONS: f64 = 0.25;
+
+/// Values from all over a list.
 pub struct Sample {
+    /// The sampled values, in ascending order.
     pub sorted: Vec<i64>,
     /// The length of the whole list.
     rows: usize,
 }
 
-/// A range of `2^width` values from `low` on, which most of a list lies in.
+/// A range of `2^width` numbers from `low` on, in which most of a list's values lie.
 pub struct Window {
     pub low: i64,
     pub width: usize,
-    /// For each row, with the others stored as exceptions, and with tolls.
+    /// The estimated cost in bits a row, penalties included, if the other values are exceptions.
     pub bits: f64,
 }
 
 impl Sample {
+    /// Samples a list of `rows` rows, which must be at least one. `value` gives a row's value.
     pub fn of(rows: usize, value: impl Fn(usize) -> i64) -> Self {
-        let mut sorted: Vec<i64> = sample_positions(rows, SIZE).map(value).collect();
+        let mut sorted: Vec<i64> = sample_positions(rows, SAMPLE_LEN).map(value).collect();
         sorted.sort_unstable();
         Self { sorted, rows }
     }
 
-    /// The cheapest window, if an exception's value takes `exception_bits`.
-    pub fn window(&self, exception_bits: f64) -> Window {
+    /// Returns the window with the least estimated cost, if an exception's value takes
+    /// `exception_bits`.
+    ///
+    /// It tries ever narrower widths, starting from one that holds the whole sample, until too many
+    /// values are left out.
+    pub fn best_window(&self, exception_bits: f64) -> Window {
         let sorted = &self.sorted[..];
         let mut best = Window { low: 0, width: 0, bits: f64::INFINITY };
         let mut width = self.width();
         loop {
-            let most = u64::MAX.checked_shr(64 - width as u32).unwrap_or(0);
-            let (mut first, mut fullest) = (0, 0..0);
+            let max_span = max_of_width(width);
+            // Find the longest stretch of the sample that fits this width. `first..=last` grows
+            // when it fits, and otherwise slides on at the same length. It never shrinks, so each
+            // time that it fits, it is the longest yet.
+            let mut first = 0;
+            let mut fullest = 0..0;
             for last in 0..sorted.len() {
-                // The window never shrinks, so it ends as long as the fullest.
-                if sorted[last].abs_diff(sorted[first]) > most {
+                if sorted[last].abs_diff(sorted[first]) > max_span {
                     first += 1;
                 } else {
                     fullest = first..last + 1;
                 }
             }
-            let outside = ((sorted.len() - fullest.len()) as f64 + 0.25) / sorted.len() as f64;
-            if outside > MAX_EXCEPTIONS && best.bits.is_finite() {
+            let outside =
+                ((sorted.len() - fullest.len()) as f64 + UNSEEN_EXCEPTIONS) / sorted.len() as f64;
+            if outside > MAX_EXCEPTION_SHARE && best.bits.is_finite() {
                 return best;
             }
             let span = sorted[fullest.end - 1].abs_diff(sorted[fullest.start]);
             width = width_of(span);
+            // The usual values are stored for every row, or only for their own rows and then
+            // spread, whichever is cheaper. The exceptions need their values and a mask.
             let bits = (width as f64).min((1. - outside) * width as f64 + SPREAD_PENALTY)
                 + outside * (exception_bits + PATCH_PENALTY)
                 + mask::bits_per_row(outside);
             if bits < best.bits {
-                let slack = u64::MAX.checked_shr(64 - width as u32).unwrap_or(0) - span;
+                // Centre the window, for the values just beyond those that were sampled.
+                let slack = max_of_width(width) - span;
                 let low = sorted[fullest.start].saturating_sub_unsigned(slack / 2);
                 best = Window { low, width, bits };
             }
@@ -68,18 +90,21 @@ impl Sample {
         }
     }
 
-    /// The bits that the range of the sample needs.
+    /// Returns the bits that the range of the sample needs.
     pub fn width(&self) -> usize {
         width_of(self.sorted[self.sorted.len() - 1].abs_diff(self.sorted[0]))
     }
 
-    /// How often each value occurs, once its lowest `shift` bits are dropped.
+    /// Returns how often each distinct value occurs, once its lowest `shift` bits are dropped.
     pub fn counts(&self, shift: usize) -> impl Iterator<Item = usize> + Clone {
         self.sorted.chunk_by(move |a, b| a >> shift == b >> shift).map(<[i64]>::len)
     }
 
-    /// The distinct values in the whole list, by Chao's estimator.
-    pub fn distinct(&self) -> f64 {
+    /// Estimates the number of distinct values in the whole list.
+    ///
+    /// This is Chao's estimator, in its form for sampling without replacement. The more values the
+    /// sample has only once, compared with those it has twice, the more it must have missed.
+    pub fn estimate_distinct(&self) -> f64 {
         let seen = self.counts(0).count() as f64;
         if self.sorted.len() == self.rows {
             return seen;
@@ -90,9 +115,10 @@ impl Sample {
     }
 }
 
-/// The bits a row that an ideal code would need for values that occur this often.
+/// Returns the bits a row that an ideal code would need, for values that occur `counts` times each.
 pub fn entropy(counts: impl Iterator<Item = usize> + Clone) -> f64 {
     let total = counts.clone().sum::<usize>() as f64;
+    // A count of 1 adds nothing to the sum, so its logarithm is not taken.
     let repeated = counts.filter(|&count| count > 1).map(|count| count as f64);
     total.log2() - repeated.map(|count| count * count.log2()).sum::<f64>() / total
 }

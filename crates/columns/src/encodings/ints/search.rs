@@ -1,8 +1,19 @@
-//! Finds the smallest encoding of a list.
+//! Chooses the encoding of a list of integers, and encodes it.
 //!
-//! Each encoding estimates its size from a sample. Those that promise a saving encode the whole
-//! list, searching in turn for their inner lists, and the least [weight](Encoded::weight) wins. So a wrong estimate
-//! costs time or a missed saving, and never makes a list larger than bit-packing does.
+//! [`encode`] goes through these steps:
+//!
+//! 1. A list that is too long is cut into [`parts`], and each is encoded by itself.
+//! 2. A list of one value is [`constant`], and a very short one is bit-packed.
+//! 3. If the values have a common [`divisor`], it is taken out.
+//! 4. If many rows are null, the best so far is sparse ([`runs`]). Otherwise it is bit-packing,
+//!    whose size is known without writing it.
+//! 5. Each of the other encodings estimates its cost from a [`Sample`], as a [`Candidate`].
+//! 6. From the lowest estimate up, each candidate that might still win encodes the whole list. To
+//!    encode its inner lists it calls [`encode`] again, with less depth left.
+//! 7. The result with the least [cost](EncodedInts::cost) wins.
+//!
+//! So a wrong estimate costs time or a missed saving. It never loses a value, and no candidate is
+//! kept unless it beats bit-packing.
 
 use std::ops::Range;
 
@@ -15,110 +26,145 @@ use super::{
 };
 use crate::encodings::mask::RowMask;
 
-/// A shorter list cannot repay the header of anything but bit-packing.
-const SHORTEST: usize = 16;
+/// A list shorter than this is just bit-packed, since it could not repay another encoding's header.
+const MIN_SEARCH_LEN: usize = 16;
 
-/// An estimate leaves out what inner encodings save, so it may be this much over the size to beat.
-const OPTIMISM: f64 = 1.4;
+/// A candidate is tried if its estimate is less than this many times the best cost so far. An
+/// estimate leaves out what inner encodings save, so the real cost is often lower.
+const ESTIMATE_SLACK: f64 = 1.4;
 
-/// How far to search, and what is known of the list.
+/// A candidate is tried only if its estimate is under this share of the size of bit-packing.
+const MAX_SHARE_OF_PACKED: f64 = 0.95;
+
+/// How far to search for a list's encoding, and what is known about the list.
 #[derive(Clone, Copy)]
 pub struct SearchOptions<'a> {
-    /// How many more encodings may lie within each other.
+    /// How many more levels of candidates may nest. At 0 none is tried.
     depth: u8,
-    /// A bit for each encoding that the caller has covered itself.
-    banned: u32,
+    /// The encodings not to try on this list, as a bit for each id.
+    excluded: u32,
+    /// The type of float that the values are the bits of, if any.
     pub(super) float: Option<FloatWidth>,
-    /// The rows whose values matter. The others must be as [`RowMask::fill_outside`] leaves them, and
-    /// the reader needs the same mask in its context.
+    /// The rows whose values must be kept, or `None` for all of them.
+    ///
+    /// The other rows must be as [`RowMask::fill_outside`] leaves them, and may decode to anything.
+    /// The reader must be given the same mask, as
+    /// [`ReadContext::valid`](super::ReadContext::valid).
     pub valid: Option<&'a RowMask>,
 }
 
 impl<'a> SearchOptions<'a> {
+    /// Returns the options for a list of integers that are all valid.
     pub fn new(depth: u8) -> Self {
-        Self { depth, banned: 0, float: None, valid: None }
+        Self { depth, excluded: 0, float: None, valid: None }
     }
 
+    /// Says which type of float the values are the bits of, if any.
     pub fn with_float(self, float: Option<FloatWidth>) -> Self {
         Self { float, ..self }
     }
 
+    /// Replaces the mask of [valid](Self::valid) rows.
     pub fn with_valid<'b>(self, valid: Option<&'b RowMask>) -> SearchOptions<'b> {
-        SearchOptions { depth: self.depth, banned: self.banned, float: self.float, valid }
+        SearchOptions { depth: self.depth, excluded: self.excluded, float: self.float, valid }
     }
 
+    /// Rules out `encoding` for this list. The `for_*` methods allow it again for inner lists.
     pub fn without(self, encoding: Encoding) -> Self {
-        Self { banned: self.banned | 1 << encoding as u8, ..self }
+        Self { excluded: self.excluded | 1 << encoding as u8, ..self }
     }
 
-    /// For an inner list with other rows and another meaning.
+    /// Returns the options for an inner list that has nothing in common with this one, such as the
+    /// steps between its values.
     pub fn for_inner_list(self) -> SearchOptions<'static> {
         SearchOptions::new(self.depth.saturating_sub(1))
     }
 
-    /// For an inner list of some of these values.
+    /// Returns the options for an inner list of some of these values, which are floats if these
+    /// are.
     pub fn for_subset(self) -> SearchOptions<'static> {
         self.for_inner_list().with_float(self.float)
     }
 
-    /// For the next layer in.
+    /// Returns the options for the next layer in, which has the same rows and so the same nulls.
     pub fn for_layer(self) -> Self {
         self.for_inner_list().with_valid(self.valid)
     }
 
-    /// For a list that only says where things are.
+    /// Returns the options for a short inner list that only says where things are, such as the gaps
+    /// in a mask. It is not worth more than one level of search.
     pub fn for_positions(self) -> SearchOptions<'static> {
         SearchOptions::new(self.depth.saturating_sub(1).min(1))
     }
 
     fn allows(self, encoding: Encoding) -> bool {
-        self.banned >> encoding as u8 & 1 == 0
+        self.excluded >> encoding as u8 & 1 == 0
     }
 }
 
-/// An upper bound on the heap that [`encode`] uses, with its input and its result.
+/// Returns an upper bound on the heap that [`encode`] uses for `len` values, its input and its
+/// result included.
 pub fn scratch_bound(len: usize, depth: u8) -> usize {
-    // Each level keeps its values, a copy without the nulls, its best bytes and a sibling's.
-    let search = len.min(parts::PART_LEN) * (32 + 28 * usize::from(depth));
+    /// The bytes for each value that a search takes even with no depth.
+    const BASE_BYTES_PER_VALUE: usize = 32;
+    /// Each level keeps its values, a copy without the nulls, its best bytes and a sibling's.
+    const LEVEL_BYTES_PER_VALUE: usize = 28;
+    /// Each level also has samples, of at most this many values in all, and small allocations.
+    const LEVEL_SAMPLED_VALUES: usize = 1024;
+    const LEVEL_FIXED_BYTES: usize = 512;
+
+    let depth = usize::from(depth);
+    let search = len.min(parts::PART_LEN) * (BASE_BYTES_PER_VALUE + LEVEL_BYTES_PER_VALUE * depth);
+    // Parts are searched one at a time, but all of the input stays, and so does the result, which
+    // may be copied as it grows.
     let whole = if len > parts::PART_LEN { len * 3 * size_of::<i64>() } else { 0 };
-    search + whole + (2 + usize::from(depth)) * (len.min(1024) * 8 + 512)
+    let level_overhead = len.min(LEVEL_SAMPLED_VALUES) * size_of::<i64>() + LEVEL_FIXED_BYTES;
+    search + whole + (2 + depth) * level_overhead
 }
 
-/// A list, and what every encoding wants to know of it.
+/// A list, and the facts about it from which each encoding makes its estimate.
 pub(super) struct ListStats<'a> {
     pub values: &'a [i64],
     pub sample: Sample,
     pub min: i64,
     pub max: i64,
-    /// What bit-packing takes for a row.
-    pub bits: f64,
+    /// The bits a row that the list takes if it is just bit-packed.
+    pub packed_bits: f64,
     pub search: SearchOptions<'a>,
 }
 
-/// An encoding's estimate in bits a row, and the way to make it.
+/// An encoding that might suit a list.
 pub(super) struct Candidate<'a> {
+    /// The estimated cost in bits a row.
     pub bits: f64,
+    /// Encodes the whole list. Returns `None` if the encoding turns out not to suit it.
     pub encode: Box<dyn FnOnce() -> Option<EncodedInts> + 'a>,
 }
 
 impl<'a> Candidate<'a> {
+    /// Always returns `Some`, so that a [`Proposer`] can end with this call.
     pub fn new(bits: f64, encode: impl FnOnce() -> Option<EncodedInts> + 'a) -> Option<Self> {
         Some(Self { bits, encode: Box::new(encode) })
     }
 }
 
+/// An encoding's `candidate` function, which returns `None` if it does not apply to the list.
 type Proposer = for<'a> fn(&'a ListStats<'a>) -> Option<Candidate<'a>>;
 
-/// Encodings that leave the rows where they are, and so can lie outside [`Encoding::Sparse`].
-const LAYERS: [(Encoding, Proposer); 2] =
+/// The candidates whose inner list has the same rows. They pass the nulls on to it, so they are
+/// tried even for a sparse list, with [`Encoding::Sparse`] inside them.
+const LAYER_ENCODINGS: [(Encoding, Proposer); 2] =
     [(Encoding::Alp, alp::candidate), (Encoding::Dictionary, dictionary::candidate)];
-const OTHERS: [(Encoding, Proposer); 4] = [
+/// The other candidates. For a sparse list they are tried only inside [`Encoding::Sparse`], on the
+/// valid rows.
+const OTHER_ENCODINGS: [(Encoding, Proposer); 4] = [
     (Encoding::Runs, runs::candidate),
     (Encoding::Exceptions, exceptions::candidate),
     (Encoding::Delta, delta::candidate),
     (Encoding::SplitBits, split_bits::candidate),
 ];
 
+/// Encodes `values` in the cheapest way that the search finds. The module's doc has the steps.
 pub fn encode(mut values: Vec<i64>, mut search: SearchOptions) -> EncodedInts {
     let len = values.len();
     if len > parts::PART_LEN {
@@ -127,10 +173,11 @@ pub fn encode(mut values: Vec<i64>, mut search: SearchOptions) -> EncodedInts {
         return parts::encode(len, part).expect("every part is given");
     }
     let frames = BlockFrames::of(&values);
+    // The least is above the greatest only for an empty list.
     if frames.min >= frames.max {
         return constant::encode(values.first().copied().unwrap_or(0)).into();
     }
-    if len < SHORTEST {
+    if len < MIN_SEARCH_LEN {
         return frames.encode(&values).into();
     }
     if search.float.is_none()
@@ -139,24 +186,30 @@ pub fn encode(mut values: Vec<i64>, mut search: SearchOptions) -> EncodedInts {
     {
         return divisor::encode(std::mem::take(&mut values), frames.min, divisor, search);
     }
-    let (min, max, bits) = (frames.min, frames.max, (frames.size * 8) as f64 / len as f64);
-    search.valid = search.valid.filter(|valid| runs::is_sparse(valid, bits));
+
+    let packed_bits = (frames.size * 8) as f64 / len as f64;
+    // If the nulls are too few to leave out, treat every row as valid from here on.
+    search.valid = search.valid.filter(|valid| runs::is_sparse(valid, packed_bits));
+    // `None` stands for bit-packing, which is written only if nothing beats it.
     let mut best = search.valid.map(|valid| runs::encode_sparse(&values, valid, search));
     if search.depth > 0 {
         let sample = Sample::of(len, |row| values[row]);
-        let list = ListStats { values: &values, sample, min, max, bits, search };
-        let others = if best.is_some() { &[][..] } else { &OTHERS };
+        let BlockFrames { min, max, .. } = frames;
+        let list = ListStats { values: &values, sample, min, max, packed_bits, search };
+        let others = if best.is_some() { &[][..] } else { &OTHER_ENCODINGS };
         let proposers =
-            LAYERS.iter().chain(others).filter(|(encoding, _)| search.allows(*encoding));
+            LAYER_ENCODINGS.iter().chain(others).filter(|(encoding, _)| search.allows(*encoding));
         let mut candidates: Vec<Candidate> =
-            proposers.filter_map(|(_, candidate)| candidate(&list)).collect();
+            proposers.filter_map(|(_, propose)| propose(&list)).collect();
         candidates.sort_by(|a, b| a.bits.total_cmp(&b.bits));
-        // Only the rows that matter are paid for.
+
+        // A sparse list stores only its valid rows, so an estimate is multiplied by those.
         let rows = search.valid.map_or(len, RowMask::count) as f64;
-        for candidate in candidates.into_iter().filter(|candidate| candidate.bits < bits * 0.95) {
-            let weight = best.as_ref().map_or(frames.size, EncodedInts::cost);
-            if candidate.bits * rows / 8. < weight as f64 * OPTIMISM {
-                best = (candidate.encode)().filter(|found| found.cost() < weight).or(best);
+        let max_bits = packed_bits * MAX_SHARE_OF_PACKED;
+        for candidate in candidates.into_iter().filter(|candidate| candidate.bits < max_bits) {
+            let best_cost = best.as_ref().map_or(frames.size, EncodedInts::cost);
+            if candidate.bits * rows / 8. < best_cost as f64 * ESTIMATE_SLACK {
+                best = (candidate.encode)().filter(|found| found.cost() < best_cost).or(best);
             }
         }
     }

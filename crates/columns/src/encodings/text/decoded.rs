@@ -1,4 +1,11 @@
-//! Strings that have been decoded, on their way to Arrow's buffers.
+//! Decoded strings, and their conversion to the buffers of any of Arrow's string types.
+//!
+//! Every string encoding decodes to a [`DecodedStrings`]: offsets, and the bytes end to end. That
+//! is already the layout of `Utf8` and `Binary`. For the other types only the offsets are
+//! converted, to 64 bits or to views.
+//!
+//! The bytes are followed by [`PADDING`]. So the loops here can load or copy a fixed number of
+//! bytes from the start of any string, which is much faster than a copy of variable length.
 
 use arrow_buffer::{BooleanBuffer, Buffer};
 use arrow_data::MAX_INLINE_VIEW_LEN;
@@ -7,10 +14,11 @@ use bytemuck::{Pod, Zeroable};
 use crate::kernels::compact;
 use crate::strings::StringLayout;
 
-/// Bytes after the last string, so that short ones can be copied in one move of a fixed size.
+/// How many spare bytes follow the last string. A string of up to this length is copied as one move
+/// of this size.
 pub const PADDING: usize = 32;
 
-/// For each length, ones in that many low bytes.
+/// For each length from 0 to 16, a mask that keeps that many low bytes of a `u128`.
 pub const LOW_BYTES: [u128; 17] = {
     let (mut masks, mut len) = ([0; 17], 1);
     while len <= 16 {
@@ -20,25 +28,37 @@ pub const LOW_BYTES: [u128; 17] = {
     masks
 };
 
-/// The shortest string that a view does not hold itself.
-const LONG: usize = MAX_INLINE_VIEW_LEN as usize + 1;
+/// The length of the shortest string that does not fit inside its view.
+const MIN_OUT_OF_LINE_LEN: usize = MAX_INLINE_VIEW_LEN as usize + 1;
 
-/// One of Arrow's views. The compiler moves and masks this as one vector, and a `u128` in halves.
+/// One of Arrow's 16-byte views, as four words.
+///
+/// ```text
+/// up to 12 bytes:   length   the text, padded with zeros
+/// longer:           length   first 4 bytes   buffer index   offset
+/// ```
+///
+/// The compiler moves and masks this as one vector, where it would handle a `u128` in two halves.
+/// The empty array gives it the alignment of a `u128`, so that a `Vec` of them can be cast.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct View([u128; 0], [u32; 4]);
 
 impl View {
+    /// Turns `views` into an Arrow buffer without copying them.
     pub fn buffer(views: Vec<Self>) -> Buffer {
         bytemuck::cast_vec::<_, u128>(views).into()
     }
 }
 
-/// For each length up to [`LONG`], what its view keeps: the length, and then the text itself or
-/// its first four bytes and its offset.
-const VIEW_MASKS: [[u32; 4]; LONG + 1] = {
-    let (mut masks, mut len) = ([[!0, !0, 0, !0]; LONG + 1], 0);
-    while len < LONG {
+/// For each length, which bits of the four words its view keeps. The last mask is for all long
+/// strings.
+///
+/// A short string's mask clears the bytes past its end. A long string's clears the buffer index,
+/// since there is only buffer 0.
+const VIEW_MASKS: [[u32; 4]; MIN_OUT_OF_LINE_LEN + 1] = {
+    let (mut masks, mut len) = ([[!0, !0, 0, !0]; MIN_OUT_OF_LINE_LEN + 1], 0);
+    while len < MIN_OUT_OF_LINE_LEN {
         let text = LOW_BYTES[len];
         masks[len] = [!0, text as u32, (text >> 32) as u32, (text >> 64) as u32];
         len += 1;
@@ -46,22 +66,26 @@ const VIEW_MASKS: [[u32; 4]; LONG + 1] = {
     masks
 };
 
+/// A list of strings, end to end.
 pub struct DecodedStrings {
     /// Where each string starts, from 0, and then where the last one ends.
     pub offsets: Vec<u32>,
-    /// The strings end to end, and [`PADDING`] bytes.
+    /// The strings end to end, followed by [`PADDING`] bytes of any value.
     pub padded: Vec<u8>,
 }
 
 impl DecodedStrings {
+    /// Returns the number of strings.
     pub fn len(&self) -> usize {
         self.offsets.len() - 1
     }
 
+    /// Returns the strings end to end, without the padding.
     pub fn bytes(&self) -> &[u8] {
         &self.padded[..self.padded.len() - PADDING]
     }
 
+    /// Appends all the strings of `other`.
     pub fn append(&mut self, other: &Self) {
         let end = self.bytes().len();
         self.offsets.reserve_exact(other.len());
@@ -71,9 +95,10 @@ impl DecodedStrings {
         self.padded.extend_from_slice(&other.padded);
     }
 
-    /// The strings at these positions.
+    /// Returns a copy of the strings at `positions`, which may repeat.
     pub fn gather(&self, positions: &[u32]) -> Self {
-        let (mut offsets, mut end) = (Vec::with_capacity(positions.len() + 1), 0);
+        let mut offsets = Vec::with_capacity(positions.len() + 1);
+        let mut end = 0;
         offsets.push(end);
         offsets.extend(positions.iter().map(|&at| {
             end += self.offsets[at as usize + 1] - self.offsets[at as usize];
@@ -83,6 +108,7 @@ impl DecodedStrings {
         for (&at, &[start, end]) in positions.iter().zip(offsets.array_windows()) {
             let (from, to) = (self.offsets[at as usize] as usize, start as usize);
             match (end - start) as usize {
+                // This copies too much, but the next string overwrites the excess.
                 ..=PADDING => {
                     padded[to..to + PADDING].copy_from_slice(&self.padded[from..from + PADDING])
                 }
@@ -92,27 +118,33 @@ impl DecodedStrings {
         Self { offsets, padded }
     }
 
-    /// A view of each string, with the bytes as buffer 0.
+    /// Returns a view of each string, for an array that has these bytes as its buffer 0.
     pub fn views(&self) -> Vec<View> {
         let padded = &self.padded[..];
         let view = move |&[start, end]: &[u32; 2]| {
             let head: [u32; 4] =
                 bytemuck::pod_read_unaligned(&padded[start as usize..start as usize + 16]);
             let len = end - start;
-            let last = std::hint::select_unpredictable(len < LONG as u32, head[2], start);
-            let mask = VIEW_MASKS[len.min(LONG as u32) as usize];
+            // Short and long strings are often mixed, so both are built with no branch. The last
+            // word is more text for a short string, and the offset for a long one.
+            let last =
+                std::hint::select_unpredictable(len < MIN_OUT_OF_LINE_LEN as u32, head[2], start);
+            let mask = VIEW_MASKS[len.min(MIN_OUT_OF_LINE_LEN as u32) as usize];
             View([], [len & mask[0], head[0] & mask[1], head[1] & mask[2], last & mask[3]])
         };
         self.offsets.array_windows().map(view).collect()
     }
 
+    /// Returns the strings end to end as an Arrow buffer, without copying them.
     pub fn into_bytes(mut self) -> Buffer {
         self.padded.truncate(self.padded.len() - PADDING);
         self.padded.into()
     }
 
-    /// Arrow's buffers for the strings whose bit is set. Views leave the other strings' bytes in
-    /// theirs, as Arrow's own filter does.
+    /// Returns Arrow's buffers for only the strings whose bit in `keep` is set.
+    ///
+    /// For views, the other strings' bytes stay in the data buffer, as they do after Arrow's own
+    /// filter.
     pub(crate) fn into_kept(mut self, keep: &BooleanBuffer, layout: StringLayout) -> Vec<Buffer> {
         if layout == StringLayout::Views {
             let mut views = self.views();
@@ -122,6 +154,7 @@ impl DecodedStrings {
         }
         let mut offsets = Vec::with_capacity(self.offsets.len());
         offsets.push(0);
+        // Move each run of kept strings down over the gaps, in place.
         for (first, last) in keep.set_slices() {
             let (from, to) = (self.offsets[first], offsets[offsets.len() - 1]);
             self.padded.copy_within(from as usize..self.offsets[last] as usize, to as usize);
@@ -131,7 +164,7 @@ impl DecodedStrings {
         Self { offsets, padded: self.padded }.into_buffers(layout)
     }
 
-    /// Arrow's buffers for these strings.
+    /// Returns Arrow's buffers for all the strings, in `layout`.
     pub(crate) fn into_buffers(mut self, layout: StringLayout) -> Vec<Buffer> {
         let index = match layout {
             StringLayout::Offsets => std::mem::take(&mut self.offsets).into(),

@@ -1,4 +1,14 @@
-//! Reads a [dictionary](crate::encodings::dictionary) whose entries are strings.
+//! Reads a [dictionary](crate::encodings::dictionary) whose entries are strings. That module has
+//! the layout, and [`encoder`](super::encoder) decides when one is used.
+//!
+//! Opening decodes all the entries. What a read then does depends on the Arrow type:
+//!
+//! - For a view type it copies each row's 16-byte view. Every array that is read shares one buffer
+//!   of the entries' text.
+//! - For any other type it copies each row's text, since offsets cannot share bytes.
+//!
+//! A filter takes the [entries](StringDictionaryReader::entries) as an array, tests each once, and
+//! then compares only the codes.
 
 use arrow_buffer::{Buffer, NullBuffer};
 
@@ -12,21 +22,29 @@ use crate::selection::{Selection, blocks};
 use crate::strings::StringLayout;
 use crate::wire::Cursor;
 
+/// An allowance for the reference counts and layout that an Arrow `Buffer` keeps on the heap.
+const BUFFER_HANDLE_BYTES: usize = 128;
+
+/// An open dictionary of strings.
 pub struct StringDictionaryReader {
+    /// The code of each row.
     pub codes: IntList,
     /// The number of entries.
     pub len: usize,
-    entries: Entries,
+    entries: DecodedEntries,
 }
 
-enum Entries {
-    /// Every array read shares the one buffer, so a string is never repeated.
+/// The entries, in the form from which the column's type is quickest to build.
+enum DecodedEntries {
+    /// A view of each entry, and the buffer that the views point into.
     Views { views: Vec<View>, bytes: Buffer },
-    /// One more entry is empty, for null rows.
+    /// The entries' text, to be copied for each row. An extra, empty entry at the end is for null
+    /// rows.
     Copies(DecodedStrings, StringLayout),
 }
 
 impl StringDictionaryReader {
+    /// Opens a dictionary of `rows` rows, whose id has already been read, and decodes its entries.
     pub(super) fn open(
         rules: StringRules,
         rows: usize,
@@ -42,37 +60,44 @@ impl StringDictionaryReader {
             })?;
             text.append(&list.read(&Selection::all(0..count)));
         }
-        let (len, codes) = (text.len(), header.codes(rows, context, cursor)?);
-        // A `Buffer` keeps its counts and layout on the heap too.
-        cursor.count_heap(text.padded.len() + (len + 2) * size_of::<u128>() + 128)?;
+        let len = text.len();
+        let codes = header.codes(rows, context, cursor)?;
+        // A view for each entry is also more than its offset would take.
+        let index_bytes = (len + 2) * size_of::<View>();
+        cursor.count_heap(text.padded.len() + index_bytes + BUFFER_HANDLE_BYTES)?;
         if rules.layout == StringLayout::Views {
-            let entries = Entries::Views { views: text.views(), bytes: text.into_bytes() };
+            let entries = DecodedEntries::Views { views: text.views(), bytes: text.into_bytes() };
             return Ok(Self { codes, len, entries });
         }
+        // Each row gets a copy of its entry, so a small crafted dictionary could decode to
+        // gigabytes. Count all that a read of every row would copy.
         if cursor.is_validating() {
             let length = |code: i64| text.offsets[code as usize + 1] - text.offsets[code as usize];
-            let counts = |row| context.valid.is_none_or(|valid| valid.contains(row));
+            let is_valid = |row| context.valid.is_none_or(|valid| valid.contains(row));
             for rows in blocks(0..rows) {
                 let lengths = codes.collect(&Selection::all(rows.clone()), length);
-                let copied = rows.zip(lengths).filter(|&(row, _)| counts(row));
+                let copied = rows.zip(lengths).filter(|&(row, _)| is_valid(row));
                 cursor.count_decoded(copied.map(|(_, length)| length as usize).sum())?;
             }
         }
+        // Add the empty entry for null rows.
         text.offsets.reserve_exact(1);
         text.offsets.push(text.offsets[len]);
-        Ok(Self { codes, len, entries: Entries::Copies(text, rules.layout) })
+        Ok(Self { codes, len, entries: DecodedEntries::Copies(text, rules.layout) })
     }
 
-    /// Arrow's buffers for the selected rows, which have these nulls.
+    /// Returns Arrow's buffers for the selected rows. `nulls` has a bit for each of those rows.
     pub(crate) fn read(&self, selection: &Selection, nulls: Option<&NullBuffer>) -> Vec<Buffer> {
         match &self.entries {
-            Entries::Views { views, bytes } => {
+            DecodedEntries::Views { views, bytes } => {
                 let views = &views[..];
                 let views = self.codes.collect(selection, move |code: u32| views[code as usize]);
                 vec![View::buffer(views), bytes.clone()]
             }
-            Entries::Copies(text, layout) => {
+            DecodedEntries::Copies(text, layout) => {
                 let mut codes = self.codes.collect(selection, |code: u32| code);
+                // A null row has a neighbour's code. Point it at the empty entry, so that no text
+                // is copied for it, unless the type needs a fixed width for every row.
                 if let Some(nulls) = nulls.filter(|_| !matches!(layout, StringLayout::Fixed(_))) {
                     (!nulls.inner()).set_indices().for_each(|row| codes[row] = self.len as u32);
                 }
@@ -81,11 +106,13 @@ impl StringDictionaryReader {
         }
     }
 
-    /// Arrow's buffers for the entries.
+    /// Returns Arrow's buffers for an array of the entries, in the order of their codes.
     pub fn entries(&self) -> Vec<Buffer> {
         match &self.entries {
-            Entries::Views { views, bytes } => vec![View::buffer(views.clone()), bytes.clone()],
-            Entries::Copies(text, layout) => {
+            DecodedEntries::Views { views, bytes } => {
+                vec![View::buffer(views.clone()), bytes.clone()]
+            }
+            DecodedEntries::Copies(text, layout) => {
                 let offsets = text.offsets[..=self.len].to_vec();
                 DecodedStrings { offsets, padded: text.padded.clone() }.into_buffers(*layout)
             }

@@ -1,9 +1,16 @@
-//! Strings as they are, with encoded lengths in place of Arrow's offsets or views.
+//! The packed-lengths encoding: strings as they are, with encoded lengths in place of Arrow's
+//! offsets or views.
+//!
+//! It suits strings that neither repeat nor share parts, such as hashes, and lists that are too
+//! short to repay OnPair's tokens. The saving is in the 4 to 16 bytes that Arrow spends on each
+//! row. It is chosen when both of the other encodings are larger.
 //!
 //! ```text
 //! lengths   of each string, in bytes
 //! bytes     the strings, end to end
 //! ```
+//!
+//! Reading copies the bytes of each run of selected rows. A filter decodes the rows and tests them.
 
 use bytes::Bytes;
 
@@ -17,7 +24,7 @@ use crate::selection::Selection;
 use crate::strings::PickedStrings;
 use crate::wire::Cursor;
 
-/// `lengths` are those of the strings, encoded, and `text` is their sum.
+/// Encodes `strings`. `lengths` are their lengths, already encoded, and `text` is the sum of those.
 pub(super) fn encode(strings: PickedStrings, lengths: &[u8], text: usize) -> Vec<u8> {
     let mut out = Encoding::PackedLengths.start();
     out.reserve_exact(lengths.len() + text);
@@ -26,6 +33,7 @@ pub(super) fn encode(strings: PickedStrings, lengths: &[u8], text: usize) -> Vec
     out
 }
 
+/// An open list of strings in the packed-lengths encoding.
 pub struct PackedLengthsReader {
     lengths: Lengths,
     text: Bytes,

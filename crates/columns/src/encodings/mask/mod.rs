@@ -1,0 +1,267 @@
+//! A set of rows, such as those that are valid, that start a run, or that have a patch.
+//!
+//! In memory a [`RowMask`] is always a bitmap, however it was stored (see [`format`](mod@format)).
+//! Its main use is to relate all the rows to a shorter list that has a value only for the rows in
+//! the set. A row's index in that list is its *rank*: the number of the set's rows before it. The
+//! mask keeps the rank of each block of 1,024 rows, so finding any rank counts at most one block's
+//! bits.
+//!
+//! [`RowMask::gather`] makes such a shorter list, and [`RowMask::spread`] expands it again.
+
+mod format;
+
+use std::ops::Range;
+
+use arrow_buffer::{BooleanBuffer, Buffer};
+
+pub use self::format::bits_per_row;
+use crate::kernels::{BLOCK, pack_flags, with_simd};
+
+/// The words of a bitmap that cover one block of rows.
+const BLOCK_WORDS: usize = BLOCK / 64;
+
+/// How many positions [`set_bits`] writes at a time.
+const UNROLL: usize = 8;
+
+/// The length of a buffer for the positions of a block's set bits. It has room past the last,
+/// because [`set_bits`] writes whole groups.
+pub const OFFSETS_LEN: usize = BLOCK + UNROLL;
+
+/// The two reference counts of the `Arc` that readers keep a mask in.
+const ARC_HEADER_BYTES: usize = 16;
+
+/// An immutable set of the rows in `0..len`.
+pub struct RowMask {
+    len: usize,
+    /// A bit for each row, lowest first. The bits from `len` on are zero. There is always a word
+    /// for row `len` itself, so that its rank needs no special case.
+    words: Vec<u64>,
+    /// For each block, how many rows of the set come before it.
+    block_ranks: Vec<u32>,
+}
+
+impl RowMask {
+    /// Takes `words` as the bitmap of `len` rows, clears any bits past those, and counts the ranks.
+    fn new(len: usize, mut words: Vec<u64>) -> Self {
+        words.resize(len / 64 + 1, 0);
+        words[len / 64] &= (1 << (len % 64)) - 1;
+        let mut rank = 0;
+        let before = |block: &[u64]| {
+            let next = rank + count_ones(block) as u32;
+            std::mem::replace(&mut rank, next)
+        };
+        Self { len, block_ranks: words.chunks(BLOCK_WORDS).map(before).collect(), words }
+    }
+
+    fn from_words(len: usize, words: impl Iterator<Item = u64>) -> Self {
+        let mut all = Vec::with_capacity(len / 64 + 1);
+        all.extend(words.take(len / 64 + 1));
+        Self::new(len, all)
+    }
+
+    /// Returns the rows whose bit is set.
+    pub fn from_bits(bits: &BooleanBuffer) -> Self {
+        Self::from_words(bits.len(), bits.bit_chunks().iter_padded())
+    }
+
+    /// Builds a mask of `len` rows a block at a time.
+    ///
+    /// `flag` is given the block's rows, and sets a byte for each to 1 or 0. A loop that writes
+    /// bytes can be vectorised, which one that sets single bits cannot.
+    #[inline(always)]
+    pub fn from_flags(len: usize, mut flag: impl FnMut(Range<usize>, &mut [u8])) -> Self {
+        let mut words = Vec::with_capacity(len / 64 + 1);
+        let mut flags = [0; BLOCK];
+        for first in (0..len).step_by(BLOCK) {
+            let count = BLOCK.min(len - first);
+            flag(first..first + count, &mut flags[..count]);
+            words.extend_from_slice(&pack_flags(&flags)[..count.div_ceil(64)]);
+        }
+        Self::new(len, words)
+    }
+
+    /// Returns the heap that a mask of `len` rows takes in an `Arc`.
+    pub fn heap_bytes(len: usize) -> usize {
+        let words = (len / 64 + 1) * size_of::<u64>();
+        let block_ranks = (len / BLOCK + 1) * size_of::<u32>();
+        words + block_ranks + size_of::<Self>() + ARC_HEADER_BYTES
+    }
+
+    /// Returns the number of rows, in the set or not.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Returns the number of rows in the set.
+    pub fn count(&self) -> usize {
+        self.rank(self.len)
+    }
+
+    #[inline]
+    pub fn contains(&self, row: usize) -> bool {
+        self.words[row / 64] >> (row % 64) & 1 == 1
+    }
+
+    /// Returns how many rows of the set come before `row`, which may be `len`.
+    pub fn rank(&self, row: usize) -> usize {
+        let whole = count_ones(&self.words[row / BLOCK * BLOCK_WORDS..row / 64]);
+        let part = (self.words[row / 64] & ((1 << (row % 64)) - 1)).count_ones();
+        (self.block_ranks[row / BLOCK] + part) as usize + whole
+    }
+
+    /// Returns the rows that are not in the set.
+    pub fn inverted(&self) -> Self {
+        Self::from_words(self.len, self.words.iter().map(|word| !word))
+    }
+
+    /// Returns the rows that are in both sets.
+    pub fn and(&self, other: &Self) -> Self {
+        Self::from_words(self.len, self.words.iter().zip(&other.words).map(|(a, b)| a & b))
+    }
+
+    /// Returns the bits of the 64 rows from `row` on, which need not be a multiple of 64.
+    #[inline]
+    fn word_at(&self, row: usize) -> u64 {
+        let next = self.words.get(row / 64 + 1).copied().unwrap_or(0);
+        ((u128::from(next) << 64 | u128::from(self.words[row / 64])) >> (row % 64)) as u64
+    }
+
+    /// Calls `visit` for each of `rows` that is in the set, in order.
+    #[inline]
+    pub fn for_each_inside(&self, rows: Range<usize>, visit: impl FnMut(usize)) {
+        self.for_each::<true>(rows, visit);
+    }
+
+    /// Calls `visit` for each of `rows` that is not in the set, in order.
+    #[inline]
+    pub fn for_each_outside(&self, rows: Range<usize>, visit: impl FnMut(usize)) {
+        self.for_each::<false>(rows, visit);
+    }
+
+    #[inline]
+    fn for_each<const INSIDE: bool>(&self, rows: Range<usize>, mut visit: impl FnMut(usize)) {
+        for first in rows.clone().step_by(64) {
+            let word = if INSIDE { self.word_at(first) } else { !self.word_at(first) };
+            let mut word = word & low_bits(rows.end - first);
+            while word != 0 {
+                visit(first + word.trailing_zeros() as usize);
+                // Clear the lowest set bit.
+                word &= word - 1;
+            }
+        }
+    }
+
+    /// Returns those of `rows` that are in the set, as offsets from `rows.start`, using `out` as
+    /// the buffer. There may be at most [`BLOCK`] rows.
+    pub fn offsets<'a>(&self, rows: Range<usize>, out: &'a mut [u16; OFFSETS_LEN]) -> &'a [u16] {
+        let words =
+            rows.clone().step_by(64).map(|first| self.word_at(first) & low_bits(rows.end - first));
+        set_bits(words, out)
+    }
+
+    /// Returns the values of the rows in the set. `values` has one for every row.
+    pub fn gather(&self, values: &[i64]) -> Vec<i64> {
+        let mut out = Vec::with_capacity(self.count());
+        let mut offsets = [0; OFFSETS_LEN];
+        for (block, words) in values.chunks(BLOCK).zip(self.words.chunks(BLOCK_WORDS)) {
+            let offsets = set_bits(words.iter().copied(), &mut offsets);
+            out.extend(offsets.iter().map(|&offset| block[usize::from(offset)]));
+        }
+        out
+    }
+
+    /// Overwrites the value of each row outside the set with that of the row before. Rows before
+    /// the set's first get that row's value, and if the set is empty all get 0.
+    ///
+    /// Encoders do this to rows whose value does not matter, such as nulls. A copy of a neighbour
+    /// widens no range and breaks no run.
+    pub fn fill_outside(&self, values: &mut [i64]) {
+        let word = self.words.iter().position(|&word| word != 0);
+        let first = word.map_or(0, |at| values[at * 64 + self.words[at].trailing_zeros() as usize]);
+        self.for_each_outside(0..self.len, |row| {
+            values[row] = row.checked_sub(1).map_or(first, |before| values[before]);
+        });
+    }
+
+    /// The reverse of [`gather`](Self::gather): fills `out` with at most a block of rows from
+    /// `start` on, from a list that has a value only for each row in the set.
+    ///
+    /// `read` fills a buffer from that list, starting at the index that it is given. Rows outside
+    /// the set get what [`fill_outside`](Self::fill_outside) would give them. The set must not be
+    /// empty.
+    pub fn spread(&self, start: usize, out: &mut [i64], read: impl FnOnce(usize, &mut [i64])) {
+        // `stored[n]` is the value of a row that has `n` rows of the set from `start` up to and
+        // including itself. So `stored[0]` is for any rows before the first of those. They repeat
+        // the last value before `start`, or else the first value of all.
+        let mut stored = [0; BLOCK + 1];
+        let before = self.rank(start);
+        let count = self.rank(start + out.len()) - before;
+        if before > 0 && !self.contains(start) {
+            read(before - 1, &mut stored[..=count]);
+        } else {
+            read(before, &mut stored[1..=count.max(1)]);
+            stored[0] = stored[1];
+        }
+        let mut from = 0;
+        for (out, row) in out.chunks_mut(64).zip((start..).step_by(64)) {
+            let mut word = self.word_at(row);
+            if word == 0 {
+                out.fill(stored[from]);
+                continue;
+            }
+            // Adding each row's bit to the index avoids a branch that could not be predicted.
+            for slot in out {
+                from += word as usize & 1;
+                word >>= 1;
+                *slot = stored[from];
+            }
+        }
+    }
+
+    /// Returns a copy of the bits for `rows`.
+    pub fn bits(&self, rows: Range<usize>) -> BooleanBuffer {
+        let words: Vec<u64> = rows.clone().step_by(64).map(|row| self.word_at(row)).collect();
+        BooleanBuffer::new(Buffer::from_vec(words), 0, rows.len())
+    }
+}
+
+/// Returns the positions of the set bits in `words`, using `out` as the buffer. The words may cover
+/// at most a block.
+#[inline]
+pub fn set_bits(words: impl Iterator<Item = u64>, out: &mut [u16; OFFSETS_LEN]) -> &[u16] {
+    let count = with_simd(
+        #[inline(always)]
+        || {
+            let mut count = 0;
+            for (mut word, first) in words.zip((0..BLOCK as u16).step_by(64)) {
+                let end = count + word.count_ones() as usize;
+                // Write a whole group even if fewer bits are left, so that the end of this loop is
+                // easy to predict. The surplus is overwritten by the next word's positions, or lies
+                // past the end of the result.
+                while count < end {
+                    for slot in &mut out[count..count + UNROLL] {
+                        *slot = first + word.trailing_zeros() as u16;
+                        word &= word.wrapping_sub(1);
+                    }
+                    count += UNROLL;
+                }
+                count = end;
+            }
+            count
+        },
+    );
+    &out[..count]
+}
+
+/// Returns a word with its low `count` bits set, or all 64 if that is more. `count` is at least 1.
+#[inline(always)]
+fn low_bits(count: usize) -> u64 {
+    u64::MAX >> (64 - count.min(64))
+}
+
+fn count_ones(words: &[u64]) -> usize {
+    with_simd(
+        #[inline(always)]
+        || words.iter().map(|word| word.count_ones() as usize).sum(),
+    )
+}

@@ -1,0 +1,240 @@
+//! Encodes a column's strings with OnPair, and decides when to train new tokens.
+//!
+//! Training is by far the slowest step, so the tokens of one segment are kept for the next. For
+//! each segment, [`OnPairEncoder::encode`] does this:
+//!
+//! 1. It gives up at once if the text is too short, or could not win even with the longest tokens.
+//! 2. It parses the text with the tokens that it kept. If that takes [`MAX_DRIFT`] times as many
+//!    codes for each byte as it did at first, the data has drifted, and the tokens are dropped.
+//! 3. If it has no tokens, it trains some on a sample of the text, and parses with those. If later
+//!    segments may use them, they become the column's shared table.
+//! 4. If the result is not small enough, it leaves OnPair out for the next few segments, since
+//!    their text is likely to be the same.
+
+use ::onpair::{Config, Parser, Rows, Threshold};
+use bytes::Bytes;
+
+use super::matcher::Matcher;
+use super::parser::{self, ParsedCodes};
+use super::tokens::{CODE_BITS, MAX_TOKEN_SIZE, write_tokens};
+use crate::encodings::ints::bit_packed::BlockFrames;
+use crate::encodings::sharing::TABLE_HANDLE_BYTES;
+use crate::encodings::text::StringOptions;
+use crate::encodings::{Encoding, lengths};
+use crate::strings::PickedStrings;
+use crate::wire::{put_bytes, put_length_prefixed};
+
+const KIB: usize = 1024;
+
+/// Less text than this repays neither a table of tokens nor the time to train it.
+const MIN_TEXT_BYTES: usize = 3 * KIB;
+/// New tokens are kept for later segments only if this one has this much text. A matcher takes well
+/// over 100 KiB, and a table with many columns of little text must not keep one for each.
+const MIN_TEXT_BYTES_TO_KEEP: usize = 96 * KIB;
+/// For how many segments OnPair is not tried after it has lost.
+const BACKOFF_SEGMENTS: u8 = 7;
+/// Tokens are replaced when text takes this many times the codes for each byte that it first did.
+const MAX_DRIFT: f64 = 1.15;
+
+/// A long string is sampled in fragments of this size, so that a few cannot fill the sample.
+const FRAGMENT_BYTES: usize = KIB;
+/// The most fragments in a sample, which bounds the heap for the list of them.
+const MAX_FRAGMENTS: usize = 16 << 10;
+/// A sample is the text divided by this, up to [`MAX_SAMPLE_BYTES`].
+const SAMPLE_DIVISOR: usize = 3;
+/// The largest sample. Any more would double the size of the trainer's hash table of pairs.
+const MAX_SAMPLE_BYTES: usize = 192 * KIB;
+/// The bytes of sample that each token needs. With fewer, the table would stay too empty to repay
+/// its wider codes.
+const SAMPLE_BYTES_PER_TOKEN: usize = 12;
+/// The fewest bits that the trainer allows a code. Every single byte is a token, which takes 8.
+const MIN_CODE_BITS: u32 = 9;
+
+/// The heap of the `onpair` crate's trainer, apart from its counts of pairs: the tokens, their
+/// maps, and two indexes by two-byte prefix. Building our matcher afterwards takes less.
+const TRAINING_BYTES: usize = 1600 * KIB;
+
+/// Returns how many bytes to train on, out of `text` bytes.
+fn sample_bytes(text: usize) -> usize {
+    (text / SAMPLE_DIVISOR).min(MAX_SAMPLE_BYTES)
+}
+
+/// Returns the most codes that are worth keeping for `text` bytes. A code takes 9 to 12 bits, so
+/// with more the text would hardly shrink, if at all.
+fn max_codes(text: usize) -> usize {
+    text * 3 / 4
+}
+
+/// Returns an upper bound on the heap that [`OnPairEncoder::encode`] adds for `text` bytes, besides
+/// its result and what it needs for each row.
+pub fn scratch_bound(text: usize) -> usize {
+    if text < MIN_TEXT_BYTES {
+        return 0;
+    }
+    // The trainer counts at most one pair for each byte of the sample, in a hash table that is up
+    // to three quarters full and takes 9 bytes a slot. While that table grows, the half-sized one
+    // is alive too.
+    let pairs = (sample_bytes(text) * 4 / 3).next_power_of_two() * 9 * 3 / 2;
+    let training = TRAINING_BYTES + pairs + MAX_FRAGMENTS * size_of::<&[u8]>();
+    // Parsing starts after training has freed its memory, so only the larger of them counts.
+    training.max(2 * size_of::<Matcher>() + parser::SCRATCH_BYTES + max_codes(text) * 2)
+}
+
+/// The fragments of strings to train on, in the form that the `onpair` crate reads.
+struct TrainingSample<'a> {
+    parts: Vec<&'a [u8]>,
+    bytes: usize,
+}
+
+impl Rows for TrainingSample<'_> {
+    fn num_rows(&self) -> usize {
+        self.parts.len()
+    }
+
+    fn total_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn row(&self, index: usize) -> &[u8] {
+        self.parts[index]
+    }
+}
+
+/// A set of tokens, ready to encode with.
+struct TrainedTokens {
+    matcher: Box<Matcher>,
+    /// The tokens as they are stored.
+    table: Bytes,
+    /// Whether `table` is the column's shared table. If not, each segment stores its own copy.
+    is_shared: bool,
+    /// The codes for each byte of the segment that the tokens were trained on, against which drift
+    /// is measured. It is infinite until that segment has been parsed.
+    codes_per_byte: f64,
+}
+
+impl TrainedTokens {
+    /// Trains tokens on fragments taken evenly from all of `strings`, which have `text` bytes.
+    fn new(strings: PickedStrings, text: usize) -> Self {
+        let wanted = sample_bytes(text);
+        let mut sample = TrainingSample { parts: Vec::new(), bytes: 0 };
+        let mut seen = 0;
+        for part in strings.iter().flat_map(|string| string.chunks(FRAGMENT_BYTES)) {
+            // Take a fragment whenever the sample is behind: when it has a smaller share of its
+            // bytes, and of its fragments, than the share of the text that has been seen.
+            let behind = sample.bytes * text <= seen * wanted;
+            if behind && sample.parts.len() * text <= seen * (MAX_FRAGMENTS - 1) {
+                sample.parts.push(part);
+                sample.bytes += part.len();
+            }
+            seen += part.len();
+        }
+        let token_count = (sample.bytes / SAMPLE_BYTES_PER_TOKEN).max(1);
+        let bits = token_count.ilog2().clamp(MIN_CODE_BITS, CODE_BITS) as u8;
+        let config = Config {
+            max_dict_bits: bits.try_into().expect("9 to 12 bits are allowed"),
+            threshold: Threshold::new(1.0).expect("the whole sample is a valid share of it"),
+            // A fixed seed, so that equal input gives equal bytes.
+            seed: Some(0),
+        };
+        let found = Parser::train_rows(&sample, config).dict;
+        let token = |[from, to]: &[u32; 2]| &found.bytes()[*from as usize..*to as usize];
+        let tokens: Vec<&[u8]> = found.offsets().array_windows().map(token).collect();
+        let table = write_tokens(&tokens).into_boxed_slice().into();
+        Self {
+            matcher: Matcher::new(&tokens),
+            table,
+            is_shared: false,
+            codes_per_byte: f64::INFINITY,
+        }
+    }
+
+    /// Turns `strings` into codes. Returns `None` if the text does not shrink, or has drifted.
+    fn parse(&self, strings: PickedStrings, text: usize) -> Option<ParsedCodes> {
+        let limit = max_codes(text).min((self.codes_per_byte * MAX_DRIFT * text as f64) as usize);
+        parser::parse(&self.matcher, strings.iter(), limit)
+    }
+
+    /// Lays out the encoded list. `bytes` has each string's length in bytes.
+    fn write(&self, parsed: ParsedCodes, bytes: &[i64], options: StringOptions) -> Vec<u8> {
+        // The parser skips empty strings, so they take no item of `ends`.
+        let mut ends = parsed.ends.into_iter();
+        let mut before = 0;
+        let count = |&bytes: &i64| {
+            let end = if bytes == 0 { before } else { ends.next().expect("each string has one") };
+            i64::from(end - std::mem::replace(&mut before, end))
+        };
+        let mut out = Encoding::OnPair.start();
+        put_length_prefixed(&mut out, if self.is_shared { &[] } else { &self.table });
+        put_bytes(&mut out, &lengths::encode(bytes.iter().map(count).collect(), options.search));
+        // The codes are just bit-packed, with no search for a better encoding.
+        put_bytes(&mut out, &BlockFrames::of(&parsed.codes).encode(&parsed.codes));
+        out
+    }
+}
+
+/// What one column's encoder remembers of OnPair from segment to segment.
+#[derive(Default)]
+pub struct OnPairEncoder {
+    /// The tokens to try first on the next segment.
+    kept: Option<TrainedTokens>,
+    /// For how many more segments OnPair is not tried.
+    segments_to_skip: u8,
+}
+
+impl OnPairEncoder {
+    /// Encodes `strings`, which have these `lengths`, and returns them with the shared table that
+    /// they refer to, if any.
+    ///
+    /// Returns `None` unless they shrink, and come to less than `to_beat` bytes.
+    pub(crate) fn encode(
+        &mut self,
+        strings: PickedStrings,
+        lengths: &[i64],
+        to_beat: usize,
+        options: StringOptions,
+    ) -> Option<(Vec<u8>, Option<Bytes>)> {
+        let text = lengths.iter().sum::<i64>() as usize;
+        // At best every token is of the longest kind, and every code of the shortest. Packed codes
+        // can be shorter still, but only for text that a dictionary suits better.
+        let fewest_codes = lengths.iter().map(|&len| (len as usize).div_ceil(MAX_TOKEN_SIZE));
+        let least_bytes = || fewest_codes.sum::<usize>() * MIN_CODE_BITS as usize / 8;
+        if !options.may_train || text < MIN_TEXT_BYTES || least_bytes() >= to_beat.min(text) {
+            return None;
+        }
+        if self.segments_to_skip > 0 {
+            self.segments_to_skip -= 1;
+            return None;
+        }
+        let keep = options.more_segments && text >= MIN_TEXT_BYTES_TO_KEEP;
+        let kept = self.kept.take().and_then(|kept| Some((kept.parse(strings, text)?, kept)));
+        let is_reused = kept.is_some();
+        // A new shared table is not among the segment's bytes, but the segment must pay for it.
+        let mut new_table_bytes = 0;
+        // Back off, unless the end of this function is reached.
+        self.segments_to_skip = BACKOFF_SEGMENTS;
+        let (parsed, trained) = kept.or_else(|| {
+            let mut fresh = TrainedTokens::new(strings, text);
+            let parsed = fresh.parse(strings, text)?;
+            fresh.codes_per_byte = parsed.codes.len() as f64 / text as f64;
+            fresh.is_shared = keep && options.may_share;
+            new_table_bytes = if fresh.is_shared { fresh.table.len() } else { 0 };
+            Some((parsed, fresh))
+        })?;
+        let bytes = trained.write(parsed, lengths, options);
+        // Packed lengths would take the text, and about half a byte for each length.
+        if bytes.len() + new_table_bytes >= to_beat.min(text + lengths.len() / 2) {
+            return None;
+        }
+        let table = trained.is_shared.then(|| trained.table.clone());
+        self.segments_to_skip = 0;
+        self.kept = (keep || is_reused && options.more_segments).then_some(trained);
+        Some((bytes, table))
+    }
+
+    /// Returns the heap that is kept between segments.
+    pub fn heap_bytes(&self) -> usize {
+        self.kept
+            .as_ref()
+            .map_or(0, |kept| size_of::<Matcher>() + kept.table.len() + TABLE_HANDLE_BYTES)
+    }
+}
