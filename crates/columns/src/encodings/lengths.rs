@@ -4,7 +4,7 @@
 //! are small and often equal, so they encode far better than offsets do.
 //!
 //! ```text
-//! ints      the length of each row; a null row counts as 0, whatever is stored for it
+//! ints      the length of each row; a null string counts as 0, whatever is stored for it
 //! ```
 //!
 //! An offset is the sum of all the lengths before it. To avoid summing from the first row on every

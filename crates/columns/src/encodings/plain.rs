@@ -6,7 +6,7 @@
 //! ```text
 //! array:    count     rows
 //!           count     Arrow's offset into the buffers
-//!           count     nulls; unless zero, the bit at which the bitmap starts (count) and its buffer
+//!           count     nulls; unless 0, the bit at which the bitmap starts (count) and its buffer
 //!           count     buffers, and then each buffer
 //!           array     for each child that the type has
 //! buffer:   count     bytes

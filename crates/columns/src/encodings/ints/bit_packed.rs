@@ -146,8 +146,8 @@ fn write_full_block<W: Word>(
 
 /// Appends the offsets of a short block from `base`, as a stream of bits, lowest first.
 fn write_short_block(values: &[impl Copy + Into<i64>], base: i64, width: usize, out: &mut Vec<u8>) {
-    // The low `bits` bits of `pending` are yet to be written. They are fewer than 64 between values,
-    // so another value always fits.
+    // The low `bits` bits of `pending` are yet to be written. They are fewer than 64 between
+    // values, so another value always fits.
     let mut pending = 0u128;
     let mut bits = 0;
     for &value in values {
@@ -207,10 +207,8 @@ impl BitPackedReader {
             // Each block fetches its own length, one distance ahead. The first also fetches
             // everything up to there.
             let from = if start == 0 { 0 } else { PREFETCH_DISTANCE_BYTES };
-            prefetch(
-                &packed
-                    [from.min(packed.len())..(PREFETCH_DISTANCE_BYTES + bytes).min(packed.len())],
-            );
+            let to = PREFETCH_DISTANCE_BYTES + bytes;
+            prefetch(&packed[from.min(packed.len())..to.min(packed.len())]);
         }
         PackedBlock { base, width, packed, is_full: row / BLOCK < self.len / BLOCK }
     }
@@ -225,7 +223,9 @@ impl BitPackedReader {
             if block.width == 0 {
                 out.fill(base);
             } else if block.is_full && out.len() > FEW_NEIGHBOURS {
-                with_word_type!(block.width, W => block.unpack_range(first, out, move |it: W| value(widen(it))));
+                with_word_type!(block.width, W => {
+                    block.unpack_range(first, out, move |it: W| value(widen(it)));
+                });
             } else {
                 block.unpack_at(first.., out, value);
             }
@@ -277,7 +277,8 @@ impl IntReader for BitPackedReader {
             Overlap::Offsets(low, high) if block.is_full => with_word_type!(block.width, W => {
                 // This is `Interval::contains`, in the block's own narrow words.
                 let (low, span) = (W::truncate(low), W::truncate(high.wrapping_sub(low)));
-                block.unpack_range(start % BLOCK, flags, move |it: W| u8::from(it.minus(low) <= span));
+                let passes = move |it: W| u8::from(it.minus(low) <= span);
+                block.unpack_range(start % BLOCK, flags, passes);
             }),
             Overlap::Offsets(..) => decode_and_compare(self, start, interval, flags),
         }

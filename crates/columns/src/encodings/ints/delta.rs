@@ -26,7 +26,7 @@ use crate::wire::Cursor;
 pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let values = list.values;
     let steps = Sample::of(values.len() - 1, |row| values[row + 1].wrapping_sub(values[row]));
-    // An unusual step can go either way across the list's range, so it takes a bit more than a
+    // An unusual step can go either way across the list's range, so it takes one bit more than a
     // value does.
     let bits = steps.best_window(list.packed_bits + 1.).bits + SUM_PENALTY;
     Candidate::new(bits, || Some(encode(values, list.search)))

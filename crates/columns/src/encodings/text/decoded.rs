@@ -20,7 +20,8 @@ pub const PADDING: usize = 32;
 
 /// For each length from 0 to 16, a mask that keeps that many low bytes of a `u128`.
 pub const LOW_BYTES: [u128; 17] = {
-    let (mut masks, mut len) = ([0; 17], 1);
+    let mut masks = [0; 17];
+    let mut len = 1;
     while len <= 16 {
         masks[len] = u128::MAX >> (128 - 8 * len);
         len += 1;
@@ -57,7 +58,8 @@ impl View {
 /// A short string's mask clears the bytes past its end. A long string's clears the buffer index,
 /// since there is only buffer 0.
 const VIEW_MASKS: [[u32; 4]; MIN_OUT_OF_LINE_LEN + 1] = {
-    let (mut masks, mut len) = ([[!0, !0, 0, !0]; MIN_OUT_OF_LINE_LEN + 1], 0);
+    let mut masks = [[!0, !0, 0, !0]; MIN_OUT_OF_LINE_LEN + 1];
+    let mut len = 0;
     while len < MIN_OUT_OF_LINE_LEN {
         let text = LOW_BYTES[len];
         masks[len] = [!0, text as u32, (text >> 32) as u32, (text >> 64) as u32];

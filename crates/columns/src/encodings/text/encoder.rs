@@ -153,10 +153,8 @@ fn sample_has_repeats(strings: &StringRows) -> bool {
     // A row that was drawn twice must not count as a repeat.
     rows.sort_unstable();
     rows.dedup();
-    DistinctValues::of(rows.len(), rows.len() - MIN_SAMPLE_REPEATS, None, |at| {
-        strings.get(rows[at])
-    })
-    .is_some()
+    let max_distinct = rows.len() - MIN_SAMPLE_REPEATS;
+    DistinctValues::of(rows.len(), max_distinct, None, |at| strings.get(rows[at])).is_some()
 }
 
 /// Encodes `strings`, which have these `lengths`, as OnPair or packed lengths, whichever is
