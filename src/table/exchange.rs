@@ -18,7 +18,7 @@ use super::pinned_columns::stored_column;
 use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
 use crate::cache::{ImportedSegment, invalid_stream, quoted};
 use crate::error::Result;
-use forebay_columns::{Decoder, StoredColumn, least_above_negative_nans};
+use forebay_columns::{Decoder, TrustedColumn, least_above_negative_nans};
 
 /// A column can account for its own chunk and for that of its shared table.
 const MAX_CHUNKS_PER_COLUMN: usize = 2;
@@ -68,7 +68,7 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
 
         local_notes.add_encoding(validated.encoding);
         if notes.statistics(column, data_type).is_some_and(|it| it.has_negative_nan(data_type))
-            && let Some(key) = find_float_minimum(data_type, segment.rows, stored)?
+            && let Some(key) = find_float_minimum(&validated.column)?
         {
             float_minimums.push(FloatMinimum { column: column as u64, key });
         }
@@ -77,15 +77,12 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
 }
 
 /// Decodes a float column that has passed validation, to find the key of its [`FloatMinimum`].
-fn find_float_minimum(
-    data_type: &DataType,
-    rows: usize,
-    stored: StoredColumn,
-) -> Result<Option<i64>> {
+fn find_float_minimum(column: &TrustedColumn) -> Result<Option<i64>> {
     /// The decoded rows are not charged to the budget, so take few at a time.
     const ROWS_PER_STEP: usize = 4096;
 
-    let decoder = Decoder::open(data_type, rows, stored)?;
+    let rows = column.rows();
+    let decoder = Decoder::open(column)?;
     let mut least = None;
     for start in (0..rows).step_by(ROWS_PER_STEP) {
         let floats = decoder.read(start..rows.min(start + ROWS_PER_STEP))?;

@@ -10,6 +10,11 @@
 //!   are a loan of the chunk if the quota allows (`loan.rs`), and a copy on the heap if not.
 //!
 //! Nothing here loads a chunk. Only the charge for such a copy can block.
+//!
+//! This is the one place where a table vouches for stored bytes, so that they are decoded without
+//! validation (S7 in `SAFETY.md`).
+
+#![allow(unsafe_code)]
 
 use super::loan::PinLender;
 use super::location::ColumnLocation;
@@ -19,7 +24,7 @@ use crate::cache::Segment;
 use crate::error::Result;
 use crate::pool::Pin;
 use bytes::Bytes;
-use forebay_columns::{Decoder, StoredColumn, aligned_copy, is_plain};
+use forebay_columns::{Decoder, StoredColumn, TrustedColumn, aligned_copy, is_plain};
 use std::sync::Arc;
 
 /// The indexes of the chunks that must be pinned to open a column: its own, its base's, and those
@@ -95,7 +100,8 @@ impl PinnedColumns {
         Self { segment, chunk_indexes, loans: vec![None; pins.len()], pins, lender }
     }
 
-    /// Opens a column of a table that has these `fields`. All its [`chunks_needed`] must be pinned.
+    /// Opens a column. `fields` must be those of the segment's own table, and all the column's
+    /// [`chunks_needed`] must be pinned.
     ///
     /// If the column has to be copied to the heap, `charge_copy` is called first with its size. The
     /// decoder's own heap is for the caller to charge.
@@ -128,6 +134,11 @@ impl PinnedColumns {
             stored_column(column, fields, self.segment.chunks.len(), location_of, pin_of)
                 .expect("the segment is valid, and the column's chunks are pinned")
         };
-        Ok(Decoder::open(fields[column].data_type(), self.segment.rows, stored)?)
+        let data_type = fields[column].data_type();
+        // SAFETY: the table's writer staged and encoded this column, with an encoder of its own, or
+        // an import validated it, for these fields and this row count. Those and its location have
+        // stayed in memory, and its chunks are sealed, and checksummed if they were on disk (S7).
+        let trusted = unsafe { TrustedColumn::new_unchecked(data_type, self.segment.rows, stored) };
+        Ok(Decoder::open(&trusted)?)
     }
 }

@@ -27,6 +27,7 @@ use super::numbers::{self, IntSource};
 use super::pushdown::PassingCodesCache;
 use super::selection::Selection;
 use super::strings::StringLayout;
+use super::trusted::TrustedColumn;
 use super::wire::{Cursor, Trust, corrupt};
 use super::{nested, unchecked};
 use crate::error::{Error, ErrorKind, Result};
@@ -65,25 +66,18 @@ pub(super) enum ValueReader {
 }
 
 impl Decoder {
-    /// Opens a column of `rows` rows, by reading its headers, nulls and tables.
-    ///
-    /// **The bytes are trusted.** They must be what an encoder made for this type and row count, or
-    /// have passed [`validate`](crate::validate) for them. Headers are checked, but offsets, codes
-    /// and text are not; see [Trust](crate#trust).
+    /// Opens a column, by reading its headers, nulls and tables.
     ///
     /// # Errors
     ///
     /// - [`ErrorKind::InvalidInput`] if the column [is plain](is_plain) and not 64-byte aligned.
     /// - [`ErrorKind::Corrupt`] if a header is damaged, or does not suit the type.
-    pub fn open(
-        data_type: &DataType,
-        rows: usize,
-        stored: impl Into<StoredColumn>,
-    ) -> Result<Self> {
-        Self::open_as(data_type, rows, &stored.into(), Trust::Known)
+    pub fn open(column: &TrustedColumn) -> Result<Self> {
+        Self::open_as(column.data_type(), column.rows(), column.stored(), Trust::Known)
     }
 
-    /// Opens a column. With [`Trust::Unknown`], every reader also checks its contents.
+    /// Opens a column. With [`Trust::Unknown`], every reader also checks its contents. With
+    /// [`Trust::Known`], the arguments must be those of a [`TrustedColumn`].
     pub(super) fn open_as(
         data_type: &DataType,
         rows: usize,

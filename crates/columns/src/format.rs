@@ -76,7 +76,8 @@ pub fn is_plain(bytes: &[u8]) -> bool {
     bytes.first() == Some(&(ValueKind::Plain as u8))
 }
 
-/// A column's bytes with all that they refer to, for a [`Decoder`](crate::Decoder) to open.
+/// A column's bytes with all that they refer to. They may be any bytes: to be decoded, they must
+/// become a [`TrustedColumn`](crate::TrustedColumn).
 #[derive(Clone)]
 pub struct StoredColumn {
     /// The [parts](EncodedColumn::parts) of the encoded column, end to end.

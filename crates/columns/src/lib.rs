@@ -16,9 +16,12 @@
 //! batches -> Staging -> an array per column -> Encoder -> EncodedColumn
 //!                                |                              | the caller stores the bytes
 //!                                v                              v
-//!                           Statistics                     StoredColumn -> Decoder -> arrays
-//!                                ^                                            ^
-//!                                +---------------- Predicate -----------------+
+//!                           Statistics                     StoredColumn
+//!                                ^                              | validated, or vouched for
+//!                                |                              v
+//!                                |                         TrustedColumn -> Decoder -> arrays
+//!                                |                                             ^
+//!                                +----------------- Predicate -----------------+
 //! ```
 //!
 //! 1. **Staging.** [`Staging`] copies rows out of their batches until there are enough for a
@@ -26,8 +29,9 @@
 //! 2. **Encoding.** An [`Encoder`] searches for the [encodings](Encoding) that make a column
 //!    smallest, and gives an [`EncodedColumn`]. A [`CrossColumnEncoder`] may then store some
 //!    columns against others. [`Statistics`] records each column's bounds.
-//! 3. **Decoding.** A [`Decoder`] opens the bytes, and reads any rows as an Arrow array. The bytes
-//!    record neither the type nor the row count, so the caller keeps those.
+//! 3. **Decoding.** The bytes record neither the type nor the row count, so the caller keeps
+//!    those. A [`TrustedColumn`] joins the three once they are [known to agree](#trust). A
+//!    [`Decoder`] opens that, and reads any rows as an Arrow array.
 //! 4. **Filtering.** A [`Predicate`] is first compared with the bounds, which may settle a whole
 //!    segment. Otherwise the decoder [tests](Decoder::test) the rows, without decoding them where
 //!    it can, and then decodes only those that passed.
@@ -40,7 +44,7 @@
 //! use arrow_schema::{DataType, Field};
 //! use forebay_columns::{
 //!     Decoder, Encoder, KeyRange, Predicate, RangeSet, SearchEffort, Staging, Statistics,
-//!     StoredColumn, aligned_copy,
+//!     StoredColumn, aligned_copy, validate,
 //! };
 //! use std::sync::Arc;
 //!
@@ -66,8 +70,9 @@
 //! let bytes = aligned_copy(&encoded.parts().collect::<Vec<_>>().concat());
 //! let stored = StoredColumn { bytes, table: encoded.table, base: None };
 //!
-//! // 3. Decode some rows.
-//! let mut decoder = Decoder::open(&data_type, rows, stored)?;
+//! // 3. Check the bytes, and decode some rows.
+//! let trusted = validate(&data_type, rows, &stored)?.column;
+//! let mut decoder = Decoder::open(&trusted)?;
 //! assert_eq!(*decoder.read(10..13)?, Int64Array::from(vec![10, 11, 12]));
 //!
 //! // 4. Filter by `id >= 9998`. The bounds do not settle that, so the rows are tested.
@@ -91,15 +96,16 @@
 //!
 //! # Trust
 //!
-//! For speed, this crate builds Arrow arrays without Arrow's validation. Two calls therefore rely
-//! on their caller, and can make an invalid array if it breaks their rule. Reading such an array is
-//! undefined behaviour.
+//! For speed, this crate builds Arrow arrays without Arrow's validation. Safe code still cannot
+//! make it build an invalid one. Staging checks the types and the ranges that it is given, and a
+//! [`Decoder`] opens only a [`TrustedColumn`], which comes from one of three calls:
 //!
-//! - [`Decoder::open`] must be given what an encoder made, or what [`validate`] has passed, for the
-//!   same type and row count.
-//! - [`Staging::push_spans`] must be given columns of the staged types.
+//! - [`TrustedColumn::encode`] encodes an array, and keeps the bytes.
+//! - [`validate`] checks bytes from anywhere, in a pass over their offsets, codes and text.
+//! - [`TrustedColumn::new_unchecked`] checks nothing, and is the crate's one `unsafe` function. It
+//!   is for a caller that stores the bytes itself, and knows that they come back unchanged.
 //!
-//! `forebay` keeps both rules, and exposes neither call. S7 in its `SAFETY.md` gives the argument.
+//! S7 in Forebay's `SAFETY.md` gives the argument.
 
 // To read the source, start at `format`, which describes the stored bytes, and then `encoder` and
 // `decoder`. Those hand a column to `numbers`, `strings` or `nested`, and so to `encodings`.
@@ -129,6 +135,7 @@ mod strings;
 mod test_alloc;
 #[cfg(test)]
 mod tests;
+mod trusted;
 mod unchecked;
 mod validation;
 mod wire;
@@ -153,6 +160,7 @@ pub use statistics::{Bounds, Statistics, StringPrefix, least_above_negative_nans
 pub use decoder::Decoder;
 pub use encodings::plain::{ALIGNMENT, array_handle_bytes};
 pub use format::{StoredColumn, aligned_copy, is_plain};
+pub use trusted::TrustedColumn;
 pub use validation::{ValidatedColumn, validate};
 
 // Filtering.

@@ -1,9 +1,10 @@
 //! Makes Arrow arrays without Arrow's validation, which reads every row.
 //!
 //! These functions trust their callers, and so are private to this crate. Staging copies whole
-//! values out of valid arrays of the same type. The decoder gives back what the encoder took from a
-//! valid array, or what validation has passed (S7 in `SAFETY.md`). The tests run Arrow's full
-//! validation on all that either makes.
+//! values out of valid arrays, whose types and ranges it has checked. The decoder opens only a
+//! [`TrustedColumn`](crate::TrustedColumn), and so gives back what the encoder took from a valid
+//! array, or what validation has passed (S7 in `SAFETY.md`). The tests run Arrow's full validation
+//! on all that either makes.
 
 #![allow(unsafe_code)]
 

@@ -1,21 +1,23 @@
 //! Checks a stored column that this process did not encode.
 //!
 //! The checks themselves are in each encoding's reader, next to the code that relies on them.
-//! Opening a column with [`Trust::Unknown`] turns them on. This module does that, and reports what
-//! it found.
+//! Opening a column with [`Trust::Unknown`](crate::wire::Trust::Unknown) turns them on. This module
+//! has [`TrustedColumn`] do that, and reports what was found.
 
 use arrow_schema::DataType;
 
-use super::decoder::{ColumnContent, Decoder, ValueReader};
+use super::decoder::{ColumnContent, ValueReader};
 use super::encodings::Encoding;
 use super::encodings::text::StringReader;
 use super::format::StoredColumn;
 use super::nested;
-use super::wire::Trust;
+use super::trusted::TrustedColumn;
 use crate::error::Result;
 
 /// What [`validate`] found out about a valid column.
-pub struct ValidatedColumn {
+pub struct ValidatedColumn<'a> {
+    /// The column, for a [`Decoder`](crate::Decoder) to open.
+    pub column: TrustedColumn<'a>,
     /// The same as [`EncodedColumn::encoding`](crate::EncodedColumn::encoding) was when it was
     /// encoded.
     pub encoding: Encoding,
@@ -24,8 +26,8 @@ pub struct ValidatedColumn {
     pub nulls: usize,
 }
 
-/// Checks all that a [`Decoder`] takes on [trust](crate#trust). If a column passes, it opens, and
-/// any of its rows read as a valid array.
+/// Checks all that a [`Decoder`](crate::Decoder) takes on [trust](crate#trust). If a column passes,
+/// it opens, and any of its rows read as a valid array.
 ///
 /// Numbers are not decoded, since any bits are a valid value of a numeric type. Nor is text whose
 /// tokens are all ASCII, which is certain to be UTF-8.
@@ -36,14 +38,19 @@ pub struct ValidatedColumn {
 ///   row count, or would take more memory to read than a segment may.
 /// - [`InvalidInput`](crate::ErrorKind::InvalidInput) if the column [is plain](crate::is_plain) and
 ///   not 64-byte aligned.
-pub fn validate(
-    data_type: &DataType,
+pub fn validate<'a>(
+    data_type: &'a DataType,
     rows: usize,
     stored: &StoredColumn,
-) -> Result<ValidatedColumn> {
-    let encoded = match Decoder::open_as(data_type, rows, stored, Trust::Unknown)?.content {
+) -> Result<ValidatedColumn<'a>> {
+    let (column, decoder) = TrustedColumn::check(data_type, rows, stored)?;
+    let encoded = match decoder.content {
         ColumnContent::Plain(array) => {
-            return Ok(ValidatedColumn { encoding: Encoding::Plain, nulls: array.null_count() });
+            return Ok(ValidatedColumn {
+                column,
+                encoding: Encoding::Plain,
+                nulls: array.null_count(),
+            });
         }
         ColumnContent::Encoded(encoded) => encoded,
     };
@@ -61,5 +68,5 @@ pub fn validate(
     let innermost = ints.and_then(|ints| ints.layers().last()).map(|layer| layer.encoding);
     let relation = innermost.filter(|it| matches!(it, Encoding::Difference | Encoding::Lookup));
     let nulls = encoded.valid.map_or(0, |valid| rows - valid.count());
-    Ok(ValidatedColumn { encoding: relation.unwrap_or(encoded.encoding), nulls })
+    Ok(ValidatedColumn { column, encoding: relation.unwrap_or(encoded.encoding), nulls })
 }

@@ -8,6 +8,11 @@
 //! Rows are staged as a table's writer stages them, so a slice stores only itself. Reading copies
 //! the block to the heap once, and the columns of the batch are slices of that copy. So the block
 //! can be freed, and the batch is the caller's.
+//!
+//! This is the one place where a buffer vouches for stored bytes, so that they are decoded without
+//! validation (S7 in `SAFETY.md`).
+
+#![allow(unsafe_code)]
 
 use super::{Batch, BatchFormat};
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
@@ -15,7 +20,8 @@ use crate::arrow::schema::SchemaRef;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::ChunkBuilder;
 use forebay_columns::{
-    ALIGNMENT, Decoder, EncodedColumn, Staging, aligned_copy, array_handle_bytes, check_batch,
+    ALIGNMENT, Decoder, EncodedColumn, Staging, TrustedColumn, aligned_copy, array_handle_bytes,
+    check_batch,
 };
 use std::ops::Range;
 
@@ -79,9 +85,13 @@ impl BatchFormat<SchemaRef> for RecordBatch {
         let mut start = 0;
         let ends = bytemuck::pod_collect_to_vec::<u8, usize>(ends);
         let columns = fields.iter().zip(ends).map(|(field, end)| {
-            let encoded = all_columns.slice(start..end);
+            let encoded = all_columns.slice(start..end).into();
             start = end.next_multiple_of(ALIGNMENT);
-            Decoder::open(field.data_type(), rows, encoded)?.read(0..rows)
+            // SAFETY: only the buffers can call this private trait. They give it what `write_block`
+            // made of staged rows, with the schema and the row count that they kept in memory. The
+            // block is sealed, and checksummed if it was on disk (S7).
+            let trusted = unsafe { TrustedColumn::new_unchecked(field.data_type(), rows, encoded) };
+            Decoder::open(&trusted)?.read(0..rows)
         });
         assemble(schema, columns.collect::<Result<_, _>>()?, rows)
     }

@@ -20,6 +20,7 @@ use super::fingerprint;
 use super::interner::Interner;
 use super::spans;
 use super::stage::ArrayStage;
+use crate::conformity::can_read_as;
 use crate::encodings::plain::array_handle_bytes;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fields::child_fields;
@@ -98,9 +99,17 @@ impl Categories {
     /// Finds out how `theirs` relates to this list.
     ///
     /// It takes time in proportion to both lists, and as much heap unless theirs is a prefix of
-    /// ours.
+    /// ours. It fails if their values have another type.
     pub(super) fn compare(&self, theirs: &dyn Array) -> Result<DictionaryMatch> {
         let ours = self.values.as_ref();
+        // Every merge follows a plan from here, and copies their values as our type (S7 in
+        // `SAFETY.md`).
+        let found = theirs.data_type();
+        let wanted = ours.data_type();
+        if found != wanted && !can_read_as(found, wanted) {
+            let message = format!("an ordered dictionary's values are {found}, not {wanted}");
+            return Err(Error::new(ErrorKind::TypeMismatch, message));
+        }
         if theirs.len() <= ours.len() && same_values(&ours.slice(0, theirs.len()), theirs) {
             return Ok(DictionaryMatch::Prefix);
         }

@@ -90,6 +90,11 @@ impl DictionaryOrders {
     /// - [`ErrorKind::InvalidInput`] if a dictionary does not make a single order with those before
     ///   it.
     /// - [`ErrorKind::TooLarge`] if together they have more values than their keys can reach.
+    /// - [`ErrorKind::TypeMismatch`] if a dictionary's values have another type than those before.
+    ///
+    /// # Panics
+    ///
+    /// It may panic if a column differs from its field's type in another way.
     pub fn prepare<'a>(&self, column_at: impl Fn(usize) -> &'a ArrayRef) -> Result<OrderChanges> {
         let mut found = Vec::new();
         for (position, field) in &self.columns {
@@ -179,7 +184,7 @@ fn key_capacity(key_type: &DataType) -> usize {
 fn too_many_values(column_name: &str) -> Error {
     let message = format!(
         "the ordered dictionaries of {column_name:?} have more values together than its keys can \
-         key_capacity. Give it a wider type of key."
+         reach. Give it a wider type of key."
     );
     Error::new(ErrorKind::TooLarge, message)
 }

@@ -8,7 +8,8 @@
 //!
 //! The caller has a memory budget, so every stage can say how much it would grow before it copies
 //! anything. Staging also makes arrays without Arrow's validation, which is sound only if each
-//! stage is given arrays of its own type (S7 in `SAFETY.md`).
+//! stage is given arrays of its own type, and spans that lie within them. Every push checks both
+//! (S7 in `SAFETY.md`).
 
 mod buffers;
 mod categories;
@@ -169,39 +170,51 @@ impl Staging {
     ///
     /// # Errors
     ///
-    /// These change nothing:
-    ///
-    /// - [`ErrorKind::TypeMismatch`] if the columns do not have the staged types.
-    /// - [`ErrorKind::InvalidInput`] if `rows` ends beyond a column.
-    ///
-    /// Those of [`push_spans`](Self::push_spans) discard all that was staged.
+    /// Those of [`push_spans`](Self::push_spans), except that `rows` may be empty.
     pub fn push(&mut self, columns: &[ArrayRef], rows: Range<usize>) -> Result<()> {
-        self.check(columns, &rows)?;
-        if rows.is_empty() { Ok(()) } else { self.push_spans(columns, slice::from_ref(&rows)) }
+        if rows.is_empty() {
+            return self.check(columns, &rows);
+        }
+        self.push_spans(columns, slice::from_ref(&rows))
     }
 
     /// An upper bound on what [`push_spans`](Self::push_spans) would add to the heap. `None` if the
     /// rows cannot join the staged ones, because an offset or a key would overflow, or an ordered
     /// dictionary cannot merge.
+    ///
+    /// # Panics
+    ///
+    /// It may panic if `push_spans` would refuse the columns' types or the ranges.
     pub fn cost_of_spans(&self, columns: &[ArrayRef], spans: &Spans) -> Option<usize> {
         let cost = self.cost(columns, spans);
         (!cost.overflows).then_some(cost.heap)
     }
 
-    /// Copies scattered rows. There must be at least one range, and the ranges must ascend, lie
-    /// within the columns, and be neither empty nor overlapping.
-    ///
-    /// This does not check the columns' types. The caller must have done so, as
-    /// [`check_batch`](crate::check_batch) does (see [Trust](crate#trust)).
+    /// Copies scattered rows.
     ///
     /// # Errors
     ///
-    /// Each of these discards all that was staged:
+    /// These change nothing:
+    ///
+    /// - [`ErrorKind::TypeMismatch`] if the columns do not have the staged types.
+    /// - [`ErrorKind::InvalidInput`] if a range is empty, starts before the end of the one before
+    ///   it, or ends beyond a column.
+    ///
+    /// These discard all that was staged:
     ///
     /// - [`ErrorKind::TooLarge`] if an offset, a key or a run end would overflow its type.
     /// - [`ErrorKind::InvalidInput`] if an ordered dictionary cannot merge with the staged one.
     /// - [`ErrorKind::TypeMismatch`] if a union's child does not have the type of its field.
     pub fn push_spans(&mut self, columns: &[ArrayRef], spans: &Spans) -> Result<()> {
+        let Some(added_rows) = spans::checked_count(spans) else {
+            let message = "ranges of rows must ascend, and be neither empty nor overlapping";
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        };
+        // The spans ascend, so they are all within the columns if the last one is.
+        self.check(columns, spans.last().unwrap_or(&(0..0)))?;
+        if added_rows == 0 {
+            return Ok(());
+        }
         // The stages are moved out while they change. If an append panics they are dropped, so
         // columns of unequal lengths can never be taken.
         let mut stages = mem::take(&mut self.columns);
@@ -212,7 +225,7 @@ impl Staging {
             }
         }
         self.columns = stages;
-        self.rows += spans::count(spans);
+        self.rows += added_rows;
         self.measure();
         self.row_bytes = Some(self.held.bytes.div_ceil(self.rows));
         Ok(())
@@ -257,7 +270,7 @@ impl Iterator for StagedColumns {
     type Item = Result<ArrayRef>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.0.next()?.finish().map(make_array))
+        Some(self.0.next()?.finish_column().map(make_array))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

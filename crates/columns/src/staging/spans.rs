@@ -13,6 +13,20 @@ pub(super) fn count(spans: &Spans) -> usize {
     spans.iter().map(Range::len).sum()
 }
 
+/// The number of rows in all the ranges, or `None` unless they are valid [`Spans`].
+pub(super) fn checked_count(ranges: &[Range<usize>]) -> Option<usize> {
+    let mut count = 0;
+    let mut previous_end = 0;
+    for range in ranges {
+        if range.start < previous_end || range.is_empty() {
+            return None;
+        }
+        count += range.len();
+        previous_end = range.end;
+    }
+    Some(count)
+}
+
 /// Each row of the spans, in order.
 pub(super) fn rows(spans: &Spans) -> impl Iterator<Item = usize> {
     spans.iter().cloned().flatten()

@@ -7,7 +7,7 @@
 use arrow_array::types::{Int16Type, Int32Type, Int64Type};
 use arrow_array::{Array, downcast_integer};
 use arrow_data::{ArrayData, ArrayDataBuilder};
-use arrow_schema::{DataType, Field};
+use arrow_schema::{ArrowError, DataType, Field};
 
 use super::buffers::{StagedSize, StagingBitmap};
 use super::dictionary::DictionaryStage;
@@ -136,6 +136,22 @@ impl ArrayStage {
         // practice, so aligning seldom copies.
         Ok(unchecked::assemble(self.values.finish(parts)?.align_buffers(true)))
     }
+
+    /// Makes the array of a whole column, whose type came from the caller and may be malformed.
+    ///
+    /// If the stage has rows, a valid array has had its type. If it has none, Arrow's validation
+    /// checks the type, and has no rows to read.
+    pub(super) fn finish_column(self) -> Result<ArrayData> {
+        let data = self.finish()?;
+        if data.is_empty() {
+            data.validate_full().map_err(malformed_type)?;
+        }
+        Ok(data)
+    }
+}
+
+fn malformed_type(cause: ArrowError) -> Error {
+    Error::new(ErrorKind::InvalidInput, format!("a column's type is malformed: {cause}"))
 }
 
 /// The size of some stages, including the slice that holds them.
@@ -198,9 +214,6 @@ impl ValueStage for EmptyStage {
 
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
         // Validate here, so that a malformed type never reaches the unchecked build.
-        let data = parts.build().map_err(|cause| {
-            Error::new(ErrorKind::InvalidInput, format!("a column's type is malformed: {cause}"))
-        })?;
-        Ok(data.into_builder())
+        Ok(parts.build().map_err(malformed_type)?.into_builder())
     }
 }

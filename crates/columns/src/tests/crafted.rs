@@ -51,7 +51,7 @@ fn a_shared_table_serves_a_base_and_never_a_dictionarys_codes() {
         StoredColumn { table: Some(aligned([&seven[..]])), ..aligned([&encoded[..]]).into() };
     let above = aligned([&[1, 0, 13, 0][..], &constant(1)]);
     let stored = StoredColumn { base: Some(Box::new((DataType::Int64, base))), ..above.into() };
-    let read = Decoder::open(&DataType::Int64, 1, stored).unwrap().read(0..1).unwrap();
+    let read = open_unchecked(&DataType::Int64, 1, stored).unwrap().read(0..1).unwrap();
     assert_eq!(read.as_primitive::<Int64Type>().values(), &[8]);
 
     let twice = [&[1, 0], &shared[..], &shared, &constant(0)].concat();

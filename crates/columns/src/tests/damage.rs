@@ -17,7 +17,7 @@ fn a_column_of_the_wrong_length_is_corrupt() {
             aligned(encode(&random_array(&mut rng, &data_type, len), Layout::Compact).parts());
         let cuts = (0..whole.len().min(24)).chain([rng.usize(..whole.len()), whole.len() - 1]);
         for encoded in cuts.map(|cut| whole.slice(..cut)).chain([aligned([&whole[..], &[0]])]) {
-            let error = Decoder::open(&data_type, len, encoded).err().unwrap();
+            let error = open_unchecked(&data_type, len, encoded).err().unwrap();
             assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
         }
     }
@@ -39,7 +39,7 @@ fn impossible_headers_are_corrupt() {
         (&chain, "too deeply"),
     ];
     for (encoded, cause) in cases {
-        let error = Decoder::open(&DataType::Int32, 1, aligned([encoded])).err().unwrap();
+        let error = open_unchecked(&DataType::Int32, 1, aligned([encoded])).err().unwrap();
         assert_eq!(error.kind(), ErrorKind::Corrupt);
         assert!(error.to_string().contains(cause), "{error}");
     }
@@ -82,11 +82,13 @@ fn survivors(rng: &mut Rng, array: &ArrayRef, layout: Layout, rounds: usize) -> 
     let whole = aligned(encode(array, layout).parts());
     let survives = |_: &usize| {
         let encoded = StoredColumn::from(mutated(rng, &whole));
-        if let Err(error) = validate(data_type, rows, &encoded) {
-            assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
-            return false;
-        }
-        let decoder = Decoder::open(data_type, rows, encoded).unwrap();
+        let decoder = match validate(data_type, rows, &encoded) {
+            Ok(valid) => Decoder::open(&valid.column).unwrap(),
+            Err(error) => {
+                assert_eq!(error.kind(), ErrorKind::Corrupt, "{error}");
+                return false;
+            }
+        };
         let cut = rng.usize(..=rows);
         for range in [cut..rows, 0..cut] {
             let found = decoder.read(range.clone()).unwrap();

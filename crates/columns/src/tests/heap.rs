@@ -28,7 +28,7 @@ pub(super) fn assert_within_bounds(array: &ArrayRef, effort: Option<SearchEffort
 
     // The first clone of a `Bytes` moves its count to the heap.
     let shared = encoded.clone();
-    let (decoder, usage) = measure(|| Decoder::open(array.data_type(), array.len(), shared));
+    let (decoder, usage) = measure(|| open_unchecked(array.data_type(), array.len(), shared));
     assert!(usage.kept <= decoder.unwrap().heap_bytes() as isize, "{}", array.data_type());
 }
 

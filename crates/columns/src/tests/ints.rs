@@ -143,8 +143,8 @@ fn every_shape_is_refused_or_read_once_changed() {
         let whole = stored_form(&encode(&array, Layout::Compact)).bytes;
         for _ in 0..30 {
             let encoded = StoredColumn::from(damage::mutated(&mut rng, &whole));
-            if validate(array.data_type(), array.len(), &encoded).is_ok() {
-                let decoder = Decoder::open(array.data_type(), array.len(), encoded).unwrap();
+            if let Ok(valid) = validate(array.data_type(), array.len(), &encoded) {
+                let decoder = Decoder::open(&valid.column).unwrap();
                 let found = decoder.read(0..array.len()).unwrap();
                 assert_reads(&mut rng, &decoder, &found);
                 passed += 1;

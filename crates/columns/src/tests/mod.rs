@@ -15,6 +15,7 @@ mod round_trips;
 mod segments;
 mod sharing;
 mod sizes;
+mod trust;
 
 use std::slice;
 use std::sync::Arc;
@@ -105,7 +106,16 @@ fn stored_form(encoded: &EncodedColumn) -> StoredColumn {
 fn open_stored(array: &ArrayRef, encoded: &EncodedColumn, stored: StoredColumn) -> Decoder {
     let valid = validate(array.data_type(), array.len(), &stored).unwrap();
     assert_eq!((valid.encoding, valid.nulls), (encoded.encoding, array.null_count()));
-    Decoder::open(array.data_type(), array.len(), stored).unwrap()
+    Decoder::open(&valid.column).unwrap()
+}
+
+/// Opens bytes as [`Decoder::open`] does, but with no proof that they are valid.
+fn open_unchecked(
+    data_type: &DataType,
+    rows: usize,
+    stored: impl Into<StoredColumn>,
+) -> crate::Result<Decoder> {
+    Decoder::open_as(data_type, rows, &stored.into(), Trust::Known)
 }
 
 fn open(array: &ArrayRef, encoded: &EncodedColumn) -> Decoder {

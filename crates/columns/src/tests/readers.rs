@@ -44,7 +44,7 @@ fn a_decoder_reports_little_more_heap_than_it_keeps() {
         let stored = stored_form(&encoded).clone();
         let (decoder, usage) = measure(|| {
             let mut decoder =
-                Decoder::open(array.data_type(), array.len(), stored.clone()).unwrap();
+                open_unchecked(array.data_type(), array.len(), stored.clone()).unwrap();
             let untested = decoder.heap_bytes();
             decoder.test(&test, 0..array.len(), None).unwrap();
             assert!(encoding != Encoding::Dictionary || decoder.heap_bytes() > untested);
@@ -61,7 +61,7 @@ fn a_base_counts_in_the_heap_of_the_column_that_is_stored_against_it() {
     let base = aligned([&[1, 0, 2][..], &[0, 0].repeat(64)]).into();
     let encoded = aligned([&[1, 0, 13, 0, 1, 0][..]]);
     let stored = StoredColumn { base: Some(Box::new((DataType::Int64, base))), ..encoded.into() };
-    let (decoder, usage) = measure(|| Decoder::open(&DataType::Int64, 1 << 16, stored.clone()));
+    let (decoder, usage) = measure(|| open_unchecked(&DataType::Int64, 1 << 16, stored.clone()));
     assert!((usage.kept as usize..8192).contains(&decoder.unwrap().heap_bytes()));
 }
 
@@ -70,7 +70,7 @@ fn many_children_are_reported() {
     let fields = (0..200).map(|at| Field::new(at.to_string(), DataType::Int64, true));
     let encoded = aligned([&[3, 0, 16][..], &[4, 1, 0, 1, 0].repeat(200)]);
     let data_type = DataType::Struct(fields.collect());
-    let (decoder, usage) = measure(|| Decoder::open(&data_type, 1, encoded.clone()));
+    let (decoder, usage) = measure(|| open_unchecked(&data_type, 1, encoded.clone()));
     assert!((usage.kept as usize..200 * 1500).contains(&decoder.unwrap().heap_bytes()));
 }
 

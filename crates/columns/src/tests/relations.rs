@@ -146,8 +146,8 @@ fn a_changed_column_or_base_is_refused_or_reads_as_valid_arrays() {
             let base = &mut stored.base.as_mut().unwrap().1;
             let changed = if round % 2 == 0 { &mut stored.bytes } else { &mut base.bytes };
             *changed = damage::mutated(&mut rng, changed);
-            if validate(columns[column].data_type(), ROWS, &stored).is_ok() {
-                let decoder = Decoder::open(columns[column].data_type(), ROWS, stored).unwrap();
+            if let Ok(valid) = validate(columns[column].data_type(), ROWS, &stored) {
+                let decoder = Decoder::open(&valid.column).unwrap();
                 decoder.read(0..ROWS).unwrap().to_data().validate_full().unwrap();
                 passed += 1;
             }

@@ -123,7 +123,7 @@ fn only_plain_arrays_keep_their_column() {
     for array in [numbers, prose(&mut seeded(), 5000, 1)] {
         for layout in LAYOUTS {
             let encoded = aligned(encode(&array, layout).parts());
-            let decoder = Decoder::open(array.data_type(), 5000, encoded.clone()).unwrap();
+            let decoder = open_unchecked(array.data_type(), 5000, encoded.clone()).unwrap();
             let found = decoder.read(0..5000).unwrap().to_data();
             drop(decoder);
             let inside = encoded.as_ptr_range().contains(&found.buffers()[0].as_ptr());
