@@ -1,4 +1,7 @@
 //! The one error type.
+//!
+//! An [`Error`] has a kind for programs to match on, and a message for people that names the cause
+//! and, where there is one, the next move. A refusal of memory also carries its figures as fields.
 
 #[cfg(feature = "arrow")]
 use crate::arrow::schema::ArrowError;
@@ -80,16 +83,57 @@ impl ErrorKind {
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
-    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    shortage: Option<MemoryShortage>,
+}
+
+/// The figures of a request for memory that was refused; see [`Error::memory_shortage`].
+///
+/// Accounts are named by their [paths](crate::Account::path).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryShortage {
+    /// The account that asked.
+    pub account: String,
+    /// The bytes that it asked for.
+    pub requested: usize,
+    /// The account whose limit was in the way: the one that asked, or one above it.
+    pub limiting_account: String,
+    /// That limit, in bytes. It may be on the total, on a kind or on a tag.
+    pub limit: usize,
+    /// Up to four accounts that held the most under that limit, from the largest down.
+    pub largest_holders: Vec<MemoryHolder>,
+}
+
+/// One of the [largest holders](MemoryShortage::largest_holders) at a refusal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryHolder {
+    /// The account's path.
+    pub account: String,
+    /// What it held itself, without the accounts below it.
+    pub bytes: usize,
 }
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), source: None }))
+        Self(Arc::new(Details { kind, message: message.into(), source: None, shortage: None }))
+    }
+
+    pub(crate) fn with_shortage(mut self, shortage: MemoryShortage) -> Self {
+        Arc::make_mut(&mut self.0).shortage = Some(shortage);
+        self
+    }
+
+    /// The same error, with its kind, source and figures, in other words.
+    pub(crate) fn reworded(mut self, message: String) -> Self {
+        Arc::make_mut(&mut self.0).message = message;
+        self
     }
 
     /// A failed system call. `doing` completes "could not ...".
@@ -104,7 +148,7 @@ impl Error {
             _ => ErrorKind::Io,
         };
         let message = format!("could not {doing}: {cause}");
-        Self(Arc::new(Details { kind, message, source: Some(cause.into()) }))
+        Self(Arc::new(Details { kind, message, source: Some(Arc::new(cause)), shortage: None }))
     }
 
     /// Wraps the caller's own error, to return it from a function that Forebay calls. `?` does that
@@ -117,13 +161,36 @@ impl Error {
         Self(Arc::new(Details {
             kind: ErrorKind::External,
             message: cause.to_string(),
-            source: Some(cause),
+            source: Some(cause.into()),
+            shortage: None,
         }))
     }
 
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Who asked for how much, under which limit, and who held the most.
+    ///
+    /// Every [`OutOfMemory`](ErrorKind::OutOfMemory) error of a request for memory has these
+    /// figures, and so has a [`TooLarge`](ErrorKind::TooLarge) error of one that is above a limit.
+    ///
+    /// ```
+    /// use forebay::{MIB, Store};
+    ///
+    /// let store = Store::builder().memory(8 * MIB).build()?;
+    /// let _table = store.account().child("join").open()?.reserve(6 * MIB)?;
+    /// let error = store.account().child("sort").open()?.reserve(3 * MIB).unwrap_err();
+    ///
+    /// let shortage = error.memory_shortage().unwrap();
+    /// assert_eq!((&*shortage.account, shortage.requested), ("sort", 3 * MIB));
+    /// assert_eq!((&*shortage.limiting_account, shortage.limit), ("store", 8 * MIB));
+    /// assert_eq!(shortage.largest_holders[0].account, "join");
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn memory_shortage(&self) -> Option<&MemoryShortage> {
+        self.0.shortage.as_ref()
     }
 
     /// The system's or the caller's error behind this one. The message already includes its text.

@@ -69,12 +69,12 @@ mod telemetry;
 mod tracker;
 mod wire;
 
-pub use account::{Account, AccountBuilder, Reservation};
-pub use budget::{AccountUsage, Kind, RevocationOrder, Revocations, Usage};
+pub use account::{Account, AccountBuilder, Reservation, Revocations, SlackHandle};
+pub use budget::{AccountUsage, Kind, RevocationOrder, Usage};
 pub use cache::{
     Dataset, DatasetSummary, Finding, FindingKind, Health, Partition, PartitionWriter, Size,
 };
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, MemoryHolder, MemoryShortage, Result};
 #[cfg(feature = "arrow")]
 pub use filter::{Column, Filter, Literal, col};
 pub use footprint::{Footprint, Measurement, Meter, footprint};

@@ -1,10 +1,9 @@
 //! The settings of a new account.
 
 use super::Account;
-use crate::budget::Kind;
+use crate::budget::{Kind, MemoryUse};
 use crate::error::{Error, ErrorKind, Result, size};
-use crate::pool::{AccountInner, EvictionAction};
-use std::sync::Arc;
+use crate::pool::Request;
 
 /// The settings of a new account; see [`Account::child`].
 #[derive(Debug)]
@@ -75,8 +74,16 @@ impl<'a> AccountBuilder<'a> {
         self
     }
 
-    /// Opens the account. Fails if a guarantee cannot be set aside, after evicting and revoking
-    /// for it, or is above the account's own limit.
+    /// Opens the account. To set a guarantee aside it may evict chunks, and wait for revocable
+    /// memory for up to the store's [patience](crate::StoreBuilder::revocation_patience).
+    ///
+    /// # Errors
+    ///
+    /// Only an account with a guarantee can fail to open:
+    ///
+    /// - [`ErrorKind::InvalidInput`] if the guarantee is above the account's own limit.
+    /// - Those of [`Reservation::try_grow`](crate::Reservation::try_grow), if the accounts above have
+    ///   no room for it.
     pub fn open(self) -> Result<Account> {
         let guarantee = self.minimum.max(self.prepaid);
         if let Some(limit) = self.limit.filter(|&limit| limit < guarantee) {
@@ -88,16 +95,19 @@ impl<'a> AccountBuilder<'a> {
             );
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        let AccountInner { budget, pool, .. } = &*self.parent.inner;
-        let budget = budget.child(&self.name, self.limit, self.prepaid > 0);
-        self.kind_limits.iter().for_each(|&(kind, limit)| budget.set_limit(Some(kind), limit));
-        self.tag_limits.iter().for_each(|(tag, limit)| budget.set_tag_limit(tag, *limit));
-        let home = AccountInner { budget, pool: pool.clone(), keep: EvictionAction::Spill };
-        if guarantee > 0 {
-            let room =
-                home.obtain(guarantee, || home.budget.try_guarantee(guarantee, self.prepaid))?;
-            pool.heap.trim(room.root);
+        let is_prepaid = self.prepaid > 0;
+        let account = Account::new(self.parent.inner.child(&self.name, self.limit, is_prepaid));
+        for &(kind, limit) in &self.kind_limits {
+            account.lock().ledger.set_limit(account.node(), Some(kind), limit);
         }
-        Ok(Account::new(Arc::new(home)))
+        for (tag, limit) in &self.tag_limits {
+            account.set_tag_limit(tag, *limit);
+        }
+        if guarantee > 0 {
+            let memory_use = MemoryUse::Guarantee { prepaid: self.prepaid };
+            let request = Request::new(&account.inner, memory_use, guarantee, self.parent.terms);
+            account.lock().acquire(request)?;
+        }
+        Ok(account)
     }
 }

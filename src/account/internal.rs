@@ -4,13 +4,37 @@
 //! the pool or the ledger behind them.
 
 use super::{Account, Charge};
-use crate::budget::Census;
+use crate::budget::{Census, MemoryUse, NodeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{
-    ActiveWriter, EvictionAction, HeadroomClaim, ReadAheadWindow, Reporting, StoreLoans, Terms,
+    AccountInner, ActiveWriter, EvictionAction, HeadroomClaim, Pool, ReadAheadWindow, Reporting,
+    Request, StoreLoans, Terms, Urgency,
 };
+use std::sync::Arc;
 
 impl Account {
+    pub(crate) fn root(pool: &Arc<Pool>) -> Self {
+        Self::new(AccountInner::root(pool))
+    }
+
+    /// The same account, for chunks that are evicted in another way.
+    pub(crate) fn with_eviction_action(&self, action: EvictionAction) -> Self {
+        Self { inner: self.inner.with_eviction_action(action), terms: self.terms }
+    }
+
+    /// Whether anything but this handle holds the account, or is charged to it.
+    pub(crate) fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.inner) > 1
+    }
+
+    pub(crate) fn check_same_store(&self, other: &Self) -> Result<()> {
+        if Arc::ptr_eq(&self.inner.pool, &other.inner.pool) {
+            return Ok(());
+        }
+        let message = format!("account {} belongs to another store", other.path());
+        Err(Error::new(ErrorKind::ForeignHandle, message))
+    }
+
     pub(crate) fn terms(&self) -> Terms {
         self.terms
     }
@@ -32,63 +56,63 @@ impl Account {
 
     /// A charge of no bytes yet, for heap that will grow.
     pub(crate) fn empty_charge(&self) -> Charge {
-        Charge::empty(&self.inner.budget)
+        Charge::empty(&self.inner)
     }
 
     /// Charges `bytes` for heap that Forebay itself holds. May evict, and block on the disk.
     pub(crate) fn charge(&self, bytes: usize) -> Result<Charge> {
-        self.terms.run(|| self.inner.charge(bytes))
+        let mut charge = self.empty_charge();
+        charge.grow_to(bytes, self.terms).map(|()| charge)
     }
 
     /// Grows or shrinks a charge of this account to `bytes`. On failure it is unchanged.
     pub(crate) fn resize_charge(&self, charge: &mut Charge, bytes: usize) -> Result<()> {
-        self.terms.run(|| self.inner.resize(charge, bytes))
+        charge.shrink_to(bytes);
+        charge.grow_to(bytes, self.terms)
     }
 
     /// Grows a charge of this account to at least `bytes`. On failure it is unchanged.
     pub(crate) fn grow_charge(&self, charge: &mut Charge, bytes: usize) -> Result<()> {
-        self.terms.run(|| self.inner.grow_to(charge, bytes))
+        charge.grow_to(bytes, self.terms)
     }
 
     /// Fails with `TooLarge` if `bytes` are above a limit by themselves.
     pub(crate) fn check_size(&self, bytes: usize) -> Result<()> {
-        self.terms.run(|| self.inner.check_size(bytes))
+        self.inner.pool.check_size(self.node(), bytes, self.terms)
     }
 
     /// Changes what this account has prepaid. It may evict for that, but it neither revokes nor
     /// waits, and a refusal is not reported.
     pub(crate) fn try_set_prepaid(&self, bytes: usize) -> Result<()> {
-        let home = &self.inner;
-        let room = home.evict_for(|| home.budget.try_guarantee(bytes, bytes));
-        let room =
-            room.map_err(|refused| crate::pool::tentatively(|| home.explain(bytes, refused)));
-        room.map(|room| home.pool.heap.trim(room.root))
+        let memory_use = MemoryUse::Guarantee { prepaid: bytes };
+        let request = Request::new(&self.inner, memory_use, bytes, self.terms);
+        self.lock().acquire(request.with_urgency(Urgency::Optional)).map(drop)
     }
 
     /// The error of a caller that cannot go on without `bytes`, and can say why better than the
     /// ledger. It is reported as any other refusal is.
-    pub(crate) fn refusal(&self, kind: ErrorKind, _bytes: usize, message: String) -> Error {
-        self.terms.run(|| self.inner.pool.refuse(Error::new(kind, message)))
+    pub(crate) fn refusal(&self, kind: ErrorKind, bytes: usize, message: String) -> Error {
+        self.inner.pool.refusal(self.node(), bytes, self.terms, Error::new(kind, message))
     }
 
     /// What becomes of the chunks that are made through this handle when their memory is needed.
     pub(crate) fn eviction_action(&self) -> EvictionAction {
-        self.inner.keep
+        self.inner.eviction_action
     }
 
     /// Whether this account is the ledger's `node`, or below it.
-    pub(crate) fn is_within(&self, node: usize) -> bool {
-        self.inner.budget.is_within(node)
+    pub(crate) fn is_within(&self, node: NodeId) -> bool {
+        self.inner.is_within(node)
     }
 
     /// The clock by which the eviction policy dates each use of a chunk.
     pub(crate) fn eviction_clock(&self) -> u64 {
-        self.inner.pool.now()
+        self.inner.pool.eviction_clock()
     }
 
     /// Whether `address` is in the store's own pages, and so not on the heap.
     pub(crate) fn is_pool_address(&self, address: usize) -> bool {
-        self.inner.pool.heap.contains(address)
+        self.lock().contains_address(address)
     }
 
     pub(crate) fn begin_writing(&self) -> ActiveWriter {
@@ -106,7 +130,7 @@ impl Account {
 
     /// Has the store keep room to delete from a table of this account, while the claim lives.
     pub(crate) fn claim_headroom(&self) -> Option<HeadroomClaim> {
-        self.inner.claim_headroom()
+        HeadroomClaim::new(&self.inner)
     }
 
     /// Whether what is left of the disk is no more than the headroom.
@@ -116,16 +140,13 @@ impl Account {
 
     /// This account and some of those below it, all at one moment.
     pub(crate) fn census<'a>(&self, accounts: impl Iterator<Item = &'a Self>) -> Census {
-        self.inner.budget.census(accounts.map(|account| &account.inner.budget))
+        let nodes = Vec::from_iter(accounts.map(Self::node));
+        self.lock().ledger.census(self.node(), &nodes)
     }
 
     /// Ends this account's minimum, and guarantees a sibling `bytes` more than it holds, in one step.
     pub(crate) fn pass_minimum(&self, sibling: &Self, bytes: usize) {
-        self.inner.budget.pass_minimum(&sibling.inner.budget, bytes);
-    }
-
-    pub(crate) fn wake_waiters(&self) {
-        self.inner.budget.wake_waiters();
+        self.lock().ledger.pass_minimum(self.node(), sibling.node(), bytes);
     }
 
     /// Checks the pool's running counts, and gives what the ledger should call evictable.

@@ -1,19 +1,27 @@
 //! Accounts and reservations: the ledger as callers see it.
+//!
+//! An [`Account`] is a handle on one node of the store's ledger, and a [`Reservation`] is some bytes
+//! on it. Nothing here keeps state of its own. A call takes the store's lock and reads the ledger, or
+//! states a request and leaves the rest to the pool's `acquire`. The exception is a reservation's
+//! small grows and shrinks, which take no lock.
 
+mod abort;
 mod builder;
-mod grow;
 mod internal;
 mod reservation;
+mod revocations;
 
-pub(crate) use crate::budget::{Charge, Revocations};
+pub(crate) use crate::pool::Charge;
 pub use builder::AccountBuilder;
-pub use reservation::Reservation;
+pub use reservation::{Reservation, SlackHandle};
+pub use revocations::Revocations;
 
-use crate::budget::{AbortFuture, Holding, Kind, Usage};
-use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{AccountInner, Chunk, ChunkBuilder, EvictionAction, Pool, Terms};
+use crate::budget::{Kind, NodeId, Usage};
+use crate::error::{Error, Result};
+use crate::pool::{AccountInner, Chunk, ChunkBuilder, PoolGuard, Terms};
+use abort::AbortFuture;
 use std::fmt;
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 /// A node in a store's ledger. Whatever it holds also counts against each account above it.
 ///
@@ -42,37 +50,14 @@ impl Account {
         Self { inner, terms: Terms::default() }
     }
 
-    pub(crate) fn root(pool: &Arc<Pool>) -> Self {
-        Self::new(Arc::new(AccountInner {
-            budget: pool.root.clone(),
-            pool: pool.clone(),
-            keep: EvictionAction::Spill,
-        }))
+    #[inline]
+    fn lock(&self) -> PoolGuard<'_> {
+        self.inner.pool.lock()
     }
 
-    /// The same account, for chunks that are kept in another way.
-    pub(crate) fn with_eviction_action(&self, keep: EvictionAction) -> Self {
-        Self::new(Arc::new(AccountInner {
-            budget: self.inner.budget.clone(),
-            pool: self.inner.pool.clone(),
-            keep,
-        }))
-        .on_terms(self.terms)
-    }
-
-    /// Whether anything but this handle holds the account, or is charged to it.
-    pub(crate) fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.inner) > 1 || self.inner.budget.is_shared()
-    }
-
-    pub(crate) fn check_same_store(&self, other: &Self) -> Result<()> {
-        if Arc::ptr_eq(&self.inner.pool, &other.inner.pool) {
-            return Ok(());
-        }
-        Err(Error::new(
-            ErrorKind::ForeignHandle,
-            format!("account {} belongs to another store", other.path()),
-        ))
+    #[inline]
+    fn node(&self) -> NodeId {
+        self.inner.node
     }
 
     /// Starts an account below this one. The name is for reports, and need not be unique.
@@ -82,22 +67,22 @@ impl Account {
 
     /// The names from below the store down to this account, joined by `/`.
     pub fn path(&self) -> String {
-        self.inner.budget.path()
+        self.lock().ledger.path_name(self.node())
     }
 
     /// Bytes charged to this account and those below it.
     pub fn used(&self) -> usize {
-        self.inner.budget.used()
+        self.lock().ledger.used(self.node())
     }
 
     /// The most that [`used`](Self::used) has been.
     pub fn peak(&self) -> usize {
-        self.inner.budget.peak()
+        self.lock().ledger.peak(self.node())
     }
 
     /// The tightest limit on this account or any above it.
     pub fn limit(&self) -> usize {
-        self.inner.budget.room().limit
+        self.lock().ledger.free_bytes(self.node()).limit
     }
 
     /// What its total limit and those above it would have left if all chunks that can be evicted
@@ -115,12 +100,12 @@ impl Account {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn available(&self) -> usize {
-        self.inner.budget.available()
+        self.lock().ledger.available(self.node())
     }
 
     /// This account and all below it, at one moment. Costs a pass over the store's accounts.
     pub fn usage(&self) -> Usage {
-        self.inner.budget.usage()
+        self.lock().ledger.usage(self.node())
     }
 
     /// Changes the limit on this account's total; `usize::MAX` is none.
@@ -128,39 +113,37 @@ impl Account {
     /// Lowering it evicts chunks, blocking on the disk, and starts revocation. What is left above
     /// it is an overdraft. Guarantees that were given still hold.
     pub fn set_limit(&self, bytes: usize) {
-        let AccountInner { budget, pool, .. } = &*self.inner;
-        if budget.id() == pool.root.id() {
-            pool.limit.store(bytes.min(isize::MAX as usize), Relaxed);
-        }
-        budget.set_limit(None, bytes);
-        let _ = self.inner.evict_for(|| budget.fits(0));
-        pool.heap.trim(budget.room().root);
+        self.inner.set_limit(bytes);
     }
 
     /// Changes the limit on user memory in this account and those below it.
     pub fn set_user_limit(&self, bytes: usize) {
-        self.inner.budget.set_limit(Some(Kind::User), bytes);
+        self.lock().ledger.set_limit(self.node(), Some(Kind::User), bytes);
     }
 
     /// Changes the limit on their revocable memory. Lowering it starts revocation.
     pub fn set_revocable_limit(&self, bytes: usize) {
-        self.inner.budget.set_limit(Some(Kind::Revocable), bytes);
+        self.lock().ledger.set_limit(self.node(), Some(Kind::Revocable), bytes);
     }
 
     /// Changes the limit on their reservations with this tag.
     pub fn set_tag_limit(&self, tag: &str, bytes: usize) {
-        self.inner.budget.set_tag_limit(tag, bytes);
+        self.lock().ledger.set_tag_limit(self.node(), tag, bytes);
     }
 
     /// Fails every grow in this account and those below it from now on, with `reason`, and wakes
     /// those that wait. What they hold is theirs to free.
     pub fn abort(&self, reason: &str) {
-        self.inner.budget.abort(reason);
+        self.lock().ledger.abort(self.node(), reason);
     }
 
-    /// Fails with the reason if this account or one above it has been aborted.
+    /// Checks that neither this account nor one above it has been aborted.
+    ///
+    /// # Errors
+    ///
+    /// [`Aborted`](crate::ErrorKind::Aborted), with the reason, if one has.
     pub fn check_aborted(&self) -> Result<()> {
-        self.inner.budget.aborted().map_or(Ok(()), Err)
+        self.lock().ledger.abort_error(self.node()).map_or(Ok(()), Err)
     }
 
     /// Waits until this account or one above it is aborted, and gives the error with the reason.
@@ -178,32 +161,39 @@ impl Account {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn until_aborted(&self) -> impl Future<Output = Error> + Send + Unpin + use<> {
-        AbortFuture::new(&self.inner.budget)
+        AbortFuture::new(self)
     }
 
-    /// Drops this handle, and fails with [`ErrorKind::Leak`] if the account still holds bytes.
-    /// The message lists them by path and tag. They stay charged until their holders drop, and
-    /// clones of the account stay usable.
+    /// Drops this handle, and checks that the account holds nothing.
     ///
     /// Data that was freed while another thread was writing, loading or reporting on it is refunded
     /// when that ends, so this may block on the disk.
+    ///
+    /// # Errors
+    ///
+    /// [`Leak`](crate::ErrorKind::Leak) if it still holds bytes. The message lists them by path and
+    /// tag. They stay charged until their holders drop, and clones of the account stay usable.
     pub fn close(self) -> Result<()> {
         if self.used() > 0 {
-            self.inner.pool.in_flight.wait_for_earlier(|| self.used() == 0);
+            self.inner.pool.wait_for_earlier_work(self.node());
         }
-        self.inner.budget.leak().map_or(Ok(()), Err)
+        self.lock().ledger.leak(self.node()).map_or(Ok(()), Err)
     }
 
     /// An empty reservation. The tag says what it is for in reports, and can have a limit.
     pub fn reservation(&self, kind: Kind, tag: &str) -> Reservation {
-        Reservation { holding: Holding::new(&self.inner.budget, kind, tag), account: self.clone() }
+        Reservation::new(self, kind, tag)
     }
 
     /// Charges `bytes` of untagged user memory, which the caller allocates itself.
-    /// Costs and fails as [`Reservation::try_grow`] does.
+    /// Costs as [`Reservation::try_grow`] does.
+    ///
+    /// # Errors
+    ///
+    /// As [`Reservation::try_grow`].
     pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
         let mut reservation = self.reservation(Kind::User, "");
-        self.terms.run(|| reservation.set_bytes(bytes)).map(|()| reservation)
+        reservation.set_bytes(bytes).map(|()| reservation)
     }
 
     /// Charges `bytes` for memory that has been allocated already.
@@ -216,12 +206,27 @@ impl Account {
 
     /// Starts a chunk, with room for `capacity` bytes before it has to grow.
     ///
-    /// May spill other chunks, and block on that. Fails if the budget has no room.
+    /// May spill other chunks, and block on that. If revocable memory is in the way, it waits for
+    /// that for up to the store's [patience](crate::StoreBuilder::revocation_patience).
+    ///
+    /// # Errors
+    ///
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if no room can be made, or the store has as
+    ///   many chunks as it can keep records of.
+    /// - [`TooLarge`](crate::ErrorKind::TooLarge) if `capacity` is above a limit by itself.
+    /// - [`DiskFull`](crate::ErrorKind::DiskFull) or [`Io`](crate::ErrorKind::Io) if the chunks in the
+    ///   way cannot be written, or what is left must be kept for reading and deleting.
+    #[inline]
     pub fn chunk_builder(&self, capacity: usize) -> Result<ChunkBuilder> {
-        self.terms.run(|| ChunkBuilder::new(&self.inner, capacity, self.terms))
+        ChunkBuilder::new(&self.inner, capacity, self.terms)
     }
 
-    /// Copies `bytes` into a chunk. Costs and fails as [`chunk_builder`](Self::chunk_builder) does.
+    /// Copies `bytes` into a chunk. Costs as [`chunk_builder`](Self::chunk_builder) does.
+    ///
+    /// # Errors
+    ///
+    /// As [`chunk_builder`](Self::chunk_builder).
+    #[inline]
     pub fn chunk_from(&self, bytes: &[u8]) -> Result<Chunk> {
         let mut builder = self.chunk_builder(bytes.len())?;
         builder.extend_from_slice(bytes)?;
@@ -231,9 +236,14 @@ impl Account {
     /// Spills every unpinned chunk of this account and those below it now, blocking on the disk.
     ///
     /// Pressure does this by itself; call it to make room ahead of time. Droppable partitions are
-    /// dropped, and memory-only ones stay. Fails if a write does, and then every chunk is still readable.
+    /// dropped, and memory-only ones stay.
+    ///
+    /// # Errors
+    ///
+    /// [`DiskFull`](crate::ErrorKind::DiskFull) or [`Io`](crate::ErrorKind::Io) if a write fails.
+    /// Every chunk is then still readable.
     pub fn spill(&self) -> Result<()> {
-        self.inner.spill_all()
+        self.inner.pool.spill_all(self.node())
     }
 }
 

@@ -1,70 +1,61 @@
-//! Waiting for an account to be aborted.
+//! Aborting a node, and waiting for that.
 //!
-//! A listener looks for an abort and leaves its waker in one hold of the ledger's lock, and an
-//! abort takes the wakers under that lock too. So a listener either sees the abort or is woken.
+//! An abort is for good. It fails the queued requests of the node and of all below it. A *listener*
+//! is a future that waits for one. It looks for an abort and leaves its waker in one hold of the
+//! lock, so it either sees the abort or is woken by it.
 
-use super::ledger::Budget;
-use super::tree::Tree;
-use crate::error::Error;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use super::ledger::{Ledger, NodeId};
+use crate::error::{Error, ErrorKind};
+use crate::sync::{drop_unlocked, wake_all};
+use std::task::{Poll, Waker};
 
-/// The ledger's record of an [`AbortFuture`] that has been polled.
+pub(crate) type AbortListenerId = usize;
+
 pub(super) struct AbortListener {
-    node: usize,
+    node: NodeId,
     waker: Option<Waker>,
 }
 
-impl Tree {
-    /// Marks a node as aborted, unless it is, and wakes the listeners on it and below it.
-    pub fn abort(&mut self, node: usize, reason: &str) {
+impl Ledger {
+    /// Marks a node as aborted, and wakes the waiters and listeners on it and below it. If it was
+    /// aborted before, the first reason stands.
+    pub fn abort(&mut self, node: NodeId, reason: &str) {
+        // A grow within slack would not hear of the abort.
+        self.reclaim_slack();
         self.nodes[node].aborted.get_or_insert_with(|| reason.into());
+        self.wake_waiters_within(node);
         let mut listeners = std::mem::take(&mut self.abort_listeners);
         for (_, listener) in &mut listeners {
             if self.is_within(listener.node, node) {
-                self.wakeups.extend(listener.waker.take());
+                wake_all(listener.waker.take());
             }
         }
         self.abort_listeners = listeners;
     }
-}
 
-/// Resolves to the error of an abort of one node, or of a node above it.
-pub(crate) struct AbortFuture {
-    budget: Budget,
-    /// Its place among the tree's listeners, from the first poll on.
-    key: Option<usize>,
-}
-
-impl AbortFuture {
-    pub fn new(budget: &Budget) -> Self {
-        Self { budget: budget.clone(), key: None }
+    /// The error of the nearest abort on the path from a node to the root.
+    pub fn abort_error(&self, node: NodeId) -> Option<Error> {
+        let (id, reason) =
+            self.path(node).find_map(|(id, node)| Some((id, node.aborted.as_ref()?)))?;
+        let message = format!("{} was aborted: {reason}", self.path_name(id));
+        Some(Error::new(ErrorKind::Aborted, message))
     }
-}
 
-impl Future for AbortFuture {
-    type Output = Error;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Error> {
-        let Self { budget, key } = &mut *self;
-        // Cloning and dropping a waker run the caller's code, so both happen outside the lock.
-        let mut waker = Some(context.waker().clone());
-        let mut tree = budget.lock();
-        if let Some(error) = tree.abort_error(budget.id()) {
-            return Poll::Ready(error);
-        }
-        let listeners = &mut tree.abort_listeners;
-        let key = *key.get_or_insert_with(|| {
-            listeners.insert(AbortListener { node: budget.id(), waker: None })
-        });
-        std::mem::swap(&mut listeners[key].waker, &mut waker);
-        Poll::Pending
+    /// Gives the error of an abort, or has one wake `waker`. The first poll sets `listener`.
+    pub fn poll_abort(
+        &mut self,
+        node: NodeId,
+        listener: &mut Option<AbortListenerId>,
+        waker: Waker,
+    ) -> Poll<Error> {
+        let listeners = &mut self.abort_listeners;
+        let id =
+            *listener.get_or_insert_with(|| listeners.insert(AbortListener { node, waker: None }));
+        drop_unlocked(listeners[id].waker.replace(waker));
+        self.abort_error(node).map_or(Poll::Pending, Poll::Ready)
     }
-}
 
-impl Drop for AbortFuture {
-    fn drop(&mut self) {
-        // The binding keeps the waker until the lock has been released.
-        let _listener = self.key.map(|key| self.budget.lock().abort_listeners.remove(key));
+    pub fn remove_abort_listener(&mut self, listener: AbortListenerId) {
+        drop_unlocked(self.abort_listeners.remove(listener).waker);
     }
 }

@@ -1,232 +1,373 @@
-//! Handles on the tree's nodes.
+//! The tree of nodes, with their counters, limits and guarantees.
 //!
-//! One lock covers the whole tree, so a charge passes every limit on its path or changes
-//! nothing, and a report is a true moment.
+//! Each node counts two things, both with its descendants. `used` is every byte. `unevictable`
+//! leaves out the chunks that can be evicted, so a request that this count refuses is one that
+//! eviction cannot help, and it does not empty the cache before it fails.
+//!
+//! A *guarantee* is a floor under what a node passes up to its parent. A *minimum* is a floor under
+//! `unevictable` alone, which lends the memory to chunks until it is wanted. A *prepaid* amount is a
+//! floor under `used` too, which lends it to nobody.
 
-use super::charge::{Charge, Firmness, Span};
-use super::holding::Kind;
+use super::abort::AbortListener;
+use super::holders::{Holder, HolderId, Kind};
 use super::revocation::RevocationPolicy;
-use super::tree::{Asker, Demand, Gauge, Node, ROOT, Room, Shortfall, Tree, UNLIMITED};
-use crate::sync::{Mutex, MutexGuard, wake_all};
+use super::waiters::Waiters;
+use slab::Slab;
+use std::collections::BTreeSet;
+use std::ops::{Add, Sub};
 use std::sync::Arc;
 
-/// A shared handle on one node, which lives until its handles, charges and children are gone.
-#[derive(Clone)]
-pub(crate) struct Budget(Arc<Handle>);
+/// Unique among the live nodes of one ledger.
+pub(crate) type NodeId = usize;
 
-struct Handle {
-    tree: Arc<Mutex<Tree>>,
-    id: usize,
-    /// The nearest node, this one included, that was opened with a limit.
-    limiter: usize,
-    /// Whether a node on the path may have a prepaid amount.
-    prepays: bool,
-    parent: Option<Budget>,
+/// The node of the whole store.
+pub(crate) const ROOT: NodeId = 0;
+/// The value of a limit that is not set.
+pub(super) const UNLIMITED: usize = usize::MAX;
+/// The most that a counter holds, so that any difference of two fits in an `isize`.
+pub(super) const MAX_COUNT: usize = isize::MAX as usize;
+
+/// Some bytes, on each of a node's two counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Amount {
+    pub used: usize,
+    pub unevictable: usize,
 }
 
-impl Budget {
-    pub fn root(limit: usize, policy: RevocationPolicy) -> Self {
-        let tree = Arc::new(Mutex::new(Tree::new(limit, policy)));
-        Self(Arc::new(Handle { tree, id: ROOT, limiter: ROOT, prepays: false, parent: None }))
-    }
-
-    pub fn child(&self, name: &str, limit: Option<usize>, prepays: bool) -> Self {
-        let node = Node::new(name, Some(self.id()), limit.unwrap_or(UNLIMITED));
-        let id = self.lock().nodes.insert(node);
-        let limiter = if limit.is_some() { id } else { self.0.limiter };
-        let (tree, prepays) = (self.0.tree.clone(), prepays || self.0.prepays);
-        Self(Arc::new(Handle { tree, id, limiter, prepays, parent: Some(self.clone()) }))
-    }
-
-    /// Unique among the live nodes of one ledger. The root's is 0.
-    pub fn id(&self) -> usize {
-        self.0.id
-    }
-
-    pub fn limiter(&self) -> usize {
-        self.0.limiter
-    }
-
-    /// A handle on the [`limiter`](Self::limiter).
-    pub fn limiting_budget(&self) -> &Self {
-        let mut path = std::iter::successors(Some(self), |budget| budget.0.parent.as_ref());
-        path.find(|budget| budget.id() == self.limiter()).expect("the limiter is on the path")
-    }
-
-    pub fn prepays(&self) -> bool {
-        self.0.prepays
-    }
-
-    pub(super) fn top(&self) -> &Self {
-        std::iter::successors(Some(self), |b| b.0.parent.as_ref()).last().unwrap_or(self)
-    }
-
-    /// Whether this is the node `id` or below it.
-    pub fn is_within(&self, id: usize) -> bool {
-        id == ROOT
-            || std::iter::successors(Some(self), |b| b.0.parent.as_ref()).any(|b| b.id() == id)
-    }
-
-    /// Without slack, which this reclaims.
-    pub fn used(&self) -> usize {
-        self.exact().nodes[self.id()].used
-    }
-
-    pub fn peak(&self) -> usize {
-        self.lock().nodes[self.id()].peak
-    }
-
-    pub fn available(&self) -> usize {
-        self.lock().available(self.id())
-    }
-
-    pub fn room(&self) -> Room {
-        self.lock().room(self.id())
-    }
-
-    /// Charges `bytes` if every limit on the path allows it, and says what is then left.
+impl Amount {
     #[inline]
-    pub fn try_charge(
+    pub fn evictable(bytes: usize) -> Self {
+        Self { used: bytes, unevictable: 0 }
+    }
+
+    #[inline]
+    pub fn unevictable(bytes: usize) -> Self {
+        Self { used: bytes, unevictable: bytes }
+    }
+}
+
+impl Add for Amount {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self { used: self.used + other.used, unevictable: self.unevictable + other.unevictable }
+    }
+}
+
+impl Sub for Amount {
+    type Output = Self;
+
+    #[inline]
+    fn sub(self, other: Self) -> Self {
+        Self { used: self.used - other.used, unevictable: self.unevictable - other.unevictable }
+    }
+}
+
+/// The levels of a node's path that some bytes are counted on.
+///
+/// A small chunk takes a slot in a page that it shares with other accounts' chunks. The store pays
+/// for the page, and the chunk's accounts for the slot. All other memory is on every level.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Levels {
+    All,
+    BelowRoot,
+}
+
+/// A count, with the limit on it.
+#[derive(Clone, Copy)]
+pub(super) struct Gauge {
+    pub used: usize,
+    pub limit: usize,
+}
+
+pub(super) struct Node {
+    pub name: Box<str>,
+    pub parent: Option<NodeId>,
+    pub limit: usize,
+    pub used: usize,
+    pub peak: usize,
+    pub unevictable: usize,
+    /// At least `prepaid`.
+    pub minimum: usize,
+    pub prepaid: usize,
+    pub user: Gauge,
+    pub revocable: Gauge,
+    /// Only the tags that have a limit here. None is ever removed, so an index stays valid.
+    pub tags: Vec<(Arc<str>, Gauge)>,
+    /// The reason, once it has been aborted.
+    pub aborted: Option<Arc<str>>,
+    /// Its own reservations that have been asked for memory back, and have not answered.
+    pub open_revocations: usize,
+}
+
+impl Node {
+    fn new(name: &str, parent: Option<NodeId>, limit: usize) -> Self {
+        let unlimited = Gauge { used: 0, limit: UNLIMITED };
+        Self {
+            name: name.into(),
+            parent,
+            limit,
+            used: 0,
+            peak: 0,
+            unevictable: 0,
+            minimum: 0,
+            prepaid: 0,
+            user: unlimited,
+            revocable: unlimited,
+            tags: Vec::new(),
+            aborted: None,
+            open_revocations: 0,
+        }
+    }
+
+    /// `None` for system memory, which has no limit of its own.
+    pub fn gauge_of_kind(&mut self, kind: Kind) -> Option<&mut Gauge> {
+        match kind {
+            Kind::User => Some(&mut self.user),
+            Kind::Revocable => Some(&mut self.revocable),
+            Kind::System => None,
+        }
+    }
+
+    /// Whether some of its guarantee is unused, so that a request could be served from that.
+    pub fn has_unused_guarantee(&self) -> bool {
+        self.unevictable < self.minimum || self.used < self.prepaid
+    }
+
+    fn lends(&self) -> bool {
+        self.minimum > self.prepaid
+    }
+}
+
+/// What is free under the total limits on one node's path.
+#[derive(Clone, Copy)]
+pub(crate) struct FreeBytes {
+    /// Under the store's limit.
+    pub in_store: usize,
+    /// Under the limits of the accounts below the store.
+    pub in_account: usize,
+    /// The tightest of all those limits.
+    pub limit: usize,
+}
+
+pub(crate) struct Ledger {
+    pub(super) nodes: Slab<Node>,
+    pub(super) holders: Slab<Holder>,
+    pub(super) holders_with_slack: BTreeSet<HolderId>,
+    /// The holders of revocable memory that hold any.
+    pub(super) revocable_holders: BTreeSet<HolderId>,
+    pub(super) waiters: Waiters,
+    pub(super) abort_listeners: Slab<AbortListener>,
+    pub(super) policy: RevocationPolicy,
+    /// The last number given out by `next_sequence_number`.
+    sequence_number: u64,
+    /// How many nodes have a minimum that is lent to chunks.
+    lenders: usize,
+}
+
+/// Moves a counter, and returns how far that moves the larger of it and `floor`.
+#[inline]
+fn shift(counter: &mut usize, change: isize, floor: usize) -> isize {
+    let before = floor.max(*counter);
+    *counter = counter.strict_add_signed(change);
+    floor.max(*counter) as isize - before as isize
+}
+
+impl Ledger {
+    pub fn new(limit: usize, policy: RevocationPolicy) -> Self {
+        Self {
+            nodes: Slab::from_iter([(ROOT, Node::new("store", None, limit))]),
+            holders: Slab::new(),
+            holders_with_slack: BTreeSet::new(),
+            revocable_holders: BTreeSet::new(),
+            waiters: Waiters::default(),
+            abort_listeners: Slab::new(),
+            policy,
+            sequence_number: 0,
+            lenders: 0,
+        }
+    }
+
+    pub fn add_node(&mut self, parent: NodeId, name: &str, limit: Option<usize>) -> NodeId {
+        self.nodes.insert(Node::new(name, Some(parent), limit.unwrap_or(UNLIMITED)))
+    }
+
+    /// Removes a node that holds nothing and has no children. Its guarantee ends.
+    pub fn remove_node(&mut self, id: NodeId) {
+        self.set_guarantee(id, 0, 0);
+        self.nodes.remove(id);
+    }
+
+    /// A node and its ancestors, ending with the root.
+    #[inline]
+    pub(super) fn path(&self, id: NodeId) -> impl Iterator<Item = (NodeId, &Node)> {
+        std::iter::successors(Some(id), |&id| self.nodes[id].parent).map(|id| (id, &self.nodes[id]))
+    }
+
+    /// Whether `id` is `top` or below it.
+    pub(super) fn is_within(&self, id: NodeId, top: NodeId) -> bool {
+        top == ROOT || self.path(id).any(|(id, _)| id == top)
+    }
+
+    /// A number above all that it has given before. It orders waiters and holders by age.
+    pub(super) fn next_sequence_number(&mut self) -> u64 {
+        self.sequence_number += 1;
+        self.sequence_number
+    }
+
+    /// Counts more bytes, whatever the limits say.
+    #[inline]
+    pub fn charge(&mut self, id: NodeId, levels: Levels, amount: Amount) {
+        self.shift_counters(id, levels, amount.used as isize, amount.unevictable as isize);
+    }
+
+    /// Counts fewer bytes, and wakes the waiters that this may help.
+    #[inline]
+    pub fn refund(&mut self, id: NodeId, levels: Levels, amount: Amount) {
+        if amount != Amount::default() {
+            let (used, unevictable) = (amount.used as isize, amount.unevictable as isize);
+            self.shift_counters(id, levels, -used, -unevictable);
+            self.wake_for_room(id);
+        }
+    }
+
+    /// Moves the counters on a path. Each guarantee on the way absorbs what falls under its floor.
+    #[inline]
+    fn shift_counters(
+        &mut self,
+        id: NodeId,
+        levels: Levels,
+        mut used: isize,
+        mut unevictable: isize,
+    ) {
+        let mut next = Some(id);
+        while let Some(id) = next.filter(|&id| id != ROOT || levels == Levels::All) {
+            let node = &mut self.nodes[id];
+            used = shift(&mut node.used, used, node.prepaid);
+            unevictable = shift(&mut node.unevictable, unevictable, node.minimum);
+            node.peak = node.peak.max(node.used);
+            next = node.parent;
+        }
+    }
+
+    /// The bytes of a node and those below it. This reclaims all slack, so that none is counted.
+    pub fn used(&mut self, id: NodeId) -> usize {
+        self.reclaim_slack();
+        self.nodes[id].used
+    }
+
+    pub fn peak(&self, id: NodeId) -> usize {
+        self.nodes[id].peak
+    }
+
+    #[inline]
+    pub fn free_in_store(&self) -> usize {
+        self.nodes[ROOT].limit.saturating_sub(self.nodes[ROOT].used)
+    }
+
+    #[inline]
+    pub fn free_bytes(&self, id: NodeId) -> FreeBytes {
+        let mut free = FreeBytes {
+            in_store: self.free_in_store(),
+            in_account: UNLIMITED,
+            limit: self.nodes[ROOT].limit,
+        };
+        for (_, node) in self.path(id).filter(|&(id, node)| id != ROOT && node.limit != UNLIMITED) {
+            free.in_account = free.in_account.min(node.limit.saturating_sub(node.used));
+            free.limit = free.limit.min(node.limit);
+        }
+        free
+    }
+
+    /// What the total limits on the path would have left if every chunk were evicted.
+    pub fn available(&self, id: NodeId) -> usize {
+        let left = |(_, node): (NodeId, &Node)| node.limit.saturating_sub(node.unevictable);
+        self.path(id).map(left).min().unwrap_or(0)
+    }
+
+    /// Changes the limit on one kind, or with `None` on the total. `usize::MAX` is no limit.
+    pub fn set_limit(&mut self, id: NodeId, kind: Option<Kind>, limit: usize) {
+        self.reclaim_slack();
+        let node = &mut self.nodes[id];
+        match kind.map(|kind| node.gauge_of_kind(kind)) {
+            None => node.limit = limit,
+            Some(Some(gauge)) => gauge.limit = limit,
+            Some(None) => {}
+        }
+        self.apply_new_limit(id);
+    }
+
+    pub fn set_tag_limit(&mut self, id: NodeId, tag: &str, limit: usize) {
+        self.reclaim_slack();
+        // A tag is counted only on the nodes that limit it, so what it holds must be added up.
+        let holders = self.holders.iter().map(|(_, holder)| holder);
+        let tagged = holders.filter(|it| *it.tag == *tag && self.is_within(it.node, id));
+        let gauge = Gauge { used: tagged.map(|holder| holder.charged).sum(), limit };
+        let tags = &mut self.nodes[id].tags;
+        match tags.iter_mut().find(|(name, _)| **name == *tag) {
+            Some((_, known)) => *known = gauge,
+            None => tags.push((tag.into(), gauge)),
+        }
+        self.apply_new_limit(id);
+    }
+
+    /// A higher limit may let waiters in, and a lower one may call for revocation.
+    fn apply_new_limit(&mut self, id: NodeId) {
+        self.wake_for_room(id);
+        self.revoke_past_marks(id);
+    }
+
+    /// Whether any node's minimum is lent to chunks.
+    #[inline]
+    pub fn is_lending(&self) -> bool {
+        self.lenders > 0
+    }
+
+    /// What new guarantees on a node would add to its parent's `used` and `unevictable`.
+    pub(super) fn guarantee_change(
         &self,
-        bytes: usize,
-        firmness: Firmness,
-    ) -> Result<(Charge, Room), Shortfall> {
-        let mut tree = self.lock();
-        let firm = firmness.is_firm(tree.lenders > 0);
-        tree.allow(self.id(), Demand { used: bytes, firm: if firm { bytes } else { 0 } }, None)?;
-        Ok(self.grant(&mut tree, bytes, firm))
+        id: NodeId,
+        minimum: usize,
+        prepaid: usize,
+    ) -> [isize; 2] {
+        let node = &self.nodes[id];
+        let change =
+            |counter: usize, old, new| counter.max(new) as isize - counter.max(old) as isize;
+        [change(node.used, node.prepaid, prepaid), change(node.unevictable, node.minimum, minimum)]
     }
 
-    /// Charges `bytes` of pages whatever the limits say, up to what a counter can hold.
-    pub fn force_charge(&self, bytes: usize) -> (Charge, Room) {
-        let mut tree = self.lock();
-        let bytes = tree.forcible(bytes);
-        self.grant(&mut tree, bytes, false)
-    }
-
-    #[inline]
-    fn grant(&self, tree: &mut Tree, bytes: usize, firm: bool) -> (Charge, Room) {
-        tree.add(self.id(), Span::Path, bytes as isize, if firm { bytes as isize } else { 0 });
-        (Charge::new(self.clone(), bytes, firm), tree.room(self.id()))
-    }
-
-    /// Whether `bytes` more would fit, as far as eviction has a say. With none, whether the node
-    /// is out of overdraft.
-    pub fn fits(&self, bytes: usize) -> Result<Room, Shortfall> {
-        let mut tree = self.lock();
-        let outcome = tree.allow(self.id(), Demand { used: bytes.max(1), firm: 0 }, None);
-        outcome
-            .or_else(|short| if bytes == 0 && short.bytes == 1 { Ok(()) } else { Err(short) })?;
-        Ok(tree.room(self.id()))
-    }
-
-    /// Sets a child's guarantees, if its ancestors allow what that adds.
-    pub fn try_guarantee(&self, minimum: usize, prepaid: usize) -> Result<Room, Shortfall> {
-        let (minimum, prepaid) =
-            (minimum.max(prepaid).min(isize::MAX as usize), prepaid.min(isize::MAX as usize));
-        let parent = self.0.parent.as_ref().map_or(ROOT, Self::id);
-        let mut tree = self.exact();
-        let (used, firm) = tree.guarantee_change(self.id(), minimum, prepaid);
-        let demand = Demand { used: used.max(0) as usize, firm: firm.max(0) as usize };
-        tree.check(parent, demand, Some(Asker { holder: None, turn: u64::MAX }))?;
-        tree.set_guarantee(self.id(), minimum, prepaid);
-        Ok(tree.room(self.id()))
-    }
-
-    /// Ends this node's minimum, and guarantees a sibling `bytes` more than it holds, in one step.
-    /// No limit is asked, since the room was set aside before. The caller wakes the waiters.
-    pub fn pass_minimum(&self, sibling: &Self, bytes: usize) {
-        let mut tree = self.exact();
-        tree.set_guarantee(self.id(), 0, 0);
-        let minimum = tree.nodes[sibling.id()].firm + tree.forcible(bytes);
-        tree.set_guarantee(sibling.id(), minimum, 0);
-    }
-
-    /// Whether another handle, a charge or a child keeps this node alive.
-    pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-    }
-
-    /// Changes the limit on one kind, or on the total. `usize::MAX` is none.
-    pub fn set_limit(&self, kind: Option<Kind>, limit: usize) {
-        self.reconsider(|tree| {
-            let node = &mut tree.nodes[self.id()];
-            match kind {
-                None => node.limit = limit,
-                Some(kind) => node.kind_mut(kind).into_iter().for_each(|gauge| gauge.limit = limit),
-            }
-        });
-    }
-
-    pub fn set_tag_limit(&self, tag: &str, limit: usize) {
-        self.reconsider(|tree| {
-            let holders = tree.holders.iter().map(|(_, holder)| holder);
-            let tagged = holders
-                .filter(|holder| *holder.tag == *tag && tree.is_within(holder.node, self.id()));
-            let gauge = Gauge { used: tagged.map(|holder| holder.charged).sum(), limit };
-            let tags = &mut tree.nodes[self.id()].tags;
-            match tags.iter_mut().find(|(name, _)| **name == *tag) {
-                Some((_, known)) => *known = gauge,
-                None => tags.push((tag.into(), gauge)),
-            }
-        });
-    }
-
-    /// The first reason stands.
-    pub fn abort(&self, reason: &str) {
-        self.reconsider(|tree| tree.abort(self.id(), reason));
-    }
-
-    /// Changes the rules: no slack outlasts that, and every waiter looks again.
-    fn reconsider(&self, change: impl FnOnce(&mut Tree)) {
-        self.change(|tree| {
-            tree.reclaim_slack();
-            change(tree);
-            tree.wake_waiters();
-            tree.watch_marks(self.id());
-        });
-    }
-
-    #[inline]
-    pub(super) fn add(&self, span: Span, used: isize, firm: isize) {
-        if (used, firm) != (0, 0) {
-            self.lock().add(self.id(), span, used, firm);
+    /// Changes a node's guarantees, whatever the limits above it say.
+    pub(super) fn set_guarantee(&mut self, id: NodeId, minimum: usize, prepaid: usize) {
+        let [used, unevictable] = self.guarantee_change(id, minimum, prepaid);
+        let node = &mut self.nodes[id];
+        if (node.minimum, node.prepaid) == (minimum, prepaid) {
+            return;
         }
-    }
-
-    #[inline]
-    pub(super) fn lock(&self) -> MutexGuard<'_, Tree> {
-        self.0.tree.lock()
-    }
-
-    /// The tree with no slack in it.
-    pub(super) fn exact(&self) -> MutexGuard<'_, Tree> {
-        let mut tree = self.lock();
-        tree.reclaim_slack();
-        tree
-    }
-
-    /// Runs a change that may wake someone, and does that once the lock is released.
-    pub(super) fn change<T>(&self, change: impl FnOnce(&mut Tree) -> T) -> T {
-        let mut tree = self.lock();
-        let outcome = change(&mut tree);
-        let wakeups = std::mem::take(&mut tree.wakeups);
-        drop(tree);
-        wake_all(wakeups);
-        outcome
-    }
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        let mut tree = self.tree.lock();
-        tree.set_guarantee(self.id, 0, 0);
-        tree.nodes.remove(self.id);
-        drop(tree);
-        // Unlinks in a loop, since recursion would overflow the stack on a deep tree.
-        let mut parent = self.parent.take();
-        while let Some(mut last) = parent.and_then(|parent| Arc::into_inner(parent.0)) {
-            parent = last.parent.take();
+        self.lenders -= usize::from(node.lends());
+        node.minimum = minimum;
+        node.prepaid = prepaid;
+        self.lenders += usize::from(node.lends());
+        if let Some(parent) = node.parent {
+            self.shift_counters(parent, Levels::All, used, unevictable);
         }
+        // A smaller guarantee helps those outside the node, and a larger one those inside it.
+        self.wake_for_room(id);
+    }
+
+    /// Ends one node's minimum, and guarantees a sibling `bytes` more than it holds. No limit is
+    /// asked, since the first node had set that room aside.
+    pub fn pass_minimum(&mut self, from: NodeId, to: NodeId, bytes: usize) {
+        self.reclaim_slack();
+        // The new guarantee comes first, so that no other waiter is promised the room in between.
+        let minimum = self.nodes[to].unevictable + self.countable(bytes);
+        self.set_guarantee(to, minimum, 0);
+        self.set_guarantee(from, 0, 0);
+    }
+
+    /// As much of `bytes` as can be added without a limit's say before a counter overflows.
+    pub(super) fn countable(&self, bytes: usize) -> usize {
+        let root = &self.nodes[ROOT];
+        bytes.min(MAX_COUNT.saturating_sub(root.used.max(root.unevictable)))
     }
 }

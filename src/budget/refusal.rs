@@ -1,114 +1,113 @@
-//! Requests that can never be granted, and the words for those that are refused.
+//! The errors for requests that are refused, and for those that could never be granted.
 
-use super::holding::Holding;
-use super::ledger::Budget;
-use super::tree::{Cause, Shortfall, Tree};
-use crate::error::{Error, ErrorKind, Result, size};
+use super::holders::HolderId;
+use super::ledger::{Ledger, NodeId, ROOT};
+use super::rules::{Cause, Shortfall};
+use crate::error::{Error, ErrorKind, MemoryHolder, MemoryShortage, size};
 use std::cmp::Reverse;
 
 /// How many holders a refusal names.
 const HOLDERS_NAMED: usize = 4;
 
-impl Tree {
-    /// The limit behind a cause, and what to call the memory under it.
-    fn limit_of(&self, node: usize, cause: Cause) -> (usize, String) {
-        let node = &self.nodes[node];
-        match cause {
-            Cause::User => (node.user.limit, " of user memory".into()),
-            Cause::Revocable => (node.revocable.limit, " of revocable memory".into()),
-            Cause::Tag(at) => {
-                (node.tags[at].1.limit, format!(" for the tag {:?}", node.tags[at].0))
-            }
-            Cause::Chunks | Cause::Firm | Cause::Aborted => (node.limit, String::new()),
-        }
+impl Ledger {
+    /// The error for a request that is above one of its limits by itself, so that no eviction or
+    /// wait could help. `holder` is the reservation, if the request is for one.
+    pub fn too_large(&self, id: NodeId, holder: Option<HolderId>, bytes: usize) -> Option<Error> {
+        // A guarantee that covers the request holds whatever the limits above it have become.
+        let mut unguaranteed = self.path(id).take_while(|(_, node)| node.minimum < bytes);
+        let total = unguaranteed.find(|(_, node)| bytes > node.limit);
+        let (limited, cause) = total.map(|(id, _)| (id, Cause::Unevictable)).or_else(|| {
+            let holder = &self.holders[holder?];
+            self.path(id).find_map(|(id, node)| {
+                Some((id, node.limits_on(holder).find(|&cause| bytes > node.gauge(cause).limit)?))
+            })
+        })?;
+
+        let shortage = self.shortage(id, bytes, limited, cause);
+        let MemoryShortage { account, limiting_account, .. } = &shortage;
+        let (bytes, limit) = (size(bytes), size(shortage.limit));
+        let message = match cause {
+            Cause::Unevictable => format!(
+                "{account} needs {bytes} in one piece, which is more than the whole limit of \
+                 {limiting_account} ({limit}). Raise the limit or split the value."
+            ),
+            _ => format!(
+                "{account} needs {bytes}, which is more than the whole limit of \
+                 {limiting_account} ({limit}{}).",
+                self.limited_memory(limited, cause)
+            ),
+        };
+        Some(Error::new(ErrorKind::TooLarge, message).with_shortage(shortage))
     }
 
-    /// The error of the nearest abort on the path from a node to the root.
-    pub fn abort_error(&self, node: usize) -> Option<Error> {
-        let (id, reason) =
-            self.path(node).find_map(|(id, node)| Some((id, node.aborted.as_ref()?)))?;
-        let message = format!("{} was aborted: {reason}", self.path_name(id));
-        Some(Error::new(ErrorKind::Aborted, message))
-    }
-}
-
-impl Budget {
-    /// The error of the nearest abort on the path.
-    pub fn aborted(&self) -> Option<Error> {
-        self.lock().abort_error(self.id())
-    }
-
-    /// The error for a request that is above a limit by itself.
-    pub fn too_large(&self, bytes: usize) -> Option<Error> {
-        let tree = self.lock();
-        // A guarantee that covers it holds whatever the limits above it have become.
-        let mut unguaranteed = tree.path(self.id()).take_while(|(_, node)| node.minimum < bytes);
-        let (id, node) = unguaranteed.find(|(_, node)| bytes > node.limit)?;
-        let message = format!(
-            "{} needs {} in one piece, which is more than the whole limit of {} ({}). \
-             Raise the limit or split the value.",
-            tree.path_name(self.id()),
-            size(bytes),
-            tree.path_name(id),
-            size(node.limit),
-        );
-        Some(Error::new(ErrorKind::TooLarge, message))
-    }
-
-    /// The error for a request that nothing could make room for. `why` follows "and".
-    pub fn refusal(&self, bytes: usize, short: Shortfall, why: &str) -> Error {
-        if let Some(aborted) = self.aborted().filter(|_| short.cause == Cause::Aborted) {
+    /// The error for a request that nothing could make room for. `why_not_evicted` says why the
+    /// chunks did not make way, and follows "and".
+    pub fn refusal(
+        &self,
+        id: NodeId,
+        bytes: usize,
+        shortfall: Shortfall,
+        why_not_evicted: &str,
+    ) -> Error {
+        let Shortfall { node, cause, .. } = shortfall;
+        if let Some(aborted) = self.abort_error(id).filter(|_| cause == Cause::Aborted) {
             return aborted;
         }
-        let tree = self.lock();
-        let (limit, of) = tree.limit_of(short.node, short.cause);
-        let promised = tree.lenders > 0 || tree.waiters.len() > 1;
-        let why = match short.cause {
-            Cause::Firm if promised => "the rest is held, guaranteed or waited for",
-            Cause::Chunks | Cause::Firm => why,
+        let is_room_spoken_for = self.is_lending() || !self.waiters.is_empty();
+        let why = match cause {
+            Cause::Unevictable if is_room_spoken_for => {
+                "the rest is held, guaranteed or waited for"
+            }
+            Cause::Evictable | Cause::Unevictable => why_not_evicted,
             _ => "the rest is held",
         };
-        let mut holders = tree.walk(short.node);
-        holders.sort_by_key(|&(_, _, own)| Reverse(own));
-        let holders: Vec<_> = (holders.into_iter().take(HOLDERS_NAMED))
-            .filter(|&(_, _, own)| own > 0)
-            .map(|(id, _, own)| format!("{} {}", tree.path_name(id), size(own)))
-            .collect();
+        let shortage = self.shortage(id, bytes, node, cause);
+        let holders = shortage.largest_holders.iter();
+        let holders =
+            Vec::from_iter(holders.map(|it| format!("{} {}", it.account, size(it.bytes))));
         let message = format!(
-            "{} needs {}, but {} has {} of {}{of} free and {why}. Largest holders: {}.",
-            tree.path_name(self.id()),
+            "{} needs {}, but {} has {} of {}{} free and {why}. Largest holders: {}.",
+            shortage.account,
             size(bytes),
-            tree.path_name(short.node),
-            size(bytes.saturating_sub(short.bytes)),
-            size(limit),
+            shortage.limiting_account,
+            size(bytes.saturating_sub(shortfall.bytes)),
+            size(shortage.limit),
+            self.limited_memory(node, cause),
             holders.join(", "),
         );
-        Error::new(ErrorKind::OutOfMemory, message)
+        Error::new(ErrorKind::OutOfMemory, message).with_shortage(shortage)
     }
-}
 
-impl Holding {
-    /// Fails if `bytes` more are above a limit by themselves, so that nothing could make room.
-    pub fn check_possible(&self, bytes: usize) -> Result<()> {
-        if let Some(error) = self.budget.aborted().or_else(|| self.budget.too_large(bytes)) {
-            return Err(error);
+    /// The figures for a refusal that the ledger did not make itself. They name the total limit on
+    /// the path that has the least left.
+    pub fn shortage_at_tightest_limit(&self, id: NodeId, bytes: usize) -> MemoryShortage {
+        let tightest = self.path(id).min_by_key(|(_, it)| it.limit.saturating_sub(it.unevictable));
+        self.shortage(id, bytes, tightest.map_or(ROOT, |(id, _)| id), Cause::Unevictable)
+    }
+
+    fn shortage(&self, id: NodeId, bytes: usize, limited: NodeId, cause: Cause) -> MemoryShortage {
+        let mut lines = self.subtree(limited);
+        lines.retain(|line| line.own_bytes > 0);
+        lines.sort_by_key(|line| Reverse(line.own_bytes));
+        let largest = lines.into_iter().take(HOLDERS_NAMED);
+        MemoryShortage {
+            account: self.path_name(id),
+            requested: bytes,
+            limiting_account: self.path_name(limited),
+            limit: self.nodes[limited].gauge(cause).limit,
+            largest_holders: largest
+                .map(|it| MemoryHolder { account: self.path_name(it.node), bytes: it.own_bytes })
+                .collect(),
         }
-        let tree = self.budget.lock();
-        let holder = &tree.holders[self.id];
-        let gauges = tree.path(holder.node).flat_map(|(id, node)| {
-            node.gauges(holder).map(move |(gauge, cause)| (id, gauge, cause))
-        });
-        let Some((id, _, cause)) = { gauges }.find(|(_, gauge, _)| bytes > gauge.limit) else {
-            return Ok(());
-        };
-        let (limit, of) = tree.limit_of(id, cause);
-        let message = format!(
-            "{} needs {}, which is more than the whole limit of {} ({}{of}).",
-            tree.path_name(holder.node),
-            size(bytes),
-            tree.path_name(id),
-            size(limit)
-        );
-        Err(Error::new(ErrorKind::TooLarge, message))
+    }
+
+    /// What a limit is on, in words that follow its size. Nothing, for a total limit.
+    fn limited_memory(&self, id: NodeId, cause: Cause) -> String {
+        match cause {
+            Cause::User => " of user memory".into(),
+            Cause::Revocable => " of revocable memory".into(),
+            Cause::Tag(index) => format!(" for the tag {:?}", self.nodes[id].tags[index].0),
+            Cause::Evictable | Cause::Unevictable | Cause::Aborted => String::new(),
+        }
     }
 }

@@ -1,7 +1,8 @@
-//! The ledger in words: who holds what.
+//! The ledger as a report: who holds what.
+//!
+//! Each report first takes back the reservations' slack, so that its figures are exact.
 
-use super::ledger::Budget;
-use super::tree::{Tree, UNLIMITED};
+use super::ledger::{Ledger, NodeId, UNLIMITED};
 use crate::error::{Error, ErrorKind, size};
 use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
@@ -41,8 +42,9 @@ pub struct AccountUsage {
 pub(crate) struct Census {
     pub limit: usize,
     pub used: usize,
+    /// Whether a reservation waits for room under that limit.
     pub blocked: bool,
-    /// What each uses, and how much of that cannot be evicted.
+    /// For each account that was asked about: what it uses, and how much of that cannot be evicted.
     pub accounts: Vec<(usize, usize)>,
 }
 
@@ -65,26 +67,37 @@ impl fmt::Display for Usage {
     }
 }
 
-impl Tree {
-    /// The subtree of `top` as (id, depth, bytes that are the node's own), in report order.
-    pub(super) fn walk(&self, top: usize) -> Vec<(usize, usize, usize)> {
+/// One node of a subtree.
+pub(super) struct SubtreeLine {
+    pub node: NodeId,
+    pub depth: usize,
+    /// What it uses, less what its children do.
+    pub own_bytes: usize,
+}
+
+impl Ledger {
+    /// `top` and all below it, each before its children, and siblings from the largest down.
+    pub(super) fn subtree(&self, top: NodeId) -> Vec<SubtreeLine> {
         let mut children = BTreeMap::<_, Vec<_>>::new();
         for (id, node) in &self.nodes {
             children.entry(node.parent).or_default().push(id);
         }
-        let (mut order, mut stack) = (Vec::new(), vec![(top, 0)]);
-        while let Some((id, depth)) = stack.pop() {
-            let mut below = children.remove(&Some(id)).unwrap_or_default();
+        let mut lines = Vec::new();
+        // A stack rather than recursion, since a tree may be of any depth.
+        let mut to_visit = vec![(top, 0)];
+        while let Some((node, depth)) = to_visit.pop() {
+            let mut below = children.remove(&Some(node)).unwrap_or_default();
             below.sort_by_key(|&child| (self.nodes[child].used, Reverse(child)));
-            let theirs: usize = below.iter().map(|&child| self.nodes[child].used).sum();
-            order.push((id, depth, self.nodes[id].used.saturating_sub(theirs)));
-            stack.extend(below.into_iter().map(|child| (child, depth + 1)));
+            let used_below: usize = below.iter().map(|&child| self.nodes[child].used).sum();
+            let own_bytes = self.nodes[node].used.saturating_sub(used_below);
+            lines.push(SubtreeLine { node, depth, own_bytes });
+            to_visit.extend(below.into_iter().map(|child| (child, depth + 1)));
         }
-        order
+        lines
     }
 
-    /// By node and tag, what the reservations hold.
-    fn tags(&self) -> BTreeMap<usize, BTreeMap<String, usize>> {
+    /// What the reservations hold, by node and tag.
+    fn bytes_by_tag(&self) -> BTreeMap<NodeId, BTreeMap<String, usize>> {
         let mut tags = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (_, holder) in self.holders.iter().filter(|(_, holder)| holder.charged > 0) {
             *tags.entry(holder.node).or_default().entry(holder.tag.to_string()).or_default() +=
@@ -93,26 +106,20 @@ impl Tree {
         tags
     }
 
-    /// The names from the root's child down to `id`; the root's own name for the root.
-    pub(super) fn path_name(&self, id: usize) -> String {
+    /// The names from the root's child down to `id`. The root's own name is used only for the root.
+    pub fn path_name(&self, id: NodeId) -> String {
         let mut names: Vec<_> =
             self.path(id).map(|(_, node)| node.name.escape_debug().to_string()).collect();
         names.truncate((names.len() - 1).max(1));
         names.reverse();
         names.join("/")
     }
-}
 
-impl Budget {
-    pub fn path(&self) -> String {
-        self.lock().path_name(self.id())
-    }
-
-    pub fn usage(&self) -> Usage {
-        let tree = self.exact();
-        let mut tags = tree.tags();
-        let line = |(id, depth, _): (usize, _, _)| {
-            let node = &tree.nodes[id];
+    pub fn usage(&mut self, top: NodeId) -> Usage {
+        self.reclaim_slack();
+        let mut tags = self.bytes_by_tag();
+        let line = |SubtreeLine { node: id, depth, .. }| {
+            let node = &self.nodes[id];
             let system = node.used - node.user.used - node.revocable.used;
             AccountUsage {
                 name: node.name.to_string(),
@@ -123,42 +130,45 @@ impl Budget {
                 user: node.user.used,
                 revocable: node.revocable.used,
                 system,
-                evictable: node.used.saturating_sub(node.firm).min(system),
+                evictable: node.used.saturating_sub(node.unevictable).min(system),
                 minimum: node.minimum,
                 tags: tags.remove(&id).unwrap_or_default(),
             }
         };
-        Usage(tree.walk(self.id()).into_iter().map(line).collect())
+        Usage(self.subtree(top).into_iter().map(line).collect())
     }
 
-    pub fn census<'a>(&self, accounts: impl Iterator<Item = &'a Self>) -> Census {
-        let tree = self.exact();
-        let (top, nodes) = (&tree.nodes[self.id()], accounts.map(|it| &tree.nodes[it.id()]));
+    pub fn census(&mut self, top: NodeId, accounts: &[NodeId]) -> Census {
+        self.reclaim_slack();
+        let accounts = accounts.iter().map(|&id| &self.nodes[id]);
         Census {
-            limit: top.limit,
-            used: top.used,
-            blocked: tree.is_awaited(self.id()),
-            accounts: nodes.map(|node| (node.used, node.firm.min(node.used))).collect(),
+            limit: self.nodes[top].limit,
+            used: self.nodes[top].used,
+            blocked: self.waiters.is_any_queued_for_total(top),
+            // An unused minimum below an account makes its unevictable count the larger.
+            accounts: accounts.map(|node| (node.used, node.unevictable.min(node.used))).collect(),
         }
     }
 
-    /// The error for whatever this node and those below it still hold.
-    pub fn leak(&self) -> Option<Error> {
-        let tree = self.exact();
-        let used = Some(tree.nodes[self.id()].used).filter(|&used| used > 0)?;
-        let (mut tags, mut parts) = (tree.tags(), Vec::new());
-        for (id, _, mut rest) in tree.walk(self.id()).into_iter().filter(|&(_, _, own)| own > 0) {
-            for (tag, bytes) in tags.remove(&id).unwrap_or_default() {
-                parts.push(format!("{} tag {tag:?} {}", tree.path_name(id), size(bytes)));
-                rest -= bytes;
+    /// The error for whatever `top` and those below it still hold.
+    pub fn leak(&mut self, top: NodeId) -> Option<Error> {
+        let used = Some(self.used(top)).filter(|&used| used > 0)?;
+        let mut tags = self.bytes_by_tag();
+        let mut parts = Vec::new();
+        for line in self.subtree(top).into_iter().filter(|line| line.own_bytes > 0) {
+            let path = self.path_name(line.node);
+            let mut untagged = line.own_bytes;
+            for (tag, bytes) in tags.remove(&line.node).unwrap_or_default() {
+                parts.push(format!("{path} tag {tag:?} {}", size(bytes)));
+                untagged -= bytes;
             }
-            if rest > 0 {
-                parts.push(format!("{} chunks and buffers {}", tree.path_name(id), size(rest)));
+            if untagged > 0 {
+                parts.push(format!("{path} chunks and buffers {}", size(untagged)));
             }
         }
         let message = format!(
             "{} was closed holding {}: {}.",
-            tree.path_name(self.id()),
+            self.path_name(top),
             size(used),
             parts.join(", ")
         );

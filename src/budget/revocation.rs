@@ -1,18 +1,22 @@
 //! Asking holders of revocable memory to give it back.
 //!
 //! A revocation is only a request: a flag and a wake-up. The holder answers on its own thread, so
-//! nobody ever runs, or waits under a lock for, another's spill.
+//! nobody ever runs another's spill, or waits for it under a lock.
+//!
+//! It starts in two ways: when a reservation takes a node past its *mark*, before anyone is refused,
+//! and for a request that has been refused. Either way, holders are asked one after another until
+//! what they hold would bring the node down to its *target*.
 
-use super::holding::{Holding, Kind, Words};
-use super::ledger::Budget;
-use super::tree::{Cause, ROOT, Shortfall, Tree, UNLIMITED};
-use crate::sync::{Ordering::Relaxed, now};
-use crossbeam_utils::CachePadded;
+use super::holders::{HolderId, HolderSignals};
+use super::ledger::{Ledger, NodeId, ROOT, UNLIMITED};
+use super::rules::{Cause, Shortfall};
+use crate::sync::{drop_unlocked, now, wake_all};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
-use std::{cmp::Reverse, fmt, sync::Arc};
 
-/// How long an answer is counted on before the next holder is asked too, and how long one who
+/// How long an answer is counted on before the next holder is asked too, and how long a holder that
 /// gave nothing is left alone.
 const GRACE: Duration = Duration::from_millis(250);
 
@@ -27,14 +31,15 @@ pub enum RevocationOrder {
     Oldest,
 }
 
+/// A store's settings for revocation.
 #[derive(Clone, Copy)]
 pub(crate) struct RevocationPolicy {
     /// The share of the store's limit at which revocation starts.
     pub start: f64,
-    /// The share of a limit that it aims for.
+    /// The share of a limit that it tries to get down to.
     pub target: f64,
     pub order: RevocationOrder,
-    /// How long a request for chunks waits for an answer.
+    /// How long one of Forebay's own requests waits for an answer.
     pub patience: Duration,
 }
 
@@ -49,185 +54,238 @@ impl Default for RevocationPolicy {
     }
 }
 
-/// Where one holder stands.
+/// Where one holder stands with revocation.
 #[derive(Default)]
-pub(super) struct Request {
-    /// When it was asked, and what it then held.
-    open: Option<(Instant, usize)>,
-    /// When it last answered with nothing.
-    declined: Option<Instant>,
-    wakers: Vec<Waker>,
+pub(super) struct HolderRevocation {
+    open: Option<OpenRequest>,
+    /// When it last answered without giving anything back.
+    declined_at: Option<Instant>,
+    /// The futures to wake at the next request, each under its key.
+    futures: BTreeMap<u64, Waker>,
+    /// The tasks to wake then that poll by hand, and so have no key.
+    pollers: Vec<Waker>,
 }
 
-impl Request {
+#[derive(Clone, Copy)]
+struct OpenRequest {
+    asked_at: Instant,
+    bytes_then: usize,
+}
+
+impl HolderRevocation {
     pub fn is_open(&self) -> bool {
         self.open.is_some()
     }
+
+    fn take_wakers(&mut self) -> impl Iterator<Item = Waker> + use<> {
+        std::mem::take(&mut self.futures).into_values().chain(std::mem::take(&mut self.pollers))
+    }
 }
 
-fn share(limit: usize, share: f64) -> usize {
+impl Drop for HolderRevocation {
+    fn drop(&mut self) {
+        self.take_wakers().map(Some).for_each(drop_unlocked);
+    }
+}
+
+/// What a refused request can hope for from revocation.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RevocationOutlook {
+    /// When the latest request that is still unanswered was made.
+    pub last_asked_at: Option<Instant>,
+    /// When the first grace ends, so that asking again would reach another holder.
+    pub ask_again_at: Option<Instant>,
+}
+
+impl RevocationOutlook {
+    fn add_grace(&mut self, ends_at: Instant) {
+        self.ask_again_at = Some(self.ask_again_at.map_or(ends_at, |other| other.min(ends_at)));
+    }
+}
+
+/// A holder that could be asked.
+struct Candidate {
+    holder: HolderId,
+    /// What its answer could free for others.
+    gain: usize,
+    holding_since: u64,
+}
+
+fn share_of(limit: usize, share: f64) -> usize {
     (limit as f64 * share) as usize
 }
 
-impl Tree {
+impl Ledger {
     /// Starts revocation if the store is past its mark, or an account on the path at its limit.
-    pub fn watch_marks(&mut self, id: usize) {
+    pub(super) fn revoke_past_marks(&mut self, id: NodeId) {
+        if self.revocable_holders.is_empty() {
+            return;
+        }
         let RevocationPolicy { start, target, .. } = self.policy;
-        let crowded = self.path(id).flat_map(|(id, node)| {
-            let mark = if id == ROOT { share(node.limit, start) } else { node.limit };
-            [
-                (node.firm, mark, node.limit),
-                (node.revocable.used, node.revocable.limit, node.revocable.limit),
-            ]
-            .into_iter()
-            .filter(|&(held, mark, limit)| held >= mark && limit != UNLIMITED)
-            .map(move |(held, _, limit)| (id, held.saturating_sub(share(limit, target))))
-        });
-        for (id, bytes) in crowded.collect::<Vec<_>>() {
+        let mut wanted = Vec::new();
+        for (id, node) in self.path(id) {
+            let total_mark = if id == ROOT { share_of(node.limit, start) } else { node.limit };
+            let marks = [
+                (node.gauge(Cause::Unevictable), total_mark),
+                (node.revocable, node.revocable.limit),
+            ];
+            for (gauge, mark) in marks {
+                if gauge.limit != UNLIMITED && gauge.used >= mark {
+                    wanted.push((id, gauge.used.saturating_sub(share_of(gauge.limit, target))));
+                }
+            }
+        }
+        for (id, bytes) in wanted {
             self.revoke(id, bytes);
         }
     }
 
-    /// Asks holders below `top` until the answers that can be counted on come to `bytes`.
-    /// Returns the age of the youngest open request there.
-    fn revoke(&mut self, top: usize, mut bytes: usize) -> Option<Duration> {
+    /// Asks for revocable memory on behalf of a refused request of `wanted` bytes.
+    pub fn revoke_for(&mut self, wanted: usize, shortfall: Shortfall) -> RevocationOutlook {
+        let node = &self.nodes[shortfall.node];
+        let gauge = match shortfall.cause {
+            Cause::Evictable | Cause::Unevictable => node.gauge(Cause::Unevictable),
+            Cause::Revocable => node.revocable,
+            Cause::User | Cause::Tag(_) | Cause::Aborted => return RevocationOutlook::default(),
+        };
+        let target = share_of(gauge.limit, self.policy.target);
+        let above_target = gauge.used.saturating_add(wanted).saturating_sub(target);
+        self.revoke(shortfall.node, above_target.max(shortfall.bytes))
+    }
+
+    /// Asks holders below `top` until the answers that can be counted on come to `wanted` bytes.
+    fn revoke(&mut self, top: NodeId, mut wanted: usize) -> RevocationOutlook {
         let now = now();
-        let (mut candidates, mut youngest) = (Vec::new(), None);
-        for (id, holder) in &self.holders {
+        let mut outlook = RevocationOutlook::default();
+        let mut candidates = Vec::new();
+        for &id in &self.revocable_holders {
+            let holder = &self.holders[id];
             let node = &self.nodes[holder.node];
-            // What is prepaid would help nobody else.
+            // What its account has prepaid would help nobody else.
             let gain = holder.charged.min(node.used.saturating_sub(node.prepaid));
-            if holder.kind != Kind::Revocable || gain == 0 || !self.is_within(holder.node, top) {
+            if gain == 0 || !self.is_within(holder.node, top) {
                 continue;
             }
-            if let Some(age) = holder.request.open.map(|(asked, _)| now - asked) {
-                youngest = Some(age.min(youngest.unwrap_or(age)));
-                bytes = bytes.saturating_sub(if age < GRACE { gain } else { 0 });
-            } else if holder.request.declined.is_none_or(|when| now - when >= GRACE) {
-                candidates.push((id, gain, holder.since));
+            match holder.revocation {
+                HolderRevocation { open: Some(OpenRequest { asked_at, .. }), .. } => {
+                    outlook.last_asked_at = outlook.last_asked_at.max(Some(asked_at));
+                    if now < asked_at + GRACE {
+                        wanted = wanted.saturating_sub(gain);
+                        outlook.add_grace(asked_at + GRACE);
+                    }
+                }
+                HolderRevocation { declined_at: Some(when), .. } if now < when + GRACE => {
+                    outlook.add_grace(when + GRACE);
+                }
+                _ => candidates.push(Candidate {
+                    holder: id,
+                    gain,
+                    holding_since: holder.holding_since,
+                }),
             }
         }
+
         match self.policy.order {
             RevocationOrder::Largest => {
-                candidates.sort_by_key(|&(_, gain, since)| (Reverse(gain), since))
+                candidates.sort_by_key(|it| (Reverse(it.gain), it.holding_since));
             }
-            RevocationOrder::Oldest => candidates.sort_by_key(|&(_, _, since)| since),
+            RevocationOrder::Oldest => candidates.sort_by_key(|it| it.holding_since),
         }
-        for (id, gain, _) in candidates {
-            if bytes == 0 {
-                break;
-            }
-            self.close_slack(id);
-            let holder = &mut self.holders[id];
-            if holder.charged > 0 {
-                holder.request.open = Some((now, holder.charged));
-                holder.words.revoke.store(1, Relaxed);
-                self.wakeups.append(&mut holder.request.wakers);
-                // It may be waiting for memory itself, and must stop to answer.
-                self.wake_waiters();
-                (bytes, youngest) = (bytes.saturating_sub(gain), Some(Duration::ZERO));
+        for Candidate { holder, gain, .. } in candidates {
+            if wanted > 0 && self.ask(holder, now) {
+                wanted = wanted.saturating_sub(gain);
+                outlook.last_asked_at = Some(now);
+                outlook.add_grace(now + GRACE);
             }
         }
-        youngest
+        outlook
+    }
+
+    /// Opens a request to one holder. Returns `false` if all that it had was slack.
+    fn ask(&mut self, id: HolderId, now: Instant) -> bool {
+        self.close_slack(id);
+        let holder = &mut self.holders[id];
+        if holder.charged == 0 {
+            return false;
+        }
+        holder.revocation.open = Some(OpenRequest { asked_at: now, bytes_then: holder.charged });
+        holder.signals.set_revoked(true);
+        wake_all(holder.revocation.take_wakers());
+        let node = holder.node;
+        self.nodes[node].open_revocations += 1;
+        // Its owner may be waiting for memory itself, and must stop in order to answer.
+        self.wake_waiters_of(node);
+        true
     }
 
     /// Closes a holder's request, if it has one.
-    pub fn answer(&mut self, id: usize) {
+    pub fn answer_revocation(&mut self, id: HolderId) {
         let holder = &mut self.holders[id];
-        if let Some((_, held)) = holder.request.open.take() {
-            holder.request.declined = (holder.charged >= held).then(now);
-            holder.words.revoke.store(0, Relaxed);
-            self.wake_waiters();
-        }
-    }
-}
-
-impl Budget {
-    /// Asks for revocable memory on behalf of a refused request of `wanted` bytes. Says whether
-    /// an answer is due soon enough to be worth waiting for.
-    pub fn revoke_for(&self, wanted: usize, short: Shortfall) -> bool {
-        self.change(|tree| {
-            let node = &tree.nodes[short.node];
-            let (held, limit) = match short.cause {
-                Cause::Chunks | Cause::Firm => (node.firm, node.limit),
-                Cause::Revocable => (node.revocable.used, node.revocable.limit),
-                Cause::User | Cause::Tag(_) | Cause::Aborted => return false,
-            };
-            let to_target =
-                held.saturating_add(wanted).saturating_sub(share(limit, tree.policy.target));
-            tree.revoke(short.node, to_target.max(short.bytes))
-                .is_some_and(|age| age < tree.policy.patience)
-        })
+        let Some(request) = holder.revocation.open.take() else { return };
+        holder.revocation.declined_at = (holder.charged >= request.bytes_then).then(now);
+        holder.signals.set_revoked(false);
+        let node = holder.node;
+        self.nodes[node].open_revocations -= 1;
+        self.wake_to_revoke(node);
     }
 
-    pub fn patience(&self) -> Duration {
-        self.lock().policy.patience
+    pub fn revocation_patience(&self) -> Duration {
+        self.policy.patience
     }
 
-    /// Whether a reservation of this very account has been asked, and has not answered.
-    pub fn owes_an_answer(&self) -> bool {
-        self.lock()
-            .holders
-            .iter()
-            .any(|(_, holder)| holder.node == self.id() && holder.request.is_open())
-    }
-}
-
-impl Holding {
-    #[inline]
-    pub fn is_revoked(&self) -> bool {
-        self.words.revoke.load(Relaxed) != 0
+    /// Whether a reservation of this very node has been asked, and has not answered.
+    pub fn owes_an_answer(&self, id: NodeId) -> bool {
+        self.nodes[id].open_revocations > 0
     }
 
-    pub fn answer(&self) {
-        self.budget.change(|tree| tree.answer(self.id));
+    /// The holder's state, if `id` still names the reservation that has these `signals`.
+    fn revocation_of(
+        &mut self,
+        id: HolderId,
+        signals: &HolderSignals,
+    ) -> Option<&mut HolderRevocation> {
+        let holder = self.holders.get_mut(id).filter(|it| std::ptr::eq(&**it.signals, signals))?;
+        Some(&mut holder.revocation)
     }
 
-    pub fn revocations(&self) -> Revocations {
-        // The root, so that the handle does not keep the account and its guarantee.
-        Revocations { budget: self.budget.top().clone(), id: self.id, words: self.words.clone() }
-    }
-}
-
-/// Tells a driver when one reservation or buffer is asked to give its memory back.
-#[derive(Clone)]
-pub struct Revocations {
-    budget: Budget,
-    id: usize,
-    words: Arc<CachePadded<Words>>,
-}
-
-impl Revocations {
-    /// Whether a request is open. Costs one atomic load.
-    pub fn is_requested(&self) -> bool {
-        self.words.revoke.load(Relaxed) != 0
-    }
-
-    /// Ready while a request is open. Otherwise has `waker` woken by the next one, if the
-    /// reservation still exists.
-    pub fn poll_requested(&self, waker: &Waker) -> Poll<()> {
-        let waker = waker.clone();
-        let mut tree = self.budget.lock();
-        let holder =
-            tree.holders.get_mut(self.id).filter(|holder| Arc::ptr_eq(&holder.words, &self.words));
-        match holder.map(|holder| &mut holder.request) {
-            Some(request) if request.is_open() => return Poll::Ready(()),
-            Some(request) if !request.wakers.iter().any(|known| known.will_wake(&waker)) => {
-                request.wakers.push(waker)
+    /// Ready if a request to the holder is open. Otherwise has the next one wake `waker`.
+    ///
+    /// A future passes a `key`, with which it can later take its waker back. Without one, the
+    /// waker stays until that request, and is kept once however often it is given.
+    pub fn poll_revocation(
+        &mut self,
+        id: HolderId,
+        signals: &HolderSignals,
+        key: Option<&mut Option<u64>>,
+        waker: Waker,
+    ) -> Poll<()> {
+        let new_key = self.next_sequence_number();
+        let unused_waker = match (self.revocation_of(id, signals).filter(|it| !it.is_open()), key) {
+            (None, _) => Some(waker),
+            (Some(revocation), Some(key)) => {
+                revocation.futures.insert(*key.get_or_insert(new_key), waker)
             }
-            _ => {}
-        }
-        Poll::Pending
+            (Some(revocation), None)
+                if revocation.pollers.iter().any(|it| it.will_wake(&waker)) =>
+            {
+                Some(waker)
+            }
+            (Some(revocation), None) => {
+                revocation.pollers.push(waker);
+                None
+            }
+        };
+        drop_unlocked(unused_waker);
+        if signals.is_revoked() { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// [`poll_requested`](Self::poll_requested) as a future.
-    pub fn requested(&self) -> impl Future<Output = ()> + Send {
-        std::future::poll_fn(|context| self.poll_requested(context.waker()))
-    }
-}
-
-impl fmt::Debug for Revocations {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Revocations").field("requested", &self.is_requested()).finish()
+    /// Takes back the waker of a future that no longer listens.
+    pub fn stop_listening_for_revocation(
+        &mut self,
+        id: HolderId,
+        signals: &HolderSignals,
+        key: u64,
+    ) {
+        drop_unlocked(self.revocation_of(id, signals).and_then(|it| it.futures.remove(&key)));
     }
 }

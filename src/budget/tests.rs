@@ -1,74 +1,29 @@
 //! The ledger by itself, with no pool behind it.
 
-use super::tree::ROOT;
 use super::*;
 use crate::{KIB, MIB};
+use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Wake, Waker};
+use std::task::Wake;
 
-const LAST: u64 = u64::MAX;
-
-fn root(limit: usize) -> Budget {
-    Budget::root(limit, RevocationPolicy::default())
+fn ledger(limit: usize) -> Ledger {
+    Ledger::new(limit, RevocationPolicy::default())
 }
 
-#[test]
-fn a_refusal_names_the_deepest_full_node_and_changes_nothing() {
-    let root = root(100);
-    let query = root.child("query", Some(60), false);
-    let task = query.child("task", None, false);
-    let _held = task.try_charge(50, Firmness::Firm).unwrap();
-    let short = task.try_charge(55, Firmness::Firm).err().unwrap();
-    assert_eq!((short.node, short.bytes), (query.id(), 45));
-    assert_eq!([root.used(), query.used(), task.used()], [50; 3]);
+/// A reservation, with what it reads without the lock.
+struct Held {
+    id: HolderId,
+    node: NodeId,
+    signals: Arc<CachePadded<HolderSignals>>,
 }
 
-#[test]
-fn an_overdraft_blocks_grants_until_it_is_repaid() {
-    let root = root(100);
-    let (mut forced, _) = root.force_charge(130);
-    assert_eq!(root.try_charge(5, Firmness::Firm).err().unwrap().bytes, 35);
-    forced.shrink_to(95);
-    assert!(root.try_charge(5, Firmness::Firm).is_ok());
-    assert_eq!(root.peak(), 130);
-}
-
-#[test]
-fn a_prepaid_node_is_served_even_in_an_overdraft_and_keeps_what_comes_back() {
-    let root = root(100);
-    let merge = root.child("merge", None, true);
-    merge.try_guarantee(0, 40).unwrap();
-    let _forced = root.force_charge(90);
-    let within = merge.try_charge(40, Firmness::Soft).unwrap();
-    assert!(merge.try_charge(1, Firmness::Soft).is_err());
-    drop(within);
-    assert_eq!(root.used(), 130);
-    drop(merge);
-    assert_eq!(root.used(), 90);
-}
-
-#[test]
-fn a_deep_tree_drops_without_recursion() {
-    let root = root(100);
-    drop((0..200_000).fold(root.clone(), |parent, _| parent.child("", None, false)));
-    assert_eq!(root.lock().nodes.len(), 1);
-}
-
-/// The counters of a node, with any slack.
-fn counts(budget: &Budget) -> (usize, usize) {
-    let tree = budget.lock();
-    (tree.nodes[budget.id()].used, tree.nodes[budget.id()].firm)
-}
-
-fn holding(budget: &Budget, kind: Kind, bytes: usize) -> Holding {
-    let mut holding = Holding::new(budget, kind, "tag");
-    holding.try_grow(bytes, LAST).unwrap();
-    holding
-}
-
-fn refusal<T>(outcome: Result<T, Shortfall>) -> (usize, usize, Cause) {
-    outcome.err().map(|short| (short.node, short.bytes, short.cause)).unwrap()
+/// A parked reservation, which counts the times that it is woken.
+struct Parked {
+    held: Held,
+    bytes: usize,
+    turn: Turn,
+    wakes: Arc<Wakes>,
 }
 
 #[derive(Default)]
@@ -80,202 +35,407 @@ impl Wake for Wakes {
     }
 }
 
+impl Parked {
+    fn was_woken(&self) -> bool {
+        self.wakes.0.swap(0, Relaxed) > 0
+    }
+}
+
+impl Ledger {
+    /// The counters of a node, with any slack.
+    fn counts(&self, node: NodeId) -> (usize, usize) {
+        (self.nodes[node].used, self.nodes[node].unevictable)
+    }
+
+    fn heap(&mut self, node: NodeId, bytes: usize) -> Result<(), Shortfall> {
+        self.try_grant(node, MemoryUse::Unevictable, bytes, None)
+    }
+
+    fn chunks(&mut self, node: NodeId, bytes: usize) -> Result<(), Shortfall> {
+        self.try_grant(node, MemoryUse::LoadedPages, bytes, None)
+    }
+
+    fn guarantee(&mut self, node: NodeId, minimum: usize, prepaid: usize) -> Result<(), Shortfall> {
+        self.try_grant(node, MemoryUse::Guarantee { prepaid }, minimum, None)
+    }
+
+    fn hold(&mut self, node: NodeId, kind: Kind, bytes: usize) -> Held {
+        let signals = Arc::<CachePadded<HolderSignals>>::default();
+        let held =
+            Held { id: self.add_holder(node, kind, "tag".into(), signals.clone()), node, signals };
+        self.more(&held, bytes).unwrap();
+        held
+    }
+
+    fn more(&mut self, held: &Held, bytes: usize) -> Result<(), Shortfall> {
+        self.try_grow(held.id, bytes, None)
+    }
+
+    fn wait_for(&mut self, node: NodeId, bytes: usize) -> Parked {
+        let held = self.hold(node, Kind::User, 0);
+        let wakes = Arc::<Wakes>::default();
+        let shortfall = self.more(&held, bytes).unwrap_err();
+        let turn = self.park(None, parking(&held, shortfall, &wakes)).0;
+        Parked { held, bytes, turn, wakes }
+    }
+
+    /// Has a waiter ask again, and leave or park again. Returns whether it was granted.
+    fn ask_again(&mut self, parked: &Parked) -> bool {
+        self.resume(parked.turn);
+        let outcome = self.try_grow(parked.held.id, parked.bytes, Some(parked.turn));
+        match outcome {
+            Ok(()) => self.stop_waiting(parked.turn),
+            Err(it) => _ = self.park(Some(parked.turn), parking(&parked.held, it, &parked.wakes)),
+        }
+        outcome.is_ok()
+    }
+
+    /// Revokes as a request of `wanted` bytes that the store's limit has refused does.
+    fn revoke_in_store(&mut self, wanted: usize) -> RevocationOutlook {
+        self.revoke_for(wanted, Shortfall { bytes: 1, ..Shortfall::of_everything(ROOT) })
+    }
+}
+
+fn parking(held: &Held, shortfall: Shortfall, wakes: &Arc<Wakes>) -> Parking {
+    let (waker, times) = (wakes.clone().into(), WakeTimes::default());
+    Parking { node: held.node, shortfall, is_queued: true, is_evicting: false, waker, times }
+}
+
+fn refusal(outcome: Result<(), Shortfall>) -> (NodeId, usize, Cause) {
+    outcome.err().map(|it| (it.node, it.bytes, it.cause)).unwrap()
+}
+
+fn woken<const N: usize>(waiters: &[Parked; N]) -> [bool; N] {
+    waiters.each_ref().map(Parked::was_woken)
+}
+
+#[test]
+fn a_refusal_names_the_deepest_full_node_and_changes_nothing() {
+    let mut ledger = ledger(100);
+    let query = ledger.add_node(ROOT, "query", Some(60));
+    let task = ledger.add_node(query, "task", None);
+    ledger.heap(task, 50).unwrap();
+    assert_eq!(refusal(ledger.heap(task, 55)), (query, 45, Cause::Unevictable));
+    assert_eq!([ROOT, query, task].map(|node| ledger.used(node)), [50; 3]);
+}
+
+#[test]
+fn an_overdraft_blocks_grants_until_it_is_repaid() {
+    let mut ledger = ledger(100);
+    ledger.overdraw(ROOT, MemoryUse::LoadedPages, 130);
+    assert_eq!(refusal(ledger.heap(ROOT, 5)).1, 35);
+    ledger.refund(ROOT, Levels::All, Amount::evictable(35));
+    ledger.heap(ROOT, 5).unwrap();
+    assert_eq!(ledger.peak(ROOT), 130);
+}
+
+#[test]
+fn a_prepaid_node_is_served_even_in_an_overdraft_and_keeps_what_comes_back() {
+    let mut ledger = ledger(100);
+    let merge = ledger.add_node(ROOT, "merge", None);
+    ledger.guarantee(merge, 0, 40).unwrap();
+    ledger.overdraw(ROOT, MemoryUse::LoadedPages, 90);
+    ledger.chunks(merge, 40).unwrap();
+    assert!(ledger.chunks(merge, 1).is_err());
+    ledger.refund(merge, Levels::All, Amount::evictable(40));
+    assert_eq!(ledger.used(ROOT), 130);
+    ledger.remove_node(merge);
+    assert_eq!(ledger.used(ROOT), 90);
+}
+
 #[test]
 fn only_a_small_grow_after_another_takes_slack() {
     for (first, second, slack) in
         [(0, 9, 0), (1, 9, 32 * KIB), (1, 32 * KIB - 1, 32 * KIB), (1, 32 * KIB, 0), (1, MIB, 0)]
     {
-        let root = root(100 * MIB);
-        let mut held = holding(&root, Kind::User, first);
-        held.try_grow(second, LAST).unwrap();
-        assert_eq!(counts(&root).0, first + second + slack);
-        assert!(!held.grow_within_slack(slack + 1) && held.grow_within_slack(slack));
-        assert_eq!((held.bytes(), root.used()), (first + second + slack, first + second + slack));
+        let mut ledger = ledger(100 * MIB);
+        let held = ledger.hold(ROOT, Kind::User, first);
+        ledger.more(&held, second).unwrap();
+        let total = first + second + slack;
+        assert_eq!(ledger.counts(ROOT).0, total);
+        assert!(!held.signals.slack.try_take(slack + 1) && held.signals.slack.try_take(slack));
+        assert_eq!((held.signals.slack.held_bytes(), ledger.used(ROOT)), (total, total));
     }
 }
 
 #[test]
 fn shrinks_gather_slack_up_to_a_bound_and_only_while_a_mebibyte_is_free() {
-    let ample = root(2 * MIB);
-    let mut held = holding(&ample, Kind::User, MIB);
-    held.shrink(KIB);
-    held.shrink(63 * KIB);
-    assert_eq!(counts(&ample).0, MIB);
-    held.shrink(1);
-    assert_eq!(counts(&ample).0, MIB - 64 * KIB - 1);
+    let mut ample = ledger(2 * MIB);
+    let slack = &ample.hold(ROOT, Kind::User, MIB).signals.slack;
+    assert!(slack.try_give(KIB) && slack.try_give(63 * KIB) && !slack.try_give(1));
+    assert_eq!((ample.counts(ROOT).0, ample.used(ROOT)), (MIB, MIB - 64 * KIB));
+    assert!(slack.held_bytes() == MIB - 64 * KIB && !slack.try_take(1) && !slack.try_give(0));
 
-    let tight = root(2 * MIB - 1);
-    let mut held = holding(&tight, Kind::User, MIB);
-    assert!(!held.grow_within_slack(0));
-    held.shrink(1);
-    assert_eq!(counts(&tight).0, MIB - 1);
+    let few = &ample.hold(ROOT, Kind::User, 10).signals.slack;
+    assert!(!few.try_give(11) && few.try_give(10));
+
+    assert!(!ledger(2 * MIB - 1).hold(ROOT, Kind::User, MIB).signals.slack.try_give(1));
+}
+
+#[test]
+fn slack_outlasts_a_full_cache_but_not_a_refusal_or_a_lent_minimum() {
+    let mut ledger = ledger(4 * MIB);
+    ledger.chunks(ROOT, 4 * MIB - KIB).unwrap();
+    let held = ledger.hold(ROOT, Kind::User, KIB);
+    assert_eq!(refusal(ledger.more(&held, KIB)), (ROOT, KIB + 32 * KIB, Cause::Evictable));
+    ledger.refund(ROOT, Levels::All, Amount::evictable(33 * KIB));
+    ledger.more(&held, KIB).unwrap();
+
+    assert_eq!(refusal(ledger.chunks(ROOT, KIB)).2, Cause::Evictable);
+    assert!(held.signals.slack.try_take(KIB));
+    assert_eq!(refusal(ledger.heap(ROOT, 4 * MIB)), (ROOT, 3 * KIB, Cause::Unevictable));
+    assert!(!held.signals.slack.try_take(1));
+
+    let idle = ledger.add_node(ROOT, "idle", None);
+    ledger.guarantee(idle, 3 * MIB, 0).unwrap();
+    ledger.more(&held, 1).unwrap();
+    assert!(!held.signals.slack.try_give(1));
+}
+
+#[test]
+fn slack_is_taken_back_for_chunks_once_it_may_pass_a_sixteenth_of_the_limit() {
+    for (holders, is_spared) in [(4, true), (5, false)] {
+        let mut ledger = ledger(4 * MIB);
+        let held = Vec::from_iter((0..holders).map(|_| ledger.hold(ROOT, Kind::User, KIB)));
+        assert!(ledger.chunks(ROOT, 4 * MIB).is_err());
+        assert_eq!(held[0].signals.slack.try_give(1), is_spared);
+    }
 }
 
 #[test]
 fn a_request_is_answered_by_shrinking_to_nothing_and_not_before() {
-    let root = root(100 * MIB);
-    let mut held = holding(&root, Kind::Revocable, MIB);
-    assert!(root.revoke_for(200 * MIB, Shortfall { node: ROOT, bytes: 1, cause: Cause::Firm }));
-    held.shrink(KIB);
-    assert!(held.is_revoked() && !held.grow_within_slack(0));
-    held.shrink(MIB);
-    assert!(!held.is_revoked());
+    let mut ledger = ledger(100 * MIB);
+    let held = ledger.hold(ROOT, Kind::Revocable, MIB);
+    assert!(ledger.revoke_in_store(200 * MIB).last_asked_at.is_some());
+    ledger.shrink(held.id, KIB);
+    assert!(held.signals.is_revoked() && ledger.owes_an_answer(ROOT));
+    assert!(!held.signals.slack.try_give(1));
+    ledger.shrink(held.id, MIB);
+    assert!(!held.signals.is_revoked() && !ledger.owes_an_answer(ROOT));
 }
 
 #[test]
 fn the_oldest_holder_is_the_one_that_has_held_without_a_break_for_longest() {
-    let root = Budget::root(
-        100,
-        RevocationPolicy { order: RevocationOrder::Oldest, ..RevocationPolicy::default() },
-    );
-    let [mut first, mut second, third] = [10; 3].map(|it| holding(&root, Kind::Revocable, it));
-    first.shrink(10);
-    first.try_grow(10, LAST).unwrap();
-    second.try_grow(10, LAST).unwrap();
-    root.revoke_for(1, Shortfall { node: ROOT, bytes: 1, cause: Cause::Firm });
-    assert_eq!([first, second, third].map(|it| it.is_revoked()), [false, true, false]);
+    let policy = RevocationPolicy { order: RevocationOrder::Oldest, ..Default::default() };
+    let mut ledger = Ledger::new(100, policy);
+    let held = [10; 3].map(|bytes| ledger.hold(ROOT, Kind::Revocable, bytes));
+    ledger.shrink(held[0].id, 10);
+    ledger.more(&held[0], 10).unwrap();
+    ledger.more(&held[1], 10).unwrap();
+    ledger.revoke_in_store(1);
+    assert_eq!(held.map(|it| it.signals.is_revoked()), [false, true, false]);
 }
 
 #[test]
-fn a_chunk_being_built_is_firm_only_while_a_minimum_is_lent() {
-    let root = root(100);
-    let firm = |firmness| (root.try_charge(10, firmness).unwrap(), counts(&root).1).1;
-    let all = || [Firmness::Firm, Firmness::Soft, Firmness::Building].map(firm);
-    assert_eq!(all(), [10, 0, 0]);
-    let child = root.child("child", None, true);
-    for (minimum, prepaid, building) in [(20, 20, 20), (20, 5, 30), (20, 0, 30), (20, 20, 20)] {
-        child.try_guarantee(minimum, prepaid).unwrap();
-        assert_eq!(all(), [30, 20, building]);
+fn a_chunk_being_built_is_unevictable_only_while_a_minimum_is_lent() {
+    let mut ledger = ledger(100);
+    let child = ledger.add_node(ROOT, "child", None);
+    for (minimum, prepaid, unevictable) in
+        [(20, 20, 0), (20, 5, 10), (20, 0, 10), (20, 20, 0), (9, 0, 10)]
+    {
+        ledger.guarantee(child, minimum, prepaid).unwrap();
+        assert_eq!(ledger.amount_of_new_pages(10), Amount { used: 10, unevictable });
     }
-    child.try_guarantee(20, 0).unwrap();
-    drop(child);
-    assert_eq!(all(), [10, 0, 0]);
-}
-
-#[test]
-fn a_charge_keeps_both_counters_right_through_every_move() {
-    let root = root(100);
-    let child = root.child("child", None, false);
-    let (mut charge, _) = child.try_charge(50, Firmness::Firm).unwrap();
-    charge.detach(5);
-    assert_eq!((charge.bytes(), counts(&root)), (45, (50, 45)));
-    Charge::settle(&child, 5);
-    let mut part = charge.split(15);
-    part.set_firm(false);
-    assert_eq!(counts(&root), (45, 30));
-    charge.absorb(part);
-    charge.shrink_to(40);
-    assert_eq!(counts(&root), (40, 40));
-    let (page, slot) = charge.split_levels();
-    drop(slot);
-    assert_eq!([counts(&root), counts(&child)], [(40, 0), (0, 0)]);
-    drop(page);
-    assert_eq!(counts(&root), (0, 0));
+    ledger.remove_node(child);
+    assert_eq!(ledger.amount_of_new_pages(10), Amount::evictable(10));
 }
 
 #[test]
 fn room_and_what_is_available_follow_the_tightest_limit_on_the_path() {
-    let root = root(100);
-    let query = root.child("query", Some(60), false);
-    let (task, other) = (query.child("task", None, false), root.child("other", None, false));
-    let _held =
-        [(&task, 20, Firmness::Firm), (&task, 15, Firmness::Soft), (&other, 5, Firmness::Firm)]
-            .map(|(budget, bytes, firmness)| budget.try_charge(bytes, firmness).unwrap());
-    let room = |budget: &Budget| (budget.room().root, budget.room().own, budget.room().limit);
-    assert_eq!([room(&task), room(&other)], [(60, 25, 60), (60, usize::MAX, 100)]);
-    assert_eq!([task.available(), other.available()], [40, 75]);
-    assert_eq!([task.limiter(), other.limiter()], [query.id(), ROOT]);
-    assert!(task.is_within(query.id()) && task.is_within(ROOT) && !other.is_within(query.id()));
-    assert!(query.is_shared() && !root.child("alone", None, false).is_shared());
+    let mut ledger = ledger(100);
+    let query = ledger.add_node(ROOT, "query", Some(60));
+    let task = ledger.add_node(query, "task", None);
+    let other = ledger.add_node(ROOT, "other", None);
+    ledger.heap(task, 20).unwrap();
+    ledger.chunks(task, 15).unwrap();
+    ledger.heap(other, 5).unwrap();
+    let free = [task, other].map(|node| ledger.free_bytes(node));
+    assert_eq!(
+        free.map(|it| (it.in_store, it.in_account, it.limit)),
+        [(60, 25, 60), (60, usize::MAX, 100)]
+    );
+    assert_eq!([ledger.available(task), ledger.available(other)], [40, 75]);
 
-    assert!(task.fits(25).is_ok());
-    assert_eq!(refusal(task.fits(26)), (query.id(), 1, Cause::Chunks));
-    assert_eq!(refusal(task.fits(27)).1, 2);
-    for (limit, fits) in [(36, true), (35, true), (34, false)] {
-        query.set_limit(None, limit);
-        assert_eq!(task.fits(0).is_ok(), fits);
+    let free_room =
+        |ledger: &mut Ledger, bytes| ledger.try_grant(task, MemoryUse::FreeRoom, bytes, None);
+    free_room(&mut ledger, 25).unwrap();
+    assert_eq!(refusal(free_room(&mut ledger, 26)), (query, 1, Cause::Evictable));
+    assert_eq!(refusal(free_room(&mut ledger, 27)).1, 2);
+    for (limit, is_within_limit) in [(36, true), (35, true), (34, false)] {
+        ledger.set_limit(query, None, limit);
+        assert_eq!(free_room(&mut ledger, 0).is_ok(), is_within_limit);
     }
 }
 
 #[test]
 fn a_tag_limit_counts_what_its_tag_holds_below_it_already() {
-    let root = root(100);
-    let (query, other) = (root.child("query", None, false), root.child("other", None, false));
-    let (mut held, _outside) = (holding(&query, Kind::User, 10), holding(&other, Kind::User, 7));
-    let mut untagged = Holding::new(&query, Kind::User, "");
-    untagged.try_grow(3, LAST).unwrap();
-    query.set_tag_limit("", 50);
+    let mut ledger = ledger(100);
+    let [query, other] = ["query", "other"].map(|name| ledger.add_node(ROOT, name, None));
+    let held = ledger.hold(query, Kind::User, 10);
+    ledger.hold(other, Kind::User, 7);
+    let untagged = ledger.add_holder(query, Kind::User, "".into(), Arc::default());
+    ledger.try_grow(untagged, 3, None).unwrap();
+    ledger.set_tag_limit(query, "", 50);
     for limit in [20, 15] {
-        query.set_tag_limit("tag", limit);
-        assert_eq!(refusal(held.try_grow(11, LAST)), (query.id(), 21 - limit, Cause::Tag(1)));
+        ledger.set_tag_limit(query, "tag", limit);
+        assert_eq!(refusal(ledger.more(&held, 11)), (query, 21 - limit, Cause::Tag(1)));
     }
-    untagged.try_grow(47, LAST).unwrap();
-    held.try_grow(5, LAST).unwrap();
+    ledger.try_grow(untagged, 47, None).unwrap();
+    ledger.more(&held, 5).unwrap();
 }
 
 #[test]
 fn converting_needs_room_only_in_the_new_kind_and_answers_a_request() {
-    let root = root(100);
-    root.set_limit(Some(Kind::User), 10);
-    let (mut user, mut held) = (holding(&root, Kind::User, 10), holding(&root, Kind::Revocable, 4));
-    root.revoke_for(200, Shortfall { node: ROOT, bytes: 1, cause: Cause::Firm });
-    assert!(user.convert(Kind::User).is_ok() && held.convert(Kind::Revocable).is_ok());
-    assert_eq!(refusal(held.convert(Kind::User)), (ROOT, 4, Cause::User));
-    assert!(held.is_revoked() && held.kind() == Kind::Revocable);
-    held.convert(Kind::System).unwrap();
-    assert!(!held.is_revoked() && root.usage().accounts()[0].revocable == 0);
+    let mut ledger = ledger(100);
+    ledger.set_limit(ROOT, Some(Kind::User), 10);
+    let user = ledger.hold(ROOT, Kind::User, 10);
+    let held = ledger.hold(ROOT, Kind::Revocable, 4);
+    ledger.revoke_in_store(200);
+    ledger.convert(user.id, Kind::User).unwrap();
+    ledger.convert(held.id, Kind::Revocable).unwrap();
+    assert_eq!(refusal(ledger.convert(held.id, Kind::User)), (ROOT, 4, Cause::User));
+    assert!(held.signals.is_revoked() && ledger.kind_of(held.id) == Kind::Revocable);
+    ledger.convert(held.id, Kind::System).unwrap();
+    assert!(!held.signals.is_revoked() && ledger.usage(ROOT).accounts()[0].revocable == 0);
 }
 
 #[test]
 fn a_minimum_passes_to_a_sibling_on_top_of_what_it_holds() {
-    let root = root(100);
-    let (room, query) = (root.child("room", None, false), root.child("query", None, false));
-    room.try_guarantee(30, 0).unwrap();
-    let _held = holding(&query, Kind::User, 20);
-    room.pass_minimum(&query, 30);
-    assert_eq!((counts(&root), query.usage().accounts()[0].minimum), ((20, 50), 50));
-    assert_eq!(refusal(room.try_guarantee(51, 0)), (ROOT, 1, Cause::Firm));
-    room.try_guarantee(40, 10).unwrap();
-    let _chunks = root.try_charge(70, Firmness::Soft).unwrap();
-    assert_eq!(refusal(room.try_guarantee(40, 13)), (ROOT, 3, Cause::Chunks));
+    let mut ledger = ledger(100);
+    let [room, query] = ["room", "query"].map(|name| ledger.add_node(ROOT, name, None));
+    ledger.guarantee(room, 30, 0).unwrap();
+    ledger.hold(query, Kind::User, 20);
+    ledger.pass_minimum(room, query, 30);
+    assert_eq!((ledger.counts(ROOT), ledger.usage(query).accounts()[0].minimum), ((20, 50), 50));
+    assert_eq!(refusal(ledger.guarantee(room, 51, 0)), (ROOT, 1, Cause::Unevictable));
+    ledger.guarantee(room, 40, 10).unwrap();
+    ledger.chunks(ROOT, 70).unwrap();
+    assert_eq!(refusal(ledger.guarantee(room, 40, 13)), (ROOT, 3, Cause::Evictable));
 }
 
 #[test]
-fn waiters_keep_their_order_and_are_woken_by_whatever_could_help() {
-    let root = root(100);
-    let query = root.child("query", Some(90), false);
-    let (mut held, mut asker) = (holding(&root, Kind::User, 80), holding(&query, Kind::User, 0));
-    let short = asker.try_grow(30, LAST).err().unwrap();
-    let (first, second) = (Place::join(&asker, 30, short), Place::join(&asker, 5, short));
-    assert!(root.lock().is_awaited(ROOT) && !root.lock().is_awaited(query.id()));
-    assert_eq!(refusal(asker.try_grow(5, second.turn())), (ROOT, 15, Cause::Firm));
-    assert_eq!(refusal(asker.try_grow(1, LAST)).1, 16);
+fn a_refund_wakes_only_those_that_it_fits_and_the_new_head() {
+    let mut ledger = ledger(100);
+    let held = ledger.hold(ROOT, Kind::User, 100);
+    let waiters = [10, 10, 30, 5, 5].map(|bytes| ledger.wait_for(ROOT, bytes));
 
-    let wakes = Arc::new(Wakes::default());
-    let wakes_by = |change: &mut dyn FnMut()| {
-        second.listen(&Waker::from(wakes.clone()));
-        change();
-        wakes.0.swap(0, Relaxed)
-    };
-    assert_eq!(wakes_by(&mut || held.shrink(1)), 1);
-    assert_eq!(wakes_by(&mut || root.set_limit(None, 101)), 1);
-    assert_eq!(wakes_by(&mut || assert!(root.wake_waiters())), 1);
+    ledger.shrink(held.id, 9);
+    assert_eq!(woken(&waiters), [false; 5]);
+    ledger.shrink(held.id, 21);
+    assert_eq!(woken(&waiters), [true, true, true, false, false]);
 
-    first.refused(Shortfall { node: query.id(), bytes: 1, cause: Cause::Chunks });
-    assert!(root.lock().is_awaited(query.id()));
-    asker.try_grow(5, second.turn()).unwrap();
-    let mut first = Some(first);
-    assert_eq!(wakes_by(&mut || first = None), 1);
-    drop(second);
-    assert!(!root.wake_waiters() && !root.lock().is_awaited(ROOT));
+    // Those that were promised may come in any order, and nobody else gets in before the head.
+    assert!(ledger.ask_again(&waiters[1]));
+    assert!(!ledger.ask_again(&waiters[2]) && !ledger.ask_again(&waiters[3]));
+    assert!(ledger.more(&held, 1).is_err());
+    assert!(ledger.ask_again(&waiters[0]));
+    assert_eq!(woken(&waiters), [false; 5]);
+
+    ledger.stop_waiting(waiters[2].turn);
+    assert_eq!(woken(&waiters), [false, false, false, true, true]);
+    assert!(ledger.ask_again(&waiters[4]) && ledger.ask_again(&waiters[3]));
+    ledger.assert_no_waiters();
 }
 
 #[test]
-fn slack_needs_room_under_both_counters() {
-    let (chunks, lender) = (root(2 * MIB), root(2 * MIB));
-    let (_chunks, idle) = (chunks.try_charge(MIB, Firmness::Soft), lender.child("", None, false));
-    idle.try_guarantee(MIB, 0).unwrap();
-    for root in [&chunks, &lender] {
-        assert!(!holding(root, Kind::User, 1).grow_within_slack(0));
+fn a_waiter_keeps_its_turn_when_another_limit_comes_to_be_in_its_way() {
+    let mut ledger = ledger(100);
+    let query = ledger.add_node(ROOT, "query", Some(30));
+    let own = ledger.hold(query, Kind::User, 20);
+    let other = ledger.hold(ROOT, Kind::User, 80);
+    let waiters = [ledger.wait_for(query, 25), ledger.wait_for(ROOT, 30)];
+
+    ledger.shrink(own.id, 20);
+    assert_eq!(woken(&waiters), [true, false]);
+    assert!(!ledger.ask_again(&waiters[0]));
+    ledger.shrink(other.id, 10);
+    assert!(waiters[0].was_woken() && !ledger.ask_again(&waiters[1]));
+    assert!(ledger.ask_again(&waiters[0]));
+}
+
+#[test]
+fn a_refund_inside_a_guarantee_wakes_those_below_it() {
+    let mut ledger = ledger(100);
+    let query = ledger.add_node(ROOT, "query", None);
+    ledger.guarantee(query, 40, 0).unwrap();
+    let own = ledger.hold(query, Kind::User, 40);
+    ledger.hold(ROOT, Kind::User, 60);
+    let waiters = [ROOT, query, query].map(|node| ledger.wait_for(node, 10));
+
+    ledger.shrink(own.id, 30);
+    assert_eq!(woken(&waiters), [false, true, false]);
+    assert!(ledger.ask_again(&waiters[1]));
+    assert_eq!(woken(&waiters), [false, false, true]);
+    assert!(ledger.ask_again(&waiters[2]));
+}
+
+#[test]
+fn of_those_that_lack_only_an_eviction_the_smallest_is_woken_and_wakes_the_next() {
+    let mut ledger = ledger(100);
+    ledger.chunks(ROOT, 100).unwrap();
+    let waiters = [30, 10, 20].map(|bytes| ledger.wait_for(ROOT, bytes));
+
+    ledger.wake_to_evict(ROOT);
+    assert_eq!(woken(&waiters), [false, true, false]);
+    assert!(!ledger.ask_again(&waiters[1]));
+    assert_eq!(woken(&waiters), [false; 3]);
+
+    ledger.refund(ROOT, Levels::All, Amount::evictable(15));
+    assert!(waiters[1].was_woken() && ledger.ask_again(&waiters[1]));
+    assert_eq!(woken(&waiters), [false, false, true]);
+}
+
+/// Every waiter asks again only when it is woken. Afterwards none may be left asleep that the
+/// rules would let in.
+#[test]
+fn no_waiter_that_could_be_served_is_left_asleep() {
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut ledger = ledger(100);
+        let limited = ledger.add_node(ROOT, "limited", Some(50));
+        let task = ledger.add_node(limited, "task", None);
+        ledger.set_limit(task, Some(Kind::User), 30);
+        let nodes = [ROOT, limited, task];
+        let (mut holders, mut waiters) = (Vec::new(), Vec::new());
+        for _ in 0..60 {
+            let (node, bytes) = (nodes[rng.usize(..3)], rng.usize(1..30));
+            match rng.u8(..6) {
+                0..3 => {
+                    let held = ledger.hold(node, Kind::User, 0);
+                    match ledger.more(&held, bytes) {
+                        Ok(()) => holders.push(held),
+                        Err(_) => waiters.push(ledger.wait_for(node, bytes)),
+                    }
+                }
+                3 if !waiters.is_empty() => {
+                    ledger.stop_waiting(waiters.swap_remove(rng.usize(..waiters.len())).turn);
+                }
+                4 => ledger.set_limit(limited, None, rng.usize(30..70)),
+                _ => {
+                    rng.choice(&holders).into_iter().for_each(|it| ledger.shrink(it.id, 2 * bytes))
+                }
+            }
+            rng.shuffle(&mut waiters);
+            let mut asks = 0;
+            while let Some(at) = waiters.iter().position(Parked::was_woken) {
+                asks += 1;
+                assert!(asks < 1000, "seed {seed}: the waiters wake each other for ever");
+                if ledger.ask_again(&waiters[at]) {
+                    holders.push(waiters.swap_remove(at).held);
+                }
+            }
+            for waiter in &waiters {
+                let request =
+                    rules::QueuedRequest { holder: Some(waiter.held.id), turn: Some(waiter.turn) };
+                let outcome = ledger.check(
+                    waiter.held.node,
+                    Amount::unevictable(waiter.bytes),
+                    Some(request),
+                );
+                assert!(outcome.is_err(), "seed {seed}");
+            }
+        }
+        waiters.into_iter().for_each(|waiter| ledger.stop_waiting(waiter.turn));
+        ledger.assert_no_waiters();
     }
 }

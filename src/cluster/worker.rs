@@ -116,11 +116,8 @@ impl Worker {
             });
             from.pass_minimum(&to, room.bytes);
         }
-        // Waking a waiter runs its engine's code, which may ask for a query's account.
         drop(state);
         to_abort.iter().for_each(|(account, reason)| account.abort(reason));
-        // The favoured query may be waiting for the room that it has just been given.
-        self.store.account().wake_waiters();
     }
 
     fn get_or_open_account(&self, state: &mut WorkerState, id: &str) -> Account {

@@ -1,4 +1,8 @@
 //! Pages from the operating system: mapping, recycling and returning them.
+//!
+//! [`PageHeap`] hands out runs of whole pages, and [`SlotPages`] divides some of those pages among
+//! small chunks. Both are plain data with no lock of their own, and know nothing of the budget: the
+//! pool keeps them under its lock, beside the ledger that pays for them.
 
 mod available;
 mod cgroup;
@@ -9,6 +13,6 @@ mod slots;
 mod space;
 
 pub(crate) use available::available_memory;
-pub(crate) use heap::{Heap, Pages};
-pub(crate) use slots::{Slot, Slots};
+pub(crate) use heap::{PageHeap, PageSize, Pages};
+pub(crate) use slots::{Slot, SlotPages, slot_size};
 pub(crate) use space::Space;

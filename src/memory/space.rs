@@ -18,11 +18,6 @@ impl Space {
         self.idle.total()
     }
 
-    #[cfg(test)]
-    pub fn vacant(&self) -> u64 {
-        self.vacant.total()
-    }
-
     pub fn add_idle(&mut self, range: Range<u64>) {
         self.idle.insert(range);
     }

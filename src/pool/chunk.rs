@@ -1,10 +1,15 @@
 //! The owner's handle on a chunk.
+//!
+//! Owning a chunk is one of the claims in its [state word](super::state). Pinning a resident chunk
+//! takes no lock. A miss takes the store's lock to [load](super::load) it, and the last claim to go
+//! takes that lock to free it.
 
 use super::fetch::Fetch;
-use super::load::force_load;
-use super::pin::Pin;
+use super::load::{LoadReason, load};
+use super::pin::{Hold, Pin};
 use super::record::Record;
-use super::state::{Left, Phase};
+use super::request::Terms;
+use super::state::Remaining;
 use crate::error::Result;
 use crate::sync::Wait;
 use std::fmt;
@@ -55,14 +60,16 @@ impl Chunk {
 
     /// Whether it is in memory at this moment.
     pub fn is_resident(&self) -> bool {
-        self.0.state.phase() == Phase::Resident
+        self.0.state.is_resident()
     }
 
     /// How long it has been pinned without a break, if it is pinned.
     pub(crate) fn seconds_pinned(&self) -> Option<u32> {
-        let (Record { state, pinned_at, home, .. }, unknown) = (&*self.0, 0);
-        let now = state.is_pinned().then(|| home.pool.age())?;
-        let since = pinned_at.compare_exchange(unknown, now, Relaxed, Relaxed).err();
+        /// A store with no threads does not date its pins, so the first report that sees one does.
+        const UNDATED: u32 = 0;
+        let Record { state, pinned_at, account, .. } = &*self.0;
+        let now = state.is_pinned().then(|| account.pool.age())?;
+        let since = pinned_at.compare_exchange(UNDATED, now, Relaxed, Relaxed).err();
         Some(since.map_or(0, |since| now.saturating_sub(since)))
     }
 
@@ -78,8 +85,17 @@ impl Chunk {
     /// Keeps the chunk in memory until the pin drops.
     ///
     /// Costs one atomic addition if it is resident. If it was spilled, this blocks on one read,
-    /// however many threads ask, and perhaps on writing other chunks to make room. Fails if the
-    /// budget has no room, the read fails or the checksum differs.
+    /// however many threads ask, and perhaps on writing other chunks to make room.
+    ///
+    /// # Errors
+    ///
+    /// Only a spilled chunk can fail, and it can be tried again:
+    ///
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) or [`TooLarge`](crate::ErrorKind::TooLarge)
+    ///   if no room can be made for it, and [`DiskFull`](crate::ErrorKind::DiskFull) if that is
+    ///   because other chunks cannot be written.
+    /// - [`Io`](crate::ErrorKind::Io) if the read, or such a write, fails.
+    /// - [`Corrupt`](crate::ErrorKind::Corrupt) if the checksum differs. The chunk is then lost.
     ///
     /// ```
     /// # let store = forebay::Store::builder().build()?;
@@ -90,26 +106,38 @@ impl Chunk {
     /// ```
     #[inline]
     pub fn pin(&self) -> Result<Pin> {
-        Pin::take(&self.0).or_else(Fetch::one)
+        Pin::take(&self.0).or_else(|hold| self.load(hold, LoadReason::Demand))
     }
 
     /// As [`pin`](Self::pin), for a reader whose progress is what frees memory. Where spilling
     /// cannot make room, usage passes the limit, as with
     /// [`Reservation::force_grow`](crate::Reservation::force_grow).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`pin`](Self::pin) that come from the read.
     pub fn force_pin(&self) -> Result<Pin> {
-        Pin::take(&self.0).or_else(|hold| {
-            force_load(std::slice::from_ref(&hold))?;
-            Ok(hold.into_pin())
-        })
+        Pin::take(&self.0).or_else(|hold| self.load(hold, LoadReason::ForcedDemand))
+    }
+
+    #[cold]
+    fn load(&self, mut hold: Hold, reason: LoadReason) -> Result<Pin> {
+        let holds = std::slice::from_mut(&mut hold);
+        load(self.0.account.pool.lock(), holds, reason, Terms::default())?;
+        Ok(hold.into_pin())
     }
 
     /// As [`pin`](Self::pin), with the disk work on the store's threads. A store that has none
     /// does it in `poll`. Dropping the future is harmless at any point.
+    ///
+    /// # Errors
+    ///
+    /// As [`pin`](Self::pin).
     pub fn pin_async(&self) -> impl Future<Output = Result<Pin>> + Send + use<> {
         let mut fetch = Fetch::new([self]);
         std::future::poll_fn(move |context| {
             fetch
-                .pins(super::Terms::default(), Wait::Wake(context.waker()))
+                .pins(Terms::default(), Wait::Wake(context.waker()))
                 .map_ok(|mut pins| pins.remove(0))
         })
     }
@@ -120,9 +148,10 @@ impl Chunk {
 }
 
 impl Drop for Chunk {
+    #[inline]
     fn drop(&mut self) {
-        if self.0.state.disown() == Left::YouRelease {
-            self.0.home.pool.release(&self.0);
+        if self.0.state.disown() == Remaining::NoClaim {
+            self.0.release();
         }
     }
 }

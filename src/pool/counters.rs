@@ -2,8 +2,8 @@
 //!
 //! They are relaxed atomics: each only steers a size or a quota, and guards no memory.
 
-use super::core::Pool;
 use super::pin::Pin;
+use super::shared::Pool;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// Counts one partition that is being written, until this drops.
@@ -37,16 +37,16 @@ impl StoreLoans {
 
     /// The memory that lending this pin keeps resident.
     pub fn cost_of(&self, pin: &Pin) -> usize {
-        self.0.heap.round_up(pin.len())
+        self.0.page_size.round_up(pin.len())
     }
 
     /// Counts `bytes` more, and says whether the store is still within its quota. They are counted
     /// either way, until [`remove`](Self::remove).
     pub fn add(&self, bytes: usize) -> bool {
-        self.0.loaned.fetch_add(bytes, Relaxed) + bytes <= self.0.sizing().loan_quota()
+        self.0.loaned_bytes.fetch_add(bytes, Relaxed) + bytes <= self.0.sizing().loan_quota()
     }
 
     pub fn remove(&self, bytes: usize) {
-        self.0.loaned.fetch_sub(bytes, Relaxed);
+        self.0.loaned_bytes.fetch_sub(bytes, Relaxed);
     }
 }

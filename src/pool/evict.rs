@@ -1,146 +1,179 @@
 //! Taking chunks out of memory, in the policy's order.
+//!
+//! Eviction has a quick half and a slow half. [`Evictor::evict_copied`] runs under the store's lock
+//! and frees chunks that already have a disk copy. If that frees nothing, it says what would: a
+//! write, a wait for another thread's write, or dropping a partition. [`Evictor::do_blocking`] does
+//! that with the lock released. `acquire` alternates the two until the ledger has room.
 
-use super::core::{DropKey, EvictionAction, Pool, Residents};
-use super::in_flight::DiskWork;
-use super::policy::Walk;
-use super::record::Record;
-use super::state::Eviction;
-use super::write::Batch;
-use crate::budget::Shortfall;
-use crate::error::Error;
-use crate::sync::MutexGuard;
-use std::sync::{Arc, Weak, atomic::Ordering::Relaxed};
+use super::account::{DropKey, EvictionAction};
+use super::guard::PoolGuard;
+use super::policy::EvictionWalk;
+use super::request::Terms;
+use super::shared::Pool;
+use super::state::EvictionAttempt;
+use super::write::{DroppableChunks, WriteBatch};
+use crate::budget::{NodeId, Shortfall};
+use crate::error::{Error, Result};
+use std::sync::{Arc, Weak};
 
-type Held<'a> = MutexGuard<'a, Residents>;
-
-/// One caller's effort to make room. It must not drop under the pool lock.
-pub(super) struct Evictor<'a> {
-    pool: &'a Pool,
+/// What one request has learnt while making room, so that it does not try the same thing for ever.
+#[derive(Clone)]
+pub(super) struct Evictor {
+    terms: Terms,
+    /// Whether chunks that have no disk copy may be given one.
+    may_write: bool,
     /// After this, only chunks that have a disk copy are evicted.
     pub failed_write: Option<Error>,
     /// Cleared once no partition could be dropped. Their chunks then spill like any other.
     may_drop: bool,
-    /// The last drop of a record may do I/O, so it waits until the lock is released.
-    evicted: Vec<Arc<Record>>,
-    /// Whether chunks that have no disk copy may be given one.
-    may_write: bool,
-    /// From the first step on. It is the last field, so that it outlasts `evicted`.
-    in_flight: Option<DiskWork<'a>>,
+    /// Whether the pinned chunks that it meets are asked to wake the waiters.
+    watches_pins: bool,
 }
 
 /// How a walk through the victims ended.
-enum Found {
-    Freed,
-    /// They are being written or released by other threads.
-    Busy,
-    Unwritten,
-    Droppable(DropKey),
-    Nothing,
+pub(super) enum Progress {
+    /// Something has changed, so the ledger is worth asking again.
+    Made,
+    Needs(BlockingWork),
+    /// Every chunk in the way is pinned, or cannot be written.
+    None,
 }
 
-impl<'a> Evictor<'a> {
-    pub fn new(pool: &'a Pool) -> Self {
-        Self {
-            pool,
-            failed_write: None,
-            may_drop: true,
-            evicted: Vec::new(),
-            may_write: pool.disk.is_some(),
-            in_flight: None,
-        }
+pub(super) enum BlockingWork {
+    Write,
+    /// Other threads are writing or releasing enough of the victims.
+    Wait,
+    /// The policy has come to a chunk of this droppable partition.
+    DropPartition(DropKey),
+}
+
+impl Evictor {
+    pub fn new(pool: &Pool, terms: Terms, may_write: bool) -> Self {
+        let may_write = may_write && pool.disk.is_some();
+        Self { terms, may_write, failed_write: None, may_drop: true, watches_pins: false }
     }
 
-    /// One that frees only what has a disk copy or can be dropped.
-    pub fn without_writes(pool: &'a Pool) -> Self {
-        Self { may_write: false, ..Self::new(pool) }
+    /// Returns `false` if it was watching them already.
+    pub fn start_watching_pins(&mut self) -> bool {
+        !std::mem::replace(&mut self.watches_pins, true)
     }
 
-    /// Evicts, waits, writes or drops once, releasing the lock meanwhile if it must.
-    /// An `Err` means that nothing more can be done, and the lock was held throughout.
-    pub fn step(
-        &mut self,
-        mut residents: Held<'a>,
-        short: Shortfall,
-    ) -> Result<Held<'a>, Held<'a>> {
-        self.in_flight.get_or_insert_with(|| self.pool.in_flight.begin_disk_work());
-        match self.evict_copied(&mut residents, short) {
-            Found::Freed => Ok(residents),
-            Found::Busy => Ok(self.pool.changed.wait(residents)),
-            Found::Unwritten => Ok(self.write(residents, short)),
-            Found::Droppable(nominee) => {
-                drop(residents);
-                let dropper = self.pool.dropper.get().and_then(Weak::upgrade);
-                self.may_drop =
-                    dropper.is_some_and(|dropper| dropper.drop_one(short.node, nominee));
-                Ok(self.pool.residents.lock())
-            }
-            Found::Nothing => Err(residents),
-        }
+    /// Whether a write or a drop has failed, which might succeed later.
+    pub fn has_failed(&self) -> bool {
+        self.failed_write.is_some() || !self.may_drop
     }
 
-    /// Makes disk copies until they cover the shortfall.
-    fn write(&mut self, mut residents: Held<'a>, short: Shortfall) -> Held<'a> {
-        let (mut walk, mut written) = (Walk::new(short.node), 0);
-        while written < short.bytes
-            && self.failed_write.is_none()
-            && let Some(batch) = Batch::claim(self.pool, &mut residents, &mut walk, !self.may_drop)
-        {
-            drop(residents);
-            written += self.pool.sizing().request();
-            self.failed_write = batch.write().err();
-            residents = self.pool.residents.lock();
-        }
-        residents
-    }
-
-    /// Evicts chunks below `short.node` that have a disk copy.
-    fn evict_copied(&mut self, residents: &mut Residents, short: Shortfall) -> Found {
+    /// Evicts chunks that have a disk copy, below the node that is short, until they cover it.
+    pub fn evict_copied(&mut self, state: &mut PoolGuard<'_>, shortfall: Shortfall) -> Progress {
         let may_write = self.may_write && self.failed_write.is_none();
+        let request_bytes = state.pool.sizing().request();
+        let mut walk = EvictionWalk::new(shortfall.node);
+        // The bytes of the victims so far, by what each needs.
         let (mut freed, mut busy, mut unwritten) = (0, 0, 0);
-        let (mut walk, mut pinned, mut nominee) = (Walk::new(short.node), Vec::new(), None);
-        while freed < short.bytes
-            && let Some(id) = residents.next(&mut walk)
+        let mut pinned_cold = Vec::new();
+        let mut nominee = None;
+        let mut was_unpinned = false;
+
+        while freed < shortfall.bytes
+            && let Some(id) = state.residents.next(&mut walk)
         {
             // A cold chunk a little further on is as good a victim as one that must be waited
             // for. A hot one is not.
-            let patience = if walk.is_hot() { 0 } else { 2 * self.pool.sizing().request() };
-            if freed + busy + unwritten >= short.bytes.saturating_add(patience) {
+            let look_ahead = if walk.is_hot() { 0 } else { 2 * request_bytes };
+            if freed + busy + unwritten >= shortfall.bytes.saturating_add(look_ahead) {
                 break;
             }
-            let (record, bytes) = (&residents.get(id).record, residents.bytes(id));
-            if !record.home.budget.is_within(short.node) {
+            let record = &state.residents.get(id).record;
+            if !record.account.is_within(shortfall.node) {
                 continue;
             }
-            match (record.state.evict(), record.home.keep) {
-                (Eviction::YouRelease, _) => {
-                    record.witness.write();
-                    self.pool.copied.fetch_sub(bytes, Relaxed);
-                    self.evicted.push(residents.remove(id).record);
+            let bytes = state.residents.bytes(id);
+            match (record.state.evict(), record.account.eviction_action) {
+                (EvictionAttempt::Evicted, _) => {
+                    state.unlist_evicted(id);
                     freed += bytes;
                 }
-                // Hot ones stay in place, and the walk may come to them again.
-                (Eviction::Pinned, _) if walk.is_hot() => {}
-                (Eviction::Pinned, _) => pinned.push(id),
-                (Eviction::Busy, _) => busy += bytes,
-                (Eviction::Unwritten, EvictionAction::DropPartition { key, .. })
+                (EvictionAttempt::Pinned, _) => {
+                    was_unpinned |= self.watches_pins && !state.watch_pins_of(id);
+                    // Hot ones stay in place, and the walk may come to them again.
+                    pinned_cold.extend((!walk.is_hot()).then_some(id));
+                }
+                (EvictionAttempt::Busy, _) => busy += bytes,
+                (EvictionAttempt::Unwritten, EvictionAction::DropPartition { key, .. })
                     if self.may_drop =>
                 {
                     nominee = Some(key);
                     break;
                 }
-                (Eviction::Unwritten, _) if may_write => unwritten += bytes,
-                (Eviction::Unwritten, _) => {}
+                (EvictionAttempt::Unwritten, _) if may_write => unwritten += bytes,
+                (EvictionAttempt::Unwritten, _) => {}
             }
         }
-        pinned.into_iter().for_each(|id| residents.defer(id));
-        if freed > 0 {
-            Found::Freed
-        } else if unwritten > 0 && busy < short.bytes {
-            Found::Unwritten
+        pinned_cold.into_iter().for_each(|id| state.residents.defer(id));
+
+        if freed > 0 || was_unpinned {
+            Progress::Made
+        } else if unwritten > 0 && busy < shortfall.bytes {
+            Progress::Needs(BlockingWork::Write)
         } else if busy > 0 {
-            Found::Busy
+            Progress::Needs(BlockingWork::Wait)
         } else {
-            nominee.map_or(Found::Nothing, Found::Droppable)
+            nominee.map_or(Progress::None, |key| Progress::Needs(BlockingWork::DropPartition(key)))
+        }
+    }
+
+    /// Does what `evict_copied` has asked for, with the lock released meanwhile.
+    pub fn do_blocking<'a>(
+        &mut self,
+        work: BlockingWork,
+        mut state: PoolGuard<'a>,
+        shortfall: Shortfall,
+    ) -> PoolGuard<'a> {
+        match work {
+            BlockingWork::Write => self.write(state, shortfall),
+            BlockingWork::Wait => state.wait_for_chunks(),
+            BlockingWork::DropPartition(nominee) => {
+                let pool = state.pool;
+                let disk_work = state.begin_disk_work();
+                let (state, was_dropped) = state.unlocked(|| {
+                    let _disk_work = disk_work;
+                    let dropper = pool.dropper.get().and_then(Weak::upgrade);
+                    dropper.is_some_and(|dropper| dropper.drop_one(shortfall.node, nominee))
+                });
+                self.may_drop = was_dropped;
+                state
+            }
+        }
+    }
+
+    /// Makes disk copies until they cover the shortfall. The next walk evicts those chunks.
+    fn write<'a>(&mut self, mut state: PoolGuard<'a>, shortfall: Shortfall) -> PoolGuard<'a> {
+        let droppable = if self.may_drop { DroppableChunks::Skip } else { DroppableChunks::Write };
+        let mut walk = EvictionWalk::new(shortfall.node);
+        let mut written = 0;
+        while written < shortfall.bytes
+            && self.failed_write.is_none()
+            && let Some(batch) = WriteBatch::claim(&mut state, &mut walk, droppable)
+        {
+            written += state.pool.sizing().request();
+            (state, self.failed_write) = state.unlocked(|| batch.write(self.terms).err());
+        }
+        state
+    }
+}
+
+impl Pool {
+    /// Evicts every chunk below `node` that can leave, blocking on the disk.
+    pub fn spill_all(self: &Arc<Self>, node: NodeId) -> Result<()> {
+        let everything = Shortfall::of_everything(node);
+        let mut evictor = Evictor::new(self, Terms::default(), true);
+        let mut state = self.lock();
+        loop {
+            match evictor.evict_copied(&mut state, everything) {
+                Progress::Made => {}
+                Progress::Needs(work) => state = evictor.do_blocking(work, state, everything),
+                Progress::None => return evictor.failed_write.map_or(Ok(()), Err),
+            }
         }
     }
 }

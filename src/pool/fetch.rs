@@ -1,112 +1,107 @@
 //! Pinning several chunks at once: now, as a future, or ahead of need.
+//!
+//! A [`Fetch`] holds its chunks from the start, so those that are resident stay so while the rest
+//! are loaded. A blocking reader loads them itself. A future hands the load to the store's threads
+//! and is woken by the task, so dropping the future never leaves a load half done.
 
+use super::account::AccountInner;
 use super::chunk::Chunk;
-use super::core::{AccountInner, Pool};
-use super::load::load;
+use super::guard::PoolGuard;
+use super::jobs::Task;
+use super::load::{LoadReason, load};
 use super::pin::{Hold, Pin};
+use super::request::{Reporting, Terms};
+use super::shared::Pool;
 use super::sizing::Sizing;
-use super::workers::{Job, JobQueue, Task, Work};
 use crate::error::Result;
 use crate::sync::Wait;
-use crossbeam_channel::TrySendError;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::task::{Poll, ready};
 
-/// Chunks of one home that a reader is about to use. Those that are resident stay so.
+/// Chunks of one account that a reader is about to use.
 pub(crate) struct Fetch {
     holds: Vec<Hold>,
-    loading: Loading,
+    background_load: Option<BackgroundLoad>,
 }
 
-enum Loading {
-    NotAsked,
-    /// A failure does not count: the reader may need less than was asked for.
-    Ahead(Arc<Task>),
-    Demanded(Arc<Task>),
+struct BackgroundLoad {
+    /// One read-ahead may serve several fetches.
+    task: Task<Result<()>>,
+    reason: LoadReason,
 }
 
 impl Fetch {
     pub fn new<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> Self {
-        Self {
-            holds: chunks.into_iter().map(|chunk| Hold::new(&chunk.0)).collect(),
-            loading: Loading::NotAsked,
-        }
+        let holds = chunks.into_iter().map(|chunk| Hold::new(&chunk.0)).collect();
+        Self { holds, background_load: None }
     }
 
-    #[cold]
-    pub(super) fn one(hold: Hold) -> Result<Pin> {
-        load(std::slice::from_ref(&hold))?;
-        Ok(hold.into_pin())
-    }
-
-    /// Starts one background load for all that `fetches` lack, if a thread will take it.
+    /// Starts one background load for all that `fetches` lack, unless the store's threads have
+    /// enough to do.
     pub fn read_ahead(fetches: &mut [Self]) {
-        let Some(hold) = fetches.iter().find_map(|fetch| fetch.holds.first()) else { return };
-        let pool = hold.record().home.pool.clone();
-        let Some(queue) = &pool.queue else { return };
-        if !fetches.iter().all(Self::is_ready)
-            && let Ok(task) = submit(queue, fetches)
-        {
-            fetches.iter_mut().for_each(|fetch| fetch.loading = Loading::Ahead(task.clone()));
+        let missing = fetches.iter().flat_map(|fetch| &fetch.holds).filter(|it| !it.is_resident());
+        let holds = Vec::from_iter(missing.map(|hold| Hold::new(hold.record())));
+        let Some(jobs) = holds.first().and_then(|hold| hold.pool().jobs.clone()) else { return };
+        let reason = LoadReason::ReadAhead;
+        if let Some(task) = jobs.submit_optional(load_job(holds, reason, Terms::QUIET)) {
+            for fetch in fetches {
+                fetch.background_load = Some(BackgroundLoad { task: task.clone(), reason });
+            }
         }
     }
 
     /// Waits until no background load holds the chunks, so that dropping this lets go of them.
-    /// Gives the outcome of a load that was demanded.
+    /// Gives the outcome of a load that was demanded. That of a read-ahead does not count, since
+    /// this reader may need less than was asked for.
     pub fn settle(&mut self, wait: Wait<'_>) -> Poll<Result<()>> {
-        let (Loading::Ahead(task) | Loading::Demanded(task)) = &self.loading else {
+        let Some(BackgroundLoad { task, reason }) = &self.background_load else {
             return Poll::Ready(Ok(()));
         };
-        let outcome = ready!(task.outcome(wait));
-        Poll::Ready(match std::mem::replace(&mut self.loading, Loading::NotAsked) {
-            Loading::Demanded(_) => outcome,
-            _ => Ok(()),
-        })
+        let outcome = ready!(task.wait(wait)).flatten();
+        let was_demanded = *reason != LoadReason::ReadAhead;
+        self.background_load = None;
+        Poll::Ready(if was_demanded { outcome } else { Ok(()) })
     }
 
     /// Waits until the chunks are resident, and pins them in order. A future leaves the disk
     /// work to the store's threads, if it has any. May be tried again after a failure.
-    pub fn pins(&mut self, terms: super::Terms, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {
-        terms.run(|| self.poll_pins(wait))
-    }
-
-    fn poll_pins(&mut self, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {
-        let mut told_queue = false;
+    pub fn pins(&mut self, terms: Terms, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {
         loop {
+            // The hook hears of a refusal on the thread that gets the error, as for any other.
             ready!(self.settle(wait))
-                .map_err(|error| self.holds[0].record().home.pool.refuse(error))?;
-            if self.is_ready() {
+                .inspect_err(|error| self.holds[0].pool().report_refusal(error, terms))?;
+            if self.holds.iter().all(Hold::is_ready) {
                 return Poll::Ready(Ok(self.holds.drain(..).map(Hold::into_pin).collect()));
             }
-            let (Wait::Wake(waker), Some(queue)) = (wait, &self.holds[0].record().home.pool.queue)
-            else {
-                load(&self.holds)?;
+            let needs_disk = !self.holds.iter().all(Hold::is_resident);
+            if needs_disk && matches!(wait, Wait::Wake(_)) && self.demand_in_background(terms) {
                 continue;
-            };
-            match submit(queue, std::slice::from_ref(self)) {
-                Ok(task) => self.loading = Loading::Demanded(task),
-                Err(TrySendError::Disconnected(_)) => load(&self.holds)?,
-                Err(TrySendError::Full(_)) if told_queue => return Poll::Pending,
-                // Tries once more, in case the queue emptied before it knew of the waker.
-                Err(TrySendError::Full(_)) => {
-                    queue.wake_when_free(waker);
-                    told_queue = true;
-                }
             }
+            // If all were read ahead, this only tells the policy of their use.
+            let pool = self.holds[0].pool().clone();
+            load(pool.lock(), &mut self.holds, LoadReason::Demand, terms)?;
         }
     }
 
-    fn is_ready(&self) -> bool {
-        self.holds.iter().all(Hold::is_resident)
+    /// Returns `false` if the store has no thread for it.
+    fn demand_in_background(&mut self, terms: Terms) -> bool {
+        let Some(jobs) = self.holds[0].pool().jobs.clone() else { return false };
+        let unready = self.holds.iter_mut().filter(|hold| !hold.is_ready());
+        let holds = unready.map(Hold::hand_over_miss).collect();
+        let reason = LoadReason::Demand;
+        let task = jobs.submit_needed(load_job(holds, reason, terms.reporting(Reporting::Never)));
+        self.background_load = task.map(|task| BackgroundLoad { task, reason });
+        self.background_load.is_some()
     }
 }
 
-fn submit(queue: &JobQueue, fetches: &[Fetch]) -> Result<Arc<Task>, TrySendError<Job>> {
-    let missing = fetches.iter().flat_map(|fetch| &fetch.holds).filter(|hold| !hold.is_resident());
-    let (task, reply) =
-        Task::new(Work::Load(missing.map(|hold| Hold::new(hold.record())).collect()));
-    queue.offer(Job::Requested(reply))?;
-    Ok(task)
+/// The job has holds of its own, so the chunks outlast a reader that gives up.
+fn load_job(
+    mut holds: Vec<Hold>,
+    reason: LoadReason,
+    terms: Terms,
+) -> impl FnOnce(PoolGuard<'_>) -> Result<()> + Send + 'static {
+    move |state| load(state, &mut holds, reason, terms)
 }
 
 /// The memory that one scan cycles through. While this lives, the policy keeps that much cold,
@@ -118,13 +113,16 @@ pub(crate) struct ReadAheadWindow {
 }
 
 impl ReadAheadWindow {
-    /// For a scan of chunks in `home`, which uses about `step` bytes at a time.
-    pub fn open(home: &AccountInner, step: usize) -> Self {
-        let pool = home.pool.clone();
-        let wanted =
-            if pool.queue.is_some() { Sizing(home.budget.room().limit).read_ahead() } else { 0 };
+    /// For a scan of `account`'s chunks, which uses about `step` bytes at a time.
+    pub fn open(account: &AccountInner, step: usize) -> Self {
+        let pool = account.pool.clone();
+        let wanted = match pool.jobs {
+            Some(_) => Sizing(pool.lock().ledger.free_bytes(account.node).limit).read_ahead(),
+            None => 0,
+        };
+        // All scans share one quota, and a scan that comes late gets what is left of it.
         let mut read_ahead = 0;
-        let _ = pool.windows.fetch_update(Relaxed, Relaxed, |others| {
+        _ = pool.window_bytes.fetch_update(Relaxed, Relaxed, |others| {
             read_ahead = wanted.min(pool.sizing().read_ahead_quota().saturating_sub(others));
             Some(others + step + read_ahead)
         });
@@ -139,6 +137,6 @@ impl ReadAheadWindow {
 
 impl Drop for ReadAheadWindow {
     fn drop(&mut self) {
-        self.pool.windows.fetch_sub(self.bytes, Relaxed);
+        self.pool.window_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }

@@ -1,9 +1,13 @@
-//! Keeping enough room to give space back.
+//! The room that new data must leave, so that a full store can still be read and emptied.
 //!
-//! Deleting rows and compacting a table free space only in the end. First they need memory for
+//! **The read reserve** is memory that is free, or holds chunks that can leave without a write.
+//! Without it, a full disk would leave memory full of chunks that cannot leave, and nothing that is
+//! spilled could be read back. So a full disk stops writers first.
+//!
+//! **Headroom.** Deleting rows and compacting a table free space only in the end. First they need memory for
 //! bitmaps and for rewriting a segment, and to get that they spill other chunks. If new data could
 //! take the last byte of both memory and disk, a full table would stay full. So there is *headroom*,
-//! of [`Sizing::headroom`] bytes, which only work with the [`Purpose`] of reclaiming may use:
+//! of [`Sizing::headroom`] bytes, which only work on [reclaiming](Terms::for_reclaiming) terms may use:
 //!
 //! - A quota is never passed. While the store has a table that can be changed, new data is refused
 //!   unless the free memory of that table's account and the rest of the quota add up to the headroom.
@@ -11,134 +15,168 @@
 //!   up at any time. Nothing can be set aside there, so reclaiming may write that much past it.
 //!   Until the overdraft is given back, new data must leave as much memory free.
 
-use super::core::{AccountInner, EvictionAction, Pool};
-use super::evict::Evictor;
+use super::account::{AccountInner, EvictionAction};
+use super::guard::PoolGuard;
+use super::policy::EvictionWalk;
+use super::request::{Request, Terms};
+use super::shared::Pool;
 use super::sizing::Sizing;
-use crate::budget::Budget;
+use super::write::{DroppableChunks, WriteBatch};
+use crate::budget::NodeId;
 use crate::error::Result;
 use crate::spill::Disk;
-use crate::sync::Mutex;
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Why the current thread asks for memory.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    Ordinary,
-    /// To delete rows, or to rewrite segments without them.
-    Reclaim,
-}
-
-thread_local! {
-    static PURPOSE: Cell<Purpose> = const { Cell::new(Purpose::Ordinary) };
-}
-
-impl Purpose {
-    /// Runs `work` with this as the current thread's purpose.
-    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
-        struct Restore(Purpose);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                PURPOSE.set(self.0);
-            }
-        }
-        let _restore = Restore(PURPOSE.replace(self));
-        work()
-    }
-}
-
-/// The limits that have a changeable table below them, by their ledger node.
+/// The ledger's nodes with a limit that have a changeable table below them.
 #[derive(Default)]
-pub(super) struct TableLimits(Mutex<BTreeMap<usize, TableLimit>>);
+pub(super) struct TableLimits(BTreeMap<NodeId, TableLimit>);
 
 struct TableLimit {
-    budget: Budget,
+    account: Arc<AccountInner>,
     tables: usize,
 }
 
 /// Has a store with a quota keep headroom for one table, until this drops.
-pub(crate) struct HeadroomClaim {
-    pool: Arc<Pool>,
-    node: usize,
+pub(crate) struct HeadroomClaim(Arc<AccountInner>);
+
+impl HeadroomClaim {
+    /// For a table that is charged to `account`. `None` if the store has no quota, or one of zero:
+    /// nothing can fill that, and its tables are meant to have all of the memory.
+    pub fn new(account: &Arc<AccountInner>) -> Option<Self> {
+        account.pool.disk.as_ref().filter(|disk| disk.has_quota() && !disk.is_switched_off())?;
+        let limiting = account.limiting_account();
+        let mut state = account.pool.lock();
+        let limit = state.table_limits.0.entry(limiting.node);
+        limit.or_insert_with(|| TableLimit { account: limiting.clone(), tables: 0 }).tables += 1;
+        Some(Self(limiting.clone()))
+    }
 }
 
 impl Drop for HeadroomClaim {
     fn drop(&mut self) {
-        let mut limits = self.pool.table_limits.0.lock();
-        let limit = limits.get_mut(&self.node).expect("each claim is counted");
+        let mut state = self.0.pool.lock();
+        let limit = state.table_limits.0.get_mut(&self.0.node).expect("each claim is counted");
         limit.tables -= 1;
-        if limit.tables == 0 {
-            limits.remove(&self.node);
-        }
+        let unclaimed = (limit.tables == 0).then(|| state.table_limits.0.remove(&self.0.node));
+        // It holds an account, which must drop after the lock.
+        drop(state);
+        drop(unclaimed);
     }
 }
 
-impl AccountInner {
-    /// For a table that is charged to this home. `None` if the store has no quota, or one of
-    /// zero: nothing can fill that, and its tables are meant to have all of the memory.
-    pub fn claim_headroom(&self) -> Option<HeadroomClaim> {
-        self.pool.disk.as_ref().filter(|disk| disk.has_quota() && !disk.is_switched_off())?;
-        let budget = self.budget.limiting_budget();
-        let node = budget.id();
-        let mut limits = self.pool.table_limits.0.lock();
-        limits
-            .entry(node)
-            .or_insert_with(|| TableLimit { budget: budget.clone(), tables: 0 })
-            .tables += 1;
-        Some(HeadroomClaim { pool: self.pool.clone(), node })
-    }
-
-    /// Fails if new data that has just been charged here has taken some of the headroom.
-    pub(super) fn check_headroom(&self, disk: &Disk) -> Result<()> {
-        // A spill buffer's blocks and a droppable partition leave by themselves.
-        let is_lasting = matches!(self.keep, EvictionAction::Spill | EvictionAction::StayInMemory);
-        if !is_lasting || PURPOSE.get() == Purpose::Reclaim {
-            return Ok(());
+impl PoolGuard<'_> {
+    /// Fails if the new data that has just been charged to `account` has taken from the read reserve
+    /// or the headroom, and that cannot be made good. Releases the lock.
+    #[inline]
+    pub(super) fn check_room_left_by_new_data(
+        self,
+        account: &AccountInner,
+        terms: Terms,
+    ) -> Result<()> {
+        let pool = self.pool;
+        let Some(disk) = &pool.disk else { return Ok(()) };
+        if self.lacks_read_reserve(self.ledger.free_in_store()) {
+            // With nothing spilled there is nothing to read back, so a failed write is no loss yet.
+            let restored = self.restore_read_reserve(terms);
+            restored.or_else(|error| if disk.live_bytes() == 0 { Ok(()) } else { Err(error) })?;
+        } else {
+            drop(self);
         }
-        if !disk.has_quota() {
-            let overdrawn = disk.overdrawn_bytes().min(self.budget.available());
-            return self.pool.free_without_writing(&self.budget, overdrawn, disk);
-        }
-        if disk.quota_left() >= self.pool.sizing().headroom(disk.live_bytes()) {
-            return Ok(());
-        }
-        let limits: Vec<_> =
-            self.pool.table_limits.0.lock().values().map(|limit| limit.budget.clone()).collect();
-        limits.iter().try_for_each(|budget| {
-            let headroom = Sizing(budget.room().limit).headroom(disk.live_bytes());
-            // More room than evicting everything would give is of no use.
-            let lacking = headroom.min(budget.available()).saturating_sub(disk.quota_left());
-            self.pool.free_without_writing(budget, lacking, disk)
-        })
-    }
-}
-
-impl Pool {
-    /// Evicts until `bytes` are free below `budget`. It writes nothing, since that would only trade
-    /// room on the disk for room in memory.
-    fn free_without_writing(&self, budget: &Budget, bytes: usize, disk: &Disk) -> Result<()> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        let mut evictor = Evictor::without_writes(self);
-        let mut residents = self.residents.lock();
-        while let Err(short) = budget.fits(bytes) {
-            residents = evictor.step(residents, short).map_err(|_| disk.headroom_error())?;
+        if disk.has_quota() || disk.may_be_overdrawn() {
+            pool.check_headroom(account, disk, terms)?;
         }
         Ok(())
     }
 
-    /// Whether what is left of the disk is no more than the headroom.
-    pub fn is_disk_nearly_full(&self) -> bool {
-        self.disk
-            .as_ref()
-            .is_some_and(|disk| !disk.has_room_for(self.sizing().headroom(disk.live_bytes())))
+    #[inline]
+    fn lacks_read_reserve(&self, free_bytes: usize) -> bool {
+        free_bytes.saturating_add(self.copied_bytes) < self.pool.sizing().read_reserve()
     }
 
-    /// How far a write on the current thread may go into the space that is left to other programs.
-    pub(super) fn disk_overdraft(&self, disk: &Disk) -> Option<u64> {
-        (PURPOSE.get() == Purpose::Reclaim)
-            .then(|| self.sizing().headroom(disk.live_bytes()) as u64)
+    /// Gives cold chunks their disk copies until the read reserve is whole, or there are no more.
+    #[cold]
+    fn restore_read_reserve(mut self, terms: Terms) -> Result<()> {
+        // Others may take free memory meanwhile. They answer for that themselves.
+        let free_at_first = self.ledger.free_in_store();
+        while self.lacks_read_reserve(free_at_first.max(self.ledger.free_in_store())) {
+            if self.writes_under_way > 0 {
+                self = self.wait_for_chunks();
+                continue;
+            }
+            let mut walk = EvictionWalk::cold_only();
+            let Some(batch) = WriteBatch::claim(&mut self, &mut walk, DroppableChunks::Skip) else {
+                break;
+            };
+            let outcome;
+            (self, outcome) = self.unlocked(|| batch.write(terms));
+            outcome?;
+        }
+        Ok(())
     }
+}
+
+impl Pool {
+    fn check_headroom(
+        self: &Arc<Self>,
+        account: &AccountInner,
+        disk: &Disk,
+        terms: Terms,
+    ) -> Result<()> {
+        // A spill buffer's blocks and a droppable partition leave by themselves.
+        let is_lasting =
+            matches!(account.eviction_action, EvictionAction::Spill | EvictionAction::StayInMemory);
+        if !is_lasting || terms.is_reclaiming() {
+            return Ok(());
+        }
+        if !disk.has_quota() {
+            let overdrawn = disk.overdrawn_bytes();
+            let state = self.lock();
+            // More room than evicting everything would give is of no use, here and below.
+            let bytes = overdrawn.min(state.ledger.available(account.node));
+            return free_without_writing(state, account.node, bytes, disk);
+        }
+        if disk.quota_left() >= self.disk_headroom(disk) {
+            return Ok(());
+        }
+        let limiting_accounts =
+            Vec::from_iter(self.lock().table_limits.0.values().map(|limit| limit.account.clone()));
+        limiting_accounts.iter().try_for_each(|limiting| {
+            let state = self.lock();
+            let limit = state.ledger.free_bytes(limiting.node).limit;
+            let headroom = Sizing(limit).headroom(disk.live_bytes());
+            let useful = headroom.min(state.ledger.available(limiting.node));
+            free_without_writing(
+                state,
+                limiting.node,
+                useful.saturating_sub(disk.quota_left()),
+                disk,
+            )
+        })
+    }
+
+    /// The headroom of the whole store.
+    pub(super) fn disk_headroom(&self, disk: &Disk) -> usize {
+        self.sizing().headroom(disk.live_bytes())
+    }
+
+    /// Whether what is left of the disk is no more than the headroom.
+    pub fn is_disk_nearly_full(&self) -> bool {
+        self.disk.as_ref().is_some_and(|disk| !disk.has_room_for(self.disk_headroom(disk)))
+    }
+}
+
+/// Evicts until `bytes` are free below `node`. It writes nothing, since that would only trade room
+/// on the disk for room in memory.
+fn free_without_writing(
+    state: PoolGuard<'_>,
+    node: NodeId,
+    bytes: usize,
+    disk: &Disk,
+) -> Result<()> {
+    if bytes == 0 {
+        return Ok(());
+    }
+    let request = Request::free_room(node, bytes, Terms::QUIET).without_writes();
+    state.acquire(request).map(drop).map_err(|_| disk.headroom_error())
 }

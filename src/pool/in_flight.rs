@@ -2,104 +2,124 @@
 //!
 //! There are two kinds:
 //!
-//! - *Disk work*: an eviction, a write or a background load. It holds the chunks that it moves.
+//! - *Disk work*: a write, a background load, or the dropping of a partition. It holds the chunks
+//!   that it moves. It is listed under the store's lock.
 //! - An *inspection*: a snapshot or a health report. It holds every dataset while it looks at it.
+//!   Inspections have a lock of their own.
 //!
 //! Whoever drops the last handle on some data, and wants to see it refunded, calls
-//! [`InFlight::wait_for_earlier`]. That first waits until no inspection runs, and holds new ones back
-//! meanwhile, since overlapping ones could pass a dataset on for ever. By then the data's chunks have
-//! no owner, so no later disk work can pick them up, and it waits only for the work that has begun.
+//! [`Pool::wait_for_earlier_work`]. That first waits until no inspection runs, and holds new ones
+//! back meanwhile, since overlapping ones could pass a dataset on for ever. By then the data's chunks
+//! have no owner, so no later disk work can pick them up, and it waits only for the work that has
+//! begun.
 //!
 //! Work must therefore be registered before it takes hold of anything, and until it has let go.
 
+use super::guard::PoolGuard;
+use super::shared::Pool;
+use crate::budget::NodeId;
 use crate::sync::{Condvar, Mutex, thread};
+use std::sync::Arc;
 
 #[derive(Default)]
-pub(crate) struct InFlight {
-    /// Taken after the pool's lock, and before the ledger's.
-    state: Mutex<InFlightState>,
-    /// Signalled when any work ends, and when inspections may start again.
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct InFlightState {
+pub(super) struct DiskWorkList {
     next_number: u64,
     /// The numbers of the disk work under way, which ascend in the order that it began.
-    disk_work: Vec<u64>,
-    /// The thread of each inspection under way.
-    inspectors: Vec<thread::ThreadId>,
-    /// Threads that wait for the inspections to end.
-    draining: usize,
+    under_way: Vec<u64>,
 }
 
-impl InFlight {
-    pub(super) fn begin_disk_work(&self) -> DiskWork<'_> {
-        let mut state = self.state.lock();
-        let number = state.next_number;
-        state.next_number += 1;
-        state.disk_work.push(number);
-        DiskWork { in_flight: self, number }
-    }
-
-    /// Blocks while another thread waits for the earlier inspections to end.
-    pub fn begin_inspection(&self) -> Inspection<'_> {
-        let thread = thread::current().id();
-        let mut state = self.state.lock();
-        while state.draining > 0 && !state.inspectors.contains(&thread) {
-            state = self.changed.wait(state);
-        }
-        state.inspectors.push(thread);
-        Inspection { in_flight: self, thread }
-    }
-
-    /// Blocks until no work can hold data that was freed before the call, or until `is_refunded`.
-    pub fn wait_for_earlier(&self, is_refunded: impl Fn() -> bool) {
-        let mut state = self.state.lock();
-        // An inspection that drops a dataset runs the destructors of what its rebuild function has
-        // captured. If one of those has called us, we must not wait for that inspection.
-        if !state.inspectors.is_empty() && !state.inspectors.contains(&thread::current().id()) {
-            state.draining += 1;
-            while !state.inspectors.is_empty() {
-                state = self.changed.wait(state);
-            }
-            state.draining -= 1;
-            self.changed.notify_all(&state);
-        }
-        let first_later = state.next_number;
-        while state.disk_work.first().is_some_and(|&oldest| oldest < first_later) && !is_refunded()
-        {
-            state = self.changed.wait(state);
-        }
-    }
-}
-
-/// Registers disk work until it drops.
+/// Registers disk work until it drops. Dropping it takes the store's lock.
 pub(super) struct DiskWork<'a> {
-    in_flight: &'a InFlight,
+    pool: &'a Arc<Pool>,
     number: u64,
+}
+
+impl<'a> PoolGuard<'a> {
+    pub(super) fn begin_disk_work(&mut self) -> DiskWork<'a> {
+        let number = self.disk_work.next_number;
+        self.disk_work.next_number += 1;
+        self.disk_work.under_way.push(number);
+        DiskWork { pool: self.pool, number }
+    }
 }
 
 impl Drop for DiskWork<'_> {
     fn drop(&mut self) {
-        let mut state = self.in_flight.state.lock();
-        state.disk_work.retain(|&number| number != self.number);
-        self.in_flight.changed.notify_all(&state);
+        let mut state = self.pool.lock();
+        state.disk_work.under_way.retain(|&number| number != self.number);
+        state.notify_chunks_changed();
+    }
+}
+
+impl Pool {
+    /// Blocks until no work can hold data that was freed before the call, or `node` holds nothing.
+    pub fn wait_for_earlier_work(self: &Arc<Self>, node: NodeId) {
+        self.inspections.wait_until_none();
+        let mut state = self.lock();
+        let first_later = state.disk_work.next_number;
+        while state.disk_work.under_way.first().is_some_and(|&oldest| oldest < first_later)
+            && state.ledger.used(node) > 0
+        {
+            state = state.wait_for_chunks();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Inspections {
+    state: Mutex<InspectionsState>,
+    /// Signalled when an inspection ends, and when inspections may start again.
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct InspectionsState {
+    /// The thread of each inspection under way.
+    inspectors: Vec<thread::ThreadId>,
+    /// How many threads wait for the inspections to end.
+    waiting_for_end: usize,
+}
+
+impl Inspections {
+    /// Blocks while another thread waits for the earlier inspections to end.
+    pub fn begin(&self) -> Inspection<'_> {
+        let thread = thread::current().id();
+        let mut state = self.state.lock();
+        while state.waiting_for_end > 0 && !state.inspectors.contains(&thread) {
+            state = self.changed.wait(state);
+        }
+        state.inspectors.push(thread);
+        Inspection { inspections: self, thread }
+    }
+
+    fn wait_until_none(&self) {
+        let mut state = self.state.lock();
+        // An inspection that drops a dataset runs the destructors of what its rebuild function has
+        // captured. If one of those has called us, we must not wait for that inspection.
+        if state.inspectors.is_empty() || state.inspectors.contains(&thread::current().id()) {
+            return;
+        }
+        state.waiting_for_end += 1;
+        while !state.inspectors.is_empty() {
+            state = self.changed.wait(state);
+        }
+        state.waiting_for_end -= 1;
+        self.changed.notify_all(&state);
     }
 }
 
 /// Registers an inspection until it drops.
 pub(crate) struct Inspection<'a> {
-    in_flight: &'a InFlight,
+    inspections: &'a Inspections,
     thread: thread::ThreadId,
 }
 
 impl Drop for Inspection<'_> {
     fn drop(&mut self) {
-        let mut state = self.in_flight.state.lock();
+        let mut state = self.inspections.state.lock();
         if let Some(own) = state.inspectors.iter().position(|&thread| thread == self.thread) {
             state.inspectors.swap_remove(own);
         }
-        self.in_flight.changed.notify_all(&state);
+        self.inspections.changed.notify_all(&state);
     }
 }

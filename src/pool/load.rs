@@ -1,150 +1,196 @@
-//! Reading spilled chunks back: one load however many readers miss.
+//! Reading spilled chunks back, with one load however many readers miss.
+//!
+//! 1. Under the store's lock, the loader moves each spilled chunk to the *loading* phase, acquires
+//!    the memory for all of them in one request, and takes their pages. One request means that two
+//!    readers cannot each get half of what they need.
+//! 2. With no lock, it reads them and checks their checksums.
+//! 3. Under the lock again, it lists them as resident, and wakes the readers who missed meanwhile.
+//!
+//! A loader that has claimed chunks waits only for writes, never for another load, so no two loaders
+//! wait for each other.
 
-use super::core::{AccountInner, list};
 use super::frame::{ENTRY_BYTES, Frame};
+use super::guard::PoolGuard;
 use super::pin::Hold;
 use super::record::Record;
+use super::request::{Request, Terms, Urgency};
 use super::state::Phase;
-use crate::budget::{Charge, Room};
-use crate::error::Result;
+use crate::budget::{Amount, Levels, MemoryUse};
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Pages;
 use crate::spill::{Disk, padded_len};
 use std::io::IoSliceMut;
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
-/// Makes every held chunk resident. They must share one home.
-///
-/// The memory for all that are missing is charged at once, so two readers cannot each get half
-/// of what they need. A loader waits only for writes, never for another load.
-pub(super) fn load(holds: &[Hold]) -> Result<()> {
-    load_with(holds, AccountInner::charge_for_pages)
+/// Why chunks are loaded, which decides how their memory is asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LoadReason {
+    /// A reader may soon want them. That is not yet a use, and their memory is optional.
+    ReadAhead,
+    /// A reader is waiting for them.
+    Demand,
+    /// A reader whose progress frees memory is waiting for them, so they may overdraw.
+    ForcedDemand,
 }
 
-/// How a load pays for its memory.
-type Pay = fn(&AccountInner, usize) -> Result<(Charge, Room)>;
-
-/// As `load`, with an overdraft where no room can be made.
-pub(super) fn force_load(holds: &[Hold]) -> Result<()> {
-    load_with(holds, |home, bytes| {
-        super::tentatively(|| home.charge_for_pages(bytes))
-            .or_else(|_| Ok(home.budget.force_charge(bytes)))
-    })
-}
-
-fn load_with(holds: &[Hold], pay: Pay) -> Result<()> {
-    let Some(first) = holds.first() else { return Ok(()) };
-    let pool = &first.record().home.pool;
-    let Some(disk) = &pool.disk else { return Ok(()) };
-    let in_phase =
-        |phase| holds.iter().map(Hold::record).filter(move |record| record.state.phase() == phase);
-    let mut residents = pool.residents.lock();
-    loop {
+/// Makes every held chunk resident, and releases the lock. They must all be of one account.
+pub(super) fn load(
+    mut state: PoolGuard<'_>,
+    holds: &mut [Hold],
+    reason: LoadReason,
+    terms: Terms,
+) -> Result<()> {
+    while let Some(disk) = &state.pool.disk {
+        let in_phase =
+            |phase| holds.iter().map(Hold::record).filter(move |it| it.state.phase() == phase);
         if let Some(lost) = in_phase(Phase::Lost).next() {
             return Err(disk.checksum_error(lost.extent().position));
         }
-        let claims: Vec<_> = in_phase(Phase::Spilled).map(Claim::begin).collect();
-        if !claims.is_empty() {
-            drop(residents);
-            read(disk, claims, pay)?;
-            residents = pool.residents.lock();
+        let parts = Vec::from_iter(in_phase(Phase::Spilled).map(LoadPart::claim));
+        if !parts.is_empty() {
+            state = LoadBatch(parts).run(state, disk, reason, terms)?;
         } else if in_phase(Phase::Loading).next().is_some() {
-            residents = pool.changed.wait(residents);
+            state = state.wait_for_chunks();
         } else {
-            return Ok(());
+            break;
         }
     }
-}
-
-/// The duty to load one chunk. However it drops, the chunk leaves the loading phase.
-struct Claim<'a> {
-    record: &'a Arc<Record>,
-    outcome: Outcome,
-}
-
-enum Outcome {
-    /// The disk copy may well be whole, so the next reader tries again.
-    Failed,
-    Loaded(Frame),
-    Damaged,
-}
-
-impl<'a> Claim<'a> {
-    fn begin(record: &'a Arc<Record>) -> Self {
-        record.state.begin_load();
-        Self { record, outcome: Outcome::Failed }
-    }
-}
-
-impl Drop for Claim<'_> {
-    fn drop(&mut self) {
-        let pool = &self.record.home.pool;
-        let mut residents = pool.residents.lock();
-        self.record.state.end_load(match std::mem::replace(&mut self.outcome, Outcome::Failed) {
-            Outcome::Failed => Phase::Spilled,
-            Outcome::Damaged => Phase::Lost,
-            Outcome::Loaded(frame) => {
-                pool.copied.fetch_add(frame.bytes(), Relaxed);
-                list(&mut residents, self.record.clone(), frame, 0, false);
-                Phase::Resident
-            }
-        });
-        pool.changed.notify_all(&residents);
-    }
-}
-
-/// One chunk of a request. The fields drop in order: memory, its charge, and only then the claim.
-struct Part<'a> {
-    pages: Pages,
-    charge: Charge,
-    claim: Claim<'a>,
-}
-
-/// Reads the claimed chunks, with one request for each run of neighbouring extents.
-fn read(disk: &Disk, mut claims: Vec<Claim<'_>>, pay: Pay) -> Result<()> {
-    let home = &claims[0].record.home;
-    let pool = &home.pool;
-    let cost = |claim: &Claim| pool.heap.round_up(claim.record.len) + ENTRY_BYTES;
-    let (mut charge, room) = pay(home, claims.iter().map(cost).sum())?;
-
-    claims.sort_by_key(|claim| claim.record.extent().position);
-    let mut parts = Vec::with_capacity(claims.len());
-    for claim in claims {
-        let own = charge.split(cost(&claim));
-        // Idle pages that the remaining chunks are charged for can stay.
-        parts.push(Part {
-            pages: pool.heap.take(claim.record.len, room.root + charge.bytes())?,
-            charge: own,
-            claim,
-        });
-    }
-
-    let mut parts = parts.into_iter().peekable();
-    while let Some(first) = parts.next() {
-        let start = first.claim.record.extent().position;
-        let mut len = padded_len(first.claim.record.len);
-        let mut run = vec![first];
-        while let Some(next) = parts.next_if(|next| {
-            len < pool.sizing().request()
-                && next.claim.record.extent().position == start + len as u64
-        }) {
-            len += padded_len(next.claim.record.len);
-            run.push(next);
-        }
-        let mut blocks: Vec<_> = run
-            .iter_mut()
-            .map(|part| IoSliceMut::new(&mut part.pages[..padded_len(part.claim.record.len)]))
-            .collect();
-        disk.read(start, &mut blocks)?;
-        for Part { pages, charge, mut claim } in run {
-            let record = claim.record;
-            claim.outcome =
-                if disk.checksum(&pages[..padded_len(record.len)]) == record.extent().checksum {
-                    Outcome::Loaded(Frame::fit(&record.home, pages, record.len, charge))
-                } else {
-                    drop((pages, charge));
-                    Outcome::Damaged
-                };
-        }
+    if reason != LoadReason::ReadAhead {
+        holds.iter_mut().for_each(|hold| hold.admit_if_missed(&mut state));
     }
     Ok(())
+}
+
+/// The duty to load some chunks. However it ends, each leaves the loading phase. Dropping it
+/// unfinished takes the store's lock.
+struct LoadBatch<'a>(Vec<LoadPart<'a>>);
+
+struct LoadPart<'a> {
+    record: &'a Arc<Record>,
+    /// What is on the ledger for it.
+    charged: Amount,
+    pages: Option<Pages>,
+    /// Its phase when the batch ends. Until it has been read that is "spilled": the disk copy may
+    /// well be whole after a failure, so the next reader tries again.
+    next_phase: Phase,
+}
+
+impl<'a> LoadPart<'a> {
+    fn claim(record: &'a Arc<Record>) -> Self {
+        record.state.begin_load();
+        Self { record, charged: Amount::default(), pages: None, next_phase: Phase::Spilled }
+    }
+
+    fn cost(&self) -> usize {
+        self.record.account.pool.page_size.round_up(self.record.len) + ENTRY_BYTES
+    }
+
+    /// The whole disk blocks of its pages that its extent fills.
+    fn blocks(&mut self) -> &mut [u8] {
+        &mut self.pages.as_mut().expect("taken before the read")[..padded_len(self.record.len)]
+    }
+
+    /// Where its extent ends, and so where a neighbour's would start.
+    fn end_position(&self) -> u64 {
+        self.record.extent().position + padded_len(self.record.len) as u64
+    }
+}
+
+impl LoadBatch<'_> {
+    fn run<'g>(
+        mut self,
+        state: PoolGuard<'g>,
+        disk: &Disk,
+        reason: LoadReason,
+        terms: Terms,
+    ) -> Result<PoolGuard<'g>> {
+        let pool = state.pool;
+        self.0.sort_by_key(|part| part.record.extent().position);
+        self.take_memory(state, reason, terms)?;
+        self.read(disk, pool.sizing().request())?;
+        let mut state = pool.lock();
+        self.finish(&mut state);
+        Ok(state)
+    }
+
+    /// Charges for the chunks, takes their pages, and releases the lock.
+    fn take_memory(
+        &mut self,
+        state: PoolGuard<'_>,
+        reason: LoadReason,
+        terms: Terms,
+    ) -> Result<()> {
+        let account = &self.0[0].record.account;
+        let bytes = self.0.iter().map(LoadPart::cost).sum();
+        let request = Request::new(account, MemoryUse::LoadedPages, bytes, terms);
+        let (mut state, granted) = match reason {
+            LoadReason::ReadAhead => {
+                (state.acquire(request.with_urgency(Urgency::Optional))?, bytes)
+            }
+            LoadReason::Demand => (state.acquire(request)?, bytes),
+            LoadReason::ForcedDemand => state.acquire_or_overdraw(request),
+        };
+        let outcome = if granted < bytes {
+            self.0[0].charged = Amount::evictable(granted);
+            Err(Error::new(ErrorKind::OutOfMemory, "the overdraft is more than can be counted"))
+        } else {
+            self.0.iter_mut().for_each(|part| part.charged = Amount::evictable(part.cost()));
+            self.0.iter_mut().try_for_each(|part| {
+                state.heap.take(part.record.len).map(|pages| part.pages = Some(pages))
+            })
+        };
+        drop(state);
+        outcome.map_err(|error| account.pool.refusal(account.node, bytes, terms, error))
+    }
+
+    /// Reads the chunks, with one request for each run of neighbouring extents.
+    fn read(&mut self, disk: &Disk, request_bytes: usize) -> Result<()> {
+        let mut unread = &mut self.0[..];
+        while let Some(first) = unread.first() {
+            let start = first.record.extent().position;
+            let joins_run = |pair: &[LoadPart]| {
+                let end = pair[0].end_position();
+                end - start < request_bytes as u64 && pair[1].record.extent().position == end
+            };
+            let run_len = 1 + unread.windows(2).take_while(|pair| joins_run(pair)).count();
+            let (run, rest) = std::mem::take(&mut unread).split_at_mut(run_len);
+            unread = rest;
+
+            disk.read(
+                start,
+                &mut Vec::from_iter(run.iter_mut().map(|it| IoSliceMut::new(it.blocks()))),
+            )?;
+            for part in run {
+                let is_whole = disk.checksum(part.blocks()) == part.record.extent().checksum;
+                part.next_phase = if is_whole { Phase::Resident } else { Phase::Lost };
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists the chunks that were read whole, refunds the rest, and wakes those who wait for any.
+    fn finish(&mut self, state: &mut PoolGuard<'_>) {
+        for LoadPart { record, charged, pages, next_phase } in self.0.drain(..) {
+            match (pages, next_phase) {
+                (Some(pages), Phase::Resident) => {
+                    let frame = Frame::fit(state, &record.account, pages, record.len, charged);
+                    state.list_loaded(record, frame);
+                }
+                (pages, _) => {
+                    pages.into_iter().for_each(|pages| state.heap.give_back(pages));
+                    state.ledger.refund(record.account.node, Levels::All, charged);
+                }
+            }
+            record.state.end_load(next_phase);
+        }
+        state.notify_chunks_changed();
+    }
+}
+
+impl Drop for LoadBatch<'_> {
+    fn drop(&mut self) {
+        if let Some(&LoadPart { record, .. }) = self.0.first() {
+            self.finish(&mut record.account.pool.lock());
+        }
+    }
 }

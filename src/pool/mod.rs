@@ -1,38 +1,70 @@
-//! Chunks: pinning, evicting, reloading and reading ahead.
+//! The pool: every chunk of a store, and the one way to get memory.
+//!
+//! A *chunk* is immutable bytes outside the heap. While nobody has it pinned, any thread that needs
+//! memory may write it to disk and evict it, and the next pin loads it again.
+//!
+//! **What is locked.** One mutex covers the ledger, the free pages and the list of resident chunks
+//! (`shared`). So making a chunk, sealing it and freeing it take one lock each, and a miss takes one
+//! before its read and one after. Pinning a resident chunk takes none (`state`, `pin`). No I/O and no
+//! caller's code runs under the lock: releasing it wakes tasks and returns idle pages (`guard`).
+//!
+//! **Who waits.** A thread that needs a chunk which another is writing or loading waits on the
+//! pool's condition variable. A request for memory that eviction cannot serve waits in the ledger.
+//!
+//! | Files | Subject |
+//! |---|---|
+//! | `request`, `acquire`, `refusal`, `timer` | Getting memory, waiting for it, and being refused |
+//! | `account`, `charge` | Handles on the ledger's nodes, and on bytes of heap |
+//! | `builder`, `chunk`, `pin`, `record`, `state`, `frame` | One chunk's life |
+//! | `residents`, `policy`, `evict`, `write`, `pin_watch` | Which chunks leave memory, and how |
+//! | `load`, `fetch` | How they come back |
+//! | `headroom` | The room that new data must leave for reading and for deleting |
+//! | `jobs`, `workers`, `in_flight` | The store's threads, and waiting for their work |
 
+mod account;
+mod acquire;
 mod builder;
+mod charge;
 mod chunk;
-mod core;
 mod counters;
 mod evict;
 mod fetch;
 mod frame;
+mod guard;
 mod headroom;
 mod in_flight;
+mod jobs;
 mod load;
 mod pin;
+mod pin_watch;
 mod policy;
-mod reclaim;
 mod record;
 #[cfg(test)]
 mod recount;
 mod refusal;
+mod request;
+mod residents;
+mod shared;
 mod sizing;
 mod state;
-mod terms;
+#[cfg(test)]
+mod tests;
+mod timer;
 mod workers;
 mod write;
 
-pub(crate) use self::core::{AccountInner, DropKey, Dropper, EvictionAction, Pool};
+pub(crate) use account::{AccountInner, DropKey, Dropper, EvictionAction};
+pub(crate) use acquire::Acquire;
 pub use builder::ChunkBuilder;
+pub(crate) use charge::Charge;
 pub use chunk::Chunk;
 pub(crate) use counters::{ActiveWriter, StoreLoans};
 pub(crate) use fetch::{Fetch, ReadAheadWindow};
+pub(crate) use guard::PoolGuard;
 pub(crate) use headroom::HeadroomClaim;
+pub(crate) use jobs::JobQueue;
 pub use pin::Pin;
-pub(crate) use reclaim::Refused;
 pub(crate) use record::RECORD_BYTES;
-pub(crate) use refusal::tentatively;
+pub(crate) use request::{Reporting, Request, Terms, Urgency};
+pub(crate) use shared::Pool;
 pub(crate) use sizing::Sizing;
-pub(crate) use terms::{Reporting, Terms};
-pub(crate) use workers::{Errand, JobQueue};

@@ -1,11 +1,23 @@
 //! The claims through which a sealed chunk's bytes are read.
+//!
+//! | Claim | Made by | Gives |
+//! |---|---|---|
+//! | [`Pin`] | A reader | The bytes |
+//! | [`Hold`] | A reader whose chunk may be spilled | That it stays resident once it is loaded |
+//! | [`WriteClaim`] | The thread that makes the disk copy | The bytes, in whole disk blocks |
+//!
+//! Each is counted in the chunk's [state word](super::state), and while any is there the chunk can
+//! be neither evicted nor freed. Whoever takes away the last claim of all frees the chunk.
 
 #![allow(unsafe_code)]
 
-use super::frame::slot_size;
+use super::guard::PoolGuard;
+use super::pin_watch::wake_pin_watchers;
 use super::record::Record;
-use super::state::{Left, Phase};
+use super::shared::Pool;
+use super::state::{Phase, Remaining};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::slot_size;
 use crate::spill::{Extent, padded_len};
 use crate::sync::Ordering::Relaxed;
 use std::{fmt, ops::Deref, ptr::NonNull, sync::Arc};
@@ -33,7 +45,7 @@ impl Pin {
     #[inline]
     pub(super) fn take(record: &Arc<Record>) -> Result<Self, Hold> {
         if record.pin() != Phase::Resident {
-            return Err(Hold { record: record.clone(), missed: true });
+            return Err(Hold { record: record.clone(), is_unnoted_miss: true });
         }
         record.touch();
         Ok(Self::counted(record))
@@ -62,14 +74,18 @@ impl Pin {
 
     /// The bytes as values of a plain type, without a copy.
     ///
-    /// Fails with [`ErrorKind::TypeMismatch`] if the length is no multiple of the type's size, or
-    /// the type needs an alignment above 64.
+    /// # Errors
+    ///
+    /// [`ErrorKind::TypeMismatch`] if the length is no multiple of the type's size, or the type
+    /// needs an alignment above 64.
     pub fn as_slice<T: bytemuck::AnyBitPattern>(&self) -> Result<&[T]> {
         bytemuck::try_cast_slice(self).ok().filter(|_| align_of::<T>() <= 64).ok_or_else(|| {
-            let (len, name, size, align) =
-                (self.len(), std::any::type_name::<T>(), size_of::<T>(), align_of::<T>());
             let message = format!(
-                "a chunk of {len} bytes is no slice of {name} (size {size}, alignment {align})"
+                "a chunk of {} bytes is no slice of {} (size {}, alignment {})",
+                self.len(),
+                std::any::type_name::<T>(),
+                size_of::<T>(),
+                align_of::<T>()
             );
             Error::new(ErrorKind::TypeMismatch, message)
         })
@@ -106,11 +122,14 @@ impl Drop for Pin {
     fn drop(&mut self) {
         // Once the count is gone another thread may free the record, so only the one that is
         // told to release it touches it again (S3).
-        if self.record().state.unpin() == Left::YouRelease {
-            let record = self.record();
-            let last = record.home.pool.release(record);
-            // After the call, so that no reference to the record is left in any frame.
-            drop(last);
+        match self.record().state.unpin() {
+            Remaining::OtherClaims => {}
+            Remaining::Watcher => wake_pin_watchers(),
+            Remaining::NoClaim => {
+                let last_reference = self.record().release();
+                // After the call, so that no reference to the record is left in any frame.
+                drop(last_reference);
+            }
         }
     }
 }
@@ -121,61 +140,84 @@ impl fmt::Debug for Pin {
     }
 }
 
-/// A pin on a chunk that may not be resident yet. It gives no bytes and is not a use.
+/// A pin on a chunk that may not be resident yet. It gives no bytes, and is not a use.
+/// Dropping it may take the store's lock.
 pub(super) struct Hold {
     record: Arc<Record>,
-    missed: bool,
+    /// Whether the chunk was not resident at first, and the policy has yet to hear of that miss.
+    is_unnoted_miss: bool,
 }
 
 impl Hold {
     /// The caller must own the chunk or have a pin on it.
     pub fn new(record: &Arc<Record>) -> Self {
-        Self { missed: record.pin() != Phase::Resident, record: record.clone() }
+        Self { is_unnoted_miss: record.pin() != Phase::Resident, record: record.clone() }
     }
 
     pub fn record(&self) -> &Arc<Record> {
         &self.record
     }
 
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.record.account.pool
+    }
+
     pub fn is_resident(&self) -> bool {
-        self.record.state.phase() == Phase::Resident
+        self.record.state.is_resident()
+    }
+
+    /// Whether it can become a pin with no lock.
+    pub fn is_ready(&self) -> bool {
+        !self.is_unnoted_miss && self.is_resident()
+    }
+
+    /// Another hold on the chunk, which takes over the duty to tell the policy of the miss.
+    pub fn hand_over_miss(&mut self) -> Self {
+        self.record.state.pin();
+        Self {
+            record: self.record.clone(),
+            is_unnoted_miss: std::mem::take(&mut self.is_unnoted_miss),
+        }
+    }
+
+    /// Tells the policy of the use that the chunk was loaded for. It must be resident by now.
+    pub fn admit_if_missed(&mut self, state: &mut PoolGuard<'_>) {
+        if std::mem::take(&mut self.is_unnoted_miss) {
+            state.admit(&self.record);
+        }
     }
 
     /// Uses the chunk, which must be resident by now.
     pub fn into_pin(self) -> Pin {
         // A count of its own, since ours goes when `self` drops.
         assert_eq!(self.record.state.pin(), Phase::Resident);
-        let pin = Pin::counted(&self.record);
-        if self.missed {
-            self.record.home.pool.admit(&self.record);
-        } else {
-            self.record.touch();
-        }
-        pin
+        self.record.touch();
+        Pin::counted(&self.record)
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        if self.record.state.unpin() == Left::YouRelease {
-            self.record.home.pool.release(&self.record);
+        match self.record.state.unpin() {
+            Remaining::OtherClaims => {}
+            Remaining::Watcher => wake_pin_watchers(),
+            Remaining::NoClaim => drop(self.record.release()),
         }
     }
 }
 
-/// The right to make a chunk's disk copy. The chunk stays resident until this drops.
-pub(super) struct Writing {
+/// The right to make a chunk's disk copy. The chunk stays resident until the claim is
+/// [ended](Self::end). Dropping the claim instead would keep it for good.
+#[must_use]
+pub(super) struct WriteClaim {
     record: Arc<Record>,
-    written: bool,
+    is_written: bool,
 }
 
-impl Writing {
-    /// The caller holds the pool lock, and must release it before this drops.
+impl WriteClaim {
+    /// The caller must hold the store's lock.
     pub fn begin(record: &Arc<Record>) -> Option<Self> {
-        record.state.begin_write().then(|| {
-            record.home.pool.writing.fetch_add(1, Relaxed);
-            Self { record: record.clone(), written: false }
-        })
+        record.state.begin_write().then(|| Self { record: record.clone(), is_written: false })
     }
 
     pub fn len(&self) -> usize {
@@ -193,26 +235,21 @@ impl Writing {
 
     pub fn succeed(&mut self, extent: Extent) {
         self.record.set_extent(extent);
-        self.written = true;
+        self.is_written = true;
     }
-}
 
-impl Drop for Writing {
-    fn drop(&mut self) {
-        let pool = &self.record.home.pool;
-        let mut residents = pool.residents.lock();
-        pool.writing.fetch_sub(1, Relaxed);
-        if self.written {
-            pool.copied
-                .fetch_add(residents.bytes(self.record.entry.load(Relaxed) as usize), Relaxed);
+    /// Gives up the claim, and frees the chunk if that was the last. Returns what may be the last
+    /// reference to its record, which must drop after the lock.
+    pub fn end(self, state: &mut PoolGuard<'_>) -> Arc<Record> {
+        if self.is_written {
+            let bytes = state.residents.bytes(self.record.entry_id());
+            state.copied_bytes += bytes;
+            // A waiter whose own write has failed can evict this one.
+            state.ledger.wake_to_evict(self.record.account.node);
         }
-        match self.record.state.end_write(self.written) {
-            Left::Nothing => pool.changed.notify_all(&residents),
-            Left::YouRelease => {
-                pool.unlist(&mut residents, &self.record);
-                drop(residents);
-                pool.tidy_pages();
-            }
+        if self.record.state.end_write(self.is_written) == Remaining::NoClaim {
+            drop(state.release(&self.record));
         }
+        self.record
     }
 }

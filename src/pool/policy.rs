@@ -1,22 +1,42 @@
 //! Which resident chunk leaves next.
 //!
-//! Most chunks are *hot* and ordered by their last use. The rest wait in a short *cold* queue,
-//! which is evicted first. As in LIRS, a cold chunk displaces the stalest hot one only if its
-//! previous use came after that one's last, so a loop larger than memory keeps a fixed part of
-//! itself resident. A hit only stores a tick on the chunk; the order is put right on a miss.
+//! Engines scan the same data again and again, and on a loop larger than memory LRU never hits. So
+//! the policy follows LIRS. Most chunks are *hot*, and ordered by their last use. The rest wait in a
+//! short *cold* queue, which is evicted first. A cold chunk displaces the stalest hot one only if its
+//! previous use came after that one's last, so a loop keeps a fixed part of itself resident.
+//!
+//! A hit takes no lock: it only stores the clock's tick on the chunk. The order here is therefore
+//! out of date, and each entry is put right when a miss next comes across it.
+//!
+//! A *scope* is a node of the ledger that has a limit. Each entry is listed for the whole store and
+//! for its own scope, so that an account at its limit finds its stalest chunk without passing
+//! everyone else's. The policy is plain data, under the store's lock.
 
+use crate::budget::{NodeId, ROOT};
 use slab::Slab;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The scope of the whole store. Any other is the id of a ledger node with a limit.
-pub(super) const STORE: usize = 0;
+/// Names an entry for as long as it is listed.
+pub(super) type EntryId = usize;
 
-/// Turns from here on are those of cold entries.
-const FIRST_COLD: u64 = 1 << 63;
+/// Positions in the cold queue from here on are those of cold entries. Those below it are of entries
+/// that go [first](Placement::First).
+const FIRST_COLD_POSITION: u64 = 1 << 63;
 
-pub(super) trait Ticked {
+pub(super) trait LastUse {
     /// The tick of the latest use. The clock must stand still while the policy is borrowed.
     fn last_use(&self) -> u64;
+}
+
+/// Where a new entry goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Placement {
+    Hot,
+    Cold,
+    /// Before every cold entry, and never promoted.
+    First,
+    /// It never leaves by eviction.
+    Never,
 }
 
 struct Entry<T> {
@@ -24,78 +44,77 @@ struct Entry<T> {
     bytes: usize,
     scope: u32,
     /// The last use that the order reflects.
-    seen: u64,
+    noted_use: u64,
     place: Place,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Hot,
-    /// With its turn in the queue.
+    /// With its position in the cold queue.
     Cold(u64),
-    /// At the front of the cold queue, with a turn below `FIRST_COLD`, and not counted in it.
+    /// At the front of the cold queue, but not counted in its length.
     First(u64),
-    /// In neither queue.
-    Fixed,
+    /// In neither order.
+    Never,
 }
 
-/// Where a new entry goes.
-pub(super) enum Start {
-    Hot,
-    Cold,
-    /// Before every cold entry, and never promoted.
-    First,
-    /// It never leaves by eviction.
-    Fixed,
-}
-
-pub(super) struct Policy<T> {
+/// Ids are stored as `u32`, since every byte here is charged for each resident chunk.
+pub(super) struct EvictionPolicy<T> {
     entries: Slab<Entry<T>>,
-    /// (Scope, seen, entry). An entry is listed for the store and for its own scope, so that an
-    /// account at its limit finds its stalest chunk without passing everyone else's.
+    /// (Scope, noted use, entry), so each scope's entries run from the stalest up.
     hot: BTreeSet<(u32, u64, u32)>,
-    /// Turn to entry.
+    /// The entry at each position.
     cold: BTreeMap<u64, u32>,
-    /// By scope.
+    /// The length of the cold queue, by scope.
     cold_bytes: BTreeMap<u32, usize>,
-    next_turn: u64,
-    /// The last hot newcomer, which joins `hot` only when that is next needed. A chunk that is
+    next_position: u64,
+    /// The last hot newcomer, which joins `hot` only when that is next needed. So a chunk that is
     /// freed soon after it was made never costs a search.
-    newest: Option<usize>,
+    newest: Option<EntryId>,
 }
 
 /// A position in the order of eviction, which survives the removal of entries.
-pub(super) struct Walk {
-    node: usize,
+pub(super) struct EvictionWalk {
+    node: NodeId,
+    /// The scope whose hot entries it is passing, or will.
     scope: u32,
-    turn: u64,
-    hot: Option<(u64, u32)>,
-    cold_only: bool,
+    next_cold_position: u64,
+    /// Once it has come to the hot entries: the (noted use, entry) to go on from.
+    next_hot: Option<(u64, u32)>,
+    is_cold_only: bool,
 }
 
-impl Walk {
-    /// For making room at a ledger node. Passes every cold entry, then the hot ones in the node's
-    /// scope, then all hot ones. The caller skips those that are not below the node.
-    pub fn new(node: usize) -> Self {
-        Self { node, scope: node as u32, turn: 0, hot: None, cold_only: false }
+impl EvictionWalk {
+    /// For making room at a node of the ledger. It passes every cold entry, then the hot ones in the
+    /// node's scope, then all hot ones. The caller skips those that are not below the node.
+    pub fn new(node: NodeId) -> Self {
+        Self {
+            node,
+            scope: node as u32,
+            next_cold_position: 0,
+            next_hot: None,
+            is_cold_only: false,
+        }
     }
 
     pub fn cold_only() -> Self {
-        Self { cold_only: true, ..Self::new(STORE) }
+        Self { is_cold_only: true, ..Self::new(ROOT) }
     }
 
-    pub fn node(&self) -> usize {
+    pub fn node(&self) -> NodeId {
         self.node
     }
 
     /// Whether the entry last returned was hot.
     pub fn is_hot(&self) -> bool {
-        self.hot.is_some()
+        self.next_hot.is_some()
     }
 }
 
-impl<T: Ticked> Policy<T> {
-    /// An upper bound on the heap for one entry: a slab and trees that may all be half empty.
+impl<T: LastUse> EvictionPolicy<T> {
+    /// An upper bound on the heap for one entry: its slot in the slab and 32 bytes in the trees,
+    /// all of which may be half empty.
     pub const ENTRY_BYTES: usize = 2 * (size_of::<Entry<T>>() + 32);
 
     pub fn new() -> Self {
@@ -104,16 +123,21 @@ impl<T: Ticked> Policy<T> {
             hot: BTreeSet::new(),
             cold: BTreeMap::new(),
             cold_bytes: BTreeMap::new(),
-            next_turn: FIRST_COLD,
+            next_position: FIRST_COLD_POSITION,
             newest: None,
         }
     }
 
-    pub fn get(&self, id: usize) -> &T {
+    pub fn get(&self, id: EntryId) -> &T {
         &self.entries[id].item
     }
 
-    pub fn bytes(&self, id: usize) -> usize {
+    /// For an id whose entry may have left. Another entry may have it by now.
+    pub fn try_get(&self, id: EntryId) -> Option<&T> {
+        self.entries.get(id).map(|entry| &entry.item)
+    }
+
+    pub fn bytes(&self, id: EntryId) -> usize {
         self.entries[id].bytes
     }
 
@@ -123,195 +147,200 @@ impl<T: Ticked> Policy<T> {
         self.entries.iter().map(|(_, entry)| (&entry.item, entry.bytes))
     }
 
-    pub fn cold_bytes(&self, scope: usize) -> usize {
+    pub fn cold_bytes(&self, scope: NodeId) -> usize {
         self.cold_bytes.get(&(scope as u32)).copied().unwrap_or(0)
     }
 
     /// Adds an entry. This is not a use.
-    pub fn insert(&mut self, item: T, bytes: usize, scope: usize, start: Start) -> usize {
-        let seen = item.last_use();
-        let id = self.entries.insert(Entry {
-            item,
-            bytes,
-            scope: scope as u32,
-            seen,
-            place: Place::Hot,
-        });
-        match start {
-            Start::Hot => {
-                self.newest.replace(id).into_iter().for_each(|earlier| self.link(earlier, true))
+    #[inline]
+    pub fn insert(
+        &mut self,
+        item: T,
+        bytes: usize,
+        scope: NodeId,
+        placement: Placement,
+    ) -> EntryId {
+        let noted_use = item.last_use();
+        let entry = Entry { item, bytes, scope: scope as u32, noted_use, place: Place::Hot };
+        let id = self.entries.insert(entry);
+        match placement {
+            Placement::Hot => {
+                if let Some(earlier) = self.newest.replace(id) {
+                    self.link(earlier, Placement::Hot);
+                }
             }
-            Start::Cold => self.link(id, false),
-            Start::First => self.link_first(id),
-            Start::Fixed => self.entries[id].place = Place::Fixed,
+            _ => self.link(id, placement),
         }
         id
     }
 
-    pub fn remove(&mut self, id: usize) -> T {
-        if self.newest.take_if(|newest| *newest == id).is_none()
-            && self.entries[id].place != Place::Fixed
-        {
+    #[inline]
+    pub fn remove(&mut self, id: EntryId) -> T {
+        if self.newest.take_if(|newest| *newest == id).is_none() {
             self.unlink(id);
         }
         self.entries.remove(id).item
     }
 
-    /// Takes note of the use that an entry was loaded for. It turns hot if memory `has_room`, or
-    /// else if it earns the place of the stalest in `scope`.
-    pub fn admit(&mut self, id: usize, has_room: bool, scope: usize) {
+    /// Takes note of the use that a cold entry was loaded for. It turns hot if no scope is crowded,
+    /// or else if it earns the place of the stalest entry in the `crowded_scope`.
+    pub fn admit(&mut self, id: EntryId, crowded_scope: Option<NodeId>) {
         if self.entries[id].place == Place::Hot {
             return;
         }
-        let previous = self.entries[id].seen;
-        let earned =
-            !has_room && self.stalest(scope as u32).is_some_and(|(last, _)| previous > last);
-        if earned {
+        let Some(scope) = crowded_scope else { return self.relink(id, Placement::Hot) };
+        let previous_use = self.entries[id].noted_use;
+        let stalest = self.stalest(scope as u32);
+        if stalest.is_some_and(|(its_last_use, _)| previous_use > its_last_use) {
             self.cool(scope, self.entries[id].bytes);
+            self.relink(id, Placement::Hot);
+        } else {
+            self.relink(id, Placement::Cold);
         }
-        self.relink(id, has_room || earned);
     }
 
-    /// Moves about `bytes` of the stalest hot entries to the cold queue.
-    pub fn cool(&mut self, scope: usize, mut bytes: usize) {
+    /// Moves about `bytes` of a scope's stalest hot entries to the cold queue.
+    pub fn cool(&mut self, scope: NodeId, mut bytes: usize) {
         while let Some((_, id)) = self.stalest(scope as u32).filter(|_| bytes > 0) {
             bytes = bytes.saturating_sub(self.entries[id].bytes);
-            self.relink(id, false);
+            self.relink(id, Placement::Cold);
         }
     }
 
     /// Turns up to `bytes` from the front of the cold queue hot.
     pub fn warm(&mut self, mut bytes: usize) {
-        while let Some(id) = self.cold.range(FIRST_COLD..).next().map(|(_, &id)| id as usize)
-            && let Some(rest) = bytes.checked_sub(self.entries[id].bytes)
+        while let Some((_, &id)) = self.cold.range(FIRST_COLD_POSITION..).next()
+            && let Some(rest) = bytes.checked_sub(self.entries[id as EntryId].bytes)
         {
             bytes = rest;
-            self.relink(id, true);
+            self.relink(id as EntryId, Placement::Hot);
         }
     }
 
     /// Sends a cold entry that cannot leave now to the back, so that later walks need not pass it.
-    pub fn defer(&mut self, id: usize) {
-        let place = self.entries[id].place;
+    pub fn defer(&mut self, id: EntryId) {
+        let placement = match self.entries[id].place {
+            Place::Hot => Placement::Hot,
+            Place::Cold(_) => Placement::Cold,
+            Place::First(_) => Placement::First,
+            Place::Never => Placement::Never,
+        };
         self.unlink(id);
-        if let Place::First(_) = place {
-            self.link_first(id)
-        } else {
-            self.link(id, place == Place::Hot)
-        }
+        self.link(id, placement);
     }
 
     /// The next entry in the order of eviction.
-    pub fn next(&mut self, walk: &mut Walk) -> Option<usize> {
-        while let Some((&turn, &id)) =
-            self.cold.range(walk.turn..).next().filter(|_| !walk.is_hot())
+    pub fn next(&mut self, walk: &mut EvictionWalk) -> Option<EntryId> {
+        while !walk.is_hot()
+            && let Some((&position, &id)) = self.cold.range(walk.next_cold_position..).next()
         {
-            walk.turn = turn + 1;
-            if turn < FIRST_COLD || self.is_current(id as usize) {
-                return Some(id as usize);
+            let id = id as EntryId;
+            walk.next_cold_position = position + 1;
+            if position < FIRST_COLD_POSITION || self.is_up_to_date(id) {
+                return Some(id);
             }
-            let scope = if self.entries[id as usize].scope == walk.scope {
-                walk.scope as usize
-            } else {
-                STORE
-            };
-            self.admit(id as usize, false, scope);
+            // It was used while it was cold, so it gets the chance that a load would give it.
+            let is_in_scope = self.entries[id].scope == walk.scope;
+            self.admit(id, Some(if is_in_scope { walk.scope as NodeId } else { ROOT }));
         }
-        if walk.cold_only {
+        if walk.is_cold_only {
             return None;
         }
-        let mut found = self.stalest_from(walk.scope, walk.hot.unwrap_or((0, 0)));
-        if found.is_none() && walk.scope != STORE as u32 {
-            walk.scope = STORE as u32;
+        let mut found = self.stalest_from(walk.scope, walk.next_hot.unwrap_or((0, 0)));
+        // Accounts below the node may have limits, and so scopes, of their own.
+        if found.is_none() && walk.scope != ROOT as u32 {
+            walk.scope = ROOT as u32;
             found = self.stalest(walk.scope);
         }
-        let (seen, id) = found?;
-        walk.hot = Some((seen, id as u32 + 1));
+        let (noted_use, id) = found?;
+        walk.next_hot = Some((noted_use, id as u32 + 1));
         Some(id)
     }
 
-    /// Gives back the heap of entries that have left.
+    /// Gives back the heap of entries that have left, once most of the slab is empty.
+    #[inline]
     pub fn shrink(&mut self) {
         if self.entries.capacity() > 64 + 4 * self.entries.len() {
             self.entries.shrink_to_fit();
         }
     }
 
-    fn is_current(&self, id: usize) -> bool {
-        self.entries[id].item.last_use() <= self.entries[id].seen
+    fn is_up_to_date(&self, id: EntryId) -> bool {
+        self.entries[id].item.last_use() <= self.entries[id].noted_use
     }
 
-    fn stalest(&mut self, scope: u32) -> Option<(u64, usize)> {
+    /// A scope's hot entry that has gone unused for longest, with its last use.
+    fn stalest(&mut self, scope: u32) -> Option<(u64, EntryId)> {
         self.stalest_from(scope, (0, 0))
     }
 
-    fn stalest_from(&mut self, scope: u32, (seen, id): (u64, u32)) -> Option<(u64, usize)> {
+    fn stalest_from(
+        &mut self,
+        scope: u32,
+        (from_use, from_id): (u64, u32),
+    ) -> Option<(u64, EntryId)> {
         if let Some(newest) = self.newest.take() {
-            self.link(newest, true);
+            self.link(newest, Placement::Hot);
         }
         loop {
-            let &(_, seen, id) =
-                self.hot.range((scope, seen, id)..).next().filter(|key| key.0 == scope)?;
-            if self.is_current(id as usize) {
-                return Some((seen, id as usize));
+            let first = self.hot.range((scope, from_use, from_id)..).next();
+            let &(_, noted_use, id) = first.filter(|&&(its_scope, ..)| its_scope == scope)?;
+            if self.is_up_to_date(id as EntryId) {
+                return Some((noted_use, id as EntryId));
             }
-            self.relink(id as usize, true);
+            self.relink(id as EntryId, Placement::Hot);
         }
     }
 
     /// Catches up with the entry's last use, and puts it in its place.
-    fn relink(&mut self, id: usize, hot: bool) {
+    fn relink(&mut self, id: EntryId, placement: Placement) {
         self.unlink(id);
         let entry = &mut self.entries[id];
-        entry.seen = entry.seen.max(entry.item.last_use());
-        self.link(id, hot);
+        entry.noted_use = entry.noted_use.max(entry.item.last_use());
+        self.link(id, placement);
     }
 
-    fn link_first(&mut self, id: usize) {
-        let turn = self.next_turn - FIRST_COLD;
-        self.next_turn += 1;
-        self.entries[id].place = Place::First(turn);
-        self.cold.insert(turn, id as u32);
-    }
-
-    fn link(&mut self, id: usize, hot: bool) {
+    fn link(&mut self, id: EntryId, placement: Placement) {
         let entry = &mut self.entries[id];
-        entry.place = if hot { Place::Hot } else { Place::Cold(self.next_turn) };
-        if !hot {
-            self.cold.insert(self.next_turn, id as u32);
-            self.next_turn += 1;
+        entry.place = match placement {
+            Placement::Hot => Place::Hot,
+            Placement::Cold => Place::Cold(self.next_position),
+            Placement::First => Place::First(self.next_position - FIRST_COLD_POSITION),
+            Placement::Never => Place::Never,
+        };
+        if let Place::Cold(position) | Place::First(position) = entry.place {
+            self.cold.insert(position, id as u32);
+            self.next_position += 1;
         }
-        for scope in scopes(entry.scope) {
-            if hot {
-                self.hot.insert((scope, entry.seen, id as u32));
-            } else {
-                *self.cold_bytes.entry(scope).or_default() += entry.bytes;
+        for scope in store_and(entry.scope) {
+            match entry.place {
+                Place::Hot => _ = self.hot.insert((scope, entry.noted_use, id as u32)),
+                Place::Cold(_) => *self.cold_bytes.entry(scope).or_default() += entry.bytes,
+                Place::First(_) | Place::Never => {}
             }
         }
     }
 
-    fn unlink(&mut self, id: usize) {
+    fn unlink(&mut self, id: EntryId) {
         let entry = &self.entries[id];
-        if let Place::Cold(turn) | Place::First(turn) = entry.place {
-            self.cold.remove(&turn);
-            if turn < FIRST_COLD {
-                return;
-            }
+        if let Place::Cold(position) | Place::First(position) = entry.place {
+            self.cold.remove(&position);
         }
-        for scope in scopes(entry.scope) {
-            if entry.place == Place::Hot {
-                self.hot.remove(&(scope, entry.seen, id as u32));
-            } else if let Some(bytes) =
-                self.cold_bytes.get_mut(&scope).filter(|bytes| **bytes > entry.bytes)
-            {
-                *bytes -= entry.bytes;
-            } else {
-                self.cold_bytes.remove(&scope);
+        for scope in store_and(entry.scope) {
+            match entry.place {
+                Place::Hot => _ = self.hot.remove(&(scope, entry.noted_use, id as u32)),
+                Place::Cold(_) => match self.cold_bytes.get_mut(&scope) {
+                    Some(bytes) if *bytes > entry.bytes => *bytes -= entry.bytes,
+                    // A scope with nothing cold is forgotten, since its account may be closing.
+                    _ => _ = self.cold_bytes.remove(&scope),
+                },
+                Place::First(_) | Place::Never => {}
             }
         }
     }
 }
 
-fn scopes(own: u32) -> impl Iterator<Item = u32> {
-    std::iter::once(STORE as u32).chain((own != STORE as u32).then_some(own))
+/// The scopes that an entry is listed in.
+fn store_and(own: u32) -> impl Iterator<Item = u32> {
+    std::iter::once(ROOT as u32).chain((own != ROOT as u32).then_some(own))
 }

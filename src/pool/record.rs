@@ -1,10 +1,10 @@
 //! What the pool keeps of every chunk, resident or not.
 
-use super::core::AccountInner;
-use super::frame::slot_size;
-use super::state::{Phase, State};
-use crate::budget::Charge;
-use crate::spill::{Extent, padded_len};
+use super::account::AccountInner;
+use super::policy::EntryId;
+use super::state::{ChunkState, Phase};
+use crate::memory::slot_size;
+use crate::spill::Extent;
 use crate::sync::{AtomicPtr, Witness};
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,31 +13,33 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 /// The heap that a record takes: itself, its `Arc`'s counts, and the allocator's header.
 pub(crate) const RECORD_BYTES: usize = size_of::<Record>() + 32;
 
-/// `state` and the pool lock order every other field, so all are relaxed.
+/// One chunk's record. It is charged to the chunk's account from sealing until the chunk is freed.
+///
+/// `state` and the store's lock order every other field, so all of those are relaxed. The last
+/// reference must not drop under that lock, since its account may go with it.
 pub(super) struct Record {
-    pub state: State,
-    /// The first byte, while resident.
+    pub state: ChunkState,
+    /// The first byte, while it is resident.
     pub address: AtomicPtr<u8>,
     pub len: usize,
+    /// By the eviction clock.
     pub last_use: AtomicU64,
-    /// Its id in the policy, while resident.
+    /// Its id in the policy, while it is resident.
     pub entry: AtomicU32,
-    /// The pool's `seconds` when it last went from no pin to one. It only feeds reports.
+    /// The pool's age when it last went from no pin to one. It only feeds reports.
     pub pinned_at: AtomicU32,
+    /// Its extent, once it has a disk copy.
     position: AtomicU64,
     checksum: AtomicU64,
-    pub home: Arc<AccountInner>,
+    pub account: Arc<AccountInner>,
     pub witness: Witness,
 }
 
 impl Record {
-    /// Takes its own cost from `charge`.
     #[inline]
-    pub fn new(home: Arc<AccountInner>, len: usize, charge: &mut Charge) -> Arc<Self> {
-        charge.detach(RECORD_BYTES);
-        home.pool.chunks.fetch_add(1, Relaxed);
+    pub fn new(account: Arc<AccountInner>, len: usize) -> Arc<Self> {
         Arc::new(Self {
-            state: State::sealed(),
+            state: ChunkState::sealed(),
             address: AtomicPtr::new(std::ptr::null_mut()),
             len,
             last_use: AtomicU64::new(0),
@@ -45,27 +47,32 @@ impl Record {
             pinned_at: AtomicU32::new(0),
             position: AtomicU64::new(0),
             checksum: AtomicU64::new(0),
-            home,
+            account,
             witness: Witness::default(),
         })
     }
 
-    /// Counts a pin, as `State::pin` does, and dates the first. The count comes first, since a read
-    /// before it would move a contended cache line twice. A report between the two sees the old date.
+    /// Counts a pin, and dates the first. The count comes first, since a read before it would move a
+    /// contended cache line twice. A report between the two sees the old date.
     #[inline]
     pub fn pin(&self) -> Phase {
         self.state.pin_and_if_first(|| {
-            self.pinned_at.store(self.home.pool.seconds.load(Relaxed), Relaxed);
+            self.pinned_at.store(self.account.pool.recent_age.load(Relaxed), Relaxed);
         })
     }
 
-    /// Records a hit. Writes only when the clock has moved, which it does on a miss.
+    /// Records a hit. It writes only when the clock has moved, so hits do not contend.
     #[inline]
     pub fn touch(&self) {
-        let now = self.home.pool.clock.load(Relaxed);
+        let now = self.account.pool.clock.load(Relaxed);
         if self.last_use.load(Relaxed) != now {
             self.last_use.store(now, Relaxed);
         }
+    }
+
+    #[inline]
+    pub fn entry_id(&self) -> EntryId {
+        self.entry.load(Relaxed) as EntryId
     }
 
     /// Where its slot or pages are. Meaningful while the chunk is resident.
@@ -76,7 +83,7 @@ impl Record {
 
     /// The size of its slot or pages.
     pub fn rounded_len(&self) -> usize {
-        slot_size(self.len).unwrap_or_else(|| self.home.pool.heap.round_up(self.len))
+        slot_size(self.len).unwrap_or_else(|| self.account.pool.page_size.round_up(self.len))
     }
 
     /// Meaningful once the chunk is on disk.
@@ -88,19 +95,24 @@ impl Record {
         self.position.store(extent.position, Relaxed);
         self.checksum.store(extent.checksum, Relaxed);
     }
+
+    /// Frees a chunk whose last claim has gone. Returns what may be the last reference to it.
+    #[inline(never)]
+    pub fn release(&self) -> Option<Arc<Self>> {
+        self.account.pool.lock().release(self)
+    }
 }
 
 impl Drop for Record {
+    #[inline]
     fn drop(&mut self) {
-        let pool = &self.home.pool;
-        // First, since the disk is the caller's code and may panic.
-        pool.chunks.fetch_sub(1, Relaxed);
-        Charge::settle(&self.home.budget, RECORD_BYTES);
-        if let Some(disk) = pool.disk.as_ref().filter(|_| self.state.is_on_disk()) {
-            disk.free(self.extent().position, padded_len(self.len));
-            if pool.queue.is_none() {
-                disk.trim(pool.sizing().request() as u64);
-            }
+        // With no thread to do it later, the file gives back the blocks that it does not need. That
+        // calls the caller's `SpillFile`, so it cannot be done when the extent is freed, under the lock.
+        let pool = &self.account.pool;
+        if let (Some(disk), None) = (&pool.disk, &pool.jobs)
+            && self.state.is_on_disk()
+        {
+            disk.trim(pool.sizing().request() as u64);
         }
     }
 }

@@ -4,18 +4,20 @@ use super::frame::ENTRY_BYTES;
 use super::record::RECORD_BYTES;
 use super::{Chunk, Pool};
 use crate::spill::padded_len;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 
 impl Pool {
     /// Checks the counts, and gives what the ledger should call evictable. No chunk may be memory
-    /// only, or be in the middle of being built, loaded or written.
-    pub fn recount(&self) -> usize {
-        let residents = self.residents.lock();
-        let copied = residents.iter().filter(|(it, _)| it.record.state.is_on_disk());
-        assert_eq!(self.copied.load(Relaxed), copied.map(|(_, bytes)| bytes).sum::<usize>());
-        assert_eq!(self.writing.load(Relaxed), 0);
-        let entries = residents.iter().count() * ENTRY_BYTES;
-        self.heap.taken() + entries + self.chunks.load(Relaxed) * RECORD_BYTES
+    /// only, or be in the middle of being built, loaded or written, and no request may be waiting.
+    pub fn recount(self: &Arc<Self>) -> usize {
+        let state = self.lock();
+        let copied = state.residents.iter().filter(|(it, _)| it.record.state.is_on_disk());
+        assert_eq!(state.copied_bytes, copied.map(|(_, bytes)| bytes).sum::<usize>());
+        assert_eq!(state.writes_under_way, 0);
+        state.ledger.assert_no_waiters();
+        assert!(state.residents.iter().all(|(it, _)| !it.record.state.are_pins_watched()));
+        let entries = state.residents.iter().count() * ENTRY_BYTES;
+        state.heap.taken_bytes() + entries + state.chunks * RECORD_BYTES
     }
 }
 

@@ -1,48 +1,69 @@
 //! Telling the store's owner of requests that are finally refused.
 
-use super::core::Pool;
+use super::request::Terms;
+use super::shared::Pool;
+use crate::budget::NodeId;
 use crate::error::{Error, ErrorKind};
 use crate::telemetry::Event;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-pub(crate) type Hook = Box<dyn Fn(&Arc<Pool>, &Error) + Send + Sync>;
+/// What [`StoreBuilder::on_refusal`](crate::StoreBuilder::on_refusal) was given.
+pub(crate) type RefusalHook = Box<dyn Fn(&Arc<Pool>, &Error) + Send + Sync>;
 
 thread_local! {
-    pub(super) static TOLERATES_FULL_DISK: Cell<bool> = const { Cell::new(false) };
-    static IS_TENTATIVE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs requests whose refusal is not final, since the caller has another way to go on.
-#[inline]
-pub(crate) fn tentatively<T>(ask: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            IS_TENTATIVE.set(self.0);
-        }
-    }
-    let _restore = Restore(IS_TENTATIVE.replace(true));
-    ask()
+    /// The hook may ask for memory itself. Reporting that refusal too would never end.
+    static IS_IN_HOOK: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Pool {
-    /// Passes on an error that is about to be returned. No lock may be held.
+    /// Runs the hook and emits the event for an error that is about to be returned, if the terms
+    /// call for that. Both are the caller's code, so the store's lock must not be held.
     #[cold]
-    pub fn refuse(self: &Arc<Self>, error: Error) -> Error {
-        use ErrorKind::{DiskFull, OutOfMemory, TooLarge};
-        if matches!(error.kind(), OutOfMemory | TooLarge | DiskFull)
-            && !IS_TENTATIVE.get()
-            && !(error.kind() == DiskFull && TOLERATES_FULL_DISK.get())
-        {
-            let tell = || {
-                Event::Refused(&error).emit();
-                self.on_refusal.get().inspect(|hook| hook(self, &error));
-            };
-            let _ = catch_unwind(AssertUnwindSafe(|| tentatively(tell)));
+    pub(super) fn report_refusal(self: &Arc<Self>, error: &Error, terms: Terms) {
+        if !terms.reports(error.kind()) || IS_IN_HOOK.replace(true) {
+            return;
         }
+        // A panic in the hook must not hide the error from the one who asked.
+        _ = catch_unwind(AssertUnwindSafe(|| {
+            Event::Refused(error).emit();
+            if let Some(hook) = self.on_refusal.get() {
+                hook(self, error);
+            }
+        }));
+        IS_IN_HOOK.set(false);
+    }
+
+    /// Makes a refusal of an `error` that did not come from the ledger, such as a failed mapping:
+    /// adds the figures of the `bytes` that `node` wanted, and reports it.
+    #[cold]
+    pub fn refusal(
+        self: &Arc<Self>,
+        node: NodeId,
+        bytes: usize,
+        terms: Terms,
+        error: Error,
+    ) -> Error {
+        let error = match error.kind() {
+            ErrorKind::OutOfMemory | ErrorKind::TooLarge if error.memory_shortage().is_none() => {
+                let shortage = self.lock().ledger.shortage_at_tightest_limit(node, bytes);
+                error.with_shortage(shortage)
+            }
+            _ => error,
+        };
+        self.report_refusal(&error, terms);
         error
+    }
+
+    /// Fails with `TooLarge` if `bytes` are above one of `node`'s limits by themselves.
+    pub fn check_size(
+        self: &Arc<Self>,
+        node: NodeId,
+        bytes: usize,
+        terms: Terms,
+    ) -> Result<(), Error> {
+        let too_large = self.lock().ledger.too_large(node, None, bytes);
+        too_large.inspect(|error| self.report_refusal(error, terms)).map_or(Ok(()), Err)
     }
 }

@@ -1,9 +1,13 @@
-//! How requests, read-ahead and segments scale with a memory limit.
+//! How disk requests, read-ahead and segments scale with a memory limit.
+//!
+//! Each size is a share of the limit, within bounds, so that a store of a few MiB still works and a
+//! large one reaches the disk's speed. They are here together because they must add up: the shares
+//! that can be in use at once stay well below the whole.
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-/// The sizes that suit one limit.
+/// The sizes that suit one limit, which it holds in bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Sizing(pub usize);
 

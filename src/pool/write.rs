@@ -1,82 +1,110 @@
 //! Making disk copies of the next victims, in large gathered requests.
+//!
+//! Direct I/O is fast only in requests of a few MiB, and most chunks are far smaller. So a
+//! [`WriteBatch`] claims many chunks under the store's lock, writes them as one request without it,
+//! and takes the lock again to mark them all as copied. The chunks stay resident, and can be pinned,
+//! all the while. Evicting them is a separate step.
 
-use super::core::{EvictionAction, Pool, Residents};
-use super::frame::slot_size;
-use super::pin::Writing;
-use super::policy::Walk;
+use super::account::EvictionAction;
+use super::guard::PoolGuard;
+use super::in_flight::DiskWork;
+use super::pin::WriteClaim;
+use super::policy::EvictionWalk;
+use super::request::Terms;
+use super::shared::Pool;
 use crate::error::Result;
+use crate::memory::slot_size;
 use crate::spill::{BLOCK, Disk, Extent, padded_len};
+use std::sync::Arc;
 
 /// The most slot-sized chunks in one request. Direct I/O needs whole aligned blocks, so each is
 /// copied to one on the stack, and spilling never asks the budget for memory.
-const SMALL_CHUNKS: usize = 16;
+const MAX_SMALL_CHUNKS: usize = 16;
+/// Filling up a request is not worth a walk past more than so many requests' worth of chunks that
+/// need no write.
+const MAX_REQUESTS_PASSED: usize = 4;
 
 #[repr(align(4096))]
-struct Blocks([[u8; BLOCK]; SMALL_CHUNKS]);
+struct AlignedBlocks([[u8; BLOCK]; MAX_SMALL_CHUNKS]);
 
-/// The chunks of one write request. It must not drop under the pool lock.
-pub(super) struct Batch<'a> {
-    pool: &'a Pool,
-    disk: &'a Disk,
-    /// With their lanes.
-    chunks: Vec<(u32, Writing)>,
+/// Whether a batch takes the chunks of partitions that could be dropped instead.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DroppableChunks {
+    Skip,
+    /// The last resort, when no partition can be dropped.
+    Write,
 }
 
-impl<'a> Batch<'a> {
-    /// Claims the next chunks of the walk's ledger node that have no disk copy, if there are any.
-    /// Those that could be dropped instead are written only as a `last_resort`.
+/// The chunks of one write request. Dropping it takes the store's lock.
+pub(super) struct WriteBatch<'a> {
+    pool: &'a Arc<Pool>,
+    disk: &'a Disk,
+    /// With their lanes.
+    chunks: Vec<(u32, WriteClaim)>,
+    _disk_work: DiskWork<'a>,
+}
+
+impl<'a> WriteBatch<'a> {
+    /// Claims the next chunks of the walk that have no disk copy, if there are any.
     pub fn claim(
-        pool: &'a Pool,
-        residents: &mut Residents,
-        walk: &mut Walk,
-        last_resort: bool,
+        state: &mut PoolGuard<'a>,
+        walk: &mut EvictionWalk,
+        droppable: DroppableChunks,
     ) -> Option<Self> {
+        let pool = state.pool;
         let disk = pool.disk.as_ref()?;
-        let (request, quota) = (pool.sizing().request(), disk.quota_left());
-        let (mut chunks, mut bytes, mut small, mut passed) = (Vec::new(), 0, 0, 0);
-        while bytes < request
-            && small < SMALL_CHUNKS
-            // Filling up the request is not worth a walk past everything that has its copy.
-            && passed < 4 * request
-            && let Some(id) = residents.next(walk)
+        let request_bytes = pool.sizing().request();
+        let quota_left = disk.quota_left();
+        let mut chunks = Vec::new();
+        let (mut bytes, mut small_chunks, mut passed_bytes) = (0, 0, 0);
+        while bytes < request_bytes
+            && small_chunks < MAX_SMALL_CHUNKS
+            && passed_bytes < MAX_REQUESTS_PASSED * request_bytes
+            && let Some(id) = state.residents.next(walk)
         {
-            let resident = residents.get(id);
+            let resident = state.residents.get(id);
             let record = &resident.record;
-            let may_spill =
-                !matches!(record.home.keep, EvictionAction::DropPartition { .. }) || last_resort;
-            if !may_spill
-                || !record.state.wants_write()
-                || !record.home.budget.is_within(walk.node())
-            {
-                passed += if chunks.is_empty() { 0 } else { residents.bytes(id) };
-            } else if !chunks.is_empty() && bytes + padded_len(record.len) > quota {
+            let may_spill = droppable == DroppableChunks::Write
+                || !matches!(record.account.eviction_action, EvictionAction::DropPartition { .. });
+            if !may_spill || !record.state.wants_write() || !record.account.is_within(walk.node()) {
+                passed_bytes += if chunks.is_empty() { 0 } else { state.residents.bytes(id) };
+            } else if !chunks.is_empty() && bytes + padded_len(record.len) > quota_left {
+                // A smaller request can still succeed. The first chunk is always tried, so that a
+                // full quota gives its error.
                 break;
-            } else if let Some(writing) = Writing::begin(record) {
+            } else if let Some(claim) = WriteClaim::begin(record) {
                 bytes += padded_len(record.len);
-                small += usize::from(slot_size(record.len).is_some());
-                chunks.push((resident.lane, writing));
+                small_chunks += usize::from(slot_size(record.len).is_some());
+                chunks.push((resident.lane, claim));
             }
         }
-        (!chunks.is_empty()).then_some(Self { pool, disk, chunks })
+        state.writes_under_way += chunks.len();
+        (!chunks.is_empty()).then(|| Self {
+            pool,
+            disk,
+            chunks,
+            _disk_work: state.begin_disk_work(),
+        })
     }
 
     /// Writes the chunks, lane by lane. On failure they stay resident, as they were.
-    pub fn write(mut self) -> Result<()> {
+    pub fn write(mut self, terms: Terms) -> Result<()> {
         self.chunks.sort_by_key(|&(lane, _)| lane);
-        let mut small = Blocks([[0; BLOCK]; SMALL_CHUNKS]);
-        let mut spare = small.0.iter_mut();
+        let mut small_blocks = AlignedBlocks([[0; BLOCK]; MAX_SMALL_CHUNKS]);
+        let mut spare_blocks = small_blocks.0.iter_mut();
         let blocks: Vec<&[u8]> = (self.chunks.iter())
             .map(|(_, chunk)| match chunk.bytes() {
                 bytes if bytes.len() >= BLOCK => bytes,
                 bytes => {
-                    let block = spare.next().expect("claimed no more than fit");
+                    let block = spare_blocks.next().expect("claimed no more than fit");
                     block[..bytes.len()].copy_from_slice(bytes);
                     &block[..]
                 }
             })
             .collect();
         let checksums: Vec<_> = blocks.iter().map(|block| self.disk.checksum(block)).collect();
-        let mut position = self.disk.write(&blocks, self.pool.disk_overdraft(self.disk))?;
+        let overdraft = terms.is_reclaiming().then(|| self.pool.disk_headroom(self.disk) as u64);
+        let mut position = self.disk.write(&blocks, overdraft)?;
         for ((_, chunk), checksum) in self.chunks.iter_mut().zip(checksums) {
             chunk.succeed(Extent { position, checksum });
             position += padded_len(chunk.len()) as u64;
@@ -85,12 +113,26 @@ impl<'a> Batch<'a> {
     }
 }
 
-impl Pool {
+impl Drop for WriteBatch<'_> {
+    /// Ends the claims however the write ended, a panic in the caller's `SpillFile` included.
+    fn drop(&mut self) {
+        let mut state = self.pool.lock();
+        state.writes_under_way -= self.chunks.len();
+        let records = Vec::from_iter(self.chunks.drain(..).map(|(_, claim)| claim.end(&mut state)));
+        state.notify_chunks_changed();
+        // Those that were freed meanwhile go here, which may take the lock.
+        drop(state);
+        drop(records);
+    }
+}
+
+impl PoolGuard<'_> {
     /// Gives the front of the cold queue its disk copies, so that evicting it later is free.
-    pub(super) fn write_behind(&self) {
-        let _in_flight = self.in_flight.begin_disk_work();
-        let batch = Batch::claim(self, &mut self.residents.lock(), &mut Walk::cold_only(), false);
-        // Whoever needs the room will try again, and be told.
-        let _ = batch.map(Batch::write);
+    pub(super) fn write_behind(mut self) {
+        let batch =
+            WriteBatch::claim(&mut self, &mut EvictionWalk::cold_only(), DroppableChunks::Skip);
+        drop(self);
+        // If it fails, whoever needs the room will try again, and be told.
+        _ = batch.map(|batch| batch.write(Terms::default()));
     }
 }

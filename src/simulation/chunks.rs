@@ -53,7 +53,7 @@ pub fn poll_or_drop<T>(
             return Ok(None);
         }
         machine::work();
-        crate::sync::sleep(crate::sync::RETRY);
+        machine::pass(std::time::Duration::from_millis(10));
     }
 }
 

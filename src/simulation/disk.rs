@@ -81,7 +81,7 @@ impl Disk {
             Some(Fault::Interrupted) => return Err(ErrorKind::Interrupted.into()),
             Some(Fault::Failed) => return Err(io::Error::other("bad sector")),
             Some(Fault::Panic) => planned_panic(),
-            Some(Fault::Slow) => crate::sync::sleep(Duration::from_secs(3)),
+            Some(Fault::Slow) => _ = crate::machine::pass(Duration::from_secs(3)),
             _ => {}
         }
         Ok((fault, first, count))

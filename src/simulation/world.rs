@@ -78,7 +78,7 @@ impl World {
         match rng.u8(..16) {
             0 | 1 => disk.state().weather = Some((*rng.choice(faults).unwrap(), rng.u32(2..6))),
             2 | 3 => disk.state().weather = None,
-            4 => crate::sync::sleep(Duration::from_millis(rng.u64(..400))),
+            4 => _ = machine::pass(Duration::from_millis(rng.u64(..400))),
             _ => {}
         }
         machine::with(|machine| machine.refuses_mappings = rng.u8(..12) == 0);

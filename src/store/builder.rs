@@ -207,17 +207,16 @@ impl StoreBuilder {
         let threads = self
             .threads
             .unwrap_or((THREADS_PER_SPILL_FILE * disk.as_ref().map_or(0, Disk::file_count)).max(1));
-        let (queue, jobs) = (threads > 0).then(JobQueue::new).unzip();
-        let pool = Pool::new(limit.min(isize::MAX as usize), self.policy, disk, queue);
+        let jobs = (threads > 0).then(Arc::<JobQueue>::default);
+        let pool = Pool::new(limit.min(isize::MAX as usize), self.policy, disk, jobs);
 
         let mut spawn = self.spawn.unwrap_or_else(|| {
             Box::new(|body| {
                 std::thread::Builder::new().name("forebay-io".into()).spawn(body).map(drop)
             })
         });
-        for (jobs, thread) in jobs.iter().cycle().zip(0..threads) {
-            spawn(Box::new(jobs.worker(&pool, thread == 0)))
-                .map_err(|cause| Error::io("start a thread", cause))?;
+        for body in pool.worker_bodies(threads) {
+            spawn(body).map_err(|cause| Error::io("start a thread", cause))?;
         }
         let catalog = Catalog::new(executor, &pool);
         if let Some(hook) = self.on_refusal {

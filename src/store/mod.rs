@@ -23,6 +23,7 @@ pub use snapshot::Snapshot;
 pub use weak::WeakStore;
 
 use crate::account::Account;
+use crate::budget::ROOT;
 use crate::cache::{Catalog, Dataset, Partition};
 use crate::locality::{Executor, Ticket};
 use crate::pool::Pool;
@@ -88,15 +89,18 @@ impl Store {
     /// The current figures. Cheap enough to poll.
     pub fn stats(&self) -> Stats {
         let pool = &self.pool;
-        let (limit, used) = (self.account.limit(), self.account.used());
         let disk = |figure: fn(&Disk) -> u64| pool.disk.as_ref().map_or(0, figure);
+        // One hold of the lock, so that the figures of memory are of one moment.
+        let mut state = pool.lock();
+        let limit = state.ledger.free_bytes(ROOT).limit;
+        let used = state.ledger.used(ROOT);
         Stats {
             limit,
             used,
-            peak: self.account.peak(),
+            peak: state.ledger.peak(ROOT),
             overdraft: used.saturating_sub(limit),
-            idle: pool.idle_bytes(),
-            chunks: pool.chunks.load(Relaxed),
+            idle: state.idle_bytes(),
+            chunks: state.chunk_count(),
             disk_bytes: disk(Disk::live_bytes),
             disk_bytes_read: disk(|disk| disk.bytes_read.load(Relaxed)),
             disk_bytes_written: disk(|disk| disk.bytes_written.load(Relaxed)),
@@ -191,7 +195,7 @@ impl Store {
     /// Looks at every dataset, with a name or not, from the oldest. That keeps them alive for a
     /// moment, so [`Account::close`] waits for it.
     pub(crate) fn inspect_datasets<T>(&self, inspect: impl FnMut(Dataset) -> T) -> Vec<T> {
-        let _inspection = self.pool.in_flight.begin_inspection();
+        let _inspection = self.pool.inspections.begin();
         self.catalog.all().into_iter().map(inspect).collect()
     }
 

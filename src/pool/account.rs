@@ -1,0 +1,134 @@
+//! The pool's side of an account: a handle on one node of the ledger.
+
+use super::request::{Request, Terms};
+use super::shared::Pool;
+use crate::budget::{NodeId, ROOT};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+/// One node of one store's ledger, with the way in which its new chunks are evicted.
+///
+/// Chunks, charges, reservations and child accounts all hold one of these by `Arc`, and the node
+/// leaves the ledger with the last. That takes the store's lock, so whoever may hold the last one
+/// drops it after releasing the lock.
+pub(crate) struct AccountInner {
+    pub pool: Arc<Pool>,
+    pub node: NodeId,
+    pub eviction_action: EvictionAction,
+    /// The nearest node, this one included, that was opened with a limit.
+    pub(super) limiting_node: NodeId,
+    /// Whether a node on the path may have a prepaid amount.
+    pub(super) is_prepaid: bool,
+    /// The handle on the parent node, or the one on this same node that this was made from.
+    parent: Option<Arc<Self>>,
+}
+
+/// What becomes of a chunk when its memory is needed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum EvictionAction {
+    Spill,
+    /// It spills, and before any other, since it will be read only once: a spill buffer's block.
+    SpillFirst,
+    StayInMemory,
+    /// Its whole partition is dropped, to be rebuilt. It spills only if no partition can be dropped.
+    DropPartition {
+        key: DropKey,
+        /// When the partition was last read, by the eviction clock, if this is a rebuild.
+        last_use: u64,
+    },
+}
+
+/// Names a droppable partition, and orders those that are cheapest to rebuild first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct DropKey {
+    pub cost: u64,
+    pub id: u64,
+}
+
+/// The cache's side of eviction. The pool knows chunks and not partitions, so it asks through this.
+pub(crate) trait Dropper: Send + Sync {
+    /// Drops one partition below the ledger's `node`, if any can be. The policy's own choice is
+    /// `nominee`. It is called without the store's lock.
+    fn drop_one(&self, node: NodeId, nominee: DropKey) -> bool;
+}
+
+impl AccountInner {
+    pub fn root(pool: &Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self {
+            pool: pool.clone(),
+            node: ROOT,
+            eviction_action: EvictionAction::Spill,
+            limiting_node: ROOT,
+            is_prepaid: false,
+            parent: None,
+        })
+    }
+
+    /// Adds a node below this one. `is_prepaid` says whether it will be given a prepaid amount.
+    pub fn child(
+        self: &Arc<Self>,
+        name: &str,
+        limit: Option<usize>,
+        is_prepaid: bool,
+    ) -> Arc<Self> {
+        let node = self.pool.lock().ledger.add_node(self.node, name, limit);
+        Arc::new(Self {
+            pool: self.pool.clone(),
+            node,
+            eviction_action: EvictionAction::Spill,
+            limiting_node: if limit.is_some() { node } else { self.limiting_node },
+            is_prepaid: is_prepaid || self.is_prepaid,
+            parent: Some(self.clone()),
+        })
+    }
+
+    /// Another handle on the same node.
+    pub fn with_eviction_action(self: &Arc<Self>, eviction_action: EvictionAction) -> Arc<Self> {
+        let (pool, parent) = (self.pool.clone(), Some(self.clone()));
+        Arc::new(Self { pool, parent, eviction_action, ..**self })
+    }
+
+    /// The handle on the [`limiting_node`](Self::limiting_node).
+    pub(super) fn limiting_account(self: &Arc<Self>) -> &Arc<Self> {
+        let mut path = std::iter::successors(Some(self), |it| it.parent.as_ref());
+        path.find(|it| it.node == self.limiting_node).expect("it is on the path")
+    }
+
+    /// Changes the limit on the total. Lowering it evicts chunks, blocking on the disk.
+    pub fn set_limit(&self, bytes: usize) {
+        let mut state = self.pool.lock();
+        if self.node == ROOT {
+            self.pool.limit.store(bytes.min(isize::MAX as usize), Relaxed);
+        }
+        state.ledger.set_limit(self.node, None, bytes);
+        // What eviction cannot free stays, as an overdraft.
+        let outcome = state.acquire(Request::free_room(self.node, 0, Terms::QUIET));
+        outcome.unwrap_or_else(|_| self.pool.lock()).fit_idle_pages_to_room();
+    }
+
+    /// Whether this is `node` or below it. Takes no lock.
+    #[inline]
+    pub fn is_within(&self, node: NodeId) -> bool {
+        node == ROOT
+            || std::iter::successors(Some(self), |it| it.parent.as_deref())
+                .any(|it| it.node == node)
+    }
+
+    /// Takes the node out of the ledger, if this handle added it.
+    fn leave_parent(&mut self) -> Option<Arc<Self>> {
+        let parent = self.parent.take()?;
+        if parent.node != self.node {
+            self.pool.lock().ledger.remove_node(self.node);
+        }
+        Some(parent)
+    }
+}
+
+impl Drop for AccountInner {
+    fn drop(&mut self) {
+        // The ancestors go in a loop, since recursion would overflow the stack on a deep tree.
+        let mut parent = self.leave_parent();
+        while let Some(mut ancestor) = parent.and_then(Arc::into_inner) {
+            parent = ancestor.leave_parent();
+        }
+    }
+}

@@ -1,0 +1,382 @@
+//! The one way to get memory.
+//!
+//! Every charge, reservation, guarantee, new chunk and load is a [`Request`], and one state machine
+//! serves them all. [`Acquire::advance`] repeats these steps under the store's lock:
+//!
+//! 1. **Ask the ledger.** If it grants the request, we are done. The caller gets the lock, still
+//!    held, to take its pages with. Releasing that trims the idle pages to the room that is left.
+//! 2. **Evict**, if chunks are in the way, and ask again. Those that have a disk copy go at once.
+//!    Writing the others releases the lock.
+//! 3. **Revoke**, unless the request is optional: ask holders to give revocable memory back.
+//! 4. **Wait**, if the request is needed and it is not too late. It parks in the ledger in the same
+//!    hold of the lock in which it was refused, and starts again from step 1 when it is woken.
+//! 5. **Refuse**: put the reason into words, release the lock, and tell the store's owner.
+//!
+//! There are two drivers. [`Acquire::block`] does the disk work of step 2 itself, and sleeps in step
+//! 4. [`Acquire::poll`] hands the disk work to the store's threads, and returns `Pending` for both.
+//!
+//! A waiter is woken by a refund or a new limit (`budget::waiters`), by a holder's answer
+//! (`budget::revocation`), by the last unpin of a chunk (`pin_watch`), or at a time that it has
+//! worked out (`timer`). None asks again merely because time has passed.
+
+use super::account::AccountInner;
+use super::evict::{Evictor, Progress};
+use super::guard::PoolGuard;
+use super::jobs::Task;
+use super::request::{Reporting, Request, Urgency};
+use super::shared::Pool;
+use crate::budget::{Cause, MemoryUse, Parking, RevocationOutlook, Shortfall, Turn, WakeTimes};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::{ThreadWaker, Wait, now};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::{Duration, Instant};
+
+/// How long a waiter lets pass after a failed write, or after finding every droppable partition in
+/// use. Nothing tells us when the disk has room again, or when such a partition is let go.
+const RETRY_AFTER_FAILED_EVICTION: Duration = Duration::from_millis(100);
+
+impl<'a> PoolGuard<'a> {
+    /// Gets the memory for a request, blocking if it must. On success the lock is still held.
+    #[inline]
+    pub fn acquire(mut self, request: Request) -> Result<Self> {
+        match self.try_grant(&request, None) {
+            Ok(()) => Ok(self),
+            Err(_) => Acquire::new(self.pool, request).block(self),
+        }
+    }
+
+    /// As [`acquire`](Self::acquire), but where no room can be made the request passes the limit.
+    /// Also returns the bytes granted, which are fewer only if a counter would overflow.
+    pub fn acquire_or_overdraw(self, request: Request) -> (Self, usize) {
+        let pool = self.pool;
+        let Request { node, bytes, memory_use, .. } = request;
+        let terms = request.terms.reporting(Reporting::Never);
+        if let Ok(state) = self.acquire(Request { terms, ..request }) {
+            return (state, bytes);
+        }
+        // Whatever can be evicted keeps the overdraft small.
+        let room = pool.lock().acquire(Request::free_room(node, bytes, terms));
+        let mut state = room.unwrap_or_else(|_| pool.lock());
+        let granted = state.ledger.overdraw(node, memory_use, bytes);
+        state.fit_idle_pages_to_room();
+        (state, granted)
+    }
+
+    #[inline]
+    fn try_grant(&mut self, request: &Request, turn: Option<Turn>) -> Result<(), Shortfall> {
+        self.ledger.try_grant(request.node, request.memory_use, request.bytes, turn)?;
+        self.fit_idle_pages_to_room();
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn fit_idle_pages_to_room(&mut self) {
+        self.limit_idle_pages(self.ledger.free_in_store());
+    }
+}
+
+/// One request on its way. Dropping it gives up its place, and leaves nothing behind.
+pub(crate) struct Acquire<'a> {
+    pool: &'a Arc<Pool>,
+    request: Request,
+    /// Its place in the ledger, from when it first has to wait.
+    turn: Option<Turn>,
+    /// When it first had to wait, from which its patience runs.
+    waiting_since: Option<Instant>,
+    /// What this attempt has learnt of eviction. Each wake-up starts afresh.
+    evictor: Evictor,
+    /// For a future: the eviction that a store's thread is doing for it.
+    eviction_task: Option<Task<Evictor>>,
+}
+
+/// Who is running the state machine.
+enum Driver<'a> {
+    /// A thread, with the waker that it sleeps on once it has needed one.
+    Thread(&'a mut Option<Arc<ThreadWaker>>),
+    /// A future. Cloning a waker runs the caller's code, so this one was cloned before the lock.
+    Future { account: &'a Arc<AccountInner>, waker: &'a mut Option<Waker> },
+}
+
+/// How far one hold of the state machine has got.
+enum Outcome<'a> {
+    Granted(PoolGuard<'a>),
+    Refused(Error),
+    /// It must ask again when it is woken, or at `wake_at`.
+    Parked {
+        state: PoolGuard<'a>,
+        turn: Turn,
+        wake_at: Option<Instant>,
+    },
+}
+
+impl<'a> Acquire<'a> {
+    pub fn new(pool: &'a Arc<Pool>, request: Request) -> Self {
+        let evictor = Evictor::new(pool, request.terms, request.may_write);
+        Self { pool, request, turn: None, waiting_since: None, evictor, eviction_task: None }
+    }
+
+    /// The blocking driver.
+    #[cold]
+    fn block(&mut self, mut state: PoolGuard<'a>) -> Result<PoolGuard<'a>> {
+        let mut waker = None;
+        loop {
+            match self.advance(state, Driver::Thread(&mut waker)) {
+                Outcome::Granted(state) => return Ok(state),
+                Outcome::Refused(error) => return Err(error),
+                Outcome::Parked { state: locked, wake_at, .. } => {
+                    let waker = waker.as_ref().expect("parking has made it");
+                    state = locked.unlocked(|| waker.block_until(wake_at)).0;
+                }
+            }
+        }
+    }
+
+    /// The driver for a future, whose request is for `account`. In a store with no threads it does
+    /// the disk work itself.
+    pub fn poll(&mut self, account: &Arc<AccountInner>, waker: &Waker) -> Poll<Result<()>> {
+        loop {
+            let driver = Driver::Future { account, waker: &mut Some(waker.clone()) };
+            match self.advance(self.pool.lock(), driver) {
+                Outcome::Granted(_) => return Poll::Ready(Ok(())),
+                Outcome::Refused(error) => return Poll::Ready(Err(error)),
+                Outcome::Parked { wake_at: None, .. } => {}
+                Outcome::Parked { state, turn, wake_at: Some(due) } => {
+                    if state.start_timer(turn, due).is_err() {
+                        // The system has no thread for us, so the task must keep its own time.
+                        waker.wake_by_ref();
+                    }
+                }
+            }
+            // An eviction that has ended already would wake nobody.
+            if self
+                .eviction_task
+                .as_ref()
+                .is_none_or(|task| task.wait(Wait::Wake(waker)).is_pending())
+            {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    /// Runs the steps that the module's doc lists, until the request is granted, refused or parked.
+    fn advance(&mut self, mut state: PoolGuard<'a>, driver: Driver<'_>) -> Outcome<'a> {
+        let has_evicted_in_background = self.begin_attempt(&mut state);
+        let mut may_be_impossible = self.turn.is_none();
+        loop {
+            let Err(shortfall) = state.try_grant(&self.request, self.turn) else {
+                self.finish(&mut state);
+                return Outcome::Granted(state);
+            };
+            if std::mem::take(&mut may_be_impossible)
+                && let Some(error) = self.impossible(&state)
+            {
+                return self.refuse(state, error);
+            }
+
+            if shortfall.cause == Cause::Evictable {
+                match self.evictor.evict_copied(&mut state, shortfall) {
+                    Progress::Made => continue,
+                    // Others keep taking the room that is made for it, and its time is up.
+                    Progress::Needs(_) if has_evicted_in_background && self.is_past_deadline() => {}
+                    Progress::Needs(_) if self.hand_over_eviction(&state, &driver, shortfall) => {
+                        return self.park(state, driver, shortfall, WakeTimes::default());
+                    }
+                    Progress::Needs(work) => {
+                        state = self.evictor.do_blocking(work, state, shortfall);
+                        continue;
+                    }
+                    // Slack was spared in the hope that chunks would make way.
+                    Progress::None if state.ledger.reclaim_slack() => continue,
+                    Progress::None => {}
+                }
+            }
+            self.eviction_task = None;
+
+            let outlook = match self.request.urgency {
+                Urgency::Optional => RevocationOutlook::default(),
+                _ => state.ledger.revoke_for(self.request.bytes, shortfall),
+            };
+            let Some(deadline) = self.wait_until(&state, shortfall, outlook) else {
+                self.finish(&mut state);
+                let error = self.out_of_memory(&state, shortfall);
+                return self.refuse(state, error);
+            };
+            if let Some(error) = self.must_answer_first(&state) {
+                return self.refuse(state, error);
+            }
+            // One more pass over the chunks asks those that are pinned to wake us.
+            if shortfall.cause == Cause::Evictable && self.evictor.start_watching_pins() {
+                continue;
+            }
+            let retry_eviction_at =
+                self.evictor.has_failed().then(|| now() + RETRY_AFTER_FAILED_EVICTION);
+            let retry_at = outlook.ask_again_at.into_iter().chain(retry_eviction_at).min();
+            return self.park(state, driver, shortfall, WakeTimes { deadline, retry_at });
+        }
+    }
+
+    /// Forgets the previous attempt. Returns whether a store's thread has ended an eviction since.
+    fn begin_attempt(&mut self, state: &mut PoolGuard<'_>) -> bool {
+        let Some(turn) = self.turn else { return false };
+        state.ledger.resume(turn);
+        self.evictor = Evictor::new(self.pool, self.request.terms, self.request.may_write);
+        let Some(outcome) = self.eviction_task.as_ref().and_then(Task::outcome) else {
+            return false;
+        };
+        self.eviction_task = None;
+        match outcome {
+            Ok(evictor) => self.evictor = evictor,
+            Err(panic) => self.evictor.failed_write = Some(panic),
+        }
+        true
+    }
+
+    /// The error of a request that no eviction or wait could help.
+    fn impossible(&self, state: &PoolGuard<'_>) -> Option<Error> {
+        let Request { node, bytes, memory_use, urgency, .. } = self.request;
+        match memory_use {
+            MemoryUse::Reservation(holder) => (state.ledger.abort_error(node))
+                .or_else(|| state.ledger.too_large(node, Some(holder), bytes)),
+            _ if urgency == Urgency::Optional => None,
+            _ => state.ledger.too_large(node, None, bytes),
+        }
+    }
+
+    /// Has a store's thread make room for a future, unless one is at it already. Returns `false` if
+    /// the driver must do that itself.
+    fn hand_over_eviction(
+        &mut self,
+        state: &PoolGuard<'_>,
+        driver: &Driver<'_>,
+        shortfall: Shortfall,
+    ) -> bool {
+        let (Driver::Future { account, .. }, Some(jobs)) = (driver, &self.pool.jobs) else {
+            return false;
+        };
+        if self.eviction_task.is_none() {
+            // Room is made for all who have been promised it. Otherwise each would find that another
+            // had taken what was evicted for it, and start over.
+            let bytes = self.request.bytes.max(state.ledger.promised_bytes(shortfall.node));
+            let request = Request::free_room(shortfall.node, bytes, self.request.terms);
+            // The future may be dropped meanwhile, and the node must outlast the eviction.
+            let account = Arc::clone(account);
+            self.eviction_task = jobs.submit_needed(move |state| {
+                let mut acquire = Acquire::new(state.pool, request);
+                // The outcome does not matter here, since the waiter asks the ledger itself.
+                drop(acquire.block(state));
+                drop(account);
+                acquire.evictor.clone()
+            });
+        }
+        self.eviction_task.is_some()
+    }
+
+    fn is_past_deadline(&self) -> bool {
+        matches!(self.request.urgency, Urgency::NeededBy(Some(deadline)) if now() >= deadline)
+    }
+
+    /// `None` if the request must be refused now. Otherwise the deadline of its wait, if it has one.
+    fn wait_until(
+        &mut self,
+        state: &PoolGuard<'_>,
+        shortfall: Shortfall,
+        outlook: RevocationOutlook,
+    ) -> Option<Option<Instant>> {
+        let deadline = match self.request.urgency {
+            _ if shortfall.cause == Cause::Aborted => return None,
+            Urgency::Optional | Urgency::Immediate => return None,
+            Urgency::NeededBy(deadline) => deadline,
+            Urgency::Needed => {
+                // A holder that was asked long ago, by anyone, is not expected to answer any more.
+                let asked_at = outlook.last_asked_at?;
+                let since = asked_at.min(*self.waiting_since.get_or_insert_with(now));
+                since.checked_add(state.ledger.revocation_patience())
+            }
+        };
+        deadline.is_none_or(|deadline| now() < deadline).then_some(deadline)
+    }
+
+    /// A reservation must not wait while its own account is asked for memory: it might be waiting
+    /// for someone who is waiting for it.
+    fn must_answer_first(&self, state: &PoolGuard<'_>) -> Option<Error> {
+        let Request { node, memory_use, .. } = self.request;
+        (matches!(memory_use, MemoryUse::Reservation(_)) && state.ledger.owes_an_answer(node)).then(
+            || {
+                let path = state.ledger.path_name(node);
+                let message =
+                    format!("{path} must give revocable memory back before it waits for more");
+                Error::new(ErrorKind::Revoked, message)
+            },
+        )
+    }
+
+    fn park(
+        &mut self,
+        mut state: PoolGuard<'a>,
+        driver: Driver<'_>,
+        shortfall: Shortfall,
+        times: WakeTimes,
+    ) -> Outcome<'a> {
+        let waker = match driver {
+            Driver::Thread(waker) => waker.get_or_insert_default().clone().into(),
+            Driver::Future { waker, .. } => waker.take().expect("each poll parks once"),
+        };
+        let parking = Parking {
+            node: self.request.node,
+            shortfall,
+            is_queued: self.request.memory_use.is_queued(),
+            is_evicting: self.eviction_task.is_some(),
+            waker,
+            times,
+        };
+        let (turn, wake_at) = state.ledger.park(self.turn, parking);
+        self.turn = Some(turn);
+        Outcome::Parked { state, turn, wake_at }
+    }
+
+    fn out_of_memory(&mut self, state: &PoolGuard<'_>, shortfall: Shortfall) -> Error {
+        let Request { node, bytes, urgency, .. } = self.request;
+        if let Some(error) = self.evictor.failed_write.clone()
+            && shortfall.cause == Cause::Evictable
+        {
+            return error;
+        }
+        // Naming the holders costs a pass over the accounts, and nobody reads this error.
+        if urgency == Urgency::Optional && shortfall.cause != Cause::Aborted {
+            return Error::new(ErrorKind::OutOfMemory, "there is no memory to spare");
+        }
+        let why_not_evicted = match self.pool.disk {
+            Some(_) => "the rest is pinned or cannot spill",
+            None => "spilling is turned off",
+        };
+        state.ledger.refusal(node, bytes, shortfall, why_not_evicted)
+    }
+
+    fn refuse(&mut self, mut state: PoolGuard<'_>, error: Error) -> Outcome<'a> {
+        self.finish(&mut state);
+        drop(state);
+        if self.request.urgency != Urgency::Optional {
+            self.pool.report_refusal(&error, self.request.terms);
+        }
+        Outcome::Refused(error)
+    }
+
+    /// Takes away every trace of the request's waiting.
+    fn finish(&mut self, state: &mut PoolGuard<'_>) {
+        self.eviction_task = None;
+        if let Some(turn) = self.turn.take() {
+            state.ledger.stop_waiting(turn);
+            state.stop_timer_if_idle();
+        }
+        state.unwatch_pins_if_unwanted();
+    }
+}
+
+impl Drop for Acquire<'_> {
+    fn drop(&mut self) {
+        if self.turn.is_some() {
+            self.finish(&mut self.pool.lock());
+        }
+    }
+}
