@@ -18,12 +18,12 @@ const STACK_WORDS: usize = 64 << 10;
 pub type Worker = Box<dyn FnOnce() + Send>;
 
 /// Runs `body` in every interleaving, on a store with no threads.
-pub fn model(body: fn(&Store)) {
+pub fn model(body: impl Fn(&Store) + Copy + Send + Sync + 'static) {
     model_on(MemoryFile::default, body);
 }
 
 /// As [`model`], with a spill file of the caller's choice.
-pub fn model_on(file: fn() -> MemoryFile, body: fn(&Store)) {
+pub fn model_on(file: fn() -> MemoryFile, body: impl Fn(&Store) + Copy + Send + Sync + 'static) {
     explore_plain(PREEMPTIONS, file, body);
 }
 
@@ -32,7 +32,11 @@ pub fn shallow_model(body: fn(&Store)) {
     explore_plain(3, MemoryFile::default, body);
 }
 
-fn explore_plain(preemptions: usize, file: fn() -> MemoryFile, body: fn(&Store)) {
+fn explore_plain(
+    preemptions: usize,
+    file: fn() -> MemoryFile,
+    body: impl Fn(&Store) + Copy + Send + Sync + 'static,
+) {
     explore(preemptions, move || {
         let store = Store::builder().memory(MIN_MEMORY).threads(0).spill_file(file());
         let store = store.build().unwrap();

@@ -68,7 +68,7 @@ impl MemoryGrant {
                 _ => format!(". {cause}"),
             };
             let message = format!("{name} needs a minimum of {} to start{why}", size(total));
-            Error::new(cause.kind(), message)
+            cause.reworded(message)
         })
     }
 

@@ -131,6 +131,9 @@ impl PartitionDraft {
 
     /// Runs a write that may fail half done. If it does, what was written is freed at once and
     /// the draft refuses everything after, so that a partition with a gap is never published.
+    ///
+    /// This is not the buffers' `Poisonable`, which replaces all that it wraps with the error. A
+    /// draft outlives a failure, to go on giving its dataset and schema.
     pub fn write_or_poison(&mut self, write: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.check_not_poisoned()?;
         // Poison first, so that the draft stays poisoned if `write` panics.

@@ -31,3 +31,4 @@ mod sort;
 mod support;
 #[cfg(feature = "arrow")]
 mod tables;
+mod waking;

@@ -1,6 +1,6 @@
 //! Handing a load to the store's threads, and its outcome back.
 //!
-//! Loom cannot see into the channel, so each model queues its job before the worker starts.
+//! Under loom a worker runs the jobs that are queued and returns, so each model queues its job first.
 
 use forebay_loom_tests::harness::*;
 use forebay_loom_tests::task::{finish, start};
