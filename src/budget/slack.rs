@@ -126,14 +126,19 @@ impl Ledger {
             && self.check(node, ample, Some(request)).is_ok()
     }
 
-    /// Opens a holder's closed slack if it may, with `bytes` in it if those are free.
+    /// Opens a holder's closed slack if it may, with as much of `bytes` in it as is free.
     pub(super) fn open_slack(&mut self, holder: HolderId, bytes: usize) {
         if self.holders[holder].charged == 0 || !self.may_open_slack(holder) {
             return;
         }
-        let are_free =
-            self.check(self.holders[holder].node, Amount::evictable(bytes), None).is_ok();
-        let slack = if are_free { bytes } else { 0 };
+        let node = self.holders[holder].node;
+        let slack = match self.check(node, Amount::evictable(bytes), None) {
+            Ok(()) => bytes,
+            // A limit further up may lack even more, so what is left is checked again.
+            Err(shortfall) => Some(bytes.saturating_sub(shortfall.bytes))
+                .filter(|&left| self.check(node, Amount::evictable(left), None).is_ok())
+                .unwrap_or(0),
+        };
         self.charge_holder(holder, slack);
         self.holders[holder].signals.slack.open(self.holders[holder].charged, slack);
         self.holders_with_slack.insert(holder);

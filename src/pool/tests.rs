@@ -65,7 +65,8 @@ fn a_reservation_on_a_full_cache_takes_no_lock_between_misses() {
     let (store, _thread) = quiet_store();
     let cache = fill_cache(store.account(), |_| CHUNK);
     let mut reservation = store.account().reserve(4 * KIB).unwrap();
-    reservation.try_grow(4 * KIB).unwrap();
+    reservation.try_grow(16 * KIB).unwrap();
+    reservation.shrink(16 * KIB);
     for chunk in &cache {
         drop(chunk.pin().unwrap());
         let grow_and_shrink = || {
