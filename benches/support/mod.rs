@@ -3,9 +3,11 @@
 // Each benchmark uses its own part of this.
 #![allow(dead_code)]
 
+mod timing;
+
 use criterion::{Criterion, SamplingMode};
-use std::hint::black_box;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+pub use timing::*;
 
 /// Criterion's settings for every benchmark here.
 pub fn settings() -> Criterion {
@@ -13,49 +15,6 @@ pub fn settings() -> Criterion {
         .sample_size(10)
         .warm_up_time(Duration::from_millis(300))
         .measurement_time(Duration::from_secs(1))
-}
-
-/// Times a given number of rounds of `work`.
-pub fn rounds<T>(mut work: impl FnMut() -> T) -> impl FnMut(u64) -> Duration {
-    move |count| {
-        let began = Instant::now();
-        (0..count).for_each(|_| drop(black_box(work())));
-        began.elapsed()
-    }
-}
-
-/// As `rounds`, with an untimed step after each, which also drops what the round made.
-pub fn rounds_then<T>(
-    mut work: impl FnMut() -> T,
-    mut after: impl FnMut(T),
-) -> impl FnMut(u64) -> Duration {
-    let mut round = move |_| {
-        let began = Instant::now();
-        let made = work();
-        let took = began.elapsed();
-        after(made);
-        took
-    };
-    move |count| (0..count).map(&mut round).sum()
-}
-
-/// Times `threads` threads that start together, each doing the rounds of the work that it made.
-pub fn together<W: FnMut()>(
-    threads: usize,
-    make: impl Fn() -> W + Sync,
-) -> impl FnMut(u64) -> Duration {
-    move |count| {
-        let start = std::sync::Barrier::new(threads);
-        let run = || {
-            let mut timed = rounds(make());
-            start.wait();
-            timed(count)
-        };
-        std::thread::scope(|scope| {
-            let runs: Vec<_> = (0..threads).map(|_| scope.spawn(run)).collect();
-            runs.into_iter().map(|run| run.join().unwrap()).max().unwrap()
-        })
-    }
 }
 
 /// Has criterion time both sides, then prints Forebay's speed as a multiple of the baseline's.
@@ -76,22 +35,4 @@ pub fn compare(
     if chosen {
         println!("{name}: {:.3} times the baseline's speed\n", median_ratio(baseline, forebay));
     }
-}
-
-/// The time of `first` over that of `second`. A shared machine drifts by more than most targets
-/// allow, so the two take short turns, and this is the median over the pairs.
-pub fn median_ratio(
-    mut first: impl FnMut(u64) -> Duration,
-    mut second: impl FnMut(u64) -> Duration,
-) -> f64 {
-    let turn = (0..32)
-        .map(|power| 1 << power)
-        .find(|&count| first(count) > Duration::from_millis(5))
-        .unwrap_or(1);
-    let (began, mut ratios) = (Instant::now(), Vec::new());
-    while ratios.len() < 7 || began.elapsed() < Duration::from_secs(3) {
-        ratios.push(first(turn).div_duration_f64(second(turn)));
-    }
-    ratios.sort_by(f64::total_cmp);
-    ratios[ratios.len() / 2]
 }

@@ -1,4 +1,17 @@
 //! DataFusion's memory pool, on accounts.
+//!
+//! Each of DataFusion's *consumers*, which is one partition of one operator, gets an account and a
+//! reservation of its own. A request goes one of two ways:
+//!
+//! 1. If the reservation's slack covers it, one atomic operation serves it, with no lock. The thread
+//!    finds that slack in its [cache](slack_cache).
+//! 2. Otherwise it takes the consumer's mutex, checks the [`margin`], and asks the ledger. That may
+//!    evict, and block on the disk.
+//!
+//! The first way checks no margin. The ledger counts slack as held already, so using it leaves
+//! others no less than they had.
+
+mod slack_cache;
 
 use crate::error::refusal;
 use datafusion::error::{DataFusionError, Result};
@@ -6,9 +19,9 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, human_readable_size,
 };
-use forebay::{Account, Kind, Reservation};
+use forebay::{Account, Kind, Reservation, SlackHandle};
 use parking_lot::{Mutex, RwLock};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use slack_cache::{ConsumerKey, PoolId};
 use std::{collections::HashMap, fmt, sync::Arc};
 
 /// What holders that can spill leave free, for those that cannot.
@@ -34,10 +47,18 @@ pub(crate) fn account_of(context: &TaskContext) -> Option<&Account> {
 #[derive(Debug)]
 pub struct ForebayPool {
     account: Account,
-    consumers: RwLock<HashMap<usize, Arc<Mutex<Reservation>>>>,
-    reserved: AtomicUsize,
+    id: PoolId,
+    /// By DataFusion's id of the consumer.
+    consumers: RwLock<HashMap<usize, Arc<ConsumerMemory>>>,
     /// A pool that must grant each request too, such as the one that `SET` makes of a limit.
     second_limit: Option<Arc<dyn MemoryPool>>,
+}
+
+/// What one consumer holds, over all of its `MemoryReservation`s.
+#[derive(Debug)]
+struct ConsumerMemory {
+    reservation: Mutex<Reservation>,
+    slack: SlackHandle,
 }
 
 impl ForebayPool {
@@ -46,7 +67,7 @@ impl ForebayPool {
         Self {
             account: account.clone(),
             consumers: RwLock::default(),
-            reserved: 0.into(),
+            id: PoolId::new(),
             second_limit: None,
         }
     }
@@ -70,23 +91,49 @@ impl ForebayPool {
         &self.account
     }
 
+    fn key_of(&self, reservation: &MemoryReservation) -> ConsumerKey {
+        ConsumerKey { pool: self.id, consumer: reservation.consumer().id() }
+    }
+
+    /// Finds the memory of a reservation's consumer, and has this thread remember its slack.
+    ///
     /// A consumer enters the ledger when it first asks for memory, which many never do.
-    fn held_by(&self, consumer: &MemoryConsumer) -> Arc<Mutex<Reservation>> {
+    fn memory_of(&self, reservation: &MemoryReservation) -> Arc<ConsumerMemory> {
+        let consumer = reservation.consumer();
+        let open = || {
+            let account = self.account.child(consumer.name()).open();
+            let account = account.expect("only a guarantee can keep an account from opening");
+            let held = account.reservation(Kind::User, "");
+            Arc::new(ConsumerMemory { slack: held.slack_handle(), reservation: Mutex::new(held) })
+        };
         let known = self.consumers.read().get(&consumer.id()).cloned();
-        known.unwrap_or_else(|| {
-            let open = || {
-                let account = self.account.child(consumer.name()).open();
-                let account = account.expect("only a guarantee can keep an account from opening");
-                Arc::new(Mutex::new(account.reservation(Kind::User, "")))
-            };
+        let memory = known.unwrap_or_else(|| {
             self.consumers.write().entry(consumer.id()).or_insert_with(open).clone()
-        })
+        });
+        slack_cache::remember(self.key_of(reservation), &memory.slack);
+        memory
+    }
+
+    #[inline]
+    fn charge(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
+        if slack_cache::try_with(self.key_of(reservation), |slack| slack.try_grow(more)) {
+            return Ok(());
+        }
+        self.charge_with_margin(reservation, more)
     }
 
     /// Charges `more` to the ledger, if that leaves the margin free.
-    fn charge(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
-        let held = self.held_by(reservation.consumer());
-        let (mut held, limit) = (held.lock(), self.account.limit());
+    #[cold]
+    fn charge_with_margin(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
+        if more == 0 {
+            return Ok(());
+        }
+        let memory = self.memory_of(reservation);
+        if memory.slack.try_grow(more) {
+            return Ok(());
+        }
+        let mut held = memory.reservation.lock();
+        let limit = self.account.limit();
         let margin = margin(limit, reservation, more, held.bytes());
         let whole = more.saturating_add(margin);
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
@@ -103,8 +150,12 @@ impl ForebayPool {
             other => other,
         })?;
         held.shrink(ask - more);
-        self.reserved.fetch_add(more, Relaxed);
         Ok(())
+    }
+
+    #[cold]
+    fn refund(&self, reservation: &MemoryReservation, less: usize) {
+        self.memory_of(reservation).reservation.lock().shrink(less);
     }
 }
 
@@ -134,33 +185,36 @@ impl MemoryPool for ForebayPool {
 
     fn unregister(&self, consumer: &MemoryConsumer) {
         self.second_limit.iter().for_each(|other| other.unregister(consumer));
-        let held = self.consumers.write().remove(&consumer.id());
-        drop(held);
+        // The refund may wake other tasks, so it comes after the map's lock.
+        let memory = self.consumers.write().remove(&consumer.id());
+        drop(memory);
     }
 
     fn grow(&self, reservation: &MemoryReservation, more: usize) {
         self.second_limit.iter().for_each(|other| other.grow(reservation, more));
-        self.held_by(reservation.consumer()).lock().force_grow(more);
-        self.reserved.fetch_add(more, Relaxed);
+        if !slack_cache::try_with(self.key_of(reservation), |slack| slack.try_grow(more)) {
+            self.memory_of(reservation).reservation.lock().force_grow(more);
+        }
     }
 
     fn shrink(&self, reservation: &MemoryReservation, less: usize) {
         self.second_limit.iter().for_each(|other| other.shrink(reservation, less));
-        self.held_by(reservation.consumer()).lock().shrink(less);
-        self.reserved.fetch_sub(less, Relaxed);
+        if !slack_cache::try_with(self.key_of(reservation), |slack| slack.try_shrink(less)) {
+            self.refund(reservation, less);
+        }
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, more: usize) -> Result<()> {
-        if more == 0 {
-            return Ok(());
-        }
-        let Some(other) = &self.second_limit else { return self.charge(reservation, more) };
+        let Some(other) = self.second_limit.as_ref().filter(|_| more > 0) else {
+            return self.charge(reservation, more);
+        };
         other.try_grow(reservation, more)?;
         self.charge(reservation, more).inspect_err(|_| other.shrink(reservation, more))
     }
 
     fn reserved(&self) -> usize {
-        self.reserved.load(Relaxed)
+        // A running total would be a word that every thread writes, on every call.
+        self.consumers.read().values().map(|memory| memory.slack.bytes()).sum()
     }
 
     fn memory_limit(&self) -> MemoryLimit {
