@@ -353,6 +353,7 @@ impl Ledger {
         }
         // A smaller guarantee helps those outside the node, and a larger one those inside it.
         self.wake_for_room(id);
+        self.wake_waiters_within(id);
     }
 
     /// Ends one node's minimum, and guarantees a sibling `bytes` more than it holds. No limit is

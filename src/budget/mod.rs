@@ -16,7 +16,7 @@
 //! | `revocation`, `abort` | Asking holders to give memory back, and ending a query |
 //! | `refusal`, `report` | The same figures in words |
 //!
-//! The ledger wakes tasks through [`crate::sync::wake`], which waits until the lock is released.
+//! The ledger wakes tasks through [`crate::sync::wake_all`], which waits until the lock is released.
 
 mod abort;
 mod holders;

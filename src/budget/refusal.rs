@@ -50,9 +50,6 @@ impl Ledger {
         why_not_evicted: &str,
     ) -> Error {
         let Shortfall { node, cause, .. } = shortfall;
-        if let Some(aborted) = self.abort_error(id).filter(|_| cause == Cause::Aborted) {
-            return aborted;
-        }
         let is_room_spoken_for = self.is_lending() || !self.waiters.is_empty();
         let why = match cause {
             Cause::Unevictable if is_room_spoken_for => {

@@ -3,8 +3,8 @@
 //! A request walks from its node to the root, and must fit every limit on the way. Each guarantee
 //! that it passes absorbs some of it, so less may arrive further up.
 //!
-//! Reservations and guarantees are *queued* requests. They also obey aborts, the limits on their
-//! kind and tag, and the order of those who wait. Forebay's own charges, for chunks and their
+//! Reservations and guarantees are *queued* requests. They also obey aborts and the limits on their
+//! kind and tag, and leave room for the reservations that wait. Forebay's own charges, for chunks and their
 //! bookkeeping, obey only the total limits: a holder that spills needs them in order to give memory
 //! back, so they must not stand behind the waiters that it is making room for.
 
@@ -31,7 +31,7 @@ pub(crate) enum MemoryUse {
 }
 
 impl MemoryUse {
-    /// Whether such a request must leave room for those that were waiting before it.
+    /// Whether such a request must leave room for the reservations that were waiting before it.
     pub fn is_queued(self) -> bool {
         matches!(self, Self::Reservation(_) | Self::Guarantee { .. })
     }
@@ -81,7 +81,7 @@ pub(super) struct QueuedRequest {
 
 /// How much of `more` the room between `counter` and `floor` does not absorb.
 #[inline]
-fn unabsorbed(more: usize, counter: usize, floor: usize) -> usize {
+pub(super) fn unabsorbed(more: usize, counter: usize, floor: usize) -> usize {
     more.saturating_sub(floor.saturating_sub(counter))
 }
 
@@ -237,7 +237,9 @@ impl Ledger {
                 return Err(shortfall(refusal));
             }
             evictable_shortfall = evictable_shortfall.or_else(|| {
-                let bytes = excess(node.used, arriving.used, node.limit)?;
+                let ahead =
+                    request.map_or(0, |it| self.waiters.bytes_of_eviction_ahead_of(it.turn, id));
+                let bytes = excess(node.used.saturating_add(ahead), arriving.used, node.limit)?;
                 Some(shortfall((bytes, Cause::Evictable)))
             });
             arriving = Amount {

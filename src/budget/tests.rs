@@ -75,7 +75,7 @@ impl Ledger {
         let held = self.hold(node, Kind::User, 0);
         let wakes = Arc::<Wakes>::default();
         let shortfall = self.more(&held, bytes).unwrap_err();
-        let turn = self.park(None, parking(&held, shortfall, &wakes)).0;
+        let turn = self.park(None, parking(&held, bytes, shortfall, &wakes)).0;
         Parked { held, bytes, turn, wakes }
     }
 
@@ -85,7 +85,10 @@ impl Ledger {
         let outcome = self.try_grow(parked.held.id, parked.bytes, Some(parked.turn));
         match outcome {
             Ok(()) => self.stop_waiting(parked.turn),
-            Err(it) => _ = self.park(Some(parked.turn), parking(&parked.held, it, &parked.wakes)),
+            Err(it) => {
+                _ = self
+                    .park(Some(parked.turn), parking(&parked.held, parked.bytes, it, &parked.wakes))
+            }
         }
         outcome.is_ok()
     }
@@ -96,9 +99,10 @@ impl Ledger {
     }
 }
 
-fn parking(held: &Held, shortfall: Shortfall, wakes: &Arc<Wakes>) -> Parking {
-    let (waker, times) = (wakes.clone().into(), WakeTimes::default());
-    Parking { node: held.node, shortfall, is_queued: true, is_evicting: false, waker, times }
+fn parking(held: &Held, bytes: usize, shortfall: Shortfall, wakes: &Arc<Wakes>) -> Parking {
+    let (waker, times) = (Some(wakes.clone().into()), WakeTimes::default());
+    let memory_use = MemoryUse::Reservation(held.id);
+    Parking { node: held.node, memory_use, bytes, shortfall, is_evicting: false, waker, times }
 }
 
 fn refusal(outcome: Result<(), Shortfall>) -> (NodeId, usize, Cause) {
@@ -354,52 +358,74 @@ fn a_waiter_keeps_its_turn_when_another_limit_comes_to_be_in_its_way() {
 }
 
 #[test]
-fn a_refund_inside_a_guarantee_wakes_those_below_it() {
+fn a_refund_inside_a_guarantee_wakes_the_smallest_below_it() {
     let mut ledger = ledger(100);
     let query = ledger.add_node(ROOT, "query", None);
     ledger.guarantee(query, 40, 0).unwrap();
     let own = ledger.hold(query, Kind::User, 40);
     ledger.hold(ROOT, Kind::User, 60);
-    let waiters = [ROOT, query, query].map(|node| ledger.wait_for(node, 10));
+    let waiters = [(ROOT, 10), (query, 50), (query, 20), (query, 10)]
+        .map(|(node, bytes)| ledger.wait_for(node, bytes));
 
     ledger.shrink(own.id, 30);
-    assert_eq!(woken(&waiters), [false, true, false]);
-    assert!(ledger.ask_again(&waiters[1]));
-    assert_eq!(woken(&waiters), [false, false, true]);
+    assert_eq!(woken(&waiters)[1..], [false, false, true]);
+    assert!(ledger.ask_again(&waiters[3]));
+    assert_eq!(woken(&waiters)[1..], [false, true, false]);
     assert!(ledger.ask_again(&waiters[2]));
 }
 
 #[test]
-fn of_those_that_lack_only_an_eviction_the_smallest_is_woken_and_wakes_the_next() {
+fn those_that_lack_only_an_eviction_keep_their_order_and_wake_each_other() {
     let mut ledger = ledger(100);
     ledger.chunks(ROOT, 100).unwrap();
     let waiters = [30, 10, 20].map(|bytes| ledger.wait_for(ROOT, bytes));
 
-    ledger.wake_to_evict(ROOT);
-    assert_eq!(woken(&waiters), [false, true, false]);
-    assert!(!ledger.ask_again(&waiters[1]));
+    ledger.refund(ROOT, Levels::All, Amount::evictable(15));
+    assert_eq!(woken(&waiters), [true, false, false]);
+    assert!(!ledger.ask_again(&waiters[0]) && !ledger.ask_again(&waiters[1]));
+    let late = ledger.hold(ROOT, Kind::User, 0);
+    assert_eq!(refusal(ledger.more(&late, 1)), (ROOT, 16, Cause::Evictable));
     assert_eq!(woken(&waiters), [false; 3]);
 
     ledger.refund(ROOT, Levels::All, Amount::evictable(15));
-    assert!(waiters[1].was_woken() && ledger.ask_again(&waiters[1]));
-    assert_eq!(woken(&waiters), [false, false, true]);
+    assert!(waiters[0].was_woken() && ledger.ask_again(&waiters[0]));
+    assert_eq!(woken(&waiters), [false, true, false]);
+}
+
+#[test]
+fn a_head_that_was_displaced_is_woken_when_it_leads_again() {
+    let mut ledger = ledger(100);
+    let query = ledger.add_node(ROOT, "query", Some(30));
+    let own = ledger.hold(query, Kind::User, 20);
+    ledger.hold(ROOT, Kind::User, 80);
+    let waiters = [ledger.wait_for(query, 25), ledger.wait_for(ROOT, 30)];
+    ledger.shrink(own.id, 20);
+    assert!(!ledger.ask_again(&waiters[0]) && !waiters[1].was_woken());
+
+    ledger.stop_waiting(waiters[0].turn);
+    assert!(waiters[1].was_woken());
 }
 
 /// Every waiter asks again only when it is woken. Afterwards none may be left asleep that the
 /// rules would let in.
 #[test]
 fn no_waiter_that_could_be_served_is_left_asleep() {
-    for seed in 0..300 {
+    for seed in 0..1000 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut ledger = ledger(100);
         let limited = ledger.add_node(ROOT, "limited", Some(50));
         let task = ledger.add_node(limited, "task", None);
         ledger.set_limit(task, Some(Kind::User), 30);
-        let nodes = [ROOT, limited, task];
+        let guaranteed = ledger.add_node(ROOT, "guaranteed", None);
+        let inner = ledger.add_node(guaranteed, "inner", Some(40));
+        ledger.guarantee(guaranteed, rng.usize(..40), 0).unwrap();
+        ledger.guarantee(inner, rng.usize(..20), 0).unwrap();
+        let nodes = [ROOT, limited, task, guaranteed, inner];
+        let mut chunk_bytes = 0;
         let (mut holders, mut waiters) = (Vec::new(), Vec::new());
         for _ in 0..60 {
-            let (node, bytes) = (nodes[rng.usize(..3)], rng.usize(1..30));
-            match rng.u8(..6) {
+            let (node, bytes) = (nodes[rng.usize(..5)], rng.usize(1..30));
+            match rng.u8(..9) {
                 0..3 => {
                     let held = ledger.hold(node, Kind::User, 0);
                     match ledger.more(&held, bytes) {
@@ -410,6 +436,12 @@ fn no_waiter_that_could_be_served_is_left_asleep() {
                 3 if !waiters.is_empty() => {
                     ledger.stop_waiting(waiters.swap_remove(rng.usize(..waiters.len())).turn);
                 }
+                5 => chunk_bytes += ledger.chunks(ROOT, bytes).map_or(0, |()| bytes),
+                6 => ledger.refund(
+                    ROOT,
+                    Levels::All,
+                    Amount::evictable(std::mem::take(&mut chunk_bytes)),
+                ),
                 4 => ledger.set_limit(limited, None, rng.usize(30..70)),
                 _ => {
                     rng.choice(&holders).into_iter().for_each(|it| ledger.shrink(it.id, 2 * bytes))

@@ -183,6 +183,12 @@ impl<'a> Acquire<'a> {
                         return self.park(state, driver, shortfall, WakeTimes::default());
                     }
                     Progress::Needs(work) => {
+                        // One that may wait keeps its place from the start, so that the room which
+                        // it is making does not go to a later request.
+                        if matches!(self.request.urgency, Urgency::NeededBy(_)) {
+                            let parking = Parking { is_evicting: true, ..self.parking(shortfall) };
+                            self.turn = Some(state.ledger.park(self.turn, parking).0);
+                        }
                         state = self.evictor.do_blocking(work, state, shortfall);
                         continue;
                     }
@@ -192,12 +198,18 @@ impl<'a> Acquire<'a> {
                 }
             }
             self.eviction_task = None;
+            // The ledger gives the deepest refusal, which may hide an abort further up.
+            if self.request.memory_use.is_queued()
+                && let Some(error) = state.ledger.abort_error(self.request.node)
+            {
+                return self.refuse(state, error);
+            }
 
             let outlook = match self.request.urgency {
                 Urgency::Optional => RevocationOutlook::default(),
                 _ => state.ledger.revoke_for(self.request.bytes, shortfall),
             };
-            let Some(deadline) = self.wait_until(&state, shortfall, outlook) else {
+            let Some(deadline) = self.wait_until(&state, outlook) else {
                 self.finish(&mut state);
                 let error = self.out_of_memory(&state, shortfall);
                 return self.refuse(state, error);
@@ -261,8 +273,11 @@ impl<'a> Acquire<'a> {
             let request = Request::free_room(shortfall.node, bytes, self.request.terms);
             // The future may be dropped meanwhile, and the node must outlast the eviction.
             let account = Arc::clone(account);
+            // It must not repeat a write that has just failed for us.
+            let evictor = self.evictor.without_watching_pins();
             self.eviction_task = jobs.submit_needed(move |state| {
                 let mut acquire = Acquire::new(state.pool, request);
+                acquire.evictor = evictor;
                 // The outcome does not matter here, since the waiter asks the ledger itself.
                 drop(acquire.block(state));
                 drop(account);
@@ -280,11 +295,9 @@ impl<'a> Acquire<'a> {
     fn wait_until(
         &mut self,
         state: &PoolGuard<'_>,
-        shortfall: Shortfall,
         outlook: RevocationOutlook,
     ) -> Option<Option<Instant>> {
         let deadline = match self.request.urgency {
-            _ if shortfall.cause == Cause::Aborted => return None,
             Urgency::Optional | Urgency::Immediate => return None,
             Urgency::NeededBy(deadline) => deadline,
             Urgency::Needed => {
@@ -323,16 +336,20 @@ impl<'a> Acquire<'a> {
             Driver::Future { waker, .. } => waker.take().expect("each poll parks once"),
         };
         let parking = Parking {
-            node: self.request.node,
-            shortfall,
-            is_queued: self.request.memory_use.is_queued(),
             is_evicting: self.eviction_task.is_some(),
-            waker,
+            waker: Some(waker),
             times,
+            ..self.parking(shortfall)
         };
         let (turn, wake_at) = state.ledger.park(self.turn, parking);
         self.turn = Some(turn);
         Outcome::Parked { state, turn, wake_at }
+    }
+
+    fn parking(&self, shortfall: Shortfall) -> Parking {
+        let Request { node, memory_use, bytes, .. } = self.request;
+        let times = WakeTimes::default();
+        Parking { node, memory_use, bytes, shortfall, is_evicting: false, waker: None, times }
     }
 
     fn out_of_memory(&mut self, state: &PoolGuard<'_>, shortfall: Shortfall) -> Error {
@@ -343,7 +360,7 @@ impl<'a> Acquire<'a> {
             return error;
         }
         // Naming the holders costs a pass over the accounts, and nobody reads this error.
-        if urgency == Urgency::Optional && shortfall.cause != Cause::Aborted {
+        if urgency == Urgency::Optional {
             return Error::new(ErrorKind::OutOfMemory, "there is no memory to spare");
         }
         let why_not_evicted = match self.pool.disk {

@@ -267,6 +267,7 @@ impl Drop for ChunkBuilder {
             let mut state = account.pool.lock();
             state.heap.give_back(pages);
             state.ledger.refund(account.node, Levels::All, charged);
+            state.note_pages_freed();
         }
     }
 }

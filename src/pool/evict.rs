@@ -58,6 +58,10 @@ impl Evictor {
         !std::mem::replace(&mut self.watches_pins, true)
     }
 
+    pub fn without_watching_pins(&self) -> Self {
+        Self { watches_pins: false, ..self.clone() }
+    }
+
     /// Whether a write or a drop has failed, which might succeed later.
     pub fn has_failed(&self) -> bool {
         self.failed_write.is_some() || !self.may_drop
@@ -169,6 +173,7 @@ impl Pool {
         let mut evictor = Evictor::new(self, Terms::default(), true);
         let mut state = self.lock();
         loop {
+            state.note_pages_freed();
             match evictor.evict_copied(&mut state, everything) {
                 Progress::Made => {}
                 Progress::Needs(work) => state = evictor.do_blocking(work, state, everything),

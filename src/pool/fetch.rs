@@ -67,9 +67,12 @@ impl Fetch {
     /// work to the store's threads, if it has any. May be tried again after a failure.
     pub fn pins(&mut self, terms: Terms, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {
         loop {
-            // The hook hears of a refusal on the thread that gets the error, as for any other.
-            ready!(self.settle(wait))
-                .inspect_err(|error| self.holds[0].pool().report_refusal(error, terms))?;
+            if let Err(error) = ready!(self.settle(wait)) {
+                self.holds.iter_mut().for_each(Hold::take_back_miss);
+                // The hook hears of a refusal on the thread that gets the error, as for any other.
+                self.holds[0].pool().report_refusal(&error, terms);
+                return Poll::Ready(Err(error));
+            }
             if self.holds.iter().all(Hold::is_ready) {
                 return Poll::Ready(Ok(self.holds.drain(..).map(Hold::into_pin).collect()));
             }

@@ -25,9 +25,7 @@ pub(crate) struct PoolGuard<'a> {
 impl Pool {
     #[inline]
     pub fn lock(self: &Arc<Self>) -> PoolGuard<'_> {
-        // With no thread to return idle pages later, no more than one disk request's worth is kept.
-        let max_idle_bytes = if self.jobs.is_some() { usize::MAX } else { self.sizing().request() };
-        PoolGuard { pool: self, state: Some(self.state.lock()), max_idle_bytes }
+        PoolGuard { pool: self, state: Some(self.state.lock()), max_idle_bytes: usize::MAX }
     }
 }
 
@@ -36,6 +34,15 @@ impl<'a> PoolGuard<'a> {
     #[inline]
     pub(super) fn limit_idle_pages(&mut self, bytes: usize) {
         self.max_idle_bytes = self.max_idle_bytes.min(bytes);
+    }
+
+    /// For pages that were freed, and not evicted for a request that will reuse them. With no thread
+    /// to return them later, no more than one disk request's worth is kept.
+    #[inline]
+    pub(super) fn note_pages_freed(&mut self) {
+        if self.pool.jobs.is_none() {
+            self.limit_idle_pages(self.pool.sizing().request());
+        }
     }
 
     /// Releases the lock until another thread calls [`notify_chunks_changed`], or less long.

@@ -11,6 +11,7 @@
 //! task's waiters after the work has let go of all that it held.
 
 use super::guard::PoolGuard;
+use super::in_flight::DiskWork;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Condvar, Mutex, Wait, drop_unlocked, wake_all};
 use std::collections::BTreeMap;
@@ -209,19 +210,20 @@ impl<T> Drop for SharedTask<T> {
 /// A task of any outcome, as the queue sees it.
 pub(super) trait QueuedTask: Send + Sync {
     /// Runs the work on this thread, and wakes those who wait for it.
-    fn run(self: Arc<Self>, state: PoolGuard<'_>);
+    fn run(self: Arc<Self>, state: PoolGuard<'_>, disk_work: DiskWork<'_>);
 
     /// Fails the task, since no thread is left to run it.
     fn abandon(self: Arc<Self>);
 }
 
 impl<T: Send + 'static> QueuedTask for SharedTask<T> {
-    fn run(self: Arc<Self>, state: PoolGuard<'_>) {
+    fn run(self: Arc<Self>, state: PoolGuard<'_>, disk_work: DiskWork<'_>) {
         let mut reply = Reply { task: Arc::downgrade(&self), outcome: None };
         let work = self.progress.lock().work.take().expect("a job is taken from the queue once");
         drop(self);
-        // Even in a panic, the work lets go of its chunks before the reply drops. So a reader who
-        // then frees the data finds it gone.
+        // Even in a panic, the work lets go of its chunks, then ends its registration, and only then
+        // replies. So a reader who is woken and frees the data finds it gone, and waits for nobody.
+        let _disk_work = disk_work;
         reply.outcome = Some(work(state));
     }
 

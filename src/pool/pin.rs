@@ -45,7 +45,7 @@ impl Pin {
     #[inline]
     pub(super) fn take(record: &Arc<Record>) -> Result<Self, Hold> {
         if record.pin() != Phase::Resident {
-            return Err(Hold { record: record.clone(), is_unnoted_miss: true });
+            return Err(Hold { record: record.clone(), access: Access::Miss });
         }
         record.touch();
         Ok(Self::counted(record))
@@ -144,14 +144,26 @@ impl fmt::Debug for Pin {
 /// Dropping it may take the store's lock.
 pub(super) struct Hold {
     record: Arc<Record>,
-    /// Whether the chunk was not resident at first, and the policy has yet to hear of that miss.
-    is_unnoted_miss: bool,
+    access: Access,
+}
+
+/// What the eviction policy is to hear of a reader's use. It must hear of it once: told twice, it
+/// would take a chunk that a scan has only passed for one that is used again and again.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    /// The chunk was resident. Pinning it records the use.
+    Hit,
+    /// It was not, and the policy is still to admit it.
+    Miss,
+    /// It was not, and has been admitted, or will be by the thread that loads it.
+    AdmittedMiss,
 }
 
 impl Hold {
     /// The caller must own the chunk or have a pin on it.
     pub fn new(record: &Arc<Record>) -> Self {
-        Self { is_unnoted_miss: record.pin() != Phase::Resident, record: record.clone() }
+        let access = if record.pin() == Phase::Resident { Access::Hit } else { Access::Miss };
+        Self { record: record.clone(), access }
     }
 
     pub fn record(&self) -> &Arc<Record> {
@@ -168,21 +180,27 @@ impl Hold {
 
     /// Whether it can become a pin with no lock.
     pub fn is_ready(&self) -> bool {
-        !self.is_unnoted_miss && self.is_resident()
+        self.access != Access::Miss && self.is_resident()
     }
 
-    /// Another hold on the chunk, which takes over the duty to tell the policy of the miss.
+    /// Another hold on a chunk that was missed, which takes over the duty to have it admitted.
     pub fn hand_over_miss(&mut self) -> Self {
         self.record.state.pin();
-        Self {
-            record: self.record.clone(),
-            is_unnoted_miss: std::mem::take(&mut self.is_unnoted_miss),
+        self.access = Access::AdmittedMiss;
+        Self { record: self.record.clone(), access: Access::Miss }
+    }
+
+    /// Takes that duty back, from a load that has failed.
+    pub fn take_back_miss(&mut self) {
+        if self.access == Access::AdmittedMiss {
+            self.access = Access::Miss;
         }
     }
 
     /// Tells the policy of the use that the chunk was loaded for. It must be resident by now.
     pub fn admit_if_missed(&mut self, state: &mut PoolGuard<'_>) {
-        if std::mem::take(&mut self.is_unnoted_miss) {
+        if self.access == Access::Miss {
+            self.access = Access::AdmittedMiss;
             state.admit(&self.record);
         }
     }
@@ -191,7 +209,9 @@ impl Hold {
     pub fn into_pin(self) -> Pin {
         // A count of its own, since ours goes when `self` drops.
         assert_eq!(self.record.state.pin(), Phase::Resident);
-        self.record.touch();
+        if self.access == Access::Hit {
+            self.record.touch();
+        }
         Pin::counted(&self.record)
     }
 }

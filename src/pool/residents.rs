@@ -42,6 +42,8 @@ impl PoolGuard<'_> {
     pub(super) fn list_sealed(&mut self, record: &Arc<Record>, frame: Frame, lane: u32) {
         let account = &record.account;
         self.chunks += 1;
+        // Sealing has given back the spare capacity.
+        self.note_pages_freed();
         self.ledger.wake_to_evict(account.node);
         if let EvictionAction::DropPartition { last_use, .. } = account.eviction_action {
             // It will not be written, and a rebuild is to the policy what a load is.
@@ -148,6 +150,7 @@ impl PoolGuard<'_> {
         if self.pool.jobs.is_none() {
             self.residents.shrink();
         }
+        self.note_pages_freed();
         self.notify_chunks_changed();
         listed
     }

@@ -5,7 +5,7 @@
 use super::*;
 use crate::account::Account;
 use crate::spill::{Disk, FileOrigin, SpillTarget};
-use crate::sync::count_locks;
+use crate::sync::{blocking, count_locks};
 use crate::{KIB, MIB, Store};
 use futures_lite::future::{block_on, poll_once};
 use std::sync::Arc;
@@ -75,6 +75,22 @@ fn a_reservation_on_a_full_cache_takes_no_lock_between_misses() {
         };
         assert_eq!(count_locks(grow_and_shrink).1, 0);
     }
+}
+
+#[test]
+fn a_loop_that_misses_several_chunks_at_once_still_keeps_part_of_itself() {
+    let (store, _thread) = quiet_store();
+    let cache = fill_cache(store.account(), |_| CHUNK);
+    let pass = || {
+        let read_before = store.stats().disk_bytes_read;
+        for columns in cache.chunks(4) {
+            blocking(|wait| Fetch::new(columns).pins(Terms::default(), wait)).unwrap();
+        }
+        (store.stats().disk_bytes_read - read_before) as usize
+    };
+    let [.., settled] = [(); 4].map(|()| pass());
+    // The loop is twice the budget, so no policy reads less than half of it.
+    assert!(settled < cache.len() * CHUNK * 6 / 10, "a pass reads {settled} bytes");
 }
 
 #[test]

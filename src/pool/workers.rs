@@ -46,9 +46,9 @@ impl Pool {
             Job::Task(task) => {
                 // The work is registered before it is taken from its task, so that an account that
                 // closes finds its chunks either with the task or in registered work.
-                let _disk_work = state.begin_disk_work();
+                let disk_work = state.begin_disk_work();
                 match task.upgrade() {
-                    Some(task) => task.run(state),
+                    Some(task) => task.run(state, disk_work),
                     None => drop(state),
                 }
             }

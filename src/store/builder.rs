@@ -138,7 +138,8 @@ impl StoreBuilder {
     /// How many threads write behind and read ahead. The default is two for each spill file.
     ///
     /// With 0 the store has no threads: callers do the disk work when they need it, and freed
-    /// pages and disk blocks go back within the call that frees them.
+    /// pages and disk blocks go back within the call that frees them. Only a
+    /// [`grow_async`](crate::Reservation::grow_async) that has to wait starts one, to keep its time.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = Some(count);
         self

@@ -25,5 +25,5 @@ pub(crate) use mutex::count_locks;
 pub(crate) use mutex::{Condvar, Mutex, MutexGuard};
 pub(crate) use primitives::atomic::{AtomicPtr, AtomicU64, Ordering};
 pub(crate) use wait::{ThreadWaker, Wait, blocking};
-pub(crate) use waking::{drop_unlocked, wake, wake_all};
+pub(crate) use waking::{drop_unlocked, wake_all};
 pub(crate) use witness::Witness;

@@ -3,7 +3,7 @@
 //! A waker is the caller's code. It may poll its task on the spot, and so come back for the very
 //! lock that we hold. But what wakes a waiter is often a refund, and those happen in destructors,
 //! under whatever lock their owner has taken. So each thread counts the locks that it holds.
-//! [`wake`] sets a waker aside while that count is above zero, and releasing the last lock runs it.
+//! [`wake_all`] sets a waker aside while that count is above zero, and releasing the last lock runs it.
 //!
 //! A thread that is about to block runs its wakers first, even if it holds an outer lock. What it
 //! waits for may depend on them.
@@ -67,13 +67,9 @@ impl Drop for HeldLock {
     }
 }
 
-/// Wakes a task, as soon as this thread holds no lock.
-pub(crate) fn wake(waker: Waker) {
-    defer(Deferred::Wake(waker));
-}
-
+/// Wakes tasks, as soon as this thread holds no lock.
 pub(crate) fn wake_all(wakers: impl IntoIterator<Item = Waker>) {
-    wakers.into_iter().for_each(wake);
+    wakers.into_iter().map(Deferred::Wake).for_each(defer);
 }
 
 /// Drops a waker, as soon as this thread holds no lock. It may be the last handle on a task, and

@@ -216,6 +216,62 @@ fn a_future_asks_the_next_holder_when_the_first_never_answers() {
 }
 
 #[test]
+fn an_abort_from_above_ends_a_wait_at_a_deeper_limit() {
+    let store = builder(0).build().unwrap();
+    let query = store.account().child("query").open().unwrap();
+    let operator = query.child("operator").limit(MIB).open().unwrap();
+    let mut full = operator.reserve(MIB).unwrap();
+    let mut waiter = Task::start(async move { full.grow_async(KIB, FOREVER).await });
+    query.abort("cancelled");
+    assert!(matches!(waiter.run(), Poll::Ready(Err(error)) if error.kind() == ErrorKind::Aborted));
+}
+
+#[test]
+fn a_grow_keeps_its_place_while_it_writes_the_chunks_in_its_way() {
+    let disk = FakeDisk::default();
+    let store = builder(0).spill_file(disk.clone()).build().unwrap();
+    let _chunk = store.account().chunk_from(&noise(0, 4 * MIB)).unwrap();
+    let later = Arc::new(Mutex::new(None));
+    let (outcome, weak) = (later.clone(), store.downgrade());
+    disk.on_request(move |_| {
+        *outcome.lock().unwrap() = Some(weak.upgrade().unwrap().account().reserve(3 * MIB));
+        Ok(usize::MAX)
+    });
+    store.account().reserve(0).unwrap().grow(6 * MIB, Duration::ZERO).unwrap();
+    assert_eq!(later.lock().unwrap().take().unwrap().unwrap_err().kind(), ErrorKind::OutOfMemory);
+}
+
+#[test]
+fn a_waker_on_a_stores_thread_may_close_the_account_that_was_loaded() {
+    struct Closes(forebay::Account, Mutex<Option<Result<()>>>);
+
+    impl Wake for Closes {
+        fn wake(self: Arc<Self>) {
+            let outcome = self.0.clone().close();
+            *self.1.lock().unwrap() = Some(outcome);
+        }
+    }
+
+    // The thread starts only once the future is waiting.
+    let (sender, bodies) = std::sync::mpsc::channel();
+    let store = builder(1).spawn_with(move |body| {
+        sender.send(body).unwrap();
+        Ok(())
+    });
+    let store = store.build().unwrap();
+    let chunk = store.account().chunk_from(&noise(0, MIB)).unwrap();
+    store.account().spill().unwrap();
+    let closes = Arc::new(Closes(store.account().clone(), Mutex::new(None)));
+    let mut future = Box::pin(chunk.pin_async());
+    let waker = Waker::from(closes.clone());
+    assert!(future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+
+    std::thread::spawn(bodies.recv().unwrap());
+    eventually("it has closed", || closes.1.lock().unwrap().is_some());
+    assert_eq!(closes.1.lock().unwrap().take().unwrap().unwrap_err().kind(), ErrorKind::Leak);
+}
+
+#[test]
 fn spare_capacity_asks_no_holder_for_memory() {
     let store = builder(0).revocation_marks(1.0, 0.5).build().unwrap();
     let mut rows = store.account().reservation(Kind::Revocable, "");

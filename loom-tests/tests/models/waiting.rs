@@ -178,10 +178,10 @@ fn a_watcher_that_gives_up_wakes_the_next() {
         let account = account_for(store, 2);
         let chunks = [1, 2].map(|mark| spilled_chunk(&account, mark));
         let pins = chunks.each_ref().map(|chunk| chunk.pin().unwrap());
-        let [mut smaller, mut larger] = [(); 2].map(|()| account.reserve(0).unwrap());
-        let mut cancelled = Box::pin(smaller.grow_async(LEN - 1, NEVER));
+        let [mut first, mut second] = [(); 2].map(|()| account.reserve(0).unwrap());
+        let mut cancelled = Box::pin(first.grow_async(LEN, NEVER));
         start(cancelled.as_mut());
-        let behind = spawn(move || larger.grow(LEN, NEVER).unwrap());
+        let behind = spawn(move || second.grow(LEN, NEVER).unwrap());
         drop(pins);
         drop(cancelled);
         behind.join().unwrap();
