@@ -81,6 +81,7 @@ fn a_reservation_on_a_full_cache_takes_no_lock_between_misses() {
 fn a_loop_that_misses_several_chunks_at_once_still_keeps_part_of_itself() {
     let (store, _thread) = quiet_store();
     let cache = fill_cache(store.account(), |_| CHUNK);
+    let _window = store.account().open_read_ahead_window(4 * CHUNK);
     let pass = || {
         let read_before = store.stats().disk_bytes_read;
         for columns in cache.chunks(4) {
