@@ -2,8 +2,8 @@
 //!
 //! A buffer gets an account of its own, with two below that:
 //!
-//! - `working` pays for its heap: rows that are not yet in a block, tables, the sorter's arena. It
-//!   is one revocable reservation, which may grow past the minimum while there is room.
+//! - `working` pays for its heap: rows that are not yet in a block, hash tables, the sorter's
+//!   arena. It is one revocable reservation, which may grow past the minimum while there is room.
 //! - `blocks` pays for the chunks that it is filling or has pinned, and for the index of the rest.
 //!   Its sealed blocks are charged here too, but can be evicted.
 //!

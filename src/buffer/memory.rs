@@ -2,7 +2,7 @@
 //!
 //! Everything is measured in blocks. The working minimum is charged from the start, and has:
 //!
-//! - the *allowance*, for staged rows (those not yet in a block) or for one table of a join;
+//! - the *allowance*, for staged rows (those not yet in a block) or for one hash table of a join;
 //! - scratch space for what comes and goes within a call;
 //! - the buffer's fixed heap.
 //!

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`queue()`] | First in, first out, to another thread if need be |
 //! | [`Shuffle`] | By partition, according to the caller's hashes |
-//! | [`HashJoin`] | As probe rows, each with the table of the build rows that it could match |
+//! | [`HashJoin`] | As probe rows, each with the hash table of the build rows that it could match |
 //! | [`RecordSorter`], and `Sorter` for Arrow | In the order of their keys |
 //! | [`RecordGrouper`], and `Grouper` for Arrow | As one state for each key |
 //!

@@ -5,7 +5,8 @@
 //! its polls.
 //!
 //! One mutex guards the map of tables. It is held while a table is created or freed, so that the
-//! map and the store agree. Writing rows and opening a ticket do not take it.
+//! map and the store agree. Writing rows and opening a ticket do not take it. Freeing may block
+//! with the mutex held, on the disk or on a change of that table.
 
 use crate::control::HeldFill;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -42,7 +43,7 @@ impl LocalFills {
         }
     }
 
-    /// Returns the fills of the executor that runs this task. The executor's engine puts them in
+    /// Returns the fills of the executor that runs this task. The execution engine puts them in
     /// each task's settings, so this fails on an executor that Forebay has not configured.
     pub fn of_task(context: &TaskContext) -> Result<Arc<Self>> {
         let fills = context.session_config().get_extension();

@@ -9,7 +9,8 @@
 //!    them to the output.
 //!
 //! The two threads share only a bounded channel. The producer waits while it is full, and the
-//! consumer while it is empty.
+//! consumer while it is empty. Whichever thread has the sorter also blocks on the disk while that
+//! spills or reads back.
 
 use std::{fmt, num::NonZero, panic, path::PathBuf, sync::mpsc, thread, time::Instant};
 

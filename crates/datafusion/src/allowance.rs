@@ -3,6 +3,8 @@
 //! A session's queries share one atomic count of the bytes that they have spilled, in a
 //! [`SpillAllowance`]. Each spill file or buffer adds to that count through a [`SpillClaim`], which
 //! takes its bytes off again when it is dropped. Nothing here locks or waits.
+//!
+//! These types have nothing to do with a buffer's allowance of memory, or with a claim on a chunk.
 
 use datafusion::common::resources_err;
 use datafusion::error::Result;
@@ -31,24 +33,25 @@ pub struct SpillAllowance {
 }
 
 impl SpillAllowance {
-    /// The allowance of the query that runs in `context`. With none installed, it has no limit.
+    /// The spill allowance of the query that runs in `context`. With none installed, it has no
+    /// limit.
     pub fn of(context: &TaskContext) -> Self {
         let allowance = context.session_config().get_extension::<Self>();
         allowance.map(Arc::unwrap_or_clone).unwrap_or_default()
     }
 
-    /// An allowance with another limit, which shares this one's count of spilled bytes.
+    /// A spill allowance with another limit, which shares this one's count of spilled bytes.
     pub fn with_limit(&self, limit: SpillLimit) -> Self {
         Self { limit, spilled_bytes: self.spilled_bytes.clone() }
     }
 
-    /// Starts a claim of no bytes, for one spill file or buffer.
+    /// Starts a spill claim of no bytes, for one spill file or buffer.
     pub fn claim(&self) -> SpillClaim {
         SpillClaim { allowance: self.clone(), bytes: AtomicU64::new(0) }
     }
 }
 
-/// Spilled bytes that count against an allowance until this is dropped.
+/// Spilled bytes that count against a spill allowance until this is dropped.
 #[derive(Debug)]
 pub struct SpillClaim {
     allowance: SpillAllowance,

@@ -1,8 +1,9 @@
 //! The operator that writes a stream to a partition.
 //!
-//! Each worker has its own writer. Whenever the worker runs the operator, it appends the batches
-//! that have arrived, and then the frontier if that has moved. Once the frontier is empty the
-//! stream has ended, so it publishes the partition and reports that through its [`Outcome`].
+//! Each of timely's workers, which is a thread, has its own writer. Whenever the worker runs the
+//! operator, it appends the batches that have arrived, and then the frontier (the earliest times
+//! that may still arrive) if that has moved. Once the frontier is empty the stream has ended, so it
+//! publishes the partition and reports that through its [`Outcome`].
 //!
 //! All of this runs on the worker's thread, which blocks if a write has to spill.
 

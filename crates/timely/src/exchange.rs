@@ -13,6 +13,9 @@
 //!
 //! Both run under the queue's mutex, which keeps the other end out. So they may wait for the disk,
 //! but never for another holder of memory, which could be that other end.
+//!
+//! *Resident* and *paged* describe entries here, and not chunks: a paged entry's chunk may well be
+//! in memory. A *batch* is the bytes of messages that are moved at once.
 
 use crate::buffer::ExchangeBuffer;
 use forebay::{Account, Chunk, KIB, MIB, Result};

@@ -10,11 +10,13 @@
 //! `Replay` plays the partitions' events, a few thousand records at a time, and reactivates itself
 //! until they run out. Its second output carries the message of a failure, and otherwise just ends.
 //!
-//! A replay that fails on one worker keeps its capabilities, so that the stream never ends and
-//! nothing takes a part of it for the whole. The dataflow then cannot finish on any worker. That is
-//! why failures are broadcast, and why each worker's outcome is decided by `ReplayOutcome`.
+//! A replay that fails on one worker keeps its capabilities (its rights to send at a time), so that
+//! the stream never ends and nothing takes a part of it for the whole. The dataflow then cannot
+//! finish on any worker. That is why failures are broadcast, and why each worker's outcome is
+//! decided by `ReplayOutcome`.
 //!
-//! A worker's two operators run on its one thread, so nothing is locked.
+//! A worker's two operators run on its one thread, so nothing is locked. That thread blocks on the
+//! disk when `Replay` reaches events that have spilled.
 
 use crate::event::{Data, Event};
 use crate::failed_dataflows::{self, FailureMark};

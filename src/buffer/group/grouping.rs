@@ -1,7 +1,7 @@
 //! A whole grouping: one pass over the input, and then one over each partition that spilled.
 //!
-//! 1. The first [pass](super::pass) takes the caller's rows. If it never spills, its table holds
-//!    the final groups.
+//! 1. The first [pass](super::pass) takes the caller's rows. If it never spills, its hash table
+//!    holds the final groups.
 //! 2. Otherwise all its partial states are in partitions, which go on a stack.
 //! 3. When the caller wants a group and none is ready, the newest partition gets a pass that merges
 //!    its states. That again leaves final groups in the table, or more partitions on the stack.
@@ -11,6 +11,8 @@
 //! The recursion ends, because the guaranteed table holds any one group and never spills for a
 //! revocation, while each pass spreads a partition's keys anew. [`crate::buffer::hash_split`] says
 //! why the join's recursion is driven otherwise.
+//!
+//! Pushing rows and asking for a group may both block on the disk.
 
 use super::key_form::KeyForm;
 use super::memory::GrouperMemory;

@@ -5,7 +5,7 @@
 //!
 //! Keys are written a window at a time, into a buffer that is part of the grouper's minimum. The
 //! whole window is written before any key is looked up, because reading bytes that have only just
-//! been stored stalls the processor, and would keep the table's cache misses from overlapping.
+//! been stored stalls the processor, and would keep the hash table's cache misses from overlapping.
 
 use super::grouping::Grouping;
 use super::key_form::{self, KeyForm};

@@ -1,7 +1,7 @@
 //! How a grouper divides its [grant](crate::buffer::grant).
 //!
-//! Its working memory is the table, and scratch space beside that. The minimum covers the scratch
-//! and a table of any one group, and the rest of the table is revocable.
+//! Its working memory is the hash table, and scratch space beside that. The minimum covers the
+//! scratch and a table of any one group, and the rest of the table is revocable.
 //!
 //! Its guarantee for blocks covers an open block for each partition, one reader, and the index of
 //! all blocks that are alive. That guarantee only grows. It grows ahead of need, while the table

@@ -1,6 +1,7 @@
 //! One pass of a grouper over some rows: the caller's, or the partial states of one partition.
 //!
-//! 1. Each row updates its key's state in the table, which grows for as long as it gets memory.
+//! 1. Each row updates its key's state in the hash table, which grows for as long as it gets
+//!    memory.
 //! 2. When the table is refused or revoked, its states are written to partitions by hash, and an
 //!    empty table takes its place.
 //! 3. If that table had combined few rows, the next rows bypass the table for a while. Each becomes
@@ -14,6 +15,8 @@
 //! The pass writes each state straight into a block, and does not use the join's `Partitioner`.
 //! That deals whole batches, stages them on the heap and stores their hashes, whereas states leave
 //! one at a time, at the moment when there is no heap to spare, and are hashed anew.
+//!
+//! Growing the hash table and writing to a partition may block on the disk.
 
 use super::key_form::KeyForm;
 use super::memory::GrouperMemory;

@@ -1,4 +1,4 @@
-//! A hybrid hash join, around tables that the caller builds and probes. It has three phases:
+//! A hybrid hash join, around hash tables that the caller builds and probes. It has three phases:
 //!
 //! 1. **Building.** Build rows are divided among 16 partitions.
 //! 2. **Probing.** Probe rows are divided in the same way. A partition gets its table when it first
@@ -10,6 +10,8 @@
 //!
 //! The last phase ends in any memory that admitted the join, since splitting and streaming make the
 //! tables ever smaller, and the minimum covers a table of one block.
+//!
+//! Any step that seals or reads blocks, or charges for a hash table, may block on the disk.
 
 use super::MIN_STAGED_BLOCKS;
 use super::join_partition::{

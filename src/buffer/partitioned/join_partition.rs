@@ -1,12 +1,20 @@
 //! One partition of a join: its rows of both sides, and the three ways in which they come to meet.
 //!
-//! - Usually all its build rows make one table, and each probe block is handed out once and freed.
+//! - Usually all its build rows make one hash table, and each probe block is handed out once and
+//!   freed.
 //! - If that table does not fit, the partition is [split](JoinPartition::split) by its hashes.
 //! - If all its rows have one hash, no split can part them, and it is *streamed*: its build blocks
 //!   make a series of smaller tables, and each of those gets a pass over all the probe blocks.
 //!
-//! The build blocks stay until the partition is done, so a table can be dropped at any time and
-//! built again. The probe rows that it has already met are not handed out for it a second time.
+//! The build blocks stay until the partition is done, so a hash table can be dropped at any time
+//! and built again. The probe rows that it has already met are not handed out for it a second time.
+//!
+//! A partition here is the rows with some share of the hashes, and a table is always the caller's
+//! hash table. Rows are read as [`Hashed`] batches, which have each row's hash beside them.
+//!
+//! Reading a block may wait for the disk, and so may sealing one during a split. Nothing is locked.
+//! The join in [`super::hybrid_join`] chooses among the three ways. It splits and streams only in
+//! its last phase, when the rows of both sides are all in sealed blocks.
 
 use super::partition::SpillPartition;
 use super::partitioner::Partitioner;
@@ -16,7 +24,7 @@ use crate::buffer::memory::BufferMemory;
 use crate::error::Result;
 use std::ops::Range;
 
-/// The bits of a hash that one round of partitioning uses.
+/// The bits of a hash that one split uses.
 pub(super) const SPLIT_BITS: u32 = 4;
 pub(super) const FAN_OUT: usize = 1 << SPLIT_BITS;
 /// The indexes of the two sides, in any array that has something for each.
@@ -26,13 +34,16 @@ pub(super) const PROBE: usize = 1;
 pub(super) struct JoinPartition<B: Batch, T> {
     pub sides: [SpillPartition<B>; 2],
     pub table: Option<ChargedTable<T>>,
-    /// How often its table has been refused while probe rows came, or has been revoked.
+    /// How often its table has been refused while probe rows came, or has been revoked. After one
+    /// setback the join leaves the partition for its last phase. After its `MAX_SETBACKS`, it makes
+    /// the table smaller unless the minimum covers it.
     pub setbacks: u32,
     /// Empty unless it is streamed. Then it is a stack, and the table belongs to the last pass.
     passes: Vec<StreamPass>,
 }
 
-/// The caller's table, and the bytes that are charged for it.
+/// The caller's hash table, and the bytes that are charged for it. Dropping this refunds nothing:
+/// the join does that, when it next adds up what its partitions hold.
 pub(super) struct ChargedTable<T> {
     pub table: T,
     pub bytes: usize,
@@ -47,7 +58,8 @@ struct StreamPass {
 /// Probe rows for a partition's present table.
 pub(super) struct ProbeRows<B> {
     pub rows: Hashed<B>,
-    /// Whether they have met another table before.
+    /// Whether they have met another table before, in an earlier pass of a streamed partition. A
+    /// caller that must emit a probe row only once, as a semi join does, needs to know.
     pub repeated: bool,
 }
 
@@ -70,8 +82,8 @@ impl<B: Batch, T> JoinPartition<B, T> {
         }
     }
 
-    /// An upper bound on the heap of its next table: the decoded blocks, and `table_row_bytes` more
-    /// for each row.
+    /// An upper bound on the heap of its next table: the decoded blocks, `table_row_bytes` more for
+    /// each row, and what each decoded block takes beside its rows.
     pub fn next_table_bytes(&self, memory: &BufferMemory, table_row_bytes: usize) -> usize {
         let run = &self.sides[BUILD].sealed;
         let blocks = self.next_table_blocks().len();
@@ -93,6 +105,8 @@ impl<B: Batch, T> JoinPartition<B, T> {
     }
 
     /// Halves its next table, and leaves the second half of those blocks for a pass of their own.
+    /// The first call is what makes the partition streamed. Both sides must be sealed by then,
+    /// since a pass sees no staged rows.
     pub fn halve_next_table(&mut self) {
         let blocks = self.next_table_blocks();
         assert!(blocks.len() > 1, "the minimum covers a table of one block");
@@ -102,7 +116,8 @@ impl<B: Batch, T> JoinPartition<B, T> {
         let halves = [middle..blocks.end, blocks.start..middle];
         self.passes
             .extend(halves.map(|build_blocks| StreamPass { build_blocks, next_probe_block }));
-        // The smaller table gets one more chance, however often the larger one was revoked.
+        // The smaller table gets one more chance, however often the larger one was revoked: one
+        // setback is just below the join's `MAX_SETBACKS`.
         self.setbacks = self.setbacks.min(1);
     }
 
@@ -140,6 +155,8 @@ impl<B: Batch, T> JoinPartition<B, T> {
         schemas: &[B::Schema; 2],
         memory: &mut BufferMemory,
     ) -> Result<Vec<Self>> {
+        // Split by the first bits in which these hashes still differ. The commonest hash gets a
+        // partition of its own.
         let split = HashSplit::refining(&self.sides[BUILD].hash_stats, SPLIT_BITS);
         let mut parts: Vec<_> = (0..split.partitions()).map(|_| Self::new(memory)).collect();
         for side in [BUILD, PROBE] {

@@ -3,12 +3,13 @@
 //! | File | Job |
 //! |---|---|
 //! | `shuffle`, `join` | The public buffers |
-//! | `hybrid_join` | Which of a join's partitions has a table, is probed next, or is split |
+//! | `hybrid_join` | Which of a join's partitions has a hash table, is probed next, or is split |
 //! | `join_partition` | One partition of a join, with its rows of both sides |
 //! | `partitioner` | Sends a batch's rows to their partitions, within the buffer's memory |
 //! | `partition` | One partition's rows: sealed blocks, and then one open block |
 //!
-//! Each buffer belongs to one thread at a time, and has no lock of its own.
+//! Each buffer belongs to one thread at a time, and has no lock of its own. Its partitions are
+//! shares of the hashes, and have nothing to do with a dataset's.
 
 mod hybrid_join;
 mod join;

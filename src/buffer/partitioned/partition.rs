@@ -3,6 +3,8 @@
 //! The older rows are in sealed blocks, which the pool spills by itself. The newest are *staged*:
 //! they are in an open block on the heap, which cannot spill until it is sealed. Rows are added, and
 //! staged ones charged for, by a [`Partitioner`](super::partitioner::Partitioner).
+//!
+//! Sealing a block and reading one may block on the disk.
 
 use crate::buffer::batch::{Batch, Hashed, OpenBlock, read_hashed_block};
 use crate::buffer::hash_split::HashStats;

@@ -5,6 +5,8 @@
 //!
 //! Each call first refuses what it can without changing anything, and then works in steps of a
 //! [`Poisonable`], so a failure frees everything.
+//!
+//! Pushing rows and taking them out may block on the disk.
 
 use super::MIN_STAGED_BLOCKS;
 use super::partition::SpillPartition;

@@ -51,7 +51,8 @@ struct ClusterCacheInner {
     /// The plan whose rows are cached. It holds a handle on each cache that it reads, so their
     /// leases last as long as this one's.
     plan: Arc<LogicalPlan>,
-    /// The table or view that `cache_table` put this cache in front of. A frame's cache has none.
+    /// The table or view that `cache_table` put this cache in front of. A `DataFrame`'s cache has
+    /// none.
     source: Option<Arc<dyn TableProvider>>,
     /// Set by `uncache_table`. Views that were made earlier still have the cache in their plans,
     /// and this flag makes the planner read `source` in its place.

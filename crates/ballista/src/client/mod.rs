@@ -80,7 +80,8 @@ pub trait ClusterExt: forebay_datafusion::internal::Sealed + Sized {
         name: impl Into<TableReference> + Send,
     ) -> impl Future<Output = Result<bool>> + Send;
 
-    /// [Clears](ClusterCache::clear) the caches that a frame reads. Returns whether it reads any.
+    /// [Clears](ClusterCache::clear) the caches that a `DataFrame` reads. Returns whether it reads
+    /// any.
     ///
     /// # Errors
     ///
@@ -153,7 +154,7 @@ impl ClusterExt for SessionContext {
         let name = name.into();
         let table = self.table_provider(name.clone()).await?;
         let Some(cache) = table.downcast_ref::<ClusterCache>() else { return Ok(false) };
-        // A frame's cache that the user has registered as a table has no table to go back to.
+        // A `DataFrame`'s cache that the user has registered as a table has no table to go back to.
         let Some(source) = cache.source() else { return Ok(false) };
         replace_table(self, name, source.clone())?;
         cache.retire();

@@ -1,7 +1,8 @@
 //! A pool of idle connections to other executors, for reading their shuffle files.
 //!
-//! Without a pool each shuffle read opens a connection, and a busy host runs out of ports.
-//! Ballista has one, but it is private and comes only with Ballista's own engine, which we wrap.
+//! Without a connection pool each shuffle read opens a connection, and a busy host runs out of
+//! ports. Ballista has one, but it is private and comes only with Ballista's own execution engine,
+//! which we wrap.
 //!
 //! One mutex guards the idle connections, and it is not held while connecting. Nobody waits for a
 //! connection to come back: if none is idle, a new one is made. There is no timer either, so

@@ -9,6 +9,8 @@
 //!    with the executor's cached partitions within reach.
 //!
 //! All the tasks of a job on this executor share one account.
+//!
+//! A task's requests for memory may evict chunks, and so block one of Tokio's threads on the disk.
 
 use super::ExecutorState;
 use crate::plan::{TicketScan, UnaryExec, UnaryOperator};
@@ -104,7 +106,7 @@ fn add_abort_guards(writer: PlanRef, guard: &Arc<AbortGuard>) -> Result<PlanRef>
     writer.map_children(|input| Ok(Transformed::yes(wrap(input)))).data()
 }
 
-/// The inner engine's task, which is run in a context that charges the job's account.
+/// The inner execution engine's task, which is run in a context that charges the job's account.
 #[derive(Debug)]
 struct BudgetedTask {
     inner: Arc<dyn QueryStageExecutor>,

@@ -1,14 +1,18 @@
 //! The executor: one store for its caches, its operators and their spill files.
 //!
-//! [`Executor::configure`] starts nothing. It sets the hooks in Ballista's settings, so that the
-//! executor which Ballista then starts has:
+//! Here an executor is Ballista's process that runs *tasks*, which are the parts of a *job*, or
+//! query. [`Executor::configure`] starts nothing. It sets the hooks in Ballista's settings, so that
+//! the executor which Ballista then starts has:
 //!
-//! - an engine that runs each task under its job's account (`engine`);
-//! - a codec that knows Forebay's plan nodes;
-//! - the control service on its Flight port, through which the scheduler polls it.
+//! - an *execution engine* (Ballista's hook for tasks) that runs each task under its job's
+//!   account (`engine`);
+//! - a *codec* that can decode Forebay's nodes in the plans that it is sent;
+//! - the control service, through which the scheduler polls it. That shares the port on which
+//!   Ballista serves shuffle files by Arrow Flight.
 //!
 //! An executor never calls the scheduler on Forebay's behalf, and only answers its polls. Each
-//! poll may abort jobs, which wakes their waiting tasks, and may free cached partitions.
+//! poll may abort jobs, which wakes their waiting tasks, and may free cached partitions. Freeing
+//! can block one of Tokio's threads, on the disk or on a change of their table.
 
 mod connection_pool;
 mod engine;
@@ -59,8 +63,8 @@ impl Executor {
     }
 
     /// Makes an executor that keeps `bytes` of its budget for the job that its scheduler
-    /// [favours](forebay::cluster::Policy::favour_largest). Until there is such a job, only chunks
-    /// that can be evicted use that room.
+    /// [favours](forebay::cluster::Policy::favour_largest), so that one job can go on when memory
+    /// is short. Until there is such a job, only chunks that can be evicted use that room.
     ///
     /// # Errors
     ///
@@ -71,9 +75,12 @@ impl Executor {
 
     /// Returns the settings to start Ballista's executor with.
     ///
-    /// They are those of `config`, with its codec and its engine wrapped. Three are replaced:
-    /// the scheduling policy, which becomes push, the memory pool, and the Flight service.
+    /// They are those of `config`, with its physical codec and its execution engine wrapped. Three
+    /// are replaced: the memory pool, the Flight service, and the scheduling policy, which becomes
+    /// push (the scheduler sends tasks without being asked). If `config` has no function registry,
+    /// it gets Ballista's, with DataFusion's scalar functions added.
     pub fn configure(self, config: ExecutorProcessConfig) -> ExecutorProcessConfig {
+        // `client_ttl` is how many seconds an idle connection to another executor is kept.
         let engine = config
             .override_execution_engine
             .unwrap_or_else(|| Arc::new(default_engine(Duration::from_secs(config.client_ttl))));
@@ -95,7 +102,8 @@ impl Executor {
         ExecutorProcessConfig {
             // Forebay's scheduler pushes tasks, and its executors must expect that.
             task_scheduling_policy: TaskSchedulingPolicy::PushStaged,
-            // Zero turns Ballista's own pool off. The engine gives each task one of Forebay's.
+            // Zero turns Ballista's own memory pool off. Our execution engine gives each task one
+            // of Forebay's.
             memory_pool_size: Some(0),
             override_execution_engine: Some(Arc::new(BudgetedEngine { inner: engine, executor })),
             override_physical_codec: Some(Arc::new(PhysicalCodec { inner: codec })),
@@ -119,7 +127,8 @@ impl Executor {
     }
 }
 
-/// Makes the engine that Ballista would, which pools connections unless `idle_timeout` is zero.
+/// Makes the execution engine that Ballista would, which pools connections unless `idle_timeout` is
+/// zero.
 fn default_engine(idle_timeout: Duration) -> DefaultExecutionEngine {
     if idle_timeout.is_zero() {
         return DefaultExecutionEngine::new();
@@ -141,10 +150,12 @@ fn default_functions() -> BallistaFunctionRegistry {
 /// do their own locking.
 #[derive(Debug)]
 struct ExecutorState {
-    /// Ballista's id for this executor.
+    /// Ballista's id for this process, by which the scheduler addresses its polls. A ticket names
+    /// the store instead, by its name and incarnation.
     id: String,
     store: Store,
-    /// Gives each job its account, and applies the scheduler's orders to those accounts.
+    /// Gives each job its account, and applies the scheduler's orders to those accounts: which jobs
+    /// to abort, which to favour, and the limit for new ones.
     worker: Worker,
     fills: Arc<LocalFills>,
 }
@@ -159,10 +170,13 @@ impl ControlHandler for ExecutorState {
         }
         // Obey first, so that the report shows what has been freed.
         self.worker.obey(&poll.orders);
+        // `keep` lists the partitions that stay, for each fill that has some to free. The result
+        // says what is left of every fill.
         let fills = self.fills.prune(&poll.keep);
         serde_json::to_vec(&Some(PollResponse {
             report: self.worker.report(),
             fills,
+            // The tickets opened so far, and those refused as another store's.
             reads: self.fills.reads.load(Relaxed),
             refused_reads: self.fills.refused_reads.load(Relaxed),
         }))

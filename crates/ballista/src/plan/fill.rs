@@ -7,6 +7,8 @@
 //! Ballista keeps the output of exactly one attempt at each task. So the receipts name each row
 //! exactly once, however often tasks were retried or the job was planned again. Partitions that
 //! other attempts left behind are in no receipt, and the scheduler later has them freed.
+//!
+//! Writing blocks the task's thread while the store spills to make room.
 
 use super::unary::UnaryOperator;
 use crate::local_fills::LocalFills;

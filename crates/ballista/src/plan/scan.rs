@@ -11,6 +11,9 @@
 //! Ballista cuts a stage's plan down to a task's partitions, but only at the leaves that it knows.
 //! A leaf of our own would be read whole by every task. With this shape each task gets only its own
 //! tickets, and the scheduler reads them from the cut plan to learn where the task must run.
+//!
+//! A scan does not wait for the disk on its task's thread. The store's threads load spilled chunks,
+//! and wake it.
 
 use super::unary::{UnaryExec, UnaryOperator};
 use crate::local_fills::LocalFills;

@@ -1,8 +1,8 @@
 //! Binding tasks to executors: deciding which partitions of which stages start now, and where.
 //!
 //! Ballista calls [`TaskBinder`] whenever it may have work to hand out, such as when a job is
-//! submitted or a task ends. An executor has one *slot* for each of its vcores. Each call does
-//! this:
+//! submitted or a task ends. An executor has one task *slot* for each of its vcores (virtual
+//! cores). Each call does this:
 //!
 //! 1. Count every executor's free slots.
 //! 2. Go through the jobs, oldest first, and through each one's running stages.

@@ -10,8 +10,9 @@
 //! executors to free the rows.
 //!
 //! The catalog has one mutex for its caches and one for its fills' names, and never holds both.
-//! Each cache's slot has its own, which is taken last. None is held across an `await`: queries that
-//! want the same fill wait on one shared future, which wakes them all when the fill's job ends.
+//! Each cache's fill slot has its own, which is taken last. None is held across an `await`: queries
+//! that want the same fill wait on one shared future, which wakes them all when the fill's job
+//! ends.
 
 use crate::control::CacheStatus;
 use datafusion::common::Statistics;
@@ -79,10 +80,10 @@ impl CacheEntry {
         self: &Arc<Self>,
         job: impl Future<Output = Result<CompletedFill>> + Send + 'static,
     ) -> Result<Arc<CompletedFill>> {
-        // The slot's epoch never changes here, because clearing a cache drops the whole entry.
+        // The fill slot's epoch never changes here, because clearing a cache drops the whole entry.
         let found = self.slot.find(self.slot.epoch(), |attempt_id| {
-            // This closure runs under the slot's lock, so it only makes the future. The queries
-            // that wait for the fill are what polls it.
+            // This closure runs under the fill slot's lock, so it only makes the future. The
+            // queries that wait for the fill are what polls it.
             let cache = self.clone();
             let pending = async move {
                 let outcome = job.await.map(Arc::new);

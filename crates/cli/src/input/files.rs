@@ -1,9 +1,9 @@
 //! Finds the files of one table, and the schema that they share.
 //!
-//! A table is one file, or every data file in a folder and its subfolders. [`TableFiles::find`]
-//! checks all of them before any row is loaded, so that a mismatch in the last file does not cost a
-//! long wait. It keeps none open, since a table can have more files than the process has
-//! descriptors.
+//! Here a table is the command's input, and not a dataset. It is one file, or every data file in a
+//! folder and its subfolders. [`TableFiles::find`] checks all of them before any row is loaded, so
+//! that a mismatch in the last file does not cost a long wait. It keeps none open, since a table
+//! can have more files than the process has descriptors.
 
 use std::{
     path::{Path, PathBuf},

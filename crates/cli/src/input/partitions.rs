@@ -1,8 +1,9 @@
 //! Partition columns: those that Hive, Spark and DuckDB keep in folder names, as in `year=2024/`.
 //!
-//! Such a column is not in the files, and has one value for all the rows of a file.
-//! [`PartitionColumns::of`] parses every path once and infers each column's type.
-//! [`PartitionColumns::append_to`] then adds the file's values to each batch that is read.
+//! Such a column has nothing to do with a dataset's partitions. It is not in the files, and has
+//! one value for all the rows of a file. [`PartitionColumns::of`] parses every path once and infers
+//! each column's type. [`PartitionColumns::append_to`] then adds the file's values to each batch
+//! that is read.
 
 use std::{
     ffi::OsStr,

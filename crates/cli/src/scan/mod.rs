@@ -10,7 +10,8 @@
 //! 5. Print the [`report`].
 //!
 //! Steps 2 and 3 work on several files at once ([`parallel`]). Each thread has a partition to
-//! itself, so the command needs no locks of its own.
+//! itself, so the command needs no locks of its own. A thread blocks on the disk when it reads its
+//! file, and when the store spills or loads chunks for it.
 
 mod parallel;
 mod report;

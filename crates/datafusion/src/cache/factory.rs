@@ -1,7 +1,8 @@
 //! [`ForebayCache`]: the hook through which `DataFrame::cache` stores its rows in Forebay.
 //!
-//! DataFusion gives the hook a frame's plan, and makes the new frame from the plan that it returns.
-//! We run the plan into a [`CachedTable`], and return a scan of that.
+//! DataFusion gives the hook a `DataFrame`'s plan, and makes the new `DataFrame` from the plan that
+//! it returns. We run the plan into a [`CachedTable`], and return a scan of that. The hook is
+//! synchronous, so it blocks its thread while the plan runs, as `blocking` describes.
 
 use super::CachedTable;
 use datafusion::catalog::TableProvider;
@@ -14,7 +15,7 @@ use forebay::Store;
 use std::{collections::HashSet, sync::Arc};
 
 /// Makes `DataFrame::cache` give a [`CachedTable`] in a store, with the rows as they are at that
-/// call. The cache is freed with the last frame, view and query that uses it.
+/// call. The cache is freed with the last `DataFrame`, view and query that uses it.
 ///
 /// DataFusion gives a cache factory no way to wait, so the call blocks its task until the rows
 /// have been read. On a multi-threaded runtime the other tasks go on meanwhile. If the read

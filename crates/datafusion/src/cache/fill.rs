@@ -4,11 +4,14 @@
 //! 2. When the scan is executed, it asks the cache's [`FillSlot`] for the rows. It joins the
 //!    attempt that is under way, or starts one with its own plan.
 //! 3. An attempt is a spawned task, which writes each of the plan's partitions to a new table. When
-//!    it ends, it leaves the result in the slot and wakes every scan that waits. If all those scans
-//!    are dropped first, the task is aborted.
+//!    it ends, it leaves the result in the fill slot and wakes every scan that waits. If all those
+//!    scans are dropped first, the task is aborted.
 //!
 //! Nobody sees an attempt's table until all of it is there. Two runs of a plan can put the rows in
 //! different partitions, so the partitions of two attempts must never be mixed.
+//!
+//! A scan that waits for an attempt does not block its thread. The attempt's writers do block
+//! theirs, which are Tokio's, while the store spills to make room.
 
 use super::slot::{Epoch, FillLookup, FillSlot};
 use crate::error::failure;

@@ -3,6 +3,9 @@
 //! After each batch the reservation grows to all that a join would need for the rows so far. The
 //! caller then either runs a join on the block, which is already paid for, or puts the block back
 //! in front of the rest of the stream and takes a path that spills.
+//!
+//! A block here is those batches on the heap, and not a buffer's block. Growing the reservation may
+//! evict chunks, and block the thread on the disk.
 
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, batches};
@@ -18,18 +21,18 @@ pub struct BuildBlock {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     pub rows: usize,
-    /// Whether the stream has ended and the pool granted everything. If not, the last batch is the
-    /// one that was refused, and the reservation does not cover it.
+    /// Whether the stream has ended and the memory pool granted everything. If not, the last batch
+    /// is the one that was refused, and the reservation does not cover it.
     pub is_whole: bool,
-    /// What the pool has granted.
+    /// What the memory pool has granted.
     reservation: MemoryReservation,
     /// The memory of the batches alone, without what a join adds.
     batch_bytes: usize,
 }
 
 impl BuildBlock {
-    /// Reads until `input` ends or the pool refuses. `index_bytes` gives the memory that the join
-    /// needs to index a number of rows.
+    /// Reads until `input` ends or the memory pool refuses. `index_bytes` gives the memory that the
+    /// join needs to index a number of rows.
     pub async fn gather(
         task: &PartitionTask,
         input: &mut BatchStream,

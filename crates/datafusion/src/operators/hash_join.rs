@@ -6,6 +6,8 @@
 //! - `Partitioned`: each partition has a build side of its own, and chooses by itself.
 //! - `CollectLeft`: all partitions share one build side. It is read once, by a shared future that
 //!   any waiting partition polls, and all of them are woken with the resulting [`SharedBuildSide`].
+//!
+//! Reserving memory for the build side may block the thread on the disk, and so may sorting.
 
 use super::in_memory_join::{BuildOutcome, InMemoryJoin, try_build_in_memory};
 use super::merge_join::{merge_join, sort_side};

@@ -1,6 +1,6 @@
 //! Runs DataFusion's own hash join, once the memory pool has granted all that it will need.
 //!
-//! That join cannot spill, and fails the query if the pool refuses it. So:
+//! That join cannot spill, and fails the query if the memory pool refuses it. So:
 //!
 //! 1. We read the build side ourselves, and reserve an estimate of the join's memory as we go. If
 //!    that is refused, the caller gets the rows back and merges them instead.
@@ -8,6 +8,8 @@
 //!    that refuses nothing, since our reservation already pays for it.
 //! 3. When the hash table has been built, the private pool knows its true size, and we shrink our
 //!    reservation to that.
+//!
+//! Reserving in step 1 may evict chunks, and block the thread on the disk.
 
 use super::build_block::BuildBlock;
 use super::stream_input::StreamInputExec;
@@ -39,7 +41,7 @@ pub enum BuildOutcome {
     Overflows(BatchStream),
 }
 
-/// Reads a join's build side for as long as the pool grants what the join would need for it.
+/// Reads a join's build side for as long as the memory pool grants what the join would need for it.
 pub async fn try_build_in_memory(
     task: &PartitionTask,
     mut input: BatchStream,

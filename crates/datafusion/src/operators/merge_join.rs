@@ -6,6 +6,8 @@
 //! 2. It sorts the right side by the join's keys.
 //! 3. It runs DataFusion's sort-merge join on the two sorted streams.
 //! 4. It restores the order from step 1, and applies the hash join's limit and projection.
+//!
+//! Each sort blocks the thread while its sorter writes or reads the disk.
 
 use super::merge_filter::{MARKER_COLUMN, filter_for_merge_join, with_marker};
 use super::probe_order;

@@ -1,8 +1,8 @@
 //! Joins, sorts, windows and distinct aggregates that keep to the budget.
 //!
-//! Some of DataFusion's operators cannot spill, or hold memory that they do not tell its pool
-//! about. [`ForebayOperators`] (in `rule`) wraps each of them in a node that looks the same to the
-//! planner and runs one of these instead:
+//! Some of DataFusion's operators cannot spill, or hold memory that they do not tell its memory
+//! pool about. [`ForebayOperators`] (in `rule`) wraps each of them in a node that looks the same to
+//! the planner and runs one of these instead:
 //!
 //! | Module | Replaces | With the help of |
 //! |---|---|---|
@@ -14,6 +14,10 @@
 //! They share `workspace` (where their buffers are charged), `stream_input` (which lets one of
 //! DataFusion's operators read a stream of ours) and `once_per_run` (a build side for all
 //! partitions). `distinct` and `dynamic_filters` only rewrite plans.
+//!
+//! A partition here is one of a plan's parallel streams, and not a dataset's. These operators run
+//! on Tokio's threads, and block them on the disk in two cases: when a request to the memory pool
+//! has to evict, and when a sorter, a queue or a writer of stored rows spills.
 
 mod build_block;
 mod distinct;

@@ -4,7 +4,8 @@
 //! file scan then skips what it has already read. It can also lose unmatched right rows, and repeat
 //! unmatched left ones. So we only ever run its join on rows whose memory we have reserved:
 //!
-//! 1. If the pool grants the whole left side, that is the only block, and all partitions share it.
+//! 1. If the memory pool grants the whole left side, that is the only block, and all partitions
+//!    share it.
 //! 2. Otherwise one side is stored in chunks. The other, the *outer* side, is read a block at a
 //!    time, and each block is joined with all the stored rows.
 //!
@@ -13,6 +14,9 @@
 //!
 //! The left side is read once, by a shared future that any waiting partition polls. All of them are
 //! woken with the resulting [`LeftSide`].
+//!
+//! A block here is as many batches as the memory pool grants. Reserving one, and storing a side,
+//! may block the thread while the store spills.
 
 use super::build_block::BuildBlock;
 use super::hash_join::follows_right_rows;
@@ -215,7 +219,7 @@ fn right_in_blocks(
 }
 
 /// Joins each block of `outer`, as the left side, with all of `inner`. A block has at least one
-/// batch, so the join ends however little the pool grants.
+/// batch, so the join ends however little the memory pool grants.
 fn in_blocks(
     task: &PartitionTask,
     mut outer: BatchStream,

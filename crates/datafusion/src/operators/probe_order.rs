@@ -3,6 +3,8 @@
 //! A hash join emits rows in the order of its probe side, and the planner relies on that when it
 //! moves a sort below the join. Merging emits them in the order of the keys instead. So the probe
 //! rows are numbered before the merge, and its output is sorted by those numbers.
+//!
+//! That sort may spill, and block the thread on the disk.
 
 use super::sort::{Order, sort};
 use super::workspace::Workspace;

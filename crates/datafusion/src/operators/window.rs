@@ -9,9 +9,11 @@
 //!    partitions that lie wholly within the batch.
 //! 3. The batch's last run may go on in the next batch, so it becomes the open partition.
 //!
-//! The open partition's rows are charged to the pool. If that is refused, and every function is an
-//! aggregate of the whole partition, the rows move to a queue that can spill and only the
+//! The open partition's rows are charged to the memory pool. If that is refused, and every function
+//! is an aggregate of the whole partition, the rows move to a queue that can spill and only the
 //! [running totals](WindowTotals) stay in memory. Otherwise the query fails.
+//!
+//! Charging rows and queueing them may block the thread while the store spills.
 
 use super::window_totals::{WindowTotals, whole_partition_aggregate};
 use super::workspace::{SpillMeter, Workspace, WorkspaceFactory};
@@ -150,7 +152,7 @@ struct OpenPartition<'a> {
     /// Pays for `in_memory`.
     reservation: MemoryReservation,
     in_memory: InMemoryRows,
-    /// Set once the pool has refused. It then has all the rows, and `in_memory` has none.
+    /// Set once the memory pool has refused. It then has all the rows, and `in_memory` has none.
     queued: Option<QueuedRows>,
 }
 

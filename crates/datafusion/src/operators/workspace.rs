@@ -6,6 +6,9 @@
 //!
 //! These buffers spill through the store, and not through DataFusion's spill files. A
 //! [`SpillMeter`] estimates how much, so that the session's limit on spill files covers them too.
+//!
+//! Storing rows may block the thread while the store spills. Reading them back is async: the
+//! store's threads load the chunks.
 
 use crate::allowance::{SpillAllowance, SpillClaim};
 use crate::streams::{BatchStream, batches};

@@ -1,10 +1,19 @@
 //! The runtime and settings that a query runs with.
 //!
+//! DataFusion's *runtime* (`RuntimeEnv`, not Tokio's) has a *memory pool*, which operators ask for
+//! memory, and a *disk manager*, which makes their spill files. Forebay installs its own of each.
+//!
 //! `SET datafusion.runtime.…` replaces a session's memory pool or disk manager with one of
 //! DataFusion's, and no extension point hears of it. The session's [`SessionBudget`] survives,
-//! since it is part of the configuration. So each query compares the runtime that it was given
-//! with the one that was installed, reads the user's settings from the difference, and runs on
-//! Forebay's pool and spill files with those settings.
+//! since it is part of the configuration. So each query reads the user's settings back from the
+//! runtime that it was given:
+//!
+//! - A memory pool that is not a [`ForebayPool`] is taken to carry `memory_limit`. It becomes the
+//!   *second limit* of one of ours, so that a request must be granted by both.
+//! - A disk manager's values that differ from DataFusion's defaults are taken to have been set.
+//!
+//! The query then runs on Forebay's memory pool and spill files, with those settings. Nothing here
+//! waits for memory or for the disk.
 
 use crate::allowance::{SpillAllowance, SpillLimit};
 use crate::error::failure;
@@ -23,26 +32,32 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 
 /// The lowest limit that `SET datafusion.runtime.memory_limit` puts on a session's account. A
-/// smaller setting still holds for what operators ask of the pool, but Forebay's sorters and spill
-/// files need this much.
+/// smaller setting still holds for what operators ask of the memory pool, but Forebay's sorters and
+/// spill files need this much.
 const MIN_SESSION_LIMIT_BYTES: usize = 16 * MIB;
 
-/// What Forebay installed on a session. It is kept as an extension of the session's configuration.
+/// What Forebay installed on a session. Despite its name, it is not the store's budget. It is kept
+/// as an *extension* of the session's configuration: a value that DataFusion carries along, and
+/// finds by its type.
 #[derive(Debug)]
 pub struct SessionBudget {
     account: Account,
     /// The disk manager that was installed. If the runtime has another, `SET` has replaced it.
     disk_manager: Arc<DiskManager>,
+    /// The session's count of spilled bytes. Each query gets a spill allowance that shares this
+    /// count, with the limit that is set when the query starts.
     allowance: SpillAllowance,
-    /// Our pool for the latest `memory_limit`, kept so that all queries share that limit. The lock
-    /// is held while a new pool's account is opened, so that queries that race get the same one.
+    /// Our memory pool for the latest `memory_limit`, kept so that all queries share that limit.
+    /// The lock is held while a new pool's account is opened, so that queries that race get the
+    /// same one.
     limited_pool: Mutex<Option<Arc<ForebayPool>>>,
 }
 
 impl SessionBudget {
-    /// Returns the budget for a session that is charged to `account`, and the runtime to give it.
+    /// Returns the `SessionBudget` of a session that is charged to `account`, and the runtime to
+    /// give that session.
     ///
-    /// If `runtime` comes from a session with an `earlier` budget, the parts that `SET` has
+    /// If `runtime` comes from a session with an `earlier` one, the parts that `SET` has
     /// replaced are kept, so that those settings go on applying.
     pub fn install(
         account: &Account,
@@ -67,8 +82,8 @@ impl SessionBudget {
         Ok((budget, charged))
     }
 
-    /// Returns a runtime with Forebay's pool and spill files that obeys the settings of `given`,
-    /// and what those settings allow a query to spill.
+    /// Returns a runtime with Forebay's memory pool and spill files that obeys the settings of
+    /// `given`, and what those settings allow a query to spill.
     fn apply_settings(&self, given: &RuntimeEnv) -> Result<(RuntimeEnv, SpillAllowance)> {
         let mut runtime = given.clone();
         let account = match given.memory_pool.downcast_ref::<ForebayPool>() {
@@ -84,7 +99,8 @@ impl SessionBudget {
         Ok((runtime, allowance))
     }
 
-    /// Returns a pool of ours that also keeps to the limit of `other`, which `SET` has installed.
+    /// Returns a memory pool of ours that also keeps to the limit of `other`, which `SET` has
+    /// installed.
     fn pool_limited_by(&self, other: &Arc<dyn MemoryPool>) -> Result<Arc<ForebayPool>> {
         let mut latest = self.limited_pool.lock();
         if let Some(pool) = latest.as_ref().filter(|pool| pool.has_second_limit(other)) {
@@ -106,6 +122,8 @@ impl SessionBudget {
 
 /// Reads `temp_directory` and `max_temp_directory_size` back from the disk manager that has them.
 fn spill_limit(settings: &DiskManager) -> SpillLimit {
+    // Our disk manager has no folder, so the user has set this one. The store cannot spill there,
+    // so a query that must spill fails, with an error that says what to do.
     if !settings.temp_dir_paths().is_empty() {
         SpillLimit::TempDirectorySet
     } else if settings.max_temp_directory_size() != DEFAULT_MAX_TEMP_DIRECTORY_SIZE {
@@ -115,8 +133,9 @@ fn spill_limit(settings: &DiskManager) -> SpillLimit {
     }
 }
 
-/// Returns a disk manager that keeps its files in chunks of `account`, with the merge fan-in of
-/// `settings`. If `settings` forbids temporary files, that is kept instead.
+/// Returns a disk manager that keeps its files in chunks of `account`, with the merge fan-in (the
+/// most files that are merged at once) of `settings`, if the user has set one. If `settings`
+/// forbids temporary files, that is kept instead.
 fn charged_disk_manager(
     settings: &Arc<DiskManager>,
     account: &Account,
@@ -147,6 +166,7 @@ pub fn charged_runtime(runtime: &RuntimeEnv, account: &Account) -> Result<Runtim
 /// the reader. A file that is closed after its first batch is never waited on. It also goes as
 /// soon as that batch has been read, where a large one would keep all that it ever held.
 pub fn one_batch_per_exchange_file(mut config: SessionConfig) -> SessionConfig {
+    // The exchange starts a new file once one has passed this size, which any batch does.
     let one_byte = ConfigNonZeroUsize::try_new(1).expect("it is not zero");
     config.options_mut().execution.max_spill_file_size_bytes = one_byte;
     config
@@ -155,8 +175,8 @@ pub fn one_batch_per_exchange_file(mut config: SessionConfig) -> SessionConfig {
 /// Returns the context for a query's operators, given the one that the query was executed with.
 pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
     let config = given.session_config();
-    // Only this function adds an allowance. So this is a plan inside another, such as a cache's
-    // fill, and its context is ready.
+    // Only this function adds a spill allowance. So this is a plan inside another, such as a
+    // cache's fill, and its context is ready.
     if config.get_extension::<SpillAllowance>().is_some() {
         return Ok(given);
     }
@@ -171,7 +191,12 @@ pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
 }
 
 /// Returns a context for work that several queries share, such as a cache's fill. What would be
-/// charged to the query's account goes to `account`, and the session's settings still hold.
+/// charged to the query's account goes to `account`, unless the session has a memory pool of the
+/// user's own, which is left as it is.
+///
+/// The session's spill limit still holds, and so does its `memory_limit` for what operators ask of
+/// the memory pool. Sorters and spill files are charged to `account` directly, so `memory_limit`
+/// does not cover them.
 pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc<TaskContext>> {
     let context = query_context(given)?;
     let Some(pool) = context.memory_pool().downcast_ref::<ForebayPool>() else {

@@ -1,8 +1,8 @@
 //! [`SessionExt`]: installs all of Forebay's pieces on a session, and caches its tables.
 //!
 //! A `SessionState` has no setters for its runtime or its rules, so [`install`] builds a new state
-//! from the old one, and `carry_over` restores what that loses. The store, the session's budget and
-//! its list of caches are kept as extensions of the configuration, where later calls find them.
+//! from the old one, and `carry_over` restores what that loses. The store, the `SessionBudget` and
+//! the list of caches are kept as extensions of the configuration, where later calls find them.
 
 mod carry_over;
 mod prepared;
@@ -177,7 +177,8 @@ pub fn with_merge_memory_within(config: SessionConfig, limit: usize) -> SessionC
 /// Returns a copy of `state` that has all of Forebay's pieces and is charged to `account`. Pieces
 /// that it already has are replaced, so this can be done any number of times.
 ///
-/// `earlier` is the budget that `state` has, if the session's `SET` settings are to be kept.
+/// `earlier` is the `SessionBudget` that `state` has, if the session's `SET` settings are to be
+/// kept.
 fn install(
     state: SessionState,
     store: &Store,

@@ -1,6 +1,6 @@
 //! Translates DataFusion's predicates into Forebay's filters.
 //!
-//! A scan that claims a filter is the only one to apply it, so a translation must pass exactly the
+//! A scan that accepts a filter is the only one to apply it, so a translation must pass exactly the
 //! rows that the predicate does. Wherever the two could disagree, there is no translation, and the
 //! predicate stays with DataFusion. `Filter::check` has the last word on what a scan can apply.
 

@@ -6,7 +6,7 @@
 //! file:    "ARROW1", a stream, footer, footer length, "ARROW1"
 //! ```
 //!
-//! The header is a FlatBuffers table that gives the body's length. Only headers are read here, and
+//! The header is a FlatBuffers object that gives the body's length. Only headers are read here, and
 //! each length is compared with the file's before anything is allocated for it.
 
 use std::{fs::File, ops::Range, os::unix::fs::FileExt, vec};

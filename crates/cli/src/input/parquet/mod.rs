@@ -4,12 +4,16 @@
 //! reasons:
 //!
 //! - **Damage.** The crate allocates what the file claims. So [`footer`], [`page_headers`] and
-//!   [`page_counts`] check each claim first, and [`row_group`] hands the crate only checked pages.
+//!   [`page_counts`] check those sizes and counts first, unless they are too small to do harm, and
+//!   [`row_group`] hands the crate only checked pages.
 //! - **Types.** The crate's choice of Arrow type can lose information. [`times`] chooses the types
 //!   of timestamps and intervals, and [`dictionary_order`] says which dictionaries are still
 //!   ordered.
 //! - **Errors.** The crate turns a failed read into text. [`source`] keeps the system's error, so
 //!   that it is not reported as damage.
+//!
+//! Pages and column chunks are Parquet's here, and not the store's, and a table is the set of files
+//! that the command was given. Every read blocks the calling thread on the file.
 
 mod dictionary_order;
 mod footer;
@@ -59,17 +63,22 @@ pub struct ParquetReader {
 }
 
 impl ParquetReader {
-    /// Adds a file to the survey of its table, which must be complete before any file is opened.
+    /// Reads a file's `INT96` timestamps and intervals, and notes in `times` which Arrow types can
+    /// hold them. Survey all of a table's files before opening any, so that all get the same types.
     pub fn survey(file: File, times: &mut TimeSurvey) -> Result<()> {
         let source = ParquetSource::new(file)?;
         times.add(&source, &read_footer(&source)?).map_err(|error| source.prefer_os_error(error))
     }
 
-    /// Reads and checks the footer, and takes the types of timestamps and intervals from `times`.
+    /// Reads and checks the footer, and takes the types of timestamps and intervals from `times`. A
+    /// column that `times` has not seen keeps the `parquet` crate's type, which may lose
+    /// information.
     pub fn open(file: File, times: &TimeSurvey) -> Result<Self> {
         let source = ParquetSource::new(file)?;
         let metadata = read_footer(&source)?;
         let mut conversion = times.conversion_for(&metadata)?;
+        // Most writers list a dictionary's values in order of first use, whatever order the schema
+        // says that they have. Such a dictionary must not stay marked as ordered.
         conversion.schema = without_lost_orders(&conversion.schema, metadata.metadata())?;
         Ok(Self { source, metadata, conversion, group: 0, batches: None, rows_read_in_group: 0 })
     }
@@ -83,6 +92,8 @@ impl ParquetReader {
         }
         let row_bytes = bytes / group.num_rows().max(1) as u64;
         let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, MAX_BATCH_ROWS) as usize;
+        // `levels` tells the crate which columns to decode, how they nest, and as which types. The
+        // `None` is for a selection of rows: all are read.
         Ok(ParquetRecordBatchReader::try_new_with_row_groups(
             &self.conversion.levels,
             &group,
@@ -93,8 +104,11 @@ impl ParquetReader {
 
     /// Returns the next batch of the current row group, or `None` at its end.
     ///
-    /// Fails if the group turns out to have more or fewer rows than the footer says.
+    /// Fails if the group turns out to have more or fewer rows than the footer says. The reader
+    /// must not be used after an error: it may have dropped its decoder and kept its count of rows,
+    /// and would then start the group again.
     fn next_in_group(&mut self) -> Result<Option<RecordBatch>> {
+        // Reading the footer has checked that this count is not negative.
         let expected = self.metadata.metadata().row_group(self.group).num_rows() as usize;
         let mut batches = self.batches.take().map_or_else(|| self.open_group(), Ok)?;
         let Some(batch) = batches.next().transpose()? else {

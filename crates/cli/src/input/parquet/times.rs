@@ -4,7 +4,7 @@
 //! wrap around outside the years 1677 to 2262, and `INTERVAL` as days and milliseconds, which drops
 //! the months. Only the values show whether that is safe, so these columns are read once ahead:
 //!
-//! 1. A [`TimeSurvey`] takes in every file of the table, so that all of them get the same types.
+//! 1. A [`TimeSurvey`] takes in every file of the input, so that all of them get the same types.
 //! 2. A column that needs it becomes microseconds, or months, days and nanoseconds.
 //! 3. A column that no type holds is refused by name.
 

@@ -1,9 +1,9 @@
 //! Writes Parquet, using memory in proportion to the budget.
 //!
 //! A row group is stored column by column, so none of it can be written until all of it is known.
-//! The `parquet` crate would keep it in memory. Here its finished pages wait in a scratch file
-//! ([`scratch_pages`]), and memory holds only each column's open page and dictionary. That keeps
-//! row groups at a size that suits readers, whatever the budget.
+//! The `parquet` crate would keep it in memory. Here its finished Parquet pages wait in a scratch
+//! file ([`scratch_pages`]), and memory holds only each column's open page and dictionary. That
+//! keeps row groups at a size that suits readers, whatever the budget.
 //!
 //! Each batch is first converted to types that Parquet can hold ([`types`]).
 

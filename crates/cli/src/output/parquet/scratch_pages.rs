@@ -5,8 +5,8 @@
 //! columns append to one file, since a table can have more columns than the process has
 //! descriptors.
 //!
-//! The file is behind a mutex, held for each read or write, because the crate requires the stores
-//! to be `Send`. Only one thread writes an output, so nothing ever waits for it.
+//! The file is behind a mutex, held for each read or write, because the crate requires the page
+//! stores to be `Send`. Only one thread writes an output, so nothing ever waits for it.
 
 use std::{
     fs::File,

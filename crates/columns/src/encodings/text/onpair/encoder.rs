@@ -1,15 +1,21 @@
 //! Encodes a column's strings with OnPair, and decides when to train new tokens.
 //!
+//! *Training* finds the tokens: the `onpair` crate counts how often each *pair* of tokens is
+//! adjacent in a sample, and merges the frequent pairs into longer tokens. *Parsing* turns text
+//! into codes, with a [`Matcher`] that finds the longest token at a position.
+//!
 //! Training is by far the slowest step, so the tokens of one segment are kept for the next. For
 //! each segment, [`OnPairEncoder::encode`] does this:
 //!
-//! 1. It gives up at once if the text is too short, or could not win even with the longest tokens.
+//! 1. It gives up at once if the options forbid OnPair, or if the text is too short or could not
+//!    win even with the longest tokens.
 //! 2. It parses the text with the tokens that it kept. If that takes [`MAX_DRIFT`] times as many
 //!    codes for each byte as it did at first, the data has drifted, and the tokens are dropped.
-//! 3. If it has no tokens, it trains some on a sample of the text, and parses with those. If later
-//!    segments may use them, they become the column's shared table.
-//! 4. If the result is not small enough, it leaves OnPair out for the next few segments, since
-//!    their text is likely to be the same.
+//! 3. If it has no tokens, it trains some on a sample of the text, and parses with those. If they
+//!    are worth keeping for later segments, and `may_share` allows it, they become the column's
+//!    shared table. Otherwise each segment that uses them stores a copy.
+//! 4. If the result is not small enough, it leaves OnPair out for the next few segments that pass
+//!    step 1, since their text is likely to be the same.
 
 use ::onpair::{Config, Parser, Rows, Threshold};
 use bytes::Bytes;
@@ -26,12 +32,13 @@ use crate::wire::{put_bytes, put_length_prefixed};
 
 const KIB: usize = 1024;
 
-/// Less text than this repays neither a table of tokens nor the time to train it.
+/// Less text than this repays neither the stored tokens nor the time to train them.
 const MIN_TEXT_BYTES: usize = 3 * KIB;
 /// New tokens are kept for later segments only if this one has this much text. A matcher takes well
-/// over 100 KiB, and a table with many columns of little text must not keep one for each.
+/// over 100 KiB, and a dataset with many columns of little text must not keep one for each.
 const MIN_TEXT_BYTES_TO_KEEP: usize = 96 * KIB;
-/// For how many segments OnPair is not tried after it has lost.
+/// For how many segments OnPair is not tried after it has lost. Those that would not have tried it
+/// anyway do not count.
 const BACKOFF_SEGMENTS: u8 = 7;
 /// Tokens are replaced when text takes this many times the codes for each byte that it first did.
 const MAX_DRIFT: f64 = 1.15;
@@ -42,12 +49,15 @@ const FRAGMENT_BYTES: usize = KIB;
 const MAX_FRAGMENTS: usize = 16 << 10;
 /// A sample is the text divided by this, up to [`MAX_SAMPLE_BYTES`].
 const SAMPLE_DIVISOR: usize = 3;
-/// The largest sample. Any more would double the size of the trainer's hash table of pairs.
+/// The largest sample. Any more would double what [`scratch_bound`] must allow for the trainer's
+/// hash table of pairs.
 const MAX_SAMPLE_BYTES: usize = 192 * KIB;
-/// The bytes of sample that each token needs. With fewer, the table would stay too empty to repay
-/// its wider codes.
+/// The trainer may make one token for this many bytes of sample, rounded down to a power of two and
+/// kept within what 9 to 12 bits can number. A small sample would find too few good tokens to repay
+/// wider codes.
 const SAMPLE_BYTES_PER_TOKEN: usize = 12;
-/// The fewest bits that the trainer allows a code. Every single byte is a token, which takes 8.
+/// The fewest bits that the trainer allows a code. The 256 single bytes are always tokens, so 8
+/// bits would leave no code for a longer one.
 const MIN_CODE_BITS: u32 = 9;
 
 /// The heap of the `onpair` crate's trainer, apart from its counts of pairs: the tokens, their
@@ -72,11 +82,12 @@ pub fn scratch_bound(text: usize) -> usize {
         return 0;
     }
     // The trainer counts at most one pair for each byte of the sample, in a hash table that is up
-    // to three quarters full and takes 9 bytes a slot. While that table grows, the half-sized one
-    // is alive too.
+    // to three quarters full and takes 9 bytes a slot. While the hash table grows, the half-sized
+    // one is alive too.
     let pairs = (sample_bytes(text) * 4 / 3).next_power_of_two() * 9 * 3 / 2;
     let training = TRAINING_BYTES + pairs + MAX_FRAGMENTS * size_of::<&[u8]>();
-    // Parsing starts after training has freed its memory, so only the larger of them counts.
+    // Parsing starts after training has freed its memory, so only the larger of them counts. It
+    // needs two bytes for each code, and one matcher. The second matcher's worth is a margin.
     training.max(2 * size_of::<Matcher>() + parser::SCRATCH_BYTES + max_codes(text) * 2)
 }
 
@@ -132,6 +143,8 @@ impl TrainedTokens {
         let bits = token_count.ilog2().clamp(MIN_CODE_BITS, CODE_BITS) as u8;
         let config = Config {
             max_dict_bits: bits.try_into().expect("9 to 12 bits are allowed"),
+            // The trainer adjusts how often a pair must occur to be merged, so as to find its
+            // tokens over this share of its input. Ours is a sample already.
             threshold: Threshold::new(1.0).expect("the whole sample is a valid share of it"),
             // A fixed seed, so that equal input gives equal bytes.
             seed: Some(0),
@@ -150,6 +163,7 @@ impl TrainedTokens {
 
     /// Turns `strings` into codes. Returns `None` if the text does not shrink, or has drifted.
     fn parse(&self, strings: PickedStrings, text: usize) -> Option<ParsedCodes> {
+        // For new tokens the product is infinite. The cast saturates, so only `max_codes` applies.
         let limit = max_codes(text).min((self.codes_per_byte * MAX_DRIFT * text as f64) as usize);
         parser::parse(&self.matcher, strings.iter(), limit)
     }
@@ -164,6 +178,7 @@ impl TrainedTokens {
             i64::from(end - std::mem::replace(&mut before, end))
         };
         let mut out = Encoding::OnPair.start();
+        // An empty list of tokens tells the reader to use the column's shared table.
         put_length_prefixed(&mut out, if self.is_shared { &[] } else { &self.table });
         put_bytes(&mut out, &lengths::encode(bytes.iter().map(count).collect(), options.search));
         // The codes are just bit-packed, with no search for a better encoding.
@@ -185,7 +200,9 @@ impl OnPairEncoder {
     /// Encodes `strings`, which have these `lengths`, and returns them with the shared table that
     /// they refer to, if any.
     ///
-    /// Returns `None` unless they shrink, and come to less than `to_beat` bytes.
+    /// Returns `None` if OnPair is not tried, or loses. To win, the result and any new shared table
+    /// must together be smaller than `to_beat` bytes, and than about what the plain text and its
+    /// lengths would take.
     pub(crate) fn encode(
         &mut self,
         strings: PickedStrings,
@@ -198,6 +215,7 @@ impl OnPairEncoder {
         // can be shorter still, but only for text that a dictionary suits better.
         let fewest_codes = lengths.iter().map(|&len| (len as usize).div_ceil(MAX_TOKEN_SIZE));
         let least_bytes = || fewest_codes.sum::<usize>() * MIN_CODE_BITS as usize / 8;
+        // Without `may_train`, even the tokens that were kept are not used, though they stay kept.
         if !options.may_train || text < MIN_TEXT_BYTES || least_bytes() >= to_beat.min(text) {
             return None;
         }
