@@ -264,8 +264,11 @@ impl WriteClaim {
         if self.is_written {
             let bytes = state.residents.bytes(self.record.entry_id());
             state.copied_bytes += bytes;
-            // A waiter whose own write has failed can evict this one.
-            state.ledger.wake_to_evict(self.record.account.node);
+            // A waiter whose own write has failed can evict this one. If it is pinned, that waiter
+            // is watching it already.
+            if !self.record.state.is_pinned() {
+                state.ledger.wake_to_evict(self.record.account.node);
+            }
         }
         if self.record.state.end_write(self.is_written) == Remaining::NoClaim {
             drop(state.release(&self.record));
