@@ -119,11 +119,11 @@ fn the_reserved_room_wakes_the_query_that_gets_it() {
 #[test]
 fn the_last_unpin_wakes_a_waiter() {
     model(|store| {
-        let account = account_for(store, 1);
-        let chunk = spilled_chunk(&account, 1);
+        // At the store's own limit a walk passes each chunk once, and has no second look at its pins.
+        let chunk = spilled_chunk(store.account(), 1);
         let pin = chunk.pin().unwrap();
         let reader = spawn(move || assert_marked(&pin, 1));
-        account.reserve(0).unwrap().grow(LEN, NEVER).unwrap();
+        holding(store, Kind::User, 0).grow(MIN_MEMORY - LEN, NEVER).unwrap();
         reader.join().unwrap();
         assert!(!chunk.is_resident());
     });
