@@ -72,9 +72,13 @@ fn grow(store: &Store, bytes: usize) -> Task<Result<Reservation>> {
 
 #[test]
 fn each_way_that_memory_comes_free_wakes_a_future_and_nothing_else_does() {
+    /// Lets the memory go, and gives what must be kept meanwhile.
     type Release = Box<dyn FnOnce() -> Box<dyn std::any::Any>>;
     fn by_dropping(holder: impl Sized + 'static) -> Release {
-        Box::new(|| Box::new(drop(holder)))
+        Box::new(|| {
+            drop(holder);
+            Box::new(())
+        })
     }
     let ways: [fn(&Store) -> Release; 7] = [
         |store| by_dropping(store.account().reserve(6 * MIB).unwrap()),
@@ -89,16 +93,25 @@ fn each_way_that_memory_comes_free_wakes_a_future_and_nothing_else_does() {
         |store| {
             let chunk = store.account().chunk_from(&vec![1; 6 * MIB]).unwrap();
             let pin = chunk.pin().unwrap();
-            Box::new(|| Box::new((drop(pin), chunk)))
+            Box::new(|| {
+                drop(pin);
+                Box::new(chunk)
+            })
         },
         |store| {
             let blobs = store.unnamed_dataset().memory_only().blobs().unwrap();
             put(&blobs, 0, &vec![1; 6 * MIB]).unwrap();
-            Box::new(move || Box::new(blobs.free()))
+            Box::new(move || {
+                blobs.free();
+                Box::new(())
+            })
         },
         |store| {
             let (store, held) = (store.clone(), store.account().reserve(6 * MIB).unwrap());
-            Box::new(move || Box::new((store.account().set_limit(16 * MIB), held)))
+            Box::new(move || {
+                store.account().set_limit(16 * MIB);
+                Box::new(held)
+            })
         },
     ];
     for (threads, way) in [0, 1].into_iter().flat_map(|threads| ways.map(|way| (threads, way))) {

@@ -33,6 +33,9 @@ const BLOCK_OVERHEAD: usize = 5 << 10;
 /// pass. For an early merge, or to read ahead, it is divided by the second.
 const FINAL_MERGE_LIMIT_DIVISOR: usize = 4;
 const USUAL_LIMIT_DIVISOR: usize = 8;
+/// Readers beyond the minimum leave the limit divided by this to others. They only make the sort
+/// faster and cannot be revoked, so a few sorts that took all they could would fail a neighbour.
+const LEFT_TO_OTHERS_DIVISOR: usize = 8;
 
 pub(super) struct SortedRuns {
     /// In the order of their input.
@@ -97,7 +100,11 @@ impl SortedRuns {
         wanted: usize,
         max_bytes: usize,
     ) -> Result<bool> {
-        let mut readers = wanted.min(max_bytes / self.slot_bytes);
+        let available = grant.block_account().available();
+        let spare_bytes = available.saturating_sub(grant.limit() / LEFT_TO_OTHERS_DIVISOR);
+        let most_readers =
+            (max_bytes / self.slot_bytes).min(self.readers + spare_bytes / self.slot_bytes);
+        let mut readers = wanted.min(most_readers);
         while readers > self.readers {
             if grant.try_guarantee_blocks(self.guarantee(readers, self.slot_bytes))? {
                 self.readers = readers;

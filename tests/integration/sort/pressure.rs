@@ -114,3 +114,20 @@ fn stopping_early_frees_everything() {
     drop(sorted);
     assert_nothing_held(&store);
 }
+
+#[test]
+fn sorts_that_merge_at_once_leave_room_for_a_neighbours_chunk() {
+    let store = small(0).memory(8 * MIB).build().unwrap();
+    let input = records(&mut Rng::with_seed(7), 300, 20);
+    let sorters = [(); 5].map(|()| {
+        let mut sorter = RecordSorter::new(store.account()).unwrap();
+        for run in input.chunks(6) {
+            push_all(&mut sorter, run);
+            sorter.spill().unwrap();
+        }
+        sorter
+    });
+    let merges = sorters.map(|sorter| sorter.finish().unwrap());
+    store.account().chunk_builder(512 * KIB).unwrap();
+    merges.into_iter().for_each(|merge| assert_rest(merge, &in_order(input.clone())));
+}

@@ -73,13 +73,12 @@ async fn an_input_that_is_known_to_fit_keeps_the_stock_operator() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn queries_larger_than_the_budget_finish_within_it() {
-    // `with_forebay` would run one partition in this budget. Two that merge a join have four sorters,
-    // and in much less than this those can leave no room for a spill file's open chunk.
-    let (store, theirs) = (store(24), stock());
+    // `with_forebay` would run one partition in this budget. Two that merge a join have four sorters.
+    let (store, theirs) = (store(16), stock());
     let ours = session(&store).await;
     for session in [&ours, &theirs] {
         run(session, "SET datafusion.execution.batch_size = 1024").await;
-        run(session, &format!("CREATE VIEW t AS {}", noise(375_000))).await;
+        run(session, &format!("CREATE VIEW t AS {}", noise(250_000))).await;
     }
     let queries = [
         "SELECT count(a.text), count(b.text) FROM t a FULL JOIN t b ON a.id = b.id * 2",
