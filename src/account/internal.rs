@@ -149,6 +149,16 @@ impl Account {
         self.lock().ledger.pass_minimum(self.node(), sibling.node(), bytes);
     }
 
+    /// Moves the simulation's clock to the first timer and fires it. Returns whether there was one.
+    #[cfg(test)]
+    pub(crate) fn skip_to_next_timer(&self) -> bool {
+        let mut state = self.lock();
+        let Some(due) = state.ledger.next_timer() else { return false };
+        crate::machine::pass(due.saturating_duration_since(crate::sync::now()));
+        state.ledger.fire_timers(due);
+        true
+    }
+
     /// Checks the pool's running counts, and gives what the ledger should call evictable.
     #[cfg(test)]
     pub(crate) fn recount(&self) -> usize {

@@ -1,4 +1,7 @@
 //! A set of disjoint ranges that merges neighbours and finds the best fit.
+//!
+//! Each run is in two ordered maps: by its start, to find its neighbours, and by its length, to find
+//! the shortest that is long enough. So every call costs a few lookups, however many runs there are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -1,4 +1,8 @@
 //! The free part of an address space, in memory or in a file.
+//!
+//! The page heap and each spill file keep one [`Space`], under their own locks. It is arithmetic on
+//! ranges, with no system call: its owner does the releasing, between taking an idle range out and
+//! adding it back as vacant.
 
 use super::runs::Runs;
 use std::ops::Range;

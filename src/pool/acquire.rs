@@ -3,8 +3,8 @@
 //! Every charge, reservation, guarantee, new chunk and load is a [`Request`], and one state machine
 //! serves them all. [`Acquire::advance`] repeats these steps under the store's lock:
 //!
-//! 1. **Ask the ledger.** If it grants the request, we are done. The caller gets the lock, still
-//!    held, to take its pages with. Releasing that trims the idle pages to the room that is left.
+//! 1. **Ask the ledger.** If it grants the request, we are done. A blocking caller gets the lock,
+//!    still held, to take its pages with. Releasing that trims the idle pages to the room that is left.
 //! 2. **Evict**, if chunks are in the way, and ask again. Those that have a disk copy go at once.
 //!    Writing the others releases the lock.
 //! 3. **Revoke**, unless the request is optional: ask holders to give revocable memory back.
@@ -15,9 +15,10 @@
 //! There are two drivers. [`Acquire::block`] does the disk work of step 2 itself, and sleeps in step
 //! 4. [`Acquire::poll`] hands the disk work to the store's threads, and returns `Pending` for both.
 //!
-//! A waiter is woken by a refund or a new limit (`budget::waiters`), by a holder's answer
-//! (`budget::revocation`), by the last unpin of a chunk (`pin_watch`), or at a time that it has
-//! worked out (`timer`). None asks again merely because time has passed.
+//! A waiter is woken by a refund or a new limit (`budget::waiters`), an abort, a holder's answer
+//! (`budget::revocation`), the last unpin of a chunk (`pin_watch`), or the end of the eviction that
+//! it handed over (`jobs`). It sets a `timer` only for its deadline, the end of a holder's grace, and
+//! to retry an eviction that has failed. A deadline never interrupts an eviction that is under way.
 
 use super::account::AccountInner;
 use super::evict::{Evictor, Progress};
@@ -46,7 +47,8 @@ impl<'a> PoolGuard<'a> {
         }
     }
 
-    /// As [`acquire`](Self::acquire), but where no room can be made the request passes the limit.
+    /// As [`acquire`](Self::acquire), but for memory that the caller cannot do without. Whatever
+    /// would refuse it, an abort included, it passes the limit instead.
     /// Also returns the bytes granted, which are fewer only if a counter would overflow.
     pub fn acquire_or_overdraw(self, request: Request) -> (Self, usize) {
         let pool = self.pool;
@@ -82,9 +84,10 @@ pub(crate) struct Acquire<'a> {
     request: Request,
     /// Its place in the ledger, from when it first has to wait.
     turn: Option<Turn>,
-    /// When it first had to wait, from which its patience runs.
+    /// When it first had to wait. Its patience runs from then at the latest.
     waiting_since: Option<Instant>,
-    /// What this attempt has learnt of eviction. Each wake-up starts afresh.
+    /// What this attempt has learnt of eviction. An attempt starts with nothing, or with what the
+    /// eviction task that has just ended found out.
     evictor: Evictor,
     /// For a future: the eviction that a store's thread is doing for it.
     eviction_task: Option<Task<Evictor>>,
@@ -143,7 +146,8 @@ impl<'a> Acquire<'a> {
                 Outcome::Parked { wake_at: None, .. } => {}
                 Outcome::Parked { state, turn, wake_at: Some(due) } => {
                     if state.start_timer(turn, due).is_err() {
-                        // The system has no thread for us, so the task must keep its own time.
+                        // That has released the lock. The system has no thread for us, so
+                        // the task must keep its own time.
                         waker.wake_by_ref();
                     }
                 }
@@ -183,8 +187,8 @@ impl<'a> Acquire<'a> {
                         return self.park(state, driver, shortfall, WakeTimes::default());
                     }
                     Progress::Needs(work) => {
-                        // One that may wait keeps its place from the start, so that the room which
-                        // it is making does not go to a later request.
+                        // A reservation that may wait takes its place in the queue from the start, so
+                        // that the room which it is making does not go to a later one.
                         if matches!(self.request.urgency, Urgency::NeededBy(_)) {
                             let parking = Parking { is_evicting: true, ..self.parking(shortfall) };
                             self.turn = Some(state.ledger.park(self.turn, parking).0);

@@ -62,7 +62,7 @@ impl Stage {
     }
 
     /// What eviction cannot free.
-    pub fn firm(&self) -> usize {
+    pub fn unevictable(&self) -> usize {
         let usage = self.store.account().usage();
         usage.accounts()[0].used - usage.accounts()[0].evictable
     }
@@ -96,10 +96,10 @@ impl World {
     /// `is_settled` says that no job is queued, which could hold chunks that the model has freed.
     pub fn recount(&self, is_settled: bool) {
         // The report comes first, since it takes slack back from reservations.
-        let (firm, store) = (self.stage.firm(), &self.stage.store);
+        let (unevictable, store) = (self.stage.unevictable(), &self.stage.store);
         let stats = store.stats();
-        let (counted, evictable) = (store.account().recount(), stats.used - firm);
-        // A sorter's first chunks are paid for in advance, which makes them firm.
+        let (counted, evictable) = (store.account().recount(), stats.used - unevictable);
+        // A sorter's first chunks are paid for in advance, which makes them unevictable.
         let most = if self.memory.is_not_sorting() { evictable } else { stats.used };
         assert!((evictable..=most).contains(&counted), "{counted} against {evictable}");
         self.memory.recount();
@@ -112,8 +112,8 @@ impl World {
         for (dataset, fixed) in &self.datasets {
             let (summary, usage) = (dataset.summary(), dataset.account().usage());
             let metadata = summary.metadata_bytes as usize + summary.partitions * VERSION_BYTES;
-            let firm = usage.accounts()[0].used - usage.accounts()[0].evictable;
-            assert_eq!((firm, summary.old_versions), (fixed + metadata, 0), "{dataset}");
+            let unevictable = usage.accounts()[0].used - usage.accounts()[0].evictable;
+            assert_eq!((unevictable, summary.old_versions), (fixed + metadata, 0), "{dataset}");
             bodies.extend(dataset.partitions().iter().filter_map(Partition::tree_if_present));
         }
         let chunks =

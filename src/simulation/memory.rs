@@ -75,7 +75,7 @@ impl Memory {
         let (mut rng, total) = (stage.rng.fork(), self.query.used() + bytes);
         let reasons = [
             (self.is_aborted, ErrorKind::Aborted),
-            (total > QUERY_LIMIT || stage.firm() + bytes > MIB / 2, ErrorKind::OutOfMemory),
+            (total > QUERY_LIMIT || stage.unevictable() + bytes > MIB / 2, ErrorKind::OutOfMemory),
             (self.holdings[at].1 + bytes > self.query.limit(), ErrorKind::TooLarge),
             (self.holdings.iter().any(|it| it.0.kind() == Kind::Revocable), ErrorKind::Revoked),
         ];

@@ -7,6 +7,7 @@ mod chunks;
 mod disk;
 mod memory;
 mod tables;
+mod waiting;
 mod world;
 
 use std::ops::Range;

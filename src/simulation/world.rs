@@ -1,6 +1,7 @@
 //! One run: its store, its model, and the choice of each step.
 
 use super::disk::{Disk, Fault};
+use super::waiting;
 use super::{chunks::Chunks, memory::Memory, tables::Tables};
 use crate::{Dataset, KIB, MIB, MIN_MEMORY, Store, machine};
 use fastrand::Rng;
@@ -43,7 +44,9 @@ pub struct World {
     pub chunks: Chunks,
     pub tables: Tables,
     pub memory: Memory,
-    /// Each dataset, and the firm bytes that it had when it was empty.
+    /// Whether some of its steps are those of waiting futures.
+    has_waiters: bool,
+    /// Each dataset, and the unevictable bytes that it had when it was empty.
     pub datasets: Vec<(Dataset, usize)>,
 }
 
@@ -70,7 +73,7 @@ impl World {
         let datasets = datasets.map(|it| (it.clone(), it.account().used())).collect();
         let (is_tight, overdraws, tally) = Default::default();
         let stage = Stage { rng, store, disk, has_quota, is_tight, overdraws, tally };
-        Self { stage, chunks, tables, memory, datasets }
+        Self { stage, chunks, tables, memory, datasets, has_waiters: seed % 3 == 1 }
     }
 
     fn change_weather(&mut self, faults: &[Fault]) {
@@ -85,13 +88,14 @@ impl World {
     }
 
     fn step(&mut self) {
-        let (before, Self { stage, chunks, tables, memory, .. }) =
+        let (before, Self { stage, chunks, tables, memory, has_waiters, .. }) =
             (self.stage.store.stats(), &mut *self);
-        let held = stage.firm() + chunks.pinned_bytes() + tables.open_scans() * 256 * KIB;
+        let held = stage.unevictable() + chunks.pinned_bytes() + tables.open_scans() * 256 * KIB;
         (stage.is_tight, stage.overdraws) = (held + 640 * KIB > before.limit, false);
         match stage.rng.u8(..10) {
             0..=3 => chunks.step(stage),
             4..=7 => tables.step(stage),
+            _ if *has_waiters && stage.rng.bool() => waiting::step(stage),
             _ => memory.step(stage),
         }
         self.check_limit(before);
@@ -108,7 +112,7 @@ impl World {
 
     /// With the faults over and room to spare, all that is not damaged is there. Then all goes.
     fn end(self) -> Tally {
-        let Self { mut stage, mut chunks, mut tables, memory, datasets } = self;
+        let Self { mut stage, mut chunks, mut tables, memory, datasets, .. } = self;
         stage.disk.state().weather = None;
         machine::with(|machine| machine.refuses_mappings = false);
         drop((memory, datasets));
