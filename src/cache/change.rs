@@ -1,7 +1,7 @@
 //! Changing the rows of published partitions, and putting compacted segments in place.
 //!
 //! A [`PendingChange`] holds the dataset's change lock from before it looks at the partitions until
-//! it has published. So changes run one after another, and readers never wait.
+//! it has published. So changes run one after another, and readers do not wait for them.
 //!
 //! 1. Deletes and appends are collected for each partition, as edits of the tree that it had when
 //!    the change first touched it. Nothing is visible yet, and dropping the change discards them.

@@ -13,7 +13,8 @@
 //!
 //! Two failures are worked around. If the current segment cannot be loaded while others are held
 //! ahead, the cursor lets go of those, stops reading ahead and tries again. If a chunk is damaged
-//! and the dataset can rebuild, it goes on from the same row in the rebuilt tree.
+//! and the dataset can rebuild, it reads that segment's rows from the rebuilt tree. Other spans
+//! keep the tree that they have, until they meet damage themselves.
 //!
 //! A cursor belongs to one reader and has no lock. It waits for loads as its [`Wait`] says: by
 //! blocking, or by returning `Pending` until the thread that does the load wakes it. A rebuild
@@ -66,7 +67,8 @@ pub(crate) struct CursorCounts {
     pub skipped: u64,
     /// Segments that the reader has been given.
     pub read: u64,
-    /// The length of the chunks that were not resident when they were asked for.
+    /// The length of the chunks that were not resident when they were asked for. A chunk can count
+    /// twice, as when its read-ahead is given up and it is evicted before its turn.
     pub disk_bytes: u64,
 }
 
@@ -87,7 +89,8 @@ pub(crate) struct PinnedSegment {
 #[derive(Clone)]
 struct Span {
     partition: Partition,
-    /// Taken only when the walk gets here, so that until then the partition may be dropped.
+    /// Holding the tree keeps the partition from being dropped, so it is taken late: when the
+    /// reader, the read-ahead or `interleave` gets here. A snapshot's span has it from the start.
     tree: Option<Arc<SegmentTree>>,
     /// Positions among the partition's live rows.
     rows: Range<u64>,
@@ -116,12 +119,13 @@ pub(crate) struct SegmentCursor<S> {
     /// The fetch of each span in `ahead`. They are kept apart so that one load can take a slice of
     /// them.
     fetches: VecDeque<Fetch>,
-    /// The sum of the bytes in `ahead`.
+    /// The sum of the bytes in `ahead`, while the cursor reads ahead. Giving that up, or closing,
+    /// leaves it too high, but it then decides nothing.
     bytes_ahead: usize,
     /// Whether no more segments may be held ahead than have been read.
     is_ramping_up: bool,
-    /// Set for good once a load has failed, and from the start in a cursor that does not read
-    /// ahead.
+    /// Set for good if the current segment fails to load while others are held ahead, and from the
+    /// start in a cursor that does not read ahead.
     is_read_ahead_off: bool,
     /// The account that the chunks are charged to.
     account: Account,
@@ -165,7 +169,8 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         })
     }
 
-    /// A cursor over some rows of exactly the snapshot's segments. It does not read ahead.
+    /// A cursor over some rows of the snapshot's tree, even if a compaction has replaced that
+    /// since. Rows of a damaged segment may still come from a rebuilt tree. It does not read ahead.
     pub fn over_snapshot(
         snapshot: &PartitionSnapshot,
         rows: Range<u64>,
@@ -261,8 +266,9 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Option<PinnedSegment>>> {
         loop {
             while self.current.is_none() && !self.choose_current()? {
-                // A long run of skipped segments must not hog a future's executor. Nothing is
-                // awaited here: the future yields, and carries on when it is next polled.
+                // A long run of skipped segments must not hog a future's executor. `give_way` wakes
+                // the task at once and returns `Pending`, so that other tasks get a turn. For a
+                // blocking reader it does nothing.
                 ready!(wait.give_way());
             }
             if self.is_read_ahead_off {
@@ -270,6 +276,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             }
             let Some((_, fetch)) = &mut self.current else { return Poll::Ready(Ok(None)) };
             // While segments are held ahead a refusal is not final, since we can let go of those.
+            // The quieter of this and the payer's terms wins, so `Always` leaves those as they are.
             let reporting =
                 if self.ahead.is_empty() { Reporting::Always } else { Reporting::Never };
             let pins = ready!(fetch.pins(self.terms.reporting(reporting), wait));
@@ -295,8 +302,9 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                     Err(error),
                     Span { partition, tree: Some(damaged), rows, was_repaired: false },
                 ) => {
-                    // The rebuilt tree may be cut into segments differently, so the rows go back
-                    // to be split again.
+                    // `repair` gives the error back, unless it is `Corrupt` and the dataset can
+                    // rebuild. The rebuilt tree may be cut into segments differently, so the rows
+                    // go back to be split again.
                     let tree = Some(partition.repair(damaged, error)?);
                     self.pending.push_front(Span { partition, tree, rows, was_repaired: true });
                 }

@@ -11,8 +11,8 @@
 //!    than once, and again since any droppable partition was last written.
 //! 3. A partition that is being read or rebuilt is never dropped.
 //!
-//! One mutex guards the list, and is held for the whole of a drop. Nothing here waits for anything
-//! else.
+//! One mutex guards the list, and is held for the whole of a drop. The slots' locks and the store's
+//! are taken under it, but a drop waits for no reader and no rebuild.
 
 use super::rebuild::TreeSlot;
 use crate::account::Account;

@@ -15,6 +15,7 @@
 //!
 //! A writer fills a [`PartitionDraft`] and publishes it as a new version in one step. A reader
 //! walks the version that it began with through a [`SegmentCursor`], and never waits for a writer.
+//! It does wait for a rebuild, if that version has been dropped or is damaged.
 //!
 //! # Locks
 //!

@@ -5,7 +5,7 @@
 //! reading, or a reader finds a chunk damaged.
 //!
 //! 1. The first reader to find the slot empty becomes the rebuilder. Later ones wait.
-//! 2. That reader calls the rebuild function itself, with no lock held. Publishing the function's
+//! 2. That reader calls the rebuild function itself, with no mutex held. Publishing the function's
 //!    draft puts the new tree in the slot.
 //! 3. It takes the tree for itself, and only then ends the rebuild, which wakes the waiters.
 //!    Eviction leaves a slot alone during a rebuild, so the rebuilder always gets to read.

@@ -2,8 +2,8 @@
 //!
 //! A [`SingleFlight`] is a mutex around some state, which also records the work that is running on
 //! that state. Each piece of work has a key, and at most one thread runs it at a time. This is how
-//! a partition is computed or rebuilt only once, and how the changes of a table, and its
-//! compactions, run one after another.
+//! threads that miss the same partition share one computation or rebuild, and how the changes of a
+//! table, and its compactions, run one after another.
 //!
 //! 1. A caller [locks](SingleFlight::lock) the state, and [waits](FlightLock::wait_for) until no
 //!    other thread runs the key. A caller that would rather skip the work does not wait.

@@ -64,8 +64,8 @@ pub struct Orders {
     pub aborts: Vec<Abort>,
     /// The query that should have the worker's [reserved room](super::Worker::with_reserved_room).
     pub favoured: Option<String>,
-    /// The cluster's limit for one query. A worker enforces it locally too, since a query that
-    /// passes it on one worker has passed it in the cluster.
+    /// The cluster's limit for one query. A worker also puts it on the accounts that it opens from
+    /// then on, since a query that passes it on one worker has passed it in the cluster.
     pub query_limit: Option<u64>,
 }
 

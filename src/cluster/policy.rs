@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// Which query is aborted when workers stay blocked.
+/// Which query is aborted when workers stay blocked. A favoured query is passed over as long as
+/// there is another to choose.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Victim {

@@ -6,8 +6,9 @@
 //! query.
 //!
 //! One mutex guards the worker's state. The ledger's lock is taken inside it, and never the other
-//! way round. Requests that wait for memory are woken only after it is released, at the end of
-//! [`Worker::obey`], since waking one runs the engine's code.
+//! way round. Passing the reserved room on, or dropping an account, can wake requests that wait for
+//! memory, and a waker is the engine's code. Both happen under the mutex, which is safe because
+//! `crate::sync` puts wakers off until the thread has released its last lock.
 
 use super::messages::{Orders, QueryMemory, Report};
 use crate::account::Account;
@@ -71,7 +72,7 @@ impl Worker {
     }
 
     /// The account of the query with this id. It is opened on first use, and leaves the reports
-    /// once nothing holds it or is charged to it.
+    /// once nothing holds it or is charged to it, unless it has the reserved room.
     pub fn query(&self, id: &str) -> Account {
         self.get_or_open_account(&mut self.state.lock(), id)
     }
@@ -80,9 +81,13 @@ impl Worker {
     /// over the queries.
     pub fn report(&self) -> Report {
         let WorkerState { queries, sequence, favoured, .. } = &mut *self.state.lock();
-        // The favoured query's account stays even if it is unused, since it has the reserved room.
+        // The map's own handle does not count as a use. The favoured query's account stays even if
+        // it is unused, since it has the reserved room.
         queries.retain(|id, account| account.is_in_use() || favoured.as_ref() == Some(id));
         *sequence += 1;
+        // A census is the ledger's figures at one moment. `blocked` says that a request waits for
+        // room in the store's budget. Each account, in the order given, has the bytes charged to it
+        // (`used`) and the unevictable part of those (`held`).
         let census = self.store.account().census(queries.values());
         let usage_by_id = queries.keys().zip(census.accounts);
         Report {
@@ -101,6 +106,8 @@ impl Worker {
     pub fn obey(&self, orders: &Orders) {
         let mut state = self.state.lock();
         state.query_limit = orders.query_limit.and_then(|limit| limit.try_into().ok());
+        // A query with no account here has nothing to abort. If it opens one later, it is in the
+        // next report, and the coordinator repeats the abort for as long as it is reported.
         let to_abort: Vec<_> = orders
             .aborts
             .iter()
@@ -114,6 +121,8 @@ impl Worker {
                 Some(id) => self.get_or_open_account(&mut state, id),
                 None => room.placeholder.clone(),
             });
+            // This cannot fail, since the room is set aside already and no limit is consulted. `to`
+            // is guaranteed that much more than it holds, but its own limit still caps it.
             from.pass_minimum(&to, room.bytes);
         }
         drop(state);

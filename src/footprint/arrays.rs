@@ -17,8 +17,8 @@ use crate::arrow::buffer::{
 use crate::arrow::data::ArrayData;
 use crate::arrow::schema::{DataType, Field, FieldRef, Fields, Schema};
 
-/// The size of the private allocation that a buffer's slices share. It holds two reference counts,
-/// a pointer, a length, and how to free the bytes.
+/// The size of the private allocation that a buffer's slices share. Its seven words are two
+/// reference counts, a pointer, a length, and three that say how to free the bytes.
 const BUFFER_HEADER_BYTES: usize = 7 * size_of::<usize>();
 
 impl_footprint! {
@@ -92,20 +92,24 @@ arrays! {
 }
 
 /// Counts a buffer's whole allocation, since a slice keeps all of it alive, however little it
-/// shows.
+/// shows. For memory that Arrow did not allocate, `capacity` is the length that the owner declared,
+/// and the real allocation may be larger.
 fn add_buffer(meter: &mut Meter<'_>, buffer: &Buffer) {
     let start = buffer.data_ptr().as_ptr();
     if meter.first_visit(start) {
         meter.add_heap(BUFFER_HEADER_BYTES);
     }
+    // This records the addresses, so that overlaps count once. A measurement for a store takes the
+    // store's lock here, briefly, to ask whether they are in a chunk.
     meter.add_view(start, buffer.capacity());
 }
 
 /// Counts an array of any type: its data type, its buffers and its children.
 fn add_array<'a>(meter: &mut Meter<'a>, array: &'a dyn Array) {
     meter.add(array.data_type());
+    // `add_buffers` or a dictionary's keys may meet these nulls again, but a buffer counts once.
     meter.add_each(array.nulls());
-    // Follow children as arrays where Arrow gives them out as such. Their `Arc`s can then be
+    // The children of the common nested types are followed as arrays. Their `Arc`s can then be
     // counted too, and a child that many arrays share, such as a dictionary, is visited only once.
     if let Some(dictionary) = array.as_any_dictionary_opt() {
         meter.add(dictionary.keys());
@@ -128,6 +132,8 @@ fn add_array<'a>(meter: &mut Meter<'a>, array: &'a dyn Array) {
         meter.add(views.views());
         meter.add_ref_counted::<[Buffer]>(views.data_buffers());
     } else {
+        // Flat arrays, and also maps, list views, unions and run arrays. Their children's buffers
+        // count, but not the `Arc`s and structs around those.
         add_buffers(meter, &array.to_data());
     }
 }

@@ -8,9 +8,12 @@
 //! [`measure_into`] then runs the deferred visits, each starting again from depth zero.
 //!
 //! **Locks.** The meter only *tries* a `Mutex`, `RwLock` or `RefCell`, and counts one that is in
-//! use as skipped. So a measurement never waits and cannot deadlock. A deferred visit may borrow
-//! from behind such a lock, so the guard goes onto the same stack, below those visits, and is
-//! released only when they are done. That is the one use of `unsafe` here; see S9 in `SAFETY.md`.
+//! use as skipped. So a measurement never waits for a lock of the value's. One that is made for a
+//! store does take the store's lock, briefly, to look up each buffer's address.
+//!
+//! A deferred visit may borrow from behind one of the value's locks, so the guard goes onto the
+//! same stack, below those visits, and is released only when they are done. That is the one use of
+//! `unsafe` here; see S9 in `SAFETY.md`.
 
 #![allow(unsafe_code)]
 
@@ -175,7 +178,8 @@ impl<'a> Meter<'a> {
     }
 
     /// Counts memory that is known only as a range of addresses, such as that of a `Bytes`. Other
-    /// ranges may overlap it, and it may be in a chunk.
+    /// ranges may overlap it, and it may be in a chunk. Asking that takes the store's lock, if the
+    /// measurement is for a store.
     pub(super) fn add_view(&mut self, start: *const u8, len: usize) {
         let range = start.addr()..start.addr() + len;
         if (self.is_pool_address)(range.start) {

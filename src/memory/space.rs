@@ -3,6 +3,9 @@
 //! The page heap and each spill file keep one [`Space`], under their own locks. It is arithmetic on
 //! ranges, with no system call: its owner does the releasing, between taking an idle range out and
 //! adding it back as vacant.
+//!
+//! Positions and lengths are in bytes. The owner keeps them to whole pages or blocks. A *run* is a
+//! longest stretch of free bytes in one state.
 
 use super::runs::Runs;
 use std::ops::Range;
@@ -18,6 +21,7 @@ pub(crate) struct Space {
 }
 
 impl Space {
+    /// The idle bytes in all.
     pub fn idle(&self) -> u64 {
         self.idle.total()
     }
@@ -31,17 +35,21 @@ impl Space {
         self.vacant.insert(range)
     }
 
+    /// Takes `len` bytes from the front of the shortest idle run that has them, and returns their
+    /// start. Of equal runs, the lowest is used.
     pub fn take_idle(&mut self, len: u64) -> Option<u64> {
         let start = self.idle.take(len);
         self.low_water = self.low_water.min(self.idle());
         start
     }
 
+    /// As `take_idle`, from the vacant runs.
     pub fn take_vacant(&mut self, len: u64) -> Option<u64> {
         self.vacant.take(len)
     }
 
-    /// Takes exactly this range, if all of it is free.
+    /// Takes this range, idle or vacant, if all of it is free and it begins where a run begins.
+    /// Otherwise takes nothing and returns `false`, even for a free range in the middle of a run.
     pub fn take_range(&mut self, range: Range<u64>) -> bool {
         let mut at = range.start;
         while at < range.end {
@@ -59,8 +67,9 @@ impl Space {
         true
     }
 
-    /// Takes an idle range for the caller to release, while more than `keep` is idle.
-    /// Fragments go first, since they are the least likely to be reused.
+    /// Takes an idle range for the caller to release, if more than `keep` bytes are idle. The range
+    /// is at most `most` bytes long, and leaves at least `keep` idle. It comes from the shortest
+    /// run, since fragments are the least likely to be reused.
     pub fn take_excess(&mut self, keep: u64, most: u64) -> Option<Range<u64>> {
         let excess = self.idle().checked_sub(keep).filter(|&excess| excess > 0)?;
         let range = self.idle.take_shortest(excess.min(most));
@@ -68,7 +77,8 @@ impl Space {
         range
     }
 
-    /// How much has stayed idle ever since the previous call.
+    /// Ends one period and starts the next. Returns the least that was idle at any time since the
+    /// previous call, which is how much the owner had no use for.
     pub fn unwanted(&mut self) -> u64 {
         std::mem::replace(&mut self.low_water, self.idle.total())
     }

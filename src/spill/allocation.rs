@@ -1,16 +1,18 @@
 //! Allocating and freeing ranges of the spill files.
 //!
-//! Each range of a file is in one of three states:
+//! Except while it is being discarded, each range of a file is in one of three states:
 //!
 //! - *Live*: it holds a chunk's copy, or a write to it is under way.
 //! - *Idle*: it has been freed, but the file system still has blocks behind it. Writes take idle
 //!   ranges first, so that a store whose data turns over does not make its files grow.
-//! - *Vacant*: it was never written, or its blocks have been *discarded* by punching a hole.
+//! - *Vacant*: it was never written, or it has been *discarded* by punching a hole. A range whose
+//!   discard failed is vacant too, though it still has its blocks.
 //!
 //! Freeing a range makes it idle and does no I/O. Trimming makes idle ranges vacant.
 //!
 //! All of this is recorded in [`Allocations`], under the one mutex of [`Disk`]. A discard runs with
-//! that mutex released. Its range is in neither free set meanwhile, so no write can be given it.
+//! that mutex released. Its range is in none of the three states meanwhile, so no write can be
+//! given it.
 
 use super::disk::Disk;
 use super::extent::{MAX_FILE_BYTES, join_position, split_position};
@@ -30,8 +32,13 @@ pub(super) struct FileAllocations {
     /// The idle and the vacant ranges.
     free: Space,
     pub live_bytes: u64,
-    /// The live bytes at the last write that left other programs their share of the disk, or fewer
-    /// if the file has shrunk below that since. An overdraft is measured from here.
+    /// The baseline for a *disk overdraft*. It is not a limit, and is unused under a quota.
+    ///
+    /// Without a quota, a write must leave other programs their share of the disk's free space.
+    /// `check_free_space`, in `limits.rs`, sets this to `live_bytes` whenever a write passes that
+    /// test. A write for a delete or a compaction may fail the test and still go ahead, as long as
+    /// `live_bytes` stays within this plus the headroom. What is above this is then the overdraft.
+    /// `free` lowers it, so that it never exceeds `live_bytes`.
     pub allowed_bytes: u64,
 }
 
@@ -53,12 +60,17 @@ impl Disk {
         self.allocations.lock().live_bytes
     }
 
-    /// Finds a range of `len` bytes in one file. Fails if that would pass the quota.
+    /// Finds a range of `len` bytes, which must be whole blocks, in one file. May block to discard
+    /// idle ranges.
+    ///
+    /// Fails with the quota's error if that would pass the quota, and also if the file has no such
+    /// range below `MAX_FILE_BYTES`. The disk's free space is the caller's to check.
     pub(super) fn allocate(&self, file_index: usize, len: usize) -> Result<PendingRange<'_>> {
         let bytes = len as u64;
         let mut allocations = self.allocations.lock();
         let live_before = allocations.live_bytes;
         let file = &mut allocations.files[file_index];
+        // The quota is fixed and the live bytes never pass it, so this cannot underflow.
         let is_within_quota = bytes <= self.quota_bytes() - live_before;
         let offset = is_within_quota
             .then(|| file.free.take_idle(bytes).or_else(|| file.free.take_vacant(bytes)))
@@ -84,7 +96,8 @@ impl Disk {
         let file = &mut allocations.files[file_index];
         file.free.add_idle(offset..offset + bytes);
         file.live_bytes -= bytes;
-        // Other programs may take what is freed, so an overdraft must not count on having it again.
+        // The baseline follows the file down. Other programs may take the freed space, so growing
+        // back to the old size must pass the free-space test again, or count as an overdraft.
         file.allowed_bytes = file.allowed_bytes.min(file.live_bytes);
         allocations.live_bytes -= bytes;
     }
@@ -115,11 +128,13 @@ impl Disk {
 
     /// Discards idle ranges of one file, one at a time, until at most `bytes_to_keep` are idle.
     fn discard_down_to(&self, file_index: usize, bytes_to_keep: u64) {
+        // A child made by `fork` shares the files, so a hole could destroy its parent's data.
         while !self.is_in_forked_child() {
             let excess =
                 self.allocations.lock().files[file_index].free.take_excess(bytes_to_keep, u64::MAX);
             let Some(range) = excess else { return };
-            // A file system that cannot punch holes keeps the blocks, and later writes reuse them.
+            // If this fails, as where holes cannot be punched, the range keeps its blocks. It is
+            // vacant all the same, so that it is not tried again, and a later write can reuse it.
             let _ = self.targets[file_index].file.discard(range.start, range.end - range.start);
             self.allocations.lock().files[file_index].free.add_vacant(range);
         }

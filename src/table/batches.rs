@@ -57,7 +57,8 @@ pub struct ScanCounters {
     pub segments_skipped: u64,
     /// Segments that were read, whether or not a row passed.
     pub segments_read: u64,
-    /// Bytes that were only on disk when the scan asked for them, read-ahead included.
+    /// Bytes that were only on disk when the scan asked for them, read-ahead included. Bytes that
+    /// it had to ask for again can count twice.
     pub disk_bytes_read: u64,
     /// Time spent filtering and decoding. It leaves out waiting for the disk.
     pub decode_time: Duration,

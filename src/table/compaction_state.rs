@@ -6,7 +6,7 @@
 //! leaves a count behind. A later writer makes up for the skipped ones with a *sweep*, a pass over
 //! the whole table.
 //!
-//! The lock is held only to start and to end a compaction, and never during one.
+//! The mutex is held only briefly, to read or update the history. A compaction runs without it.
 
 use crate::cache::{Dataset, FlightGuard, SingleFlight};
 use crate::error::{Error, ErrorKind, Result};
@@ -38,7 +38,10 @@ pub(super) struct CompactionGuard<'a> {
     flight: FlightGuard<'a, (), History>,
     /// The overdue changes that this compaction has taken over. A sweep sets it to 0.
     pub overdue_changes: u64,
+    /// The cost of the last sweep, in partitions and segments visited. `sweep`, in `compaction.rs`,
+    /// counts it afresh.
     pub sweep_steps: u64,
+    /// Set by the compaction if it fails. Left as `None`, it ends the writers' backing off.
     pub failure: Option<Error>,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! 1. Sort the positions and drop repeats, and find the partition of each.
 //! 2. Read those rows in the table's order. The cursor jumps from one wanted row to the next, so it
-//!    loads only the segments that have one, and each of those once.
+//!    loads only the segments that have one, and reads all the wanted rows of each together.
 //! 3. If the caller asked in another order or with repeats, rearrange the result.
 //!
 //! A fetch takes no lock of its own, and blocks the calling thread while chunks load.

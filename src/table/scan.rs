@@ -64,7 +64,9 @@ impl Scan {
         Self { only_partition: Some(partition), ..Self::of_table(table) }
     }
 
-    /// Loads and returns only these columns, in this order, in place of any chosen before.
+    /// Returns only these columns, in this order, in place of any chosen before. Another column is
+    /// loaded only if the filter tests it, or if a column that is read shares its chunk or is
+    /// stored against it.
     pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<Column>>) -> Self {
         self.columns = Some(columns.into_iter().map(Into::into).collect());
         self

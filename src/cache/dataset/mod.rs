@@ -54,6 +54,7 @@ pub(super) struct DatasetInner {
     /// Weak, since the catalog owns its named datasets.
     pub catalog: Weak<Catalog>,
     pub executor: Executor,
+    /// Whether its partitions must stay on this executor.
     pub bound: bool,
     pub level: StorageLevel,
     /// Whether it was made with a rebuild function. Unlike the function, this outlasts a free.
