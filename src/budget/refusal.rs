@@ -13,9 +13,10 @@ impl Ledger {
     /// The error for a request that is above one of its limits by itself, so that no eviction or
     /// wait could help. `holder` is the reservation, if the request is for one.
     pub fn too_large(&self, id: NodeId, holder: Option<HolderId>, bytes: usize) -> Option<Error> {
-        // A guarantee that covers the request holds whatever the limits above it have become.
-        let mut unguaranteed = self.path(id).take_while(|(_, node)| node.minimum < bytes);
-        let total = unguaranteed.find(|(_, node)| bytes > node.limit);
+        // A guarantee that covers the request holds whatever the limits above it have become. The
+        // limit of the guaranteed node itself still applies.
+        let decisive = self.path(id).find(|(_, node)| bytes > node.limit || bytes <= node.minimum);
+        let total = decisive.filter(|(_, node)| bytes > node.limit);
         let (limited, cause) = total.map(|(id, _)| (id, Cause::Unevictable)).or_else(|| {
             let holder = &self.holders[holder?];
             self.path(id).find_map(|(id, node)| {

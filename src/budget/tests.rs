@@ -318,6 +318,19 @@ fn a_minimum_passes_to_a_sibling_on_top_of_what_it_holds() {
 }
 
 #[test]
+fn a_guarantee_lifts_the_limits_above_its_account_but_not_its_own() {
+    let mut ledger = ledger(100);
+    let room = ledger.add_node(ROOT, "room", None);
+    let query = ledger.add_node(ROOT, "query", Some(20));
+    ledger.guarantee(room, 30, 0).unwrap();
+    ledger.pass_minimum(room, query, 30);
+    ledger.set_limit(ROOT, None, 10);
+    assert!(ledger.too_large(query, None, 20).is_none());
+    let error = ledger.too_large(query, None, 21).unwrap();
+    assert_eq!(error.memory_shortage().unwrap().limit, 20);
+}
+
+#[test]
 fn a_refund_wakes_only_those_that_it_fits_and_the_new_head() {
     let mut ledger = ledger(100);
     let held = ledger.hold(ROOT, Kind::User, 100);
