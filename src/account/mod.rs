@@ -226,7 +226,6 @@ impl Account {
     /// # Errors
     ///
     /// As [`chunk_builder`](Self::chunk_builder).
-    #[inline]
     pub fn chunk_from(&self, bytes: &[u8]) -> Result<Chunk> {
         let mut builder = self.chunk_builder(bytes.len())?;
         builder.extend_from_slice(bytes)?;
