@@ -79,8 +79,12 @@ fn phase(word: u64) -> Phase {
 
 #[inline]
 fn remaining(word: u64) -> Remaining {
-    // The usual case is tested first, so that an unpin costs one branch.
-    if word & (OWNED | WATCHED) == OWNED || word >= PIN {
+    // The usual case is tested by itself, so that an unpin costs one branch.
+    if word & (OWNED | WATCHED) == OWNED {
+        return Remaining::OtherClaims;
+    }
+    std::hint::cold_path();
+    if word >= PIN {
         Remaining::OtherClaims
     } else if word & (OWNED | WRITING) == 0 {
         Remaining::NoClaim
