@@ -1,0 +1,42 @@
+//! Many jobs at once, data of awkward shapes, and the process's resident size, all at full size.
+//!
+//! Each scenario runs in a process of its own, so that its peak resident size is its own too.
+//!
+//! `FOREBAY_LINEITEM=lineitem.parquet FOREBAY_TEST_DATA=DATA cargo bench -p forebay --bench company [NAME]`
+
+use std::process::{Command, ExitCode};
+
+/// Tells a child process which scenario it is.
+const SCENARIO_VARIABLE: &str = "FOREBAY_SCENARIO";
+
+/// Each scenario's name, and the function that runs it and prints what it has measured.
+const SCENARIOS: &[(&str, fn())] = &[
+    // Scans and writers.
+
+    // Dictionaries and small budgets.
+
+    // Partitioned buffers.
+
+    // Sorting and grouping.
+
+    // The process limit.
+
+    // Costs.
+];
+
+fn main() -> ExitCode {
+    if let Ok(wanted) = std::env::var(SCENARIO_VARIABLE) {
+        SCENARIOS.iter().filter(|(name, _)| *name == wanted).for_each(|(_, run)| run());
+        return ExitCode::SUCCESS;
+    }
+    let filter = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let mut status = ExitCode::SUCCESS;
+    for (name, _) in SCENARIOS.iter().filter(|it| it.0.contains(filter.as_deref().unwrap_or(""))) {
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        if !child.env(SCENARIO_VARIABLE, name).status().unwrap().success() {
+            println!("{name}: FAILED");
+            status = ExitCode::FAILURE;
+        }
+    }
+    status
+}
