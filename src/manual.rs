@@ -32,6 +32,9 @@ struct Footprint;
 #[doc = include_str!("../docs/formats.md")]
 struct Formats;
 
+#[doc = include_str!("../docs/limits.md")]
+struct Limits;
+
 #[doc = include_str!("../docs/locality.md")]
 struct Locality;
 

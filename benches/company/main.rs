@@ -4,6 +4,8 @@
 //!
 //! `FOREBAY_LINEITEM=lineitem.parquet FOREBAY_TEST_DATA=DATA cargo bench -p forebay --bench company [NAME]`
 
+mod process;
+
 use std::process::{Command, ExitCode};
 
 /// Tells a child process which scenario it is.
@@ -20,7 +22,8 @@ const SCENARIOS: &[(&str, fn())] = &[
     // Sorting and grouping.
 
     // The process limit.
-
+    ("host_heap", process::host_heap_comes_and_goes),
+    ("two_stores", process::two_stores_in_one_container),
     // Costs.
 ];
 

@@ -160,6 +160,8 @@ pub(crate) struct Ledger {
     pub(super) waiters: Waiters,
     pub(super) abort_listeners: Slab<AbortListener>,
     pub(super) policy: RevocationPolicy,
+    /// How far the root's limit is below the budget.
+    pub(super) withheld: usize,
     /// The last number given out by `next_sequence_number`.
     sequence_number: u64,
     /// How many nodes have a minimum that is lent to chunks.
@@ -184,6 +186,7 @@ impl Ledger {
             waiters: Waiters::default(),
             abort_listeners: Slab::new(),
             policy,
+            withheld: 0,
             sequence_number: 0,
             lenders: 0,
         }

@@ -14,6 +14,7 @@
 //! | `holders`, `slack` | Reservations, and their path that takes no lock |
 //! | `waiters` | The order of those who wait, and who is woken when |
 //! | `revocation`, `abort` | Asking holders to give memory back, and ending a query |
+//! | `withheld` | The part of the budget that the rest of the process needs |
 //! | `refusal`, `report` | The same figures in words |
 //!
 //! The ledger wakes tasks through [`crate::sync::wake_all`], which waits until the lock is released.
@@ -29,6 +30,7 @@ mod slack;
 #[cfg(test)]
 mod tests;
 mod waiters;
+mod withheld;
 
 pub(crate) use abort::AbortListenerId;
 pub use holders::Kind;

@@ -15,8 +15,9 @@ impl Ledger {
     pub fn too_large(&self, id: NodeId, holder: Option<HolderId>, bytes: usize) -> Option<Error> {
         // A guarantee that covers the request holds whatever the limits above it have become. The
         // limit of the guaranteed node itself still applies.
-        let decisive = self.path(id).find(|(_, node)| bytes > node.limit || bytes <= node.minimum);
-        let total = decisive.filter(|(_, node)| bytes > node.limit);
+        let is_above = |id| bytes > self.highest_limit(id);
+        let decisive = self.path(id).find(|&(id, node)| is_above(id) || bytes <= node.minimum);
+        let total = decisive.filter(|&(id, _)| is_above(id));
         let (limited, cause) = total.map(|(id, _)| (id, Cause::Unevictable)).or_else(|| {
             let holder = &self.holders[holder?];
             self.path(id).find_map(|(id, node)| {
@@ -64,7 +65,7 @@ impl Ledger {
         let holders =
             Vec::from_iter(holders.map(|it| format!("{} {}", it.account, size(it.bytes))));
         let message = format!(
-            "{} needs {}, but {} has {} of {}{} free and {why}. Largest holders: {}.",
+            "{} needs {}, but {} has {} of {}{} free and {why}. Largest holders: {}.{}",
             shortage.account,
             size(bytes),
             shortage.limiting_account,
@@ -72,6 +73,7 @@ impl Ledger {
             size(shortage.limit),
             self.limited_memory(node, cause),
             holders.join(", "),
+            self.note_on_withheld(node),
         );
         Error::new(ErrorKind::OutOfMemory, message).with_shortage(shortage)
     }

@@ -1,10 +1,11 @@
-//! The memory limit that Linux's control groups put on this process.
+//! The memory limits that Linux's control groups put on this process, and the use under each.
 //!
 //! `/proc/self/cgroup` names the process's group in each hierarchy, and `/proc/self/mountinfo` says
 //! where the hierarchies are mounted. A limit on any ancestor of the group applies too, so every
 //! folder from the group up to the mount point is read. A folder without limit files is passed over:
 //! in version 2 a group has them only if its parent has enabled the memory controller for it.
 
+use super::gauge::{Gauge, Reading, saturating_usize};
 use std::path::{Component, Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,11 +22,26 @@ struct Mount {
     mount_point: PathBuf,
 }
 
-/// The tightest limit in bytes, if there is any. `root` is `/`, except in tests.
-pub(super) fn tightest_limit(root: &Path) -> Option<u64> {
-    let memberships = read_text(&root.join("proc/self/cgroup"))?;
-    let mounts = read_text(&root.join("proc/self/mountinfo"))?;
-    let limit_under = |mount: Mount| {
+/// The process's own group, or one above it.
+pub(super) struct Group {
+    folder: PathBuf,
+    version: Version,
+}
+
+impl Gauge for Group {
+    fn read(&self) -> Option<Reading> {
+        let used = saturating_usize(unreclaimable_in(&self.folder, self.version)?);
+        // A running container can be resized, or lose its limit.
+        let limit = limit_of(&self.folder, self.version).map_or(usize::MAX, saturating_usize);
+        Some(Reading { limit, used, is_whole_machine: false })
+    }
+}
+
+/// The groups that state a limit, each with that limit in bytes. `root` is `/`, except in tests.
+pub(super) fn limited_groups(root: &Path) -> Vec<(Group, u64)> {
+    let memberships = read_text(&root.join("proc/self/cgroup")).unwrap_or_default();
+    let mounts = read_text(&root.join("proc/self/mountinfo")).unwrap_or_default();
+    let groups_under = |mount: Mount| {
         let group = own_group(&memberships, mount.version)?;
         let below_top = group.strip_prefix(&mount.top_group).ok()?;
         // A group outside the process's cgroup namespace starts with `..`, and is not mounted here.
@@ -33,9 +49,12 @@ pub(super) fn tightest_limit(root: &Path) -> Option<u64> {
             return None;
         }
         let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
-        below_top.ancestors().filter_map(|group| limit_of(&top.join(group), mount.version)).min()
+        let group_at = |path| Group { folder: top.join(path), version: mount.version };
+        Some(Vec::from_iter(below_top.ancestors().map(group_at)))
     };
-    mounts.lines().filter_map(parse_mount).filter_map(limit_under).min()
+    let with_limit = |group: Group| limit_of(&group.folder, group.version).map(|it| (group, it));
+    let groups = mounts.lines().filter_map(parse_mount).filter_map(groups_under).flatten();
+    groups.filter_map(with_limit).collect()
 }
 
 /// Finds the process's group among lines of the form `ID:CONTROLLERS:PATH`; see cgroups(7).
@@ -89,9 +108,27 @@ fn limit_of(group: &Path, version: Version) -> Option<u64> {
 /// Version 1 also reports the limits of ancestors that are above the mount point.
 fn inherited_v1_limit(group: &Path) -> Option<u64> {
     let statistics = read_text(&group.join("memory.stat"))?;
-    statistics
-        .lines()
-        .find_map(|line| line.strip_prefix("hierarchical_memory_limit ")?.parse().ok())
+    statistic(&statistics, "hierarchical_memory_limit")
+}
+
+/// What a group and those below it use, less what the kernel would reclaim before it killed.
+fn unreclaimable_in(group: &Path, version: Version) -> Option<u64> {
+    let statistics = read_text(&group.join("memory.stat"))?;
+    let sum = |names: &[&str]| names.iter().filter_map(|name| statistic(&statistics, name)).sum();
+    match version {
+        // Files in tmpfs are not on these two lists of file pages, so they stay counted.
+        Version::V2 => {
+            let all: u64 = read_text(&group.join("memory.current"))?.trim().parse().ok()?;
+            Some(all.saturating_sub(sum(&["active_file", "inactive_file", "slab_reclaimable"])))
+        }
+        // Its total includes the kernel's caches, and nothing tells how large those are.
+        Version::V1 => Some(sum(&["total_rss", "total_shmem"])),
+    }
+}
+
+/// One figure from the text of `memory.stat`.
+fn statistic(statistics: &str, name: &str) -> Option<u64> {
+    statistics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// Lossy, so that an unrelated mount whose name is not UTF-8 hides no limit.
@@ -109,8 +146,8 @@ mod tests {
     /// What version 1 shows for no limit.
     const V1_UNLIMITED: &str = "9223372036854771712\n";
 
-    /// The limit in a made-up tree. `files` are below `/sys/fs/cgroup`.
-    fn limit_in(memberships: &str, mounts: &str, files: &[(&str, &str)]) -> Option<u64> {
+    /// A made-up tree. `files` are below `/sys/fs/cgroup`.
+    fn tree(memberships: &str, mounts: &str, files: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         let write = |folder: &str, file: &str, text: &str| {
             let path = root.path().join(folder).join(file);
@@ -122,7 +159,48 @@ mod tests {
         for (file, text) in files {
             write("sys/fs/cgroup", file, text);
         }
-        tightest_limit(root.path())
+        root
+    }
+
+    fn tightest_limit(root: &Path) -> Option<u64> {
+        limited_groups(root).into_iter().map(|(_, limit)| limit).min()
+    }
+
+    fn limit_in(memberships: &str, mounts: &str, files: &[(&str, &str)]) -> Option<u64> {
+        tightest_limit(tree(memberships, mounts, files).path())
+    }
+
+    /// The limit and the use of each group that a store in this tree would watch.
+    fn readings_in(root: &Path) -> Vec<(usize, usize)> {
+        let gauges = crate::memory::Container::find(root).unwrap().gauges;
+        gauges.iter().map(|gauge| gauge.read().unwrap()).map(|it| (it.limit, it.used)).collect()
+    }
+
+    #[test]
+    fn each_limited_group_is_read_without_its_page_cache() {
+        let statistics = "anon 200\nfile 650\nshmem 50\ninactive_file 400\nactive_file 200\n\
+                          slab_reclaimable 30\nslab_unreclaimable 20\n";
+        let files = [
+            ("pod/box/memory.max", "1000\n"),
+            ("pod/box/memory.current", "900\n"),
+            ("pod/box/memory.stat", statistics),
+            ("pod/memory.max", "1500\n"),
+            ("pod/memory.current", "1400\n"),
+            ("pod/memory.stat", statistics),
+        ];
+        assert_eq!(
+            readings_in(tree("0::/pod/box\n", V2, &files).path()),
+            [(1000, 270), (1500, 770)]
+        );
+
+        let statistics =
+            "rss 1\ntotal_cache 650\ntotal_rss_huge 9\ntotal_rss 200\ntotal_shmem 50\n";
+        let files = [
+            ("memory/memory.limit_in_bytes", V1_UNLIMITED),
+            ("memory/job/memory.limit_in_bytes", "1000\n"),
+            ("memory/job/memory.stat", statistics),
+        ];
+        assert_eq!(readings_in(tree("4:memory:/job\n", V1, &files).path()), [(1000, 250)]);
     }
 
     #[test]

@@ -2,17 +2,18 @@
 //!
 //! [`PageHeap`] hands out runs of whole pages, and [`SlotPages`] divides some of those pages among
 //! small chunks. Both are plain data with no lock of their own, and know nothing of the budget: the
-//! pool keeps them under its lock, beside the ledger that pays for them.
+//! pool keeps them under its lock, beside the ledger that pays for them. A [`Gauge`] tells how much
+//! memory the whole process, or its container, has in use.
 
-mod available;
 mod cgroup;
+mod gauge;
 mod heap;
 mod poison;
 mod runs;
 mod slots;
 mod space;
 
-pub(crate) use available::available_memory;
+pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};
 pub(crate) use slots::{Slot, SlotPages, slot_size};
 pub(crate) use space::Space;

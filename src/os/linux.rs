@@ -1,6 +1,6 @@
 //! The Linux implementation of [`System`]: direct I/O, punching holes, and advice about pages.
 //!
-//! Each method is one system call. The unsafe blocks rest on invariant S6 of `SAFETY.md`.
+//! Each method is one call. The unsafe blocks rest on invariant S6 of `SAFETY.md`.
 
 #![allow(unsafe_code)]
 
@@ -64,5 +64,12 @@ impl System for Linux {
         // A kernel that was built without huge pages refuses both, and then there is nothing to
         // set.
         _ = region.advise_range(advice, range.start, range.len());
+    }
+
+    // Only glibc has the call. musl gives freed pages back by itself.
+    #[cfg(target_env = "gnu")]
+    fn trim_heap(&self) {
+        // SAFETY: the call takes only an integer, locks each arena, and touches only free blocks.
+        unsafe { libc::malloc_trim(0) };
     }
 }

@@ -73,6 +73,9 @@ pub(crate) trait System {
 
     /// Asks the kernel to use huge pages in a range, or to avoid them.
     fn set_huge_pages(&self, _: &MmapMut, _: Range<usize>, _: HugePages) {}
+
+    /// Asks the C allocator to give the free pages that it keeps back to the system.
+    fn trim_heap(&self) {}
 }
 
 /// A system that has none of the optional calls.

@@ -3,7 +3,7 @@
 use super::request::{Request, Terms};
 use super::shared::Pool;
 use crate::budget::{NodeId, ROOT};
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 /// One node of one store's ledger, with the way in which its new chunks are evicted.
 ///
@@ -97,9 +97,10 @@ impl AccountInner {
     pub fn set_limit(&self, bytes: usize) {
         let mut state = self.pool.lock();
         if self.node == ROOT {
-            self.pool.limit.store(bytes.min(isize::MAX as usize), Relaxed);
+            state.set_budget(bytes);
+        } else {
+            state.ledger.set_limit(self.node, None, bytes);
         }
-        state.ledger.set_limit(self.node, None, bytes);
         // What eviction cannot free stays, as an overdraft.
         let outcome = state.acquire(Request::free_room(self.node, 0, Terms::QUIET));
         outcome.unwrap_or_else(|_| self.pool.lock()).fit_idle_pages_to_room();

@@ -41,6 +41,7 @@ impl<'a> PoolGuard<'a> {
     /// Gets the memory for a request, blocking if it must. On success the lock is still held.
     #[inline]
     pub fn acquire(mut self, request: Request) -> Result<Self> {
+        self = self.watch_process(request.bytes);
         match self.try_grant(&request, None) {
             Ok(()) => Ok(self),
             Err(_) => Acquire::new(self.pool, request).block(self),
@@ -165,6 +166,7 @@ impl<'a> Acquire<'a> {
 
     /// Runs the steps that the module's doc lists, until the request is granted, refused or parked.
     fn advance(&mut self, mut state: PoolGuard<'a>, driver: Driver<'_>) -> Outcome<'a> {
+        state = state.watch_process(self.request.bytes);
         let has_evicted_in_background = self.begin_attempt(&mut state);
         let mut may_be_impossible = self.turn.is_none();
         loop {

@@ -19,6 +19,7 @@
 //! | `residents`, `policy`, `evict`, `write`, `pin_watch` | Which chunks leave memory, and how |
 //! | `load`, `fetch` | How they come back |
 //! | `headroom` | The room that new data must leave for reading and for deleting |
+//! | `process_limit` | Yielding to the rest of the process, or of its container |
 //! | `jobs`, `workers`, `in_flight` | The store's threads, and waiting for their work |
 
 mod account;
@@ -38,6 +39,7 @@ mod load;
 mod pin;
 mod pin_watch;
 mod policy;
+mod process_limit;
 mod record;
 #[cfg(test)]
 mod recount;
@@ -64,6 +66,7 @@ pub(crate) use guard::PoolGuard;
 pub(crate) use headroom::HeadroomClaim;
 pub(crate) use jobs::JobQueue;
 pub use pin::Pin;
+pub(crate) use process_limit::process_margin;
 pub(crate) use record::RECORD_BYTES;
 pub(crate) use request::{Reporting, Request, Terms, Urgency};
 pub(crate) use shared::Pool;

@@ -5,6 +5,7 @@ use super::headroom::TableLimits;
 use super::in_flight::{DiskWorkList, Inspections};
 use super::jobs::JobQueue;
 use super::pin_watch::WatchedPins;
+use super::process_limit::ProcessWatch;
 use super::refusal::RefusalHook;
 use super::residents::Residents;
 use super::sizing::Sizing;
@@ -70,6 +71,8 @@ pub(crate) struct PoolState {
     pub(super) disk_work: DiskWorkList,
     pub(super) table_limits: TableLimits,
     pub(super) is_timer_running: bool,
+    /// `None` if the store keeps to its budget and watches nothing else.
+    pub(super) watch: Option<Box<ProcessWatch>>,
 }
 
 impl Pool {
@@ -93,6 +96,7 @@ impl Pool {
             disk_work: DiskWorkList::default(),
             table_limits: TableLimits::default(),
             is_timer_running: false,
+            watch: None,
         };
         let is_tidied = jobs.is_some() && !cfg!(forebay_loom);
         Arc::new(Self {

@@ -11,6 +11,7 @@ use serde::Serialize;
 /// The width of a plot, in SVG units. `page.html` has the same figure.
 const PLOT_WIDTH: f64 = 800.;
 const MEMORY_PLOT_HEIGHT: f64 = 220.;
+const PROCESS_PLOT_HEIGHT: f64 = 120.;
 const TRAFFIC_PLOT_HEIGHT: f64 = 120.;
 /// Traffic is averaged over at most about this many intervals, since single requests are spiky.
 const TRAFFIC_INTERVALS: f64 = 80.;
@@ -41,6 +42,22 @@ impl Chart {
     /// An area for each kind of memory, stacked on the kinds before it, and then a line for the
     /// limit. There must be at least one sample.
     pub fn of_memory(samples: &[Sample]) -> Self {
+        Self::stacked(samples, |sample| sample.bytes_by_kind, |it| it.limit, MEMORY_PLOT_HEIGHT)
+    }
+
+    /// An area for the memory outside the store, one for the store on top of it, and a line for the
+    /// process limit. There must be at least one sample.
+    pub fn of_process(samples: &[Sample]) -> Self {
+        let layers = |sample: &Sample| [sample.outside, sample.used()];
+        Self::stacked(samples, layers, |sample| sample.process_limit, PROCESS_PLOT_HEIGHT)
+    }
+
+    fn stacked<const LAYERS: usize>(
+        samples: &[Sample],
+        layers: fn(&Sample) -> [usize; LAYERS],
+        limit: fn(&Sample) -> usize,
+        height: f64,
+    ) -> Self {
         let line = |bytes: &dyn Fn(&Sample) -> usize| {
             Vec::from_iter(samples.iter().map(|sample| (sample.seconds, bytes(sample) as f64)))
         };
@@ -48,13 +65,12 @@ impl Chart {
         let end = samples[samples.len() - 1].seconds;
         // Each area reaches down to the axis. The page draws the tallest first, and the rest over
         // it.
-        let area = |kind| {
-            let top_edge = line(&|sample| sample.bytes_by_kind[..=kind].iter().sum());
+        let area = |layer| {
+            let top_edge = line(&|sample| layers(sample)[..=layer].iter().sum());
             [vec![(start, 0.)], top_edge, vec![(end, 0.)]].concat()
         };
-        let areas = (0..samples[0].bytes_by_kind.len()).map(area);
-        let series = areas.chain([line(&|sample| sample.limit)]).collect();
-        Self::new(series, end, MEMORY_PLOT_HEIGHT, "")
+        let series = (0..LAYERS).map(area).chain([line(&limit)]).collect();
+        Self::new(series, end, height, "")
     }
 
     /// An area for the bytes written each second, and one for those read. There must be at least

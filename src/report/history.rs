@@ -18,7 +18,12 @@ const MAX_SAMPLES: usize = 512;
 pub(super) struct Sample {
     /// The time since the recording began.
     pub seconds: f64,
+    /// The budget, less what is withheld.
     pub limit: usize,
+    /// Zero if the store watches none.
+    pub process_limit: usize,
+    /// What is in use under the process limit, and is not the store's.
+    pub outside: usize,
     /// In the order in which the chart stacks them: evictable chunks, the rest of the system
     /// memory, revocable memory, and user memory.
     pub bytes_by_kind: [usize; 4],
@@ -35,8 +40,9 @@ impl Sample {
 
     /// One sample for both: the memory of the higher, with the time and the traffic of the later.
     fn merged_with(self, later: Self) -> Self {
-        if self.used() > later.used() {
-            Self { bytes_by_kind: self.bytes_by_kind, limit: self.limit, ..later }
+        if self.used() + self.outside > later.used() + later.outside {
+            let Self { seconds, bytes_written, bytes_read, .. } = later;
+            Self { seconds, bytes_written, bytes_read, ..self }
         } else {
             later
         }
@@ -84,7 +90,9 @@ impl History {
         }
         self.push(Sample {
             seconds,
-            limit: stats.limit,
+            limit: stats.limit - stats.withheld,
+            process_limit: stats.process_limit.unwrap_or(0),
+            outside: stats.outside,
             bytes_by_kind: [
                 root.evictable,
                 root.system - root.evictable,
@@ -126,6 +134,8 @@ mod tests {
             history.push(Sample {
                 seconds: at as f64,
                 limit: 9,
+                process_limit: 0,
+                outside: 0,
                 bytes_by_kind: [used, 0, 0, 0],
                 bytes_written: at,
                 bytes_read: 0,

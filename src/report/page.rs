@@ -39,6 +39,8 @@ pub(super) fn render(
         written => last.bytes_written - first.bytes_written,
         read => last.bytes_read - first.bytes_read,
         memory => Serde(Chart::of_memory(samples)),
+        process => Serde(Chart::of_process(samples)),
+        most_outside => samples.iter().map(|sample| sample.outside).max().unwrap_or(0),
         traffic => Serde(Chart::of_traffic(samples)),
         accounts => Serde(&history.peak_accounts),
         groups => Serde(Vec::from_iter(columns.chunk_by(|a, b| a.group == b.group))),

@@ -4,15 +4,16 @@
 //!
 //! 1. settles the memory budget, from the machine's or the cgroup's memory if none was given;
 //! 2. opens a spill file in each folder;
-//! 3. creates the pool, and starts the threads that write and read ahead for it;
+//! 3. creates the pool, has it watch the process or its container if it must, and starts the threads
+//!    that write and read ahead for it;
 //! 4. creates the catalog of datasets, and connects the user's refusal hook to the pool.
 
+use super::budget::MemorySettings;
 use super::{Snapshot, Store};
 use crate::budget::{RevocationOrder, RevocationPolicy};
 use crate::cache::Catalog;
-use crate::error::{Error, ErrorKind, Result, size};
+use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Executor;
-use crate::memory::available_memory;
 use crate::pool::{JobQueue, Pool};
 use crate::spill::{
     DefaultFolders, DefaultSpill, Disk, FileOrigin, SpillFile, SpillTarget, TempSpillFile,
@@ -22,14 +23,9 @@ use crate::telemetry::Event;
 use std::path::{Path, PathBuf};
 use std::{io, sync::Arc, time::Duration};
 
-/// The smallest budget of a store: 4 MiB.
-pub const MIN_MEMORY: usize = 4 << 20;
-
 /// The most spill files of a store. An extent's position has no bits to number more.
 const MAX_SPILL_FILES: usize = 1 << 12;
 
-/// The default budget, in tenths of the memory that the process may use.
-const DEFAULT_BUDGET_TENTHS: u64 = 6;
 /// The default number of the store's threads for each spill file.
 const THREADS_PER_SPILL_FILE: usize = 2;
 
@@ -50,7 +46,7 @@ type RefusalHook = dyn Fn(&Error, &Snapshot) + Send + Sync;
 #[must_use = "the store exists once it is built"]
 pub struct StoreBuilder {
     executor: Option<String>,
-    memory: Option<usize>,
+    memory: MemorySettings,
     folders: Vec<PathBuf>,
     files: Vec<Box<dyn SpillFile>>,
     no_spill: bool,
@@ -62,14 +58,49 @@ pub struct StoreBuilder {
 }
 
 impl StoreBuilder {
-    /// The memory budget in bytes, at least [`MIN_MEMORY`].
+    /// The memory budget in bytes, at least [`MIN_MEMORY`](crate::MIN_MEMORY).
     ///
-    /// The default is 60% of the machine's memory, or of the tightest limit on the process's cgroup
-    /// and its parents: `memory.max` and `memory.high` in version 2, `memory.limit_in_bytes` in
-    /// version 1. The rest is headroom for what the ledger cannot see: code, stacks, the
-    /// allocator's slack, and batches in the engine's hands.
+    /// The default is 60% of the *container*: the machine's memory, or the tightest limit on the
+    /// process's cgroup and its parents. Those are `memory.max` and `memory.high` in version 2, and
+    /// `memory.limit_in_bytes` in version 1. A store with the default also holds less while the
+    /// container is nearly full, as it would under a [`process_limit`](Self::process_limit). One
+    /// with a stated budget does not.
     pub fn memory(mut self, bytes: usize) -> Self {
-        self.memory = Some(bytes);
+        self.memory.budget = Some(bytes);
+        self
+    }
+
+    /// A limit on the resident size of the whole process, not counting mapped files.
+    ///
+    /// The store watches that size, and aims to keep a tenth of the limit free. When the rest of the
+    /// process grows, it [withholds](crate::Stats::withheld) some of its budget: chunks are evicted
+    /// and revocable holders are asked to spill. It takes the room back when that memory is freed.
+    /// It cannot stop the rest of the process from passing the limit, and then works on within its
+    /// [floor](Self::memory_floor).
+    ///
+    /// The watching takes one more thread. A store with no [`threads`](Self::threads) looks only
+    /// when it is asked for memory, and in [`Store::enforce_process_limit`].
+    ///
+    /// ```
+    /// use forebay::{MIB, Store};
+    ///
+    /// let stats = Store::builder().process_limit(512 * MIB).build()?.stats();
+    /// assert!(stats.limit < 512 * MIB);
+    /// println!("the rest of the process takes {} bytes", stats.outside);
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn process_limit(mut self, bytes: usize) -> Self {
+        self.memory.process_limit = Some(bytes);
+        self
+    }
+
+    /// How much of its budget the store keeps, however full the process or its container is. It is
+    /// at least [`MIN_MEMORY`](crate::MIN_MEMORY).
+    ///
+    /// The default is an eighth of the budget, between 4 and 256 MiB. To other programs on a machine
+    /// with no cgroup limit, the store yields at most three quarters of its budget.
+    pub fn memory_floor(mut self, bytes: usize) -> Self {
+        self.memory.floor = Some(bytes);
         self
     }
 
@@ -145,7 +176,8 @@ impl StoreBuilder {
         self
     }
 
-    /// Has the engine start the store's threads. Each body runs until the store is gone.
+    /// Has the engine start the store's [`threads`](Self::threads). Each body runs until the store is
+    /// gone. The thread that watches a [process limit](Self::process_limit) is not among them.
     pub fn spawn_with(
         mut self,
         spawn: impl FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + Send + 'static,
@@ -171,8 +203,10 @@ impl StoreBuilder {
     ///
     /// [`ErrorKind::InvalidInput`] if:
     ///
-    /// - the budget is under [`MIN_MEMORY`], or none is set and the system does not tell its
-    ///   memory;
+    /// - the budget or the floor is under [`MIN_MEMORY`](crate::MIN_MEMORY), or the process limit
+    ///   is under twice that;
+    /// - no budget is set and the system does not tell its memory, or a process limit is set and it
+    ///   does not tell the process's size;
     /// - the revocation marks are not `0 <= target <= start <= 1`;
     /// - the executor's name is over 1,024 bytes;
     /// - a place to spill to is given with [`no_spill`](Self::no_spill), or more than 4,096 are
@@ -186,16 +220,7 @@ impl StoreBuilder {
 
     /// Takes the folders that spill may default to as an argument, so that a test can choose them.
     fn build_with(mut self, default_folders: DefaultFolders) -> Result<Store> {
-        let limit = self.memory.or_else(default_budget).ok_or_else(|| {
-            invalid_setting("the system does not say how much memory it has, so set a budget")
-        })?;
-        if limit < MIN_MEMORY {
-            return Err(invalid_setting(format!(
-                "a memory budget of {} is under the minimum of {}",
-                size(limit),
-                size(MIN_MEMORY)
-            )));
-        }
+        let (budget, gauges) = self.memory.settle(Path::new("/"))?;
         let RevocationPolicy { start, target, .. } = self.policy;
         if !(0.0..=start).contains(&target) || start > 1.0 {
             return Err(invalid_setting(format!(
@@ -209,7 +234,10 @@ impl StoreBuilder {
             .threads
             .unwrap_or((THREADS_PER_SPILL_FILE * disk.as_ref().map_or(0, Disk::file_count)).max(1));
         let jobs = (threads > 0).then(Arc::<JobQueue>::default);
-        let pool = Pool::new(limit.min(isize::MAX as usize), self.policy, disk, jobs);
+        let pool = Pool::new(budget, self.policy, disk, jobs);
+        if !gauges.is_empty() {
+            pool.watch(gauges, self.memory.floor)?;
+        }
 
         let mut spawn = self.spawn.unwrap_or_else(|| {
             Box::new(|body| {
@@ -274,12 +302,6 @@ impl StoreBuilder {
     }
 }
 
-/// `None` if the system does not say how much memory it has.
-fn default_budget() -> Option<usize> {
-    let bytes = available_memory()? / 10 * DEFAULT_BUDGET_TENTHS;
-    Some(bytes.try_into().unwrap_or(usize::MAX))
-}
-
 /// Describes a file that the store itself has created in `folder`.
 fn target_in_folder(folder: &Path, file: TempSpillFile) -> SpillTarget {
     SpillTarget {
@@ -302,6 +324,7 @@ impl std::fmt::Debug for StoreBuilder {
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
+    use crate::MIN_MEMORY;
 
     #[test]
     fn with_no_folder_on_a_disk_a_store_works_until_it_must_spill_and_then_says_why() {

@@ -4,19 +4,24 @@
 //! datasets that live in it. It has little logic and no lock of its own, and its methods pass
 //! calls on to the layers below.
 //!
-//! - `builder` takes the settings, opens the spill files and starts the threads.
+//! - `builder` takes the settings, opens the spill files and starts the threads. `budget` settles
+//!   those that concern memory.
 //! - `datasets` takes one dataset's settings, and creates it in the format that the user picks.
 //! - `scope` frees a group of datasets together.
 //! - `snapshot` reports on all accounts and datasets, and `weak` is a handle that keeps nothing
 //!   alive.
 
+mod budget;
 mod builder;
 mod datasets;
 mod scope;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 mod weak;
 
-pub use builder::{MIN_MEMORY, StoreBuilder};
+pub use budget::MIN_MEMORY;
+pub use builder::StoreBuilder;
 pub use datasets::DatasetBuilder;
 pub use scope::Scope;
 pub use snapshot::Snapshot;
@@ -69,6 +74,18 @@ pub struct Stats {
     pub disk_bytes_read: u64,
     /// Bytes spilled so far.
     pub disk_bytes_written: u64,
+    /// The [process limit](StoreBuilder::process_limit), or the container's if the store has no
+    /// stated budget. Of several, it is the one that leaves the store least. `None` if the store
+    /// watches none.
+    #[serde(default)]
+    pub process_limit: Option<usize>,
+    /// What was in use under `process_limit` at the last reading, and is not this store's: the host
+    /// program's heap, other stores, and a container's other processes.
+    #[serde(default)]
+    pub outside: usize,
+    /// How much of the budget the store does without at present, to leave room for `outside`.
+    #[serde(default)]
+    pub withheld: usize,
 }
 
 impl Store {
@@ -81,7 +98,8 @@ impl Store {
         StoreBuilder::default()
     }
 
-    /// The root account. Its limit is the store's budget, and every other account is below it.
+    /// The root account. Its limit is the store's budget, less what is [withheld](Stats::withheld),
+    /// and every other account is below it.
     pub fn account(&self) -> &Account {
         &self.account
     }
@@ -92,7 +110,8 @@ impl Store {
         let disk = |figure: fn(&Disk) -> u64| pool.disk.as_ref().map_or(0, figure);
         // One hold of the lock, so that the figures of memory are of one moment.
         let mut state = pool.lock();
-        let limit = state.ledger.free_bytes(ROOT).limit;
+        let limit = state.ledger.budget();
+        let watched = state.process_limit_and_outside();
         let used = state.ledger.used(ROOT);
         Stats {
             limit,
@@ -104,7 +123,20 @@ impl Store {
             disk_bytes: disk(Disk::live_bytes),
             disk_bytes_read: disk(|disk| disk.bytes_read.load(Relaxed)),
             disk_bytes_written: disk(|disk| disk.bytes_written.load(Relaxed)),
+            process_limit: watched.map(|(limit, _)| limit),
+            outside: watched.map_or(0, |(_, outside)| outside),
+            withheld: limit - state.ledger.store_limit(),
         }
+    }
+
+    /// Looks at the size of the process or its container now, and evicts what no longer fits,
+    /// blocking on the disk. Revocable holders are asked to spill, and not waited for.
+    ///
+    /// A store with threads does this by itself. For one with none, call it from the engine's own
+    /// loop, so that the cache also shrinks while nobody asks it for memory. It does nothing in a
+    /// store that has a stated budget and no [process limit](StoreBuilder::process_limit).
+    pub fn enforce_process_limit(&self) {
+        self.pool.enforce_process_limit();
     }
 
     /// What is wrong with its settings, for a person: a spill folder that is in memory, or no disk

@@ -10,6 +10,8 @@ mod buffers;
 #[cfg(feature = "derive")]
 mod footprint;
 mod grouper;
+#[cfg(target_os = "linux")]
+mod process_limit;
 #[path = "../support/mod.rs"]
 mod support;
 #[cfg(target_os = "linux")]

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 
 /// Whether the crate does without the calls that only Linux has.
-const IS_PORTABLE: bool = option_env!("FOREBAY_PORTABLE").is_some();
+pub const IS_PORTABLE: bool = option_env!("FOREBAY_PORTABLE").is_some();
 
 /// A figure in KiB from a file like `/proc/meminfo`, in bytes.
 fn proc_figure(file: &str, name: &str) -> usize {
@@ -17,7 +17,7 @@ fn proc_figure(file: &str, name: &str) -> usize {
     line.split_whitespace().next().unwrap().parse::<usize>().unwrap() * KIB
 }
 
-fn resident() -> usize {
+pub fn resident() -> usize {
     proc_figure("/proc/self/status", "RssAnon:")
 }
 
@@ -37,7 +37,7 @@ fn freed_memory_goes_back_to_the_system() {
 }
 
 #[test]
-fn resident_size_keeps_to_the_budget_with_chunks_of_every_size() {
+pub fn resident_size_keeps_to_the_budget_with_chunks_of_every_size() {
     alone(|| {
         let store = Store::builder().memory(16 * MIB).build().unwrap();
         let (source, mut rng) = (noise(0, MIB), fastrand::Rng::with_seed(0));

@@ -73,7 +73,10 @@ fn text_column(values: impl Iterator<Item = Option<impl AsRef<str>>>) -> ArrayRe
 
 fn stats(store: Option<&Store>) -> Columns {
     let rows = Vec::from_iter(store.map(Store::stats));
-    integer_columns!(rows; limit, used, peak, overdraft, idle, chunks, disk_bytes, disk_bytes_read, disk_bytes_written)
+    let mut columns = integer_columns!(rows; limit, used, peak, overdraft, idle, chunks, disk_bytes, disk_bytes_read, disk_bytes_written, outside, withheld);
+    let process_limits = rows.iter().map(|it| it.process_limit.map(|bytes| bytes as u64));
+    columns.push(("process_limit", integer_column(process_limits)));
+    columns
 }
 
 fn accounts(store: Option<&Store>) -> Columns {
