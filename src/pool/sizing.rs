@@ -54,6 +54,13 @@ impl Sizing {
         (self.0 / 8 / writers.max(2)).clamp(4 * KIB, most)
     }
 
+    /// The rows of a segment that is to be encoded. An encoder's scratch takes about 200 bytes for
+    /// each, and must fit in half of the limit beside what it takes for their bytes. Below 16 MiB no
+    /// fewer rows would let it train on text, and each segment costs metadata.
+    pub fn encoded_rows(self) -> usize {
+        self.0.max(16 * MIB) / KIB
+    }
+
     /// The pins that batches in callers' hands may hold.
     pub fn loan_quota(self) -> usize {
         self.0 / 4

@@ -25,10 +25,10 @@ use std::{fmt, ops::Range};
 
 /// The most rows in any segment.
 pub(super) const MAX_SEGMENT_ROWS: usize = 1 << 16;
-/// The rows at which a compact table's segment is cut: one block of 1,024 short of the most.
+/// A compact table's segment is cut so many rows short of the most, which is one block of values.
 /// Bit-packed values would otherwise fill whole pages exactly, and each column's header would take
 /// one page more.
-const MAX_COMPACT_ROWS: usize = MAX_SEGMENT_ROWS - 1024;
+const COMPACT_ROWS_SHORT: usize = 1024;
 /// The most Arrow data in a plain table's segment. It is the lower of the two limits because a scan
 /// pins that much at a time, whereas a compact segment shrinks when it is encoded.
 const MAX_PLAIN_BYTES: usize = 8 << 20;
@@ -68,9 +68,12 @@ impl TableFormat {
         dataset.format(&"a table").expect("checked when the handle was made")
     }
 
-    /// The most rows that a writer puts in a segment.
-    pub(super) fn max_segment_rows(&self) -> usize {
-        if self.layout == Layout::Plain { MAX_SEGMENT_ROWS } else { MAX_COMPACT_ROWS }
+    /// The most rows that a writer puts in a segment, under this memory limit.
+    pub(super) fn max_segment_rows(&self, memory_limit: usize) -> usize {
+        if self.layout == Layout::Plain {
+            return MAX_SEGMENT_ROWS;
+        }
+        Sizing(memory_limit).encoded_rows().min(MAX_SEGMENT_ROWS) - COMPACT_ROWS_SHORT
     }
 
     /// The most Arrow data that a writer puts in a segment, however large the budget is.
@@ -120,7 +123,7 @@ impl DatasetFormat for TableFormat {
         // A writer cuts a segment at whichever of the two limits it reaches first.
         let by_bytes =
             LocalNotes::of(segment).weight() as f64 / self.full_segment_bytes(limit) as f64;
-        let by_rows = segment.rows as f64 / self.max_segment_rows() as f64;
+        let by_rows = segment.rows as f64 / self.max_segment_rows(limit) as f64;
         by_bytes.max(by_rows)
     }
 

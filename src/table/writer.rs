@@ -165,7 +165,7 @@ impl WriteBuffer {
         fixed_segment_bytes: Option<usize>,
     ) -> Result<()> {
         let format = TableFormat::of(draft.dataset());
-        let max_rows = format.max_segment_rows();
+        let max_rows = format.max_segment_rows(draft.account().limit());
         let format_max_bytes = format.max_segment_bytes();
         let mut start = 0;
         while start < batch.num_rows() {

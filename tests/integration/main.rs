@@ -26,6 +26,8 @@ mod observability;
 mod records;
 #[cfg(forebay_asan)]
 mod sanitizer;
+#[cfg(feature = "arrow")]
+mod small_budgets;
 mod sort;
 #[path = "../support/mod.rs"]
 mod support;

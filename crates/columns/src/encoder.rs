@@ -10,7 +10,7 @@
 //! An encoder lives as long as its writer. What it learns from one segment, such as a dictionary or
 //! trained tokens, it can use again for the next.
 
-use arrow_array::Array;
+use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use bytes::Bytes;
 
@@ -28,6 +28,10 @@ const MIN_SAVING: usize = 16;
 /// A column whose plain form is larger than this stays plain. The margin keeps what is encoded
 /// within the limit that validation sets on decoding.
 const MAX_ENCODED_INPUT: usize = MAX_DECODED / 2;
+
+/// How many times its plain size a child takes once it is encoded: once for its bytes, and up to
+/// twice for the tokens that are kept for the next segment.
+const FINISHED_CHILD_COPIES: usize = 3;
 
 /// Encoded values, and the shared table that they refer to.
 type EncodedValues = (Vec<u8>, Option<Bytes>);
@@ -167,24 +171,29 @@ fn working_bound(array: &dyn Array, plain: usize, effort: SearchEffort) -> usize
     let rows = array.len();
     let depth = effort.depth();
     let narrow = data_type.primitive_width().is_some_and(|width| width <= 8);
-    let search = if narrow || *data_type == DataType::Boolean {
+    let values = if narrow || *data_type == DataType::Boolean {
         // A long column is encoded a part at a time. To share a dictionary, it is built a second
         // time from the values.
         let part_rows = rows.min(ints::parts::PART_LEN);
-        ints::scratch_bound(part_rows, depth) + part_rows * 16
-    } else if let Some(form) = StringLayout::of(data_type) {
-        let index = if form == StringLayout::Views { rows * 4 } else { 0 };
-        text::scratch_bound(rows, plain.saturating_sub(index), depth, effort == SearchEffort::Full)
+        ints::scratch_bound(part_rows, depth) + part_rows * 16 + 2 * plain
+    } else if StringLayout::of(data_type).is_some() {
+        text::scratch_bound(rows, plain, depth, effort == SearchEffort::Full)
     } else if let Some(children) = nested::children(array) {
-        // Children are encoded one at a time, so only the largest search counts. But each child's
-        // tokens are kept while the next is encoded.
-        let bound = |child| working_bound(child, EncodedColumn::plain(child).len(), effort);
-        let kept = children.len() * size_of::<Encoder>() + plain;
-        let children = children.iter().map(|child| bound(child.as_ref()));
-        kept * 2 + children.fold(ints::scratch_bound(rows, depth), usize::max)
+        // Children are encoded one at a time, so only the largest search counts, beside what the
+        // rest of the array has left behind.
+        let with_child = |child: &ArrayRef| {
+            let child_plain = EncodedColumn::plain(child).len();
+            let others = plain.saturating_sub(child_plain);
+            working_bound(child, child_plain, effort) + FINISHED_CHILD_COPIES * others
+        };
+        let with_lengths_or_keys = ints::scratch_bound(rows, depth) + FINISHED_CHILD_COPIES * plain;
+        // To join the children copies them, into a vector that may move as it grows.
+        let joining = (FINISHED_CHILD_COPIES + 2) * plain;
+        let steps = children.iter().map(with_child).chain([with_lengths_or_keys]);
+        children.len() * size_of::<Encoder>() + steps.fold(joining, usize::max)
     } else {
         // The type stays plain, which is found out after its nulls have been gathered.
         return RowMask::heap_bytes(rows);
     };
-    search + 2 * plain + 4 * RowMask::heap_bytes(rows)
+    values + 4 * RowMask::heap_bytes(rows)
 }

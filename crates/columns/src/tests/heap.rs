@@ -57,6 +57,31 @@ fn codecs_stay_within_their_bounds_for_any_text() {
 }
 
 #[test]
+fn codecs_stay_within_their_bounds_for_repeated_and_nested_text() {
+    use arrow_array::{ListArray, StructArray, UInt32Array};
+    let mut rng = seeded();
+    // Every other row repeats, so a dictionary is held while OnPair is tried. The last case has more
+    // text than training takes memory.
+    for (rows, length, symbols) in [(30_000, 6, 15), (2000, 300, 60), (40, 100_000, 20)] {
+        let mut row = |_| (0..length).map(|_| rng.u8(..=symbols)).collect::<Vec<_>>();
+        let long = Vec::from_iter((0..rows / 2 - 1).map(&mut row));
+        let short = std::iter::repeat_n(Vec::new(), rows / 2 + 1);
+        let skewed: ArrayRef =
+            Arc::new(BinaryArray::from_iter_values(long.into_iter().chain(short)));
+        assert_within_bounds(&skewed, FULL);
+        if length < 1000 {
+            let picks = UInt32Array::from_iter_values((0..rows as u32).map(|row| row / 3));
+            assert_within_bounds(&arrow_select::take::take(&skewed, &picks, None).unwrap(), FULL);
+        }
+    }
+    let fields = ["a", "b", "c", "d"].map(|name| (name, prose(&mut rng, 2100, 8)));
+    let items: ArrayRef = Arc::new(StructArray::try_from(fields.to_vec()).unwrap());
+    let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    let offsets = arrow_buffer::OffsetBuffer::from_lengths([3; 700]);
+    assert_within_bounds(&(Arc::new(ListArray::new(item, offsets, items, None)) as ArrayRef), FULL);
+}
+
+#[test]
 fn a_small_column_keeps_nothing_between_segments() {
     let mut encoder = Encoder::default();
     encoder.encode(&prose(&mut seeded(), 1000, 8), SearchEffort::Full, true);

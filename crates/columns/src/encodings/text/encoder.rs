@@ -31,8 +31,17 @@ const SAMPLE_FACTOR: usize = 5;
 /// The repeats that a sample must have for a dictionary to be tried.
 const MIN_SAMPLE_REPEATS: usize = 4;
 
-/// The scratch for each row: its length, its code in two orders, and the hash table of entries.
-const SCRATCH_BYTES_PER_ROW: usize = 104;
+/// The scratch for each row while the distinct values are found: its length, its code, and the hash
+/// table of entries. That table is freed before any other step.
+const HASHING_BYTES_PER_ROW: usize = 116;
+
+/// The scratch that each row holds through the later steps: its length, its code in two orders, and
+/// the same for an entry.
+const HELD_BYTES_PER_ROW: usize = 56;
+
+/// How many times the text's size its encodings take at once. The best so far is kept while OnPair
+/// has its codes, at one and a half times the text, and packs them into one and an eighth.
+const TEXT_COPIES: usize = 4;
 
 /// Encodes one column's strings, and keeps the tables that its segments share.
 #[derive(Default)]
@@ -56,11 +65,20 @@ pub struct StringOptions<'a> {
 }
 
 /// Returns an upper bound on the heap that [`StringEncoder::encode`] uses for `rows` strings of
-/// `text` bytes in all, its result included.
+/// `text` bytes in all. That includes its result, and a copy of it.
+///
+/// A writer trains no tokens unless its budget can spare this much, so the bound has to be close.
+/// Hashing, training and encoding each free their scratch before the next, so only the largest counts.
 pub fn scratch_bound(rows: usize, text: usize, depth: u8, may_train: bool) -> usize {
-    let lists = rows * SCRATCH_BYTES_PER_ROW + ints::scratch_bound(rows, depth);
-    // Up to three encodings of the text are alive at once.
-    lists + 3 * text + if may_train { onpair::scratch_bound(text) } else { 0 }
+    let hashing = rows * HASHING_BYTES_PER_ROW;
+    let held = rows * HELD_BYTES_PER_ROW;
+    let encoding = held + ints::scratch_bound(rows, depth) + TEXT_COPIES * text;
+    if !may_train {
+        return hashing.max(encoding);
+    }
+    // A dictionary's entries may be held while tokens are trained for another encoding.
+    let training = held + text + onpair::training_bound(text);
+    hashing.max(training).max(encoding + onpair::parsing_bound(text))
 }
 
 impl StringEncoder {

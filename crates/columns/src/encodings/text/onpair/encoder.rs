@@ -15,7 +15,7 @@
 //!    are worth keeping for later segments, and `may_share` allows it, they become the column's
 //!    shared table. Otherwise each segment that uses them stores a copy.
 //! 4. If the result is not small enough, it leaves OnPair out for the next few segments that pass
-//!    step 1, since their text is likely to be the same.
+//!    step 1, for as long as they look like the one on which it lost.
 
 use ::onpair::{Config, Parser, Rows, Threshold};
 use bytes::Bytes;
@@ -24,9 +24,11 @@ use super::matcher::Matcher;
 use super::parser::{self, ParsedCodes};
 use super::tokens::{CODE_BITS, MAX_TOKEN_SIZE, write_tokens};
 use crate::encodings::ints::bit_packed::BlockFrames;
+use crate::encodings::ints::sample::entropy;
 use crate::encodings::sharing::TABLE_HANDLE_BYTES;
 use crate::encodings::text::StringOptions;
 use crate::encodings::{Encoding, lengths};
+use crate::sampling::sample_positions;
 use crate::strings::PickedStrings;
 use crate::wire::{put_bytes, put_length_prefixed};
 
@@ -40,6 +42,12 @@ const MIN_TEXT_BYTES_TO_KEEP: usize = 96 * KIB;
 /// For how many segments OnPair is not tried after it has lost. Those that would not have tried it
 /// anyway do not count.
 const BACKOFF_SEGMENTS: u8 = 7;
+/// A back-off ends when the size to beat is this many times the share of the text that it was.
+const MAX_RIVAL_GROWTH: f32 = 1.25;
+/// It also ends when the text's bytes have this many bits less entropy than they had.
+const MAX_ENTROPY_DROP_BITS: f32 = 0.5;
+/// About how many bytes that entropy is estimated from.
+const ENTROPY_SAMPLE_BYTES: usize = 4 * KIB;
 /// Tokens are replaced when text takes this many times the codes for each byte that it first did.
 const MAX_DRIFT: f64 = 1.15;
 
@@ -49,7 +57,7 @@ const FRAGMENT_BYTES: usize = KIB;
 const MAX_FRAGMENTS: usize = 16 << 10;
 /// A sample is the text divided by this, up to [`MAX_SAMPLE_BYTES`].
 const SAMPLE_DIVISOR: usize = 3;
-/// The largest sample. Any more would double what [`scratch_bound`] must allow for the trainer's
+/// The largest sample. Any more would double what [`training_bound`] must allow for the trainer's
 /// hash table of pairs.
 const MAX_SAMPLE_BYTES: usize = 192 * KIB;
 /// The trainer may make one token for this many bytes of sample, rounded down to a power of two and
@@ -75,9 +83,9 @@ fn max_codes(text: usize) -> usize {
     text * 3 / 4
 }
 
-/// Returns an upper bound on the heap that [`OnPairEncoder::encode`] adds for `text` bytes, besides
-/// its result and what it needs for each row.
-pub fn scratch_bound(text: usize) -> usize {
+/// Returns an upper bound on the heap that training takes for `text` bytes. All of it but the matcher
+/// is freed before parsing starts.
+pub fn training_bound(text: usize) -> usize {
     if text < MIN_TEXT_BYTES {
         return 0;
     }
@@ -85,10 +93,14 @@ pub fn scratch_bound(text: usize) -> usize {
     // to three quarters full and takes 9 bytes a slot. While the hash table grows, the half-sized
     // one is alive too.
     let pairs = (sample_bytes(text) * 4 / 3).next_power_of_two() * 9 * 3 / 2;
-    let training = TRAINING_BYTES + pairs + MAX_FRAGMENTS * size_of::<&[u8]>();
-    // Parsing starts after training has freed its memory, so only the larger of them counts. It
-    // needs two bytes for each code, and one matcher. The second matcher's worth is a margin.
-    training.max(2 * size_of::<Matcher>() + parser::SCRATCH_BYTES + max_codes(text) * 2)
+    TRAINING_BYTES + pairs + MAX_FRAGMENTS * size_of::<&[u8]>()
+}
+
+/// Returns an upper bound on the heap that parsing `text` bytes takes, besides the codes and what it
+/// needs for each row.
+pub fn parsing_bound(text: usize) -> usize {
+    // The second matcher's worth covers the stored tokens, and the spare capacity for codes.
+    if text < MIN_TEXT_BYTES { 0 } else { 2 * size_of::<Matcher>() + parser::SCRATCH_BYTES }
 }
 
 /// The fragments of strings to train on, in the form that the `onpair` crate reads.
@@ -182,9 +194,53 @@ impl TrainedTokens {
         put_length_prefixed(&mut out, if self.is_shared { &[] } else { &self.table });
         put_bytes(&mut out, &lengths::encode(bytes.iter().map(count).collect(), options.search));
         // The codes are just bit-packed, with no search for a better encoding.
-        put_bytes(&mut out, &BlockFrames::of(&parsed.codes).encode(&parsed.codes));
+        let packed = BlockFrames::of(&parsed.codes).encode(&parsed.codes);
+        // Free the codes before the packed ones are copied, which the scratch bound relies on.
+        drop(parsed.codes);
+        put_bytes(&mut out, &packed);
         out
     }
+}
+
+/// What decides whether OnPair can win on a segment, as far as that is cheap to know.
+///
+/// A column's text can change its kind, as a log's does from one file to the next. That OnPair lost
+/// to a dictionary, or on noise, says nothing of a segment that has neither.
+#[derive(Clone, Copy)]
+struct Prospects {
+    /// The size to beat, for each byte of text.
+    rival_share: f32,
+    /// The entropy of a byte of the text, in bits.
+    entropy: f32,
+}
+
+impl Prospects {
+    /// For `strings`, which have `text` bytes, and can be stored in `rival_bytes` in another way.
+    fn of(strings: PickedStrings, text: usize, rival_bytes: usize) -> Self {
+        let mut positions = sample_positions(text, ENTROPY_SAMPLE_BYTES).peekable();
+        let mut counts = [0; 256];
+        let mut start = 0;
+        for string in strings.iter() {
+            let end = start + string.len();
+            while let Some(position) = positions.next_if(|&position| position < end) {
+                counts[usize::from(string[position - start])] += 1;
+            }
+            start = end;
+        }
+        let rival_share = rival_bytes as f32 / text as f32;
+        Self { rival_share, entropy: entropy(counts.into_iter()) as f32 }
+    }
+
+    fn are_better_than(self, other: Self) -> bool {
+        self.rival_share > other.rival_share * MAX_RIVAL_GROWTH
+            || self.entropy < other.entropy - MAX_ENTROPY_DROP_BITS
+    }
+}
+
+/// A pause in trying OnPair, after a segment on which it lost.
+struct Backoff {
+    segments_left: u8,
+    lost_with: Prospects,
 }
 
 /// What one column's encoder remembers of OnPair from segment to segment.
@@ -192,8 +248,7 @@ impl TrainedTokens {
 pub struct OnPairEncoder {
     /// The tokens to try first on the next segment.
     kept: Option<TrainedTokens>,
-    /// For how many more segments OnPair is not tried.
-    segments_to_skip: u8,
+    backoff: Option<Backoff>,
 }
 
 impl OnPairEncoder {
@@ -219,17 +274,37 @@ impl OnPairEncoder {
         if !options.may_train || text < MIN_TEXT_BYTES || least_bytes() >= to_beat.min(text) {
             return None;
         }
-        if self.segments_to_skip > 0 {
-            self.segments_to_skip -= 1;
+        // Packed lengths would take the text, and about half a byte for each length.
+        let to_beat = to_beat.min(text + lengths.len() / 2);
+        let prospects = || Prospects::of(strings, text, to_beat);
+        if let Some(backoff) = &mut self.backoff
+            && backoff.segments_left > 0
+            && !prospects().are_better_than(backoff.lost_with)
+        {
+            backoff.segments_left -= 1;
             return None;
         }
+        let found = self.try_encode(strings, lengths, to_beat, options);
+        self.backoff = (found.is_none() && options.more_segments)
+            .then(|| Backoff { segments_left: BACKOFF_SEGMENTS, lost_with: prospects() });
+        found
+    }
+
+    /// Encodes `strings` with the kept tokens or with new ones. `None` unless that takes under
+    /// `to_beat` bytes.
+    fn try_encode(
+        &mut self,
+        strings: PickedStrings,
+        lengths: &[i64],
+        to_beat: usize,
+        options: StringOptions,
+    ) -> Option<(Vec<u8>, Option<Bytes>)> {
+        let text = lengths.iter().sum::<i64>() as usize;
         let keep = options.more_segments && text >= MIN_TEXT_BYTES_TO_KEEP;
         let kept = self.kept.take().and_then(|kept| Some((kept.parse(strings, text)?, kept)));
         let is_reused = kept.is_some();
         // A new shared table is not among the segment's bytes, but the segment must pay for it.
         let mut new_table_bytes = 0;
-        // Back off, unless the end of this function is reached.
-        self.segments_to_skip = BACKOFF_SEGMENTS;
         let (parsed, trained) = kept.or_else(|| {
             let mut fresh = TrainedTokens::new(strings, text);
             let parsed = fresh.parse(strings, text)?;
@@ -239,12 +314,10 @@ impl OnPairEncoder {
             Some((parsed, fresh))
         })?;
         let bytes = trained.write(parsed, lengths, options);
-        // Packed lengths would take the text, and about half a byte for each length.
-        if bytes.len() + new_table_bytes >= to_beat.min(text + lengths.len() / 2) {
+        if bytes.len() + new_table_bytes >= to_beat {
             return None;
         }
         let table = trained.is_shared.then(|| trained.table.clone());
-        self.segments_to_skip = 0;
         self.kept = (keep || is_reused && options.more_segments).then_some(trained);
         Some((bytes, table))
     }

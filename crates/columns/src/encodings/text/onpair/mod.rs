@@ -21,7 +21,7 @@ mod matcher;
 mod parser;
 mod tokens;
 
-pub use self::encoder::{OnPairEncoder, scratch_bound};
+pub use self::encoder::{OnPairEncoder, parsing_bound, training_bound};
 use self::tokens::{BLOCK_TEXT_BYTES, CodeStarts, TokenTable};
 use super::decoded::PADDING;
 use super::{DecodedStrings, FlatReader};
