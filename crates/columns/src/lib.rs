@@ -147,7 +147,10 @@ pub use conformity::{can_read_as, check_batch, has_sound_unions};
 pub use fields::{
     any_field, child_fields, is_ordered_dictionary, same_dictionaries_ordered, with_child_fields,
 };
-pub use staging::{DictionaryOrders, OrderChanges, RowsThatFit, StagedColumns, Staging};
+pub use staging::{
+    DetachedDictionaries, DictionaryIds, DictionaryOrders, DictionaryRequest, OrderChanges,
+    RowsThatFit, StagedColumns, Staging,
+};
 
 // Encoding.
 pub use encoder::{Encoder, SearchEffort};

@@ -9,10 +9,17 @@
 //! | `low, medium` | `medium, high` | `low, medium, high` |
 //! | `low, high` | `high, low` | None: they contradict each other |
 //! | `low, medium` | `low, high` | None: nothing says whether `medium` or `high` comes first |
+//!
+//! Every batch brings its dictionary along, and to compare a large one each time would cost far more
+//! than the batch's rows. So a large list is *borrowed*: we hold the batch's own buffers, and are
+//! charged for them. While we do, nothing else can have their addresses, so a later batch that has
+//! the same addresses is known to have the same values. A small list is copied, and so is one that
+//! would keep much else alive.
 
 use std::slice;
 
 use arrow_array::{Array, ArrayRef, make_array, new_empty_array};
+use arrow_data::ArrayData;
 use arrow_schema::DataType;
 
 use super::buffers::StagedSize;
@@ -20,22 +27,41 @@ use super::fingerprint;
 use super::interner::Interner;
 use super::spans;
 use super::stage::ArrayStage;
-use crate::conformity::can_read_as;
+use crate::conformity::{can_read_as, has_sound_unions};
 use crate::encodings::plain::array_handle_bytes;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fields::child_fields;
 
-/// Our own copy of an ordered dictionary's values, which keeps no batch alive.
+/// The fewest bytes in a list that is borrowed. A smaller one is quick to compare.
+const MIN_BORROWED_BYTES: usize = 64 << 10;
+/// A borrowed list's allocations may be this many times its bytes, as those of a builder can be.
+const MAX_BORROWED_SLACK: usize = 2;
+
+/// An ordered dictionary's values.
+#[derive(Clone)]
 pub(super) struct Categories {
     values: ArrayRef,
-    /// The bytes that `values` keeps on the heap.
+    /// The bytes that `values` keeps on the heap. If it is borrowed, this also bounds a copy.
     heap: usize,
+    /// Whether `values` is a batch's own array.
+    is_borrowed: bool,
+}
+
+/// How two lists compare, as far as the shorter one goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum CommonStart {
+    SameBuffers,
+    SameValues,
+    Different,
 }
 
 /// How the values of a batch's dictionary ("theirs") relate to the list that is held ("ours").
 pub(super) enum DictionaryMatch {
     /// They are our first values, or all of them, so their keys mean the same as ours.
     Prefix,
+    /// They start with all of ours, so our keys mean the same as theirs, and they can be borrowed.
+    /// This is the list to hold from now on.
+    Replace(Categories),
     /// They are some of ours, in our order. This has our position for each of them.
     Subset(Vec<usize>),
     /// They have new values, and each has one possible place among ours.
@@ -80,7 +106,57 @@ pub(super) fn conflict(field_name: &str) -> Error {
 
 impl Categories {
     pub(super) fn empty(value_type: &DataType) -> Self {
-        Self { values: new_empty_array(value_type), heap: Self::fixed_heap(value_type) }
+        let heap = Self::fixed_heap(value_type);
+        Self { values: new_empty_array(value_type), heap, is_borrowed: false }
+    }
+
+    /// The size of a copy of `theirs`, whose type must have passed [`check_type`](Self::check_type).
+    pub(super) fn copy_size(&self, theirs: &dyn Array) -> StagedSize {
+        let value_type = self.values.data_type();
+        let mut all = Vec::new();
+        spans::join(&mut all, 0..theirs.len());
+        StagedSize::overhead(Self::fixed_heap(value_type))
+            + ArrayStage::unordered(value_type).cost(theirs, &all)
+    }
+
+    /// A copy of `theirs`, with this list's type.
+    pub(super) fn copy(&self, theirs: &dyn Array) -> Result<Self> {
+        self.check_type(theirs)?;
+        let mut stage = ArrayStage::unordered(self.values.data_type());
+        if !theirs.is_empty() {
+            stage.append(theirs, slice::from_ref(&(0..theirs.len())))?;
+        }
+        self.finish_copy(stage)
+    }
+
+    fn finish_copy(&self, stage: ArrayStage) -> Result<Self> {
+        let heap = array_handle_bytes(self.values.data_type()) + stage.held().heap;
+        Ok(Self { values: make_array(stage.finish()?), heap, is_borrowed: false })
+    }
+
+    /// `theirs` as a list to hold in place of this one, unless it is better copied.
+    pub(super) fn borrow(&self, theirs: &ArrayRef) -> Option<Self> {
+        let allocated = allocated_bytes(&theirs.to_data());
+        // The array is handed out as it is, so it needs the very type that a copy would have.
+        if allocated < MIN_BORROWED_BYTES
+            || theirs.data_type() != self.values.data_type()
+            || !has_sound_unions(theirs)
+        {
+            return None;
+        }
+        let copy = self.copy_size(theirs);
+        let held = allocated + Self::fixed_heap(theirs.data_type());
+        // The figure never falls, so that lists which replace each other are not charged for anew.
+        let heap = held.max(copy.heap).max(self.heap);
+        let is_worthwhile = copy.bytes >= MIN_BORROWED_BYTES
+            && allocated <= MAX_BORROWED_SLACK * copy.bytes
+            && !copy.overflows;
+        is_worthwhile.then(|| Self { values: theirs.clone(), heap, is_borrowed: true })
+    }
+
+    /// The values, in buffers that hold nothing else, as those of a stored column must.
+    pub(super) fn into_compact(self) -> Result<ArrayRef> {
+        Ok(if self.is_borrowed { self.copy(&self.values)?.values } else { self.values })
     }
 
     /// The heap that an array of this type takes apart from its buffers.
@@ -96,22 +172,59 @@ impl Categories {
         self.heap
     }
 
-    /// Finds out how `theirs` relates to this list.
-    ///
-    /// It takes time in proportion to both lists, and as much heap unless theirs is a prefix of
-    /// ours. It fails if their values have another type.
-    pub(super) fn compare(&self, theirs: &dyn Array) -> Result<DictionaryMatch> {
-        let ours = self.values.as_ref();
-        // Every merge follows a plan from here, and copies their values as our type (S7 in
-        // `SAFETY.md`).
+    /// The same list, but said to take `heap` bytes, which must be no fewer than it does.
+    pub(super) fn counted_as(self, heap: usize) -> Self {
+        Self { heap, ..self }
+    }
+
+    /// Fails unless their values can be copied as our type (S7 in `SAFETY.md`).
+    pub(super) fn check_type(&self, theirs: &dyn Array) -> Result<()> {
         let found = theirs.data_type();
-        let wanted = ours.data_type();
+        let wanted = self.values.data_type();
         if found != wanted && !can_read_as(found, wanted) {
             let message = format!("an ordered dictionary's values are {found}, not {wanted}");
             return Err(Error::new(ErrorKind::TypeMismatch, message));
         }
-        if theirs.len() <= ours.len() && same_values(&ours.slice(0, theirs.len()), theirs) {
+        Ok(())
+    }
+
+    /// Compares the values that both lists have a position for. It reads none of them if they are
+    /// in the same buffers. Their type must have passed [`check_type`](Self::check_type).
+    pub(super) fn common_start(&self, theirs: &dyn Array) -> CommonStart {
+        let len = self.values.len().min(theirs.len());
+        let ours = self.values.slice(0, len);
+        let theirs = theirs.slice(0, len);
+        if len == 0 || ours.to_data().ptr_eq(&theirs.to_data()) {
+            CommonStart::SameBuffers
+        } else if same_values(&ours, &theirs) {
+            CommonStart::SameValues
+        } else {
+            CommonStart::Different
+        }
+    }
+
+    /// Finds out how `theirs` relates to this list.
+    ///
+    /// Unless theirs is in our buffers, it takes time in proportion to both lists, and as much heap
+    /// if they differ. It fails if their values have another type.
+    pub(super) fn compare(&self, theirs: &ArrayRef) -> Result<DictionaryMatch> {
+        // Every merge follows a plan from here.
+        self.check_type(theirs)?;
+        let ours = self.values.as_ref();
+        let start = self.common_start(theirs);
+        if start == CommonStart::SameBuffers && theirs.len() <= ours.len() {
             return Ok(DictionaryMatch::Prefix);
+        }
+        if start != CommonStart::Different {
+            // Even an equal list replaces ours, since the batches that follow will have its buffers.
+            if theirs.len() >= ours.len()
+                && let Some(borrowed) = self.borrow(theirs)
+            {
+                return Ok(DictionaryMatch::Replace(borrowed));
+            }
+            if theirs.len() <= ours.len() {
+                return Ok(DictionaryMatch::Prefix);
+            }
         }
         if ours.is_empty() {
             // The first list is taken as it is, even if it repeats a value.
@@ -163,9 +276,23 @@ impl Categories {
             };
             stage.append(array, slice::from_ref(&(start..start + run.len())))?;
         }
-        let heap = array_handle_bytes(self.values.data_type()) + stage.held().heap;
-        Ok(Self { values: make_array(stage.finish()?), heap })
+        self.finish_copy(stage)
     }
+}
+
+/// The bytes of the allocations that `data` keeps alive. Buffers that are slices of one allocation,
+/// as those from an IPC message are, count it once.
+fn allocated_bytes(data: &ArrayData) -> usize {
+    fn collect(data: &ArrayData, allocations: &mut Vec<(usize, usize)>) {
+        let buffers = data.buffers().iter().chain(data.nulls().map(|nulls| nulls.buffer()));
+        allocations.extend(buffers.map(|it| (it.data_ptr().addr().get(), it.capacity())));
+        data.child_data().iter().for_each(|child| collect(child, allocations));
+    }
+    let mut allocations = Vec::new();
+    collect(data, &mut allocations);
+    allocations.sort_unstable();
+    allocations.dedup();
+    allocations.iter().map(|(_, capacity)| capacity).sum()
 }
 
 /// Whether two arrays of one type and length have the same values, bit for bit.
@@ -269,4 +396,23 @@ fn interleave(ours: &dyn Array, theirs: &dyn Array) -> Result<DictionaryMatch> {
         our_positions: positions_of(&ours),
         their_positions: positions_of(&theirs),
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::Int64Array;
+
+    use super::*;
+
+    #[test]
+    fn a_large_list_is_recognised_by_its_buffers_after_its_array_has_gone() {
+        let data = Int64Array::from_iter_values(0..MIN_BORROWED_BYTES as i64).into_data();
+        let first = Categories::empty(&DataType::Int64).compare(&make_array(data.clone()));
+        let Ok(DictionaryMatch::Replace(ours)) = first else { panic!("it was not borrowed") };
+        let again = make_array(data);
+        assert!(ours.common_start(&again) == CommonStart::SameBuffers);
+        assert!(ours.common_start(&again.slice(0, 10)) == CommonStart::SameBuffers);
+        assert!(ours.common_start(&again.slice(1, 10)) == CommonStart::Different);
+        assert!(ours.common_start(ours.copy(&again).unwrap().values()) == CommonStart::SameValues);
+    }
 }

@@ -5,8 +5,9 @@
 //! and rewrites the keys.
 //!
 //! Entries that no row uses are left out, with one exception. A small dictionary is usually a list
-//! of categories, so the first of a segment is kept whole. When the batches share one dictionary,
-//! its entries keep the order that they had, whichever rows used them first.
+//! of categories, so the first of a segment is kept whole if that costs little beside its rows.
+//! When the batches share one dictionary, its entries keep the order that they had, whichever rows
+//! used them first.
 
 use std::slice;
 
@@ -28,6 +29,10 @@ use crate::error::Result;
 const MAX_WHOLE_ENTRIES: usize = 1024;
 /// The most bytes of entries in a dictionary that is kept whole.
 const MAX_WHOLE_BYTES: usize = 16 << 10;
+/// The bytes of entries that may be kept whole however few rows come with them. A larger dictionary
+/// needs as many bytes of keys. Otherwise each small block of a buffer, or each short segment of a
+/// wide table, would be mostly values that it does not use.
+const ALWAYS_WHOLE_BYTES: usize = 256;
 
 /// The stage for an unordered dictionary with keys of the type `K`.
 pub(super) struct DictionaryStage<K: ArrowDictionaryKeyType> {
@@ -39,6 +44,9 @@ pub(super) struct DictionaryStage<K: ArrowDictionaryKeyType> {
     fingerprints: Interner,
     /// The key that each entry had in the batch that brought it. `finish` sorts the entries by it.
     original_keys: StagingVec<K::Native>,
+    /// The bytes of a dictionary that was kept whole, up to [`ALWAYS_WHOLE_BYTES`]. They do not count
+    /// toward the segment's size, or a thousand such columns would leave no room for a second row.
+    uncounted_bytes: usize,
 }
 
 /// The distinct keys that some rows of a batch use.
@@ -85,18 +93,26 @@ impl<K: ArrowDictionaryKeyType> DictionaryStage<K> {
             entries,
             fingerprints: Interner::default(),
             original_keys: StagingVec::default(),
+            uncounted_bytes: 0,
         }
     }
 
-    /// The entries of `source` to stage with these rows: all of them if it is the segment's first
-    /// dictionary and is small, and otherwise those that the rows use.
-    fn entries_to_stage(&self, source: &DictionaryArray<K>, spans: &Spans) -> UsedKeys {
+    /// Whether to stage all the entries of `source` with these rows. That is so if it is the
+    /// segment's first dictionary, and is small beside their keys.
+    fn keeps_whole(&self, source: &DictionaryArray<K>, spans: &Spans) -> bool {
         let all = 0..source.values().len();
-        let whole = self.original_keys.is_empty()
-            && (1..=MAX_WHOLE_ENTRIES).contains(&all.end)
+        let key_bytes = spans::count(spans) * size_of::<K::Native>();
+        let max_bytes = key_bytes.clamp(ALWAYS_WHOLE_BYTES, MAX_WHOLE_BYTES);
+        self.original_keys.is_empty()
+            && (1..=MAX_WHOLE_ENTRIES.min(max_bytes)).contains(&all.end)
             && K::Native::from_usize(all.end - 1).is_some()
-            && self.entries.cost(source.values(), slice::from_ref(&all)).bytes <= MAX_WHOLE_BYTES;
-        if whole {
+            && self.entries.cost(source.values(), slice::from_ref(&all)).bytes <= max_bytes
+    }
+
+    /// The entries of `source` to stage with these rows: all of them, or those that the rows use.
+    fn entries_to_stage(source: &DictionaryArray<K>, spans: &Spans, is_whole: bool) -> UsedKeys {
+        let all = 0..source.values().len();
+        if is_whole {
             UsedKeys { keys: all.clone().collect(), positions: all.collect() }
         } else {
             UsedKeys::new(source.keys(), spans, all.end)
@@ -127,7 +143,9 @@ impl<K: ArrowDictionaryKeyType> ValueStage for DictionaryStage<K> {
     fn held(&self) -> StagedSize {
         let index =
             StagedSize::overhead(self.fingerprints.held().heap + self.original_keys.held().heap);
-        self.keys.held() + self.entries.held() + index
+        let mut entries = self.entries.held();
+        entries.bytes -= self.uncounted_bytes;
+        self.keys.held() + entries + index
     }
 
     fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
@@ -135,7 +153,8 @@ impl<K: ArrowDictionaryKeyType> ValueStage for DictionaryStage<K> {
         let mut new = Vec::new();
         let mut fingerprint = Vec::new();
         let mut fingerprint_bytes = 0;
-        for key in self.entries_to_stage(source, spans).keys {
+        let is_whole = self.keeps_whole(source, spans);
+        for key in Self::entries_to_stage(source, spans, is_whole).keys {
             fingerprint.clear();
             fingerprint::write(source.values(), key, &mut fingerprint);
             if self.fingerprints.find(&fingerprint).is_none() {
@@ -146,8 +165,12 @@ impl<K: ArrowDictionaryKeyType> ValueStage for DictionaryStage<K> {
         let count = spans::count(&new);
         let index =
             self.fingerprints.cost(count, fingerprint_bytes) + self.original_keys.cost(count);
+        let mut entries = self.entries.cost(source.values(), &new);
+        if is_whole {
+            entries.bytes = entries.bytes.saturating_sub(ALWAYS_WHOLE_BYTES);
+        }
         self.keys.cost(spans::count(spans))
-            + self.entries.cost(source.values(), &new)
+            + entries
             + StagedSize { bytes: 0, ..index }
             + StagedSize::check_fits::<K::Native>(
                 (self.original_keys.len() + count).saturating_sub(1),
@@ -158,7 +181,8 @@ impl<K: ArrowDictionaryKeyType> ValueStage for DictionaryStage<K> {
         let source = array.as_dictionary::<K>();
         let keys = source.keys();
         let entries = source.values();
-        let used = self.entries_to_stage(source, spans);
+        let is_whole = self.keeps_whole(source, spans);
+        let used = Self::entries_to_stage(source, spans, is_whole);
         let mut new = Vec::new();
         let mut fingerprint = Vec::new();
         // The staged key for each of `used.keys`.
@@ -180,11 +204,15 @@ impl<K: ArrowDictionaryKeyType> ValueStage for DictionaryStage<K> {
                 false => K::Native::default(),
             }));
         }
-        self.entries.append(entries, &new)
+        self.entries.append(entries, &new)?;
+        if is_whole {
+            self.uncounted_bytes = self.entries.held().bytes.min(ALWAYS_WHOLE_BYTES);
+        }
+        Ok(())
     }
 
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
-        let Self { mut keys, entries, fingerprints, original_keys } = *self;
+        let Self { mut keys, entries, fingerprints, original_keys, .. } = *self;
         // Reordering copies the entries. The fingerprints are at least as large as those, so
         // freeing them first pays for the copy.
         drop(fingerprints);

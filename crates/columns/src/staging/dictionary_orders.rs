@@ -37,7 +37,14 @@ pub struct DictionaryOrders {
 }
 
 /// The merged dictionaries from [`DictionaryOrders::prepare`], which have yet to be committed.
-pub struct OrderChanges(Vec<(usize, IndexedDictionary)>);
+pub struct OrderChanges(Vec<(usize, OrderChange)>);
+
+/// What a batch does to one dictionary.
+enum OrderChange {
+    /// It has the same values in other buffers, so the index stays as it is.
+    SameValues(Categories),
+    NewValues(IndexedDictionary),
+}
 
 /// A dictionary, and an index from its values to their keys.
 struct IndexedDictionary {
@@ -103,17 +110,23 @@ impl DictionaryOrders {
         let mut changes = Vec::new();
         for (index, (order, dictionary)) in self.orders.iter().zip(found).enumerate() {
             let FoundDictionary { column_name, most_values, values } = dictionary;
-            let plan = match order.categories.compare(&values)? {
+            let next = match order.categories.compare(&values)? {
                 DictionaryMatch::Prefix | DictionaryMatch::Subset(_) => continue,
-                DictionaryMatch::Merge(plan) => plan,
+                DictionaryMatch::Replace(next)
+                    if values.len() == order.categories.values().len() =>
+                {
+                    changes.push((index, OrderChange::SameValues(next)));
+                    continue;
+                }
+                DictionaryMatch::Replace(next) => next,
+                DictionaryMatch::Merge(plan) => order.categories.merged(&values, &plan)?,
                 DictionaryMatch::Conflict => return Err(conflict(column_name)),
             };
             // The first dictionary keeps its keys, even if it has more values than they can reach.
-            if plan.len() > most_values && !order.keys.is_empty() {
+            if next.values().len() > most_values && !order.keys.is_empty() {
                 return Err(too_many_values(column_name));
             }
-            changes
-                .push((index, IndexedDictionary::new(order.categories.merged(&values, &plan)?)?));
+            changes.push((index, OrderChange::NewValues(IndexedDictionary::new(next)?)));
         }
         Ok(OrderChanges(changes))
     }
@@ -121,8 +134,11 @@ impl DictionaryOrders {
     /// Takes the merged dictionaries, and returns by how much the buffer's charge must grow.
     pub fn commit(&mut self, OrderChanges(changes): OrderChanges) -> usize {
         let before = self.charged_bytes();
-        for (index, order) in changes {
-            self.orders[index] = order;
+        for (index, change) in changes {
+            match change {
+                OrderChange::SameValues(categories) => self.orders[index].categories = categories,
+                OrderChange::NewValues(order) => self.orders[index] = order,
+            }
         }
         self.charged_bytes().saturating_sub(before)
     }

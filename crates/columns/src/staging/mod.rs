@@ -4,7 +4,8 @@
 //! stage over a struct stage over a stage for each field. Pushing copies only what the rows use. So
 //! no batch is kept alive, a slice leaves its parent's other rows behind, and a million batches of
 //! one row cost what one batch of a million does. Dictionary entries, and long strings in views,
-//! are kept once per segment however many rows and batches repeat them.
+//! are kept once per segment however many rows and batches repeat them. The one thing that is not
+//! copied at once is a [large ordered dictionary](categories).
 //!
 //! The caller has a memory budget, so every stage can say how much it would grow before it copies
 //! anything. Staging also makes arrays without Arrow's validation, which is sound only if each
@@ -13,6 +14,7 @@
 
 mod buffers;
 mod categories;
+mod detached_dictionaries;
 mod dictionary;
 mod dictionary_orders;
 mod fingerprint;
@@ -29,14 +31,16 @@ use std::ops::Range;
 use std::{mem, slice, vec};
 
 use arrow_array::{ArrayRef, make_array};
-use arrow_schema::{DataType, Fields};
+use arrow_schema::{DataType, Field, Fields};
 
 use self::buffers::StagedSize;
+pub use self::detached_dictionaries::{DetachedDictionaries, DictionaryIds, DictionaryRequest};
 pub use self::dictionary_orders::{DictionaryOrders, OrderChanges};
 pub(super) use self::interner::Interner;
 use self::spans::Spans;
 use self::stage::ArrayStage;
 use crate::error::{Error, ErrorKind, Result};
+use crate::fields::any_field;
 use crate::strings::StringLayout;
 
 /// The number of rows that [`Staging::fit`] measures first when nothing is known of their size.
@@ -45,6 +49,10 @@ const FIRST_GUESS: usize = 256;
 const PROPORTIONAL_GUESSES: usize = 4;
 /// The most that a proportional guess multiplies the one before it by.
 const MAX_GUESS_GROWTH: f64 = 64.0;
+/// Rows can share a value: a dictionary's entry, a view's string or a run's value. However large such
+/// values of its first row are, a segment has room beside them for its limit divided by this.
+/// Otherwise each row that shared them would get a segment and a copy of its own.
+const AFTER_FIRST_ROW_DIVISOR: usize = 8;
 
 /// The answer of [`Staging::fit`]: how many rows can join those that are staged, and at what cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +76,8 @@ pub struct Staging {
     held: StagedSize,
     /// The average bytes per row after the last push, from which `fit` makes its first guess.
     row_bytes: Option<usize>,
+    /// The bytes of the first row that later ones may share, once [`push`](Self::push) has staged it.
+    shared_bytes: usize,
 }
 
 impl Staging {
@@ -80,6 +90,7 @@ impl Staging {
             rows: 0,
             held: StagedSize::NONE,
             row_bytes: None,
+            shared_bytes: 0,
         };
         staging.measure();
         staging
@@ -114,7 +125,7 @@ impl Staging {
 
     /// How many of `rows`, from the first, can be pushed while the segment stays within `max_rows`,
     /// and its Arrow buffers within `max_bytes`. When nothing is staged, at least one row fits
-    /// whatever its size.
+    /// whatever its size, and the values that it may share with others never take all of the room.
     ///
     /// The answer is cautious, since a repeated string is only noticed when it is pushed. So ask
     /// again after each push: the segment is full only when the answer is zero.
@@ -131,7 +142,9 @@ impl Staging {
             return RowsThatFit { rows: rows.len(), bytes: 0 };
         }
         let limit = rows.len().min(max_rows.saturating_sub(self.rows)).max(min_rows);
-        let free_bytes = max_bytes.saturating_sub(self.held.bytes);
+        let least_max_bytes =
+            self.shared_bytes(columns, &rows) + max_bytes / AFTER_FIRST_ROW_DIVISOR;
+        let free_bytes = max_bytes.max(least_max_bytes).saturating_sub(self.held.bytes);
         // The search aims a little short of the free bytes, and stops once it comes close.
         let target_bytes = free_bytes - free_bytes / 64;
         let enough_bytes = free_bytes - free_bytes / 32;
@@ -175,7 +188,24 @@ impl Staging {
         if rows.is_empty() {
             return self.check(columns, &rows);
         }
+        if self.rows == 0 {
+            self.check(columns, &rows)?;
+            self.shared_bytes = self.shared_bytes(columns, &rows);
+        }
         self.push_spans(columns, slice::from_ref(&rows))
+    }
+
+    /// The bytes of the segment's first row in the columns whose rows can share values. That row is
+    /// the first of `rows` if nothing is staged. The columns must have passed [`check`](Self::check).
+    fn shared_bytes(&self, columns: &[ArrayRef], rows: &Range<usize>) -> usize {
+        if self.rows > 0 || rows.is_empty() {
+            return self.shared_bytes;
+        }
+        let first_row = rows.start..rows.start + 1;
+        let all = self.fields.iter().zip(&self.columns).zip(columns);
+        all.filter(|((field, _), _)| any_field(field, can_share_values))
+            .map(|((_, stage), column)| stage.cost(column, slice::from_ref(&first_row)).bytes)
+            .sum()
     }
 
     /// An upper bound on what [`push_spans`](Self::push_spans) would add to the heap. `None` if the
@@ -258,6 +288,15 @@ impl Staging {
     fn measure(&mut self) {
         self.held = stage::held_by(&self.columns);
     }
+}
+
+/// Whether several rows of the field can point at one value.
+fn can_share_values(field: &Field) -> bool {
+    use DataType::*;
+    matches!(
+        field.data_type(),
+        Dictionary(..) | RunEndEncoded(..) | Utf8View | BinaryView | ListView(_) | LargeListView(_)
+    )
 }
 
 /// The columns of a segment, in order, from [`Staging::take`]. Each array takes over its column's

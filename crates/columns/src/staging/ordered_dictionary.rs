@@ -69,6 +69,9 @@ impl<K: ArrowDictionaryKeyType> ValueStage for OrderedDictionaryStage<K> {
         let theirs = array.as_dictionary::<K>().values();
         let dictionary = match self.compare(theirs) {
             Ok(DictionaryMatch::Prefix) => StagedSize::NONE,
+            Ok(DictionaryMatch::Replace(next)) => {
+                StagedSize::overhead(next.heap_bytes() - self.categories.heap_bytes())
+            }
             Ok(DictionaryMatch::Subset(positions)) => {
                 StagedSize::check_fits::<K::Native>(positions.into_iter().max().unwrap_or(0))
             }
@@ -93,6 +96,10 @@ impl<K: ArrowDictionaryKeyType> ValueStage for OrderedDictionaryStage<K> {
         // Our key for each of their keys, or `None` if the keys can be copied as they are.
         let positions = match self.compare(theirs)? {
             DictionaryMatch::Prefix => None,
+            DictionaryMatch::Replace(next) => {
+                self.categories = next;
+                None
+            }
             DictionaryMatch::Subset(positions) => Some(positions),
             DictionaryMatch::Merge(plan) => {
                 self.categories = self.categories.merged(theirs, &plan)?;
@@ -126,6 +133,7 @@ impl<K: ArrowDictionaryKeyType> ValueStage for OrderedDictionaryStage<K> {
     }
 
     fn finish(self: Box<Self>, parts: ArrayDataBuilder) -> Result<ArrayDataBuilder> {
-        Ok(parts.add_buffer(self.keys.finish()).add_child_data(self.categories.values().to_data()))
+        let values = self.categories.into_compact()?;
+        Ok(parts.add_buffer(self.keys.finish()).add_child_data(values.to_data()))
     }
 }

@@ -34,6 +34,11 @@ const MAX_UNHASHED_BYTES: u32 = 256;
 /// The fewest rows that show whether a batch shares its strings. The choice between interning and
 /// copying is made again after each group of this many.
 const GROUP_ROWS: usize = 256;
+/// A string of this many bytes is *huge*. To count one again for each row that shares it could end
+/// a segment or a block after every row.
+const MIN_HUGE_BYTES: u32 = 4 << 10;
+/// The most huge strings that one estimate looks up among those staged, since that hashes them.
+const MAX_HUGE_LOOK_UPS: usize = 2;
 
 #[derive(Default)]
 pub(super) struct ViewStage {
@@ -84,6 +89,19 @@ fn are_stored_apart(views: &[u128]) -> bool {
 }
 
 impl ViewStage {
+    /// An upper bound on the bytes that the strings of these huge views add to those staged.
+    fn new_huge_bytes(&self, mut views: Vec<u128>, buffers: &[Buffer]) -> usize {
+        views.sort_unstable();
+        views.dedup();
+        // The look-ups are for a segment that is nearly full, when few rows are measured at a time.
+        let looks_up = views.len() <= MAX_HUGE_LOOK_UPS && self.long.len() > 0;
+        let strings = views.iter().map(|&view| string_of(view, buffers));
+        strings
+            .filter(|string| !looks_up || self.long.find(string).is_none())
+            .map(<[u8]>::len)
+            .sum()
+    }
+
     /// Whether so few strings have been repeats that interning saves next to nothing.
     fn seldom_repeats(&self) -> bool {
         self.repeats <= self.long.len() / 64
@@ -131,23 +149,30 @@ impl ValueStage for ViewStage {
         self.views.held() + self.long.held()
     }
 
-    /// Counts every long string as new. That overestimates, but spares hashing each string twice.
+    /// Counts every long string as new, unless it is huge. That overestimates, but spares hashing
+    /// each string twice.
     fn cost(&self, array: &dyn Array, spans: &Spans) -> StagedSize {
         let (views, buffers) = parts_of(array);
-        let add = |(count, bytes): (usize, usize), &view: &u128| {
+        let mut huge = Vec::new();
+        let mut add = |(count, bytes): (usize, usize), &view: &u128| {
+            if view as u32 >= MIN_HUGE_BYTES {
+                huge.push(view);
+                return (count + 1, bytes);
+            }
             let long = usize::from(is_long(view));
             (count + long, bytes + long * view as u32 as usize)
         };
         let (count, bytes) = match array.nulls() {
             _ if buffers.is_empty() => (0, 0),
-            None => {
-                spans.iter().fold((0, 0), |sum, span| views[span.clone()].iter().fold(sum, add))
-            }
+            None => spans
+                .iter()
+                .fold((0, 0), |sum, span| views[span.clone()].iter().fold(sum, &mut add)),
             Some(nulls) => {
                 let valid = spans::rows(spans).filter(|&row| nulls.is_valid(row));
                 valid.map(|row| &views[row]).fold((0, 0), add)
             }
         };
+        let bytes = bytes + self.new_huge_bytes(huge, buffers);
         self.views.cost(spans::count(spans)) + self.long.cost(count, bytes)
     }
 

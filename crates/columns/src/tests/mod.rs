@@ -8,6 +8,7 @@ mod damage;
 mod equality;
 mod heap;
 mod ints;
+mod large_dictionaries;
 mod masks;
 mod readers;
 mod relations;

@@ -89,3 +89,26 @@ fn a_shared_dictionary_keeps_its_order() {
         assert_eq!(staged[0].as_dictionary::<Int8Type>().keys().values(), &keys);
     }
 }
+
+#[test]
+fn unused_categories_take_no_rows_from_a_wide_table() {
+    let column = dictionary(0..30).slice(0, 1);
+    let field = |n: usize| Field::new(n.to_string(), column.data_type().clone(), true);
+    let mut staging = Staging::new(&(0..100).map(field).collect());
+    let columns = vec![column; 100];
+    // The categories have 24,000 bytes, and a row has 100.
+    while staging.fit(&columns, 0..1, 1 << 16, 4000).rows == 1 {
+        staging.push(&columns, 0..1).unwrap();
+    }
+    assert_eq!(staging.rows(), 40);
+}
+
+#[test]
+fn a_larger_list_of_categories_is_kept_whole_only_beside_as_many_keys() {
+    let entries = Arc::new(Int64Array::from_iter_values(0..100));
+    for (rows, kept) in [(799, 1), (800, 100)] {
+        let column = DictionaryArray::new(Int8Array::from(vec![5; rows]), entries.clone());
+        let staged = segments(&[Arc::new(column)], 1000, 1 << 20);
+        assert_eq!(staged[0].as_any_dictionary().values().len(), kept);
+    }
+}
