@@ -5,6 +5,7 @@
 //! `FOREBAY_LINEITEM=lineitem.parquet FOREBAY_TEST_DATA=DATA cargo bench -p forebay --bench company [NAME]`
 
 mod process;
+mod sort_and_group;
 
 use std::process::{Command, ExitCode};
 
@@ -20,7 +21,9 @@ const SCENARIOS: &[(&str, fn())] = &[
     // Partitioned buffers.
 
     // Sorting and grouping.
-
+    ("turns_at_grouping", sort_and_group::threads_take_turns_at_grouping),
+    ("turns_at_sorting", sort_and_group::threads_take_turns_at_sorting),
+    ("sorter_address_space", sort_and_group::sorter_address_space),
     // The process limit.
     ("host_heap", process::host_heap_comes_and_goes),
     ("two_stores", process::two_stores_in_one_container),

@@ -7,8 +7,8 @@ use super::{Account, Charge};
 use crate::budget::{Census, MemoryUse, NodeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{
-    AccountInner, ActiveWriter, EvictionAction, HeadroomClaim, Pool, ReadAheadWindow, Reporting,
-    Request, StoreLoans, Terms, Urgency,
+    AccountInner, ActiveWriter, EvictionAction, HeadroomClaim, PageSource, Pool, ReadAheadWindow,
+    Reporting, Request, StoreLoans, Terms, Urgency,
 };
 use std::sync::Arc;
 
@@ -74,6 +74,11 @@ impl Account {
     /// Grows a charge of this account to at least `bytes`. On failure it is unchanged.
     pub(crate) fn grow_charge(&self, charge: &mut Charge, bytes: usize) -> Result<()> {
         charge.grow_to(bytes, self.terms)
+    }
+
+    /// The store's pages, for working memory that the caller charges itself.
+    pub(crate) fn page_source(&self) -> PageSource {
+        PageSource::of(&self.inner.pool)
     }
 
     /// Fails with `TooLarge` if `bytes` are above a limit by themselves.

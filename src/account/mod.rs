@@ -6,12 +6,14 @@
 //! small grows and shrinks, which take no lock.
 
 mod abort;
+mod abort_watch;
 mod builder;
 mod internal;
 mod reservation;
 mod revocations;
 
 pub(crate) use crate::pool::Charge;
+pub(crate) use abort_watch::AbortWatch;
 pub use builder::AccountBuilder;
 pub use reservation::{Reservation, SlackHandle};
 pub use revocations::Revocations;
@@ -134,7 +136,9 @@ impl Account {
     /// Fails every grow in this account and those below it from now on, with `reason`, and wakes
     /// those that wait. What they hold is theirs to free.
     pub fn abort(&self, reason: &str) {
-        self.lock().ledger.abort(self.node(), reason);
+        let mut state = self.lock();
+        state.ledger.abort(self.node(), reason);
+        self.inner.pool.aborts.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
     }
 
     /// Checks that neither this account nor one above it has been aborted.

@@ -14,7 +14,7 @@
 //! hear of: the buffer spills or does with less. A revocation only sets a flag, which the buffer
 //! looks at in its next call.
 
-use crate::account::{Account, Reservation, Revocations};
+use crate::account::{AbortWatch, Account, Reservation, Revocations};
 use crate::budget::Kind;
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::pool::{EvictionAction, Reporting};
@@ -43,6 +43,7 @@ pub(super) struct MemoryGrant {
     working: Reservation,
     blocks: Account,
     minimum: MinimumMemory,
+    aborts: AbortWatch,
 }
 
 impl MemoryGrant {
@@ -60,6 +61,7 @@ impl MemoryGrant {
                 // Most blocks are read only once, so they should leave before any cached data.
                 blocks: blocks.with_eviction_action(EvictionAction::SpillFirst),
                 minimum,
+                aborts: AbortWatch::new(&whole),
             })
         };
         open().map_err(|cause: Error| {
@@ -93,6 +95,12 @@ impl MemoryGrant {
     /// Fails only if the account has been aborted.
     pub fn try_guarantee_blocks(&mut self, bytes: usize) -> Result<bool> {
         is_granted(self.blocks.try_set_prepaid(bytes.max(self.minimum.blocks)))
+    }
+
+    /// Fails if the account has been aborted. Costs one atomic load, so it can be done for each row.
+    #[inline]
+    pub fn check_aborted(&self) -> Result<()> {
+        self.aborts.check()
     }
 
     /// Whether working memory is wanted back. Costs one atomic load.

@@ -3,11 +3,13 @@
 //! [`PageHeap`] hands out runs of whole pages, and [`SlotPages`] divides some of those pages among
 //! small chunks. Both are plain data with no lock of their own, and know nothing of the budget: the
 //! pool keeps them under its lock, beside the ledger that pays for them. A [`Gauge`] tells how much
-//! memory the whole process, or its container, has in use.
+//! memory the whole process, or its container, has in use. A [`Mapping`] is for working memory that is
+//! too large for the heap.
 
 mod cgroup;
 mod gauge;
 mod heap;
+mod mapping;
 mod poison;
 mod runs;
 mod slots;
@@ -15,5 +17,6 @@ mod space;
 
 pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};
+pub(crate) use mapping::Mapping;
 pub(crate) use slots::{Slot, SlotPages, slot_size};
 pub(crate) use space::Space;

@@ -6,7 +6,7 @@
 
 use super::unix::{check_status, to_off_t};
 use super::{HugePages, IoMode, System};
-use memmap2::{Advice, MmapMut, MmapRaw};
+use memmap2::{Advice, MmapMut, MmapRaw, RemapOptions};
 use std::{fs::File, io, mem::MaybeUninit, ops::Range, os::fd::AsRawFd};
 
 /// The `f_type` that statfs(2) reports for tmpfs.
@@ -54,6 +54,16 @@ impl System for Linux {
     fn populate(&self, region: &MmapRaw, range: Range<usize>) {
         // Kernels before 5.14 refuse this advice. The pages are then faulted in one by one.
         _ = region.advise_range(Advice::PopulateWrite, range.start, range.len());
+    }
+
+    fn can_remap(&self) -> bool {
+        true
+    }
+
+    fn remap(&self, region: &mut MmapMut, len: usize) -> io::Result<()> {
+        // SAFETY: the crate maps no file, so there is no end of one to pass, and the exclusive borrow
+        // leaves no reference to the old address (S6).
+        unsafe { region.remap(len, RemapOptions::new().may_move(true)) }
     }
 
     fn set_huge_pages(&self, region: &MmapMut, range: Range<usize>, huge_pages: HugePages) {

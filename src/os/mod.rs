@@ -71,6 +71,17 @@ pub(crate) trait System {
     /// at the first touch of each.
     fn populate(&self, _: &MmapRaw, _: Range<usize>) {}
 
+    /// Whether the system has [`remap`](Self::remap).
+    fn can_remap(&self) -> bool {
+        false
+    }
+
+    /// Changes the length of a mapping from [`map_anonymous`], perhaps at another address. Its pages
+    /// move with it, and are not copied.
+    fn remap(&self, _: &mut MmapMut, _len: usize) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Asks the kernel to use huge pages in a range, or to avoid them.
     fn set_huge_pages(&self, _: &MmapMut, _: Range<usize>, _: HugePages) {}
 

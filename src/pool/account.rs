@@ -98,6 +98,7 @@ impl AccountInner {
         let mut state = self.pool.lock();
         if self.node == ROOT {
             state.set_budget(bytes);
+            state.heap.set_limit(bytes);
         } else {
             state.ledger.set_limit(self.node, None, bytes);
         }

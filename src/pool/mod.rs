@@ -15,6 +15,7 @@
 //! |---|---|
 //! | `request`, `acquire`, `refusal`, `timer` | Getting memory, waiting for it, and being refused |
 //! | `account`, `charge` | Handles on the ledger's nodes, and on bytes of heap |
+//! | `working` | Pages for a buffer's working memory, which it has charged itself |
 //! | `builder`, `chunk`, `pin`, `record`, `state`, `frame` | One chunk's life |
 //! | `residents`, `policy`, `evict`, `write`, `pin_watch` | Which chunks leave memory, and how |
 //! | `load`, `fetch` | How they come back |
@@ -53,6 +54,7 @@ mod state;
 mod tests;
 mod timer;
 mod workers;
+mod working;
 mod write;
 
 pub(crate) use account::{AccountInner, DropKey, Dropper, EvictionAction};
@@ -71,3 +73,4 @@ pub(crate) use record::RECORD_BYTES;
 pub(crate) use request::{Reporting, Request, Terms, Urgency};
 pub(crate) use shared::Pool;
 pub(crate) use sizing::Sizing;
+pub(crate) use working::{PageAllocator, PageBuffer, PageSource};

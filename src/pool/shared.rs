@@ -44,6 +44,8 @@ pub(crate) struct Pool {
     pub(super) writers: AtomicUsize,
     /// Bytes of the pins in callers' batches.
     pub(super) loaned_bytes: AtomicUsize,
+    /// How many aborts there have been. Buffers read it at every row, so it has its own cache line.
+    pub aborts: CachePadded<AtomicUsize>,
     pub inspections: Inspections,
     pub dropper: OnceLock<Weak<dyn Dropper>>,
     pub on_refusal: OnceLock<RefusalHook>,
@@ -85,7 +87,7 @@ impl Pool {
         let page_size = PageSize::of_system();
         let state = PoolState {
             ledger: Ledger::new(limit, policy),
-            heap: PageHeap::new(page_size),
+            heap: PageHeap::new(page_size, limit),
             slots: SlotPages::default(),
             residents: Residents::new(),
             chunks: 0,
@@ -111,6 +113,7 @@ impl Pool {
             window_bytes: AtomicUsize::new(0),
             writers: AtomicUsize::new(0),
             loaned_bytes: AtomicUsize::new(0),
+            aborts: CachePadded::default(),
             inspections: Inspections::default(),
             dropper: OnceLock::new(),
             on_refusal: OnceLock::new(),

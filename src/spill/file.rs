@@ -173,9 +173,10 @@ mod tests {
         let folder = std::env::current_exe().unwrap().parent().unwrap().to_owned();
         let buffered =
             TempSpillFile { file: tempfile::tempfile_in(&folder).unwrap(), mode: IoMode::Buffered };
-        let mut pages = crate::memory::PageHeap::new(crate::memory::PageSize::of_system())
-            .take(1 << 20)
-            .unwrap();
+        let mut pages =
+            crate::memory::PageHeap::new(crate::memory::PageSize::of_system(), usize::MAX)
+                .take(1 << 20)
+                .unwrap();
         if option_env!("FOREBAY_PORTABLE").is_some() {
             return;
         }

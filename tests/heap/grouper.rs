@@ -23,9 +23,10 @@ fn the_heap_stays_within_the_limit() {
         assert!(heap.kept < 64 * KIB as isize, "{heap:?}");
         heap.peak
     }
-    for peak in [peak::<Digest>(), peak::<Rows>()] {
-        assert!((MIB / 4..=MIB).contains(&peak), "{peak}");
-    }
+    // The table is in the pool's pages, so the heap has only the blocks' index and what states own.
+    let (plain, owning) = (peak::<Digest>(), peak::<Rows>());
+    assert!(plain < 64 * KIB, "{plain}");
+    assert!((plain..=MIB / 2).contains(&owning), "{owning}");
 }
 
 #[cfg(feature = "arrow")]

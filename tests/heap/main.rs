@@ -16,3 +16,5 @@ mod process_limit;
 mod support;
 #[cfg(target_os = "linux")]
 mod system;
+#[cfg(target_os = "linux")]
+mod working_memory;

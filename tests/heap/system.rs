@@ -11,7 +11,7 @@ use std::process::{Child, Stdio};
 pub const IS_PORTABLE: bool = option_env!("FOREBAY_PORTABLE").is_some();
 
 /// A figure in KiB from a file like `/proc/meminfo`, in bytes.
-fn proc_figure(file: &str, name: &str) -> usize {
+pub fn proc_figure(file: &str, name: &str) -> usize {
     let text = std::fs::read_to_string(file).unwrap();
     let line = text.lines().find_map(|line| line.strip_prefix(name)).unwrap();
     line.split_whitespace().next().unwrap().parse::<usize>().unwrap() * KIB

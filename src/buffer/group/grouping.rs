@@ -80,13 +80,16 @@ impl<S: GroupState> Grouping<S> {
 
     /// Ends the input, or a later pass. If the pass spilled, its table is empty afterwards.
     pub fn end_pass(&mut self) -> Result<()> {
+        self.pass.memory.grant.check_aborted()?;
         self.source = GroupSource::Table { taken: 0 };
         self.pass.end(&mut self.pending)
     }
 
-    /// If memory is wanted back, spills the table, whether it holds partial or final states.
+    /// If memory is wanted back, spills the table, whether it holds partial or final states. Fails
+    /// if the account has been aborted.
     #[inline]
     pub fn answer_revocation(&mut self) -> Result<()> {
+        self.pass.memory.grant.check_aborted()?;
         if !self.pass.memory.grant.is_revoked() {
             return Ok(());
         }

@@ -119,7 +119,7 @@ impl GrouperMemory {
         let scratch_bytes =
             SCRATCH_STATES * largest_state + extra.groups * largest_group + extra.bytes;
         // One largest group, and the step by which `grow_table` asks ahead.
-        let min_table_bytes = GroupTable::<S>::MIN_BYTES + 2 * largest_group;
+        let min_table_bytes = GroupTable::<S>::min_bytes(&parent.page_source()) + 2 * largest_group;
         let minimum = MinimumMemory {
             working: scratch_bytes + min_table_bytes,
             blocks: guarantee.total_bytes(),

@@ -28,7 +28,7 @@ use crate::buffer::record::{LENGTH_BYTES, MAX_HEADER_BYTES, RecordWriter};
 use crate::buffer::run::BlockRun;
 use crate::error::Result;
 use std::hash::{BuildHasher, RandomState};
-use std::mem::{self, needs_drop};
+use std::mem::needs_drop;
 use twox_hash::XxHash3_64;
 
 /// A bypass lasts for this many times the states that the pass has spilled. So if the data starts
@@ -79,7 +79,7 @@ impl<S: GroupState> GroupPass<S> {
     /// Begins the first pass.
     pub fn new(memory: GrouperMemory, key_form: KeyForm) -> Self {
         Self {
-            table: GroupTable::new(),
+            table: GroupTable::new(&memory.grant.block_account().page_source()),
             key_form,
             seed: random_seed(),
             partitions: Vec::new(),
@@ -108,7 +108,7 @@ impl<S: GroupState> GroupPass<S> {
 
     /// Sends every row of this pass to the partitions. The pass must not have had any yet.
     pub fn bypass_table(&mut self) -> Result<()> {
-        self.table = GroupTable::new();
+        drop(self.table.take());
         self.rows_to_bypass = usize::MAX;
         self.memory.shrink_table_to(0)
     }
@@ -208,9 +208,11 @@ impl<S: GroupState> GroupPass<S> {
         self.spill_table()
     }
 
-    /// If memory is wanted back, spills the table, unless the minimum covers it.
+    /// If memory is wanted back, spills the table, unless the minimum covers it. Fails if the account
+    /// has been aborted.
     #[inline]
     pub fn answer_revocation(&mut self) -> Result<()> {
+        self.memory.grant.check_aborted()?;
         if self.memory.grant.is_revoked() {
             if self.memory.is_above_minimum() {
                 self.spill_table()?;
@@ -237,7 +239,7 @@ impl<S: GroupState> GroupPass<S> {
     /// Moves the table's states into the partitions, and gives its memory back.
     #[cold]
     fn spill_table(&mut self) -> Result<()> {
-        let mut table = mem::replace(&mut self.table, GroupTable::new());
+        let mut table = self.table.take();
         self.write_table(&mut table)?;
         drop(table);
         self.table_rows = 0;
@@ -248,6 +250,7 @@ impl<S: GroupState> GroupPass<S> {
     /// Writes every state to its partition, and leaves `table` empty, with its capacity.
     fn write_table(&mut self, table: &mut GroupTable<S>) -> Result<()> {
         for group in 0..table.len() {
+            self.memory.grant.check_aborted()?;
             let state = table.take_state(group);
             let key = table.key(group);
             self.write_state(self.hash(key), key, &state)?;
@@ -283,7 +286,7 @@ impl<S: GroupState> GroupPass<S> {
     /// has gained partitions that hold all the pass's partial states.
     pub fn end(&mut self, pending: &mut Vec<BlockRun>) -> Result<()> {
         if !self.partitions.is_empty() {
-            let mut table = mem::replace(&mut self.table, GroupTable::new());
+            let mut table = self.table.take();
             self.write_table(&mut table)?;
             // The next pass uses its capacity again.
             self.table = table;
@@ -300,7 +303,7 @@ impl<S: GroupState> GroupPass<S> {
     /// Writes the final groups from `first` on as one run, and gives the table's memory back. The
     /// pass must have ended.
     pub fn spill_final_groups(&mut self, first: usize) -> Result<BlockRun> {
-        let mut table = mem::replace(&mut self.table, GroupTable::<S>::new());
+        let mut table = self.table.take();
         // With one partition, every hash chooses it, so none need be worked out.
         self.partitions.push(self.memory.writer());
         let any_hash = 0;

@@ -6,13 +6,18 @@
 //! The table never allocates by itself, since memory must be charged before it is used. Its owner
 //! checks [`has_room`](GroupTable::has_room) before it inserts, and otherwise calls
 //! [`grow`](GroupTable::grow), which asks first. Only the heap that the states own grows unasked.
+//!
+//! The vectors and the index are in the [pool's pages](PageSource), so that the memory of a table that
+//! has spilled serves any thread. What the states own is on the caller's heap.
 
 use super::key_form::KeyForm;
 use super::state::GroupState;
 use crate::buffer::hash_split::mix;
-use crate::error::Result;
+use crate::error::{Error, Result, size};
+use crate::pool::{PageAllocator, PageBuffer, PageSource};
+use allocator_api2::vec::Vec as VecIn;
 use hashbrown::HashTable;
-use std::mem;
+use std::{io, mem};
 
 /// The first capacity. The index fills 7 of every 8 buckets, so this fills one of 16 exactly, and
 /// every doubling fills one too.
@@ -33,36 +38,58 @@ fn index_hash(hash: u32) -> u64 {
 }
 
 pub(super) struct GroupTable<S> {
-    index: HashTable<IndexEntry>,
-    keys: Vec<u8>,
-    /// Where each group's key ends. The capacity of this is the table's.
-    key_ends: Vec<u32>,
-    states: Vec<S>,
+    index: HashTable<IndexEntry, PageAllocator>,
+    keys: PageBuffer,
+    /// Where each group's key ends.
+    key_ends: VecIn<u32, PageAllocator>,
+    states: VecIn<S, PageAllocator>,
+    /// How many groups the index and both vectors have room for.
+    capacity: usize,
+    /// The bytes of all its pages.
+    page_bytes: usize,
     /// The heap that the states own.
     state_heap_bytes: usize,
+    pages: PageSource,
 }
 
 impl<S: GroupState> GroupTable<S> {
-    /// The size of a table with one group, apart from that group's key and heap.
-    pub const MIN_BYTES: usize = Self::bytes_for(MIN_GROUPS);
+    /// The most that a table with one group takes, apart from that group's key and heap.
+    pub fn min_bytes(pages: &PageSource) -> usize {
+        // The key's last page may be all but empty.
+        Self::part_bytes(pages, MIN_GROUPS).iter().sum::<usize>() + pages.rounded(1)
+    }
 
     /// A table that has allocated nothing.
-    pub fn new() -> Self {
+    pub fn new(pages: &PageSource) -> Self {
         Self {
-            index: HashTable::new(),
-            keys: Vec::new(),
-            key_ends: Vec::new(),
-            states: Vec::new(),
+            index: HashTable::new_in(pages.allocator()),
+            keys: pages.buffer(),
+            key_ends: VecIn::new_in(pages.allocator()),
+            states: VecIn::new_in(pages.allocator()),
+            capacity: 0,
+            page_bytes: 0,
             state_heap_bytes: 0,
+            pages: pages.clone(),
         }
     }
 
-    /// The bytes of the index, the keys' ends and the states, at a capacity of `groups`.
-    const fn bytes_for(groups: usize) -> usize {
+    /// Moves the table out, and leaves one that has allocated nothing.
+    pub fn take(&mut self) -> Self {
+        mem::replace(self, Self::new(&self.pages))
+    }
+
+    /// The bytes of the index, of the keys' ends and of the states, at a capacity of `groups`.
+    fn part_bytes(pages: &PageSource, groups: usize) -> [usize; 3] {
+        if groups == 0 {
+            return [0; 3];
+        }
         let buckets = groups / 7 * 8;
-        // Each bucket has a control byte.
-        let index = buckets * (size_of::<IndexEntry>() + 1) + INDEX_OVERHEAD;
-        index + groups * (size_of::<u32>() + size_of::<S>())
+        [
+            // Each bucket has a control byte.
+            pages.rounded(buckets * (size_of::<IndexEntry>() + 1) + INDEX_OVERHEAD),
+            pages.rounded(groups * size_of::<u32>()),
+            PageAllocator::bytes_for(pages, groups * size_of::<S>(), align_of::<S>()),
+        ]
     }
 
     /// The number of groups.
@@ -70,10 +97,10 @@ impl<S: GroupState> GroupTable<S> {
         self.key_ends.len()
     }
 
-    /// All the heap that the table holds, used or not.
+    /// All the memory that the table holds, used or not.
     #[inline]
     pub fn bytes(&self) -> usize {
-        Self::bytes_for(self.key_ends.capacity()) + self.keys.capacity() + self.state_heap_bytes
+        self.page_bytes + self.state_heap_bytes
     }
 
     #[inline]
@@ -95,39 +122,53 @@ impl<S: GroupState> GroupTable<S> {
     /// Whether `key` can be inserted without allocating.
     #[inline]
     pub fn has_room(&self, key: &[u8]) -> bool {
-        self.len() < self.key_ends.capacity() && key.len() <= self.keys.capacity() - self.keys.len()
+        self.len() < self.capacity && key.len() <= self.keys.capacity() - self.keys.len()
     }
 
     /// Makes room for `key` by doubling whatever is full, and says whether it did. It first asks
     /// `try_charge` for the most that the table holds while it moves.
+    ///
+    /// If the process is out of address space, a new table fails. Any other says no, and must then
+    /// be dropped once it has spilled, since some of its parts may have grown.
     pub fn grow(
         &mut self,
         key: &[u8],
         try_charge: impl FnOnce(usize) -> Result<bool>,
     ) -> Result<bool> {
-        let mut groups = self.key_ends.capacity();
+        let mut groups = self.capacity;
         let mut key_bytes = self.keys.capacity();
-        // The vectors move one at a time, so only the largest old one adds to the peak.
+        // The parts move one at a time, so only the largest old one adds to the peak.
         let mut largest_old_part = 0;
         if self.len() == groups {
-            largest_old_part = groups * size_of::<S>().max(2 * size_of::<IndexEntry>());
+            largest_old_part =
+                Self::part_bytes(&self.pages, groups).into_iter().fold(0, usize::max);
             groups = MIN_GROUPS.max(2 * groups);
         }
         if self.keys.len() + key.len() > key_bytes {
             largest_old_part = largest_old_part.max(key_bytes);
-            key_bytes = (self.keys.len() + key.len()).max(2 * key_bytes);
+            key_bytes = self.pages.rounded((self.keys.len() + key.len()).max(2 * key_bytes));
         }
-        let peak = Self::bytes_for(groups) + key_bytes + self.state_heap_bytes + largest_old_part;
+        let page_bytes = Self::part_bytes(&self.pages, groups).iter().sum::<usize>() + key_bytes;
+        let peak = page_bytes + self.state_heap_bytes + largest_old_part;
         // Groups' numbers and keys' ends have 32 bits.
         if groups.max(key_bytes) > u32::MAX as usize || !try_charge(peak)? {
             return Ok(false);
         }
+
         let more = groups - self.len();
-        self.index.reserve(more, |entry| index_hash(entry.hash));
-        self.key_ends.reserve_exact(more);
-        self.states.reserve_exact(more);
-        self.keys.reserve_exact(key_bytes - self.keys.len());
-        Ok(true)
+        let has_grown = self.index.try_reserve(more, |entry| index_hash(entry.hash)).is_ok()
+            && self.key_ends.try_reserve_exact(more).is_ok()
+            && self.states.try_reserve_exact(more).is_ok()
+            && self.keys.grow_to(key_bytes).is_ok();
+        if has_grown {
+            self.capacity = groups;
+            self.page_bytes = page_bytes;
+        } else if self.capacity == 0 {
+            // Spilling would not help: no later pass could hold a group either.
+            let action = format_args!("map {} for a hash table", size(page_bytes));
+            return Err(Error::io(action, io::ErrorKind::OutOfMemory.into()));
+        }
+        Ok(has_grown)
     }
 
     /// Adds a group with an empty state, and returns its number. The key must be new, and have room.

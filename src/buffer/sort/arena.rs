@@ -1,33 +1,32 @@
-//! The sorter's records that are in memory, in one mapping.
+//! The sorter's records that are in memory.
 //!
-//! ```text
-//! records -->     untouched     <-- entries
-//! ```
-//!
-//! [Records](crate::buffer::record) grow from the front, in the order of their arrival. Each has an
-//! [entry](super::entries) of fixed size, and those grow from the back. Sorting moves only the
+//! The arena has two parts. One holds the [records](crate::buffer::record), in the order of their
+//! arrival. The other has an [entry](super::entries) of fixed size for each. Sorting moves only the
 //! entries, after which a record's *rank* is the index of its entry.
 //!
-//! Only touched pages take memory, so the arena is mapped at its largest size, grows without
-//! moving, and is charged a step at a time. Unlike the heap, it gives all its pages back to the
-//! system when it drops.
+//! Each part is a [`Mapping`] that doubles when it is full, so the arena's address space is within
+//! twice its size. Only touched pages take memory, so a part is charged a step at a time, and not for
+//! its whole mapping. Runs of the pool's page heap would allow neither that nor huge pages. All its
+//! pages go back to the system when the arena drops.
 
 use super::entries::{self, SortEntry};
 use crate::buffer::record::{self, LENGTH_BYTES, MAX_HEADER_BYTES, RecordLayout, record_at};
-use crate::error::{Error, Result};
-use crate::os::{self, HugePages, SYSTEM};
-use memmap2::MmapMut;
+use crate::error::Result;
+use crate::memory::Mapping;
 use std::hint::black_box;
 
 const ENTRY_BYTES: usize = size_of::<SortEntry>();
 /// The largest arena, since an entry has 32 bits for its record's position.
 pub(super) const MAX_ARENA_BYTES: usize = 1 << 31;
-/// Each end is charged this much at a time, which is a whole number of pages on every system.
+/// Each part is charged this much at a time, which is a whole number of pages on every system.
 pub(super) const ARENA_STEP_BYTES: usize = 64 << 10;
 /// Sorting reads at random, which huge pages make far faster.
 const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// How far from each end the pages stay small, so that a small sort takes little.
+/// A part of up to this size has small pages, so that a small sort takes little.
 const SMALL_PAGES_BYTES: usize = 8 << 20;
+/// An arena that may not grow to this size has small pages only. It could not spare what a partly
+/// used huge page is charged.
+const MIN_ARENA_FOR_HUGE_PAGES: usize = 32 << 20;
 /// How many records are fetched into the processor's cache together.
 const PREFETCH_RECORDS: usize = 32;
 /// The bytes of a record that are touched to fetch it: one in each of three cache lines.
@@ -39,37 +38,55 @@ pub(super) fn split_record(record: &[u8]) -> (&[u8], &[u8]) {
     RecordLayout::KeyLengthFirst.split(record)
 }
 
-/// How many bytes at each end of the mapping have been charged for, and so may be touched.
-#[derive(Clone, Copy, Default)]
-struct ChargedEnds {
-    front: usize,
-    back: usize,
+/// The memory of the records, or that of the entries.
+struct ArenaPart {
+    map: Mapping,
+    /// How many of its first bytes have been charged for, and so may be touched.
+    charged: usize,
+}
+
+impl ArenaPart {
+    fn new() -> Result<Self> {
+        Ok(Self { map: Mapping::new(ARENA_STEP_BYTES)?, charged: 0 })
+    }
+
+    /// What must be charged for it to hold `len` bytes.
+    fn charge_for(&self, len: usize) -> usize {
+        len.next_multiple_of(ARENA_STEP_BYTES).max(self.charged)
+    }
+
+    /// The bytes that are resident a second time while it grows to `len`, if `used` are in use.
+    fn copied_bytes(&self, len: usize, used: usize) -> usize {
+        if len > self.map.len() && Mapping::grows_by_copying() { used } else { 0 }
+    }
+
+    /// Makes the mapping at least `len` bytes long, and keeps the first `used`.
+    fn map_at_least(&mut self, len: usize, used: usize) -> Result<()> {
+        if len > self.map.len() { self.map.grow_to(len.next_power_of_two(), used) } else { Ok(()) }
+    }
 }
 
 pub(super) struct SortArena {
-    map: MmapMut,
+    records: ArenaPart,
+    entries: ArenaPart,
     /// Where the records end.
     records_end: usize,
     /// The number of entries.
     rows: usize,
-    charged: ChargedEnds,
+    /// The most that it takes, unless a single record needs more.
+    max_bytes: usize,
 }
 
 impl SortArena {
-    /// What a record takes beyond its key and value.
-    pub const RECORD_OVERHEAD: usize = MAX_HEADER_BYTES + ENTRY_BYTES;
-
-    /// Maps about `capacity` bytes, none of which is resident yet.
-    pub fn new(capacity: usize) -> Result<Self> {
-        let capacity = capacity.min(MAX_ARENA_BYTES).next_multiple_of(ARENA_STEP_BYTES);
-        let map = os::map_anonymous(capacity)
-            .map_err(|cause| Error::io("map memory to sort in", cause))?;
-        // Elsewhere a huge page may be larger than the charge allows for.
-        if cfg!(target_arch = "x86_64") && capacity >= 2 * SMALL_PAGES_BYTES {
-            let middle = SMALL_PAGES_BYTES..capacity - SMALL_PAGES_BYTES;
-            SYSTEM.set_huge_pages(&map, middle, HugePages::On);
-        }
-        Ok(Self { map, records_end: 0, rows: 0, charged: ChargedEnds::default() })
+    /// An arena that may grow to about `max_bytes`. None of it is resident yet.
+    pub fn new(max_bytes: usize) -> Result<Self> {
+        Ok(Self {
+            records: ArenaPart::new()?,
+            entries: ArenaPart::new()?,
+            records_end: 0,
+            rows: 0,
+            max_bytes: max_bytes.min(MAX_ARENA_BYTES),
+        })
     }
 
     pub fn rows(&self) -> usize {
@@ -81,6 +98,11 @@ impl SortArena {
         self.records_end
     }
 
+    #[inline]
+    fn entry_bytes(&self) -> usize {
+        self.rows * ENTRY_BYTES
+    }
+
     /// Makes room for a key and value of `len` bytes together, and says whether it did.
     ///
     /// If that needs more pages, it first offers `try_charge` the new total of resident bytes.
@@ -90,33 +112,73 @@ impl SortArena {
         len: usize,
         try_charge: impl FnOnce(usize) -> Result<bool>,
     ) -> Result<bool> {
-        let front = self.records_end + MAX_HEADER_BYTES + len;
-        let back = (self.rows + 1) * ENTRY_BYTES;
-        if front + back > self.map.len() {
+        let record_bytes = self.records_end + MAX_HEADER_BYTES + len;
+        let entry_bytes = self.entry_bytes() + ENTRY_BYTES;
+        if record_bytes <= self.records.charged && entry_bytes <= self.entries.charged {
+            return Ok(true);
+        }
+        self.try_grow(record_bytes, entry_bytes, try_charge)
+    }
+
+    #[cold]
+    fn try_grow(
+        &mut self,
+        record_bytes: usize,
+        entry_bytes: usize,
+        try_charge: impl FnOnce(usize) -> Result<bool>,
+    ) -> Result<bool> {
+        let for_records = self.records.charge_for(record_bytes);
+        let for_entries = self.entries.charge_for(entry_bytes);
+        let resident = self.resident_bytes_of(for_records) + self.resident_bytes_of(for_entries);
+        let copied = self.records.copied_bytes(for_records, self.records_end)
+            + self.entries.copied_bytes(for_entries, self.entry_bytes());
+        let has_rows = self.rows > 0;
+        if (has_rows && resident > self.max_bytes) || !try_charge(resident + copied)? {
             return Ok(false);
         }
-        if front > self.charged.front || back > self.charged.back {
-            let wanted = ChargedEnds {
-                front: front.next_multiple_of(ARENA_STEP_BYTES).max(self.charged.front),
-                back: back.next_multiple_of(ARENA_STEP_BYTES).max(self.charged.back),
-            };
-            if !try_charge(self.resident_bytes_with(wanted))? {
-                return Ok(false);
-            }
-            self.charged = wanted;
+
+        let mapped = (self.records.map_at_least(for_records, self.records_end))
+            .and_then(|()| self.entries.map_at_least(for_entries, self.entry_bytes()));
+        if let Err(error) = mapped {
+            // The process is out of address space. The sort can spill, and go on with what it has.
+            return if has_rows { Ok(false) } else { Err(error) };
+        }
+        self.records.charged = for_records;
+        self.entries.charged = for_entries;
+        if self.has_huge_pages(for_records) {
+            self.records.map.use_huge_pages();
+        }
+        if self.has_huge_pages(for_entries) {
+            self.entries.map.use_huge_pages();
         }
         Ok(true)
     }
 
     /// An upper bound on the memory that the arena takes.
     pub fn resident_bytes(&self) -> usize {
-        self.resident_bytes_with(self.charged)
+        self.resident_bytes_of(self.records.charged) + self.resident_bytes_of(self.entries.charged)
     }
 
-    fn resident_bytes_with(&self, ends: ChargedEnds) -> usize {
-        // Past the small pages, touching one byte can make a whole huge page resident.
-        let resident = |end| if end > SMALL_PAGES_BYTES { end + HUGE_PAGE_BYTES } else { end };
-        (resident(ends.front) + resident(ends.back)).min(self.map.len())
+    /// The same for a part of which `charged` bytes may be touched.
+    fn resident_bytes_of(&self, charged: usize) -> usize {
+        // Touching the last byte can make a whole huge page resident.
+        if self.has_huge_pages(charged) { charged + HUGE_PAGE_BYTES } else { charged }
+    }
+
+    /// Whether a part of `charged` bytes has huge pages.
+    fn has_huge_pages(&self, charged: usize) -> bool {
+        // Elsewhere a huge page may be larger than the charge allows for.
+        cfg!(target_arch = "x86_64")
+            && self.max_bytes >= MIN_ARENA_FOR_HUGE_PAGES
+            && charged > SMALL_PAGES_BYTES
+    }
+
+    /// Whether much of its memory is unused. If it is full all the same, its parts grew for records of
+    /// another size than those that come now.
+    pub fn is_lopsided(&self) -> bool {
+        let charged = self.records.charged + self.entries.charged;
+        let unused = charged - self.records_end - self.entry_bytes();
+        unused > charged / 4 + 2 * ARENA_STEP_BYTES
     }
 
     /// Adds a record that room has been [reserved](Self::try_reserve) for.
@@ -124,22 +186,22 @@ impl SortArena {
     pub fn push(&mut self, key: &[u8], value: &[u8]) {
         let position = self.records_end;
         let stored_len = MAX_HEADER_BYTES + key.len() + value.len();
-        let (header, rest) = self.map[position..][..stored_len].split_at_mut(MAX_HEADER_BYTES);
+        let stored = &mut self.records.map[position..][..stored_len];
+        let (header, rest) = stored.split_at_mut(MAX_HEADER_BYTES);
         header.copy_from_slice(&record::header(key, value));
         rest[..key.len()].copy_from_slice(key);
         rest[key.len()..].copy_from_slice(value);
         self.records_end += stored_len;
+        let rank = self.rows;
         self.rows += 1;
-        // The entries grow towards the front, so the newest is the first.
         let (_, entries) = self.records_and_entries();
-        entries[0] = entries::entry(key, position);
+        entries[rank] = entries::entry(key, position);
     }
 
     #[inline]
     fn records_and_entries(&mut self) -> (&mut [u8], &mut [SortEntry]) {
-        let entries_start = self.map.len() - self.rows * ENTRY_BYTES;
-        let (records, entries) = self.map.split_at_mut(entries_start);
-        (records, bytemuck::cast_slice_mut(entries))
+        let entries = &mut self.entries.map[..self.rows * ENTRY_BYTES];
+        (&mut self.records.map, bytemuck::cast_slice_mut(entries))
     }
 
     /// Sorts the records and forgets all but the first `limit`.
@@ -151,10 +213,6 @@ impl SortArena {
         let (records, entries) = self.records_and_entries();
         let records = &*records;
         entries::sort(entries, &|position| split_record(record_at(records, position)).0, threads)?;
-        if kept < entries.len() {
-            // The entries must go on ending where the mapping does.
-            entries.copy_within(..kept, entries.len() - kept);
-        }
         self.rows = kept;
         Ok(())
     }
@@ -186,14 +244,14 @@ impl SortArena {
     /// Where the record of `rank` starts.
     #[inline]
     fn position(&self, rank: usize) -> usize {
-        let entry = &self.map[self.map.len() - (self.rows - rank) * ENTRY_BYTES..][..ENTRY_BYTES];
+        let entry = &self.entries.map[rank * ENTRY_BYTES..][..ENTRY_BYTES];
         entries::position(bytemuck::pod_read_unaligned(entry))
     }
 
     /// The record at `rank` of a sorted arena.
     #[inline]
     pub fn record(&self, rank: usize) -> &[u8] {
-        record_at(&self.map, self.position(rank))
+        record_at(&self.records.map, self.position(rank))
     }
 
     /// Call this for each rank in turn, before reading it. Every so often it touches the next
@@ -205,7 +263,8 @@ impl SortArena {
             let places =
                 ranks.flat_map(|rank| PREFETCH_OFFSETS.map(|offset| self.position(rank) + offset));
             // A place past the last record could be on a page that has not been charged.
-            black_box(places.fold(0, |sum, at| sum ^ self.map[at.min(self.records_end - 1)]));
+            let records = &self.records.map;
+            black_box(places.fold(0, |sum, at| sum ^ records[at.min(self.records_end - 1)]));
         }
     }
 }

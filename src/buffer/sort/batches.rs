@@ -234,7 +234,7 @@ impl Sorter {
         self.revocations.clone()
     }
 
-    /// Spills if the sorter has been asked for its memory, and otherwise costs one atomic load.
+    /// Spills if the sorter has been asked for its memory, and otherwise costs two atomic loads.
     ///
     /// # Errors
     ///
@@ -331,9 +331,14 @@ fn push_row(
         return input.push(&buffer[..key], &buffer[key..total]);
     }
     input.check_record_size(total, largest_record)?;
-    input.grow_scratch(needed, total)?;
-    push_row(input, &mut vec![0; needed], largest_record, write)?;
-    input.shrink_scratch(needed);
+    let pages = input.grant.block_account().page_source();
+    let charged = pages.rounded(needed);
+    input.grow_scratch(charged, total)?;
+    let mut large_buffer = pages.buffer();
+    large_buffer.grow_to(needed)?;
+    large_buffer.resize(needed);
+    push_row(input, &mut large_buffer, largest_record, write)?;
+    input.shrink_scratch(charged);
     Ok(())
 }
 

@@ -61,7 +61,7 @@ impl SortInput {
         let block_bytes = block_bytes(parent.limit());
         let runs = SortedRuns::new(block_bytes, settings.compress, settings.row_limit);
         let heap_bytes = FIXED_HEAP_BYTES + scratch_bytes(block_bytes);
-        // Each end of the arena is rounded up to a step.
+        // Each part of the arena is rounded up to a step.
         let min_arena_bytes = 2 * block_bytes + 2 * ARENA_STEP_BYTES;
         let minimum =
             MinimumMemory { working: heap_bytes + min_arena_bytes, blocks: runs.min_guarantee() };
@@ -100,8 +100,7 @@ impl SortInput {
             self.require(len, |this| this.runs.try_allow_record(&mut this.grant, len))?;
         }
         if !self.try_reserve(len)? {
-            self.spill_arena()?;
-            self.require(len, |this| this.try_reserve(len))?;
+            self.make_room(len)?;
         }
         let arena = self.arena.as_mut().expect("room was reserved");
         arena.push(key, value);
@@ -114,6 +113,18 @@ impl SortInput {
         Ok(())
     }
 
+    /// Spills a full arena, and reserves room in an empty one for a key and value of `len` bytes.
+    #[cold]
+    fn make_room(&mut self, len: usize) -> Result<()> {
+        if self.arena.as_ref().is_some_and(SortArena::is_lopsided) {
+            // Its pages would keep every later run short, so a new arena grows to suit the records.
+            self.spill_and_free_arena()?;
+        } else {
+            self.spill_arena()?;
+        }
+        self.require(len, |this| this.try_reserve(len))
+    }
+
     /// Tries to make room in the arena for a key and value of `len` bytes.
     #[inline]
     fn try_reserve(&mut self, len: usize) -> Result<bool> {
@@ -122,8 +133,8 @@ impl SortInput {
             empty => {
                 // The last quarter of the limit lets blocks go to disk in large requests, in the
                 // background.
-                let usual = (self.grant.limit() / 4 * 3).max(2 * self.block_bytes);
-                empty.insert(SortArena::new(usual.max(len + SortArena::RECORD_OVERHEAD))?)
+                let max_bytes = (self.grant.limit() / 4 * 3).max(2 * self.block_bytes);
+                empty.insert(SortArena::new(max_bytes)?)
             }
         };
         arena.try_reserve(len, |resident| self.grant.try_resize_working(self.heap_bytes + resident))
@@ -223,13 +234,16 @@ impl SortInput {
 
     /// Empties the arena into a run, and gives its memory back.
     pub fn spill_and_free_arena(&mut self) -> Result<()> {
+        self.grant.check_aborted()?;
         self.spill_arena()?;
         self.arena = None;
         self.grant.try_resize_working(self.heap_bytes).map(drop)
     }
 
+    /// Spills if memory is wanted back. Fails if the account has been aborted.
     #[inline]
     pub fn answer_revocation(&mut self) -> Result<()> {
+        self.grant.check_aborted()?;
         if self.grant.is_revoked() {
             self.spill_and_free_arena()?;
             self.grant.answer_revocation();
@@ -240,6 +254,7 @@ impl SortInput {
     /// Ends the input. The arena's records stay in memory if all the runs can be read beside them.
     /// Otherwise they spill too, so that their memory can go to the merge.
     pub fn finish(mut self) -> Result<SortOutput> {
+        self.grant.check_aborted()?;
         if self.runs.try_read_all_at_once(&mut self.grant)? {
             self.sort_arena()?;
         } else {

@@ -57,8 +57,10 @@ impl SortOutput {
         self.merger.record().map(split_record)
     }
 
+    /// Spills if memory is wanted back. Fails if the account has been aborted.
     #[inline]
     pub fn answer_revocation(&mut self) -> Result<()> {
+        self.grant.check_aborted()?;
         if self.grant.is_revoked() { self.spill_and_free_arena() } else { Ok(()) }
     }
 

@@ -115,7 +115,7 @@ impl RecordSorter {
         self.revocations.clone()
     }
 
-    /// Spills if the sorter has been asked for its memory, and otherwise costs one atomic load.
+    /// Spills if the sorter has been asked for its memory, and otherwise costs two atomic loads.
     ///
     /// # Errors
     ///

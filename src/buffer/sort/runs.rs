@@ -133,6 +133,7 @@ impl SortedRuns {
     ) -> Result<BlockRun> {
         let mut writer = self.writer(grant);
         for rank in first..arena.rows() {
+            grant.check_aborted()?;
             arena.prefetch_from(rank);
             writer.push_record(arena.record(rank))?;
         }
@@ -166,6 +167,7 @@ impl SortedRuns {
         let mut writer = self.writer(grant);
         for _ in 0..self.row_limit {
             let Some(record) = merger.record() else { break };
+            grant.check_aborted()?;
             writer.push_record(record)?;
             merger.advance()?;
         }

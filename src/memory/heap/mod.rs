@@ -25,8 +25,8 @@ use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-/// The least that is mapped at a time. Tests use less, so that they meet several regions.
-const REGION_BYTES: usize = if cfg!(any(test, forebay_loom)) { 1 << 20 } else { 64 << 20 };
+/// What is mapped at a time under a large limit. Tests use less, so that they meet several regions.
+const MAX_REGION_BYTES: usize = if cfg!(any(test, forebay_loom)) { 1 << 20 } else { 64 << 20 };
 /// A *position* names a byte of the heap: its region's index, above this many bits of offset. A
 /// region is shorter than that, so runs of different regions never touch, and never merge.
 const OFFSET_BITS: u32 = 42;
@@ -60,6 +60,8 @@ impl PageSize {
 /// The source of all off-heap memory of one store.
 pub(crate) struct PageHeap {
     page_size: PageSize,
+    /// The length of a new region, unless a large run needs more.
+    region_bytes: usize,
     regions: Slab<Arc<Region>>,
     free: Space,
     /// The run that came back last. It is idle too, but not yet in `free`. The next request is
@@ -109,16 +111,28 @@ fn offset_of(position: u64) -> usize {
     (position & ((1 << OFFSET_BITS) - 1)) as usize
 }
 
+/// A small store takes little address space. Twice its limit leaves a run room to grow in place.
+fn region_bytes(page_size: PageSize, limit: usize) -> usize {
+    page_size.round_up(limit.saturating_mul(2).min(MAX_REGION_BYTES))
+}
+
 impl PageHeap {
-    pub fn new(page_size: PageSize) -> Self {
+    /// A heap for a store whose memory limit is `limit`.
+    pub fn new(page_size: PageSize, limit: usize) -> Self {
         Self {
             page_size,
+            region_bytes: region_bytes(page_size, limit),
             regions: Slab::new(),
             free: Space::default(),
             latest: None,
             fresh: Vec::new(),
             taken_bytes: 0,
         }
+    }
+
+    /// Has new regions suit the store's new limit.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.region_bytes = region_bytes(self.page_size, limit);
     }
 
     /// Bytes of pages that are resident and belong to nobody.
@@ -173,13 +187,25 @@ impl PageHeap {
         let region = if len as u64 >= 1 << (OFFSET_BITS - 1) {
             Err(std::io::ErrorKind::OutOfMemory.into())
         } else {
-            os::map_anonymous(REGION_BYTES.max(len.saturating_mul(2))).map(Region::new)
+            self.map_at_least(len).map(Region::new)
         };
         let region = region.map_err(|cause| Error::io(format_args!("map {}", size(len)), cause))?;
         let region_len = region.0.len() as u64;
         let start = (self.regions.insert(Arc::new(region)) as u64) << OFFSET_BITS;
         self.free.add_vacant(start + len as u64..start + region_len);
         Ok(start)
+    }
+
+    /// Maps a region of the usual length, or a shorter one if the address space is nearly used up, as
+    /// it may be under `ulimit -v`.
+    fn map_at_least(&self, len: usize) -> std::io::Result<MmapMut> {
+        let mut wanted = self.region_bytes.max(len.saturating_mul(2));
+        loop {
+            match os::map_anonymous(wanted) {
+                Err(_) if wanted > len => wanted = self.page_size.round_down(wanted / 2).max(len),
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Grows `pages` to hold `len` without moving them, if the pages behind them are free.

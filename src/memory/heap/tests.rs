@@ -1,7 +1,7 @@
 use super::*;
 
 fn heap() -> PageHeap {
-    PageHeap::new(PageSize::of_system())
+    PageHeap::new(PageSize::of_system(), usize::MAX)
 }
 
 fn trim(heap: &mut PageHeap, max_idle_bytes: usize) {

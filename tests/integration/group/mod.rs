@@ -3,6 +3,7 @@
 #[cfg(feature = "arrow")]
 mod batches;
 mod bytes;
+mod company;
 mod faults;
 #[cfg(feature = "arrow")]
 mod floats;

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "arrow")]
 mod batches;
+mod company;
 #[cfg(feature = "arrow")]
 mod floats;
 mod pressure;

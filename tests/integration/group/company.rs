@@ -1,0 +1,98 @@
+//! An abort reaches a grouper in every phase, and no rival keeps it from finishing.
+
+use crate::support::group_states::{Digest, Trace, builder};
+use crate::support::{assert_nothing_held, small};
+use forebay::buffer::RecordGrouper;
+use forebay::{ErrorKind, KIB, Kind, MIB, Result};
+use std::ops::Range;
+
+/// Pushes one row for each of these keys, which take 400 bytes.
+fn push_keys(grouper: &mut RecordGrouper<Digest>, keys: Range<usize>) {
+    for key in keys {
+        grouper.push(&key.to_le_bytes().repeat(50), |state| state.update(key)).unwrap();
+    }
+}
+
+#[test]
+fn an_abort_fails_the_next_call_even_if_that_needs_no_memory() {
+    let calls: [fn(RecordGrouper<Digest>, &dyn Fn()) -> Result<()>; 4] = [
+        |mut grouper, abort| {
+            abort();
+            grouper.push(b"", |_| {})
+        },
+        |mut grouper, abort| {
+            abort();
+            grouper.answer_revocation()
+        },
+        |grouper, abort| {
+            abort();
+            grouper.finish().map(drop)
+        },
+        |grouper, abort| {
+            let mut groups = grouper.finish().unwrap();
+            groups.next_group().unwrap();
+            abort();
+            groups.next_group().map(drop)
+        },
+    ];
+    for (number, call) in calls.into_iter().enumerate() {
+        let store = small(0).build().unwrap();
+        let query = store.account().child("query").open().unwrap();
+        let mut grouper = builder(&query).records().unwrap();
+        push_keys(&mut grouper, 0..3);
+        let outcome = call(grouper, &|| query.abort("cancelled"));
+        assert_eq!(outcome.map_err(|it| it.kind()), Err(ErrorKind::Aborted), "call {number}");
+        assert_nothing_held(&store);
+    }
+}
+
+#[test]
+fn an_abort_ends_the_merge_of_a_partition() {
+    let store = small(0).build().unwrap();
+    let query = store.account().child("query").open().unwrap();
+    let mut to_abort = Some(query.clone());
+    let merge = move |_: &mut Digest, _| {
+        to_abort.take().expect("nothing is merged after the abort").abort("cancelled");
+    };
+    let mut grouper = RecordGrouper::builder(&query, merge).compress(false).records().unwrap();
+    (0..2).for_each(|_| push_keys(&mut grouper, 0..10_000));
+    let mut groups = grouper.finish().unwrap();
+    assert_eq!(groups.next_group().unwrap_err().kind(), ErrorKind::Aborted);
+    assert_nothing_held(&store);
+}
+
+#[test]
+fn a_rival_of_any_kind_may_take_all_that_is_left_in_any_phase() {
+    const KEYS: usize = 4000;
+    const STEP: usize = 500;
+    for kind in [Kind::User, Kind::System, Kind::Revocable] {
+        for quiet_steps in [0, 6, 17] {
+            let store = small(0).build().unwrap();
+            let query = store.account().child("query").revocable_limit(2 * MIB).open().unwrap();
+            let mut rival = query.reservation(kind, "rival");
+            let mut steps = 0;
+            let mut take_the_rest = || {
+                steps += 1;
+                for bytes in [256 * KIB, 4 * KIB, 64] {
+                    while steps > quiet_steps && rival.try_grow(bytes).is_ok() {}
+                }
+            };
+            let mut grouper = builder(&query).compress(false).records().unwrap();
+            for first in (0..KEYS).step_by(STEP).chain((0..KEYS).step_by(STEP)) {
+                take_the_rest();
+                push_keys(&mut grouper, first..first + STEP);
+            }
+            let mut groups = grouper.finish().unwrap();
+            let mut keys = Vec::new();
+            while let Some((key, state)) = groups.next_group().unwrap() {
+                assert_eq!(state.count, 2);
+                keys.push(usize::from_le_bytes(*key.first_chunk().unwrap()));
+                if keys.len() % STEP == 0 {
+                    take_the_rest();
+                }
+            }
+            keys.sort_unstable();
+            assert!(keys.into_iter().eq(0..KEYS));
+        }
+    }
+}

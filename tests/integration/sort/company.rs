@@ -1,0 +1,123 @@
+//! An abort reaches a sorter in every phase, and no rival keeps it from finishing.
+
+use super::records::{assert_next, assert_rest, in_order, push_all, records};
+use crate::support::disk::{FakeDisk, Request};
+use crate::support::{assert_nothing_held, small};
+use fastrand::Rng;
+use forebay::buffer::RecordSorter;
+use forebay::{Account, ErrorKind, KIB, Kind, MIB, Result};
+use std::sync::Mutex;
+
+/// A sorter with a few records, which needs no more memory for another.
+fn small_sort(account: &Account) -> RecordSorter {
+    let mut sorter = RecordSorter::new(account).unwrap();
+    push_all(&mut sorter, &records(&mut Rng::with_seed(0), 10, 10));
+    sorter
+}
+
+#[test]
+fn an_abort_fails_the_next_call_even_if_that_needs_no_memory() {
+    let calls: [fn(RecordSorter, &dyn Fn()) -> Result<()>; 6] = [
+        |mut sorter, abort| {
+            abort();
+            sorter.push(b"", b"")
+        },
+        |mut sorter, abort| {
+            abort();
+            sorter.spill()
+        },
+        |mut sorter, abort| {
+            abort();
+            sorter.answer_revocation()
+        },
+        |sorter, abort| {
+            abort();
+            sorter.finish().map(drop)
+        },
+        |sorter, abort| {
+            let mut sorted = sorter.finish().unwrap();
+            abort();
+            sorted.next_record().map(drop)
+        },
+        |mut sorter, abort| {
+            sorter.spill().unwrap();
+            let mut sorted = sorter.finish().unwrap();
+            sorted.next_record().unwrap();
+            abort();
+            sorted.next_record().map(drop)
+        },
+    ];
+    for (number, call) in calls.into_iter().enumerate() {
+        let store = small(0).build().unwrap();
+        let query = store.account().child("query").open().unwrap();
+        let operator = query.child("operator").open().unwrap();
+        let outcome = call(small_sort(&operator), &|| query.abort("cancelled"));
+        assert_eq!(outcome.map_err(|it| it.kind()), Err(ErrorKind::Aborted), "call {number}");
+        assert_nothing_held(&store);
+    }
+}
+
+#[test]
+fn the_abort_of_a_neighbour_changes_nothing() {
+    let store = small(0).build().unwrap();
+    let mut sorter = small_sort(store.account());
+    store.account().child("neighbour").open().unwrap().abort("cancelled");
+    sorter.push(b"", b"").unwrap();
+    assert!(sorter.finish().unwrap().next_record().unwrap().is_some());
+}
+
+#[test]
+fn an_abort_ends_a_merge_of_runs() {
+    let disk = FakeDisk::default();
+    let store = small(0).spill_file(disk.clone()).build().unwrap();
+    let query = store.account().child("query").limit(MIB).open().unwrap();
+    let mut sorter = RecordSorter::new(&query).unwrap();
+    push_all(&mut sorter, &records(&mut Rng::with_seed(1), 6000, 1000));
+    query.spill().unwrap();
+
+    // The first read is that of a merge, since there are more runs than can be read at once.
+    let to_abort = Mutex::new(Some(query));
+    disk.on_request(move |request| {
+        if matches!(request, Request::Read(_)) {
+            to_abort.lock().unwrap().take().inspect(|query| query.abort("cancelled"));
+        }
+        Ok(usize::MAX)
+    });
+    disk.requests();
+    assert_eq!(sorter.finish().unwrap_err().kind(), ErrorKind::Aborted);
+    let requests = disk.requests();
+    assert!(requests.iter().all(|it| matches!(it, Request::Read(_))), "{requests:?}");
+    assert_nothing_held(&store);
+}
+
+#[test]
+fn a_rival_of_any_kind_may_take_all_that_is_left_in_any_phase() {
+    let input = records(&mut Rng::with_seed(2), 6000, 1000);
+    let expected = in_order(input.clone());
+    for kind in [Kind::User, Kind::System, Kind::Revocable] {
+        for quiet_steps in [0, 6, 13] {
+            let store = small(0).build().unwrap();
+            let query = store.account().child("query").revocable_limit(2 * MIB).open().unwrap();
+            let mut rival = query.reservation(kind, "rival");
+            let mut steps = 0;
+            let mut take_the_rest = || {
+                steps += 1;
+                for bytes in [256 * KIB, 4 * KIB, 64] {
+                    while steps > quiet_steps && rival.try_grow(bytes).is_ok() {}
+                }
+            };
+            let mut sorter = RecordSorter::new(&query).unwrap();
+            for part in input.chunks(500) {
+                take_the_rest();
+                push_all(&mut sorter, part);
+            }
+            take_the_rest();
+            let mut sorted = sorter.finish().unwrap();
+            for part in expected.chunks(500) {
+                take_the_rest();
+                assert_next(&mut sorted, part);
+            }
+            assert_rest(sorted, &[]);
+        }
+    }
+}
