@@ -4,6 +4,7 @@
 //!
 //! `FOREBAY_LINEITEM=lineitem.parquet FOREBAY_TEST_DATA=DATA cargo bench -p forebay --bench company [NAME]`
 
+mod costs;
 mod process;
 mod sort_and_group;
 
@@ -28,6 +29,9 @@ const SCENARIOS: &[(&str, fn())] = &[
     ("host_heap", process::host_heap_comes_and_goes),
     ("two_stores", process::two_stores_in_one_container),
     // Costs.
+    ("replace_a_chunk", costs::replace_a_chunk),
+    ("small_partitions", costs::small_partitions),
+    ("revocable_holders", costs::revocable_holders),
 ];
 
 fn main() -> ExitCode {

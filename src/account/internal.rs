@@ -105,9 +105,9 @@ impl Account {
         self.inner.eviction_action
     }
 
-    /// Whether this account is the ledger's `node`, or below it.
-    pub(crate) fn is_within(&self, node: NodeId) -> bool {
-        self.inner.is_within(node)
+    /// This account's node in the ledger, and those above it.
+    pub(crate) fn nodes_on_path(&self) -> impl Iterator<Item = NodeId> {
+        self.inner.nodes_on_path()
     }
 
     /// The clock by which the eviction policy dates each use of a chunk.

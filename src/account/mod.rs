@@ -105,7 +105,7 @@ impl Account {
         self.lock().ledger.available(self.node())
     }
 
-    /// This account and all below it, at one moment. Costs a pass over the store's accounts.
+    /// This account and all below it, at one moment. Costs a pass over those accounts.
     pub fn usage(&self) -> Usage {
         self.lock().ledger.usage(self.node())
     }

@@ -24,13 +24,12 @@ impl Ledger {
         self.reclaim_slack();
         self.nodes[node].aborted.get_or_insert_with(|| reason.into());
         self.wake_waiters_within(node);
-        let mut listeners = std::mem::take(&mut self.abort_listeners);
-        for (_, listener) in &mut listeners {
-            if self.is_within(listener.node, node) {
-                wake_all(listener.waker.take());
+        for below in self.nodes_within(node) {
+            let listeners = (below, 0)..=(below, AbortListenerId::MAX);
+            for &(_, listener) in self.abort_listeners_by_node.range(listeners) {
+                wake_all(self.abort_listeners[listener].waker.take());
             }
         }
-        self.abort_listeners = listeners;
     }
 
     /// The error of the nearest abort on the path from a node to the root.
@@ -48,14 +47,18 @@ impl Ledger {
         listener: &mut Option<AbortListenerId>,
         waker: Waker,
     ) -> Poll<Error> {
-        let listeners = &mut self.abort_listeners;
-        let id =
-            *listener.get_or_insert_with(|| listeners.insert(AbortListener { node, waker: None }));
-        drop_unlocked(listeners[id].waker.replace(waker));
+        let id = *listener.get_or_insert_with(|| {
+            let id = self.abort_listeners.insert(AbortListener { node, waker: None });
+            self.abort_listeners_by_node.insert((node, id));
+            id
+        });
+        drop_unlocked(self.abort_listeners[id].waker.replace(waker));
         self.abort_error(node).map_or(Poll::Pending, Poll::Ready)
     }
 
     pub fn remove_abort_listener(&mut self, listener: AbortListenerId) {
-        drop_unlocked(self.abort_listeners.remove(listener).waker);
+        let AbortListener { node, waker } = self.abort_listeners.remove(listener);
+        self.abort_listeners_by_node.remove(&(node, listener));
+        drop_unlocked(waker);
     }
 }

@@ -5,11 +5,12 @@
 //! `refund_holder` is made for the reservation's owner, who has it by `&mut`.
 
 use super::ledger::{Amount, Ledger, Levels, NodeId};
+use super::revocable::RevocableListing;
 use super::revocation::HolderRevocation;
 use super::rules::{Cause, QueuedRequest, Shortfall};
 use super::slack::{SLACK_STEP, Slack};
 use super::waiters::Turn;
-use crate::sync::{AtomicU64, Ordering::Relaxed};
+use crate::sync::{AtomicU64, Ordering::Relaxed, count_step};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 
@@ -58,6 +59,7 @@ pub(super) struct Holder {
     /// On a cache line of its own, so that reservations on different threads do not slow each other.
     pub signals: Arc<CachePadded<HolderSignals>>,
     pub revocation: HolderRevocation,
+    pub revocable_listing: Option<RevocableListing>,
 }
 
 impl Ledger {
@@ -68,15 +70,32 @@ impl Ledger {
         tag: Arc<str>,
         signals: Arc<CachePadded<HolderSignals>>,
     ) -> HolderId {
-        let revocation = HolderRevocation::default();
-        let holder = Holder { node, kind, tag, charged: 0, holding_since: 0, signals, revocation };
-        self.holders.insert(holder)
+        let holder = self.holders.insert(Holder {
+            node,
+            kind,
+            tag,
+            charged: 0,
+            holding_since: 0,
+            signals,
+            revocation: HolderRevocation::default(),
+            revocable_listing: None,
+        });
+        self.holders_by_node.insert((node, holder));
+        holder
     }
 
     /// Refunds all that it holds.
     pub fn remove_holder(&mut self, holder: HolderId) {
         self.shrink(holder, usize::MAX);
-        self.holders.remove(holder);
+        self.unlist_revocable(holder);
+        let node = self.holders.remove(holder).node;
+        self.holders_by_node.remove(&(node, holder));
+    }
+
+    /// The holders of this very node.
+    pub(super) fn holders_of(&self, node: NodeId) -> impl Iterator<Item = &Holder> {
+        let ids = self.holders_by_node.range((node, 0)..=(node, HolderId::MAX));
+        ids.inspect(|_| count_step()).map(|&(_, holder)| &self.holders[holder])
     }
 
     pub fn kind_of(&self, holder: HolderId) -> Kind {
@@ -166,10 +185,8 @@ impl Ledger {
     fn shift_kind_and_tag(&mut self, id: HolderId, change: isize) {
         let holder = &mut self.holders[id];
         holder.charged = holder.charged.strict_add_signed(change);
-        if holder.kind == Kind::Revocable && holder.charged > 0 {
-            self.revocable_holders.insert(id);
-        } else if holder.kind == Kind::Revocable {
-            self.revocable_holders.remove(&id);
+        if holder.kind == Kind::Revocable {
+            self.revocable.note_change(id);
         }
         let mut next = Some(holder.node);
         while let Some(node) = next.map(|id| &mut self.nodes[id]) {

@@ -8,11 +8,14 @@
 //! `unevictable` alone, which lends the memory to chunks until it is wanted. A *prepaid* amount is a
 //! floor under `used` too, which lends it to nobody.
 
-use super::abort::AbortListener;
+use super::abort::{AbortListener, AbortListenerId};
 use super::holders::{Holder, HolderId, Kind};
+use super::ranking::Ranking;
+use super::revocable::RevocableHolders;
 use super::revocation::RevocationPolicy;
 use super::waiters::Waiters;
 use slab::Slab;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::{Add, Sub};
 use std::sync::Arc;
@@ -99,6 +102,8 @@ pub(super) struct Node {
     pub aborted: Option<Arc<str>>,
     /// Its own reservations that have been asked for memory back, and have not answered.
     pub open_revocations: usize,
+    /// What the answers that are still counted on could free below it.
+    pub expected_from_revocation: usize,
 }
 
 impl Node {
@@ -118,6 +123,7 @@ impl Node {
             tags: Vec::new(),
             aborted: None,
             open_revocations: 0,
+            expected_from_revocation: 0,
         }
     }
 
@@ -153,12 +159,15 @@ pub(crate) struct FreeBytes {
 
 pub(crate) struct Ledger {
     pub(super) nodes: Slab<Node>,
+    /// In a cell, since a refusal only reads the ledger but brings this up to date.
+    pub(super) ranking: RefCell<Ranking>,
     pub(super) holders: Slab<Holder>,
+    pub(super) holders_by_node: BTreeSet<(NodeId, HolderId)>,
     pub(super) holders_with_slack: BTreeSet<HolderId>,
-    /// The holders of revocable memory that hold any.
-    pub(super) revocable_holders: BTreeSet<HolderId>,
+    pub(super) revocable: RevocableHolders,
     pub(super) waiters: Waiters,
     pub(super) abort_listeners: Slab<AbortListener>,
+    pub(super) abort_listeners_by_node: BTreeSet<(NodeId, AbortListenerId)>,
     pub(super) policy: RevocationPolicy,
     /// How far the root's limit is below the budget.
     pub(super) withheld: usize,
@@ -180,11 +189,14 @@ impl Ledger {
     pub fn new(limit: usize, policy: RevocationPolicy) -> Self {
         Self {
             nodes: Slab::from_iter([(ROOT, Node::new("store", None, limit))]),
+            ranking: RefCell::new(Ranking::new()),
             holders: Slab::new(),
+            holders_by_node: BTreeSet::new(),
             holders_with_slack: BTreeSet::new(),
-            revocable_holders: BTreeSet::new(),
+            revocable: RevocableHolders::default(),
             waiters: Waiters::default(),
             abort_listeners: Slab::new(),
+            abort_listeners_by_node: BTreeSet::new(),
             policy,
             withheld: 0,
             sequence_number: 0,
@@ -193,24 +205,22 @@ impl Ledger {
     }
 
     pub fn add_node(&mut self, parent: NodeId, name: &str, limit: Option<usize>) -> NodeId {
-        self.nodes.insert(Node::new(name, Some(parent), limit.unwrap_or(UNLIMITED)))
+        let id = self.nodes.insert(Node::new(name, Some(parent), limit.unwrap_or(UNLIMITED)));
+        self.ranking.get_mut().add_node(id, parent);
+        id
     }
 
     /// Removes a node that holds nothing and has no children. Its guarantee ends.
     pub fn remove_node(&mut self, id: NodeId) {
         self.set_guarantee(id, 0, 0);
-        self.nodes.remove(id);
+        let parent = self.nodes.remove(id).parent.expect("the root is never removed");
+        self.ranking.get_mut().remove_node(id, parent);
     }
 
     /// A node and its ancestors, ending with the root.
     #[inline]
     pub(super) fn path(&self, id: NodeId) -> impl Iterator<Item = (NodeId, &Node)> {
         std::iter::successors(Some(id), |&id| self.nodes[id].parent).map(|id| (id, &self.nodes[id]))
-    }
-
-    /// Whether `id` is `top` or below it.
-    pub(super) fn is_within(&self, id: NodeId, top: NodeId) -> bool {
-        top == ROOT || self.path(id).any(|(id, _)| id == top)
     }
 
     /// A number above all that it has given before. It orders waiters and holders by age.
@@ -244,9 +254,13 @@ impl Ledger {
         mut used: isize,
         mut unevictable: isize,
     ) {
+        self.ranking.get_mut().note_change(id);
         let mut next = Some(id);
         while let Some(id) = next.filter(|&id| id != ROOT || levels == Levels::All) {
             let node = &mut self.nodes[id];
+            if node.prepaid > 0 {
+                self.revocable.note_surplus_before_change(id, node);
+            }
             used = shift(&mut node.used, used, node.prepaid);
             unevictable = shift(&mut node.unevictable, unevictable, node.minimum);
             node.peak = node.peak.max(node.used);
@@ -304,8 +318,8 @@ impl Ledger {
     pub fn set_tag_limit(&mut self, id: NodeId, tag: &str, limit: usize) {
         self.reclaim_slack();
         // A tag is counted only on the nodes that limit it, so what it holds must be added up.
-        let holders = self.holders.iter().map(|(_, holder)| holder);
-        let tagged = holders.filter(|it| *it.tag == *tag && self.is_within(it.node, id));
+        let holders = self.nodes_within(id).into_iter().flat_map(|node| self.holders_of(node));
+        let tagged = holders.filter(|holder| *holder.tag == *tag);
         let gauge = Gauge { used: tagged.map(|holder| holder.charged).sum(), limit };
         let tags = &mut self.nodes[id].tags;
         match tags.iter_mut().find(|(name, _)| **name == *tag) {
@@ -347,6 +361,7 @@ impl Ledger {
         if (node.minimum, node.prepaid) == (minimum, prepaid) {
             return;
         }
+        self.revocable.note_surplus_before_change(id, node);
         self.lenders -= usize::from(node.lends());
         node.minimum = minimum;
         node.prepaid = prepaid;

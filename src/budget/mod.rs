@@ -16,14 +16,17 @@
 //! | `revocation`, `abort` | Asking holders to give memory back, and ending a query |
 //! | `withheld` | The part of the budget that the rest of the process needs |
 //! | `refusal`, `report` | The same figures in words |
+//! | `revocable`, `ranking` | Indexes, so that revoking and refusing need no pass over all holders or nodes |
 //!
 //! The ledger wakes tasks through [`crate::sync::wake_all`], which waits until the lock is released.
 
 mod abort;
 mod holders;
 mod ledger;
+mod ranking;
 mod refusal;
 mod report;
+mod revocable;
 mod revocation;
 mod rules;
 mod slack;

@@ -4,7 +4,6 @@ use super::holders::HolderId;
 use super::ledger::{Ledger, NodeId, ROOT};
 use super::rules::{Cause, Shortfall};
 use crate::error::{Error, ErrorKind, MemoryHolder, MemoryShortage, size};
-use std::cmp::Reverse;
 
 /// How many holders a refusal names.
 const HOLDERS_NAMED: usize = 4;
@@ -86,17 +85,14 @@ impl Ledger {
     }
 
     fn shortage(&self, id: NodeId, bytes: usize, limited: NodeId, cause: Cause) -> MemoryShortage {
-        let mut lines = self.subtree(limited);
-        lines.retain(|line| line.own_bytes > 0);
-        lines.sort_by_key(|line| Reverse(line.own_bytes));
-        let largest = lines.into_iter().take(HOLDERS_NAMED);
+        let largest = self.largest_accounts(limited, HOLDERS_NAMED).into_iter();
         MemoryShortage {
             account: self.path_name(id),
             requested: bytes,
             limiting_account: self.path_name(limited),
             limit: self.nodes[limited].gauge(cause).limit,
             largest_holders: largest
-                .map(|it| MemoryHolder { account: self.path_name(it.node), bytes: it.own_bytes })
+                .map(|(node, bytes)| MemoryHolder { account: self.path_name(node), bytes })
                 .collect(),
         }
     }

@@ -4,6 +4,7 @@
 
 use super::ledger::{Ledger, NodeId, UNLIMITED};
 use crate::error::{Error, ErrorKind, size};
+use crate::sync::count_step;
 use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 /// One moment of an account and those below it. It prints as an indented table.
@@ -78,15 +79,12 @@ pub(super) struct SubtreeLine {
 impl Ledger {
     /// `top` and all below it, each before its children, and siblings from the largest down.
     pub(super) fn subtree(&self, top: NodeId) -> Vec<SubtreeLine> {
-        let mut children = BTreeMap::<_, Vec<_>>::new();
-        for (id, node) in &self.nodes {
-            children.entry(node.parent).or_default().push(id);
-        }
         let mut lines = Vec::new();
         // A stack rather than recursion, since a tree may be of any depth.
         let mut to_visit = vec![(top, 0)];
         while let Some((node, depth)) = to_visit.pop() {
-            let mut below = children.remove(&Some(node)).unwrap_or_default();
+            count_step();
+            let mut below = self.children_of(node);
             below.sort_by_key(|&child| (self.nodes[child].used, Reverse(child)));
             let used_below: usize = below.iter().map(|&child| self.nodes[child].used).sum();
             let own_bytes = self.nodes[node].used.saturating_sub(used_below);
@@ -96,12 +94,11 @@ impl Ledger {
         lines
     }
 
-    /// What the reservations hold, by node and tag.
-    fn bytes_by_tag(&self) -> BTreeMap<NodeId, BTreeMap<String, usize>> {
-        let mut tags = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (_, holder) in self.holders.iter().filter(|(_, holder)| holder.charged > 0) {
-            *tags.entry(holder.node).or_default().entry(holder.tag.to_string()).or_default() +=
-                holder.charged;
+    /// What the reservations of this very node hold, by tag.
+    fn bytes_by_tag(&self, node: NodeId) -> BTreeMap<String, usize> {
+        let mut tags = BTreeMap::new();
+        for holder in self.holders_of(node).filter(|holder| holder.charged > 0) {
+            *tags.entry(holder.tag.to_string()).or_default() += holder.charged;
         }
         tags
     }
@@ -117,7 +114,6 @@ impl Ledger {
 
     pub fn usage(&mut self, top: NodeId) -> Usage {
         self.reclaim_slack();
-        let mut tags = self.bytes_by_tag();
         let line = |SubtreeLine { node: id, depth, .. }| {
             let node = &self.nodes[id];
             let system = node.used - node.user.used - node.revocable.used;
@@ -132,7 +128,7 @@ impl Ledger {
                 system,
                 evictable: node.used.saturating_sub(node.unevictable).min(system),
                 minimum: node.minimum,
-                tags: tags.remove(&id).unwrap_or_default(),
+                tags: self.bytes_by_tag(id),
             }
         };
         Usage(self.subtree(top).into_iter().map(line).collect())
@@ -153,12 +149,11 @@ impl Ledger {
     /// The error for whatever `top` and those below it still hold.
     pub fn leak(&mut self, top: NodeId) -> Option<Error> {
         let used = Some(self.used(top)).filter(|&used| used > 0)?;
-        let mut tags = self.bytes_by_tag();
         let mut parts = Vec::new();
         for line in self.subtree(top).into_iter().filter(|line| line.own_bytes > 0) {
             let path = self.path_name(line.node);
             let mut untagged = line.own_bytes;
-            for (tag, bytes) in tags.remove(&line.node).unwrap_or_default() {
+            for (tag, bytes) in self.bytes_by_tag(line.node) {
                 parts.push(format!("{path} tag {tag:?} {}", size(bytes)));
                 untagged -= bytes;
             }

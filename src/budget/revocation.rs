@@ -11,14 +11,13 @@ use super::holders::{HolderId, HolderSignals};
 use super::ledger::{Ledger, NodeId, ROOT, UNLIMITED};
 use super::rules::{Cause, Shortfall};
 use crate::sync::{drop_unlocked, now, wake_all};
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 /// How long an answer is counted on before the next holder is asked too, and how long a holder that
 /// gave nothing is left alone.
-const GRACE: Duration = Duration::from_millis(250);
+pub(super) const GRACE: Duration = Duration::from_millis(250);
 
 /// Who is asked first to give revocable memory back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -59,7 +58,7 @@ impl Default for RevocationPolicy {
 pub(super) struct HolderRevocation {
     open: Option<OpenRequest>,
     /// When it last answered without giving anything back.
-    declined_at: Option<Instant>,
+    pub declined_at: Option<Instant>,
     /// The futures to wake at the next request, each under its key.
     futures: BTreeMap<u64, Waker>,
     /// The tasks to wake then that poll by hand, and so have no key.
@@ -75,6 +74,11 @@ struct OpenRequest {
 impl HolderRevocation {
     pub fn is_open(&self) -> bool {
         self.open.is_some()
+    }
+
+    /// When the request that is open was made.
+    pub fn asked_at(&self) -> Option<Instant> {
+        self.open.map(|request| request.asked_at)
     }
 
     fn take_wakers(&mut self) -> impl Iterator<Item = Waker> + use<> {
@@ -97,20 +101,6 @@ pub(crate) struct RevocationOutlook {
     pub ask_again_at: Option<Instant>,
 }
 
-impl RevocationOutlook {
-    fn add_grace(&mut self, ends_at: Instant) {
-        self.ask_again_at = Some(self.ask_again_at.map_or(ends_at, |other| other.min(ends_at)));
-    }
-}
-
-/// A holder that could be asked.
-struct Candidate {
-    holder: HolderId,
-    /// What its answer could free for others.
-    gain: usize,
-    holding_since: u64,
-}
-
 fn share_of(limit: usize, share: f64) -> usize {
     (limit as f64 * share) as usize
 }
@@ -118,7 +108,7 @@ fn share_of(limit: usize, share: f64) -> usize {
 impl Ledger {
     /// Starts revocation if the store is past its mark, or an account on the path at its limit.
     pub(super) fn revoke_past_marks(&mut self, id: NodeId) {
-        if self.revocable_holders.is_empty() {
+        if self.nodes[ROOT].revocable.used == 0 {
             return;
         }
         let RevocationPolicy { start, target, .. } = self.policy;
@@ -154,56 +144,25 @@ impl Ledger {
     }
 
     /// Asks holders below `top` until the answers that can be counted on come to `wanted` bytes.
-    fn revoke(&mut self, top: NodeId, mut wanted: usize) -> RevocationOutlook {
+    fn revoke(&mut self, top: NodeId, wanted: usize) -> RevocationOutlook {
         let now = now();
-        let mut outlook = RevocationOutlook::default();
-        let mut candidates = Vec::new();
-        for &id in &self.revocable_holders {
-            let holder = &self.holders[id];
-            let node = &self.nodes[holder.node];
-            // What its account has prepaid would help nobody else.
-            let gain = holder.charged.min(node.used.saturating_sub(node.prepaid));
-            if gain == 0 || !self.is_within(holder.node, top) {
-                continue;
-            }
-            match holder.revocation {
-                HolderRevocation { open: Some(OpenRequest { asked_at, .. }), .. } => {
-                    outlook.last_asked_at = outlook.last_asked_at.max(Some(asked_at));
-                    if now < asked_at + GRACE {
-                        wanted = wanted.saturating_sub(gain);
-                        outlook.add_grace(asked_at + GRACE);
-                    }
-                }
-                HolderRevocation { declined_at: Some(when), .. } if now < when + GRACE => {
-                    outlook.add_grace(when + GRACE);
-                }
-                _ => candidates.push(Candidate {
-                    holder: id,
-                    gain,
-                    holding_since: holder.holding_since,
-                }),
-            }
-        }
-
-        match self.policy.order {
-            RevocationOrder::Largest => {
-                candidates.sort_by_key(|it| (Reverse(it.gain), it.holding_since));
-            }
-            RevocationOrder::Oldest => candidates.sort_by_key(|it| it.holding_since),
-        }
-        for Candidate { holder, gain, .. } in candidates {
-            if wanted > 0 && self.ask(holder, now) {
+        self.update_revocable_holders(now);
+        let mut wanted = wanted.saturating_sub(self.nodes[top].expected_from_revocation);
+        while wanted > 0
+            && let Some((holder, gain)) = self.next_to_ask(top)
+        {
+            if self.ask(holder, now) {
                 wanted = wanted.saturating_sub(gain);
-                outlook.last_asked_at = Some(now);
-                outlook.add_grace(now + GRACE);
             }
+            self.update_revocable_holders(now);
         }
-        outlook
+        self.revocation_outlook(top)
     }
 
     /// Opens a request to one holder. Returns `false` if all that it had was slack.
     fn ask(&mut self, id: HolderId, now: Instant) -> bool {
         self.close_slack(id);
+        self.revocable.note_change(id);
         let holder = &mut self.holders[id];
         if holder.charged == 0 {
             return false;
@@ -213,8 +172,11 @@ impl Ledger {
         wake_all(holder.revocation.take_wakers());
         let node = holder.node;
         self.nodes[node].open_revocations += 1;
-        // Its owner may be waiting for memory itself, and must stop in order to answer.
-        self.wake_waiters_of(node);
+        // Its owner may be waiting for memory itself, and must stop in order to answer. While an
+        // earlier request is open, no reservation of this node begins to wait.
+        if self.nodes[node].open_revocations == 1 {
+            self.wake_waiters_of(node);
+        }
         true
     }
 
@@ -226,6 +188,7 @@ impl Ledger {
         holder.signals.set_revoked(false);
         let node = holder.node;
         self.nodes[node].open_revocations -= 1;
+        self.revocable.note_change(id);
         self.wake_to_revoke(node);
     }
 

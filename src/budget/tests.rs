@@ -1,5 +1,8 @@
 //! The ledger by itself, with no pool behind it.
 
+mod costs;
+mod indexes;
+
 use super::*;
 use crate::{KIB, MIB};
 use crossbeam_utils::CachePadded;

@@ -106,8 +106,8 @@ impl Version {
 
 impl Drop for Version {
     fn drop(&mut self) {
-        if let Some((droppables, key, _)) = &self.droppable {
-            droppables.remove(*key);
+        if let Some((droppables, key, account)) = &self.droppable {
+            droppables.remove(*key, account);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The pool's side of an account: a handle on one node of the ledger.
 
+use super::policy::Readiness;
 use super::request::{Request, Terms};
 use super::shared::Pool;
 use crate::budget::{NodeId, ROOT};
@@ -37,6 +38,18 @@ pub(crate) enum EvictionAction {
     },
 }
 
+impl EvictionAction {
+    /// How ready a chunk is to leave, while it is not being written.
+    #[inline]
+    pub(super) fn readiness(self, has_disk_copy: bool) -> Readiness {
+        match self {
+            _ if has_disk_copy => Readiness::Copied,
+            Self::DropPartition { .. } => Readiness::Droppable,
+            Self::Spill | Self::SpillFirst | Self::StayInMemory => Readiness::Unwritten,
+        }
+    }
+}
+
 /// Names a droppable partition, and orders those that are cheapest to rebuild first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DropKey {
@@ -70,7 +83,10 @@ impl AccountInner {
         limit: Option<usize>,
         is_prepaid: bool,
     ) -> Arc<Self> {
-        let node = self.pool.lock().ledger.add_node(self.node, name, limit);
+        let mut state = self.pool.lock();
+        let node = state.ledger.add_node(self.node, name, limit);
+        state.residents.add_node(node, self.node, limit.is_some());
+        drop(state);
         Arc::new(Self {
             pool: self.pool.clone(),
             node,
@@ -101,18 +117,21 @@ impl AccountInner {
             state.heap.set_limit(bytes);
         } else {
             state.ledger.set_limit(self.node, None, bytes);
+            if state.ledger.used(self.node) == 0 {
+                state.residents.add_empty_scope(self.node);
+            }
         }
         // What eviction cannot free stays, as an overdraft.
         let outcome = state.acquire(Request::free_room(self.node, 0, Terms::QUIET));
         outcome.unwrap_or_else(|_| self.pool.lock()).fit_idle_pages_to_room();
     }
 
-    /// Whether this is `node` or below it. Takes no lock.
-    #[inline]
-    pub fn is_within(&self, node: NodeId) -> bool {
-        node == ROOT
-            || std::iter::successors(Some(self), |it| it.parent.as_deref())
-                .any(|it| it.node == node)
+    /// Its node and those above it, ending with the root. Takes no lock.
+    pub fn nodes_on_path(&self) -> impl Iterator<Item = NodeId> {
+        let handles = std::iter::successors(Some(self), |it| it.parent.as_deref());
+        // Several handles in a row may be on one node.
+        let added = handles.filter(|it| it.parent.as_ref().is_none_or(|up| up.node != it.node));
+        added.map(|it| it.node)
     }
 
     /// Takes the node out of the ledger, if this handle added it.

@@ -7,7 +7,7 @@
 
 use super::account::{DropKey, EvictionAction};
 use super::guard::PoolGuard;
-use super::policy::EvictionWalk;
+use super::policy::Readiness::{self, BeingWritten, Copied, Droppable};
 use super::request::Terms;
 use super::shared::Pool;
 use super::state::EvictionAttempt;
@@ -67,30 +67,48 @@ impl Evictor {
         self.failed_write.is_some() || !self.may_drop
     }
 
+    /// The chunks that could leave. The others are not even visited.
+    fn victims(&self, pool: &Pool) -> &'static [Readiness] {
+        // A waiter watches all pins, since another thread may write a chunk that it could not.
+        if self.can_write() || (self.watches_pins && pool.disk.is_some()) {
+            Readiness::ALL
+        } else if self.may_drop {
+            &[Copied, BeingWritten, Droppable]
+        } else {
+            &[Copied, BeingWritten]
+        }
+    }
+
+    fn can_write(&self) -> bool {
+        self.may_write && self.failed_write.is_none()
+    }
+
     /// Evicts chunks that have a disk copy, below the node that is short, until they cover it.
     pub fn evict_copied(&mut self, state: &mut PoolGuard<'_>, shortfall: Shortfall) -> Progress {
-        let may_write = self.may_write && self.failed_write.is_none();
-        let request_bytes = state.pool.sizing().request();
-        let mut walk = EvictionWalk::new(shortfall.node);
+        let look_ahead = shortfall.bytes.saturating_add(2 * state.pool.sizing().request());
+        let victims = self.victims(state.pool);
+        let mut walk = state.residents.begin_walk(shortfall.node, victims);
         // The bytes of the victims so far, by what each needs.
         let (mut freed, mut busy, mut unwritten) = (0, 0, 0);
-        let mut pinned_cold = Vec::new();
+        let mut pinned = Vec::new();
         let mut nominee = None;
         let mut was_unpinned = false;
 
-        while freed < shortfall.bytes
-            && let Some(id) = state.residents.next(&mut walk)
-        {
-            // A cold chunk a little further on is as good a victim as one that must be waited
-            // for. A hot one is not.
-            let look_ahead = if walk.is_hot() { 0 } else { 2 * request_bytes };
-            if freed + busy + unwritten >= shortfall.bytes.saturating_add(look_ahead) {
+        while freed < shortfall.bytes {
+            // Once we know what to write or wait for, we only look for a way to do without. A cold
+            // chunk a little further on is as good a victim as those. A hot one is not.
+            let is_looking_ahead = freed + busy + unwritten >= shortfall.bytes;
+            if is_looking_ahead {
+                let victims: &[_] = if self.may_drop { &[Copied, Droppable] } else { &[Copied] };
+                walk = walk.narrowed_to(victims).cold_only();
+            }
+            let Some(id) = state.residents.next(&mut walk) else { break };
+            if is_looking_ahead
+                && freed + state.residents.uncopied_bytes_before(&walk) >= look_ahead
+            {
                 break;
             }
             let record = &state.residents.get(id).record;
-            if !record.account.is_within(shortfall.node) {
-                continue;
-            }
             let bytes = state.residents.bytes(id);
             match (record.state.evict(), record.account.eviction_action) {
                 (EvictionAttempt::Evicted, _) => {
@@ -99,8 +117,7 @@ impl Evictor {
                 }
                 (EvictionAttempt::Pinned, _) => {
                     was_unpinned |= self.watches_pins && !state.watch_pins_of(id);
-                    // Hot ones stay in place, and the walk may come to them again.
-                    pinned_cold.extend((!walk.is_hot()).then_some(id));
+                    pinned.push(id);
                 }
                 (EvictionAttempt::Busy, _) => busy += bytes,
                 (EvictionAttempt::Unwritten, EvictionAction::DropPartition { key, .. })
@@ -109,11 +126,11 @@ impl Evictor {
                     nominee = Some(key);
                     break;
                 }
-                (EvictionAttempt::Unwritten, _) if may_write => unwritten += bytes,
+                (EvictionAttempt::Unwritten, _) if self.can_write() => unwritten += bytes,
                 (EvictionAttempt::Unwritten, _) => {}
             }
         }
-        pinned_cold.into_iter().for_each(|id| state.residents.defer(id));
+        state.residents.defer_pinned(&pinned);
 
         if freed > 0 || was_unpinned {
             Progress::Made
@@ -121,9 +138,21 @@ impl Evictor {
             Progress::Needs(BlockingWork::Write)
         } else if busy > 0 {
             Progress::Needs(BlockingWork::Wait)
+        } else if let Some(key) = nominee {
+            Progress::Needs(BlockingWork::DropPartition(key))
         } else {
-            nominee.map_or(Progress::None, |key| Progress::Needs(BlockingWork::DropPartition(key)))
+            self.check_chunks_set_aside(state, shortfall.node)
         }
+    }
+
+    /// The last hope: chunks that the policy set aside while they were pinned may be free by now.
+    fn check_chunks_set_aside(&self, state: &mut PoolGuard<'_>, node: NodeId) -> Progress {
+        let mut still_pinned = Vec::new();
+        let mut was_unpinned = state.residents.put_back_all_unpinned(node, &mut still_pinned);
+        if self.watches_pins {
+            was_unpinned |= !still_pinned.into_iter().all(|id| state.watch_pins_of(id));
+        }
+        if was_unpinned { Progress::Made } else { Progress::None }
     }
 
     /// Does what `evict_copied` has asked for, with the lock released meanwhile.
@@ -153,13 +182,13 @@ impl Evictor {
     /// Makes disk copies until they cover the shortfall. The next walk evicts those chunks.
     fn write<'a>(&mut self, mut state: PoolGuard<'a>, shortfall: Shortfall) -> PoolGuard<'a> {
         let droppable = if self.may_drop { DroppableChunks::Skip } else { DroppableChunks::Write };
-        let mut walk = EvictionWalk::new(shortfall.node);
+        let mut walk = state.residents.begin_walk(shortfall.node, droppable.chunks_to_write());
         let mut written = 0;
         while written < shortfall.bytes
             && self.failed_write.is_none()
-            && let Some(batch) = WriteBatch::claim(&mut state, &mut walk, droppable)
+            && let Some(batch) = WriteBatch::claim(&mut state, &mut walk)
         {
-            written += state.pool.sizing().request();
+            written += batch.resident_bytes;
             (state, self.failed_write) = state.unlocked(|| batch.write(self.terms).err());
         }
         state

@@ -17,11 +17,10 @@
 
 use super::account::{AccountInner, EvictionAction};
 use super::guard::PoolGuard;
-use super::policy::EvictionWalk;
 use super::request::{Request, Terms};
 use super::shared::Pool;
 use super::sizing::Sizing;
-use super::write::{DroppableChunks, WriteBatch};
+use super::write::WriteBatch;
 use crate::budget::NodeId;
 use crate::error::Result;
 use crate::spill::Disk;
@@ -104,10 +103,7 @@ impl PoolGuard<'_> {
                 self = self.wait_for_chunks();
                 continue;
             }
-            let mut walk = EvictionWalk::cold_only();
-            let Some(batch) = WriteBatch::claim(&mut self, &mut walk, DroppableChunks::Skip) else {
-                break;
-            };
+            let Some(batch) = WriteBatch::claim_cold(&mut self) else { break };
             let outcome;
             (self, outcome) = self.unlocked(|| batch.write(terms));
             outcome?;

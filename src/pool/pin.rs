@@ -261,6 +261,8 @@ impl WriteClaim {
     /// Gives up the claim, and frees the chunk if that was the last. Returns what may be the last
     /// reference to its record, which must drop after the lock.
     pub fn end(self, state: &mut PoolGuard<'_>) -> Arc<Record> {
+        let readiness = self.record.account.eviction_action.readiness(self.is_written);
+        state.residents.set_readiness(self.record.entry_id(), readiness);
         if self.is_written {
             let bytes = state.residents.bytes(self.record.entry_id());
             state.copied_bytes += bytes;

@@ -1,7 +1,7 @@
 //! For tests only: the pool's running counts, against what it really has.
 
 use super::frame::ENTRY_BYTES;
-use super::record::RECORD_BYTES;
+use super::record::{RECORD_BYTES, Record};
 use super::{Chunk, Pool};
 use crate::spill::padded_len;
 use std::sync::Arc;
@@ -11,11 +11,15 @@ impl Pool {
     /// only, or be in the middle of being built, loaded or written, and no request may be waiting.
     pub fn recount(self: &Arc<Self>) -> usize {
         let state = self.lock();
-        let copied = state.residents.iter().filter(|(it, _)| it.record.state.is_on_disk());
-        assert_eq!(state.copied_bytes, copied.map(|(_, bytes)| bytes).sum::<usize>());
+        let copied = state.residents.iter().filter(|(it, ..)| it.record.state.is_on_disk());
+        assert_eq!(state.copied_bytes, copied.map(|(_, bytes, _)| bytes).sum::<usize>());
         assert_eq!(state.writes_under_way, 0);
         state.ledger.assert_no_waiters();
-        assert!(state.residents.iter().all(|(it, _)| !it.record.state.are_pins_watched()));
+        for (resident, _, readiness) in state.residents.iter() {
+            let Record { state, account, .. } = &*resident.record;
+            assert!(!state.are_pins_watched());
+            assert!(readiness == account.eviction_action.readiness(state.is_on_disk()));
+        }
         let entries = state.residents.iter().count() * ENTRY_BYTES;
         state.heap.taken_bytes() + entries + state.chunks * RECORD_BYTES
     }

@@ -11,7 +11,7 @@
 use super::account::EvictionAction;
 use super::frame::Frame;
 use super::guard::PoolGuard;
-use super::policy::{EntryId, EvictionPolicy, LastUse, Placement};
+use super::policy::{ChunkUse, EntryId, EvictionPolicy, Placement};
 use super::record::{RECORD_BYTES, Record};
 use crate::budget::{Amount, FreeBytes, Levels, NodeId, ROOT};
 use crate::spill::padded_len;
@@ -30,9 +30,13 @@ pub(super) struct Resident {
     pub lane: u32,
 }
 
-impl LastUse for Resident {
+impl ChunkUse for Resident {
     fn last_use(&self) -> u64 {
         self.record.last_use.load(Relaxed)
+    }
+
+    fn is_pinned(&self) -> bool {
+        self.record.state.is_pinned()
     }
 }
 
@@ -105,7 +109,8 @@ impl PoolGuard<'_> {
         };
         let bytes = frame.bytes();
         let resident = Resident { frame, record: record.clone(), lane };
-        let id = self.residents.insert(resident, bytes, record.account.limiting_node, placement);
+        let readiness = record.account.eviction_action.readiness(record.state.is_on_disk());
+        let id = self.residents.insert(resident, bytes, record.account.node, readiness, placement);
         record.entry.store(id as u32, Relaxed);
     }
 
@@ -148,7 +153,7 @@ impl PoolGuard<'_> {
         self.ledger.refund(record.account.node, Levels::All, Amount::evictable(RECORD_BYTES));
         let listed = record.state.is_resident().then(|| self.unlist(record.entry_id()));
         if self.pool.jobs.is_none() {
-            self.residents.shrink();
+            self.residents.shrink_if_halved();
         }
         self.note_pages_freed();
         self.notify_chunks_changed();

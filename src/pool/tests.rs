@@ -2,6 +2,8 @@
 //!
 //! A count is of every mutex that the calling thread takes, whichever it is.
 
+mod costs;
+
 use super::*;
 use crate::account::Account;
 use crate::spill::{Disk, FileOrigin, SpillTarget};

@@ -5,13 +5,13 @@
 //! and takes the lock again to mark them all as copied. The chunks stay resident, and can be pinned,
 //! all the while. Evicting them is a separate step.
 
-use super::account::EvictionAction;
 use super::guard::PoolGuard;
 use super::in_flight::DiskWork;
 use super::pin::WriteClaim;
-use super::policy::EvictionWalk;
+use super::policy::{EvictionWalk, Readiness};
 use super::request::Terms;
 use super::shared::Pool;
+use crate::budget::ROOT;
 use crate::error::Result;
 use crate::memory::slot_size;
 use crate::spill::{BLOCK, Disk, Extent, padded_len};
@@ -20,9 +20,6 @@ use std::sync::Arc;
 /// The most slot-sized chunks in one request. Direct I/O needs whole aligned blocks, so each is
 /// copied to one on the stack, and spilling never asks the budget for memory.
 const MAX_SMALL_CHUNKS: usize = 16;
-/// Filling up a request is not worth a walk past more than so many requests' worth of chunks that
-/// need no write.
-const MAX_REQUESTS_PASSED: usize = 4;
 
 #[repr(align(4096))]
 struct AlignedBlocks([[u8; BLOCK]; MAX_SMALL_CHUNKS]);
@@ -35,39 +32,50 @@ pub(super) enum DroppableChunks {
     Write,
 }
 
+impl DroppableChunks {
+    pub fn chunks_to_write(self) -> &'static [Readiness] {
+        match self {
+            Self::Skip => &[Readiness::Unwritten],
+            Self::Write => &[Readiness::Unwritten, Readiness::Droppable],
+        }
+    }
+}
+
 /// The chunks of one write request. Dropping it takes the store's lock.
 pub(super) struct WriteBatch<'a> {
     pool: &'a Arc<Pool>,
     disk: &'a Disk,
     /// With their lanes.
     chunks: Vec<(u32, WriteClaim)>,
+    /// What evicting the chunks will free.
+    pub resident_bytes: usize,
     _disk_work: DiskWork<'a>,
 }
 
 impl<'a> WriteBatch<'a> {
-    /// Claims the next chunks of the walk that have no disk copy, if there are any.
-    pub fn claim(
-        state: &mut PoolGuard<'a>,
-        walk: &mut EvictionWalk,
-        droppable: DroppableChunks,
-    ) -> Option<Self> {
+    /// Claims the first chunks of the store's cold queue that need a disk copy, if there are any.
+    pub fn claim_cold(state: &mut PoolGuard<'a>) -> Option<Self> {
+        let walk = state.residents.begin_walk(ROOT, DroppableChunks::Skip.chunks_to_write());
+        Self::claim(state, &mut walk.cold_only())
+    }
+
+    /// Claims the next chunks of a walk through those that have no disk copy, if there are any.
+    pub fn claim(state: &mut PoolGuard<'a>, walk: &mut EvictionWalk) -> Option<Self> {
         let pool = state.pool;
         let disk = pool.disk.as_ref()?;
         let request_bytes = pool.sizing().request();
         let quota_left = disk.quota_left();
         let mut chunks = Vec::new();
-        let (mut bytes, mut small_chunks, mut passed_bytes) = (0, 0, 0);
+        let mut pinned = Vec::new();
+        let (mut bytes, mut resident_bytes, mut small_chunks) = (0, 0, 0);
         while bytes < request_bytes
             && small_chunks < MAX_SMALL_CHUNKS
-            && passed_bytes < MAX_REQUESTS_PASSED * request_bytes
             && let Some(id) = state.residents.next(walk)
         {
             let resident = state.residents.get(id);
             let record = &resident.record;
-            let may_spill = droppable == DroppableChunks::Write
-                || !matches!(record.account.eviction_action, EvictionAction::DropPartition { .. });
-            if !may_spill || !record.state.wants_write() || !record.account.is_within(walk.node()) {
-                passed_bytes += if chunks.is_empty() { 0 } else { state.residents.bytes(id) };
+            if !record.state.wants_write() {
+                pinned.extend(record.state.is_pinned().then_some(id));
             } else if !chunks.is_empty() && bytes + padded_len(record.len) > quota_left {
                 // A smaller request can still succeed. The first chunk is always tried, so that a
                 // full quota gives its error.
@@ -76,13 +84,17 @@ impl<'a> WriteBatch<'a> {
                 bytes += padded_len(record.len);
                 small_chunks += usize::from(slot_size(record.len).is_some());
                 chunks.push((resident.lane, claim));
+                resident_bytes += state.residents.bytes(id);
+                state.residents.set_readiness(id, Readiness::BeingWritten);
             }
         }
+        state.residents.set_aside_if_many(&pinned);
         state.writes_under_way += chunks.len();
         (!chunks.is_empty()).then(|| Self {
             pool,
             disk,
             chunks,
+            resident_bytes,
             _disk_work: state.begin_disk_work(),
         })
     }
@@ -129,8 +141,7 @@ impl Drop for WriteBatch<'_> {
 impl PoolGuard<'_> {
     /// Gives the front of the cold queue its disk copies, so that evicting it later is free.
     pub(super) fn write_behind(mut self) {
-        let batch =
-            WriteBatch::claim(&mut self, &mut EvictionWalk::cold_only(), DroppableChunks::Skip);
+        let batch = WriteBatch::claim_cold(&mut self);
         drop(self);
         // If it fails, whoever needs the room will try again, and be told.
         _ = batch.map(|batch| batch.write(Terms::default()));

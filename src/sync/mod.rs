@@ -6,6 +6,7 @@
 
 mod clock;
 mod mutex;
+mod steps;
 mod wait;
 mod waking;
 mod witness;
@@ -24,6 +25,9 @@ pub(crate) use clock::{is_clock_real, now};
 pub(crate) use mutex::count_locks;
 pub(crate) use mutex::{Condvar, Mutex, MutexGuard};
 pub(crate) use primitives::atomic::{AtomicPtr, AtomicU64, Ordering};
+pub(crate) use steps::count_step;
+#[cfg(test)]
+pub(crate) use steps::{assert_growth, count_steps};
 pub(crate) use wait::{ThreadWaker, Wait, blocking};
 pub(crate) use waking::{drop_unlocked, wake_all};
 pub(crate) use witness::Witness;
