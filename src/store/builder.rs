@@ -97,7 +97,7 @@ impl StoreBuilder {
     /// How much of its budget the store keeps, however full the process or its container is. It is
     /// at least [`MIN_MEMORY`](crate::MIN_MEMORY).
     ///
-    /// The default is an eighth of the budget, between 4 and 256 MiB. To other programs on a machine
+    /// The default is a fifth of the budget, between 4 and 256 MiB. To other programs on a machine
     /// with no cgroup limit, the store yields at most three quarters of its budget.
     pub fn memory_floor(mut self, bytes: usize) -> Self {
         self.memory.floor = Some(bytes);

@@ -156,7 +156,7 @@ fn a_store_with_no_threads_looks_only_when_it_is_asked_for_memory() {
 
 #[test]
 fn under_a_host_that_is_already_over_the_limit_a_store_works_within_its_floor() {
-    for (stated_floor, floor) in [(None, BUDGET / 8), (Some(6 * MIB), 6 * MIB)] {
+    for (stated_floor, floor) in [(None, BUDGET / 5), (Some(6 * MIB), 6 * MIB)] {
         with_still_clock(|| {
             let process = Process::new(LIMIT);
             process.set_host(2 * LIMIT);
@@ -217,6 +217,61 @@ fn revocable_holders_are_asked_for_all_that_is_too_much_and_have_room_to_spill()
         store.enforce_process_limit();
         assert!(process.size() <= BUDGET);
     });
+}
+
+#[test]
+fn an_open_sorter_finishes_when_the_store_falls_to_its_floor() {
+    const RECORDS: u32 = 30_000;
+    with_still_clock(|| {
+        let process = Process::new(LIMIT);
+        let store = process.store(BUDGET);
+        let mut sorter = crate::buffer::RecordSorter::new(store.account()).unwrap();
+        for n in (0..RECORDS).rev() {
+            if n == RECORDS / 3 {
+                process.set_host(LIMIT);
+            }
+            if n % 500 == 0 {
+                store.enforce_process_limit();
+            }
+            sorter.push(&n.to_be_bytes(), &[0; 1000]).unwrap();
+        }
+        assert_eq!(store.account().limit(), BUDGET / 5);
+        let mut sorted = sorter.finish().unwrap();
+        for n in 0..RECORDS {
+            assert_eq!(sorted.next_record().unwrap().unwrap().0, n.to_be_bytes());
+        }
+    });
+}
+
+#[test]
+#[cfg(feature = "arrow")]
+fn an_open_writer_finishes_and_its_table_is_read_when_the_store_falls_to_its_floor() {
+    use crate::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+
+    let mut rng = fastrand::Rng::with_seed(0);
+    let values = (0..256).map(|_| Vec::from_iter((0..KIB).map(|_| rng.u8(..))));
+    let values: ArrayRef = Arc::new(BinaryArray::from_iter_values(values));
+    let batch = RecordBatch::try_from_iter([("value", values)]).unwrap();
+    // A segment is nine batches, so the writer has little staged, half a segment, or nearly all.
+    for batches_before in [10, 13, 17] {
+        with_still_clock(|| {
+            let process = Process::new(LIMIT);
+            let store = process.store(BUDGET);
+            let settings = store.unnamed_dataset().layout(crate::Layout::Plain);
+            let table = settings.table(batch.schema()).unwrap();
+            let mut writer = table.writer(0).unwrap();
+            (0..batches_before).for_each(|_| writer.write(&batch).unwrap());
+            process.set_host(LIMIT);
+            store.enforce_process_limit();
+            (batches_before..30).for_each(|_| writer.write(&batch).unwrap());
+            writer.finish().unwrap();
+
+            store.enforce_process_limit();
+            assert_eq!(store.account().limit(), BUDGET / 5);
+            let rows: usize = table.scan().open().unwrap().map(|it| it.unwrap().num_rows()).sum();
+            assert_eq!(rows, 30 * batch.num_rows());
+        });
+    }
 }
 
 #[test]

@@ -65,9 +65,9 @@ fn a_host_that_is_already_over_the_limit_leaves_the_store_its_floor() {
         let _heap = host_heap(48 * MIB);
         let store = Store::builder().process_limit(32 * MIB).build().unwrap();
         let bytes = noise(1, 16 * MIB);
-        let blob = put(&store.blobs("four times the floor").unwrap(), 0, &bytes).unwrap();
+        let blob = put(&store.blobs("larger than the floor").unwrap(), 0, &bytes).unwrap();
         assert!(read(&blob).unwrap() == bytes);
         let stats = store.stats();
-        assert!(stats.outside > 32 * MIB && stats.peak <= 4 * MIB, "{stats:?}");
+        assert!(stats.outside > 32 * MIB && stats.peak <= stats.limit / 5, "{stats:?}");
     });
 }

@@ -53,9 +53,9 @@ impl Allowance {
     /// The least that a store with this `budget` is left, unless the user has stated a floor.
     pub fn default_floor(self, budget: usize) -> usize {
         let budget = budget.min(self.reading.limit);
-        // Segments were cut to at most a sixteenth of the budget, and must stay readable. 256 MiB
-        // is enough to rewrite the largest.
-        let workable = (budget / 8).clamp(4 * MIB, 256 * MIB);
+        // Segments were cut to at most a sixteenth of the budget, and must stay readable. Work on one
+        // can take three times its size. 256 MiB is enough to rewrite the largest.
+        let workable = (budget / 5).clamp(4 * MIB, 256 * MIB);
         // A busy machine is ordinary, and can often swap. It should not make a program fail.
         if self.reading.is_whole_machine { workable.max(budget / 4) } else { workable }
     }
