@@ -7,6 +7,7 @@
 mod costs;
 mod process;
 mod sort_and_group;
+mod turns;
 
 use std::process::{Command, ExitCode};
 
@@ -16,7 +17,8 @@ const SCENARIO_VARIABLE: &str = "FOREBAY_SCENARIO";
 /// Each scenario's name, and the function that runs it and prints what it has measured.
 const SCENARIOS: &[(&str, fn())] = &[
     // Scans and writers.
-
+    ("scans", turns::scans),
+    ("writers", turns::writers),
     // Dictionaries and small budgets.
 
     // Partitioned buffers.

@@ -32,6 +32,11 @@ pub fn shallow_model(body: fn(&Store)) {
     explore_plain(3, MemoryFile::default, body);
 }
 
+/// As [`model`] with at most two preemptions, for a body that scans or writes a table.
+pub fn brief_model(body: fn(&Store)) {
+    explore_plain(2, MemoryFile::default, body);
+}
+
 fn explore_plain(
     preemptions: usize,
     file: fn() -> MemoryFile,

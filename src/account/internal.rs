@@ -7,8 +7,8 @@ use super::{Account, Charge};
 use crate::budget::{Census, MemoryUse, NodeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{
-    AccountInner, ActiveWriter, EvictionAction, HeadroomClaim, PageSource, Pool, ReadAheadWindow,
-    Reporting, Request, StoreLoans, Terms, Urgency,
+    AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, HeadroomClaim, PageSource, Pausable,
+    Pool, ReadAheadWindow, Reporting, Request, Stepper, StoreLoans, Terms, Urgency,
 };
 use std::sync::Arc;
 
@@ -79,6 +79,36 @@ impl Account {
     /// The store's pages, for working memory that the caller charges itself.
     pub(crate) fn page_source(&self) -> PageSource {
         PageSource::of(&self.inner.pool)
+    }
+
+    /// As [`grow_charge`](Self::grow_charge), for a caller that does as well without. It only evicts.
+    pub(crate) fn grow_charge_if_spare(&self, charge: &mut Charge, bytes: usize) -> Result<()> {
+        charge.grow_if_spare(bytes, self.terms)
+    }
+
+    /// What a chunk of `len` bytes is charged while it is built.
+    pub(crate) fn cost_of_chunk(&self, len: usize) -> usize {
+        ChunkBuilder::cost(&self.inner, len)
+    }
+
+    /// Starts a chunk that is paid for out of `spare_bytes` of a charge of this account. It never
+    /// blocks, and fails if those are too few.
+    pub(crate) fn chunk_builder_paid_from(
+        &self,
+        charge: &mut Charge,
+        spare_bytes: usize,
+        capacity: usize,
+    ) -> Result<ChunkBuilder> {
+        if self.cost_of_chunk(capacity) > spare_bytes.min(charge.bytes()) {
+            return Err(Error::new(ErrorKind::OutOfMemory, "too little was set aside for a chunk"));
+        }
+        ChunkBuilder::paid_from(charge, &self.inner, capacity, self.terms)
+    }
+
+    /// Has `work` take turns with the store's other scans and writers. Its memory is charged to this
+    /// account and to `other`, and its final refusals are reported on this handle's terms.
+    pub(crate) fn stepper<T: Pausable>(&self, work: T, other: &Self) -> Stepper<T> {
+        Stepper::new(work, [self.inner.clone(), other.inner.clone()], self.terms)
     }
 
     /// Fails with `TooLarge` if `bytes` are above a limit by themselves.

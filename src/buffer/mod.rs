@@ -55,6 +55,8 @@ mod memory;
 mod poison;
 mod run;
 
+#[cfg(feature = "arrow")]
+pub(crate) use batch::BatchFormat;
 pub use batch::{Batch, Hashed, Records};
 #[cfg(feature = "arrow")]
 pub use group::{GroupBatch, GroupedBatches, Grouper};

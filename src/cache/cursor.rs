@@ -16,6 +16,9 @@
 //! and the dataset can rebuild, it reads that segment's rows from the rebuilt tree. Other spans
 //! keep the tree that they have, until they meet damage themselves.
 //!
+//! Between calls it can [give back](Pausable) all that it holds, by making those segments pending
+//! again. A reader that does so takes [steps](SegmentCursor::step), and any other calls `next`.
+//!
 //! A cursor belongs to one reader and has no lock. It waits for loads as its [`Wait`] says: by
 //! blocking, or by returning `Pending` until the thread that does the load wakes it. A rebuild
 //! always blocks, and is started only for the current segment, never to read ahead.
@@ -25,8 +28,8 @@ use super::segment::{Segment, SegmentEntry};
 use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::account::Charge;
-use crate::error::Result;
-use crate::pool::{Fetch, Pin, ReadAheadWindow, Reporting, Terms};
+use crate::error::{Error, ErrorKind, Result};
+use crate::pool::{Fetch, Loss, Pausable, Pin, ReadAheadWindow, Reporting, Terms};
 use crate::sync::Wait;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -42,7 +45,7 @@ const MAX_SKIPS_PER_STEP: usize = 1024;
 pub(super) const SPAN_BYTES: usize = size_of::<Span>();
 
 /// Which segments a reader needs, and which of their chunks.
-pub(crate) trait ChunkSelector {
+pub(crate) trait ChunkSelector: Send + 'static {
     /// Ascending indexes into `segment.chunks`, or `None` to skip the segment.
     fn chunks(&self, segment: &Segment) -> Option<Vec<u32>>;
 
@@ -85,6 +88,38 @@ pub(crate) struct PinnedSegment {
     pub rows: Range<usize>,
 }
 
+/// How far one step of a walk has got.
+pub(crate) enum Reached<T> {
+    Item(T),
+    /// The next partition must be rebuilt first. That runs the caller's code, so it is no part of a step.
+    MissingTree(MissingTree),
+    End,
+}
+
+/// A partition that has been dropped, or found damaged.
+pub(crate) struct MissingTree {
+    partition: Partition,
+    /// The tree that could not be read, and why.
+    damage: Option<(Arc<SegmentTree>, Error)>,
+}
+
+impl MissingTree {
+    /// The tree to [go on with](SegmentCursor::supply_tree). Blocks.
+    pub fn rebuild(self) -> Result<Arc<SegmentTree>> {
+        match self.damage {
+            Some((damaged, error)) => self.partition.repair(damaged, error),
+            None => self.partition.tree_or_rebuild(),
+        }
+    }
+}
+
+/// Lets a reader [hand back](SegmentCursor::hand_back) the rows of a segment that it has not read.
+pub(crate) struct Bookmark {
+    span: Span,
+    /// The memory that the segment's pins hold.
+    pub pinned_bytes: usize,
+}
+
 /// Consecutive rows of one partition that are still to be read. Never empty.
 #[derive(Clone)]
 struct Span {
@@ -112,18 +147,17 @@ pub(crate) struct SegmentCursor<S> {
     pub counts: CursorCounts,
     /// What has not been fetched yet, in the order of reading.
     pending: VecDeque<Span>,
-    /// The one-segment span that the reader is waiting for.
-    current: Option<(Span, Fetch)>,
+    /// The one-segment span that the reader is waiting for, and the memory that its chunks take.
+    current: Option<((Span, usize), Fetch)>,
     /// The one-segment spans after the current one, each with the memory that its chunks take.
     ahead: VecDeque<(Span, usize)>,
     /// The fetch of each span in `ahead`. They are kept apart so that one load can take a slice of
     /// them.
     fetches: VecDeque<Fetch>,
-    /// The sum of the bytes in `ahead`, while the cursor reads ahead. Giving that up, or closing,
-    /// leaves it too high, but it then decides nothing.
+    /// The sum of the bytes in `ahead`.
     bytes_ahead: usize,
-    /// Whether no more segments may be held ahead than have been read.
-    is_ramping_up: bool,
+    /// If set, no more segments may be held ahead than have been read since `counts.read` was this.
+    ramp_start: Option<u64>,
     /// Set for good if the current segment fails to load while others are held ahead, and from the
     /// start in a cursor that does not read ahead.
     is_read_ahead_off: bool,
@@ -156,7 +190,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             pending: partitions.into_iter().filter_map(needed).collect(),
             selector,
             counts: CursorCounts::default(),
-            is_ramping_up: false,
+            ramp_start: None,
             current: None,
             ahead: VecDeque::new(),
             fetches: VecDeque::new(),
@@ -241,16 +275,53 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     /// Holds no more segments ahead than have been read, so that a reader which may stop at any
     /// time wastes at most as many loads as it has used.
     pub fn ramp_up_read_ahead(&mut self) {
-        self.is_ramping_up = true;
+        self.ramp_start = Some(self.counts.read);
+    }
+
+    /// Has the cursor ask for the memory of its loads quietly, as a reader that takes steps must.
+    pub fn for_steps(self) -> Self {
+        Self { terms: self.terms.reporting(Reporting::Never), ..self }
+    }
+
+    /// Lets go of all that is held, and never reads ahead again, so that a step needs the least.
+    pub fn stop_reading_ahead(&mut self) {
+        self.give_back(Loss::Time);
+        self.is_read_ahead_off = true;
     }
 
     /// The next segment, or `None` at the end. An error ends the walk.
     pub fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<PinnedSegment>>> {
-        let next = ready!(self.advance(wait)).transpose();
-        if !matches!(next, Some(Ok(_))) {
-            self.close();
-        }
-        Poll::Ready(next)
+        let error = loop {
+            let tree = match ready!(self.step(wait)) {
+                Ok(Reached::Item((segment, _))) => return Poll::Ready(Some(Ok(segment))),
+                Ok(Reached::MissingTree(missing)) => missing.rebuild(),
+                Ok(Reached::End) => break None,
+                Err(error) => Err(error),
+            };
+            match tree {
+                Ok(tree) => self.supply_tree(tree),
+                Err(error) => break Some(error),
+            }
+        };
+        self.close();
+        Poll::Ready(error.map(Err))
+    }
+
+    /// Gives the walk the tree that its last step found missing.
+    pub fn supply_tree(&mut self, tree: Arc<SegmentTree>) {
+        self.pending[0].tree = Some(tree);
+    }
+
+    /// Makes the rows of the last segment pending again, from this row offset on. Some must be left.
+    #[cfg(feature = "arrow")]
+    pub fn hand_back(&mut self, Bookmark { mut span, .. }: Bookmark, row_offset: usize) {
+        self.give_back(Loss::Time);
+        let (entry, positions) = span.first_entry();
+        let position = positions.start + entry.live_rows_before(row_offset) as u64;
+        span.rows.start = span.rows.start.max(position);
+        self.pending.push_front(span);
+        self.counts.read -= 1;
+        self.ramp_up_read_ahead();
     }
 
     /// Ends the walk, and lets go of everything.
@@ -260,12 +331,14 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         self.pending = VecDeque::new();
         self.ahead.clear();
         self.fetches.clear();
+        self.bytes_ahead = 0;
         self.charge.shrink_to(0);
     }
 
-    fn advance(&mut self, wait: Wait<'_>) -> Poll<Result<Option<PinnedSegment>>> {
+    /// Goes on to the next segment. After an error the cursor is where it was, and can try again.
+    pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Reached<(PinnedSegment, Bookmark)>>> {
         loop {
-            while self.current.is_none() && !self.choose_current()? {
+            while self.current.is_none() && !self.choose_current() {
                 // A long run of skipped segments must not hog a future's executor. `give_way` wakes
                 // the task at once and returns `Pending`, so that other tasks get a turn. For a
                 // blocking reader it does nothing.
@@ -274,7 +347,11 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             if self.is_read_ahead_off {
                 ready!(self.give_up_read_ahead(wait));
             }
-            let Some((_, fetch)) = &mut self.current else { return Poll::Ready(Ok(None)) };
+            let Some((_, fetch)) = &mut self.current else {
+                let dropped = self.pending.front().map(|span| span.partition.clone());
+                let missing = dropped.map(|partition| MissingTree { partition, damage: None });
+                return Poll::Ready(Ok(missing.map_or(Reached::End, Reached::MissingTree)));
+            };
             // While segments are held ahead a refusal is not final, since we can let go of those.
             // The quieter of this and the payer's terms wins, so `Always` leaves those as they are.
             let reporting =
@@ -285,64 +362,59 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                 self.is_read_ahead_off = true;
                 continue;
             }
-            let (span, _) = self.current.take().expect("just read");
-            match (pins, span) {
-                (Ok(pins), span) => {
-                    self.counts.read += 1;
-                    let (entry, Range { start, .. }) = span.first_entry();
-                    let rows = (span.rows.start - start) as usize..(span.rows.end - start) as usize;
-                    return Poll::Ready(Ok(Some(PinnedSegment {
-                        entry: entry.clone(),
-                        start,
-                        pins,
-                        rows,
-                    })));
+            let pins = match pins {
+                Ok(pins) => pins,
+                Err(error) => {
+                    return Poll::Ready(self.work_around(error).map(Reached::MissingTree));
                 }
-                (
-                    Err(error),
-                    Span { partition, tree: Some(damaged), rows, was_repaired: false },
-                ) => {
-                    // `repair` gives the error back, unless it is `Corrupt` and the dataset can
-                    // rebuild. The rebuilt tree may be cut into segments differently, so the rows
-                    // go back to be split again.
-                    let tree = Some(partition.repair(damaged, error)?);
-                    self.pending.push_front(Span { partition, tree, rows, was_repaired: true });
-                }
-                (Err(error), _) => return Poll::Ready(Err(error)),
-            }
+            };
+            let ((span, pinned_bytes), _) = self.current.take().expect("just read");
+            self.counts.read += 1;
+            let (entry, Range { start, .. }) = span.first_entry();
+            let rows = (span.rows.start - start) as usize..(span.rows.end - start) as usize;
+            let segment = PinnedSegment { entry: entry.clone(), start, pins, rows };
+            return Poll::Ready(Ok(Reached::Item((segment, Bookmark { span, pinned_bytes }))));
         }
     }
 
-    /// Picks the next segment to wait for, and tops up the read-ahead. At the end of the walk it
-    /// leaves `current` empty. Returns `false` if it has only skipped segments, and must be called
-    /// again.
-    fn choose_current(&mut self) -> Result<bool> {
-        if let Some(((span, bytes), fetch)) = self.ahead.pop_front().zip(self.fetches.pop_front()) {
-            self.bytes_ahead -= bytes;
-            self.current = Some((span, fetch));
+    /// Makes the current segment pending again after its load has failed, with nothing held ahead.
+    /// Gives the error back, unless it is damage that a rebuild may mend.
+    fn work_around(&mut self, error: Error) -> Result<MissingTree> {
+        self.give_back(Loss::Time);
+        let span = &mut self.pending[0];
+        if error.kind() != ErrorKind::Corrupt || span.was_repaired {
+            return Err(error);
         }
+        // The rebuilt tree may be cut into segments differently, so these rows will be split again.
+        span.was_repaired = true;
+        let damage = span.tree.take().map(|damaged| (damaged, error));
+        Ok(MissingTree { partition: span.partition.clone(), damage })
+    }
+
+    /// Picks the next segment to wait for, and tops up the read-ahead. At the end of the walk, and
+    /// at a dropped partition, it leaves `current` empty. Returns `false` if it has only skipped
+    /// segments, and must be called again.
+    fn choose_current(&mut self) -> bool {
+        self.current = self.ahead.pop_front().zip(self.fetches.pop_front());
+        self.bytes_ahead -= self.current.as_ref().map_or(0, |((_, bytes), _)| *bytes);
         let skip_limit = self.counts.skipped + MAX_SKIPS_PER_STEP as u64;
         while self.current.is_none() {
             if self.counts.skipped == skip_limit {
-                return Ok(false);
+                return false;
             }
-            if let Some(span) = self.pending.front_mut().filter(|span| span.tree.is_none()) {
-                span.tree = Some(span.partition.tree_or_rebuild()?);
-            }
-            let Some(span) = self.split_off_segment() else { return Ok(true) };
+            let Some(span) = self.split_off_segment() else { return true };
             let segment = &span.first_entry().0.segment;
             let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
                 continue;
             };
-            self.window.get_or_insert_with(|| {
-                self.account.open_read_ahead_window(memory_bytes(segment, &chunks))
-            });
+            let bytes = memory_bytes(segment, &chunks);
+            self.window.get_or_insert_with(|| self.account.open_read_ahead_window(bytes));
             let fetch = start_fetch(segment, &chunks, &mut self.counts);
-            self.current = Some((span, fetch));
+            self.current = Some(((span, bytes), fetch));
         }
         while self.read_ahead(skip_limit) {}
-        Ok(true)
+        true
     }
 
     /// The first pending span, with its tree taken. `None` if there is none, or its partition is
@@ -373,11 +445,8 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     /// Asks for half a window of segments in one load, if that much of the window is free. Loads of
     /// that size keep the disk's requests large. Returns whether it has added a segment.
     fn read_ahead(&mut self, skip_limit: u64) -> bool {
-        let max_segments = if self.is_ramping_up {
-            self.counts.read.min(MAX_SEGMENTS_AHEAD as u64) as usize
-        } else {
-            MAX_SEGMENTS_AHEAD
-        };
+        let read_on_ramp = self.ramp_start.map_or(u64::MAX, |start| self.counts.read - start);
+        let max_segments = read_on_ramp.min(MAX_SEGMENTS_AHEAD as u64) as usize;
         let window = self.window.as_ref().map_or(0, ReadAheadWindow::read_ahead);
         if window == 0
             || self.is_read_ahead_off
@@ -420,7 +489,8 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         while let Some(fetch) = self.fetches.back_mut() {
             let _ = ready!(fetch.settle(wait));
             self.fetches.pop_back();
-            if let Some((span, _)) = self.ahead.pop_back() {
+            if let Some((span, bytes)) = self.ahead.pop_back() {
+                self.bytes_ahead -= bytes;
                 self.pending.push_front(span);
             }
         }
@@ -428,9 +498,29 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     }
 }
 
-/// What these chunks take in memory, which with large pages can be many times their length.
+impl<S: ChunkSelector> Pausable for SegmentCursor<S> {
+    fn held_bytes(&self, loss: Loss) -> usize {
+        let current_bytes = self.current.as_ref().map_or(0, |((_, bytes), _)| *bytes);
+        if loss == Loss::Time { current_bytes + self.bytes_ahead } else { 0 }
+    }
+
+    /// Makes the segments that are held pending again. A load that has begun goes on without us.
+    fn give_back(&mut self, _: Loss) {
+        let current = self.current.take().map(|(span, _)| span);
+        for (span, _) in self.ahead.drain(..).rev().chain(current) {
+            self.pending.push_front(span);
+        }
+        self.fetches.clear();
+        self.bytes_ahead = 0;
+        self.window = None;
+        // What is read ahead may well be taken back again.
+        self.ramp_up_read_ahead();
+    }
+}
+
+/// The most memory that these chunks keep resident, which can be many times their length.
 fn memory_bytes(segment: &Segment, chunks: &[u32]) -> usize {
-    chunks.iter().map(|&chunk| segment.chunks[chunk as usize].rounded_len()).sum()
+    chunks.iter().map(|&chunk| segment.chunks[chunk as usize].page_bytes()).sum()
 }
 
 /// Starts holding these chunks, and counts those that will have to come from the disk.

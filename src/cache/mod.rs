@@ -49,7 +49,9 @@ mod wait_graph;
 pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
 pub(crate) use change::{ChangedPartition, PendingChange};
-pub(crate) use cursor::{ChunkSelector, PinnedSegment, SegmentCursor};
+#[cfg(feature = "arrow")]
+pub(crate) use cursor::Bookmark;
+pub(crate) use cursor::{ChunkSelector, PinnedSegment, Reached, SegmentCursor};
 pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
 pub(crate) use draft::PartitionDraft;

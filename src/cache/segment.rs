@@ -153,6 +153,13 @@ impl SegmentEntry {
         })
     }
 
+    /// How many of the rows before this offset are live.
+    pub fn live_rows_before(&self, row_offset: usize) -> usize {
+        let deleted =
+            self.deleted.as_ref().map(|it| it.rows.range_cardinality(..row_offset as u32));
+        row_offset - deleted.unwrap_or(0) as usize
+    }
+
     pub fn is_deleted(&self, row_offset: u32) -> bool {
         self.deleted.as_ref().is_some_and(|deleted| deleted.rows.contains(row_offset))
     }

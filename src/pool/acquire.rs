@@ -7,7 +7,8 @@
 //!    still held, to take its pages with. Releasing that trims the idle pages to the room that is left.
 //! 2. **Evict**, if chunks are in the way, and ask again. Those that have a disk copy go at once.
 //!    Writing the others releases the lock.
-//! 3. **Revoke**, unless the request is optional: ask holders to give revocable memory back.
+//! 3. **Take back**, unless the request is optional. Scans and writers that are `paused` give their
+//!    memory at once, and we ask again. Holders of revocable memory are only asked for it.
 //! 4. **Wait**, if the request is needed and it is not too late. It parks in the ledger in the same
 //!    hold of the lock in which it was refused, and starts again from step 1 when it is woken.
 //! 5. **Refuse**: put the reason into words, release the lock, and tell the store's owner.
@@ -44,8 +45,21 @@ impl<'a> PoolGuard<'a> {
         self = self.watch_process(request.bytes);
         match self.try_grant(&request, None) {
             Ok(()) => Ok(self),
-            Err(_) => Acquire::new(self.pool, request).block(self),
+            Err(_) => self.acquire_after_refusal(request),
         }
+    }
+
+    #[cold]
+    fn acquire_after_refusal(self, request: Request) -> Result<Self> {
+        let pool = self.pool;
+        if request.urgency != Urgency::Needed || request.is_awaited {
+            return Acquire::new(pool, request).block(self);
+        }
+        let mut held = Some(self);
+        pool.with_turn(request.terms, |terms| {
+            let state = held.take().unwrap_or_else(|| pool.lock());
+            Acquire::new(pool, Request { terms, ..request }).block(state)
+        })
     }
 
     /// As [`acquire`](Self::acquire), but for memory that the caller cannot do without. Whatever
@@ -211,6 +225,14 @@ impl<'a> Acquire<'a> {
                 return self.refuse(state, error);
             }
 
+            if self.request.takes_from_paused() && !(self.turn.is_some() && self.is_past_deadline())
+            {
+                let may_have_room;
+                (state, may_have_room) = state.take_back_from_paused(shortfall);
+                if may_have_room {
+                    continue;
+                }
+            }
             let outlook = match self.request.urgency {
                 Urgency::Optional => RevocationOutlook::default(),
                 _ => state.ledger.revoke_for(self.request.bytes, shortfall),

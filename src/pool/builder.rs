@@ -5,6 +5,7 @@
 //! cost is charged from the start, so sealing cannot fail.
 
 use super::account::{AccountInner, EvictionAction};
+use super::charge::Charge;
 use super::chunk::Chunk;
 use super::frame::{ENTRY_BYTES, Frame};
 use super::guard::PoolGuard;
@@ -84,7 +85,7 @@ impl ChunkBuilder {
     #[inline]
     pub(crate) fn new(account: &Arc<AccountInner>, capacity: usize, terms: Terms) -> Result<Self> {
         let pool = &account.pool;
-        let bytes = pool.page_size.round_up(capacity).saturating_add(OVERHEAD);
+        let bytes = Self::cost(account, capacity);
         let refusal = |error| pool.refusal(account.node, bytes, terms, error);
         let state = pool.lock();
         if state.chunks >= pool.sizing().chunks() {
@@ -107,6 +108,30 @@ impl ChunkBuilder {
         let builder = Self { memory: Some(memory), len: 0, terms };
         state.check_room_left_by_new_data(account, terms).map_err(refusal)?;
         Ok(builder)
+    }
+
+    /// What a builder of this capacity is charged.
+    #[inline]
+    pub(crate) fn cost(account: &AccountInner, capacity: usize) -> usize {
+        account.pool.page_size.round_up(capacity).saturating_add(OVERHEAD)
+    }
+
+    /// A builder whose [cost](Self::cost) moves over from a `charge` of the same account, which must
+    /// have that much. So it needs no room, and never blocks.
+    pub(crate) fn paid_from(
+        charge: &mut Charge,
+        account: &Arc<AccountInner>,
+        capacity: usize,
+        terms: Terms,
+    ) -> Result<Self> {
+        let request = request_for(account, Self::cost(account, capacity), terms);
+        let mut state = account.pool.lock();
+        let pages = state.heap.take(capacity)?;
+        charge.refund_locked(&mut state, request.bytes);
+        let charged = amount_granted(&state, request);
+        state.ledger.charge(account.node, Levels::All, charged);
+        let memory = BuilderMemory { pages, charged, account: account.clone() };
+        Ok(Self { memory: Some(memory), len: 0, terms })
     }
 
     #[inline]

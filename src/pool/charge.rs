@@ -1,7 +1,8 @@
 //! Bytes of Forebay's own heap, on the ledger.
 
 use super::account::AccountInner;
-use super::request::{Request, Terms};
+use super::guard::PoolGuard;
+use super::request::{Request, Terms, Urgency};
 use crate::budget::{Amount, Levels, MemoryUse};
 use crate::error::Result;
 use std::sync::Arc;
@@ -27,13 +28,34 @@ impl Charge {
     /// Grows to at least `bytes`. May evict, and block on the disk. On failure it is unchanged.
     #[inline]
     pub fn grow_to(&mut self, bytes: usize, terms: Terms) -> Result<()> {
+        self.grow_by_request(bytes, terms, |request| request)
+    }
+
+    /// As [`grow_to`](Self::grow_to), for memory that is [optional](Urgency::Optional).
+    pub fn grow_if_spare(&mut self, bytes: usize, terms: Terms) -> Result<()> {
+        self.grow_by_request(bytes, terms, |request| request.with_urgency(Urgency::Optional))
+    }
+
+    #[inline]
+    fn grow_by_request(
+        &mut self,
+        bytes: usize,
+        terms: Terms,
+        adjust: impl FnOnce(Request) -> Request,
+    ) -> Result<()> {
         if bytes > self.bytes {
             let more = bytes - self.bytes;
             let request = Request::new(&self.account, MemoryUse::Unevictable, more, terms);
-            self.account.pool.lock().acquire(request)?;
+            self.account.pool.lock().acquire(adjust(request))?;
             self.bytes = bytes;
         }
         Ok(())
+    }
+
+    /// Refunds `bytes` under a lock that the caller holds, and can so charge them again for another use.
+    pub(super) fn refund_locked(&mut self, state: &mut PoolGuard<'_>, bytes: usize) {
+        self.bytes -= bytes;
+        state.ledger.refund(self.account.node, Levels::All, Amount::unevictable(bytes));
     }
 
     /// Refunds whatever it has above `bytes`.

@@ -5,7 +5,7 @@
 //! takes that lock to free it.
 
 use super::fetch::Fetch;
-use super::load::{LoadReason, load};
+use super::load::{LoadReason, load, load_on_demand};
 use super::pin::{Hold, Pin};
 use super::record::Record;
 use super::request::Terms;
@@ -77,6 +77,11 @@ impl Chunk {
         self.0.rounded_len()
     }
 
+    /// The pages that it is loaded into, or keeps resident. A slot keeps its whole page.
+    pub(crate) fn page_bytes(&self) -> usize {
+        self.0.account.pool.page_size.round_up(self.len())
+    }
+
     /// The memory that it takes at this moment.
     pub(crate) fn addresses(&self) -> std::ops::Range<usize> {
         if self.is_resident() { self.0.addresses() } else { 0..0 }
@@ -106,7 +111,18 @@ impl Chunk {
     /// ```
     #[inline]
     pub fn pin(&self) -> Result<Pin> {
-        Pin::take(&self.0).or_else(|hold| self.load(hold, LoadReason::Demand))
+        self.pin_on(Terms::default())
+    }
+
+    #[inline]
+    pub(crate) fn pin_on(&self, terms: Terms) -> Result<Pin> {
+        Pin::take(&self.0).or_else(|hold| Self::load(hold, terms))
+    }
+
+    #[cold]
+    fn load(mut hold: Hold, terms: Terms) -> Result<Pin> {
+        load_on_demand(std::slice::from_mut(&mut hold), terms)?;
+        Ok(hold.into_pin())
     }
 
     /// As [`pin`](Self::pin), for a reader whose progress is what frees memory. Where spilling
@@ -117,14 +133,11 @@ impl Chunk {
     ///
     /// Those of [`pin`](Self::pin) that come from the read.
     pub fn force_pin(&self) -> Result<Pin> {
-        Pin::take(&self.0).or_else(|hold| self.load(hold, LoadReason::ForcedDemand))
-    }
-
-    #[cold]
-    fn load(&self, mut hold: Hold, reason: LoadReason) -> Result<Pin> {
-        let holds = std::slice::from_mut(&mut hold);
-        load(self.0.account.pool.lock(), holds, reason, Terms::default())?;
-        Ok(hold.into_pin())
+        Pin::take(&self.0).or_else(|mut hold| {
+            let holds = std::slice::from_mut(&mut hold);
+            load(self.0.account.pool.lock(), holds, LoadReason::ForcedDemand, Terms::default())?;
+            Ok(hold.into_pin())
+        })
     }
 
     /// As [`pin`](Self::pin), with the disk work on the store's threads. A store that has none

@@ -8,7 +8,7 @@ use super::account::AccountInner;
 use super::chunk::Chunk;
 use super::guard::PoolGuard;
 use super::jobs::Task;
-use super::load::{LoadReason, load};
+use super::load::{LoadReason, load, load_on_demand};
 use super::pin::{Hold, Pin};
 use super::request::{Reporting, Terms};
 use super::shared::Pool;
@@ -81,8 +81,7 @@ impl Fetch {
                 continue;
             }
             // If all were read ahead, this only tells the policy of their use.
-            let pool = self.holds[0].pool().clone();
-            load(pool.lock(), &mut self.holds, LoadReason::Demand, terms)?;
+            load_on_demand(&mut self.holds, terms)?;
         }
     }
 

@@ -41,6 +41,16 @@ impl<'a> PoolGuard<'a> {
         self.disk_work.under_way.push(number);
         DiskWork { pool: self.pool, number }
     }
+
+    /// Blocks until the disk work that is under way now has ended, for as long as that `matters`.
+    pub(super) fn wait_for_earlier_disk_work(mut self, mut matters: impl FnMut(&mut Self) -> bool) {
+        let first_later = self.disk_work.next_number;
+        while self.disk_work.under_way.first().is_some_and(|&oldest| oldest < first_later)
+            && matters(&mut self)
+        {
+            self = self.wait_for_chunks();
+        }
+    }
 }
 
 impl Drop for DiskWork<'_> {
@@ -55,13 +65,7 @@ impl Pool {
     /// Blocks until no work can hold data that was freed before the call, or `node` holds nothing.
     pub fn wait_for_earlier_work(self: &Arc<Self>, node: NodeId) {
         self.inspections.wait_until_none();
-        let mut state = self.lock();
-        let first_later = state.disk_work.next_number;
-        while state.disk_work.under_way.first().is_some_and(|&oldest| oldest < first_later)
-            && state.ledger.used(node) > 0
-        {
-            state = state.wait_for_chunks();
-        }
+        self.lock().wait_for_earlier_disk_work(|state| state.ledger.used(node) > 0);
     }
 }
 

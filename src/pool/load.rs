@@ -33,6 +33,12 @@ pub(super) enum LoadReason {
     ForcedDemand,
 }
 
+/// As [`load`], for a reader that blocks, and so can wait for its turn among the scans and writers.
+pub(super) fn load_on_demand(holds: &mut [Hold], terms: Terms) -> Result<()> {
+    let pool = holds[0].pool().clone();
+    pool.with_turn(terms, |terms| load(pool.lock(), holds, LoadReason::Demand, terms))
+}
+
 /// Makes every held chunk resident, and releases the lock. They must all be of one account.
 pub(super) fn load(
     mut state: PoolGuard<'_>,
@@ -122,7 +128,9 @@ impl LoadBatch<'_> {
     ) -> Result<()> {
         let account = &self.0[0].record.account;
         let bytes = self.0.iter().map(LoadPart::cost).sum();
+        // Other readers of these chunks wait for this load.
         let request = Request::new(account, MemoryUse::LoadedPages, bytes, terms);
+        let request = Request { is_awaited: true, ..request };
         let (mut state, granted) = match reason {
             LoadReason::ReadAhead => {
                 (state.acquire(request.with_urgency(Urgency::Optional))?, bytes)

@@ -14,6 +14,7 @@
 //! | Files | Subject |
 //! |---|---|
 //! | `request`, `acquire`, `refusal`, `timer` | Getting memory, waiting for it, and being refused |
+//! | `steps`, `gate`, `paused` | How scans and writers take turns |
 //! | `account`, `charge` | Handles on the ledger's nodes, and on bytes of heap |
 //! | `working` | Pages for a buffer's working memory, which it has charged itself |
 //! | `builder`, `chunk`, `pin`, `record`, `state`, `frame` | One chunk's life |
@@ -32,11 +33,13 @@ mod counters;
 mod evict;
 mod fetch;
 mod frame;
+mod gate;
 mod guard;
 mod headroom;
 mod in_flight;
 mod jobs;
 mod load;
+mod paused;
 mod pin;
 mod pin_watch;
 mod policy;
@@ -50,6 +53,7 @@ mod residents;
 mod shared;
 mod sizing;
 mod state;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod timer;
@@ -67,10 +71,12 @@ pub(crate) use fetch::{Fetch, ReadAheadWindow};
 pub(crate) use guard::PoolGuard;
 pub(crate) use headroom::HeadroomClaim;
 pub(crate) use jobs::JobQueue;
+pub(crate) use paused::Loss;
 pub use pin::Pin;
 pub(crate) use process_limit::process_margin;
 pub(crate) use record::RECORD_BYTES;
 pub(crate) use request::{Reporting, Request, Terms, Urgency};
 pub(crate) use shared::Pool;
 pub(crate) use sizing::Sizing;
+pub(crate) use steps::{Attempt, Pausable, Stepper};
 pub(crate) use working::{PageAllocator, PageBuffer, PageSource};

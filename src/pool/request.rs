@@ -15,6 +15,8 @@ pub(crate) struct Request {
     pub(super) terms: Terms,
     /// Whether chunks that have no disk copy may be given one, to make room.
     pub(super) may_write: bool,
+    /// Whether others may be waiting for the caller, which must then not wait for its turn among them.
+    pub(super) is_awaited: bool,
 }
 
 /// How far a request goes when the ledger has no room for it. Each evicts chunks first.
@@ -25,8 +27,9 @@ pub(crate) enum Urgency {
     Optional,
     /// It also starts revocation, so that a later request finds room, but does not wait for that.
     Immediate,
-    /// It also waits, while a holder's answer is due, for the store's `revocation_patience`. Other
-    /// memory may be held by the very thread that asks, so that is not waited for.
+    /// It also waits for its turn among the scans and writers, and while a holder's answer is due, for
+    /// the store's `revocation_patience`. Other memory may be held by the very thread that asks, so
+    /// that is not waited for.
     Needed,
     /// It waits for any memory, until this deadline. `None` is one too far off to represent.
     NeededBy(Option<Instant>),
@@ -41,18 +44,28 @@ impl Request {
             EvictionAction::SpillFirst => Urgency::Immediate,
             _ => Urgency::Needed,
         };
-        Self { node: account.node, bytes, memory_use, urgency, terms, may_write: true }
+        Self { urgency, memory_use, ..Self::free_room(account.node, bytes, terms) }
     }
 
     /// Asks only that chunks be evicted until `bytes` are free below `node`.
     pub fn free_room(node: NodeId, bytes: usize, terms: Terms) -> Self {
         let (memory_use, urgency) = (MemoryUse::FreeRoom, Urgency::Optional);
-        Self { node, bytes, memory_use, urgency, terms, may_write: true }
+        Self { node, bytes, memory_use, urgency, terms, may_write: true, is_awaited: false }
     }
 
     #[inline]
     pub fn with_urgency(self, urgency: Urgency) -> Self {
         Self { urgency, ..self }
+    }
+
+    /// Whether it takes memory back from paused scans and writers. A request that cannot wait and is
+    /// quiet does not, since its caller can spill instead.
+    pub(super) fn takes_from_paused(&self) -> bool {
+        match self.urgency {
+            Urgency::Optional => false,
+            Urgency::Immediate => self.terms.reports(ErrorKind::OutOfMemory),
+            Urgency::Needed | Urgency::NeededBy(_) => true,
+        }
     }
 
     pub(super) fn without_writes(self) -> Self {

@@ -1,9 +1,11 @@
 //! What all the threads of one store share.
 
 use super::account::Dropper;
+use super::gate::StepGate;
 use super::headroom::TableLimits;
 use super::in_flight::{DiskWorkList, Inspections};
 use super::jobs::JobQueue;
+use super::paused::PausedList;
 use super::pin_watch::WatchedPins;
 use super::process_limit::ProcessWatch;
 use super::refusal::RefusalHook;
@@ -14,7 +16,7 @@ use crate::memory::{PageHeap, PageSize, SlotPages};
 use crate::spill::Disk;
 use crate::sync::{Condvar, Mutex, now};
 use crossbeam_utils::CachePadded;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
@@ -22,13 +24,16 @@ use std::time::Instant;
 ///
 /// The atomics here only steer sizes, the policy and reports. They guard nothing, and are relaxed.
 pub(crate) struct Pool {
-    /// The store's one lock. Under it only the locks of the disk's free space, of the job queue and
-    /// of a task may be taken, and none of those is ever held while this one is taken.
+    /// The store's one lock. Under it only the locks of the disk's free space, of the job queue, of
+    /// a task and of the gate may be taken, and none of those is ever held while this one is taken.
     pub(super) state: Mutex<PoolState>,
     /// Signalled when a write, a load or other disk work ends, and when a freed chunk leaves.
     pub(super) chunks_changed: Condvar,
     /// Signalled when the timer thread must wake sooner than it meant to, or can end.
     pub(super) timers_changed: Condvar,
+    pub(super) gate: StepGate,
+    /// Whether a scan or a table's writer has ever been made. Until then no refusal can be their doing.
+    pub(super) has_had_steps: AtomicBool,
     /// `None` if spilling is turned off.
     pub disk: Option<Disk>,
     /// `None` if the store has no threads.
@@ -70,6 +75,7 @@ pub(crate) struct PoolState {
     /// Bytes sealed into a nearly full store since the store's threads were last asked to write.
     pub(super) unwritten_bytes: usize,
     pub(super) watched_pins: WatchedPins,
+    pub(super) paused: PausedList,
     pub(super) disk_work: DiskWorkList,
     pub(super) table_limits: TableLimits,
     pub(super) is_timer_running: bool,
@@ -95,6 +101,7 @@ impl Pool {
             writes_under_way: 0,
             unwritten_bytes: 0,
             watched_pins: WatchedPins::default(),
+            paused: PausedList::default(),
             disk_work: DiskWorkList::default(),
             table_limits: TableLimits::default(),
             is_timer_running: false,
@@ -105,6 +112,8 @@ impl Pool {
             state: Mutex::new(state),
             chunks_changed: Condvar::default(),
             timers_changed: Condvar::default(),
+            gate: StepGate::default(),
+            has_had_steps: AtomicBool::new(false),
             disk,
             jobs,
             page_size,

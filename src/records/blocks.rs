@@ -5,13 +5,13 @@
 //! blocks its thread on a load. The stream returns `Pending`, and the store's thread that does the
 //! load wakes it.
 
-use crate::cache::{Partition, SegmentCursor};
+use crate::cache::{Partition, Reached, SegmentCursor};
 use crate::error::Result;
-use crate::pool::Pin;
+use crate::pool::{Attempt, Pin, Stepper};
 use crate::sync::{Wait, blocking};
 use futures_core::Stream;
 use std::ops::Range;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 /// Makes a block from a pinned chunk, the number of records in it, and the range of them to show.
 type MakeBlock<B> = fn(Pin, usize, Range<usize>) -> B;
@@ -30,17 +30,15 @@ type MakeBlock<B> = fn(Pin, usize, Range<usize>) -> B;
 ///
 /// A step that has to [rebuild](crate::DatasetBuilder::rebuild) the partition fails as that does.
 pub struct Blocks<B> {
-    cursor: SegmentCursor<()>,
+    cursor: Stepper<SegmentCursor<()>>,
     make_block: MakeBlock<B>,
 }
 
 impl<B> Blocks<B> {
     pub(super) fn new(partition: &Partition, make_block: MakeBlock<B>) -> Result<Self> {
         let account = partition.dataset().account();
-        Ok(Self {
-            cursor: SegmentCursor::new(account, vec![partition.clone()], (), account)?,
-            make_block,
-        })
+        let cursor = SegmentCursor::new(account, vec![partition.clone()], (), account)?;
+        Ok(Self { cursor: account.stepper(cursor.for_steps(), account), make_block })
     }
 
     /// Turns the iterator into a `Stream`, which leaves the disk work to the store's threads. A
@@ -50,11 +48,35 @@ impl<B> Blocks<B> {
     }
 
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<B>>> {
-        self.cursor.next(wait).map_ok(|mut pinned| {
-            // A segment of records has exactly one chunk.
-            let pin = pinned.pins.remove(0);
-            (self.make_block)(pin, pinned.entry.rows(), pinned.rows)
-        })
+        let block = ready!(self.next_block(wait)).transpose();
+        if !matches!(block, Some(Ok(_))) {
+            self.cursor.change(SegmentCursor::close);
+        }
+        Poll::Ready(block)
+    }
+
+    fn next_block(&mut self, wait: Wait<'_>) -> Poll<Result<Option<B>>> {
+        loop {
+            let reached = self.cursor.step(wait, |cursor, attempt, wait| {
+                if attempt != Attempt::InCompany {
+                    cursor.stop_reading_ahead();
+                }
+                cursor.step(wait)
+            });
+            match ready!(reached)? {
+                Reached::Item((mut pinned, _)) => {
+                    // A segment of records has exactly one chunk.
+                    let pin = pinned.pins.remove(0);
+                    let block = (self.make_block)(pin, pinned.entry.rows(), pinned.rows);
+                    return Poll::Ready(Ok(Some(block)));
+                }
+                Reached::MissingTree(missing) => {
+                    let tree = missing.rebuild()?;
+                    self.cursor.change(|cursor| cursor.supply_tree(tree));
+                }
+                Reached::End => return Poll::Ready(Ok(None)),
+            }
+        }
     }
 }
 

@@ -1,30 +1,26 @@
 //! A running scan: [`Batches`] as an iterator, and [`BatchStream`] as a stream.
 //!
-//! Both run the same loop. While the reader has selected rows left, they decode the next batch of
-//! them. When it has none, they ask the cursor for the next pinned segment, and open that.
+//! Both run steps (`scan_steps`) until one gives a batch, and rebuild a dropped partition between two.
 //!
-//! The two differ only in how they wait for the cursor, which a [`Wait`] says. The iterator blocks
-//! its thread. The stream returns `Pending`, and the thread that loads the chunks wakes it. A scan
-//! belongs to one caller and holds no lock between calls, only pins.
+//! They differ only in how they wait, which a [`Wait`] says. The iterator blocks its thread. The
+//! stream returns `Pending`, and is woken by the thread that loads the chunks or ends its turn. A scan
+//! belongs to one caller, and between calls holds only what can be taken back.
 
-use super::request::ScanRequest;
-use super::segment_reader::SegmentReader;
+use super::scan_steps::{ScanCounters, ScanState};
+use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::SegmentCursor;
+use crate::cache::Reached;
 use crate::error::Result;
-use crate::sync::{Wait, blocking, now};
+use crate::pool::Stepper;
+use crate::sync::{Wait, blocking};
 use futures_core::Stream;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
-
-/// A stream yields to its executor after this many segments in which no row passes, so that a very
-/// selective filter does not keep the executor's thread for a whole table.
-const MAX_SEGMENTS_PER_POLL: usize = 8;
 
 /// The batches of a scan, none of which is empty.
 ///
-/// It pins the scanned columns of one segment, and of a few more that it reads ahead. Decoded
+/// It pins the scanned columns of one segment, and of a few more that it reads ahead. Between calls it
+/// gives those up to whoever needs the memory, so any number of scans can be open at once. Decoded
 /// batches are the caller's, and outside the budget. Plain columns point into their chunks and
 /// keep them pinned, up to a quarter of the budget over all scans; past that they are copies.
 ///
@@ -33,7 +29,8 @@ const MAX_SEGMENTS_PER_POLL: usize = 8;
 /// An error is the last item. It is one of these:
 ///
 /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) or [`TooLarge`](crate::ErrorKind::TooLarge) if
-///   the budget has no room for a segment's columns, or for their decoders.
+///   the budget has no room for a segment's columns or their decoders, even with all other scans and
+///   writers out of the way.
 /// - [`DiskFull`](crate::ErrorKind::DiskFull) if making that room needs a spill, and the disk is
 ///   full.
 /// - [`Io`](crate::ErrorKind::Io) if a read or a write of a spill file fails.
@@ -41,42 +38,22 @@ const MAX_SEGMENTS_PER_POLL: usize = 8;
 /// - The error of the table's rebuild function, or
 ///   [`NotReproduced`](crate::ErrorKind::NotReproduced) if that gave another number of rows.
 pub struct Batches {
-    cursor: SegmentCursor<ScanRequest>,
-    reader: SegmentReader,
-    batch_size: usize,
-    /// How many more rows the scan's limit allows.
-    rows_to_return: u64,
-    decode_time: Duration,
-}
-
-/// What one scan has done so far; see [`Batches::counters`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ScanCounters {
-    /// Segments that statistics ruled out, of which nothing was loaded.
-    pub segments_skipped: u64,
-    /// Segments that were read, whether or not a row passed.
-    pub segments_read: u64,
-    /// Bytes that were only on disk when the scan asked for them, read-ahead included. Bytes that
-    /// it had to ask for again can count twice.
-    pub disk_bytes_read: u64,
-    /// Time spent filtering and decoding. It leaves out waiting for the disk.
-    pub decode_time: Duration,
+    state: Stepper<ScanState>,
+    schema: SchemaRef,
+    /// As of the last step.
+    counters: ScanCounters,
 }
 
 impl Batches {
-    pub(super) fn new(
-        cursor: SegmentCursor<ScanRequest>,
-        reader: SegmentReader,
-        batch_size: usize,
-        limit: u64,
-    ) -> Self {
-        Self { cursor, reader, batch_size, rows_to_return: limit, decode_time: Duration::ZERO }
+    /// `payer` is the scan's account, and `table` that of its chunks.
+    pub(super) fn new(state: ScanState, payer: &Account, table: &Account) -> Self {
+        let schema = state.cursor.selector.output_schema.clone();
+        Self { schema, counters: state.counters(), state: payer.stepper(state, table) }
     }
 
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
-        &self.cursor.selector.output_schema
+        &self.schema
     }
 
     /// What the scan has done so far. Costs nothing, and still answers after the last batch.
@@ -94,47 +71,36 @@ impl Batches {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn counters(&self) -> ScanCounters {
-        let counts = self.cursor.counts;
-        ScanCounters {
-            segments_skipped: counts.skipped,
-            segments_read: counts.read,
-            disk_bytes_read: counts.disk_bytes,
-            decode_time: self.decode_time,
-        }
+        self.counters
     }
 
     /// The next item of the iterator or the stream.
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<RecordBatch>>> {
         let batch = ready!(self.next_batch(wait)).transpose();
         // Let go of everything as soon as the scan is over, since the caller may keep it for long.
-        if self.rows_to_return == 0 || !matches!(batch, Some(Ok(_))) {
-            self.cursor.close();
-            self.reader.close();
+        if !matches!(batch, Some(Ok(_))) {
+            self.state.change(ScanState::close);
         }
         Poll::Ready(batch)
     }
 
-    /// Decodes the next batch, after moving on to a segment that has rows left if need be.
     fn next_batch(&mut self, wait: Wait<'_>) -> Poll<Result<Option<RecordBatch>>> {
-        let mut segments_opened = 0;
-        while self.reader.rows_left() == 0 {
-            if segments_opened == MAX_SEGMENTS_PER_POLL {
-                ready!(wait.give_way());
+        loop {
+            let reached = self.state.step(wait, |state, attempt, wait| {
+                let reached = state.step(attempt, wait);
+                self.counters = state.counters();
+                reached
+            });
+            match ready!(reached)? {
+                Reached::Item(Some(batch)) => return Poll::Ready(Ok(Some(batch))),
+                Reached::Item(None) => ready!(wait.give_way()),
+                Reached::MissingTree(missing) => {
+                    let tree = missing.rebuild()?;
+                    self.state.change(|state| state.cursor.supply_tree(tree));
+                }
+                Reached::End => return Poll::Ready(Ok(None)),
             }
-            let Some(pinned) = ready!(self.cursor.next(wait)?) else {
-                return Poll::Ready(Ok(None));
-            };
-            let start = now();
-            self.reader.open(&mut self.cursor.selector, pinned)?;
-            self.decode_time += now() - start;
-            segments_opened += 1;
         }
-        let max_rows = self.rows_to_return.min(self.batch_size as u64) as usize;
-        let start = now();
-        let batch = self.reader.read(&self.cursor.selector, max_rows)?;
-        self.decode_time += now() - start;
-        self.rows_to_return -= batch.num_rows() as u64;
-        Poll::Ready(Ok(Some(batch)))
     }
 }
 

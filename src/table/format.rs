@@ -81,8 +81,7 @@ impl TableFormat {
         if self.layout == Layout::Plain { MAX_PLAIN_BYTES } else { MAX_COMPACT_BYTES }
     }
 
-    /// The Arrow data in a *full* segment, which is one that a lone writer makes under this memory
-    /// limit. Writers that run at the same time share their memory, and may make smaller ones.
+    /// The Arrow data in a *full* segment, which is what a writer makes under this memory limit.
     pub(super) fn full_segment_bytes(&self, memory_limit: usize) -> usize {
         let writers = 1;
         Sizing(memory_limit).segment(writers, self.max_segment_bytes())

@@ -16,8 +16,8 @@
 //! |---|---|
 //! | `handle`, `statistics` | The public handles, and what they can tell without loading a chunk |
 //! | `format`, `location`, `notes`, `local_notes` | What a table and each of its segments consist of |
-//! | `writer`, `segment_writer`, `chunk_packer` | Writing |
-//! | `scan`, `batches`, `fetch` | Starting a read, and driving it |
+//! | `writer`, `write_steps`, `staged_rows`, `segment_writer`, `chunk_packer` | Writing |
+//! | `scan`, `batches`, `scan_steps`, `fetch` | Starting a read, and driving it |
 //! | `request`, `segment_reader`, `pinned_columns`, `loan`, `kernel_fallback` | Reading one segment |
 //! | `change`, `edit` | Appending, deleting and replacing rows |
 //! | `compaction`, `compaction_policy`, `compaction_state`, `rewrite` | Rewriting segments |
@@ -52,18 +52,22 @@ mod pinned_columns;
 mod request;
 mod rewrite;
 mod scan;
+mod scan_steps;
 mod segment_reader;
 mod segment_writer;
+mod staged_rows;
 mod statistics;
 mod structs;
+mod write_steps;
 mod writer;
 
-pub use batches::{BatchStream, Batches, ScanCounters};
+pub use batches::{BatchStream, Batches};
 pub use compaction::Compacted;
 pub use edit::Edit;
 pub(crate) use format::TableFormat;
 pub use handle::{ColumnSize, Table, TablePartition};
 pub use scan::Scan;
+pub use scan_steps::ScanCounters;
 pub use statistics::{ColumnStatistics, Extreme};
 pub(crate) use structs::{readable_variants_of, schema_of};
 pub use writer::TableWriter;

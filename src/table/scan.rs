@@ -14,6 +14,7 @@ use super::batches::{BatchStream, Batches};
 use super::fetch::fetch;
 use super::format::TableFormat;
 use super::request::ScanRequest;
+use super::scan_steps::ScanState;
 use super::segment_reader::SegmentReader;
 use crate::account::Account;
 use crate::arrow::array::RecordBatch;
@@ -21,6 +22,7 @@ use crate::arrow::schema::Schema;
 use crate::cache::{Dataset, Partition, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, ColumnResolver, Filter, ScanFilter};
+use crate::pool::Reporting;
 use forebay_columns::Layout;
 use std::sync::Arc;
 
@@ -179,7 +181,9 @@ impl Scan {
             None => {}
         }
         let limit = self.limit.map_or(u64::MAX, |rows| rows as u64);
-        Ok(Batches::new(cursor, SegmentReader::new(table, payer), batch_size, limit))
+        let reader = SegmentReader::new(table, &payer.reporting(Reporting::Never));
+        let state = ScanState::new(cursor.for_steps(), reader, batch_size, limit);
+        Ok(Batches::new(state, payer, table.account()))
     }
 
     /// As [`open`](Self::open), as a `Stream` that leaves the disk work to the store's threads.

@@ -64,6 +64,16 @@ impl SegmentReader {
         self.rows_left
     }
 
+    /// The row offset that reading has got to. All selected rows before it have been read.
+    pub fn next_row_offset(&self) -> usize {
+        self.unread.start
+    }
+
+    /// What [`close`](Self::close) would refund.
+    pub fn charged_bytes(&self) -> usize {
+        self.scratch.bytes()
+    }
+
     /// Starts on a segment that was pinned for `request`, and selects its live rows that pass the
     /// filter. The previous segment must have been read to its end.
     pub fn open(&mut self, request: &mut ScanRequest, pinned: PinnedSegment) -> Result<()> {

@@ -6,9 +6,10 @@
 //! 2. In a compact table, store some columns against others, where that makes them smaller.
 //! 3. Copy the encoded columns into chunks, and push those onto the draft with their notes.
 //!
-//! Encoding needs scratch memory on the heap, which is charged before it is used. Scratch that only
-//! makes the data smaller is optional. If the budget cannot spare it, we search less hard, and in
-//! the end leave the column plain, so that a tight budget costs compression and not the write.
+//! Encoding needs scratch memory on the heap, which is charged before it is used. A writer waits its
+//! turn for that, so that other scans and writers do not change the size of its data. If it cannot
+//! have the scratch even alone, it searches less hard, and in the end leaves the column plain. So a
+//! tight budget costs compression, and not the write.
 //!
 //! A segment writer belongs to one table writer, and has no lock. Any charge may evict, and block
 //! on the disk.
@@ -22,7 +23,7 @@ use crate::account::{Account, Charge};
 use crate::arrow::array::{Array, ArrayRef};
 use crate::cache::PartitionDraft;
 use crate::error::{ErrorKind, Result};
-use crate::pool::{Chunk, Reporting};
+use crate::pool::Chunk;
 use bytes::Bytes;
 use forebay_columns::{
     CrossColumnEncoder, EncodedColumn, Encoder, Layout, SearchEffort, least_above_negative_nans,
@@ -40,12 +41,22 @@ const ENCODED_COLUMN_OVERHEAD: usize = size_of::<(EncodedColumn, ColumnLocation)
 type StoredTable = (Bytes, Arc<Chunk>);
 
 /// What a [`SegmentWriter`] must know about a segment, besides its columns.
+#[derive(Clone, Copy)]
 pub(super) struct SegmentInfo {
     pub rows: usize,
     /// The bytes of Arrow data that the segment stands for; see `local_notes.rs`.
     pub weight: usize,
     /// Whether another segment will follow. Only then is it worth keeping tables to share with it.
     pub more_follow: bool,
+}
+
+/// What it means if scratch that only makes the data smaller is refused.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ScratchPolicy {
+    /// The segment fails, and the writer tries it again in its turn.
+    Needed,
+    /// The encoder does without.
+    Optional,
 }
 
 /// Encodes the segments of one partition, and keeps what they can share from one to the next.
@@ -75,13 +86,19 @@ impl SegmentWriter {
         })
     }
 
-    /// Encodes `columns`, and adds them to the draft as one segment. The caller must keep the
-    /// columns' memory charged until this returns, since the encoded columns take their place.
+    /// All that it is charged between segments.
+    pub fn heap_bytes(&self) -> usize {
+        self.charge.bytes()
+    }
+
+    /// Encodes `columns`, and adds them to the draft as one segment. The caller must keep their size
+    /// charged until this returns, for the encoded columns. After a failure it can be tried again.
     pub fn write(
         &mut self,
         draft: &mut PartitionDraft,
-        columns: impl Iterator<Item = forebay_columns::Result<ArrayRef>>,
+        columns: Vec<ArrayRef>,
         SegmentInfo { rows, weight, more_follow }: SegmentInfo,
+        policy: ScratchPolicy,
     ) -> Result<()> {
         let account = draft.account().clone();
         let column_count = self.encoders.len();
@@ -92,26 +109,35 @@ impl SegmentWriter {
         // A location numbers the shared tables with a `u16`, so a wider table does without them.
         let may_share = more_follow && column_count <= u16::MAX.into();
 
+        let mut scratch = Scratch { account: &account, charge: account.empty_charge(), policy };
+        if *layout == Layout::Compact && policy == ScratchPolicy::Needed {
+            // Ask for the most at once, so that a refusal comes before any work has been done.
+            let bounds = columns.iter().map(|it| Encoder::scratch_bound(it, SearchEffort::Full));
+            let most = scratch.max_bytes();
+            scratch.cover(bounds.filter(|&bytes| bytes <= most).max().unwrap_or(0))?;
+        }
+
         let mut notes = NotesWriter::new(column_count);
         let mut encoded_columns = Vec::with_capacity(column_count);
         let mut float_minimums = Vec::new();
-        for (column, array) in columns.enumerate() {
-            let array = array?;
+        for (column, array) in columns.into_iter().enumerate() {
             let statistics = notes.add_statistics(&array);
             if statistics.has_negative_nan(array.data_type())
                 && let Some(key) = least_above_negative_nans(&array)
             {
                 float_minimums.push(FloatMinimum { column: column as u64, key });
             }
-            encoded_columns.push(self.encode(&account, column, &array, *layout, may_share)?);
+            encoded_columns.push(self.encode(&mut scratch, column, &array, *layout, may_share)?);
         }
 
         if *layout == Layout::Compact
             && let Some(scratch_bytes) = self.cross_column.scratch_bound(rows, column_count)
-            && let Some(_scratch) = optional_scratch(&account, scratch_bytes)?
+            && scratch.cover(scratch_bytes)?
         {
             self.cross_column.apply(schema.fields(), rows, &mut encoded_columns);
         }
+
+        drop(scratch);
 
         let mut packer = ChunkPacker::new(&account, column_count);
         let mut local_notes = LocalNotesWriter::new(weight);
@@ -129,26 +155,33 @@ impl SegmentWriter {
     /// if there is none, or if that is the table's layout.
     fn encode(
         &mut self,
-        account: &Account,
+        scratch: &mut Scratch<'_>,
         column: usize,
         array: &dyn Array,
         layout: Layout,
         may_share: bool,
     ) -> Result<EncodedColumn> {
+        let account = scratch.account;
         let efforts: &[_] = if layout == Layout::Compact {
             &[SearchEffort::Full, SearchEffort::Light]
         } else {
             &[]
         };
         for &effort in efforts {
-            let scratch_bytes = Encoder::scratch_bound(array, effort);
-            let Some(_scratch) = optional_scratch(account, scratch_bytes)? else { continue };
+            if !scratch.cover(Encoder::scratch_bound(array, effort))? {
+                continue;
+            }
             let encoder = &mut self.encoders[column];
             let charged_for_others = self.charge.bytes() - encoder.heap_bytes();
             let retained_by_others = charged_for_others - self.base_bytes;
             let may_retain = retained_by_others < account.limit() / RETAINED_SHARE_DIVISOR;
             let encoded = encoder.encode(array, effort, may_share && may_retain);
-            account.resize_charge(&mut self.charge, charged_for_others + encoder.heap_bytes())?;
+            let charged =
+                account.resize_charge(&mut self.charge, charged_for_others + encoder.heap_bytes());
+            charged.inspect_err(|_| {
+                *encoder = Encoder::default();
+                self.charge.shrink_to(charged_for_others);
+            })?;
             return Ok(encoded);
         }
         // Even a plain column needs a little scratch, for its headers. That is not optional.
@@ -177,16 +210,37 @@ impl SegmentWriter {
     }
 }
 
-/// Charges scratch for work that only makes the data smaller. Returns `None` if that would take
-/// over half of the limit, or if memory is short. Any other failure, such as a full disk, is an
-/// error.
-fn optional_scratch(account: &Account, bytes: usize) -> Result<Option<Charge>> {
-    if bytes > account.limit() / 2 {
-        return Ok(None);
+/// The charge for the scratch of one segment's work that only makes the data smaller.
+struct Scratch<'a> {
+    account: &'a Account,
+    charge: Charge,
+    policy: ScratchPolicy,
+}
+
+impl Scratch<'_> {
+    /// Work that would need more than this is not done.
+    fn max_bytes(&self) -> usize {
+        self.account.limit() / 2
     }
-    match account.reporting(Reporting::Never).charge(bytes) {
-        Ok(charge) => Ok(Some(charge)),
-        Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
-        Err(error) => Err(error),
+
+    /// Has the charge cover the next piece of work, and says whether that may go ahead.
+    fn cover(&mut self, bytes: usize) -> Result<bool> {
+        if self.policy == ScratchPolicy::Optional {
+            self.charge.shrink_to(0);
+        }
+        if bytes <= self.charge.bytes() {
+            return Ok(true);
+        }
+        if bytes > self.max_bytes() {
+            return Ok(false);
+        }
+        if self.policy == ScratchPolicy::Needed {
+            return self.account.grow_charge(&mut self.charge, bytes).map(|()| true);
+        }
+        match self.account.grow_charge_if_spare(&mut self.charge, bytes) {
+            // Any other failure, such as a full disk, is an error.
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 }

@@ -1,24 +1,26 @@
 //! [`TableWriter`]: cutting the caller's batches into segments.
 //!
-//! 1. Rows are copied into *staging*, which is on the heap and is charged to the table. So the
-//!    writer keeps no batch alive, and the size of a segment does not depend on the size of the
-//!    batches.
-//! 2. When staging has a segment's worth of rows or bytes, a [`SegmentWriter`] encodes it into
-//!    chunks, which join a *draft* of the partition. They can spill, but no reader sees them.
+//! 1. Rows are copied into *staging* (`staged_rows`), which is charged to the table. So the writer
+//!    keeps no batch alive, and the size of a segment does not depend on the size of the batches.
+//! 2. A segment's worth of rows or bytes is encoded into chunks (`segment_writer`), which join a
+//!    *draft* of the partition. They can spill, but no reader sees them.
 //! 3. Finishing encodes the last rows, and then publishes the draft, or appends it to a partition.
 //!
-//! A writer belongs to one caller and has no lock. Steps 1 and 2 may block on the disk to make
-//! room. Step 3 may also wait for a change of the table that another thread is making.
+//! A writer belongs to one caller. It does 1 and 2 in steps (`write_steps`), which may block on the
+//! disk and take turns with other scans and writers. Publishing may also wait for a change of the
+//! table that another thread is making.
 
 use super::format::TableFormat;
 use super::handle::TablePartition;
-use super::segment_writer::{SegmentInfo, SegmentWriter};
-use crate::account::Charge;
+use super::write_steps::{Input, Progress, WriterState};
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::cache::{Dataset, Partition, PartitionDraft};
 use crate::error::{Error, Result};
-use forebay_columns::{Staging, check_batch};
+use crate::pool::{Reporting, Stepper, Terms};
+use crate::sync::blocking;
+use forebay_columns::check_batch;
+use std::task::Poll;
 
 /// Appends a draft's segments to the partition with this index, as a change of the table. It is
 /// passed in because changes are built on the writer, so this file cannot import them.
@@ -26,21 +28,28 @@ type AppendFn = fn(&Dataset, usize, PartitionDraft) -> Result<Partition>;
 
 /// Writes one partition of a [`Table`](crate::Table), which appears when the writer is
 /// [finished](Self::finish). Dropping an unfinished writer frees what it has written.
+///
+/// Any number of writers can be open at once, on one thread or on many. Between calls a writer's rows
+/// spill if their memory is needed, and its segments are as large as if it were the only one.
 pub struct TableWriter {
+    /// It asks for memory quietly, as steps must.
     draft: PartitionDraft,
+    /// The terms that the draft came with.
+    terms: Terms,
     /// `None` until the first write, and again after a failure.
-    buffer: Option<WriteBuffer>,
+    state: Option<Stepper<WriterState>>,
     /// For an appender, the partition that it adds to, and how. `None` for a writer that publishes
     /// a whole partition.
     appends_to: Option<(usize, AppendFn)>,
-    /// The Arrow data to put in each segment. If `None`, that depends on how many writers the store
-    /// has at the moment, since they share the memory for staging.
-    fixed_segment_bytes: Option<usize>,
+    /// Its segments are a full one's size divided by this.
+    size_divisor: usize,
 }
 
 impl TableWriter {
     pub(super) fn new(draft: PartitionDraft) -> Self {
-        Self { draft, buffer: None, appends_to: None, fixed_segment_bytes: None }
+        let terms = draft.account().terms();
+        let draft = draft.on_terms(terms.reporting(Reporting::Never));
+        Self { draft, terms, state: None, appends_to: None, size_divisor: 1 }
     }
 
     /// A writer that calls `append` when it is finished, to add its rows to partition `index`.
@@ -49,19 +58,15 @@ impl TableWriter {
         Ok(Self { appends_to: Some((index, append)), ..Self::new(table.draft(index)?) })
     }
 
-    /// A writer whose segments are a full one's size divided by `divisor`, however many writers
-    /// there are. If a busy store made them smaller, compaction would find its own output worth
-    /// merging.
-    pub(super) fn for_rewrite(draft: PartitionDraft, divisor: usize) -> Self {
-        let full_bytes =
-            TableFormat::of(draft.dataset()).full_segment_bytes(draft.account().limit());
-        Self { fixed_segment_bytes: Some(full_bytes / divisor), ..Self::new(draft) }
+    /// A writer whose segments are a full one's size divided by `size_divisor`.
+    pub(super) fn for_rewrite(draft: PartitionDraft, size_divisor: usize) -> Self {
+        Self { size_divisor, ..Self::new(draft) }
     }
 
     /// Appends a batch of any size.
     ///
-    /// The rows are copied, and are encoded whenever they fill a segment. Either step may spill
-    /// other data to make room, and block on that.
+    /// The rows are copied, and are encoded whenever they fill a segment. That may spill other
+    /// data to make room, or wait for its turn among the scans and writers, and blocks on both.
     ///
     /// # Errors
     ///
@@ -71,18 +76,31 @@ impl TableWriter {
     ///
     /// Any other failure abandons the partition, and every later call repeats the error:
     ///
-    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room, even with all
+    ///   other scans and writers out of the way.
     /// - [`TooLarge`](crate::ErrorKind::TooLarge) if a row is too large for the budget.
     /// - [`DiskFull`](crate::ErrorKind::DiskFull) or [`Io`](crate::ErrorKind::Io) if making room
     ///   needs a spill, and that fails.
     /// - [`Freed`](crate::ErrorKind::Freed) if the table has been freed.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         check_batch(batch, self.schema(), self.draft.dataset())?;
+        self.run_steps(Input::Batch { batch, next_row: 0 })
+    }
+
+    fn run_steps(&mut self, mut input: Input<'_>) -> Result<()> {
         self.draft.write_or_poison(|draft| {
-            // Take the buffer out, so that an error or a panic drops it and refunds its memory.
-            let mut buffer = self.buffer.take().map_or_else(|| WriteBuffer::new(draft), Ok)?;
-            buffer.write(draft, batch, self.fixed_segment_bytes)?;
-            self.buffer = Some(buffer);
+            // Take the state out, so that an error or a panic drops it and refunds its memory.
+            let mut stepper = self.state.take().unwrap_or_else(|| {
+                let payer = draft.account().on_terms(self.terms);
+                payer.stepper(WriterState::new(draft, self.size_divisor), &payer)
+            });
+            let mut step =
+                |state: &mut WriterState, attempt| state.step(draft, &mut input, attempt);
+            while blocking(|wait| {
+                stepper.step(wait, |state, attempt, _| Poll::Ready(step(state, attempt)))
+            })? == Progress::More
+            {}
+            self.state = Some(stepper);
             Ok(())
         })
     }
@@ -108,10 +126,10 @@ impl TableWriter {
     /// Encodes the last rows, and returns the draft without publishing it.
     pub(super) fn into_draft(mut self) -> Result<PartitionDraft> {
         self.draft.check_not_poisoned()?;
-        if let Some(mut buffer) = self.buffer {
-            buffer.flush(&mut self.draft, FlushReason::EndOfPartition)?;
+        if self.state.is_some() {
+            self.run_steps(Input::End)?;
         }
-        Ok(self.draft)
+        Ok(self.draft.on_terms(self.terms))
     }
 
     /// The table's schema.
@@ -126,92 +144,7 @@ impl TableWriter {
     /// Frees all that was written, and makes every later call fail. Returns the error that they
     /// will repeat, which is `error` unless the writer had failed already.
     pub(super) fn abandon(&mut self, error: Error) -> Result<()> {
-        self.buffer = None;
+        self.state = None;
         self.draft.write_or_poison(|_| Err(error))
-    }
-}
-
-/// The rows of the next segment, and the encoders that will turn them into one.
-struct WriteBuffer {
-    staging: Staging,
-    segment_writer: SegmentWriter,
-    /// Covers the staged rows.
-    charge: Charge,
-}
-
-/// Why the staged rows become a segment.
-#[derive(Clone, Copy)]
-enum FlushReason {
-    /// The next row does not fit, in a segment that was allowed this much Arrow data.
-    SegmentFull { max_bytes: usize },
-    /// There are no more rows.
-    EndOfPartition,
-}
-
-impl WriteBuffer {
-    fn new(draft: &PartitionDraft) -> Result<Self> {
-        Ok(Self {
-            staging: Staging::new(TableFormat::of(draft.dataset()).schema.fields()),
-            segment_writer: SegmentWriter::new(draft)?,
-            charge: draft.account().empty_charge(),
-        })
-    }
-
-    /// Stages all of `batch`, and flushes each segment that fills up on the way.
-    fn write(
-        &mut self,
-        draft: &mut PartitionDraft,
-        batch: &RecordBatch,
-        fixed_segment_bytes: Option<usize>,
-    ) -> Result<()> {
-        let format = TableFormat::of(draft.dataset());
-        let max_rows = format.max_segment_rows(draft.account().limit());
-        let format_max_bytes = format.max_segment_bytes();
-        let mut start = 0;
-        while start < batch.num_rows() {
-            // Ask each time round, since other writers come and go.
-            let max_bytes =
-                fixed_segment_bytes.unwrap_or_else(|| draft.segment_bytes(format_max_bytes));
-            let fit =
-                self.staging.fit(batch.columns(), start..batch.num_rows(), max_rows, max_bytes);
-            // At least one row fits in empty staging, so flushing always lets us go on.
-            if fit.rows == 0 {
-                self.flush(draft, FlushReason::SegmentFull { max_bytes })?;
-                continue;
-            }
-            let bytes_after_push = self.staging.heap_bytes() + fit.bytes;
-            draft.account().resize_charge(&mut self.charge, bytes_after_push)?;
-            self.staging.push(batch.columns(), start..start + fit.rows)?;
-            start += fit.rows;
-        }
-        // What we charged before the push was an upper bound, so give back the excess.
-        draft.account().resize_charge(&mut self.charge, self.staging.heap_bytes())
-    }
-
-    /// Encodes the staged rows, if there are any, as one segment of the draft.
-    fn flush(&mut self, draft: &mut PartitionDraft, reason: FlushReason) -> Result<()> {
-        let rows = self.staging.rows();
-        if rows == 0 {
-            return Ok(());
-        }
-        let account = draft.account().clone();
-        // This charge covers the encoded columns too: each replaces its staged one, and is no
-        // larger.
-        let peak_bytes = self.staging.heap_bytes() + self.staging.taking_bytes();
-        account.resize_charge(&mut self.charge, peak_bytes)?;
-        let staged_bytes = self.staging.bytes();
-        let info = match reason {
-            // A segment can be cut short, as when a dictionary's keys would overflow. It still
-            // weighs all that it was allowed, or compaction would keep trying to merge it with the
-            // next.
-            FlushReason::SegmentFull { max_bytes } => {
-                SegmentInfo { rows, weight: staged_bytes.max(max_bytes), more_follow: true }
-            }
-            FlushReason::EndOfPartition => {
-                SegmentInfo { rows, weight: staged_bytes, more_follow: false }
-            }
-        };
-        self.segment_writer.write(draft, self.staging.take(), info)?;
-        account.resize_charge(&mut self.charge, self.staging.heap_bytes())
     }
 }

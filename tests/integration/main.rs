@@ -33,4 +33,6 @@ mod sort;
 mod support;
 #[cfg(feature = "arrow")]
 mod tables;
+#[cfg(feature = "arrow")]
+mod turns;
 mod waking;

@@ -71,7 +71,7 @@ pub fn every_encoding(len: i64) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
-/// Rows for three segments that share their entries and tokens.
+/// About 1 MiB of rows, whose segments share their entries and tokens.
 pub fn shared_tables() -> RecordBatch {
     let mixed = |seed: u64| seed.wrapping_mul(0x2545_f491_4f6c_dd1d).rotate_left(29) % 1_000_003;
     let place =

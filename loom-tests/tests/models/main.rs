@@ -10,5 +10,6 @@ mod fills;
 mod limits;
 mod queue;
 mod single_flight;
+mod turns;
 mod waiting;
 mod workers;

@@ -188,7 +188,7 @@ impl Ledger {
 
     /// Wakes the first of each queue and list at `node` and above it. Those are the ones that ask
     /// for revocable memory, so this is called when who can be asked has changed.
-    pub(super) fn wake_to_revoke(&mut self, node: NodeId) {
+    pub fn wake_to_revoke(&mut self, node: NodeId) {
         if self.waiters.is_empty() {
             return;
         }

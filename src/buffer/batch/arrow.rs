@@ -87,9 +87,9 @@ impl BatchFormat<SchemaRef> for RecordBatch {
         let columns = fields.iter().zip(ends).map(|(field, end)| {
             let encoded = all_columns.slice(start..end).into();
             start = end.next_multiple_of(ALIGNMENT);
-            // SAFETY: only the buffers can call this private trait. They give it what `write_block`
-            // made of staged rows, with the schema and the row count that they kept in memory. The
-            // block is sealed, and checksummed if it was on disk (S7).
+            // SAFETY: only the buffers and a table's writer call this private trait. They give it what
+            // `write_block` made of staged rows, with the schema and the row count that they kept in
+            // memory. The block is sealed, and checksummed if it was on disk (S7).
             let trusted = unsafe { TrustedColumn::new_unchecked(field.data_type(), rows, encoded) };
             Decoder::open(&trusted)?.read(0..rows)
         });

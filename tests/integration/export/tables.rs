@@ -35,11 +35,9 @@ fn random_batch(rng: &mut Rng, columns: usize, rows: usize) -> RecordBatch {
     RecordBatch::try_new_with_options(schema, arrays, &options).unwrap()
 }
 
-/// The limit is high enough for every encoding, and the other writers make the segments small.
+/// The limit is the lowest that allows every encoding, and makes segments of 1 MiB.
 fn stream_in_small_segments(batch: &RecordBatch) -> Vec<u8> {
-    let store = Store::builder().memory(64 * MIB).threads(0).build().unwrap();
-    let other = empty(&store, Layout::Compact, batch.schema());
-    let _writers: Vec<_> = (0..19).map(|index| other.writer(index).unwrap()).collect();
+    let store = Store::builder().memory(16 * MIB).threads(0).build().unwrap();
     let table = cache(&store, Layout::Compact, batch.schema(), slice::from_ref(batch));
     exported(&table.partition(0).unwrap())
 }
@@ -58,7 +56,9 @@ fn samples() -> [(Layout, RecordBatch, Vec<u8>); 3] {
 
 #[test]
 fn a_shared_table_is_sent_once_counted_once_and_spills() {
-    let (store, batch) = (store(), shared_tables());
+    let (store, rows) = (store(), shared_tables());
+    let three_segments = [&rows, &rows, &rows.slice(0, 2000)];
+    let batch = arrow_select::concat::concat_batches(&rows.schema(), three_segments).unwrap();
     let stream = stream_in_small_segments(&batch);
     let lengths =
         split(&stream).into_iter().filter(|frame| [24, 32].contains(&frame.len())).skip(1);

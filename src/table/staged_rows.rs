@@ -1,0 +1,295 @@
+//! The rows that a writer has been given and has not yet encoded.
+//!
+//! They are copied into *staging*, which is on the heap. A writer that may not keep them there, since
+//! others need the memory, *sets them aside* as a piece: a chunk of plain columns, which can spill.
+//! When the pieces and the staging together make a segment, the pieces are staged again, in order.
+//! So a segment is as large as a lone writer's, however little memory the writer could keep meanwhile.
+//!
+//! ```text
+//! the draft's segments | earlier pieces | staging | later pieces | the caller's batch
+//! ```
+//!
+//! Rows only ever move between neighbours in that line, so any refusal leaves them whole and in order.
+//! There are later pieces only while pieces are being staged again.
+//!
+//! Rows on the heap are charged twice. The second half pays for their chunk, so that a paused writer
+//! can set them aside when no memory is left.
+
+use crate::account::{Account, Charge};
+use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use crate::arrow::schema::SchemaRef;
+use crate::buffer::BatchFormat;
+use crate::error::{Error, ErrorKind, Result};
+use crate::pool::{Chunk, ChunkBuilder};
+use forebay_columns::{ALIGNMENT, EncodedColumn, Staging};
+use std::collections::VecDeque;
+use std::ops::Range;
+
+/// With more earlier pieces than this, some are merged, since each keeps a record in memory.
+const MAX_PIECES: usize = 8;
+
+/// The most that a column takes in a piece beyond what it takes in staging: its header and padding.
+const COLUMN_OVERHEAD: usize = 2 * ALIGNMENT;
+
+/// How large a segment may be.
+#[derive(Clone, Copy)]
+pub(super) struct SegmentSize {
+    pub rows: usize,
+    /// Of Arrow data.
+    pub bytes: usize,
+}
+
+/// What became of some rows that were offered.
+pub(super) enum Staged {
+    /// So many of them, from the first, are staged.
+    Rows(usize),
+    /// None, since the segment is full.
+    SegmentFull,
+    /// The first was staged, and is a segment by itself. It is charged only once, so it must be
+    /// encoded before the writer pauses.
+    HugeRow,
+}
+
+/// Columns that have been taken out of staging.
+pub(super) struct HeapRows {
+    pub columns: Vec<ArrayRef>,
+    pub rows: usize,
+    /// Their Arrow data.
+    pub bytes: usize,
+    /// What they take of the charge. The rest pays for their chunk, or their encoded columns.
+    pub heap_bytes: usize,
+    pub charge: Charge,
+}
+
+struct Piece {
+    storage: Storage,
+    /// Its rows that have not been staged again.
+    unread: Range<usize>,
+    /// The Arrow data of all its rows.
+    bytes: usize,
+}
+
+enum Storage {
+    /// Until it is copied into a chunk, or staged again.
+    Heap(HeapRows),
+    Chunk(Chunk),
+}
+
+pub(super) struct StagedRows {
+    schema: SchemaRef,
+    account: Account,
+    earlier: Vec<Piece>,
+    /// `None` until it is needed, since even an empty one has some heap for each column.
+    staging: Option<Staging>,
+    /// Covers `staging`.
+    charge: Charge,
+    later: VecDeque<Piece>,
+}
+
+impl StagedRows {
+    /// `account` pays for the rows, and builds the pieces.
+    pub fn new(schema: SchemaRef, account: Account) -> Self {
+        let charge = account.empty_charge();
+        Self { schema, account, earlier: Vec::new(), staging: None, charge, later: VecDeque::new() }
+    }
+
+    /// The Arrow data in staging.
+    pub fn staged_bytes(&self) -> usize {
+        self.staging.as_ref().map_or(0, Staging::bytes)
+    }
+
+    /// All that is charged for rows on the heap.
+    pub fn heap_bytes(&self) -> usize {
+        let pieces = self.earlier.iter().chain(&self.later).map(|piece| match &piece.storage {
+            Storage::Heap(rows) => rows.charge.bytes(),
+            Storage::Chunk(_) => 0,
+        });
+        self.charge.bytes() + pieces.sum::<usize>()
+    }
+
+    pub fn has_earlier_pieces(&self) -> bool {
+        !self.earlier.is_empty()
+    }
+
+    pub fn has_later_pieces(&self) -> bool {
+        !self.later.is_empty()
+    }
+
+    /// Stages as many of the caller's rows as the segment has room for. There must be no later piece.
+    ///
+    /// A huge row is refused unless `is_alone`, since nobody could take its memory back.
+    pub fn stage(
+        &mut self,
+        columns: &[ArrayRef],
+        rows: Range<usize>,
+        segment: SegmentSize,
+        is_alone: bool,
+    ) -> Result<Staged> {
+        let earlier_rows: usize = self.earlier.iter().map(|piece| piece.unread.len()).sum();
+        let earlier_bytes: usize = self.earlier.iter().map(|piece| piece.bytes).sum();
+        if earlier_rows >= segment.rows || earlier_bytes >= segment.bytes {
+            return Ok(Staged::SegmentFull);
+        }
+        let staging = self.staging.get_or_insert_with(|| Staging::new(self.schema.fields()));
+        let (max_rows, max_bytes) = (segment.rows - earlier_rows, segment.bytes - earlier_bytes);
+        let fit = staging.fit(columns, rows.clone(), max_rows, max_bytes);
+        let may_be_huge = fit.rows == 1 && staging.rows() == 0 && fit.bytes > segment.bytes;
+        if fit.rows == 0 || (may_be_huge && !self.earlier.is_empty()) {
+            return Ok(Staged::SegmentFull);
+        }
+        if may_be_huge && !is_alone {
+            return Err(Error::new(ErrorKind::OutOfMemory, "a huge row must be written alone"));
+        }
+
+        let charge_for = |heap_bytes: usize, is_huge: bool| {
+            let piece_bytes = heap_bytes + columns.len() * COLUMN_OVERHEAD;
+            heap_bytes + if is_huge { 0 } else { self.account.cost_of_chunk(piece_bytes) }
+        };
+        let upper_bound = charge_for(staging.heap_bytes() + fit.bytes, may_be_huge);
+        self.account.grow_charge(&mut self.charge, upper_bound)?;
+        staging.push(columns, rows.start..rows.start + fit.rows)?;
+        // This gives back the excess, unless the row has turned out not to be huge. A refusal then
+        // only means that it cannot be set aside until more rows have joined it.
+        let is_huge = may_be_huge && staging.bytes() >= segment.bytes;
+        _ = self.account.resize_charge(&mut self.charge, charge_for(staging.heap_bytes(), is_huge));
+        Ok(if is_huge { Staged::HugeRow } else { Staged::Rows(fit.rows) })
+    }
+
+    /// As [`stage`](Self::stage), for the rows of the first later piece.
+    pub fn stage_later_piece(&mut self, segment: SegmentSize, is_alone: bool) -> Result<Staged> {
+        let Piece { storage, unread, .. } = &self.later[0];
+        let (columns, _copy_charge) = match storage {
+            Storage::Heap(rows) => (rows.columns.clone(), None),
+            Storage::Chunk(chunk) => {
+                let overhead = RecordBatch::block_overhead(&self.schema);
+                let charge = self.account.charge(chunk.len() + overhead)?;
+                let block = chunk.pin_on(self.account.terms())?;
+                (
+                    RecordBatch::read_block(&block, &self.schema, unread.end)?.into_parts().1,
+                    Some(charge),
+                )
+            }
+        };
+        let staged = self.stage(&columns, unread.clone(), segment, is_alone)?;
+        self.later[0].unread.start += staged.rows();
+        self.later.pop_front_if(|piece| piece.unread.is_empty());
+        Ok(staged)
+    }
+
+    /// Takes the rows out of staging, if it has any. That is a segment's worth, if there are no
+    /// earlier pieces and no more rows fit. Any failure but a refusal loses the rows.
+    pub fn take_staged(&mut self) -> Result<Option<HeapRows>> {
+        let Some(staging) = self.staging.as_mut().filter(|staging| staging.rows() > 0) else {
+            return Ok(None);
+        };
+        let (rows, bytes, heap_bytes) = (staging.rows(), staging.bytes(), staging.heap_bytes());
+        // Only a huge row is not charged for this already.
+        self.account.grow_charge(&mut self.charge, heap_bytes + staging.taking_bytes())?;
+        let columns = staging.take().collect::<Result<_, _>>();
+        self.staging = None;
+        let charge = std::mem::replace(&mut self.charge, self.account.empty_charge());
+        Ok(Some(HeapRows { columns: columns?, rows, bytes, heap_bytes, charge }))
+    }
+
+    /// Has all the earlier pieces staged again.
+    pub fn restage_all(&mut self) -> Result<()> {
+        self.restage_from(0)
+    }
+
+    /// If there are too many earlier pieces, has the last few staged again, and returns `true`.
+    ///
+    /// A piece joins only if it is no larger than those after it together. So its rows at least
+    /// double their company each time, and are copied only a few times before they are encoded.
+    pub fn merge_pieces_if_many(&mut self) -> Result<bool> {
+        if self.earlier.len() <= MAX_PIECES {
+            return Ok(false);
+        }
+        let mut first = self.earlier.len() - 2;
+        let mut bytes: usize = self.earlier[first..].iter().map(|piece| piece.bytes).sum();
+        while first > 0 && self.earlier[first - 1].bytes <= bytes {
+            first -= 1;
+            bytes += self.earlier[first].bytes;
+        }
+        self.restage_from(first).map(|()| true)
+    }
+
+    fn restage_from(&mut self, first: usize) -> Result<()> {
+        self.make_piece_of_staging()?;
+        self.earlier.drain(first..).rev().for_each(|piece| self.later.push_front(piece));
+        Ok(())
+    }
+
+    fn make_piece_of_staging(&mut self) -> Result<()> {
+        let rows = self.take_staged()?;
+        self.earlier.extend(rows.map(Piece::from));
+        Ok(())
+    }
+
+    /// Sets the staged rows aside, within a step. Like any new data, they may be refused.
+    pub fn set_aside(&mut self) -> Result<()> {
+        self.make_piece_of_staging()?;
+        for piece in &mut self.earlier {
+            piece.store(&self.schema, |len, _| self.account.chunk_builder(len))?;
+        }
+        Ok(())
+    }
+
+    /// Sets all rows on the heap aside, with no more memory than they are charged already. `taken` are
+    /// rows that [`take_staged`](Self::take_staged) gave last. After a failure some rows may be lost.
+    pub fn give_back(&mut self, taken: Option<HeapRows>) -> Result<()> {
+        self.earlier.extend(taken.map(Piece::from));
+        // Taking a row that is charged only once would ask for memory.
+        if self.staging.as_ref().is_some_and(|it| 2 * it.heap_bytes() <= self.charge.bytes()) {
+            self.make_piece_of_staging()?;
+        }
+        for piece in self.earlier.iter_mut().chain(&mut self.later) {
+            // If the system has no pages for a piece, its rows simply stay on the heap.
+            _ = piece.store(&self.schema, |len, rows| {
+                let spare_bytes = rows.charge.bytes().saturating_sub(rows.heap_bytes);
+                self.account.chunk_builder_paid_from(&mut rows.charge, spare_bytes, len)
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Staged {
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Rows(rows) => *rows,
+            Self::SegmentFull => 0,
+            Self::HugeRow => 1,
+        }
+    }
+}
+
+impl From<HeapRows> for Piece {
+    fn from(rows: HeapRows) -> Self {
+        Self { unread: 0..rows.rows, bytes: rows.bytes, storage: Storage::Heap(rows) }
+    }
+}
+
+impl Piece {
+    /// Moves the rows into a chunk, unless they are in one. `new_builder` is given that chunk's
+    /// length. On failure the rows stay on the heap.
+    fn store(
+        &mut self,
+        schema: &SchemaRef,
+        new_builder: impl FnOnce(usize, &mut HeapRows) -> Result<ChunkBuilder>,
+    ) -> Result<()> {
+        let Storage::Heap(rows) = &mut self.storage else { return Ok(()) };
+        let options = RecordBatchOptions::new().with_row_count(Some(rows.rows));
+        let batch =
+            RecordBatch::try_new_with_options(schema.clone(), rows.columns.clone(), &options)
+                .map_err(|cause| Error::new(ErrorKind::TypeMismatch, cause.to_string()))?;
+        // The block has each column at an aligned offset, and then where each ends.
+        let column_len = |column: &ArrayRef| {
+            EncodedColumn::plain(column).len().next_multiple_of(ALIGNMENT) + size_of::<usize>()
+        };
+        let mut block = new_builder(batch.columns().iter().map(column_len).sum(), rows)?;
+        batch.write_block(&mut block)?;
+        drop(batch);
+        self.storage = Storage::Chunk(block.seal());
+        Ok(())
+    }
+}
