@@ -73,10 +73,6 @@ impl Chunk {
         Some(since.map_or(0, |since| now.saturating_sub(since)))
     }
 
-    pub(crate) fn rounded_len(&self) -> usize {
-        self.0.rounded_len()
-    }
-
     /// The pages that it is loaded into, or keeps resident. A slot keeps its whole page.
     pub(crate) fn page_bytes(&self) -> usize {
         self.0.account.pool.page_size.round_up(self.len())

@@ -131,7 +131,7 @@ impl<T> Slot<T> {
 
 impl<T: Pausable> PausedWork for Slot<T> {
     fn is_within(&self, node: NodeId) -> bool {
-        self.accounts.iter().any(|account| account.is_within(node))
+        self.accounts.iter().flat_map(|account| account.nodes_on_path()).any(|it| it == node)
     }
 
     fn give_back(&self, loss: Loss) {

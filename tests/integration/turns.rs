@@ -65,7 +65,8 @@ fn one_thread_interleaves_more_scans_than_the_budget_holds() {
     for (layout, threads) in LAYOUTS.into_iter().zip([1, 0]) {
         let (store, refusals) = counting_refusals(threads);
         let table = partitioned(&store, layout, 100);
-        let scan = |index| table.partition(index % 100).unwrap().scan().batch_size(3000).open();
+        let scan =
+            |index: usize| table.partition(index % 100).unwrap().scan().batch_size(3000).open();
         let seen = interleave(Vec::from_iter((0..200).map(|index| scan(index).unwrap())));
         for (index, ids) in (0..).zip(seen) {
             assert!(ids.into_iter().eq(rows_of(index % 100)), "scan {index}");
