@@ -6,6 +6,7 @@
 
 mod costs;
 mod process;
+mod shuffle;
 mod sort_and_group;
 mod turns;
 
@@ -22,7 +23,9 @@ const SCENARIOS: &[(&str, fn())] = &[
     // Dictionaries and small budgets.
 
     // Partitioned buffers.
-
+    ("shuffle_beside_a_rival", shuffle::beside_a_rival),
+    ("shuffle_drain", shuffle::drain_ten_times_the_partitions),
+    ("shuffle_resident", shuffle::eight_threads_take_turns),
     // Sorting and grouping.
     ("turns_at_grouping", sort_and_group::threads_take_turns_at_grouping),
     ("turns_at_sorting", sort_and_group::threads_take_turns_at_sorting),

@@ -7,7 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 /// Resolves to the error of an abort of one account, or of an account above it.
-pub(super) struct AbortFuture {
+pub(crate) struct AbortFuture {
     account: Account,
     /// Its entry in the ledger, from the first poll on.
     listener: Option<AbortListenerId>,

@@ -3,7 +3,8 @@
 use super::Account;
 use crate::budget::{Kind, MemoryUse};
 use crate::error::{Error, ErrorKind, Result, size};
-use crate::pool::Request;
+use crate::pool::{Request, Urgency};
+use crate::sync::now;
 
 /// The settings of a new account; see [`Account::child`].
 #[derive(Debug)]
@@ -75,7 +76,8 @@ impl<'a> AccountBuilder<'a> {
     }
 
     /// Opens the account. To set a guarantee aside it may evict chunks, and wait for revocable
-    /// memory for up to the store's [patience](crate::StoreBuilder::revocation_patience).
+    /// memory for up to the store's [patience](crate::StoreBuilder::revocation_patience). With
+    /// [`Account::with_admission_timeout`] it waits for any memory.
     ///
     /// # Errors
     ///
@@ -105,7 +107,11 @@ impl<'a> AccountBuilder<'a> {
         }
         if guarantee > 0 {
             let memory_use = MemoryUse::Guarantee { prepaid: self.prepaid };
-            let request = Request::new(&account.inner, memory_use, guarantee, self.parent.terms);
+            let mut request =
+                Request::new(&account.inner, memory_use, guarantee, self.parent.terms);
+            if let Some(timeout) = self.parent.inner.admission_timeout {
+                request = request.with_urgency(Urgency::NeededBy(now().checked_add(timeout)));
+            }
             account.lock().acquire(request)?;
         }
         Ok(account)

@@ -8,7 +8,7 @@ use crate::budget::{Census, MemoryUse, NodeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{
     AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, HeadroomClaim, PageSource, Pausable,
-    Pool, ReadAheadWindow, Reporting, Request, Stepper, StoreLoans, Terms, Urgency,
+    Pool, ReadAheadWindow, Reporting, Request, SpilledList, Stepper, StoreLoans, Terms, Urgency,
 };
 use std::sync::Arc;
 
@@ -57,6 +57,11 @@ impl Account {
     /// A charge of no bytes yet, for heap that will grow.
     pub(crate) fn empty_charge(&self) -> Charge {
         Charge::empty(&self.inner)
+    }
+
+    /// An empty list, for chunks of this account that have spilled.
+    pub(crate) fn spilled_list(&self) -> SpilledList {
+        SpilledList::new(&self.inner)
     }
 
     /// Charges `bytes` for heap that Forebay itself holds. May evict, and block on the disk.
@@ -122,6 +127,14 @@ impl Account {
         let memory_use = MemoryUse::Guarantee { prepaid: bytes };
         let request = Request::new(&self.inner, memory_use, bytes, self.terms);
         self.lock().acquire(request.with_urgency(Urgency::Optional)).map(drop)
+    }
+
+    /// As [`try_set_prepaid`](Self::try_set_prepaid), but it also revokes, and waits for the holders'
+    /// answers for up to the store's patience.
+    pub(crate) fn set_prepaid(&self, bytes: usize) -> Result<()> {
+        let memory_use = MemoryUse::Guarantee { prepaid: bytes };
+        let request = Request::new(&self.inner, memory_use, bytes, Terms::QUIET);
+        self.lock().acquire(request.with_urgency(Urgency::Needed)).map(drop)
     }
 
     /// The error of a caller that cannot go on without `bytes`, and can say why better than the

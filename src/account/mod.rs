@@ -13,6 +13,7 @@ mod reservation;
 mod revocations;
 
 pub(crate) use crate::pool::Charge;
+pub(crate) use abort::AbortFuture;
 pub(crate) use abort_watch::AbortWatch;
 pub use builder::AccountBuilder;
 pub use reservation::{Reservation, SlackHandle};
@@ -21,9 +22,9 @@ pub use revocations::Revocations;
 use crate::budget::{Kind, NodeId, Usage};
 use crate::error::{Error, Result};
 use crate::pool::{AccountInner, Chunk, ChunkBuilder, PoolGuard, Terms};
-use abort::AbortFuture;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A node in a store's ledger. Whatever it holds also counts against each account above it.
 ///
@@ -65,6 +66,33 @@ impl Account {
     /// Starts an account below this one. The name is for reports, and need not be unique.
     pub fn child(&self, name: impl Into<String>) -> AccountBuilder<'_> {
         AccountBuilder::new(self, name.into())
+    }
+
+    /// The same account, through a handle on which work waits its turn instead of being refused.
+    ///
+    /// A [buffer](crate::buffer#admission) that is made with this handle, or a child with a guarantee,
+    /// blocks until its minimum can be set aside, whoever holds the memory. After `timeout` it fails
+    /// with [`OutOfMemory`](crate::ErrorKind::OutOfMemory), and `Duration::MAX` is no timeout. An
+    /// abort ends the wait, and a minimum that is above a limit fails at once.
+    ///
+    /// Wait only for memory that other threads will give back. Waiters are admitted as they fit, so a
+    /// small one can overtake a large one.
+    ///
+    /// ```
+    /// use forebay::buffer::{Records, Shuffle};
+    /// use std::time::Duration;
+    ///
+    /// let store = forebay::Store::builder().memory(16 * forebay::MIB).build()?;
+    /// let rival = store.account().reserve(15 * forebay::MIB)?;
+    /// assert!(Shuffle::<Records>::new(store.account(), (), 8).is_err());
+    ///
+    /// std::thread::spawn(move || drop(rival));
+    /// let patient = store.account().with_admission_timeout(Duration::from_secs(60));
+    /// let shuffle = Shuffle::<Records>::new(&patient, (), 8)?;
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn with_admission_timeout(&self, timeout: Duration) -> Self {
+        Self { inner: self.inner.with_admission_timeout(timeout), terms: self.terms }
     }
 
     /// The names from below the store down to this account, joined by `/`.

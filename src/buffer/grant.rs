@@ -9,8 +9,8 @@
 //!
 //! The two are prepaid apart, so that rows in memory can never take what spilling them needs.
 //!
-//! After admission, a request for more may evict chunks and block on the disk, but never waits for
-//! another holder. A refusal is an ordinary answer, `Ok(false)`, which the store's owner does not
+//! After admission, a request for more may evict chunks and block on the disk, but waits for another
+//! holder only for a row that is larger than a block. A refusal is an ordinary answer, `Ok(false)`, which the store's owner does not
 //! hear of: the buffer spills or does with less. A revocation only sets a flag, which the buffer
 //! looks at in its next call.
 
@@ -101,6 +101,16 @@ impl MemoryGrant {
     #[inline]
     pub fn check_aborted(&self) -> Result<()> {
         self.aborts.check()
+    }
+
+    /// As [`try_guarantee_blocks`](Self::try_guarantee_blocks), for memory that the buffer cannot go
+    /// on without. It asks other holders for theirs, and waits while an answer is due.
+    ///
+    /// The buffer must have given up all its own revocable memory, so that two buffers never wait
+    /// for each other.
+    pub fn wait_to_guarantee_blocks(&mut self, bytes: usize) -> Result<bool> {
+        self.answer_revocation();
+        is_granted(self.blocks.set_prepaid(bytes.max(self.minimum.blocks)))
     }
 
     /// Whether working memory is wanted back. Costs one atomic load.

@@ -8,6 +8,8 @@
 //!
 //! What the buffer holds beyond that is its *surplus*, which is all that revocation can take. The
 //! guarantee for blocks covers the few that are in use, and follows the index of all the others.
+//! When it cannot, or that index grows large, the buffer pages the index out. So no amount of data
+//! needs more than the minimum.
 //!
 //! A row that is too large for a block gets an *oversize* one. What is needed to write and read the
 //! largest such block is added to the guarantee, and stays there for as long as the buffer lives.
@@ -32,6 +34,26 @@ const BLOCK_BYTES_PER_ROW: usize = 32;
 const OVERSIZE_HEAP_COPIES: usize = 4;
 const OVERSIZE_CHUNK_COPIES: usize = 2;
 const OVERSIZE_COPIES: usize = OVERSIZE_HEAP_COPIES + OVERSIZE_CHUNK_COPIES;
+
+/// The index is paged out when it passes the limit divided by this. Blocks whose index is so large
+/// cannot all be in memory, so few spill only for the sake of it.
+const INDEX_LIMIT_DIVISOR: usize = 32;
+/// Staged rows may take the limit divided by this, or `MIN_STAGING_CAP` if that is more. They are on
+/// the heap, where the allocator keeps what each thread has once used, so all the other rows go to
+/// blocks, however much memory is free.
+const STAGING_LIMIT_DIVISOR: usize = 128;
+const MIN_STAGING_CAP: usize = 1 << 20;
+/// For a schema that is so wide that its blocks are larger than usual, the cap is this many blocks.
+const MIN_STAGING_CAP_BLOCKS: usize = 4;
+
+/// Whether a buffer that is refused the memory for a large row can make room by itself.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OversizeAttempt {
+    /// It can give up its surplus and ask again, so this neither waits nor is reported.
+    First,
+    /// It has no surplus. This waits for the holders of revocable memory, and a refusal is final.
+    Last,
+}
 
 /// What a buffer needs in order to finish.
 pub(super) struct MemoryNeeds {
@@ -59,8 +81,12 @@ pub(super) struct BufferMemory {
     oversize: usize,
     /// The charge for that excess in the copies on the heap, paid from the guarantee for blocks.
     oversize_copies: Option<Reservation>,
-    /// At least the blocks that are alive, in memory or on disk. The buffer keeps this up to date.
-    pub live_blocks: usize,
+    /// The most heap that staged rows may hold, beside the excess of one oversize block.
+    staging_cap: usize,
+    /// The bytes of index above which it is paged out, even if they could be guaranteed.
+    index_cap: usize,
+    /// At least the blocks whose index entries are in memory. The buffer keeps this up to date.
+    pub indexed_blocks: usize,
     /// What is guaranteed for their index, above the minimum.
     index_bytes: usize,
 }
@@ -70,7 +96,8 @@ impl BufferMemory {
     pub fn admit(parent: &Account, name: &str, needs: MemoryNeeds) -> Result<Self> {
         let MemoryNeeds { block_overhead, staged_blocks, table_row_bytes, fixed_bytes } = needs;
         let min_block_bytes = (MIN_BLOCK_OVERHEADS * block_overhead).next_multiple_of(page_size());
-        let block_bytes = block_bytes(parent.limit()).max(min_block_bytes);
+        let limit = parent.limit();
+        let block_bytes = block_bytes(limit).max(min_block_bytes);
         // The caller's figures may be absurd. Then the sums saturate, and admission fails.
         let callers_bytes = (block_bytes / BLOCK_BYTES_PER_ROW).saturating_mul(table_row_bytes);
         let one_block_table = callers_bytes.saturating_add(2 * block_bytes);
@@ -91,7 +118,11 @@ impl BufferMemory {
             surplus: 0,
             oversize: 0,
             oversize_copies: None,
-            live_blocks: 0,
+            staging_cap: (limit / STAGING_LIMIT_DIVISOR)
+                .max(MIN_STAGING_CAP)
+                .max(MIN_STAGING_CAP_BLOCKS * block_bytes),
+            index_cap: limit / INDEX_LIMIT_DIVISOR,
+            indexed_blocks: 0,
             index_bytes: 0,
         })
     }
@@ -120,7 +151,7 @@ impl BufferMemory {
 
     /// Whether memory is wanted back. Fails if the account has been aborted.
     pub fn is_revoked(&self) -> Result<bool> {
-        self.block_account().check_aborted()?;
+        self.grant.check_aborted()?;
         Ok(self.grant.is_revoked())
     }
 
@@ -132,6 +163,11 @@ impl BufferMemory {
     /// Whether the minimum alone covers so many bytes of staged rows or tables.
     pub fn minimum_covers(&self, bytes: usize) -> bool {
         bytes <= self.allowance + self.oversize
+    }
+
+    /// Whether so many bytes of staged rows may be on the heap, if there is memory for them.
+    pub fn is_within_staging_cap(&self, bytes: usize) -> bool {
+        bytes <= self.staging_cap + self.oversize
     }
 
     /// Sets the charge to what the buffer holds, or is about to, and says whether it may.
@@ -148,38 +184,69 @@ impl BufferMemory {
         Ok(may_hold)
     }
 
-    /// Has the guarantee follow the index of the [live blocks](Self::live_blocks), and says whether
-    /// it does. It moves only in steps, so that most calls do not reach the ledger.
+    /// Has the guarantee follow the [index](Self::indexed_blocks). On `false` the buffer must page
+    /// that out.
+    ///
+    /// The guarantee moves only in steps, so that most calls do not reach the ledger. Its minimum
+    /// has room for the index to be several steps ahead.
     pub fn try_cover_index(&mut self) -> Result<bool> {
-        let needed = self.live_blocks * BLOCK_INDEX_BYTES;
-        let step = self.block_bytes / 4;
-        if needed.abs_diff(self.index_bytes) < step {
+        let step = self.index_step();
+        if (self.indexed_blocks * BLOCK_INDEX_BYTES).abs_diff(self.index_bytes) < step {
             return Ok(true);
         }
-        let is_covered = self.try_guarantee(self.oversize, needed)?;
+        self.try_guarantee_index()
+    }
+
+    /// As [`try_cover_index`](Self::try_cover_index), for a buffer that is about to turn to other
+    /// partitions. It leaves at most half a step uncovered, so that the rest is theirs to use.
+    pub fn try_settle_index(&mut self) -> Result<bool> {
+        if self.indexed_blocks * BLOCK_INDEX_BYTES <= self.index_bytes + self.index_step() / 2 {
+            return Ok(true);
+        }
+        self.try_guarantee_index()
+    }
+
+    fn index_step(&self) -> usize {
+        self.block_bytes / 4
+    }
+
+    fn try_guarantee_index(&mut self) -> Result<bool> {
+        let needed = self.indexed_blocks * BLOCK_INDEX_BYTES;
+        let guarantee = self.block_guarantee(self.oversize, needed);
+        let is_covered = needed <= self.index_cap && self.grant.try_guarantee_blocks(guarantee)?;
         if is_covered {
             self.index_bytes = needed;
         }
         Ok(is_covered)
     }
 
-    fn try_guarantee(&mut self, oversize: usize, index_bytes: usize) -> Result<bool> {
+    /// Asks for the guarantee of a larger oversize block, and says whether it was given.
+    fn guarantee_oversize(&mut self, oversize: usize, must_wait: bool) -> Result<bool> {
+        let guarantee = self.block_guarantee(oversize, self.index_bytes);
+        if must_wait {
+            self.grant.wait_to_guarantee_blocks(guarantee)
+        } else {
+            self.grant.try_guarantee_blocks(guarantee)
+        }
+    }
+
+    fn block_guarantee(&self, oversize: usize, index_bytes: usize) -> usize {
         let usual = GUARANTEED_BLOCKS * self.block_bytes;
         let on_heap = OVERSIZE_HEAP_COPIES * oversize;
         // Chunks are charged in whole pages.
         let in_chunks = OVERSIZE_CHUNK_COPIES * oversize.next_multiple_of(page_size());
-        self.grant.try_guarantee_blocks(usual + on_heap + in_chunks + index_bytes)
+        usual + on_heap + in_chunks + index_bytes
     }
 
     /// The most heap that a block may hold, if with its first row it holds `first_row_bytes`.
     ///
     /// Where that calls for a larger oversize block than any before, the memory for it is set aside.
     /// Fails with `TooLarge` if that is over half of the limit, and with `OutOfMemory` if it is
-    /// refused. `reporting` says whether the store's owner hears of it.
+    /// refused.
     pub fn block_limit_for(
         &mut self,
         first_row_bytes: usize,
-        reporting: Reporting,
+        attempt: OversizeAttempt,
     ) -> Result<usize> {
         if first_row_bytes <= self.block_bytes - self.block_bytes / 4 {
             return Ok(self.block_bytes);
@@ -189,9 +256,16 @@ impl BufferMemory {
         let oversize = wanted - self.block_bytes;
         let limit = self.grant.limit();
         let is_possible = oversize <= limit / 2 / OVERSIZE_COPIES;
+        let reporting = match attempt {
+            OversizeAttempt::First => Reporting::Never,
+            OversizeAttempt::Last => Reporting::Always,
+        };
+        // The half block to spare is not worth waiting for.
+        let must_wait =
+            attempt == OversizeAttempt::Last && first_row_bytes > self.block_bytes + self.oversize;
         if oversize > self.oversize
             && is_possible
-            && self.try_guarantee(oversize, self.index_bytes)?
+            && self.guarantee_oversize(oversize, must_wait)?
         {
             // The old charge goes first, since the guarantee has no room for both.
             self.oversize_copies = None;

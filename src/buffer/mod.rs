@@ -22,6 +22,9 @@
 //! - [`Aborted`](crate::ErrorKind::Aborted) if the account has been aborted, or the disk's error
 //!   if making room needed a spill that failed.
 //!
+//! To wait for the minimum instead, make the buffer with a handle from
+//! [`Account::with_admission_timeout`](crate::Account::with_admission_timeout).
+//!
 //! Beyond its minimum a buffer takes what is free, as revocable memory. When it is refused more, or
 //! is asked for memory back, it spills and goes on. It answers such a request only within one of its
 //! own calls, so a driver that leaves a buffer idle should watch its

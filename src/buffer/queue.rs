@@ -7,24 +7,29 @@
 //! One lock guards the list of blocks, and nothing is copied, spilled or freed under it. That is why
 //! the list is not a [`BlockRun`](super::run::BlockRun), whose calls allocate and wait for the disk.
 //!
-//! The writer never waits for the reader. The reader waits when there are no rows: a thread on a
-//! condition variable, and a stream by leaving its waker. Every change that the writer makes wakes
-//! both kinds.
+//! When the list outgrows the queue's guarantee, the writer takes it away too, and *pages it out* to a
+//! [`SpilledList`] on the disk. The reader takes that over whole, and the writer starts another. So
+//! from the oldest to the newest, rows are in the reader's list, the writer's, the sealed blocks and
+//! the open block.
+//!
+//! The writer never waits for the reader. The reader waits when there are no rows, or while they are
+//! being paged out. It leaves a waker, which for a thread unblocks it. Every change that the writer
+//! makes wakes that, and so does an abort of the account.
 //!
 //! When either end fails, panics or is dropped early, it poisons the shared contents as well as its
 //! own. That frees the rows, and tells the other end.
 
 use super::batch::{Batch, OpenBlock};
-use super::memory::{BufferMemory, MemoryNeeds};
+use super::memory::{BufferMemory, MemoryNeeds, OversizeAttempt};
 use super::poison::Poisonable;
-use crate::account::{Account, Charge};
+use crate::account::{AbortFuture, Account, Charge};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Chunk, Fetch, Reporting, Terms};
-use crate::sync::{Condvar, Mutex, Wait, blocking};
+use crate::pool::{Fetch, SpilledList, SpilledListReader, TaggedChunk, Terms};
+use crate::sync::{Mutex, ThreadWaker, Wait, blocking};
 use futures_core::Stream;
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
-use std::{fmt, sync::Arc};
+use std::{fmt, mem, sync::Arc};
 
 /// The staged rows that the minimum covers, in blocks. One open block is the writer's, and the
 /// reader may be turning another into a batch.
@@ -66,31 +71,45 @@ pub fn queue<B: Batch>(
     let mut memory = BufferMemory::admit(account, "queue", needs)?;
     memory.grant().make_irrevocable();
     let memory = QueueMemory { index_charge: memory.block_account().empty_charge(), memory };
-    let contents = QueueContents { sealed: VecDeque::new(), open: None, finished: None };
+    let contents = QueueContents {
+        paged_out: None,
+        is_paging_out: false,
+        sealed: VecDeque::new(),
+        open: None,
+        finished: None,
+    };
     let shared = Arc::new(SharedQueue {
         contents: Mutex::new(Poisonable::new(contents)),
-        changed: Condvar::default(),
         reader_waker: Mutex::new(None),
     });
+    let progress = ReadProgress {
+        loading: None,
+        paged_out: None,
+        // Not the queue's own account, whose guarantee would then last as long as the reader.
+        aborted: AbortFuture::new(account),
+        thread_waker: Arc::default(),
+    };
     let writer = QueueWriter {
         shared: shared.clone(),
         schema: schema.clone(),
         memory: Poisonable::new(memory),
     };
-    Ok((writer, QueueReader { shared, schema, loading: Poisonable::new(None) }))
+    Ok((writer, QueueReader { shared, schema, progress: Poisonable::new(progress) }))
 }
 
 /// What the two ends share.
 struct SharedQueue<B: Batch> {
     contents: Mutex<Poisonable<QueueContents<B>>>,
-    /// Notified after each change of `contents`, for a reader that blocks.
-    changed: Condvar,
-    /// A stream sets this before it looks at `contents`, and the writer takes it after it has
+    /// The reader sets this before it looks at `contents`, and the writer takes it after it has
     /// changed them, so no change is missed. The two locks are never held together.
     reader_waker: Mutex<Option<Waker>>,
 }
 
 struct QueueContents<B: Batch> {
+    /// Blocks that are older than those in `sealed`.
+    paged_out: Option<SpilledList>,
+    /// Whether the writer has taken `paged_out` and `sealed` away.
+    is_paging_out: bool,
     sealed: VecDeque<SealedBlock>,
     /// The newest rows. `None` if there are none, or while the writer is pushing.
     open: Option<Box<OpenBlock<B>>>,
@@ -98,10 +117,8 @@ struct QueueContents<B: Batch> {
     finished: Option<QueueMemory>,
 }
 
-struct SealedBlock {
-    chunk: Chunk,
-    rows: usize,
-}
+/// A block, whose tag is its number of rows.
+type SealedBlock = TaggedChunk;
 
 struct QueueMemory {
     /// Covers the capacity of the list of sealed blocks.
@@ -115,12 +132,86 @@ struct LoadingBlock {
     block: SealedBlock,
 }
 
+impl LoadingBlock {
+    fn new(block: SealedBlock) -> Self {
+        Self { fetch: Fetch::new([&block.chunk]), block }
+    }
+}
+
+/// What the reader finds in the shared contents.
+enum OldestRows<B: Batch> {
+    PagedOut(SpilledList),
+    Sealed(SealedBlock),
+    Open(Box<OpenBlock<B>>),
+    NotYet,
+    Finished,
+}
+
+impl<B: Batch> QueueContents<B> {
+    fn take_oldest(&mut self) -> OldestRows<B> {
+        if self.is_paging_out {
+            OldestRows::NotYet
+        } else if let Some(list) = self.paged_out.take() {
+            OldestRows::PagedOut(list)
+        } else if let Some(block) = self.sealed.pop_front() {
+            OldestRows::Sealed(block)
+        } else if let Some(open) = self.open.take() {
+            OldestRows::Open(open)
+        } else if self.finished.is_some() {
+            OldestRows::Finished
+        } else {
+            OldestRows::NotYet
+        }
+    }
+}
+
+/// What the reader keeps between its calls.
+struct ReadProgress {
+    loading: Option<LoadingBlock>,
+    /// The blocks that come after `loading`, and before all that are in the shared contents.
+    paged_out: Option<SpilledListReader>,
+    aborted: AbortFuture,
+    /// What a reader that blocks sleeps on.
+    thread_waker: Arc<ThreadWaker>,
+}
+
+impl ReadProgress {
+    /// Fails if the account has been aborted. Otherwise an abort will wake `waker`.
+    fn listen_for_abort(&mut self, waker: &Waker) -> Result<()> {
+        match std::pin::Pin::new(&mut self.aborted).poll(&mut Context::from_waker(waker)) {
+            Poll::Ready(error) => Err(error),
+            Poll::Pending => Ok(()),
+        }
+    }
+
+    /// The rows of the next block that the reader has taken over, or `None` if it has no more.
+    fn read_taken_block<B: Batch>(
+        &mut self,
+        schema: &B::Schema,
+        wait: Wait<'_>,
+    ) -> Poll<Result<Option<B>>> {
+        if self.loading.is_none()
+            && let Some(list) = &mut self.paged_out
+        {
+            self.loading = ready!(list.next(wait))?.map(LoadingBlock::new);
+        }
+        let Some(LoadingBlock { fetch, block }) = &mut self.loading else {
+            self.paged_out = None;
+            return Poll::Ready(Ok(None));
+        };
+        let pins = ready!(fetch.pins(Terms::default(), wait))?;
+        let batch = B::read_block(&pins[0], schema, block.tag as usize);
+        drop(pins);
+        self.loading = None;
+        Poll::Ready(batch.map(Some))
+    }
+}
+
 impl<B: Batch> SharedQueue<B> {
     /// Runs `change` under the lock, and then wakes the reader.
     fn lock_and_wake<R>(&self, change: impl FnOnce(&mut Poisonable<QueueContents<B>>) -> R) -> R {
         let mut contents = self.contents.lock();
         let outcome = change(&mut contents);
-        self.changed.notify_all(&contents);
         drop(contents);
         // A waker is the caller's code, so it runs under neither lock.
         let waker = self.reader_waker.lock().take();
@@ -143,42 +234,47 @@ impl<B: Batch> SharedQueue<B> {
         drop(self.lock_and_wake(|contents| contents.poison(error)));
     }
 
-    /// The next rows, or `None` at the end. A sealed block stays in `loading` until it has been
+    /// The next rows, or `None` at the end. A sealed block stays in `progress` until it has been
     /// read, so that a poll which is abandoned loses nothing.
     fn read(
         &self,
-        loading: &mut Option<LoadingBlock>,
+        progress: &mut ReadProgress,
         schema: &B::Schema,
         wait: Wait<'_>,
     ) -> Poll<Result<Option<B>>> {
+        let waker = match wait {
+            Wait::Wake(waker) => waker,
+            Wait::Block => &Waker::from(progress.thread_waker.clone()),
+        };
+        progress.listen_for_abort(waker)?;
+        if progress.paged_out.is_some() {
+            // The writer's failure must not wait until all of that list has been read.
+            self.contents.lock().get()?;
+        }
         loop {
-            if let Some(LoadingBlock { fetch, block }) = loading {
-                let pins = ready!(fetch.pins(Terms::default(), wait))?;
-                let batch = B::read_block(&pins[0], schema, block.rows);
-                drop(pins);
-                *loading = None;
-                return Poll::Ready(batch.map(Some));
+            if let Some(block) = ready!(progress.read_taken_block(schema, wait))? {
+                return Poll::Ready(Ok(Some(block)));
             }
-            if let Wait::Wake(waker) = wait {
-                // Cloning and dropping a waker run the caller's code, so both are outside the lock.
-                let waker = waker.clone();
-                let previous = self.reader_waker.lock().replace(waker);
-                drop(previous);
-            }
-            let mut guard = self.contents.lock();
-            let contents = guard.get_mut()?;
-            if let Some(block) = contents.sealed.pop_front() {
-                drop(guard);
-                *loading = Some(LoadingBlock { fetch: Fetch::new([&block.chunk]), block });
-            } else if let Some(open) = contents.open.take() {
-                drop(guard);
-                return Poll::Ready(open.into_rows(schema).map(|rows| Some(rows.batch)));
-            } else if contents.finished.is_some() {
-                return Poll::Ready(Ok(None));
-            } else if let Wait::Block = wait {
-                drop(self.changed.wait(guard));
-            } else {
-                return Poll::Pending;
+            // Cloning and dropping a waker run the caller's code, so both are outside the lock.
+            let new_waker = waker.clone();
+            let previous = self.reader_waker.lock().replace(new_waker);
+            drop(previous);
+
+            let next = self.contents.lock().get_mut()?.take_oldest();
+            match (next, wait) {
+                (OldestRows::PagedOut(list), _) => {
+                    progress.paged_out = Some(SpilledListReader::new(list));
+                }
+                (OldestRows::Sealed(block), _) => progress.loading = Some(LoadingBlock::new(block)),
+                (OldestRows::Open(open), _) => {
+                    return Poll::Ready(open.into_rows(schema).map(|rows| Some(rows.batch)));
+                }
+                (OldestRows::Finished, _) => return Poll::Ready(Ok(None)),
+                (OldestRows::NotYet, Wait::Wake(_)) => return Poll::Pending,
+                (OldestRows::NotYet, Wait::Block) => {
+                    progress.thread_waker.block_until(None);
+                    progress.listen_for_abort(waker)?;
+                }
             }
         }
     }
@@ -221,8 +317,13 @@ impl<B: Batch> QueueWriter<B> {
     ///
     /// # Errors
     ///
-    /// The error that has poisoned the queue, or [`ErrorKind::Freed`] if the reader has been dropped.
+    /// The error that has poisoned the queue, [`ErrorKind::Aborted`] if the account has been aborted,
+    /// or [`ErrorKind::Freed`] if the reader has been dropped.
     pub fn finish(mut self) -> Result<()> {
+        self.memory.run_and_report(
+            |queue| queue.memory.grant().check_aborted(),
+            |error| self.shared.poison(error),
+        )?;
         let mut memory = Some(self.memory.take()?);
         self.shared.change(|contents| contents.finished = memory.take())
     }
@@ -245,7 +346,7 @@ impl QueueMemory {
         schema: &B::Schema,
         shared: &SharedQueue<B>,
     ) -> Result<()> {
-        self.memory.block_account().check_aborted()?;
+        self.memory.grant().check_aborted()?;
         let mut guard = shared.contents.lock();
         let contents = guard.get_mut()?;
         let mut open = contents.open.take();
@@ -257,16 +358,18 @@ impl QueueMemory {
         while start < batch.rows() {
             let mut block = open.take().unwrap_or_else(|| OpenBlock::new(schema));
             let rows: Vec<_> = (start..batch.rows()).take(self.memory.max_block_rows()).collect();
-            if let Some(fit) = block.fit(batch, &rows, &mut self.memory, Reporting::Always)? {
+            if let Some(fit) = block.fit(batch, &rows, &mut self.memory, OversizeAttempt::Last)? {
                 block.append(batch, None, &fit)?;
                 open = Some(block);
                 start += fit.count;
                 continue;
             }
-            self.charge_index(sealed_blocks + 1)?;
+            if !self.try_charge_index(sealed_blocks + 1)? {
+                self.page_out_index(shared)?;
+            }
             let rows = block.rows();
             let chunk = block.into_chunk(schema, &self.memory)?.seal();
-            let mut sealed = Some(SealedBlock { chunk, rows });
+            let mut sealed = Some(SealedBlock { chunk, tag: rows as u64 });
             sealed_blocks = shared.change(|contents| {
                 contents.sealed.extend(sealed.take());
                 contents.sealed.len()
@@ -275,13 +378,45 @@ impl QueueMemory {
         shared.change(|contents| contents.open = open.take())
     }
 
-    /// Charges for a list of so many blocks, which doubles as it grows.
-    fn charge_index(&mut self, blocks: usize) -> Result<()> {
-        self.memory.live_blocks = blocks;
-        // If this is refused, the index competes for ordinary memory.
-        self.memory.try_cover_index()?;
-        let bytes = (2 * blocks).max(MIN_INDEX_CAPACITY) * size_of::<SealedBlock>();
-        self.memory.block_account().grow_charge(&mut self.index_charge, bytes)
+    /// Charges for a list of so many blocks, which doubles as it grows. On `false` the list must be
+    /// paged out.
+    fn try_charge_index(&mut self, blocks: usize) -> Result<bool> {
+        // The list keeps its capacity as it is read, so the guarantee does too.
+        self.memory.indexed_blocks = self.memory.indexed_blocks.max(blocks);
+        self.resize_index_charge()?;
+        self.memory.try_cover_index()
+    }
+
+    fn resize_index_charge(&mut self) -> Result<()> {
+        let capacity = (2 * self.memory.indexed_blocks).max(MIN_INDEX_CAPACITY);
+        let bytes = capacity * size_of::<SealedBlock>();
+        self.memory.block_account().resize_charge(&mut self.index_charge, bytes)
+    }
+
+    /// Spills the sealed blocks, and moves their list to the disk.
+    #[cold]
+    fn page_out_index<B: Batch>(&mut self, shared: &SharedQueue<B>) -> Result<()> {
+        let account = self.memory.block_account();
+        // The reader can go on during this, which is the long part.
+        account.spill()?;
+        let (list, mut sealed) = shared.change(|contents| {
+            contents.is_paging_out = true;
+            (contents.paged_out.take(), mem::take(&mut contents.sealed))
+        })?;
+        let mut list = list.unwrap_or_else(|| account.spilled_list());
+        let spilled = sealed.iter().take_while(|block| block.chunk.is_only_on_disk()).count();
+        list.append(sealed.drain(..spilled))?;
+        sealed.shrink_to_fit();
+        // One more, for the block that is about to be sealed.
+        self.memory.indexed_blocks = sealed.len() + 1;
+
+        let mut list = Some(list);
+        shared.change(|contents| {
+            contents.paged_out = list.take();
+            contents.sealed = mem::take(&mut sealed);
+            contents.is_paging_out = false;
+        })?;
+        self.resize_index_charge()
     }
 }
 
@@ -296,12 +431,13 @@ impl QueueMemory {
 /// An error is the last item, and [poisons](crate::buffer#failures) the queue for the writer too:
 ///
 /// - [`ErrorKind::Io`] or [`ErrorKind::Corrupt`] if spilled rows cannot be read.
+/// - [`ErrorKind::Aborted`] if the account has been aborted, which also ends a wait for rows.
 /// - [`ErrorKind::Freed`] if the writer was dropped unfinished, or the writer's error if it failed.
 pub struct QueueReader<B: Batch> {
     shared: Arc<SharedQueue<B>>,
     schema: B::Schema,
     /// This ends after the last item.
-    loading: Poisonable<Option<LoadingBlock>>,
+    progress: Poisonable<ReadProgress>,
 }
 
 impl<B: Batch> QueueReader<B> {
@@ -312,12 +448,12 @@ impl<B: Batch> QueueReader<B> {
 
     /// The next item, for the iterator and the stream alike.
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<B>>> {
-        if self.loading.has_ended() {
+        if self.progress.has_ended() {
             return Poll::Ready(None);
         }
         // After a panic this stays poisoned, so that the next item is an error and not the end.
-        let polled = self.loading.run_and_report(
-            |loading| Ok(self.shared.read(loading, &self.schema, wait)?),
+        let polled = self.progress.run_and_report(
+            |progress| Ok(self.shared.read(progress, &self.schema, wait)?),
             |error| self.shared.poison(error),
         );
         let last_item = match polled {
@@ -332,8 +468,8 @@ impl<B: Batch> QueueReader<B> {
 
     /// Frees all that the queue holds, and tells a writer that is still there.
     fn close(&mut self) {
-        if !self.loading.has_ended() {
-            self.loading.end();
+        if !self.progress.has_ended() {
+            self.progress.end();
             self.shared.poison(&Error::new(ErrorKind::Freed, "the queue's reader has gone"));
         }
     }

@@ -28,6 +28,9 @@ pub(super) const LENGTH_BYTES: usize = size_of::<u32>();
 /// The most that is stored beside a key and its value.
 pub(super) const MAX_HEADER_BYTES: usize = 2 * LENGTH_BYTES;
 
+/// A writer pages its run's index out whenever this many more of its blocks have spilled.
+pub(super) const PAGE_OUT_STEP: usize = 32;
+
 /// How the end of a record's key is found. Callers pass a constant, so the choice costs nothing.
 #[derive(Clone, Copy)]
 pub(super) enum RecordLayout {
@@ -145,11 +148,15 @@ impl RecordWriter {
 
     /// Seals the open block, if there is one, so that it can spill and make room for another.
     pub fn seal_block(&mut self) -> Result<()> {
-        self.open.take().map_or(Ok(()), |open| self.run.push(open.bytes, open.records))
+        let Some(open) = self.open.take() else { return Ok(()) };
+        self.run.push(open.bytes, open.records)?;
+        self.run.page_out(PAGE_OUT_STEP)
     }
 
     pub fn finish(mut self) -> Result<BlockRun> {
         self.seal_block()?;
+        // Many finished runs may wait for their turn, so each should keep little.
+        self.run.page_out(PAGE_OUT_STEP / 4)?;
         Ok(self.run)
     }
 }

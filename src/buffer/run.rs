@@ -4,25 +4,47 @@
 //! pool spills it when there is not, with no help from the buffer. The run keeps only an index of
 //! its blocks, and does not know what is in them.
 //!
+//! An entry of that index takes memory even when its block has spilled. So the run's owner can have
+//! it [page out](BlockRun::page_out) those entries, to a [`SpilledList`] on the disk. The blocks are
+//! then in three stretches, of which only the first and the last have entries in memory:
+//!
+//! ```text
+//! oldest   index[..paged_in]   |   paged_out   |   index[paged_in..]   newest
+//! ```
+//!
 //! A run belongs to one thread and has no lock of its own. Reading a spilled block blocks on the
 //! disk, or on the store's threads if they are loading it ahead.
 
 use crate::account::{Account, Charge};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Chunk, ChunkBuilder, Fetch, Pin, Terms};
+use crate::pool::{Chunk, ChunkBuilder, Fetch, Pin, SpilledList, TaggedChunk, Terms};
 use crate::sync::blocking;
 use std::collections::VecDeque;
 
-/// What a live block costs even when it is spilled: its chunk's record, and its entry in an index
-/// that doubles.
+/// What a block costs until its entry is paged out: its chunk's record, and that entry, in an index
+/// that is at least half full.
 pub(super) const BLOCK_INDEX_BYTES: usize = crate::pool::RECORD_BYTES + 2 * size_of::<IndexEntry>();
 const MIN_INDEX_CAPACITY: usize = 2;
+/// The entries that a run which is read straight through pages in at a time.
+const PAGE_IN_STEP: usize = 16;
 
 struct IndexEntry {
     chunk: Chunk,
     rows: u32,
     /// The block's length before compression. The chunk is shorter exactly if it is compressed.
     len: u32,
+}
+
+impl From<IndexEntry> for TaggedChunk {
+    fn from(IndexEntry { chunk, rows, len }: IndexEntry) -> Self {
+        Self { chunk, tag: u64::from(rows) << u32::BITS | u64::from(len) }
+    }
+}
+
+impl From<TaggedChunk> for IndexEntry {
+    fn from(TaggedChunk { chunk, tag }: TaggedChunk) -> Self {
+        Self { chunk, rows: (tag >> u32::BITS) as u32, len: tag as u32 }
+    }
 }
 
 /// One block in memory, uncompressed. If it was popped, it is freed when this drops.
@@ -37,6 +59,11 @@ pub(super) struct BlockRun {
     index: VecDeque<IndexEntry>,
     /// Covers the capacity of `index`.
     index_charge: Charge,
+    paged_out: SpilledList,
+    /// How many entries of `index` come before those that are paged out.
+    paged_in: usize,
+    /// How many entries to page in at a time. With one, a run that is left idle keeps none.
+    page_in_step: usize,
     rows: u64,
     bytes: u64,
     largest_block: usize,
@@ -54,6 +81,9 @@ impl BlockRun {
             compress: false,
             index: VecDeque::new(),
             index_charge: account.empty_charge(),
+            paged_out: account.spilled_list(),
+            paged_in: 0,
+            page_in_step: 1,
             rows: 0,
             bytes: 0,
             largest_block: 0,
@@ -70,6 +100,11 @@ impl BlockRun {
 
     /// The blocks that it still has.
     pub fn blocks(&self) -> usize {
+        self.index.len() + self.paged_out.len()
+    }
+
+    /// Those of them whose entries are in memory, at up to [`BLOCK_INDEX_BYTES`] each.
+    pub fn indexed_blocks(&self) -> usize {
         self.index.len()
     }
 
@@ -94,17 +129,60 @@ impl BlockRun {
             let message = "a row of 4 GiB or more cannot be buffered";
             return Err(Error::new(ErrorKind::TooLarge, message));
         };
-        // The index is grown by hand, so that it is charged before it is allocated.
-        if self.index.len() == self.index.capacity() {
-            let capacity = (2 * self.index.len()).max(MIN_INDEX_CAPACITY);
-            self.account.grow_charge(&mut self.index_charge, capacity * size_of::<IndexEntry>())?;
-            self.index.reserve_exact(capacity - self.index.len());
-        }
+        self.grow_index(1)?;
         let chunk = self.try_compress(&block).unwrap_or(block).seal();
         self.index.push_back(IndexEntry { chunk, rows, len });
         self.rows += u64::from(rows);
         self.bytes += u64::from(len);
         self.largest_block = self.largest_block.max(len as usize);
+        Ok(())
+    }
+
+    /// Makes room for `more` entries. The index is grown by hand, so that it is charged before it is
+    /// allocated.
+    fn grow_index(&mut self, more: usize) -> Result<()> {
+        let needed = self.index.len() + more;
+        if needed > self.index.capacity() {
+            let capacity = (needed + needed / 2).max(MIN_INDEX_CAPACITY);
+            self.account.grow_charge(&mut self.index_charge, capacity * size_of::<IndexEntry>())?;
+            self.index.reserve_exact(capacity - self.index.len());
+        }
+        Ok(())
+    }
+
+    /// Keeps the index at least half full, so that its memory follows its entries.
+    fn shrink_index(&mut self) {
+        let len = self.index.len();
+        if self.index.capacity() > 2 * len {
+            self.index.shrink_to(len + len / 2);
+            self.index_charge.shrink_to(self.index.capacity() * size_of::<IndexEntry>());
+        }
+    }
+
+    /// Moves the entries of blocks that have spilled to the disk, if there are at least `fewest`.
+    ///
+    /// It stops at the first block that is still in memory. The pool spills the oldest first, so
+    /// that leaves few behind. Blocks on the disk. A failure may lose blocks.
+    pub fn page_out(&mut self, fewest: usize) -> Result<()> {
+        let newer = self.index.range(self.paged_in..);
+        let spilled = newer.take_while(|entry| entry.chunk.is_only_on_disk()).count();
+        if spilled >= fewest {
+            let entries = self.index.drain(self.paged_in..self.paged_in + spilled);
+            self.paged_out.append(entries.map(TaggedChunk::from))?;
+            self.shrink_index();
+        }
+        Ok(())
+    }
+
+    /// Brings entries back from the disk, so that the first block and those to load ahead have one.
+    fn page_in(&mut self) -> Result<()> {
+        while self.paged_in <= self.read_ahead && !self.paged_out.is_empty() {
+            self.grow_index(self.page_in_step)?;
+            for chunk in self.paged_out.take_first(self.page_in_step)? {
+                self.index.insert(self.paged_in, chunk.into());
+                self.paged_in += 1;
+            }
+        }
         Ok(())
     }
 
@@ -125,13 +203,16 @@ impl BlockRun {
     }
 
     /// Has [`pop`](Self::pop) keep up to this many blocks loading in the background. They cannot be
-    /// evicted meanwhile, so the buffer's guarantee must cover them.
+    /// evicted meanwhile, so the buffer's guarantee must cover them. Even with none, this says that
+    /// the run will be read straight through, so that its entries are paged in several at a time.
     pub fn set_read_ahead(&mut self, blocks: usize) {
         self.read_ahead = blocks;
+        self.page_in_step = PAGE_IN_STEP;
     }
 
     /// Takes the first block out, and waits for it to be loaded. On failure it stays in the run.
     pub fn pop(&mut self) -> Result<Option<PinnedBlock>> {
+        self.page_in()?;
         let Some(first) = self.index.front() else { return Ok(None) };
         let mut fetch = self.loading.pop_front().unwrap_or_else(|| Fetch::new([&first.chunk]));
         let block = blocking(|wait| fetch.pins(Terms::default(), wait))
@@ -142,6 +223,8 @@ impl BlockRun {
             self.rows -= u64::from(rows);
             self.bytes -= u64::from(len);
         }
+        self.paged_in = self.paged_in.saturating_sub(1);
+        self.shrink_index();
         self.refill_read_ahead();
         Ok(Some(block))
     }
@@ -165,7 +248,15 @@ impl BlockRun {
 
     /// Reads a block, counted from the first that is left, and keeps it in the run.
     pub fn get(&self, position: usize) -> Result<PinnedBlock> {
-        let entry = &self.index[position];
+        let copy;
+        let entry = match position.checked_sub(self.paged_in) {
+            None => &self.index[position],
+            Some(offset) if offset < self.paged_out.len() => {
+                copy = self.paged_out.copy_of(offset)?.into();
+                &copy
+            }
+            Some(_) => &self.index[position - self.paged_out.len()],
+        };
         self.decompress(entry, entry.chunk.pin()?)
     }
 

@@ -5,6 +5,7 @@ use super::request::{Request, Terms};
 use super::shared::Pool;
 use crate::budget::{NodeId, ROOT};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// One node of one store's ledger, with the way in which its new chunks are evicted.
 ///
@@ -15,6 +16,8 @@ pub(crate) struct AccountInner {
     pub pool: Arc<Pool>,
     pub node: NodeId,
     pub eviction_action: EvictionAction,
+    /// How long a child that is opened through this handle waits for its guarantee, if it does.
+    pub admission_timeout: Option<Duration>,
     /// The nearest node, this one included, that was opened with a limit.
     pub(super) limiting_node: NodeId,
     /// Whether a node on the path may have a prepaid amount.
@@ -70,6 +73,7 @@ impl AccountInner {
             pool: pool.clone(),
             node: ROOT,
             eviction_action: EvictionAction::Spill,
+            admission_timeout: None,
             limiting_node: ROOT,
             is_prepaid: false,
             parent: None,
@@ -91,6 +95,7 @@ impl AccountInner {
             pool: self.pool.clone(),
             node,
             eviction_action: EvictionAction::Spill,
+            admission_timeout: None,
             limiting_node: if limit.is_some() { node } else { self.limiting_node },
             is_prepaid: is_prepaid || self.is_prepaid,
             parent: Some(self.clone()),
@@ -101,6 +106,13 @@ impl AccountInner {
     pub fn with_eviction_action(self: &Arc<Self>, eviction_action: EvictionAction) -> Arc<Self> {
         let (pool, parent) = (self.pool.clone(), Some(self.clone()));
         Arc::new(Self { pool, parent, eviction_action, ..**self })
+    }
+
+    /// Another handle on the same node.
+    pub fn with_admission_timeout(self: &Arc<Self>, timeout: Duration) -> Arc<Self> {
+        let pool = self.pool.clone();
+        let parent = Some(self.clone());
+        Arc::new(Self { pool, parent, admission_timeout: Some(timeout), ..**self })
     }
 
     /// The handle on the [`limiting_node`](Self::limiting_node).

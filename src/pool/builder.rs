@@ -88,7 +88,10 @@ impl ChunkBuilder {
         let bytes = Self::cost(account, capacity);
         let refusal = |error| pool.refusal(account.node, bytes, terms, error);
         let state = pool.lock();
-        if state.chunks >= pool.sizing().chunks() {
+        // A spill buffer pays for its records from its guarantee, and must finish however many
+        // chunks others have.
+        let is_buffer_block = account.eviction_action == EvictionAction::SpillFirst;
+        if state.chunks >= pool.sizing().chunks() && !is_buffer_block {
             drop(state);
             return Err(refusal(too_many_chunks(pool)));
         }

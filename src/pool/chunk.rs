@@ -63,6 +63,11 @@ impl Chunk {
         self.0.state.is_resident()
     }
 
+    /// Whether it is spilled and nobody is about to load it. That lasts until its owner pins it.
+    pub(crate) fn is_only_on_disk(&self) -> bool {
+        self.0.state.is_only_on_disk()
+    }
+
     /// How long it has been pinned without a break, if it is pinned.
     pub(crate) fn seconds_pinned(&self) -> Option<u32> {
         /// A store with no threads does not date its pins, so the first report that sees one does.

@@ -20,6 +20,7 @@
 //! | `builder`, `chunk`, `pin`, `record`, `state`, `frame` | One chunk's life |
 //! | `residents`, `policy`, `evict`, `write`, `pin_watch` | Which chunks leave memory, and how |
 //! | `load`, `fetch` | How they come back |
+//! | `spilled_list` | Spilled chunks whose records have spilled too |
 //! | `headroom` | The room that new data must leave for reading and for deleting |
 //! | `process_limit` | Yielding to the rest of the process, or of its container |
 //! | `jobs`, `workers`, `in_flight` | The store's threads, and waiting for their work |
@@ -52,6 +53,7 @@ mod request;
 mod residents;
 mod shared;
 mod sizing;
+mod spilled_list;
 mod state;
 mod steps;
 #[cfg(test)]
@@ -78,5 +80,6 @@ pub(crate) use record::RECORD_BYTES;
 pub(crate) use request::{Reporting, Request, Terms, Urgency};
 pub(crate) use shared::Pool;
 pub(crate) use sizing::Sizing;
+pub(crate) use spilled_list::{SpilledList, SpilledListReader, TaggedChunk};
 pub(crate) use steps::{Attempt, Pausable, Stepper};
 pub(crate) use working::{PageAllocator, PageBuffer, PageSource};

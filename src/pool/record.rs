@@ -38,8 +38,20 @@ pub(super) struct Record {
 impl Record {
     #[inline]
     pub fn new(account: Arc<AccountInner>, len: usize) -> Arc<Self> {
+        Self::in_state(ChunkState::sealed(), account, len)
+    }
+
+    /// A new record for a chunk that is on the disk already, and takes over its `extent`.
+    pub fn spilled(account: Arc<AccountInner>, len: usize, extent: Extent) -> Arc<Self> {
+        let record = Self::in_state(ChunkState::spilled(), account, len);
+        record.set_extent(extent);
+        record
+    }
+
+    #[inline]
+    fn in_state(state: ChunkState, account: Arc<AccountInner>, len: usize) -> Arc<Self> {
         Arc::new(Self {
-            state: ChunkState::sealed(),
+            state,
             address: AtomicPtr::new(std::ptr::null_mut()),
             len,
             last_use: AtomicU64::new(0),

@@ -15,6 +15,7 @@
 //! | `evict`       | resident, owned, on disk, no pins        | spilled                    | yes       |
 //! | `begin_load`  | spilled, pinned                          | loading                    | yes       |
 //! | `end_load`    | loading                                  | resident, spilled or lost  | yes       |
+//! | `give_up_disk_copy` | spilled, owned, no pins            | not on disk, to be freed   | no        |
 //!
 //! The last column says whether the move is made under the store's lock. The owner, each pin and a
 //! write are *claims*, and a chunk that has none is *freed*. Exactly one move makes it so, and
@@ -99,6 +100,24 @@ impl ChunkState {
     #[inline]
     pub fn sealed() -> Self {
         Self(AtomicU64::new(Phase::Resident as u64 | OWNED))
+    }
+
+    /// For a chunk that starts its life on the disk.
+    pub fn spilled() -> Self {
+        Self(AtomicU64::new(Phase::Spilled as u64 | OWNED | ON_DISK))
+    }
+
+    /// Whether it is spilled, and its owner has the only claim. Only the owner can change that.
+    pub fn is_only_on_disk(&self) -> bool {
+        // Acquire: pairs with `end_write`, as in `is_on_disk`.
+        self.0.load(Ordering::Acquire) & !WATCHED == Phase::Spilled as u64 | OWNED | ON_DISK
+    }
+
+    /// Passes the extent of a chunk that is only on the disk to its owner, who must then free the
+    /// chunk without pinning it.
+    pub fn give_up_disk_copy(&self) {
+        // Relaxed: only the owner, who is on this thread, reads the flag again.
+        self.0.fetch_and(!ON_DISK, Ordering::Relaxed);
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use crate::allocator::measure;
 use crate::support::{small, tables::sample};
 use arrow_array::RecordBatch;
-use forebay::buffer::{HashJoin, Hashed, queue};
+use forebay::buffer::{HashJoin, Hashed, Shuffle, queue};
 use forebay::{Account, MIB};
 
 /// The most that a buffer has been charged for its heap.
@@ -49,4 +49,40 @@ fn queue_is_charged_for_its_open_block() {
     });
     assert!(heap.peak <= working_peak(store.account()), "{heap:?}");
     assert!(heap.kept < 100_000, "the rows should be off the heap: {heap:?}");
+}
+
+/// The allocator keeps what each thread has once used, so rows must not collect on the heap.
+#[test]
+fn a_shuffle_keeps_its_rows_off_the_heap_even_when_memory_is_free() {
+    let store = small(0).memory(64 * MIB).build().unwrap();
+    let batch = sample(0..20_000);
+    let hashes = Vec::from_iter(0..20_000);
+    for partitions in [16, 200] {
+        let (rows, heap) = measure(|| {
+            let mut shuffle = Shuffle::new(store.account(), batch.schema(), partitions).unwrap();
+            (0..20).for_each(|_| shuffle.push(&batch, &hashes).unwrap());
+            let mut rows = 0;
+            for partition in 0..partitions {
+                while let Some(popped) = shuffle.pop(partition).unwrap() {
+                    rows += popped.batch.num_rows();
+                }
+            }
+            rows
+        });
+        assert_eq!(rows, 400_000);
+        assert!(heap.peak < 2 * MIB, "{heap:?} with {partitions} partitions");
+    }
+}
+
+/// A visit to every partition allocates a list of them, so the heap's peak shows it.
+#[test]
+fn popping_one_partition_does_not_visit_the_others() {
+    let store = small(0).memory(64 * MIB).build().unwrap();
+    let batch = sample(0..1);
+    let peaks = [2000, 20_000].map(|partitions| {
+        let mut shuffle = Shuffle::new(store.account(), batch.schema(), partitions).unwrap();
+        shuffle.push(&batch, &[7]).unwrap();
+        measure(|| shuffle.pop(7).unwrap().unwrap()).1.peak
+    });
+    assert!(peaks[1] < 2 * peaks[0], "{peaks:?}");
 }

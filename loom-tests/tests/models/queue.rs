@@ -52,6 +52,17 @@ fn a_queues_stream_loses_no_wake_up() {
 }
 
 #[test]
+fn an_abort_wakes_a_blocked_reader() {
+    model(|store| {
+        let query = store.account().child("query").open().unwrap();
+        let (_writer, mut reader) = queue::<Records>(&query, ()).unwrap();
+        let aborter = spawn(move || query.abort("cancelled"));
+        assert_eq!(reader.next().unwrap().unwrap_err().kind(), ErrorKind::Aborted);
+        aborter.join().unwrap();
+    });
+}
+
+#[test]
 fn a_dropped_writer_wakes_its_reader() {
     model(|store| {
         let (writer, reader) = written(store, &[1], false);

@@ -9,9 +9,9 @@
 //! follows those.
 
 use super::{Batch, Hashed, growth_bytes, reserve};
-use crate::buffer::memory::BufferMemory;
+use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
-use crate::pool::{ChunkBuilder, Reporting};
+use crate::pool::ChunkBuilder;
 use std::ops::Range;
 
 /// The staged rows of one block.
@@ -22,6 +22,8 @@ pub(in crate::buffer) struct OpenBlock<B: Batch> {
     rows: usize,
     /// The most heap that it may hold, which its first row decides.
     max_heap_bytes: usize,
+    /// Its heap with only its first row, and then the part of that which any block would need.
+    fixed_bytes: usize,
 }
 
 /// Rows of a batch that an open block has room for.
@@ -37,7 +39,7 @@ impl<B: Batch> OpenBlock<B> {
     /// An empty block. It is boxed, so that a partition that has none stays small.
     pub fn new(schema: &B::Schema) -> Box<Self> {
         let staged = B::new_staged(schema);
-        Box::new(Self { staged, hashes: Vec::new(), rows: 0, max_heap_bytes: 0 })
+        Box::new(Self { staged, hashes: Vec::new(), rows: 0, max_heap_bytes: 0, fixed_bytes: 0 })
     }
 
     pub fn rows(&self) -> usize {
@@ -50,6 +52,12 @@ impl<B: Batch> OpenBlock<B> {
         size_of::<Self>() + B::staged_bytes(&self.staged) + hashes
     }
 
+    /// About the heap that the next block would need again, however few rows it had: the columns'
+    /// own, and that of ordered dictionaries.
+    pub fn fixed_bytes(&self) -> usize {
+        self.fixed_bytes
+    }
+
     /// Finds some of the first `rows` that the block has room for. They are indexes into `batch`,
     /// must ascend, and must not be empty.
     ///
@@ -60,13 +68,14 @@ impl<B: Batch> OpenBlock<B> {
         batch: &B,
         rows: &[usize],
         memory: &mut BufferMemory,
-        reporting: Reporting,
+        attempt: OversizeAttempt,
     ) -> Result<Option<FittingRows>> {
         let held = self.heap_bytes();
         if self.rows == 0 {
             let first_row = self.measure(batch, &rows[..1]);
             let first_row_bytes = first_row.map_or(usize::MAX, |row| held + row.added_bytes);
-            self.max_heap_bytes = memory.block_limit_for(first_row_bytes, reporting)?;
+            self.max_heap_bytes = memory.block_limit_for(first_row_bytes, attempt)?;
+            self.fixed_bytes = first_row_bytes;
         }
         let is_nearly_full = self.rows > 0 && held + memory.block_bytes() / 4 > self.max_heap_bytes;
         let mut count = rows.len().min(memory.max_block_rows() - self.rows);
@@ -96,6 +105,12 @@ impl<B: Batch> OpenBlock<B> {
         if let Some(hashes) = hashes {
             reserve(&mut self.hashes, fit.count);
             self.hashes.extend(fit.spans.iter().flat_map(|span| &hashes[span.clone()]));
+        }
+        if self.rows == 0 {
+            // What the first row would cost a second time is its own, and the rest is fixed.
+            let again = self.measure(batch, &[fit.spans[0].start]);
+            let row_bytes = again.map_or(usize::MAX, |row| row.added_bytes);
+            self.fixed_bytes = self.fixed_bytes.saturating_sub(row_bytes);
         }
         self.rows += fit.count;
         Ok(())

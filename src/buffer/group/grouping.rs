@@ -26,6 +26,7 @@ use crate::error::Result;
 pub(super) type MergeFn<S> = Box<dyn FnMut(&mut S, S) + Send>;
 
 /// Where the next final group comes from.
+#[expect(clippy::large_enum_variant, reason = "a grouper has only one")]
 enum GroupSource {
     /// Nowhere yet, since a pass is under way.
     NotYet,

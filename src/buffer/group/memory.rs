@@ -4,14 +4,14 @@
 //! scratch and a table of any one group, and the rest of the table is revocable.
 //!
 //! Its guarantee for blocks covers an open block for each partition, one reader, and the index of
-//! all blocks that are alive. That guarantee only grows. It grows ahead of need, while the table
+//! the blocks, as far as that is in memory. That guarantee only grows. It grows ahead of need, while the table
 //! does, because there is no memory left to set aside by the time the table has to spill.
 
 use super::state::GroupState;
 use super::table::GroupTable;
 use crate::account::Account;
 use crate::buffer::grant::{MemoryGrant, MinimumMemory, block_bytes};
-use crate::buffer::record::{MAX_HEADER_BYTES, RecordReader, RecordWriter};
+use crate::buffer::record::{MAX_HEADER_BYTES, PAGE_OUT_STEP, RecordReader, RecordWriter};
 use crate::buffer::run::{BLOCK_INDEX_BYTES, BlockRun};
 use crate::error::{Error, ErrorKind, Result, size};
 use std::mem::needs_drop;
@@ -58,7 +58,7 @@ struct BlockGuarantee {
     largest_block_bytes: usize,
     compress: bool,
     partitions: usize,
-    /// How many blocks may be alive, in memory or on disk.
+    /// How many blocks may have their index entries in memory.
     indexed_blocks: usize,
 }
 
@@ -73,7 +73,9 @@ impl BlockGuarantee {
         let large = large_blocks * (self.largest_block_bytes + self.largest_block_bytes / 2);
         let usual_blocks = self.partitions + self.read_ahead_blocks();
         let usual = usual_blocks * (self.block_bytes + BLOCK_OVERHEAD);
-        large + usual + self.indexed_blocks * BLOCK_INDEX_BYTES
+        // A writer pages its index out only in steps. The minimum allows for that of its own few.
+        let writers_blocks = (self.partitions - MIN_PARTITIONS) * 2 * PAGE_OUT_STEP;
+        large + usual + (self.indexed_blocks + writers_blocks) * BLOCK_INDEX_BYTES
     }
 }
 
@@ -210,7 +212,7 @@ impl GrouperMemory {
     }
 
     /// Tries to guarantee the index of the blocks that hold `spilled_bytes`. If that is refused,
-    /// the index competes for ordinary memory.
+    /// memory is so short that the blocks spill, and their writers page the index out.
     #[inline]
     pub fn cover_index(&mut self, spilled_bytes: usize) -> Result<()> {
         if spilled_bytes < self.next_index_review {
@@ -224,7 +226,9 @@ impl GrouperMemory {
         let block_bytes = self.guarantee.block_bytes;
         self.next_index_review = spilled_bytes + INDEX_REVIEW_BLOCKS * block_bytes;
         // Twice the blocks, since the next table is yet to come, and some blocks are not full.
-        let indexed_blocks = 2 * spilled_bytes / block_bytes + MIN_INDEXED_BLOCKS / 2;
+        // What is beyond the limit cannot be in memory, and its index is paged out.
+        let resident_bytes = spilled_bytes.min(self.grant.limit());
+        let indexed_blocks = 2 * resident_bytes / block_bytes + MIN_INDEXED_BLOCKS / 2;
         if indexed_blocks > self.guarantee.indexed_blocks {
             self.try_guarantee(BlockGuarantee { indexed_blocks, ..self.guarantee })?;
         }

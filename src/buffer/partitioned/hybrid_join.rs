@@ -121,7 +121,7 @@ impl<B: Batch, T> HybridJoin<B, T> {
     /// tables and passes are made of sealed blocks.
     pub fn enter(&mut self, phase: JoinPhase) -> Result<()> {
         if self.phase < phase {
-            self.with_partitioner(|partitioner| partitioner.seal_all())?;
+            self.with_partitioner(|partitioner| partitioner.finish())?;
             self.phase = phase;
         }
         Ok(())
@@ -149,7 +149,7 @@ impl<B: Batch, T> HybridJoin<B, T> {
     fn try_charge(&mut self, new_table_bytes: usize) -> Result<bool> {
         let table_bytes = self.table_bytes() + new_table_bytes;
         let sides = self.partitions.iter().flat_map(|partition| &partition.sides);
-        self.memory.live_blocks = sides.clone().map(|side| side.sealed.blocks()).sum();
+        self.memory.indexed_blocks = sides.clone().map(|side| side.sealed.indexed_blocks()).sum();
         if self.phase == JoinPhase::Finishing {
             return self.memory.try_hold(table_bytes, 0);
         }
@@ -265,7 +265,7 @@ impl<B: Batch, T> HybridJoin<B, T> {
 
     fn take_probe_rows(&mut self, partition: usize) -> Result<Option<ReadyProbe<B>>> {
         let probe =
-            self.partitions[partition].next_probe_rows(&self.schemas[PROBE], &self.memory)?;
+            self.partitions[partition].next_probe_rows(&self.schemas[PROBE], &mut self.memory)?;
         Ok(probe.map(|probe| ReadyProbe { partition, probe }))
     }
 }

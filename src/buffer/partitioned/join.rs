@@ -122,6 +122,7 @@ impl<B: Batch, T> HashJoin<B, T> {
     /// [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails, and [`ErrorKind::Aborted`] if
     /// the account has been aborted. Each [poisons](crate::buffer#failures) the join.
     pub fn finish(&mut self) -> Result<()> {
+        self.answer_revocation()?;
         self.join.run_unless_ended(|join| join.enter(JoinPhase::Finishing))
     }
 

@@ -128,11 +128,11 @@ impl<B: Batch, T> JoinPartition<B, T> {
     pub fn next_probe_rows(
         &mut self,
         schema: &B::Schema,
-        memory: &BufferMemory,
+        memory: &mut BufferMemory,
     ) -> Result<Option<ProbeRows<B>>> {
         let probe = &mut self.sides[PROBE];
         let Some(pass) = self.passes.last_mut() else {
-            return Ok(probe.pop(schema)?.map(|rows| ProbeRows { rows, repeated: false }));
+            return Ok(probe.pop(schema, memory)?.map(|rows| ProbeRows { rows, repeated: false }));
         };
         if pass.next_probe_block < probe.sealed.blocks() {
             let rows = probe.read_block(pass.next_probe_block, schema)?;
@@ -162,10 +162,8 @@ impl<B: Batch, T> JoinPartition<B, T> {
         for side in [BUILD, PROBE] {
             let targets = parts.iter_mut().map(|part| &mut part.sides[side]);
             let mut partitioner = Partitioner::new(targets, &schemas[side], memory);
-            while let Some(Hashed { batch, hashes }) = self.sides[side].pop(&schemas[side])? {
-                partitioner.push(&batch, &hashes, |hash| split.partition_of(hash))?;
-            }
-            partitioner.seal_all()?;
+            partitioner.take_rows_of(&mut self.sides[side], |hash| split.partition_of(hash))?;
+            partitioner.finish()?;
         }
         Ok(parts)
     }

@@ -3,6 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `shuffle`, `join` | The public buffers |
+//! | `partition_tree` | A shuffle's partitions, and the groups in which they share blocks |
 //! | `hybrid_join` | Which of a join's partitions has a hash table, is probed next, or is split |
 //! | `join_partition` | One partition of a join, with its rows of both sides |
 //! | `partitioner` | Sends a batch's rows to their partitions, within the buffer's memory |
@@ -15,12 +16,13 @@ mod hybrid_join;
 mod join;
 mod join_partition;
 mod partition;
+mod partition_tree;
 mod partitioner;
 mod shuffle;
 
 pub use join::{HashJoin, Probe};
 pub use shuffle::Shuffle;
 
-/// The staged rows that the minimum covers, in blocks. Spread over the 17 partitions of a join's
-/// split, that leaves at least a third of a block in the largest, which is the one to be sealed.
+/// The staged rows that the minimum covers, in blocks. Spread over the 32 partitions that are
+/// written at once, that leaves about a fifth of a block in the largest, which is the one to be sealed.
 const MIN_STAGED_BLOCKS: usize = 6;

@@ -42,13 +42,29 @@ impl<B: Batch> SpillPartition<B> {
         let heap_bytes = open.heap_bytes();
         let rows = open.rows();
         self.sealed.push(open.into_chunk(schema, memory)?, rows)?;
-        memory.live_blocks += 1;
+        memory.indexed_blocks += 1;
         Ok(heap_bytes)
     }
 
+    /// Moves the index entries of its spilled blocks to the disk.
+    pub fn page_out(&mut self, memory: &mut BufferMemory) -> Result<()> {
+        let indexed_before = self.sealed.indexed_blocks();
+        self.sealed.page_out(1)?;
+        memory.indexed_blocks -= indexed_before - self.sealed.indexed_blocks();
+        Ok(())
+    }
+
     /// Takes out the oldest rows: a sealed block, or if there is none the staged rows.
-    pub fn pop(&mut self, schema: &B::Schema) -> Result<Option<Hashed<B>>> {
-        match self.sealed.pop()? {
+    /// The caller has still to refund those.
+    pub fn pop(
+        &mut self,
+        schema: &B::Schema,
+        memory: &mut BufferMemory,
+    ) -> Result<Option<Hashed<B>>> {
+        let indexed_before = self.sealed.indexed_blocks();
+        let block = self.sealed.pop()?;
+        memory.indexed_blocks -= indexed_before - self.sealed.indexed_blocks();
+        match block {
             Some(block) => read_hashed_block(&block.bytes, schema, block.rows).map(Some),
             None => self.open.take().map(|open| open.into_rows(schema)).transpose(),
         }

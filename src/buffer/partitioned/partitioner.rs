@@ -4,21 +4,26 @@
 //!
 //! 1. It sorts the indexes of a block's worth of rows by partition.
 //! 2. It copies each partition's rows to that partition's open block, and charges for them first.
-//! 3. It seals a block that is full. When a charge is refused it also seals the largest open block,
-//!    full or not, which frees the most heap and makes the fewest small blocks.
+//! 3. It seals a block that is full. When a charge is refused, or the staged rows are at their cap,
+//!    it also seals the largest open block, full or not, which frees the most heap and makes the
+//!    fewest small blocks.
+//! 4. When the guarantee cannot follow the blocks' index, it spills them and pages that index out.
 //!
 //! Sealed blocks come out of the guarantee and spill by themselves, so step 3 never lacks memory,
-//! though it may block on the disk. The caller chooses each row's partition, usually by a
+//! though it may block on the disk. Step 4 reaches only the partitions that are being written. So
+//! before a buffer turns to others it [finishes](Partitioner::finish) these, which leaves little of
+//! their index outside the guarantee.
+//!
+//! The caller chooses each row's partition, usually by a
 //! [`HashSplit`](crate::buffer::hash_split::HashSplit).
 //!
 //! The grouper writes its partitions itself, since its states leave one at a time and not as
 //! batches.
 
 use super::partition::SpillPartition;
-use crate::buffer::batch::{Batch, OpenBlock};
-use crate::buffer::memory::BufferMemory;
+use crate::buffer::batch::{Batch, Hashed, OpenBlock};
+use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::Reporting;
 use std::mem;
 
 /// Refuses a batch of another schema, or one that does not have a hash for each row.
@@ -101,6 +106,19 @@ impl<'a, B: Batch> Partitioner<'a, B> {
         self.refund_unused()
     }
 
+    /// Moves all the rows of `source`, which is none of its partitions, to those of their hashes.
+    /// Each block is freed as soon as it has been read.
+    pub fn take_rows_of(
+        &mut self,
+        source: &mut SpillPartition<B>,
+        partition_of: impl Fn(u64) -> usize,
+    ) -> Result<()> {
+        while let Some(Hashed { batch, hashes }) = source.pop(self.schema, self.memory)? {
+            self.push(&batch, &hashes, &partition_of)?;
+        }
+        Ok(())
+    }
+
     /// Copies `rows` of the batch, which ascend, to one partition.
     fn append(
         &mut self,
@@ -110,20 +128,15 @@ impl<'a, B: Batch> Partitioner<'a, B> {
         mut rows: &[usize],
     ) -> Result<()> {
         while !rows.is_empty() {
-            // The index cannot spill, so it has a better claim to memory than rows and tables do.
-            if !self.memory.try_cover_index()? && self.memory.surplus() > 0 {
-                self.free_surplus()?;
-                continue;
-            }
             // The block is taken out meanwhile, so that making room for it cannot seal it.
             self.staged_bytes -= self.partitions[partition].staged_bytes();
             let open = self.partitions[partition].open.take();
             let mut open = open.unwrap_or_else(|| OpenBlock::new(self.schema));
-            let fit = match open.fit(batch, rows, self.memory, Reporting::Never) {
+            let fit = match open.fit(batch, rows, self.memory, OversizeAttempt::First) {
                 // A large row may need the memory that this buffer itself holds.
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     self.free_surplus()?;
-                    open.fit(batch, rows, self.memory, Reporting::Always)
+                    open.fit(batch, rows, self.memory, OversizeAttempt::Last)
                 }
                 fit => fit,
             };
@@ -131,11 +144,12 @@ impl<'a, B: Batch> Partitioner<'a, B> {
                 // The block is full. Its heap has been taken off `staged_bytes` already.
                 self.partitions[partition].open = Some(open);
                 self.partitions[partition].seal(self.schema, self.memory)?;
+                self.cover_index()?;
                 continue;
             };
             // The minimum covers one open block, so this ends once the others are sealed.
             let grown_bytes = open.heap_bytes() + fit.added_bytes;
-            while !self.memory.try_hold(self.staged_bytes + grown_bytes, self.table_bytes)? {
+            while !self.try_stage(grown_bytes)? {
                 self.seal_largest()?;
             }
             open.append(batch, Some(hashes), &fit)?;
@@ -146,13 +160,40 @@ impl<'a, B: Batch> Partitioner<'a, B> {
         Ok(())
     }
 
+    /// Charges for the staged rows and `more` bytes of them, and says whether they may be held.
+    fn try_stage(&mut self, more: usize) -> Result<bool> {
+        let bytes = self.staged_bytes + more;
+        Ok(self.is_within_staging_cap(bytes) && self.memory.try_hold(bytes, self.table_bytes)?)
+    }
+
+    /// What every open block needs anyway does not count toward the cap. Otherwise wide schemas and
+    /// ordered dictionaries would leave no room for rows, and be stored again for every few.
+    fn is_within_staging_cap(&self, bytes: usize) -> bool {
+        let open_blocks = self.partitions.iter().filter_map(|partition| partition.open.as_ref());
+        let fixed_bytes = open_blocks.map(|open| open.fixed_bytes());
+        self.memory.is_within_staging_cap(bytes)
+            || self.memory.is_within_staging_cap(bytes.saturating_sub(fixed_bytes.sum()))
+    }
+
+    /// Keeps the index within the guarantee, after a block has been sealed.
+    fn cover_index(&mut self) -> Result<()> {
+        if self.memory.try_cover_index()? { Ok(()) } else { self.page_out_index() }
+    }
+
+    #[cold]
+    fn page_out_index(&mut self) -> Result<()> {
+        // Only the entry of a block that has spilled can leave.
+        self.memory.block_account().spill()?;
+        self.partitions.iter_mut().try_for_each(|partition| partition.page_out(self.memory))
+    }
+
     /// Gives up all that is above the minimum: the tables, and every open block.
     fn free_surplus(&mut self) -> Result<()> {
         if let Some(drop_tables) = &mut self.drop_tables {
             drop_tables();
             self.table_bytes = 0;
         }
-        self.seal_all()
+        self.seal_down_to(0)
     }
 
     fn seal_largest(&mut self) -> Result<()> {
@@ -160,7 +201,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
         if let Some(largest) = largest {
             self.staged_bytes -= largest.seal(self.schema, self.memory)?;
         }
-        Ok(())
+        self.cover_index()
     }
 
     /// Seals open blocks, the largest first, until at most `bytes` are staged.
@@ -171,9 +212,20 @@ impl<'a, B: Batch> Partitioner<'a, B> {
         self.refund_unused()
     }
 
-    /// Seals every open block.
-    pub fn seal_all(&mut self) -> Result<()> {
-        self.seal_down_to(0)
+    /// Ends the writing of all its partitions.
+    pub fn finish(&mut self) -> Result<()> {
+        self.finish_first(self.partitions.len())
+    }
+
+    /// Ends the writing of the first `count` partitions. They are left with no staged rows, and with
+    /// an index that is either guaranteed or paged out.
+    pub fn finish_first(&mut self, count: usize) -> Result<()> {
+        for partition in 0..count {
+            self.staged_bytes -= self.partitions[partition].seal(self.schema, self.memory)?;
+            self.cover_index()?;
+        }
+        self.refund_unused()?;
+        if self.memory.try_settle_index()? { Ok(()) } else { self.page_out_index() }
     }
 
     /// Seals half of the staged rows for a revocation, unless the minimum covers them all.

@@ -1,27 +1,26 @@
 //! The shuffle: rows divided among a fixed number of partitions.
 //!
-//! It is a list of partitions, which a [`Partitioner`] fills. A row's partition is `hash % n`, which
-//! the caller can rely on, so the hash is not mixed and no partition is ever split.
+//! A row's partition is `hash % n`, which the caller can rely on, so the hash is not mixed. The rows
+//! are in a [`PartitionTree`], which says how any number of partitions share a little memory.
 //!
 //! Each call first refuses what it can without changing anything, and then works in steps of a
 //! [`Poisonable`], so a failure frees everything.
 //!
 //! Pushing rows and taking them out may block on the disk.
 
-use super::MIN_STAGED_BLOCKS;
-use super::partition::SpillPartition;
-use super::partitioner::{Partitioner, check_hashed_batch};
+use super::partition_tree::PartitionTree;
+use super::partitioner::check_hashed_batch;
 use crate::account::{Account, Revocations};
 use crate::buffer::batch::{Batch, Hashed};
-use crate::buffer::memory::{BufferMemory, MemoryNeeds};
 use crate::buffer::poison::Poisonable;
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
 
 /// Rows divided by their hashes. Each partition is first in, first out, and can be read at any time.
 ///
-/// Partitions gather rows in revocable memory. When that is refused or revoked they turn their
-/// rows into blocks one by one, the largest first, and blocks spill by themselves.
+/// Partitions gather a few rows in revocable memory. When that is used up or revoked they turn their
+/// rows into blocks one by one, the largest first, and blocks spill by themselves. With over 32
+/// partitions, neighbours share their blocks until one of them is read, so that blocks stay large.
 ///
 /// ```
 /// use forebay::buffer::{Records, Shuffle};
@@ -33,17 +32,10 @@ use std::fmt;
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct Shuffle<B: Batch> {
-    contents: Poisonable<ShuffleContents<B>>,
+    contents: Poisonable<PartitionTree<B>>,
     schema: B::Schema,
     partitions: usize,
     revocations: Revocations,
-}
-
-/// All that a shuffle holds.
-struct ShuffleContents<B: Batch> {
-    partitions: Vec<SpillPartition<B>>,
-    /// Last, so that it outlives what it pays for.
-    memory: BufferMemory,
 }
 
 impl<B: Batch> Shuffle<B> {
@@ -58,18 +50,9 @@ impl<B: Batch> Shuffle<B> {
         if partitions == 0 {
             return Err(Error::new(ErrorKind::InvalidInput, "a shuffle needs a partition"));
         }
-        // A partitioner adds a reference and a cursor for each partition.
-        let partition_bytes = size_of::<SpillPartition<B>>() + 2 * size_of::<usize>();
-        let needs = MemoryNeeds {
-            block_overhead: B::block_overhead(&schema),
-            staged_blocks: MIN_STAGED_BLOCKS,
-            table_row_bytes: 0,
-            fixed_bytes: partitions.saturating_mul(partition_bytes),
-        };
-        let mut memory = BufferMemory::admit(account, "shuffle", needs)?;
-        let revocations = memory.grant().revocations();
-        let empty = (0..partitions).map(|_| SpillPartition::new(&memory)).collect();
-        let contents = Poisonable::new(ShuffleContents { partitions: empty, memory });
+        let mut tree = PartitionTree::admit(account, &schema, partitions)?;
+        let revocations = tree.revocations();
+        let contents = Poisonable::new(tree);
         Ok(Self { contents, schema, partitions, revocations })
     }
 
@@ -92,12 +75,14 @@ impl<B: Batch> Shuffle<B> {
     pub fn push(&mut self, batch: &B, hashes: &[u64]) -> Result<()> {
         check_hashed_batch(batch, hashes, &self.schema)?;
         self.answer_revocation()?;
-        let partition_of = |hash| (hash % self.partitions as u64) as usize;
-        self.contents.run(|it| it.partitioner(&self.schema).push(batch, hashes, partition_of))
+        self.contents.run(|tree| tree.push(batch, hashes, &self.schema))
     }
 
     /// Takes a partition's oldest rows, at most a block of them, or `None` if it has none for now.
-    /// The rows are a copy, and the caller's. Blocks on one read if they were spilled.
+    /// The rows are a copy, and the caller's. Blocks on the disk if they were spilled.
+    ///
+    /// With over 32 partitions, it may first have to divide the rows that this partition shares with
+    /// its neighbours, which can spill. So reading partitions in order is cheapest.
     ///
     /// # Errors
     ///
@@ -110,7 +95,7 @@ impl<B: Batch> Shuffle<B> {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         self.answer_revocation()?;
-        self.contents.run(|contents| contents.pop(partition, &self.schema))
+        self.contents.run(|tree| tree.pop(partition, &self.schema))
     }
 
     /// Tells a driver when to call [`answer_revocation`](Self::answer_revocation).
@@ -126,32 +111,7 @@ impl<B: Batch> Shuffle<B> {
     /// [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails, and [`ErrorKind::Aborted`] if
     /// the account has been aborted. Each [poisons](crate::buffer#failures) the shuffle.
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.contents.run(|contents| {
-            if contents.memory.is_revoked()? {
-                contents.partitioner(&self.schema).seal_half()?;
-                contents.memory.grant().answer_revocation();
-            }
-            Ok(())
-        })
-    }
-}
-
-impl<B: Batch> ShuffleContents<B> {
-    fn partitioner<'a>(&'a mut self, schema: &'a B::Schema) -> Partitioner<'a, B> {
-        Partitioner::new(&mut self.partitions, schema, &mut self.memory)
-    }
-
-    fn pop(&mut self, partition: usize, schema: &B::Schema) -> Result<Option<Hashed<B>>> {
-        let partition = &mut self.partitions[partition];
-        let takes_sealed_block = partition.sealed.blocks() > 0;
-        let rows = partition.pop(schema)?;
-        if takes_sealed_block {
-            self.memory.live_blocks -= 1;
-        } else if rows.is_some() {
-            // These were staged rows, whose heap has become the caller's.
-            self.partitioner(schema).refund_unused()?;
-        }
-        Ok(rows)
+        self.contents.run(|tree| tree.answer_revocation(&self.schema))
     }
 }
 

@@ -17,6 +17,7 @@ use std::mem;
 const ROOT: usize = 1;
 
 /// Records in order, of which one is current.
+#[expect(clippy::large_enum_variant, reason = "all but one of a merge's sources are runs")]
 pub(super) enum MergeSource {
     Run(RecordReader),
     /// A sorted arena. Its first `reached` records have been moved to, and the last is current.

@@ -11,7 +11,7 @@
 use super::arena::SortArena;
 use super::merge::{MergeSource, Merger};
 use crate::buffer::grant::MemoryGrant;
-use crate::buffer::record::{RecordReader, RecordWriter};
+use crate::buffer::record::{PAGE_OUT_STEP, RecordReader, RecordWriter};
 use crate::buffer::run::{BLOCK_INDEX_BYTES, BlockRun};
 use crate::error::Result;
 
@@ -74,7 +74,7 @@ impl SortedRuns {
     /// Room for so many readers, the other slots, a block to compress into, and the runs' index.
     fn guarantee(&self, readers: usize, slot_bytes: usize) -> usize {
         let slots = readers + OTHER_SLOTS + usize::from(self.compress);
-        let blocks: usize = self.runs.iter().map(BlockRun::blocks).sum();
+        let blocks: usize = self.runs.iter().map(BlockRun::indexed_blocks).sum();
         slots * slot_bytes + blocks * BLOCK_INDEX_BYTES
     }
 
@@ -148,9 +148,14 @@ impl SortedRuns {
         }
         // Twice the blocks, since one may be only half full.
         let new_blocks = 2 * arena.record_bytes() / self.block_bytes;
+        self.runs.iter_mut().try_for_each(|run| run.page_out(PAGE_OUT_STEP / 4))?;
         let guarantee = self.guarantee(self.readers, self.slot_bytes);
-        // If this is refused, the index takes from the spare slot, and then from what is free.
-        grant.try_guarantee_blocks(guarantee + new_blocks * BLOCK_INDEX_BYTES)?;
+        if !grant.try_guarantee_blocks(guarantee + new_blocks * BLOCK_INDEX_BYTES)? {
+            // The older runs then keep no index in memory, and the spare slot has room for that of
+            // the new one, whose writer pages it out as its blocks spill.
+            grant.block_account().spill()?;
+            self.runs.iter_mut().try_for_each(|run| run.page_out(1))?;
+        }
         let run = self.write_run(grant, arena, 0)?;
         self.runs.push(run);
         Ok(())

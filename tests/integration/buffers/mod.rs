@@ -1,11 +1,13 @@
 //! The queue, the shuffle and the hash join, against plain twins in memory.
 
+mod admission;
 mod join;
 #[cfg(feature = "arrow")]
 mod ordered;
 mod panics;
 mod pressure;
 mod queue;
+mod rivals;
 #[cfg(feature = "arrow")]
 mod schemas;
 mod shuffle;

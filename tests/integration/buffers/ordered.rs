@@ -224,3 +224,17 @@ fn a_dictionary_that_has_no_room_is_a_clean_error() {
     }
     assert_nothing_held(&store);
 }
+
+#[test]
+fn a_shuffle_with_memory_to_spare_does_not_store_a_dictionary_again_for_each_batch() {
+    let store = small(0).memory(64 * MIB).build().unwrap();
+    let levels: Vec<_> = (0..100).map(|rank| format!("{rank:0500}")).collect();
+    let input = leveled(0..640, &levels);
+    let mut shuffle = Shuffle::new(store.account(), input.schema(), 32).unwrap();
+    for batch in (0..640).step_by(32).map(|start| input.slice(start, 32)) {
+        shuffle.push(&batch, &hashes(&batch)).unwrap();
+    }
+    for partition in 0..32 {
+        assert_eq!(assert_order_kept(&shuffle.pop(partition).unwrap().unwrap().batch, &input), 20);
+    }
+}

@@ -11,7 +11,7 @@ fn shuffle_matches_deques_under_random_budgets() {
         println!("seed {seed}");
         let rng = &mut Rng::with_seed(seed);
         let (store, mut arena) = Arena::new(rng);
-        let partitions = [1, 7, 64, 300][seed as usize % 4];
+        let partitions = [1, 7, 64, 300, 33, 32, 200, 1100][seed as usize];
         let mut shuffle = Shuffle::<Records>::new(&arena.query, (), partitions).unwrap();
         let mut twins = vec![VecDeque::new(); partitions];
         let compare = |rows: Hashed<Records>, twin: &mut VecDeque<(u64, Vec<u8>)>| {
@@ -44,6 +44,28 @@ fn shuffle_matches_deques_under_random_budgets() {
         drop((shuffle, arena));
         assert_nothing_held(&store);
     }
+}
+
+#[test]
+fn a_thousand_partitions_spill_full_pages_and_write_each_row_at_most_twice() {
+    let store = small(0).build().unwrap();
+    let mut shuffle = Shuffle::<Records>::new(store.account(), (), 1000).unwrap();
+    let _rival = store.account().reserve(store.account().available()).unwrap();
+    let records = Records::from_iter((0..1000).map(|row| noise(row, 200)));
+    let rng = &mut Rng::with_seed(0);
+    for _ in 0..100 {
+        shuffle.push(&records, &Vec::from_iter((0..1000).map(|_| rng.u64(..)))).unwrap();
+    }
+    let mut rows = 0;
+    for partition in 0..1000 {
+        while let Some(popped) = shuffle.pop(partition).unwrap() {
+            rows += popped.batch.len();
+        }
+    }
+    assert_eq!(rows, 100_000);
+    // A row is stored with its length and its hash, and a block is padded to whole pages.
+    let written = store.stats().disk_bytes_written as usize;
+    assert!(written < 3 * rows * 216, "{written}");
 }
 
 #[cfg(feature = "arrow")]
@@ -83,13 +105,15 @@ fn shuffle_keeps_columns_of_any_type() {
 #[test]
 fn revocation_frees_staged_rows_for_a_rival() {
     let store = small(0).memory(8 * MIB).build().unwrap();
-    let mut shuffle = Shuffle::<Records>::new(store.account(), (), 64).unwrap();
-    let records = (0..64).map(|row| noise(row, 60 * KIB)).collect();
-    shuffle.push(&records, &Vec::from_iter(0..64)).unwrap();
-    assert!(store.account().reserve(4 * MIB).is_err() && shuffle.revocations().is_requested());
+    let mut shuffle = Shuffle::<Records>::new(store.account(), (), 32).unwrap();
+    let all_but_the_minimum = store.account().available();
+    let records = (0..32).map(|row| noise(row, 25 * KIB)).collect();
+    shuffle.push(&records, &Vec::from_iter(0..32)).unwrap();
+    let reserve = || store.account().reserve(all_but_the_minimum);
+    assert!(reserve().is_err() && shuffle.revocations().is_requested());
     shuffle.answer_revocation().unwrap();
-    let _rival = store.account().reserve(4 * MIB).unwrap();
-    for partition in 0..64 {
+    let _rival = reserve().unwrap();
+    for partition in 0..32 {
         assert!(shuffle.pop(partition).unwrap().unwrap().batch.get(0) == records.get(partition));
     }
 }
