@@ -74,8 +74,12 @@ impl SortedRuns {
     /// Room for so many readers, the other slots, a block to compress into, and the runs' index.
     fn guarantee(&self, readers: usize, slot_bytes: usize) -> usize {
         let slots = readers + OTHER_SLOTS + usize::from(self.compress);
-        let blocks: usize = self.runs.iter().map(BlockRun::indexed_blocks).sum();
-        slots * slot_bytes + blocks * BLOCK_INDEX_BYTES
+        slots * slot_bytes + self.index_bytes()
+    }
+
+    /// The memory of the part of the runs' index that is not paged out.
+    fn index_bytes(&self) -> usize {
+        self.runs.iter().map(BlockRun::indexed_blocks).sum::<usize>() * BLOCK_INDEX_BYTES
     }
 
     /// Tries to make sure that runs with a key and value of `len` bytes can be merged. The slots
@@ -163,6 +167,10 @@ impl SortedRuns {
 
     /// Replaces the `count` neighbours that are smallest together by one run.
     fn merge_smallest(&mut self, grant: &MemoryGrant, count: usize) -> Result<()> {
+        // The outputs of earlier merges add to the index, which must not outgrow the spare slot.
+        if self.index_bytes() > self.block_bytes / 4 {
+            self.runs.iter_mut().try_for_each(|run| run.page_out(1))?;
+        }
         let bytes_from =
             |&start: &usize| self.runs[start..][..count].iter().map(BlockRun::bytes).sum::<u64>();
         let start = (0..=self.runs.len() - count).min_by_key(bytes_from).unwrap_or(0);
