@@ -196,6 +196,13 @@ impl Reservation {
         self.set_bytes_on(bytes, Terms::QUIET)
     }
 
+    /// As [`set_bytes_quietly`](Self::set_bytes_quietly), but it waits while a holder's answer is due,
+    /// for up to the store's patience.
+    pub(crate) fn set_bytes_patiently(&mut self, bytes: usize) -> Result<()> {
+        self.shrink(self.bytes().saturating_sub(bytes));
+        self.grow_with(bytes - self.bytes(), Terms::QUIET, || Urgency::Needed)
+    }
+
     #[inline]
     fn set_bytes_on(&mut self, bytes: usize, terms: Terms) -> Result<()> {
         let held = self.bytes();

@@ -23,6 +23,9 @@ const MIN_BLOCK_BYTES: usize = 64 << 10;
 const MAX_BLOCK_BYTES: usize = 256 << 10;
 /// Between those sizes, a limit holds at least this many blocks.
 const BLOCKS_IN_LIMIT: usize = 64;
+/// A guarantee that only makes a buffer faster leaves the limit divided by this to others. It cannot
+/// be revoked, so a few buffers that took all they could would fail a neighbour.
+const LEFT_TO_OTHERS_DIVISOR: usize = 8;
 
 /// The size of a block under an account's `limit`, which is a power of two.
 pub(super) fn block_bytes(limit: usize) -> usize {
@@ -89,6 +92,24 @@ impl MemoryGrant {
     #[inline]
     pub fn try_resize_working(&mut self, bytes: usize) -> Result<bool> {
         is_granted(self.working.set_bytes_quietly(bytes))
+    }
+
+    /// As [`try_resize_working`](Self::try_resize_working), on the terms of
+    /// [`wait_to_guarantee_blocks`](Self::wait_to_guarantee_blocks).
+    pub fn wait_to_resize_working(&mut self, bytes: usize) -> Result<bool> {
+        loop {
+            self.answer_revocation();
+            match self.working.set_bytes_patiently(bytes) {
+                // We were asked for memory while we waited, and have none left to give.
+                Err(error) if error.kind() == ErrorKind::Revoked => {}
+                outcome => return is_granted(outcome),
+            }
+        }
+    }
+
+    /// How much the guarantee for blocks may grow by merely to make the buffer faster.
+    pub fn spare_bytes(&self) -> usize {
+        self.blocks.available().saturating_sub(self.limit() / LEFT_TO_OTHERS_DIVISOR)
     }
 
     /// Sets the guarantee for blocks, to no less than its minimum. On `false` it is unchanged.

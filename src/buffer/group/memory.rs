@@ -177,8 +177,15 @@ impl GrouperMemory {
     pub fn try_add_partitions(&mut self, bytes: usize) -> Result<()> {
         let bytes = bytes.min(self.grant.limit() / PARTITIONS_LIMIT_DIVISOR);
         let partitions = (bytes / self.guarantee.block_bytes).min(MAX_PARTITIONS);
-        if partitions > self.guarantee.partitions {
-            self.try_guarantee(BlockGuarantee { partitions, ..self.guarantee })?;
+        if partitions <= self.guarantee.partitions {
+            return Ok(());
+        }
+        // Counting the spare bytes takes the store's lock, so it comes second.
+        let most_bytes = self.guarantee.total_bytes() + self.grant.spare_bytes();
+        let mut larger = (self.guarantee.partitions + 1..=partitions)
+            .map(|partitions| BlockGuarantee { partitions, ..self.guarantee });
+        if let Some(guarantee) = larger.rfind(|it| it.total_bytes() <= most_bytes) {
+            self.try_guarantee(guarantee)?;
         }
         Ok(())
     }
@@ -200,6 +207,17 @@ impl GrouperMemory {
     pub fn try_grow_scratch(&mut self, more: usize) -> Result<bool> {
         let granted =
             self.grant.try_resize_working(self.scratch_bytes + more + self.table_bytes)?;
+        if granted {
+            self.scratch_bytes += more;
+        }
+        Ok(granted)
+    }
+
+    /// As [`try_grow_scratch`](Self::try_grow_scratch), but it waits for other holders to answer a
+    /// revocation. The table must have been given up.
+    pub fn wait_to_grow_scratch(&mut self, more: usize) -> Result<bool> {
+        let granted =
+            self.grant.wait_to_resize_working(self.scratch_bytes + more + self.table_bytes)?;
         if granted {
             self.scratch_bytes += more;
         }

@@ -230,7 +230,7 @@ impl<S: GroupState> GroupPass<S> {
             return Ok(());
         }
         self.spill_table()?;
-        if self.memory.try_grow_scratch(more)? {
+        if self.memory.wait_to_grow_scratch(more)? {
             return Ok(());
         }
         Err(no_room_for_dictionaries(self.memory.grant.block_account(), more))

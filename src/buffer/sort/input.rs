@@ -3,7 +3,8 @@
 //! Records go into the [arena](super::arena), which is charged as revocable memory while it grows.
 //! When it is full or is refused more, it is sorted and written as a [run](super::runs), and its
 //! pages are used again. When it is revoked, its pages go back as well. The minimum covers an arena
-//! with a record as large as a block, so only a larger record can fail for want of memory.
+//! with a record as large as a block, so only a larger record can fail for want of memory. For one
+//! of those the sort gives up its arena, and waits for other holders to give back what they can.
 //!
 //! Under a limit on rows, the arena is also sorted and cut back to the limit whenever it has about
 //! twice as many. The last key that is kept becomes the *cutoff*, and records that do not come
@@ -34,6 +35,31 @@ pub(super) struct SorterSettings {
     pub row_limit: usize,
     pub threads: usize,
     pub compress: bool,
+}
+
+/// How to ask for memory.
+#[derive(Clone, Copy)]
+enum Asking {
+    /// Take only what is free or can be evicted.
+    AtOnce,
+    /// Also wait for other holders to answer a revocation. The sort must have no arena.
+    Patiently,
+}
+
+impl Asking {
+    fn resize_working(self, grant: &mut MemoryGrant, bytes: usize) -> Result<bool> {
+        match self {
+            Self::AtOnce => grant.try_resize_working(bytes),
+            Self::Patiently => grant.wait_to_resize_working(bytes),
+        }
+    }
+
+    fn guarantee_blocks(self, grant: &mut MemoryGrant, bytes: usize) -> Result<bool> {
+        match self {
+            Self::AtOnce => grant.try_guarantee_blocks(bytes),
+            Self::Patiently => grant.wait_to_guarantee_blocks(bytes),
+        }
+    }
 }
 
 pub(super) struct SortInput {
@@ -97,9 +123,12 @@ impl SortInput {
         let len = key.len() + value.len();
         if len > self.block_bytes {
             self.check_record_size(len, self.largest_record())?;
-            self.require(len, |this| this.runs.try_allow_record(&mut this.grant, len))?;
+            self.require(len, |this, asking| {
+                this.runs
+                    .try_allow_record(len, |bytes| asking.guarantee_blocks(&mut this.grant, bytes))
+            })?;
         }
-        if !self.try_reserve(len)? {
+        if !self.try_reserve(len, Asking::AtOnce)? {
             self.make_room(len)?;
         }
         let arena = self.arena.as_mut().expect("room was reserved");
@@ -122,12 +151,12 @@ impl SortInput {
         } else {
             self.spill_arena()?;
         }
-        self.require(len, |this| this.try_reserve(len))
+        self.require(len, |this, asking| this.try_reserve(len, asking))
     }
 
     /// Tries to make room in the arena for a key and value of `len` bytes.
     #[inline]
-    fn try_reserve(&mut self, len: usize) -> Result<bool> {
+    fn try_reserve(&mut self, len: usize, asking: Asking) -> Result<bool> {
         let arena = match &mut self.arena {
             Some(arena) => arena,
             empty => {
@@ -137,14 +166,16 @@ impl SortInput {
                 empty.insert(SortArena::new(max_bytes)?)
             }
         };
-        arena.try_reserve(len, |resident| self.grant.try_resize_working(self.heap_bytes + resident))
+        arena.try_reserve(len, |resident| {
+            asking.resize_working(&mut self.grant, self.heap_bytes + resident)
+        })
     }
 
     /// Charges `more` bytes of the caller's heap, which it needs for a row of `row_bytes`.
     pub fn grow_scratch(&mut self, more: usize, row_bytes: usize) -> Result<()> {
-        self.require(row_bytes, |this| {
+        self.require(row_bytes, |this, asking| {
             let resident = this.arena.as_ref().map_or(0, SortArena::resident_bytes);
-            this.grant.try_resize_working(this.heap_bytes + more + resident)
+            asking.resize_working(&mut this.grant, this.heap_bytes + more + resident)
         })?;
         self.heap_bytes += more;
         Ok(())
@@ -185,17 +216,17 @@ impl SortInput {
     }
 
     /// Gets memory that a row of `row_bytes` cannot do without. If `try_get` is refused, the arena
-    /// is given up and it is tried once more. A second refusal is an error.
+    /// is given up and it is tried once more, patiently. A second refusal is an error.
     fn require(
         &mut self,
         row_bytes: usize,
-        try_get: impl Fn(&mut Self) -> Result<bool>,
+        try_get: impl Fn(&mut Self, Asking) -> Result<bool>,
     ) -> Result<()> {
-        if try_get(self)? {
+        if try_get(self, Asking::AtOnce)? {
             return Ok(());
         }
         self.spill_and_free_arena()?;
-        if try_get(self)? {
+        if try_get(self, Asking::Patiently)? {
             return Ok(());
         }
         let account = self.grant.block_account();

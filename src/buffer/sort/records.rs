@@ -103,7 +103,8 @@ impl RecordSorter {
     ///
     /// - [`ErrorKind::TooLarge`] if the record is over an eighth of the limit.
     /// - [`ErrorKind::OutOfMemory`] if it is larger than a block (64 to 256 KiB), and others hold
-    ///   the memory that it needs.
+    ///   the memory that it needs, and do not give it back within the store's
+    ///   [patience](crate::StoreBuilder::revocation_patience).
     /// - Any error of [`spill`](Self::spill).
     #[inline]
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {

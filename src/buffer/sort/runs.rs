@@ -33,9 +33,6 @@ const BLOCK_OVERHEAD: usize = 5 << 10;
 /// pass. For an early merge, or to read ahead, it is divided by the second.
 const FINAL_MERGE_LIMIT_DIVISOR: usize = 4;
 const USUAL_LIMIT_DIVISOR: usize = 8;
-/// Readers beyond the minimum leave the limit divided by this to others. They only make the sort
-/// faster and cannot be revoked, so a few sorts that took all they could would fail a neighbour.
-const LEFT_TO_OTHERS_DIVISOR: usize = 8;
 
 pub(super) struct SortedRuns {
     /// In the order of their input.
@@ -84,11 +81,17 @@ impl SortedRuns {
 
     /// Tries to make sure that runs with a key and value of `len` bytes can be merged. The slots
     /// become larger and fewer, so that the readers take about the same memory as before.
-    pub fn try_allow_record(&mut self, grant: &mut MemoryGrant, len: usize) -> Result<bool> {
+    ///
+    /// If that needs another guarantee, it is asked of `try_guarantee`.
+    pub fn try_allow_record(
+        &mut self,
+        len: usize,
+        try_guarantee: impl FnOnce(usize) -> Result<bool>,
+    ) -> Result<bool> {
         let slot_bytes = len.saturating_add(BLOCK_OVERHEAD);
         if slot_bytes > self.slot_bytes {
             let readers = (self.readers * self.slot_bytes / slot_bytes).max(FEWEST_READERS);
-            if !grant.try_guarantee_blocks(self.guarantee(readers, slot_bytes))? {
+            if !try_guarantee(self.guarantee(readers, slot_bytes))? {
                 return Ok(false);
             }
             self.readers = readers;
@@ -104,8 +107,7 @@ impl SortedRuns {
         wanted: usize,
         max_bytes: usize,
     ) -> Result<bool> {
-        let available = grant.block_account().available();
-        let spare_bytes = available.saturating_sub(grant.limit() / LEFT_TO_OTHERS_DIVISOR);
+        let spare_bytes = grant.spare_bytes();
         let most_readers =
             (max_bytes / self.slot_bytes).min(self.readers + spare_bytes / self.slot_bytes);
         let mut readers = wanted.min(most_readers);

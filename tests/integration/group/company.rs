@@ -15,7 +15,9 @@ fn push_keys(grouper: &mut RecordGrouper<Digest>, keys: Range<usize>) {
 
 #[test]
 fn an_abort_fails_the_next_call_even_if_that_needs_no_memory() {
-    let calls: [fn(RecordGrouper<Digest>, &dyn Fn()) -> Result<()>; 4] = [
+    /// Brings the buffer to some phase, aborts it with the second argument, and makes one more call.
+    type Call = fn(RecordGrouper<Digest>, &dyn Fn()) -> Result<()>;
+    let calls: [Call; 4] = [
         |mut grouper, abort| {
             abort();
             grouper.push(b"", |_| {})
@@ -95,4 +97,18 @@ fn a_rival_of_any_kind_may_take_all_that_is_left_in_any_phase() {
             assert!(keys.into_iter().eq(0..KEYS));
         }
     }
+}
+
+#[test]
+fn groupers_that_have_given_their_tables_back_leave_room_for_a_neighbour() {
+    let store = small(0).memory(32 * MIB).build().unwrap();
+    let admit = |_| builder(store.account()).compress(false).records().unwrap();
+    let mut groupers = Vec::from_iter((0..18).map(admit));
+    for grouper in &mut groupers {
+        push_keys(grouper, 0..8000);
+        // This is refused, and has the grouper asked for its table.
+        store.account().reserve(store.account().available() + 1).unwrap_err();
+        grouper.answer_revocation().unwrap();
+    }
+    store.account().reserve(4 * MIB).unwrap();
 }

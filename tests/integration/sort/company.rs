@@ -2,11 +2,12 @@
 
 use super::records::{assert_next, assert_rest, in_order, push_all, records};
 use crate::support::disk::{FakeDisk, Request};
-use crate::support::{assert_nothing_held, small};
+use crate::support::{assert_nothing_held, eventually, noise, small};
 use fastrand::Rng;
 use forebay::buffer::RecordSorter;
 use forebay::{Account, ErrorKind, KIB, Kind, MIB, Result};
 use std::sync::Mutex;
+use std::time::Duration;
 
 /// A sorter with a few records, which needs no more memory for another.
 fn small_sort(account: &Account) -> RecordSorter {
@@ -17,7 +18,9 @@ fn small_sort(account: &Account) -> RecordSorter {
 
 #[test]
 fn an_abort_fails_the_next_call_even_if_that_needs_no_memory() {
-    let calls: [fn(RecordSorter, &dyn Fn()) -> Result<()>; 6] = [
+    /// Brings the buffer to some phase, aborts it with the second argument, and makes one more call.
+    type Call = fn(RecordSorter, &dyn Fn()) -> Result<()>;
+    let calls: [Call; 6] = [
         |mut sorter, abort| {
             abort();
             sorter.push(b"", b"")
@@ -120,4 +123,27 @@ fn a_rival_of_any_kind_may_take_all_that_is_left_in_any_phase() {
             assert_rest(sorted, &[]);
         }
     }
+}
+
+#[test]
+fn a_large_row_waits_for_memory_that_can_be_revoked() {
+    let store = small(0).revocation_patience(Duration::from_secs(60)).build().unwrap();
+    let mut sorter = RecordSorter::new(store.account()).unwrap();
+    // The first of these needs a larger guarantee for its blocks, and the second only an arena.
+    let input = [1, 2].map(|number| (vec![number], noise(number.into(), 400 * KIB)));
+    for (key, value) in &input {
+        let mut rival = store.account().reservation(Kind::Revocable, "rival");
+        rival.try_grow(store.account().available()).unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                eventually("it is revoked", || rival.is_revoked());
+                // It is slow to spill, so the sorter is refused before it gets the memory.
+                std::thread::sleep(Duration::from_millis(100));
+                drop(rival);
+            });
+            sorter.push(key, value).unwrap();
+        });
+        sorter.spill().unwrap();
+    }
+    assert_rest(sorter.finish().unwrap(), &input);
 }
