@@ -5,6 +5,7 @@
 //! `FOREBAY_LINEITEM=lineitem.parquet FOREBAY_TEST_DATA=DATA cargo bench -p forebay --bench company [NAME]`
 
 mod costs;
+mod dictionaries;
 mod process;
 mod shuffle;
 mod sort_and_group;
@@ -21,7 +22,10 @@ const SCENARIOS: &[(&str, fn())] = &[
     ("scans", turns::scans),
     ("writers", turns::writers),
     // Dictionaries and small budgets.
-
+    ("logs_in_small_budgets", dictionaries::logs_in_small_budgets),
+    ("dictionaries_in_a_table", dictionaries::in_a_table),
+    ("dictionaries_in_a_shuffle", dictionaries::in_a_shuffle),
+    ("dictionaries_in_a_queue", dictionaries::in_a_queue),
     // Partitioned buffers.
     ("shuffle_beside_a_rival", shuffle::beside_a_rival),
     ("shuffle_drain", shuffle::drain_ten_times_the_partitions),

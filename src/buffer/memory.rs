@@ -13,10 +13,11 @@
 //!
 //! A row that is too large for a block gets an *oversize* one. What is needed to write and read the
 //! largest such block is added to the guarantee, and stays there for as long as the buffer lives.
+//! So does the memory for what all the blocks *share*, which is their ordered dictionaries.
 
 use super::grant::{MemoryGrant, MinimumMemory, block_bytes};
 use super::run::BLOCK_INDEX_BYTES;
-use crate::account::{Account, Reservation};
+use crate::account::{Account, Charge, Reservation};
 use crate::error::{ErrorKind, Result, size};
 use crate::os::page_size;
 use crate::pool::Reporting;
@@ -81,6 +82,11 @@ pub(super) struct BufferMemory {
     oversize: usize,
     /// The charge for that excess in the copies on the heap, paid from the guarantee for blocks.
     oversize_copies: Option<Reservation>,
+    /// What the blocks share, which is here so that it is freed with its charge.
+    #[cfg(feature = "arrow")]
+    shared: Vec<std::sync::Arc<dyn Send + Sync>>,
+    /// Covers `shared`, and is paid from the guarantee for blocks.
+    shared_charge: Charge,
     /// The most heap that staged rows may hold, beside the excess of one oversize block.
     staging_cap: usize,
     /// The bytes of index above which it is paged out, even if they could be guaranteed.
@@ -110,6 +116,9 @@ impl BufferMemory {
             MemoryGrant::admit(parent, name, MinimumMemory { working: minimum, blocks })?;
         grant.try_resize_working(minimum)?;
         Ok(Self {
+            #[cfg(feature = "arrow")]
+            shared: Vec::new(),
+            shared_charge: grant.block_account().empty_charge(),
             grant,
             block_bytes,
             block_overhead,
@@ -235,7 +244,35 @@ impl BufferMemory {
         let on_heap = OVERSIZE_HEAP_COPIES * oversize;
         // Chunks are charged in whole pages.
         let in_chunks = OVERSIZE_CHUNK_COPIES * oversize.next_multiple_of(page_size());
-        usual + on_heap + in_chunks + index_bytes
+        usual + on_heap + in_chunks + index_bytes + self.shared_bytes()
+    }
+
+    /// Keeps something that the blocks share alive for as long as this is.
+    #[cfg(feature = "arrow")]
+    pub fn own_shared(&mut self, shared: std::sync::Arc<dyn Send + Sync>) {
+        self.shared.push(shared);
+    }
+
+    /// What has been set aside for all that the blocks share.
+    pub fn shared_bytes(&self) -> usize {
+        self.shared_charge.bytes()
+    }
+
+    /// Sets `more` bytes aside for what the blocks share, and says whether there was room. With
+    /// `must_wait` it waits for the holders of revocable memory, so the buffer must have no surplus.
+    #[cfg(feature = "arrow")]
+    pub fn try_grow_shared(&mut self, more: usize, must_wait: bool) -> Result<bool> {
+        let guarantee = self.block_guarantee(self.oversize, self.index_bytes) + more;
+        let is_granted = if must_wait {
+            self.grant.wait_to_guarantee_blocks(guarantee)?
+        } else {
+            self.grant.try_guarantee_blocks(guarantee)?
+        };
+        if is_granted {
+            let bytes = self.shared_bytes() + more;
+            self.grant.block_account().grow_charge(&mut self.shared_charge, bytes)?;
+        }
+        Ok(is_granted)
     }
 
     /// The most heap that a block may hold, if with its first row it holds `first_row_bytes`.

@@ -19,7 +19,7 @@
 //! When either end fails, panics or is dropped early, it poisons the shared contents as well as its
 //! own. That frees the rows, and tells the other end.
 
-use super::batch::{Batch, OpenBlock};
+use super::batch::{Batch, BlockSchema, OpenBlock};
 use super::memory::{BufferMemory, MemoryNeeds, OversizeAttempt};
 use super::poison::Poisonable;
 use crate::account::{AbortFuture, Account, Charge};
@@ -70,6 +70,7 @@ pub fn queue<B: Batch>(
     };
     let mut memory = BufferMemory::admit(account, "queue", needs)?;
     memory.grant().make_irrevocable();
+    let schema = BlockSchema::<B>::new(schema, &mut memory);
     let memory = QueueMemory { index_charge: memory.block_account().empty_charge(), memory };
     let contents = QueueContents {
         paged_out: None,
@@ -187,7 +188,7 @@ impl ReadProgress {
     /// The rows of the next block that the reader has taken over, or `None` if it has no more.
     fn read_taken_block<B: Batch>(
         &mut self,
-        schema: &B::Schema,
+        schema: &BlockSchema<B>,
         wait: Wait<'_>,
     ) -> Poll<Result<Option<B>>> {
         if self.loading.is_none()
@@ -200,7 +201,7 @@ impl ReadProgress {
             return Poll::Ready(Ok(None));
         };
         let pins = ready!(fetch.pins(Terms::default(), wait))?;
-        let batch = B::read_block(&pins[0], schema, block.tag as usize);
+        let batch = schema.read_block(&pins[0], block.tag as usize);
         drop(pins);
         self.loading = None;
         Poll::Ready(batch.map(Some))
@@ -239,7 +240,7 @@ impl<B: Batch> SharedQueue<B> {
     fn read(
         &self,
         progress: &mut ReadProgress,
-        schema: &B::Schema,
+        schema: &BlockSchema<B>,
         wait: Wait<'_>,
     ) -> Poll<Result<Option<B>>> {
         let waker = match wait {
@@ -284,7 +285,7 @@ impl<B: Batch> SharedQueue<B> {
 /// queue's rows, and the reader gets [`ErrorKind::Freed`].
 pub struct QueueWriter<B: Batch> {
     shared: Arc<SharedQueue<B>>,
-    schema: B::Schema,
+    schema: BlockSchema<B>,
     memory: Poisonable<QueueMemory>,
 }
 
@@ -343,7 +344,7 @@ impl QueueMemory {
     fn push<B: Batch>(
         &mut self,
         batch: &B,
-        schema: &B::Schema,
+        schema: &BlockSchema<B>,
         shared: &SharedQueue<B>,
     ) -> Result<()> {
         self.memory.grant().check_aborted()?;
@@ -435,7 +436,7 @@ impl QueueMemory {
 /// - [`ErrorKind::Freed`] if the writer was dropped unfinished, or the writer's error if it failed.
 pub struct QueueReader<B: Batch> {
     shared: Arc<SharedQueue<B>>,
-    schema: B::Schema,
+    schema: BlockSchema<B>,
     /// This ends after the last item.
     progress: Poisonable<ReadProgress>,
 }

@@ -1,7 +1,7 @@
 //! The heap that buffers really use, against what they are charged.
 
 use crate::allocator::measure;
-use crate::support::{small, tables::sample};
+use crate::support::{ordered::leveled, small, tables::sample};
 use arrow_array::RecordBatch;
 use forebay::buffer::{HashJoin, Hashed, Shuffle, queue};
 use forebay::{Account, MIB};
@@ -85,4 +85,24 @@ fn popping_one_partition_does_not_visit_the_others() {
         measure(|| shuffle.pop(7).unwrap().unwrap()).1.peak
     });
     assert!(peaks[1] < 2 * peaks[0], "{peaks:?}");
+}
+
+#[test]
+fn queue_is_charged_for_the_ordered_dictionaries_that_it_keeps() {
+    // The first are copied, and the second are held in the batch's own buffers.
+    for count in [1500, 20_000] {
+        let store = small(0).memory(16 * MIB).build().unwrap();
+        let schema = leveled(0..1, &["low"]).schema();
+        let (mut writer, _reader) = queue(store.account(), schema).unwrap();
+        let charged = || {
+            let usage = store.account().usage();
+            usage.accounts().iter().find(|line| line.name == "blocks").unwrap().peak
+        };
+        let ((), heap) = measure(|| {
+            let levels = Vec::from_iter((0..count).map(|rank| format!("level {rank:020}")));
+            writer.push(&leveled(0..10, &levels)).unwrap();
+        });
+        assert!(heap.kept as usize > count * 26, "{heap:?}");
+        assert!(heap.kept as usize <= charged(), "{heap:?} against {}", charged());
+    }
 }

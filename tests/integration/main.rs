@@ -12,6 +12,8 @@ mod ceilings;
 mod changes;
 mod chunks;
 mod coordinator;
+#[cfg(feature = "arrow")]
+mod dictionaries;
 mod eviction;
 mod export;
 mod faults;

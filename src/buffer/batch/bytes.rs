@@ -5,7 +5,8 @@
 //! the grouper's [records](crate::buffer::record) each carry their own length instead, because those
 //! are appended to a block one at a time.
 
-use super::{Batch, BatchFormat, growth_bytes, reserve};
+use super::{Batch, BatchFormat, BlockSharing, growth_bytes, reserve};
+use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
 use crate::pool::ChunkBuilder;
 use std::ops::Range;
@@ -132,5 +133,30 @@ impl BatchFormat<()> for Records {
     fn read_block(block: &[u8], (): &(), rows: usize) -> Result<Self> {
         let (ends, bytes) = block.split_at(rows * size_of::<usize>());
         Ok(Self { ends: bytemuck::pod_collect_to_vec(ends), bytes: bytes.to_vec() })
+    }
+}
+
+/// Records share nothing.
+impl BlockSharing<()> for Records {
+    type Shared = ();
+
+    fn new_shared((): &(), _: &mut BufferMemory) {}
+
+    fn share(
+        &self,
+        (): &(),
+        _: &mut Self,
+        _: &mut BufferMemory,
+        _: OversizeAttempt,
+    ) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn write_sharing(staged: Self, (): &(), out: &mut ChunkBuilder) -> Result<()> {
+        staged.write_block(out)
+    }
+
+    fn read_sharing(block: &[u8], (): &(), (): &(), rows: usize) -> Result<Self> {
+        Self::read_block(block, &(), rows)
     }
 }

@@ -6,23 +6,27 @@
 //! row's bytes together, as a [record](super::record).
 //!
 //! A [`BatchFormat`] says how one kind of batch is staged, written and read, and an [`OpenBlock`]
-//! uses that to gather rows into a block.
+//! uses that to gather rows into a block. [`BlockSharing`] keeps out of the blocks what they would
+//! all repeat, and a [`BlockSchema`] is a buffer's handle on that.
 
 #[cfg(feature = "arrow")]
 mod arrow;
 mod bytes;
+#[cfg(feature = "arrow")]
+mod dictionaries;
 mod open_block;
 
 pub use self::bytes::Records;
 pub(super) use self::open_block::{OpenBlock, read_hashed_block};
 
+use super::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
 use crate::pool::ChunkBuilder;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 /// Rows that a buffer can hold: an Arrow `RecordBatch` of any column types, or byte [`Records`].
 #[expect(private_bounds, reason = "decoding trusts its bytes, so no caller may reach it (S7)")]
-pub trait Batch: BatchFormat<<Self as Batch>::Schema> {
+pub trait Batch: BlockSharing<<Self as Batch>::Schema> {
     /// What all the batches of a buffer share: a `SchemaRef` for Arrow, and `()` for records.
     type Schema: Clone + Send + Sync + Unpin;
 }
@@ -71,6 +75,66 @@ pub(crate) trait BatchFormat<S>: Sized {
 
     /// Copies out what `write_block` wrote for this schema and so many rows. It trusts the bytes.
     fn read_block(block: &[u8], schema: &S, rows: usize) -> Result<Self>;
+}
+
+/// How the blocks of one buffer store once what each would otherwise repeat.
+pub(super) trait BlockSharing<S>: BatchFormat<S> {
+    /// A handle on what is stored once.
+    type Shared: Clone + Send + Sync + Unpin;
+
+    /// What comes to be stored is charged to `memory`, and freed with it.
+    fn new_shared(schema: &S, memory: &mut BufferMemory) -> Self::Shared;
+
+    /// Stores what the blocks of this batch will share, and says whether its rows can join `staged`.
+    /// They always can if that is empty. Call it before the rows are measured or appended.
+    ///
+    /// If the rows would be too large without it, a first attempt that is refused memory fails with
+    /// `OutOfMemory`, and the last one waits.
+    fn share(
+        &self,
+        shared: &Self::Shared,
+        staged: &mut Self::Staged,
+        memory: &mut BufferMemory,
+        attempt: OversizeAttempt,
+    ) -> Result<bool>;
+
+    /// Writes staged rows to an empty builder, without what they share.
+    fn write_sharing(staged: Self::Staged, schema: &S, out: &mut ChunkBuilder) -> Result<()>;
+
+    /// Copies out what `write_sharing` wrote for this buffer and so many rows. It trusts the bytes.
+    fn read_sharing(block: &[u8], schema: &S, shared: &Self::Shared, rows: usize) -> Result<Self>;
+}
+
+/// A buffer's schema, with a handle on what its blocks share.
+pub(super) struct BlockSchema<B: Batch> {
+    schema: B::Schema,
+    shared: B::Shared,
+}
+
+impl<B: Batch> BlockSchema<B> {
+    /// What the blocks share is charged to `memory`, and freed with it.
+    pub fn new(schema: B::Schema, memory: &mut BufferMemory) -> Self {
+        Self { shared: B::new_shared(&schema, memory), schema }
+    }
+
+    /// Copies out a block of so many rows, which has no hashes. It trusts the bytes.
+    pub fn read_block(&self, block: &[u8], rows: usize) -> Result<B> {
+        B::read_sharing(block, &self.schema, &self.shared, rows)
+    }
+}
+
+impl<B: Batch> Clone for BlockSchema<B> {
+    fn clone(&self) -> Self {
+        Self { schema: self.schema.clone(), shared: self.shared.clone() }
+    }
+}
+
+impl<B: Batch> Deref for BlockSchema<B> {
+    type Target = B::Schema;
+
+    fn deref(&self) -> &B::Schema {
+        &self.schema
+    }
 }
 
 /// The bytes that [`reserve`] adds to a vector's heap.

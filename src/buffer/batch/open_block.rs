@@ -8,7 +8,7 @@
 //! A block is its [format's](super::BatchFormat) bytes. In a partitioned buffer, each row's hash
 //! follows those.
 
-use super::{Batch, Hashed, growth_bytes, reserve};
+use super::{Batch, BlockSchema, Hashed, growth_bytes, reserve};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
 use crate::pool::ChunkBuilder;
@@ -17,6 +17,7 @@ use std::ops::Range;
 /// The staged rows of one block.
 pub(in crate::buffer) struct OpenBlock<B: Batch> {
     staged: B::Staged,
+    shared: B::Shared,
     /// One for each row, or none at all in a queue.
     hashes: Vec<u64>,
     rows: usize,
@@ -37,9 +38,17 @@ pub(in crate::buffer) struct FittingRows {
 
 impl<B: Batch> OpenBlock<B> {
     /// An empty block. It is boxed, so that a partition that has none stays small.
-    pub fn new(schema: &B::Schema) -> Box<Self> {
+    pub fn new(schema: &BlockSchema<B>) -> Box<Self> {
         let staged = B::new_staged(schema);
-        Box::new(Self { staged, hashes: Vec::new(), rows: 0, max_heap_bytes: 0, fixed_bytes: 0 })
+        let shared = schema.shared.clone();
+        Box::new(Self {
+            staged,
+            shared,
+            hashes: Vec::new(),
+            rows: 0,
+            max_heap_bytes: 0,
+            fixed_bytes: 0,
+        })
     }
 
     pub fn rows(&self) -> usize {
@@ -61,8 +70,9 @@ impl<B: Batch> OpenBlock<B> {
     /// Finds some of the first `rows` that the block has room for. They are indexes into `batch`,
     /// must ascend, and must not be empty.
     ///
-    /// `None` means that the block is full, which an empty one never is: it gets the memory for a
-    /// large first row, or fails as [`BufferMemory::block_limit_for`] does.
+    /// `None` means that the block is full, or that its rows have other ordered dictionaries. An empty
+    /// block takes any rows: it gets the memory for a large first row, or fails as
+    /// [`BufferMemory::block_limit_for`] does.
     pub fn fit(
         &mut self,
         batch: &B,
@@ -70,6 +80,9 @@ impl<B: Batch> OpenBlock<B> {
         memory: &mut BufferMemory,
         attempt: OversizeAttempt,
     ) -> Result<Option<FittingRows>> {
+        if !batch.share(&self.shared, &mut self.staged, memory, attempt)? {
+            return Ok(None);
+        }
         let held = self.heap_bytes();
         if self.rows == 0 {
             let first_row = self.measure(batch, &rows[..1]);
@@ -125,9 +138,8 @@ impl<B: Batch> OpenBlock<B> {
     pub fn into_chunk(self, schema: &B::Schema, memory: &BufferMemory) -> Result<ChunkBuilder> {
         let max_len = self.heap_bytes() + memory.block_overhead();
         let mut block = memory.block_account().chunk_builder(max_len)?;
-        let Hashed { batch, hashes } = self.into_rows(schema)?;
-        batch.write_block(&mut block)?;
-        block.extend_from_slice(bytemuck::cast_slice(&hashes))?;
+        B::write_sharing(self.staged, schema, &mut block)?;
+        block.extend_from_slice(bytemuck::cast_slice(&self.hashes))?;
         Ok(block)
     }
 }
@@ -135,12 +147,12 @@ impl<B: Batch> OpenBlock<B> {
 /// Copies out a block whose rows have hashes.
 pub(in crate::buffer) fn read_hashed_block<B: Batch>(
     block: &[u8],
-    schema: &B::Schema,
+    schema: &BlockSchema<B>,
     rows: usize,
 ) -> Result<Hashed<B>> {
     let (batch, hashes) = block.split_at(block.len() - rows * size_of::<u64>());
     Ok(Hashed {
-        batch: B::read_block(batch, schema, rows)?,
+        batch: schema.read_block(batch, rows)?,
         hashes: bytemuck::pod_collect_to_vec(hashes),
     })
 }

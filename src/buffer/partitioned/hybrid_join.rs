@@ -19,7 +19,7 @@ use super::join_partition::{
 };
 use super::partitioner::{Partitioner, check_hashed_batch};
 use crate::account::{Account, Revocations};
-use crate::buffer::batch::{Batch, Hashed};
+use crate::buffer::batch::{Batch, BlockSchema, Hashed};
 use crate::buffer::hash_split::HashSplit;
 use crate::buffer::memory::{BufferMemory, MemoryNeeds};
 use crate::error::{Error, ErrorKind, Result};
@@ -52,7 +52,7 @@ impl JoinPhase {
 pub(super) struct HybridJoin<B: Batch, T> {
     /// Indexed by [`FIRST_SPLIT`] until the last phase, and then a stack.
     partitions: Vec<JoinPartition<B, T>>,
-    schemas: [B::Schema; 2],
+    schemas: [BlockSchema<B>; 2],
     /// What the caller's table takes for each row, beside the row itself.
     table_row_bytes: usize,
     phase: JoinPhase,
@@ -81,7 +81,8 @@ impl<B: Batch, T> HybridJoin<B, T> {
             table_row_bytes,
             fixed_bytes: MAX_PARTITIONS * size_of::<JoinPartition<B, T>>(),
         };
-        let memory = BufferMemory::admit(parent, "join", needs)?;
+        let mut memory = BufferMemory::admit(parent, "join", needs)?;
+        let schemas = schemas.map(|schema| BlockSchema::new(schema, &mut memory));
         let mut partitions = Vec::with_capacity(MAX_PARTITIONS);
         partitions.extend((0..FIRST_SPLIT.partitions()).map(|_| JoinPartition::new(&memory)));
         Ok(Self { partitions, schemas, table_row_bytes, phase: JoinPhase::Building, memory })

@@ -18,7 +18,7 @@
 
 use super::partition::SpillPartition;
 use super::partitioner::Partitioner;
-use crate::buffer::batch::{Batch, Hashed};
+use crate::buffer::batch::{Batch, BlockSchema, Hashed};
 use crate::buffer::hash_split::HashSplit;
 use crate::buffer::memory::BufferMemory;
 use crate::error::Result;
@@ -94,7 +94,7 @@ impl<B: Batch, T> JoinPartition<B, T> {
     }
 
     /// Copies out the build rows of its next table.
-    pub fn read_next_table_rows(&self, schema: &B::Schema) -> Result<Vec<Hashed<B>>> {
+    pub fn read_next_table_rows(&self, schema: &BlockSchema<B>) -> Result<Vec<Hashed<B>>> {
         self.next_table_blocks().map(|block| self.sides[BUILD].read_block(block, schema)).collect()
     }
 
@@ -127,7 +127,7 @@ impl<B: Batch, T> JoinPartition<B, T> {
     /// pass it frees the probe rows too.
     pub fn next_probe_rows(
         &mut self,
-        schema: &B::Schema,
+        schema: &BlockSchema<B>,
         memory: &mut BufferMemory,
     ) -> Result<Option<ProbeRows<B>>> {
         let probe = &mut self.sides[PROBE];
@@ -152,7 +152,7 @@ impl<B: Batch, T> JoinPartition<B, T> {
     /// has been read, and the new partitions have no staged rows.
     pub fn split(
         mut self,
-        schemas: &[B::Schema; 2],
+        schemas: &[BlockSchema<B>; 2],
         memory: &mut BufferMemory,
     ) -> Result<Vec<Self>> {
         // Split by the first bits in which these hashes still differ. The commonest hash gets a

@@ -6,7 +6,7 @@
 //!
 //! Sealing a block and reading one may block on the disk.
 
-use crate::buffer::batch::{Batch, Hashed, OpenBlock, read_hashed_block};
+use crate::buffer::batch::{Batch, BlockSchema, Hashed, OpenBlock, read_hashed_block};
 use crate::buffer::hash_split::HashStats;
 use crate::buffer::memory::BufferMemory;
 use crate::buffer::run::BlockRun;
@@ -37,7 +37,7 @@ impl<B: Batch> SpillPartition<B> {
 
     /// Moves the staged rows to a sealed block. Returns the heap that they held, which the caller
     /// has still to refund.
-    pub fn seal(&mut self, schema: &B::Schema, memory: &mut BufferMemory) -> Result<usize> {
+    pub fn seal(&mut self, schema: &BlockSchema<B>, memory: &mut BufferMemory) -> Result<usize> {
         let Some(open) = self.open.take() else { return Ok(0) };
         let heap_bytes = open.heap_bytes();
         let rows = open.rows();
@@ -58,7 +58,7 @@ impl<B: Batch> SpillPartition<B> {
     /// The caller has still to refund those.
     pub fn pop(
         &mut self,
-        schema: &B::Schema,
+        schema: &BlockSchema<B>,
         memory: &mut BufferMemory,
     ) -> Result<Option<Hashed<B>>> {
         let indexed_before = self.sealed.indexed_blocks();
@@ -71,7 +71,7 @@ impl<B: Batch> SpillPartition<B> {
     }
 
     /// Copies out one sealed block, and keeps it.
-    pub fn read_block(&self, position: usize, schema: &B::Schema) -> Result<Hashed<B>> {
+    pub fn read_block(&self, position: usize, schema: &BlockSchema<B>) -> Result<Hashed<B>> {
         let block = self.sealed.get(position)?;
         read_hashed_block(&block.bytes, schema, block.rows)
     }

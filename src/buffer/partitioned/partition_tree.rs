@@ -25,7 +25,7 @@ use super::MIN_STAGED_BLOCKS;
 use super::partition::SpillPartition;
 use super::partitioner::Partitioner;
 use crate::account::{Account, Revocations};
-use crate::buffer::batch::{Batch, Hashed};
+use crate::buffer::batch::{Batch, BlockSchema, Hashed};
 use crate::buffer::memory::{BufferMemory, MemoryNeeds};
 use crate::error::Result;
 use std::mem;
@@ -85,12 +85,17 @@ impl<B: Batch> PartitionTree<B> {
     }
 
     /// A partitioner of the first level.
-    fn partitioner<'a>(&'a mut self, schema: &'a B::Schema) -> Partitioner<'a, B> {
+    /// The schema that the other calls take, whose shared parts this tree's memory pays for.
+    pub fn block_schema(&mut self, schema: B::Schema) -> BlockSchema<B> {
+        BlockSchema::new(schema, &mut self.memory)
+    }
+
+    fn partitioner<'a>(&'a mut self, schema: &'a BlockSchema<B>) -> Partitioner<'a, B> {
         Partitioner::new(&mut self.levels[0].groups, schema, &mut self.memory)
     }
 
     /// Copies the rows of a checked batch to their groups in the first level.
-    pub fn push(&mut self, batch: &B, hashes: &[u64], schema: &B::Schema) -> Result<()> {
+    pub fn push(&mut self, batch: &B, hashes: &[u64], schema: &BlockSchema<B>) -> Result<()> {
         let partitions = self.partitions as u64;
         let group_size = self.levels[0].group_size;
         let group_of = |hash| (hash % partitions) as usize / group_size;
@@ -98,7 +103,7 @@ impl<B: Batch> PartitionTree<B> {
     }
 
     /// Takes out the oldest rows of a partition, which must exist.
-    pub fn pop(&mut self, partition: usize, schema: &B::Schema) -> Result<Option<Hashed<B>>> {
+    pub fn pop(&mut self, partition: usize, schema: &BlockSchema<B>) -> Result<Option<Hashed<B>>> {
         let last_level = self.levels.len() - 1;
         if self.levels[last_level].groups[partition].is_empty() {
             for level in 0..last_level {
@@ -118,7 +123,7 @@ impl<B: Batch> PartitionTree<B> {
     }
 
     /// Moves all the rows of one group to its *children*, the groups in the level below it.
-    fn divide(&mut self, level: usize, group: usize, schema: &B::Schema) -> Result<()> {
+    fn divide(&mut self, level: usize, group: usize, schema: &BlockSchema<B>) -> Result<()> {
         let TreeLevel { group_size, groups } = &mut self.levels[level];
         if groups[group].is_empty() {
             return Ok(());
@@ -147,7 +152,7 @@ impl<B: Batch> PartitionTree<B> {
     }
 
     /// If memory is wanted back, seals half of the staged rows.
-    pub fn answer_revocation(&mut self, schema: &B::Schema) -> Result<()> {
+    pub fn answer_revocation(&mut self, schema: &BlockSchema<B>) -> Result<()> {
         if self.memory.is_revoked()? {
             self.partitioner(schema).seal_half()?;
             self.memory.grant().answer_revocation();

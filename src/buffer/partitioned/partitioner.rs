@@ -21,7 +21,7 @@
 //! batches.
 
 use super::partition::SpillPartition;
-use crate::buffer::batch::{Batch, Hashed, OpenBlock};
+use crate::buffer::batch::{Batch, BlockSchema, Hashed, OpenBlock};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::{Error, ErrorKind, Result};
 use std::mem;
@@ -30,7 +30,7 @@ use std::mem;
 pub(super) fn check_hashed_batch<B: Batch>(
     batch: &B,
     hashes: &[u64],
-    schema: &B::Schema,
+    schema: &BlockSchema<B>,
 ) -> Result<()> {
     if batch.rows() != hashes.len() {
         let message = format!("{} rows were given {} hashes", batch.rows(), hashes.len());
@@ -42,7 +42,7 @@ pub(super) fn check_hashed_batch<B: Batch>(
 pub(super) struct Partitioner<'a, B: Batch> {
     /// The partitions that are being written. They must hold all of the buffer's staged rows.
     partitions: Vec<&'a mut SpillPartition<B>>,
-    schema: &'a B::Schema,
+    schema: &'a BlockSchema<B>,
     memory: &'a mut BufferMemory,
     /// The heap of the open blocks that are in `partitions`.
     staged_bytes: usize,
@@ -54,7 +54,7 @@ pub(super) struct Partitioner<'a, B: Batch> {
 impl<'a, B: Batch> Partitioner<'a, B> {
     pub fn new(
         partitions: impl IntoIterator<Item = &'a mut SpillPartition<B>>,
-        schema: &'a B::Schema,
+        schema: &'a BlockSchema<B>,
         memory: &'a mut BufferMemory,
     ) -> Self {
         let partitions = Vec::from_iter(partitions);

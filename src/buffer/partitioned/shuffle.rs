@@ -11,7 +11,7 @@
 use super::partition_tree::PartitionTree;
 use super::partitioner::check_hashed_batch;
 use crate::account::{Account, Revocations};
-use crate::buffer::batch::{Batch, Hashed};
+use crate::buffer::batch::{Batch, BlockSchema, Hashed};
 use crate::buffer::poison::Poisonable;
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
@@ -33,7 +33,7 @@ use std::fmt;
 /// ```
 pub struct Shuffle<B: Batch> {
     contents: Poisonable<PartitionTree<B>>,
-    schema: B::Schema,
+    schema: BlockSchema<B>,
     partitions: usize,
     revocations: Revocations,
 }
@@ -51,6 +51,7 @@ impl<B: Batch> Shuffle<B> {
             return Err(Error::new(ErrorKind::InvalidInput, "a shuffle needs a partition"));
         }
         let mut tree = PartitionTree::admit(account, &schema, partitions)?;
+        let schema = tree.block_schema(schema);
         let revocations = tree.revocations();
         let contents = Poisonable::new(tree);
         Ok(Self { contents, schema, partitions, revocations })

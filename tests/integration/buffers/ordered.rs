@@ -92,7 +92,7 @@ const BUFFERS: [(Buffer, usize); 5] = [
 
 #[test]
 fn every_buffer_keeps_order_and_unused_values_while_it_spills() {
-    const ROWS: usize = 70_000;
+    const ROWS: usize = 120_000;
     let input = leveled(0..ROWS as i64, &many_levels());
     let batches: Vec<_> = (0..ROWS).step_by(5000).map(|start| input.slice(start, 5000)).collect();
     for (index, (buffer, copies)) in BUFFERS.into_iter().enumerate() {

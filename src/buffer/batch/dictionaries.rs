@@ -1,0 +1,100 @@
+//! The ordered dictionaries that the blocks of one buffer share, and the memory that they may take.
+//!
+//! [`DetachedDictionaries`] does the work on the arrays. The buffer's memory owns them, so they are
+//! freed when the buffer ends or fails, even if its schema lives on.
+//!
+//! A queue's reader uses them on another thread than its writer. So they are never changed in place:
+//! the writer, of which a buffer has only one, changes a copy and then swaps it in. The lock is held
+//! only to clone or replace the pointer, and nobody waits under it. An id is swapped in before any
+//! row that uses it is staged, so a reader's snapshot has the ids of every block that it can see.
+
+use crate::arrow::array::ArrayRef;
+use crate::arrow::schema::Fields;
+use crate::buffer::grant::no_room_for_dictionaries;
+use crate::buffer::memory::{BufferMemory, OversizeAttempt};
+use crate::error::{Error, ErrorKind, Result};
+use crate::sync::Mutex;
+use forebay_columns::{DetachedDictionaries, DictionaryIds, DictionaryRequest};
+use std::sync::{Arc, Weak};
+
+/// All that is kept may take the limit divided by this. That is still less than oversize blocks
+/// would need, with a copy in each.
+const SHARE_DIVISOR: usize = 2;
+/// The second and later dictionaries of fields may take the limit divided by this. They stay when
+/// their last row has gone, so a buffer whose dictionaries keep changing must not collect many.
+const LATER_SHARE_DIVISOR: usize = 32;
+
+struct KeptDictionaries {
+    dictionaries: Arc<DetachedDictionaries>,
+    /// The bytes that have been set aside for the second and later dictionaries of fields.
+    later_bytes: usize,
+}
+
+/// A handle on the ordered dictionaries of one schema in one buffer.
+#[derive(Clone)]
+pub(in crate::buffer) struct SharedDictionaries(Weak<Mutex<KeptDictionaries>>);
+
+impl SharedDictionaries {
+    /// `None` if there is no ordered dictionary within `fields`.
+    pub fn new(fields: &Fields, memory: &mut BufferMemory) -> Option<Self> {
+        let dictionaries = Arc::new(DetachedDictionaries::new(fields)?);
+        let kept = Arc::new(Mutex::new(KeptDictionaries { dictionaries, later_bytes: 0 }));
+        let handle = Self(Arc::downgrade(&kept));
+        memory.own_shared(kept);
+        Some(handle)
+    }
+
+    fn kept(&self) -> Result<Arc<Mutex<KeptDictionaries>>> {
+        // Only a queue's reader can outlive the memory, when the writer has just failed.
+        self.0.upgrade().ok_or_else(|| Error::new(ErrorKind::Freed, "the buffer has been freed"))
+    }
+
+    /// The dictionaries as they are now, which suit every row that has been staged so far.
+    pub fn snapshot(&self) -> Result<Arc<DetachedDictionaries>> {
+        Ok(self.kept()?.lock().dictionaries.clone())
+    }
+
+    /// The ids of a checked batch's dictionaries. New ones are kept if `memory` has room, and
+    /// otherwise go in the blocks. To get that room may evict, and block on the disk.
+    ///
+    /// Those that would fill over half of a block are needed: a first attempt that is refused their
+    /// memory fails with `OutOfMemory`, and the last one waits for the holders of revocable memory.
+    pub fn ids_for(
+        &self,
+        columns: &[ArrayRef],
+        memory: &mut BufferMemory,
+        attempt: OversizeAttempt,
+    ) -> Result<DictionaryIds> {
+        let current = self.snapshot()?;
+        if let Some(ids) = current.known_ids(columns) {
+            return Ok(ids.clone());
+        }
+        let kept = self.kept()?;
+        let limit = memory.grant().limit();
+        let mut later_bytes = kept.lock().later_bytes;
+        let mut next = DetachedDictionaries::clone(&current);
+        let mut refused_bytes = 0;
+        let ids = next.keep(columns, |DictionaryRequest { bytes, is_first }| {
+            let wanted_later_bytes = if is_first { later_bytes } else { later_bytes + bytes };
+            if memory.shared_bytes() + bytes > limit / SHARE_DIVISOR
+                || wanted_later_bytes > limit / LATER_SHARE_DIVISOR
+            {
+                return Ok(false);
+            }
+            let is_needed = refused_bytes + bytes > memory.block_bytes() / 2;
+            if memory.try_grow_shared(bytes, is_needed && attempt == OversizeAttempt::Last)? {
+                later_bytes = wanted_later_bytes;
+                return Ok(true);
+            }
+            if is_needed && attempt == OversizeAttempt::First {
+                return Err(no_room_for_dictionaries(memory.block_account(), bytes));
+            }
+            refused_bytes += bytes;
+            Ok(false)
+        });
+        // Even after a failure, those that have been charged for are kept.
+        // `current` still holds the old dictionaries, so they are not freed under the lock.
+        *kept.lock() = KeptDictionaries { dictionaries: Arc::new(next), later_bytes };
+        ids
+    }
+}
