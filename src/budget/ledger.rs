@@ -12,7 +12,7 @@ use super::abort::{AbortListener, AbortListenerId};
 use super::holders::{Holder, HolderId, Kind};
 use super::ranking::Ranking;
 use super::revocable::RevocableHolders;
-use super::revocation::RevocationPolicy;
+use super::revocation::{Answers, RevocationPolicy};
 use super::waiters::Waiters;
 use slab::Slab;
 use std::cell::RefCell;
@@ -166,6 +166,7 @@ pub(crate) struct Ledger {
     pub(super) holders_with_slack: BTreeSet<HolderId>,
     pub(super) revocable: RevocableHolders,
     pub(super) waiters: Waiters,
+    pub(super) answers: Answers,
     pub(super) abort_listeners: Slab<AbortListener>,
     pub(super) abort_listeners_by_node: BTreeSet<(NodeId, AbortListenerId)>,
     pub(super) policy: RevocationPolicy,
@@ -195,6 +196,7 @@ impl Ledger {
             holders_with_slack: BTreeSet::new(),
             revocable: RevocableHolders::default(),
             waiters: Waiters::default(),
+            answers: Answers::default(),
             abort_listeners: Slab::new(),
             abort_listeners_by_node: BTreeSet::new(),
             policy,

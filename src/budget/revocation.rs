@@ -53,6 +53,13 @@ impl Default for RevocationPolicy {
     }
 }
 
+/// For the threads that wait for any holder's answer, with no request in the ledger.
+#[derive(Default)]
+pub(super) struct Answers {
+    count: u64,
+    listeners: Vec<Waker>,
+}
+
 /// Where one holder stands with revocation.
 #[derive(Default)]
 pub(super) struct HolderRevocation {
@@ -190,6 +197,27 @@ impl Ledger {
         self.nodes[node].open_revocations -= 1;
         self.revocable.note_change(id);
         self.wake_to_revoke(node);
+        self.answers.count += 1;
+        wake_all(std::mem::take(&mut self.answers.listeners));
+    }
+
+    /// How many requests have ever been answered.
+    pub fn answer_count(&self) -> u64 {
+        self.answers.count
+    }
+
+    /// What the requests that are open anywhere in the store let one hope for. It asks nobody.
+    pub fn outlook_of_store(&mut self) -> RevocationOutlook {
+        self.revoke(ROOT, 0)
+    }
+
+    /// Has the next answer of any holder wake a thread, unless it stops listening first.
+    pub fn listen_for_answer(&mut self, thread: Waker) {
+        self.answers.listeners.push(thread);
+    }
+
+    pub fn stop_listening_for_answer(&mut self, thread: &Waker) {
+        self.answers.listeners.retain(|listener| !listener.will_wake(thread));
     }
 
     pub fn revocation_patience(&self) -> Duration {

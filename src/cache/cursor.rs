@@ -353,7 +353,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                 return Poll::Ready(Ok(missing.map_or(Reached::End, Reached::MissingTree)));
             };
             // While segments are held ahead a refusal is not final, since we can let go of those.
-            // The quieter of this and the payer's terms wins, so `Always` leaves those as they are.
+            // The quieter of this and the cursor's terms wins, so `Always` leaves those as they are.
             let reporting =
                 if self.ahead.is_empty() { Reporting::Always } else { Reporting::Never };
             let pins = ready!(fetch.pins(self.terms.reporting(reporting), wait));

@@ -26,6 +26,7 @@ struct Mount {
 pub(super) struct Group {
     folder: PathBuf,
     version: Version,
+    is_above_own: bool,
 }
 
 impl Gauge for Group {
@@ -33,7 +34,7 @@ impl Gauge for Group {
         let used = saturating_usize(unreclaimable_in(&self.folder, self.version)?);
         // A running container can be resized, or lose its limit.
         let limit = limit_of(&self.folder, self.version).map_or(usize::MAX, saturating_usize);
-        Some(Reading { limit, used, is_whole_machine: false })
+        Some(Reading { limit, used, is_shared: self.is_above_own })
     }
 }
 
@@ -49,7 +50,11 @@ pub(super) fn limited_groups(root: &Path) -> Vec<(Group, u64)> {
             return None;
         }
         let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
-        let group_at = |path| Group { folder: top.join(path), version: mount.version };
+        let group_at = |path| Group {
+            folder: top.join(path),
+            version: mount.version,
+            is_above_own: path != below_top,
+        };
         Some(Vec::from_iter(below_top.ancestors().map(group_at)))
     };
     let with_limit = |group: Group| limit_of(&group.folder, group.version).map(|it| (group, it));

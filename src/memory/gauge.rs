@@ -15,8 +15,8 @@ pub(crate) struct Reading {
     pub limit: usize,
     /// All that is in use under the limit, the reader's own store included.
     pub used: usize,
-    /// Whether this is the whole machine, which unrelated programs may fill at any time.
-    pub is_whole_machine: bool,
+    /// Whether unrelated programs may fill it at any time, as they may the machine or a parent cgroup.
+    pub is_shared: bool,
 }
 
 /// A source of readings. Tests have their own.
@@ -39,7 +39,7 @@ impl Gauge for ProcessGauge {
         } else {
             whole_resident_size()?
         };
-        Some(Reading { limit: self.limit, used: saturating_usize(used), is_whole_machine: false })
+        Some(Reading { limit: self.limit, used: saturating_usize(used), is_shared: false })
     }
 }
 
@@ -75,7 +75,7 @@ impl Gauge for MachineGauge {
         system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
         let limit = saturating_usize(system.total_memory());
         let used = limit.saturating_sub(saturating_usize(system.available_memory()));
-        (limit > 0).then_some(Reading { limit, used, is_whole_machine: true })
+        (limit > 0).then_some(Reading { limit, used, is_shared: true })
     }
 }
 
@@ -133,7 +133,7 @@ mod tests {
         let container = Container::find(tempfile::tempdir().unwrap().path()).unwrap();
         let [machine] = &container.gauges[..] else { panic!("there is one machine") };
         let reading = machine.read().unwrap();
-        assert!(reading.is_whole_machine && reading.limit == container.limit);
+        assert!(reading.is_shared && reading.limit == container.limit);
         assert!(0 < reading.used && reading.used < reading.limit);
     }
 }

@@ -23,6 +23,7 @@
 
 use super::account::AccountInner;
 use super::evict::{Evictor, Progress};
+use super::gate::StepGate;
 use super::guard::PoolGuard;
 use super::jobs::Task;
 use super::request::{Reporting, Request, Urgency};
@@ -328,6 +329,8 @@ impl<'a> Acquire<'a> {
         let deadline = match self.request.urgency {
             Urgency::Optional | Urgency::Immediate => return None,
             Urgency::NeededBy(deadline) => deadline,
+            // The holder may be waiting at the gate, so a step waits for its answer outside.
+            Urgency::Needed if StepGate::is_thread_inside() => return None,
             Urgency::Needed => {
                 // A holder that was asked long ago, by anyone, is not expected to answer any more.
                 let asked_at = outlook.last_asked_at?;

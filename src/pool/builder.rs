@@ -11,7 +11,7 @@ use super::frame::{ENTRY_BYTES, Frame};
 use super::guard::PoolGuard;
 use super::record::{RECORD_BYTES, Record};
 use super::request::{Reporting, Request, Terms, Urgency};
-use super::shared::Pool;
+use super::sizing::Sizing;
 use crate::budget::{Amount, Levels, MemoryUse};
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::memory::Pages;
@@ -71,12 +71,12 @@ fn amount_granted(state: &PoolGuard<'_>, request: Request) -> Amount {
 }
 
 #[cold]
-fn too_many_chunks(pool: &Pool) -> Error {
+fn too_many_chunks(budget: Sizing) -> Error {
     let message = format!(
         "the store is at its ceiling of {} chunks for a limit of {}, since even a spilled chunk \
          has a record in memory. Raise the limit, free data or use larger chunks.",
-        pool.sizing().chunks(),
-        size(pool.sizing().0)
+        budget.chunks(),
+        size(budget.0)
     );
     Error::new(ErrorKind::OutOfMemory, message)
 }
@@ -91,9 +91,11 @@ impl ChunkBuilder {
         // A spill buffer pays for its records from its guarantee, and must finish however many
         // chunks others have.
         let is_buffer_block = account.eviction_action == EvictionAction::SpillFirst;
-        if state.chunks >= pool.sizing().chunks() && !is_buffer_block {
+        // The ceiling follows the whole budget, so that withholding some does not put a store above it.
+        let budget = Sizing(state.ledger.budget());
+        if state.chunks >= budget.chunks() && !is_buffer_block {
             drop(state);
-            return Err(refusal(too_many_chunks(pool)));
+            return Err(refusal(too_many_chunks(budget)));
         }
 
         let request = request_for(account, bytes, terms);

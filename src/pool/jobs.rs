@@ -43,6 +43,7 @@ struct QueuedJobs {
 pub(super) enum Job {
     WriteBehind,
     Task(Weak<dyn QueuedTask>),
+    Wake(Waker),
 }
 
 /// What a thread finds when it asks for a job.
@@ -56,6 +57,14 @@ impl JobQueue {
     /// With the queue full this does nothing, and whoever needs the room writes for itself.
     pub(super) fn offer_write_behind(&self) {
         self.push(MAX_JOBS_FOR_OPTIONAL_WORK, |_| Job::WriteBehind);
+    }
+
+    /// Wakes a task from one of the store's threads, which then holds nothing. If no thread is left,
+    /// this one does it.
+    pub(super) fn wake(&self, waker: Waker) {
+        let mut waker = Some(waker);
+        self.push(usize::MAX, |_| Job::Wake(waker.take().expect("a job is made once")));
+        wake_all(waker);
     }
 
     /// Has a thread run `work`, which starts with the store's lock held. `None` if no thread is left.

@@ -33,7 +33,8 @@ pub(super) enum LoadReason {
     ForcedDemand,
 }
 
-/// As [`load`], for a reader that blocks, and so can wait for its turn among the scans and writers.
+/// Makes every held chunk resident for a reader that blocks, and so can wait for its turn among the
+/// scans and writers.
 pub(super) fn load_on_demand(holds: &mut [Hold], terms: Terms) -> Result<()> {
     let pool = holds[0].pool().clone();
     pool.with_turn(terms, |terms| load(pool.lock(), holds, LoadReason::Demand, terms))

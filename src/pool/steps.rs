@@ -9,14 +9,16 @@
 //!
 //! 1. It runs beside other steps. Almost always that is all.
 //! 2. If it is refused memory, it stops where it can go on from, pauses, and waits at the `gate` to
-//!    run alone. All other work is paused by then, so it can have all of their memory.
+//!    run alone. All other work is paused by then, so it can have all of their memory. While a holder
+//!    of revocable memory owes an answer, it waits for that outside the gate, and does this again.
 //! 3. If it is refused again, it waits for the loads that the store's threads had begun for the others,
 //!    and tries once more. Only this refusal is an error, since no other scan or writer had a part in it.
 //!
 //! Nobody waits at the gate while holding what a step needs, and no step waits for a pause to end.
 //! So this works as well when one thread interleaves all the work as when each has a thread.
 //!
-//! A needed request from outside any step, as for a chunk, gets the same second and third attempts.
+//! A needed request that blocks and is no part of a step, as for a chunk, gets the same second and third
+//! attempts.
 
 use super::account::AccountInner;
 use super::gate::{Access, StepGate};
@@ -25,7 +27,7 @@ use super::request::{Reporting, Terms};
 use super::shared::Pool;
 use crate::budget::NodeId;
 use crate::error::{ErrorKind, Result};
-use crate::sync::{Mutex, Wait, blocking, drop_unlocked, wake_all};
+use crate::sync::{Mutex, ThreadWaker, Wait, blocking, drop_unlocked, now};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::task::{Poll, Waker, ready};
 
@@ -37,6 +39,11 @@ pub(crate) trait Pausable: Send + 'static {
     /// Lets go of memory, such that the next step can still go on. It runs on the thread that wants
     /// that memory, so it must not ask for any, or block.
     fn give_back(&mut self, loss: Loss);
+
+    /// Lets go of all its memory, since it is about to be dropped.
+    fn discard(&mut self) {
+        Loss::ALL.into_iter().for_each(|loss| self.give_back(loss));
+    }
 }
 
 /// Which run of a step this is; see the module's doc.
@@ -97,7 +104,7 @@ impl<T: Pausable> Stepper<T> {
             let mut resumed = Resumed::new(slot, pause);
             let wait = if resumed.was_interrupted { Wait::Block } else { wait };
             let outcome = attempt(resumed.work(), Attempt::InCompany, wait);
-            if let (Poll::Pending, Wait::Wake(waker)) = (&outcome, wait) {
+            if let (Poll::Pending, Wait::Wake(waker), Some(_)) = (&outcome, wait, &pool.jobs) {
                 resumed.waker = Some(waker.clone());
             }
             ready!(outcome)
@@ -110,14 +117,18 @@ impl<T: Pausable> Stepper<T> {
         Poll::Ready(outcome.inspect_err(|error| pool.report_refusal(error, *terms)))
     }
 
-    /// Changes the work in a way that asks for no memory, and so needs no turn.
+    /// Has the work give its memory back, and then changes it in a way that asks for none.
     pub fn change<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
+        // Outside the gate, memory must go while it is listed. A step that runs alone would miss it.
+        self.slot.state.lock().work.iter_mut().for_each(|work| work.give_back(Loss::Time));
         change(Resumed::new(&self.slot, &mut self.pause).work())
     }
 }
 
 impl<T: Pausable> Drop for Stepper<T> {
     fn drop(&mut self) {
+        // As in `change`, the memory goes first.
+        self.slot.state.lock().work.iter_mut().for_each(|work| work.discard());
         // Another thread may have a reference to the slot, so the work is taken out to be freed now.
         drop(Resumed::new(&self.slot, &mut self.pause).work.take());
     }
@@ -137,8 +148,11 @@ impl<T: Pausable> PausedWork for Slot<T> {
     fn give_back(&self, loss: Loss) {
         let mut state = self.state.lock();
         state.work.iter_mut().for_each(|work| work.give_back(loss));
-        state.was_interrupted |= state.waker.is_some();
-        wake_all(state.waker.take());
+        // A waker may poll on the spot, and that poll would wait for what this thread is doing.
+        if let Some((waker, jobs)) = state.waker.take().zip(self.pool().jobs.as_ref()) {
+            state.was_interrupted = true;
+            jobs.wake(waker);
+        }
     }
 }
 
@@ -191,13 +205,37 @@ impl Pool {
     /// Makes the second and third attempts. The store's lock must not be held.
     #[cold]
     fn run_alone<T>(self: &Arc<Self>, mut attempt: impl FnMut(Attempt) -> Result<T>) -> Result<T> {
-        let _permit = blocking(|wait| self.gate.enter(Access::Alone, wait));
-        let outcome = attempt(Attempt::Alone);
-        if !may_succeed_alone(&outcome) {
-            return outcome;
+        let began = now();
+        loop {
+            let permit = blocking(|wait| self.gate.enter(Access::Alone, wait));
+            let answers_before = self.lock().ledger.answer_count();
+            let outcome = attempt(Attempt::Alone);
+            if !may_succeed_alone(&outcome) {
+                return outcome;
+            }
+
+            let mut state = self.lock();
+            let outlook = state.ledger.outlook_of_store();
+            let is_answered = state.ledger.answer_count() != answers_before;
+            // As for any needed request, a holder that was asked long ago is not expected to answer.
+            let since = if is_answered { Some(began) } else { outlook.last_asked_at };
+            let patience = state.ledger.revocation_patience();
+            let deadline = since.map(|since| since.min(began).checked_add(patience));
+            let Some(deadline) = deadline.filter(|it| it.is_none_or(|deadline| now() < deadline))
+            else {
+                state.wait_for_earlier_disk_work(|_| true);
+                return attempt(Attempt::Last);
+            };
+            drop(permit);
+            if !is_answered {
+                let thread = Arc::<ThreadWaker>::default();
+                let waker = Waker::from(thread.clone());
+                state.ledger.listen_for_answer(waker.clone());
+                let wake_at = deadline.into_iter().chain(outlook.ask_again_at).min();
+                state = state.unlocked(|| thread.block_until(wake_at)).0;
+                state.ledger.stop_listening_for_answer(&waker);
+            }
         }
-        self.lock().wait_for_earlier_disk_work(|_| true);
-        attempt(Attempt::Last)
     }
 
     /// Makes a request that is no part of a step, such that other steps cannot fail it. `request` gets

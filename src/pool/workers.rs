@@ -6,6 +6,7 @@
 
 use super::jobs::{Job, JobQueue, NextJob};
 use super::shared::Pool;
+use crate::sync::wake_all;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak, atomic::Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -40,10 +41,11 @@ impl Pool {
     }
 
     fn run_job(self: &Arc<Self>, job: Job) {
-        let mut state = self.lock();
         match job {
-            Job::WriteBehind => state.write_behind(),
+            Job::WriteBehind => self.lock().write_behind(),
+            Job::Wake(waker) => wake_all([waker]),
             Job::Task(task) => {
+                let mut state = self.lock();
                 // The work is registered before it is taken from its task, so that an account that
                 // closes finds its chunks either with the task or in registered work.
                 let disk_work = state.begin_disk_work();
@@ -121,10 +123,10 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         for job in self.jobs.remove_worker() {
-            if let Job::Task(task) = job
-                && let Some(task) = task.upgrade()
-            {
-                task.abandon();
+            match job {
+                Job::WriteBehind => {}
+                Job::Wake(waker) => wake_all([waker]),
+                Job::Task(task) => task.upgrade().into_iter().for_each(|task| task.abandon()),
             }
         }
     }

@@ -236,7 +236,11 @@ impl StoreBuilder {
         let jobs = (threads > 0).then(Arc::<JobQueue>::default);
         let pool = Pool::new(budget, self.policy, disk, jobs);
         if !gauges.is_empty() {
-            pool.watch(gauges, self.memory.floor)?;
+            // A store that only yields by default can do so from its requests, with no thread.
+            let watching = pool.watch(gauges, self.memory.floor);
+            watching.or_else(|error| {
+                if self.memory.process_limit.is_none() { Ok(()) } else { Err(error) }
+            })?;
         }
 
         let mut spawn = self.spawn.unwrap_or_else(|| {

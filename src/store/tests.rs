@@ -19,7 +19,7 @@ const CHUNK: usize = 128 * KIB;
 #[derive(Default)]
 struct Process {
     limit: usize,
-    is_whole_machine: bool,
+    is_shared: bool,
     host_bytes: AtomicUsize,
     pools: Mutex<Vec<Weak<Pool>>>,
     readings: AtomicUsize,
@@ -29,8 +29,8 @@ struct Process {
 impl Gauge for Arc<Process> {
     fn read(&self) -> Option<Reading> {
         self.readings.fetch_add(1, Relaxed);
-        let Process { limit, is_whole_machine, .. } = **self;
-        let reading = Reading { limit, used: self.size(), is_whole_machine };
+        let Process { limit, is_shared, .. } = **self;
+        let reading = Reading { limit, used: self.size(), is_shared };
         (!self.is_unreadable.load(Relaxed)).then_some(reading)
     }
 }
@@ -177,8 +177,7 @@ fn under_a_host_that_is_already_over_the_limit_a_store_works_within_its_floor() 
 
 #[test]
 fn a_full_machine_leaves_a_store_a_quarter_of_its_budget() {
-    let machine =
-        Arc::new(Process { limit: 10 << 30, is_whole_machine: true, ..Default::default() });
+    let machine = Arc::new(Process { limit: 10 << 30, is_shared: true, ..Default::default() });
     machine.set_host(10 << 30);
     assert_eq!(machine.store(6 << 30).account().limit(), 1536 * MIB);
 }

@@ -13,14 +13,15 @@
 //! There are later pieces only while pieces are being staged again.
 //!
 //! Rows on the heap are charged twice. The second half pays for their chunk, so that a paused writer
-//! can set them aside when no memory is left.
+//! can set them aside when no memory is left. A writer that cannot have that much even alone encodes its
+//! rows at once instead.
 
 use crate::account::{Account, Charge};
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::SchemaRef;
 use crate::buffer::BatchFormat;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Chunk, ChunkBuilder};
+use crate::pool::{Attempt, Chunk, ChunkBuilder};
 use forebay_columns::{ALIGNMENT, EncodedColumn, Staging};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -45,9 +46,9 @@ pub(super) enum Staged {
     Rows(usize),
     /// None, since the segment is full.
     SegmentFull,
-    /// The first was staged, and is a segment by itself. It is charged only once, so it must be
-    /// encoded before the writer pauses.
-    HugeRow,
+    /// So many are staged, but there was no room to charge them twice. They could not be set aside,
+    /// so they end the segment, and are encoded in the same attempt.
+    LastRows(usize),
 }
 
 /// Columns that have been taken out of staging.
@@ -116,14 +117,12 @@ impl StagedRows {
     }
 
     /// Stages as many of the caller's rows as the segment has room for. There must be no later piece.
-    ///
-    /// A huge row is refused unless `is_alone`, since nobody could take its memory back.
     pub fn stage(
         &mut self,
         columns: &[ArrayRef],
         rows: Range<usize>,
         segment: SegmentSize,
-        is_alone: bool,
+        attempt: Attempt,
     ) -> Result<Staged> {
         let earlier_rows: usize = self.earlier.iter().map(|piece| piece.unread.len()).sum();
         let earlier_bytes: usize = self.earlier.iter().map(|piece| piece.bytes).sum();
@@ -133,30 +132,45 @@ impl StagedRows {
         let staging = self.staging.get_or_insert_with(|| Staging::new(self.schema.fields()));
         let (max_rows, max_bytes) = (segment.rows - earlier_rows, segment.bytes - earlier_bytes);
         let fit = staging.fit(columns, rows.clone(), max_rows, max_bytes);
-        let may_be_huge = fit.rows == 1 && staging.rows() == 0 && fit.bytes > segment.bytes;
-        if fit.rows == 0 || (may_be_huge && !self.earlier.is_empty()) {
+        if fit.rows == 0 {
             return Ok(Staged::SegmentFull);
         }
-        if may_be_huge && !is_alone {
-            return Err(Error::new(ErrorKind::OutOfMemory, "a huge row must be written alone"));
-        }
 
-        let charge_for = |heap_bytes: usize, is_huge: bool| {
-            let piece_bytes = heap_bytes + columns.len() * COLUMN_OVERHEAD;
-            heap_bytes + if is_huge { 0 } else { self.account.cost_of_chunk(piece_bytes) }
+        let charged_twice = |heap_bytes: usize| {
+            heap_bytes + self.account.cost_of_chunk(heap_bytes + columns.len() * COLUMN_OVERHEAD)
         };
-        let upper_bound = charge_for(staging.heap_bytes() + fit.bytes, may_be_huge);
-        self.account.grow_charge(&mut self.charge, upper_bound)?;
+        let most_heap_bytes = staging.heap_bytes() + fit.bytes;
+        let staged = match self
+            .account
+            .grow_charge(&mut self.charge, charged_twice(most_heap_bytes))
+        {
+            Ok(()) => Staged::Rows(fit.rows),
+            Err(error) if !error.kind().is_exhaustion() => return Err(error),
+            // The last attempt may do with less, so even `TooLarge` is not final before it.
+            Err(_) if attempt != Attempt::Last => {
+                return Err(Error::new(ErrorKind::OutOfMemory, "there is no room to stage rows"));
+            }
+            Err(_) if !self.earlier.is_empty() => return Ok(Staged::SegmentFull),
+            Err(_) => {
+                self.account.resize_charge(&mut self.charge, most_heap_bytes)?;
+                Staged::LastRows(fit.rows)
+            }
+        };
         staging.push(columns, rows.start..rows.start + fit.rows)?;
-        // This gives back the excess, unless the row has turned out not to be huge. A refusal then
-        // only means that it cannot be set aside until more rows have joined it.
-        let is_huge = may_be_huge && staging.bytes() >= segment.bytes;
-        _ = self.account.resize_charge(&mut self.charge, charge_for(staging.heap_bytes(), is_huge));
-        Ok(if is_huge { Staged::HugeRow } else { Staged::Rows(fit.rows) })
+        // What we charged before the push was an upper bound, so give back the excess.
+        self.charge.shrink_to(match staged {
+            Staged::LastRows(_) => staging.heap_bytes(),
+            _ => charged_twice(staging.heap_bytes()),
+        });
+        Ok(staged)
     }
 
     /// As [`stage`](Self::stage), for the rows of the first later piece.
-    pub fn stage_later_piece(&mut self, segment: SegmentSize, is_alone: bool) -> Result<Staged> {
+    pub fn stage_later_piece(&mut self, segment: SegmentSize, attempt: Attempt) -> Result<Staged> {
+        if attempt != Attempt::InCompany {
+            // Memory is short, and nobody can take these back from a step.
+            self.store_pieces_from_their_charges();
+        }
         let Piece { storage, unread, .. } = &self.later[0];
         let (columns, _copy_charge) = match storage {
             Storage::Heap(rows) => (rows.columns.clone(), None),
@@ -170,7 +184,7 @@ impl StagedRows {
                 )
             }
         };
-        let staged = self.stage(&columns, unread.clone(), segment, is_alone)?;
+        let staged = self.stage(&columns, unread.clone(), segment, attempt)?;
         self.later[0].unread.start += staged.rows();
         self.later.pop_front_if(|piece| piece.unread.is_empty());
         Ok(staged)
@@ -183,7 +197,7 @@ impl StagedRows {
             return Ok(None);
         };
         let (rows, bytes, heap_bytes) = (staging.rows(), staging.bytes(), staging.heap_bytes());
-        // Only a huge row is not charged for this already.
+        // Only rows that are charged once are not charged for this already.
         self.account.grow_charge(&mut self.charge, heap_bytes + staging.taking_bytes())?;
         let columns = staging.take().collect::<Result<_, _>>();
         self.staging = None;
@@ -225,11 +239,14 @@ impl StagedRows {
         Ok(())
     }
 
-    /// Sets the staged rows aside, within a step. Like any new data, they may be refused.
+    /// Sets the staged rows aside, within a step. If there is no room for that, they stay on the heap.
     pub fn set_aside(&mut self) -> Result<()> {
         self.make_piece_of_staging()?;
         for piece in &mut self.earlier {
-            piece.store(&self.schema, |len, _| self.account.chunk_builder(len))?;
+            match piece.store(&self.schema, |len, _| self.account.chunk_builder(len)) {
+                Err(error) if error.kind().is_exhaustion() => break,
+                outcome => outcome?,
+            }
         }
         Ok(())
     }
@@ -238,10 +255,20 @@ impl StagedRows {
     /// rows that [`take_staged`](Self::take_staged) gave last. After a failure some rows may be lost.
     pub fn give_back(&mut self, taken: Option<HeapRows>) -> Result<()> {
         self.earlier.extend(taken.map(Piece::from));
-        // Taking a row that is charged only once would ask for memory.
+        // Rows that are charged once are left only by a step that has failed for good.
         if self.staging.as_ref().is_some_and(|it| 2 * it.heap_bytes() <= self.charge.bytes()) {
             self.make_piece_of_staging()?;
         }
+        self.store_pieces_from_their_charges();
+        Ok(())
+    }
+
+    /// Frees all the rows.
+    pub fn clear(&mut self) {
+        *self = Self::new(self.schema.clone(), self.account.clone());
+    }
+
+    fn store_pieces_from_their_charges(&mut self) {
         for piece in self.earlier.iter_mut().chain(&mut self.later) {
             // If the system has no pages for a piece, its rows simply stay on the heap.
             _ = piece.store(&self.schema, |len, rows| {
@@ -249,16 +276,14 @@ impl StagedRows {
                 self.account.chunk_builder_paid_from(&mut rows.charge, spare_bytes, len)
             });
         }
-        Ok(())
     }
 }
 
 impl Staged {
     pub fn rows(&self) -> usize {
         match self {
-            Self::Rows(rows) => *rows,
+            Self::Rows(rows) | Self::LastRows(rows) => *rows,
             Self::SegmentFull => 0,
-            Self::HugeRow => 1,
         }
     }
 }

@@ -8,7 +8,7 @@ use super::segment_writer::{ScratchPolicy, SegmentInfo, SegmentWriter};
 use super::staged_rows::{HeapRows, SegmentSize, Staged, StagedRows};
 use crate::arrow::array::RecordBatch;
 use crate::cache::PartitionDraft;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Attempt, EvictionAction, Loss, Pausable};
 
 /// What a writer has been asked to do.
@@ -70,19 +70,20 @@ impl WriterState {
         let bytes = format.full_segment_bytes(limit) / self.size_divisor;
         let size = SegmentSize { rows: format.max_segment_rows(limit), bytes };
         while self.segment.is_none() {
-            let is_alone = attempt != Attempt::InCompany;
             let staged = match input {
-                _ if self.rows.has_later_pieces() => self.rows.stage_later_piece(size, is_alone)?,
+                _ if self.rows.has_later_pieces() => self.rows.stage_later_piece(size, attempt)?,
                 Input::Batch { batch, next_row } if *next_row < batch.num_rows() => {
                     let rows = *next_row..batch.num_rows();
-                    let staged = self.rows.stage(batch.columns(), rows, size, is_alone)?;
+                    let staged = self.rows.stage(batch.columns(), rows, size, attempt)?;
                     *next_row += staged.rows();
                     staged
                 }
                 Input::Batch { .. } if self.rows.merge_pieces_if_many()? => continue,
                 Input::Batch { .. } => {
                     // All the store's writers share the memory for staging between their calls.
-                    if self.rows.staged_bytes() > draft.segment_bytes(usize::MAX) {
+                    // Rows that are a whole segment already would only have to be staged again.
+                    let staged_bytes = self.rows.staged_bytes();
+                    if staged_bytes > draft.segment_bytes(usize::MAX) && staged_bytes < size.bytes {
                         self.rows.set_aside()?;
                     }
                     return Ok(Progress::Done);
@@ -95,7 +96,7 @@ impl WriterState {
                 Staged::Rows(_) => {}
                 Staged::SegmentFull if self.rows.has_earlier_pieces() => self.rows.restage_all()?,
                 Staged::SegmentFull => _ = self.close_segment(Some(size.bytes))?,
-                Staged::HugeRow => _ = self.close_segment(None)?,
+                Staged::LastRows(_) => _ = self.close_segment(None)?,
             }
         }
         self.encode_segment(draft, attempt).map(|()| Progress::More)
@@ -125,9 +126,8 @@ impl WriterState {
             rows.charge.shrink_to(rows.heap_bytes);
             return writer.write(draft, rows.columns, info, ScratchPolicy::Optional);
         }
-        let (rows, info) = self.segment.as_mut().expect("it has been closed");
-        // The staged columns stay beside the encoded ones. Only a huge row is not charged for that yet.
-        draft.account().grow_charge(&mut rows.charge, 2 * rows.heap_bytes)?;
+        // The staged columns stay beside the encoded ones, which the second half of their charge covers.
+        let (rows, info) = self.segment.as_ref().expect("it has been closed");
         writer.write(draft, rows.columns.clone(), *info, ScratchPolicy::Needed)?;
         self.segment = None;
         Ok(())
@@ -148,12 +148,19 @@ impl Pausable for WriterState {
     fn give_back(&mut self, loss: Loss) {
         match loss {
             Loss::Time => {
+                // The failure is set first, so that it stays if a panic loses rows.
+                let panicked = Error::new(ErrorKind::External, "a panic has lost a writer's rows");
+                let earlier_failure = self.failure.replace(panicked);
                 let taken = self.segment.take().map(|(rows, _)| rows);
-                if let Err(error) = self.rows.give_back(taken) {
-                    self.failure = Some(error);
-                }
+                self.failure = earlier_failure.or(self.rows.give_back(taken).err());
             }
             Loss::Compression => self.segment_writer = None,
         }
+    }
+
+    fn discard(&mut self) {
+        self.rows.clear();
+        self.segment = None;
+        self.segment_writer = None;
     }
 }

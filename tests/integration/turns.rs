@@ -6,7 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use arrow_schema::{Field, Schema};
-use forebay::{Batches, ErrorKind, KIB, Layout, MIB, MIN_MEMORY, Store, Table, col};
+use forebay::{Batches, ErrorKind, KIB, Kind, Layout, MIB, MIN_MEMORY, Store, Table, col};
 use futures_lite::StreamExt;
 use futures_lite::future::block_on;
 use std::collections::VecDeque;
@@ -15,6 +15,7 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
 use std::task::Poll;
+use std::time::Duration;
 
 /// The rows of one partition of [`partitioned`], which are about one segment under the least budget.
 const PARTITION_ROWS: i64 = 8000;
@@ -141,7 +142,7 @@ fn a_scan_that_loses_its_segment_goes_on_at_the_same_row_past_deletes_and_a_filt
         let expected = Vec::from_iter(undisturbed.by_ref().flat_map(ids));
         let mut disturbed = scan().open().unwrap();
         let mut seen = Vec::new();
-        while let Some(batch) = disturbed.next() {
+        for batch in disturbed.by_ref() {
             seen.extend(ids(batch));
             squeeze(&store);
         }
@@ -215,6 +216,40 @@ fn a_writer_whose_memory_is_taken_after_every_call_keeps_rows_of_any_type() {
         }
         assert_same_rows(writer.finish().unwrap().scan().open().unwrap(), &batches);
     }
+}
+
+#[test]
+fn a_holder_can_scan_before_it_answers_the_scan_that_waits_for_it() {
+    // With this patience the first scan ends only through the answer.
+    let store = support::small(1).revocation_patience(Duration::from_secs(3600)).build().unwrap();
+    let large = partitioned(&store, Layout::Plain, 1);
+    let small = cache(&store, Layout::Plain, sample(0..0).schema(), &[sample(0..10)]);
+    let (mut waiting, mut holders_scan) =
+        (large.scan().open().unwrap(), small.scan().open().unwrap());
+    let mut holder = store.account().reservation(Kind::Revocable, "");
+    holder.try_grow(3 * MIB).unwrap();
+    // A reservation of this size would have the holder asked at once, and not by the scan.
+    let _rest = store.account().chunk_builder(MIB - 64 * KIB).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(move || assert!(waiting.by_ref().flat_map(ids).eq(rows_of(0))));
+        support::eventually("the scan has asked", || holder.is_revoked());
+        // This one is refused too, and so goes through the gate alone.
+        scope.spawn(|| drop(store.account().chunk_builder(MIB).unwrap()));
+        assert_eq!(ids(holders_scan.next().unwrap()).len(), 10);
+        holder.set_bytes(0).unwrap();
+    });
+}
+
+#[test]
+fn a_lone_writer_takes_a_shared_value_of_two_fifths_of_the_budget() {
+    let store = support::small(1).build().unwrap();
+    let value =
+        arrow_array::BinaryViewArray::from_iter_values([support::noise(1, MIN_MEMORY / 5 * 2)]);
+    let thrice = arrow_select::take::take(&value, &Int64Array::from(vec![0; 3]), None).unwrap();
+    let batch = RecordBatch::try_from_iter([("value", thrice)]).unwrap();
+    let table = cache(&store, Layout::Plain, batch.schema(), std::slice::from_ref(&batch));
+    assert_eq!(table.size().rows, 3);
+    assert_same_rows(table.scan().open().unwrap(), &[batch]);
 }
 
 /// Rows of words that compress only with trained tokens, which needs much scratch.

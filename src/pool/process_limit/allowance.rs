@@ -56,8 +56,8 @@ impl Allowance {
         // Segments were cut to at most a sixteenth of the budget, and must stay readable. Work on one
         // can take three times its size. 256 MiB is enough to rewrite the largest.
         let workable = (budget / 5).clamp(4 * MIB, 256 * MIB);
-        // A busy machine is ordinary, and can often swap. It should not make a program fail.
-        if self.reading.is_whole_machine { workable.max(budget / 4) } else { workable }
+        // Busy neighbours are ordinary, and a machine can often swap. They should not make a program fail.
+        if self.reading.is_shared { workable.max(budget / 4) } else { workable }
     }
 
     /// How far the store may grow before it must take another reading.
