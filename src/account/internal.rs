@@ -116,6 +116,12 @@ impl Account {
         Stepper::new(work, [self.inner.clone(), other.inner.clone()], self.terms)
     }
 
+    /// As [`limit`](Self::limit), but as if none of the budget were withheld. What counts as too large
+    /// follows this, so that it does not change with the rest of the process.
+    pub(crate) fn highest_limit(&self) -> usize {
+        self.lock().ledger.highest_limit_on_path(self.node())
+    }
+
     /// Fails with `TooLarge` if `bytes` are above a limit by themselves.
     pub(crate) fn check_size(&self, bytes: usize) -> Result<()> {
         self.inner.pool.check_size(self.node(), bytes, self.terms)

@@ -41,6 +41,11 @@ impl Ledger {
         self.nodes[id].limit + if id == ROOT { self.withheld } else { 0 }
     }
 
+    /// The tightest total limit on a node's path when nothing is withheld.
+    pub fn highest_limit_on_path(&self, id: NodeId) -> usize {
+        self.path(id).map(|(id, _)| self.highest_limit(id)).min().unwrap_or(0)
+    }
+
     /// A sentence for a refusal at this node, if the withheld memory has a part in it.
     pub(super) fn note_on_withheld(&self, id: NodeId) -> String {
         if id != ROOT || self.withheld == 0 {

@@ -291,7 +291,7 @@ impl BufferMemory {
         // Half a block more lets small rows follow, and a slightly larger row come without asking.
         let wanted = first_row_bytes.saturating_add(self.block_bytes / 2);
         let oversize = wanted - self.block_bytes;
-        let limit = self.grant.limit();
+        let limit = self.block_account().highest_limit();
         let is_possible = oversize <= limit / 2 / OVERSIZE_COPIES;
         let reporting = match attempt {
             OversizeAttempt::First => Reporting::Never,

@@ -162,7 +162,8 @@ impl SortInput {
             empty => {
                 // The last quarter of the limit lets blocks go to disk in large requests, in the
                 // background.
-                let max_bytes = (self.grant.limit() / 4 * 3).max(2 * self.block_bytes);
+                let max_bytes =
+                    (self.grant.block_account().highest_limit() / 4 * 3).max(2 * self.block_bytes);
                 empty.insert(SortArena::new(max_bytes)?)
             }
         };
@@ -197,7 +198,8 @@ impl SortInput {
 
     /// The most that a key and its value may take together, under the account's present limit.
     pub fn largest_record(&self) -> usize {
-        (self.grant.limit() / LARGEST_RECORD_DIVISOR).clamp(self.block_bytes, MAX_ARENA_BYTES / 2)
+        (self.grant.block_account().highest_limit() / LARGEST_RECORD_DIVISOR)
+            .clamp(self.block_bytes, MAX_ARENA_BYTES / 2)
     }
 
     /// Fails if `len` is over `largest`, which is a [`largest_record`](Self::largest_record).
@@ -209,7 +211,7 @@ impl SortInput {
             "a row of at least {} is too large to sort in {}, where the largest is {}. \
              Raise the limit to eight times the largest row.",
             size(len),
-            size(self.grant.limit()),
+            size(self.grant.block_account().highest_limit()),
             size(largest)
         );
         Err(Error::new(ErrorKind::TooLarge, message))

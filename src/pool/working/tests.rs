@@ -18,7 +18,7 @@ fn buffers_keep_their_bytes_as_they_grow_and_show_no_others() {
     for seed in 0..10 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let source = source();
-        let mut pairs = [(); 3].map(|()| (source.buffer(), Vec::new()));
+        let mut pairs = [(); 3].map(|()| (source.buffer(), Vec::<u8>::new()));
         for step in 1..100 {
             let (buffer, expected) = &mut pairs[rng.usize(..3)];
             let len = buffer.len() + rng.usize(..100 * KIB);
@@ -26,7 +26,7 @@ fn buffers_keep_their_bytes_as_they_grow_and_show_no_others() {
             buffer.grow_to(len).unwrap();
             assert_eq!(buffer.capacity(), capacity, "seed {seed}");
             match rng.u8(..10) {
-                0 => (*buffer, *expected) = (source.buffer(), Vec::new()),
+                0 => (*buffer, *expected) = (source.buffer(), Vec::<u8>::new()),
                 1..4 => {
                     buffer.resize(len);
                     expected.extend(&vec![0; len - expected.len()]);
