@@ -253,7 +253,10 @@ impl<B: Batch> SharedQueue<B> {
             self.contents.lock().get()?;
         }
         loop {
-            if let Some(block) = ready!(progress.read_taken_block(schema, wait))? {
+            // A failure of the writer frees what the blocks share, and is then the error to give.
+            let block = ready!(progress.read_taken_block(schema, wait))
+                .map_err(|error| self.contents.lock().get().err().unwrap_or(error));
+            if let Some(block) = block? {
                 return Poll::Ready(Ok(Some(block)));
             }
             // Cloning and dropping a waker run the caller's code, so both are outside the lock.

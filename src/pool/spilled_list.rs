@@ -312,10 +312,11 @@ impl Drop for SpilledList {
 pub(crate) struct SpilledListReader {
     /// `None` while a task has it, and after a task has panicked.
     unread: Option<UnreadChunks>,
-    task: Option<Task<Result<HandOver>>>,
+    task: Option<(Task<Result<()>>, HandOver)>,
 }
 
-/// Carries the chunks to a task and back. It is shared because a task's outcome has to be `Clone`.
+/// Carries the chunks to a task and back. They are not the task's outcome, since a task must have let
+/// go of all that it holds when its work ends. Otherwise closing the account could find them.
 type HandOver = Arc<Mutex<Option<UnreadChunks>>>;
 
 struct UnreadChunks {
@@ -338,8 +339,9 @@ impl SpilledListReader {
     /// The next chunk, or `None` at the end. It must not be called again after an error.
     pub fn next(&mut self, wait: Wait<'_>) -> Poll<Result<Option<TaggedChunk>>> {
         loop {
-            if let Some(task) = &self.task {
-                self.unread = ready!(task.wait(wait)).flatten()?.lock().take();
+            if let Some((task, hand_over)) = &self.task {
+                ready!(task.wait(wait)).flatten()?;
+                self.unread = hand_over.lock().take();
                 self.task = None;
             }
             let unread = self.unread.as_mut().expect("no task has it");
@@ -360,15 +362,16 @@ impl SpilledListReader {
         // It is shared, so that it can be had back if the job is refused.
         let shared = Arc::new(Mutex::new(self.unread.take()));
         let for_job = shared.clone();
-        self.task = jobs.submit_needed(move |state| {
+        let task = jobs.submit_needed(move |state| {
             drop(state);
             let mut unread = for_job.lock().take().expect("it was put there for this job");
             unread.refill()?;
             *for_job.lock() = Some(unread);
-            Ok(for_job)
+            Ok(())
         });
-        if self.task.is_none() {
-            self.unread = shared.lock().take();
+        match task {
+            Some(task) => self.task = Some((task, shared)),
+            None => self.unread = shared.lock().take(),
         }
         self.task.is_some()
     }
