@@ -89,7 +89,10 @@ fn an_abort_ends_a_merge_of_runs() {
     disk.requests();
     assert_eq!(sorter.finish().unwrap_err().kind(), ErrorKind::Aborted);
     let requests = disk.requests();
-    assert!(requests.iter().all(|it| matches!(it, Request::Read(_))), "{requests:?}");
+    // The last run may be written first. Nothing is, once the abort has come.
+    let is_read = |request: &Request| matches!(request, Request::Read(_));
+    let first_read = requests.iter().position(is_read).expect("the merge has begun");
+    assert!(requests[first_read..].iter().all(is_read), "{requests:?}");
     assert_nothing_held(&store);
 }
 
