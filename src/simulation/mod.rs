@@ -15,7 +15,7 @@ use std::panic::{catch_unwind, resume_unwind};
 use world::{Tally, World};
 
 /// Seeds that reach rare cases: a write that fails for a waiting grow, and read-ahead on large pages.
-const FINDERS: [u64; 2] = [15_107, 15_687];
+const FINDERS: [u64; 4] = [15_107, 15_687, 1564, 1900];
 
 fn run(seed: u64) -> Tally {
     let page_size = [4 << 10, 4 << 10, 16 << 10, 64 << 10][seed as usize / 2 % 4];

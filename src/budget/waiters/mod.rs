@@ -39,7 +39,7 @@ pub(crate) struct Parking {
     pub bytes: usize,
     pub shortfall: Shortfall,
     /// Whether an eviction is under way for it, after which it will ask again. It then only keeps
-    /// its place, and watches nothing.
+    /// its places, and joins no new watch list.
     pub is_evicting: bool,
     /// `None` if it stays awake, to do that eviction itself.
     pub waker: Option<Waker>,
@@ -60,9 +60,14 @@ impl Ledger {
     ///
     /// Returns its turn, and the time at which it must ask again if nothing has woken it.
     pub fn park(&mut self, turn: Option<Turn>, parking: Parking) -> (Turn, Option<Instant>) {
-        let watches = self.watches_of(&parking);
-        let Parking { node, memory_use, shortfall, waker, times, .. } = parking;
         let earlier = turn.map(|turn| self.waiters.remove(turn));
+        // Leaving a list wakes the next in it. If one that evicts did so, two waiters whose writes
+        // keep failing would wake each other without end.
+        let watches = match &earlier {
+            Some(earlier) if parking.is_evicting => earlier.watches.clone(),
+            _ => self.watches_of(&parking),
+        };
+        let Parking { node, memory_use, shortfall, waker, times, .. } = parking;
         let turn = turn.unwrap_or_else(|| self.list_new_waiter(node));
 
         let queue_state = match (memory_use, shortfall.cause) {
