@@ -22,6 +22,7 @@
 //! to retry an eviction that has failed. A deadline never interrupts an eviction that is under way.
 
 use super::account::AccountInner;
+use super::deadline::Deadline;
 use super::evict::{Evictor, Progress};
 use super::gate::StepGate;
 use super::guard::PoolGuard;
@@ -253,7 +254,8 @@ impl<'a> Acquire<'a> {
             let retry_eviction_at =
                 self.evictor.has_failed().then(|| now() + RETRY_AFTER_FAILED_EVICTION);
             let retry_at = outlook.ask_again_at.into_iter().chain(retry_eviction_at).min();
-            return self.park(state, driver, shortfall, WakeTimes { deadline, retry_at });
+            let times = WakeTimes { deadline: deadline.instant(), retry_at };
+            return self.park(state, driver, shortfall, times);
         }
     }
 
@@ -320,25 +322,24 @@ impl<'a> Acquire<'a> {
         matches!(self.request.urgency, Urgency::NeededBy(Some(deadline)) if now() >= deadline)
     }
 
-    /// `None` if the request must be refused now. Otherwise the deadline of its wait, if it has one.
+    /// `None` if the request must be refused now. Otherwise the deadline of its wait.
     fn wait_until(
         &mut self,
         state: &PoolGuard<'_>,
         outlook: RevocationOutlook,
-    ) -> Option<Option<Instant>> {
+    ) -> Option<Deadline> {
         let deadline = match self.request.urgency {
             Urgency::Optional | Urgency::Immediate => return None,
-            Urgency::NeededBy(deadline) => deadline,
+            Urgency::NeededBy(deadline) => deadline.map_or(Deadline::Never, Deadline::At),
             // The holder may be waiting at the gate, so a step waits for its answer outside.
             Urgency::Needed if StepGate::is_thread_inside() => return None,
             Urgency::Needed => {
-                // A holder that was asked long ago, by anyone, is not expected to answer any more.
                 let asked_at = outlook.last_asked_at?;
-                let since = asked_at.min(*self.waiting_since.get_or_insert_with(now));
-                since.checked_add(state.ledger.revocation_patience())
+                let waiting_since = *self.waiting_since.get_or_insert_with(now);
+                Deadline::for_answer(asked_at, waiting_since, state.ledger.revocation_patience())
             }
         };
-        deadline.is_none_or(|deadline| now() < deadline).then_some(deadline)
+        (!deadline.has_passed()).then_some(deadline)
     }
 
     /// A reservation must not wait while its own account is asked for memory: it might be waiting

@@ -13,7 +13,7 @@
 //!
 //! | Files | Subject |
 //! |---|---|
-//! | `request`, `acquire`, `refusal`, `timer` | Getting memory, waiting for it, and being refused |
+//! | `request`, `acquire`, `refusal`, `deadline`, `timer` | Getting memory, waiting for it, and being refused |
 //! | `steps`, `gate`, `paused` | How scans and writers take turns |
 //! | `account`, `charge` | Handles on the ledger's nodes, and on bytes of heap |
 //! | `working` | Pages for a buffer's working memory, which it has charged itself |
@@ -31,6 +31,7 @@ mod builder;
 mod charge;
 mod chunk;
 mod counters;
+mod deadline;
 mod evict;
 mod fetch;
 mod frame;

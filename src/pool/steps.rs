@@ -21,6 +21,7 @@
 //! attempts.
 
 use super::account::AccountInner;
+use super::deadline::Deadline;
 use super::gate::{Access, StepGate};
 use super::paused::{Loss, PausedWork};
 use super::request::{Reporting, Terms};
@@ -217,12 +218,11 @@ impl Pool {
             let mut state = self.lock();
             let outlook = state.ledger.outlook_of_store();
             let is_answered = state.ledger.answer_count() != answers_before;
-            // As for any needed request, a holder that was asked long ago is not expected to answer.
-            let since = if is_answered { Some(began) } else { outlook.last_asked_at };
+            // An answer that came during the attempt is worth another, whenever it was asked for.
+            let asked_at = if is_answered { Some(began) } else { outlook.last_asked_at };
             let patience = state.ledger.revocation_patience();
-            let deadline = since.map(|since| since.min(began).checked_add(patience));
-            let Some(deadline) = deadline.filter(|it| it.is_none_or(|deadline| now() < deadline))
-            else {
+            let deadline = asked_at.map(|asked_at| Deadline::for_answer(asked_at, began, patience));
+            let Some(deadline) = deadline.filter(|it| !it.has_passed()) else {
                 state.wait_for_earlier_disk_work(|_| true);
                 return attempt(Attempt::Last);
             };
@@ -231,7 +231,7 @@ impl Pool {
                 let thread = Arc::<ThreadWaker>::default();
                 let waker = Waker::from(thread.clone());
                 state.ledger.listen_for_answer(waker.clone());
-                let wake_at = deadline.into_iter().chain(outlook.ask_again_at).min();
+                let wake_at = deadline.instant().into_iter().chain(outlook.ask_again_at).min();
                 state = state.unlocked(|| thread.block_until(wake_at)).0;
                 state.ledger.stop_listening_for_answer(&waker);
             }
