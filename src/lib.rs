@@ -53,6 +53,7 @@ mod machine;
 #[cfg(doctest)]
 mod manual;
 mod memory;
+mod offload;
 mod os;
 mod pool;
 mod records;
@@ -83,6 +84,7 @@ pub use forebay_columns::{FloatOrder, Layout};
 #[cfg(feature = "derive")]
 pub use forebay_derive::Footprint;
 pub use locality::{Executor, Placement, Ticket};
+pub use offload::Async;
 pub use pool::{Chunk, ChunkBuilder, Pin};
 pub use records::{
     Blob, BlobReader, BlobWriter, Blobs, BlockStream, Blocks, List, ListBlock, ListPartition,

@@ -10,7 +10,7 @@ use crate::sync::now;
 #[derive(Debug)]
 #[must_use = "the account exists once it is opened"]
 pub struct AccountBuilder<'a> {
-    parent: &'a Account,
+    pub(super) parent: &'a Account,
     name: String,
     limit: Option<usize>,
     kind_limits: Vec<(Kind, usize)>,
@@ -87,6 +87,15 @@ impl<'a> AccountBuilder<'a> {
     /// - Those of [`Reservation::try_grow`](crate::Reservation::try_grow), if the accounts above have
     ///   no room for it.
     pub fn open(self) -> Result<Account> {
+        let (account, guarantee) = self.open_without_guarantee()?;
+        if let Some(request) = guarantee {
+            account.lock().acquire(request)?;
+        }
+        Ok(account)
+    }
+
+    /// Opens the account, and gives the request for its guarantee, if it has one.
+    pub(super) fn open_without_guarantee(self) -> Result<(Account, Option<Request>)> {
         let guarantee = self.minimum.max(self.prepaid);
         if let Some(limit) = self.limit.filter(|&limit| limit < guarantee) {
             let message = format!(
@@ -105,15 +114,15 @@ impl<'a> AccountBuilder<'a> {
         for (tag, limit) in &self.tag_limits {
             account.set_tag_limit(tag, *limit);
         }
-        if guarantee > 0 {
+        let request = (guarantee > 0).then(|| {
             let memory_use = MemoryUse::Guarantee { prepaid: self.prepaid };
             let mut request =
                 Request::new(&account.inner, memory_use, guarantee, self.parent.terms);
             if let Some(timeout) = self.parent.inner.admission_timeout {
                 request = request.with_urgency(Urgency::NeededBy(now().checked_add(timeout)));
             }
-            account.lock().acquire(request)?;
-        }
-        Ok(account)
+            request
+        });
+        Ok((account, request))
     }
 }

@@ -7,6 +7,7 @@
 
 mod abort;
 mod abort_watch;
+mod async_calls;
 mod builder;
 mod internal;
 mod reservation;
@@ -74,6 +75,8 @@ impl Account {
     /// blocks until its minimum can be set aside, whoever holds the memory. After `timeout` it fails
     /// with [`OutOfMemory`](crate::ErrorKind::OutOfMemory), and `Duration::MAX` is no timeout. An
     /// abort ends the wait, and a minimum that is above a limit fails at once.
+    ///
+    /// [`admit_async`](Self::admit_async) and [`AccountBuilder::open_async`] wait without a thread.
     ///
     /// Wait only for memory that other threads will give back. Waiters are admitted as they fit, so a
     /// small one can overtake a large one.

@@ -1,7 +1,7 @@
 //! Hearing of revocation on another thread or task than the holder's own.
 
 use crate::budget::{HolderId, HolderSignals};
-use crate::pool::Pool;
+use crate::pool::{Lane, Offloader, Pool};
 use crossbeam_utils::CachePadded;
 use std::fmt;
 use std::pin::Pin;
@@ -34,6 +34,12 @@ impl Revocations {
     /// [`poll_requested`](Self::poll_requested) as a future. Dropping it takes its waker back.
     pub fn requested(&self) -> impl Future<Output = ()> + Send {
         RequestFuture { revocations: self, key: None }
+    }
+
+    /// Starts the holder's blocking calls.
+    pub(crate) fn offloader(&self) -> Offloader {
+        let pool = self.pool.upgrade();
+        pool.map_or_else(Offloader::without_store, |pool| pool.offloader(Lane::Holders))
     }
 
     fn poll(&self, key: Option<&mut Option<u64>>, waker: &Waker) -> Poll<()> {

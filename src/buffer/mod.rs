@@ -9,7 +9,8 @@
 //! | [`RecordGrouper`], and `Grouper` for Arrow | As one state for each key |
 //!
 //! Each copies rows in, and gathers them into *blocks*: chunks that the store spills when it needs
-//! their memory. A call that writes or reads blocks may block on the disk.
+//! their memory. A call that writes or reads blocks may block on the disk. In async code, use the
+//! buffer's `into_async`, which gives an [`Async`](crate::Async).
 //!
 //! # Admission
 //!
@@ -38,6 +39,7 @@
 //! buffer with [`External`](crate::ErrorKind::External).
 
 // The buffers. Only the queue is shared between threads, and only it has a lock.
+mod async_calls;
 mod group;
 mod partitioned;
 mod queue;

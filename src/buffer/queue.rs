@@ -24,7 +24,8 @@ use super::memory::{BufferMemory, MemoryNeeds, OversizeAttempt};
 use super::poison::Poisonable;
 use crate::account::{AbortFuture, Account, Charge};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Fetch, SpilledList, SpilledListReader, TaggedChunk, Terms};
+use crate::offload::Async;
+use crate::pool::{Fetch, Offloader, SpilledList, SpilledListReader, TaggedChunk, Terms};
 use crate::sync::{Mutex, ThreadWaker, Wait, blocking};
 use futures_core::Stream;
 use std::collections::VecDeque;
@@ -94,6 +95,7 @@ pub fn queue<B: Batch>(
         shared: shared.clone(),
         schema: schema.clone(),
         memory: Poisonable::new(memory),
+        offloader: account.offloader(),
     };
     Ok((writer, QueueReader { shared, schema, progress: Poisonable::new(progress) }))
 }
@@ -290,6 +292,7 @@ pub struct QueueWriter<B: Batch> {
     shared: Arc<SharedQueue<B>>,
     schema: BlockSchema<B>,
     memory: Poisonable<QueueMemory>,
+    offloader: Offloader,
 }
 
 impl<B: Batch> QueueWriter<B> {
@@ -330,6 +333,14 @@ impl<B: Batch> QueueWriter<B> {
         )?;
         let mut memory = Some(self.memory.take()?);
         self.shared.change(|contents| contents.finished = memory.take())
+    }
+}
+
+impl<B: Batch + 'static> QueueWriter<B> {
+    /// The same writer, for async code.
+    pub fn into_async(self) -> Async<Self> {
+        let offloader = self.offloader.clone();
+        Async::new(self, offloader)
     }
 }
 

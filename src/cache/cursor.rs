@@ -313,7 +313,6 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     }
 
     /// Makes the rows of the last segment pending again, from this row offset on. Some must be left.
-    #[cfg(feature = "arrow")]
     pub fn hand_back(&mut self, Bookmark { mut span, .. }: Bookmark, row_offset: usize) {
         self.give_back(Loss::Time);
         let (entry, positions) = span.first_entry();

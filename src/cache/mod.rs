@@ -27,6 +27,7 @@
 //! This layer's locks nest in only two places. Eviction locks the list of [`droppables`] and then a
 //! slot. A thread that is about to wait locks the [`wait_graph`], last of all.
 
+mod async_calls;
 mod catalog;
 #[cfg(feature = "arrow")]
 mod change;
@@ -46,12 +47,13 @@ mod single_flight;
 mod typed;
 mod wait_graph;
 
+pub(crate) use async_calls::async_handles;
 pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
 pub(crate) use change::{ChangedPartition, PendingChange};
-#[cfg(feature = "arrow")]
-pub(crate) use cursor::Bookmark;
-pub(crate) use cursor::{ChunkSelector, PinnedSegment, Reached, SegmentCursor};
+pub(crate) use cursor::{
+    Bookmark, ChunkSelector, MissingTree, PinnedSegment, Reached, SegmentCursor,
+};
 pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
 pub(crate) use draft::PartitionDraft;

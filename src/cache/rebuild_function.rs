@@ -12,6 +12,7 @@ use super::draft::PartitionDraft;
 use super::partition::Partition;
 use super::wait_graph;
 use crate::error::{Error, Result};
+use crate::pool::check_may_block;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 
@@ -48,6 +49,7 @@ impl RebuildFunction {
 
     /// Runs the function for partition `index`, on a helper thread if this one's stack is too deep.
     pub(super) fn call(&self, index: usize, draft: PartitionDraft) -> Result<Partition> {
+        check_may_block()?;
         let Some(_nested) = NestedCall::enter() else { return self.call_on_helper(index, draft) };
         self.0.as_ref().expect("it is taken only by `drop`")(index, draft)
     }
@@ -55,13 +57,12 @@ impl RebuildFunction {
     /// Continues the chain on a new thread, and blocks until that ends. A panic there is resumed
     /// here.
     fn call_on_helper(&self, index: usize, draft: PartitionDraft) -> Result<Partition> {
-        let reader = wait_graph::acting_thread();
+        let reader = wait_graph::current_actor();
         let continue_chain = move || {
             // The helper acts in the reader's name, so that a rebuild which comes to need one of
             // the reader's own is still seen as a cycle.
-            wait_graph::act_for(reader);
             CALLS_LEFT.set(CALLS_ON_HELPER);
-            self.call(index, draft)
+            wait_graph::act_for(reader, || self.call(index, draft))
         };
         std::thread::scope(|scope| {
             let helper = std::thread::Builder::new()

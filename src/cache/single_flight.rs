@@ -17,16 +17,20 @@
 //! The work may itself wait for other work. So every wait is entered in the
 //! [wait graph](super::wait_graph), and one that could never end fails instead.
 //!
-//! This type blocks threads, and ties each piece of work to the thread that runs it. That is why
-//! the adapters for DataFusion and Ballista share a `FillSlot` of their own: a fill is a future,
-//! which moves between threads, and whose waiters must not block their runtime.
+//! A future takes part without blocking. It [starts](FlightLock::start_or_listen) the work as an actor
+//! of its own, or else leaves a [`Listener`] with it, which is woken whenever a waiting thread would be.
 
-use super::wait_graph::Holder;
+use super::wait_graph::{Actor, Holder, WaitGuard, act_for};
 use crate::error::Result;
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use crate::pool::check_may_block;
+use crate::sync::{Condvar, Mutex, MutexGuard, drop_unlocked, wake_all};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
 
 /// A state `S` behind a mutex, with the work that is running on it, by key `K`. An owner that has
 /// only one kind of work uses `()` as the key.
@@ -38,8 +42,23 @@ pub(crate) struct SingleFlight<K, S> {
 
 struct Inner<K, S> {
     state: S,
-    /// The thread that runs each piece of work.
-    running: BTreeMap<K, Holder>,
+    running: BTreeMap<K, RunningWork>,
+}
+
+struct RunningWork {
+    holder: Holder,
+    /// The futures that wait for it, by number. One that is taken out has been woken.
+    listeners: BTreeMap<u64, Option<Waker>>,
+}
+
+impl RunningWork {
+    fn new(holder: Holder) -> Self {
+        Self { holder, listeners: BTreeMap::new() }
+    }
+
+    fn wake_listeners(&mut self) {
+        wake_all(std::mem::take(&mut self.listeners).into_values().flatten());
+    }
 }
 
 impl<K: Ord + Copy, S> SingleFlight<K, S> {
@@ -67,7 +86,7 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
     }
 
     pub fn is_running_on_this_thread(&self, key: K) -> bool {
-        self.inner.running.get(&key).is_some_and(Holder::is_current_thread)
+        self.inner.running.get(&key).is_some_and(|work| work.holder.is_current_thread())
     }
 
     /// The greatest key that any thread runs.
@@ -94,9 +113,10 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
         is_settled: impl Fn(&S) -> bool,
     ) -> Result<Self> {
         while !is_settled(&self.inner.state)
-            && let Some(holder) = self.inner.running.get(&key)
+            && let Some(RunningWork { holder, .. }) = self.inner.running.get(&key)
             && !holder.is_current_thread()
         {
+            check_may_block()?;
             // The wait is recorded afresh each time round, since another thread may have taken
             // the work over.
             let _waiting = holder.begin_wait(work)?;
@@ -113,12 +133,39 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
         if self.is_running(key) {
             return None;
         }
-        self.inner.running.insert(key, Holder::current_thread());
+        self.inner.running.insert(key, RunningWork::new(Holder::current_thread()));
         Some(FlightGuard { owner: self.owner, key: Some(key) })
     }
 
+    /// For a future: starts `key`, or listens for it if it is running. Releases the lock.
+    pub(super) fn start_or_listen(mut self, key: K, work: &str) -> Result<Joined<'a, K, S>> {
+        if let Some(listener) = self.listen(key, work)? {
+            return Ok(Joined::Listening(listener));
+        }
+        let holder = Holder::new_computation();
+        // A computation that has this one as a part waits for it.
+        let _awaited = holder.begin_await(work)?;
+        let actor = holder.actor;
+        self.inner.running.insert(key, RunningWork::new(holder));
+        let _guard = FlightGuard { owner: self.owner, key: Some(key) };
+        Ok(Joined::Started(AsyncFlight { actor, _guard, _awaited }))
+    }
+
+    /// For a future that waits for `key`, if that is running. Fails as [`wait_for`](Self::wait_for)
+    /// does. The listener must be dropped after this lock.
+    pub(super) fn listen(&mut self, key: K, work: &str) -> Result<Option<Listener<'a, K, S>>> {
+        // Numbers are never reused, so a listener cannot take another's entry for its own.
+        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+        let Some(running) = self.inner.running.get_mut(&key) else { return Ok(None) };
+        let _waiting = running.holder.begin_await(work)?;
+        let number = NEXT_NUMBER.fetch_add(1, Relaxed);
+        running.listeners.insert(number, None);
+        Ok(Some(Listener { owner: self.owner, key, number, _waiting }))
+    }
+
     /// Makes every waiter, for any key, look at the state again.
-    pub fn wake_waiters(&self) {
+    pub fn wake_waiters(&mut self) {
+        self.inner.running.values_mut().for_each(RunningWork::wake_listeners);
         self.owner.changed.notify_all(&self.inner);
     }
 }
@@ -152,13 +199,13 @@ impl<K: Ord + Copy, S> FlightGuard<'_, K, S> {
     pub fn finish(&mut self, record: impl FnOnce(&mut S)) {
         let Some(key) = self.key.take() else { return };
         let mut lock = self.owner.lock();
-        lock.inner.running.remove(&key);
+        lock.inner.running.remove(&key).iter_mut().for_each(RunningWork::wake_listeners);
         if lock.inner.running.is_empty() {
             // An emptied map keeps its last node, which no account pays for, and there is one of
             // these maps for every partition.
             lock.inner.running = BTreeMap::new();
         }
-        lock.wake_waiters();
+        self.owner.changed.notify_all(&lock.inner);
         record(&mut lock.inner.state);
     }
 }
@@ -166,5 +213,58 @@ impl<K: Ord + Copy, S> FlightGuard<'_, K, S> {
 impl<K: Ord + Copy, S> Drop for FlightGuard<'_, K, S> {
     fn drop(&mut self) {
         self.finish(|_| {});
+    }
+}
+
+/// How a future takes part in a piece of work.
+pub(super) enum Joined<'a, K: Ord + Copy, S> {
+    Started(AsyncFlight<'a, K, S>),
+    Listening(Listener<'a, K, S>),
+}
+
+/// A future's exclusive right to run a piece of work, until this drops.
+pub(super) struct AsyncFlight<'a, K: Ord + Copy, S> {
+    actor: Actor,
+    _guard: FlightGuard<'a, K, S>,
+    _awaited: Option<WaitGuard>,
+}
+
+impl<K: Ord + Copy, S> AsyncFlight<'_, K, S> {
+    /// Runs the caller's code, whose waits then count as this work's.
+    pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        poll_fn(|context| act_for(self.actor, || work.as_mut().poll(context))).await
+    }
+}
+
+/// Ready once the work has ended, or the state is worth another look.
+pub(super) struct Listener<'a, K: Ord + Copy, S> {
+    owner: &'a SingleFlight<K, S>,
+    key: K,
+    number: u64,
+    _waiting: Option<WaitGuard>,
+}
+
+impl<K: Ord + Copy, S> Future for Listener<'_, K, S> {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        // Cloning a waker runs the caller's code, so that comes before the lock.
+        let waker = context.waker().clone();
+        let mut inner = self.owner.inner.lock();
+        let running = inner.running.get_mut(&self.key);
+        let Some(earlier) = running.and_then(|work| work.listeners.get_mut(&self.number)) else {
+            return Poll::Ready(());
+        };
+        drop_unlocked(earlier.replace(waker));
+        Poll::Pending
+    }
+}
+
+impl<K: Ord + Copy, S> Drop for Listener<'_, K, S> {
+    fn drop(&mut self) {
+        if let Some(work) = self.owner.inner.lock().running.get_mut(&self.key) {
+            drop_unlocked(work.listeners.remove(&self.number).flatten());
+        }
     }
 }

@@ -119,6 +119,7 @@ macro_rules! typed_handles {
             }
         }
 
+        $crate::cache::async_handles!([$($generics)*] $dataset, $writer, $partition);
         typed_handles!(@handle [$($generics)*] $dataset, $crate::Dataset, $writer, |it| it $(, $marker)?);
         typed_handles!(@handle [$($generics)*] $partition, $crate::Partition, $writer, |it| it.dataset() $(, $marker)?);
     };

@@ -13,6 +13,9 @@
 //! Edges are added under one lock, so exactly one thread of a cycle finds it. An edge stops
 //! counting when its holder lets go, which may be long before the waiter wakes to remove it.
 //!
+//! An async computation moves between threads, so it is an [`Actor`] of its own while it is polled. It
+//! can wait for several things at once, among them the computations that it runs itself.
+//!
 //! The graph belongs to the process and not to a store, since a cycle can pass through two stores.
 //! Only a thread that has to wait touches it. No other lock is taken under the graph's.
 
@@ -20,6 +23,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Mutex, thread};
 use std::cell::Cell;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 #[cfg(not(forebay_loom))]
@@ -29,43 +33,71 @@ loom::lazy_static! {
     static ref EDGES: Mutex<Vec<Edge>> = Mutex::default();
 }
 
+#[cfg(not(forebay_loom))]
 thread_local! {
-    /// Set on a thread that works for another, which is blocked until it ends.
-    static ACTS_FOR: Cell<Option<thread::ThreadId>> = const { Cell::new(None) };
+    /// Set while a thread polls a computation, or works for another that is blocked until it ends.
+    static ACTS_FOR: Cell<Option<Actor>> = const { Cell::new(None) };
 }
 
-/// The thread in whose name the current one runs work and waits: as a rule, itself.
-pub(super) fn acting_thread() -> thread::ThreadId {
-    ACTS_FOR.get().unwrap_or_else(|| thread::current().id())
+#[cfg(forebay_loom)]
+loom::thread_local! {
+    static ACTS_FOR: Cell<Option<Actor>> = Cell::new(None);
 }
 
-/// Makes the current thread stand in for `blocked`, for the rest of its life.
-pub(super) fn act_for(blocked: thread::ThreadId) {
-    ACTS_FOR.set(Some(blocked));
+/// One who runs work, and waits for that of others.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Actor {
+    Thread(thread::ThreadId),
+    /// An async computation, by a number of its own.
+    Computation(u64),
 }
 
-/// One thread waits for another. A thread has at most one edge, and live edges form no cycle.
+/// In whose name the current thread runs work and waits: as a rule, its own.
+pub(super) fn current_actor() -> Actor {
+    ACTS_FOR.with(Cell::get).unwrap_or_else(|| Actor::Thread(thread::current().id()))
+}
+
+/// Runs `work` in the name of `actor`.
+pub(super) fn act_for<T>(actor: Actor, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Actor>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ACTS_FOR.with(|acts_for| acts_for.set(self.0));
+        }
+    }
+
+    let _restore = Restore(ACTS_FOR.with(|acts_for| acts_for.replace(Some(actor))));
+    work()
+}
+
+/// One actor waits for another. Live edges form no cycle.
 struct Edge {
-    waiter: thread::ThreadId,
-    holder: thread::ThreadId,
+    waiter: Actor,
+    holder: Actor,
     /// Dead once the holder has let go.
     hold: Weak<()>,
 }
 
-/// The thread that runs a piece of work. That thread drops this when the work ends.
+/// The actor that runs a piece of work, which drops this when the work ends.
 pub(super) struct Holder {
-    thread: thread::ThreadId,
+    pub actor: Actor,
     /// Edges refer to this weakly, so dropping it ends them without taking the graph's lock.
     hold: Arc<()>,
 }
 
 impl Holder {
     pub fn current_thread() -> Self {
-        Self { thread: acting_thread(), hold: Arc::default() }
+        Self { actor: current_actor(), hold: Arc::default() }
+    }
+
+    pub fn new_computation() -> Self {
+        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+        Self { actor: Actor::Computation(NEXT_NUMBER.fetch_add(1, Relaxed)), hold: Arc::default() }
     }
 
     pub fn is_current_thread(&self) -> bool {
-        self.thread == acting_thread()
+        self.actor == current_actor()
     }
 
     /// Records that the current thread waits for this holder, until the guard drops.
@@ -73,13 +105,9 @@ impl Holder {
     /// Fails with [`ErrorKind::Deadlock`] if that wait could never end. `awaited` completes
     /// "waiting for ...".
     pub fn begin_wait(&self, awaited: fmt::Arguments<'_>) -> Result<WaitGuard> {
-        let waiter = acting_thread();
+        let waiter = current_actor();
         let mut edges = EDGES.lock();
-        let awaited_by = |thread: &thread::ThreadId| {
-            let edge = edges.iter().find(|edge| edge.waiter == *thread)?;
-            (edge.hold.strong_count() > 0).then_some(edge.holder)
-        };
-        if std::iter::successors(Some(self.thread), awaited_by).any(|thread| thread == waiter) {
+        if leads_to(&edges, self.actor, waiter) {
             let message = format!(
                 "waiting for {awaited} would deadlock, since the thread that is doing it waits \
                  for this one. Let the edit, computation or rebuild that this call is in fail, \
@@ -87,19 +115,47 @@ impl Holder {
             );
             return Err(Error::new(ErrorKind::Deadlock, message));
         }
-        edges.push(Edge { waiter, holder: self.thread, hold: Arc::downgrade(&self.hold) });
-        Ok(WaitGuard { waiter })
+        let hold = Arc::downgrade(&self.hold);
+        edges.push(Edge { waiter, holder: self.actor, hold: hold.clone() });
+        Ok(WaitGuard { waiter, hold })
+    }
+
+    /// As [`begin_wait`](Self::begin_wait), for a future. Only one that is part of a computation is
+    /// recorded, since any other holds nothing, and its thread goes on meanwhile.
+    pub fn begin_await(&self, awaited: &str) -> Result<Option<WaitGuard>> {
+        let is_computing = matches!(current_actor(), Actor::Computation(_));
+        is_computing.then(|| self.begin_wait(format_args!("{awaited}"))).transpose()
     }
 }
 
-/// Removes a waiting thread's edge when it drops.
+/// Whether `from` is `to`, or waits for it, directly or through others.
+fn leads_to(edges: &[Edge], from: Actor, to: Actor) -> bool {
+    let mut reached = vec![from];
+    let mut followed = 0;
+    while let Some(&actor) = reached.get(followed) {
+        for edge in edges.iter().filter(|edge| edge.waiter == actor) {
+            if edge.hold.strong_count() > 0 && !reached.contains(&edge.holder) {
+                reached.push(edge.holder);
+            }
+        }
+        followed += 1;
+    }
+    reached.contains(&to)
+}
+
+/// Removes a waiter's edge when it drops.
 #[must_use = "the wait is recorded only while this lives"]
 pub(super) struct WaitGuard {
-    waiter: thread::ThreadId,
+    waiter: Actor,
+    hold: Weak<()>,
 }
 
 impl Drop for WaitGuard {
     fn drop(&mut self) {
-        EDGES.lock().retain(|edge| edge.waiter != self.waiter);
+        let mut edges = EDGES.lock();
+        let is_ours = |edge: &Edge| edge.waiter == self.waiter && edge.hold.ptr_eq(&self.hold);
+        if let Some(position) = edges.iter().position(is_ours) {
+            edges.swap_remove(position);
+        }
     }
 }

@@ -15,6 +15,7 @@
 //!
 //! There are two drivers. [`Acquire::block`] does the disk work of step 2 itself, and sleeps in step
 //! 4. [`Acquire::poll`] hands the disk work to the store's threads, and returns `Pending` for both.
+//! A blocking request that is only [attempted](crate::sync::without_blocking) gives up at either.
 //!
 //! A waiter is woken by a refund or a new limit (`budget::waiters`), an abort, a holder's answer
 //! (`budget::revocation`), the last unpin of a chunk (`pin_watch`), or the end of the eviction that
@@ -22,6 +23,7 @@
 //! to retry an eviction that has failed. A deadline never interrupts an eviction that is under way.
 
 use super::account::AccountInner;
+use super::calls::would_block_error;
 use super::deadline::Deadline;
 use super::evict::{Evictor, Progress};
 use super::gate::StepGate;
@@ -30,8 +32,8 @@ use super::jobs::Task;
 use super::request::{Reporting, Request, Urgency};
 use super::shared::Pool;
 use crate::budget::{Cause, MemoryUse, Parking, RevocationOutlook, Shortfall, Turn, WakeTimes};
-use crate::error::{Error, ErrorKind, Result};
-use crate::sync::{ThreadWaker, Wait, now};
+use crate::error::{Error, ErrorKind, MemoryShortage, Result};
+use crate::sync::{ThreadWaker, Wait, now, would_block};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -204,6 +206,7 @@ impl<'a> Acquire<'a> {
                     Progress::Needs(_) if self.hand_over_eviction(&state, &driver, shortfall) => {
                         return self.park(state, driver, shortfall, WakeTimes::default());
                     }
+                    Progress::Needs(_) if would_block() => return self.give_up(state),
                     Progress::Needs(work) => {
                         // A reservation that may wait takes its place in the queue from the start, so
                         // that the room which it is making does not go to a later one.
@@ -239,6 +242,11 @@ impl<'a> Acquire<'a> {
                 Urgency::Optional => RevocationOutlook::default(),
                 _ => state.ledger.revoke_for(self.request.bytes, shortfall),
             };
+            // A needed request has yet to wait, or to take its turn.
+            let may_wait = matches!(self.request.urgency, Urgency::Needed | Urgency::NeededBy(_));
+            if may_wait && matches!(driver, Driver::Thread(_)) && would_block() {
+                return self.give_up(state);
+            }
             let Some(deadline) = self.wait_until(&state, outlook) else {
                 self.finish(&mut state);
                 let error = self.out_of_memory(&state, shortfall);
@@ -400,6 +408,18 @@ impl<'a> Acquire<'a> {
             None => "spilling is turned off",
         };
         state.ledger.refusal(node, bytes, shortfall, why_not_evicted)
+    }
+
+    /// Ends a request whose thread must not block. The error says how much it asked for.
+    fn give_up(&mut self, state: PoolGuard<'_>) -> Outcome<'a> {
+        let shortage = MemoryShortage {
+            requested: self.request.bytes,
+            account: String::new(),
+            limiting_account: String::new(),
+            limit: 0,
+            largest_holders: Vec::new(),
+        };
+        self.refuse(state, would_block_error().with_shortage(shortage))
     }
 
     fn refuse(&mut self, mut state: PoolGuard<'_>, error: Error) -> Outcome<'a> {

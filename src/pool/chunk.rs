@@ -4,14 +4,13 @@
 //! takes no lock. A miss takes the store's lock to [load](super::load) it, and the last claim to go
 //! takes that lock to free it.
 
-use super::fetch::Fetch;
+use super::fetch::{Fetch, PinFuture};
 use super::load::{LoadReason, load, load_on_demand};
 use super::pin::{Hold, Pin};
 use super::record::Record;
 use super::request::Terms;
 use super::state::Remaining;
 use crate::error::Result;
-use crate::sync::Wait;
 use std::fmt;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -148,12 +147,7 @@ impl Chunk {
     ///
     /// As [`pin`](Self::pin).
     pub fn pin_async(&self) -> impl Future<Output = Result<Pin>> + Send + use<> {
-        let mut fetch = Fetch::new([self]);
-        std::future::poll_fn(move |context| {
-            fetch
-                .pins(Terms::default(), Wait::Wake(context.waker()))
-                .map_ok(|mut pins| pins.remove(0))
-        })
+        PinFuture::Loading(Fetch::new([self]))
     }
 
     /// Frees the chunk's memory and disk space, as soon as its last pin is gone.

@@ -5,6 +5,8 @@
 //! and is woken by the task, so dropping the future never leaves a load half done.
 
 use super::account::AccountInner;
+use super::call_threads::Lane;
+use super::calls::Call;
 use super::chunk::Chunk;
 use super::guard::PoolGuard;
 use super::jobs::Task;
@@ -13,10 +15,11 @@ use super::pin::{Hold, Pin};
 use super::request::{Reporting, Terms};
 use super::shared::Pool;
 use super::sizing::Sizing;
+use super::steps::may_succeed_alone;
 use crate::error::Result;
-use crate::sync::Wait;
+use crate::sync::{Wait, blocking};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
 /// Chunks of one account that a reader is about to use.
 pub(crate) struct Fetch {
@@ -94,6 +97,40 @@ impl Fetch {
         let task = jobs.submit_needed(load_job(holds, reason, terms.reporting(Reporting::Never)));
         self.background_load = task.map(|task| BackgroundLoad { task, reason });
         self.background_load.is_some()
+    }
+}
+
+/// Pins one chunk for a future that is no part of a step.
+pub(super) enum PinFuture {
+    /// A worker loads it, which almost always is all.
+    Loading(Fetch),
+    /// That was refused, perhaps because of scans or writers. A worker cannot wait for its turn among
+    /// those, since they may be waiting for it, so a call thread does.
+    TakingTurn(Call<Result<Vec<Pin>>>),
+}
+
+impl Future for PinFuture {
+    type Output = Result<Pin>;
+
+    fn poll(mut self: std::pin::Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Pin>> {
+        let fetch = match &mut *self {
+            Self::Loading(fetch) => fetch,
+            Self::TakingTurn(call) => {
+                return std::pin::Pin::new(call).poll(context).map_ok(|mut pins| pins.remove(0));
+            }
+        };
+        let pins = ready!(fetch.pins(Terms::QUIET, Wait::Wake(context.waker())));
+        if let Err(error) = &pins {
+            let pool = fetch.holds[0].pool().clone();
+            if may_succeed_alone(&pins) && pool.has_had_steps.load(Relaxed) {
+                let mut fetch = std::mem::replace(fetch, Fetch::new([]));
+                let load = move || blocking(|wait| fetch.pins(Terms::default(), wait));
+                *self = Self::TakingTurn(pool.offloader(Lane::General).start(load));
+                return self.poll(context);
+            }
+            pool.report_refusal(error, Terms::default());
+        }
+        Poll::Ready(pins.map(|mut pins| pins.remove(0)))
     }
 }
 

@@ -1,20 +1,22 @@
 //! The store's own work that is under way, which may keep freed data charged a little longer.
 //!
-//! There are two kinds:
+//! There are three kinds:
 //!
 //! - *Disk work*: a write, a background load, or the dropping of a partition. It holds the chunks
 //!   that it moves. It is listed under the store's lock.
 //! - An *inspection*: a snapshot or a health report. It holds every dataset while it looks at it.
 //!   Inspections have a lock of their own.
+//! - An *abandoned call*: one that was [made for a future](super::calls) which has been dropped.
 //!
 //! Whoever drops the last handle on some data, and wants to see it refunded, calls
-//! [`Pool::wait_for_earlier_work`]. That first waits until no inspection runs, and holds new ones
-//! back meanwhile, since overlapping ones could pass a dataset on for ever. By then the data's chunks
+//! [`Pool::wait_for_earlier_work`]. That first waits for the abandoned calls. It then waits until no
+//! inspection runs, and holds new ones back meanwhile, since overlapping ones could pass a dataset on for ever. By then the data's chunks
 //! have no owner, so no later disk work can pick them up, and it waits only for the work that has
 //! begun.
 //!
 //! Work must therefore be registered before it takes hold of anything, and until it has let go.
 
+use super::call_threads::CallThreads;
 use super::guard::PoolGuard;
 use super::shared::Pool;
 use crate::budget::NodeId;
@@ -64,8 +66,21 @@ impl Drop for DiskWork<'_> {
 impl Pool {
     /// Blocks until no work can hold data that was freed before the call, or `node` holds nothing.
     pub fn wait_for_earlier_work(self: &Arc<Self>, node: NodeId) {
+        if !CallThreads::is_call_thread() {
+            self.waiter_for_abandoned_calls(node)();
+        }
         self.inspections.wait_until_none();
         self.lock().wait_for_earlier_disk_work(|state| state.ledger.used(node) > 0);
+    }
+
+    /// A function that blocks until the calls that have been abandoned by now have ended, or `node`
+    /// holds nothing.
+    pub fn waiter_for_abandoned_calls(self: &Arc<Self>, node: NodeId) -> impl FnOnce() + use<> {
+        let first_later = self.call_threads.next_abandoned();
+        let pool = self.clone();
+        move || {
+            pool.call_threads.wait_for_abandoned(first_later, || pool.lock().ledger.used(node) > 0)
+        }
     }
 }
 

@@ -9,6 +9,7 @@
 //! A loader that has claimed chunks waits only for writes, never for another load, so no two loaders
 //! wait for each other.
 
+use super::calls::check_may_block;
 use super::frame::{ENTRY_BYTES, Frame};
 use super::guard::PoolGuard;
 use super::pin::Hold;
@@ -52,6 +53,9 @@ pub(super) fn load(
             |phase| holds.iter().map(Hold::record).filter(move |it| it.state.phase() == phase);
         if let Some(lost) = in_phase(Phase::Lost).next() {
             return Err(disk.checksum_error(lost.extent().position));
+        }
+        if !holds.iter().all(Hold::is_resident) {
+            check_may_block()?;
         }
         let parts = Vec::from_iter(in_phase(Phase::Spilled).map(LoadPart::claim));
         if !parts.is_empty() {

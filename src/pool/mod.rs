@@ -24,10 +24,13 @@
 //! | `headroom` | The room that new data must leave for reading and for deleting |
 //! | `process_limit` | Yielding to the rest of the process, or of its container |
 //! | `jobs`, `workers`, `in_flight` | The store's threads, and waiting for their work |
+//! | `calls`, `call_threads` | Blocking calls that are made for futures |
 
 mod account;
 mod acquire;
 mod builder;
+mod call_threads;
+mod calls;
 mod charge;
 mod chunk;
 mod counters;
@@ -67,6 +70,8 @@ mod write;
 pub(crate) use account::{AccountInner, DropKey, Dropper, EvictionAction};
 pub(crate) use acquire::Acquire;
 pub use builder::ChunkBuilder;
+pub(crate) use call_threads::Lane;
+pub(crate) use calls::{Call, Offloader, check_may_block};
 pub(crate) use charge::Charge;
 pub use chunk::Chunk;
 pub(crate) use counters::{ActiveWriter, StoreLoans};

@@ -4,6 +4,7 @@ use super::request::Terms;
 use super::shared::Pool;
 use crate::budget::NodeId;
 use crate::error::{Error, ErrorKind};
+use crate::sync::has_given_up;
 use crate::telemetry::Event;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,7 +23,7 @@ impl Pool {
     /// call for that. Both are the caller's code, so the store's lock must not be held.
     #[cold]
     pub(super) fn report_refusal(self: &Arc<Self>, error: &Error, terms: Terms) {
-        if !terms.reports(error.kind()) || IS_IN_HOOK.replace(true) {
+        if !terms.reports(error.kind()) || has_given_up() || IS_IN_HOOK.replace(true) {
             return;
         }
         // A panic in the hook must not hide the error from the one who asked.

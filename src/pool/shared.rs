@@ -1,6 +1,7 @@
 //! What all the threads of one store share.
 
 use super::account::Dropper;
+use super::call_threads::CallThreads;
 use super::gate::StepGate;
 use super::headroom::TableLimits;
 use super::in_flight::{DiskWorkList, Inspections};
@@ -38,6 +39,7 @@ pub(crate) struct Pool {
     pub disk: Option<Disk>,
     /// `None` if the store has no threads.
     pub(super) jobs: Option<Arc<JobQueue>>,
+    pub(super) call_threads: Arc<CallThreads>,
     pub(super) page_size: PageSize,
     /// A copy of the root's limit, for [`sizing`](Self::sizing).
     pub(super) limit: AtomicUsize,
@@ -116,6 +118,7 @@ impl Pool {
             has_had_steps: AtomicBool::new(false),
             disk,
             jobs,
+            call_threads: Arc::default(),
             page_size,
             limit: AtomicUsize::new(limit),
             clock: CachePadded::default(),
@@ -150,6 +153,7 @@ impl Drop for Pool {
     fn drop(&mut self) {
         if let Some(jobs) = &self.jobs {
             jobs.close();
+            self.call_threads.close();
         }
     }
 }

@@ -17,10 +17,14 @@
 //! Nobody waits at the gate while holding what a step needs, and no step waits for a pause to end.
 //! So this works as well when one thread interleaves all the work as when each has a thread.
 //!
+//! A stream makes only the first attempt on the thread that polls it, and that
+//! [without blocking](crate::sync::without_blocking). It has any step that needs more made on another.
+//!
 //! A needed request that blocks and is no part of a step, as for a chunk, gets the same second and third
 //! attempts.
 
 use super::account::AccountInner;
+use super::calls::check_may_block;
 use super::deadline::Deadline;
 use super::gate::{Access, StepGate};
 use super::paused::{Loss, PausedWork};
@@ -28,7 +32,7 @@ use super::request::{Reporting, Terms};
 use super::shared::Pool;
 use crate::budget::NodeId;
 use crate::error::{ErrorKind, Result};
-use crate::sync::{Mutex, ThreadWaker, Wait, blocking, drop_unlocked, now};
+use crate::sync::{Mutex, ThreadWaker, Wait, blocking, drop_unlocked, now, would_block};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::task::{Poll, Waker, ready};
 
@@ -78,7 +82,7 @@ struct SlotState<T> {
     work: Option<Box<T>>,
     /// Set while a future waits for a load that the work holds. Giving back cancels that load.
     waker: Option<Waker>,
-    /// Whether that has happened. The next step then blocks on its load, or futures that keep
+    /// Whether that has happened. The next step then blocks a thread on its load, or futures that keep
     /// cancelling each other's loads might never get a batch.
     was_interrupted: bool,
 }
@@ -91,7 +95,8 @@ impl<T: Pausable> Stepper<T> {
     }
 
     /// Runs one step. After a refusal, `attempt` must leave the work such that it can be run again.
-    /// A future that has been refused blocks for the other two attempts.
+    /// On a thread that [must not block](would_block) it is pending, with no wake-up to come, if it
+    /// needs more than a first attempt.
     pub fn step<R>(
         &mut self,
         wait: Wait<'_>,
@@ -99,10 +104,16 @@ impl<T: Pausable> Stepper<T> {
     ) -> Poll<Result<R>> {
         let Self { slot, pause, terms } = self;
         let pool = slot.pool();
+        if matches!(wait, Wait::Block) {
+            check_may_block()?;
+        }
         let mut outcome = {
             // The work pauses before the permit drops, so whoever runs alone next finds it listed.
             let _permit = ready!(pool.gate.enter(Access::Shared, wait));
             let mut resumed = Resumed::new(slot, pause);
+            if resumed.was_interrupted && would_block() {
+                return Poll::Pending;
+            }
             let wait = if resumed.was_interrupted { Wait::Block } else { wait };
             let outcome = attempt(resumed.work(), Attempt::InCompany, wait);
             if let (Poll::Pending, Wait::Wake(waker), Some(_)) = (&outcome, wait, &pool.jobs) {
@@ -111,11 +122,19 @@ impl<T: Pausable> Stepper<T> {
             ready!(outcome)
         };
         if may_succeed_alone(&outcome) {
+            if would_block() {
+                return Poll::Pending;
+            }
             outcome = pool.run_alone(|which| {
                 blocking(|wait| attempt(Resumed::new(slot, pause).work(), which, wait))
             });
         }
         Poll::Ready(outcome.inspect_err(|error| pool.report_refusal(error, *terms)))
+    }
+
+    /// Takes something out of the paused work, which leaves it holding no more than before.
+    pub fn take<R>(&mut self, take: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        take(self.slot.state.lock().work.as_mut()?)
     }
 
     /// Has the work give its memory back, and then changes it in a way that asks for none.
@@ -198,7 +217,7 @@ impl<T: Pausable> Drop for Resumed<'_, T> {
 }
 
 /// Whether it failed for want of memory. With a full disk, that shows as chunks that cannot spill.
-fn may_succeed_alone<T>(outcome: &Result<T>) -> bool {
+pub(super) fn may_succeed_alone<T>(outcome: &Result<T>) -> bool {
     matches!(outcome, Err(it) if matches!(it.kind(), ErrorKind::OutOfMemory | ErrorKind::DiskFull))
 }
 
@@ -251,6 +270,7 @@ impl Pool {
         if may_succeed_alone(&outcome)
             && self.has_had_steps.load(Relaxed)
             && !StepGate::is_thread_inside()
+            && !would_block()
         {
             outcome = self.run_alone(|_| request(quiet));
         }

@@ -101,10 +101,16 @@ impl Worker {
         }
     }
 
-    /// A thread's body in the simulation. Returns whether there was a job.
+    /// A thread's body in the simulation. It also makes the calls of futures, unless the simulation
+    /// is in the middle of a step. Returns whether there was a job or a call.
     #[cfg(test)]
     fn run_one_or_tidy(&self) -> bool {
         let NextJob::Run(job) = self.jobs.next(Some(Duration::ZERO)) else {
+            let threads = self.pool.upgrade().map(|pool| pool.call_threads.clone());
+            if !super::gate::StepGate::is_thread_inside() && threads.is_some_and(|it| it.run_one())
+            {
+                return true;
+            }
             self.with_pool(Pool::tidy);
             return false;
         };

@@ -6,6 +6,7 @@
 use super::blocks::Blocks;
 use super::format::RecordFormat;
 use super::pods::{PodBlock, PodWriter};
+use crate::account::Account;
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
@@ -32,7 +33,7 @@ typed_handles!([] Blobs, BlobWriter, Blob);
 
 /// Writes one partition of bytes, which appears when it is [finished](Self::finish).
 /// Dropping it frees what was written.
-pub struct BlobWriter(PodWriter<u8>);
+pub struct BlobWriter(pub(super) PodWriter<u8>);
 
 impl BlobWriter {
     /// Appends bytes. May spill, and block on that.
@@ -42,6 +43,10 @@ impl BlobWriter {
     /// Those of [`PodWriter::extend_from_slice`].
     pub fn extend_from_slice(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.extend_from_slice(bytes)
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.0.account()
     }
 
     /// Publishes the partition, whole, in place of any that had its index.

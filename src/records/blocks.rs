@@ -3,15 +3,16 @@
 //! Both wrap a [`SegmentCursor`], which pins each segment's chunk, reads ahead and rebuilds what
 //! was dropped. This file only turns each pinned chunk into the format's block type. The iterator
 //! blocks its thread on a load. The stream returns `Pending`, and the store's thread that does the
-//! load wakes it.
+//! load wakes it. For any other wait, it lends the cursor to another thread until that has a block.
 
-use crate::cache::{Partition, Reached, SegmentCursor};
-use crate::error::Result;
-use crate::pool::{Attempt, Pin, Stepper};
-use crate::sync::{Wait, blocking};
+use crate::cache::{Bookmark, MissingTree, Partition, PinnedSegment, Reached, SegmentCursor};
+use crate::error::{Error, Result};
+use crate::offload::Async;
+use crate::pool::{Attempt, Loss, Offloader, Pausable, Pin, Stepper};
+use crate::sync::{Wait, blocking, would_block};
 use futures_core::Stream;
 use std::ops::Range;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 /// Makes a block from a pinned chunk, the number of records in it, and the range of them to show.
 type MakeBlock<B> = fn(Pin, usize, Range<usize>) -> B;
@@ -30,52 +31,119 @@ type MakeBlock<B> = fn(Pin, usize, Range<usize>) -> B;
 ///
 /// A step that has to [rebuild](crate::DatasetBuilder::rebuild) the partition fails as that does.
 pub struct Blocks<B> {
-    cursor: Stepper<SegmentCursor<()>>,
+    segments: SegmentSteps,
     make_block: MakeBlock<B>,
+    offloader: Offloader,
+}
+
+/// The segments of a partition of records, each of which has exactly one chunk.
+struct SegmentSteps {
+    state: Stepper<WalkState>,
+    /// What the last step found missing, until a thread that may block has rebuilt it.
+    missing: Option<MissingTree>,
+}
+
+struct WalkState {
+    cursor: SegmentCursor<()>,
+    /// The next segment, if another thread has loaded it for a stream.
+    loaded: Option<(PinnedSegment, Bookmark)>,
 }
 
 impl<B> Blocks<B> {
     pub(super) fn new(partition: &Partition, make_block: MakeBlock<B>) -> Result<Self> {
         let account = partition.dataset().account();
         let cursor = SegmentCursor::new(account, vec![partition.clone()], (), account)?;
-        Ok(Self { cursor: account.stepper(cursor.for_steps(), account), make_block })
+        let state = WalkState { cursor: cursor.for_steps(), loaded: None };
+        let segments = SegmentSteps { state: account.stepper(state, account), missing: None };
+        Ok(Self { segments, make_block, offloader: account.offloader() })
     }
 
-    /// Turns the iterator into a `Stream`, which leaves the disk work to the store's threads. A
-    /// store that has none does that work in `poll_next`.
+    /// Turns the iterator into a `Stream`, which does not block the thread that polls it. A store
+    /// that has no threads does its disk work in `poll_next`.
     pub fn into_stream(self) -> BlockStream<B> {
-        BlockStream(self)
+        let Self { segments, make_block, offloader } = self;
+        BlockStream { segments: Async::new(segments, offloader), make_block }
     }
+}
 
-    fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<B>>> {
-        let block = ready!(self.next_block(wait)).transpose();
-        if !matches!(block, Some(Ok(_))) {
-            self.cursor.change(SegmentCursor::close);
+fn to_block<B>(make_block: MakeBlock<B>, mut pinned: PinnedSegment) -> B {
+    make_block(pinned.pins.remove(0), pinned.entry.rows(), pinned.rows)
+}
+
+impl SegmentSteps {
+    /// Goes on to the next segment, and gives what `deliver` makes of it within the same step.
+    fn advance<T>(
+        &mut self,
+        wait: Wait<'_>,
+        deliver: fn(&mut WalkState, (PinnedSegment, Bookmark)) -> T,
+    ) -> Poll<Option<Result<T>>> {
+        let item = ready!(self.run_steps(wait, deliver)).transpose();
+        if !matches!(item, Some(Ok(_))) {
+            self.state.change(|state| state.cursor.close());
         }
-        Poll::Ready(block)
+        Poll::Ready(item)
     }
 
-    fn next_block(&mut self, wait: Wait<'_>) -> Poll<Result<Option<B>>> {
+    fn run_steps<T>(
+        &mut self,
+        wait: Wait<'_>,
+        deliver: fn(&mut WalkState, (PinnedSegment, Bookmark)) -> T,
+    ) -> Poll<Result<Option<T>>> {
         loop {
-            let reached = self.cursor.step(wait, |cursor, attempt, wait| {
+            if self.missing.is_some() && would_block() {
+                return Poll::Pending;
+            }
+            if let Some(missing) = self.missing.take() {
+                let tree = missing.rebuild()?;
+                self.state.change(|state| state.cursor.supply_tree(tree));
+            }
+            let reached = self.state.step(wait, |state, attempt, wait| {
                 if attempt != Attempt::InCompany {
-                    cursor.stop_reading_ahead();
+                    state.cursor.stop_reading_ahead();
                 }
-                cursor.step(wait)
+                state.cursor.step(wait).map_ok(|reached| match reached {
+                    Reached::Item(segment) => Reached::Item(deliver(state, segment)),
+                    Reached::MissingTree(missing) => Reached::MissingTree(missing),
+                    Reached::End => Reached::End,
+                })
             });
             match ready!(reached)? {
-                Reached::Item((mut pinned, _)) => {
-                    // A segment of records has exactly one chunk.
-                    let pin = pinned.pins.remove(0);
-                    let block = (self.make_block)(pin, pinned.entry.rows(), pinned.rows);
-                    return Poll::Ready(Ok(Some(block)));
-                }
-                Reached::MissingTree(missing) => {
-                    let tree = missing.rebuild()?;
-                    self.cursor.change(|cursor| cursor.supply_tree(tree));
-                }
+                Reached::Item(item) => return Poll::Ready(Ok(Some(item))),
+                Reached::MissingTree(missing) => self.missing = Some(missing),
                 Reached::End => return Poll::Ready(Ok(None)),
             }
+        }
+    }
+
+    fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<PinnedSegment>>> {
+        self.advance(wait, |_, (pinned, _)| pinned)
+    }
+
+    /// Blocks until the next segment is loaded, and leaves it where it can still be taken back. If
+    /// it were handed over, it would stay pinned until the stream's next poll, and many streams could
+    /// so hold the whole budget.
+    fn load_next(&mut self) -> Option<Error> {
+        blocking(|wait| self.advance(wait, |state, segment| state.loaded = Some(segment)))?.err()
+    }
+
+    fn poll_next(&mut self, waker: &Waker) -> Poll<Option<Result<PinnedSegment>>> {
+        match self.state.take(|state| state.loaded.take()) {
+            Some((pinned, _)) => Poll::Ready(Some(Ok(pinned))),
+            None => self.next(Wait::Wake(waker)),
+        }
+    }
+}
+
+impl Pausable for WalkState {
+    fn held_bytes(&self, loss: Loss) -> usize {
+        let loaded = self.loaded.as_ref().filter(|_| loss == Loss::Time);
+        self.cursor.held_bytes(loss) + loaded.map_or(0, |(_, bookmark)| bookmark.pinned_bytes)
+    }
+
+    fn give_back(&mut self, loss: Loss) {
+        match self.loaded.take() {
+            Some((_, bookmark)) => self.cursor.hand_back(bookmark, 0),
+            None => self.cursor.give_back(loss),
         }
     }
 }
@@ -84,13 +152,17 @@ impl<B> Iterator for Blocks<B> {
     type Item = Result<B>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        blocking(|wait| self.advance(wait))
+        let pinned = blocking(|wait| self.segments.next(wait))?;
+        Some(pinned.map(|pinned| to_block(self.make_block, pinned)))
     }
 }
 
 /// [`Blocks`] as a `Stream`. Dropping it is harmless at any point.
 #[derive(Debug)]
-pub struct BlockStream<B>(Blocks<B>);
+pub struct BlockStream<B> {
+    segments: Async<SegmentSteps>,
+    make_block: MakeBlock<B>,
+}
 
 impl<B> Stream for BlockStream<B> {
     type Item = Result<B>;
@@ -99,7 +171,21 @@ impl<B> Stream for BlockStream<B> {
         mut self: std::pin::Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Self::Item>> {
-        self.0.advance(Wait::Wake(context.waker()))
+        loop {
+            if let Some(polled) = self.segments.poll_here(|it| it.poll_next(context.waker())) {
+                return polled.map(|item| Some(item?.map(|it| to_block(self.make_block, it))));
+            }
+            let load_next = || SegmentSteps::load_next;
+            if let Some(error) = ready!(self.segments.poll_take(context, 0, load_next)) {
+                return Poll::Ready(Some(Err(error)));
+            }
+        }
+    }
+}
+
+impl<B> Drop for BlockStream<B> {
+    fn drop(&mut self) {
+        self.segments.drop_here();
     }
 }
 

@@ -17,7 +17,7 @@
 use super::blocks::Blocks;
 use super::format::{CHUNK_ALIGN, RecordFormat, chunk_bytes};
 use super::tag::Tag;
-use crate::account::Charge;
+use crate::account::{Account, Charge};
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
@@ -234,19 +234,28 @@ impl<H: Pod + Tag, T: Pod + Tag> ListWriter<H, T> {
     /// The partition is then abandoned, and every later call gives the same error.
     #[inline]
     pub fn push(&mut self, header: &H, items: &[T]) -> Result<()> {
+        let has_room = self.has_room(header, items);
         let header = bytemuck::bytes_of(header);
         let items = bytemuck::cast_slice(items);
         match &mut self.open_chunk {
-            // The fast path: with room in both builders, nothing can fail half way.
-            Some(open)
-                if open.len_with(header, items)
-                    <= open.items.capacity().min(self.full_chunk_bytes)
-                    && open.index.len() + header.len() + OFFSET_BYTES <= open.index.capacity() =>
-            {
-                open.append(header, items, size_of::<T>())
-            }
+            Some(open) if has_room => open.append(header, items, size_of::<T>()),
             _ => self.push_growing(header, items),
         }
+    }
+
+    /// Whether both builders have room for the record, so that nothing can block, or fail half way.
+    #[inline]
+    pub(super) fn has_room(&self, header: &H, items: &[T]) -> bool {
+        let header = bytemuck::bytes_of(header);
+        self.open_chunk.as_ref().is_some_and(|open| {
+            let len = open.len_with(header, bytemuck::cast_slice(items));
+            len <= open.items.capacity().min(self.full_chunk_bytes)
+                && open.index.len() + header.len() + OFFSET_BYTES <= open.index.capacity()
+        })
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.draft.account()
     }
 
     /// Grows `charge` to `bytes`, for heap in which the caller prepares its records. A failure

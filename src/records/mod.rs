@@ -13,6 +13,7 @@
 //! a time and adds it to a draft partition. A reader gets *blocks*, each a pinned chunk seen as
 //! records. Publishing, waiting and rebuilding are left to `cache`, so nothing here has a lock.
 
+mod async_calls;
 mod blobs;
 mod blocks;
 mod exchange;

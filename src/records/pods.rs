@@ -8,6 +8,7 @@
 use super::blocks::Blocks;
 use super::format::{RecordFormat, chunk_bytes};
 use super::tag::Tag;
+use crate::account::Account;
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
@@ -124,14 +125,24 @@ impl<T: Pod + Tag> PodWriter<T> {
     #[inline]
     pub fn extend_from_slice(&mut self, records: &[T]) -> Result<()> {
         let bytes: &[u8] = bytemuck::cast_slice(records);
+        let has_room = self.has_room(records);
         match &mut self.open_chunk {
-            // The fast path: the bytes neither fill the chunk nor make it grow, so nothing can
-            // fail.
-            Some(open) if bytes.len() < open.capacity().min(self.full_chunk_bytes) - open.len() => {
-                open.extend_from_slice(bytes)
-            }
+            Some(open) if has_room => open.extend_from_slice(bytes),
             _ => self.extend_across_chunks(bytes),
         }
+    }
+
+    /// Whether the records neither fill the open chunk nor make it grow, so that nothing can fail or
+    /// block.
+    #[inline]
+    pub(super) fn has_room(&self, records: &[T]) -> bool {
+        self.open_chunk.as_ref().is_some_and(|open| {
+            size_of_val(records) < open.capacity().min(self.full_chunk_bytes) - open.len()
+        })
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.draft.account()
     }
 
     /// The slow path of a write, which opens, grows and seals chunks as it needs to.

@@ -9,7 +9,7 @@ use super::format::RecordFormat;
 use super::lists::{List, ListBlock, ListWriter};
 use super::read_back::ReadBackCheck;
 use super::tag::Tag;
-use crate::account::Charge;
+use crate::account::{Account, Charge};
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
@@ -113,6 +113,16 @@ impl<T: DeserializeOwned + Tag> ValueBlock<T> {
     }
 }
 
+/// Encodes `value` into an empty buffer, and checks that it will read back.
+pub(super) fn encode_checked<T: Serialize + DeserializeOwned + Tag>(
+    value: &T,
+    bytes: &mut Vec<u8>,
+    read_back: &mut ReadBackCheck,
+) -> Result<()> {
+    wire::encode(value, bytes)?;
+    read_back.check(value, bytes)
+}
+
 fn decode<T: DeserializeOwned + Tag>(bytes: &[u8]) -> Result<T> {
     wire::decode(bytes).map_err(|why| {
         Error::new(ErrorKind::TypeMismatch, format!("a stored value is no {:?}: {why}", T::tag()))
@@ -124,7 +134,7 @@ fn decode<T: DeserializeOwned + Tag>(bytes: &[u8]) -> Result<T> {
 pub struct ValueWriter<T> {
     lists: ListWriter<(), u8>,
     /// The bytes of the value that is being pushed. The buffer is reused from one to the next.
-    scratch: Vec<u8>,
+    pub(super) scratch: Vec<u8>,
     /// Pays for the heap of `scratch` and of `read_back`.
     charge: Charge,
     read_back: ReadBackCheck,
@@ -147,21 +157,38 @@ impl<T: Serialize + DeserializeOwned + Tag> ValueWriter<T> {
     ///
     /// Otherwise this fails as [`ListWriter::push`] does.
     pub fn push(&mut self, value: &T) -> Result<()> {
+        self.encode_into_scratch(value)?;
+        self.push_scratch()
+    }
+
+    pub(super) fn encode_into_scratch(&mut self, value: &T) -> Result<()> {
+        self.scratch.clear();
         // After a failure the buffer may have outgrown the charge, so it is not kept.
-        self.encode_into_scratch(value).inspect_err(|_| self.scratch = Vec::new())?;
+        encode_checked(value, &mut self.scratch, &mut self.read_back)
+            .inspect_err(|_| self.scratch = Vec::new())
+    }
+
+    /// Pays for the heap that encoding a value took, and appends that value.
+    pub(super) fn push_scratch(&mut self) -> Result<()> {
+        let heap_bytes = self.heap_bytes();
+        if heap_bytes > self.charge.bytes() {
+            let reserved = self.lists.reserve_scratch(&mut self.charge, heap_bytes);
+            reserved.inspect_err(|_| self.scratch = Vec::new())?;
+        }
         self.lists.push(&(), &self.scratch)
     }
 
-    /// Encodes `value`, checks that it will read back, and pays for the heap that this took.
-    fn encode_into_scratch(&mut self, value: &T) -> Result<()> {
-        self.scratch.clear();
-        wire::encode(value, &mut self.scratch)?;
-        self.read_back.check(value, &self.scratch)?;
-        let heap_bytes = self.scratch.capacity() + self.read_back.heap_bytes();
-        if heap_bytes > self.charge.bytes() {
-            self.lists.reserve_scratch(&mut self.charge, heap_bytes)?;
-        }
-        Ok(())
+    /// Whether [`push_scratch`](Self::push_scratch) needs no more memory.
+    pub(super) fn has_room_for_scratch(&self) -> bool {
+        self.heap_bytes() <= self.charge.bytes() && self.lists.has_room(&(), &self.scratch)
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.scratch.capacity() + self.read_back.heap_bytes()
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        self.lists.account()
     }
 
     /// Publishes the partition, whole, in place of any that had its index.

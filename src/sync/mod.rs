@@ -6,6 +6,7 @@
 
 mod clock;
 mod mutex;
+mod nonblocking;
 mod steps;
 mod wait;
 mod waking;
@@ -24,6 +25,7 @@ pub(crate) use clock::{is_clock_real, now};
 #[cfg(test)]
 pub(crate) use mutex::count_locks;
 pub(crate) use mutex::{Condvar, Mutex, MutexGuard};
+pub(crate) use nonblocking::{has_given_up, without_blocking, would_block};
 pub(crate) use primitives::atomic::{AtomicPtr, AtomicU64, Ordering};
 pub(crate) use steps::count_step;
 #[cfg(test)]

@@ -8,6 +8,7 @@
 //! A thread that is about to block runs its wakers first, even if it holds an outer lock. What it
 //! waits for may depend on them.
 
+use super::nonblocking::outside_attempt;
 use std::cell::{Cell, RefCell};
 use std::panic::catch_unwind;
 use std::task::Waker;
@@ -104,8 +105,8 @@ fn defer(call: Deferred) {
 fn run(call: Deferred) {
     // A waker that panics must neither strand the others nor fail the job that happened to run it.
     _ = catch_unwind(|| match call {
-        Deferred::Wake(waker) => waker.wake(),
-        Deferred::Drop(waker) => drop(waker),
+        Deferred::Wake(waker) => outside_attempt(|| waker.wake()),
+        Deferred::Drop(waker) => outside_attempt(|| drop(waker)),
     });
 }
 

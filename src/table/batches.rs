@@ -3,17 +3,19 @@
 //! Both run steps (`scan_steps`) until one gives a batch, and rebuild a dropped partition between two.
 //!
 //! They differ only in how they wait, which a [`Wait`] says. The iterator blocks its thread. The
-//! stream returns `Pending`, and is woken by the thread that loads the chunks or ends its turn. A scan
+//! stream returns `Pending`, and is woken by the thread that loads the chunks or ends its turn. For
+//! any other wait, the stream lends the iterator to another thread until that has a batch. A scan
 //! belongs to one caller, and between calls holds only what can be taken back.
 
 use super::scan_steps::{ScanCounters, ScanState};
 use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::Reached;
+use crate::cache::{MissingTree, Reached};
 use crate::error::Result;
-use crate::pool::Stepper;
-use crate::sync::{Wait, blocking};
+use crate::offload::Async;
+use crate::pool::{Offloader, Stepper};
+use crate::sync::{Wait, blocking, would_block};
 use futures_core::Stream;
 use std::task::{Context, Poll, ready};
 
@@ -42,13 +44,20 @@ pub struct Batches {
     schema: SchemaRef,
     /// As of the last step.
     counters: ScanCounters,
+    /// What the last step found missing, until a thread that may block has rebuilt it.
+    missing: Option<MissingTree>,
 }
 
 impl Batches {
     /// `payer` is the scan's account, and `table` that of its chunks.
     pub(super) fn new(state: ScanState, payer: &Account, table: &Account) -> Self {
         let schema = state.cursor.selector.output_schema.clone();
-        Self { schema, counters: state.counters(), state: payer.stepper(state, table) }
+        Self {
+            schema,
+            counters: state.counters(),
+            state: payer.stepper(state, table),
+            missing: None,
+        }
     }
 
     /// The schema of every batch.
@@ -86,6 +95,13 @@ impl Batches {
 
     fn next_batch(&mut self, wait: Wait<'_>) -> Poll<Result<Option<RecordBatch>>> {
         loop {
+            if self.missing.is_some() && would_block() {
+                return Poll::Pending;
+            }
+            if let Some(missing) = self.missing.take() {
+                let tree = missing.rebuild()?;
+                self.state.change(|state| state.cursor.supply_tree(tree));
+            }
             let reached = self.state.step(wait, |state, attempt, wait| {
                 let reached = state.step(attempt, wait);
                 self.counters = state.counters();
@@ -94,10 +110,7 @@ impl Batches {
             match ready!(reached)? {
                 Reached::Item(Some(batch)) => return Poll::Ready(Ok(Some(batch))),
                 Reached::Item(None) => ready!(wait.give_way()),
-                Reached::MissingTree(missing) => {
-                    let tree = missing.rebuild()?;
-                    self.state.change(|state| state.cursor.supply_tree(tree));
-                }
+                Reached::MissingTree(missing) => self.missing = Some(missing),
                 Reached::End => return Poll::Ready(Ok(None)),
             }
         }
@@ -117,17 +130,27 @@ impl Iterator for Batches {
 /// Dropping it is harmless at any point. One poll does the work of a few segments at most, however
 /// few rows pass.
 #[derive(Debug)]
-pub struct BatchStream(pub(super) Batches);
+pub struct BatchStream {
+    batches: Async<Batches>,
+    schema: SchemaRef,
+    /// As of the last poll that had the scan at hand.
+    counters: ScanCounters,
+}
 
 impl BatchStream {
+    pub(super) fn new(batches: Batches, offloader: Offloader) -> Self {
+        let schema = batches.schema.clone();
+        Self { schema, counters: batches.counters, batches: Async::new(batches, offloader) }
+    }
+
     /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
-        self.0.schema()
+        &self.schema
     }
 
     /// As [`Batches::counters`].
     pub fn counters(&self) -> ScanCounters {
-        self.0.counters()
+        self.counters
     }
 }
 
@@ -138,7 +161,16 @@ impl Stream for BatchStream {
         mut self: std::pin::Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Self::Item>> {
-        self.0.advance(Wait::Wake(context.waker()))
+        let polled = self.batches.poll_here(|batches| batches.advance(Wait::Wake(context.waker())));
+        let polled = polled.unwrap_or_else(|| self.batches.poll_take(context, 0, || Batches::next));
+        self.counters = self.batches.idle().map(|it| it.counters).unwrap_or(self.counters);
+        polled
+    }
+}
+
+impl Drop for BatchStream {
+    fn drop(&mut self) {
+        self.batches.drop_here();
     }
 }
 

@@ -21,6 +21,7 @@
 //! | `request`, `segment_reader`, `pinned_columns`, `loan`, `kernel_fallback` | Reading one segment |
 //! | `change`, `edit` | Appending, deleting and replacing rows |
 //! | `compaction`, `compaction_policy`, `compaction_state`, `rewrite` | Rewriting segments |
+//! | `async_calls` | The async forms |
 //! | `exchange` | Export and import |
 //! | `structs`, `lossless` | Serde structs as rows |
 //!
@@ -31,6 +32,7 @@
 //! one lock of its own, in `compaction_state`. Changes wait for each other on the dataset's change
 //! lock, which is the cache's. Readers wait for neither.
 
+mod async_calls;
 mod batches;
 mod change;
 mod chunk_packer;

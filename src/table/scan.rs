@@ -186,14 +186,18 @@ impl Scan {
         Ok(Batches::new(state, payer, table.account()))
     }
 
-    /// As [`open`](Self::open), as a `Stream` that leaves the disk work to the store's threads.
-    /// A store that has none does it in `poll_next`.
+    /// As [`open`](Self::open), as a `Stream` that does not block the thread that polls it. A store
+    /// that has no threads does its disk work in `poll_next`.
+    ///
+    /// This call itself can block, as `open` can, to make room for the scan's list of segments. In a
+    /// task, use [`stream_async`](Self::stream_async).
     ///
     /// # Errors
     ///
     /// Those of [`open`](Self::open).
     pub fn stream(self) -> Result<BatchStream> {
-        self.open().map(BatchStream)
+        let offloader = self.dataset.account().offloader();
+        self.open().map(|batches| BatchStream::new(batches, offloader))
     }
 
     /// Returns the rows at these positions, with the scan's columns, as one batch. They come in the

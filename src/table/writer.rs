@@ -137,6 +137,10 @@ impl TableWriter {
         &self.format().schema
     }
 
+    pub(super) fn account(&self) -> &crate::account::Account {
+        self.draft.account()
+    }
+
     pub(super) fn format(&self) -> &TableFormat {
         TableFormat::of(self.draft.dataset())
     }

@@ -5,6 +5,7 @@
 //! goes inside [`support::alone`], which runs it in a process of its own.
 
 mod accounts;
+mod async_forms;
 mod buffers;
 mod cache;
 mod ceilings;

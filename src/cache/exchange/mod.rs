@@ -11,7 +11,9 @@
 //! that several segments share is sent once, and referred to by number after that.
 //!
 //! `frames` reads and writes frames, `export` writes a stream and `import` reads one.
+//! `async_io` runs those two for futures.
 
+mod async_io;
 mod export;
 mod frames;
 mod import;
