@@ -5,11 +5,13 @@
 //! segments and to judge their size. The format's own code gets it back by downcasting, through
 //! `Dataset::format`. No method is called under a lock of the cache.
 
+use super::dataset::Dataset;
 use super::draft::PartitionDraft;
 use super::exchange::ImportedSegment;
 use super::partition::PartitionSnapshot;
 use super::segment::Segment;
 use crate::error::{Error, Result};
+use crate::pool::Pin;
 use std::any::Any;
 use std::{fmt, ops::Range};
 
@@ -41,6 +43,17 @@ pub trait DatasetFormat: Any + Send + Sync + fmt::Display {
     /// [can delete](Self::can_delete) is asked to.
     fn rewrite(&self, _snapshot: &PartitionSnapshot, _rows: Range<u64>) -> Result<PartitionDraft> {
         unreachable!("this format has no deleted rows")
+    }
+
+    /// If a stream cannot hold a segment as it is stored, a draft with a copy of it that a stream can.
+    /// `pins` has all of the segment's chunks, in order.
+    fn copy_for_export(
+        &self,
+        _dataset: &Dataset,
+        _segment: &Segment,
+        _pins: &[Pin],
+    ) -> Result<Option<PartitionDraft>> {
+        Ok(None)
     }
 
     /// Why the dataset's last compaction failed, if it did.

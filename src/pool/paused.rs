@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub(crate) enum Loss {
     /// It has to load or copy something again.
     Time,
-    /// Its encoders forget what they have learnt, so what it stores is a little larger.
+    /// Its encoders forget what they have learnt, and must read it back or learn it again.
     Compression,
 }
 

@@ -14,7 +14,7 @@ use crate::account::Account;
 use crate::cache::SegmentChunks;
 use crate::error::Result;
 use crate::pool::{Chunk, ChunkBuilder};
-use forebay_columns::{ALIGNMENT, EncodedColumn, Encoding};
+use forebay_columns::{ALIGNMENT, is_plain};
 use std::sync::Arc;
 
 /// Builds the chunks of one segment, as its columns arrive in order.
@@ -41,13 +41,20 @@ impl<'a> ChunkPacker<'a> {
         }
     }
 
-    /// Copies the next column into a chunk. `shared_table` is the chunk that has its shared table.
-    pub fn add(&mut self, encoded: &EncodedColumn, shared_table: Option<Arc<Chunk>>) -> Result<()> {
+    /// Copies the next column into a chunk. `parts` are its bytes, end to end, `base` is the position
+    /// of its base column, and `shared_table` is the chunk that has its shared table.
+    pub fn add(
+        &mut self,
+        parts: &[&[u8]],
+        base: Option<usize>,
+        shared_table: Option<Arc<Chunk>>,
+    ) -> Result<()> {
         let column = self.locations.len();
-        let mut location = if encoded.len() >= MIN_OWN_CHUNK_BYTES {
-            self.add_to_own_chunk(column, encoded)?
+        let len = parts.iter().map(|part| part.len()).sum();
+        let mut location = if len >= MIN_OWN_CHUNK_BYTES {
+            self.add_to_own_chunk(column, parts, len)?
         } else {
-            self.add_to_combined_chunk(encoded)?
+            self.add_to_combined_chunk(parts, len)?
         };
         if let Some(chunk) = shared_table {
             // We do not know yet how many chunks will come before the shared tables. So a location
@@ -55,7 +62,7 @@ impl<'a> ChunkPacker<'a> {
             self.shared_tables.push(chunk);
             location.shared_table_from_end = self.shared_tables.len() as u16;
         }
-        if let Some(base) = encoded.base {
+        if let Some(base) = base {
             let distance = base as isize - column as isize;
             location.base_distance = distance.try_into().expect("a base is near its column");
         }
@@ -74,10 +81,11 @@ impl<'a> ChunkPacker<'a> {
     fn add_to_own_chunk(
         &mut self,
         column: usize,
-        encoded: &EncodedColumn,
+        parts: &[&[u8]],
+        len: usize,
     ) -> Result<ColumnLocation> {
-        let mut builder = self.account.chunk_builder(encoded.len())?;
-        encoded.parts().try_for_each(|part| builder.extend_from_slice(part))?;
+        let mut builder = self.account.chunk_builder(len)?;
+        parts.iter().try_for_each(|part| builder.extend_from_slice(part))?;
         // Chunks of one lane spill side by side, so a scan of this column can read those of several
         // segments in one request. Lane 0 is that of all other chunks.
         let lane = column as u32 + 1;
@@ -85,12 +93,12 @@ impl<'a> ChunkPacker<'a> {
         Ok(ColumnLocation::whole_chunk(self.own_chunks.len() - 1))
     }
 
-    fn add_to_combined_chunk(&mut self, encoded: &EncodedColumn) -> Result<ColumnLocation> {
+    fn add_to_combined_chunk(&mut self, parts: &[&[u8]], len: usize) -> Result<ColumnLocation> {
         // Arrow uses a plain column's buffers where they lie, so those must be aligned.
-        let alignment = if encoded.encoding == Encoding::Plain { ALIGNMENT } else { 1 };
+        let alignment = if is_plain(parts[0]) { ALIGNMENT } else { 1 };
         let next_offset = |builder: &ChunkBuilder| builder.len().next_multiple_of(alignment);
         if let Some((_, builder)) = &self.combined
-            && next_offset(builder) + encoded.len() > MAX_COMBINED_CHUNK_BYTES
+            && next_offset(builder) + len > MAX_COMBINED_CHUNK_BYTES
         {
             self.seal_combined_chunk();
         }
@@ -99,12 +107,12 @@ impl<'a> ChunkPacker<'a> {
             none => {
                 let index = self.own_chunks.len();
                 self.own_chunks.push(None);
-                none.insert((index, self.account.chunk_builder(encoded.len())?))
+                none.insert((index, self.account.chunk_builder(len)?))
             }
         };
         builder.resize(next_offset(builder))?;
-        let location = ColumnLocation::within_chunk(*index, builder.len(), encoded.len());
-        encoded.parts().try_for_each(|part| builder.extend_from_slice(part))?;
+        let location = ColumnLocation::within_chunk(*index, builder.len(), len);
+        parts.iter().try_for_each(|part| builder.extend_from_slice(part))?;
         Ok(location)
     }
 

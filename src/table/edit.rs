@@ -139,7 +139,7 @@ impl Scan {
                 let mut to_delete = RoaringBitmap::new();
                 reader.open(&mut cursor.selector, pinned)?;
                 let _offsets_charge = payer.charge(reader.rows_left() * size_of::<u32>())?;
-                for row_offsets in reader.selected_offsets().chunks(batch_size) {
+                for row_offsets in reader.selected_offsets().chunks(reader.batch_rows(batch_size)) {
                     let batch = reader.read(&cursor.selector, row_offsets.len())?;
                     let mut batch_edit = Edit {
                         partition,

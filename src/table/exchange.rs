@@ -47,7 +47,11 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
     // The weight should be the segment's size as Arrow data. We do not know that without decoding
     // it, so use the encoded size, which is seldom larger.
     let weight = segment.chunks.iter().map(|chunk| chunk.len()).sum();
-    let mut local_notes = LocalNotesWriter::new(weight);
+    // Nor do we know the width of a row. A view's is a fair guess for a type that has no fixed one.
+    let widths =
+        fields.iter().map(|it| it.data_type().primitive_width().unwrap_or(size_of::<u128>()));
+    let row_width = if format.is_wide() { widths.sum() } else { 0 };
+    let mut local_notes = LocalNotesWriter::new(weight, row_width);
     let mut float_minimums = Vec::new();
     for (column, field) in fields.iter().enumerate() {
         let data_type = field.data_type();

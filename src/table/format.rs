@@ -11,6 +11,7 @@
 //! - **Notes**, which stay in memory: where each column is, and its statistics (`notes.rs`).
 //! - **Local notes**, which stay in memory too but are not exported (`local_notes.rs`).
 
+use super::export_copy::with_dictionaries_inlined;
 use super::local_notes::LocalNotes;
 use super::{compaction_state::CompactionState, exchange, rewrite::rewrite};
 use crate::arrow::schema::{Fields, SchemaRef};
@@ -18,7 +19,7 @@ use crate::cache::{
     Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, Segment,
 };
 use crate::error::{Error, Result};
-use crate::pool::Sizing;
+use crate::pool::{Pin, Sizing};
 use forebay_columns::{Layout, any_field, is_ordered_dictionary, same_dictionaries_ordered};
 use std::sync::{Arc, atomic::AtomicUsize};
 use std::{fmt, ops::Range};
@@ -34,6 +35,9 @@ const COMPACT_ROWS_SHORT: usize = 1024;
 const MAX_PLAIN_BYTES: usize = 8 << 20;
 /// The most Arrow data that is encoded into one segment of a compact table.
 const MAX_COMPACT_BYTES: usize = 16 << 20;
+
+/// With fewer columns than this, their headers and notes are a small part of even the smallest segment.
+const MIN_WIDE_COLUMNS: usize = 32;
 
 /// A table's schema and settings, with the little state that all of its partitions share.
 #[derive(Clone)]
@@ -66,6 +70,12 @@ impl TableFormat {
     /// The format of `dataset`. Panics unless it is a table.
     pub(super) fn of(dataset: &Dataset) -> &Self {
         dataset.format(&"a table").expect("checked when the handle was made")
+    }
+
+    /// Whether its writers may gather a segment in [slabs](super::slabs). Such a segment's limit is on
+    /// its encoded size, so it can stand for far more Arrow data than any other.
+    pub(super) fn is_wide(&self) -> bool {
+        self.layout == Layout::Compact && self.schema.fields().len() >= MIN_WIDE_COLUMNS
     }
 
     /// The most rows that a writer puts in a segment, under this memory limit.
@@ -132,6 +142,15 @@ impl DatasetFormat for TableFormat {
 
     fn rewrite(&self, snapshot: &PartitionSnapshot, rows: Range<u64>) -> Result<PartitionDraft> {
         rewrite(snapshot, rows, snapshot.partition.dataset().account())
+    }
+
+    fn copy_for_export(
+        &self,
+        dataset: &Dataset,
+        segment: &Segment,
+        pins: &[Pin],
+    ) -> Result<Option<PartitionDraft>> {
+        with_dictionaries_inlined(dataset, segment, pins)
     }
 
     fn failure(&self) -> Option<Error> {

@@ -2,12 +2,16 @@
 //!
 //! ```text
 //! u32             the segment's weight
+//! u32             its row width
 //! u8              for each column, its encoding
 //! FloatMinimum    for each column that needs one, by ascending column
 //! ```
 //!
 //! The *weight* is the bytes of Arrow data that the segment stands for. Compaction goes by it, and
 //! not by the encoded size, since it is Arrow data that a writer measures when it cuts a segment.
+//!
+//! The *row width* is the Arrow data of an average row, by which a scan limits the size of its batches. It
+//! is 0 if the whole segment is no more than a writer stages at once.
 //!
 //! These bytes never leave the process, so their layout is free to change. An import works them out
 //! afresh while it validates the segment.
@@ -17,8 +21,8 @@ use crate::cache::Segment;
 use bytemuck::{Pod, Zeroable};
 use forebay_columns::Encoding;
 
-/// The length of the weight, which comes first.
-const WEIGHT_BYTES: usize = size_of::<u32>();
+/// The length of the weight and the row width, which come first.
+const HEADER_BYTES: usize = size_of::<[u32; 2]>();
 
 /// The minimum of a float column in SQL's order, where the column's statistics do not show it.
 ///
@@ -47,14 +51,19 @@ impl<'a> LocalNotes<'a> {
         read_nth(self.0, 0)
     }
 
+    /// The bytes of Arrow data in an average row, or 0.
+    pub fn row_width(self) -> usize {
+        read_nth::<u32>(self.0, 1) as usize
+    }
+
     /// The column's [`Encoding`], cast to a `u8`.
     pub fn encoding_id(self, column: usize) -> u8 {
-        self.0[WEIGHT_BYTES + column]
+        self.0[HEADER_BYTES + column]
     }
 
     /// The key of the column's [`FloatMinimum`], in a table of `column_count` columns.
     pub fn float_minimum(self, column: usize, column_count: usize) -> Option<i64> {
-        let bytes = &self.0[WEIGHT_BYTES + column_count..];
+        let bytes = &self.0[HEADER_BYTES + column_count..];
         let (minimums, _) = bytes.as_chunks::<{ size_of::<FloatMinimum>() }>();
         let read = |bytes: &[u8]| bytemuck::pod_read_unaligned::<FloatMinimum>(bytes);
         let found =
@@ -67,8 +76,9 @@ impl<'a> LocalNotes<'a> {
 pub(super) struct LocalNotesWriter(Vec<u8>);
 
 impl LocalNotesWriter {
-    pub fn new(weight: usize) -> Self {
-        Self(u32::try_from(weight).unwrap_or(u32::MAX).to_ne_bytes().into())
+    pub fn new(weight: usize, row_width: usize) -> Self {
+        let header = [weight, row_width].map(|bytes| u32::try_from(bytes).unwrap_or(u32::MAX));
+        Self(bytemuck::bytes_of(&header).into())
     }
 
     /// Records the encoding of the next column.

@@ -16,13 +16,13 @@
 //! |---|---|
 //! | `handle`, `statistics` | The public handles, and what they can tell without loading a chunk |
 //! | `format`, `location`, `notes`, `local_notes` | What a table and each of its segments consist of |
-//! | `writer`, `write_steps`, `staged_rows`, `segment_writer`, `chunk_packer` | Writing |
+//! | `writer`, `write_steps`, `staged_rows`, `slabs`, `segment_writer`, `shared_tables`, `chunk_packer` | Writing |
 //! | `scan`, `batches`, `scan_steps`, `fetch` | Starting a read, and driving it |
 //! | `request`, `segment_reader`, `pinned_columns`, `loan`, `kernel_fallback` | Reading one segment |
 //! | `change`, `edit` | Appending, deleting and replacing rows |
 //! | `compaction`, `compaction_policy`, `compaction_state`, `rewrite` | Rewriting segments |
 //! | `async_calls` | The async forms |
-//! | `exchange` | Export and import |
+//! | `exchange`, `export_copy` | Export and import |
 //! | `structs`, `lossless` | Serde structs as rows |
 //!
 //! A row has two numbers. Its *position* counts the live rows of its partition, or of the whole
@@ -41,6 +41,7 @@ mod compaction_policy;
 mod compaction_state;
 mod edit;
 mod exchange;
+mod export_copy;
 mod fetch;
 mod format;
 mod handle;
@@ -57,6 +58,8 @@ mod scan;
 mod scan_steps;
 mod segment_reader;
 mod segment_writer;
+mod shared_tables;
+mod slabs;
 mod staged_rows;
 mod statistics;
 mod structs;

@@ -35,6 +35,11 @@ pub(super) fn location(segment: &Segment, column: usize) -> ColumnLocation {
     read_nth(segment.notes(), column)
 }
 
+/// Overwrites the location of every column in a segment's notes.
+pub(super) fn set_locations(notes: &mut [u8], locations: &[ColumnLocation]) {
+    notes[..size_of_val(locations)].copy_from_slice(bytemuck::cast_slice(locations));
+}
+
 /// Reads the notes of one segment.
 #[derive(Clone, Copy)]
 pub(super) struct SegmentNotes<'a> {
@@ -132,7 +137,7 @@ impl NotesWriter {
     pub fn finish(mut self, locations: &[ColumnLocation]) -> Vec<u8> {
         debug_assert_eq!(self.columns_added, self.column_count);
         debug_assert_eq!(locations.len(), self.column_count);
-        self.bytes[..size_of_val(locations)].copy_from_slice(bytemuck::cast_slice(locations));
+        set_locations(&mut self.bytes, locations);
         self.bytes
     }
 }

@@ -79,7 +79,7 @@ fn rewrite_with_divisor(
     while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
         reader.open(&mut cursor.selector, pinned)?;
         while reader.rows_left() > 0 {
-            writer.write(&reader.read(&cursor.selector, DEFAULT_BATCH_ROWS)?)?;
+            writer.write(&reader.read(&cursor.selector, reader.batch_rows(DEFAULT_BATCH_ROWS))?)?;
         }
     }
     // Refund the reader's memory before the last segment is encoded, which may need it.

@@ -105,7 +105,8 @@ impl ScanState {
 
     /// Decodes the reader's next rows. That asks for no memory, so a failure is never tried again.
     fn read(&mut self) -> Result<RecordBatch> {
-        let max_rows = self.rows_to_return.min(self.batch_size as u64) as usize;
+        let max_rows =
+            self.rows_to_return.min(self.reader.batch_rows(self.batch_size) as u64) as usize;
         let start = now();
         let batch = self.reader.read(&self.cursor.selector, max_rows)?;
         self.decode_time += now() - start;

@@ -13,8 +13,10 @@
 //! The decoders and the masks are on the heap, and are charged to the scan's account. That charge
 //! is the only thing here that can block. A reader belongs to one caller and has no lock.
 
+use super::format::TableFormat;
 use super::kernel_fallback;
 use super::loan::PinLender;
+use super::local_notes::LocalNotes;
 use super::pinned_columns::PinnedColumns;
 use super::request::ScanRequest;
 use crate::account::{Account, Charge};
@@ -29,6 +31,9 @@ use std::collections::{HashMap, hash_map::Entry};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A batch has at most about this many times the Arrow data that a writer stages at once.
+const BATCH_SEGMENTS: usize = 2;
+
 /// Turns pinned segments into batches. One reader serves all the segments of a scan in turn.
 pub(super) struct SegmentReader {
     lender: Arc<PinLender>,
@@ -40,6 +45,10 @@ pub(super) struct SegmentReader {
     selection: Option<BooleanBuffer>,
     /// How many selected rows have not been read yet.
     rows_left: usize,
+    /// The Arrow data that a batch should stay within.
+    max_batch_bytes: usize,
+    /// The rows of the open segment that make so much.
+    max_batch_rows: usize,
     /// The account that `scratch` is charged to.
     payer: Account,
     /// Covers the decoders, the masks, and any plain columns that had to be copied.
@@ -54,6 +63,9 @@ impl SegmentReader {
             unread: 0..0,
             selection: None,
             rows_left: 0,
+            max_batch_bytes: BATCH_SEGMENTS
+                * TableFormat::of(table).full_segment_bytes(table.account().limit()),
+            max_batch_rows: usize::MAX,
             payer: payer.clone(),
             scratch: payer.empty_charge(),
         }
@@ -62,6 +74,12 @@ impl SegmentReader {
     /// How many selected rows of the open segment have not been read yet.
     pub fn rows_left(&self) -> usize {
         self.rows_left
+    }
+
+    /// How many rows of the open segment to read at a time, if `wanted` is the most. It is fewer if the
+    /// rows are very wide, since the budget does not cover a batch.
+    pub fn batch_rows(&self, wanted: usize) -> usize {
+        wanted.min(self.max_batch_rows)
     }
 
     /// The row offset that reading has got to. All selected rows before it have been read.
@@ -80,6 +98,10 @@ impl SegmentReader {
         let PinnedSegment { entry, pins, rows: live_ranks, .. } = pinned;
         let (offsets, live_mask) = live_rows(&entry, live_ranks);
         let segment = entry.segment;
+        let row_width = LocalNotes::of(&segment).row_width() * request.output_columns.len()
+            / request.table_fields.len().max(1);
+        self.max_batch_rows =
+            self.max_batch_bytes.checked_div(row_width).unwrap_or(usize::MAX).max(1);
         // Ask the request again what it told the cursor, to learn which chunk each pin is on.
         let filter = request.filter_for(&segment).expect("the segment was not skipped");
         let chunk_indexes = request.chunks_for(&segment, &filter);

@@ -19,6 +19,8 @@ use super::format::TableFormat;
 use super::local_notes::{FloatMinimum, LocalNotesWriter};
 use super::location::ColumnLocation;
 use super::notes::NotesWriter;
+use super::shared_tables::SharedTables;
+use super::slabs::Merge;
 use crate::account::{Account, Charge};
 use crate::arrow::array::{Array, ArrayRef};
 use crate::cache::PartitionDraft;
@@ -26,7 +28,8 @@ use crate::error::{ErrorKind, Result};
 use crate::pool::Chunk;
 use bytes::Bytes;
 use forebay_columns::{
-    CrossColumnEncoder, EncodedColumn, Encoder, Layout, SearchEffort, least_above_negative_nans,
+    CrossColumnEncoder, EncodedColumn, Encoder, Encoding, Layout, SearchEffort, SharedValues,
+    is_ordered_dictionary, least_above_negative_nans,
 };
 use std::sync::Arc;
 
@@ -37,15 +40,14 @@ const RETAINED_SHARE_DIVISOR: usize = 16;
 /// An upper bound on the heap that one encoded column takes, apart from its encoded bytes.
 const ENCODED_COLUMN_OVERHEAD: usize = size_of::<(EncodedColumn, ColumnLocation)>() + 256;
 
-/// A shared table as its encoder has it on the heap, and the chunk that it was copied into.
-type StoredTable = (Bytes, Arc<Chunk>);
-
 /// What a [`SegmentWriter`] must know about a segment, besides its columns.
 #[derive(Clone, Copy)]
 pub(super) struct SegmentInfo {
     pub rows: usize,
     /// The bytes of Arrow data that the segment stands for; see `local_notes.rs`.
     pub weight: usize,
+    /// The Arrow data of an average row, or 0; see `local_notes.rs`.
+    pub row_width: usize,
     /// Whether another segment will follow. Only then is it worth keeping tables to share with it.
     pub more_follow: bool,
 }
@@ -59,12 +61,18 @@ pub(super) enum ScratchPolicy {
     Optional,
 }
 
+/// The columns of one segment.
+pub(super) enum SegmentColumns {
+    /// All are on the heap. The caller keeps their size charged, for the encoded columns.
+    Staged(Vec<ArrayRef>),
+    /// They are made one at a time.
+    Merged(Merge),
+}
+
 /// Encodes the segments of one partition, and keeps what they can share from one to the next.
 pub(super) struct SegmentWriter {
     /// One for each column.
     encoders: Vec<Encoder>,
-    /// For each column, the last shared table that it used.
-    last_shared_tables: Vec<Option<StoredTable>>,
     cross_column: CrossColumnEncoder,
     /// The heap that all of this takes while no encoder has retained anything.
     base_bytes: usize,
@@ -73,17 +81,20 @@ pub(super) struct SegmentWriter {
 }
 
 impl SegmentWriter {
-    pub fn new(draft: &PartitionDraft) -> Result<Self> {
+    /// Its encoders start with the `tables` that those of the partition's last segment writer had.
+    pub fn new(draft: &PartitionDraft, tables: &mut SharedTables) -> Result<Self> {
         let column_count = TableFormat::of(draft.dataset()).schema.fields().len();
-        let base_bytes = column_count * size_of::<(Encoder, Option<StoredTable>)>()
-            + CrossColumnEncoder::heap_bound(column_count);
-        Ok(Self {
+        let base_bytes =
+            column_count * size_of::<Encoder>() + CrossColumnEncoder::heap_bound(column_count);
+        let mut writer = Self {
             charge: draft.account().charge(base_bytes)?,
             encoders: std::iter::repeat_with(Encoder::default).take(column_count).collect(),
-            last_shared_tables: vec![None; column_count],
             cross_column: CrossColumnEncoder::default(),
             base_bytes,
-        })
+        };
+        let restored = tables.restore(&mut writer.encoders, &mut writer.charge);
+        restored.inspect_err(|_| tables.release_heap_copies())?;
+        Ok(writer)
     }
 
     /// All that it is charged between segments.
@@ -91,43 +102,68 @@ impl SegmentWriter {
         self.charge.bytes()
     }
 
-    /// Encodes `columns`, and adds them to the draft as one segment. The caller must keep their size
-    /// charged until this returns, for the encoded columns. After a failure it can be tried again.
+    /// Encodes `columns`, and adds them to the draft as one segment. Returns the length of the encoded
+    /// columns. After a failure it can be tried again.
     pub fn write(
         &mut self,
         draft: &mut PartitionDraft,
-        columns: Vec<ArrayRef>,
-        SegmentInfo { rows, weight, more_follow }: SegmentInfo,
+        tables: &mut SharedTables,
+        columns: SegmentColumns,
+        SegmentInfo { rows, weight, row_width, more_follow }: SegmentInfo,
         policy: ScratchPolicy,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let account = draft.account().clone();
         let column_count = self.encoders.len();
         let TableFormat { schema, layout, .. } = TableFormat::of(draft.dataset());
-        let _overhead = account.charge(
-            column_count * ENCODED_COLUMN_OVERHEAD + NotesWriter::heap_bytes(column_count),
-        )?;
+        let overhead_bytes =
+            column_count * ENCODED_COLUMN_OVERHEAD + NotesWriter::heap_bytes(column_count);
+        let mut output_charge = account.charge(overhead_bytes)?;
         // A location numbers the shared tables with a `u16`, so a wider table does without them.
         let may_share = more_follow && column_count <= u16::MAX.into();
 
         let mut scratch = Scratch { account: &account, charge: account.empty_charge(), policy };
-        if *layout == Layout::Compact && policy == ScratchPolicy::Needed {
-            // Ask for the most at once, so that a refusal comes before any work has been done.
-            let bounds = columns.iter().map(|it| Encoder::scratch_bound(it, SearchEffort::Full));
-            let most = scratch.max_bytes();
-            scratch.cover(bounds.filter(|&bytes| bytes <= most).max().unwrap_or(0))?;
-        }
+        let is_output_paid_for = matches!(columns, SegmentColumns::Staged(_));
+        let columns: Box<dyn Iterator<Item = Result<ArrayRef>>> = match columns {
+            SegmentColumns::Merged(merge) => Box::new(merge),
+            SegmentColumns::Staged(columns) => {
+                if *layout == Layout::Compact {
+                    scratch.cover_most_for(&columns)?;
+                }
+                Box::new(columns.into_iter().map(Ok))
+            }
+        };
 
         let mut notes = NotesWriter::new(column_count);
         let mut encoded_columns = Vec::with_capacity(column_count);
+        let mut value_tables = Vec::with_capacity(column_count);
         let mut float_minimums = Vec::new();
-        for (column, array) in columns.into_iter().enumerate() {
+        let mut output_bytes = overhead_bytes;
+        for ((column, array), field) in columns.enumerate().zip(schema.fields()) {
+            let array = array?;
             let statistics = notes.add_statistics(&array);
             if statistics.has_negative_nan(array.data_type())
                 && let Some(key) = least_above_negative_nans(&array)
             {
                 float_minimums.push(FloatMinimum { column: column as u64, key });
             }
-            encoded_columns.push(self.encode(&mut scratch, column, &array, *layout, may_share)?);
+            let with_shared_values = if *layout == Layout::Compact && is_ordered_dictionary(field) {
+                encode_sharing_values(&mut scratch, tables, column, &array, may_share)?
+            } else {
+                None
+            };
+            let (encoded, value_table) = match with_shared_values {
+                Some((keys, values)) => (keys, Some(values)),
+                None => (self.encode(&mut scratch, column, &array, *layout, may_share)?, None),
+            };
+            if !is_output_paid_for {
+                // A plain column keeps its array, with the spare capacity.
+                let is_plain = encoded.encoding == Encoding::Plain;
+                output_bytes +=
+                    if is_plain { array.get_array_memory_size() } else { encoded.len() };
+                account.grow_charge(&mut output_charge, output_bytes)?;
+            }
+            encoded_columns.push(encoded);
+            value_tables.push(value_table);
         }
 
         if *layout == Layout::Compact
@@ -140,15 +176,21 @@ impl SegmentWriter {
         drop(scratch);
 
         let mut packer = ChunkPacker::new(&account, column_count);
-        let mut local_notes = LocalNotesWriter::new(weight);
+        let mut local_notes = LocalNotesWriter::new(weight, row_width);
+        let encoded_bytes = encoded_columns.iter().map(EncodedColumn::len).sum();
         // Each column is dropped as soon as it has been copied, to free its heap.
         for (column, encoded) in encoded_columns.into_iter().enumerate() {
             local_notes.add_encoding(encoded.encoding);
-            packer.add(&encoded, self.shared_table_chunk(&account, column, &encoded)?)?;
+            let table = match value_tables[column].take() {
+                Some(values) => Some(values),
+                None => tables.chunk_for(column, &encoded, &self.encoders[column])?,
+            };
+            packer.add(&Vec::from_iter(encoded.parts()), encoded.base, table)?;
         }
         let (chunks, locations) = packer.finish();
         let local_notes = local_notes.finish(&float_minimums);
-        draft.push_segment(rows, chunks, &notes.finish(&locations), &local_notes)
+        draft.push_segment(rows, chunks, &notes.finish(&locations), &local_notes)?;
+        Ok(encoded_bytes)
     }
 
     /// Encodes one column, searching as hard as the budget has scratch for. The column stays plain
@@ -162,52 +204,61 @@ impl SegmentWriter {
         may_share: bool,
     ) -> Result<EncodedColumn> {
         let account = scratch.account;
-        let efforts: &[_] = if layout == Layout::Compact {
-            &[SearchEffort::Full, SearchEffort::Light]
-        } else {
-            &[]
-        };
-        for &effort in efforts {
-            if !scratch.cover(Encoder::scratch_bound(array, effort))? {
-                continue;
+        let effort = match layout {
+            Layout::Compact => {
+                scratch.best_effort(|effort| Encoder::scratch_bound(array, effort))?
             }
-            let encoder = &mut self.encoders[column];
-            let charged_for_others = self.charge.bytes() - encoder.heap_bytes();
-            let retained_by_others = charged_for_others - self.base_bytes;
-            let may_retain = retained_by_others < account.limit() / RETAINED_SHARE_DIVISOR;
-            let encoded = encoder.encode(array, effort, may_share && may_retain);
-            let charged =
-                account.resize_charge(&mut self.charge, charged_for_others + encoder.heap_bytes());
-            charged.inspect_err(|_| {
-                *encoder = Encoder::default();
-                self.charge.shrink_to(charged_for_others);
-            })?;
-            return Ok(encoded);
-        }
-        // Even a plain column needs a little scratch, for its headers. That is not optional.
-        let _scratch = account.charge(EncodedColumn::plain_scratch_bound(array))?;
-        Ok(EncodedColumn::plain(array))
+            _ => None,
+        };
+        let Some(effort) = effort else { return scratch.leave_plain(array) };
+        let encoder = &mut self.encoders[column];
+        let charged_for_others = self.charge.bytes() - encoder.heap_bytes();
+        let retained_by_others = charged_for_others - self.base_bytes;
+        let may_retain = retained_by_others < account.limit() / RETAINED_SHARE_DIVISOR;
+        let encoded = encoder.encode(array, effort, may_share && may_retain);
+        let charged =
+            account.resize_charge(&mut self.charge, charged_for_others + encoder.heap_bytes());
+        charged.inspect_err(|_| {
+            *encoder = Encoder::default();
+            self.charge.shrink_to(charged_for_others);
+        })?;
+        Ok(encoded)
     }
+}
 
-    /// The chunk that has the shared table of `encoded`, if it has one. A table is copied into a
-    /// chunk by the first segment that uses it, and the following segments share that chunk.
-    fn shared_table_chunk(
-        &mut self,
-        account: &Account,
-        column: usize,
-        encoded: &EncodedColumn,
-    ) -> Result<Option<Arc<Chunk>>> {
-        let last = &mut self.last_shared_tables[column];
-        // If ours is the only reference, the encoder has given the table up and nothing pays for
-        // it.
-        last.take_if(|(bytes, _)| bytes.is_unique());
-        let Some(table) = &encoded.table else { return Ok(None) };
-        // An encoder that uses a table again returns the very same bytes, so the address tells.
-        if last.as_ref().is_none_or(|(bytes, _)| bytes.as_ptr() != table.as_ptr()) {
-            *last = Some((table.clone(), account.chunk_from(table)?.into()));
+/// Encodes the keys of an ordered dictionary, and gives them with a shared table that has its values:
+/// the column's last one if that has the same, or else a new one if `may_start_table`. `None` if the
+/// values are to stay within the column.
+fn encode_sharing_values(
+    scratch: &mut Scratch<'_>,
+    tables: &mut SharedTables,
+    column: usize,
+    array: &dyn Array,
+    may_start_table: bool,
+) -> Result<Option<(EncodedColumn, Arc<Chunk>)>> {
+    let Some(shared) = SharedValues::of(array) else { return Ok(None) };
+    let table = match tables.last_values(column) {
+        Some((chunk, stored))
+            if stored.plain_bytes == shared.plain_bytes()
+                && (stored.is_plain || scratch.cover(shared.comparing_bound())?)
+                && shared.are_in(Bytes::from_owner(chunk.pin_on(scratch.account.terms())?)) =>
+        {
+            chunk
         }
-        Ok(last.as_ref().map(|(_, chunk)| chunk.clone()))
-    }
+        _ if may_start_table => {
+            let values = shared.values();
+            let more_segments = false;
+            let encoded =
+                match scratch.best_effort(|effort| Encoder::scratch_bound(values, effort))? {
+                    Some(effort) => Encoder::default().encode(values, effort, more_segments),
+                    None => scratch.leave_plain(values)?,
+                };
+            tables.store_values(column, &encoded, shared.plain_bytes())?
+        }
+        _ => return Ok(None),
+    };
+    let effort = scratch.best_effort(|effort| shared.keys_scratch_bound(effort))?;
+    Ok(effort.map(|effort| (shared.encode_keys(effort), table)))
 }
 
 /// The charge for the scratch of one segment's work that only makes the data smaller.
@@ -221,6 +272,36 @@ impl Scratch<'_> {
     /// Work that would need more than this is not done.
     fn max_bytes(&self) -> usize {
         self.account.limit() / 2
+    }
+
+    /// Asks at once for the most that any of these columns will need, so that a refusal comes before
+    /// any work has been done.
+    fn cover_most_for(&mut self, columns: &[ArrayRef]) -> Result<()> {
+        if self.policy == ScratchPolicy::Needed {
+            let bounds = columns.iter().map(|it| Encoder::scratch_bound(it, SearchEffort::Full));
+            let most = self.max_bytes();
+            self.cover(bounds.filter(|&bytes| bytes <= most).max().unwrap_or(0))?;
+        }
+        Ok(())
+    }
+
+    /// The hardest search whose scratch it can cover, given the bound for each.
+    fn best_effort(
+        &mut self,
+        bound: impl Fn(SearchEffort) -> usize,
+    ) -> Result<Option<SearchEffort>> {
+        for effort in [SearchEffort::Full, SearchEffort::Light] {
+            if self.cover(bound(effort))? {
+                return Ok(Some(effort));
+            }
+        }
+        Ok(None)
+    }
+
+    fn leave_plain(&self, array: &dyn Array) -> Result<EncodedColumn> {
+        // Even a plain column needs a little scratch, for its headers. That is not optional.
+        let _scratch = self.account.charge(EncodedColumn::plain_scratch_bound(array))?;
+        Ok(EncodedColumn::plain(array))
     }
 
     /// Has the charge cover the next piece of work, and says whether that may go ahead.

@@ -6,7 +6,7 @@
 //! So a segment is as large as a lone writer's, however little memory the writer could keep meanwhile.
 //!
 //! ```text
-//! the draft's segments | earlier pieces | staging | later pieces | the caller's batch
+//! the draft's segments | slabs | earlier pieces | staging | later pieces | the caller's batch
 //! ```
 //!
 //! Rows only ever move between neighbours in that line, so any refusal leaves them whole and in order.
@@ -106,6 +106,11 @@ impl StagedRows {
             Storage::Chunk(_) => 0,
         });
         self.charge.bytes() + pieces.sum::<usize>()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let is_staging_empty = self.staging.as_ref().is_none_or(|staging| staging.rows() == 0);
+        is_staging_empty && self.earlier.is_empty() && self.later.is_empty()
     }
 
     pub fn has_earlier_pieces(&self) -> bool {

@@ -2,14 +2,21 @@
 //!
 //! A step stages rows until the segment is full, encodes it, and ends. If it is refused memory on the
 //! way, no row has been lost or moved out of order, and running it again goes on from there.
+//!
+//! For a wide table, a step may instead pack one [slab](super::slabs), or merge slabs into a segment.
 
 use super::format::TableFormat;
-use super::segment_writer::{ScratchPolicy, SegmentInfo, SegmentWriter};
+use super::segment_writer::{ScratchPolicy, SegmentColumns, SegmentInfo, SegmentWriter};
+use super::shared_tables::SharedTables;
+use super::slabs::{Slabs, WrittenSegment};
 use super::staged_rows::{HeapRows, SegmentSize, Staged, StagedRows};
 use crate::arrow::array::RecordBatch;
 use crate::cache::PartitionDraft;
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Attempt, EvictionAction, Loss, Pausable};
+
+/// A step's last attempt merges slabs into a segment of the usual size divided by this.
+const LAST_MERGE_DIVISOR: usize = 8;
 
 /// What a writer has been asked to do.
 pub(super) enum Input<'a> {
@@ -28,11 +35,13 @@ pub(super) enum Progress {
 
 /// All that a writer holds between its steps, apart from the segments that it has written.
 pub(super) struct WriterState {
+    slabs: Slabs,
     rows: StagedRows,
     /// The next segment, from when its rows leave staging until they have been encoded.
     segment: Option<(HeapRows, SegmentInfo)>,
     /// `None` until a segment is encoded, and after its memory has been taken back.
     segment_writer: Option<SegmentWriter>,
+    shared_tables: SharedTables,
     /// Its segments are a full one's size divided by this.
     size_divisor: usize,
     /// An error that lost rows during a pause, which the next step gives.
@@ -50,9 +59,11 @@ impl WriterState {
             _ => draft.account().clone(),
         };
         Self {
+            slabs: Slabs::new(format, account.clone()),
             rows: StagedRows::new(format.schema.clone(), account),
             segment: None,
             segment_writer: None,
+            shared_tables: SharedTables::new(draft.account().clone()),
             size_divisor,
             failure: None,
         }
@@ -69,6 +80,24 @@ impl WriterState {
         let limit = draft.account().limit();
         let bytes = format.full_segment_bytes(limit) / self.size_divisor;
         let size = SegmentSize { rows: format.max_segment_rows(limit), bytes };
+        // The last attempt encodes staged rows at once, so the slabs before them must go first.
+        let may_pack = attempt != Attempt::Last;
+        if self.slabs.fill_a_segment(size) || !(may_pack || self.slabs.is_empty()) {
+            let more_rows = true;
+            return self.merge_slabs(draft, size, more_rows, attempt).map(|()| Progress::More);
+        }
+        if let Input::Batch { batch, next_row } = input
+            && may_pack
+            && self.segment.is_none()
+            && self.rows.is_empty()
+        {
+            let rows = *next_row..batch.num_rows();
+            let packed_rows = self.slabs.pack_from_batch(batch.columns(), rows, size)?;
+            *next_row += packed_rows;
+            if packed_rows > 0 {
+                return Ok(Progress::More);
+            }
+        }
         while self.segment.is_none() {
             let staged = match input {
                 _ if self.rows.has_later_pieces() => self.rows.stage_later_piece(size, attempt)?,
@@ -90,7 +119,12 @@ impl WriterState {
                 }
                 Input::End if self.rows.has_earlier_pieces() => Staged::SegmentFull,
                 Input::End if self.close_segment(None)? => break,
-                Input::End => return Ok(Progress::Done),
+                Input::End if self.slabs.is_empty() => return Ok(Progress::Done),
+                Input::End => {
+                    let more_rows = false;
+                    self.merge_slabs(draft, size, more_rows, attempt)?;
+                    return Ok(Progress::More);
+                }
             };
             match staged {
                 Staged::Rows(_) => {}
@@ -99,7 +133,23 @@ impl WriterState {
                 Staged::LastRows(_) => _ = self.close_segment(None)?,
             }
         }
-        self.encode_segment(draft, attempt).map(|()| Progress::More)
+
+        let (HeapRows { columns, rows, .. }, info) =
+            self.segment.as_ref().expect("the loop has ended");
+        let has_company = info.more_follow || !self.slabs.is_empty();
+        if may_pack
+            && has_company
+            && self.slabs.is_packing()
+            && self.slabs.pack_staged(columns, *rows, size)?
+        {
+            self.segment = None;
+        } else if self.slabs.is_empty() {
+            self.encode_segment(draft, size, attempt)?;
+        } else {
+            let more_rows = true;
+            self.merge_slabs(draft, size, more_rows, attempt)?;
+        }
+        Ok(Progress::More)
     }
 
     /// Makes the staged rows the next segment, and says whether there were any. `full_at` is the Arrow
@@ -109,28 +159,93 @@ impl WriterState {
             // A segment can be cut short, as when a dictionary's keys would overflow. It still weighs
             // all that it was allowed, or compaction would keep trying to merge it with the next.
             let weight = rows.bytes.max(full_at.unwrap_or(0));
-            let info = SegmentInfo { rows: rows.rows, weight, more_follow: full_at.is_some() };
+            let more_follow = full_at.is_some();
+            let info = SegmentInfo { rows: rows.rows, weight, row_width: 0, more_follow };
             (rows, info)
         });
         Ok(self.segment.is_some())
     }
 
-    fn encode_segment(&mut self, draft: &mut PartitionDraft, attempt: Attempt) -> Result<()> {
-        let writer = match &mut self.segment_writer {
-            Some(writer) => writer,
-            none => none.insert(SegmentWriter::new(draft)?),
-        };
+    /// Makes a segment of the rows that have left staging. There must be no slabs.
+    fn encode_segment(
+        &mut self,
+        draft: &mut PartitionDraft,
+        size: SegmentSize,
+        attempt: Attempt,
+    ) -> Result<()> {
         if attempt == Attempt::Last {
             // With no way back to keep, each encoded column replaces its staged one, and is no larger.
             let (mut rows, info) = self.segment.take().expect("it has been closed");
             rows.charge.shrink_to(rows.heap_bytes);
-            return writer.write(draft, rows.columns, info, ScratchPolicy::Optional);
+            return self
+                .write(draft, SegmentColumns::Staged(rows.columns), info, attempt)
+                .map(drop);
         }
         // The staged columns stay beside the encoded ones, which the second half of their charge covers.
         let (rows, info) = self.segment.as_ref().expect("it has been closed");
-        writer.write(draft, rows.columns.clone(), *info, ScratchPolicy::Needed)?;
-        self.segment = None;
+        let stored_bytes =
+            self.write(draft, SegmentColumns::Staged(rows.columns.clone()), *info, attempt)?;
+        let (HeapRows { columns, rows, .. }, _) = self.segment.take().expect("it is still there");
+        if TableFormat::of(draft.dataset()).is_wide() {
+            let column_bytes = columns.iter().map(|column| column.get_buffer_memory_size());
+            let largest_column_bytes = column_bytes.max().unwrap_or(0);
+            self.slabs
+                .reconsider(WrittenSegment { rows, stored_bytes, largest_column_bytes }, size);
+        }
         Ok(())
+    }
+
+    /// Makes a segment of the first slabs. `more_rows` says whether any rows may follow the slabs.
+    fn merge_slabs(
+        &mut self,
+        draft: &mut PartitionDraft,
+        size: SegmentSize,
+        more_rows: bool,
+        attempt: Attempt,
+    ) -> Result<()> {
+        if attempt != Attempt::InCompany {
+            // Memory is short, and nobody can take the rows that follow back from a step.
+            self.give_back(Loss::Time);
+            self.failure.clone().map_or(Ok(()), Err)?;
+        }
+        let divisor = if attempt == Attempt::Last { LAST_MERGE_DIVISOR } else { 1 };
+        let merge = self.slabs.start_merge(SegmentSize { bytes: size.bytes / divisor, ..size })?;
+        let merged = merge.size();
+        let more_follow = more_rows || !self.slabs.are_all_in(merged);
+        // As in `close_segment`, one that another follows weighs all that it was allowed.
+        let fullness = if more_follow { 1.0 / divisor as f64 } else { merged.fullness(size) };
+        let info = SegmentInfo {
+            rows: merged.rows,
+            weight: (fullness * size.bytes as f64) as usize,
+            row_width: merged.arrow_bytes / merged.rows,
+            more_follow,
+        };
+        self.write(draft, SegmentColumns::Merged(merge), info, attempt)?;
+        self.slabs.finish_merge(merged);
+        Ok(())
+    }
+
+    /// Adds a segment to the draft, and returns the length of its encoded columns.
+    fn write(
+        &mut self,
+        draft: &mut PartitionDraft,
+        columns: SegmentColumns,
+        info: SegmentInfo,
+        attempt: Attempt,
+    ) -> Result<usize> {
+        let is_last = attempt == Attempt::Last;
+        let writer = match &mut self.segment_writer {
+            Some(writer) => writer,
+            none => {
+                if is_last {
+                    // The new encoders do without the old ones' tables, which take memory to restore.
+                    self.shared_tables.forget_learnt();
+                }
+                none.insert(SegmentWriter::new(draft, &mut self.shared_tables)?)
+            }
+        };
+        let policy = if is_last { ScratchPolicy::Optional } else { ScratchPolicy::Needed };
+        writer.write(draft, &mut self.shared_tables, columns, info, policy)
     }
 }
 
@@ -154,11 +269,16 @@ impl Pausable for WriterState {
                 let taken = self.segment.take().map(|(rows, _)| rows);
                 self.failure = earlier_failure.or(self.rows.give_back(taken).err());
             }
-            Loss::Compression => self.segment_writer = None,
+            Loss::Compression => {
+                self.shared_tables.release_heap_copies();
+                self.segment_writer = None;
+            }
         }
     }
 
     fn discard(&mut self) {
+        self.slabs.clear();
+        self.shared_tables.clear();
         self.rows.clear();
         self.segment = None;
         self.segment_writer = None;

@@ -30,6 +30,8 @@ mod records;
 #[cfg(forebay_asan)]
 mod sanitizer;
 #[cfg(feature = "arrow")]
+mod shared_tables;
+#[cfg(feature = "arrow")]
 mod small_budgets;
 mod sort;
 #[path = "../support/mod.rs"]
@@ -39,3 +41,5 @@ mod tables;
 #[cfg(feature = "arrow")]
 mod turns;
 mod waking;
+#[cfg(feature = "arrow")]
+mod wide_tables;

@@ -16,6 +16,8 @@ pub mod group_states;
 #[cfg(feature = "arrow")]
 pub mod ordered;
 #[cfg(feature = "arrow")]
+pub mod shapes;
+#[cfg(feature = "arrow")]
 pub mod tables;
 pub mod traces;
 

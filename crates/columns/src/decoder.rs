@@ -16,6 +16,7 @@ use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::{ArrayData, ArrayDataBuilder};
 use arrow_schema::DataType;
 use arrow_select::filter::filter;
+use bytes::Bytes;
 
 use super::encodings::ints::{self, IntList, ReadContext};
 use super::encodings::mask::RowMask;
@@ -104,13 +105,13 @@ impl Decoder {
         Ok(Self { rows, content, heap: cursor.heap_bytes() + base.map_or(0, |base| base.heap) })
     }
 
-    /// Opens a child of a nested column, which comes next in `cursor`.
+    /// Opens a child of a nested column from its `bytes`. What it needs counts toward `cursor`'s totals.
     pub(super) fn open_child(
         data_type: &DataType,
         rows: usize,
+        mut bytes: Bytes,
         cursor: &mut Cursor,
     ) -> Result<Self> {
-        let mut bytes = cursor.length_prefixed()?;
         cursor.count_heap(2 * size_of::<Self>())?;
         // A plain child is copied. It is not aligned within its parent, and arrays over it would
         // keep the whole parent alive, which only those of a plain column may do.

@@ -15,12 +15,14 @@ use arrow_schema::DataType;
 use bytes::Bytes;
 
 use super::encodings::ints::{self, SearchOptions};
+use super::encodings::sharing::EntriesState;
 use super::encodings::text::{self, StringOptions};
 use super::encodings::{Encoding, mask::RowMask, validity};
 use super::format::{EncodedColumn, ValueKind};
 use super::strings::{StringLayout, StringRows};
 use super::wire::{MAX_DECODED, put_bytes};
 use super::{nested, numbers};
+use crate::error::Result;
 
 /// An encoding must save one byte in this many, to be worth giving up reads without a copy.
 const MIN_SAVING: usize = 16;
@@ -62,6 +64,32 @@ pub(super) struct EncodeOptions {
     pub(super) may_share: bool,
 }
 
+/// All that an [`Encoder`] knows of a shared table besides its bytes, from [`Encoder::state_of`].
+#[derive(Clone, Copy)]
+pub struct TableState {
+    kind: TableKind,
+    /// The heap that the encoder kept.
+    heap_bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+enum TableKind {
+    Entries(EntriesState),
+    Tokens { codes_per_byte: f64 },
+}
+
+impl TableState {
+    /// An upper bound on the heap that the table's bytes and [`Encoder::restore`] take together.
+    pub fn restoring_bound(&self) -> usize {
+        /// The entries are decoded before they are indexed, and an index is copied as it grows.
+        const COPIES: usize = 4;
+        /// A reader of tokens, or the scratch to build their matcher.
+        const FIXED_BYTES: usize = 512 << 10;
+
+        COPIES * self.heap_bytes + FIXED_BYTES
+    }
+}
+
 /// Encodes one column, segment after segment. Make one for each column with `default`.
 #[derive(Default)]
 pub struct Encoder {
@@ -89,6 +117,30 @@ impl Encoder {
     pub fn heap_bytes(&self) -> usize {
         let children = self.children.iter().map(Self::heap_bytes).sum::<usize>();
         self.learnt.heap_bytes() + self.children.capacity() * size_of::<Self>() + children
+    }
+
+    /// What it takes to [`restore`](Self::restore) a shared table that this encoder has given. `None` if
+    /// the encoder no longer keeps that table.
+    pub fn state_of(&self, table: &Bytes) -> Option<TableState> {
+        let tokens = self.learnt.tokens.codes_per_byte_of(table);
+        let tokens = tokens.map(|codes_per_byte| TableKind::Tokens { codes_per_byte });
+        let kind = self.learnt.entries.state_of(table).map(TableKind::Entries).or(tokens)?;
+        Some(TableState { kind, heap_bytes: self.learnt.heap_bytes() })
+    }
+
+    /// Takes up a shared table of an earlier encoder of this column, and goes on as that one would
+    /// have. A segment that uses the table gives these very bytes.
+    ///
+    /// # Errors
+    ///
+    /// [`Corrupt`](crate::ErrorKind::Corrupt) if the bytes are not a table that suits `state`.
+    pub fn restore(&mut self, table: Bytes, state: TableState) -> Result<()> {
+        match state.kind {
+            TableKind::Entries(state) => self.learnt.entries.restore(table, state),
+            TableKind::Tokens { codes_per_byte } => {
+                self.learnt.tokens.restore(table, codes_per_byte)
+            }
+        }
     }
 
     /// Encodes the column's next segment, or leaves it plain if encoding would save little.

@@ -127,6 +127,7 @@ mod pushdown;
 mod relations;
 mod sampling;
 mod selection;
+mod shared_values;
 mod staging;
 mod statistics;
 mod strings;
@@ -153,10 +154,11 @@ pub use staging::{
 };
 
 // Encoding.
-pub use encoder::{Encoder, SearchEffort};
+pub use encoder::{Encoder, SearchEffort, TableState};
 pub use encodings::Encoding;
 pub use format::{EncodedColumn, Layout};
 pub use relations::CrossColumnEncoder;
+pub use shared_values::SharedValues;
 pub use statistics::{Bounds, Statistics, StringPrefix, least_above_negative_nans};
 
 // Decoding.

@@ -15,13 +15,15 @@
 //!               ints      the keys
 //! ```
 //!
-//! A `child` is length-prefixed.
+//! A `child` is length-prefixed. Within the process, a dictionary's is empty if its values are
+//! [shared](crate::shared_values).
 
 use super::decoder::Decoder;
 use super::encoder::{EncodeOptions, Encoder};
 use super::encodings::ints::{self, IntList, ReadContext, SearchOptions};
 use super::encodings::lengths::{self, Lengths};
 use super::encodings::{Encoding, plain};
+use super::format::is_plain;
 use super::numbers::{self, IntSource};
 use super::selection::Selection;
 use super::wire::{Cursor, corrupt, ensure, put_bytes, put_count};
@@ -97,7 +99,7 @@ pub(super) fn encode(
 
 /// The most rows in a child. Some types store nothing for a row, so the size of the bytes does not
 /// bound their number.
-const MAX_ROWS: usize = 1 << 28;
+pub(super) const MAX_ROWS: usize = 1 << 28;
 
 /// The open children of a nested column.
 pub(super) enum NestedReader {
@@ -136,10 +138,16 @@ impl NestedReader {
             }
             DataType::Dictionary(_, values) => {
                 let count = cursor.count()?;
-                let values = child(values, count, cursor)?.select(&Selection::all(0..count))?;
-                cursor.count_heap(
-                    values.get_array_memory_size() + plain::array_handle_bytes(data_type),
-                )?;
+                ensure(count <= MAX_ROWS, "a child has too many rows")?;
+                let own = cursor.length_prefixed()?;
+                let shared = context.table.filter(|_| own.is_empty() && !cursor.is_validating());
+                let bytes = shared.cloned().unwrap_or(own);
+                // Plain values are used where the child has copied them to, which it counts itself.
+                let is_counted = is_plain(&bytes);
+                let values = Decoder::open_child(values, count, bytes, cursor)?;
+                let values = values.select(&Selection::all(0..count))?;
+                let decoded_bytes = if is_counted { 0 } else { values.get_array_memory_size() };
+                cursor.count_heap(decoded_bytes + plain::array_handle_bytes(data_type))?;
                 Self::Dictionary(values.to_data(), ints::open(rows, context, cursor)?)
             }
             _ => return Err(corrupt("its encoding does not suit its type")),
@@ -186,7 +194,7 @@ impl NestedReader {
 /// Opens the child that comes next in `cursor`.
 fn child(data_type: &DataType, rows: usize, cursor: &mut Cursor) -> Result<Decoder> {
     ensure(rows <= MAX_ROWS, "a child has too many rows")?;
-    Decoder::open_child(data_type, rows, cursor)
+    Decoder::open_child(data_type, rows, cursor.length_prefixed()?, cursor)
 }
 
 /// The selection of exactly the rows in `runs`, which must ascend.

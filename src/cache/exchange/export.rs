@@ -8,7 +8,7 @@ use super::frames::{
     FrameStream, MAGIC, REPEATED, SHARED, STREAM_VERSION, SegmentHeader, StreamHeader,
     check_metadata_len,
 };
-use crate::cache::{Partition, PartitionSnapshot, PinnedSegment, Segment, SegmentCursor};
+use crate::cache::{Dataset, Partition, PartitionSnapshot, PinnedSegment, Segment, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
 use crate::sync::blocking;
@@ -77,16 +77,19 @@ impl Partition {
                 return Err(Error::new(ErrorKind::Corrupt, message));
             }
             let Some(snapshot) = snapshot.as_ref().filter(|_| entry.deleted.is_some()) else {
-                write_segment(&mut frames, &entry.segment, &pins, &mut sent)?;
+                write_segment(&mut frames, dataset, &entry.segment, &pins, &mut sent)?;
                 continue;
             };
             drop(pins);
             let positions = start..start + rows.len() as u64;
             for new in dataset.0.format.rewrite(snapshot, positions)?.into_entries()? {
-                let chunks = &new.segment.chunks;
-                let pins: Vec<_> =
-                    (0..chunks.len()).map(|at| chunks[at].pin()).collect::<Result<_>>()?;
-                write_segment(&mut frames, &new.segment, &pins, &mut sent)?;
+                write_segment(
+                    &mut frames,
+                    dataset,
+                    &new.segment,
+                    &pin_all(&new.segment)?,
+                    &mut sent,
+                )?;
             }
         }
         frames.flush().map(|()| frames.position)
@@ -97,13 +100,23 @@ impl Partition {
 /// address from being reused for another chunk, without keeping the chunk's memory.
 type SentChunks = HashMap<*const Chunk, (u64, Weak<Chunk>)>;
 
+fn pin_all(segment: &Segment) -> Result<Vec<Pin>> {
+    (0..segment.chunks.len()).map(|at| segment.chunks[at].pin()).collect()
+}
+
 /// Writes the frames of one segment. `pins` has all of its chunks, in order.
 fn write_segment(
     frames: &mut FrameStream<impl Write>,
+    dataset: &Dataset,
     segment: &Segment,
     pins: &[Pin],
     sent: &mut SentChunks,
 ) -> Result<()> {
+    if let Some(draft) = dataset.0.format.copy_for_export(dataset, segment, pins)? {
+        return draft.into_entries()?.iter().try_for_each(|copy| {
+            write_segment(frames, dataset, &copy.segment, &pin_all(&copy.segment)?, sent)
+        });
+    }
     frames.write(bytemuck::bytes_of(&SegmentHeader {
         rows: segment.rows as u64,
         chunks: check_metadata_len(pins.len(), size_of::<u64>(), "chunk lengths")?,

@@ -15,11 +15,19 @@
 //!
 //! The bytes are those of [`dictionary`], and so is the reader.
 
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
 use bytes::Bytes;
 
+use super::Encoding;
 use super::dictionary::{self, Dictionary, EntrySource, MAX_SHARED_ENTRIES};
 use super::ints::SearchOptions;
+use crate::decoder::Decoder;
+use crate::error::Result;
+use crate::format::ValueKind;
+use crate::numbers::fixed_width_bytes;
 use crate::staging::Interner;
+use crate::wire::{Cursor, Trust, ensure};
 
 /// The least size of entries that are worth sharing. Smaller ones do not repay a chunk of their
 /// own.
@@ -49,6 +57,12 @@ struct SharedTable {
     bytes: Bytes,
     /// Finds an entry's code from its [`EntrySource::key`].
     keys: Interner,
+    state: EntriesState,
+}
+
+/// What is known of a shared table of entries besides its bytes.
+#[derive(Clone, Copy)]
+pub struct EntriesState {
     /// The number of entries.
     len: usize,
     /// What later segments have spent on entries because this table lacked them.
@@ -72,13 +86,13 @@ impl DictionarySharing {
     ) -> (Vec<u8>, Option<Bytes>) {
         if let Some(table) = &mut self.table {
             let with_table = table.write(standalone, source, search);
-            table.was_reused |= with_table.is_some();
-            if !more_segments || table.missed_bytes < table.bytes.len() {
+            table.state.was_reused |= with_table.is_some();
+            if !more_segments || table.state.missed_bytes < table.bytes.len() {
                 let shared = with_table.map(|bytes| (bytes, Some(table.bytes.clone())));
                 return shared.unwrap_or_else(|| (standalone.write(), None));
             }
             // The data has drifted from the table.
-            self.segments_to_skip = if table.was_reused { 0 } else { BACKOFF_SEGMENTS };
+            self.segments_to_skip = if table.state.was_reused { 0 } else { BACKOFF_SEGMENTS };
             self.table = None;
         }
         if self.segments_to_skip > 0 {
@@ -87,11 +101,39 @@ impl DictionarySharing {
             let table = self.table.insert(Box::new(table));
             // All the entries are in the new table, under the codes that the rows already have.
             return (
-                dictionary::write(table.len, 0, &[], &standalone.codes.bytes),
+                dictionary::write(table.state.len, 0, &[], &standalone.codes.bytes),
                 Some(table.bytes.clone()),
             );
         }
         (standalone.write(), None)
+    }
+
+    /// Returns the state of the current table, if that has these very bytes.
+    pub fn state_of(&self, bytes: &Bytes) -> Option<EntriesState> {
+        Some(self.table.as_ref().filter(|table| table.bytes.as_ptr() == bytes.as_ptr())?.state)
+    }
+
+    /// Makes a table that was stored earlier the current one.
+    pub fn restore(&mut self, bytes: Bytes, state: EntriesState) -> Result<()> {
+        let encoding = Encoding::read(&mut Cursor::new(&bytes, Trust::Unknown))?;
+        let (kind, data_type) = match encoding {
+            Encoding::OnPair | Encoding::PackedLengths => (ValueKind::Strings, DataType::Binary),
+            _ => (ValueKind::Numbers, DataType::Int64),
+        };
+        // With this header the entries are a column that has no nulls.
+        let column = Bytes::from([&[kind as u8, 0], &bytes[..]].concat()).into();
+        let decoder = Decoder::open_as(&data_type, state.len, &column, Trust::Unknown)?;
+        let entries = decoder.read(0..state.len)?;
+        let mut keys = Interner::default();
+        for code in 0..state.len {
+            let key = match entries.as_binary_opt::<i32>() {
+                Some(strings) => strings.value(code),
+                None => &fixed_width_bytes(&entries).as_chunks::<{ size_of::<i64>() }>().0[code],
+            };
+            ensure(keys.intern(key)? == code, "its table repeats an entry")?;
+        }
+        self.table = Some(Box::new(SharedTable { bytes, keys, state }));
+        Ok(())
     }
 
     /// Returns whether there is a table that the next segment could use.
@@ -123,7 +165,8 @@ impl SharedTable {
             keys.intern(source.key(row)).ok().filter(|&id| id == code)?;
         }
         let bytes = Bytes::copy_from_slice(&standalone.entries);
-        Some(Self { bytes, keys, len: rows.len(), missed_bytes: 0, was_reused: false })
+        let state = EntriesState { len: rows.len(), missed_bytes: 0, was_reused: false };
+        Some(Self { bytes, keys, state })
     }
 
     /// Encodes the rows of `standalone` with this table's codes, or returns `None` unless that is
@@ -139,7 +182,7 @@ impl SharedTable {
         let table_code = |&row: &u32| {
             self.keys.find(source.key(row)).unwrap_or_else(|| {
                 missing_rows.push(row);
-                self.len + missing_rows.len() - 1
+                self.state.len + missing_rows.len() - 1
             })
         };
         let new_codes: Vec<usize> = standalone.distinct.rows.iter().map(table_code).collect();
@@ -154,16 +197,16 @@ impl SharedTable {
             if saved > 0 {
                 // A new table would lack some of the next segment's values too. So missing entries
                 // count only in proportion to their share of this segment's values.
-                self.missed_bytes += entries.len() * missing_rows.len() / new_codes.len();
+                self.state.missed_bytes += entries.len() * missing_rows.len() / new_codes.len();
                 return Some(dictionary::write(
-                    self.len,
+                    self.state.len,
                     missing_rows.len(),
                     &entries,
                     &codes.bytes,
                 ));
             }
         }
-        self.missed_bytes += standalone.entries.len();
+        self.state.missed_bytes += standalone.entries.len();
         None
     }
 }

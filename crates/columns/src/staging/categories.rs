@@ -296,7 +296,7 @@ fn allocated_bytes(data: &ArrayData) -> usize {
 }
 
 /// Whether two arrays of one type and length have the same values, bit for bit.
-fn same_values(ours: &dyn Array, theirs: &dyn Array) -> bool {
+pub(crate) fn same_values(ours: &dyn Array, theirs: &dyn Array) -> bool {
     // Arrow's equality is the faster, but does not cover every nesting of sliced children.
     if child_fields(ours.data_type()).is_empty() {
         return ours == theirs;

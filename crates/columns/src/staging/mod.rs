@@ -34,6 +34,7 @@ use arrow_array::{ArrayRef, make_array};
 use arrow_schema::{DataType, Field, Fields};
 
 use self::buffers::StagedSize;
+pub(super) use self::categories::same_values;
 pub use self::detached_dictionaries::{DetachedDictionaries, DictionaryIds, DictionaryRequest};
 pub use self::dictionary_orders::{DictionaryOrders, OrderChanges};
 pub(super) use self::interner::Interner;

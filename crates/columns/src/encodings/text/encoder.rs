@@ -48,7 +48,7 @@ const TEXT_COPIES: usize = 4;
 pub struct StringEncoder {
     /// The shared dictionary entries. A column of numbers keeps its own here too.
     pub entries: DictionarySharing,
-    tokens: onpair::OnPairEncoder,
+    pub tokens: onpair::OnPairEncoder,
 }
 
 /// What the encoder may do for one segment's strings.

@@ -22,15 +22,16 @@ use bytes::Bytes;
 
 use super::matcher::Matcher;
 use super::parser::{self, ParsedCodes};
-use super::tokens::{CODE_BITS, MAX_TOKEN_SIZE, write_tokens};
+use super::tokens::{CODE_BITS, MAX_TOKEN_SIZE, TokenTable, write_tokens};
 use crate::encodings::ints::bit_packed::BlockFrames;
 use crate::encodings::ints::sample::entropy;
 use crate::encodings::sharing::TABLE_HANDLE_BYTES;
 use crate::encodings::text::StringOptions;
 use crate::encodings::{Encoding, lengths};
+use crate::error::Result;
 use crate::sampling::sample_positions;
 use crate::strings::PickedStrings;
-use crate::wire::{put_bytes, put_length_prefixed};
+use crate::wire::{Cursor, Trust, ensure, put_bytes, put_length_prefixed};
 
 const KIB: usize = 1024;
 
@@ -320,6 +321,25 @@ impl OnPairEncoder {
         let table = trained.is_shared.then(|| trained.table.clone());
         self.kept = (keep || is_reused && options.more_segments).then_some(trained);
         Some((bytes, table))
+    }
+
+    /// If `table` is the shared table of the kept tokens, returns what their drift is measured against.
+    pub fn codes_per_byte_of(&self, table: &Bytes) -> Option<f64> {
+        let kept = self.kept.as_ref().filter(|kept| kept.table.as_ptr() == table.as_ptr())?;
+        Some(kept.codes_per_byte)
+    }
+
+    /// Keeps the tokens of a shared table, as if it had trained them.
+    pub fn restore(&mut self, table: Bytes, codes_per_byte: f64) -> Result<()> {
+        let stored = TokenTable::read(&mut Cursor::new(&table, Trust::Unknown))?;
+        let tokens: Vec<&[u8]> = stored.iter().collect();
+        let mut is_token = [false; 256];
+        let single_bytes = tokens.iter().filter(|token| token.len() == 1);
+        single_bytes.for_each(|token| is_token[usize::from(token[0])] = true);
+        ensure(!is_token.contains(&false), "its tokens lack a byte")?;
+        let matcher = Matcher::new(&tokens);
+        self.kept = Some(TrainedTokens { matcher, table, is_shared: true, codes_per_byte });
+        Ok(())
     }
 
     /// Returns the heap that is kept between segments.

@@ -89,6 +89,12 @@ impl TokenTable {
         Ok(Self { count, padded, lengths })
     }
 
+    /// The tokens, in the order of their codes.
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let all = self.padded.iter().zip(&self.lengths).take(self.count);
+        all.map(|(token, &length)| &token[..length.into()])
+    }
+
     /// Writes the text of at most a block of `codes` to `text`, and their offsets in it to
     /// `starts`.
     #[inline(never)]
