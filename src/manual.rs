@@ -7,6 +7,10 @@
 struct Accounts;
 
 #[cfg(feature = "arrow")]
+#[doc = include_str!("../docs/async.md")]
+struct Async;
+
+#[cfg(feature = "arrow")]
 #[doc = include_str!("../docs/buffers.md")]
 struct Buffers;
 

@@ -13,6 +13,7 @@
 use crate::account::Revocations;
 use crate::error::Result;
 use crate::pool::{Call, Offloader};
+use crate::sync::without_blocking;
 use std::any::{Any, TypeId};
 use std::collections::VecDeque;
 use std::fmt;
@@ -31,7 +32,7 @@ use std::task::{Context, Poll, ready};
 /// # Cancelling
 ///
 /// A call takes effect once its future has been polled, whether or not that is then dropped: rows
-/// are written once, whole and in the order of the calls. If such a call fails, the next one repeats
+/// are written once, whole and in the order of the calls, at the latest before the next call. If such a call fails, the next one repeats
 /// the error, unless it only refused its arguments. Rows that a dropped future had taken out are
 /// given to the next call that asks for them.
 ///
@@ -93,9 +94,9 @@ impl<T: Send + 'static> Async<T> {
         self.object.as_deref_mut().filter(|_| !has_backlog)
     }
 
-    /// Drops the object on this thread unless it is lent, for one whose drop cannot block.
+    /// Drops the object on this thread unless it is lent, for one that has little to free.
     pub(crate) fn drop_here(&mut self) {
-        self.object = None;
+        without_blocking(|| self.object = None);
     }
 
     /// Runs `method` on another thread, after the calls before it.

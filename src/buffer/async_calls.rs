@@ -1,4 +1,5 @@
-//! The async forms of the buffers' calls. Each makes the blocking call on another thread.
+//! The async forms of the buffers' calls. Each makes the blocking call on another thread, but for a
+//! push that fits in a queue's open block.
 //!
 //! A single record costs far less than a change of threads. So the sorter and the grouper of records
 //! take and give many at a time here, as [`Records`].
@@ -78,6 +79,11 @@ impl<B: Batch + Send + 'static> Async<QueueWriter<B>> {
     ///
     /// As [`QueueWriter::push`].
     pub async fn push(&mut self, batch: B) -> Result<()> {
+        if let Some(writer) = self.idle()
+            && writer.try_push_to_open_block(&batch)?
+        {
+            return Ok(());
+        }
         self.call(move |writer| writer.push(&batch)).await
     }
 

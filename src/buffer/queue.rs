@@ -26,7 +26,7 @@ use crate::account::{AbortFuture, Account, Charge};
 use crate::error::{Error, ErrorKind, Result};
 use crate::offload::Async;
 use crate::pool::{Fetch, Offloader, SpilledList, SpilledListReader, TaggedChunk, Terms};
-use crate::sync::{Mutex, ThreadWaker, Wait, blocking};
+use crate::sync::{Mutex, ThreadWaker, Wait, blocking, outside_attempt, without_blocking};
 use futures_core::Stream;
 use std::collections::VecDeque;
 use std::task::{Context, Poll, Waker, ready};
@@ -320,6 +320,19 @@ impl<B: Batch> QueueWriter<B> {
         )
     }
 
+    /// As [`push`](Self::push), if the whole batch fits in the open block, and then does not block.
+    /// On `false` nothing has changed.
+    pub(super) fn try_push_to_open_block(&mut self, batch: &B) -> Result<bool> {
+        batch.check_schema(&self.schema)?;
+        let push = || {
+            self.memory.run_and_report(
+                |memory| memory.try_push_to_open_block(batch, &self.schema, &self.shared),
+                |error| self.shared.poison(error),
+            )
+        };
+        without_blocking(push).0
+    }
+
     /// Lets the reader end after the last row.
     ///
     /// # Errors
@@ -391,6 +404,31 @@ impl QueueMemory {
             })?;
         }
         shared.change(|contents| contents.open = open.take())
+    }
+
+    fn try_push_to_open_block<B: Batch>(
+        &mut self,
+        batch: &B,
+        schema: &BlockSchema<B>,
+        shared: &SharedQueue<B>,
+    ) -> Result<bool> {
+        // A dictionary that was refused memory here would be stored in every block from then on.
+        if !(1..=self.memory.max_block_rows()).contains(&batch.rows()) || schema.has_shared() {
+            return Ok(false);
+        }
+        self.memory.grant().check_aborted()?;
+        let open = shared.contents.lock().get_mut()?.open.take();
+        let mut block = open.unwrap_or_else(|| OpenBlock::new(schema));
+        let rows = Vec::from_iter(0..batch.rows());
+        // A large first row may be refused its memory, which a whole push then asks for again.
+        let fit = block.fit(batch, &rows, &mut self.memory, OversizeAttempt::First).ok().flatten();
+        let fit = fit.filter(|fit| fit.count == rows.len());
+        if let Some(fit) = &fit {
+            block.append(batch, None, fit)?;
+        }
+        let mut open = Some(block).filter(|block| block.rows() > 0);
+        shared.change(|contents| contents.open = open.take())?;
+        Ok(fit.is_some())
     }
 
     /// Charges for a list of so many blocks, which doubles as it grows. On `false` the list must be
@@ -468,7 +506,8 @@ impl<B: Batch> QueueReader<B> {
         }
         // After a panic this stays poisoned, so that the next item is an error and not the end.
         let polled = self.progress.run_and_report(
-            |progress| Ok(self.shared.read(progress, &self.schema, wait)?),
+            // A read cannot be tried again, so it must not give up. A stream has workers load for it.
+            |progress| Ok(outside_attempt(|| self.shared.read(progress, &self.schema, wait))?),
             |error| self.shared.poison(error),
         );
         let last_item = match polled {
@@ -514,7 +553,14 @@ impl<B: Batch> Stream for QueueStream<B> {
         mut self: std::pin::Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<B>>> {
-        self.0.advance(Wait::Wake(context.waker()))
+        // After a failure, this leaves freeing the spilled rows to another thread.
+        without_blocking(|| self.0.advance(Wait::Wake(context.waker()))).0
+    }
+}
+
+impl<B: Batch> Drop for QueueStream<B> {
+    fn drop(&mut self) {
+        without_blocking(|| self.0.close());
     }
 }
 

@@ -13,6 +13,7 @@ use super::partition::Partition;
 use super::wait_graph;
 use crate::error::{Error, Result};
 use crate::pool::check_may_block;
+use crate::sync::outside_attempt;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 
@@ -110,7 +111,7 @@ impl Drop for RebuildFunction {
 /// Drops the listed functions one by one. Each may add more, so the list is not borrowed meanwhile.
 fn drop_pending() {
     while let Some(function) = PENDING_DROPS.with(|pending| pending.borrow_mut().as_mut()?.pop()) {
-        drop(function);
+        outside_attempt(|| drop(function));
     }
 }
 

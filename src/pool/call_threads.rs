@@ -13,7 +13,7 @@
 //!
 //! Each lane has a mutex, which covers only its queue and its counts. No other lock is taken under it.
 
-use crate::sync::{Condvar, Mutex, MutexGuard, is_clock_real, now, thread};
+use crate::sync::{Condvar, Mutex, MutexGuard, is_clock_real, now, outside_attempt, thread};
 use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
@@ -136,7 +136,7 @@ impl CallThreads {
             && let Some(work) = state.queue.pop_front()
         {
             drop(state);
-            work();
+            outside_attempt(work);
             state = queue.state.lock();
         }
     }

@@ -30,6 +30,19 @@ impl Pool {
     pub fn offloader(&self, lane: Lane) -> Offloader {
         Offloader { threads: self.call_threads.clone(), lane: self.jobs.is_some().then_some(lane) }
     }
+
+    /// For a destructor that would read the disk, and cannot [give up](would_block). If this thread
+    /// must not block, another drops what `take` gives, and this returns `true`.
+    pub(super) fn drop_elsewhere_if_polling<T: Send + 'static>(
+        &self,
+        take: impl FnOnce() -> T,
+    ) -> bool {
+        let is_polling = self.jobs.is_some() && would_block();
+        if is_polling {
+            self.offloader(Lane::General).discard(take());
+        }
+        is_polling
+    }
 }
 
 impl Offloader {

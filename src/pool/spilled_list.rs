@@ -291,6 +291,10 @@ impl Drop for SpilledList {
         if self.is_empty() {
             return;
         }
+        let account = self.account.clone();
+        if account.pool.drop_elsewhere_if_polling(|| std::mem::replace(self, Self::new(&account))) {
+            return;
+        }
         let mut start = 0;
         for level in (0..LEVELS).rev() {
             let used = slot_of(self.end, level);

@@ -169,15 +169,17 @@ impl StoreBuilder {
     /// How many threads write behind and read ahead. The default is two for each spill file.
     ///
     /// With 0 the store has no threads: callers do the disk work when they need it, and freed
-    /// pages and disk blocks go back within the call that frees them. Only a
-    /// [`grow_async`](crate::Reservation::grow_async) that has to wait starts one, to keep its time.
+    /// pages and disk blocks go back within the call that frees them. Async calls then block in their
+    /// polls. Only an async export or import starts a thread, and a future that waits for memory one
+    /// to keep its time.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = Some(count);
         self
     }
 
     /// Has the engine start the store's [`threads`](Self::threads). Each body runs until the store is
-    /// gone. The thread that watches a [process limit](Self::process_limit) is not among them.
+    /// gone. The thread that watches a [process limit](Self::process_limit) is not among them, and nor
+    /// are those that start on demand for async calls.
     pub fn spawn_with(
         mut self,
         spawn: impl FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + Send + 'static,
@@ -190,7 +192,7 @@ impl StoreBuilder {
     /// is about to get and a [snapshot](Store::snapshot) from before anything is given back.
     /// Refusals that Forebay works around, as a sort does by spilling, are left out.
     ///
-    /// It runs on the thread that asked, in the middle of that request, so it must not read or
+    /// It runs on the thread that makes the request, in the middle of that request, so it must not read or
     /// write the store's data. If it panics, the request still just fails.
     pub fn on_refusal(mut self, hook: impl Fn(&Error, &Snapshot) + Send + Sync + 'static) -> Self {
         self.on_refusal = Some(Box::new(hook));

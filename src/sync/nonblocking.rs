@@ -50,10 +50,10 @@ pub(crate) fn without_blocking<T>(attempt: impl FnOnce() -> T) -> (T, bool) {
     (attempt(), has_given_up())
 }
 
-/// Runs the caller's code, which is no part of an attempt that it happens to interrupt.
-pub(super) fn outside_attempt<T>(callers_code: impl FnOnce() -> T) -> T {
+/// Runs code that is no part of an attempt which it happens to interrupt, such as the caller's.
+pub(crate) fn outside_attempt<T>(work: impl FnOnce() -> T) -> T {
     let _guard = ModeGuard::enter(Mode::MayBlock);
-    callers_code()
+    work()
 }
 
 /// For code that is about to block. On `true` it must give up instead, which this has recorded.

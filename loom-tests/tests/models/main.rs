@@ -2,6 +2,7 @@
 
 #![cfg(forebay_loom)]
 
+mod calls;
 mod changes;
 mod chunks;
 mod closing;

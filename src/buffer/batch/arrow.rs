@@ -111,6 +111,10 @@ impl BlockSharing<SchemaRef> for RecordBatch {
         SharedDictionaries::new(schema.fields(), memory)
     }
 
+    fn has_shared(shared: &Self::Shared) -> bool {
+        shared.is_some()
+    }
+
     fn share(
         &self,
         shared: &Self::Shared,

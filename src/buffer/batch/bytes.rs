@@ -142,6 +142,10 @@ impl BlockSharing<()> for Records {
 
     fn new_shared((): &(), _: &mut BufferMemory) {}
 
+    fn has_shared((): &()) -> bool {
+        false
+    }
+
     fn share(
         &self,
         (): &(),

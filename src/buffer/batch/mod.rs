@@ -85,6 +85,9 @@ pub(super) trait BlockSharing<S>: BatchFormat<S> {
     /// What comes to be stored is charged to `memory`, and freed with it.
     fn new_shared(schema: &S, memory: &mut BufferMemory) -> Self::Shared;
 
+    /// Whether the schema has anything to store once.
+    fn has_shared(shared: &Self::Shared) -> bool;
+
     /// Stores what the blocks of this batch will share, and says whether its rows can join `staged`.
     /// They always can if that is empty. Call it before the rows are measured or appended.
     ///
@@ -115,6 +118,10 @@ impl<B: Batch> BlockSchema<B> {
     /// What the blocks share is charged to `memory`, and freed with it.
     pub fn new(schema: B::Schema, memory: &mut BufferMemory) -> Self {
         Self { shared: B::new_shared(&schema, memory), schema }
+    }
+
+    pub fn has_shared(&self) -> bool {
+        B::has_shared(&self.shared)
     }
 
     /// Copies out a block of so many rows, which has no hashes. It trusts the bytes.

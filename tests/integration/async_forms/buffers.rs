@@ -63,6 +63,43 @@ fn a_queue_keeps_its_order() -> Result<()> {
 }
 
 #[test]
+fn a_small_push_to_a_queue_is_ready_at_once() -> Result<()> {
+    let store = small(2).build()?;
+    let (writer, reader) = queue(store.account(), ())?;
+    let (mut writer, mut reader) = (writer.into_async(), reader.into_stream());
+    run(async {
+        for word in ["ash", "birch"] {
+            poll_once(writer.push(Records::from_iter([word]))).await.unwrap()?;
+        }
+        assert_eq!(reader.next().await.unwrap()?, Records::from_iter(["ash", "birch"]));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_queue_whose_index_has_spilled_is_freed_on_another_thread() -> Result<()> {
+    for is_aborted in [false, true] {
+        let rig = Rig::new();
+        let query = rig.store.account().child("query").limit(1200 * KIB).open()?;
+        let (writer, reader) = queue(&query, ())?;
+        let (mut writer, mut reader) = (writer.into_async(), reader.into_stream());
+        let batch = records(0);
+        for _ in 0..200 {
+            run(writer.push(batch.clone()))?;
+        }
+        assert!(rig.store.stats().chunks < 250, "the index of over 300 blocks is still in memory");
+        if is_aborted {
+            query.abort("planned");
+            assert_eq!(run(reader.next()).unwrap().unwrap_err().kind(), ErrorKind::Aborted);
+        }
+        drop((reader, writer));
+        crate::support::assert_nothing_held(&rig.store);
+        rig.finish();
+    }
+    Ok(())
+}
+
+#[test]
 fn a_shuffle_gives_the_rows_of_a_cancelled_pop_to_the_next_of_that_partition() -> Result<()> {
     in_full_cache(async |rig, mut rng| {
         let shuffle = rig.store.account().admit_async(|it| Shuffle::new(it, (), 3)).await?;

@@ -2,7 +2,7 @@
 
 use super::records::read;
 use super::*;
-use crate::support::{self, eventually};
+use crate::support;
 use forebay::{Error, ErrorKind, Result};
 use futures_lite::future::{pending, yield_now, zip};
 
@@ -31,7 +31,7 @@ fn many_tasks_and_a_thread_share_one_computation_and_the_tasks_wait_without_thre
         assert_eq!(computations.load(Relaxed), 1);
         assert_eq!(blocked.into_inner().unwrap().unwrap().join().unwrap().unwrap().rows(), 4);
         #[cfg(target_os = "linux")]
-        eventually("the idle threads end", || call_threads() == 0);
+        support::eventually("the idle threads end", || call_threads() == 0);
     });
 }
 
