@@ -139,31 +139,35 @@ fn a_stream_that_is_cancelled_at_any_poll_gives_each_row_once() -> Result<()> {
 }
 
 #[test]
-fn an_async_pin_takes_its_turn_among_paused_scans() -> Result<()> {
+fn an_async_pin_waits_for_the_step_of_a_scan_that_has_its_memory() -> Result<()> {
     let rig = Rig::new();
-    let all = sample(0..100_000);
+    let all = sample(0..30_000);
     let table = rig.store.unnamed_dataset().table(all.schema())?;
     let account = rig.store.account();
-    let large = account.chunk_from(&noise(0, 3 * MIB))?;
+    let large = account.chunk_from(&noise(0, MIB))?;
     run(table.append_async(0, &all))?;
     run(account.spill_async())?;
-    let is_done = std::sync::atomic::AtomicBool::new(false);
-    thread::scope(|scope| {
-        for _ in 0..6 {
-            scope.spawn(|| {
-                while !is_done.load(Relaxed) {
-                    table.scan().open().unwrap().for_each(|batch| drop(batch.unwrap()));
-                }
-            });
-        }
-        let pins = (0..30).try_for_each(|_| {
-            run(account.spill_async())?;
-            run(large.pin_async()).map(drop)
-        });
-        is_done.store(true, Relaxed);
-        pins
-    })?;
-    drop((table, large));
+    let rest = account.reserve(MIN_MEMORY - account.used() - MIB - 16 * KIB)?;
+
+    rig.disk.requests();
+    rig.latch.set_shut(true);
+    // With a limit it reads nothing ahead, so the store's threads stay free.
+    let mut scan = table.scan().limit(1).open()?;
+    let scan = thread::spawn(move || scan.next().unwrap().map(drop));
+    crate::support::eventually("the scan is loading", || !rig.disk.requests().is_empty());
+    let mut pinning = large.pin_async();
+    // A worker is refused the memory, which wakes the future if its first poll has not seen that.
+    let (sender, woken) = mpsc::channel();
+    let waker = Waker::from(Arc::new(TaskWaker { task: 0, woken: sender }));
+    let mut early = Pin::new(&mut pinning).poll(&mut Context::from_waker(&waker));
+    if early.is_pending() && woken.recv_timeout(Duration::from_secs(2)).is_ok() {
+        early = Pin::new(&mut pinning).poll(&mut Context::from_waker(&waker));
+    }
+    rig.latch.set_shut(false);
+    assert!(early.is_pending(), "{early:?}");
+    assert!(*run(pinning)? == noise(0, MIB));
+    scan.join().unwrap()?;
+    drop((table, large, rest));
     rig.finish();
     Ok(())
 }
