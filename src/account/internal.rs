@@ -116,6 +116,13 @@ impl Account {
         Stepper::new(work, [self.inner.clone(), other.inner.clone()], self.terms)
     }
 
+    /// Runs `work` as one step, which holds nothing once it ends, and may be run again after a refusal.
+    /// It must ask for memory through the handle that it is given.
+    pub(crate) fn in_one_step<R>(&self, mut work: impl FnMut(&Self) -> Result<R>) -> Result<R> {
+        let quiet = self.reporting(Reporting::Never);
+        self.stepper((), self).step_blocking(|(), _| work(&quiet))
+    }
+
     /// As [`limit`](Self::limit), but as if none of the budget were withheld. What counts as too large
     /// follows this, so that it does not change with the rest of the process.
     pub(crate) fn highest_limit(&self) -> usize {

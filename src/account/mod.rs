@@ -113,9 +113,9 @@ impl Account {
         self.lock().ledger.peak(self.node())
     }
 
-    /// The tightest limit on this account or any above it.
+    /// The tightest limit on this account or any above it. Takes no lock.
     pub fn limit(&self) -> usize {
-        self.lock().ledger.free_bytes(self.node()).limit
+        self.inner.limit()
     }
 
     /// What its total limit and those above it would have left if all chunks that can be evicted

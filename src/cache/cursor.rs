@@ -17,7 +17,8 @@
 //! keep the tree that they have, until they meet damage themselves.
 //!
 //! Between calls it can [give back](Pausable) all that it holds, by making those segments pending
-//! again. A reader that does so takes [steps](SegmentCursor::step), and any other calls `next`.
+//! again. As a last resort it also lets go of the trees of droppable partitions, so that those can be
+//! dropped, and goes on at the same row once they are rebuilt.
 //!
 //! A cursor belongs to one reader and has no lock. It waits for loads as its [`Wait`] says: by
 //! blocking, or by returning `Pending` until the thread that does the load wakes it. A rebuild
@@ -29,8 +30,10 @@ use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::account::Charge;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Fetch, Loss, Pausable, Pin, ReadAheadWindow, Reporting, Terms};
-use crate::sync::Wait;
+use crate::pool::{
+    Attempt, Fetch, Loss, Pausable, Pin, ReadAheadWindow, Reporting, Stepper, Terms,
+};
+use crate::sync::{Wait, blocking};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -96,6 +99,35 @@ pub(crate) enum Reached<T> {
     End,
 }
 
+impl<T> Reached<T> {
+    pub fn map<U>(self, map: impl FnOnce(T) -> U) -> Reached<U> {
+        match self {
+            Self::Item(item) => Reached::Item(map(item)),
+            Self::MissingTree(missing) => Reached::MissingTree(missing),
+            Self::End => Reached::End,
+        }
+    }
+}
+
+/// Runs a blocking reader's `step` until it gives an item, and rebuilds a partition that is missing
+/// between two steps. Returns `None` at the end of the walk.
+pub(crate) fn step_or_rebuild<T: Pausable, S: ChunkSelector, R>(
+    reader: &mut Stepper<T>,
+    cursor_of: fn(&mut T) -> &mut SegmentCursor<S>,
+    mut step: impl FnMut(&mut T, Attempt) -> Result<Reached<R>>,
+) -> Result<Option<R>> {
+    loop {
+        match reader.step_blocking(&mut step)? {
+            Reached::Item(item) => return Ok(Some(item)),
+            Reached::MissingTree(missing) => {
+                let tree = missing.rebuild()?;
+                reader.change(|state| cursor_of(state).supply_tree(tree));
+            }
+            Reached::End => return Ok(None),
+        }
+    }
+}
+
 /// A partition that has been dropped, or found damaged.
 pub(crate) struct MissingTree {
     partition: Partition,
@@ -120,6 +152,15 @@ pub(crate) struct Bookmark {
     pub pinned_bytes: usize,
 }
 
+#[cfg(feature = "arrow")]
+impl Bookmark {
+    /// The segment's entry, and the position in the partition of its first live row.
+    pub fn entry(&self) -> (&SegmentEntry, u64) {
+        let (entry, positions) = self.span.first_entry();
+        (entry, positions.start)
+    }
+}
+
 /// Consecutive rows of one partition that are still to be read. Never empty.
 #[derive(Clone)]
 struct Span {
@@ -134,6 +175,16 @@ struct Span {
 }
 
 impl Span {
+    /// A partition's rows, from the first that `selector` needs.
+    fn needed_of(partition: Partition, selector: &impl ChunkSelector) -> Option<Self> {
+        let rows = selector.first_row(partition.index(), 0)?..partition.rows();
+        (!rows.is_empty()).then_some(Self { rows, partition, tree: None, was_repaired: false })
+    }
+
+    fn is_droppable(&self) -> bool {
+        self.partition.version.drop_key().is_some()
+    }
+
     /// The entry that has the span's first row, and that entry's positions. The span must have its
     /// tree.
     fn first_entry(&self) -> (&SegmentEntry, Range<u64>) {
@@ -158,6 +209,8 @@ pub(crate) struct SegmentCursor<S> {
     bytes_ahead: usize,
     /// If set, no more segments may be held ahead than have been read since `counts.read` was this.
     ramp_start: Option<u64>,
+    /// At least the memory of the droppable partitions whose trees the spans hold.
+    droppable_bytes: usize,
     /// Set for good if the current segment fails to load while others are held ahead, and from the
     /// start in a cursor that does not read ahead.
     is_read_ahead_off: bool,
@@ -182,10 +235,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         payer: &Account,
     ) -> Result<Self> {
         let charge = payer.charge(partitions.len() * SPAN_BYTES)?;
-        let needed = |partition: Partition| {
-            let rows = selector.first_row(partition.index(), 0)?..partition.rows();
-            (!rows.is_empty()).then_some(Span { rows, partition, tree: None, was_repaired: false })
-        };
+        let needed = |partition| Span::needed_of(partition, &selector);
         Ok(Self {
             pending: partitions.into_iter().filter_map(needed).collect(),
             selector,
@@ -195,6 +245,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             ahead: VecDeque::new(),
             fetches: VecDeque::new(),
             bytes_ahead: 0,
+            droppable_bytes: 0,
             is_read_ahead_off: false,
             account: account.clone(),
             window: None,
@@ -289,34 +340,39 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         self.is_read_ahead_off = true;
     }
 
-    /// The next segment, or `None` at the end. An error ends the walk.
-    pub fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<PinnedSegment>>> {
-        let error = loop {
-            let tree = match ready!(self.step(wait)) {
-                Ok(Reached::Item((segment, _))) => return Poll::Ready(Some(Ok(segment))),
-                Ok(Reached::MissingTree(missing)) => missing.rebuild(),
-                Ok(Reached::End) => break None,
-                Err(error) => Err(error),
-            };
-            match tree {
-                Ok(tree) => self.supply_tree(tree),
-                Err(error) => break Some(error),
-            }
-        };
-        self.close();
-        Poll::Ready(error.map(Err))
+    /// As [`step`](Self::step), for one attempt of a reader that only ever blocks.
+    pub fn step_blocking(
+        &mut self,
+        attempt: Attempt,
+    ) -> Result<Reached<(PinnedSegment, Bookmark)>> {
+        if attempt != Attempt::InCompany {
+            self.stop_reading_ahead();
+        }
+        blocking(|wait| self.step(wait))
     }
 
-    /// Gives the walk the tree that its last step found missing.
+    /// Has a walk that has come to its end go on through another partition of the dataset.
+    #[cfg(feature = "arrow")]
+    pub fn walk_on_through(&mut self, partition: Partition) {
+        self.pending.extend(Span::needed_of(partition, &self.selector));
+    }
+
+    /// Gives the first pending span its tree, as when the last step has found that missing.
     pub fn supply_tree(&mut self, tree: Arc<SegmentTree>) {
-        self.pending[0].tree = Some(tree);
+        let span = &mut self.pending[0];
+        if span.is_droppable() {
+            // The totals leave out shared chunks and the rounding to pages, so they are doubled.
+            let totals = tree.totals();
+            self.droppable_bytes += 2 * (totals.own_bytes as usize + totals.heap_bytes);
+        }
+        span.tree = Some(tree);
     }
 
-    /// Makes the rows of the last segment pending again, from this row offset on. Some must be left.
-    pub fn hand_back(&mut self, Bookmark { mut span, .. }: Bookmark, row_offset: usize) {
+    /// Makes the rows of the last segment pending again, but for so many of its first live rows. Some
+    /// must be left.
+    pub fn hand_back(&mut self, Bookmark { mut span, .. }: Bookmark, rows_passed: usize) {
         self.give_back(Loss::Time);
-        let (entry, positions) = span.first_entry();
-        let position = positions.start + entry.live_rows_before(row_offset) as u64;
+        let position = span.first_entry().1.start + rows_passed as u64;
         span.rows.start = span.rows.start.max(position);
         self.pending.push_front(span);
         self.counts.read -= 1;
@@ -331,6 +387,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         self.ahead.clear();
         self.fetches.clear();
         self.bytes_ahead = 0;
+        self.droppable_bytes = 0;
         self.charge.shrink_to(0);
     }
 
@@ -419,11 +476,11 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     /// The first pending span, with its tree taken. `None` if there is none, or its partition is
     /// dropped.
     fn front_with_tree(&mut self) -> Option<&mut Span> {
-        let span = self.pending.front_mut()?;
+        let span = self.pending.front()?;
         if span.tree.is_none() {
-            span.tree = Some(span.partition.read_tree_if_present()?);
+            self.supply_tree(span.partition.read_tree_if_present()?);
         }
-        Some(span)
+        self.pending.front_mut()
     }
 
     /// Splits the rows of one segment off the first pending span, and moves that span on to the
@@ -500,11 +557,15 @@ impl<S: ChunkSelector> SegmentCursor<S> {
 impl<S: ChunkSelector> Pausable for SegmentCursor<S> {
     fn held_bytes(&self, loss: Loss) -> usize {
         let current_bytes = self.current.as_ref().map_or(0, |((_, bytes), _)| *bytes);
-        if loss == Loss::Time { current_bytes + self.bytes_ahead } else { 0 }
+        match loss {
+            Loss::Time => current_bytes + self.bytes_ahead,
+            Loss::Compression => 0,
+            Loss::Rebuild => self.droppable_bytes,
+        }
     }
 
     /// Makes the segments that are held pending again. A load that has begun goes on without us.
-    fn give_back(&mut self, _: Loss) {
+    fn give_back(&mut self, loss: Loss) {
         let current = self.current.take().map(|(span, _)| span);
         for (span, _) in self.ahead.drain(..).rev().chain(current) {
             self.pending.push_front(span);
@@ -514,6 +575,13 @@ impl<S: ChunkSelector> Pausable for SegmentCursor<S> {
         self.window = None;
         // What is read ahead may well be taken back again.
         self.ramp_up_read_ahead();
+        if loss == Loss::Rebuild && std::mem::take(&mut self.droppable_bytes) > 0 {
+            // The spans that have a tree come first, though the very first may be under repair.
+            let spans = self.pending.iter_mut().enumerate();
+            for (_, span) in spans.take_while(|(at, span)| *at == 0 || span.tree.is_some()) {
+                span.tree = None;
+            }
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use super::draft::PartitionDraft;
 use super::exchange::ImportedSegment;
 use super::partition::PartitionSnapshot;
 use super::segment::Segment;
+use crate::account::Account;
 use crate::error::{Error, Result};
 use crate::pool::Pin;
 use std::any::Any;
@@ -46,12 +47,14 @@ pub trait DatasetFormat: Any + Send + Sync + fmt::Display {
     }
 
     /// If a stream cannot hold a segment as it is stored, a draft with a copy of it that a stream can.
-    /// `pins` has all of the segment's chunks, in order.
+    /// `pins` has all of the segment's chunks, in order. It runs in a step, and asks for memory on the terms
+    /// of `account`, which is the dataset's.
     fn copy_for_export(
         &self,
         _dataset: &Dataset,
         _segment: &Segment,
         _pins: &[Pin],
+        _account: &Account,
     ) -> Result<Option<PartitionDraft>> {
         Ok(None)
     }

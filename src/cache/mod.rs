@@ -51,8 +51,10 @@ pub(crate) use async_calls::async_handles;
 pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
 pub(crate) use change::{ChangedPartition, PendingChange};
+#[cfg(feature = "arrow")]
+pub(crate) use cursor::ChunkSelector;
 pub(crate) use cursor::{
-    Bookmark, ChunkSelector, MissingTree, PinnedSegment, Reached, SegmentCursor,
+    Bookmark, MissingTree, PinnedSegment, Reached, SegmentCursor, step_or_rebuild,
 };
 pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
@@ -61,9 +63,9 @@ pub(crate) use exchange::{ImportedSegment, invalid_stream, quoted};
 pub(crate) use format::DatasetFormat;
 pub use health::{DatasetSummary, Finding, FindingKind, Health};
 pub use partition::Partition;
-pub(crate) use partition::PartitionSnapshot;
 #[cfg(test)]
 pub(crate) use partition::VERSION_BYTES;
+pub(crate) use partition::{PartitionSnapshot, PinnedRow};
 pub(crate) use rebuild::StorageLevel;
 pub(crate) use rebuild_function::RebuildFunction;
 pub(crate) use segment::{Segment, SegmentChunks, SegmentEntry};

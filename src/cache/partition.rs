@@ -192,9 +192,10 @@ impl Partition {
         Version::with_origin(&self.dataset, account, origin, bytes, tree)
     }
 
-    /// Pins the chunk that has `row`, in a format with one chunk in each segment and no deletes.
+    /// Pins the chunk that has `row` for `read`, in a format with one chunk in each segment and no
+    /// deletes. A load and its `read` are one step, so `read` must not run the caller's code.
     /// May block on a load, or on a rebuild if the partition is dropped or the chunk is damaged.
-    pub(crate) fn pin_row(&self, row: u64) -> Result<PinnedRow> {
+    pub(crate) fn read_row<R>(&self, row: u64, read: impl Fn(PinnedRow) -> R) -> Result<R> {
         if row >= self.rows() {
             return Err(Error::new(
                 ErrorKind::NotFound,
@@ -203,10 +204,11 @@ impl Partition {
         }
         let pin = |tree: &SegmentTree| {
             let (entry, positions) = tree.locate(row);
-            Ok(PinnedRow {
-                pin: entry.segment.chunks[0].pin()?,
-                segment_rows: entry.segment.rows,
-                offset: (row - positions.start) as usize,
+            let offset = (row - positions.start) as usize;
+            let read = |pin| read(PinnedRow { pin, segment_rows: entry.segment.rows, offset });
+            let chunk = &entry.segment.chunks[0];
+            chunk.pin_if_resident().map(read).map(Ok).unwrap_or_else(|| {
+                self.dataset.account().in_one_step(|quiet| chunk.pin_on(quiet.terms()).map(read))
             })
         };
         let tree = self.tree_or_rebuild()?;

@@ -5,6 +5,7 @@ use super::request::{Request, Terms};
 use super::shared::Pool;
 use crate::budget::{NodeId, ROOT};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 /// One node of one store's ledger, with the way in which its new chunks are evicted.
@@ -22,6 +23,9 @@ pub(crate) struct AccountInner {
     pub(super) limiting_node: NodeId,
     /// Whether a node on the path may have a prepaid amount.
     pub(super) is_prepaid: bool,
+    /// A copy of the node's own limit, which all its handles share, and which changes under the
+    /// store's lock. `None` for the root, whose copy the pool has.
+    own_limit: Option<Arc<AtomicUsize>>,
     /// The handle on the parent node, or the one on this same node that this was made from.
     parent: Option<Arc<Self>>,
 }
@@ -76,6 +80,7 @@ impl AccountInner {
             admission_timeout: None,
             limiting_node: ROOT,
             is_prepaid: false,
+            own_limit: None,
             parent: None,
         })
     }
@@ -98,21 +103,35 @@ impl AccountInner {
             admission_timeout: None,
             limiting_node: if limit.is_some() { node } else { self.limiting_node },
             is_prepaid: is_prepaid || self.is_prepaid,
+            own_limit: Some(Arc::new(AtomicUsize::new(limit.unwrap_or(usize::MAX)))),
             parent: Some(self.clone()),
         })
     }
 
     /// Another handle on the same node.
     pub fn with_eviction_action(self: &Arc<Self>, eviction_action: EvictionAction) -> Arc<Self> {
-        let (pool, parent) = (self.pool.clone(), Some(self.clone()));
-        Arc::new(Self { pool, parent, eviction_action, ..**self })
+        let mut handle = self.another_handle();
+        handle.eviction_action = eviction_action;
+        Arc::new(handle)
     }
 
     /// Another handle on the same node.
     pub fn with_admission_timeout(self: &Arc<Self>, timeout: Duration) -> Arc<Self> {
-        let pool = self.pool.clone();
-        let parent = Some(self.clone());
-        Arc::new(Self { pool, parent, admission_timeout: Some(timeout), ..**self })
+        let mut handle = self.another_handle();
+        handle.admission_timeout = Some(timeout);
+        Arc::new(handle)
+    }
+
+    fn another_handle(self: &Arc<Self>) -> Self {
+        let own_limit = self.own_limit.clone();
+        Self { pool: self.pool.clone(), own_limit, parent: Some(self.clone()), ..**self }
+    }
+
+    /// The tightest limit on the total along its path. Writers size each step by it, so it takes no lock.
+    pub fn limit(&self) -> usize {
+        let handles = std::iter::successors(Some(self), |it| it.parent.as_deref());
+        let limits = handles.filter_map(|it| Some(it.own_limit.as_ref()?.load(Relaxed)));
+        limits.fold(self.pool.limit.load(Relaxed), usize::min)
     }
 
     /// The handle on the [`limiting_node`](Self::limiting_node).
@@ -124,14 +143,15 @@ impl AccountInner {
     /// Changes the limit on the total. Lowering it evicts chunks, blocking on the disk.
     pub fn set_limit(&self, bytes: usize) {
         let mut state = self.pool.lock();
-        if self.node == ROOT {
-            state.set_budget(bytes);
-            state.heap.set_limit(bytes);
-        } else {
+        if let Some(own_limit) = &self.own_limit {
+            own_limit.store(bytes, Relaxed);
             state.ledger.set_limit(self.node, None, bytes);
             if state.ledger.used(self.node) == 0 {
                 state.residents.add_empty_scope(self.node);
             }
+        } else {
+            state.set_budget(bytes);
+            state.heap.set_limit(bytes);
         }
         // What eviction cannot free stays, as an overdraft.
         let outcome = state.acquire(Request::free_room(self.node, 0, Terms::QUIET));

@@ -235,6 +235,7 @@ impl<'a> Acquire<'a> {
                 let may_have_room;
                 (state, may_have_room) = state.take_back_from_paused(shortfall);
                 if may_have_room {
+                    self.evictor.retry_drops();
                     continue;
                 }
             }

@@ -119,6 +119,12 @@ impl Chunk {
         Pin::take(&self.0).or_else(|hold| Self::load(hold, terms))
     }
 
+    /// A pin, if that needs no load.
+    #[inline]
+    pub(crate) fn pin_if_resident(&self) -> Option<Pin> {
+        Pin::take(&self.0).ok()
+    }
+
     #[cold]
     fn load(mut hold: Hold, terms: Terms) -> Result<Pin> {
         load_on_demand(std::slice::from_mut(&mut hold), terms)?;

@@ -62,6 +62,11 @@ impl Evictor {
         Self { watches_pins: false, ..self.clone() }
     }
 
+    /// Has it try to drop partitions again, since a reader may have let go of one.
+    pub fn retry_drops(&mut self) {
+        self.may_drop = true;
+    }
+
     /// Whether a write or a drop has failed, which might succeed later.
     pub fn has_failed(&self) -> bool {
         self.failed_write.is_some() || !self.may_drop

@@ -17,10 +17,12 @@ pub(crate) enum Loss {
     Time,
     /// Its encoders forget what they have learnt, and must read it back or learn it again.
     Compression,
+    /// The droppable partitions that it is reading may be dropped, and it then has to rebuild them.
+    Rebuild,
 }
 
 impl Loss {
-    pub(super) const ALL: [Self; 2] = [Self::Time, Self::Compression];
+    pub(super) const ALL: [Self; 3] = [Self::Time, Self::Compression, Self::Rebuild];
 }
 
 /// Paused work of any kind, as the list sees it.
@@ -45,7 +47,11 @@ pub(super) struct PausedList {
 
 impl PausedList {
     /// Lists work that can give so many bytes for each of [`Loss::ALL`]. Returns the pause's number.
-    pub fn insert(&mut self, work: &Arc<impl PausedWork + 'static>, bytes: [usize; 2]) -> u64 {
+    pub fn insert(
+        &mut self,
+        work: &Arc<impl PausedWork + 'static>,
+        bytes: [usize; Loss::ALL.len()],
+    ) -> u64 {
         self.last_pause += 1;
         for (loss, bytes) in Loss::ALL.into_iter().zip(bytes).filter(|&(_, bytes)| bytes > 0) {
             self.entries.insert((loss, self.last_pause), (work.clone(), bytes));

@@ -51,6 +51,15 @@ pub(crate) trait Pausable: Send + 'static {
     }
 }
 
+/// Work that holds nothing between its steps.
+impl Pausable for () {
+    fn held_bytes(&self, _: Loss) -> usize {
+        0
+    }
+
+    fn give_back(&mut self, _: Loss) {}
+}
+
 /// Which run of a step this is; see the module's doc.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Attempt {
@@ -132,16 +141,26 @@ impl<T: Pausable> Stepper<T> {
         Poll::Ready(outcome.inspect_err(|error| pool.report_refusal(error, *terms)))
     }
 
-    /// Takes something out of the paused work, which leaves it holding no more than before.
-    pub fn take<R>(&mut self, take: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
-        take(self.slot.state.lock().work.as_mut()?)
-    }
-
     /// Has the work give its memory back, and then changes it in a way that asks for none.
     pub fn change<R>(&mut self, change: impl FnOnce(&mut T) -> R) -> R {
         // Outside the gate, memory must go while it is listed. A step that runs alone would miss it.
         self.slot.state.lock().work.iter_mut().for_each(|work| work.give_back(Loss::Time));
         change(Resumed::new(&self.slot, &mut self.pause).work())
+    }
+
+    /// As [`step`](Self::step), for work that only ever blocks.
+    pub fn step_blocking<R>(
+        &mut self,
+        mut attempt: impl FnMut(&mut T, Attempt) -> Result<R>,
+    ) -> Result<R> {
+        blocking(|wait| self.step(wait, |work, which, _| Poll::Ready(attempt(work, which))))
+    }
+
+    /// Uses the work as it lies, which costs only its own lock. Whoever wants its memory waits
+    /// meanwhile, so `use_work` must be quick, ask for no memory, and leave it holding no more.
+    #[inline]
+    pub fn while_paused<R>(&mut self, use_work: impl FnOnce(&mut T) -> R) -> R {
+        use_work(self.slot.state.lock().work.as_mut().expect("only its stepper takes it out"))
     }
 }
 

@@ -54,8 +54,8 @@ impl Async<BlobWriter> {
     ///
     /// As [`BlobWriter::extend_from_slice`].
     pub async fn extend_from_slice(&mut self, bytes: &[u8]) -> Result<()> {
-        if let Some(writer) = self.idle().filter(|writer| writer.0.has_room(bytes)) {
-            return writer.extend_from_slice(bytes);
+        if self.idle().is_some_and(|writer| writer.0.try_extend(bytes)) {
+            return Ok(());
         }
         let bytes = bytes.to_vec();
         self.call(move |writer| writer.extend_from_slice(&bytes)).await
@@ -79,8 +79,8 @@ impl<T: Pod + Tag + Send> Async<PodWriter<T>> {
     ///
     /// As [`PodWriter::extend_from_slice`].
     pub async fn extend_from_slice(&mut self, records: &[T]) -> Result<()> {
-        if let Some(writer) = self.idle().filter(|writer| writer.has_room(records)) {
-            return writer.extend_from_slice(records);
+        if self.idle().is_some_and(|writer| writer.try_extend(records)) {
+            return Ok(());
         }
         let records = records.to_vec();
         self.call(move |writer| writer.extend_from_slice(&records)).await
@@ -94,8 +94,8 @@ impl<H: Pod + Tag + Send, T: Pod + Tag + Send> Async<ListWriter<H, T>> {
     ///
     /// As [`ListWriter::push`].
     pub async fn push(&mut self, header: &H, items: &[T]) -> Result<()> {
-        if let Some(writer) = self.idle().filter(|writer| writer.has_room(header, items)) {
-            return writer.push(header, items);
+        if self.idle().is_some_and(|writer| writer.try_push(header, items)) {
+            return Ok(());
         }
         let (header, items) = (*header, items.to_vec());
         self.call(move |writer| writer.push(&header, &items)).await
@@ -120,8 +120,8 @@ impl<T: Serialize + DeserializeOwned + Tag> Async<ValueWriter<T>> {
             return self.call(push).await;
         };
         writer.encode_into_scratch(value)?;
-        if writer.has_room_for_scratch() {
-            return writer.push_scratch();
+        if writer.try_push_scratch() {
+            return Ok(());
         }
         self.call(ValueWriter::push_scratch).await
     }

@@ -4,13 +4,14 @@
 //! file adds `io::Write` and `io::Read` on top.
 
 use super::blocks::Blocks;
+use super::copying_reader::{CopyingReader, READ_BUFFER_BYTES};
 use super::format::RecordFormat;
 use super::pods::{PodBlock, PodWriter};
 use crate::account::Account;
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
-use crate::error::{Error, Result};
+use crate::error::Result;
 use std::io;
 
 /// A dataset whose partitions are raw bytes, of any length.
@@ -32,7 +33,7 @@ pub struct Blobs(Dataset);
 typed_handles!([] Blobs, BlobWriter, Blob);
 
 /// Writes one partition of bytes, which appears when it is [finished](Self::finish).
-/// Dropping it frees what was written.
+/// Dropping it frees what was written. Any number can be open at once, as with [`PodWriter`].
 pub struct BlobWriter(pub(super) PodWriter<u8>);
 
 impl BlobWriter {
@@ -98,50 +99,61 @@ impl Blob {
         Blocks::new(self, PodBlock::new)
     }
 
-    /// Its bytes as a `Read` and `BufRead`, which keeps one chunk pinned.
+    /// Its bytes as a `Read` and `BufRead`, with a buffer of 4 KiB. Between calls others can take its
+    /// block back, so any number can be open at once.
     ///
     /// # Errors
     ///
     /// Those of [`blocks`](Self::blocks). A read fails as a step of [`Blocks`] does.
     pub fn reader(&self) -> Result<BlobReader> {
-        Ok(BlobReader { blocks: self.blocks()?, current: Ok(None), consumed: 0 })
+        let source = CopyingReader::new(self)?;
+        Ok(BlobReader(io::BufReader::with_capacity(
+            READ_BUFFER_BYTES,
+            UnbufferedReader(Ok(source)),
+        )))
     }
 }
 
 /// Reads a [`Blob`]. After an error every read gives it again, so it never looks like the end.
-#[derive(Debug)]
-pub struct BlobReader {
-    blocks: Blocks<PodBlock<u8>>,
-    /// The block being read, which is `None` before the first and after the last, or the error that
-    /// ended the reading.
-    current: Result<Option<PodBlock<u8>>>,
-    /// How many bytes of the current block have been read.
-    consumed: usize,
+pub struct BlobReader(io::BufReader<UnbufferedReader>);
+
+/// The blob's bytes, or the error that ended the reading.
+struct UnbufferedReader(Result<CopyingReader>);
+
+impl io::Read for UnbufferedReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let source = self.0.as_mut().map_err(|error| error.clone())?;
+        let copied = source.copy_next(|block| {
+            let len = block.unread.len().min(buffer.len());
+            buffer[..len].copy_from_slice(&block.pin[block.unread.start..][..len]);
+            len
+        });
+        Ok(copied.inspect_err(|error| self.0 = Err(error.clone()))?)
+    }
 }
 
 impl io::BufRead for BlobReader {
+    #[inline]
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if let Ok(current) = &mut self.current
-            && current.as_ref().is_none_or(|block| self.consumed >= block.len())
-        {
-            // Unpin the finished block first, so that its memory can serve the next one.
-            *current = None;
-            self.current = self.blocks.next().transpose();
-            self.consumed = 0;
-        }
-        let current = self.current.as_ref().map_err(Error::clone)?;
-        Ok(current.as_ref().map_or(&[], |block| &block[self.consumed..]))
+        self.0.fill_buf()
     }
 
+    #[inline]
     fn consume(&mut self, bytes: usize) {
-        self.consumed = self.consumed.saturating_add(bytes);
+        // `BufReader` adds before it clamps.
+        self.0.consume(bytes.min(READ_BUFFER_BYTES));
     }
 }
 
 impl io::Read for BlobReader {
+    #[inline]
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = io::BufRead::fill_buf(self)?.read(buffer)?;
-        self.consumed += read;
-        Ok(read)
+        self.0.read(buffer)
+    }
+}
+
+impl std::fmt::Debug for BlobReader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("BlobReader").finish_non_exhaustive()
     }
 }

@@ -101,11 +101,7 @@ impl SegmentSteps {
                 if attempt != Attempt::InCompany {
                     state.cursor.stop_reading_ahead();
                 }
-                state.cursor.step(wait).map_ok(|reached| match reached {
-                    Reached::Item(segment) => Reached::Item(deliver(state, segment)),
-                    Reached::MissingTree(missing) => Reached::MissingTree(missing),
-                    Reached::End => Reached::End,
-                })
+                state.cursor.step(wait).map_ok(|reached| reached.map(|it| deliver(state, it)))
             });
             match ready!(reached)? {
                 Reached::Item(item) => return Poll::Ready(Ok(Some(item))),
@@ -127,7 +123,7 @@ impl SegmentSteps {
     }
 
     fn poll_next(&mut self, waker: &Waker) -> Poll<Option<Result<PinnedSegment>>> {
-        match self.state.take(|state| state.loaded.take()) {
+        match self.state.while_paused(|state| state.loaded.take()) {
             Some((pinned, _)) => Poll::Ready(Some(Ok(pinned))),
             None => self.next(Wait::Wake(waker)),
         }
@@ -141,10 +137,10 @@ impl Pausable for WalkState {
     }
 
     fn give_back(&mut self, loss: Loss) {
-        match self.loaded.take() {
-            Some((_, bookmark)) => self.cursor.hand_back(bookmark, 0),
-            None => self.cursor.give_back(loss),
+        if let Some((_, bookmark)) = self.loaded.take() {
+            self.cursor.hand_back(bookmark, 0);
         }
+        self.cursor.give_back(loss);
     }
 }
 

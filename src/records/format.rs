@@ -6,22 +6,13 @@
 
 use super::exchange;
 use super::tag::Tag;
-use crate::cache::{DatasetFormat, ImportedSegment, PartitionDraft};
+use crate::cache::{DatasetFormat, ImportedSegment};
 use crate::error::Result;
 use bytemuck::Pod;
 use std::{any::Any, fmt};
 
 /// A chunk's alignment, and so the most that a record's type may need.
 pub(super) const CHUNK_ALIGN: usize = 64;
-
-/// The largest chunk that a writer aims for. Only a single record that is larger exceeds it.
-const MAX_CHUNK_BYTES: usize = 1 << 20;
-
-/// The size at which a writer of `draft` starts a new chunk. It is rounded down to a power of two,
-/// so that a full chunk fills its pages.
-pub(super) fn chunk_bytes(draft: &PartitionDraft) -> usize {
-    1 << draft.segment_bytes(MAX_CHUNK_BYTES).ilog2()
-}
 
 /// What is known at run time of a `Pod` type. Two types with equal tags and sizes count as one.
 #[derive(Clone, PartialEq)]

@@ -12,25 +12,28 @@
 //! the chunk's end, and the last offset tells it where the headers start.
 //!
 //! The items come first so that the writer can copy them straight to their final place. It collects
-//! the headers and offsets in a second buffer, and appends them when it seals the chunk.
+//! the headers and offsets in a second buffer, and appends them when it seals the chunk
+//! (`open_segment`).
 
 use super::blocks::Blocks;
-use super::format::{CHUNK_ALIGN, RecordFormat, chunk_bytes};
+use super::format::{CHUNK_ALIGN, RecordFormat};
+use super::open_segment::{ChunkLayout, Records};
 use super::tag::Tag;
-use crate::account::{Account, Charge};
+use super::writer::{PUSH_BUFFER_BYTES, PushBuffer, RecordWriter};
+use crate::account::Account;
 use crate::cache::{
-    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, PinnedRow, typed_handles,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{ChunkBuilder, Pin};
+use crate::pool::Pin;
 use bytemuck::Pod;
 use std::marker::PhantomData;
 use std::ops::Range;
 
 /// The size of one record's end offset.
 pub(super) const OFFSET_BYTES: usize = size_of::<u32>();
-/// An upper bound on the two runs of padding in a chunk.
-const MAX_PADDING: usize = CHUNK_ALIGN + OFFSET_BYTES;
+/// The most that the headers and lengths of a writer's buffered records take.
+const INDEX_BUFFER_BYTES: usize = PUSH_BUFFER_BYTES / 2;
 
 /// A dataset of records of any length: a plain header and a slice of plain items, as in an
 /// adjacency list. Both are read without a copy. A record costs its bytes and four more.
@@ -76,7 +79,7 @@ impl<H: Pod + Tag, T: Pod + Tag> ListPartition<H, T> {
     /// [`ErrorKind::NotFound`] if the index is past the end. Otherwise it fails as a step of
     /// [`Blocks`] does.
     pub fn get(&self, index: u64) -> Result<List<H, T>> {
-        List::at(self, index)
+        self.read_row(index, List::new)
     }
 }
 
@@ -85,9 +88,8 @@ impl<H: Pod + Tag, T: Pod + Tag> ListPartition<H, T> {
 pub struct List<H, T>(pub(crate) ListBlock<H, T>);
 
 impl<H: Pod, T: Pod> List<H, T> {
-    pub(super) fn at(partition: &Partition, index: u64) -> Result<Self> {
-        let row = partition.pin_row(index)?;
-        Ok(Self(ListBlock::new(row.pin, row.segment_rows, row.offset..row.offset + 1)))
+    pub(super) fn new(row: PinnedRow) -> Self {
+        Self(ListBlock::new(row.pin, row.segment_rows, row.offset..row.offset + 1))
     }
 
     /// Its header.
@@ -167,59 +169,14 @@ impl<H: Pod, T: Pod> ListBlock<H, T> {
 }
 
 /// Writes one partition of [`Lists`], which appears when it is [finished](Self::finish).
-/// Dropping it frees what was written.
+/// Dropping it frees what was written. Any number can be open at once, as with
+/// [`PodWriter`](crate::PodWriter).
 pub struct ListWriter<H, T> {
-    draft: PartitionDraft,
-    /// `None` at the start and after a failure, which keeps a poisoned writer off the fast path.
-    open_chunk: Option<OpenChunk>,
-    /// The length that a chunk may not pass, unless it has only one record.
-    full_chunk_bytes: usize,
+    pub(super) writer: RecordWriter,
+    /// The items of the buffered records, and their [index](Records::index).
+    items: PushBuffer<PUSH_BUFFER_BYTES>,
+    index: PushBuffer<INDEX_BUFFER_BYTES>,
     marker: PhantomData<fn(H, T)>,
-}
-
-/// The chunk being written.
-struct OpenChunk {
-    /// The items so far. This builder becomes the chunk.
-    items: ChunkBuilder,
-    /// Each record's header and end offset, in pairs, until `seal` moves them behind the items.
-    index: ChunkBuilder,
-}
-
-impl OpenChunk {
-    /// The most that the chunk would take with one more record.
-    #[inline]
-    fn len_with(&self, header: &[u8], items: &[u8]) -> usize {
-        self.items.len()
-            + items.len()
-            + self.index.len()
-            + header.len()
-            + OFFSET_BYTES
-            + MAX_PADDING
-    }
-
-    #[inline]
-    fn append(&mut self, header: &[u8], items: &[u8], item_size: usize) -> Result<()> {
-        let end = u32::try_from((self.items.len() + items.len()) / item_size).map_err(|_| {
-            Error::new(ErrorKind::TooLarge, format!("a record has at most {} items", u32::MAX))
-        })?;
-        self.items.extend_from_slice(items)?;
-        self.index.extend_from_slice(header)?;
-        self.index.extend_from_slice(&end.to_le_bytes())
-    }
-
-    /// Completes the chunk and adds it to `draft`. Returns the emptied `index`, for the next chunk
-    /// to reuse.
-    fn seal(self, draft: &mut PartitionDraft, header_size: usize) -> Result<ChunkBuilder> {
-        let Self { items: mut chunk, mut index } = self;
-        let entries = index.chunks_exact(header_size + OFFSET_BYTES);
-        chunk.resize(chunk.len().next_multiple_of(CHUNK_ALIGN))?;
-        chunk.reserve(index.len() + OFFSET_BYTES)?;
-        entries.clone().try_for_each(|entry| chunk.extend_from_slice(&entry[..header_size]))?;
-        chunk.resize(chunk.len().next_multiple_of(OFFSET_BYTES))?;
-        entries.clone().try_for_each(|entry| chunk.extend_from_slice(&entry[header_size..]))?;
-        draft.push_chunk(entries.len(), chunk.seal())?;
-        index.resize(0).map(|()| index)
-    }
 }
 
 impl<H: Pod + Tag, T: Pod + Tag> ListWriter<H, T> {
@@ -234,64 +191,54 @@ impl<H: Pod + Tag, T: Pod + Tag> ListWriter<H, T> {
     /// The partition is then abandoned, and every later call gives the same error.
     #[inline]
     pub fn push(&mut self, header: &H, items: &[T]) -> Result<()> {
-        let has_room = self.has_room(header, items);
-        let header = bytemuck::bytes_of(header);
-        let items = bytemuck::cast_slice(items);
-        match &mut self.open_chunk {
-            Some(open) if has_room => open.append(header, items, size_of::<T>()),
-            _ => self.push_growing(header, items),
-        }
+        if self.try_push(header, items) { Ok(()) } else { self.push_in_steps(header, items) }
     }
 
-    /// Whether both builders have room for the record, so that nothing can block, or fail half way.
+    /// Appends the record if that can neither fail nor block, and says whether it has.
     #[inline]
-    pub(super) fn has_room(&self, header: &H, items: &[T]) -> bool {
-        let header = bytemuck::bytes_of(header);
-        self.open_chunk.as_ref().is_some_and(|open| {
-            let len = open.len_with(header, bytemuck::cast_slice(items));
-            len <= open.items.capacity().min(self.full_chunk_bytes)
-                && open.index.len() + header.len() + OFFSET_BYTES <= open.index.capacity()
-        })
+    pub(super) fn try_push(&mut self, header: &H, items: &[T]) -> bool {
+        // This is cut short only for a record that is too long for either way below.
+        let item_count = (items.len() as u32).to_ne_bytes();
+        let index = [bytemuck::bytes_of(header), &item_count];
+        let items: &[u8] = bytemuck::cast_slice(items);
+        let index_len = self.index.len() + size_of::<H>() + OFFSET_BYTES;
+        if index_len <= INDEX_BUFFER_BYTES
+            && self.writer.may_buffer(self.items.len() + items.len() + index_len)
+        {
+            self.items.extend(items);
+            self.index.extend(index[0]);
+            self.index.extend(index[1]);
+            return true;
+        }
+        self.try_push_unbuffered(Records { items, index })
+    }
+
+    #[inline(never)]
+    fn try_push_unbuffered(&mut self, record: Records) -> bool {
+        let buffered =
+            Records { items: self.items.as_slice(), index: [self.index.as_slice(), &[]] };
+        let is_written = self.writer.try_write(&[buffered, record]);
+        if is_written {
+            self.items.take();
+            self.index.take();
+        }
+        is_written
+    }
+
+    #[cold]
+    fn push_in_steps(&mut self, header: &H, items: &[T]) -> Result<()> {
+        let Ok(item_count) = u32::try_from(items.len()) else {
+            let message = format!("a record has at most {} items", u32::MAX);
+            return self.writer.abandon(Error::new(ErrorKind::TooLarge, message));
+        };
+        let buffered = Records { items: self.items.take(), index: [self.index.take(), &[]] };
+        let index = [bytemuck::bytes_of(header), &item_count.to_ne_bytes()];
+        self.writer
+            .write_in_steps([buffered, Records { items: bytemuck::cast_slice(items), index }])
     }
 
     pub(super) fn account(&self) -> &Account {
-        self.draft.account()
-    }
-
-    /// Grows `charge` to `bytes`, for heap in which the caller prepares its records. A failure
-    /// poisons the writer, as one of `push` does.
-    pub(super) fn reserve_scratch(&mut self, charge: &mut Charge, bytes: usize) -> Result<()> {
-        self.draft
-            .write_or_poison(|draft| draft.account().grow_charge(charge, bytes))
-            .inspect_err(|_| self.open_chunk = None)
-    }
-
-    /// The slow path of `push`, which opens, grows and seals chunks as it needs to.
-    fn push_growing(&mut self, header: &[u8], items: &[u8]) -> Result<()> {
-        self.draft.write_or_poison(|draft| {
-            let len_alone = items.len() + header.len() + OFFSET_BYTES + MAX_PADDING;
-            let mut open = match self.open_chunk.take() {
-                Some(open) if open.len_with(header, items) <= self.full_chunk_bytes => open,
-                Some(full) => {
-                    let index = full.seal(draft, size_of::<H>())?;
-                    OpenChunk {
-                        items: draft
-                            .account()
-                            .chunk_builder(len_alone.max(self.full_chunk_bytes))?,
-                        index,
-                    }
-                }
-                // The first chunk starts small and grows, since the partition may stay small.
-                None => OpenChunk {
-                    items: draft.account().chunk_builder(len_alone)?,
-                    index: draft.account().chunk_builder(0)?,
-                },
-            };
-            open.items.reserve(open.len_with(header, items) - open.items.len())?;
-            open.append(header, items, size_of::<T>())?;
-            self.open_chunk = Some(open);
-            Ok(())
-        })
+        self.writer.draft().account()
     }
 
     /// Publishes the partition, whole, in place of any that had its index.
@@ -311,13 +258,13 @@ impl<H: Pod + Tag, T: Pod + Tag> FormatWriter for ListWriter<H, T> {
     }
 
     fn open(draft: PartitionDraft) -> Self {
-        Self { full_chunk_bytes: chunk_bytes(&draft), draft, open_chunk: None, marker: PhantomData }
+        let layout =
+            ChunkLayout::Lists { header_bytes: size_of::<H>(), item_bytes: size_of::<T>() };
+        let writer = RecordWriter::new(draft, layout);
+        Self { writer, items: PushBuffer::new(), index: PushBuffer::new(), marker: PhantomData }
     }
 
     fn close(mut self) -> Result<Partition> {
-        if let Some(open) = self.open_chunk {
-            open.seal(&mut self.draft, size_of::<H>())?;
-        }
-        self.draft.publish()
+        self.writer.finish(Records { items: self.items.take(), index: [self.index.take(), &[]] })
     }
 }

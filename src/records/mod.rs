@@ -10,19 +10,25 @@
 //! | [`Values`] | Any serde value | As `Lists<(), u8>`, with the encoded value as the items |
 //!
 //! In all four a segment is exactly one chunk, and no record spans two. A writer fills one chunk at
-//! a time and adds it to a draft partition. A reader gets *blocks*, each a pinned chunk seen as
-//! records. Publishing, waiting and rebuilding are left to `cache`, so nothing here has a lock.
+//! a time and adds it to a draft partition (`writer`, `open_segment`). A reader gets *blocks*, each a
+//! pinned chunk seen as records (`blocks`), or copies of a few records (`copying_reader`).
+//!
+//! All of them [take turns](crate::pool::Stepper): between calls, others can take their memory back.
+//! Publishing and rebuilding are left to `cache`.
 
 mod async_calls;
 mod blobs;
 mod blocks;
+mod copying_reader;
 mod exchange;
 mod format;
 mod lists;
+mod open_segment;
 mod pods;
 mod read_back;
 mod tag;
 mod values;
+mod writer;
 
 pub use blobs::{Blob, BlobReader, BlobWriter, Blobs};
 pub use blocks::{BlockStream, Blocks};

@@ -6,14 +6,16 @@
 //! may spill at once, so a writer needs memory for one chunk however long the partition is.
 
 use super::blocks::Blocks;
-use super::format::{RecordFormat, chunk_bytes};
+use super::format::RecordFormat;
+use super::open_segment::{ChunkLayout, Records};
 use super::tag::Tag;
+use super::writer::{PUSH_BUFFER_BYTES, PushBuffer, RecordWriter};
 use crate::account::Account;
 use crate::cache::{
     Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, typed_handles,
 };
 use crate::error::Result;
-use crate::pool::{ChunkBuilder, Pin};
+use crate::pool::Pin;
 use bytemuck::Pod;
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
@@ -57,8 +59,7 @@ impl<T: Pod + Tag> PodPartition<T> {
     /// [`NotFound`](crate::ErrorKind::NotFound) if the index is past the end. Otherwise it fails as
     /// a step of [`Blocks`] does.
     pub fn get(&self, index: u64) -> Result<T> {
-        let row = self.pin_row(index)?;
-        Ok(bytemuck::cast_slice(&row.pin)[row.offset])
+        self.read_row(index, |row| bytemuck::cast_slice(&row.pin)[row.offset])
     }
 }
 
@@ -88,13 +89,12 @@ impl<T: Pod> Deref for PodBlock<T> {
 
 /// Writes one partition of [`Pods`], which appears when it is [finished](Self::finish).
 /// Dropping it frees what was written.
+///
+/// Any number of writers can be open at once, on one thread or on many. Between calls a writer's
+/// records spill if their memory is needed, and its blocks are as large as if it were the only one.
 pub struct PodWriter<T> {
-    draft: PartitionDraft,
-    /// The chunk being filled. `None` at the start, between chunks, and after a failure, which
-    /// keeps a poisoned writer off the fast path.
-    open_chunk: Option<ChunkBuilder>,
-    /// The length at which a chunk is sealed. It is a whole number of records.
-    full_chunk_bytes: usize,
+    writer: RecordWriter,
+    buffer: PushBuffer<PUSH_BUFFER_BYTES>,
     marker: PhantomData<fn(T)>,
 }
 
@@ -113,8 +113,8 @@ impl<T: Pod + Tag> PodWriter<T> {
     ///
     /// # Errors
     ///
-    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room and nothing more
-    ///   can be evicted, or [`TooLarge`](crate::ErrorKind::TooLarge) if one record is over the
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has no room, even with all
+    ///   other scans and writers out of the way, or [`TooLarge`](crate::ErrorKind::TooLarge) if one record is over the
     ///   limit.
     /// - [`DiskFull`](crate::ErrorKind::DiskFull) or [`Io`](crate::ErrorKind::Io) if spilling
     ///   fails.
@@ -124,62 +124,43 @@ impl<T: Pod + Tag> PodWriter<T> {
     /// The partition is then abandoned, and every later call gives the same error.
     #[inline]
     pub fn extend_from_slice(&mut self, records: &[T]) -> Result<()> {
-        let bytes: &[u8] = bytemuck::cast_slice(records);
-        let has_room = self.has_room(records);
-        match &mut self.open_chunk {
-            Some(open) if has_room => open.extend_from_slice(bytes),
-            _ => self.extend_across_chunks(bytes),
+        if self.try_extend(records) {
+            return Ok(());
         }
+        self.writer.write_in_steps([pods(self.buffer.take()), pods(bytemuck::cast_slice(records))])
     }
 
-    /// Whether the records neither fill the open chunk nor make it grow, so that nothing can fail or
-    /// block.
+    /// Appends the records if that can neither fail nor block, and says whether it has.
     #[inline]
-    pub(super) fn has_room(&self, records: &[T]) -> bool {
-        self.open_chunk.as_ref().is_some_and(|open| {
-            size_of_val(records) < open.capacity().min(self.full_chunk_bytes) - open.len()
-        })
+    pub(super) fn try_extend(&mut self, records: &[T]) -> bool {
+        let bytes: &[u8] = bytemuck::cast_slice(records);
+        if self.writer.may_buffer(self.buffer.len() + bytes.len()) {
+            self.buffer.extend(bytes);
+            return true;
+        }
+        self.try_extend_unbuffered(bytes)
+    }
+
+    #[inline(never)]
+    fn try_extend_unbuffered(&mut self, bytes: &[u8]) -> bool {
+        let is_written = self.writer.try_write(&[pods(self.buffer.as_slice()), pods(bytes)]);
+        if is_written {
+            self.buffer.take();
+        }
+        is_written
     }
 
     pub(super) fn account(&self) -> &Account {
-        self.draft.account()
-    }
-
-    /// The slow path of a write, which opens, grows and seals chunks as it needs to.
-    fn extend_across_chunks(&mut self, mut bytes: &[u8]) -> Result<()> {
-        self.draft.write_or_poison(|draft| {
-            while !bytes.is_empty() {
-                // The first chunk starts small and grows, since the partition may stay small.
-                let capacity = if draft.is_empty() {
-                    bytes.len().min(self.full_chunk_bytes)
-                } else {
-                    self.full_chunk_bytes
-                };
-                let mut open = self
-                    .open_chunk
-                    .take()
-                    .map_or_else(|| draft.account().chunk_builder(capacity), Ok)?;
-                let free_bytes = self.full_chunk_bytes - open.len();
-                let (fitting, rest) = bytes.split_at(bytes.len().min(free_bytes));
-                open.extend_from_slice(fitting)?;
-                if open.len() == self.full_chunk_bytes {
-                    draft.push_chunk(self.full_chunk_bytes / size_of::<T>(), open.seal())?;
-                } else {
-                    self.open_chunk = Some(open);
-                }
-                bytes = rest;
-            }
-            Ok(())
-        })
+        self.writer.draft().account()
     }
 
     /// Publishes the partition, whole, in place of any that had its index.
     ///
     /// # Errors
     ///
-    /// The error of an earlier write, if one failed. [`Freed`](crate::ErrorKind::Freed) if the
-    /// dataset has been freed, and [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the budget has
-    /// no room for the partition's list of segments. Nothing is published then.
+    /// The error of an earlier write, if one failed. Otherwise those of
+    /// [`extend_from_slice`](Self::extend_from_slice), since the last chunk is completed here. Nothing
+    /// is published then.
     pub fn finish(self) -> Result<PodPartition<T>> {
         self.close().map(PodPartition::wrap)
     }
@@ -191,15 +172,16 @@ impl<T: Pod + Tag> FormatWriter for PodWriter<T> {
     }
 
     fn open(draft: PartitionDraft) -> Self {
-        let records_per_chunk = (chunk_bytes(&draft) / size_of::<T>()).max(1);
-        let full_chunk_bytes = records_per_chunk * size_of::<T>();
-        Self { draft, open_chunk: None, full_chunk_bytes, marker: PhantomData }
+        let writer = RecordWriter::new(draft, ChunkLayout::Pods { record_bytes: size_of::<T>() });
+        Self { writer, buffer: PushBuffer::new(), marker: PhantomData }
     }
 
     fn close(mut self) -> Result<Partition> {
-        if let Some(open) = self.open_chunk {
-            self.draft.push_chunk(open.len() / size_of::<T>(), open.seal())?;
-        }
-        self.draft.publish()
+        self.writer.finish(pods(self.buffer.take()))
     }
+}
+
+#[inline]
+fn pods(bytes: &[u8]) -> Records<'_> {
+    Records { items: bytes, ..Records::default() }
 }

@@ -5,6 +5,7 @@
 //! buffer first, so that a value that `read_back` refuses leaves nothing in the partition.
 
 use super::blocks::Blocks;
+use super::copying_reader::{CopyingReader, READ_BUFFER_BYTES};
 use super::format::RecordFormat;
 use super::lists::{List, ListBlock, ListWriter};
 use super::read_back::ReadBackCheck;
@@ -16,7 +17,16 @@ use crate::cache::{
 use crate::error::{Error, ErrorKind, Result};
 use crate::wire;
 use serde::{Serialize, de::DeserializeOwned};
+use std::collections::VecDeque;
 use std::marker::PhantomData;
+use std::ops::Range;
+
+/// The largest scratch buffer that a writer keeps between calls, where nobody can take it back. A
+/// larger one lasts for one call, and is the caller's memory just as the value is.
+const MAX_KEPT_SCRATCH_BYTES: usize = 512;
+
+/// The most values that an iterator copies at once, however short they are.
+const MAX_COPIED_VALUES: usize = 128;
 
 /// A dataset of serde values, each encoded by itself with bincode and decoded when it is read.
 ///
@@ -51,20 +61,17 @@ impl<T: Serialize + DeserializeOwned + Tag> ValuePartition<T> {
         })
     }
 
-    /// Its values in order, with one block pinned at a time.
+    /// Its values in order. The iterator copies a few KiB of them at a time, and between calls others can
+    /// take its block back, so any number can be open at once.
     ///
     /// # Errors
     ///
     /// Those of [`blocks`](Self::blocks). A block that fails to load gives one error, which is the
     /// last item. A value that does not decode gives [`ErrorKind::TypeMismatch`] in its place.
     pub fn iter(&self) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
-        Ok(self.blocks()?.flat_map(|block| {
-            // A failed block counts as one item, which is its error.
-            (0..block.as_ref().map_or(1, ValueBlock::len)).map(move |at| {
-                let block = block.as_ref().map_err(Error::clone)?;
-                block.get(at).expect("within the block")
-            })
-        }))
+        let reader = CopyingReader::new(self)?;
+        let mut values = EncodedValues { reader, bytes: Vec::new(), unread: VecDeque::new() };
+        Ok(std::iter::from_fn(move || values.decode_next()))
     }
 
     /// One value, in constant time. Loads its block if that was spilled.
@@ -74,7 +81,8 @@ impl<T: Serialize + DeserializeOwned + Tag> ValuePartition<T> {
     /// [`ErrorKind::NotFound`] if the index is past the end, and [`ErrorKind::TypeMismatch`] if the
     /// value does not decode. Otherwise it fails as a step of [`Blocks`] does.
     pub fn get(&self, index: u64) -> Result<T> {
-        decode(List::<(), u8>::at(self, index)?.items())
+        // Decoding is the caller's code and may take long, so it gets a copy and not the pin.
+        decode(&self.read_row(index, |row| List::<(), u8>::new(row).items().to_vec())?)
     }
 }
 
@@ -113,6 +121,47 @@ impl<T: DeserializeOwned + Tag> ValueBlock<T> {
     }
 }
 
+/// A partition's values, copied out a few at a time, so that no pin is held while one is decoded.
+struct EncodedValues {
+    reader: CopyingReader,
+    bytes: Vec<u8>,
+    /// Where each value that has not been decoded yet lies in `bytes`.
+    unread: VecDeque<Range<usize>>,
+}
+
+impl EncodedValues {
+    fn decode_next<T: DeserializeOwned + Tag>(&mut self) -> Option<Result<T>> {
+        if self.unread.is_empty()
+            && let Err(error) = self.copy_more()
+        {
+            return Some(Err(error));
+        }
+        let value = decode(&self.bytes[self.unread.pop_front()?]);
+        // Only a single large value makes it longer.
+        if self.bytes.len() > READ_BUFFER_BYTES {
+            self.bytes = Vec::new();
+        }
+        Some(value)
+    }
+
+    fn copy_more(&mut self) -> Result<usize> {
+        self.bytes.clear();
+        self.reader.copy_next(|block| {
+            let values =
+                ListBlock::<(), u8>::new(block.pin.clone(), block.chunk_rows, block.unread.clone());
+            for ((), value) in values.iter().take(MAX_COPIED_VALUES) {
+                let range = self.bytes.len()..self.bytes.len() + value.len();
+                if range.end > READ_BUFFER_BYTES && !self.unread.is_empty() {
+                    break;
+                }
+                self.bytes.extend_from_slice(value);
+                self.unread.push_back(range);
+            }
+            self.unread.len()
+        })
+    }
+}
+
 /// Encodes `value` into an empty buffer, and checks that it will read back.
 pub(super) fn encode_checked<T: Serialize + DeserializeOwned + Tag>(
     value: &T,
@@ -130,12 +179,15 @@ fn decode<T: DeserializeOwned + Tag>(bytes: &[u8]) -> Result<T> {
 }
 
 /// Writes one partition of [`Values`], which appears when it is [finished](Self::finish).
-/// Dropping it frees what was written.
+/// Dropping it frees what was written. Any number can be open at once, as with
+/// [`PodWriter`](crate::PodWriter).
 pub struct ValueWriter<T> {
     lists: ListWriter<(), u8>,
-    /// The bytes of the value that is being pushed. The buffer is reused from one to the next.
+    /// The bytes of the value that is being pushed. A small buffer is reused for the next.
     pub(super) scratch: Vec<u8>,
-    /// Pays for the heap of `scratch` and of `read_back`.
+    /// The length of the last value whose buffer was not kept.
+    last_len: usize,
+    /// Pays for the heap that `scratch` and `read_back` keep between calls.
     charge: Charge,
     read_back: ReadBackCheck,
     marker: PhantomData<fn(T)>,
@@ -163,28 +215,52 @@ impl<T: Serialize + DeserializeOwned + Tag> ValueWriter<T> {
 
     pub(super) fn encode_into_scratch(&mut self, value: &T) -> Result<()> {
         self.scratch.clear();
-        // After a failure the buffer may have outgrown the charge, so it is not kept.
+        // The next value is likely to be as long as the last, so this spares a large one its regrowth.
+        self.scratch.reserve(self.last_len);
         encode_checked(value, &mut self.scratch, &mut self.read_back)
-            .inspect_err(|_| self.scratch = Vec::new())
+            .inspect_err(|_| self.free_scratch_if_large())
     }
 
-    /// Pays for the heap that encoding a value took, and appends that value.
+    /// Pays for the heap that the writer keeps, and appends the value that has been encoded.
     pub(super) fn push_scratch(&mut self) -> Result<()> {
-        let heap_bytes = self.heap_bytes();
-        if heap_bytes > self.charge.bytes() {
-            let reserved = self.lists.reserve_scratch(&mut self.charge, heap_bytes);
-            reserved.inspect_err(|_| self.scratch = Vec::new())?;
+        let pushed = self.charge_kept_heap().and_then(|()| self.lists.push(&(), &self.scratch));
+        self.free_scratch_if_large();
+        pushed
+    }
+
+    /// As [`push_scratch`](Self::push_scratch), if that can neither fail nor block. Says whether it has.
+    pub(super) fn try_push_scratch(&mut self) -> bool {
+        let is_pushed = self.kept_heap_bytes() <= self.charge.bytes()
+            && self.lists.try_push(&(), &self.scratch);
+        if is_pushed {
+            self.free_scratch_if_large();
         }
-        self.lists.push(&(), &self.scratch)
+        is_pushed
     }
 
-    /// Whether [`push_scratch`](Self::push_scratch) needs no more memory.
-    pub(super) fn has_room_for_scratch(&self) -> bool {
-        self.heap_bytes() <= self.charge.bytes() && self.lists.has_room(&(), &self.scratch)
+    #[inline]
+    fn free_scratch_if_large(&mut self) {
+        if self.scratch.capacity() > MAX_KEPT_SCRATCH_BYTES {
+            self.last_len = std::mem::take(&mut self.scratch).len();
+        }
     }
 
-    fn heap_bytes(&self) -> usize {
-        self.scratch.capacity() + self.read_back.heap_bytes()
+    #[inline]
+    fn kept_heap_bytes(&self) -> usize {
+        self.scratch.capacity().min(MAX_KEPT_SCRATCH_BYTES) + self.read_back.heap_bytes()
+    }
+
+    /// A failure poisons the writer, as one of a push does.
+    #[inline]
+    fn charge_kept_heap(&mut self) -> Result<()> {
+        let bytes = self.kept_heap_bytes();
+        if bytes <= self.charge.bytes() {
+            return Ok(());
+        }
+        let writer = &mut self.lists.writer;
+        writer.draft().check_not_poisoned()?;
+        let charged = writer.draft().account().grow_charge(&mut self.charge, bytes);
+        charged.or_else(|error| writer.abandon(error))
     }
 
     pub(super) fn account(&self) -> &Account {
@@ -212,6 +288,7 @@ impl<T: Serialize + DeserializeOwned + Tag> FormatWriter for ValueWriter<T> {
         Self {
             lists: ListWriter::open(draft),
             scratch: Vec::new(),
+            last_len: 0,
             charge,
             read_back,
             marker: PhantomData,

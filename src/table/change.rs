@@ -15,19 +15,14 @@
 use super::compaction;
 use super::fetch::{locate, sorted_and_distinct};
 use super::handle::{Table, TablePartition};
+use super::key_set::KeySet;
 use super::writer::TableWriter;
-use crate::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
-use crate::arrow::row::{RowConverter, Rows, SortField};
+use crate::arrow::array::{Array, ArrayRef, RecordBatch};
 use crate::cache::{Dataset, Partition, PendingChange};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, ColumnResolver, Filter, col};
 use crate::telemetry::Event;
-use forebay_columns::with_canonical_floats;
-use std::collections::HashSet;
 use std::fmt::Display;
-
-/// An allowance for what one key takes in a `HashSet` of slices, with the set's spare capacity.
-const KEY_SET_BYTES_PER_ROW: usize = 40;
 
 /// The changes of a table.
 ///
@@ -152,19 +147,13 @@ impl Table {
         // column alone, so it also passes rows that mix the values of two keys. The set is exact.
         let candidates = candidate_filter(&key_columns, &key_values);
         candidates.check(self.schema())?;
-        let encoder = KeyEncoder::new(&key_values)?;
-        let new_keys = encoder.encode(&key_values)?;
-        let _charge =
-            self.account().charge(new_keys.size() + KEY_SET_BYTES_PER_ROW * new_keys.num_rows())?;
-        let key_set: HashSet<_> = new_keys.iter().map(|key| key.data()).collect();
+        let mut new_keys = KeySet::new(key_values, self.account())?;
 
         let draft = writer.into_draft()?;
         let mut change = self.change()?;
         let scan = self.scan().columns(key_columns).filter(candidates);
         let deleted = scan.edit_within(&mut change, &mut |found, edit| {
-            let found_keys = encoder.encode(found.columns())?;
-            let is_replaced = found_keys.iter().map(|key| key_set.contains(key.data()));
-            edit.delete(&BooleanArray::from_iter(is_replaced))
+            edit.delete(&new_keys.contains(found.columns())?)
         })?;
         change.append(index, draft)?;
         commit(self, change, "replace")?;
@@ -197,32 +186,6 @@ fn candidate_filter(columns: &[usize], values: &[ArrayRef]) -> Filter {
         let has_null_key = values.logical_null_count() > 0;
         col(column).is_in_array(values).or(col(column).is_null().and(has_null_key))
     }))
-}
-
-/// Turns the key columns of each row into bytes, which are equal exactly when the keys are.
-struct KeyEncoder(RowConverter);
-
-impl KeyEncoder {
-    /// An encoder for keys whose columns have the types of these.
-    fn new(columns: &[ArrayRef]) -> Result<Self> {
-        let fields = columns.iter().map(|it| SortField::new(it.data_type().clone())).collect();
-        RowConverter::new(fields).map(Self).map_err(unusable_key)
-    }
-
-    fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
-        // Arrow's row format compares floats by their bits, so give all zeros one form, and all
-        // NaNs.
-        let mut canonical = Vec::with_capacity(columns.len());
-        for column in columns {
-            let changed = with_canonical_floats(column).map_err(unusable_key)?;
-            canonical.push(changed.unwrap_or_else(|| column.clone()));
-        }
-        self.0.convert_columns(&canonical).map_err(unusable_key)
-    }
-}
-
-fn unusable_key(cause: impl Display) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("in the key: {cause}"))
 }
 
 /// Records in `change` the deletion of the rows at `positions`, which count through `partitions`.

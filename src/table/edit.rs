@@ -11,17 +11,20 @@
 //! 2. After each segment, record its deleted rows in the pending change.
 //! 3. After the last, record the rows that the function appended.
 //!
+//! The scan takes [steps](crate::pool::Stepper) as any other, and is paused while the function runs.
+//!
 //! Nothing is visible until the whole change is committed, so the scan never meets an appended row.
 //! `Table::delete_where` and `Table::replace` are built on this.
 
 use super::change::commit;
 use super::scan::Scan;
+use super::scan_steps::ScanState;
 use super::segment_reader::SegmentReader;
 use super::writer::TableWriter;
 use crate::arrow::array::{Array, BooleanArray, RecordBatch};
-use crate::cache::{Partition, PendingChange, SegmentCursor};
+use crate::cache::{Partition, PendingChange, SegmentCursor, step_or_rebuild};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::blocking;
+use crate::pool::Reporting;
 use roaring::RoaringBitmap;
 
 /// Deletes rows of one batch of a scan, and appends rows to its partition; see [`Scan::edit`].
@@ -125,33 +128,34 @@ impl Scan {
         // What `edit` appends is new data, and its writer asks on the usual terms.
         let payer = &self.payer()?.for_reclaiming();
         let batch_size = self.max_batch_rows()?;
-        let mut request = self.request()?;
-        let mut reader = SegmentReader::new(table, payer);
+        let cursor = SegmentCursor::new(table.account(), Vec::new(), self.request()?, payer)?;
+        let reader = SegmentReader::new(table, &payer.reporting(Reporting::Never));
+        let scan = ScanState::new(cursor.for_steps(), reader, batch_size, u64::MAX);
+        let mut scan = payer.stepper(scan, table.account());
         let mut deleted = 0;
         for partition in &self.partitions()? {
             change.check_current(partition)?;
-            // Each partition gets a cursor of its own, so that we know which one a segment is in.
-            let mut cursor =
-                SegmentCursor::new(table.account(), vec![partition.clone()], request, payer)?;
+            // The cursor gets one partition at a time, so that we know which one a batch is in.
+            scan.while_paused(|scan| scan.cursor.walk_on_through(partition.clone()));
             let mut writer = None;
-            while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
-                let segment_start = pinned.start;
-                let mut to_delete = RoaringBitmap::new();
-                reader.open(&mut cursor.selector, pinned)?;
-                let _offsets_charge = payer.charge(reader.rows_left() * size_of::<u32>())?;
-                for row_offsets in reader.selected_offsets().chunks(reader.batch_rows(batch_size)) {
-                    let batch = reader.read(&cursor.selector, row_offsets.len())?;
-                    let mut batch_edit = Edit {
-                        partition,
-                        row_offsets,
-                        to_delete: &mut to_delete,
-                        writer: &mut writer,
-                    };
-                    edit(&batch, &mut batch_edit)?;
-                }
-                if !to_delete.is_empty() {
+            let mut to_delete = RoaringBitmap::new();
+            while let Some(step) =
+                step_or_rebuild(&mut scan, |scan| &mut scan.cursor, ScanState::step_and_locate)?
+            {
+                let Some(located) = step else { continue };
+                let mut batch_edit = Edit {
+                    partition,
+                    row_offsets: &located.row_offsets,
+                    to_delete: &mut to_delete,
+                    writer: &mut writer,
+                };
+                edit(&located.batch, &mut batch_edit)?;
+                // A plain batch pins its chunks, whose memory the bitmap may need.
+                drop(located.batch);
+                if located.ends_segment && !to_delete.is_empty() {
                     deleted += to_delete.len();
-                    change.delete(partition, segment_start, to_delete)?;
+                    let row_offsets = std::mem::take(&mut to_delete);
+                    change.delete(partition, located.segment_start, row_offsets)?;
                 }
             }
             if let Some(writer) = writer {
@@ -159,8 +163,6 @@ impl Scan {
                 change.check_current(partition)?;
                 change.append(partition.index(), writer.into_draft()?)?;
             }
-            // Take the request back for the next cursor, with what its filter has learnt so far.
-            request = cursor.selector;
         }
         Ok(deleted)
     }

@@ -10,7 +10,7 @@ use super::notes::{location, set_locations};
 use crate::arrow::schema::DataType;
 use crate::cache::{Dataset, PartitionDraft, Segment};
 use crate::error::Result;
-use crate::pool::Pin;
+use crate::pool::{Pin, Terms};
 use bytes::Bytes;
 use forebay_columns::SharedValues;
 
@@ -20,6 +20,7 @@ pub(super) fn with_dictionaries_inlined(
     table: &Dataset,
     segment: &Segment,
     pins: &[Pin],
+    terms: Terms,
 ) -> Result<Option<PartitionDraft>> {
     let fields = TableFormat::of(table).schema.fields();
     let chunk_bytes = |index: usize| Bytes::from_owner(pins[index].clone());
@@ -38,7 +39,7 @@ pub(super) fn with_dictionaries_inlined(
         return Ok(None);
     }
 
-    let mut draft = table.scratch_draft();
+    let mut draft = table.scratch_draft().on_terms(terms);
     let account = draft.account().clone();
     // The copy's notes and locations are on the heap until it has been pushed.
     let _notes_charge = account.charge(2 * segment.notes().len())?;

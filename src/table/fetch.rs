@@ -5,17 +5,21 @@
 //!    loads only the segments that have one, and reads all the wanted rows of each together.
 //! 3. If the caller asked in another order or with repeats, rearrange the result.
 //!
-//! A fetch takes no lock of its own, and blocks the calling thread while chunks load.
+//! Each segment is one [step](crate::pool::Stepper), so a fetch takes turns with scans and writers. It
+//! blocks the calling thread while chunks load.
 
 use super::kernel_fallback;
 use super::request::ScanRequest;
 use super::segment_reader::SegmentReader;
-use crate::account::Account;
+use crate::account::{Account, Charge};
 use crate::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use crate::arrow::select::take::take;
-use crate::cache::{ChunkSelector, Dataset, Partition, Segment, SegmentCursor};
+use crate::cache::{
+    ChunkSelector, Dataset, MissingTree, Partition, Reached, Segment, SegmentCursor,
+    step_or_rebuild,
+};
 use crate::error::{Error, ErrorKind, Result};
-use crate::sync::blocking;
+use crate::pool::{Attempt, Loss, Pausable, Reporting};
 use forebay_columns::Staging;
 use std::fmt::Display;
 
@@ -56,23 +60,52 @@ pub(super) fn fetch(
     payer: &Account,
     positions: &[u64],
 ) -> Result<RecordBatch> {
-    // Each position has an element in the sorted copy, in the addresses, and in the final order.
-    let _lists = payer.charge(positions.len() * size_of::<(u64, RowAddress, u64)>())?;
-    let distinct = sorted_and_distinct(positions);
     let owner: &dyn Display = match &partitions[..] {
         [only] => only,
         _ => table,
     };
-    let wanted = locate(owner, &partitions, &distinct)?;
+    let list_rows = || {
+        let distinct = sorted_and_distinct(positions);
+        locate(owner, &partitions, &distinct).map(|wanted| (distinct, wanted))
+    };
+    let (distinct, wanted) = list_rows()?;
+    let is_visited =
+        |it: &&Partition| wanted.binary_search_by_key(&it.index(), |row| row.partition).is_ok();
+    let visited = partitions.iter().filter(is_visited).cloned().collect();
+    let staging = Staging::new(request.output_schema.fields());
     let selector = FetchSelector { request, wanted };
-    let cursor = SegmentCursor::new(table.account(), partitions, selector, payer)?;
-    let (request, mut columns) = read_wanted_rows(cursor, SegmentReader::new(table, payer))?;
-    if positions != distinct {
-        let index_in_result = |position| distinct.partition_point(|other| other < position) as u64;
-        let order = UInt64Array::from_iter_values(positions.iter().map(index_in_result));
-        columns = columns.iter().map(|column| rearrange(column, &order)).collect::<Result<_>>()?;
+    let quiet = payer.reporting(Reporting::Never);
+    let state = FetchState {
+        cursor: SegmentCursor::new(table.account(), visited, selector, payer)?.for_steps(),
+        reader: SegmentReader::new(table, &quiet),
+        distinct,
+        lists_charge: payer.empty_charge(),
+        staging,
+        rows_read: 0,
+    };
+    let mut stepper = payer.stepper(state, table.account());
+
+    let mut step = |state: &mut FetchState, attempt| {
+        // Each position has an element in the sorted copy, in the addresses, and in the final order.
+        let lists_bytes = positions.len() * size_of::<(u64, RowAddress, u64)>();
+        quiet.grow_charge(&mut state.lists_charge, lists_bytes)?;
+        if state.distinct.is_empty() {
+            (state.distinct, state.cursor.selector.wanted) = list_rows()?;
+        }
+        if state.rows_read < state.distinct.len()
+            && let Some(missing) = state.read_segment(attempt)?
+        {
+            return Ok(Reached::MissingTree(missing));
+        }
+        let is_done = state.rows_read == state.distinct.len();
+        is_done.then(|| state.finish(positions)).transpose().map(Reached::Item)
+    };
+    loop {
+        let batch = step_or_rebuild(&mut stepper, |state| &mut state.cursor, &mut step)?;
+        if let Some(batch) = batch.expect("a fetch ends with its last row") {
+            return Ok(batch);
+        }
     }
-    request.make_batch(columns, positions.len())
 }
 
 /// A copy of `positions` in ascending order and without repeats, as [`locate`] needs them.
@@ -113,35 +146,83 @@ pub(super) fn locate(
     }
 }
 
-/// Reads the wanted rows, in the table's order, into one array for each output column. It hands the
-/// request back with them.
-fn read_wanted_rows(
-    mut cursor: SegmentCursor<FetchSelector>,
-    mut reader: SegmentReader,
-) -> Result<(ScanRequest, Vec<ArrayRef>)> {
-    // Staging copies the rows, so the result pins no chunk. It also merges the dictionaries of
-    // different segments.
-    let mut staging = Staging::new(cursor.selector.request.output_schema.fields());
-    let mut rows_read = 0;
-    while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
-        let FetchSelector { request, wanted } = &mut cursor.selector;
+/// A fetch between its steps.
+struct FetchState {
+    cursor: SegmentCursor<FetchSelector>,
+    reader: SegmentReader,
+    /// The caller's positions, ascending and without repeats. It and the selector's addresses are
+    /// emptied when their memory is taken back, and the next step lists them again.
+    distinct: Vec<u64>,
+    /// Pays for those lists.
+    lists_charge: Charge,
+    /// The rows so far, which become the caller's batch. Staging copies them, so that pins no chunk.
+    /// It also merges the dictionaries of different segments.
+    staging: Staging,
+    rows_read: usize,
+}
+
+impl FetchState {
+    /// Reads the wanted rows of the next segment, unless its partition must be rebuilt first.
+    fn read_segment(&mut self, attempt: Attempt) -> Result<Option<MissingTree>> {
+        if attempt != Attempt::InCompany {
+            self.reader.close();
+        }
+        let (pinned, bookmark) = match self.cursor.step_blocking(attempt)? {
+            Reached::Item(segment) => segment,
+            Reached::MissingTree(missing) => return Ok(Some(missing)),
+            Reached::End => unreachable!("every wanted row has been located"),
+        };
+        let FetchSelector { request, wanted } = &mut self.cursor.selector;
         // The cursor starts each segment at the first wanted row that has not been read, so that
         // row's address also tells where the segment ends.
-        let unread = &wanted[rows_read..];
+        let unread = &wanted[self.rows_read..];
         let segment_end =
             RowAddress { position: unread[0].position + pinned.rows.len() as u64, ..unread[0] };
         let in_segment = &unread[..unread.partition_point(|&row| row < segment_end)];
         let count = in_segment.len();
 
-        let entry = pinned.entry.clone();
-        let segment_start = pinned.start;
-        reader.open(request, pinned)?;
+        if let Err(error) = self.reader.open(request, pinned) {
+            self.reader.close();
+            self.cursor.hand_back(bookmark, 0);
+            return Err(error);
+        }
+        let (entry, segment_start) = bookmark.entry();
         let ranks = in_segment.iter().map(|row| (row.position - segment_start) as usize);
-        reader.select(entry.row_offsets(ranks));
-        staging.push(reader.read(request, count)?.columns(), 0..count)?;
-        rows_read += count;
+        self.reader.select(entry.row_offsets(ranks));
+        self.staging.push(self.reader.read(request, count)?.columns(), 0..count)?;
+        self.rows_read += count;
+        Ok(None)
     }
-    Ok((cursor.selector.request, staging.take().collect::<Result<_, _>>()?))
+
+    /// Puts the rows, all of which have been read, in the order of `positions`.
+    fn finish(&mut self, positions: &[u64]) -> Result<RecordBatch> {
+        let mut columns: Vec<_> = self.staging.take().collect::<Result<_, _>>()?;
+        if positions != self.distinct {
+            let index_in_result =
+                |position| self.distinct.partition_point(|it| it < position) as u64;
+            let order = UInt64Array::from_iter_values(positions.iter().map(index_in_result));
+            columns = columns.iter().map(|it| rearrange(it, &order)).collect::<Result<_>>()?;
+        }
+        // With nothing held, the last pause costs no visit to the store.
+        self.cursor.close();
+        self.give_back(Loss::Time);
+        self.cursor.selector.request.make_batch(columns, positions.len())
+    }
+}
+
+impl Pausable for FetchState {
+    fn held_bytes(&self, loss: Loss) -> usize {
+        let own_bytes = self.reader.charged_bytes() + self.lists_charge.bytes();
+        self.cursor.held_bytes(loss) + if loss == Loss::Time { own_bytes } else { 0 }
+    }
+
+    fn give_back(&mut self, loss: Loss) {
+        self.cursor.give_back(loss);
+        self.reader.close();
+        self.distinct = Vec::new();
+        self.cursor.selector.wanted = Vec::new();
+        self.lists_charge.shrink_to(0);
+    }
 }
 
 /// The rows of `column` at the indexes in `order`.

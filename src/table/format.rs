@@ -14,6 +14,7 @@
 use super::export_copy::with_dictionaries_inlined;
 use super::local_notes::LocalNotes;
 use super::{compaction_state::CompactionState, exchange, rewrite::rewrite};
+use crate::account::Account;
 use crate::arrow::schema::{Fields, SchemaRef};
 use crate::cache::{
     Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, Segment,
@@ -149,8 +150,9 @@ impl DatasetFormat for TableFormat {
         dataset: &Dataset,
         segment: &Segment,
         pins: &[Pin],
+        account: &Account,
     ) -> Result<Option<PartitionDraft>> {
-        with_dictionaries_inlined(dataset, segment, pins)
+        with_dictionaries_inlined(dataset, segment, pins, account.terms())
     }
 
     fn failure(&self) -> Option<Error> {

@@ -19,7 +19,7 @@
 //! | `writer`, `write_steps`, `staged_rows`, `slabs`, `segment_writer`, `shared_tables`, `chunk_packer` | Writing |
 //! | `scan`, `batches`, `scan_steps`, `fetch` | Starting a read, and driving it |
 //! | `request`, `segment_reader`, `pinned_columns`, `loan`, `kernel_fallback` | Reading one segment |
-//! | `change`, `edit` | Appending, deleting and replacing rows |
+//! | `change`, `edit`, `key_set` | Appending, deleting and replacing rows |
 //! | `compaction`, `compaction_policy`, `compaction_state`, `rewrite` | Rewriting segments |
 //! | `async_calls` | The async forms |
 //! | `exchange`, `export_copy` | Export and import |
@@ -46,6 +46,7 @@ mod fetch;
 mod format;
 mod handle;
 mod kernel_fallback;
+mod key_set;
 mod loan;
 mod local_notes;
 mod location;

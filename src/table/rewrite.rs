@@ -2,21 +2,22 @@
 //!
 //! Compaction does this to drop deleted rows and to merge small segments. An export does it too,
 //! since a stream has no way to mark a row as deleted. It is a scan that feeds a writer, on the
-//! calling thread. It reads from a snapshot and writes to a draft that nobody sees, so it holds no
-//! lock.
+//! calling thread, and both take turns as any others do. It reads from a snapshot and writes to a
+//! draft that nobody sees, so it holds no lock.
 //!
 //! A rewrite is how a full store gets its space back, so it has to work when there is almost none.
 //! It pins one segment at a time, may use the headroom that the pool keeps for this, and falls back
 //! to smaller segments if even that is too little.
 
+use super::batches::Batches;
 use super::scan::{DEFAULT_BATCH_ROWS, Scan};
+use super::scan_steps::ScanState;
 use super::segment_reader::SegmentReader;
 use super::writer::TableWriter;
 use crate::account::Account;
 use crate::cache::{PartitionDraft, PartitionSnapshot, SegmentCursor};
 use crate::error::{ErrorKind, Result};
 use crate::pool::Reporting;
-use crate::sync::blocking;
 use std::ops::Range;
 
 /// The sizes of segment to try, in order, each as a divisor of the full size. A full disk may leave
@@ -72,17 +73,13 @@ fn rewrite_with_divisor(
 ) -> Result<PartitionDraft> {
     let table = snapshot.partition.dataset();
     let all_columns = Scan::of_table(table.clone()).request()?;
-    let mut cursor = SegmentCursor::over_snapshot(snapshot, rows, all_columns, account)?;
-    let mut reader = SegmentReader::new(table, account);
+    let cursor = SegmentCursor::over_snapshot(snapshot, rows, all_columns, account)?;
+    let reader = SegmentReader::new(table, &account.reporting(Reporting::Never));
+    let scan = ScanState::new(cursor.for_steps(), reader, DEFAULT_BATCH_ROWS, u64::MAX);
     let draft = table.scratch_draft().on_terms(account.terms());
     let mut writer = TableWriter::for_rewrite(draft, divisor);
-    while let Some(pinned) = blocking(|wait| cursor.next(wait)).transpose()? {
-        reader.open(&mut cursor.selector, pinned)?;
-        while reader.rows_left() > 0 {
-            writer.write(&reader.read(&cursor.selector, reader.batch_rows(DEFAULT_BATCH_ROWS))?)?;
-        }
+    for batch in Batches::new(scan, account, table.account()) {
+        writer.write(&batch?)?;
     }
-    // Refund the reader's memory before the last segment is encoded, which may need it.
-    reader.close();
     writer.into_draft()
 }

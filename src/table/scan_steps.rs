@@ -12,7 +12,7 @@ use crate::arrow::array::RecordBatch;
 use crate::cache::{Bookmark, Reached, SegmentCursor};
 use crate::error::Result;
 use crate::pool::{Attempt, Loss, Pausable};
-use crate::sync::{Wait, now};
+use crate::sync::{Wait, blocking, now};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -33,6 +33,17 @@ pub struct ScanCounters {
     pub disk_bytes_read: u64,
     /// Time spent filtering and decoding. It leaves out waiting for the disk.
     pub decode_time: Duration,
+}
+
+/// A batch, and where its rows are stored.
+pub(super) struct LocatedBatch {
+    pub batch: RecordBatch,
+    /// The position in the partition of its segment's first live row.
+    pub segment_start: u64,
+    /// The offset in that segment of each row of the batch.
+    pub row_offsets: Vec<u32>,
+    /// Whether no more rows of that segment will come.
+    pub ends_segment: bool,
 }
 
 /// A running scan.
@@ -75,6 +86,28 @@ impl ScanState {
         attempt: Attempt,
         wait: Wait<'_>,
     ) -> Poll<Result<Reached<Option<RecordBatch>>>> {
+        self.step_with(attempt, wait, Self::read)
+    }
+
+    /// As [`step`](Self::step), for an edit, which must know where the rows are stored.
+    pub fn step_and_locate(&mut self, attempt: Attempt) -> Result<Reached<Option<LocatedBatch>>> {
+        let read_and_locate = |scan: &mut Self| {
+            let (_, segment_start) = scan.bookmark.as_ref().expect("rows are left").entry();
+            let row_offsets = scan.reader.selected_offsets(scan.max_batch_rows());
+            let batch = scan.read()?;
+            let ends_segment = scan.reader.rows_left() == 0;
+            Ok(LocatedBatch { batch, segment_start, row_offsets, ends_segment })
+        };
+        blocking(|wait| self.step_with(attempt, wait, read_and_locate))
+    }
+
+    /// Opens segments until one has rows left, and then has `read` take some.
+    fn step_with<R>(
+        &mut self,
+        attempt: Attempt,
+        wait: Wait<'_>,
+        read: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Poll<Result<Reached<Option<R>>>> {
         if attempt != Attempt::InCompany {
             self.give_back(Loss::Time);
             self.cursor.stop_reading_ahead();
@@ -100,13 +133,16 @@ impl ScanState {
             self.bookmark = Some(bookmark).filter(|_| self.reader.rows_left() > 0);
             segments_opened += 1;
         }
-        Poll::Ready(self.read().map(|batch| Reached::Item(Some(batch))))
+        Poll::Ready(read(self).map(|batch| Reached::Item(Some(batch))))
+    }
+
+    fn max_batch_rows(&self) -> usize {
+        self.rows_to_return.min(self.reader.batch_rows(self.batch_size) as u64) as usize
     }
 
     /// Decodes the reader's next rows. That asks for no memory, so a failure is never tried again.
     fn read(&mut self) -> Result<RecordBatch> {
-        let max_rows =
-            self.rows_to_return.min(self.reader.batch_rows(self.batch_size) as u64) as usize;
+        let max_rows = self.max_batch_rows();
         let start = now();
         let batch = self.reader.read(&self.cursor.selector, max_rows)?;
         self.decode_time += now() - start;
@@ -135,10 +171,11 @@ impl Pausable for ScanState {
     }
 
     fn give_back(&mut self, loss: Loss) {
-        match self.bookmark.take() {
-            Some(bookmark) => self.cursor.hand_back(bookmark, self.reader.next_row_offset()),
-            None => self.cursor.give_back(loss),
+        if let Some(bookmark) = self.bookmark.take() {
+            let rows_passed = bookmark.entry().0.live_rows_before(self.reader.next_row_offset());
+            self.cursor.hand_back(bookmark, rows_passed);
         }
+        self.cursor.give_back(loss);
         self.reader.close();
     }
 }

@@ -145,15 +145,16 @@ impl SegmentReader {
         self.selection = Some(selection);
     }
 
-    /// The row offsets of the selected rows that have not been read yet.
-    pub fn selected_offsets(&self) -> Vec<u32> {
+    /// The row offsets of the next `max_rows` selected rows, or of all that are left.
+    pub fn selected_offsets(&self, max_rows: usize) -> Vec<u32> {
+        let count = max_rows.min(self.rows_left);
         let start = self.unread.start;
-        let mut offsets = Vec::with_capacity(self.rows_left);
+        let mut offsets = Vec::with_capacity(count);
         match &self.selection {
             Some(selection) => {
-                offsets.extend(selection.set_indices().map(|bit| (start + bit) as u32))
+                offsets.extend(selection.set_indices().take(count).map(|bit| (start + bit) as u32))
             }
-            None => offsets.extend((start..start + self.rows_left).map(|offset| offset as u32)),
+            None => offsets.extend((start..start + count).map(|offset| offset as u32)),
         }
         offsets
     }

@@ -257,6 +257,7 @@ impl Pausable for WriterState {
                 self.rows.heap_bytes() + segment
             }
             Loss::Compression => self.segment_writer.as_ref().map_or(0, SegmentWriter::heap_bytes),
+            Loss::Rebuild => 0,
         }
     }
 
@@ -273,6 +274,7 @@ impl Pausable for WriterState {
                 self.shared_tables.release_heap_copies();
                 self.segment_writer = None;
             }
+            Loss::Rebuild => {}
         }
     }
 

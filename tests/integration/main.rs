@@ -12,6 +12,7 @@ mod ceilings;
 #[cfg(feature = "arrow")]
 mod changes;
 mod chunks;
+mod company;
 mod coordinator;
 #[cfg(feature = "arrow")]
 mod dictionaries;

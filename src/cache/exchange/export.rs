@@ -1,17 +1,18 @@
 //! Writing a partition to a stream.
 //!
-//! An export is an ordinary reader. It pins one segment at a time through a cursor, holds no lock,
-//! and writes the pinned chunks as they are. A stream has no way to mark rows as deleted, so the
+//! An export is an ordinary reader. It loads one segment at a time through a cursor (`outgoing`), holds no
+//! lock, and writes the chunks as they are. A stream has no way to mark rows as deleted, so the
 //! format first rewrites any segment that has some.
 
 use super::frames::{
     FrameStream, MAGIC, REPEATED, SHARED, STREAM_VERSION, SegmentHeader, StreamHeader,
     check_metadata_len,
 };
+use super::outgoing::OutgoingSegments;
+use crate::account::Account;
 use crate::cache::{Dataset, Partition, PartitionSnapshot, PinnedSegment, Segment, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
-use crate::sync::blocking;
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Arc, Weak};
@@ -20,7 +21,8 @@ impl Partition {
     /// Writes the partition as it is encoded, for [`Dataset::import`](crate::Dataset::import) in
     /// any process. Flushes `out`, and returns the number of bytes written.
     ///
-    /// Pins one segment at a time, and reads spilled ones ahead. A dropped or damaged partition is
+    /// Loads one segment at a time, and reads spilled ones ahead. While it waits for `out`, others can
+    /// take that memory back, so a slow or stalled sink holds nobody up. A dropped or damaged partition is
     /// rebuilt, as for any read. A segment with deleted rows is encoded again without them.
     /// Headers are small writes, so give a socket a `BufWriter`.
     ///
@@ -48,7 +50,7 @@ impl Partition {
         // can rebuild has no deletes, and must stay free to replace its tree.
         let tree = self.tree_if_present().filter(|_| !dataset.0.can_rebuild);
         let snapshot = tree.map(|tree| PartitionSnapshot { partition: self.clone(), tree });
-        let mut cursor = match &snapshot {
+        let cursor = match &snapshot {
             Some(snapshot) => {
                 // Rewriting a segment needs memory, so none is spent on reading ahead of one.
                 let has_no_deletes = snapshot.tree.totals().deleted_rows == 0;
@@ -66,8 +68,8 @@ impl Partition {
         }))?;
         frames.write(description.as_bytes())?;
         let mut sent = SentChunks::new();
-        while let Some(pinned) = blocking(|wait| cursor.next(wait)) {
-            let PinnedSegment { entry, start, pins, rows } = pinned?;
+        let mut segments = OutgoingSegments::new(cursor, account);
+        while let Some(PinnedSegment { entry, start, rows, .. }) = segments.next_segment()? {
             // Only whole segments can be sent, and part of this one has gone already.
             if rows.len() < entry.rows() {
                 let message = format!(
@@ -77,19 +79,13 @@ impl Partition {
                 return Err(Error::new(ErrorKind::Corrupt, message));
             }
             let Some(snapshot) = snapshot.as_ref().filter(|_| entry.deleted.is_some()) else {
-                write_segment(&mut frames, dataset, &entry.segment, &pins, &mut sent)?;
+                write_segment(&mut frames, dataset, &entry.segment, &mut segments, &mut sent)?;
                 continue;
             };
-            drop(pins);
+            segments.unpin();
             let positions = start..start + rows.len() as u64;
             for new in dataset.0.format.rewrite(snapshot, positions)?.into_entries()? {
-                write_segment(
-                    &mut frames,
-                    dataset,
-                    &new.segment,
-                    &pin_all(&new.segment)?,
-                    &mut sent,
-                )?;
+                write_segment(&mut frames, dataset, &new.segment, &mut segments, &mut sent)?;
             }
         }
         frames.flush().map(|()| frames.position)
@@ -100,29 +96,41 @@ impl Partition {
 /// address from being reused for another chunk, without keeping the chunk's memory.
 type SentChunks = HashMap<*const Chunk, (u64, Weak<Chunk>)>;
 
-fn pin_all(segment: &Segment) -> Result<Vec<Pin>> {
-    (0..segment.chunks.len()).map(|at| segment.chunks[at].pin()).collect()
-}
-
-/// Writes the frames of one segment. `pins` has all of its chunks, in order.
+/// Writes one segment, or a copy of it if a stream cannot hold it as it is. `segments` must have no
+/// pin on another, and is left with none.
 fn write_segment(
     frames: &mut FrameStream<impl Write>,
     dataset: &Dataset,
     segment: &Segment,
-    pins: &[Pin],
+    segments: &mut OutgoingSegments,
     sent: &mut SentChunks,
 ) -> Result<()> {
-    if let Some(draft) = dataset.0.format.copy_for_export(dataset, segment, pins)? {
-        return draft.into_entries()?.iter().try_for_each(|copy| {
-            write_segment(frames, dataset, &copy.segment, &pin_all(&copy.segment)?, sent)
-        });
-    }
+    let copy_for_export = |pins: &[Pin], quiet: &Account| {
+        dataset.0.format.copy_for_export(dataset, segment, pins, quiet)
+    };
+    let Some(draft) = segments.with_pins(segment, copy_for_export)? else {
+        return write_frames(frames, segment, segments, sent);
+    };
+    segments.unpin();
+    draft
+        .into_entries()?
+        .iter()
+        .try_for_each(|copy| write_frames(frames, &copy.segment, segments, sent))
+}
+
+fn write_frames(
+    frames: &mut FrameStream<impl Write>,
+    segment: &Segment,
+    segments: &mut OutgoingSegments,
+    sent: &mut SentChunks,
+) -> Result<()> {
+    let chunks = &segment.chunks;
     frames.write(bytemuck::bytes_of(&SegmentHeader {
         rows: segment.rows as u64,
-        chunks: check_metadata_len(pins.len(), size_of::<u64>(), "chunk lengths")?,
+        chunks: check_metadata_len(chunks.len(), size_of::<u64>(), "chunk lengths")?,
         notes_len: check_metadata_len(segment.notes().len(), 1, "notes")?,
     }))?;
-    let mut lengths: Vec<u64> = pins.iter().map(|pin| pin.len() as u64).collect();
+    let mut lengths: Vec<u64> = (0..chunks.len()).map(|index| chunks[index].len() as u64).collect();
     let shared = lengths[segment.chunks.own.len()..].iter_mut().zip(&segment.chunks.shared);
     for (length, chunk) in shared {
         let next_number = sent.len() as u64;
@@ -133,6 +141,10 @@ fn write_segment(
     }
     frames.write(bytemuck::cast_slice(&lengths))?;
     frames.write(segment.notes())?;
-    let mut unsent = pins.iter().zip(lengths).filter(|(_, length)| length & REPEATED == 0);
-    unsent.try_for_each(|(pin, _)| frames.write(pin))
+    for index in (0..chunks.len()).filter(|&index| lengths[index] & REPEATED == 0) {
+        let copy = |range, out: &mut _| segments.copy(segment, index, range, out);
+        frames.write_in_slices(chunks[index].len(), copy)?;
+    }
+    segments.unpin();
+    Ok(())
 }

@@ -6,7 +6,9 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use bytemuck::{Pod, Zeroable};
+use std::hash::Hasher;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use twox_hash::XxHash3_64;
 
 pub(super) const MAGIC: [u8; 8] = *b"FOREBAYP";
@@ -14,6 +16,10 @@ pub(super) const STREAM_VERSION: u32 = 1;
 
 /// The most bytes in a description, in a segment's chunk lengths, and in its notes.
 const MAX_METADATA_BYTES: usize = 16 << 20;
+
+/// A chunk passes between the pool and the stream in slices of this size, through a buffer on the
+/// heap. They stay in the processor's cache, and are large enough for a system call.
+const SLICE_BYTES: usize = 64 << 10;
 
 const _: () = assert!(cfg!(target_endian = "little"), "streams hold numbers as they lie in memory");
 
@@ -61,25 +67,57 @@ pub(super) struct FrameStream<S> {
     checksum: u64,
     /// The bytes read or written so far.
     pub position: u64,
+    /// The slice that is under way.
+    slice: Vec<u8>,
 }
 
 impl<S> FrameStream<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream, checksum: 0, position: 0 }
+        Self { stream, checksum: 0, position: 0, slice: Vec::new() }
     }
 
-    fn next_checksum(&mut self, frame: &[u8]) -> [u8; 8] {
-        self.checksum = XxHash3_64::oneshot_with_seed(self.checksum, frame);
-        self.checksum.to_le_bytes()
+    fn checksum_of(&self, frame: &[u8]) -> u64 {
+        XxHash3_64::oneshot_with_seed(self.checksum, frame)
     }
+}
+
+/// The slices of a frame of `len` bytes.
+fn slices(len: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(SLICE_BYTES).map(move |start| start..start + SLICE_BYTES.min(len - start))
 }
 
 impl<W: Write> FrameStream<W> {
     pub fn write(&mut self, frame: &[u8]) -> Result<()> {
-        for part in [frame, &self.next_checksum(frame)] {
-            self.stream.write_all(part).map_err(|cause| Error::io("write an export", cause))?;
-            self.position += part.len() as u64;
+        self.write_part(frame)?;
+        self.write_checksum(self.checksum_of(frame))
+    }
+
+    /// Writes a frame of `len` bytes, for which `copy` appends one range after another to a buffer.
+    pub fn write_in_slices(
+        &mut self,
+        len: usize,
+        mut copy: impl FnMut(Range<usize>, &mut Vec<u8>) -> Result<()>,
+    ) -> Result<()> {
+        let mut hasher = XxHash3_64::with_seed(self.checksum);
+        let mut slice = std::mem::take(&mut self.slice);
+        for range in slices(len) {
+            slice.clear();
+            copy(range, &mut slice)?;
+            hasher.write(&slice);
+            self.write_part(&slice)?;
         }
+        self.slice = slice;
+        self.write_checksum(hasher.finish())
+    }
+
+    fn write_checksum(&mut self, checksum: u64) -> Result<()> {
+        self.checksum = checksum;
+        self.write_part(&checksum.to_le_bytes())
+    }
+
+    fn write_part(&mut self, part: &[u8]) -> Result<()> {
+        self.stream.write_all(part).map_err(|cause| Error::io("write an export", cause))?;
+        self.position += part.len() as u64;
         Ok(())
     }
 
@@ -95,6 +133,25 @@ impl<R: Read> FrameStream<R> {
         self.verify(frame)
     }
 
+    /// Reads a frame of `len` bytes, gives `take` each slice with its start, and then verifies the frame.
+    pub fn read_in_slices(
+        &mut self,
+        len: usize,
+        mut take: impl FnMut(&[u8], usize) -> Result<()>,
+    ) -> Result<()> {
+        let mut hasher = XxHash3_64::with_seed(self.checksum);
+        let mut buffer = std::mem::take(&mut self.slice);
+        buffer.resize(buffer.len().max(len.min(SLICE_BYTES)), 0);
+        for range in slices(len) {
+            let slice = &mut buffer[..range.len()];
+            self.read_unchecked(slice)?;
+            hasher.write(slice);
+            take(slice, range.start)?;
+        }
+        self.slice = buffer;
+        self.verify_checksum(hasher.finish())
+    }
+
     /// Reads a frame or part of one. The caller must [`verify`](Self::verify) the frame once it is
     /// whole.
     pub fn read_unchecked(&mut self, part: &mut [u8]) -> Result<()> {
@@ -108,10 +165,15 @@ impl<R: Read> FrameStream<R> {
 
     /// Reads the checksum that follows `frame`, and compares it.
     pub fn verify(&mut self, frame: &[u8]) -> Result<()> {
+        self.verify_checksum(self.checksum_of(frame))
+    }
+
+    fn verify_checksum(&mut self, checksum: u64) -> Result<()> {
         let end = self.position;
         let mut stored = [0; 8];
         self.read_unchecked(&mut stored)?;
-        if stored == self.next_checksum(frame) {
+        self.checksum = checksum;
+        if stored == checksum.to_le_bytes() {
             return Ok(());
         }
         let message = format!("the stream is damaged: the checksum at byte {end} does not match");

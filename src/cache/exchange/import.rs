@@ -3,17 +3,17 @@
 //! 1. The header and the description are checked against the dataset's format.
 //! 2. Each segment is read into new chunks. Every length is checked against a limit, and charged to
 //!    the dataset's account, before memory is allocated for it.
-//! 3. The format validates the segment while its chunks are pinned. It then joins a draft, where it
-//!    can spill.
+//! 3. The format validates the segment in one step, which pins its chunks. It then joins a draft.
 //! 4. The draft is published once it has all the rows. On any error it is dropped instead.
 //!
-//! No lock is held while the stream is read.
+//! No lock and no pin is held while the stream is read, and the chunk under way can be taken back
+//! (`incoming`).
 
 use super::frames::{
     FrameStream, MAGIC, REPEATED, SHARED, STREAM_VERSION, SegmentHeader, StreamHeader,
     check_metadata_len,
 };
-use crate::account::Account;
+use super::incoming::IncomingChunks;
 use crate::cache::{Dataset, Partition, PartitionDraft, SegmentChunks};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
@@ -21,10 +21,6 @@ use bytemuck::Zeroable;
 use std::fmt;
 use std::io::Read;
 use std::sync::Arc;
-
-/// A chunk is filled in steps that stay in the processor's cache, and that touch no more memory
-/// than the stream has bytes for.
-const READ_STEP_BYTES: usize = 256 << 10;
 
 /// A segment from a stream, for its format to check. It has at least one row.
 pub struct ImportedSegment<'a> {
@@ -44,7 +40,8 @@ impl Dataset {
     /// place of any that had that index. Reads no byte past its end, so streams can follow each
     /// other.
     ///
-    /// Holds one segment in memory at a time, and may spill earlier ones and block on that. The
+    /// Needs memory for one segment at a time, and may spill earlier ones and block on that. While it
+    /// waits for `input`, others can take that memory back, so a stalled source holds nobody up. The
     /// bytes are not trusted: every segment is validated, and on any error nothing is published and
     /// `input` is left somewhere within the stream.
     ///
@@ -78,8 +75,10 @@ impl Dataset {
         self.check_description(&mut frames, header.description_len as usize)?;
         let mut rows_left = header.rows;
         let mut shared = Vec::new();
+        let mut incoming = IncomingChunks::new(draft.account());
         while rows_left > 0 {
-            rows_left -= read_segment(&mut frames, &mut draft, rows_left, &mut shared)?;
+            rows_left -=
+                read_segment(&mut frames, &mut draft, &mut incoming, rows_left, &mut shared)?;
         }
         draft.publish()
     }
@@ -134,6 +133,7 @@ fn read_header(frames: &mut FrameStream<impl Read>) -> Result<StreamHeader> {
 fn read_segment(
     frames: &mut FrameStream<impl Read>,
     draft: &mut PartitionDraft,
+    incoming: &mut IncomingChunks,
     rows_left: u64,
     shared: &mut Vec<Arc<Chunk>>,
 ) -> Result<u64> {
@@ -167,46 +167,42 @@ fn read_segment(
 
     let mut own = Vec::new();
     let mut used_shared = Vec::new();
-    let mut pins = Vec::with_capacity(count);
     for ((lane, len), &repeated) in (0..).zip(lengths).zip(&repeated) {
         let is_shared = len & SHARED != 0;
         // The chunk's length, or for a repeated chunk its number.
         let value = (len & !(SHARED | REPEATED)) as usize;
         if !is_shared && used_shared.is_empty() {
-            let chunk = own.push_mut(read_chunk(frames, account, value, lane)?);
-            pins.push(chunk.pin()?);
+            own.push(read_chunk(frames, incoming, value, lane)?);
             continue;
         }
         let chunk = match (is_shared, repeated) {
             (true, true) => shared.get(value),
-            (true, false) => Some(&*shared.push_mut(read_chunk(frames, account, value, 0)?.into())),
+            (true, false) => {
+                Some(&*shared.push_mut(read_chunk(frames, incoming, value, 0)?.into()))
+            }
             // A segment's own chunks must all come before its shared ones.
             (false, _) => None,
         };
         let chunk =
             chunk.ok_or_else(|| invalid_stream("a shared chunk is unknown or out of place"))?;
-        pins.push(chunk.pin()?);
         used_shared.push(chunk.clone());
     }
     let chunks = SegmentChunks { own: own.into(), shared: used_shared.into() };
-    let imported = ImportedSegment { rows, notes: &notes, chunks: &pins };
-    let local_notes = draft.dataset().0.format.validate(&imported)?;
-    drop(pins);
+    let local_notes = account.in_one_step(|quiet| {
+        let pins = (0..count).map(|index| chunks[index].pin_on(quiet.terms()));
+        let pins: Vec<_> = pins.collect::<Result<_>>()?;
+        draft.dataset().0.format.validate(&ImportedSegment { rows, notes: &notes, chunks: &pins })
+    })?;
     draft.push_segment(rows, chunks, &notes, &local_notes).map(|()| header.rows)
 }
 
-/// Reads a frame of `len` bytes into a new chunk. Chunks of one `lane` are put side by side when
-/// they spill together, so that a scan of one column reads long runs.
+/// Reads a frame of `len` bytes into a new chunk of this `lane`.
 fn read_chunk(
     frames: &mut FrameStream<impl Read>,
-    account: &Account,
+    incoming: &mut IncomingChunks,
     len: usize,
     lane: u32,
 ) -> Result<Chunk> {
-    let mut builder = account.chunk_builder(len)?;
-    for start in (0..len).step_by(READ_STEP_BYTES) {
-        builder.resize(start + READ_STEP_BYTES.min(len - start))?;
-        frames.read_unchecked(&mut builder[start..])?;
-    }
-    frames.verify(&builder).map(|()| builder.seal_in_lane(lane))
+    frames.read_in_slices(len, |slice, start| incoming.append(slice, start, len))?;
+    incoming.seal(lane)
 }

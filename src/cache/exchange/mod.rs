@@ -10,13 +10,16 @@
 //! by a checksum. Chunks travel as they are stored, so neither side encodes them again. A chunk
 //! that several segments share is sent once, and referred to by number after that.
 //!
-//! `frames` reads and writes frames, `export` writes a stream and `import` reads one.
-//! `async_io` runs those two for futures.
+//! `frames` reads and writes frames, `export` writes a stream and `import` reads one. `outgoing` and
+//! `incoming` hold their chunks, such that a stream which stalls keeps no memory from others.
+//! `async_io` runs an export or an import for a future.
 
 mod async_io;
 mod export;
 mod frames;
 mod import;
+mod incoming;
+mod outgoing;
 
 pub(crate) use import::{ImportedSegment, invalid_stream};
 

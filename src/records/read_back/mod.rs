@@ -39,7 +39,7 @@ impl ReadBackCheck {
         }
         round_trip(value, bytes).map_err(|reason| {
             let message = format!(
-                "a value of {:?} would not read back: {reason}. PendingChange the type, or store the \
+                "a value of {:?} would not read back: {reason}. Change the type, or store the \
                  value in a form that describes itself, such as a `String` of JSON.",
                 T::tag()
             );

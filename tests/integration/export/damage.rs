@@ -122,10 +122,10 @@ fn a_rebuild_that_cuts_a_written_segment_fails_one_export() {
     let here = small(0).spill_file(disk.clone()).build().unwrap();
     let fill = |_, writer: &mut BlobWriter| writer.extend_from_slice(&noise(1, 256 * KIB));
     let blobs = here.dataset("out").rebuild(fill).blobs().unwrap();
-    // Four writers at once get segments of half the size that the rebuild will.
-    let others = [1, 2, 3].map(|index| blobs.writer(index).unwrap());
+    // Under half the limit, a writer gets segments of half the size that the rebuild will.
+    blobs.account().set_limit(forebay::MIN_MEMORY / 2);
     let blob = blobs.get_or_compute(0, |writer| fill(0, writer)).unwrap();
-    drop(others);
+    blobs.account().set_limit(usize::MAX);
     blobs.account().spill().unwrap();
     disk.bytes.lock().unwrap()[200 * KIB] ^= 1;
 
