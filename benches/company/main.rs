@@ -37,6 +37,7 @@ const SCENARIOS: &[(&str, fn())] = &[
     // The process limit.
     ("host_heap", process::host_heap_comes_and_goes),
     ("two_stores", process::two_stores_in_one_container),
+    ("two_processes", process::two_processes_in_one_container),
     // Costs.
     ("replace_a_chunk", costs::replace_a_chunk),
     ("small_partitions", costs::small_partitions),

@@ -1,5 +1,8 @@
 //! The process limit, against the peak resident size that Linux reports.
 
+#[path = "../../tests/support/container.rs"]
+mod container;
+
 use forebay::{Chunk, KIB, MIB, Store};
 use std::time::{Duration, Instant};
 
@@ -68,5 +71,21 @@ pub fn two_stores_in_one_container() {
         "two stores of 60% each, with a process limit of 512 MiB for the container: peak {} MiB; \
          they hold {first} and {second} MiB",
         peak_resident_mib()
+    );
+}
+
+/// Two processes, each with a store that has no stated budget, are filled at once in a made-up cgroup.
+pub fn two_processes_in_one_container() {
+    if let Some(root) = container::root_of_this_child() {
+        return container::fill_a_store(&root, 2 * LIMIT);
+    }
+    // The children inherit the scenario's name, and so come here too.
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let (peak, sizes) = container::Container::new(LIMIT).run_two(&mut command);
+    let [first, second] = sizes.map(|bytes| bytes / MIB);
+    println!(
+        "two processes with no stated budget in a container of 512 MiB: peak {} MiB; they hold \
+         {first} and {second} MiB",
+        peak / MIB
     );
 }

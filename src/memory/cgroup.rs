@@ -4,8 +4,12 @@
 //! where the hierarchies are mounted. A limit on any ancestor of the group applies too, so every
 //! folder from the group up to the mount point is read. A folder without limit files is passed over:
 //! in version 2 a group has them only if its parent has enabled the memory controller for it.
+//!
+//! A file that is missing or says `max` states no limit. One that cannot be read states nothing, and is
+//! never taken for the lack of a limit.
 
-use super::gauge::{Gauge, Reading, saturating_usize};
+use super::gauge::{Gauge, Reading, process_size, saturating_usize};
+use std::io::{self, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,15 +37,20 @@ impl Gauge for Group {
     fn read(&self) -> Option<Reading> {
         let used = saturating_usize(unreclaimable_in(&self.folder, self.version)?);
         // A running container can be resized, or lose its limit.
-        let limit = limit_of(&self.folder, self.version).map_or(usize::MAX, saturating_usize);
+        let limit = limit_of(&self.folder, self.version).ok()?.map_or(usize::MAX, saturating_usize);
         Some(Reading { limit, used, is_shared: self.is_above_own })
+    }
+
+    fn host_bytes(&self, bytes_in_stores: usize) -> Option<usize> {
+        Some(process_size()?.saturating_sub(bytes_in_stores))
     }
 }
 
 /// The groups that state a limit, each with that limit in bytes. `root` is `/`, except in tests.
-pub(super) fn limited_groups(root: &Path) -> Vec<(Group, u64)> {
-    let memberships = read_text(&root.join("proc/self/cgroup")).unwrap_or_default();
-    let mounts = read_text(&root.join("proc/self/mountinfo")).unwrap_or_default();
+pub(super) fn limited_groups(root: &Path) -> io::Result<Vec<(Group, u64)>> {
+    let read = |file| unless_hidden(read_text(&root.join(file))).map(Option::unwrap_or_default);
+    let memberships = read("proc/self/cgroup")?;
+    let mounts = read("proc/self/mountinfo")?;
     let groups_under = |mount: Mount| {
         let group = own_group(&memberships, mount.version)?;
         let below_top = group.strip_prefix(&mount.top_group).ok()?;
@@ -57,9 +66,22 @@ pub(super) fn limited_groups(root: &Path) -> Vec<(Group, u64)> {
         };
         Some(Vec::from_iter(below_top.ancestors().map(group_at)))
     };
-    let with_limit = |group: Group| limit_of(&group.folder, group.version).map(|it| (group, it));
-    let groups = mounts.lines().filter_map(parse_mount).filter_map(groups_under).flatten();
-    groups.filter_map(with_limit).collect()
+    let mut limited = Vec::new();
+    for group in mounts.lines().filter_map(parse_mount).filter_map(groups_under).flatten() {
+        let limit = unless_hidden(limit_of(&group.folder, group.version))?;
+        limited.extend(limit.map(|limit| (group, limit)));
+    }
+    Ok(limited)
+}
+
+/// Passes over a file that a sandbox hides or garbles, since it will never tell more. Other failures,
+/// such as running out of file descriptors, stay errors.
+fn unless_hidden<T>(outcome: io::Result<Option<T>>) -> io::Result<Option<T>> {
+    use ErrorKind::{InvalidData, NotADirectory, PermissionDenied, Unsupported};
+    outcome.or_else(|error| match error.kind() {
+        PermissionDenied | NotADirectory | Unsupported | InvalidData => Ok(None),
+        _ => Err(error),
+    })
 }
 
 /// Finds the process's group among lines of the form `ID:CONTROLLERS:PATH`; see cgroups(7).
@@ -99,31 +121,33 @@ fn unescape(path: &str) -> PathBuf {
 }
 
 /// The tightest limit that one group's folder states.
-fn limit_of(group: &Path, version: Version) -> Option<u64> {
-    // A limit that is not set reads `max`, which is no number.
-    let number_in = |file| read_text(&group.join(file))?.trim().parse().ok();
+fn limit_of(group: &Path, version: Version) -> io::Result<Option<u64>> {
+    let limit_in = |file| match read_text(&group.join(file))?.as_deref().map(str::trim) {
+        None | Some("max") => Ok(None),
+        Some(text) => text.parse().map(Some).map_err(|_| io::Error::from(ErrorKind::InvalidData)),
+    };
     let limits = match version {
         // Above `memory.high` a process is not killed, but throttled until it barely runs.
-        Version::V2 => [number_in("memory.max"), number_in("memory.high")],
-        Version::V1 => [number_in("memory.limit_in_bytes"), inherited_v1_limit(group)],
+        Version::V2 => [limit_in("memory.max")?, limit_in("memory.high")?],
+        Version::V1 => [limit_in("memory.limit_in_bytes")?, inherited_v1_limit(group)?],
     };
-    limits.into_iter().flatten().min()
+    Ok(limits.into_iter().flatten().min())
 }
 
 /// Version 1 also reports the limits of ancestors that are above the mount point.
-fn inherited_v1_limit(group: &Path) -> Option<u64> {
+fn inherited_v1_limit(group: &Path) -> io::Result<Option<u64>> {
     let statistics = read_text(&group.join("memory.stat"))?;
-    statistic(&statistics, "hierarchical_memory_limit")
+    Ok(statistics.and_then(|statistics| statistic(&statistics, "hierarchical_memory_limit")))
 }
 
 /// What a group and those below it use, less what the kernel would reclaim before it killed.
 fn unreclaimable_in(group: &Path, version: Version) -> Option<u64> {
-    let statistics = read_text(&group.join("memory.stat"))?;
+    let statistics = read_text(&group.join("memory.stat")).ok()??;
     let sum = |names: &[&str]| names.iter().filter_map(|name| statistic(&statistics, name)).sum();
     match version {
         // Files in tmpfs are not on these two lists of file pages, so they stay counted.
         Version::V2 => {
-            let all: u64 = read_text(&group.join("memory.current"))?.trim().parse().ok()?;
+            let all: u64 = read_text(&group.join("memory.current")).ok()??.trim().parse().ok()?;
             Some(all.saturating_sub(sum(&["active_file", "inactive_file", "slab_reclaimable"])))
         }
         // Its total includes the kernel's caches, and nothing tells how large those are.
@@ -136,9 +160,14 @@ fn statistic(statistics: &str, name: &str) -> Option<u64> {
     statistics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
-/// Lossy, so that an unrelated mount whose name is not UTF-8 hides no limit.
-fn read_text(file: &Path) -> Option<String> {
-    Some(String::from_utf8_lossy(&std::fs::read(file).ok()?).into_owned())
+/// `None` if there is no such file. Lossy, so that an unrelated mount whose name is not UTF-8 hides
+/// no limit.
+fn read_text(file: &Path) -> io::Result<Option<String>> {
+    match std::fs::read(file) {
+        Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 #[cfg(test)]
@@ -168,7 +197,7 @@ mod tests {
     }
 
     fn tightest_limit(root: &Path) -> Option<u64> {
-        limited_groups(root).into_iter().map(|(_, limit)| limit).min()
+        limited_groups(root).unwrap().into_iter().map(|(_, limit)| limit).min()
     }
 
     fn limit_in(memberships: &str, mounts: &str, files: &[(&str, &str)]) -> Option<u64> {
@@ -177,7 +206,7 @@ mod tests {
 
     /// The limit and the use of each group that a store in this tree would watch.
     fn readings_in(root: &Path) -> Vec<(usize, usize)> {
-        let gauges = crate::memory::Container::find(root).unwrap().gauges;
+        let gauges = crate::memory::Container::find(root).unwrap().unwrap().gauges;
         gauges.iter().map(|gauge| gauge.read().unwrap()).map(|it| (it.limit, it.used)).collect()
     }
 
@@ -206,6 +235,23 @@ mod tests {
             ("memory/job/memory.stat", statistics),
         ];
         assert_eq!(readings_in(tree("4:memory:/job\n", V1, &files).path()), [(1000, 250)]);
+    }
+
+    #[test]
+    fn a_limit_that_cannot_be_read_is_not_taken_for_none() {
+        let files = [("memory.max", "1000\n"), ("memory.current", "900\n"), ("memory.stat", "")];
+        let root = tree("0::/\n", V2, &files);
+        let (group, _) = limited_groups(root.path()).unwrap().remove(0);
+        let file = group.folder.join("memory.max");
+        for (text, limit) in [("", None), ("max\n", Some(usize::MAX)), ("2000\n", Some(2000))] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(group.read().map(|reading| reading.limit), limit);
+        }
+
+        // Reading a folder fails, whoever runs the test.
+        std::fs::remove_file(&file).and_then(|()| std::fs::create_dir(&file)).unwrap();
+        assert_eq!(group.read(), None);
+        assert!(crate::memory::Container::find(root.path()).is_err());
     }
 
     #[test]

@@ -5,6 +5,7 @@
 //! out. A reading costs a few system calls and no disk I/O.
 
 use super::cgroup;
+use std::io;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -23,6 +24,13 @@ pub(crate) struct Reading {
 pub(crate) trait Gauge: Send + Sync {
     /// `None` if the system does not answer, as when the process is out of file descriptors.
     fn read(&self) -> Option<Reading>;
+
+    /// What this process has resident beyond the `bytes_in_stores`, and so may be about to reserve for.
+    /// `None` if that is unknown, or if the limit is one that the user has stated, which must hold even
+    /// where that refuses too much.
+    fn host_bytes(&self, _bytes_in_stores: usize) -> Option<usize> {
+        None
+    }
 }
 
 /// This process's resident size, against a limit that the user has stated.
@@ -32,15 +40,20 @@ pub(crate) struct ProcessGauge {
 
 impl Gauge for ProcessGauge {
     fn read(&self) -> Option<Reading> {
-        let used = if cfg!(target_os = "linux") {
-            // Lossy, since the file also has the process's name, which may be any bytes.
-            let status = std::fs::read("/proc/self/status").ok()?;
-            unreclaimable_in_status(&String::from_utf8_lossy(&status))?
-        } else {
-            whole_resident_size()?
-        };
-        Some(Reading { limit: self.limit, used: saturating_usize(used), is_shared: false })
+        Some(Reading { limit: self.limit, used: process_size()?, is_shared: false })
     }
+}
+
+/// What this process has resident, and the kernel cannot reclaim.
+pub(super) fn process_size() -> Option<usize> {
+    let bytes = if cfg!(target_os = "linux") {
+        // Lossy, since the file also has the process's name, which may be any bytes.
+        let status = std::fs::read("/proc/self/status").ok()?;
+        unreclaimable_in_status(&String::from_utf8_lossy(&status))?
+    } else {
+        whole_resident_size()?
+    };
+    Some(saturating_usize(bytes))
 }
 
 /// The anonymous and shared memory in the text of proc_pid_status(5). `sysinfo` gives only their
@@ -77,6 +90,10 @@ impl Gauge for MachineGauge {
         let used = limit.saturating_sub(saturating_usize(system.available_memory()));
         (limit > 0).then_some(Reading { limit, used, is_shared: true })
     }
+
+    fn host_bytes(&self, bytes_in_stores: usize) -> Option<usize> {
+        Some(process_size()?.saturating_sub(bytes_in_stores))
+    }
 }
 
 /// What this process runs in: its cgroups that have a limit, or the machine if none has.
@@ -88,22 +105,25 @@ pub(crate) struct Container {
 
 impl Container {
     /// `None` if the system does not say how much memory it has. `root` is `/`, except in tests.
-    pub fn find(root: &Path) -> Option<Self> {
+    /// Fails if a limit cannot be read just now, since the machine's memory would be taken for it.
+    pub fn find(root: &Path) -> io::Result<Option<Self>> {
         let machine = System::new().ok().map(|system| MachineGauge(Mutex::new(system)));
         let machine_limit = machine.as_ref().and_then(Gauge::read).map(|reading| reading.limit);
 
         // `sysinfo` reads cgroups too, but ignores `memory.high`, and gives up at a group that has no
         // memory controller.
-        let mut groups = cgroup::limited_groups(root);
+        let mut groups = cgroup::limited_groups(root)?;
         // Version 1 shows a huge number for no limit.
         groups.retain(|&(_, limit)| machine_limit.is_none_or(|it| saturating_usize(limit) < it));
-        match groups.iter().map(|&(_, limit)| limit).min() {
+        Ok(match groups.iter().map(|&(_, limit)| limit).min() {
             Some(tightest) => Some(Self {
                 limit: saturating_usize(tightest),
                 gauges: groups.into_iter().map(|(group, _)| Box::new(group) as _).collect(),
             }),
-            None => Some(Self { limit: machine_limit?, gauges: vec![Box::new(machine?)] }),
-        }
+            None => machine_limit
+                .zip(machine)
+                .map(|(limit, it)| Self { limit, gauges: vec![Box::new(it)] }),
+        })
     }
 }
 
@@ -130,7 +150,7 @@ mod tests {
 
     #[test]
     fn with_no_cgroup_the_container_is_the_machine() {
-        let container = Container::find(tempfile::tempdir().unwrap().path()).unwrap();
+        let container = Container::find(tempfile::tempdir().unwrap().path()).unwrap().unwrap();
         let [machine] = &container.gauges[..] else { panic!("there is one machine") };
         let reading = machine.read().unwrap();
         assert!(reading.is_shared && reading.limit == container.limit);

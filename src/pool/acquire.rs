@@ -187,6 +187,7 @@ impl<'a> Acquire<'a> {
         state = state.watch_process(self.request.bytes);
         let has_evicted_in_background = self.begin_attempt(&mut state);
         let mut may_be_impossible = self.turn.is_none();
+        let mut may_be_touched = true;
         loop {
             let Err(shortfall) = state.try_grant(&self.request, self.turn) else {
                 self.finish(&mut state);
@@ -196,6 +197,13 @@ impl<'a> Acquire<'a> {
                 && let Some(error) = self.impossible(&state)
             {
                 return self.refuse(state, error);
+            }
+
+            if state.may_count_twice(&self.request, shortfall)
+                && std::mem::take(&mut may_be_touched)
+            {
+                state = state.allow_for_touched(self.request.bytes);
+                continue;
             }
 
             if shortfall.cause == Cause::Evictable {

@@ -44,6 +44,7 @@ impl MemorySettings {
         }
         if self.budget.is_none()
             && let Some(container) = Container::find(root)
+                .map_err(|cause| Error::io("read the container's memory limit", cause))?
         {
             let share = container.limit / 10 * DEFAULT_BUDGET_TENTHS;
             default_budget = Some(default_budget.map_or(share, |fitting| share.min(fitting)));

@@ -47,6 +47,8 @@ type RefusalHook = dyn Fn(&Error, &Snapshot) + Send + Sync;
 pub struct StoreBuilder {
     executor: Option<String>,
     memory: MemorySettings,
+    /// Where `proc` and `sys` are, if not in `/`.
+    system_root: Option<PathBuf>,
     folders: Vec<PathBuf>,
     files: Vec<Box<dyn SpillFile>>,
     no_spill: bool,
@@ -215,14 +217,24 @@ impl StoreBuilder {
     ///   given.
     ///
     /// [`ErrorKind::Io`] or [`ErrorKind::DiskFull`] if a spill file cannot be created, and
-    /// [`ErrorKind::Io`] if a thread cannot be started.
+    /// [`ErrorKind::Io`] if a thread cannot be started, or if no budget is set and reading the
+    /// container's limit fails.
     pub fn build(self) -> Result<Store> {
         self.build_with(DefaultFolders::of_this_process())
     }
 
+    /// Looks for the process's cgroups below `root` instead of `/`, so that a test or a benchmark can
+    /// make up a container.
+    #[doc(hidden)]
+    pub fn system_root(mut self, root: impl Into<PathBuf>) -> Self {
+        self.system_root = Some(root.into());
+        self
+    }
+
     /// Takes the folders that spill may default to as an argument, so that a test can choose them.
     fn build_with(mut self, default_folders: DefaultFolders) -> Result<Store> {
-        let (budget, gauges) = self.memory.settle(Path::new("/"))?;
+        let (budget, gauges) =
+            self.memory.settle(self.system_root.as_deref().unwrap_or(Path::new("/")))?;
         let RevocationPolicy { start, target, .. } = self.policy;
         if !(0.0..=start).contains(&target) || start > 1.0 {
             return Err(invalid_setting(format!(

@@ -20,6 +20,8 @@ const CHUNK: usize = 128 * KIB;
 struct Process {
     limit: usize,
     is_shared: bool,
+    /// Whether it stands for a container that is watched by default, and not for a stated limit.
+    is_default: bool,
     host_bytes: AtomicUsize,
     pools: Mutex<Vec<Weak<Pool>>>,
     readings: AtomicUsize,
@@ -32,6 +34,10 @@ impl Gauge for Arc<Process> {
         let Process { limit, is_shared, .. } = **self;
         let reading = Reading { limit, used: self.size(), is_shared };
         (!self.is_unreadable.load(Relaxed)).then_some(reading)
+    }
+
+    fn host_bytes(&self, _bytes_in_stores: usize) -> Option<usize> {
+        self.is_default.then(|| self.host_bytes.load(Relaxed))
     }
 }
 
@@ -310,6 +316,45 @@ fn the_last_reading_stands_while_the_system_gives_none() {
         read_all(&fill(&store, 16 * MIB));
         assert!(store.stats().peak <= 10 * MIB);
     });
+}
+
+#[test]
+fn a_limit_that_gives_no_reading_is_not_lifted_by_a_looser_one_that_does() {
+    with_still_clock(|| {
+        let [tight, loose] = [LIMIT, 4 * LIMIT].map(Process::new);
+        tight.set_host(26 * MIB);
+        let store = Store::builder().memory(BUDGET).threads(0).build().unwrap();
+        store.pool.watch(vec![Box::new(tight.clone()), Box::new(loose)], None).unwrap();
+        tight.is_unreadable.store(true, Relaxed);
+        store.enforce_process_limit();
+        assert_eq!(store.account().limit(), 10 * MIB);
+    });
+}
+
+#[test]
+fn memory_that_is_reserved_after_it_is_touched_counts_once_unless_the_limit_is_stated() {
+    // The host's memory, what it then reserves, and whether that is granted.
+    let cases = [
+        (true, 22, 22, true),
+        (true, 16, 22, false),
+        (true, 38, 22, false),
+        (false, 22, 22, false),
+    ];
+    for (is_default, host_mib, reserved_mib, is_granted) in cases {
+        with_still_clock(|| {
+            let process = Arc::new(Process { limit: LIMIT, is_default, ..Process::default() });
+            let store = process.store(24 * MIB);
+            let _cache = fill(&store, 24 * MIB);
+            process.set_host(host_mib * MIB);
+            store.enforce_process_limit();
+            let limit_before = store.account().limit();
+            assert!(limit_before < reserved_mib * MIB);
+
+            let reservation = store.account().reserve(reserved_mib * MIB);
+            assert_eq!(reservation.is_ok(), is_granted, "a host of {host_mib} MiB");
+            assert!(is_granted || store.account().limit() == limit_before);
+        });
+    }
 }
 
 #[test]

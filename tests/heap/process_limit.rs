@@ -2,7 +2,8 @@
 //!
 //! The logic is tested on made-up readings, in `src/store/tests.rs`.
 
-use crate::support::{alone, eventually, noise, put, read};
+use crate::support::container::{self, Container};
+use crate::support::{alone, child_command, eventually, noise, put, read};
 use crate::system::{IS_PORTABLE, resident};
 use forebay::{KIB, MIB, Store};
 
@@ -69,5 +70,37 @@ fn a_host_that_is_already_over_the_limit_leaves_the_store_its_floor() {
         assert!(read(&blob).unwrap() == bytes);
         let stats = store.stats();
         assert!(stats.outside > 32 * MIB && stats.peak <= stats.limit / 5, "{stats:?}");
+    });
+}
+
+#[test]
+fn two_processes_with_no_stated_budget_stay_within_their_container() {
+    if let Some(root) = container::root_of_this_child() {
+        return container::fill_a_store(&root, LIMIT);
+    }
+    let (peak, sizes) = Container::new(LIMIT).run_two(&mut child_command());
+    assert!(peak <= LIMIT, "{peak} bytes at the peak");
+    assert!(sizes.iter().sum::<usize>() > LIMIT / 4 * 3, "the room is used: {sizes:?}");
+}
+
+#[test]
+fn heap_that_is_reserved_afterwards_counts_once_but_another_stores_memory_is_no_such_heap() {
+    alone(|| {
+        let container = Container::new(LIMIT);
+        let store = || Store::builder().system_root(container.root()).threads(0).build().unwrap();
+        let reserve = |store: &Store| {
+            container.set_usage(resident());
+            store.enforce_process_limit();
+            assert!(store.account().limit() < 50 * MIB);
+            store.account().reserve(50 * MIB).map(drop)
+        };
+        let (first, second) = (store(), store());
+        let source = noise(0, MIB);
+        let chunks = Vec::from_iter((0..54).map(|_| first.account().chunk_from(&source).unwrap()));
+        assert_eq!(reserve(&second).unwrap_err().kind(), forebay::ErrorKind::OutOfMemory);
+
+        drop((chunks, first));
+        let _heap = host_heap(50 * MIB);
+        reserve(&second).unwrap();
     });
 }

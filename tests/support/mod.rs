@@ -5,6 +5,7 @@
 
 #[cfg(feature = "arrow")]
 pub mod arrays;
+pub mod container;
 pub mod disk;
 #[cfg(feature = "arrow")]
 pub mod encodings;

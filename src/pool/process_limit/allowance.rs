@@ -43,6 +43,11 @@ impl Allowance {
         Self { reading, outside: reading.used.saturating_sub(own_bytes) }
     }
 
+    /// As it would be if `bytes` of the outside memory became the store's.
+    pub fn with_claimed(self, bytes: usize) -> Self {
+        Self { outside: self.outside.saturating_sub(bytes), ..self }
+    }
+
     /// The most that the store can hold with the margin still free. It is in whole MiB, so that
     /// the store's limit does not move with every reading.
     pub fn room(self) -> usize {

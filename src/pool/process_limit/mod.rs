@@ -14,10 +14,13 @@
 //! **Who evicts.** A reading only moves the limit. The watcher then evicts down to it, and so does any
 //! request that finds the store above it. A higher limit wakes the waiters, as a refund does.
 //!
+//! **What counts twice.** Memory that is reserved after it has been touched would: see `late_reservation`.
+//!
 //! **What is locked.** All state here is under the store's lock, which is released for the system
 //! calls. So readings can overlap. They are numbered, and one that has been overtaken is dropped.
 
 mod allowance;
+mod late_reservation;
 mod watcher;
 
 pub(crate) use allowance::margin as process_margin;
@@ -50,7 +53,9 @@ pub(super) struct ProcessWatch {
     floor: Option<usize>,
     /// `None` in a store with no threads.
     watcher: Option<Watcher>,
-    /// From the latest reading of the limit that leaves the store least.
+    /// For each gauge, from the latest reading that it has given.
+    allowances: Vec<Option<Allowance>>,
+    /// The one of those that leaves the store least.
     tightest: Option<Allowance>,
     /// The next reading is due when the ledger would pass `read_at_bytes`, or at `read_at_time`.
     read_at_bytes: usize,
@@ -83,8 +88,10 @@ impl Pool {
         gauges: Vec<Box<dyn Gauge>>,
         floor: Option<usize>,
     ) -> Result<()> {
+        late_reservation::register(self);
         let mut state = self.lock();
         state.watch = Some(Box::new(ProcessWatch {
+            allowances: vec![None; gauges.len()],
             gauges: gauges.into(),
             floor,
             watcher: None,
@@ -167,18 +174,21 @@ impl PoolGuard<'_> {
         let gauges = watch.gauges.clone();
 
         let (mut state, readings) =
-            self.unlocked(|| Vec::from_iter(gauges.iter().filter_map(|gauge| gauge.read())));
+            self.unlocked(|| Vec::from_iter(gauges.iter().map(|gauge| gauge.read())));
 
         // If the store has changed meanwhile, the smaller figure errs towards leaving it less.
         let own_bytes = own_before.min(state.own_bytes());
-        let allowances = readings.iter().map(|&reading| Allowance::new(reading, own_bytes));
         let budget = state.ledger.budget();
         let watch = state.watch_mut();
-        // With no reading at all, the last one stands.
-        if readings.is_empty() || number < watch.last_applied {
+        if readings.iter().all(Option::is_none) || number < watch.last_applied {
             return state;
         }
         watch.last_applied = number;
+        for (allowance, reading) in watch.allowances.iter_mut().zip(readings) {
+            // A gauge that does not answer has not lost its limit, so its last reading stands.
+            *allowance = reading.map(|reading| Allowance::new(reading, own_bytes)).or(*allowance);
+        }
+        let allowances = watch.allowances.iter().flatten().copied();
         watch.tightest = allowances.clone().min_by_key(|&it| watch.most_under(it, budget));
         watch.growth_step = allowances.clone().map(Allowance::growth_step).min().unwrap_or(0);
         watch.interval = allowances.map(Allowance::interval).min().unwrap_or_default();
