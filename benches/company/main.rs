@@ -9,6 +9,7 @@ mod dictionaries;
 mod process;
 mod shuffle;
 mod sort_and_group;
+mod tables;
 mod turns;
 
 use std::process::{Command, ExitCode};
@@ -21,6 +22,13 @@ const SCENARIOS: &[(&str, fn())] = &[
     // Scans and writers.
     ("scans", turns::scans),
     ("writers", turns::writers),
+    ("writers_of_text", turns::writers_of_text),
+    // Tables of other shapes.
+    ("sparse_columns", tables::sparse_columns),
+    ("dense_columns", tables::dense_columns),
+    ("turns_at_writing_numbers", tables::threads_take_turns_at_numbers),
+    ("turns_at_writing_text", tables::threads_take_turns_at_text),
+    ("turns_at_writing_wide_rows", tables::threads_take_turns_at_wide_rows),
     // Dictionaries and small budgets.
     ("logs_in_small_budgets", dictionaries::logs_in_small_budgets),
     ("dictionaries_in_a_table", dictionaries::in_a_table),

@@ -1,5 +1,6 @@
-//! Many scans, and many writers, of TPC-H lineitem at once.
+//! Many scans, and many writers, at once: of TPC-H lineitem, and of text-heavy rows.
 
+use crate::tables::shapes::messages;
 use forebay::arrow::array::RecordBatch;
 use forebay::{Batches, MIB, Store, Table};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -85,7 +86,15 @@ pub fn scans() {
 }
 
 pub fn writers() {
-    let input = lineitem();
+    writers_of("lineitem", lineitem());
+}
+
+/// Rows of 400 bytes that are nearly all text, and fill ten segments for each of 12 writers.
+pub fn writers_of_text() {
+    writers_of("text", Vec::from_iter((0..1200).map(|seed| messages(seed, 1000, 2000))));
+}
+
+fn writers_of(name: &str, input: Vec<RecordBatch>) {
     let parts = Vec::from_iter(input.chunks(input.len().div_ceil(12)).enumerate());
     let (_store, alone) = empty_table(&input);
     parts.iter().for_each(|&(index, part)| write(&alone, index, part));
@@ -97,7 +106,7 @@ pub fn writers() {
         }
     });
     let ratio = together.size().cached_bytes as f64 / alone.size().cached_bytes as f64;
-    println!("12 writers at once store {ratio:.3} times the bytes of one after another");
+    println!("12 writers of {name} at once store {ratio:.3} times the bytes of one after another");
 
     let (store, table) = empty_table(&input);
     let mut writers = Vec::from_iter((0..1000).map(|index| table.writer(index).unwrap()));
@@ -107,5 +116,5 @@ pub fn writers() {
     });
     assert_eq!(table.size().rows, alone.size().rows);
     assert!(store.stats().peak <= BUDGET);
-    println!("1,000 open writers finish in {took:.1?}");
+    println!("1,000 open writers of {name} finish in {took:.1?}");
 }

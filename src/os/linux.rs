@@ -76,6 +76,18 @@ impl System for Linux {
         _ = region.advise_range(advice, range.start, range.len());
     }
 
+    #[cfg(all(feature = "arrow", not(miri)))]
+    fn discard_pages(&self, memory: &mut [MaybeUninit<u8>]) {
+        let page_size = super::page_size();
+        let address = memory.as_ptr().addr();
+        let skipped = address.next_multiple_of(page_size) - address;
+        let Some(from_page) = memory.get_mut(skipped..) else { return };
+        let len = from_page.len() / page_size * page_size;
+        // SAFETY: these whole pages are within the exclusive borrow. They stay mapped, and only their
+        // content changes, which may be anything (S6). If the call fails they merely stay resident.
+        unsafe { libc::madvise(from_page.as_mut_ptr().cast(), len, libc::MADV_DONTNEED) };
+    }
+
     // Only glibc has the call. musl gives freed pages back by itself.
     #[cfg(target_env = "gnu")]
     fn trim_heap(&self) {

@@ -69,6 +69,14 @@ pub(super) enum SegmentColumns {
     Merged(Merge),
 }
 
+/// What writing a segment came to.
+pub(super) struct Encoded {
+    /// The length of its encoded columns.
+    pub stored_bytes: usize,
+    /// An upper bound on the heap that was used and freed, apart from the columns that were given.
+    pub freed_heap_bytes: usize,
+}
+
 /// Encodes the segments of one partition, and keeps what they can share from one to the next.
 pub(super) struct SegmentWriter {
     /// One for each column.
@@ -102,8 +110,8 @@ impl SegmentWriter {
         self.charge.bytes()
     }
 
-    /// Encodes `columns`, and adds them to the draft as one segment. Returns the length of the encoded
-    /// columns. After a failure it can be tried again.
+    /// Encodes `columns`, and adds them to the draft as one segment. After a failure it can be tried
+    /// again.
     pub fn write(
         &mut self,
         draft: &mut PartitionDraft,
@@ -111,7 +119,7 @@ impl SegmentWriter {
         columns: SegmentColumns,
         SegmentInfo { rows, weight, row_width, more_follow }: SegmentInfo,
         policy: ScratchPolicy,
-    ) -> Result<usize> {
+    ) -> Result<Encoded> {
         let account = draft.account().clone();
         let column_count = self.encoders.len();
         let TableFormat { schema, layout, .. } = TableFormat::of(draft.dataset());
@@ -121,7 +129,8 @@ impl SegmentWriter {
         // A location numbers the shared tables with a `u16`, so a wider table does without them.
         let may_share = more_follow && column_count <= u16::MAX.into();
 
-        let mut scratch = Scratch { account: &account, charge: account.empty_charge(), policy };
+        let mut scratch =
+            Scratch { account: &account, charge: account.empty_charge(), most_bytes: 0, policy };
         let is_output_paid_for = matches!(columns, SegmentColumns::Staged(_));
         let columns: Box<dyn Iterator<Item = Result<ArrayRef>>> = match columns {
             SegmentColumns::Merged(merge) => Box::new(merge),
@@ -173,11 +182,12 @@ impl SegmentWriter {
             self.cross_column.apply(schema.fields(), rows, &mut encoded_columns);
         }
 
+        let freed_heap_bytes = scratch.most_bytes + output_bytes;
         drop(scratch);
 
         let mut packer = ChunkPacker::new(&account, column_count);
         let mut local_notes = LocalNotesWriter::new(weight, row_width);
-        let encoded_bytes = encoded_columns.iter().map(EncodedColumn::len).sum();
+        let stored_bytes = encoded_columns.iter().map(EncodedColumn::len).sum();
         // Each column is dropped as soon as it has been copied, to free its heap.
         for (column, encoded) in encoded_columns.into_iter().enumerate() {
             local_notes.add_encoding(encoded.encoding);
@@ -190,7 +200,7 @@ impl SegmentWriter {
         let (chunks, locations) = packer.finish();
         let local_notes = local_notes.finish(&float_minimums);
         draft.push_segment(rows, chunks, &notes.finish(&locations), &local_notes)?;
-        Ok(encoded_bytes)
+        Ok(Encoded { stored_bytes, freed_heap_bytes })
     }
 
     /// Encodes one column, searching as hard as the budget has scratch for. The column stays plain
@@ -265,6 +275,8 @@ fn encode_sharing_values(
 struct Scratch<'a> {
     account: &'a Account,
     charge: Charge,
+    /// The most that has been asked for, within [`max_bytes`](Self::max_bytes).
+    most_bytes: usize,
     policy: ScratchPolicy,
 }
 
@@ -315,6 +327,7 @@ impl Scratch<'_> {
         if bytes > self.max_bytes() {
             return Ok(false);
         }
+        self.most_bytes = self.most_bytes.max(bytes);
         if self.policy == ScratchPolicy::Needed {
             return self.account.grow_charge(&mut self.charge, bytes).map(|()| true);
         }

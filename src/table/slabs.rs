@@ -103,6 +103,11 @@ impl Slabs {
         self.slabs.is_empty()
     }
 
+    /// The size of the slab that was packed last.
+    pub fn last_size(&self) -> SlabSize {
+        self.slabs.back().map(|slab| slab.size).unwrap_or_default()
+    }
+
     pub fn is_packing(&self) -> bool {
         self.is_packing
     }
@@ -253,6 +258,14 @@ pub(super) struct WrittenSegment {
 }
 
 impl SlabSize {
+    /// About the most heap that packing or merging one of the columns takes, apart from a full search.
+    pub fn column_heap_bytes(self) -> usize {
+        /// The column is staged and copied, and has a quick encoder's scratch or a decoded part beside it.
+        const COPIES: usize = 10;
+
+        COPIES * self.largest_column_bytes
+    }
+
     fn add_column(&mut self, array: &ArrayRef, arrow_bytes: usize, encoded: &EncodedColumn) {
         fn count_values(data: &ArrayData) -> usize {
             data.len() + data.child_data().iter().map(count_values).sum::<usize>()

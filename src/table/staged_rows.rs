@@ -85,13 +85,22 @@ pub(super) struct StagedRows {
     /// Covers `staging`.
     charge: Charge,
     later: VecDeque<Piece>,
+    peak_heap_bytes: usize,
 }
 
 impl StagedRows {
     /// `account` pays for the rows, and builds the pieces.
     pub fn new(schema: SchemaRef, account: Account) -> Self {
         let charge = account.empty_charge();
-        Self { schema, account, earlier: Vec::new(), staging: None, charge, later: VecDeque::new() }
+        Self {
+            schema,
+            account,
+            earlier: Vec::new(),
+            staging: None,
+            charge,
+            later: VecDeque::new(),
+            peak_heap_bytes: 0,
+        }
     }
 
     /// The Arrow data in staging.
@@ -206,6 +215,7 @@ impl StagedRows {
         self.account.grow_charge(&mut self.charge, heap_bytes + staging.taking_bytes())?;
         let columns = staging.take().collect::<Result<_, _>>();
         self.staging = None;
+        self.peak_heap_bytes = self.peak_heap_bytes.max(self.charge.bytes());
         let charge = std::mem::replace(&mut self.charge, self.account.empty_charge());
         Ok(Some(HeapRows { columns: columns?, rows, bytes, heap_bytes, charge }))
     }
@@ -266,6 +276,11 @@ impl StagedRows {
         }
         self.store_pieces_from_their_charges();
         Ok(())
+    }
+
+    /// The largest charge of the rows that have left staging since this was last called.
+    pub fn take_peak_heap_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.peak_heap_bytes)
     }
 
     /// Frees all the rows.

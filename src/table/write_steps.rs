@@ -13,6 +13,7 @@ use super::staged_rows::{HeapRows, SegmentSize, Staged, StagedRows};
 use crate::arrow::array::RecordBatch;
 use crate::cache::PartitionDraft;
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{MoreWork, note_freed_heap};
 use crate::pool::{Attempt, EvictionAction, Loss, Pausable};
 
 /// A step's last attempt merges slabs into a segment of the usual size divided by this.
@@ -44,6 +45,8 @@ pub(super) struct WriterState {
     shared_tables: SharedTables,
     /// Its segments are a full one's size divided by this.
     size_divisor: usize,
+    /// An upper bound on the heap that this step has used for encoding, and freed.
+    freed_heap_bytes: usize,
     /// An error that lost rows during a pause, which the next step gives.
     failure: Option<Error>,
 }
@@ -65,11 +68,32 @@ impl WriterState {
             segment_writer: None,
             shared_tables: SharedTables::new(draft.account().clone()),
             size_divisor,
+            freed_heap_bytes: 0,
             failure: None,
         }
     }
 
     pub fn step(
+        &mut self,
+        draft: &mut PartitionDraft,
+        input: &mut Input<'_>,
+        attempt: Attempt,
+    ) -> Result<Progress> {
+        let progress = self.advance(draft, input, attempt)?;
+        let mut freed_bytes =
+            self.rows.take_peak_heap_bytes() + std::mem::take(&mut self.freed_heap_bytes);
+        let limit = draft.account().limit();
+        if progress == Progress::Done && matches!(input, Input::End) {
+            freed_bytes += self.held_bytes(Loss::Compression);
+            self.give_back(Loss::Compression);
+            note_freed_heap(freed_bytes, limit, MoreWork::None);
+        } else if freed_bytes > 0 {
+            note_freed_heap(freed_bytes, limit, MoreWork::Follows);
+        }
+        Ok(progress)
+    }
+
+    fn advance(
         &mut self,
         draft: &mut PartitionDraft,
         input: &mut Input<'_>,
@@ -95,6 +119,7 @@ impl WriterState {
             let packed_rows = self.slabs.pack_from_batch(batch.columns(), rows, size)?;
             *next_row += packed_rows;
             if packed_rows > 0 {
+                self.freed_heap_bytes += self.slabs.last_size().column_heap_bytes();
                 return Ok(Progress::More);
             }
         }
@@ -142,6 +167,7 @@ impl WriterState {
             && self.slabs.is_packing()
             && self.slabs.pack_staged(columns, *rows, size)?
         {
+            self.freed_heap_bytes += self.slabs.last_size().column_heap_bytes();
             self.segment = None;
         } else if self.slabs.is_empty() {
             self.encode_segment(draft, size, attempt)?;
@@ -221,6 +247,7 @@ impl WriterState {
             more_follow,
         };
         self.write(draft, SegmentColumns::Merged(merge), info, attempt)?;
+        self.freed_heap_bytes += merged.column_heap_bytes();
         self.slabs.finish_merge(merged);
         Ok(())
     }
@@ -245,7 +272,9 @@ impl WriterState {
             }
         };
         let policy = if is_last { ScratchPolicy::Optional } else { ScratchPolicy::Needed };
-        writer.write(draft, &mut self.shared_tables, columns, info, policy)
+        let encoded = writer.write(draft, &mut self.shared_tables, columns, info, policy)?;
+        self.freed_heap_bytes += encoded.freed_heap_bytes;
+        Ok(encoded.stored_bytes)
     }
 }
 

@@ -16,5 +16,7 @@ mod process_limit;
 mod support;
 #[cfg(target_os = "linux")]
 mod system;
+#[cfg(all(target_os = "linux", feature = "arrow"))]
+mod table_writers;
 #[cfg(target_os = "linux")]
 mod working_memory;

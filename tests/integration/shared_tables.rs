@@ -112,3 +112,23 @@ fn nor_more_numbers() {
     let (alone, disturbed) = (stored_bytes(&batches, false), stored_bytes(&batches, true));
     assert!(disturbed <= alone + alone / 100, "{disturbed} bytes, and {alone} alone");
 }
+
+#[test]
+fn twelve_writers_of_text_at_once_store_what_they_would_one_after_another() {
+    const WRITERS: usize = 12;
+    let batches = Vec::from_iter((0..8).map(|seed| messages(seed, 700, 400)));
+    let stored_bytes = |at_once: usize| {
+        let store = Store::builder().memory(16 * MIB).build().unwrap();
+        let table = store.unnamed_dataset().table(batches[0].schema()).unwrap();
+        let write = |index| {
+            let mut writer = table.writer(index).unwrap();
+            batches.iter().for_each(|batch| writer.write(batch).unwrap());
+            writer.finish().unwrap();
+        };
+        std::thread::scope(|scope| (0..at_once).for_each(|at| _ = scope.spawn(move || write(at))));
+        table.size().cached_bytes
+    };
+    let (alone, together) = (WRITERS as u64 * stored_bytes(1), stored_bytes(WRITERS));
+    println!("{together} bytes together, and {alone} alone");
+    assert!(together <= alone + alone / 20);
+}

@@ -154,3 +154,22 @@ fn a_wide_table_is_compacted_and_imported_under_the_least_budget() {
     let last = copy.scan().fetch(&[1499]).unwrap();
     assert_eq!(last.column(0).as_primitive::<types::Int64Type>().values(), &[3999]);
 }
+
+#[test]
+fn one_thread_interleaves_wide_writers_and_then_their_scans() {
+    const WRITERS: usize = 20;
+    let batches = slices(&integers(6, 150, 1200, 10, i64::MAX), 300);
+    let store = support::small(1).build().unwrap();
+    let table = store.unnamed_dataset().table(batches[0].schema()).unwrap();
+    let mut writers = Vec::from_iter((0..WRITERS).map(|index| table.writer(index).unwrap()));
+    for batch in &batches {
+        writers.iter_mut().for_each(|writer| writer.write(batch).unwrap());
+    }
+    let open = |writer: forebay::TableWriter| writer.finish().unwrap().scan().open().unwrap();
+    let mut scans = Vec::from_iter(writers.into_iter().map(open));
+    assert_eq!(segments(&table), WRITERS as u64);
+    let firsts = Vec::from_iter(scans.iter_mut().map(|scan| scan.next()));
+    for (first, rest) in firsts.into_iter().zip(scans) {
+        assert_same_rows(first.into_iter().chain(rest), &batches);
+    }
+}

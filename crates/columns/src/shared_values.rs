@@ -103,3 +103,37 @@ impl<'a> SharedValues<'a> {
         Some([head.into(), table.clone(), column.slice(cursor.position()..)])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{DictionaryArray, Int16Array, Int64Array};
+
+    use super::*;
+    use crate::{ErrorKind, StoredColumn, aligned_copy};
+
+    #[test]
+    fn validation_takes_a_column_only_with_its_values_inlined() {
+        const ROWS: usize = 300;
+        let keys = Int16Array::from_iter((0..ROWS as i16).map(|row| (row > 0).then_some(row % 7)));
+        let array = DictionaryArray::new(keys, Arc::new(Int64Array::from_iter_values(0..1000)));
+        let shared = SharedValues::of(&array).unwrap();
+        let bytes = |column: EncodedColumn| aligned_copy(&Vec::from_iter(column.parts()).concat());
+        let column = bytes(shared.encode_keys(SearchEffort::Full));
+        let table = bytes(EncodedColumn::plain(shared.values()));
+        assert!(shared.are_in(table.clone()));
+        assert!(
+            !shared.are_in(bytes(EncodedColumn::plain(&Int64Array::from_iter_values(1..1001))))
+        );
+
+        let inlined = Bytes::from(SharedValues::inlined(&column, ROWS, &table).unwrap().concat());
+        assert!(SharedValues::inlined(&inlined, ROWS, &table).is_none());
+        let trusted = validate(array.data_type(), ROWS, &inlined.into()).unwrap().column;
+        assert_eq!(*Decoder::open(&trusted).unwrap().read(0..ROWS).unwrap(), array);
+
+        let stored = StoredColumn { bytes: column, table: Some(table), base: None };
+        let refusal = validate(array.data_type(), ROWS, &stored).err().unwrap();
+        assert_eq!(refusal.kind(), ErrorKind::Corrupt);
+    }
+}
