@@ -23,6 +23,7 @@ const SCENARIOS: &[(&str, fn())] = &[
     ("scans", turns::scans),
     ("writers", turns::writers),
     ("writers_of_text", turns::writers_of_text),
+    ("record_writers", turns::record_writers),
     // Tables of other shapes.
     ("sparse_columns", tables::sparse_columns),
     ("dense_columns", tables::dense_columns),

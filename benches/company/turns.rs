@@ -118,3 +118,21 @@ fn writers_of(name: &str, input: Vec<RecordBatch>) {
     assert!(store.stats().peak <= BUDGET);
     println!("1,000 open writers of {name} finish in {took:.1?}");
 }
+
+/// Each of 1,000 writers of lists gets 2 MB, a record of 1,000 bytes at a time.
+pub fn record_writers() {
+    const RECORDS: u32 = 2000;
+    let store = Store::builder().memory(BUDGET).build().unwrap();
+    let write = |writers: usize| {
+        let lists = store.unnamed_dataset().lists::<u32, u8>().unwrap();
+        let mut open = Vec::from_iter((0..writers).map(|index| lists.writer(index).unwrap()));
+        for record in 0..RECORDS {
+            open.iter_mut().for_each(|writer| writer.push(&record, &[7; 1000]).unwrap());
+        }
+        open.into_iter().map(|writer| writer.finish().unwrap().bytes()).sum::<u64>()
+    };
+    let alone = write(1);
+    let took = time(|| assert_eq!(write(1000), 1000 * alone));
+    assert!(store.stats().peak <= BUDGET);
+    println!("1,000 open writers of lists finish in {took:.1?}, each with the bytes of a lone one");
+}

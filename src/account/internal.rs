@@ -194,6 +194,12 @@ impl Account {
         HeadroomClaim::new(&self.inner)
     }
 
+    /// Whether `bytes` of new chunks could leave memory for the disk at this moment.
+    pub(crate) fn can_spill(&self, bytes: usize) -> bool {
+        self.eviction_action() != EvictionAction::StayInMemory
+            && self.inner.pool.disk.as_ref().is_some_and(|disk| disk.has_room_for(bytes))
+    }
+
     /// Whether what is left of the disk is no more than the headroom.
     pub(crate) fn is_disk_nearly_full(&self) -> bool {
         self.inner.pool.is_disk_nearly_full()

@@ -33,7 +33,7 @@ pub(crate) struct Pool {
     /// Signalled when the timer thread must wake sooner than it meant to, or can end.
     pub(super) timers_changed: Condvar,
     pub(super) gate: StepGate,
-    /// Whether a scan or a table's writer has ever been made. Until then no refusal can be their doing.
+    /// Whether a scan or a writer has ever been made. Until then no refusal can be their doing.
     pub(super) has_had_steps: AtomicBool,
     /// `None` if spilling is turned off.
     pub disk: Option<Disk>,

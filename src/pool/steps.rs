@@ -1,5 +1,7 @@
 //! How scans and writers take turns, so that what fits alone finishes in company.
 //!
+//! Fetches, edits, rewrites, exports and imports are such work too, in every format.
+//!
 //! Such work alternates *steps* and pauses. A step is what happens within one call, such as decoding
 //! a batch or encoding a segment. It runs none of the caller's computations, and waits for no
 //! other caller, so it ends soon. In a pause, the work holds only what it can

@@ -134,3 +134,26 @@ fn a_deep_tree_of_accounts_drops_without_recursion() {
     drop((0..200_000).fold(store.account().clone(), open_below));
     assert_eq!(store.account().usage().accounts().len(), 1);
 }
+
+#[test]
+fn an_accounts_limit_follows_its_path_and_is_read_with_no_lock() {
+    let (store, _thread) = quiet_store();
+    let query = store.account().child("query").open().unwrap();
+    let task = query.child("task").limit(6 * MIB).open().unwrap();
+    let handle = task.with_eviction_action(EvictionAction::StayInMemory);
+    assert_eq!(count_locks(|| handle.limit()), (6 * MIB, 0));
+    for (account, limit) in [(&query, 5 * MIB), (store.account(), 4 * MIB), (&task, 3 * MIB)] {
+        account.set_limit(limit);
+        assert_eq!(handle.limit(), limit);
+    }
+}
+
+#[test]
+fn small_records_are_pushed_with_one_lock_for_each_kib() {
+    let (store, _thread) = quiet_store();
+    let mut writer = store.unnamed_dataset().pods::<u64>().unwrap().writer(0).unwrap();
+    let records = (2 * MIB / size_of::<u64>()) as u64;
+    let ((), locks) = count_locks(|| (0..records).for_each(|it| writer.push(&it).unwrap()));
+    // A few more open, grow and seal the chunks.
+    assert!(locks < 2 * KIB + 300, "{locks}");
+}

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::pool::{Chunk, ChunkBuilder, Loss, Pausable, Reporting, Stepper};
 
 /// Joining needs room for the chunk and one piece. So a chunk that takes over this share of the
-/// limit always comes in pieces, each of [`PIECE_SHARE`] of it.
+/// limit comes in pieces from the start, each of [`PIECE_SHARE`] of it, unless those could not spill.
 const WHOLE_CHUNK_SHARE: usize = 8;
 const PIECE_SHARE: usize = 64;
 
@@ -39,7 +39,8 @@ impl IncomingChunks {
         self.0.step_blocking(|state, _| {
             state.seal_open();
             let limit = state.account.limit();
-            let is_whole = chunk_len <= limit / WHOLE_CHUNK_SHARE;
+            let is_whole = chunk_len <= limit / WHOLE_CHUNK_SHARE
+                || !state.account.can_spill(chunk_len - start);
             let most = if is_whole { chunk_len } else { slice.len().max(limit / PIECE_SHARE) };
             let builder = state.account.chunk_builder(most.min(chunk_len - start))?;
             state.open.insert(builder).extend_from_slice(slice)

@@ -95,3 +95,18 @@ fn more_streams_than_the_budget_holds_stall_at_once_and_finish() {
     assert!(read(&blobs.partition(0).unwrap()).unwrap() == noise(0, 300 * KIB));
     assert_eq!(refusals.load(Relaxed), 0);
 }
+
+#[test]
+fn a_record_of_most_of_the_budget_is_imported_where_nothing_can_spill() {
+    let lists = |store: &Store| store.unnamed_dataset().lists::<u8, u8>().unwrap();
+    let record = noise(0, 3 * MIB);
+    let source = support::small(0).build().unwrap();
+    let here = lists(&source);
+    let stream =
+        export(&here.get_or_compute(0, |writer| writer.push(&1, &record)).unwrap(), |_| {});
+    for settings in [support::small(0).no_spill(), support::small(0).disk_quota(MIB as u64)] {
+        let store = settings.build().unwrap();
+        let imported = lists(&store).import(0, &stream[..]).unwrap();
+        assert!(imported.get(0).unwrap().items() == record);
+    }
+}
