@@ -8,7 +8,8 @@
 //! ```
 //!
 //! The *weight* is the bytes of Arrow data that the segment stands for. Compaction goes by it, and
-//! not by the encoded size, since it is Arrow data that a writer measures when it cuts a segment.
+//! not by the encoded size, since it is Arrow data that a writer measures when it cuts a segment. A segment
+//! that is merged from slabs has other limits, and weighs the same share of a full one as it takes of those.
 //!
 //! The *row width* is the Arrow data of an average row, by which a scan limits the size of its batches. It
 //! is 0 if the whole segment is no more than a writer stages at once.

@@ -116,6 +116,13 @@ impl Slabs {
         self.total.fullness(segment) >= 1.0
     }
 
+    /// The weight of a partition's last segment, if it is made of staged rows with so much Arrow data.
+    /// Where slabs would gather more, compaction must not take it for full, or small appends would
+    /// never make a larger segment than staging holds.
+    pub fn weight_of_last_rows(&self, arrow_bytes: usize) -> usize {
+        if self.is_packing { arrow_bytes / ASSUMED_COMPRESSION } else { arrow_bytes }
+    }
+
     /// Decides whether to pack from now on, given a wide table's segment that was made of staged
     /// rows alone. That is worthwhile if its columns were tiny, and two such would make a segment.
     pub fn reconsider(&mut self, written: WrittenSegment, segment: SegmentSize) {

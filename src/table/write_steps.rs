@@ -184,7 +184,10 @@ impl WriterState {
         self.segment = self.rows.take_staged()?.map(|rows| {
             // A segment can be cut short, as when a dictionary's keys would overflow. It still weighs
             // all that it was allowed, or compaction would keep trying to merge it with the next.
-            let weight = rows.bytes.max(full_at.unwrap_or(0));
+            let weight = match full_at {
+                Some(allowed) => rows.bytes.max(allowed),
+                None => self.slabs.weight_of_last_rows(rows.bytes),
+            };
             let more_follow = full_at.is_some();
             let info = SegmentInfo { rows: rows.rows, weight, row_width: 0, more_follow };
             (rows, info)

@@ -173,3 +173,15 @@ fn one_thread_interleaves_wide_writers_and_then_their_scans() {
         assert_same_rows(first.into_iter().chain(rest), &batches);
     }
 }
+
+#[test]
+fn small_appends_are_compacted_into_more_rows_than_staging_holds() {
+    // Each is nine tenths of what staging holds.
+    let batches = slices(&integers(7, 200, 2900, 100, i64::MAX), 145);
+    let store = support::small(0).build().unwrap();
+    let table = store.unnamed_dataset().table(batches[0].schema()).unwrap();
+    batches.iter().for_each(|batch| _ = table.append(0, batch).unwrap());
+    table.compact().unwrap();
+    assert!(segments(&table) <= 4, "{} segments", segments(&table));
+    assert_same_rows(table.scan().open().unwrap(), &batches);
+}
