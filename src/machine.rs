@@ -2,7 +2,7 @@
 //! While a thread has one, the store's code on that thread uses it in place of the real ones.
 
 use std::time::{Duration, Instant};
-use std::{cell::RefCell, io, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, io, rc::Rc};
 
 pub(crate) struct Machine {
     pub now: Instant,
@@ -10,6 +10,8 @@ pub(crate) struct Machine {
     /// Whether mappings fail, and how many have.
     pub refuses_mappings: bool,
     pub refused_mappings: usize,
+    /// How often each thing that the simulation hopes to reach has happened.
+    pub events: BTreeMap<&'static str, u64>,
     worker: Option<Rc<dyn Fn() -> bool>>,
 }
 
@@ -31,6 +33,7 @@ pub(crate) fn boot<T>(page_size: usize, body: impl FnOnce() -> T) -> T {
         page_size,
         refuses_mappings: false,
         refused_mappings: 0,
+        events: BTreeMap::new(),
         worker,
     }));
     let outcome = body();
@@ -51,6 +54,11 @@ pub(crate) fn work() -> bool {
 /// Lets time pass, and says whether that was simulated.
 pub(crate) fn pass(time: Duration) -> bool {
     with(|machine| machine.now += time).is_some()
+}
+
+/// Counts an event, so that the simulation can tell that it reaches the code which calls this.
+pub(crate) fn count(event: &'static str) {
+    with(|machine| *machine.events.entry(event).or_default() += 1);
 }
 
 pub(crate) fn check_mapping() -> io::Result<()> {

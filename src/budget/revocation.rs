@@ -176,6 +176,8 @@ impl Ledger {
         }
         holder.revocation.open = Some(OpenRequest { asked_at: now, bytes_then: holder.charged });
         holder.signals.set_revoked(true);
+        #[cfg(test)]
+        crate::machine::count("holder revoked");
         wake_all(holder.revocation.take_wakers());
         let node = holder.node;
         self.nodes[node].open_revocations += 1;

@@ -96,6 +96,8 @@ impl PoolGuard<'_> {
         };
         let work = self.paused.take(key).expect("it has just been found");
         self.paused.giving_back += 1;
+        #[cfg(test)]
+        crate::machine::count("memory taken back");
         let giving_back = GivingBack(self.pool);
         let (state, ()) = self.unlocked(move || {
             let _giving_back = giving_back;

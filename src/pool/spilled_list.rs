@@ -199,6 +199,8 @@ impl SpilledList {
             self.open_pages[level] = extent;
         }
         self.end = new_end;
+        #[cfg(test)]
+        crate::machine::count("index of blocks spilled");
         chunks.iter().for_each(|tagged| tagged.chunk.0.state.give_up_disk_copy());
         Ok(())
     }

@@ -250,6 +250,8 @@ impl Pool {
         loop {
             let permit = blocking(|wait| self.gate.enter(Access::Alone, wait));
             let answers_before = self.lock().ledger.answer_count();
+            #[cfg(test)]
+            crate::machine::count("step alone");
             let outcome = attempt(Attempt::Alone);
             if !may_succeed_alone(&outcome) {
                 return outcome;

@@ -1,9 +1,9 @@
 //! Which errors a step may end in, and what must hold after it.
 
-use super::disk::{Fault, Planned};
+use super::disk::{Disk, Fault, Planned};
 use super::world::{Stage, World};
 use crate::cache::VERSION_BYTES;
-use crate::{Chunk, ErrorKind, Partition, Result, Stats, machine};
+use crate::{Chunk, ErrorKind, Partition, Result, Stats, Store, machine};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// How a call ended, if not well.
@@ -37,7 +37,7 @@ impl Stage {
             Err(cause) if cause.is::<Planned>() => ("Panic".into(), Err(Failure::Panic)),
             Err(cause) => resume_unwind(cause),
         };
-        *self.tally.outcomes.entry(name).or_default() += 1;
+        self.tally.add(name, 1);
         outcome
     }
 
@@ -66,28 +66,32 @@ impl Stage {
         let usage = self.store.account().usage();
         usage.accounts()[0].used - usage.accounts()[0].evictable
     }
+}
 
-    pub fn check_empty(&self) {
-        // The first tidying finds what is idle, and the second returns it.
-        (0..2).for_each(|_| while machine::work() {});
-        let (stats, disk) = (self.store.stats(), self.disk.state());
-        assert_eq!((stats.used, stats.chunks, stats.disk_bytes), (0, 0, 0));
-        assert_eq!(self.store.account().recount(), 0);
-        assert_eq!(self.store.account().usage().accounts().len(), 1);
-        assert!(disk.blocks.is_empty() || disk.is_damaged, "{} blocks stay", disk.blocks.len());
-    }
+pub fn check_empty(store: &Store, disk: &Disk) {
+    // The first tidying finds what is idle, and the second returns it.
+    (0..2).for_each(|_| while machine::work() {});
+    let (stats, disk) = (store.stats(), disk.state());
+    assert_eq!((stats.used, stats.chunks, stats.disk_bytes), (0, 0, 0));
+    assert_eq!(store.account().recount(), 0);
+    assert_eq!(store.account().usage().accounts().len(), 1);
+    assert!(disk.blocks.is_empty() || disk.is_damaged, "{} blocks stay", disk.blocks.len());
 }
 
 impl World {
+    fn has_buffer_or_job(&self) -> bool {
+        !self.memory.is_not_sorting() || self.job.is_open()
+    }
+
     pub fn check_limit(&self, before: Stats) {
         let now = self.stage.store.stats();
         if !self.stage.overdraws {
             assert!(now.peak <= now.limit.max(before.peak), "{before:?} to {now:?}");
             assert!(now.used <= now.limit.max(before.used), "{before:?} to {now:?}");
-            // A sorter's prepaid bytes count as used even while their pages lie idle.
+            // A buffer's prepaid bytes count as used even while their pages lie idle.
             let most = now.limit.max(before.used + before.idle);
             assert!(
-                now.used + now.idle <= most || !self.memory.is_not_sorting(),
+                now.used + now.idle <= most || self.has_buffer_or_job(),
                 "{before:?} to {now:?}"
             );
         }
@@ -99,13 +103,14 @@ impl World {
         let (unevictable, store) = (self.stage.unevictable(), &self.stage.store);
         let stats = store.stats();
         let (counted, evictable) = (store.account().recount(), stats.used - unevictable);
-        // A sorter's first chunks are paid for in advance, which makes them unevictable.
-        let most = if self.memory.is_not_sorting() { evictable } else { stats.used };
+        // A buffer's first chunks are paid for in advance, and its tables and staged rows are pages
+        // too. Those are unevictable, but must still be charged.
+        let most = if self.has_buffer_or_job() { stats.used } else { evictable };
         assert!((evictable..=most).contains(&counted), "{counted} against {evictable}");
         self.memory.recount();
 
         let is_all_in_sight = self.tables.open_scans() == 0 && self.chunks.pinned_bytes() == 0;
-        if !(is_settled && is_all_in_sight && self.memory.is_not_sorting()) {
+        if !(is_settled && is_all_in_sight) || self.has_buffer_or_job() {
             return;
         }
         let mut bodies = Vec::new();

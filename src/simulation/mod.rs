@@ -1,54 +1,72 @@
-//! A whole store on a simulated disk, clock and thread, beside a plain model. A seed decides all.
+//! Whole stores on a simulated disk, clock and thread, beside plain models. A seed decides all.
+//!
+//! There are two simulations. The `world` takes steps of every kind while the disk fails, and checks
+//! the accounts after each. The `company` runs jobs together that have passed alone, and all must finish.
 //!
 //! `FOREBAY_SIMULATE=0..100000 cargo test --release --lib simulation` runs other seeds.
 
+mod background;
 mod checks;
 mod chunks;
+mod company;
 mod disk;
+mod jobs;
 mod memory;
+mod seeds;
+mod shapes;
 mod tables;
+mod task;
 mod waiting;
 mod world;
 
-use std::ops::Range;
-use std::panic::{catch_unwind, resume_unwind};
-use world::{Tally, World};
+use seeds::Simulation;
 
-/// Seeds that reach rare cases: a write that fails for a waiting grow, and read-ahead on large pages.
-const FINDERS: [u64; 4] = [15_107, 15_687, 1564, 1900];
+const WORLD: Simulation = Simulation {
+    name: "world",
+    run: world::World::run,
+    usual_seeds: 0..150,
+    // A write that fails for a waiting grow, and read-ahead on large pages.
+    finders: &[15_107, 15_687, 1564, 1900],
+};
 
-fn run(seed: u64) -> Tally {
-    let page_size = [4 << 10, 4 << 10, 16 << 10, 64 << 10][seed as usize / 2 % 4];
-    let page_size = crate::os::page_size().max(page_size);
-    catch_unwind(|| crate::machine::boot(page_size, || World::run(seed))).unwrap_or_else(|cause| {
-        eprintln!("To replay: FOREBAY_SIMULATE={seed}..{}", seed + 1);
-        resume_unwind(cause)
-    })
-}
+const COMPANY: Simulation =
+    Simulation { name: "company", run: company::run, usual_seeds: 0..120, finders: &[] };
 
-fn chosen_seeds() -> Option<Range<u64>> {
-    let range = std::env::var("FOREBAY_SIMULATE").ok()?;
-    let (start, end) = range.split_once("..").expect("FOREBAY_SIMULATE is START..END");
-    Some(start.parse().unwrap()..end.parse().unwrap())
+#[test]
+fn world_gives_the_models_data_or_a_promised_error_at_every_step() {
+    let Some(tally) = WORLD.run_seeds() else { return };
+    let failures = ["OutOfMemory", "DiskFull", "Io", "Corrupt", "Aborted", "Revoked", "Panic"];
+    tally.assert_reached(failures);
+    tally.assert_reached(["job finished", "job failed", "job dropped"]);
+    let failed: u64 = failures.into_iter().map(|it| tally.count(it)).sum();
+    assert!(tally.count("Ok") > 3 * failed, "too much fails");
 }
 
 #[test]
-fn every_step_gives_the_models_data_or_a_promised_error() {
-    let (chosen, mut all) = (chosen_seeds(), Tally::default());
-    let seeds = chosen.clone().map_or_else(|| (0..150).chain(FINDERS).collect(), Vec::from_iter);
-    seeds.into_iter().for_each(|seed| all.add(&run(seed)));
-    println!("{:#?}", all.outcomes);
-    if chosen.is_none() {
-        for outcome in ["OutOfMemory", "DiskFull", "Io", "Corrupt", "Aborted", "Revoked", "Panic"] {
-            assert!(all.outcomes.contains_key(outcome), "no step ended in {outcome}");
-        }
-        assert!(all.outcomes["Ok"] * 4 > all.outcomes.values().sum::<u64>() * 3, "too much fails");
-    }
+fn company_finishes_every_job_that_finishes_alone() {
+    let Some(tally) = COMPANY.run_seeds() else { return };
+    tally.assert_reached(jobs::JobKind::ALL.map(|kind| format!("finished: {kind:?}")));
+    tally.assert_reached(shapes::Shape::ALL.map(|shape| format!("finished: {shape:?}")));
+    tally.assert_reached([
+        "too large alone",
+        "job dropped",
+        "call cancelled",
+        "admission refused",
+        "memory taken back",
+        "step alone",
+        "holder revoked",
+        "index of blocks spilled",
+    ]);
+    let kept = tally.count("job kept");
+    assert!(kept > 3 * tally.count("too large alone"), "too few jobs are kept");
+    assert!(kept > 10 * tally.count("crowded out by callers"), "too many jobs are excused");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let traces = || Vec::from_iter((0..12).map(|seed| run(seed).trace));
-    let first = traces();
-    assert!(first == traces() && first[0] != first[1]);
+    for simulation in [WORLD, COMPANY] {
+        let traces = || Vec::from_iter((0..12).map(|seed| simulation.run_seed(seed).unwrap()));
+        let first = traces();
+        assert!(first == traces() && first[0] != first[1]);
+    }
 }

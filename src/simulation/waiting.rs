@@ -4,44 +4,20 @@
 //! and the futures let go in a seeded order. Whenever nothing is left to run, each future that still
 //! waits is polled all the same. None may then get on, since that would be a lost wake-up.
 
+use super::task::Task;
 use super::world::Stage;
 use crate::{Account, ErrorKind, KIB, Result, machine};
 use fastrand::Rng;
 use std::any::Any;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 /// A disk that keeps failing has its waiters retry for ever, so only so many timers fire in a row.
 const MAX_TIMERS: usize = 4;
 
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
-}
-
 /// A grow with no deadline, which refunds its memory as soon as it has it.
-struct Waiter {
-    future: Pin<Box<dyn Future<Output = Result<()>>>>,
-    woken: Arc<Woken>,
-}
-
-impl Waiter {
-    fn new(account: &Account, bytes: usize) -> Self {
-        let mut reservation = account.child("waiter").open().unwrap().reserve(0).unwrap();
-        let future = Box::pin(async move { reservation.grow_async(bytes, Duration::MAX).await });
-        Self { future, woken: Arc::new(Woken(AtomicBool::new(true))) }
-    }
-
-    fn poll(&mut self) -> Poll<Result<()>> {
-        self.woken.0.store(false, Relaxed);
-        self.future.as_mut().poll(&mut Context::from_waker(&Waker::from(self.woken.clone())))
-    }
+fn waiter(account: &Account, bytes: usize) -> Task {
+    let mut reservation = account.child("waiter").open().unwrap().reserve(0).unwrap();
+    Task::new(async move { reservation.grow_async(bytes, Duration::MAX).await })
 }
 
 pub fn step(stage: &mut Stage) {
@@ -51,7 +27,7 @@ pub fn step(stage: &mut Stage) {
     _ = stage.call_or(&[ErrorKind::OutOfMemory, ErrorKind::TooLarge], || {
         let mut rival = Some(take_memory(&account, &mut rng)?);
         let sizes = Vec::from_iter((0..rng.usize(1..5)).map(|_| rng.usize(1..600 * KIB)));
-        let mut waiters = Vec::from_iter(sizes.into_iter().map(|it| Waiter::new(&account, it)));
+        let mut waiters = Vec::from_iter(sizes.into_iter().map(|it| waiter(&account, it)));
         while !waiters.is_empty() {
             run_until_idle(&account, &mut waiters, &mut rng)?;
             if rival.take_if(|_| rng.bool()).is_none() && !waiters.is_empty() {
@@ -71,10 +47,10 @@ fn take_memory(account: &Account, rng: &mut Rng) -> Result<Box<dyn Any>> {
     Ok(Box::new((chunk.pin()?, chunk)))
 }
 
-fn run_until_idle(account: &Account, waiters: &mut Vec<Waiter>, rng: &mut Rng) -> Result<()> {
+fn run_until_idle(account: &Account, waiters: &mut Vec<Task>, rng: &mut Rng) -> Result<()> {
     let mut timers = 0;
     loop {
-        let woken = (0..waiters.len()).filter(|&at| waiters[at].woken.0.load(Relaxed));
+        let woken = (0..waiters.len()).filter(|&at| waiters[at].is_woken());
         if let Some(at) = rng.choice(Vec::from_iter(woken)) {
             if waiters[at].poll()?.is_ready() {
                 waiters.remove(at);

@@ -1,30 +1,16 @@
 //! One run: its store, its model, and the choice of each step.
 
+use super::checks::check_empty;
 use super::disk::{Disk, Fault};
+use super::seeds::Tally;
 use super::waiting;
-use super::{chunks::Chunks, memory::Memory, tables::Tables};
+use super::{background::BackgroundJob, chunks::Chunks, memory::Memory, tables::Tables};
 use crate::{Dataset, KIB, MIB, MIN_MEMORY, Store, machine};
 use fastrand::Rng;
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 const STEPS: usize = 60;
 pub const AMPLE: usize = 2 * MIB;
-
-#[derive(Default)]
-pub struct Tally {
-    /// How many calls ended in each way.
-    pub outcomes: BTreeMap<String, u64>,
-    /// The disk's requests and the store's figures, after each step.
-    pub trace: Vec<(u64, crate::Stats)>,
-}
-
-impl Tally {
-    pub fn add(&mut self, other: &Self) {
-        for (outcome, count) in &other.outcomes {
-            *self.outcomes.entry(outcome.clone()).or_default() += count;
-        }
-    }
-}
 
 /// What every kind of step uses.
 pub struct Stage {
@@ -44,6 +30,9 @@ pub struct World {
     pub chunks: Chunks,
     pub tables: Tables,
     pub memory: Memory,
+    pub job: BackgroundJob,
+    /// Whether some of its steps are those of a job.
+    has_jobs: bool,
     /// Whether some of its steps are those of waiting futures.
     has_waiters: bool,
     /// Each dataset, and the unevictable bytes that it had when it was empty.
@@ -73,7 +62,16 @@ impl World {
         let datasets = datasets.map(|it| (it.clone(), it.account().used())).collect();
         let (is_tight, overdraws, tally) = Default::default();
         let stage = Stage { rng, store, disk, has_quota, is_tight, overdraws, tally };
-        Self { stage, chunks, tables, memory, datasets, has_waiters: seed % 3 == 1 }
+        Self {
+            stage,
+            chunks,
+            tables,
+            memory,
+            datasets,
+            job: BackgroundJob::default(),
+            has_jobs: seed % 5 == 3,
+            has_waiters: seed % 3 == 1,
+        }
     }
 
     fn change_weather(&mut self, faults: &[Fault]) {
@@ -88,11 +86,13 @@ impl World {
     }
 
     fn step(&mut self) {
-        let (before, Self { stage, chunks, tables, memory, has_waiters, .. }) =
+        let (before, Self { stage, chunks, tables, memory, job, has_jobs, has_waiters, .. }) =
             (self.stage.store.stats(), &mut *self);
         let held = stage.unevictable() + chunks.pinned_bytes() + tables.open_scans() * 256 * KIB;
+        let held = held + job.pinned_bytes();
         (stage.is_tight, stage.overdraws) = (held + 640 * KIB > before.limit, false);
         match stage.rng.u8(..10) {
+            _ if *has_jobs && stage.rng.u8(..3) > 0 => job.step(stage),
             0..=3 => chunks.step(stage),
             4..=7 => tables.step(stage),
             _ if *has_waiters && stage.rng.bool() => waiting::step(stage),
@@ -103,7 +103,7 @@ impl World {
         let is_settled = self.stage.rng.bool();
         while is_settled && machine::work() {}
         self.recount(is_settled);
-        if is_settled && self.tables.open_scans() == 0 {
+        if is_settled && self.tables.open_scans() == 0 && !self.job.is_open() {
             self.stage.forget_faults();
         }
         let Stage { disk, store, tally, .. } = &mut self.stage;
@@ -112,10 +112,10 @@ impl World {
 
     /// With the faults over and room to spare, all that is not damaged is there. Then all goes.
     fn end(self) -> Tally {
-        let Self { mut stage, mut chunks, mut tables, memory, datasets, .. } = self;
+        let Self { mut stage, mut chunks, mut tables, memory, job, datasets, .. } = self;
         stage.disk.state().weather = None;
         machine::with(|machine| machine.refuses_mappings = false);
-        drop((memory, datasets));
+        drop((memory, job, datasets));
         chunks.let_go();
         tables.let_go();
         stage.store.account().set_limit(AMPLE);
@@ -125,7 +125,8 @@ impl World {
         chunks.read_all(&mut stage);
         tables.read_all(&mut stage);
         drop((chunks, tables));
-        stage.check_empty();
+        check_empty(&stage.store, &stage.disk);
+        stage.tally.add_machine_events();
         stage.tally
     }
 }

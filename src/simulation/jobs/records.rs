@@ -1,0 +1,109 @@
+//! Jobs that write bytes or records, and read them back.
+
+use super::Run;
+use crate::{Blocks, Error, KIB, Result};
+use fastrand::Rng;
+use std::io::Read;
+
+/// Gives each block to `check`, and unpins it before it pauses.
+async fn read_blocks<B>(run: &Run, blocks: Blocks<B>, mut check: impl FnMut(B)) -> Result<()> {
+    if run.is_async {
+        let mut stream = blocks.into_stream();
+        while let Some(block) = run.next(&mut stream).await {
+            check(block?);
+            run.pause().await;
+        }
+    } else {
+        for block in blocks {
+            check(block?);
+            run.pause().await;
+        }
+    }
+    Ok(())
+}
+
+pub async fn blob(run: &Run, rng: &mut Rng) -> Result<()> {
+    run.pause().await;
+    let blobs = run.dataset().blobs()?;
+    let mut writer = blobs.writer(0)?;
+    let mut written = Vec::new();
+    for rows in run.rows().draw_runs(rng) {
+        let start = written.len();
+        rows.for_each(|number| written.extend_from_slice(run.rows().payload(number)));
+        run.pause().await;
+        writer.extend_from_slice(&written[start..])?;
+    }
+    run.pause().await;
+    let blob = writer.finish()?;
+    run.note_index(&blobs);
+
+    let mut unread = &written[..];
+    let mut check = |found: &[u8]| unread = unread.strip_prefix(found).expect("bytes have changed");
+    if run.is_async || rng.bool() {
+        read_blocks(run, blob.blocks()?, |block| check(&block)).await?;
+    } else {
+        let mut reader = blob.reader()?;
+        let mut buffer = vec![0; rng.usize(10 * KIB..100 * KIB)];
+        let unwrap = |error: std::io::Error| error.downcast::<Error>().unwrap();
+        while let len @ 1.. = reader.read(&mut buffer).map_err(unwrap)? {
+            check(&buffer[..len]);
+            run.pause().await;
+        }
+    }
+    assert!(unread.is_empty());
+    Ok(())
+}
+
+pub async fn lists(run: &Run, rng: &mut Rng) -> Result<()> {
+    let rows = run.rows();
+    run.pause().await;
+    let lists = run.dataset().lists::<u64, u8>()?;
+    let mut writer = lists.writer(0)?;
+    for number in 0..rows.len() {
+        run.pause_sometimes().await;
+        writer.push(&(number as u64), rows.payload(number))?;
+    }
+    run.pause().await;
+    let partition = writer.finish()?;
+    run.note_index(&lists);
+
+    run.pause().await;
+    let number = rng.usize(..rows.len());
+    assert!(partition.get(number as u64)?.items() == rows.payload(number));
+    let mut unread = 0..rows.len();
+    read_blocks(run, partition.blocks()?, |block| {
+        for (&header, items) in block.iter() {
+            assert_eq!(Some(header as usize), unread.next());
+            assert!(items == rows.payload(header as usize));
+        }
+    })
+    .await?;
+    assert!(unread.is_empty());
+    Ok(())
+}
+
+pub async fn values(run: &Run, rng: &mut Rng) -> Result<()> {
+    let rows = run.rows();
+    let value = |number: usize| (number, "~".repeat(rows.payload(number).len()));
+    run.pause().await;
+    let values = run.dataset().values::<(usize, String)>()?;
+    let mut writer = values.writer(0)?;
+    for number in 0..rows.len() {
+        run.pause_sometimes().await;
+        writer.push(&value(number))?;
+    }
+    run.pause().await;
+    let partition = writer.finish()?;
+    run.note_index(&values);
+
+    run.pause().await;
+    let number = rng.usize(..rows.len());
+    assert!(partition.get(number as u64)? == value(number));
+    let mut unread = 0..rows.len();
+    for found in partition.iter()? {
+        assert!(Some(found?) == unread.next().map(value));
+        run.pause_sometimes().await;
+    }
+    assert!(unread.is_empty());
+    Ok(())
+}
