@@ -26,6 +26,9 @@ impl Pool {
 }
 
 impl Chunk {
+    /// What a chunk that is being built is charged beside its pages.
+    pub(crate) const BUILDER_BYTES: usize = RECORD_BYTES + ENTRY_BYTES;
+
     /// The length of its copy on disk, if it has one.
     pub(crate) fn disk_bytes(&self) -> u64 {
         if self.0.state.is_on_disk() { padded_len(self.len()) as u64 } else { 0 }

@@ -1,7 +1,7 @@
 //! Steps on a [job](super::jobs) that goes on among the world's other steps, and meets its faults.
 
 use super::jobs::{Job, JobKind, Run};
-use super::shapes::draw_scale;
+use super::shapes::{MAX_RUNS, draw_scale};
 use super::task::Task;
 use super::world::Stage;
 use crate::{ErrorKind, KIB, MIB, Result, machine};
@@ -28,33 +28,48 @@ impl BackgroundJob {
     }
 
     pub fn step(&mut self, stage: &mut Stage) {
-        let mut job = self.0.take().unwrap_or_else(|| OpenJob::draw(stage));
-        match stage.rng.u8(..32) {
-            0 => return machine::count("job dropped"),
-            1 if job.aborted_at.is_none() => {
-                job.run.account.abort("as planned");
-                job.aborted_at = Some(job.run.calls.get());
-            }
-            _ => {}
+        let job = self.0.get_or_insert_with(|| OpenJob::draw(stage));
+        if let Some(end) = job.step(stage) {
+            machine::count(end);
+            self.close();
         }
-        for _ in 0..stage.rng.usize(1..16) {
-            let reasons = job.reasons_to_fail(stage);
-            match stage.call_or(&reasons, || job.make_call()) {
-                Ok(Poll::Pending) => {}
-                Ok(Poll::Ready(())) => return machine::count("job finished"),
-                Err(_) => return machine::count("job failed"),
-            }
-            if let Some(aborted_at) = job.aborted_at.filter(|_| job.run.job.kind.is_buffer()) {
-                // It may pause once more on its way to its next call.
-                assert!(job.run.calls.get() <= aborted_at + 2, "an abort did not reach a buffer");
-            }
+    }
+
+    pub fn close(&mut self) {
+        if let Some(OpenJob { run, task, .. }) = self.0.take() {
+            run.close(task);
         }
-        // A buffer that is not admitted makes way for another.
-        self.0 = Some(job).filter(|job| job.run.is_admitted.get() || job.run.refusals.get() == 0);
     }
 }
 
 impl OpenJob {
+    /// Makes a few calls. If the job is over, says how.
+    fn step(&mut self, stage: &mut Stage) -> Option<&'static str> {
+        match stage.rng.u8(..32) {
+            0 => return Some("job dropped"),
+            1 if self.aborted_at.is_none() => {
+                self.run.account.abort("as planned");
+                self.aborted_at = Some(self.run.calls.get());
+            }
+            _ => {}
+        }
+        for _ in 0..stage.rng.usize(1..16) {
+            let reasons = self.reasons_to_fail(stage);
+            match stage.call_or(&reasons, || self.make_call()) {
+                Ok(Poll::Pending) => {}
+                Ok(Poll::Ready(())) => return Some("job finished"),
+                Err(_) => return Some("job failed"),
+            }
+            // An async job may not wait for the outcome of its calls.
+            if self.run.job.kind.is_buffer() && !self.run.is_async {
+                // A run of no records makes no call, so the job may pause a few more times.
+                let calls = self.aborted_at.map_or(0, |at| self.run.calls.get() - at);
+                assert!(calls <= MAX_RUNS, "an abort did not reach {:?}", self.run.job);
+            }
+        }
+        (self.run.refusals.get() > 0 && !self.run.is_admitted.get()).then_some("job not admitted")
+    }
+
     fn draw(stage: &mut Stage) -> Self {
         let rng = &mut stage.rng;
         // The world's other steps have no buffer but a sorter, so those are drawn more often.

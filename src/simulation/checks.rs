@@ -106,7 +106,10 @@ impl World {
         // A buffer's first chunks are paid for in advance, and its tables and staged rows are pages
         // too. Those are unevictable, but must still be charged.
         let most = if self.has_buffer_or_job() { stats.used } else { evictable };
-        assert!((evictable..=most).contains(&counted), "{counted} against {evictable}");
+        // A job's writer may be in the middle of a chunk, whose pages are counted but not its record.
+        let least =
+            evictable.saturating_sub(usize::from(self.job.is_open()) * Chunk::BUILDER_BYTES);
+        assert!((least..=most).contains(&counted), "{counted} against {evictable}");
         self.memory.recount();
 
         let is_all_in_sight = self.tables.open_scans() == 0 && self.chunks.pinned_bytes() == 0;

@@ -16,9 +16,9 @@ use super::jobs::{Job, JobKind, Run, cache_rows};
 use super::seeds::Tally;
 use super::shapes::{Rows, Shape, draw_scale};
 use super::task::Task;
-use crate::{Account, Error, ErrorKind, KIB, MIB, MIN_MEMORY, Store, machine};
+use crate::{Account, Error, ErrorKind, KIB, MIB, MIN_MEMORY, Reservation, Store, machine};
 use fastrand::Rng;
-use std::{rc::Rc, task::Poll, time::Duration};
+use std::{rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 /// What an open job may keep for its handles, whatever its data.
 const HANDLE_BYTES: usize = 4 * KIB;
@@ -33,6 +33,7 @@ pub fn run(seed: u64) -> Tally {
     let mut company = Company::new(rng, store.clone(), disk.clone());
 
     let mut jobs = company.draw_jobs();
+    let rival = company.draw_rival();
     let callers_bytes = company.keep_those_that_finish_alone(&mut jobs);
     // Only what happens in company counts.
     machine::with(|machine| machine.events.clear());
@@ -42,7 +43,7 @@ pub fn run(seed: u64) -> Tally {
     failures.into_iter().for_each(|failure| company.excuse(failure));
 
     let Company { tally, .. } = { company };
-    drop(jobs);
+    drop((jobs, rival));
     check_empty(&store, &disk);
     tally
 }
@@ -63,6 +64,9 @@ struct OpenJob {
     task: Task,
     /// The most that the job held as a caller when it ran alone.
     callers_bytes_alone: usize,
+    /// What the other jobs held as callers when its last call was made. An async call may have been made
+    /// at any time since it was queued, even for a future that was dropped, so for those it is the most.
+    others_bytes: usize,
 }
 
 impl OpenJob {
@@ -92,7 +96,7 @@ impl Company {
         let (buffers, others): (Vec<_>, Vec<_>) =
             JobKind::ALL.into_iter().partition(|kind| kind.is_buffer());
         let (kinds, limits) = match rng.u8(..4) {
-            0 | 1 => (others, 128 * KIB..MIB),
+            0 | 1 => (others, 192 * KIB..2 * MIB),
             2 => (buffers, MIB..3 * MIB),
             _ => (JobKind::ALL.into(), MIB..3 * MIB),
         };
@@ -112,10 +116,10 @@ impl Company {
         let mut jobs = Vec::new();
         for _ in 0..rng.usize(2..5) {
             let kind = *rng.choice(&*kinds).unwrap();
-            let bytes = draw_scale(rng, limit / 16..limit);
+            let bytes = draw_scale(rng, limit / 8..3 * limit / 2);
             let mut job = if kind.is_buffer() && rng.u8(..40) == 0 {
                 // So many blocks that their index has to spill.
-                let rows = Rc::new(Rows::draw(rng, Shape::HalfBlock, 5 * limit));
+                let rows = Arc::new(Rows::draw(rng, Shape::HalfBlock, 5 * limit));
                 Job::new(rng, kind, rows)
             } else {
                 Job::draw(rng, kind, bytes)
@@ -130,6 +134,18 @@ impl Company {
         jobs
     }
 
+    /// In some runs a reservation holds part of the limit throughout. Segments and blocks follow the limit,
+    /// so only this brings a job of small rows near to what it needs.
+    fn draw_rival(&mut self) -> Reservation {
+        let least_free =
+            if self.kinds.iter().any(|kind| kind.is_buffer()) { MIB } else { 64 * KIB };
+        self.store.account().spill().unwrap();
+        let available = self.shared.available();
+        let free = draw_scale(&mut self.rng, least_free.min(available)..available + 1);
+        let bytes = if self.rng.bool() { available.saturating_sub(free) } else { 0 };
+        self.shared.reserve(bytes).unwrap()
+    }
+
     /// Also adds copies of some, which need no run alone of their own. Gives what each held as a caller.
     fn keep_those_that_finish_alone(&mut self, jobs: &mut Vec<Job>) -> Vec<usize> {
         let mut callers_bytes = Vec::new();
@@ -138,7 +154,7 @@ impl Company {
                 self.tally.add("too large alone", 1);
                 continue;
             };
-            let copies = if self.rng.u8(..4) == 0 { draw_scale(&mut self.rng, 2..12) } else { 1 };
+            let copies = if self.rng.u8(..3) == 0 { draw_scale(&mut self.rng, 2..12) } else { 1 };
             self.tally.add("job kept", copies as u64);
             jobs.extend(std::iter::repeat_n(job, copies));
             callers_bytes.resize(jobs.len(), bytes);
@@ -156,7 +172,7 @@ impl Company {
             }
             if let Some((ended, outcome)) = self.advance(&mut open) {
                 let callers_bytes = ended.run.callers_bytes.get();
-                close(ended);
+                ended.run.close(ended.task);
                 let Err(error) = outcome else { return Some(callers_bytes) };
                 let lacks_room =
                     matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::TooLarge);
@@ -174,8 +190,14 @@ impl Company {
         while !open.is_empty() {
             if self.rng.u16(..500) == 0 {
                 machine::count("job dropped");
-                close(open.swap_remove(self.rng.usize(..open.len())));
+                let OpenJob { run, task, .. } = open.swap_remove(self.rng.usize(..open.len()));
+                run.close(task);
                 continue;
+            }
+            let all_bytes: usize = open.iter().map(OpenJob::callers_bytes).sum();
+            for job in &mut open {
+                let earlier = if job.run.is_async { job.others_bytes } else { 0 };
+                job.others_bytes = earlier.max(all_bytes - job.callers_bytes());
             }
             let is_idle = open.iter().all(OpenJob::awaits_admission);
             let refusals = |open: &[OpenJob]| open.iter().map(|it| it.run.refusals.get()).sum();
@@ -187,10 +209,9 @@ impl Company {
 
             let Some((ended, outcome)) = ended else { continue };
             let job = ended.run.job.clone();
-            close(ended);
+            ended.run.close(ended.task);
             if let Err(error) = outcome {
-                let others_bytes = open.iter().map(OpenJob::callers_bytes).sum();
-                failures.push(Failure { job, error, others_bytes });
+                failures.push(Failure { job, error, others_bytes: ended.others_bytes });
             } else {
                 self.tally.add(format!("finished: {:?}", job.kind), 1);
                 self.tally.add(format!("finished: {:?}", job.rows.shape), 1);
@@ -201,7 +222,7 @@ impl Company {
 
     fn start(&self, job: &Job, callers_bytes_alone: usize) -> OpenJob {
         let (run, task) = job.start(&self.store, &self.shared);
-        OpenJob { run, task, callers_bytes_alone }
+        OpenJob { run, task, callers_bytes_alone, others_bytes: 0 }
     }
 
     /// Polls one task that has been woken, or has the store's thread do one job. Takes out a job that
@@ -246,12 +267,4 @@ impl Company {
         assert!(self.run_alone(&job).is_none(), "{story}, while callers held {others_bytes}");
         self.tally.add("crowded out by callers", 1);
     }
-}
-
-/// Drops a job, whose account must then hold nothing.
-fn close(OpenJob { run, task, .. }: OpenJob) {
-    drop(task);
-    let job = run.job.clone();
-    let closed = Rc::into_inner(run).expect("its task has gone").account.close();
-    closed.unwrap_or_else(|error| panic!("{job:?} leaves something: {error}"));
 }

@@ -19,6 +19,8 @@ use std::sync::{Arc, LazyLock};
 
 /// Values cost far more time than bytes do, so shapes of small values have at most so many.
 const MAX_VALUES: usize = 12_000;
+/// The most runs that the rows are cut into.
+pub const MAX_RUNS: usize = 10;
 const NUMBER_BYTES: usize = size_of::<u64>();
 
 /// Bytes that do not compress. Rows copy from here, which is much faster than drawing them.
@@ -130,7 +132,7 @@ impl Rows {
 
     /// Cuts all the rows into a few runs, of which some may be empty.
     pub fn draw_runs(&self, rng: &mut Rng) -> Vec<Range<usize>> {
-        let mut cuts = Vec::from_iter((0..rng.usize(..10)).map(|_| rng.usize(..=self.len())));
+        let mut cuts = Vec::from_iter((0..rng.usize(..MAX_RUNS)).map(|_| rng.usize(..=self.len())));
         cuts.extend([0, self.len()]);
         cuts.sort_unstable();
         cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()

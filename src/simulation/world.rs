@@ -112,10 +112,11 @@ impl World {
 
     /// With the faults over and room to spare, all that is not damaged is there. Then all goes.
     fn end(self) -> Tally {
-        let Self { mut stage, mut chunks, mut tables, memory, job, datasets, .. } = self;
+        let Self { mut stage, mut chunks, mut tables, memory, mut job, datasets, .. } = self;
         stage.disk.state().weather = None;
         machine::with(|machine| machine.refuses_mappings = false);
-        drop((memory, job, datasets));
+        job.close();
+        drop((memory, datasets));
         chunks.let_go();
         tables.let_go();
         stage.store.account().set_limit(AMPLE);

@@ -4,6 +4,28 @@
 //! how its calls fall among those of others. It ends with the store's first error, and panics at a wrong
 //! row. Between calls it keeps no pin or batch, so all that it holds then is the library's doing.
 
+/// Has an idle buffer answer any revocation, as its driver would.
+macro_rules! answer_revocation {
+    ($run:expr, $buffer:expr) => {{
+        $run.pause().await;
+        match &mut $buffer {
+            Form::Blocking(it) => it.answer_revocation()?,
+            Form::Async(it) => $run.send(it.answer_revocation()).await?,
+        }
+    }};
+}
+
+/// Finishes a writer or a buffer, if both its forms give the same for that.
+macro_rules! finish {
+    ($run:expr, $object:expr) => {{
+        $run.pause().await;
+        match $object {
+            Form::Blocking(it) => it.finish()?,
+            Form::Async(it) => it.finish().await?,
+        }
+    }};
+}
+
 mod keyed_buffers;
 mod ordered_buffers;
 mod records;
@@ -15,12 +37,12 @@ use super::shapes::{Rows, Shape};
 use super::task::Task;
 use crate::arrow::array::RecordBatch;
 use crate::buffer::Records;
-use crate::{Account, Dataset, DatasetBuilder, ErrorKind, Result, Store, Table, machine};
+use crate::{Account, Async, Dataset, DatasetBuilder, ErrorKind, Result, Store, Table, machine};
 use fastrand::Rng;
 use futures_lite::future::{poll_once, yield_now};
 use futures_lite::{Stream, StreamExt};
 use std::cell::{Cell, RefCell};
-use std::{fmt, rc::Rc};
+use std::{fmt, rc::Rc, sync::Arc, time::Duration};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JobKind {
@@ -59,14 +81,14 @@ impl JobKind {
 #[derive(Clone)]
 pub struct Job {
     pub kind: JobKind,
-    pub rows: Rc<Rows>,
+    pub rows: Arc<Rows>,
     /// A table of the rows. A job that reads one and is given none writes its own.
     pub table: Option<Table>,
     seed: u64,
 }
 
 impl Job {
-    pub fn new(rng: &mut Rng, kind: JobKind, rows: Rc<Rows>) -> Self {
+    pub fn new(rng: &mut Rng, kind: JobKind, rows: Arc<Rows>) -> Self {
         Self { kind, rows, table: None, seed: rng.u64(..) }
     }
 
@@ -74,7 +96,7 @@ impl Job {
         // These two fill a budget at little cost in time, so they are drawn more often.
         let shapes = [&Shape::ALL[..], &[Shape::Bulky, Shape::Bulky, Shape::Huge]].concat();
         let shape = rng.choice(shapes).unwrap();
-        let rows = Rc::new(Rows::draw(rng, shape, bytes));
+        let rows = Arc::new(Rows::draw(rng, shape, bytes));
         Self::new(rng, kind, rows)
     }
 
@@ -102,13 +124,19 @@ impl fmt::Debug for Job {
     }
 }
 
+/// A writer or a buffer, as a blocking job or an async one has it.
+enum Form<T: Send + 'static> {
+    Blocking(T),
+    Async(Async<T>),
+}
+
 /// One run of a job: what it works with, and what its driver can see of it.
 pub struct Run {
     pub job: Job,
     store: Store,
     pub account: Account,
     /// Whether it uses futures and streams, and not the calls that block.
-    is_async: bool,
+    pub is_async: bool,
     /// For choices whose number follows the store's timing, and which must not shift the job's others.
     timing: RefCell<Rng>,
     /// How many times it has paused.
@@ -121,6 +149,13 @@ pub struct Run {
 }
 
 impl Run {
+    /// Drops its task, wherever that has got to. Its account must then hold nothing.
+    pub fn close(self: Rc<Self>, task: Task) {
+        drop(task);
+        let Self { job, account, .. } = Rc::into_inner(self).expect("its task has gone");
+        account.close().unwrap_or_else(|error| panic!("{job:?} leaves something: {error}"));
+    }
+
     async fn work(&self, rng: &mut Rng) -> Result<()> {
         let of_records = rng.u8(..3) == 0;
         match self.job.kind {
@@ -165,40 +200,62 @@ impl Run {
         self.timing.borrow_mut().usize(..odds) == 0
     }
 
-    /// The next item of a stream. Some of the futures that ask for it are dropped while they wait.
-    async fn next<S: Stream + Unpin>(&self, stream: &mut S) -> Option<S::Item> {
-        while self.one_in(3) {
-            if let Some(item) = poll_once(stream.next()).await {
-                return item;
-            }
+    /// `object`, or its async form if the job uses those.
+    fn form_of<T: Send>(&self, object: T, into_async: fn(T) -> Async<T>) -> Form<T> {
+        if self.is_async { Form::Async(into_async(object)) } else { Form::Blocking(object) }
+    }
+
+    /// Awaits a future, or now and then drops it if its first poll does not end it.
+    async fn await_or_cancel<T>(&self, future: impl Future<Output = T>) -> Option<T> {
+        if !self.one_in(4) {
+            return Some(future.await);
+        }
+        let outcome = poll_once(future).await;
+        if outcome.is_none() {
             machine::count("call cancelled");
             yield_now().await;
         }
-        stream.next().await
+        outcome
+    }
+
+    /// Makes a call that puts rows in. They must get there even if its future is dropped.
+    async fn send(&self, call: impl Future<Output = Result<()>>) -> Result<()> {
+        self.await_or_cancel(call).await.unwrap_or(Ok(()))
+    }
+
+    /// Makes a call that takes rows out. If its future is dropped, the next must give those rows.
+    async fn receive<T>(&self, mut call: impl AsyncFnMut() -> T) -> T {
+        loop {
+            if let Some(outcome) = self.await_or_cancel(call()).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn next<S: Stream + Unpin>(&self, stream: &mut S) -> Option<S::Item> {
+        self.receive(async || stream.next().await).await
     }
 
     /// Makes a buffer. While others hold too much for its minimum, it pauses and tries again.
     async fn admit<B>(&self, make: impl Fn(&Account) -> Result<B>) -> Result<B> {
         loop {
             self.pause().await;
-            match make(&self.account) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                    machine::count("admission refused");
-                    self.refusals.set(self.refusals.get() + 1);
-                }
-                outcome => {
-                    self.is_admitted.set(outcome.is_ok());
-                    self.callers_bytes.set(self.account.used());
-                    return outcome;
-                }
+            let outcome = if self.is_async {
+                let patient = self.account.with_admission_timeout(Duration::from_secs(5));
+                let account = if self.one_in(2) { &patient } else { &self.account };
+                account.admit_async(&make).await
+            } else {
+                make(&self.account)
+            };
+            if matches!(&outcome, Err(error) if error.kind() == ErrorKind::OutOfMemory) {
+                machine::count("admission refused");
+                self.refusals.set(self.refusals.get() + 1);
+            } else {
+                self.is_admitted.set(outcome.is_ok());
+                self.callers_bytes.set(self.account.used());
+                return outcome;
             }
         }
-    }
-
-    /// Has an idle buffer answer any revocation, as its driver would.
-    async fn answer(&self, answer_revocation: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.pause().await;
-        answer_revocation()
     }
 
     fn dataset(&self) -> DatasetBuilder<'_> {

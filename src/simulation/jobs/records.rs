@@ -1,7 +1,7 @@
 //! Jobs that write bytes or records, and read them back.
 
-use super::Run;
-use crate::{Blocks, Error, KIB, Result};
+use super::{Form, Run};
+use crate::{BlobWriter, Blocks, Error, KIB, ListWriter, Result, ValueWriter};
 use fastrand::Rng;
 use std::io::Read;
 
@@ -25,16 +25,18 @@ async fn read_blocks<B>(run: &Run, blocks: Blocks<B>, mut check: impl FnMut(B)) 
 pub async fn blob(run: &Run, rng: &mut Rng) -> Result<()> {
     run.pause().await;
     let blobs = run.dataset().blobs()?;
-    let mut writer = blobs.writer(0)?;
+    let mut writer = run.form_of(blobs.writer(0)?, BlobWriter::into_async);
     let mut written = Vec::new();
     for rows in run.rows().draw_runs(rng) {
         let start = written.len();
         rows.for_each(|number| written.extend_from_slice(run.rows().payload(number)));
         run.pause().await;
-        writer.extend_from_slice(&written[start..])?;
+        match &mut writer {
+            Form::Blocking(it) => it.extend_from_slice(&written[start..])?,
+            Form::Async(it) => run.send(it.extend_from_slice(&written[start..])).await?,
+        }
     }
-    run.pause().await;
-    let blob = writer.finish()?;
+    let blob = finish!(run, writer);
     run.note_index(&blobs);
 
     let mut unread = &written[..];
@@ -58,18 +60,24 @@ pub async fn lists(run: &Run, rng: &mut Rng) -> Result<()> {
     let rows = run.rows();
     run.pause().await;
     let lists = run.dataset().lists::<u64, u8>()?;
-    let mut writer = lists.writer(0)?;
+    let mut writer = run.form_of(lists.writer(0)?, ListWriter::into_async);
     for number in 0..rows.len() {
         run.pause_sometimes().await;
-        writer.push(&(number as u64), rows.payload(number))?;
+        match &mut writer {
+            Form::Blocking(it) => it.push(&(number as u64), rows.payload(number))?,
+            Form::Async(it) => run.send(it.push(&(number as u64), rows.payload(number))).await?,
+        }
     }
-    run.pause().await;
-    let partition = writer.finish()?;
+    let partition = finish!(run, writer);
     run.note_index(&lists);
 
     run.pause().await;
     let number = rng.usize(..rows.len());
-    assert!(partition.get(number as u64)?.items() == rows.payload(number));
+    let list = match run.is_async {
+        true => run.receive(async || partition.get_async(number as u64).await).await?,
+        false => partition.get(number as u64)?,
+    };
+    assert!({ list }.items() == rows.payload(number));
     let mut unread = 0..rows.len();
     read_blocks(run, partition.blocks()?, |block| {
         for (&header, items) in block.iter() {
@@ -87,18 +95,24 @@ pub async fn values(run: &Run, rng: &mut Rng) -> Result<()> {
     let value = |number: usize| (number, "~".repeat(rows.payload(number).len()));
     run.pause().await;
     let values = run.dataset().values::<(usize, String)>()?;
-    let mut writer = values.writer(0)?;
+    let mut writer = run.form_of(values.writer(0)?, ValueWriter::into_async);
     for number in 0..rows.len() {
         run.pause_sometimes().await;
-        writer.push(&value(number))?;
+        match &mut writer {
+            Form::Blocking(it) => it.push(&value(number))?,
+            Form::Async(it) => run.send(it.push(&value(number))).await?,
+        }
     }
-    run.pause().await;
-    let partition = writer.finish()?;
+    let partition = finish!(run, writer);
     run.note_index(&values);
 
     run.pause().await;
     let number = rng.usize(..rows.len());
-    assert!(partition.get(number as u64)? == value(number));
+    let found = match run.is_async {
+        true => run.receive(async || partition.get_async(number as u64).await).await?,
+        false => partition.get(number as u64)?,
+    };
+    assert!(found == value(number));
     let mut unread = 0..rows.len();
     for found in partition.iter()? {
         assert!(Some(found?) == unread.next().map(value));

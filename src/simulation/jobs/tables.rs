@@ -1,8 +1,8 @@
 //! Jobs on tables. The model of a table is the list of its rows' numbers.
 
-use super::Run;
+use super::{Form, Run};
 use crate::simulation::shapes::Rows;
-use crate::{DatasetBuilder, Layout, Result, Scan, Table, col};
+use crate::{DatasetBuilder, Layout, Result, Scan, Table, TableWriter, col};
 use fastrand::Rng;
 
 fn new_table(builder: DatasetBuilder<'_>, rows: &Rows, rng: &mut Rng) -> Result<Table> {
@@ -23,13 +23,16 @@ async fn table_of(run: &Run, rng: &mut Rng) -> Result<Table> {
     }
     run.pause().await;
     let table = new_table(run.dataset(), run.rows(), rng)?;
-    let mut writer = table.writer(0)?;
+    let mut writer = run.form_of(table.writer(0)?, TableWriter::into_async);
     for rows in run.rows().draw_runs(rng) {
         run.pause().await;
-        writer.write(&run.rows().slice(rows))?;
+        let batch = run.rows().slice(rows);
+        match &mut writer {
+            Form::Blocking(it) => it.write(&batch)?,
+            Form::Async(it) => run.send(it.write(&batch)).await?,
+        }
     }
-    run.pause().await;
-    writer.finish()?;
+    finish!(run, writer);
     run.note_index(&table);
     Ok(table)
 }
@@ -39,7 +42,7 @@ async fn expect_rows(run: &Run, scan: Scan, expected: &[usize], rng: &mut Rng) -
     let mut found = Vec::new();
     run.pause().await;
     if run.is_async {
-        let mut stream = scan.stream()?;
+        let mut stream = scan.stream_async().await?;
         while let Some(batch) = run.next(&mut stream).await {
             found.extend(run.rows().check(&{ batch }?));
             run.pause().await;
@@ -59,7 +62,11 @@ async fn expect_fetch(run: &Run, table: &Table, model: &[usize], rng: &mut Rng) 
     let positions = Vec::from_iter((0..count).map(|_| rng.u64(..model.len() as u64)));
     if !positions.is_empty() {
         run.pause().await;
-        let found = run.rows().check(&table.fetch(&positions)?);
+        let batch = match run.is_async {
+            true => run.receive(async || table.fetch_async(&positions).await).await?,
+            false => table.fetch(&positions)?,
+        };
+        let found = run.rows().check(&batch);
         assert_eq!(found, Vec::from_iter(positions.iter().map(|&at| model[at as usize])));
     }
     Ok(())
@@ -91,7 +98,7 @@ pub async fn fetch(run: &Run, rng: &mut Rng) -> Result<()> {
     Ok(())
 }
 
-/// Through a stream, into another table.
+/// Through a stream, into another table. The async forms need a real thread, so they are left out.
 pub async fn export(run: &Run, rng: &mut Rng) -> Result<()> {
     let table = table_of(run, rng).await?;
     let mut stream = Vec::new();
@@ -111,22 +118,35 @@ pub async fn change(run: &Run, rng: &mut Rng) -> Result<()> {
     let mut model = Vec::new();
     for rows in run.rows().draw_runs(rng) {
         run.pause().await;
-        table.append(0, &run.rows().slice(rows.clone()))?;
+        let batch = run.rows().slice(rows.clone());
+        match run.is_async {
+            true => table.append_async(0, &batch).await?,
+            false => table.append(0, &batch)?,
+        };
         model.extend(rows.clone());
         run.note_index(&table);
         run.pause().await;
         match rng.u8(..8) {
             0 | 1 => {
                 let positions = rng.choose_multiple(0..model.len() as u64, model.len() / 3);
-                assert_eq!(table.delete(&positions)?, positions.len() as u64);
+                let deleted = match run.is_async {
+                    true => table.delete_async(&positions).await?,
+                    false => table.delete(&positions)?,
+                };
+                assert_eq!(deleted, positions.len() as u64);
                 positions.iter().for_each(|&at| model[at as usize] = usize::MAX);
                 model.retain(|&number| number != usize::MAX);
             }
             2 => {
                 let least = rng.usize(..=rows.end);
-                table.delete_where(col("c0").ge(least as i64))?;
+                let filter = col("c0").ge(least as i64);
+                match run.is_async {
+                    true => table.delete_where_async(filter).await?,
+                    false => table.delete_where(filter)?,
+                };
                 model.retain(|&number| number < least);
             }
+            3 if run.is_async => _ = table.compact_async().await?,
             3 => _ = table.compact()?,
             4 => expect_fetch(run, &table, &model, rng).await?,
             _ => {}
