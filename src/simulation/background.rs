@@ -5,7 +5,7 @@ use super::shapes::{MAX_RUNS, draw_scale};
 use super::task::Task;
 use super::world::Stage;
 use crate::{ErrorKind, KIB, MIB, Result, machine};
-use std::{rc::Rc, task::Poll};
+use std::{fmt, rc::Rc, task::Poll};
 
 #[derive(Default)]
 pub struct BackgroundJob(Option<OpenJob>);
@@ -15,6 +15,12 @@ struct OpenJob {
     task: Task,
     /// How many calls it had made when its account was aborted.
     aborted_at: Option<usize>,
+}
+
+impl fmt::Debug for BackgroundJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().map(|job| &job.run.job).fmt(f)
+    }
 }
 
 impl BackgroundJob {

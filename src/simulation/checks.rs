@@ -109,7 +109,12 @@ impl World {
         // A job's writer may be in the middle of a chunk, whose pages are counted but not its record.
         let least =
             evictable.saturating_sub(usize::from(self.job.is_open()) * Chunk::BUILDER_BYTES);
-        assert!((least..=most).contains(&counted), "{counted} against {evictable}");
+        assert!(
+            (least..=most).contains(&counted),
+            "{counted} against {evictable}, {:?} {}",
+            self.job,
+            Chunk::BUILDER_BYTES
+        );
         self.memory.recount();
 
         let is_all_in_sight = self.tables.open_scans() == 0 && self.chunks.pinned_bytes() == 0;
