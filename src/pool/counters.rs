@@ -46,6 +46,11 @@ impl StoreLoans {
         self.0.loaned_bytes.fetch_add(bytes, Relaxed) + bytes <= self.0.sizing().loan_quota()
     }
 
+    #[cfg(test)]
+    pub fn bytes(&self) -> usize {
+        self.0.loaned_bytes.load(Relaxed)
+    }
+
     pub fn remove(&self, bytes: usize) {
         self.0.loaned_bytes.fetch_sub(bytes, Relaxed);
     }

@@ -106,14 +106,13 @@ impl World {
         // A buffer's first chunks are paid for in advance, and its tables and staged rows are pages
         // too. Those are unevictable, but must still be charged.
         let most = if self.has_buffer_or_job() { stats.used } else { evictable };
-        // A job's writer may be in the middle of a chunk, whose pages are counted but not its record.
-        let least =
-            evictable.saturating_sub(usize::from(self.job.is_open()) * Chunk::BUILDER_BYTES);
+        // A job's writer may be building two chunks, whose pages are counted but not their records.
+        let builders = if self.job.is_open() { 2 } else { 0 };
+        let least = evictable.saturating_sub(builders * Chunk::BUILDER_BYTES);
         assert!(
             (least..=most).contains(&counted),
-            "{counted} against {evictable}, {:?} {}",
-            self.job,
-            Chunk::BUILDER_BYTES
+            "{counted} against {evictable}, with {:?}",
+            self.job
         );
         self.memory.recount();
 

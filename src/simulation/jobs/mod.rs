@@ -37,7 +37,7 @@ use super::shapes::{Rows, Shape};
 use super::task::Task;
 use crate::arrow::array::RecordBatch;
 use crate::buffer::Records;
-use crate::{Account, Async, Dataset, DatasetBuilder, ErrorKind, Result, Store, Table, machine};
+use crate::{Account, Async, DatasetBuilder, ErrorKind, Result, Store, Table, machine};
 use fastrand::Rng;
 use futures_lite::future::{poll_once, yield_now};
 use futures_lite::{Stream, StreamExt};
@@ -262,9 +262,10 @@ impl Run {
         self.store.unnamed_dataset().account(&self.account)
     }
 
-    /// Notes the index of a dataset that the job has written.
-    fn note_index(&self, dataset: &Dataset) {
-        let bytes = dataset.summary().metadata_bytes as usize;
+    /// Notes what the job's datasets keep in memory. It must have no writer or scan open.
+    fn note_datasets(&self) {
+        let usage = self.account.usage();
+        let bytes = usage.accounts()[0].used - usage.accounts()[0].evictable;
         self.callers_bytes.set(self.callers_bytes.get().max(bytes));
     }
 }

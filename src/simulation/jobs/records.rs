@@ -37,7 +37,7 @@ pub async fn blob(run: &Run, rng: &mut Rng) -> Result<()> {
         }
     }
     let blob = finish!(run, writer);
-    run.note_index(&blobs);
+    run.note_datasets();
 
     let mut unread = &written[..];
     let mut check = |found: &[u8]| unread = unread.strip_prefix(found).expect("bytes have changed");
@@ -69,7 +69,7 @@ pub async fn lists(run: &Run, rng: &mut Rng) -> Result<()> {
         }
     }
     let partition = finish!(run, writer);
-    run.note_index(&lists);
+    run.note_datasets();
 
     run.pause().await;
     let number = rng.usize(..rows.len());
@@ -104,7 +104,7 @@ pub async fn values(run: &Run, rng: &mut Rng) -> Result<()> {
         }
     }
     let partition = finish!(run, writer);
-    run.note_index(&values);
+    run.note_datasets();
 
     run.pause().await;
     let number = rng.usize(..rows.len());

@@ -33,7 +33,7 @@ async fn table_of(run: &Run, rng: &mut Rng) -> Result<Table> {
         }
     }
     finish!(run, writer);
-    run.note_index(&table);
+    run.note_datasets();
     Ok(table)
 }
 
@@ -107,7 +107,7 @@ pub async fn export(run: &Run, rng: &mut Rng) -> Result<()> {
     run.pause().await;
     let copy = run.dataset().layout(table.layout()).table(run.rows().schema())?;
     copy.import(0, &stream[..])?;
-    run.note_index(&copy);
+    run.note_datasets();
     expect_rows(run, copy.scan(), &Vec::from_iter(0..run.rows().len()), rng).await
 }
 
@@ -124,7 +124,7 @@ pub async fn change(run: &Run, rng: &mut Rng) -> Result<()> {
             false => table.append(0, &batch)?,
         };
         model.extend(rows.clone());
-        run.note_index(&table);
+        run.note_datasets();
         run.pause().await;
         match rng.u8(..8) {
             0 | 1 => {
@@ -151,6 +151,7 @@ pub async fn change(run: &Run, rng: &mut Rng) -> Result<()> {
             4 => expect_fetch(run, &table, &model, rng).await?,
             _ => {}
         }
+        run.note_datasets();
     }
     expect_rows(run, table.scan(), &model, rng).await
 }
