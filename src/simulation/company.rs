@@ -131,8 +131,10 @@ impl Company {
                 Job::draw(rng, kind, bytes)
             };
             // This cannot pass yet: a row larger than a block fails beside an idle buffer.
-if kind.is_buffer() && job.rows.shape == Shape::Huge { continue; }
-if kind.reads_table() {
+            if kind.is_buffer() && job.rows.shape == Shape::Huge {
+                continue;
+            }
+            if kind.reads_table() {
                 // If the table cannot be cached, the job fails as it writes its own.
                 job.table =
                     cache_rows(store.unnamed_dataset().account(shared), &job.rows, rng).ok();
@@ -203,8 +205,8 @@ if kind.reads_table() {
                 continue;
             }
             // An async call may have put pins in a batch that its task has yet to be polled for.
-let loaned_bytes = self.shared.store_loans().bytes();
-let all_bytes = loaned_bytes + open.iter().map(OpenJob::callers_bytes).sum::<usize>();
+            let loaned_bytes = self.shared.store_loans().bytes();
+            let all_bytes = loaned_bytes + open.iter().map(OpenJob::callers_bytes).sum::<usize>();
             for job in &mut open {
                 let earlier = if job.run.is_async { job.others_bytes } else { 0 };
                 job.others_bytes = earlier.max(all_bytes - job.callers_bytes());
