@@ -7,6 +7,8 @@ use std::{cell::RefCell, collections::BTreeMap, io, rc::Rc};
 pub(crate) struct Machine {
     pub now: Instant,
     pub page_size: usize,
+/// For random choices that change what the store does, so that a run replays.
+pub random: fastrand::Rng,
     /// Whether mappings fail, and how many have.
     pub refuses_mappings: bool,
     pub refused_mappings: usize,
@@ -31,7 +33,8 @@ pub(crate) fn boot<T>(page_size: usize, body: impl FnOnce() -> T) -> T {
     MACHINE.set(Some(Machine {
         now,
         page_size,
-        refuses_mappings: false,
+        random: fastrand::Rng::with_seed(0),
+refuses_mappings: false,
         refused_mappings: 0,
         events: BTreeMap::new(),
         worker,

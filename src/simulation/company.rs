@@ -22,8 +22,9 @@ use std::{rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 /// What an open job may keep for its handles, whatever its data.
 const HANDLE_BYTES: usize = 4 * KIB;
-/// A buffer that is refused so often, with no other job left that could give way, is never admitted.
-const MAX_IDLE_REFUSALS: usize = 4;
+/// After so many refusals in a row, with every job waiting to be admitted, none ever will be. A few are
+/// no fault, since one job's future may have the memory already, and not have been polled.
+const MAX_IDLE_REFUSALS: usize = 1000;
 
 pub fn run(seed: u64) -> Tally {
     let mut rng = Rng::with_seed(seed);
@@ -95,12 +96,7 @@ impl Company {
     fn new(mut rng: Rng, store: Store, disk: Disk) -> Self {
         let (buffers, others): (Vec<_>, Vec<_>) =
             JobKind::ALL.into_iter().partition(|kind| kind.is_buffer());
-        // These cannot pass yet: writers of records do not take turns, and idle buffers keep their memory.
-        let others = Vec::from_iter(
-            others
-                .into_iter()
-                .filter(|it| !matches!(it, JobKind::Blob | JobKind::Lists | JobKind::Values)),
-        );
+        // Buffers and other jobs cannot mix yet, since an idle buffer keeps its memory.
         let (kinds, limits) = match rng.u8(..3) {
             0 | 1 => (others, 192 * KIB..2 * MIB),
             2 => (buffers, MIB..3 * MIB),

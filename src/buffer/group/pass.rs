@@ -72,6 +72,10 @@ struct FoundGroup {
 }
 
 fn random_seed() -> u64 {
+    #[cfg(test)]
+    if let Some(seed) = crate::machine::with(|machine| machine.random.u64(..)) {
+        return seed;
+    }
     RandomState::new().hash_one(())
 }
 
