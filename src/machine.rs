@@ -7,8 +7,8 @@ use std::{cell::RefCell, collections::BTreeMap, io, rc::Rc};
 pub(crate) struct Machine {
     pub now: Instant,
     pub page_size: usize,
-/// For random choices that change what the store does, so that a run replays.
-pub random: fastrand::Rng,
+    /// For random choices that change what the store does, so that a run replays.
+    pub random: fastrand::Rng,
     /// Whether mappings fail, and how many have.
     pub refuses_mappings: bool,
     pub refused_mappings: usize,
@@ -34,7 +34,7 @@ pub(crate) fn boot<T>(page_size: usize, body: impl FnOnce() -> T) -> T {
         now,
         page_size,
         random: fastrand::Rng::with_seed(0),
-refuses_mappings: false,
+        refuses_mappings: false,
         refused_mappings: 0,
         events: BTreeMap::new(),
         worker,

@@ -145,11 +145,16 @@ impl Company {
     fn draw_rival(&mut self) -> Reservation {
         let least_free =
             if self.kinds.iter().any(|kind| kind.is_buffer()) { MIB } else { 64 * KIB };
-        self.store.account().spill().unwrap();
-        let available = self.shared.available();
+        let available = self.spill_for_room();
         let free = draw_scale(&mut self.rng, least_free.min(available)..available + 1);
         let bytes = if self.rng.bool() { available.saturating_sub(free) } else { 0 };
         self.shared.reserve(bytes).unwrap()
+    }
+
+    /// Spills all that can be, and gives the bytes that are then free.
+    fn spill_for_room(&self) -> usize {
+        self.store.account().spill().unwrap();
+        self.shared.limit() - self.shared.used()
     }
 
     /// Also adds copies of some, which need no run alone of their own. Gives what each held as a caller.
@@ -270,8 +275,7 @@ impl Company {
         let needs_only_its_minimum = job.kind.is_buffer() && !job.rows.may_pass_minimum();
         assert!(!needs_only_its_minimum, "{story}");
 
-        self.store.account().spill().unwrap();
-        let _others = self.shared.reserve(others_bytes.min(self.shared.available())).unwrap();
+        let _others = self.shared.reserve(others_bytes.min(self.spill_for_room())).unwrap();
         assert!(self.run_alone(&job).is_none(), "{story}, while callers held {others_bytes}");
         self.tally.add("crowded out by callers", 1);
     }
