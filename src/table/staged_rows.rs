@@ -185,20 +185,22 @@ impl StagedRows {
             // Memory is short, and nobody can take these back from a step.
             self.store_pieces_from_their_charges();
         }
-        let Piece { storage, unread, .. } = &self.later[0];
-        let (columns, _copy_charge) = match storage {
-            Storage::Heap(rows) => (rows.columns.clone(), None),
-            Storage::Chunk(chunk) => {
-                let overhead = RecordBatch::block_overhead(&self.schema);
-                let charge = self.account.charge(chunk.len() + overhead)?;
-                let block = chunk.pin_on(self.account.terms())?;
-                (
-                    RecordBatch::read_block(&block, &self.schema, unread.end)?.into_parts().1,
-                    Some(charge),
-                )
+        let has_rows_before = self.staging.as_ref().is_some_and(|staging| staging.rows() > 0)
+            || !self.earlier.is_empty();
+        let staged =
+            self.later[0].load(&self.schema, &self.account).and_then(|(columns, _charge)| {
+                self.stage(&columns, self.later[0].unread.clone(), segment, attempt)
+            });
+        let staged = match staged {
+            // A lone writer would not have had to load these rows, so this must not fail for them.
+            // Encoding the rows before them makes room.
+            Err(error)
+                if error.kind().is_exhaustion() && attempt == Attempt::Last && has_rows_before =>
+            {
+                Staged::SegmentFull
             }
+            staged => staged?,
         };
-        let staged = self.stage(&columns, unread.clone(), segment, attempt)?;
         self.later[0].unread.start += staged.rows();
         self.later.pop_front_if(|piece| piece.unread.is_empty());
         Ok(staged)
@@ -315,6 +317,23 @@ impl From<HeapRows> for Piece {
 }
 
 impl Piece {
+    /// Its columns, with the charge for them if they had to be copied out of a chunk.
+    fn load(
+        &self,
+        schema: &SchemaRef,
+        account: &Account,
+    ) -> Result<(Vec<ArrayRef>, Option<Charge>)> {
+        match &self.storage {
+            Storage::Heap(rows) => Ok((rows.columns.clone(), None)),
+            Storage::Chunk(chunk) => {
+                let charge = account.charge(chunk.len() + RecordBatch::block_overhead(schema))?;
+                let block = chunk.pin_on(account.terms())?;
+                let batch = RecordBatch::read_block(&block, schema, self.unread.end)?;
+                Ok((batch.into_parts().1, Some(charge)))
+            }
+        }
+    }
+
     /// Moves the rows into a chunk, unless they are in one. `new_builder` is given that chunk's
     /// length. On failure the rows stay on the heap.
     fn store(
