@@ -81,7 +81,7 @@ fn an_edit_whose_memory_is_taken_at_every_batch_deletes_the_rows_that_it_was_sho
     let (store, _) = counting_refusals();
     let table = cache(&store, Layout::Compact, sample(0..0).schema(), &[sample(0..20_000)]);
     table.delete_where(col("name").eq("ash")).unwrap();
-    let scan = table.scan().columns(["id"]).filter(col("name").ne("birch")).batch_size(700);
+    let scan = table.scan().filter(col("name").ne("birch")).batch_size(700);
     let edited = scan.edit(|batch, edit| {
         take_all_memory(&store);
         edit.delete(&BooleanArray::from_iter(ids(batch).iter().map(|id| id % 2 == 0)))
