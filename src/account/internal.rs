@@ -7,10 +7,11 @@ use super::{Account, Charge};
 use crate::budget::{Census, MemoryUse, NodeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{
-    AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, HeadroomClaim, PageSource, Pausable,
-    Pool, ReadAheadWindow, Reporting, Request, SpilledList, Stepper, StoreLoans, Terms, Urgency,
+    AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, HeadroomClaim, IndexListing,
+    IndexPageReader, IndexPageWriter, PageSource, PageableNode, Pausable, Pool, ReadAheadWindow,
+    Reporting, Request, SpilledList, Stepper, StoreLoans, Terms, Urgency,
 };
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 impl Account {
     pub(crate) fn root(pool: &Arc<Pool>) -> Self {
@@ -62,6 +63,30 @@ impl Account {
     /// An empty list, for chunks of this account that have spilled.
     pub(crate) fn spilled_list(&self) -> SpilledList {
         SpilledList::new(&self.inner)
+    }
+
+    /// A new page, for a node of an index whose heap and chunks are this account's.
+    pub(crate) fn index_page_writer(&self) -> IndexPageWriter {
+        IndexPageWriter::new(&self.inner)
+    }
+
+    /// The account that a page was written for.
+    pub(crate) fn of_index_page(page: &IndexPageReader) -> Self {
+        Self::new(page.account().clone())
+    }
+
+    /// Offers such a node, of about `bytes`, to be paged out while the listing lives.
+    pub(crate) fn list_index_node(
+        &self,
+        node: Weak<dyn PageableNode>,
+        bytes: usize,
+    ) -> IndexListing {
+        IndexListing::new(&self.inner, node, bytes)
+    }
+
+    /// Fails if the indexes of datasets have taken the room that reading needs, and cannot spill.
+    pub(crate) fn check_room_left_by_index(&self) -> Result<()> {
+        self.inner.check_room_left_by_index(self.terms)
     }
 
     /// Charges `bytes` for heap that Forebay itself holds. May evict, and block on the disk.
@@ -224,6 +249,12 @@ impl Account {
         crate::machine::pass(due.saturating_duration_since(crate::sync::now()));
         state.ledger.fire_timers(due);
         true
+    }
+
+    /// The disk space that only pages on the disk know of.
+    #[cfg(test)]
+    pub(crate) fn indexed_disk_bytes(&self) -> u64 {
+        self.inner.pool.disk.as_ref().map_or(0, |disk| disk.indexed_bytes())
     }
 
     /// Checks the pool's running counts, and gives what the ledger should call evictable.

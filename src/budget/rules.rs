@@ -146,7 +146,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Grants a reservation or a load whatever the limits say, up to what a counter can hold.
+    /// Grants a reservation, a load or an index whatever the limits say, up to what a counter can hold.
     /// Returns the bytes that it has counted.
     pub fn overdraw(&mut self, id: NodeId, memory_use: MemoryUse, bytes: usize) -> usize {
         // Nothing more may be granted in an overdraft, not even from slack.
@@ -155,6 +155,7 @@ impl Ledger {
         match memory_use {
             MemoryUse::Reservation(holder) => self.grow(holder, bytes),
             MemoryUse::LoadedPages => self.charge(id, Levels::All, Amount::evictable(bytes)),
+            MemoryUse::Unevictable => self.charge(id, Levels::All, Amount::unevictable(bytes)),
             _ => unreachable!("only memory that the caller cannot do without is overdrawn"),
         }
         bytes

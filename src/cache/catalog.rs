@@ -12,6 +12,7 @@
 use super::dataset::{Dataset, DatasetInner, DatasetState, WeakDataset, freed_or_replaced};
 use super::droppables::Droppables;
 use super::format::DatasetFormat;
+use super::index::IndexContext;
 use super::partition::Partition;
 use super::rebuild::StorageLevel;
 use super::rebuild_function::RebuildFunction;
@@ -114,15 +115,17 @@ impl Catalog {
                 rebuild,
                 headroom,
             )),
-            account,
-            format: Box::new(format.clone()),
+            index: Arc::new(IndexContext {
+                account,
+                format: Box::new(format.clone()),
+                level,
+                droppables: self.droppables.clone(),
+                tree_counter: Arc::default(),
+            }),
             catalog: Arc::downgrade(self),
             executor: self.executor.clone(),
             bound,
-            level,
             can_rebuild,
-            droppables: self.droppables.clone(),
-            tree_counter: Arc::default(),
             panic_error: Error::new(
                 ErrorKind::InvalidInput,
                 "an earlier write to this partition panicked",

@@ -17,11 +17,14 @@
 
 use super::dataset::{ChangeGuard, Dataset};
 use super::draft::PartitionDraft;
-use super::partition::{Partition, PartitionSnapshot, Version};
+use super::index::{Edits, IndexTree};
+use super::partition::{Partition, PartitionSnapshot};
 use super::segment::SegmentEntry;
-use super::segment_tree::{SegmentEdits, SegmentTree};
+use super::segment_tree::SegmentTree;
+use super::version::{DirectoryEntry, Version};
 use crate::error::{Error, ErrorKind, Result};
-use std::collections::{BTreeMap, HashMap};
+use crate::pool::Terms;
+use std::collections::{BTreeMap, HashMap, btree_map};
 use std::{ops::Range, sync::Arc};
 
 /// Deletes and appends that appear together, or not at all.
@@ -36,9 +39,15 @@ pub(crate) struct PendingChange<'a> {
 struct PartitionEdits {
     /// The version that is edited. `None` for a partition that the change creates.
     base: Option<PartitionSnapshot>,
-    /// For each segment that loses rows, exactly one entry: that segment with its new bitmap.
-    edits: SegmentEdits,
-    appended: Vec<SegmentEntry>,
+    /// Each segment that loses rows, with its new bitmap, by the position of its first live row.
+    edits: BTreeMap<u64, EditedSegment>,
+    appended: IndexTree<SegmentEntry>,
+}
+
+struct EditedSegment {
+    entry: SegmentEntry,
+    /// Its live rows before the change.
+    rows_before: usize,
 }
 
 /// A partition as a change has left it.
@@ -55,11 +64,9 @@ impl Partition {
     /// # Panics
     ///
     /// If the partition has been dropped. That cannot be in a dataset with no rebuild function.
-    pub(crate) fn into_snapshot(self) -> PartitionSnapshot {
-        PartitionSnapshot {
-            tree: self.tree_if_present().expect("only what can be rebuilt is dropped"),
-            partition: self,
-        }
+    pub(crate) fn into_snapshot(self, terms: Terms) -> Result<PartitionSnapshot> {
+        let tree = self.tree_if_present(terms)?.expect("only what can be rebuilt is dropped");
+        Ok(PartitionSnapshot { tree, partition: self })
     }
 }
 
@@ -72,6 +79,18 @@ impl Dataset {
             partitions: BTreeMap::new(),
             _change_lock: self.lock_for_change()?,
         })
+    }
+
+    /// The segments that a partition has at this moment, in a dataset that can be changed.
+    pub(crate) fn current_snapshot(
+        &self,
+        index: usize,
+        terms: Terms,
+    ) -> Result<Option<PartitionSnapshot>> {
+        match self.find(index, terms) {
+            Err(error) if error.kind() == ErrorKind::Freed => Ok(None),
+            found => found?.map(|partition| partition.into_snapshot(terms)).transpose(),
+        }
     }
 
     /// Fails if the dataset has been freed, or has a rebuild function.
@@ -99,27 +118,41 @@ impl PendingChange<'_> {
         row_offsets: impl IntoIterator<Item = u32>,
     ) -> Result<()> {
         let account = self.dataset.account().for_reclaiming();
-        let PartitionEdits { base, edits, .. } = self.edits_of(partition.index());
+        let PartitionEdits { base, edits, .. } = self.edits_of(partition.index())?;
         let base = base.as_ref().filter(|it| it.partition.version() == partition.version());
         let tree = &base.ok_or_else(|| partition.dataset().replaced_during_edit_error())?.tree;
         // Build on this change's earlier deletes from the same segment, if there were any.
-        let entry = edits.get(&start).map_or_else(|| tree.locate(start).0, |edited| &edited[0]);
-        let edited = entry.with_deleted(&account, row_offsets)?;
-        edits.insert(start, vec![edited]);
+        if let Some(EditedSegment { entry, .. }) = edits.get_mut(&start) {
+            *entry = entry.with_deleted(&account, row_offsets)?;
+            return Ok(());
+        }
+        let (old, _) = tree.locate(start, account.terms())?;
+        let entry = old.with_deleted(&account, row_offsets)?;
+        edits.insert(start, EditedSegment { entry, rows_before: old.rows() });
         Ok(())
     }
 
     /// Adds the draft's segments to the end of partition `index`, which is created if it is
     /// missing.
     pub fn append(&mut self, index: usize, draft: PartitionDraft) -> Result<()> {
-        self.edits_of(index).appended.extend(draft.into_entries()?);
+        let dataset = self.dataset;
+        let segments = draft.into_segments()?;
+        let appended = &mut self.edits_of(index)?.appended;
+        *appended = match appended.totals().entries {
+            0 => segments,
+            _ => dataset.editor(&dataset.account().for_reclaiming()).joined(appended, &segments)?,
+        };
         Ok(())
     }
 
-    fn edits_of(&mut self, index: usize) -> &mut PartitionEdits {
-        self.partitions.entry(index).or_insert_with(|| {
-            let base = self.dataset.get(index).ok().map(Partition::into_snapshot);
-            PartitionEdits { base, edits: SegmentEdits::new(), appended: Vec::new() }
+    fn edits_of(&mut self, index: usize) -> Result<&mut PartitionEdits> {
+        Ok(match self.partitions.entry(index) {
+            btree_map::Entry::Occupied(edits) => edits.into_mut(),
+            btree_map::Entry::Vacant(place) => place.insert(PartitionEdits {
+                base: self.dataset.current_snapshot(index, Terms::default().for_reclaiming())?,
+                edits: BTreeMap::new(),
+                appended: IndexTree::default(),
+            }),
         })
     }
 
@@ -128,19 +161,22 @@ impl PendingChange<'_> {
     pub fn commit(self) -> Result<Vec<ChangedPartition>> {
         let dataset = self.dataset;
         // Any new rows are stored by now, and the versions that list them must not fail a delete.
-        let account = &dataset.account().for_reclaiming();
+        let account = dataset.account().for_reclaiming();
+        let editor = dataset.editor(&account);
         let mut versions = Vec::new();
         // The touched positions of each of `versions`.
         let mut touched = Vec::new();
         let mut outcome = Vec::new();
         for (index, PartitionEdits { base, edits, appended }) in self.partitions {
             let Some(PartitionSnapshot { partition, tree }) = base else {
-                let tree = SegmentTree::new(account, &dataset.0.tree_counter, appended)?;
+                dataset.account().check_room_left_by_index()?;
+                let version = Version::new(editor, SegmentTree::new(editor, appended)?)?;
                 touched.push(Vec::new());
-                versions.push((index, Version::new(dataset, account, tree)?));
+                versions.push(DirectoryEntry { index, version });
                 continue;
             };
-            if edits.is_empty() && appended.is_empty() {
+            let has_appended = appended.totals().entries > 0;
+            if edits.is_empty() && !has_appended {
                 outcome.push(ChangedPartition { partition, touched: Vec::new() });
                 continue;
             }
@@ -149,14 +185,23 @@ impl PendingChange<'_> {
             let mut deleted_before = 0;
             for (&start, edited) in &edits {
                 positions.push(start - deleted_before);
-                deleted_before += (tree.locate(start).0.rows() - edited[0].rows()) as u64;
+                deleted_before += (edited.rows_before - edited.entry.rows()) as u64;
             }
-            if !appended.is_empty() {
+            if has_appended {
                 positions.push(tree.rows() - deleted_before);
             }
             touched.push(positions);
-            let tree = tree.edited(account, edits, appended)?;
-            versions.push((index, partition.successor(account, tree)?));
+            let segments = if edits.is_empty() {
+                editor.joined(&tree.segments, &appended)?
+            } else {
+                let edits =
+                    edits.into_iter().map(|(start, it)| (start, with_live_rows([it.entry])));
+                let edited = editor.edited(&tree.segments, edits.collect())?;
+                if has_appended { editor.joined(&edited, &appended)? } else { edited }
+            };
+            let tree = SegmentTree::new(editor, segments)?;
+            let version = Version::after(partition.facts(), editor, tree)?;
+            versions.push(DirectoryEntry { index, version });
         }
         let published = dataset.publish_change(versions)?.into_iter().zip(touched);
         outcome
@@ -181,21 +226,25 @@ impl PartitionSnapshot {
             rows.end - rows.start
         );
         let _change_lock = dataset.lock_for_change()?;
-        let Ok(PartitionSnapshot { partition, tree }) =
-            dataset.get(self.partition.index()).map(Partition::into_snapshot)
+        let terms = account.terms();
+        let Some(PartitionSnapshot { partition, tree }) =
+            dataset.current_snapshot(self.partition.index(), terms)?
         else {
             return Ok(());
         };
 
         // Find the old segments in the current tree, by address. A change moves a segment only
         // towards the start, and never puts another among these.
-        let old_entries = self.tree.entries_in(rows.clone());
+        // Holding the old entries keeps them in memory, and so at their addresses.
+        let old_entries: Vec<_> =
+            self.tree.entries_in(rows.clone(), terms).collect::<Result<_>>()?;
         let mut current_entries: HashMap<_, _> =
-            old_entries.map(|(old, _)| (Arc::as_ptr(&old.segment), None)).collect();
+            old_entries.iter().map(|(old, _)| (Arc::as_ptr(&old.segment), None)).collect();
         let is_unchanged = Arc::ptr_eq(&tree, &self.tree);
         let search_from = if is_unchanged { rows.start } else { 0 };
-        let mut edits = SegmentEdits::new();
-        for (entry, positions) in tree.entries_in(search_from..rows.end.min(tree.rows())) {
+        let mut edits = Edits::new();
+        for found in tree.entries_in(search_from..rows.end.min(tree.rows()), terms) {
+            let (entry, positions) = found?;
             if let Some(found) = current_entries.get_mut(&Arc::as_ptr(&entry.segment)) {
                 *found = Some(entry);
                 edits.insert(positions.start, Vec::new());
@@ -207,8 +256,8 @@ impl PartitionSnapshot {
         if !is_unchanged {
             // For each rewritten row in order, whether it has been deleted since the snapshot. A
             // segment that is no longer in the tree has lost all of its rows.
-            let mut is_deleted = self.tree.entries_in(rows).flat_map(|(old, _)| {
-                let current = current_entries[&Arc::as_ptr(&old.segment)];
+            let mut is_deleted = old_entries.iter().flat_map(|(old, _)| {
+                let current = current_entries[&Arc::as_ptr(&old.segment)].as_ref();
                 let offsets = old.row_offsets(0..old.rows());
                 offsets.map(move |offset| current.is_none_or(|it| it.is_deleted(offset)))
             });
@@ -218,7 +267,13 @@ impl PartitionSnapshot {
                 *entry = entry.with_deleted(account, deleted)?;
             }
         }
-        first.insert(written);
-        partition.replace_tree(tree.edited(account, edits, Vec::new())?)
+        first.insert(with_live_rows(written));
+        let editor = dataset.editor(account);
+        partition.replace_tree(SegmentTree::new(editor, editor.edited(&tree.segments, edits)?)?)
     }
+}
+
+/// The entries that may go in a tree.
+fn with_live_rows(entries: impl IntoIterator<Item = SegmentEntry>) -> Vec<SegmentEntry> {
+    entries.into_iter().filter(|entry| entry.rows() > 0).collect()
 }

@@ -4,8 +4,8 @@
 //!
 //! The rows to be read move through three stages:
 //!
-//! 1. **Pending.** At first there is one [`Span`] for each partition. Segments are split off the
-//!    front one at a time, and the reader's [`ChunkSelector`] picks their chunks or skips them.
+//! 1. **Pending.** Segments are split off the front of the [`PendingRows`] one at a time,
+//!    and the reader's [`ChunkSelector`] picks their chunks or skips them.
 //! 2. **Ahead.** While they fit in the read-ahead window, segments get a `Fetch`, which keeps their
 //!    resident chunks in memory and has the store's threads load the others.
 //! 3. **Current.** The reader waits for this segment's chunks, and gets them as a
@@ -22,9 +22,13 @@
 //!
 //! A cursor belongs to one reader and has no lock. It waits for loads as its [`Wait`] says: by
 //! blocking, or by returning `Pending` until the thread that does the load wakes it. A rebuild
-//! always blocks, and is started only for the current segment, never to read ahead.
+//! always blocks, and is started only for the current segment, never to read ahead. So is paging in
+//! a node of the index.
 
+use super::index::InMemoryOnly;
 use super::partition::{Partition, PartitionSnapshot};
+use super::partition_list::PartitionList;
+use super::pending_rows::{ChunkSelector, PendingRows, SegmentSpan};
 use super::segment::{Segment, SegmentEntry};
 use super::segment_tree::SegmentTree;
 use crate::account::Account;
@@ -43,28 +47,6 @@ use std::task::{Poll, ready};
 const MAX_SEGMENTS_AHEAD: usize = 256;
 /// The most segments that are skipped in one step, so that a future is never busy for long.
 const MAX_SKIPS_PER_STEP: usize = 1024;
-
-/// What a cursor is charged for each partition.
-pub(super) const SPAN_BYTES: usize = size_of::<Span>();
-
-/// Which segments a reader needs, and which of their chunks.
-pub(crate) trait ChunkSelector: Send + 'static {
-    /// Ascending indexes into `segment.chunks`, or `None` to skip the segment.
-    fn chunks(&self, segment: &Segment) -> Option<Vec<u32>>;
-
-    /// The first row at or after `from` that is needed of the partition with this index. The walk
-    /// goes straight there.
-    fn first_row(&self, _partition: usize, from: u64) -> Option<u64> {
-        Some(from)
-    }
-}
-
-/// Selects every chunk of every segment.
-impl ChunkSelector for () {
-    fn chunks(&self, segment: &Segment) -> Option<Vec<u32>> {
-        Some((0..segment.chunks.len() as u32).collect())
-    }
-}
 
 /// What a walk has done so far.
 #[derive(Clone, Copy, Default)]
@@ -147,7 +129,7 @@ impl MissingTree {
 
 /// Lets a reader [hand back](SegmentCursor::hand_back) the rows of a segment that it has not read.
 pub(crate) struct Bookmark {
-    span: Span,
+    segment: SegmentSpan,
     /// The memory that the segment's pins hold.
     pub pinned_bytes: usize,
 }
@@ -156,39 +138,7 @@ pub(crate) struct Bookmark {
 impl Bookmark {
     /// The segment's entry, and the position in the partition of its first live row.
     pub fn entry(&self) -> (&SegmentEntry, u64) {
-        let (entry, positions) = self.span.first_entry();
-        (entry, positions.start)
-    }
-}
-
-/// Consecutive rows of one partition that are still to be read. Never empty.
-#[derive(Clone)]
-struct Span {
-    partition: Partition,
-    /// Holding the tree keeps the partition from being dropped, so it is taken late: when the
-    /// reader, the read-ahead or `interleave` gets here. A snapshot's span has it from the start.
-    tree: Option<Arc<SegmentTree>>,
-    /// Positions among the partition's live rows.
-    rows: Range<u64>,
-    /// Whether these rows have met damage once already. A second failure ends the walk.
-    was_repaired: bool,
-}
-
-impl Span {
-    /// A partition's rows, from the first that `selector` needs.
-    fn needed_of(partition: Partition, selector: &impl ChunkSelector) -> Option<Self> {
-        let rows = selector.first_row(partition.index(), 0)?..partition.rows();
-        (!rows.is_empty()).then_some(Self { rows, partition, tree: None, was_repaired: false })
-    }
-
-    fn is_droppable(&self) -> bool {
-        self.partition.version.drop_key().is_some()
-    }
-
-    /// The entry that has the span's first row, and that entry's positions. The span must have its
-    /// tree.
-    fn first_entry(&self) -> (&SegmentEntry, Range<u64>) {
-        self.tree.as_ref().expect("taken before the span is read").locate(self.rows.start)
+        (&self.segment.entry, self.segment.start)
     }
 }
 
@@ -196,12 +146,12 @@ impl Span {
 pub(crate) struct SegmentCursor<S> {
     pub selector: S,
     pub counts: CursorCounts,
-    /// What has not been fetched yet, in the order of reading.
-    pending: VecDeque<Span>,
+    /// What has not been fetched yet.
+    pending: PendingRows,
     /// The one-segment span that the reader is waiting for, and the memory that its chunks take.
-    current: Option<((Span, usize), Fetch)>,
+    current: Option<((SegmentSpan, usize), Fetch)>,
     /// The one-segment spans after the current one, each with the memory that its chunks take.
-    ahead: VecDeque<(Span, usize)>,
+    ahead: VecDeque<(SegmentSpan, usize)>,
     /// The fetch of each span in `ahead`. They are kept apart so that one load can take a slice of
     /// them.
     fetches: VecDeque<Fetch>,
@@ -209,8 +159,6 @@ pub(crate) struct SegmentCursor<S> {
     bytes_ahead: usize,
     /// If set, no more segments may be held ahead than have been read since `counts.read` was this.
     ramp_start: Option<u64>,
-    /// At least the memory of the droppable partitions whose trees the spans hold.
-    droppable_bytes: usize,
     /// Set for good if the current segment fails to load while others are held ahead, and from the
     /// start in a cursor that does not read ahead.
     is_read_ahead_off: bool,
@@ -230,14 +178,14 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     /// itself.
     pub fn new(
         account: &Account,
-        partitions: Vec<Partition>,
+        partitions: impl Into<PartitionList>,
         selector: S,
         payer: &Account,
     ) -> Result<Self> {
-        let charge = payer.charge(partitions.len() * SPAN_BYTES)?;
-        let needed = |partition| Span::needed_of(partition, &selector);
+        let pending = PendingRows::new(partitions.into());
+        let charge = payer.charge(pending.heap_bytes())?;
         Ok(Self {
-            pending: partitions.into_iter().filter_map(needed).collect(),
+            pending,
             selector,
             counts: CursorCounts::default(),
             ramp_start: None,
@@ -245,7 +193,6 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             ahead: VecDeque::new(),
             fetches: VecDeque::new(),
             bytes_ahead: 0,
-            droppable_bytes: 0,
             is_read_ahead_off: false,
             account: account.clone(),
             window: None,
@@ -262,10 +209,8 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         selector: S,
         payer: &Account,
     ) -> Result<Self> {
-        let PartitionSnapshot { partition, tree } = snapshot.clone();
         let account = snapshot.partition.dataset().account();
-        let span = Span { partition, tree: Some(tree), rows, was_repaired: false };
-        let pending = VecDeque::from_iter(Some(span).filter(|span| !span.rows.is_empty()));
+        let pending = PendingRows::of_snapshot(snapshot.clone(), rows);
         Ok(Self {
             pending,
             is_read_ahead_off: true,
@@ -278,49 +223,16 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         Self { is_read_ahead_off: !reads_ahead, ..self }
     }
 
-    /// Reorders the walk to spread the spilled segments evenly among the resident ones, so that the
-    /// disk and the processor both stay busy. Dropped partitions come last.
+    /// Reorders a walk that has not begun, to spread the spilled segments evenly among the resident
+    /// ones, so that the disk and the processor both stay busy.
     pub fn interleave(&mut self, payer: &Account) -> Result<()> {
-        let mut resident = VecDeque::new();
-        let mut spilled = VecDeque::new();
-        let mut dropped = Vec::new();
-        while !self.pending.is_empty() {
-            let Some(span) = self.split_off_segment() else {
-                dropped.extend(self.pending.pop_front());
-                continue;
-            };
-            let segment = &span.first_entry().0.segment;
-            let Some(chunks) = self.selector.chunks(segment) else {
-                self.counts.skipped += 1;
-                continue;
-            };
-            let is_resident = chunks.iter().all(|&at| segment.chunks[at as usize].is_resident());
-            if is_resident { resident.push_back(span) } else { spilled.push_back(span) }
-        }
-        let resident_count = resident.len();
-        let spilled_count = spilled.len();
-        // There is a span for each segment from here on, where there was one for each partition.
-        let spans = resident_count + spilled_count + dropped.len();
-        payer.resize_charge(&mut self.charge, spans * SPAN_BYTES)?;
-        // Whichever list has the larger share left goes next.
-        let mixed = std::iter::from_fn(|| {
-            let from_memory = !resident.is_empty()
-                && resident.len() * spilled_count >= spilled.len() * resident_count;
-            if from_memory { resident.pop_front() } else { spilled.pop_front() }
-        });
-        self.pending.reserve_exact(spans);
-        self.pending.extend(mixed.chain(dropped));
-        Ok(())
+        self.counts.skipped += self.pending.interleave(&self.selector);
+        payer.resize_charge(&mut self.charge, self.pending.heap_bytes())
     }
 
     /// Leaves out all but the first `rows` rows, in a walk that has not begun.
-    pub fn truncate(&mut self, mut rows: u64) {
-        self.pending.retain_mut(|span| {
-            let kept = rows.min(span.rows.end - span.rows.start);
-            span.rows.end = span.rows.start + kept;
-            rows -= kept;
-            kept > 0
-        });
+    pub fn truncate(&mut self, rows: u64) {
+        self.pending.truncate(rows);
     }
 
     /// Holds no more segments ahead than have been read, so that a reader which may stop at any
@@ -354,26 +266,20 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     /// Has a walk that has come to its end go on through another partition of the dataset.
     #[cfg(feature = "arrow")]
     pub fn walk_on_through(&mut self, partition: Partition) {
-        self.pending.extend(Span::needed_of(partition, &self.selector));
+        self.pending = PendingRows::new(vec![partition].into());
     }
 
     /// Gives the first pending span its tree, as when the last step has found that missing.
     pub fn supply_tree(&mut self, tree: Arc<SegmentTree>) {
-        let span = &mut self.pending[0];
-        if span.is_droppable() {
-            // The totals leave out shared chunks and the rounding to pages, so they are doubled.
-            let totals = tree.totals();
-            self.droppable_bytes += 2 * (totals.own_bytes as usize + totals.heap_bytes);
-        }
-        span.tree = Some(tree);
+        self.pending.supply_tree(tree);
     }
 
     /// Makes the rows of the last segment pending again, but for so many of its first live rows. Some
     /// must be left.
-    pub fn hand_back(&mut self, Bookmark { mut span, .. }: Bookmark, rows_passed: usize) {
-        self.give_back(Loss::Time);
-        let position = span.first_entry().1.start + rows_passed as u64;
-        span.rows.start = span.rows.start.max(position);
+    pub fn hand_back(&mut self, bookmark: Bookmark, rows_passed: usize) {
+        let SegmentSpan { mut span, start, .. } = bookmark.segment;
+        span.rows.start = span.rows.start.max(start + rows_passed as u64);
+        self.make_all_pending();
         self.pending.push_front(span);
         self.counts.read -= 1;
         self.ramp_up_read_ahead();
@@ -383,18 +289,24 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     pub fn close(&mut self) {
         self.current = None;
         self.window = None;
-        self.pending = VecDeque::new();
+        self.pending = PendingRows::default();
         self.ahead.clear();
         self.fetches.clear();
         self.bytes_ahead = 0;
-        self.droppable_bytes = 0;
         self.charge.shrink_to(0);
     }
 
     /// Goes on to the next segment. After an error the cursor is where it was, and can try again.
     pub fn step(&mut self, wait: Wait<'_>) -> Poll<Result<Reached<(PinnedSegment, Bookmark)>>> {
         loop {
-            while self.current.is_none() && !self.choose_current() {
+            while self.current.is_none() {
+                match self.choose_current() {
+                    Ok(true) => break,
+                    Ok(false) => {}
+                    Err(error) => {
+                        return Poll::Ready(self.work_around(error).map(Reached::MissingTree));
+                    }
+                }
                 // A long run of skipped segments must not hog a future's executor. `give_way` wakes
                 // the task at once and returns `Pending`, so that other tasks get a turn. For a
                 // blocking reader it does nothing.
@@ -404,7 +316,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                 ready!(self.give_up_read_ahead(wait));
             }
             let Some((_, fetch)) = &mut self.current else {
-                let dropped = self.pending.front().map(|span| span.partition.clone());
+                let dropped = self.pending.first_span().map(|span| span.partition.clone());
                 let missing = dropped.map(|partition| MissingTree { partition, damage: None });
                 return Poll::Ready(Ok(missing.map_or(Reached::End, Reached::MissingTree)));
             };
@@ -424,23 +336,25 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                     return Poll::Ready(self.work_around(error).map(Reached::MissingTree));
                 }
             };
-            let ((span, pinned_bytes), _) = self.current.take().expect("just read");
+            let ((segment, pinned_bytes), _) = self.current.take().expect("just read");
             self.counts.read += 1;
-            let (entry, Range { start, .. }) = span.first_entry();
+            let SegmentSpan { ref span, ref entry, start } = segment;
             let rows = (span.rows.start - start) as usize..(span.rows.end - start) as usize;
-            let segment = PinnedSegment { entry: entry.clone(), start, pins, rows };
-            return Poll::Ready(Ok(Reached::Item((segment, Bookmark { span, pinned_bytes }))));
+            let pinned = PinnedSegment { entry: entry.clone(), start, pins, rows };
+            return Poll::Ready(Ok(Reached::Item((pinned, Bookmark { segment, pinned_bytes }))));
         }
     }
 
-    /// Makes the current segment pending again after its load has failed, with nothing held ahead.
+    /// Makes the current segment pending again after a load has failed, with nothing held ahead.
     /// Gives the error back, unless it is damage that a rebuild may mend.
     fn work_around(&mut self, error: Error) -> Result<MissingTree> {
-        self.give_back(Loss::Time);
-        let span = &mut self.pending[0];
-        if error.kind() != ErrorKind::Corrupt || span.was_repaired {
+        self.make_all_pending();
+        // With no tree, the damage is in the directory.
+        let span =
+            self.pending.first_span().filter(|span| span.tree.is_some() && !span.was_repaired);
+        let Some(span) = span.filter(|_| error.kind() == ErrorKind::Corrupt) else {
             return Err(error);
-        }
+        };
         // The rebuilt tree may be cut into segments differently, so these rows will be split again.
         span.was_repaired = true;
         let damage = span.tree.take().map(|damaged| (damaged, error));
@@ -450,16 +364,18 @@ impl<S: ChunkSelector> SegmentCursor<S> {
     /// Picks the next segment to wait for, and tops up the read-ahead. At the end of the walk, and
     /// at a dropped partition, it leaves `current` empty. Returns `false` if it has only skipped
     /// segments, and must be called again.
-    fn choose_current(&mut self) -> bool {
+    fn choose_current(&mut self) -> Result<bool> {
         self.current = self.ahead.pop_front().zip(self.fetches.pop_front());
         self.bytes_ahead -= self.current.as_ref().map_or(0, |((_, bytes), _)| *bytes);
         let skip_limit = self.counts.skipped + MAX_SKIPS_PER_STEP as u64;
         while self.current.is_none() {
             if self.counts.skipped == skip_limit {
-                return false;
+                return Ok(false);
             }
-            let Some(span) = self.split_off_segment() else { return true };
-            let segment = &span.first_entry().0.segment;
+            let first = self.pending.first_segment(&self.selector, self.terms)?;
+            let Some(first) = first else { return Ok(true) };
+            let span = self.pending.split_off(first, &self.selector);
+            let segment = &span.entry.segment;
             let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
                 continue;
@@ -470,32 +386,20 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             self.current = Some(((span, bytes), fetch));
         }
         while self.read_ahead(skip_limit) {}
-        true
+        Ok(true)
     }
 
-    /// The first pending span, with its tree taken. `None` if there is none, or its partition is
-    /// dropped.
-    fn front_with_tree(&mut self) -> Option<&mut Span> {
-        let span = self.pending.front()?;
-        if span.tree.is_none() {
-            self.supply_tree(span.partition.read_tree_if_present()?);
+    /// Makes the segments that are held pending again. A load that has begun goes on without us.
+    fn make_all_pending(&mut self) {
+        let current = self.current.take().map(|(segment, _)| segment);
+        for (segment, _) in self.ahead.drain(..).rev().chain(current) {
+            self.pending.push_front(segment.span);
         }
-        self.pending.front_mut()
-    }
-
-    /// Splits the rows of one segment off the first pending span, and moves that span on to the
-    /// next row that the selector wants. `None` as for `front_with_tree`.
-    fn split_off_segment(&mut self) -> Option<Span> {
-        self.front_with_tree()?;
-        let rest = &mut self.pending[0];
-        let end = rest.first_entry().1.end.min(rest.rows.end);
-        let next = self.selector.first_row(rest.partition.index(), end);
-        let Some(next) = next.filter(|&next| next < rest.rows.end) else {
-            rest.rows.end = end;
-            return self.pending.pop_front();
-        };
-        let rows = std::mem::replace(&mut rest.rows.start, next)..end;
-        Some(Span { rows, ..rest.clone() })
+        self.fetches.clear();
+        self.bytes_ahead = 0;
+        self.window = None;
+        // What is read ahead may well be taken back again.
+        self.ramp_up_read_ahead();
     }
 
     /// Asks for half a window of segments in one load, if that much of the window is free. Loads of
@@ -516,12 +420,12 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         while self.bytes_ahead < goal
             && self.ahead.len() < max_segments
             && self.counts.skipped < skip_limit
-            && self.front_with_tree().is_some()
+            && let Ok(Some(first)) = self.pending.first_segment(&self.selector, InMemoryOnly)
         {
-            let segment = &self.pending[0].first_entry().0.segment;
+            let segment = &first.0.segment;
             let Some(chunks) = self.selector.chunks(segment) else {
                 self.counts.skipped += 1;
-                self.split_off_segment();
+                self.pending.split_off(first, &self.selector);
                 continue;
             };
             let bytes = memory_bytes(segment, &chunks);
@@ -531,7 +435,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
                 break;
             }
             self.fetches.push_back(start_fetch(segment, &chunks, &mut self.counts));
-            let span = self.split_off_segment().expect("it has its tree");
+            let span = self.pending.split_off(first, &self.selector);
             self.ahead.push_back((span, bytes));
             self.bytes_ahead += bytes;
         }
@@ -545,7 +449,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
         while let Some(fetch) = self.fetches.back_mut() {
             let _ = ready!(fetch.settle(wait));
             self.fetches.pop_back();
-            if let Some((span, bytes)) = self.ahead.pop_back() {
+            if let Some((SegmentSpan { span, .. }, bytes)) = self.ahead.pop_back() {
                 self.bytes_ahead -= bytes;
                 self.pending.push_front(span);
             }
@@ -557,31 +461,13 @@ impl<S: ChunkSelector> SegmentCursor<S> {
 impl<S: ChunkSelector> Pausable for SegmentCursor<S> {
     fn held_bytes(&self, loss: Loss) -> usize {
         let current_bytes = self.current.as_ref().map_or(0, |((_, bytes), _)| *bytes);
-        match loss {
-            Loss::Time => current_bytes + self.bytes_ahead,
-            Loss::Compression => 0,
-            Loss::Rebuild => self.droppable_bytes,
-        }
+        let segment_bytes = if loss == Loss::Time { current_bytes + self.bytes_ahead } else { 0 };
+        segment_bytes + self.pending.held_bytes(loss)
     }
 
-    /// Makes the segments that are held pending again. A load that has begun goes on without us.
     fn give_back(&mut self, loss: Loss) {
-        let current = self.current.take().map(|(span, _)| span);
-        for (span, _) in self.ahead.drain(..).rev().chain(current) {
-            self.pending.push_front(span);
-        }
-        self.fetches.clear();
-        self.bytes_ahead = 0;
-        self.window = None;
-        // What is read ahead may well be taken back again.
-        self.ramp_up_read_ahead();
-        if loss == Loss::Rebuild && std::mem::take(&mut self.droppable_bytes) > 0 {
-            // The spans that have a tree come first, though the very first may be under repair.
-            let spans = self.pending.iter_mut().enumerate();
-            for (_, span) in spans.take_while(|(at, span)| *at == 0 || span.tree.is_some()) {
-                span.tree = None;
-            }
-        }
+        self.make_all_pending();
+        self.pending.give_back(loss);
     }
 }
 

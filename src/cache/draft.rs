@@ -2,7 +2,7 @@
 //!
 //! A format's writer builds chunks from the draft's [account](PartitionDraft::account), pushes them
 //! as segments, and ends with [`publish`](PartitionDraft::publish). The chunks are ordinary ones
-//! from the start, so they can spill while the writer goes on.
+//! from the start, so they can spill while the writer goes on, and so can the list of them.
 //!
 //! A draft belongs to one writer and has no lock. Pushing takes the dataset's mutex for a moment,
 //! to notice a free, and publishing may wait for a change of the dataset.
@@ -11,10 +11,12 @@
 //! [`write_or_poison`](PartitionDraft::write_or_poison), after which a failed draft stays failed.
 
 use super::dataset::Dataset;
-use super::partition::{Partition, Version};
+use super::index::IndexTree;
+use super::partition::Partition;
 use super::rebuild::StorageLevel;
 use super::segment::{Segment, SegmentChunks, SegmentEntry};
 use super::segment_tree::SegmentTree;
+use super::version::Version;
 use crate::account::Account;
 use crate::error::{Error, Result};
 use crate::pool::{ActiveWriter, Chunk, EvictionAction, Sizing, Terms};
@@ -41,7 +43,7 @@ pub struct PartitionDraft {
     /// Whether it will never be published as a partition.
     pub(super) is_scratch: bool,
     pub(super) if_present: IfPresent,
-    segments: Vec<SegmentEntry>,
+    segments: IndexTree<SegmentEntry>,
     /// The error that every further call gives. It is set while a write is under way, and stays set
     /// if that fails or panics.
     poison: Option<Error>,
@@ -50,11 +52,11 @@ pub struct PartitionDraft {
 impl PartitionDraft {
     pub(super) fn new(dataset: &Dataset, index: Option<usize>) -> Self {
         let account = dataset.account();
-        let account = match dataset.0.level {
+        let account = match dataset.0.index.level {
             StorageLevel::Spillable => account.clone(),
             StorageLevel::MemoryOnly => account.with_eviction_action(EvictionAction::StayInMemory),
             StorageLevel::Droppable { cost } => {
-                let key = dataset.0.droppables.new_key(cost);
+                let key = dataset.0.index.droppables.new_key(cost);
                 account.with_eviction_action(EvictionAction::DropPartition { key, last_use: 0 })
             }
         };
@@ -62,8 +64,8 @@ impl PartitionDraft {
     }
 
     /// A draft that, when it is published, becomes the tree of `partition`'s version.
-    pub(super) fn for_rebuild(partition: &Partition) -> Self {
-        let Partition { dataset, index, version } = partition;
+    pub(super) fn for_rebuild(partition: &Partition, version: &Version) -> Self {
+        let Partition { dataset, index, .. } = partition;
         let mut draft = match version.drop_key() {
             // A droppable partition keeps its key and the time of its last read, so that the
             // eviction policy treats a rebuild as it does a load, and not as new data.
@@ -88,7 +90,7 @@ impl PartitionDraft {
             rebuilds: None,
             is_scratch: false,
             if_present: IfPresent::Replace,
-            segments: Vec::new(),
+            segments: IndexTree::default(),
             poison: None,
         }
     }
@@ -104,12 +106,12 @@ impl PartitionDraft {
 
     /// Whether it has no segment yet.
     pub fn is_empty(&self) -> bool {
-        self.segments.is_empty()
+        self.segments.totals().entries == 0
     }
 
     /// The length of the chunks that its segments do not share.
     pub(crate) fn own_bytes(&self) -> u64 {
-        self.segments.iter().map(SegmentEntry::own_bytes).sum()
+        self.segments.totals().own_bytes
     }
 
     /// The account that the partition's chunks must be built from.
@@ -140,7 +142,7 @@ impl PartitionDraft {
         self.poison = Some(self.dataset.0.panic_error.clone());
         self.poison = write(self).err();
         if self.poison.is_some() {
-            self.segments = Vec::new();
+            self.segments = IndexTree::default();
         }
         self.check_not_poisoned()
     }
@@ -161,7 +163,8 @@ impl PartitionDraft {
             self.dataset.check_live()?;
         }
         let segment = Segment::new(&self.account, rows, chunks, notes, local_notes)?;
-        self.segments.push(SegmentEntry::new(segment));
+        let editor = self.dataset.editor(&self.account);
+        self.segments = editor.pushed(&self.segments, SegmentEntry::new(segment))?;
         Ok(())
     }
 
@@ -171,8 +174,16 @@ impl PartitionDraft {
     }
 
     /// The segments, for a caller that puts them somewhere itself. Fails if the draft is poisoned.
-    pub(super) fn into_entries(mut self) -> Result<Vec<SegmentEntry>> {
+    pub(super) fn into_segments(mut self) -> Result<IndexTree<SegmentEntry>> {
         self.check_not_poisoned().map(|()| std::mem::take(&mut self.segments))
+    }
+
+    /// As [`into_segments`](Self::into_segments), for a draft of a few, which then stay in memory.
+    pub(super) fn into_entries(self) -> Result<Vec<SegmentEntry>> {
+        let terms = self.account.terms();
+        let segments = self.into_segments()?;
+        let entries = segments.entries_in(0..segments.totals().rows, terms);
+        entries.map(|found| Ok(found?.0)).collect()
     }
 
     /// Publishes the segments as a new version of the partition, or for a rebuild as the tree of
@@ -180,15 +191,13 @@ impl PartitionDraft {
     /// instead.
     pub fn publish(mut self) -> Result<Partition> {
         self.check_not_poisoned()?;
-        let tree = SegmentTree::new(
-            &self.account,
-            &self.dataset.0.tree_counter,
-            std::mem::take(&mut self.segments),
-        )?;
+        let editor = self.dataset.editor(&self.account);
+        let tree = SegmentTree::new(editor, std::mem::take(&mut self.segments))?;
         if let Some(partition) = self.rebuilds.take() {
             return partition.replace_tree(tree).map(|()| partition);
         }
-        let version = Version::new(&self.dataset, &self.account, tree)?;
-        self.dataset.publish(self.index, version, self.if_present)
+        self.account.check_room_left_by_index()?;
+        let version = Version::new(editor, tree)?;
+        self.dataset.publish(self.index, version, self.if_present, self.account.terms())
     }
 }

@@ -4,25 +4,18 @@
 //! adds a pass over every segment and chunk, and compares what it counts with the thresholds below
 //! to give [`Finding`]s.
 //!
-//! Neither loads a chunk, rebuilds a partition or counts as a read. They lock the dataset only to
-//! list its partitions, so in a busy dataset the figures need not be from one moment.
+//! Neither reads the disk, rebuilds a partition or counts as a read. They lock the dataset only to
+//! take its directory, so in a busy dataset the figures need not be from one moment.
 
-use super::cursor::SPAN_BYTES;
 use super::dataset::Dataset;
-use super::partition::Partition;
-use super::segment::SegmentEntry;
+use super::index::{CensusTaker, LONG_PIN_SECONDS};
+use super::pending_rows::SPAN_BYTES;
 use crate::error::size;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-/// A pin is long-held after this many seconds.
-const LONG_PIN_SECONDS: u32 = 10;
 /// The fraction of stored rows that may be deleted. A table's default policy stays below it.
 const MAX_DELETED_FRACTION: f64 = 0.2;
-/// A segment is small if its live rows fill less than this fraction of a full one.
-const SMALL_SEGMENT_FULLNESS: f64 = 0.5;
-/// The small segments that a partition may have. A table's default policy leaves fewer.
-const MAX_SMALL_SEGMENTS: usize = 32;
 /// The partitions that may have one small segment or none.
 const MAX_SMALL_PARTITIONS: usize = 1000;
 /// The fraction of the memory limit that metadata may take.
@@ -48,7 +41,8 @@ pub struct DatasetSummary {
     pub deleted_rows: u64,
     /// Replaced or freed versions that handles or scans still keep.
     pub old_versions: usize,
-    /// The heap of its current segments, their bitmaps and their index. It cannot spill.
+    /// The part of its index that is in memory: its current partitions, their segments and their
+    /// bitmaps.
     pub metadata_bytes: u64,
     /// All that its account is charged for.
     pub memory_bytes: u64,
@@ -71,7 +65,7 @@ pub struct Health {
     /// Of those, what has been pinned without a break for ten seconds. A store with no threads
     /// counts from the first report that saw the pin.
     pub long_pinned_bytes: u64,
-    /// What opening a scan of all of it is charged. Its time is in proportion.
+    /// What opening a scan of all of it is charged.
     pub scan_open_bytes: u64,
     /// Empty if all is well.
     pub findings: Vec<Finding>,
@@ -116,31 +110,38 @@ impl std::fmt::Display for FindingKind {
 }
 
 impl Dataset {
-    /// Its counts. Looks at no segment, so it is cheap enough to poll.
+    /// Its counts. Looks at no chunk, so it is cheap enough to poll.
     pub fn summary(&self) -> DatasetSummary {
-        let partitions = self.partitions();
+        let directory = self.directory();
+        let mut taker = CensusTaker::new(&self.0.index);
+        taker.skips_segments = true;
+        directory.tree.count(&mut taker);
+        let all_trees = Arc::strong_count(&self.0.index.tree_counter) - 1;
         let account = self.account();
-        let mut summary = DatasetSummary {
+        DatasetSummary {
             id: self.id(),
             name: self.name().map(Into::into),
             account: account.path(),
-            partitions: partitions.len(),
-            live_rows: partitions.iter().map(Partition::rows).sum(),
-            // This counts every living tree. The loop below takes off the current ones.
-            old_versions: Arc::strong_count(&self.0.tree_counter) - 1,
+            partitions: directory.tree.totals().entries,
+            segments: taker.census.segments,
+            live_rows: directory.tree.totals().rows,
+            deleted_rows: taker.census.deleted_rows,
+            old_versions: all_trees.saturating_sub(taker.trees),
+            metadata_bytes: directory.tree.heap_bytes() as u64,
             memory_bytes: account.used() as u64,
-            ..DatasetSummary::default()
-        };
-        for totals in partitions.iter().filter_map(|it| Some(it.tree_if_present()?.totals())) {
-            summary.segments += totals.segments;
-            summary.deleted_rows += totals.deleted_rows;
-            summary.metadata_bytes += totals.heap_bytes as u64;
-            summary.old_versions = summary.old_versions.saturating_sub(1);
         }
-        summary
     }
 
-    /// Its state, with advice on what is wrong. Costs a pass over its chunks, and loads none.
+    /// How many of its chunks have a record, and the disk space that is known in memory to be its own.
+    #[cfg(test)]
+    pub(crate) fn recount(&self) -> (usize, u64) {
+        let mut taker = CensusTaker::new(&self.0.index);
+        self.directory().tree.count(&mut taker);
+        (taker.chunks, taker.owned_disk_bytes)
+    }
+
+    /// Its state, with advice on what is wrong. Costs a pass over the chunks that have a record in
+    /// memory, and reads nothing.
     ///
     /// ```
     /// # let store = forebay::Store::builder().build()?;
@@ -151,34 +152,23 @@ impl Dataset {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn health(&self) -> Health {
-        let mut health = Health { summary: self.summary(), ..Health::default() };
-        health.scan_open_bytes = (health.summary.partitions * SPAN_BYTES) as u64;
-        let limit = self.account().limit();
-        let is_small = |entry: &&SegmentEntry| {
-            let fullness = self.0.format.fullness(&entry.segment, limit) * entry.live_fraction();
-            fullness < SMALL_SEGMENT_FULLNESS
+        let summary = self.summary();
+        let directory = self.directory();
+        let mut taker = CensusTaker::new(&self.0.index);
+        directory.tree.count(&mut taker);
+        let mut health = Health {
+            summary,
+            small_segments: taker.census.small_segments,
+            resident_bytes: taker.resident_bytes,
+            spilled_bytes: taker.census.spilled_bytes,
+            pinned_bytes: taker.pinned_bytes,
+            long_pinned_bytes: taker.long_pinned_bytes,
+            scan_open_bytes: (directory.tree.top_children().count() * SPAN_BYTES) as u64,
+            findings: Vec::new(),
         };
-        let mut fragmented_partitions = 0;
-        let mut small_partitions = 0;
-        for tree in self.partitions().iter().filter_map(Partition::tree_if_present) {
-            let segments = tree.totals().segments;
-            let small = tree.entries().filter(is_small).count();
-            health.small_segments += small;
-            fragmented_partitions += usize::from(small > MAX_SMALL_SEGMENTS.max(segments / 2));
-            small_partitions += usize::from(segments <= 1 && small == segments);
-            for chunk in tree.chunks() {
-                let len = chunk.len() as u64;
-                let pinned_for = chunk.seconds_pinned();
-                if !chunk.is_resident() {
-                    health.spilled_bytes += len;
-                    continue;
-                }
-                health.resident_bytes += len;
-                health.pinned_bytes += pinned_for.map_or(0, |_| len);
-                health.long_pinned_bytes +=
-                    if pinned_for > Some(LONG_PIN_SECONDS) { len } else { 0 };
-            }
-        }
+        let limit = self.account().limit();
+        let small_partitions = taker.census.small_partitions;
+        let fragmented_partitions = taker.census.fragmented_partitions;
 
         let DatasetSummary { live_rows, deleted_rows, old_versions, metadata_bytes, .. } =
             health.summary;
@@ -220,7 +210,7 @@ impl Dataset {
             FindingKind::Metadata,
             metadata_bytes as f64 > limit as f64 * MAX_METADATA_FRACTION,
             format_args!(
-                "Metadata, which cannot spill, takes {metadata}. Compact, or raise the limit."
+                "Metadata takes {metadata}, which leaves less for data. Compact, or raise the limit."
             ),
         );
         report_if(
@@ -231,7 +221,7 @@ impl Dataset {
                  copy the batches and blocks that are kept, and close idle scans."
             ),
         );
-        if let Some(error) = self.0.format.failure() {
+        if let Some(error) = self.0.index.format.failure() {
             let advice = format!("Make room, and compact the table. The last try failed: {error}");
             health.findings.push(Finding { kind: FindingKind::CompactionFailed, advice });
         }

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! Catalog             a store's datasets, by name and by id
-//!   Dataset           the current version of each partition, by index
+//!   Dataset           has a `Directory`: the current version of each partition, by index
 //!     Version         one immutable state of a partition; a `Partition` is a handle on it
 //!       TreeSlot      holds the tree, or nothing once the partition has been dropped
 //!         SegmentTree       the segments in order, with counts of live rows
@@ -13,19 +13,22 @@
 //!             Segment       a few chunks, which the pool spills and loads
 //! ```
 //!
+//! The directory and the segment trees are the dataset's [`index`], which can spill too.
+//!
 //! A writer fills a [`PartitionDraft`] and publishes it as a new version in one step. A reader
 //! walks the version that it began with through a [`SegmentCursor`], and never waits for a writer.
 //! It does wait for a rebuild, if that version has been dropped or is damaged.
 //!
 //! # Locks
 //!
-//! Each dataset has one mutex over its map of partitions, and each version one over its slot. They
+//! Each dataset has one mutex over its directory, and each version one over its slot. They
 //! are held only briefly, and never while the user's code runs. Long work that must not run twice
 //! at once (a computation, a rebuild, a change) is recorded under those mutexes and done outside
 //! them. [`single_flight`] describes that, and who wakes whom.
 //!
-//! This layer's locks nest in only two places. Eviction locks the list of [`droppables`] and then a
-//! slot. A thread that is about to wait locks the [`wait_graph`], last of all.
+//! This layer's locks nest in only three places. Eviction locks the list of [`droppables`] and then a
+//! slot. A lookup may lock the subtrees of a directory, one by one, under its dataset's mutex.
+//! A thread that is about to wait locks the [`wait_graph`], last of all.
 
 mod async_calls;
 mod catalog;
@@ -33,26 +36,30 @@ mod catalog;
 mod change;
 mod cursor;
 mod dataset;
+mod directory;
 mod draft;
 mod droppables;
 mod exchange;
 mod format;
 mod health;
+mod index;
 mod partition;
+mod partition_list;
+mod pending_rows;
 mod rebuild;
 mod rebuild_function;
 mod segment;
+mod segment_page;
 mod segment_tree;
 mod single_flight;
 mod typed;
+mod version;
 mod wait_graph;
 
 pub(crate) use async_calls::async_handles;
 pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
 pub(crate) use change::{ChangedPartition, PendingChange};
-#[cfg(feature = "arrow")]
-pub(crate) use cursor::ChunkSelector;
 pub(crate) use cursor::{
     Bookmark, MissingTree, PinnedSegment, Reached, SegmentCursor, step_or_rebuild,
 };
@@ -63,9 +70,10 @@ pub(crate) use exchange::{ImportedSegment, invalid_stream, quoted};
 pub(crate) use format::DatasetFormat;
 pub use health::{DatasetSummary, Finding, FindingKind, Health};
 pub use partition::Partition;
-#[cfg(test)]
-pub(crate) use partition::VERSION_BYTES;
 pub(crate) use partition::{PartitionSnapshot, PinnedRow};
+pub(crate) use partition_list::PartitionList;
+#[cfg(feature = "arrow")]
+pub(crate) use pending_rows::ChunkSelector;
 pub(crate) use rebuild::StorageLevel;
 pub(crate) use rebuild_function::RebuildFunction;
 pub(crate) use segment::{Segment, SegmentChunks, SegmentEntry};

@@ -1,116 +1,22 @@
-//! One version of a partition, and the handles on it.
+//! The handles on one [version](super::version) of a partition.
 //!
-//! A [`Version`] fixes which live rows a partition has. Writing the partition anew, appending to it
-//! or deleting from it each publish another version, and whoever holds the old one can still read
-//! it.
-//!
-//! How those rows are stored may change within a version. Its [`SegmentTree`] sits in a
-//! [`TreeSlot`], from which eviction can drop it, and in which a rebuild or a compaction can
-//! replace it. So there are two handles:
-//!
-//! - a [`Partition`] keeps the version, and leaves its tree free to be dropped or replaced;
-//! - a [`PartitionSnapshot`] also keeps one tree, for work that needs the segments to stay as they
+//! - A [`Partition`] keeps the version, and leaves its tree free to be dropped or replaced.
+//! - A [`PartitionSnapshot`] also keeps one tree, for work that needs the segments to stay as they
 //!   are.
 //!
-//! A published version is immutable except for the slot, which has its own lock.
+//! A handle that holds its version keeps a node of the directory in memory. A dataset can have more
+//! partitions than would fit that way, so the handles in a list of them all may instead be *listed*:
+//! they hold a subtree of the directory, which can spill, and look their version up for each read.
 
 use super::dataset::Dataset;
-use super::droppables::Droppables;
-use super::rebuild::TreeSlot;
+use super::index::{Fetch, Key, Subtree};
 use super::rebuild_function::RebuildFunction;
-use super::segment::ALLOCATION_OVERHEAD;
 use super::segment_tree::SegmentTree;
-use crate::account::Account;
-use crate::account::Charge;
+use super::version::{DirectoryEntry, Version, VersionFacts};
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Ticket;
-use crate::pool::{AccountInner, DropKey, EvictionAction, Pin};
-use std::{fmt, num::NonZeroU64, ops::RangeInclusive, sync::Arc};
-
-/// What a version is charged: its own heap, its slot and its account, and an allowance for its
-/// entries in the dataset's map and among the droppables.
-pub(crate) const VERSION_BYTES: usize =
-    size_of::<(Version, TreeSlot, AccountInner, [usize; 16])>() + 3 * ALLOCATION_OVERHEAD;
-
-/// One immutable state of a partition.
-pub(super) struct Version {
-    /// Unique within the dataset. It is 0 until the version is published.
-    pub number: u64,
-    /// The number of the version that was written whole, and from which changes have led to this
-    /// one. `None` if this is that version.
-    pub origin: Option<NonZeroU64>,
-    /// The live rows.
-    pub rows: u64,
-    /// The encoded size when the version was made. Tickets carry it, and must stay equal, so
-    /// compaction does not update it.
-    bytes: u64,
-    pub slot: Arc<TreeSlot>,
-    /// The dataset's rebuild function, set on publishing. The version has its own reference, since
-    /// a reader under way may need it after the dataset is freed.
-    pub rebuild: Option<Arc<RebuildFunction>>,
-    /// If the version can be dropped: the list that it goes in, and its key and account there.
-    droppable: Option<(Arc<Droppables>, DropKey, Account)>,
-    _charge: Charge,
-}
-
-impl Version {
-    /// A version that was written whole. `account` is the one that the tree's chunks came from.
-    pub fn new(dataset: &Dataset, account: &Account, tree: Arc<SegmentTree>) -> Result<Self> {
-        Self::with_origin(dataset, account, None, tree.bytes(), tree)
-    }
-
-    fn with_origin(
-        dataset: &Dataset,
-        account: &Account,
-        origin: Option<NonZeroU64>,
-        bytes: u64,
-        tree: Arc<SegmentTree>,
-    ) -> Result<Self> {
-        Ok(Self {
-            _charge: account.charge(VERSION_BYTES)?,
-            number: 0,
-            rows: tree.rows(),
-            origin,
-            bytes,
-            slot: TreeSlot::new(tree),
-            rebuild: None,
-            droppable: match account.eviction_action() {
-                EvictionAction::DropPartition { key, .. } => {
-                    Some((dataset.0.droppables.clone(), key, account.clone()))
-                }
-                EvictionAction::Spill
-                | EvictionAction::SpillFirst
-                | EvictionAction::StayInMemory => None,
-            },
-        })
-    }
-
-    /// The range of numbers from the version's origin to itself. A number that this partition once
-    /// had lies within it exactly if changes alone have led from there to here.
-    pub fn lineage(&self) -> RangeInclusive<u64> {
-        self.origin.map_or(self.number, NonZeroU64::get)..=self.number
-    }
-
-    pub fn drop_key(&self) -> Option<DropKey> {
-        self.droppable.as_ref().map(|&(_, key, _)| key)
-    }
-
-    /// Lets eviction drop the tree from now on, if the dataset is droppable. Dropping the tree
-    /// undoes this, so a rebuild calls it again.
-    pub fn register_if_droppable(&self) {
-        if let Some((droppables, key, account)) = &self.droppable {
-            droppables.insert(*key, &self.slot, account);
-        }
-    }
-}
-
-impl Drop for Version {
-    fn drop(&mut self) {
-        if let Some((droppables, key, account)) = &self.droppable {
-            droppables.remove(*key, account);
-        }
-    }
-}
+use crate::pool::{Pin, Terms};
+use std::{fmt, sync::Arc};
 
 /// One version of one partition, of any format. The typed partitions dereference to it, and
 /// convert from it with `try_from`.
@@ -122,7 +28,21 @@ impl Drop for Version {
 pub struct Partition {
     pub(super) dataset: Dataset,
     pub(super) index: usize,
-    pub(super) version: Arc<Version>,
+    version: VersionHandle,
+    pub(super) rebuild: Option<Arc<RebuildFunction>>,
+}
+
+#[derive(Clone)]
+enum VersionHandle {
+    /// With the subtree that it was found in, if it may have to become listed again.
+    Held(Arc<Version>, Option<Arc<Subtree<DirectoryEntry>>>),
+    Listed(Arc<ListedVersion>),
+}
+
+struct ListedVersion {
+    facts: VersionFacts,
+    /// The subtree that has the version, or why the directory could not be read this far.
+    subtree: Result<Arc<Subtree<DirectoryEntry>>>,
 }
 
 /// A version, with the tree that it had at one moment. The tree cannot be dropped while this lives.
@@ -142,6 +62,85 @@ pub(crate) struct PinnedRow {
 }
 
 impl Partition {
+    pub(super) fn new(
+        dataset: &Dataset,
+        DirectoryEntry { index, version }: DirectoryEntry,
+        rebuild: &Option<Arc<RebuildFunction>>,
+    ) -> Self {
+        let version = VersionHandle::Held(version, None);
+        Self { dataset: dataset.clone(), index, version, rebuild: rebuild.clone() }
+    }
+
+    /// Stands for partitions that could not be listed, from `index` on and with so many rows in all.
+    pub(super) fn unreadable(dataset: &Dataset, index: usize, rows: u64, error: Error) -> Self {
+        let facts = VersionFacts { rows, ..VersionFacts::default() };
+        let version = VersionHandle::Listed(Arc::new(ListedVersion { facts, subtree: Err(error) }));
+        Self { dataset: dataset.clone(), index, version, rebuild: None }
+    }
+
+    pub(super) fn is_unreadable(&self) -> bool {
+        matches!(&self.version, VersionHandle::Listed(listed) if listed.subtree.is_err())
+    }
+
+    /// Has a handle that holds its version remember the subtree that has that, or forget it.
+    pub(super) fn found_in(mut self, subtree: Option<&Arc<Subtree<DirectoryEntry>>>) -> Self {
+        if let VersionHandle::Held(_, found_in) = &mut self.version {
+            *found_in = subtree.cloned();
+        }
+        self
+    }
+
+    pub(super) fn can_be_listed(&self) -> bool {
+        !matches!(self.version, VersionHandle::Held(_, None))
+    }
+
+    /// Lets go of the version, if the subtree that has it is known.
+    pub(super) fn list_if_possible(&mut self) {
+        if let VersionHandle::Held(version, Some(subtree)) = &self.version {
+            let listed = ListedVersion { facts: version.facts(), subtree: Ok(subtree.clone()) };
+            self.version = VersionHandle::Listed(Arc::new(listed));
+        }
+    }
+
+    /// The same version, through a handle that holds it.
+    pub(super) fn in_memory<F: Fetch>(&self, fetch: F) -> Result<Self, F::Error> {
+        let VersionHandle::Listed(listed) = &self.version else { return Ok(self.clone()) };
+        let subtree = listed.subtree.as_ref().map_err(F::error_for)?;
+        let found = fetch.node_of(subtree)?.find(Key::Index(self.index), fetch)?;
+        let (entry, _) = found.expect("it was listed there");
+        Ok(Self::new(&self.dataset, entry, &self.rebuild).found_in(Some(subtree)))
+    }
+
+    /// The version, unless this handle is only listed.
+    pub(super) fn held_version(&self) -> Option<&Version> {
+        match &self.version {
+            VersionHandle::Held(version, _) => Some(version),
+            VersionHandle::Listed(_) => None,
+        }
+    }
+
+    /// Gives `work` the version, and a handle that holds it.
+    #[inline]
+    pub(super) fn with_version<T>(
+        &self,
+        terms: Terms,
+        work: impl FnOnce(&Self, &Version) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(version) = self.held_version() {
+            return work(self, version);
+        }
+        let holder = self.in_memory(terms)?;
+        work(&holder, holder.held_version().expect("it has just been looked up"))
+    }
+
+    #[inline]
+    pub(super) fn facts(&self) -> VersionFacts {
+        match &self.version {
+            VersionHandle::Held(version, _) => version.facts(),
+            VersionHandle::Listed(listed) => listed.facts,
+        }
+    }
+
     /// The dataset that it was published in.
     pub fn dataset(&self) -> &Dataset {
         &self.dataset
@@ -154,22 +153,23 @@ impl Partition {
 
     /// Grows with every partition that the dataset publishes, so it is never reused.
     pub fn version(&self) -> u64 {
-        self.version.number
+        self.facts().number
     }
 
     /// Its rows, records or bytes, as the format counts.
     pub fn rows(&self) -> u64 {
-        self.version.rows
+        self.facts().rows
     }
 
     /// Its encoded size, in memory or not, before rounding. Costs a pass over its chunks.
     pub fn bytes(&self) -> u64 {
-        self.tree_if_present().map_or(self.version.bytes, |tree| tree.bytes())
+        let tree = self.tree_if_present(Terms::QUIET).ok().flatten();
+        tree.map_or(self.facts().bytes, |tree| tree.bytes(&self.dataset.0.index))
     }
 
     /// Whether its data has been dropped, so that the next read will rebuild it.
     pub fn is_dropped(&self) -> bool {
-        self.tree_if_present().is_none()
+        matches!(self.tree_if_present(Terms::INFALLIBLE), Ok(None))
     }
 
     /// Its name, to send to a scheduler or into a plan.
@@ -179,17 +179,9 @@ impl Partition {
             dataset: self.dataset.id(),
             partition: self.index as u64,
             version: self.version(),
-            bytes: self.version.bytes,
+            bytes: self.facts().bytes,
             bound: self.dataset.is_bound(),
         }
-    }
-
-    /// The unpublished version that a change makes of this one, with the edited `tree`.
-    pub(super) fn successor(&self, account: &Account, tree: Arc<SegmentTree>) -> Result<Version> {
-        let origin = NonZeroU64::new(*self.version.lineage().start());
-        // Counting the shared chunks too would take a pass over all the segments.
-        let bytes = tree.totals().own_bytes;
-        Version::with_origin(&self.dataset, account, origin, bytes, tree)
     }
 
     /// Pins the chunk that has `row` for `read`, in a format with one chunk in each segment and no
@@ -203,7 +195,7 @@ impl Partition {
             ));
         }
         let pin = |tree: &SegmentTree| {
-            let (entry, positions) = tree.locate(row);
+            let (entry, positions) = tree.locate(row, Terms::default())?;
             let offset = (row - positions.start) as usize;
             let read = |pin| read(PinnedRow { pin, segment_rows: entry.segment.rows, offset });
             let chunk = &entry.segment.chunks[0];

@@ -16,10 +16,13 @@
 
 use super::dataset::Dataset;
 use super::draft::PartitionDraft;
+use super::index::InUse;
 use super::partition::Partition;
 use super::segment_tree::SegmentTree;
 use super::single_flight::SingleFlight;
+use super::version::Version;
 use crate::error::{Error, ErrorKind, Result};
+use crate::pool::Terms;
 use std::sync::Arc;
 
 /// What becomes of a dataset's partitions when their memory is needed.
@@ -58,16 +61,34 @@ impl SlotState {
     fn read(&mut self, dataset: &Dataset) -> Option<Arc<SegmentTree>> {
         let tree = self.tree.clone()?;
         self.reads = self.reads.saturating_add(1);
-        self.last_read_epoch = dataset.0.droppables.epoch();
+        self.last_read_epoch = dataset.0.index.droppables.epoch();
         self.last_use = dataset.account().eviction_clock();
         Some(tree)
     }
 }
 
 impl TreeSlot {
-    pub fn new(tree: Arc<SegmentTree>) -> Arc<Self> {
-        let state = SlotState { tree: Some(tree), reads: 0, last_read_epoch: 0, last_use: 0 };
+    pub fn new(tree: Option<Arc<SegmentTree>>) -> Arc<Self> {
+        let state = SlotState { tree, reads: 0, last_read_epoch: 0, last_use: 0 };
         Arc::new(Self(SingleFlight::new(state)))
+    }
+
+    /// The tree, if it is there. This does not count as a read, so reports and statistics do not make
+    /// a partition look hot.
+    pub fn peek(&self) -> Option<Arc<SegmentTree>> {
+        self.0.lock().tree.clone()
+    }
+
+    /// As [`peek`](Self::peek), and fails if a reader holds the tree.
+    pub fn peek_if_unused(&self) -> Result<Option<Arc<SegmentTree>>, InUse> {
+        let state = self.0.lock();
+        state.tree.iter().try_for_each(InUse::unless_sole_owner)?;
+        Ok(state.tree.clone())
+    }
+
+    /// As [`peek`](Self::peek), and counts as a read.
+    pub fn read(&self, dataset: &Dataset) -> Option<Arc<SegmentTree>> {
+        self.0.lock().read(dataset)
     }
 
     pub fn last_use(&self) -> u64 {
@@ -92,21 +113,20 @@ impl TreeSlot {
 }
 
 impl Partition {
-    /// The tree, unless it has been dropped. This does not count as a read, so reports and
-    /// statistics do not make a partition look hot.
-    pub(crate) fn tree_if_present(&self) -> Option<Arc<SegmentTree>> {
-        self.version.slot.0.lock().tree.clone()
-    }
-
-    /// As [`tree_if_present`](Self::tree_if_present), and counts as a read.
-    pub(super) fn read_tree_if_present(&self) -> Option<Arc<SegmentTree>> {
-        self.version.slot.0.lock().read(&self.dataset)
+    /// The tree, unless it has been dropped. This does not count as a read.
+    pub(crate) fn tree_if_present(&self, terms: Terms) -> Result<Option<Arc<SegmentTree>>> {
+        self.with_version(terms, |_, version| Ok(version.slot.peek()))
     }
 
     /// The tree, for a read. If it is missing, this rebuilds it or blocks while another thread
     /// does.
     pub(super) fn tree_or_rebuild(&self) -> Result<Arc<SegmentTree>> {
-        let mut state = self.version.slot.0.lock().wait_for_or_until(
+        self.with_version(Terms::default(), Self::read_or_rebuild)
+    }
+
+    /// This handle must hold `version`.
+    fn read_or_rebuild(&self, version: &Version) -> Result<Arc<SegmentTree>> {
+        let mut state = version.slot.0.lock().wait_for_or_until(
             Rebuild,
             format_args!("the rebuild of {self}"),
             |state| state.tree.is_some(),
@@ -118,12 +138,11 @@ impl Partition {
             let message = format!("rebuilding {self} needs that same partition");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         };
-        let rebuild =
-            self.version.rebuild.as_ref().expect("only what can be rebuilt loses its tree");
-        rebuild.call(self.index, PartitionDraft::for_rebuild(self))?;
+        let rebuild = self.rebuild.as_ref().expect("only what can be rebuilt loses its tree");
+        rebuild.call(self.index, PartitionDraft::for_rebuild(self, version))?;
         // Eviction cannot have taken the tree yet. But the function has its writer by `&mut`, and
         // may have swapped it for another partition's.
-        self.read_tree_if_present().ok_or_else(|| {
+        version.slot.read(&self.dataset).ok_or_else(|| {
             let message = format!("the rebuild function did not write {self}");
             Error::new(ErrorKind::NotReproduced, message)
         })
@@ -139,14 +158,16 @@ impl Partition {
         if error.kind() != ErrorKind::Corrupt || !self.dataset.0.can_rebuild {
             return Err(error);
         }
-        let slot = &self.version.slot.0;
-        let mut state = slot.lock().wait_for(Rebuild, format_args!("the rebuild of {self}"))?;
-        // Another reader may have met the same damage and replaced the tree already.
-        state.tree.take_if(|tree| Arc::ptr_eq(tree, &damaged));
-        drop(state);
-        // Let go of the old chunks before the rebuild needs memory for new ones.
-        drop(damaged);
-        self.tree_or_rebuild()
+        self.with_version(Terms::default(), |holder, version| {
+            let work = format_args!("the rebuild of {self}");
+            let mut state = version.slot.0.lock().wait_for(Rebuild, work)?;
+            // Another reader may have met the same damage and replaced the tree already.
+            state.tree.take_if(|tree| Arc::ptr_eq(tree, &damaged));
+            drop(state);
+            // Let go of the old chunks before the rebuild needs memory for new ones.
+            drop(damaged);
+            holder.read_or_rebuild(version)
+        })
     }
 
     /// Puts a rebuilt or compacted tree in the version's slot. Fails with `NotReproduced` if it has
@@ -160,12 +181,14 @@ impl Partition {
             );
             return Err(Error::new(ErrorKind::NotReproduced, message));
         }
-        let mut state = self.version.slot.0.lock();
-        // The old tree is dropped after the unlock, since freeing its chunks may do I/O.
-        let _replaced = state.tree.replace(tree);
-        state.reads = 0;
-        drop(state);
-        self.version.register_if_droppable();
-        Ok(())
+        self.with_version(Terms::default(), |_, version| {
+            let mut state = version.slot.0.lock();
+            // The old tree is dropped after the unlock, since freeing its chunks may do I/O.
+            let _replaced = state.tree.replace(tree);
+            state.reads = 0;
+            drop(state);
+            version.register_if_droppable();
+            Ok(())
+        })
     }
 }

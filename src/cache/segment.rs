@@ -5,7 +5,7 @@
 //! new [`SegmentEntry`] that pairs it with a new bitmap.
 //!
 //! The chunks can spill. The segment itself, its notes and its bitmaps are on the heap, and each
-//! holds a charge for that.
+//! holds a charge for that. Those spill with the node of the [index](super::index) that has them.
 
 use crate::account::Account;
 use crate::account::Charge;
@@ -26,9 +26,11 @@ pub struct Segment {
     pub(crate) rows: usize,
     pub(crate) chunks: SegmentChunks,
     /// The notes and then the local notes, in one allocation.
-    all_notes: Box<[u8]>,
-    notes_len: usize,
-    charge: Charge,
+    pub(super) all_notes: Box<[u8]>,
+    pub(super) notes_len: usize,
+    /// The length of its own chunks.
+    pub(super) own_bytes: u64,
+    pub(super) charge: Charge,
 }
 
 /// A segment's chunks. They are numbered with its own first, and the shared ones after them.
@@ -41,6 +43,10 @@ pub(crate) struct SegmentChunks {
 impl SegmentChunks {
     pub fn len(&self) -> usize {
         self.own.len() + self.shared.len()
+    }
+
+    pub(super) fn own_bytes(&self) -> u64 {
+        self.own.iter().map(|chunk| chunk.len() as u64).sum()
     }
 }
 
@@ -77,11 +83,12 @@ impl Segment {
             + all_notes.len()
             + 3 * ALLOCATION_OVERHEAD;
         let charge = account.charge(heap_bytes)?;
-        Ok(Self { rows, chunks, all_notes, notes_len: notes.len(), charge })
+        let own_bytes = chunks.own_bytes();
+        Ok(Self { rows, chunks, own_bytes, all_notes, notes_len: notes.len(), charge })
     }
 
     /// What the format needs to know of the segment without loading it, such as statistics. These
-    /// bytes stay in memory, and are exported with the chunks.
+    /// bytes are part of the index, and are exported with the chunks.
     pub(crate) fn notes(&self) -> &[u8] {
         &self.all_notes[..self.notes_len]
     }
@@ -94,10 +101,10 @@ impl Segment {
 
 /// All the rows that one version has deleted from one segment, by their offset in the segment.
 pub(crate) struct DeletedRows {
-    count: usize,
+    pub(super) count: usize,
     #[cfg(feature = "arrow")]
     pub rows: roaring::RoaringBitmap,
-    charge: Charge,
+    pub(super) charge: Charge,
 }
 
 /// A segment as one version sees it. An entry in a tree has at least one live row.
@@ -128,13 +135,9 @@ impl SegmentEntry {
     }
 
     /// The length of the chunks that its segment shares with no other.
+    #[cfg(feature = "arrow")]
     pub fn own_bytes(&self) -> u64 {
-        self.segment.chunks.own.iter().map(|chunk| chunk.len() as u64).sum()
-    }
-
-    /// What the segment and the bitmap are charged, without the chunks.
-    pub fn heap_bytes(&self) -> usize {
-        self.segment.charge.bytes() + self.deleted.as_ref().map_or(0, |it| it.charge.bytes())
+        self.segment.own_bytes
     }
 }
 

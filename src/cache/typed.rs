@@ -177,6 +177,6 @@ pub(crate) use typed_handles;
 impl super::Dataset {
     /// Fails unless `W` writes this dataset's format.
     pub(crate) fn check_writer<W: FormatWriter>(&self) -> Result<()> {
-        W::check(&*self.0.format).map_err(|wanted| self.mismatch(&wanted))
+        W::check(&*self.0.index.format).map_err(|wanted| self.mismatch(&wanted))
     }
 }

@@ -22,5 +22,6 @@ pub(crate) use freed_heap::{MoreWork, note_freed_heap};
 pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};
 pub(crate) use mapping::Mapping;
+pub(crate) use runs::Runs;
 pub(crate) use slots::{Slot, SlotPages, slot_size};
 pub(crate) use space::Space;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 #[derive(Default)]
-pub(super) struct Runs {
+pub(crate) struct Runs {
     /// Start to length. No two runs touch.
     by_start: BTreeMap<u64, u64>,
     /// The same runs as (length, start).
@@ -40,6 +40,19 @@ impl Runs {
         }
         self.link(start, end - start);
         start..end
+    }
+
+    /// Takes out a range that is all in the set.
+    pub fn remove(&mut self, range: Range<u64>) {
+        let run = self.by_start.range(..=range.start).next_back();
+        let run = run.filter(|&(start, len)| range.end <= start + len);
+        let (&start, &len) = run.expect("the range is in the set");
+        self.unlink(start, len);
+        for rest in [start..range.start, range.end..start + len] {
+            if !rest.is_empty() {
+                self.link(rest.start, rest.end - rest.start);
+            }
+        }
     }
 
     /// Takes `len` from the front of the shortest run that has it.
@@ -129,6 +142,15 @@ mod tests {
             runs.insert(range);
         }
         assert_eq!([runs.take(4), runs.take(4), runs.take(7)], [Some(20), Some(0), None]);
+    }
+
+    #[test]
+    fn remove_leaves_both_sides_of_a_run() {
+        let mut runs = Runs::default();
+        runs.insert(0..10);
+        runs.remove(3..5);
+        runs.remove(9..10);
+        assert_eq!((runs.len_at(0), runs.len_at(5), runs.total()), (3, 4, 7));
     }
 
     #[test]

@@ -8,7 +8,8 @@
 //! 2. **Evict**, if chunks are in the way, and ask again. Those that have a disk copy go at once.
 //!    Writing the others releases the lock.
 //! 3. **Take back**, unless the request is optional. Scans and writers that are `paused` give their
-//!    memory at once, and we ask again. Holders of revocable memory are only asked for it.
+//!    memory at once, and we ask again. Then the indexes of datasets are paged out
+//!    (`index_nodes`). Holders of revocable memory are only asked for it.
 //! 4. **Wait**, if the request is needed and it is not too late. It parks in the ledger in the same
 //!    hold of the lock in which it was refused, and starts again from step 1 when it is woken.
 //! 5. **Refuse**: put the reason into words, release the lock, and tell the store's owner.
@@ -207,6 +208,17 @@ impl<'a> Acquire<'a> {
             }
 
             if shortfall.cause == Cause::Evictable {
+                let pager = &mut self.evictor.index_pager;
+                if matches!(driver, Driver::Thread(_))
+                    && self.request.takes_from_paused()
+                    && pager.should_trim(&state, shortfall.node)
+                {
+                    if would_block() {
+                        return self.give_up(state);
+                    }
+                    state = pager.trim(state, shortfall.node, self.request.terms);
+                    continue;
+                }
                 match self.evictor.evict_copied(&mut state, shortfall) {
                     Progress::Made => continue,
                     // Others keep taking the room that is made for it, and its time is up.
@@ -246,6 +258,20 @@ impl<'a> Acquire<'a> {
                     self.evictor.retry_drops();
                     continue;
                 }
+            }
+            if self.request.takes_from_paused()
+                && !(self.turn.is_some() && self.is_past_deadline())
+                && self.evictor.index_pager.may_make_room(&state, shortfall)
+            {
+                if self.hand_over_paging_out(&driver, shortfall) {
+                    return self.park(state, driver, shortfall, WakeTimes::default());
+                }
+                if would_block() {
+                    return self.give_up(state);
+                }
+                let Request { terms, .. } = self.request;
+                state = self.evictor.index_pager.make_room(state, shortfall.node, terms);
+                continue;
             }
             let outlook = match self.request.urgency {
                 Urgency::Optional => RevocationOutlook::default(),
@@ -335,6 +361,22 @@ impl<'a> Acquire<'a> {
         self.eviction_task.is_some()
     }
 
+    /// As [`hand_over_eviction`](Self::hand_over_eviction), for paging out a node of an index.
+    fn hand_over_paging_out(&mut self, driver: &Driver<'_>, shortfall: Shortfall) -> bool {
+        let (Driver::Future { account, .. }, Some(jobs)) = (driver, &self.pool.jobs) else {
+            return false;
+        };
+        let account = Arc::clone(account);
+        let mut evictor = self.evictor.without_watching_pins();
+        let terms = self.request.terms;
+        self.eviction_task = jobs.submit_needed(move |state| {
+            drop(evictor.index_pager.make_room(state, shortfall.node, terms));
+            drop(account);
+            evictor
+        });
+        self.eviction_task.is_some()
+    }
+
     fn is_past_deadline(&self) -> bool {
         matches!(self.request.urgency, Urgency::NeededBy(Some(deadline)) if now() >= deadline)
     }
@@ -405,6 +447,11 @@ impl<'a> Acquire<'a> {
         let Request { node, bytes, urgency, .. } = self.request;
         if let Some(error) = self.evictor.failed_write.clone()
             && shortfall.cause == Cause::Evictable
+        {
+            return error;
+        }
+        if let Some(error) = self.evictor.index_pager.failed_write.clone()
+            && self.evictor.index_pager.could_have_made_room(state, shortfall)
         {
             return error;
         }

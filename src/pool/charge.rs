@@ -46,10 +46,29 @@ impl Charge {
         if bytes > self.bytes {
             let more = bytes - self.bytes;
             let request = Request::new(&self.account, MemoryUse::Unevictable, more, terms);
-            self.account.pool.lock().acquire(adjust(request))?;
-            self.bytes = bytes;
+            let state = self.account.pool.lock();
+            if terms.may_overdraw() {
+                self.bytes += state.acquire_or_overdraw(request).1;
+            } else {
+                state.acquire(adjust(request))?;
+                self.bytes = bytes;
+            }
         }
         Ok(())
+    }
+
+    /// Counts `bytes` whatever the limits say, for heap that takes the place of more that has just gone.
+    pub fn grow_unchecked(&mut self, bytes: usize) {
+        let mut state = self.account.pool.lock();
+        state.ledger.charge(self.account.node, Levels::All, Amount::unevictable(bytes));
+        state.fit_idle_pages_to_room();
+        self.bytes += bytes;
+    }
+
+    /// Moves some of its bytes to a new charge.
+    pub(super) fn split_off(&mut self, bytes: usize) -> Self {
+        self.bytes = self.bytes.checked_sub(bytes).expect("it has that many");
+        Self { account: self.account.clone(), bytes }
     }
 
     /// Refunds `bytes` under a lock that the caller holds, and can so charge them again for another use.

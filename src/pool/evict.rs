@@ -7,7 +7,9 @@
 
 use super::account::{DropKey, EvictionAction};
 use super::guard::PoolGuard;
+use super::index_nodes::IndexPager;
 use super::policy::Readiness::{self, BeingWritten, Copied, Droppable};
+use super::record::Record;
 use super::request::Terms;
 use super::shared::Pool;
 use super::state::EvictionAttempt;
@@ -28,6 +30,7 @@ pub(super) struct Evictor {
     may_drop: bool,
     /// Whether the pinned chunks that it meets are asked to wake the waiters.
     watches_pins: bool,
+    pub index_pager: IndexPager,
 }
 
 /// How a walk through the victims ended.
@@ -50,7 +53,15 @@ pub(super) enum BlockingWork {
 impl Evictor {
     pub fn new(pool: &Pool, terms: Terms, may_write: bool) -> Self {
         let may_write = may_write && pool.disk.is_some();
-        Self { terms, may_write, failed_write: None, may_drop: true, watches_pins: false }
+        let index_pager = IndexPager::default();
+        Self {
+            terms,
+            may_write,
+            failed_write: None,
+            may_drop: true,
+            watches_pins: false,
+            index_pager,
+        }
     }
 
     /// Returns `false` if it was watching them already.
@@ -62,14 +73,15 @@ impl Evictor {
         Self { watches_pins: false, ..self.clone() }
     }
 
-    /// Has it try to drop partitions again, since a reader may have let go of one.
+    /// Has it try to drop partitions and to page out nodes again, since a reader may have let go of one.
     pub fn retry_drops(&mut self) {
         self.may_drop = true;
+        self.index_pager.retry();
     }
 
     /// Whether a write or a drop has failed, which might succeed later.
     pub fn has_failed(&self) -> bool {
-        self.failed_write.is_some() || !self.may_drop
+        self.failed_write.is_some() || !self.may_drop || self.index_pager.failed_write.is_some()
     }
 
     /// The chunks that could leave. The others are not even visited.
@@ -201,6 +213,49 @@ impl Evictor {
 }
 
 impl Pool {
+    /// Evicts these chunks, which must keep their owners meanwhile, blocking on the disk. Returns
+    /// `false` if one is pinned, or needs a write and there are no `write_terms`.
+    pub(super) fn spill_chunks(
+        self: &Arc<Self>,
+        records: &[&Arc<Record>],
+        write_terms: Option<Terms>,
+    ) -> Result<bool> {
+        let mut state = self.lock();
+        loop {
+            let can_leave = |record: &&Arc<Record>| {
+                !record.state.is_pinned() && (write_terms.is_some() || record.state.is_on_disk())
+            };
+            if !records.iter().all(can_leave) {
+                return Ok(false);
+            }
+            let mut unwritten = Vec::new();
+            let mut is_any_busy = false;
+            for record in records.iter().filter(|record| !record.state.is_idle_on_disk()) {
+                match record.state.evict() {
+                    EvictionAttempt::Evicted => state.unlist_evicted(record.entry_id()),
+                    EvictionAttempt::Busy => is_any_busy = true,
+                    EvictionAttempt::Unwritten if record.state.is_resident() => {
+                        unwritten.push(record.entry_id());
+                    }
+                    // One that is spilled gets here if it had a pin a moment ago.
+                    EvictionAttempt::Pinned | EvictionAttempt::Unwritten => return Ok(false),
+                }
+            }
+            let mut unwritten = unwritten.into_iter().peekable();
+            if unwritten.peek().is_some() {
+                let batch = WriteBatch::claim_from(&mut state, |_| unwritten.next());
+                drop(state);
+                let (Some(batch), Some(terms)) = (batch, write_terms) else { return Ok(false) };
+                batch.write(terms)?;
+                state = self.lock();
+            } else if is_any_busy {
+                state = state.wait_for_chunks();
+            } else {
+                return Ok(true);
+            }
+        }
+    }
+
     /// Evicts every chunk below `node` that can leave, blocking on the disk.
     pub fn spill_all(self: &Arc<Self>, node: NodeId) -> Result<()> {
         let everything = Shortfall::of_everything(node);

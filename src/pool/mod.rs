@@ -21,6 +21,7 @@
 //! | `residents`, `policy`, `evict`, `write`, `pin_watch` | Which chunks leave memory, and how |
 //! | `load`, `fetch` | How they come back |
 //! | `spilled_list` | Spilled chunks whose records have spilled too |
+//! | `index_nodes`, `index_page` | The same for datasets, whose indexes are trees |
 //! | `headroom` | The room that new data must leave for reading and for deleting |
 //! | `process_limit` | Yielding to the rest of the process, or of its container |
 //! | `jobs`, `workers`, `in_flight` | The store's threads, and waiting for their work |
@@ -42,6 +43,8 @@ mod gate;
 mod guard;
 mod headroom;
 mod in_flight;
+mod index_nodes;
+mod index_page;
 mod jobs;
 mod load;
 mod paused;
@@ -78,6 +81,8 @@ pub(crate) use counters::{ActiveWriter, StoreLoans};
 pub(crate) use fetch::{Fetch, ReadAheadWindow};
 pub(crate) use guard::PoolGuard;
 pub(crate) use headroom::HeadroomClaim;
+pub(crate) use index_nodes::{IndexListing, PageableNode};
+pub(crate) use index_page::{IndexPage, IndexPageReader, IndexPageWriter};
 pub(crate) use jobs::JobQueue;
 pub(crate) use paused::Loss;
 pub use pin::Pin;

@@ -60,6 +60,11 @@ impl PausedList {
         self.last_pause
     }
 
+    /// The most that all of it could give back.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Takes out what is left of a pause. The caller must have a reference to the work, since the
     /// last one must not drop under the lock.
     pub fn remove(&mut self, pause: u64) {

@@ -118,13 +118,10 @@ impl Record {
 impl Drop for Record {
     #[inline]
     fn drop(&mut self) {
-        // With no thread to do it later, the file gives back the blocks that it does not need. That
-        // calls the caller's `SpillFile`, so it cannot be done when the extent is freed, under the lock.
+        // This calls the caller's `SpillFile`, so it cannot be done when the extent is freed, under the lock.
         let pool = &self.account.pool;
-        if let (Some(disk), None) = (&pool.disk, &pool.jobs)
-            && self.state.is_on_disk()
-        {
-            disk.trim(pool.sizing().request() as u64);
+        if pool.jobs.is_none() && self.state.is_on_disk() {
+            pool.trim_disk_if_untended();
         }
     }
 }

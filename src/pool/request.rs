@@ -92,11 +92,16 @@ pub(crate) enum Reporting {
 pub(crate) struct Terms {
     reporting: Reporting,
     is_reclaiming: bool,
+    may_overdraw: bool,
 }
 
 impl Terms {
     /// For a caller that has another way to go on after any refusal.
-    pub const QUIET: Self = Self { reporting: Reporting::Never, is_reclaiming: false };
+    pub const QUIET: Self =
+        Self { reporting: Reporting::Never, is_reclaiming: false, may_overdraw: false };
+
+    /// For a call that cannot fail, and has to read a spilled index. Its charges may pass the limit.
+    pub const INFALLIBLE: Self = Self { is_reclaiming: true, may_overdraw: true, ..Self::QUIET };
 
     /// These terms, and at least as quiet as `reporting`.
     pub fn reporting(self, reporting: Reporting) -> Self {
@@ -106,6 +111,10 @@ impl Terms {
     /// These terms, for work that gives space back in the end, and so may use the disk's headroom.
     pub fn for_reclaiming(self) -> Self {
         Self { is_reclaiming: true, ..self }
+    }
+
+    pub(super) fn may_overdraw(self) -> bool {
+        self.may_overdraw
     }
 
     pub(super) fn is_reclaiming(self) -> bool {

@@ -5,6 +5,7 @@ use super::call_threads::CallThreads;
 use super::gate::StepGate;
 use super::headroom::TableLimits;
 use super::in_flight::{DiskWorkList, Inspections};
+use super::index_nodes::IndexNodes;
 use super::jobs::JobQueue;
 use super::paused::PausedList;
 use super::pin_watch::WatchedPins;
@@ -78,6 +79,7 @@ pub(crate) struct PoolState {
     pub(super) unwritten_bytes: usize,
     pub(super) watched_pins: WatchedPins,
     pub(super) paused: PausedList,
+    pub(super) index_nodes: IndexNodes,
     pub(super) disk_work: DiskWorkList,
     pub(super) table_limits: TableLimits,
     pub(super) is_timer_running: bool,
@@ -104,6 +106,7 @@ impl Pool {
             unwritten_bytes: 0,
             watched_pins: WatchedPins::default(),
             paused: PausedList::default(),
+            index_nodes: IndexNodes::default(),
             disk_work: DiskWorkList::default(),
             table_limits: TableLimits::default(),
             is_timer_running: false,
@@ -142,6 +145,14 @@ impl Pool {
     /// In seconds, from 1, so that 0 can mean "unknown".
     pub(super) fn age(&self) -> u32 {
         (now() - self.created_at).as_secs() as u32 + 1
+    }
+
+    /// For a caller that has freed extents. With no thread to do it later, the files give back the
+    /// blocks that they do not need. Not during a panic, though, since a second one would abort.
+    pub(super) fn trim_disk_if_untended(&self) {
+        if let (Some(disk), None, false) = (&self.disk, &self.jobs, std::thread::panicking()) {
+            disk.trim(self.sizing().request() as u64);
+        }
     }
 
     pub fn eviction_clock(&self) -> u64 {

@@ -71,6 +71,17 @@ impl Sizing {
         self.0 / 100
     }
 
+    /// What the indexes of datasets keep in memory while chunks are being evicted. The crate's own tests
+    /// use less, here and below, so that little data makes an index spill.
+    pub fn index_share(self) -> usize {
+        self.0 / if cfg!(test) { 512 } else { 4 }
+    }
+
+    /// What they keep whatever is asked for, so that a small one never has to be read back.
+    pub fn index_floor(self) -> usize {
+        self.0 / if cfg!(test) { 2048 } else { 64 }
+    }
+
     /// The most chunks. Even a spilled one has a record in memory, and reading needs room too.
     pub fn chunks(self) -> usize {
         (self.0 / 256).min(u32::MAX as usize - 1)

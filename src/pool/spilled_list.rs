@@ -19,8 +19,8 @@
 //! would (S7).
 //!
 //! Pages go to and from the disk through the stack, so shrinking an index never asks for memory. A
-//! list has one owner and no lock. Its calls block on the disk, and so does dropping it, which has to
-//! read the pages to learn what to free.
+//! list has one owner and no lock. Its calls block on the disk, and so can dropping it, which may have
+//! to read the pages to learn what to free. To the disk it is an index for as long as it has chunks.
 
 use super::account::AccountInner;
 use super::builder::ChunkBuilder;
@@ -30,7 +30,7 @@ use super::record::{RECORD_BYTES, Record};
 use super::request::{Request, Terms};
 use crate::budget::MemoryUse;
 use crate::error::{Error, ErrorKind, Result};
-use crate::spill::{BLOCK, Disk, Extent, padded_len};
+use crate::spill::{BLOCK, Disk, DiskRange, Extent, padded_len};
 use crate::sync::{Mutex, Wait};
 use std::collections::VecDeque;
 use std::io::IoSliceMut;
@@ -61,13 +61,19 @@ struct PageEntry {
     tag: u64,
 }
 
+impl PageEntry {
+    fn range(self) -> DiskRange {
+        (self.extent.position, padded_len(self.len))
+    }
+}
+
 type StoredEntry = [u64; 4];
 
 /// Aligned for direct I/O.
 #[repr(align(4096))]
-struct IndexPage([StoredEntry; PAGE_CAPACITY]);
+struct ListPage([StoredEntry; PAGE_CAPACITY]);
 
-impl IndexPage {
+impl ListPage {
     const EMPTY: Self = Self([[0; 4]; PAGE_CAPACITY]);
 
     fn read(disk: &Disk, extent: Extent) -> Result<Self> {
@@ -180,8 +186,7 @@ impl SpilledList {
         let mut new_pages = NewPages { disk, extents: Vec::new() };
         for (level, &old_page) in self.open_pages.iter().enumerate() {
             let used = slot_of(self.end, level);
-            let mut page =
-                if used > 0 { IndexPage::read(disk, old_page)? } else { IndexPage::EMPTY };
+            let mut page = if used > 0 { ListPage::read(disk, old_page)? } else { ListPage::EMPTY };
             (used..).zip(&entries).for_each(|(slot, &entry)| page.set(slot, entry));
             let extent = page.write(disk)?;
             new_pages.extents.push(extent);
@@ -194,6 +199,12 @@ impl SpilledList {
         // Nothing can fail from here on.
         let written = std::mem::take(&mut new_pages.extents);
         drop(new_pages);
+        if self.is_empty() {
+            disk.begin_index();
+        }
+        let chunk_ranges =
+            chunks.iter().map(|it| (it.chunk.0.extent().position, padded_len(it.chunk.len())));
+        disk.add_to_index(written.iter().map(|page| (page.position, BLOCK)).chain(chunk_ranges));
         for (level, extent) in written.into_iter().enumerate() {
             self.free_open_page(level);
             self.open_pages[level] = extent;
@@ -207,21 +218,21 @@ impl SpilledList {
 
     fn free_open_page(&self, level: usize) {
         if slot_of(self.end, level) > 0 {
-            self.disk().free(self.open_pages[level].position, BLOCK);
+            self.disk().free_from_index((self.open_pages[level].position, BLOCK));
         }
     }
 
     /// Reads the page of level 0 that lists `position`. Also gives the pages on the way, by level.
-    fn find_page(&self, position: u64) -> Result<(IndexPage, [Extent; LEVELS])> {
+    fn find_page(&self, position: u64) -> Result<(ListPage, [Extent; LEVELS])> {
         assert!((self.first..self.end).contains(&position));
         let differs = |&level: &usize| slot_of(position, level) != slot_of(self.end, level);
         let top_level = (0..LEVELS).rfind(differs).expect("the position is not the end");
         let mut path = self.open_pages;
         for level in (1..=top_level).rev() {
-            let page = IndexPage::read(self.disk(), path[level])?;
+            let page = ListPage::read(self.disk(), path[level])?;
             path[level - 1] = page.get(slot_of(position, level)).extent;
         }
-        Ok((IndexPage::read(self.disk(), path[0])?, path))
+        Ok((ListPage::read(self.disk(), path[0])?, path))
     }
 
     /// Takes out up to `most` of the first chunks, and at least one if there is any. They are still
@@ -239,12 +250,15 @@ impl SpilledList {
         self.account.pool.lock().acquire(request)?.chunks += count;
 
         self.first += count as u64;
+        let slots = first_slot..first_slot + count;
+        self.disk().take_from_index(slots.clone().map(|slot| page.get(slot).range()));
         // Free the pages whose last entry this was.
         for level in (0..LEVELS).take_while(|&level| slot_of(self.first, level) == 0) {
-            self.disk().free(path[level].position, BLOCK);
+            self.disk().free_from_index((path[level].position, BLOCK));
         }
         if self.is_empty() {
             (0..LEVELS).for_each(|level| self.free_open_page(level));
+            self.disk().end_index(|| {});
             self.first = 0;
             self.end = 0;
         }
@@ -252,7 +266,7 @@ impl SpilledList {
             let PageEntry { extent, len, tag } = page.get(slot);
             TaggedChunk { chunk: Chunk(Record::spilled(self.account.clone(), len, extent)), tag }
         };
-        Ok((first_slot..first_slot + count).map(restore).collect())
+        Ok(slots.map(restore).collect())
     }
 
     /// A resident copy of one chunk, counted from the first that is left, which stays in the list.
@@ -270,16 +284,16 @@ impl SpilledList {
     /// first had the position `start`.
     fn free_tree(&self, extent: Extent, level: usize, start: u64, used: usize) {
         let disk = self.disk();
-        // This runs in a drop, perhaps during a panic, where a second one would abort. Below a page
-        // that cannot be read the extents are unknown, and stay taken until the store closes.
-        let page = catch_unwind(AssertUnwindSafe(|| IndexPage::read(disk, extent)));
-        disk.free(extent.position, BLOCK);
+        // This runs in a drop, perhaps during a panic, where a second one would abort. What is below
+        // a page that cannot be read is left to `Disk::end_index`.
+        let page = catch_unwind(AssertUnwindSafe(|| ListPage::read(disk, extent)));
+        disk.free_from_index((extent.position, BLOCK));
         let Ok(Ok(page)) = page else { return };
         let taken_slots = self.first.saturating_sub(start) / chunks_per_entry(level);
         for slot in taken_slots as usize..used {
             let entry = page.get(slot);
             if level == 0 {
-                disk.free(entry.extent.position, padded_len(entry.len));
+                disk.free_from_index(entry.range());
             } else {
                 let start = start + slot as u64 * chunks_per_entry(level);
                 self.free_tree(entry.extent, level - 1, start, PAGE_ENTRIES);
@@ -297,19 +311,17 @@ impl Drop for SpilledList {
         if account.pool.drop_elsewhere_if_polling(|| std::mem::replace(self, Self::new(&account))) {
             return;
         }
-        let mut start = 0;
-        for level in (0..LEVELS).rev() {
-            let used = slot_of(self.end, level);
-            if used > 0 {
-                self.free_tree(self.open_pages[level], level, start, used);
+        self.disk().end_index(|| {
+            let mut start = 0;
+            for level in (0..LEVELS).rev() {
+                let used = slot_of(self.end, level);
+                if used > 0 {
+                    self.free_tree(self.open_pages[level], level, start, used);
+                }
+                start += used as u64 * chunks_per_entry(level);
             }
-            start += used as u64 * chunks_per_entry(level);
-        }
-        // As when a chunk is freed: with no thread to do it later, the file gives its blocks back.
-        let pool = &self.account.pool;
-        if pool.jobs.is_none() && !std::thread::panicking() {
-            self.disk().trim(pool.sizing().request() as u64);
-        }
+        });
+        self.account.pool.trim_disk_if_untended();
     }
 }
 

@@ -15,7 +15,7 @@
 //! | `evict`       | resident, owned, on disk, no pins        | spilled                    | yes       |
 //! | `begin_load`  | spilled, pinned                          | loading                    | yes       |
 //! | `end_load`    | loading                                  | resident, spilled or lost  | yes       |
-//! | `give_up_disk_copy` | spilled, owned, no pins            | not on disk, to be freed   | no        |
+//! | `give_up_disk_copy` | spilled or lost, owned, no pins    | not on disk, to be freed   | no        |
 //!
 //! The last column says whether the move is made under the store's lock. The owner, each pin and a
 //! write are *claims*, and a chunk that has none is *freed*. Exactly one move makes it so, and
@@ -111,6 +111,13 @@ impl ChunkState {
     pub fn is_only_on_disk(&self) -> bool {
         // Acquire: pairs with `end_write`, as in `is_on_disk`.
         self.0.load(Ordering::Acquire) & !WATCHED == Phase::Spilled as u64 | OWNED | ON_DISK
+    }
+
+    /// Whether it is spilled or lost, and its owner has the only claim.
+    pub fn is_idle_on_disk(&self) -> bool {
+        // Acquire: pairs with `end_write`, as in `is_on_disk`.
+        let word = self.0.load(Ordering::Acquire);
+        word & !(PHASE | WATCHED) == OWNED | ON_DISK && phase(word) != Phase::Resident
     }
 
     /// Passes the extent of a chunk that is only on the disk to its owner, who must then free the

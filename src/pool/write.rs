@@ -8,7 +8,7 @@
 use super::guard::PoolGuard;
 use super::in_flight::DiskWork;
 use super::pin::WriteClaim;
-use super::policy::{EvictionWalk, Readiness};
+use super::policy::{EntryId, EvictionWalk, Readiness};
 use super::request::Terms;
 use super::shared::Pool;
 use crate::budget::ROOT;
@@ -61,6 +61,14 @@ impl<'a> WriteBatch<'a> {
 
     /// Claims the next chunks of a walk through those that have no disk copy, if there are any.
     pub fn claim(state: &mut PoolGuard<'a>, walk: &mut EvictionWalk) -> Option<Self> {
+        Self::claim_from(state, |state| state.residents.next(walk))
+    }
+
+    /// Claims those that need a disk copy among the resident chunks that `next` gives.
+    pub fn claim_from(
+        state: &mut PoolGuard<'a>,
+        mut next: impl FnMut(&mut PoolGuard<'a>) -> Option<EntryId>,
+    ) -> Option<Self> {
         let pool = state.pool;
         let disk = pool.disk.as_ref()?;
         let request_bytes = pool.sizing().request();
@@ -70,7 +78,7 @@ impl<'a> WriteBatch<'a> {
         let (mut bytes, mut resident_bytes, mut small_chunks) = (0, 0, 0);
         while bytes < request_bytes
             && small_chunks < MAX_SMALL_CHUNKS
-            && let Some(id) = state.residents.next(walk)
+            && let Some(id) = next(state)
         {
             let resident = state.residents.get(id);
             let record = &resident.record;

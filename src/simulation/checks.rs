@@ -2,8 +2,7 @@
 
 use super::disk::{Disk, Fault, Planned};
 use super::world::{Stage, World};
-use crate::cache::VERSION_BYTES;
-use crate::{Chunk, ErrorKind, Partition, Result, Stats, Store, machine};
+use crate::{Chunk, ErrorKind, Result, Stats, Store, machine};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// How a call ended, if not well.
@@ -120,17 +119,18 @@ impl World {
         if !(is_settled && is_all_in_sight) || self.has_buffer_or_job() {
             return;
         }
-        let mut bodies = Vec::new();
+        let mut chunks = self.chunks.loose().count();
+        let mut on_disk: u64 = self.chunks.loose().map(Chunk::disk_bytes).sum();
         for (dataset, fixed) in &self.datasets {
             let (summary, usage) = (dataset.summary(), dataset.account().usage());
-            let metadata = summary.metadata_bytes as usize + summary.partitions * VERSION_BYTES;
             let unevictable = usage.accounts()[0].used - usage.accounts()[0].evictable;
+            let metadata = summary.metadata_bytes as usize;
             assert_eq!((unevictable, summary.old_versions), (fixed + metadata, 0), "{dataset}");
-            bodies.extend(dataset.partitions().iter().filter_map(Partition::tree_if_present));
+            let (its_chunks, its_disk_bytes) = dataset.recount();
+            chunks += its_chunks;
+            on_disk += its_disk_bytes;
         }
-        let chunks =
-            Vec::from_iter(bodies.iter().flat_map(|it| it.chunks()).chain(self.chunks.loose()));
-        let on_disk = chunks.iter().copied().map(Chunk::disk_bytes).sum();
-        assert_eq!((stats.chunks, stats.disk_bytes), (chunks.len(), on_disk));
+        on_disk += store.account().indexed_disk_bytes();
+        assert_eq!((stats.chunks, stats.disk_bytes), (chunks, on_disk));
     }
 }

@@ -16,6 +16,7 @@
 
 use super::disk::Disk;
 use super::extent::{MAX_FILE_BYTES, join_position, split_position};
+use super::indexed::IndexedExtents;
 use crate::error::Result;
 use crate::memory::Space;
 
@@ -25,6 +26,7 @@ pub(super) struct Allocations {
     pub files: Vec<FileAllocations>,
     /// The sum of the files' live bytes. This is what the quota limits.
     live_bytes: u64,
+    pub indexed: IndexedExtents,
 }
 
 /// What is in use in one file.
@@ -50,7 +52,19 @@ impl Allocations {
             free.add_vacant(0..MAX_FILE_BYTES);
             FileAllocations { free, live_bytes: 0, allowed_bytes: 0 }
         };
-        Self { files: (0..file_count).map(empty_file).collect(), live_bytes: 0 }
+        let files = (0..file_count).map(empty_file).collect();
+        Self { files, live_bytes: 0, indexed: IndexedExtents::default() }
+    }
+
+    pub fn free(&mut self, position: u64, bytes: u64) {
+        let (file_index, offset) = split_position(position);
+        let file = &mut self.files[file_index];
+        file.free.add_idle(offset..offset + bytes);
+        file.live_bytes -= bytes;
+        // The baseline follows the file down. Other programs may take the freed space, so growing
+        // back to the old size must pass the free-space test again, or count as an overdraft.
+        file.allowed_bytes = file.allowed_bytes.min(file.live_bytes);
+        self.live_bytes -= bytes;
     }
 }
 
@@ -90,16 +104,7 @@ impl Disk {
 
     /// Frees a live range. It stays idle, ready for the next write, until it is trimmed.
     pub fn free(&self, position: u64, len: usize) {
-        let (file_index, offset) = split_position(position);
-        let bytes = len as u64;
-        let mut allocations = self.allocations.lock();
-        let file = &mut allocations.files[file_index];
-        file.free.add_idle(offset..offset + bytes);
-        file.live_bytes -= bytes;
-        // The baseline follows the file down. Other programs may take the freed space, so growing
-        // back to the old size must pass the free-space test again, or count as an overdraft.
-        file.allowed_bytes = file.allowed_bytes.min(file.live_bytes);
-        allocations.live_bytes -= bytes;
+        self.allocations.lock().free(position, len as u64);
     }
 
     /// Discards all idle ranges if they add up to more than `max_idle_bytes`, or to more than the

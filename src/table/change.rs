@@ -13,16 +13,15 @@
 //! part: they keep the versions that they began with.
 
 use super::compaction;
-use super::fetch::{locate, sorted_and_distinct};
+use super::fetch::{partitions_with_rows, sorted_and_distinct};
 use super::handle::{Table, TablePartition};
 use super::key_set::KeySet;
 use super::writer::TableWriter;
 use crate::arrow::array::{Array, ArrayRef, RecordBatch};
-use crate::cache::{Dataset, Partition, PendingChange};
+use crate::cache::{Dataset, Partition, PartitionList, PendingChange};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, ColumnResolver, Filter, col};
 use crate::telemetry::Event;
-use std::fmt::Display;
 
 /// The changes of a table.
 ///
@@ -96,7 +95,7 @@ impl Table {
     /// change](Self::append).
     pub fn delete(&self, positions: &[u64]) -> Result<u64> {
         let mut change = self.change()?;
-        let deleted = delete_positions(&mut change, &**self, &self.snapshot()?, positions)?;
+        let deleted = delete_positions(&mut change, self, self.snapshot()?, positions)?;
         commit(self, change, "delete")?;
         Ok(deleted)
     }
@@ -172,7 +171,7 @@ impl TablePartition {
     pub fn delete(&self, positions: &[u64]) -> Result<Self> {
         let mut change = self.dataset().change()?;
         change.check_current(self)?;
-        delete_positions(&mut change, &self.0, std::slice::from_ref(&self.0), positions)?;
+        delete_positions(&mut change, self.dataset(), vec![self.0.clone()].into(), positions)?;
         // With no positions the change touches no partition, and this version stays current.
         let changed = commit(self.dataset(), change, "delete")?.pop();
         Ok(changed.map_or_else(|| self.clone(), Self))
@@ -189,29 +188,32 @@ fn candidate_filter(columns: &[usize], values: &[ArrayRef]) -> Filter {
 }
 
 /// Records in `change` the deletion of the rows at `positions`, which count through `partitions`.
-/// Returns the number of distinct rows. `owner` is what an error says has no such row.
+/// Returns the number of distinct rows.
 fn delete_positions(
     change: &mut PendingChange,
-    owner: &dyn Display,
-    partitions: &[Partition],
+    table: &Dataset,
+    partitions: PartitionList,
     positions: &[u64],
 ) -> Result<u64> {
-    let addresses = locate(owner, partitions, &sorted_and_distinct(positions))?;
-    for mut rows in addresses.chunk_by(|a, b| a.partition == b.partition) {
-        let partition =
-            &partitions[partitions.partition_point(|it| it.index() < rows[0].partition)];
-        let tree = partition.clone().into_snapshot().tree;
+    let terms = table.account().for_reclaiming().terms();
+    let distinct = sorted_and_distinct(positions);
+    let mut rest = &distinct[..];
+    for (partition, partition_start) in partitions_with_rows(table, partitions, &distinct, terms)? {
+        let tree = partition.clone().into_snapshot(terms)?.tree;
         // Each segment has one bitmap, so hand over all of a segment's rows in one call.
-        while let Some(first) = rows.first() {
-            let (entry, segment_rows) = tree.locate(first.position);
-            let count = rows.partition_point(|row| row.position < segment_rows.end);
-            let (in_segment, later) = rows.split_at(count);
-            let ranks = in_segment.iter().map(|row| (row.position - segment_rows.start) as usize);
-            change.delete(partition, segment_rows.start, entry.row_offsets(ranks))?;
-            rows = later;
+        while let Some(first) = rest.first().map(|position| position - partition_start)
+            && first < tree.rows()
+        {
+            let (entry, segment_rows) = tree.locate(first, terms)?;
+            let count = rest.partition_point(|&it| it < partition_start + segment_rows.end);
+            let (in_segment, later) = rest.split_at(count);
+            let ranks =
+                in_segment.iter().map(|it| (it - partition_start - segment_rows.start) as usize);
+            change.delete(&partition, segment_rows.start, entry.row_offsets(ranks))?;
+            rest = later;
         }
     }
-    Ok(addresses.len() as u64)
+    Ok(distinct.len() as u64)
 }
 
 /// Publishes a change, and then compacts what the table's policy calls for. Returns the current

@@ -23,9 +23,9 @@ use super::format::TableFormat;
 use super::handle::Table;
 use super::rewrite::rewrite;
 use crate::account::Account;
-use crate::cache::{ChangedPartition, Dataset, Partition, PartitionSnapshot, SegmentEntry};
+use crate::cache::{ChangedPartition, Dataset, PartitionSnapshot, SegmentEntry};
 use crate::error::{ErrorKind, Result};
-use crate::pool::Reporting;
+use crate::pool::{Reporting, Terms};
 use crate::telemetry::Event;
 use std::ops::Range;
 
@@ -130,13 +130,14 @@ fn compact_near_change(
     guard: &mut CompactionGuard,
     changed: &[ChangedPartition],
 ) -> Result<()> {
+    let terms = account.for_reclaiming().terms();
     // If a sweep is owed, every change brings it nearer, even one that gets its own compaction.
     if guard.overdue_changes > 0 {
         guard.overdue_changes += 1;
     }
     for ChangedPartition { partition, touched } in changed {
         for &position in touched {
-            let Some(snapshot) = current_snapshot(table, partition.index()) else { break };
+            let Some(snapshot) = table.current_snapshot(partition.index(), terms)? else { break };
             // A later change may have moved the rows, so that we look in the wrong place. That does
             // no harm, but only a sweep is then sure to find the segment.
             if snapshot.partition.version() != partition.version() {
@@ -145,7 +146,7 @@ fn compact_near_change(
             // If the partition's last rows were deleted, the position is past its end.
             let Some(last_position) = snapshot.tree.rows().checked_sub(1) else { continue };
             let position = position.min(last_position);
-            if let Some(run) = RunFinder::new(&snapshot).automatic_run_around(position) {
+            if let Some(run) = RunFinder::new(&snapshot, terms).automatic_run_around(position)? {
                 compact_run(&snapshot, run, account, &mut Compacted::default())?;
             }
         }
@@ -154,7 +155,7 @@ fn compact_near_change(
 }
 
 /// Chooses a run that includes the segment at a position, if one is worth rewriting.
-type RunRule<'a> = &'a dyn Fn(&RunFinder, u64) -> Option<Range<u64>>;
+type RunRule<'a> = &'a dyn Fn(&RunFinder, u64) -> Result<Option<Range<u64>>>;
 
 /// Passes once over every partition, and compacts each run that `rule` chooses.
 fn sweep(
@@ -163,33 +164,36 @@ fn sweep(
     guard: &mut CompactionGuard,
     rule: RunRule,
 ) -> Result<Compacted> {
-    // Note where each partition ends, so that appends cannot keep the sweep going for ever. Keep
-    // only the numbers, since a handle would keep the replaced segments of its version alive.
-    let ends: Vec<_> = table.snapshot()?.into_iter().map(|it| (it.index(), it.rows())).collect();
+    table.check_live()?;
+    let terms = account.for_reclaiming().terms();
     let mut compacted = Compacted::default();
-    guard.sweep_steps = ends.len() as u64;
-    for (index, end) in ends {
+    guard.sweep_steps = 0;
+    // Note the last partition, and where each one ends, so that writers cannot keep the sweep going
+    // for ever. Keep only the numbers, since a handle would keep the replaced segments alive.
+    let last_index = table.highest_index();
+    let mut next_index = Some(0);
+    while let Some(from) = next_index
+        && let Some((index, end)) = table.first_from(from, terms)?.map(|it| (it.index(), it.rows()))
+        && Some(index) <= last_index
+    {
+        next_index = index.checked_add(1);
+        guard.sweep_steps += 1;
         let mut position = 0;
         // Take a new snapshot for each step, so that the segments of the last run can be freed.
-        while let Some(snapshot) = current_snapshot(table, index)
+        while let Some(snapshot) = table.current_snapshot(index, terms)?
             && position < end.min(snapshot.tree.rows())
         {
             guard.sweep_steps += 1;
-            position = match rule(&RunFinder::new(&snapshot), position) {
+            position = match rule(&RunFinder::new(&snapshot, terms), position)? {
                 Some(run) => compact_run(&snapshot, run, account, &mut compacted)?,
                 None => {
-                    let (_, segment_rows) = snapshot.tree.locate(position);
+                    let (_, segment_rows) = snapshot.tree.locate(position, terms)?;
                     segment_rows.end
                 }
             };
         }
     }
     Ok(compacted)
-}
-
-/// The segments that partition `index` has at this moment. `None` if it has been freed.
-fn current_snapshot(table: &Dataset, index: usize) -> Option<PartitionSnapshot> {
-    table.get(index).ok().map(Partition::into_snapshot)
 }
 
 /// Compacts a run, or as much of its front as there is room for, and adds that to `compacted`.
@@ -204,7 +208,7 @@ fn compact_run(
     // of them at once. Merging fewer needs less memory, and frees room for the next run. So after a
     // full disk we halve the run, and report the error only if a single segment fails too.
     let account_with_fallback = account.reporting(Reporting::UnlessDiskFull);
-    while let Some(middle) = end_of_first_half(snapshot, &run) {
+    while let Some(middle) = end_of_first_half(snapshot, &run, account.terms())? {
         match replace_run(snapshot, run.clone(), &account_with_fallback, compacted) {
             Err(error) if error.kind() == ErrorKind::DiskFull => run.end = middle,
             Err(error) => return Err(error),
@@ -216,10 +220,19 @@ fn compact_run(
 }
 
 /// The position at which the first half of a run's segments ends. `None` for a run of one segment.
-fn end_of_first_half(snapshot: &PartitionSnapshot, run: &Range<u64>) -> Option<u64> {
-    let half = snapshot.tree.entries_in(run.clone()).count() / 2;
-    let (_, segment_rows) = snapshot.tree.entries_in(run.clone()).take(half).last()?;
-    Some(segment_rows.end)
+fn end_of_first_half(
+    snapshot: &PartitionSnapshot,
+    run: &Range<u64>,
+    terms: Terms,
+) -> Result<Option<u64>> {
+    let ends = segment_ends(snapshot, run, terms)?;
+    Ok(ends[..ends.len() / 2].last().copied())
+}
+
+/// The position at which each of a run's segments ends.
+fn segment_ends(snapshot: &PartitionSnapshot, run: &Range<u64>, terms: Terms) -> Result<Vec<u64>> {
+    let entries = snapshot.tree.entries_in(run.clone(), terms.for_reclaiming());
+    entries.map(|found| Ok(found?.1.end)).collect()
 }
 
 /// Rewrites all of a run and puts the result in its place, or fails and changes nothing.
@@ -229,7 +242,7 @@ fn replace_run(
     account: &Account,
     compacted: &mut Compacted,
 ) -> Result<()> {
-    let segments = snapshot.tree.entries_in(run.clone()).count() as u64;
+    let segments = segment_ends(snapshot, &run, account.terms())?.len() as u64;
     let rows = run.end - run.start;
     let draft = rewrite(snapshot, run.clone(), account)?;
     snapshot.replace_segments(run, draft)?;

@@ -1,4 +1,4 @@
-//! Which segments are worth rewriting. This is plain logic: it reads no chunk and takes no lock.
+//! Which segments are worth rewriting. It reads no chunk, though it may page in the index.
 //!
 //! Compaction rewrites one *run* at a time: some neighbouring segments whose live rows fit in one
 //! full segment. A run is given as the range of its rows' positions. There are two rules for
@@ -11,6 +11,8 @@
 
 use super::format::TableFormat;
 use crate::cache::{DatasetFormat, PartitionSnapshot, SegmentEntry, SegmentTree};
+use crate::error::Result;
+use crate::pool::Terms;
 use std::ops::Range;
 
 /// A segment is rewritten once this share of its rows is deleted, so one deleted row causes at most
@@ -28,15 +30,17 @@ pub(super) struct RunFinder<'a> {
     format: &'a TableFormat,
     /// The limit of the table's account, on which the size of a full segment depends.
     memory_limit: usize,
+    terms: Terms,
 }
 
 impl<'a> RunFinder<'a> {
-    pub fn new(snapshot: &'a PartitionSnapshot) -> Self {
+    pub fn new(snapshot: &'a PartitionSnapshot, terms: Terms) -> Self {
         let table = snapshot.partition.dataset();
         Self {
             tree: &snapshot.tree,
             format: TableFormat::of(table),
             memory_limit: table.account().limit(),
+            terms,
         }
     }
 
@@ -48,16 +52,18 @@ impl<'a> RunFinder<'a> {
     /// Segments are merged only if none has over half of the result's rows. So a row's segment at
     /// least doubles with each merge, which bounds how often the row is rewritten. It also means
     /// that the small segments that stay side by side shrink geometrically, and so are few.
-    pub fn automatic_run_around(&self, position: u64) -> Option<Range<u64>> {
-        let (entry, mut run) = self.tree.locate(position);
+    pub fn automatic_run_around(&self, position: u64) -> Result<Option<Range<u64>>> {
+        let (entry, mut run) = self.tree.locate(position, self.terms)?;
         let deleted_share = 1. - entry.live_fraction();
         let mut best = (deleted_share >= DELETED_SHARE_TO_REWRITE).then(|| run.clone());
-        let mut fullness = self.live_fullness(entry);
+        let mut fullness = self.live_fullness(&entry);
+        let mut index_bytes = entry.index_bytes();
         let mut segment_count = 1;
         let mut largest_rows = entry.rows();
-        while let Some((neighbour, its_rows)) = self.smaller_neighbour(&run) {
-            fullness += self.live_fullness(neighbour);
-            if fullness > 1. {
+        while let Some((neighbour, its_rows)) = self.smaller_neighbour(&run)? {
+            fullness += self.live_fullness(&neighbour);
+            index_bytes += neighbour.index_bytes();
+            if fullness > 1. || index_bytes > self.most_index_bytes() {
                 break;
             }
             run = run.start.min(its_rows.start)..run.end.max(its_rows.end);
@@ -70,7 +76,7 @@ impl<'a> RunFinder<'a> {
                 best = Some(run.clone());
             }
         }
-        best
+        Ok(best)
     }
 
     /// The longest run of candidates that starts with the segment that has `position`. `None`
@@ -79,20 +85,29 @@ impl<'a> RunFinder<'a> {
         &self,
         position: u64,
         is_candidate: impl Fn(&SegmentEntry) -> bool,
-    ) -> Option<Range<u64>> {
+    ) -> Result<Option<Range<u64>>> {
         let mut run = None::<Range<u64>>;
         let mut fullness = 0.;
+        let mut index_bytes = 0;
         let mut has_gain = false;
-        for (entry, rows) in self.tree.entries_in(position..self.tree.rows()) {
-            fullness += self.live_fullness(entry);
+        for found in self.tree.entries_in(position..self.tree.rows(), self.terms) {
+            let (entry, rows) = found?;
+            fullness += self.live_fullness(&entry);
             // The first segment is taken even if it is overfull, so that its deleted rows can go.
-            if !is_candidate(entry) || (run.is_some() && fullness > 1.) {
+            index_bytes += entry.index_bytes();
+            let is_full = fullness > 1. || index_bytes > self.most_index_bytes();
+            if !is_candidate(&entry) || (run.is_some() && is_full) {
                 break;
             }
             has_gain |= run.is_some() || entry.deleted.is_some();
             run = Some(run.map_or(rows.start, |run| run.start)..rows.end);
         }
-        run.filter(|_| has_gain)
+        Ok(run.filter(|_| has_gain))
+    }
+
+    /// The segments of a run stay in memory while they are replaced, however small each one is.
+    fn most_index_bytes(&self) -> usize {
+        self.memory_limit / 4
     }
 
     /// The share of a full segment that the entry's live rows would take.
@@ -102,10 +117,11 @@ impl<'a> RunFinder<'a> {
 
     /// Of the segments just before and just after `run`, the one with fewer live rows, and its
     /// rows.
-    fn smaller_neighbour(&self, run: &Range<u64>) -> Option<(&'a SegmentEntry, Range<u64>)> {
+    fn smaller_neighbour(&self, run: &Range<u64>) -> Result<Option<(SegmentEntry, Range<u64>)>> {
         let before = run.start.checked_sub(1);
         let after = Some(run.end).filter(|&position| position < self.tree.rows());
-        let neighbours = before.into_iter().chain(after).map(|position| self.tree.locate(position));
-        neighbours.min_by_key(|(entry, _)| entry.rows())
+        let neighbours = before.into_iter().chain(after).map(|it| self.tree.locate(it, self.terms));
+        let neighbours: Vec<_> = neighbours.collect::<Result<_>>()?;
+        Ok(neighbours.into_iter().min_by_key(|(entry, _)| entry.rows()))
     }
 }

@@ -133,7 +133,8 @@ impl Scan {
         let scan = ScanState::new(cursor.for_steps(), reader, batch_size, u64::MAX);
         let mut scan = payer.stepper(scan, table.account());
         let mut deleted = 0;
-        for partition in &self.partitions()? {
+        let mut partitions = self.partitions()?;
+        while let Some(partition) = &partitions.next(payer.terms())? {
             change.check_current(partition)?;
             // The cursor gets one partition at a time, so that we know which one a batch is in.
             scan.while_paused(|scan| scan.cursor.walk_on_through(partition.clone()));

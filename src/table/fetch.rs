@@ -15,21 +15,21 @@ use crate::account::{Account, Charge};
 use crate::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use crate::arrow::select::take::take;
 use crate::cache::{
-    ChunkSelector, Dataset, MissingTree, Partition, Reached, Segment, SegmentCursor,
+    ChunkSelector, Dataset, MissingTree, Partition, PartitionList, Reached, Segment, SegmentCursor,
     step_or_rebuild,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Attempt, Loss, Pausable, Reporting};
+use crate::pool::{Attempt, Loss, Pausable, Reporting, Terms};
 use forebay_columns::Staging;
 use std::fmt::Display;
 
 /// One row of a table. Addresses sort in the table's order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct RowAddress {
+struct RowAddress {
     /// The index of the row's partition.
-    pub partition: usize,
+    partition: usize,
     /// The row's position in that partition.
-    pub position: u64,
+    position: u64,
 }
 
 /// Steers a cursor to the segments that have the wanted rows.
@@ -55,23 +55,16 @@ impl ChunkSelector for FetchSelector {
 /// must ascend by index.
 pub(super) fn fetch(
     table: &Dataset,
-    partitions: Vec<Partition>,
+    partitions: PartitionList,
     request: ScanRequest,
     payer: &Account,
     positions: &[u64],
 ) -> Result<RecordBatch> {
-    let owner: &dyn Display = match &partitions[..] {
-        [only] => only,
-        _ => table,
-    };
-    let list_rows = || {
-        let distinct = sorted_and_distinct(positions);
-        locate(owner, &partitions, &distinct).map(|wanted| (distinct, wanted))
-    };
-    let (distinct, wanted) = list_rows()?;
-    let is_visited =
-        |it: &&Partition| wanted.binary_search_by_key(&it.index(), |row| row.partition).is_ok();
-    let visited = partitions.iter().filter(is_visited).cloned().collect();
+    let distinct = sorted_and_distinct(positions);
+    let visited = partitions_with_rows(table, partitions, &distinct, payer.terms())?;
+    let starts = Vec::from_iter(visited.iter().map(|(it, start)| (it.index(), *start)));
+    let wanted = addresses(&starts, &distinct);
+    let visited = Vec::from_iter(visited.into_iter().map(|(partition, _)| partition));
     let staging = Staging::new(request.output_schema.fields());
     let selector = FetchSelector { request, wanted };
     let quiet = payer.reporting(Reporting::Never);
@@ -90,7 +83,8 @@ pub(super) fn fetch(
         let lists_bytes = positions.len() * size_of::<(u64, RowAddress, u64)>();
         quiet.grow_charge(&mut state.lists_charge, lists_bytes)?;
         if state.distinct.is_empty() {
-            (state.distinct, state.cursor.selector.wanted) = list_rows()?;
+            state.distinct = sorted_and_distinct(positions);
+            state.cursor.selector.wanted = addresses(&starts, &state.distinct);
         }
         if state.rows_read < state.distinct.len()
             && let Some(missing) = state.read_segment(attempt)?
@@ -108,7 +102,8 @@ pub(super) fn fetch(
     }
 }
 
-/// A copy of `positions` in ascending order and without repeats, as [`locate`] needs them.
+/// A copy of `positions` in ascending order and without repeats, as [`partitions_with_rows`] needs
+/// them.
 pub(super) fn sorted_and_distinct(positions: &[u64]) -> Vec<u64> {
     let mut distinct = positions.to_vec();
     distinct.sort_unstable();
@@ -116,34 +111,34 @@ pub(super) fn sorted_and_distinct(positions: &[u64]) -> Vec<u64> {
     distinct
 }
 
-/// The address of each of `positions`, which must ascend, and which count through `partitions`.
-///
-/// Fails with `NotFound` for a position past the end. `owner` is what the error says has no such
-/// row.
-pub(super) fn locate(
-    owner: &dyn Display,
-    partitions: &[Partition],
-    mut positions: &[u64],
-) -> Result<Vec<RowAddress>> {
-    let mut addresses = Vec::with_capacity(positions.len());
-    let mut rows_before = 0;
-    for partition in partitions {
-        let end = rows_before + partition.rows();
-        let (within, later) = positions.split_at(positions.partition_point(|&it| it < end));
-        addresses.extend(within.iter().map(|position| RowAddress {
-            partition: partition.index(),
-            position: position - rows_before,
-        }));
-        positions = later;
-        rows_before = end;
+/// Those of `partitions` that have any of `positions`, each with the position of its first row. The
+/// positions must ascend. Fails with `NotFound` for one past the end.
+pub(super) fn partitions_with_rows(
+    table: &Dataset,
+    partitions: PartitionList,
+    positions: &[u64],
+    terms: Terms,
+) -> Result<Vec<(Partition, u64)>> {
+    let rows = partitions.rows();
+    if let Some(position) = positions.get(positions.partition_point(|&it| it < rows)) {
+        let owner = partitions.only().map_or(table as &dyn Display, |only| only);
+        let message = format!("{owner} has no row {position}: it has {rows}");
+        return Err(Error::new(ErrorKind::NotFound, message));
     }
-    match positions.first() {
-        None => Ok(addresses),
-        Some(position) => Err(Error::new(
-            ErrorKind::NotFound,
-            format!("{owner} has no row {position}: it has {rows_before}"),
-        )),
-    }
+    partitions.with_rows(positions, terms)
+}
+
+/// The address of each of `positions`, given the index and the first position of each partition that
+/// has any. Both must ascend.
+fn addresses(mut starts: &[(usize, u64)], positions: &[u64]) -> Vec<RowAddress> {
+    let address = |&position: &u64| {
+        while starts.get(1).is_some_and(|&(_, next_start)| next_start <= position) {
+            starts = &starts[1..];
+        }
+        let (partition, start) = starts[0];
+        RowAddress { partition, position: position - start }
+    };
+    positions.iter().map(address).collect()
 }
 
 /// A fetch between its steps.

@@ -17,11 +17,15 @@ use super::writer::TableWriter;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::cache::{
-    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, Segment, typed_handles,
+    Dataset, DatasetFormat, FormatWriter, Partition, PartitionDraft, PartitionList, Segment,
+    typed_handles,
 };
 use crate::error::Result;
+use crate::pool::Chunk;
 use forebay_columns::{Encoding, FloatOrder, Layout};
-use std::{any::Any, collections::HashSet};
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
 /// A dataset of Arrow record batches with one schema.
 ///
@@ -116,46 +120,60 @@ impl Table {
 
     /// As [`statistics`](Self::statistics), with the bounds of floats in the given order.
     pub fn statistics_in(&self, float_order: FloatOrder) -> Vec<ColumnStatistics> {
-        statistics::of_partitions(self, &self.0.partitions(), float_order)
+        statistics::of_partitions(self, self.0.snapshot(), float_order)
     }
 
     /// Each column's encodings and size. Deleted rows count for as long as they are stored, and
     /// [dropped](Partition::is_dropped) partitions do not count. Costs as
     /// [`statistics`](Self::statistics) does.
     pub fn column_sizes(&self) -> Vec<ColumnSize> {
-        column_sizes(self, &self.0.partitions())
+        column_sizes(self, self.0.snapshot().unwrap_or_default())
     }
 }
 
-fn column_sizes(table: &Dataset, partitions: &[Partition]) -> Vec<ColumnSize> {
-    let trees: Vec<_> = partitions.iter().filter_map(Partition::tree_if_present).collect();
-    let entries = trees.iter().flat_map(|tree| tree.entries());
-    let segments: Vec<&Segment> = entries.map(|entry| &*entry.segment).collect();
-    let fields = TableFormat::of(table).schema.fields().iter().enumerate();
-    fields.map(|(column, field)| column_size(field.name(), column, &segments)).collect()
+fn column_sizes(table: &Dataset, partitions: PartitionList) -> Vec<ColumnSize> {
+    let fields = TableFormat::of(table).schema.fields();
+    let mut tallies = Vec::from_iter(fields.iter().map(|_| ColumnTally::default()));
+    partitions.for_each_segment(|entry| {
+        tallies
+            .iter_mut()
+            .enumerate()
+            .for_each(|(column, tally)| tally.add(&entry.segment, column));
+    });
+    fields.iter().zip(tallies).map(|(field, tally)| tally.into_size(field.name())).collect()
 }
 
-/// Adds up how one column is stored in these segments.
-fn column_size(name: &str, column: usize, segments: &[&Segment]) -> ColumnSize {
-    let mut bytes = 0;
-    // A bit for each encoding that some segment uses.
-    let mut used_encodings = 0u64;
-    let mut counted_tables = HashSet::new();
-    for segment in segments {
+/// How one column is stored in the segments so far.
+#[derive(Default)]
+struct ColumnTally {
+    bytes: u64,
+    /// A bit for each encoding that some segment uses.
+    used_encodings: u64,
+    /// By address. The `Weak` keeps that from being reused, without keeping the chunk.
+    counted_tables: HashMap<*const Chunk, Weak<Chunk>>,
+}
+
+impl ColumnTally {
+    fn add(&mut self, segment: &Segment, column: usize) {
         let chunks = &segment.chunks;
         let location = notes::location(segment, column);
-        bytes += location.byte_range(chunks[location.chunk as usize].len()).len() as u64;
-        // A shared table counts once, however many segments use it.
-        if let Some(index) = location.shared_table_chunk(chunks.len())
-            && counted_tables.insert(std::ptr::from_ref(&chunks[index]))
-        {
-            bytes += chunks[index].len() as u64;
+        self.bytes += location.byte_range(chunks[location.chunk as usize].len()).len() as u64;
+        if let Some(index) = location.shared_table_chunk(chunks.len()) {
+            // A shared table counts once, however many segments use it.
+            let shared = index.checked_sub(chunks.own.len()).map(|at| &chunks.shared[at]);
+            let is_counted = shared.is_some_and(|table| {
+                self.counted_tables.insert(Arc::as_ptr(table), Arc::downgrade(table)).is_some()
+            });
+            self.bytes += if is_counted { 0 } else { chunks[index].len() as u64 };
         }
-        used_encodings |= 1 << LocalNotes::of(segment).encoding_id(column);
+        self.used_encodings |= 1 << LocalNotes::of(segment).encoding_id(column);
     }
-    let is_used = |&encoding: &Encoding| used_encodings & (1 << encoding as u8) != 0;
-    let encodings = Encoding::ALL.iter().copied().filter(is_used).map(Encoding::name).collect();
-    ColumnSize { name: name.to_owned(), encodings, bytes }
+
+    fn into_size(self, name: &str) -> ColumnSize {
+        let is_used = |&encoding: &Encoding| self.used_encodings & (1 << encoding as u8) != 0;
+        let encodings = Encoding::ALL.iter().copied().filter(is_used).map(Encoding::name).collect();
+        ColumnSize { name: name.to_owned(), encodings, bytes: self.bytes }
+    }
 }
 
 typed_handles!([] Table, TableWriter, TablePartition);
@@ -199,11 +217,11 @@ impl TablePartition {
 
     /// As [`Table::statistics_in`], for this partition alone.
     pub fn statistics_in(&self, float_order: FloatOrder) -> Vec<ColumnStatistics> {
-        statistics::of_partitions(self.dataset(), std::slice::from_ref(&self.0), float_order)
+        statistics::of_partitions(self.dataset(), Ok(vec![self.0.clone()].into()), float_order)
     }
 
     /// As [`Table::column_sizes`], for this partition alone.
     pub fn column_sizes(&self) -> Vec<ColumnSize> {
-        column_sizes(self.dataset(), std::slice::from_ref(&self.0))
+        column_sizes(self.dataset(), vec![self.0.clone()].into())
     }
 }

@@ -59,9 +59,10 @@ fn wastes_scarce_space(
     rows: &Range<u64>,
     draft: &PartitionDraft,
 ) -> bool {
-    let old_bytes: u64 =
-        snapshot.tree.entries_in(rows.clone()).map(|(entry, _)| entry.own_bytes()).sum();
-    draft.own_bytes() > old_bytes + old_bytes / 4 && draft.account().is_disk_nearly_full()
+    let old_entries = snapshot.tree.entries_in(rows.clone(), draft.account().terms());
+    let old_bytes: Result<u64> = old_entries.map(|found| Ok(found?.0.own_bytes())).sum();
+    old_bytes.is_ok_and(|old_bytes| draft.own_bytes() > old_bytes + old_bytes / 4)
+        && draft.account().is_disk_nearly_full()
 }
 
 /// One attempt, which writes segments of the full size divided by `divisor`.

@@ -19,7 +19,7 @@ use super::segment_reader::SegmentReader;
 use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::Schema;
-use crate::cache::{Dataset, Partition, SegmentCursor};
+use crate::cache::{Dataset, Partition, PartitionList, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Column, ColumnResolver, Filter, ScanFilter};
 use crate::pool::Reporting;
@@ -256,9 +256,9 @@ impl Scan {
     }
 
     /// The versions to read, by ascending index. For a whole table they are those of this moment.
-    pub(super) fn partitions(&self) -> Result<Vec<Partition>> {
+    pub(super) fn partitions(&self) -> Result<PartitionList> {
         match &self.only_partition {
-            Some(partition) => Ok(vec![partition.clone()]),
+            Some(partition) => Ok(vec![partition.clone()].into()),
             None => self.dataset.snapshot(),
         }
     }

@@ -16,8 +16,9 @@ use super::local_notes::LocalNotes;
 use super::notes::SegmentNotes;
 use crate::arrow::array::*;
 use crate::arrow::buffer::i256;
-use crate::arrow::schema::DataType;
-use crate::cache::{Dataset, Partition, SegmentEntry};
+use crate::arrow::schema::{DataType, FieldRef};
+use crate::cache::{Dataset, PartitionList, SegmentEntry};
+use crate::error::{ErrorKind, Result};
 use forebay_columns::{
     Bounds, FloatKeys, FloatOrder, Statistics, StringPrefix, array_of_key, prefix_upper_bound,
     value_type,
@@ -28,7 +29,8 @@ use std::sync::Arc;
 /// What is known of one column without reading it; see
 /// [`Table::statistics`](crate::Table::statistics).
 ///
-/// Nothing is known while one of the partitions is [dropped](crate::Partition::is_dropped).
+/// Nothing is known while one of the partitions is [dropped](crate::Partition::is_dropped), or if
+/// the table's index has spilled and cannot be read.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ColumnStatistics {
@@ -67,47 +69,79 @@ enum BoundSide {
 /// The statistics of each of the table's columns, over these partitions.
 pub(super) fn of_partitions(
     table: &Dataset,
-    partitions: &[Partition],
+    partitions: Result<PartitionList>,
     float_order: FloatOrder,
 ) -> Vec<ColumnStatistics> {
     let fields = TableFormat::of(table).schema.fields();
-    // A dropped partition has no segments in memory, so its rows could hold anything.
-    let trees: Option<Vec<_>> = partitions.iter().map(Partition::tree_if_present).collect();
-    let entries = trees.as_ref().map(|all| Vec::from_iter(all.iter().flat_map(|it| it.entries())));
-    let mut statistics = Vec::with_capacity(fields.len());
-    for (column, field) in fields.iter().enumerate() {
-        let name = field.name().clone();
-        let Some(entries) = &entries else {
-            statistics.push(ColumnStatistics { name, null_count: None, min: None, max: None });
-            continue;
-        };
-        let mut merged = MergedStatistics::new(field.data_type(), float_order);
-        entries.iter().for_each(|entry| merged.add_segment(entry, column, fields.len()));
-        let (min, max) = merged.extremes();
-        statistics.push(ColumnStatistics { name, null_count: merged.null_count, min, max });
+    let new_column =
+        |field: &FieldRef| MergedStatistics::new(field.data_type().clone(), float_order);
+    let mut columns = Vec::from_iter(fields.iter().map(new_column));
+    let add_segment = |entry: &SegmentEntry| {
+        for (column, merged) in columns.iter_mut().enumerate() {
+            merged.add_segment(entry, column, fields.len());
+        }
+    };
+    // The rows of a segment that has not been seen could hold anything.
+    let is_known = match partitions {
+        Ok(partitions) => partitions.for_each_segment(add_segment),
+        Err(error) => error.kind() == ErrorKind::Freed,
+    };
+    let finish = |(field, merged): (&FieldRef, MergedStatistics)| {
+        let (min, max) = if is_known { merged.extremes() } else { (None, None) };
+        let null_count = merged.null_count.filter(|_| is_known);
+        ColumnStatistics { name: field.name().clone(), null_count, min, max }
+    };
+    fields.iter().zip(columns).map(finish).collect()
+}
+
+/// [`Bounds`] that outlast the notes which they were read from.
+enum OwnedBounds {
+    Keys(i256, i256),
+    /// Each with whether it is cut.
+    Strings([(Vec<u8>, bool); 2]),
+}
+
+impl OwnedBounds {
+    fn of(bounds: Bounds<'_>) -> Self {
+        match bounds {
+            Bounds::Keys(min, max) => Self::Keys(min, max),
+            Bounds::Strings(min, max) => {
+                Self::Strings([min, max].map(|it| (it.bytes.into(), it.cut)))
+            }
+        }
     }
-    statistics
+
+    fn get(&self) -> Bounds<'_> {
+        match self {
+            Self::Keys(min, max) => Bounds::Keys(*min, *max),
+            Self::Strings(prefixes) => {
+                let [min, max] =
+                    prefixes.each_ref().map(|(bytes, cut)| StringPrefix { bytes, cut: *cut });
+                Bounds::Strings(min, max)
+            }
+        }
+    }
 }
 
 /// One column's statistics over the segments that have been added so far.
-struct MergedStatistics<'a> {
-    data_type: &'a DataType,
+struct MergedStatistics {
+    data_type: DataType,
     /// Set if the column has floats, and they are to be compared in SQL's order. Stored bounds are
     /// in the total order, so that order needs no extra work.
     sql_floats: Option<FloatKeys>,
     /// `None` once a segment has made it unknown.
     null_count: Option<u64>,
     /// The bounds over all segments.
-    bounds: Option<Bounds<'a>>,
+    bounds: Option<OwnedBounds>,
     /// The bounds over the segments that have no deleted rows. Some live row reaches each of these.
-    reached_bounds: Option<Bounds<'a>>,
+    reached_bounds: Option<OwnedBounds>,
 }
 
-impl<'a> MergedStatistics<'a> {
-    fn new(data_type: &'a DataType, float_order: FloatOrder) -> Self {
+impl MergedStatistics {
+    fn new(data_type: DataType, float_order: FloatOrder) -> Self {
         Self {
+            sql_floats: FloatKeys::of(&data_type).filter(|_| float_order == FloatOrder::Sql),
             data_type,
-            sql_floats: FloatKeys::of(data_type).filter(|_| float_order == FloatOrder::Sql),
             null_count: Some(0),
             bounds: None,
             reached_bounds: None,
@@ -115,10 +149,10 @@ impl<'a> MergedStatistics<'a> {
     }
 
     /// Merges in the statistics of `column` in one segment, of a table with `column_count` columns.
-    fn add_segment(&mut self, entry: &'a SegmentEntry, column: usize, column_count: usize) {
+    fn add_segment(&mut self, entry: &SegmentEntry, column: usize, column_count: usize) {
         let Statistics { nulls, mut bounds } =
             SegmentNotes::new(entry.segment.notes(), column_count)
-                .statistics(column, self.data_type)
+                .statistics(column, &self.data_type)
                 .expect("checked before it was published");
         if let (Some(floats), Some(Bounds::Keys(stored_min, _))) = (self.sql_floats, bounds)
             && floats.is_negative_nan(stored_min)
@@ -138,31 +172,38 @@ impl<'a> MergedStatistics<'a> {
         self.null_count = self.null_count.zip(live_nulls).map(|(sum, more)| sum + more as u64);
 
         let sql_floats = self.sql_floats;
-        let widen = |known: Option<Bounds<'a>>| {
-            known.into_iter().chain(bounds).reduce(|a, b| union_of_bounds(a, b, sql_floats))
+        let Some(bounds) = bounds else { return };
+        let widen = |known: &mut Option<OwnedBounds>| {
+            let old = known.as_ref().map(OwnedBounds::get);
+            let new = old.map_or(bounds, |old| union_of_bounds(old, bounds, sql_floats));
+            if old != Some(new) {
+                *known = Some(OwnedBounds::of(new));
+            }
         };
-        self.bounds = widen(self.bounds);
+        widen(&mut self.bounds);
         if entry.deleted.is_none() {
-            self.reached_bounds = widen(self.reached_bounds);
+            widen(&mut self.reached_bounds);
         }
     }
 
     /// The minimum and the maximum, as Arrow values.
     fn extremes(&self) -> (Option<Extreme>, Option<Extreme>) {
-        let (is_min_reached, is_max_reached) = match self.bounds.zip(self.reached_bounds) {
+        let bounds = self.bounds.as_ref().map(OwnedBounds::get);
+        let reached_bounds = self.reached_bounds.as_ref().map(OwnedBounds::get);
+        let (is_min_reached, is_max_reached) = match bounds.zip(reached_bounds) {
             Some((Bounds::Keys(min, max), Bounds::Keys(low, high))) => (min == low, max == high),
             Some((Bounds::Strings(min, max), Bounds::Strings(low, high))) => {
                 (min == low, max == high)
             }
             _ => (false, false),
         };
-        let data_type = value_type(self.data_type);
+        let data_type = value_type(&self.data_type);
         let from_key = |key, exact| Some(Extreme { value: array_of_key(data_type, key)?, exact });
         let from_prefix = |prefix, side, is_reached| {
             let Extreme { value, exact } = string_bound(data_type, prefix, side)?;
             Some(Extreme { value, exact: exact && is_reached })
         };
-        match self.bounds {
+        match bounds {
             None => (None, None),
             Some(Bounds::Keys(min, max)) => {
                 (from_key(min, is_min_reached), from_key(max, is_max_reached))

@@ -22,6 +22,7 @@ mod faults;
 #[cfg(feature = "arrow")]
 mod filters;
 mod group;
+mod indexes;
 mod layers;
 mod levels;
 mod lifetimes;

@@ -10,10 +10,11 @@
 //! the change began with are still the current ones.
 
 use super::{Dataset, DatasetState, DatasetWork};
-use crate::cache::partition::{Partition, Version};
+use crate::cache::partition::Partition;
 use crate::cache::single_flight::FlightGuard;
+use crate::cache::version::DirectoryEntry;
 use crate::error::{Error, ErrorKind, Result};
-use std::num::NonZeroU64;
+use std::sync::Arc;
 
 /// Holds a dataset's change lock until it drops.
 pub(in crate::cache) type ChangeGuard<'a> = FlightGuard<'a, DatasetWork, DatasetState>;
@@ -36,44 +37,49 @@ impl Dataset {
         Ok(())
     }
 
-    /// Publishes new versions of several partitions, all in one step or none. Each comes with its
-    /// index. The caller must hold the change lock.
+    /// Publishes new versions of several partitions, all in one step or none. The caller must hold the
+    /// change lock.
     pub(in crate::cache) fn publish_change(
         &self,
-        versions: Vec<(usize, Version)>,
+        versions: Vec<DirectoryEntry>,
     ) -> Result<Vec<Partition>> {
-        let mut state = self.lock_live()?;
-        // The holder's own thread may have written or freed a partition meanwhile, and a thread
-        // that it was waiting for may have freed one. Either way the partition's origin has
-        // changed.
-        let follows_current = |(index, next): &(usize, Version)| {
-            state.partitions.get(index).map(|current| *current.lineage().start())
-                == next.origin.map(NonZeroU64::get)
-        };
-        if !versions.iter().all(follows_current) {
-            return Err(self.replaced_during_edit_error());
+        let account = self.account().for_reclaiming();
+        loop {
+            let old = self.live_directory()?;
+            if versions.is_empty() {
+                return Ok(Vec::new());
+            }
+            // The holder's own thread may have written or freed a partition meanwhile, and a thread
+            // that it was waiting for may have freed one. Either way the partition's origin has
+            // changed.
+            for DirectoryEntry { index, version } in &versions {
+                let current = old.get(*index, account.terms())?;
+                if current.map(|it| it.version.facts().origin) != version.origin {
+                    return Err(self.replaced_during_edit_error());
+                }
+            }
+            let new = Arc::new(old.with(self.editor(&account), &versions)?);
+
+            let mut state = self.lock_live()?;
+            // A computation gives way to a partition that appears meanwhile. So a change that created
+            // this one would stand in for all the rows that are being computed.
+            let creates_computed = |entry: &&DirectoryEntry| {
+                entry.version.origin.is_none()
+                    && state.is_running(DatasetWork::Compute(entry.index))
+            };
+            if let Some(DirectoryEntry { index, .. }) = versions.iter().find(creates_computed) {
+                let message = format!(
+                    "partition {index} of {self} is being computed, which would undo a change. \
+                     Wait for it with `get_or_compute` first."
+                );
+                return Err(Error::new(ErrorKind::AlreadyExists, message));
+            }
+            if state.try_swap(&old, &new, &versions) {
+                // Freeing the replaced versions' chunks may do I/O.
+                drop(state);
+                return Ok(versions.into_iter().map(|entry| new.handle(self, entry)).collect());
+            }
         }
-        // A computation gives way to a partition that appears meanwhile. So a change that created
-        // this one would stand in for all the rows that are being computed.
-        let creates_computed = |(index, next): &&(usize, Version)| {
-            next.origin.is_none() && state.is_running(DatasetWork::Compute(*index))
-        };
-        if let Some((index, _)) = versions.iter().find(creates_computed) {
-            let message = format!(
-                "partition {index} of {self} is being computed, which would undo a change. \
-                 Wait for it with `get_or_compute` first."
-            );
-            return Err(Error::new(ErrorKind::AlreadyExists, message));
-        }
-        let insert = |(index, version)| {
-            let (version, replaced) = state.insert(index, version);
-            (Partition { dataset: self.clone(), index, version }, replaced)
-        };
-        let (partitions, replaced): (_, Vec<_>) = versions.into_iter().map(insert).unzip();
-        // Freeing the replaced versions' chunks may do I/O.
-        drop(state);
-        drop(replaced);
-        Ok(partitions)
     }
 
     pub(in crate::cache) fn replaced_during_edit_error(&self) -> Error {

@@ -1,8 +1,9 @@
-//! A dataset: its map of partitions, and looking up and freeing them.
+//! A dataset: its directory of partitions, and looking up and freeing them.
 //!
 //! All that changes in a dataset is in [`DatasetState`], behind one mutex. The mutex is held only
-//! to read or swap entries of the map. What is taken out is dropped after the mutex is released,
-//! since freeing chunks may do I/O, and dropping a rebuild function runs the user's code.
+//! to take or swap the [`Directory`]. Searching and editing that happen outside it, since they may
+//! block on the disk. So does dropping the old one: freeing chunks may do I/O, and dropping a rebuild
+//! function runs the user's code.
 //!
 //! The mutex is a [`SingleFlight`], which also records two kinds of long work:
 //!
@@ -21,19 +22,19 @@ mod publish;
 pub(super) use change_lock::ChangeGuard;
 
 use super::catalog::Catalog;
-use super::droppables::Droppables;
+use super::directory::Directory;
 use super::format::DatasetFormat;
-use super::partition::{Partition, Version};
-use super::rebuild::StorageLevel;
+use super::index::{CensusTaker, IndexContext, TreeEditor};
+use super::partition::Partition;
+use super::partition_list::PartitionList;
 use super::rebuild_function::RebuildFunction;
 use super::single_flight::{FlightLock, SingleFlight};
+use super::version::DirectoryEntry;
 use crate::account::{Account, Charge};
 use crate::error::{Error, ErrorKind, Result};
 use crate::locality::Executor;
-use crate::pool::HeadroomClaim;
-use crate::spill::padded_len;
+use crate::pool::{HeadroomClaim, Terms};
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
@@ -49,20 +50,16 @@ pub struct Dataset(pub(super) Arc<DatasetInner>);
 pub(super) struct DatasetInner {
     pub id: u64,
     pub name: Option<Arc<str>>,
-    pub account: Account,
-    pub format: Box<dyn DatasetFormat>,
+    /// Its account and its format, which the nodes of its index need too.
+    pub index: Arc<IndexContext>,
     /// Weak, since the catalog owns its named datasets.
     pub catalog: Weak<Catalog>,
     pub executor: Executor,
     /// Whether its partitions must stay on this executor.
     pub bound: bool,
-    pub level: StorageLevel,
     /// Whether it was made with a rebuild function. Unlike the function, this outlasts a free.
     pub can_rebuild: bool,
-    pub droppables: Arc<Droppables>,
     pub state: SingleFlight<DatasetWork, DatasetState>,
-    /// Each segment tree of the dataset holds a clone, so the strong count tells how many exist.
-    pub tree_counter: Arc<()>,
     /// The error of a writer whose last write panicked. It is made once, since every write stores
     /// it before it begins.
     pub panic_error: Error,
@@ -108,13 +105,12 @@ impl WeakDataset {
 pub(super) struct DatasetState {
     /// Pays for the dataset's own heap. `None` marks the dataset as freed.
     charge: Option<Charge>,
-    /// Given up when the dataset is freed, since the function may own handles that lead back here.
-    rebuild: Option<Arc<RebuildFunction>>,
     /// Has the store keep room for deletes and compaction, if this is a table that can be changed
     /// and the disk has a quota.
     headroom: Option<HeadroomClaim>,
-    /// The current version of each partition, by index.
-    partitions: BTreeMap<usize, Arc<Version>>,
+    /// The current version of each partition. It also has the rebuild function, which must go when the
+    /// dataset is freed, since it may own handles that lead back here.
+    directory: Arc<Directory>,
     /// The number of the latest version of any partition. The first is 1.
     last_version: u64,
 }
@@ -127,9 +123,8 @@ impl DatasetState {
     ) -> Self {
         Self {
             charge: Some(charge),
-            rebuild: rebuild.map(Arc::new),
             headroom,
-            partitions: BTreeMap::new(),
+            directory: Arc::new(Directory::new(rebuild)),
             last_version: 0,
         }
     }
@@ -138,18 +133,24 @@ impl DatasetState {
         self.charge.is_none()
     }
 
-    /// Numbers `version` and makes it the current one of its partition. Returns it, and the version
-    /// that it replaces, which the caller should drop after unlocking.
-    fn insert(
+    /// Makes `new` the directory, and numbers the versions that it has `added`, unless the directory is no
+    /// longer the `old` one that it was made from. The caller keeps both, to drop them after unlocking.
+    #[must_use]
+    fn try_swap(
         &mut self,
-        index: usize,
-        mut version: Version,
-    ) -> (Arc<Version>, Option<Arc<Version>>) {
-        self.last_version += 1;
-        version.number = self.last_version;
-        version.rebuild = self.rebuild.clone();
-        let version = Arc::new(version);
-        (version.clone(), self.partitions.insert(index, version))
+        old: &Arc<Directory>,
+        new: &Arc<Directory>,
+        added: &[DirectoryEntry],
+    ) -> bool {
+        if !Arc::ptr_eq(&self.directory, old) {
+            return false;
+        }
+        for entry in added {
+            self.last_version += 1;
+            entry.version.set_number(self.last_version);
+        }
+        self.directory = new.clone();
+        true
     }
 }
 
@@ -180,7 +181,7 @@ impl Dataset {
 
     /// The account of its own that all its memory is charged to.
     pub fn account(&self) -> &Account {
-        &self.0.account
+        &self.0.index.account
     }
 
     /// Whether its partitions must stay on this executor; see
@@ -190,26 +191,27 @@ impl Dataset {
     }
 
     /// The partitions as they are now, by ascending index. Empty once the dataset is freed.
+    ///
+    /// If the dataset's index has spilled, this reads it from the disk, and the handles keep the data of
+    /// neighbouring partitions from being freed. If that read fails, one handle stands for the partitions
+    /// that were not reached, and reading it gives the error.
     pub fn partitions(&self) -> Vec<Partition> {
-        self.snapshot().unwrap_or_default()
+        self.directory().handles(self)
     }
 
-    /// Whether the partition is there, or has been dropped and will be rebuilt.
+    /// Whether the partition is there, or has been dropped and will be rebuilt. If the dataset's index
+    /// has spilled and cannot be read, it says yes, and looking the partition up gives the error.
     pub fn contains(&self, index: usize) -> bool {
-        self.0.state.lock().partitions.contains_key(&index)
+        !matches!(self.directory().get(index, Terms::INFALLIBLE), Ok(None))
     }
 
-    /// How much it holds. Costs a pass over its chunks, and loads none.
+    /// How much it holds. Costs a pass over the chunks that have a record in memory, and reads nothing.
     pub fn size(&self) -> Size {
-        let partitions = self.partitions();
-        let trees: Vec<_> = partitions.iter().filter_map(Partition::tree_if_present).collect();
-        let disk_only_bytes = trees
-            .iter()
-            .flat_map(|tree| tree.chunks())
-            .filter(|chunk| !chunk.is_resident())
-            .map(|chunk| padded_len(chunk.len()) as u64)
-            .sum();
-        let rows = partitions.iter().map(Partition::rows).sum();
+        let directory = self.directory();
+        let mut taker = CensusTaker::new(&self.0.index);
+        directory.tree.count(&mut taker);
+        let disk_only_bytes = taker.census.disk_only_bytes;
+        let rows = directory.tree.totals().rows;
         let memory_bytes = self.account().used() as u64;
         Size { rows, cached_bytes: memory_bytes + disk_only_bytes, memory_bytes, disk_only_bytes }
     }
@@ -220,11 +222,17 @@ impl Dataset {
     /// It waits for a change of the table that is under way, unless that change is waiting for this
     /// thread. Then it goes ahead, and the change fails if it touches the partition.
     pub fn free_partition(&self, index: usize) -> bool {
-        let mut state = self.lock_between_changes().unwrap_or_else(|_| self.0.state.lock());
-        let freed = state.partitions.remove(&index);
-        // Freeing chunks may do I/O.
-        drop(state);
-        freed.is_some()
+        let lock = || self.lock_between_changes().unwrap_or_else(|_| self.0.state.lock());
+        loop {
+            let old = lock().directory.clone();
+            if matches!(old.get(index, Terms::INFALLIBLE), Ok(None)) {
+                return false;
+            }
+            let new = Arc::new(old.without(self, index));
+            if lock().try_swap(&old, &new, &[]) {
+                return true;
+            }
+        }
     }
 
     /// Frees every partition, as [`free_partition`](Self::free_partition) does, and the name.
@@ -235,16 +243,14 @@ impl Dataset {
         }
         let mut state = self.0.state.lock();
         let charge = state.charge.take();
-        let partitions = std::mem::take(&mut state.partitions);
-        let rebuild = state.rebuild.take();
+        let directory = std::mem::take(&mut state.directory);
         state.headroom = None;
         // Those who wait for a computation can fail at once.
         state.wake_waiters();
         // Freeing chunks may do I/O, and dropping the rebuild function runs the user's code.
         drop(state);
         drop(charge);
-        drop(partitions);
-        drop(rebuild);
+        drop(directory);
     }
 
     /// Whether it has been freed.
@@ -254,7 +260,7 @@ impl Dataset {
 
     /// The dataset's format as an `F`. If it is another, the error says that `wanted` was expected.
     pub(crate) fn format<F: DatasetFormat>(&self, wanted: &dyn fmt::Display) -> Result<&F> {
-        let format: &dyn Any = &*self.0.format;
+        let format: &dyn Any = &*self.0.index.format;
         format.downcast_ref().ok_or_else(|| self.mismatch(wanted))
     }
 
@@ -264,26 +270,56 @@ impl Dataset {
 
     /// The error for a caller who expected the dataset to hold `wanted`.
     pub(crate) fn mismatch(&self, wanted: &dyn fmt::Display) -> Error {
-        Error::new(ErrorKind::TypeMismatch, format!("{self} holds {}, not {wanted}", self.0.format))
+        Error::new(
+            ErrorKind::TypeMismatch,
+            format!("{self} holds {}, not {wanted}", self.0.index.format),
+        )
     }
 
-    /// The current version of a partition. Fails with `NotFound` or `Freed`.
+    /// Edits its index, with memory from `account`, which must be a handle on its own.
+    pub(super) fn editor<'a>(&'a self, account: &'a Account) -> TreeEditor<'a> {
+        TreeEditor { context: &self.0.index, account }
+    }
+
+    /// Its partitions at this moment. There are none once it is freed.
+    pub(super) fn directory(&self) -> Arc<Directory> {
+        self.0.state.lock().directory.clone()
+    }
+
+    /// As [`directory`](Self::directory), but fails with `Freed`.
+    fn live_directory(&self) -> Result<Arc<Directory>> {
+        Ok(self.lock_live()?.directory.clone())
+    }
+
+    /// The current version of a partition. Fails with `NotFound` or `Freed`, or as a read does.
     pub(crate) fn get(&self, index: usize) -> Result<Partition> {
-        let found =
-            self.lock_live()?.partitions.get(&index).map(|version| self.handle(index, version));
-        found.ok_or_else(|| {
+        self.find(index, Terms::default())?.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("{self} has no partition {index}"))
         })
     }
 
+    /// As [`get`](Self::get), with `None` for a partition that is not there.
+    pub(crate) fn find(&self, index: usize, terms: Terms) -> Result<Option<Partition>> {
+        let directory = self.live_directory()?;
+        Ok(directory.get(index, terms)?.map(|entry| directory.handle(self, entry)))
+    }
+
+    /// The highest index that a partition has.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn highest_index(&self) -> Option<usize> {
+        self.directory().highest_index()
+    }
+
+    /// The current version of the first partition that has this index or a higher one.
+    #[cfg(feature = "arrow")]
+    pub(crate) fn first_from(&self, index: usize, terms: Terms) -> Result<Option<Partition>> {
+        let directory = self.directory();
+        Ok(directory.first_from(index, terms)?.map(|entry| directory.handle(self, entry)))
+    }
+
     /// The current version of every partition, all from one moment. Fails with `Freed`.
-    pub(crate) fn snapshot(&self) -> Result<Vec<Partition>> {
-        Ok(self
-            .lock_live()?
-            .partitions
-            .iter()
-            .map(|(&index, version)| self.handle(index, version))
-            .collect())
+    pub(crate) fn snapshot(&self) -> Result<PartitionList> {
+        self.live_directory()?.list(self)
     }
 
     /// Partition `index`, if version `number` is still its current one. `name` is what errors call
@@ -297,7 +333,11 @@ impl Dataset {
         number: u64,
         name: &dyn fmt::Display,
     ) -> Result<Partition> {
-        let current = self.get(index).ok().filter(|it| it.version.lineage().contains(&number));
+        let current = match self.get(index) {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Freed) => None,
+            outcome => Some(outcome?),
+        };
+        let current = current.filter(|it| it.facts().lineage().contains(&number));
         let current = current.ok_or_else(|| freed_or_replaced(name))?;
         if current.version() == number {
             return Ok(current);
@@ -334,10 +374,6 @@ impl Dataset {
             return Err(Error::new(ErrorKind::Freed, format!("{self} has been freed")));
         }
         Ok(state)
-    }
-
-    fn handle(&self, index: usize, version: &Arc<Version>) -> Partition {
-        Partition { dataset: self.clone(), index, version: version.clone() }
     }
 }
 

@@ -9,10 +9,13 @@
 //! woken when the computation ends, when some writer publishes the partition first, and when the
 //! dataset is freed.
 
-use super::{Dataset, DatasetWork, LockedState};
+use super::{Dataset, DatasetState, DatasetWork, LockedState};
 use crate::cache::draft::{IfPresent, PartitionDraft};
-use crate::cache::partition::{Partition, Version};
+use crate::cache::partition::Partition;
+use crate::cache::version::{DirectoryEntry, Version};
 use crate::error::{Error, ErrorKind, Result};
+use crate::pool::Terms;
+use std::sync::Arc;
 
 impl Dataset {
     /// Starts a draft of partition `index`. Fails with `Freed`.
@@ -47,19 +50,24 @@ impl Dataset {
         compute: impl FnOnce(PartitionDraft) -> Result<Partition>,
     ) -> Result<Partition> {
         let work = DatasetWork::Compute(index);
-        let state = self.0.state.lock().wait_for_or_until(
-            work,
-            format_args!("the computation of partition {index} of {self}"),
-            |state| state.is_freed() || state.partitions.contains_key(&index),
-        )?;
-        let state = self.unless_freed(state)?;
-        if let Some(version) = state.partitions.get(&index) {
-            return Ok(self.handle(index, version));
-        }
-        let Some(_computing) = state.try_start(work) else {
-            let message =
-                format!("computing partition {index} of {self} needs that same partition");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+        let _computing = loop {
+            if let Some(partition) = self.find(index, Terms::default())? {
+                return Ok(partition);
+            }
+            // The lookup may need the disk, so it cannot share the lock with this. It is made again
+            // unless the directory in memory shows that the partition is still missing.
+            let may_be_there =
+                |state: &DatasetState| state.is_freed() || !state.directory.surely_lacks(index);
+            let description = format_args!("the computation of partition {index} of {self}");
+            let state = self.0.state.lock().wait_for_or_until(work, description, may_be_there)?;
+            if may_be_there(&state) {
+                continue;
+            }
+            break state.try_start(work).ok_or_else(|| {
+                let message =
+                    format!("computing partition {index} of {self} needs that same partition");
+                Error::new(ErrorKind::InvalidInput, message)
+            })?;
         };
         let mut draft = PartitionDraft::new(self, Some(index));
         // A writer may finish the partition meanwhile, and a lookup must not overwrite its rows.
@@ -72,29 +80,46 @@ impl Dataset {
     pub(in crate::cache) fn publish(
         &self,
         index: Option<usize>,
-        version: Version,
+        version: Arc<Version>,
         if_present: IfPresent,
+        terms: Terms,
     ) -> Result<Partition> {
-        let mut state = self.unless_freed(self.lock_between_changes()?)?;
-        let index = index.or_else(|| next_index(&state)).ok_or_else(|| {
-            Error::new(ErrorKind::TooLarge, format!("{self} has no partition number left"))
-        })?;
-        if let (Some(present), IfPresent::Keep) = (state.partitions.get(&index), if_present) {
-            return Ok(self.handle(index, present));
+        let index_in = |state: &LockedState<'_>| {
+            index.or_else(|| next_index(state)).ok_or_else(|| {
+                Error::new(ErrorKind::TooLarge, format!("{self} has no partition number left"))
+            })
+        };
+        let account = self.account().on_terms(terms);
+        loop {
+            let state = self.unless_freed(self.lock_between_changes()?)?;
+            let old = state.directory.clone();
+            let index = index_in(&state)?;
+            drop(state);
+            if let IfPresent::Keep = if_present
+                && let Some(present) = old.get(index, terms)?
+            {
+                return Ok(old.handle(self, present));
+            }
+            let added = [DirectoryEntry { index, version: version.clone() }];
+            let new = Arc::new(old.with(self.editor(&account), &added)?);
+
+            let mut state = self.unless_freed(self.lock_between_changes()?)?;
+            if index_in(&state)? == index && state.try_swap(&old, &new, &added) {
+                state.wake_waiters();
+                // Freeing the replaced version's chunks may do I/O.
+                drop(state);
+                drop(old);
+                version.register_if_droppable();
+                let [entry] = added;
+                return Ok(new.handle(self, entry));
+            }
         }
-        let (version, replaced) = state.insert(index, version);
-        state.wake_waiters();
-        // Freeing the replaced version's chunks may do I/O.
-        drop(state);
-        drop(replaced);
-        version.register_if_droppable();
-        Ok(Partition { dataset: self.clone(), index, version })
     }
 }
 
 /// The index after every partition that exists or is being computed. `None` if that overflows.
 fn next_index(state: &LockedState<'_>) -> Option<usize> {
-    let highest_published = state.partitions.keys().next_back().copied();
+    let highest_published = state.directory.highest_index();
     let highest_computing = match state.highest_running() {
         Some(DatasetWork::Compute(index)) => Some(index),
         Some(DatasetWork::Change) | None => None,

@@ -44,11 +44,11 @@ impl Partition {
             return Err(Error::new(ErrorKind::Bound, message));
         }
         let account = dataset.account();
-        let description = dataset.0.format.description();
+        let description = dataset.0.index.format.description();
         // Compaction can swap in a tree with deleted rows at any time, and rewriting a segment
         // needs the tree that it was read from, so one snapshot serves throughout. A dataset that
         // can rebuild has no deletes, and must stay free to replace its tree.
-        let tree = self.tree_if_present().filter(|_| !dataset.0.can_rebuild);
+        let tree = self.tree_if_present(account.terms())?.filter(|_| !dataset.0.can_rebuild);
         let snapshot = tree.map(|tree| PartitionSnapshot { partition: self.clone(), tree });
         let cursor = match &snapshot {
             Some(snapshot) => {
@@ -84,7 +84,7 @@ impl Partition {
             };
             segments.unpin();
             let positions = start..start + rows.len() as u64;
-            for new in dataset.0.format.rewrite(snapshot, positions)?.into_entries()? {
+            for new in dataset.0.index.format.rewrite(snapshot, positions)?.into_entries()? {
                 write_segment(&mut frames, dataset, &new.segment, &mut segments, &mut sent)?;
             }
         }
@@ -106,7 +106,7 @@ fn write_segment(
     sent: &mut SentChunks,
 ) -> Result<()> {
     let copy_for_export = |pins: &[Pin], quiet: &Account| {
-        dataset.0.format.copy_for_export(dataset, segment, pins, quiet)
+        dataset.0.index.format.copy_for_export(dataset, segment, pins, quiet)
     };
     let Some(draft) = segments.with_pins(segment, copy_for_export)? else {
         return write_frames(frames, segment, segments, sent);

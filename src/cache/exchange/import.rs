@@ -88,7 +88,7 @@ impl Dataset {
         const CONTEXT_BYTES: usize = 100;
         check_metadata_len(len, 1, "description")?;
         let _charge = self.account().charge(len)?;
-        let ours = self.0.format.description().into_bytes();
+        let ours = self.0.index.format.description().into_bytes();
         let mut theirs = vec![0; len];
         frames.read(&mut theirs)?;
         if ours == theirs {
@@ -191,7 +191,11 @@ fn read_segment(
     let local_notes = account.in_one_step(|quiet| {
         let pins = (0..count).map(|index| chunks[index].pin_on(quiet.terms()));
         let pins: Vec<_> = pins.collect::<Result<_>>()?;
-        draft.dataset().0.format.validate(&ImportedSegment { rows, notes: &notes, chunks: &pins })
+        draft.dataset().0.index.format.validate(&ImportedSegment {
+            rows,
+            notes: &notes,
+            chunks: &pins,
+        })
     })?;
     draft.push_segment(rows, chunks, &notes, &local_notes).map(|()| header.rows)
 }
