@@ -6,6 +6,7 @@
 
 mod costs;
 mod dictionaries;
+mod indexes;
 mod process;
 mod shuffle;
 mod sort_and_group;
@@ -30,6 +31,10 @@ const SCENARIOS: &[(&str, fn())] = &[
     ("turns_at_writing_numbers", tables::threads_take_turns_at_numbers),
     ("turns_at_writing_text", tables::threads_take_turns_at_text),
     ("turns_at_writing_wide_rows", tables::threads_take_turns_at_wide_rows),
+    // Indexes that spill.
+    ("many_partitions", indexes::many_partitions),
+    ("many_columns", indexes::many_columns),
+    ("droppable_partitions", indexes::droppable_partitions),
     // Dictionaries and small budgets.
     ("logs_in_small_budgets", dictionaries::logs_in_small_budgets),
     ("dictionaries_in_a_table", dictionaries::in_a_table),

@@ -66,7 +66,8 @@ macro_rules! typed_handles {
                 self.0.next_draft().map($crate::cache::FormatWriter::open)
             }
 
-            /// Looks a partition up, without loading any of it.
+            /// Looks a partition up, without loading any of it. If the dataset's index has spilled,
+            /// this reads that, and can block and fail as [`Chunk::pin`](crate::Chunk::pin) does.
             ///
             /// # Errors
             ///

@@ -79,7 +79,7 @@ impl Sizing {
 
     /// What they keep whatever is asked for, so that a small one never has to be read back.
     pub fn index_floor(self) -> usize {
-        self.0 / if cfg!(test) { 2048 } else { 64 }
+        self.0 / if cfg!(any(test, forebay_loom)) { 2048 } else { 64 }
     }
 
     /// The most chunks. Even a spilled one has a record in memory, and reading needs room too.

@@ -413,6 +413,12 @@ mod tests {
     fn a_list_matches_a_deque_and_frees_every_extent_wherever_it_is_dropped() {
         let store = Store::builder().memory(MIN_MEMORY).threads(0).build().unwrap();
         let account = store.account();
+        // The last index is freed whole, so with no other the lists' own pages would not be read.
+        let mut other_list = account.spilled_list();
+        let chunk = account.chunk_from(b"other").unwrap();
+        account.spill().unwrap();
+        other_list.append([TaggedChunk { chunk, tag: 0 }]).unwrap();
+        let other_bytes = store.stats().disk_bytes;
         let mut longest = 0;
         for seed in 0..12 {
             println!("seed {seed}");
@@ -442,7 +448,7 @@ mod tests {
                 assert_eq!(list.len() as u64, twin.end - twin.start);
             }
             drop(list);
-            assert_eq!((store.stats().used, store.stats().disk_bytes), (0, 0));
+            assert_eq!((store.stats().used, store.stats().disk_bytes), (0, other_bytes));
         }
         assert!(longest > chunks_per_entry(3), "the fourth level was not reached");
     }

@@ -8,8 +8,8 @@
 //!
 //! - **Chunks**, which can spill. They hold one encoded column for each field of the schema;
 //!   `chunk_packer.rs` says how those are laid out.
-//! - **Notes**, which stay in memory: where each column is, and its statistics (`notes.rs`).
-//! - **Local notes**, which stay in memory too but are not exported (`local_notes.rs`).
+//! - **Notes**, which are in the index: where each column is, and its statistics (`notes.rs`).
+//! - **Local notes**, which are there too but are not exported (`local_notes.rs`).
 
 use super::export_copy::with_dictionaries_inlined;
 use super::local_notes::LocalNotes;

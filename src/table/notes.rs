@@ -1,9 +1,9 @@
 //! A segment's *notes*: where each column is, and its statistics.
 //!
-//! Notes stay in memory when the chunks spill, so a scan can skip a segment, or choose which of its
-//! chunks to load, without touching the disk. They are one run of bytes and not a struct for each
-//! column, because every segment of a table keeps them, and memory that cannot spill limits how
-//! large a table can be.
+//! Notes are in the index and not in the chunks, so a scan can skip a segment, or choose which of its
+//! chunks to load, without reading any. They are one run of bytes and not a struct for each
+//! column, because every segment of a table keeps them, and they go to the disk as they are when the
+//! index spills.
 //!
 //! ```text
 //! ColumnLocation    for each column

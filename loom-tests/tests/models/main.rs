@@ -8,6 +8,7 @@ mod chunks;
 mod closing;
 mod datasets;
 mod fills;
+mod indexes;
 mod limits;
 mod queue;
 mod single_flight;

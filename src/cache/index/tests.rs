@@ -78,6 +78,13 @@ fn segment_trees_follow_lists_through_edits_joins_and_paging() {
     for seed in 0..4 {
         println!("seed {seed}");
         let store = new_store();
+        // The last index is freed whole, so with no other this one's pages would not be read.
+        let other = store.blobs("other").unwrap();
+        (0..100).for_each(|index| drop(other.get_or_compute(index, |_| Ok(())).unwrap()));
+        squeeze(&store, &other, 64 << 10);
+        let indexed_before = store.account().indexed_disk_bytes();
+        assert!(indexed_before > 0);
+
         let blobs = store.blobs("owner").unwrap();
         let when_empty = blobs.account().used();
         let editor = blobs.editor(blobs.account());
@@ -130,7 +137,14 @@ fn segment_trees_follow_lists_through_edits_joins_and_paging() {
         let kept_bytes = blobs.account().used() - when_empty;
         assert!(list.len() > 30 && kept_bytes < 8 << 10, "{} keep {kept_bytes}", list.len());
         drop(tree);
+        // Of the other index, what the floor had left in memory may have been paged out since.
+        let indexed_after = store.account().indexed_disk_bytes();
+        assert!(
+            indexed_after <= indexed_before + (32 << 10),
+            "{indexed_before} to {indexed_after}"
+        );
         blobs.free();
+        other.free();
         assert_empty(&store);
     }
 }

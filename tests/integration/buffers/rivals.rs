@@ -172,7 +172,7 @@ fn a_damaged_index_page_is_an_error() {
     disk.requests();
     assert_fails(shuffle.pop(0), ErrorKind::Corrupt, "checksum");
     assert!(disk.requests().iter().all(|&request| request == Request::Read(SPILL_BLOCK)));
-    assert_eq!(store.stats().used, 0);
+    assert_eq!((store.stats().used, store.stats().disk_bytes), (0, 0));
 }
 
 #[test]
