@@ -96,8 +96,7 @@ impl Company {
     fn new(mut rng: Rng, store: Store, disk: Disk) -> Self {
         let (buffers, others): (Vec<_>, Vec<_>) =
             JobKind::ALL.into_iter().partition(|kind| kind.is_buffer());
-        // Buffers and other jobs cannot mix yet, since an idle buffer keeps its memory.
-        let (kinds, limits) = match rng.u8(..3) {
+        let (kinds, limits) = match rng.u8(..4) {
             0 | 1 => (others, 192 * KIB..2 * MIB),
             2 => (buffers, MIB..3 * MIB),
             _ => (JobKind::ALL.into(), MIB..3 * MIB),
@@ -126,10 +125,6 @@ impl Company {
             } else {
                 Job::draw(rng, kind, bytes)
             };
-            // This cannot pass yet: a row larger than a block fails beside an idle buffer.
-            if kind.is_buffer() && job.rows.shape == Shape::Huge {
-                continue;
-            }
             if kind.reads_table() {
                 // If the table cannot be cached, the job fails as it writes its own.
                 job.table =

@@ -357,3 +357,29 @@ impl Piece {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+    use crate::{KIB, Layout, MIN_MEMORY, Result, Store};
+    use std::sync::Arc;
+
+    #[test]
+    fn rows_that_were_set_aside_are_written_in_less_memory_than_their_segment() -> Result<()> {
+        let values = BinaryArray::from_iter_values((0..60).map(|row| [row; KIB]));
+        let batch = RecordBatch::try_from_iter([("value", Arc::new(values) as ArrayRef)]).unwrap();
+        for free_bytes in (200 * KIB..600 * KIB).step_by(25 * KIB) {
+            let store = Store::builder().memory(MIN_MEMORY).threads(0).build()?;
+            let table = store.unnamed_dataset().layout(Layout::Plain).table(batch.schema())?;
+            let mut writer = table.writer(0)?;
+            for _ in 0..4 {
+                writer.write(&batch)?;
+                // This takes the writer's memory back, so that each batch becomes a piece.
+                drop(store.account().reserve(MIN_MEMORY - 32 * KIB)?);
+            }
+            let _rival = store.account().reserve(MIN_MEMORY - free_bytes)?;
+            assert_eq!(writer.finish()?.rows(), 240, "with {free_bytes} bytes free");
+        }
+        Ok(())
+    }
+}
