@@ -56,6 +56,7 @@ fn company_finishes_every_job_that_finishes_alone() {
         "step alone",
         "holder revoked",
         "index of blocks spilled",
+        "index of a dataset spilled",
     ]);
     let kept = tally.count("job kept");
     assert!(kept > 3 * tally.count("too large alone"), "too few jobs are kept");

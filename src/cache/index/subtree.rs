@@ -310,6 +310,8 @@ impl<E: IndexEntry> PageableNode for Subtree<E> {
             return Ok(false);
         }
         written.commit();
+        #[cfg(test)]
+        crate::machine::count("index of a dataset spilled");
         let shared_chunks = std::mem::take(&mut written.still_shared).into_boxed_slice();
         let shared_bytes = shared_chunks.len() * SHARED_CHUNK_BYTES;
         let page = written.page().clone();
