@@ -8,6 +8,7 @@ mod costs;
 mod dictionaries;
 mod indexes;
 mod process;
+mod resident;
 mod shuffle;
 mod sort_and_group;
 mod tables;
@@ -44,6 +45,9 @@ const SCENARIOS: &[(&str, fn())] = &[
     ("shuffle_beside_a_rival", shuffle::beside_a_rival),
     ("shuffle_drain", shuffle::drain_ten_times_the_partitions),
     ("shuffle_resident", shuffle::eight_threads_take_turns),
+    ("turns_at_joining_batches", resident::threads_take_turns_at_joining_batches),
+    ("turns_at_joining_records", resident::threads_take_turns_at_joining_records),
+    ("turns_at_a_queue", resident::threads_take_turns_at_a_queue),
     // Sorting and grouping.
     ("turns_at_grouping", sort_and_group::threads_take_turns_at_grouping),
     ("turns_at_sorting", sort_and_group::threads_take_turns_at_sorting),

@@ -6,12 +6,12 @@ use forebay::{KIB, MIB, Store};
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::Instant;
 
-const BATCH_ROWS: usize = 4096;
+pub const BATCH_ROWS: usize = 4096;
 const TEXT_BYTES: usize = 88;
 /// A number, the text, and its offset.
-const BATCH_BYTES: usize = BATCH_ROWS * (8 + TEXT_BYTES + 4);
+pub const BATCH_BYTES: usize = BATCH_ROWS * (8 + TEXT_BYTES + 4);
 
-fn batch() -> RecordBatch {
+pub fn batch() -> RecordBatch {
     let numbers: ArrayRef = Arc::new(UInt64Array::from_iter_values(0..BATCH_ROWS as u64));
     let texts = (0..BATCH_ROWS).map(|row| format!("{row:0TEXT_BYTES$}"));
     let texts: ArrayRef = Arc::new(StringArray::from_iter_values(texts));

@@ -5,7 +5,7 @@ use forebay::{Account, KIB, MIB, Store};
 use std::hint::black_box;
 use std::sync::{Barrier, Mutex};
 
-const BUDGET: usize = 64 * MIB;
+pub const BUDGET: usize = 64 * MIB;
 const THREADS: usize = 8;
 const TURNS_FOR_EACH_THREAD: usize = 3;
 /// With their keys, these rows take several times the budget.
@@ -55,7 +55,8 @@ fn sort(account: &Account, at_each_row: &mut dyn FnMut(u64)) {
     assert_eq!(rows, ROWS);
 }
 
-fn take_turns(name: &str, job: fn(&Account, &mut dyn FnMut(u64))) {
+/// Has eight threads do `job` in turn, which calls its second argument with the number of each row.
+pub fn take_turns(name: &str, job: impl Fn(&Account, &mut dyn FnMut(u64)) + Sync) {
     let start = status_mib("VmRSS:");
     let store = Store::builder().memory(BUDGET).build().unwrap();
     let turn = Mutex::new(());

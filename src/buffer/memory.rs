@@ -20,7 +20,7 @@ use super::run::BLOCK_INDEX_BYTES;
 use crate::account::{Account, Charge, Reservation};
 use crate::error::{ErrorKind, Result, size};
 use crate::os::page_size;
-use crate::pool::Reporting;
+use crate::pool::{HeapUse, Reporting};
 
 /// Blocks' worth of heap that come and go within a call: staged rows being finished, a block being
 /// split, and the lists of rows that are being partitioned.
@@ -69,6 +69,8 @@ pub(super) struct MemoryNeeds {
 }
 
 pub(super) struct BufferMemory {
+    /// The most heap that staging has used. First, so that it leaves before it is refunded.
+    staging_peak: HeapUse,
     grant: MemoryGrant,
     block_bytes: usize,
     block_overhead: usize,
@@ -116,6 +118,7 @@ impl BufferMemory {
             MemoryGrant::admit(parent, name, MinimumMemory { working: minimum, blocks })?;
         grant.try_resize_working(minimum)?;
         Ok(Self {
+            staging_peak: parent.page_source().heap_use(0),
             #[cfg(feature = "arrow")]
             shared: Vec::new(),
             shared_charge: grant.block_account().empty_charge(),
@@ -179,6 +182,12 @@ impl BufferMemory {
         bytes <= self.staging_cap + self.oversize
     }
 
+    /// Notes that so many bytes of rows are staged, and as many of scratch space may be in use.
+    pub fn note_staged(&mut self, bytes: usize) {
+        let heap_bytes = bytes + bytes.min(SCRATCH_BLOCKS * self.block_bytes);
+        self.staging_peak.bytes = self.staging_peak.bytes.max(heap_bytes);
+    }
+
     /// Sets the charge to what the buffer holds, or is about to, and says whether it may.
     ///
     /// The allowance pays for `in_allowance` as far as it goes, and for none of `on_top`. Holding
@@ -197,7 +206,7 @@ impl BufferMemory {
     /// that out.
     ///
     /// The guarantee moves only in steps, so that most calls do not reach the ledger. Its minimum
-    /// has room for the index to be several steps ahead.
+    /// has room for the index to be more than a step ahead.
     pub fn try_cover_index(&mut self) -> Result<bool> {
         let step = self.index_step();
         if (self.indexed_blocks * BLOCK_INDEX_BYTES).abs_diff(self.index_bytes) < step {
@@ -207,16 +216,16 @@ impl BufferMemory {
     }
 
     /// As [`try_cover_index`](Self::try_cover_index), for a buffer that is about to turn to other
-    /// partitions. It leaves at most half a step uncovered, so that the rest is theirs to use.
+    /// partitions. It leaves at most a quarter of a step uncovered, so that the rest is theirs to use.
     pub fn try_settle_index(&mut self) -> Result<bool> {
-        if self.indexed_blocks * BLOCK_INDEX_BYTES <= self.index_bytes + self.index_step() / 2 {
+        if self.indexed_blocks * BLOCK_INDEX_BYTES <= self.index_bytes + self.index_step() / 4 {
             return Ok(true);
         }
         self.try_guarantee_index()
     }
 
     fn index_step(&self) -> usize {
-        self.block_bytes / 4
+        self.block_bytes / 2
     }
 
     fn try_guarantee_index(&mut self) -> Result<bool> {

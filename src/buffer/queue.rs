@@ -388,6 +388,7 @@ impl QueueMemory {
             let rows: Vec<_> = (start..batch.rows()).take(self.memory.max_block_rows()).collect();
             if let Some(fit) = block.fit(batch, &rows, &mut self.memory, OversizeAttempt::Last)? {
                 block.append(batch, None, &fit)?;
+                self.memory.note_staged(block.heap_bytes());
                 open = Some(block);
                 start += fit.count;
                 continue;

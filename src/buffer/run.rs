@@ -26,7 +26,7 @@ use std::collections::VecDeque;
 pub(super) const BLOCK_INDEX_BYTES: usize = crate::pool::RECORD_BYTES + 2 * size_of::<IndexEntry>();
 const MIN_INDEX_CAPACITY: usize = 2;
 /// The entries that a run which is read straight through pages in at a time.
-const PAGE_IN_STEP: usize = 16;
+pub(super) const PAGE_IN_STEP: usize = 16;
 
 struct IndexEntry {
     chunk: Chunk,
@@ -208,6 +208,47 @@ impl BlockRun {
     pub fn set_read_ahead(&mut self, blocks: usize) {
         self.read_ahead = blocks;
         self.page_in_step = PAGE_IN_STEP;
+    }
+
+    /// Has it page in up to so many entries at a time, which stay in memory until they are popped.
+    pub fn set_page_in_step(&mut self, entries: usize) {
+        self.page_in_step = entries;
+    }
+
+    /// The entries that have been paged in, and cannot be paged out again.
+    pub fn paged_in(&self) -> usize {
+        self.paged_in
+    }
+
+    /// Takes out the newest blocks as a run of their own, if two or more are worth joining into one
+    /// of up to `most_bytes`.
+    ///
+    /// A block is taken only if it is at most twice the size of those after it. So its rows are
+    /// copied again only when their block grows by half, and the small blocks that are left at least
+    /// halve in size from one to the next.
+    pub fn split_off_small_blocks(&mut self, most_bytes: usize) -> Result<Option<Self>> {
+        let mut total = 0;
+        let newest_first = self.index.range(self.paged_in..).rev().map(|entry| entry.len as usize);
+        let worth_joining = newest_first.take_while(|&len| {
+            let is_alike = total == 0 || len <= 2 * total;
+            total += len;
+            is_alike && total <= most_bytes
+        });
+        let count = worth_joining.count();
+        if count < 2 {
+            return Ok(None);
+        }
+        let mut small = Self::new(&self.account);
+        small.grow_index(count)?;
+        for entry in self.index.drain(self.index.len() - count..) {
+            small.rows += u64::from(entry.rows);
+            small.bytes += u64::from(entry.len);
+            small.index.push_back(entry);
+        }
+        self.rows -= small.rows;
+        self.bytes -= small.bytes;
+        self.shrink_index();
+        Ok(Some(small))
     }
 
     /// Takes the first block out, and waits for it to be loaded. On failure it stays in the run.

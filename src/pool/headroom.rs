@@ -21,7 +21,7 @@ use super::request::{Request, Terms};
 use super::shared::Pool;
 use super::sizing::Sizing;
 use super::write::WriteBatch;
-use crate::budget::NodeId;
+use crate::budget::{NodeId, ROOT};
 use crate::error::Result;
 use crate::spill::Disk;
 use std::collections::BTreeMap;
@@ -90,7 +90,10 @@ impl PoolGuard<'_> {
 
     #[inline]
     fn lacks_read_reserve(&self, free_bytes: usize) -> bool {
-        free_bytes.saturating_add(self.copied_bytes) < self.pool.sizing().read_reserve()
+        let reserve = free_bytes.saturating_add(self.copied_bytes);
+        // No write can leave readers more than is available. Trying to would have a spill buffer
+        // write each block of its guarantee in a request of its own.
+        reserve < self.pool.sizing().read_reserve() && reserve < self.ledger.available(ROOT)
     }
 
     /// Gives cold chunks their disk copies until the read reserve is whole, or there are no more.

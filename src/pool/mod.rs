@@ -93,4 +93,4 @@ pub(crate) use shared::Pool;
 pub(crate) use sizing::Sizing;
 pub(crate) use spilled_list::{SpilledList, SpilledListReader, TaggedChunk};
 pub(crate) use steps::{Attempt, Pausable, Stepper};
-pub(crate) use working::{PageAllocator, PageBuffer, PageSource};
+pub(crate) use working::{HeapUse, PageAllocator, PageBuffer, PageSource};

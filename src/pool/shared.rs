@@ -13,6 +13,7 @@ use super::process_limit::ProcessWatch;
 use super::refusal::RefusalHook;
 use super::residents::Residents;
 use super::sizing::Sizing;
+use super::working::FreedHeap;
 use crate::budget::{Ledger, RevocationPolicy};
 use crate::memory::{PageHeap, PageSize, SlotPages};
 use crate::spill::Disk;
@@ -82,6 +83,7 @@ pub(crate) struct PoolState {
     pub(super) index_nodes: IndexNodes,
     pub(super) disk_work: DiskWorkList,
     pub(super) table_limits: TableLimits,
+    pub(super) freed_heap: FreedHeap,
     pub(super) is_timer_running: bool,
     /// `None` if the store keeps to its budget and watches nothing else.
     pub(super) watch: Option<Box<ProcessWatch>>,
@@ -109,6 +111,7 @@ impl Pool {
             index_nodes: IndexNodes::default(),
             disk_work: DiskWorkList::default(),
             table_limits: TableLimits::default(),
+            freed_heap: FreedHeap::default(),
             is_timer_running: false,
             watch: None,
         };

@@ -1,8 +1,9 @@
-//! The resident size and the address space of sorters and groupers, as the system sees them.
+//! The resident size and the address space of buffers, as the system sees them.
 
+use crate::support::group_states::{Rows, builder};
 use crate::support::{alone, noise};
 use crate::system::{proc_figure, resident};
-use forebay::buffer::{RecordGrouper, RecordSorter};
+use forebay::buffer::{HashJoin, Hashed, RecordGrouper, RecordSorter, Records, Shuffle, queue};
 use forebay::{Account, KIB, MIB, Store};
 use std::hint::black_box;
 use std::sync::{Barrier, Mutex};
@@ -52,6 +53,80 @@ fn sort(account: &Account, bytes: usize, now_and_then: &mut dyn FnMut()) {
     }
 }
 
+/// Groups `bytes` of states that own heap.
+fn group_lists(account: &Account, bytes: usize, now_and_then: &mut dyn FnMut()) {
+    let mut grouper = builder::<Rows>(account).compress(false).records().unwrap();
+    for number in 0..bytes / (4 * KIB) {
+        grouper.push(&number.to_le_bytes(), |rows| rows.0 = vec![1; KIB]).unwrap();
+        if number % 64 == 0 {
+            now_and_then();
+        }
+    }
+    let mut groups = grouper.finish().unwrap();
+    while groups.next_group().unwrap().is_some() {}
+}
+
+/// Calls `push` with batches and their hashes, all distinct, until it has had `bytes`.
+fn push_batches(
+    bytes: usize,
+    now_and_then: &mut dyn FnMut(),
+    mut push: impl FnMut(&Records, &[u64]),
+) -> usize {
+    const BATCH_ROWS: usize = 256;
+    let batch: Records = (0..BATCH_ROWS).map(|row| noise(row, KIB)).collect();
+    let batches = bytes / KIB / BATCH_ROWS;
+    for first in (0..).step_by(BATCH_ROWS).take(batches) {
+        push(&batch, &Vec::from_iter((first..).take(BATCH_ROWS)));
+        now_and_then();
+    }
+    batches * BATCH_ROWS
+}
+
+fn shuffle(account: &Account, bytes: usize, now_and_then: &mut dyn FnMut()) {
+    let mut shuffle = Shuffle::new(account, (), 200).unwrap();
+    let mut rows =
+        push_batches(bytes, now_and_then, |batch, hashes| shuffle.push(batch, hashes).unwrap());
+    for partition in 0..200 {
+        while let Some(popped) = shuffle.pop(partition).unwrap() {
+            rows -= popped.batch.len();
+        }
+        if partition % 8 == 0 {
+            now_and_then();
+        }
+    }
+    assert_eq!(rows, 0);
+}
+
+/// Each table is on the heap: its build rows, and one large allocation for an index.
+fn join(account: &Account, bytes: usize, now_and_then: &mut dyn FnMut()) {
+    const INDEX_ROW_BYTES: usize = 256;
+    let mut join = HashJoin::new(account, (), (), INDEX_ROW_BYTES).unwrap();
+    let table = |blocks: Vec<Hashed<Records>>| {
+        let rows: usize = blocks.iter().map(|block| block.hashes.len()).sum();
+        Ok((blocks, vec![1_u8; rows * INDEX_ROW_BYTES]))
+    };
+    let mut rows =
+        push_batches(bytes, now_and_then, |batch, hashes| join.push_build(batch, hashes).unwrap());
+    let hashes = Vec::from_iter(0..rows as u64);
+    join.push_probe(&hashes.iter().map(|_| "").collect(), &hashes).unwrap();
+    for _ in 0..2 {
+        while let Some(probe) = join.next_probe(table).unwrap() {
+            rows -= probe.rows.hashes.len();
+            now_and_then();
+        }
+        join.finish().unwrap();
+    }
+    assert_eq!(rows, 0);
+}
+
+fn pass_through_a_queue(account: &Account, bytes: usize, now_and_then: &mut dyn FnMut()) {
+    let (mut writer, reader) = queue(account, ()).unwrap();
+    let rows = push_batches(bytes, now_and_then, |batch, _| writer.push(batch).unwrap());
+    writer.finish().unwrap();
+    let batches = reader.inspect(|_| now_and_then());
+    assert_eq!(batches.map(|batch| batch.unwrap().len()).sum::<usize>(), rows);
+}
+
 /// Has eight threads do `job` one after another, on more than their shared budget. All of them live
 /// to the end, and keep small allocations that stop the allocator from trimming their arenas.
 fn take_turns(job: fn(&Account, usize, &mut dyn FnMut())) {
@@ -90,6 +165,26 @@ fn threads_that_take_turns_at_grouping_stay_within_their_budget() {
 #[test]
 fn threads_that_take_turns_at_sorting_stay_within_their_budget() {
     alone(|| take_turns(sort));
+}
+
+#[test]
+fn threads_that_take_turns_at_grouping_lists_stay_within_their_budget() {
+    alone(|| take_turns(group_lists));
+}
+
+#[test]
+fn threads_that_take_turns_at_shuffling_stay_within_their_budget() {
+    alone(|| take_turns(shuffle));
+}
+
+#[test]
+fn threads_that_take_turns_at_joining_stay_within_their_budget() {
+    alone(|| take_turns(join));
+}
+
+#[test]
+fn threads_that_take_turns_at_a_queue_stay_within_their_budget() {
+    alone(|| take_turns(pass_through_a_queue));
 }
 
 #[test]

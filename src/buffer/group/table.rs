@@ -208,6 +208,13 @@ impl<S: GroupState> GroupTable<S> {
         self.keys.clear();
         self.key_ends.clear();
         self.states.clear();
-        self.state_heap_bytes = 0;
+        self.pages.note_freed_heap(mem::take(&mut self.state_heap_bytes));
+    }
+}
+
+impl<S> Drop for GroupTable<S> {
+    fn drop(&mut self) {
+        self.states.clear();
+        self.pages.note_freed_heap(self.state_heap_bytes);
     }
 }

@@ -260,7 +260,8 @@ impl<B: Batch, T> HybridJoin<B, T> {
         }
         let partition = &mut self.partitions[index];
         let table = build(partition.read_next_table_rows(&self.schemas[BUILD])?)?;
-        partition.table = Some(ChargedTable { table, bytes });
+        let heap = self.memory.block_account().page_source().heap_use(bytes);
+        partition.table = Some(ChargedTable { table, heap });
         Ok(true)
     }
 

@@ -22,6 +22,7 @@ use crate::buffer::batch::{Batch, BlockSchema, Hashed};
 use crate::buffer::hash_split::HashSplit;
 use crate::buffer::memory::BufferMemory;
 use crate::error::Result;
+use crate::pool::HeapUse;
 use std::ops::Range;
 
 /// The bits of a hash that one split uses.
@@ -46,7 +47,8 @@ pub(super) struct JoinPartition<B: Batch, T> {
 /// the join does that, when it next adds up what its partitions hold.
 pub(super) struct ChargedTable<T> {
     pub table: T,
-    pub bytes: usize,
+    /// After the table, so that it drops after it.
+    pub heap: HeapUse,
 }
 
 /// Some build blocks of a streamed partition, and how far they have got through its probe blocks.
@@ -71,7 +73,7 @@ impl<B: Batch, T> JoinPartition<B, T> {
 
     /// What is charged for its table, if it has one.
     pub fn table_bytes(&self) -> usize {
-        self.table.as_ref().map_or(0, |table| table.bytes)
+        self.table.as_ref().map_or(0, |table| table.heap.bytes)
     }
 
     /// The build blocks that its next table is made of.

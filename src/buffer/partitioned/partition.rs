@@ -63,7 +63,9 @@ impl<B: Batch> SpillPartition<B> {
     ) -> Result<Option<Hashed<B>>> {
         let indexed_before = self.sealed.indexed_blocks();
         let block = self.sealed.pop()?;
-        memory.indexed_blocks -= indexed_before - self.sealed.indexed_blocks();
+        // Entries may have been paged in, so the count can also rise.
+        memory.indexed_blocks += self.sealed.indexed_blocks();
+        memory.indexed_blocks -= indexed_before;
         match block {
             Some(block) => read_hashed_block(&block.bytes, schema, block.rows).map(Some),
             None => self.open.take().map(|open| open.into_rows(schema)).transpose(),

@@ -27,16 +27,22 @@ use super::partitioner::Partitioner;
 use crate::account::{Account, Revocations};
 use crate::buffer::batch::{Batch, BlockSchema, Hashed};
 use crate::buffer::memory::{BufferMemory, MemoryNeeds};
+use crate::buffer::run::PAGE_IN_STEP;
 use crate::error::Result;
 use std::mem;
 
 /// The most groups in the first level, and the most that any group is divided into.
 const MAX_FAN_OUT: usize = 32;
+/// The most index entries that are paged in ahead. A caller that turns from partition to partition
+/// would otherwise leave some in each, which the minimum has no room for.
+const MAX_PAGED_IN: usize = 2 * PAGE_IN_STEP;
 
 pub(super) struct PartitionTree<B: Batch> {
     /// From the largest groups to the partitions themselves.
     levels: Vec<TreeLevel<B>>,
     partitions: usize,
+    /// The index entries that partitions have paged in ahead of their pops.
+    paged_in: usize,
     /// Last, so that it outlives what it pays for.
     memory: BufferMemory,
 }
@@ -77,19 +83,20 @@ impl<B: Batch> PartitionTree<B> {
             let groups = (0..partitions.div_ceil(group_size)).map(|_| SpillPartition::new(&memory));
             TreeLevel { group_size, groups: groups.collect() }
         };
-        Ok(Self { levels: sizes.into_iter().map(empty_level).collect(), partitions, memory })
+        let levels = sizes.into_iter().map(empty_level).collect();
+        Ok(Self { levels, partitions, paged_in: 0, memory })
     }
 
     pub fn revocations(&mut self) -> Revocations {
         self.memory.grant().revocations()
     }
 
-    /// A partitioner of the first level.
     /// The schema that the other calls take, whose shared parts this tree's memory pays for.
     pub fn block_schema(&mut self, schema: B::Schema) -> BlockSchema<B> {
         BlockSchema::new(schema, &mut self.memory)
     }
 
+    /// A partitioner of the first level.
     fn partitioner<'a>(&'a mut self, schema: &'a BlockSchema<B>) -> Partitioner<'a, B> {
         Partitioner::new(&mut self.levels[0].groups, schema, &mut self.memory)
     }
@@ -112,7 +119,11 @@ impl<B: Batch> PartitionTree<B> {
         }
         let partition = &mut self.levels[last_level].groups[partition];
         let takes_staged_rows = partition.sealed.blocks() == 0 && partition.open.is_some();
+        let paged_in_elsewhere = self.paged_in - partition.sealed.paged_in();
+        let has_room = paged_in_elsewhere + PAGE_IN_STEP <= MAX_PAGED_IN;
+        partition.sealed.set_page_in_step(if has_room { PAGE_IN_STEP } else { 1 });
         let rows = partition.pop(schema, &mut self.memory)?;
+        self.paged_in = paged_in_elsewhere + partition.sealed.paged_in();
         if takes_staged_rows {
             // Their heap has become the caller's.
             self.partitioner(schema).refund_unused()?;
@@ -148,7 +159,9 @@ impl<B: Batch> PartitionTree<B> {
         let partitions = self.partitions as u64;
         let child_of = |hash| ((hash % partitions) as usize - first_partition) / child_size;
         partitioner.take_rows_of(&mut source, child_of)?;
-        partitioner.finish_first(child_count)
+        partitioner.finish_first(child_count)?;
+        // A caller that pops after every few pushes would leave each child a tiny block each time.
+        (0..child_count).try_for_each(|child| partitioner.join_small_blocks(child))
     }
 
     /// If memory is wanted back, seals half of the staged rows.

@@ -23,8 +23,12 @@
 use super::partition::SpillPartition;
 use crate::buffer::batch::{Batch, BlockSchema, Hashed, OpenBlock};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
+use crate::buffer::run::PAGE_IN_STEP;
 use crate::error::{Error, ErrorKind, Result};
 use std::mem;
+
+/// Blocks are joined only while together they take a full block divided by this.
+const SMALL_BLOCKS_DIVISOR: usize = 4;
 
 /// Refuses a batch of another schema, or one that does not have a hash for each row.
 pub(super) fn check_hashed_batch<B: Batch>(
@@ -113,10 +117,25 @@ impl<'a, B: Batch> Partitioner<'a, B> {
         source: &mut SpillPartition<B>,
         partition_of: impl Fn(u64) -> usize,
     ) -> Result<()> {
+        source.sealed.set_page_in_step(PAGE_IN_STEP);
         while let Some(Hashed { batch, hashes }) = source.pop(self.schema, self.memory)? {
             self.push(&batch, &hashes, &partition_of)?;
         }
         Ok(())
+    }
+
+    /// Joins the newest blocks of one partition, if they are small. It must have no staged rows, and
+    /// is left with none.
+    pub fn join_small_blocks(&mut self, partition: usize) -> Result<()> {
+        let most_bytes = self.memory.block_bytes() / SMALL_BLOCKS_DIVISOR;
+        let Some(small) = self.partitions[partition].sealed.split_off_small_blocks(most_bytes)?
+        else {
+            return Ok(());
+        };
+        let mut source = SpillPartition::new(self.memory);
+        source.sealed = small;
+        self.take_rows_of(&mut source, |_| partition)?;
+        self.finish_first(partition + 1)
     }
 
     /// Copies `rows` of the batch, which ascend, to one partition.
@@ -154,6 +173,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
             }
             open.append(batch, Some(hashes), &fit)?;
             self.staged_bytes += open.heap_bytes();
+            self.memory.note_staged(self.staged_bytes);
             self.partitions[partition].open = Some(open);
             rows = &rows[fit.count..];
         }

@@ -19,14 +19,19 @@
 //! |---|---|
 //! | [`PageBuffer`] | A `Vec<u8>` that grows only when it is told to |
 //! | [`PageAllocator`] | The global allocator, for a vector of any type or a hash table |
+//!
+//! What has to stay on the heap is counted by a [`HeapUse`], so that it too leaves once it is freed.
 
 mod allocator;
 mod buffer;
+mod freed_heap;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use allocator::PageAllocator;
 pub(crate) use buffer::PageBuffer;
+pub(super) use freed_heap::FreedHeap;
+pub(crate) use freed_heap::HeapUse;
 
 use super::shared::Pool;
 use crate::error::Result;

@@ -1,6 +1,7 @@
 //! The queue, the shuffle and the hash join, against plain twins in memory.
 
 mod admission;
+mod costs;
 mod join;
 #[cfg(feature = "arrow")]
 mod ordered;

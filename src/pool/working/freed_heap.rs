@@ -1,0 +1,75 @@
+//! Giving back to the system the heap that buffers have freed.
+//!
+//! Some of a buffer's memory cannot be in the pool's pages: a join's tables and a grouper's states are
+//! the caller's own types, and staged rows become Arrow's vectors. When those are freed, glibc keeps
+//! them resident in the arena of their thread, while the ledger lends the same bytes to another.
+//!
+//! So the store adds up such bytes, and whoever brings the sum to a share of the limit trims the heap,
+//! before refunding them. The sum is under the store's lock, which is released for the trim.
+
+use super::PageSource;
+use crate::os::SYSTEM;
+use crate::sync::now;
+use std::time::{Duration, Instant};
+
+/// The heap is trimmed when the limit divided by this has been freed, or `MIN_TRIM_BYTES` if more.
+const TRIM_LIMIT_DIVISOR: usize = 64;
+const MIN_TRIM_BYTES: usize = 512 << 10;
+/// A trim visits every free block of the process, so under a host with a large heap it can cost far
+/// more than the bytes are worth. They are worth this long for each KiB.
+const TRIM_TIME_PER_KIB: Duration = Duration::from_micros(8);
+/// After two trims that took longer, there is none for this many times the excess.
+const TRIM_PAUSE_FACTOR: u32 = 4;
+
+#[derive(Default)]
+pub(in crate::pool) struct FreedHeap {
+    /// Since the last trim.
+    bytes: usize,
+    /// By how much that took longer than it was worth.
+    last_excess: Duration,
+    paused_until: Option<Instant>,
+}
+
+impl PageSource {
+    /// Says that a buffer has freed so many bytes of heap. It may block while the heap is trimmed.
+    pub fn note_freed_heap(&self, bytes: usize) {
+        if bytes == 0 {
+            return;
+        }
+        let mut state = self.0.lock();
+        let enough = (self.0.sizing().0 / TRIM_LIMIT_DIVISOR).max(MIN_TRIM_BYTES);
+        let freed = &mut state.freed_heap;
+        freed.bytes = freed.bytes.saturating_add(bytes);
+        if freed.bytes < enough || freed.paused_until.is_some_and(|until| now() < until) {
+            return;
+        }
+        let kibibytes = u32::try_from(std::mem::take(&mut freed.bytes) >> 10).unwrap_or(u32::MAX);
+        let (mut state, took) = state.unlocked(|| {
+            let began = now();
+            SYSTEM.trim_heap();
+            now() - began
+        });
+        let excess = took.saturating_sub(TRIM_TIME_PER_KIB * kibibytes);
+        let freed = &mut state.freed_heap;
+        // A single slow trim more likely means that this thread was preempted.
+        freed.paused_until = Some(now() + excess.min(freed.last_excess) * TRIM_PAUSE_FACTOR);
+        freed.last_excess = excess;
+    }
+
+    /// Stands for `bytes` of heap. It must drop after them.
+    pub fn heap_use(&self, bytes: usize) -> HeapUse {
+        HeapUse { bytes, source: self.clone() }
+    }
+}
+
+/// Heap that is [noted as freed](PageSource::note_freed_heap) when this drops.
+pub(crate) struct HeapUse {
+    pub bytes: usize,
+    source: PageSource,
+}
+
+impl Drop for HeapUse {
+    fn drop(&mut self) {
+        self.source.note_freed_heap(self.bytes);
+    }
+}
