@@ -16,6 +16,7 @@ pub mod floats;
 pub mod group_states;
 #[cfg(feature = "arrow")]
 pub mod ordered;
+pub mod rival;
 #[cfg(feature = "arrow")]
 pub mod shapes;
 #[cfg(feature = "arrow")]

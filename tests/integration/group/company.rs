@@ -1,9 +1,10 @@
 //! An abort reaches a grouper in every phase, and no rival keeps it from finishing.
 
 use crate::support::group_states::{Digest, Trace, builder};
+use crate::support::rival::beside_every_rival;
 use crate::support::{assert_nothing_held, small};
 use forebay::buffer::RecordGrouper;
-use forebay::{ErrorKind, KIB, Kind, MIB, Result};
+use forebay::{ErrorKind, MIB, Result};
 use std::ops::Range;
 
 /// Pushes one row for each of these keys, which take 400 bytes.
@@ -67,36 +68,24 @@ fn an_abort_ends_the_merge_of_a_partition() {
 fn a_rival_of_any_kind_may_take_all_that_is_left_in_any_phase() {
     const KEYS: usize = 4000;
     const STEP: usize = 500;
-    for kind in [Kind::User, Kind::System, Kind::Revocable] {
-        for quiet_steps in [0, 6, 17] {
-            let store = small(0).build().unwrap();
-            let query = store.account().child("query").revocable_limit(2 * MIB).open().unwrap();
-            let mut rival = query.reservation(kind, "rival");
-            let mut steps = 0;
-            let mut take_the_rest = || {
-                steps += 1;
-                for bytes in [256 * KIB, 4 * KIB, 64] {
-                    while steps > quiet_steps && rival.try_grow(bytes).is_ok() {}
-                }
-            };
-            let mut grouper = builder(&query).compress(false).records().unwrap();
-            for first in (0..KEYS).step_by(STEP).chain((0..KEYS).step_by(STEP)) {
-                take_the_rest();
-                push_keys(&mut grouper, first..first + STEP);
-            }
-            let mut groups = grouper.finish().unwrap();
-            let mut keys = Vec::new();
-            while let Some((key, state)) = groups.next_group().unwrap() {
-                assert_eq!(state.count, 2);
-                keys.push(usize::from_le_bytes(*key.first_chunk().unwrap()));
-                if keys.len() % STEP == 0 {
-                    take_the_rest();
-                }
-            }
-            keys.sort_unstable();
-            assert!(keys.into_iter().eq(0..KEYS));
+    beside_every_rival(&[0, 6, 17], |query, take_the_rest| {
+        let mut grouper = builder(query).compress(false).records().unwrap();
+        for first in (0..KEYS).step_by(STEP).chain((0..KEYS).step_by(STEP)) {
+            take_the_rest();
+            push_keys(&mut grouper, first..first + STEP);
         }
-    }
+        let mut groups = grouper.finish().unwrap();
+        let mut keys = Vec::new();
+        while let Some((key, state)) = groups.next_group().unwrap() {
+            assert_eq!(state.count, 2);
+            keys.push(usize::from_le_bytes(*key.first_chunk().unwrap()));
+            if keys.len() % STEP == 0 {
+                take_the_rest();
+            }
+        }
+        keys.sort_unstable();
+        assert!(keys.into_iter().eq(0..KEYS));
+    });
 }
 
 #[test]

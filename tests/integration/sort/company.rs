@@ -2,6 +2,7 @@
 
 use super::records::{assert_next, assert_rest, in_order, push_all, records};
 use crate::support::disk::{FakeDisk, Request};
+use crate::support::rival::beside_every_rival;
 use crate::support::{assert_nothing_held, eventually, noise, small};
 use fastrand::Rng;
 use forebay::buffer::RecordSorter;
@@ -100,32 +101,20 @@ fn an_abort_ends_a_merge_of_runs() {
 fn a_rival_of_any_kind_may_take_all_that_is_left_in_any_phase() {
     let input = records(&mut Rng::with_seed(2), 6000, 1000);
     let expected = in_order(input.clone());
-    for kind in [Kind::User, Kind::System, Kind::Revocable] {
-        for quiet_steps in [0, 6, 13] {
-            let store = small(0).build().unwrap();
-            let query = store.account().child("query").revocable_limit(2 * MIB).open().unwrap();
-            let mut rival = query.reservation(kind, "rival");
-            let mut steps = 0;
-            let mut take_the_rest = || {
-                steps += 1;
-                for bytes in [256 * KIB, 4 * KIB, 64] {
-                    while steps > quiet_steps && rival.try_grow(bytes).is_ok() {}
-                }
-            };
-            let mut sorter = RecordSorter::new(&query).unwrap();
-            for part in input.chunks(500) {
-                take_the_rest();
-                push_all(&mut sorter, part);
-            }
+    beside_every_rival(&[0, 6, 13], |query, take_the_rest| {
+        let mut sorter = RecordSorter::new(query).unwrap();
+        for part in input.chunks(500) {
             take_the_rest();
-            let mut sorted = sorter.finish().unwrap();
-            for part in expected.chunks(500) {
-                take_the_rest();
-                assert_next(&mut sorted, part);
-            }
-            assert_rest(sorted, &[]);
+            push_all(&mut sorter, part);
         }
-    }
+        take_the_rest();
+        let mut sorted = sorter.finish().unwrap();
+        for part in expected.chunks(500) {
+            take_the_rest();
+            assert_next(&mut sorted, part);
+        }
+        assert_rest(sorted, &[]);
+    });
 }
 
 #[test]
