@@ -98,6 +98,49 @@ fn a_shuffle_of_many_dictionaries_spills_no_more_than_its_rows() {
     assert_eq!(rows, ROWS);
 }
 
+/// Eight columns whose rows use all 500 entries of their dictionary, which follows from `seed`.
+fn evenly_used(rows: usize, seed: usize) -> RecordBatch {
+    let values = Arc::new(StringArray::from(words(500 + seed, 20)));
+    let keys =
+        Int32Array::from_iter((0..rows as i32).map(|row| (row % 9 > 0).then_some(row % 499)));
+    let column: ArrayRef = Arc::new(DictionaryArray::new(keys, values));
+    RecordBatch::try_from_iter((0..8).map(|index| (format!("c{index}"), column.clone()))).unwrap()
+}
+
+#[test]
+fn a_shuffle_keeps_an_unordered_dictionary_once_when_many_rows_use_it() {
+    const ROWS: usize = 10_000;
+    const PARTITIONS: usize = 40;
+    for (batch, row_bytes) in [(evenly_used(ROWS, 0), 40), (nested(&evenly_used(ROWS, 0)), 72)] {
+        let store = small(0).build().unwrap();
+        let mut shuffle = Shuffle::new(store.account(), batch.schema(), PARTITIONS).unwrap();
+        shuffle.push(&batch, &Vec::from_iter(0..ROWS as u64)).unwrap();
+        store.account().spill().unwrap();
+        let written = store.stats().disk_bytes_written as usize;
+        assert!(written <= 3 * ROWS * row_bytes / 2, "{written}");
+
+        for partition in 0..PARTITIONS {
+            let rows = UInt32Array::from_iter_values((partition as u32..ROWS as u32).step_by(40));
+            let expected = arrow_select::take::take_record_batch(&batch, &rows).unwrap();
+            let popped = std::iter::from_fn(|| shuffle.pop(partition).unwrap());
+            assert_same_rows(popped.map(|rows| Ok(rows.batch)), &[expected]);
+        }
+        drop(shuffle);
+        assert_nothing_held(&store);
+    }
+}
+
+#[test]
+fn unordered_dictionaries_that_alternate_still_share_their_blocks() {
+    let sources = [0, 1].map(|seed| evenly_used(5000, seed));
+    let mut batches = sources.to_vec();
+    batches.extend((0..200).map(|row| sources[row % 2].slice(row, 1)));
+    let store = small(0).build().unwrap();
+    let found = through_queue(store.account(), &batches);
+    assert!(found.len() < 20, "{}", found.len());
+    assert_same_rows(found.into_iter().map(Ok), &batches);
+}
+
 /// Columns of three kinds in which every row shares one value of `len` bytes.
 fn one_shared_value(rows: usize, len: usize) -> [RecordBatch; 3] {
     let value = StringArray::from(words(1, len));

@@ -3,12 +3,12 @@
 //! ```text
 //! for each column:   padding to the alignment, and the column in the plain encoding
 //! then, for each:    a usize that says where it ends
-//! then, in a buffer: a byte for each ordered dictionary, with its id
+//! then, in a buffer: a byte for each dictionary, with its id
 //! ```
 //!
 //! Rows are staged as a table's writer stages them, so a slice stores only itself. Reading copies
 //! the block to the heap once, and the columns of the batch are slices of that copy. So the block
-//! can be freed, and the batch is the caller's. Of an ordered dictionary a buffer's block usually has
+//! can be freed, and the batch is the caller's. Of a dictionary a buffer's block usually has
 //! only the keys, and the buffer [keeps its values](super::dictionaries).
 //!
 //! This is the one place where a buffer vouches for stored bytes, so that they are decoded without
@@ -33,8 +33,8 @@ use std::ops::Range;
 /// The rows of one block, on the heap.
 pub(crate) struct StagedBatch {
     staging: Staging,
-    /// The buffer's ordered dictionaries, and which of them the rows use. `staging` has only the keys
-    /// of those. It is `None` until the first batch, and if the schema has no ordered field.
+    /// The buffer's dictionaries, and which of them the rows use. `staging` has only the keys
+    /// of those. It is `None` until the first batch, and if the schema has no dictionary.
     dictionaries: Option<(SharedDictionaries, DictionaryIds)>,
 }
 
@@ -42,8 +42,8 @@ impl StagedBatch {
     /// The columns of a batch, in the form that is staged.
     fn columns_of<'a>(&self, batch: &'a RecordBatch) -> Cow<'a, [ArrayRef]> {
         match &self.dictionaries {
-            Some((_, ids)) => ids.detach(batch.columns()).into(),
-            None => batch.columns().into(),
+            Some((_, ids)) if !ids.are_all_attached() => ids.detach(batch.columns()).into(),
+            _ => batch.columns().into(),
         }
     }
 }
@@ -104,7 +104,7 @@ impl BatchFormat<SchemaRef> for RecordBatch {
 }
 
 impl BlockSharing<SchemaRef> for RecordBatch {
-    /// `None` if the schema has no ordered field.
+    /// `None` if the schema has no dictionary.
     type Shared = Option<SharedDictionaries>;
 
     fn new_shared(schema: &SchemaRef, memory: &mut BufferMemory) -> Self::Shared {

@@ -1,4 +1,4 @@
-//! The ordered dictionaries that the blocks of one buffer share, and the memory that they may take.
+//! The dictionaries that the blocks of one buffer share, and the memory that they may take.
 //!
 //! [`DetachedDictionaries`] does the work on the arrays. The buffer's memory owns them, so they are
 //! freed when the buffer ends or fails, even if its schema lives on.
@@ -20,6 +20,8 @@ use std::sync::{Arc, Weak};
 /// All that is kept may take the limit divided by this. That is still less than oversize blocks
 /// would need, with a copy in each.
 const SHARE_DIVISOR: usize = 2;
+/// An unordered dictionary only saves space, and is kept while all come to the limit divided by this.
+const UNORDERED_SHARE_DIVISOR: usize = 8;
 /// The second and later dictionaries of fields may take the limit divided by this. They stay when
 /// their last row has gone, so a buffer whose dictionaries keep changing must not collect many.
 const LATER_SHARE_DIVISOR: usize = 32;
@@ -30,12 +32,12 @@ struct KeptDictionaries {
     later_bytes: usize,
 }
 
-/// A handle on the ordered dictionaries of one schema in one buffer.
+/// A handle on the dictionaries of one schema in one buffer.
 #[derive(Clone)]
 pub(in crate::buffer) struct SharedDictionaries(Weak<Mutex<KeptDictionaries>>);
 
 impl SharedDictionaries {
-    /// `None` if there is no ordered dictionary within `fields`.
+    /// `None` if there is no dictionary within `fields`.
     pub fn new(fields: &Fields, memory: &mut BufferMemory) -> Option<Self> {
         let dictionaries = Arc::new(DetachedDictionaries::new(fields)?);
         let kept = Arc::new(Mutex::new(KeptDictionaries { dictionaries, later_bytes: 0 }));
@@ -57,7 +59,7 @@ impl SharedDictionaries {
     /// The ids of a checked batch's dictionaries. New ones are kept if `memory` has room, and
     /// otherwise go in the blocks. To get that room may evict, and block on the disk.
     ///
-    /// Those that would fill over half of a block are needed: a first attempt that is refused their
+    /// Ordered ones that would fill over half of a block are needed: a first attempt that is refused their
     /// memory fails with `OutOfMemory`, and the last one waits for the holders of revocable memory.
     pub fn ids_for(
         &self,
@@ -74,14 +76,20 @@ impl SharedDictionaries {
         let mut later_bytes = kept.lock().later_bytes;
         let mut next = DetachedDictionaries::clone(&current);
         let mut refused_bytes = 0;
-        let ids = next.keep(columns, |DictionaryRequest { bytes, is_first }| {
+        let ids = next.keep(columns, |DictionaryRequest { bytes, is_first, is_ordered }| {
             let wanted_later_bytes = if is_first { later_bytes } else { later_bytes + bytes };
             if memory.shared_bytes() + bytes > limit / SHARE_DIVISOR
                 || wanted_later_bytes > limit / LATER_SHARE_DIVISOR
             {
                 return Ok(false);
             }
-            let is_needed = refused_bytes + bytes > memory.block_bytes() / 2;
+            if !is_ordered
+                && (memory.shared_bytes() + bytes > limit / UNORDERED_SHARE_DIVISOR
+                    || bytes > memory.grant().spare_bytes())
+            {
+                return Ok(false);
+            }
+            let is_needed = is_ordered && refused_bytes + bytes > memory.block_bytes() / 2;
             if memory.try_grow_shared(bytes, is_needed && attempt == OversizeAttempt::Last)? {
                 later_bytes = wanted_later_bytes;
                 return Ok(true);
@@ -89,7 +97,7 @@ impl SharedDictionaries {
             if is_needed && attempt == OversizeAttempt::First {
                 return Err(no_room_for_dictionaries(memory.block_account(), bytes));
             }
-            refused_bytes += bytes;
+            refused_bytes += if is_ordered { bytes } else { 0 };
             Ok(false)
         });
         // Even after a failure, those that have been charged for are kept.

@@ -70,7 +70,7 @@ impl<B: Batch> OpenBlock<B> {
     /// Finds some of the first `rows` that the block has room for. They are indexes into `batch`,
     /// must ascend, and must not be empty.
     ///
-    /// `None` means that the block is full, or that its rows have other ordered dictionaries. An empty
+    /// `None` means that the block is full, or that its rows have other dictionaries. An empty
     /// block takes any rows: it gets the memory for a large first row, or fails as
     /// [`BufferMemory::block_limit_for`] does.
     pub fn fit(
