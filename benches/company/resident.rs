@@ -51,7 +51,9 @@ fn join<B: Batch>(account: &Account, schema: B::Schema, batch: &B, at_row: &mut 
 
 pub fn threads_take_turns_at_joining_batches() {
     let batch = batch();
-    take_turns("a join of batches", |account, at_row| join(account, batch.schema(), &batch, at_row));
+    take_turns("a join of batches", |account, at_row| {
+        join(account, batch.schema(), &batch, at_row)
+    });
 }
 
 pub fn threads_take_turns_at_joining_records() {

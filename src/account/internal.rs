@@ -7,11 +7,12 @@ use super::{Account, Charge};
 use crate::budget::{Census, MemoryUse, NodeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{
-    AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, HeadroomClaim, IndexListing,
-    IndexPageReader, IndexPageWriter, PageSource, PageableNode, Pausable, Pool, ReadAheadWindow,
-    Reporting, Request, SpilledList, Stepper, StoreLoans, Terms, Urgency,
+    AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, HeadroomClaim, IdleHolder,
+    IdleListing, IndexListing, IndexPageReader, IndexPageWriter, PageSource, PageableNode,
+    Pausable, Pool, ReadAheadWindow, Reporting, Request, SpilledList, Stepper, StoreLoans, Terms,
+    Urgency,
 };
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, atomic::Ordering::Relaxed};
 
 impl Account {
     pub(crate) fn root(pool: &Arc<Pool>) -> Self {
@@ -146,6 +147,21 @@ impl Account {
     pub(crate) fn in_one_step<R>(&self, mut work: impl FnMut(&Self) -> Result<R>) -> Result<R> {
         let quiet = self.reporting(Reporting::Never);
         self.stepper((), self).step_blocking(|(), _| work(&quiet))
+    }
+
+    /// Whether the store has ever had a scan or a table's writer.
+    pub(crate) fn has_had_steps(&self) -> bool {
+        self.inner.pool.has_had_steps.load(Relaxed)
+    }
+
+    /// Lets requests answer for `holder`, whose memory counts in every limit that this account's does.
+    pub(crate) fn list_idle_holder(&self, holder: Arc<dyn IdleHolder>) -> IdleListing {
+        IdleListing::new(holder, &self.inner)
+    }
+
+    /// Asks holders of revocable memory for enough that `bytes` would be available. It does not wait.
+    pub(crate) fn revoke_until_available(&self, bytes: usize) {
+        self.lock().ledger.revoke_until_available(self.node(), bytes);
     }
 
     /// As [`limit`](Self::limit), but as if none of the budget were withheld. What counts as too large

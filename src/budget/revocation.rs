@@ -150,6 +150,16 @@ impl Ledger {
         self.revoke(shortfall.node, above_target.max(shortfall.bytes))
     }
 
+    /// Asks for enough revocable memory that `bytes` would be available to the node.
+    pub fn revoke_until_available(&mut self, id: NodeId, bytes: usize) {
+        let excesses = self.path(id).map(|(id, node)| {
+            (id, node.unevictable.saturating_add(bytes).saturating_sub(node.limit))
+        });
+        for (id, excess) in Vec::from_iter(excesses.filter(|&(_, excess)| excess > 0)) {
+            self.revoke(id, excess);
+        }
+    }
+
     /// Asks holders below `top` until the answers that can be counted on come to `wanted` bytes.
     fn revoke(&mut self, top: NodeId, wanted: usize) -> RevocationOutlook {
         let now = now();

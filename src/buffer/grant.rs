@@ -10,22 +10,32 @@
 //! The two are prepaid apart, so that rows in memory can never take what spilling them needs.
 //!
 //! After admission, a request for more may evict chunks and block on the disk, but waits for another
-//! holder only for a row that is larger than a block. A refusal is an ordinary answer, `Ok(false)`, which the store's owner does not
-//! hear of: the buffer spills or does with less. A revocation only sets a flag, which the buffer
-//! looks at in its next call.
+//! holder only for a row that is larger than a block. A refusal is an ordinary answer, `Ok(false)`,
+//! which the store's owner does not hear of: the buffer spills or does with less. A revocation sets a
+//! flag, which the buffer looks at in each call, or [another thread](super::idle) between two.
+//!
+//! A buffer may also guarantee *spare* blocks, merely to go faster. The ledger asks only reservations
+//! for memory, so the working one holds a byte above its minimum for each such block. That has the buffer
+//! asked after larger holders, and an answer that has no working memory to give gives those blocks.
+//!
+//! Spare blocks are slow to give back, and some working memory only its owner can give. Both stop
+//! short of the *room for others*, in which a scan or a writer can work without them.
 
 use crate::account::{AbortWatch, Account, Reservation, Revocations};
 use crate::budget::Kind;
 use crate::error::{Error, ErrorKind, Result, size};
 use crate::pool::{EvictionAction, Reporting};
+use std::mem;
 
 const MIN_BLOCK_BYTES: usize = 64 << 10;
 const MAX_BLOCK_BYTES: usize = 256 << 10;
 /// Between those sizes, a limit holds at least this many blocks.
 const BLOCKS_IN_LIMIT: usize = 64;
-/// A guarantee that only makes a buffer faster leaves the limit divided by this to others. It cannot
-/// be revoked, so a few buffers that took all they could would fail a neighbour.
-const LEFT_TO_OTHERS_DIVISOR: usize = 8;
+/// The room for others is the limit divided by this, which holds three segments of a table.
+const ROOM_FOR_OTHERS_DIVISOR: usize = 5;
+/// In a store that has had a scan or a writer it is at least this, or half of a smaller limit. A writer
+/// needs that much to compress text.
+const ROOM_FOR_A_WRITER: usize = 10 << 20;
 
 /// The size of a block under an account's `limit`, which is a power of two.
 pub(super) fn block_bytes(limit: usize) -> usize {
@@ -46,6 +56,11 @@ pub(super) struct MemoryGrant {
     working: Reservation,
     blocks: Account,
     minimum: MinimumMemory,
+    /// What the buffer last set its working memory to.
+    working_bytes: usize,
+    spare_blocks: usize,
+    /// Whether no other thread can answer a revocation for it.
+    is_tied_to_owner: bool,
     aborts: AbortWatch,
 }
 
@@ -64,6 +79,9 @@ impl MemoryGrant {
                 // Most blocks are read only once, so they should leave before any cached data.
                 blocks: blocks.with_eviction_action(EvictionAction::SpillFirst),
                 minimum,
+                working_bytes: 0,
+                spare_blocks: 0,
+                is_tied_to_owner: false,
                 aborts: AbortWatch::new(&whole),
             })
         };
@@ -91,7 +109,61 @@ impl MemoryGrant {
     /// Fails only if the account has been aborted.
     #[inline]
     pub fn try_resize_working(&mut self, bytes: usize) -> Result<bool> {
-        is_granted(self.working.set_bytes_quietly(bytes))
+        let charge = self.working_charge(bytes);
+        if self.is_tied_to_owner && !self.leaves_room_for_others(charge) {
+            return self.check_aborted().map(|()| false);
+        }
+        let is_granted = is_granted(self.working.set_bytes_quietly(charge))?;
+        if is_granted {
+            self.working_bytes = bytes;
+        }
+        Ok(is_granted)
+    }
+
+    /// What the reservation must hold for so many bytes of working memory.
+    #[inline]
+    fn working_charge(&self, bytes: usize) -> usize {
+        match self.spare_blocks {
+            0 => bytes,
+            spare_blocks => bytes.max(self.minimum.working).saturating_add(spare_blocks),
+        }
+    }
+
+    /// Whether the reservation may be set to `charge`. If not, this starts revocation, as a refusal does.
+    fn leaves_room_for_others(&self, charge: usize) -> bool {
+        let growth = charge.saturating_sub(self.working.bytes().max(self.minimum.working));
+        if growth == 0 {
+            return true;
+        }
+        let wanted = growth.saturating_add(self.room_for_others());
+        let has_room = wanted <= self.blocks.available();
+        if !has_room {
+            self.blocks.revoke_until_available(wanted);
+        }
+        has_room
+    }
+
+    fn room_for_others(&self) -> usize {
+        let limit = self.limit();
+        let for_writers = if self.blocks.has_had_steps() { ROOM_FOR_A_WRITER } else { 0 };
+        (limit / ROOM_FOR_OTHERS_DIVISOR).max(for_writers.min(limit / 2))
+    }
+
+    /// Says that only the buffer's owner can answer a revocation, and has it leave room for others.
+    pub fn tie_to_owner(&mut self) {
+        self.is_tied_to_owner = true;
+    }
+
+    /// Whether it holds more than its minimum, and so may be asked for memory.
+    #[inline]
+    pub fn has_surplus(&self) -> bool {
+        self.spare_blocks > 0 || self.working_surplus() > 0
+    }
+
+    /// The working memory that is above the minimum.
+    #[inline]
+    pub fn working_surplus(&self) -> usize {
+        self.working_bytes.saturating_sub(self.minimum.working)
     }
 
     /// As [`try_resize_working`](Self::try_resize_working), on the terms of
@@ -99,17 +171,34 @@ impl MemoryGrant {
     pub fn wait_to_resize_working(&mut self, bytes: usize) -> Result<bool> {
         loop {
             self.answer_revocation();
-            match self.working.set_bytes_patiently(bytes) {
+            match self.working.set_bytes_patiently(self.working_charge(bytes)) {
                 // We were asked for memory while we waited, and have none left to give.
                 Err(error) if error.kind() == ErrorKind::Revoked => {}
-                outcome => return is_granted(outcome),
+                outcome => return is_granted(outcome.map(|()| self.working_bytes = bytes)),
             }
         }
     }
 
     /// How much the guarantee for blocks may grow by merely to make the buffer faster.
     pub fn spare_bytes(&self) -> usize {
-        self.blocks.available().saturating_sub(self.limit() / LEFT_TO_OTHERS_DIVISOR)
+        // Working memory that anyone can take back is as good as room, for up to half of that.
+        let room = self.room_for_others();
+        let reclaimable =
+            if self.is_tied_to_owner { 0 } else { self.working_surplus().min(room / 2) };
+        self.blocks.available().saturating_sub(room - reclaimable)
+    }
+
+    /// As [`try_guarantee_blocks`](Self::try_guarantee_blocks), where the guarantee then has so many
+    /// `spare_blocks`. Asking for less than before is never refused.
+    pub fn try_guarantee_with_spares(&mut self, bytes: usize, spare_blocks: usize) -> Result<bool> {
+        let spare_before = mem::replace(&mut self.spare_blocks, spare_blocks);
+        let is_granted =
+            self.try_resize_working(self.working_bytes)? && self.try_guarantee_blocks(bytes)?;
+        if !is_granted && spare_blocks > spare_before {
+            self.spare_blocks = spare_before;
+            self.try_resize_working(self.working_bytes)?;
+        }
+        Ok(is_granted)
     }
 
     /// Sets the guarantee for blocks, to no less than its minimum. On `false` it is unchanged.
@@ -143,6 +232,14 @@ impl MemoryGrant {
     /// Says that the buffer has given back all that it is going to.
     pub fn answer_revocation(&mut self) {
         self.working.answer_revocation();
+    }
+
+    /// For a buffer that has just given memory back, for whatever reason. That is its answer to any
+    /// open request, which must not go on to take its spare blocks too.
+    pub fn answer_if_revoked(&mut self) {
+        if self.is_revoked() {
+            self.answer_revocation();
+        }
     }
 
     /// Says that the working memory can never be given back, so that nobody asks for it.

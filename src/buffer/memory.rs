@@ -13,7 +13,7 @@
 //!
 //! A row that is too large for a block gets an *oversize* one. What is needed to write and read the
 //! largest such block is added to the guarantee, and stays there for as long as the buffer lives.
-//! So does the memory for what all the blocks *share*, which is their ordered dictionaries.
+//! So does the memory for what all the blocks *share*, which is their dictionaries.
 
 use super::grant::{MemoryGrant, MinimumMemory, block_bytes};
 use super::run::BLOCK_INDEX_BYTES;
@@ -137,6 +137,10 @@ impl BufferMemory {
             indexed_blocks: 0,
             index_bytes: 0,
         })
+    }
+
+    pub fn shared_grant(&self) -> &MemoryGrant {
+        &self.grant
     }
 
     pub fn grant(&mut self) -> &mut MemoryGrant {

@@ -27,8 +27,12 @@
 //! [`Account::with_admission_timeout`](crate::Account::with_admission_timeout).
 //!
 //! Beyond its minimum a buffer takes what is free, as revocable memory. When it is refused more, or
-//! is asked for memory back, it spills and goes on. It answers such a request only within one of its
-//! own calls, so a driver that leaves a buffer idle should watch its
+//! is asked for memory back, it spills and goes on. While it is between two calls, a scan, a writer or
+//! any other request that would have to wait spills it on the spot.
+//!
+//! The exceptions hold your own types, which may be tied to your thread: a [`HashJoin`], and a grouper
+//! whose state is not [thread-safe](GroupState::THREAD_SAFE). They answer only within their own calls,
+//! so they leave room for others to work in. A driver that wants more from them watches their
 //! [`Revocations`](crate::Revocations).
 //!
 //! # Failures
@@ -38,7 +42,7 @@
 //! the error. A panic within a call, such as one in your `SpillFile`, reaches you and poisons the
 //! buffer with [`External`](crate::ErrorKind::External).
 
-// The buffers. Only the queue is shared between threads, and only it has a lock.
+// The buffers. Only the queue is used by two threads at once.
 mod async_calls;
 mod group;
 mod partitioned;
@@ -56,6 +60,7 @@ mod rows;
 // What they are built on.
 mod grant;
 mod hash_split;
+mod idle;
 mod memory;
 mod poison;
 mod run;
@@ -65,7 +70,7 @@ pub(crate) use batch::BatchFormat;
 pub use batch::{Batch, Hashed, Records};
 #[cfg(feature = "arrow")]
 pub use group::{GroupBatch, GroupedBatches, Grouper};
-pub use group::{GroupState, GroupedRecords, GrouperBuilder, PodState, RecordGrouper};
+pub use group::{GroupState, GroupedRecords, GrouperBuilder, PodState, RecordGrouper, ThreadSafe};
 pub use partitioned::{HashJoin, Probe, Shuffle};
 pub use queue::{QueueReader, QueueStream, QueueWriter, queue};
 pub use sort::{RecordSorter, SortedRecords, SorterBuilder};

@@ -49,6 +49,15 @@ impl<T> Poisonable<T> {
         }
     }
 
+    /// The contents, if they are live.
+    #[inline]
+    pub fn peek(&self) -> Option<&T> {
+        match &self.0 {
+            Status::Live(contents) => Some(contents),
+            Status::Ended | Status::Poisoned(_) => None,
+        }
+    }
+
     /// As [`get`](Self::get), for a change that cannot stop half way. Any other needs a step.
     #[inline]
     pub fn get_mut(&mut self) -> Result<&mut T> {

@@ -21,6 +21,7 @@ use super::run::{BlockRun, PinnedBlock};
 use crate::account::Account;
 use crate::error::Result;
 use crate::pool::ChunkBuilder;
+use std::iter;
 use std::ops::Range;
 
 /// The size of each stored length.
@@ -195,6 +196,24 @@ impl RecordReader {
                 return Ok(false);
             }
         }
+    }
+
+    /// Stops reading, and gives a run of the current record and those after it, which pins nothing.
+    /// It loads no block, but needs the memory to write one.
+    pub fn into_rest(self) -> Result<BlockRun> {
+        let Self { mut run, block, current } = self;
+        run.cancel_read_ahead();
+        if let Some(block) = block {
+            let rest = &block.bytes[current.start - LENGTH_BYTES..];
+            let next = |&at: &usize| Some(at + LENGTH_BYTES + record_at(rest, at).len());
+            let starts = iter::successors(Some(0), |at| next(at).filter(|&at| at < rest.len()));
+            let mut copy = run.account().chunk_builder(rest.len())?;
+            copy.extend_from_slice(rest)?;
+            let records = starts.count();
+            drop(block);
+            run.push_front(copy, records)?;
+        }
+        Ok(run)
     }
 
     /// The record that [`advance`](Self::advance) moved to.

@@ -98,6 +98,11 @@ impl BlockRun {
         Self { compress: true, ..Self::new(account) }
     }
 
+    /// The account of its blocks.
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
     /// The blocks that it still has.
     pub fn blocks(&self) -> usize {
         self.index.len() + self.paged_out.len()
@@ -125,17 +130,31 @@ impl BlockRun {
 
     /// Seals `block` as the last of the run, after which it can spill.
     pub fn push(&mut self, block: ChunkBuilder, rows: usize) -> Result<()> {
+        let entry = self.seal(block, rows)?;
+        self.index.push_back(entry);
+        Ok(())
+    }
+
+    /// Seals `block` as the first of the run, which must not be loading any ahead.
+    pub fn push_front(&mut self, block: ChunkBuilder, rows: usize) -> Result<()> {
+        let entry = self.seal(block, rows)?;
+        self.index.push_front(entry);
+        self.paged_in += 1;
+        Ok(())
+    }
+
+    /// Seals and counts a block, and makes room for its entry.
+    fn seal(&mut self, block: ChunkBuilder, rows: usize) -> Result<IndexEntry> {
         let (Ok(len), Ok(rows)) = (u32::try_from(block.len()), u32::try_from(rows)) else {
             let message = "a row of 4 GiB or more cannot be buffered";
             return Err(Error::new(ErrorKind::TooLarge, message));
         };
         self.grow_index(1)?;
         let chunk = self.try_compress(&block).unwrap_or(block).seal();
-        self.index.push_back(IndexEntry { chunk, rows, len });
         self.rows += u64::from(rows);
         self.bytes += u64::from(len);
         self.largest_block = self.largest_block.max(len as usize);
-        Ok(())
+        Ok(IndexEntry { chunk, rows, len })
     }
 
     /// Makes room for `more` entries. The index is grown by hand, so that it is charged before it is
@@ -281,10 +300,8 @@ impl BlockRun {
     }
 
     /// Lets go of the blocks that were being loaded ahead, and waits until the store's threads have.
-    fn cancel_read_ahead(&mut self) {
-        for mut fetch in self.loading.drain(..) {
-            let _ = blocking(|wait| fetch.settle(wait));
-        }
+    pub fn cancel_read_ahead(&mut self) {
+        self.loading.drain(..).for_each(Fetch::cancel);
     }
 
     /// Reads a block, counted from the first that is left, and keeps it in the run.

@@ -9,7 +9,8 @@
 //!    Writing the others releases the lock.
 //! 3. **Take back**, unless the request is optional. Scans and writers that are `paused` give their
 //!    memory at once, and we ask again. Then the indexes of datasets are paged out
-//!    (`index_nodes`). Holders of revocable memory are only asked for it.
+//!    (`index_nodes`). Holders of revocable memory are asked for it, and a needed request itself
+//!    answers for those that are idle (`idle_holders`).
 //! 4. **Wait**, if the request is needed and it is not too late. It parks in the ledger in the same
 //!    hold of the lock in which it was refused, and starts again from step 1 when it is woken.
 //! 5. **Refuse**: put the reason into words, release the lock, and tell the store's owner.
@@ -29,6 +30,7 @@ use super::deadline::Deadline;
 use super::evict::{Evictor, Progress};
 use super::gate::StepGate;
 use super::guard::PoolGuard;
+use super::idle_holders::DueAnswer;
 use super::jobs::Task;
 use super::request::{Reporting, Request, Urgency};
 use super::shared::Pool;
@@ -282,6 +284,13 @@ impl<'a> Acquire<'a> {
             if may_wait && matches!(driver, Driver::Thread(_)) && would_block() {
                 return self.give_up(state);
             }
+            if may_wait && let Some(answer) = self.answer_to_give(&state, outlook, shortfall) {
+                if self.hand_over_answer(&driver, &answer) {
+                    return self.park(state, driver, shortfall, WakeTimes::default());
+                }
+                state = state.unlocked(|| answer.give()).0;
+                continue;
+            }
             let Some(deadline) = self.wait_until(&state, outlook) else {
                 self.finish(&mut state);
                 let error = self.out_of_memory(&state, shortfall);
@@ -372,6 +381,33 @@ impl<'a> Acquire<'a> {
         self.eviction_task = jobs.submit_needed(move |state| {
             drop(evictor.index_pager.make_room(state, shortfall.node, terms));
             drop(account);
+            evictor
+        });
+        self.eviction_task.is_some()
+    }
+
+    /// The answer of an idle holder that this request should give, rather than wait for.
+    fn answer_to_give(
+        &self,
+        state: &PoolGuard<'_>,
+        outlook: RevocationOutlook,
+        shortfall: Shortfall,
+    ) -> Option<DueAnswer> {
+        if outlook.last_asked_at.is_none() || self.is_past_deadline() {
+            return None;
+        }
+        state.due_answer(shortfall.node)
+    }
+
+    /// Has a store's thread give an answer for a future, which waits for that as for an eviction.
+    /// Returns `false` if the driver must do it itself.
+    fn hand_over_answer(&mut self, driver: &Driver<'_>, answer: &DueAnswer) -> bool {
+        let (Driver::Future { .. }, Some(jobs)) = (driver, &self.pool.jobs) else { return false };
+        let answer = answer.clone();
+        let evictor = self.evictor.without_watching_pins();
+        self.eviction_task = jobs.submit_needed(move |state| {
+            drop(state);
+            answer.give();
             evictor
         });
         self.eviction_task.is_some()

@@ -66,6 +66,11 @@ impl Fetch {
         Poll::Ready(if was_demanded { outcome } else { Ok(()) })
     }
 
+    /// Lets go of the chunks. A background load is cancelled, or waited for if it has begun.
+    pub fn cancel(self) {
+        self.background_load.inspect(|load| load.task.cancel_or_wait());
+    }
+
     /// Waits until the chunks are resident, and pins them in order. A future leaves the disk
     /// work to the store's threads, if it has any. May be tried again after a failure.
     pub fn pins(&mut self, terms: Terms, wait: Wait<'_>) -> Poll<Result<Vec<Pin>>> {

@@ -182,6 +182,19 @@ impl<T: Clone> Task<T> {
         self.0.progress.lock().outcome.clone()
     }
 
+    /// Fails the task if no thread has taken it, and otherwise blocks until it ends. So it never waits
+    /// for a thread to come free.
+    pub fn cancel_or_wait(&self) {
+        let was_queued = self.0.queue.state.lock().jobs.remove(&self.0.key).is_some();
+        if was_queued {
+            let work = self.0.progress.lock().work.take();
+            drop(work);
+            drop(Reply { task: Arc::downgrade(&self.0), outcome: None });
+        } else {
+            _ = self.wait(Wait::Block);
+        }
+    }
+
     pub fn wait(&self, wait: Wait<'_>) -> Poll<Result<T>> {
         // The simulation has no other thread, so a blocked one does the jobs itself.
         #[cfg(test)]

@@ -15,6 +15,7 @@
 //! |---|---|
 //! | `request`, `acquire`, `refusal`, `deadline`, `timer` | Getting memory, waiting for it, and being refused |
 //! | `steps`, `gate`, `paused` | How scans and writers take turns |
+//! | `idle_holders` | Answering a revocation for a buffer that is between two calls |
 //! | `account`, `charge` | Handles on the ledger's nodes, and on bytes of heap |
 //! | `working` | Pages for a buffer's working memory, which it has charged itself |
 //! | `builder`, `chunk`, `pin`, `record`, `state`, `frame` | One chunk's life |
@@ -42,6 +43,7 @@ mod frame;
 mod gate;
 mod guard;
 mod headroom;
+mod idle_holders;
 mod in_flight;
 mod index_nodes;
 mod index_page;
@@ -81,6 +83,7 @@ pub(crate) use counters::{ActiveWriter, StoreLoans};
 pub(crate) use fetch::{Fetch, ReadAheadWindow};
 pub(crate) use guard::PoolGuard;
 pub(crate) use headroom::HeadroomClaim;
+pub(crate) use idle_holders::{IdleHolder, IdleListing};
 pub(crate) use index_nodes::{IndexListing, PageableNode};
 pub(crate) use index_page::{IndexPage, IndexPageReader, IndexPageWriter};
 pub(crate) use jobs::JobQueue;

@@ -4,6 +4,7 @@ use super::account::Dropper;
 use super::call_threads::CallThreads;
 use super::gate::StepGate;
 use super::headroom::TableLimits;
+use super::idle_holders::IdleHolders;
 use super::in_flight::{DiskWorkList, Inspections};
 use super::index_nodes::IndexNodes;
 use super::jobs::JobQueue;
@@ -28,7 +29,7 @@ use std::time::Instant;
 /// The atomics here only steer sizes, the policy and reports. They guard nothing, and are relaxed.
 pub(crate) struct Pool {
     /// The store's one lock. Under it only the locks of the disk's free space, of the job queue, of
-    /// a task and of the gate may be taken, and none of those is ever held while this one is taken.
+    /// a task, of the gate and of an idle buffer's slot may be taken, and none of those is ever held while this one is taken.
     pub(super) state: Mutex<PoolState>,
     /// Signalled when a write, a load or other disk work ends, and when a freed chunk leaves.
     pub(super) chunks_changed: Condvar,
@@ -36,7 +37,7 @@ pub(crate) struct Pool {
     pub(super) timers_changed: Condvar,
     pub(super) gate: StepGate,
     /// Whether a scan or a writer has ever been made. Until then no refusal can be their doing.
-    pub(super) has_had_steps: AtomicBool,
+    pub has_had_steps: AtomicBool,
     /// `None` if spilling is turned off.
     pub disk: Option<Disk>,
     /// `None` if the store has no threads.
@@ -81,6 +82,7 @@ pub(crate) struct PoolState {
     pub(super) watched_pins: WatchedPins,
     pub(super) paused: PausedList,
     pub(super) index_nodes: IndexNodes,
+    pub(super) idle_holders: IdleHolders,
     pub(super) disk_work: DiskWorkList,
     pub(super) table_limits: TableLimits,
     pub(super) freed_heap: FreedHeap,
@@ -109,6 +111,7 @@ impl Pool {
             watched_pins: WatchedPins::default(),
             paused: PausedList::default(),
             index_nodes: IndexNodes::default(),
+            idle_holders: IdleHolders::default(),
             disk_work: DiskWorkList::default(),
             table_limits: TableLimits::default(),
             freed_heap: FreedHeap::default(),

@@ -9,6 +9,7 @@ mod closing;
 mod datasets;
 mod fills;
 mod indexes;
+mod idle;
 mod limits;
 mod queue;
 mod single_flight;

@@ -26,7 +26,7 @@ use std::ops::{Deref, Range};
 
 /// Rows that a buffer can hold: an Arrow `RecordBatch` of any column types, or byte [`Records`].
 #[expect(private_bounds, reason = "decoding trusts its bytes, so no caller may reach it (S7)")]
-pub trait Batch: BlockSharing<<Self as Batch>::Schema> {
+pub trait Batch: BlockSharing<<Self as Batch>::Schema> + 'static {
     /// What all the batches of a buffer share: a `SchemaRef` for Arrow, and `()` for records.
     type Schema: Clone + Send + Sync + Unpin;
 }

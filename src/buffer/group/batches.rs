@@ -4,6 +4,7 @@
 //! arrays again, a batch at a time. A key holds a dictionary's value and not the dictionary, so the
 //! ordered ones are remembered apart, and put back into every batch that comes out.
 
+#[cfg(doc)]
 use super::grouping::Grouping;
 use super::key_form::KeyForm;
 use super::keys::KeyColumns;
@@ -12,10 +13,11 @@ use super::memory::ExtraScratch;
 use super::records::GroupedRecords;
 use super::records::{GrouperBuilder, RecordGrouper};
 use super::state::GroupState;
+use super::thread_safe::GrouperContents;
 use crate::account::{Account, Revocations};
 use crate::arrow::array::{ArrayRef, RecordBatch, make_array};
 use crate::arrow::schema::{ArrowError, SchemaRef};
-use crate::buffer::poison::Poisonable;
+use crate::buffer::idle::{Reclaimable, Revocable};
 use crate::buffer::rows::ColumnBuilder;
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::Column;
@@ -56,18 +58,19 @@ const SCRATCH_GROUPS_FOR_PATCHES: usize = 1;
 /// ```
 pub struct Grouper<S> {
     keys: KeyColumns,
-    contents: Poisonable<Box<BatchGrouping<S>>>,
+    contents: Reclaimable<BatchGrouping<S>>,
     revocations: Revocations,
 }
 
 /// All that a grouper of batches is charged for.
-struct BatchGrouping<S> {
+type BatchGrouping<S> = GrouperContents<S, KeyMemory>;
+
+/// What it keeps beside its groups.
+struct KeyMemory {
     /// The ordered dictionaries among the keys.
     dictionaries: DictionaryOrders,
     /// Where keys are written on the way in, and where patched ones are undone on the way out.
     key_buffer: Vec<u8>,
-    /// Last, so that its grant outlives what it pays for.
-    grouping: Grouping<S>,
 }
 
 impl<S: GroupState> GrouperBuilder<'_, S> {
@@ -102,8 +105,8 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
         let grouping = self.admit(keys.form(), scratch)?;
         let revocations = grouping.memory().grant.revocations();
         let key_buffer = keys.new_buffer(grouping.memory().largest_group);
-        let contents = Box::new(BatchGrouping { dictionaries, key_buffer, grouping });
-        Ok(Grouper { keys, contents: Poisonable::new(contents), revocations })
+        let contents = BatchGrouping { extra: KeyMemory { dictionaries, key_buffer }, grouping };
+        Ok(Grouper { keys, contents: contents.into_reclaimable(), revocations })
     }
 }
 
@@ -134,16 +137,17 @@ impl<S: GroupState> Grouper<S> {
     /// - Any error of [`RecordGrouper::push`].
     pub fn push(&mut self, batch: &RecordBatch, update: impl FnMut(&mut S, usize)) -> Result<()> {
         let keys = &self.keys;
-        let dictionaries = &self.contents.get()?.dictionaries;
-        keys.check(batch)?;
-        let dictionary_changes = dictionaries.prepare(|key| keys.array(batch, key))?;
-        self.contents.run(|contents| {
-            let BatchGrouping { dictionaries, key_buffer, grouping } = &mut **contents;
-            let growth = dictionaries.commit(dictionary_changes);
-            if growth > 0 {
-                grouping.charge_dictionaries(growth)?;
-            }
-            keys.push_rows(batch, key_buffer, grouping, update)
+        self.contents.call(|contents| {
+            let dictionaries = &contents.get()?.extra.dictionaries;
+            keys.check(batch)?;
+            let dictionary_changes = dictionaries.prepare(|key| keys.array(batch, key))?;
+            contents.run(|GrouperContents { extra, grouping }| {
+                let growth = extra.dictionaries.commit(dictionary_changes);
+                if growth > 0 {
+                    grouping.charge_dictionaries(growth)?;
+                }
+                keys.push_rows(batch, &mut extra.key_buffer, grouping, update)
+            })
         })
     }
 
@@ -158,7 +162,7 @@ impl<S: GroupState> Grouper<S> {
     ///
     /// As [`RecordGrouper::push`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.contents.run(|contents| contents.grouping.answer_revocation())
+        self.contents.run(Revocable::answer_revocation)
     }
 
     /// Ends the input. If anything has spilled, the rest does too, and this blocks on that.
@@ -170,7 +174,7 @@ impl<S: GroupState> Grouper<S> {
         let Self { keys, mut contents, revocations } = self;
         contents.run(|contents| {
             // The output batches need its share of the scratch space.
-            contents.key_buffer = Vec::new();
+            contents.extra.key_buffer = Vec::new();
             contents.grouping.end_pass()
         })?;
         Ok(GroupedBatches { keys, contents, revocations })
@@ -194,7 +198,7 @@ pub struct GroupBatch<S> {
 /// Each step costs and fails as [`GroupedRecords::next_group`] does. An error is the last item.
 pub struct GroupedBatches<S> {
     keys: KeyColumns,
-    contents: Poisonable<Box<BatchGrouping<S>>>,
+    contents: Reclaimable<BatchGrouping<S>>,
     revocations: Revocations,
 }
 
@@ -205,7 +209,7 @@ impl<S: GroupState> GroupedBatches<S> {
     ///
     /// As [`RecordGrouper::push`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.contents.run_unless_ended(|contents| contents.grouping.answer_revocation())
+        self.contents.call(|contents| contents.run_unless_ended(Revocable::answer_revocation))
     }
 
     /// As [`RecordGrouper::revocations`].
@@ -218,9 +222,11 @@ impl<S: GroupState> Iterator for GroupedBatches<S> {
     type Item = Result<GroupBatch<S>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let batch = self.contents.next(|contents| contents.next_batch(&self.keys));
-        // An iterator gives its error once, so that a loop over it ends.
-        batch.inspect_err(|_| self.contents.end()).transpose()
+        self.contents.call(|contents| {
+            let batch = contents.next(|contents| contents.next_batch(&self.keys));
+            // An iterator gives its error once, so that a loop over it ends.
+            batch.inspect_err(|_| contents.end()).transpose()
+        })
     }
 }
 
@@ -233,7 +239,7 @@ impl<S: GroupState> BatchGrouping<S> {
         let mut states = Vec::new();
         let mut state_bytes = 0;
         while let Some(state) = self.grouping.advance()? {
-            keys.read_key(self.grouping.key(), &mut builders, &mut self.key_buffer);
+            keys.read_key(self.grouping.key(), &mut builders, &mut self.extra.key_buffer);
             state_bytes += size_of::<S>() + state.heap_bytes();
             states.push(state);
 
@@ -250,7 +256,7 @@ impl<S: GroupState> BatchGrouping<S> {
         }
         let arrays = builders.into_iter().map(|builder| builder.finish().map(make_array));
         let mut arrays = arrays.collect::<Result<Vec<_>, _>>().map_err(invalid_keys)?;
-        self.dictionaries.restore(&mut arrays).map_err(invalid_keys)?;
+        self.extra.dictionaries.restore(&mut arrays).map_err(invalid_keys)?;
         Ok(Some(GroupBatch { keys: arrays, states }))
     }
 }

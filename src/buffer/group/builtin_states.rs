@@ -5,6 +5,7 @@
 //! a tuple is its parts end to end, each after a `u32` length unless its length is fixed.
 
 use super::state::GroupState;
+use super::thread_safe::ThreadSafe;
 use crate::error::{Error, ErrorKind, Result};
 use bytemuck::Pod;
 
@@ -36,6 +37,7 @@ fn wrong_length() -> Error {
 
 impl<T: Pod> GroupState for PodState<T> {
     const ENCODED_LEN: Option<usize> = Some(size_of::<T>());
+    const THREAD_SAFE: Option<ThreadSafe<Self>> = ThreadSafe::<Self>::IF_PARTS_ARE;
 
     fn empty() -> Self {
         Self(T::zeroed())
@@ -60,6 +62,7 @@ macro_rules! scalars {
     ($($type:ty: $stored:ty = $read:expr),*) => {$(
         impl GroupState for $type {
             const ENCODED_LEN: Option<usize> = Some(size_of::<$stored>());
+            const THREAD_SAFE: Option<ThreadSafe<Self>> = ThreadSafe::YES;
 
             #[inline]
             fn empty() -> Self {
@@ -124,6 +127,8 @@ const fn total_len(lens: &[Option<usize>]) -> Option<usize> {
 }
 
 impl<S: GroupState> GroupState for Option<S> {
+    const THREAD_SAFE: Option<ThreadSafe<Self>> = ThreadSafe::<Self>::IF_PARTS_ARE;
+
     fn empty() -> Self {
         None
     }
@@ -148,6 +153,7 @@ impl<S: GroupState, const N: usize> GroupState for [S; N] {
         Some(len) => Some(N * len),
         None => None,
     };
+    const THREAD_SAFE: Option<ThreadSafe<Self>> = ThreadSafe::<Self>::IF_PARTS_ARE;
 
     fn empty() -> Self {
         std::array::from_fn(|_| S::empty())
@@ -176,6 +182,7 @@ macro_rules! tuples {
         #[allow(unused, clippy::unused_unit, reason = "the empty tuple")]
         impl<$($part: GroupState),*> GroupState for ($($part,)*) {
             const ENCODED_LEN: Option<usize> = total_len(&[$($part::ENCODED_LEN),*]);
+            const THREAD_SAFE: Option<ThreadSafe<Self>> = ThreadSafe::<Self>::IF_PARTS_ARE;
 
             fn empty() -> Self {
                 ($($part::empty(),)*)

@@ -16,10 +16,9 @@
 
 use super::key_form::KeyForm;
 use super::memory::GrouperMemory;
-use super::pass::GroupPass;
+use super::pass::{GroupPass, PartitionRuns};
 use super::state::{GroupState, record_layout};
 use crate::buffer::record::RecordReader;
-use crate::buffer::run::BlockRun;
 use crate::error::Result;
 
 /// The caller's function that adds a later partial state to an earlier one.
@@ -40,7 +39,7 @@ enum GroupSource {
 pub(super) struct Grouping<S> {
     merge: MergeFn<S>,
     /// The stack of partitions that wait for a pass. The first pass's are at the bottom.
-    pending: Vec<BlockRun>,
+    pending: Vec<PartitionRuns>,
     /// How many of those are the first pass's. It is `usize::MAX` until one has been taken.
     top_level_pending: usize,
     /// Whether a partition of the first pass had too many groups for the processor's caches. The
@@ -99,6 +98,7 @@ impl<S: GroupState> Grouping<S> {
         {
             let run = self.pass.spill_final_groups(taken)?;
             self.source = GroupSource::Spilled(self.pass.memory.reader(run));
+            return Ok(());
         }
         self.pass.answer_revocation()
     }
@@ -138,9 +138,9 @@ impl<S: GroupState> Grouping<S> {
     }
 
     /// Runs a whole pass over a partition that has just been taken off the stack.
-    fn merge_partition(&mut self, partition: BlockRun) -> Result<()> {
+    fn merge_partition(&mut self, partition: PartitionRuns) -> Result<()> {
         self.source = GroupSource::NotYet;
-        let live_runs = self.pending.iter().chain([&partition]);
+        let live_runs = self.pending.iter().chain([&partition]).flatten();
         self.pass.restart(live_runs.map(|run| run.bytes() as usize).sum())?;
 
         let is_top_level = self.pending.len() < self.top_level_pending;
@@ -151,16 +151,17 @@ impl<S: GroupState> Grouping<S> {
             }
         }
 
-        let mut reader = self.pass.memory.reader(partition);
-        while reader.advance()? {
-            self.pass.answer_revocation()?;
-            let (key, partial) = record_layout::<S>().split(reader.current());
-            let partial = S::decode(partial)?;
-            self.pass.add(key, |state, is_new| {
-                if is_new { *state = partial } else { (self.merge)(state, partial) }
-            })?;
+        for run in partition {
+            let mut reader = self.pass.memory.reader(run);
+            while reader.advance()? {
+                self.pass.answer_revocation()?;
+                let (key, partial) = record_layout::<S>().split(reader.current());
+                let partial = S::decode(partial)?;
+                self.pass.add(key, |state, is_new| {
+                    if is_new { *state = partial } else { (self.merge)(state, partial) }
+                })?;
+            }
         }
-        drop(reader);
         self.splits_top_level |= is_top_level && self.pass.outgrew_caches();
         self.end_pass()
     }

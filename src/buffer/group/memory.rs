@@ -4,8 +4,9 @@
 //! scratch and a table of any one group, and the rest of the table is revocable.
 //!
 //! Its guarantee for blocks covers an open block for each partition, one reader, and the index of
-//! the blocks, as far as that is in memory. That guarantee only grows. It grows ahead of need, while the table
-//! does, because there is no memory left to set aside by the time the table has to spill.
+//! the blocks, as far as that is in memory. It grows ahead of need, while the table does, because there
+//! is no memory left to set aside by the time the table has to spill. The partitions that it adds are
+//! *spare*, and go back if the grouper is asked for memory and has no table to give.
 
 use super::state::GroupState;
 use super::table::GroupTable;
@@ -16,7 +17,8 @@ use crate::buffer::run::{BLOCK_INDEX_BYTES, BlockRun};
 use crate::error::{Error, ErrorKind, Result, size};
 use std::mem::needs_drop;
 
-const MIN_PARTITIONS: usize = 4;
+/// Any number of partitions is a multiple of this, so that neighbours can be joined to make so many.
+pub(super) const MIN_PARTITIONS: usize = 4;
 const MAX_PARTITIONS: usize = 64;
 /// The partitions' open blocks grow to at most the limit divided by this.
 const PARTITIONS_LIMIT_DIVISOR: usize = 8;
@@ -58,24 +60,36 @@ struct BlockGuarantee {
     largest_block_bytes: usize,
     compress: bool,
     partitions: usize,
+    /// It never falls, since a reader that is under way may be using them.
+    read_ahead_blocks: usize,
     /// How many blocks may have their index entries in memory.
     indexed_blocks: usize,
 }
 
 impl BlockGuarantee {
-    fn read_ahead_blocks(self) -> usize {
-        self.partitions / PARTITIONS_PER_READ_AHEAD
+    fn with_partitions(self, partitions: usize) -> Self {
+        let read_ahead_blocks = self.read_ahead_blocks.max(partitions / PARTITIONS_PER_READ_AHEAD);
+        Self { partitions, read_ahead_blocks, ..self }
+    }
+
+    /// The partitions that it could do without.
+    fn spares(self) -> usize {
+        self.partitions - MIN_PARTITIONS
+    }
+
+    /// The entries that are allowed for in the spare partitions' writers, which page their index out
+    /// only in steps. The minimum allows for that of its own few.
+    fn spare_writers_blocks(self) -> usize {
+        self.spares() * 2 * PAGE_OUT_STEP
     }
 
     fn total_bytes(self) -> usize {
         // One block being read and one being sealed can be large, as can a compressed copy.
         let large_blocks = 2 + usize::from(self.compress);
         let large = large_blocks * (self.largest_block_bytes + self.largest_block_bytes / 2);
-        let usual_blocks = self.partitions + self.read_ahead_blocks();
+        let usual_blocks = self.partitions + self.read_ahead_blocks;
         let usual = usual_blocks * (self.block_bytes + BLOCK_OVERHEAD);
-        // A writer pages its index out only in steps. The minimum allows for that of its own few.
-        let writers_blocks = (self.partitions - MIN_PARTITIONS) * 2 * PAGE_OUT_STEP;
-        large + usual + (self.indexed_blocks + writers_blocks) * BLOCK_INDEX_BYTES
+        large + usual + (self.indexed_blocks + self.spare_writers_blocks()) * BLOCK_INDEX_BYTES
     }
 }
 
@@ -114,6 +128,7 @@ impl GrouperMemory {
             largest_block_bytes: largest_group + MAX_HEADER_BYTES,
             compress: settings.compress,
             partitions: MIN_PARTITIONS,
+            read_ahead_blocks: 0,
             indexed_blocks: MIN_INDEXED_BLOCKS,
         };
         // Only a state with a destructor can own heap.
@@ -135,6 +150,9 @@ impl GrouperMemory {
             table_bytes: 0,
             min_table_bytes,
         };
+        if S::THREAD_SAFE.is_none() {
+            memory.grant.tie_to_owner();
+        }
         // This charges the working minimum, which so far has only been set aside.
         memory.shrink_table_to(0)?;
         Ok(memory)
@@ -177,22 +195,38 @@ impl GrouperMemory {
     pub fn try_add_partitions(&mut self, bytes: usize) -> Result<()> {
         let bytes = bytes.min(self.grant.limit() / PARTITIONS_LIMIT_DIVISOR);
         let partitions = (bytes / self.guarantee.block_bytes).min(MAX_PARTITIONS);
-        if partitions <= self.guarantee.partitions {
+        if partitions < self.guarantee.partitions + MIN_PARTITIONS {
             return Ok(());
         }
         // Counting the spare bytes takes the store's lock, so it comes second.
         let most_bytes = self.guarantee.total_bytes() + self.grant.spare_bytes();
         let mut larger = (self.guarantee.partitions + 1..=partitions)
-            .map(|partitions| BlockGuarantee { partitions, ..self.guarantee });
-        if let Some(guarantee) = larger.rfind(|it| it.total_bytes() <= most_bytes) {
-            self.try_guarantee(guarantee)?;
+            .filter(|partitions| partitions.is_multiple_of(MIN_PARTITIONS))
+            .map(|partitions| self.guarantee.with_partitions(partitions));
+        if let Some(guarantee) = larger.rfind(|it| it.total_bytes() <= most_bytes)
+            && self.grant.try_guarantee_with_spares(guarantee.total_bytes(), guarantee.spares())?
+        {
+            self.guarantee = guarantee;
         }
         Ok(())
     }
 
+    /// Goes back to the fewest partitions. No more writers may be open, and those that have been ended
+    /// for this have left `indexed_blocks` entries in memory.
+    pub fn give_up_spare_partitions(&mut self, indexed_blocks: usize) -> Result<()> {
+        self.guarantee.indexed_blocks += indexed_blocks.min(self.guarantee.spare_writers_blocks());
+        self.guarantee.partitions = MIN_PARTITIONS;
+        self.grant.try_guarantee_with_spares(self.guarantee.total_bytes(), 0).map(drop)
+    }
+
     /// Lowers the table's charge to `bytes`, or to its minimum if that is more.
     pub fn shrink_table_to(&mut self, bytes: usize) -> Result<()> {
-        self.try_charge_table(bytes.max(self.min_table_bytes)).map(drop)
+        let had_table_to_give = self.is_above_minimum();
+        self.try_charge_table(bytes.max(self.min_table_bytes))?;
+        if had_table_to_give && !self.is_above_minimum() {
+            self.grant.answer_if_revoked();
+        }
+        Ok(())
     }
 
     fn try_charge_table(&mut self, bytes: usize) -> Result<bool> {
@@ -275,7 +309,7 @@ impl GrouperMemory {
     pub fn reader(&self, mut run: BlockRun) -> RecordReader {
         // The guarantee for reading ahead is in blocks of the usual size.
         if run.largest_block() <= self.guarantee.block_bytes {
-            run.set_read_ahead(self.guarantee.read_ahead_blocks());
+            run.set_read_ahead(self.guarantee.read_ahead_blocks);
         }
         RecordReader::new(run)
     }

@@ -13,9 +13,10 @@
 //! | `pass` | One pass: rows into the table, and from there into partitions |
 //! | `table`, `memory` | The hash table, and the charges for it and for the partitions' blocks |
 //! | `state`, `builtin_states` | The trait of the caller's states, and its ready-made forms |
+//! | `thread_safe` | Which states let another thread spill an idle grouper |
 //!
 //! Everything below `batches` and `keys` sees only keys that are bytes. A grouper belongs to one
-//! thread at a time, and has no lock of its own.
+//! thread at a time, and is lent to others only while it is [idle](super::idle).
 
 #[cfg(feature = "arrow")]
 mod batches;
@@ -29,9 +30,11 @@ mod pass;
 mod records;
 mod state;
 mod table;
+mod thread_safe;
 
 #[cfg(feature = "arrow")]
 pub use batches::{GroupBatch, GroupedBatches, Grouper};
 pub use builtin_states::PodState;
 pub use records::{GroupedRecords, GrouperBuilder, RecordGrouper};
 pub use state::GroupState;
+pub use thread_safe::ThreadSafe;

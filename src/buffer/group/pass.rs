@@ -9,6 +9,9 @@
 //! 4. A pass that has spilled at all ends by spilling the rest, so that all of a key's states are
 //!    in one partition.
 //!
+//! A pass that must give its spare partitions back joins them with their neighbours, and goes on with the
+//! fewest. A partition is a range of hashes, so all of a key's states are still in one.
+//!
 //! A key's partial states reach its partition in input order, since the table only ever holds
 //! rows that came after everything that was written.
 //!
@@ -19,7 +22,7 @@
 //! Growing the hash table and writing to a partition may block on the disk.
 
 use super::key_form::KeyForm;
-use super::memory::GrouperMemory;
+use super::memory::{GrouperMemory, MIN_PARTITIONS};
 use super::state::{GroupState, encode_state, record_layout};
 use super::table::GroupTable;
 use crate::buffer::grant::no_room_for_dictionaries;
@@ -41,6 +44,9 @@ const FUTILE_BELOW_ONE_HIT_IN: usize = 64;
 /// A table of more groups misses the processor's caches.
 const CACHED_GROUPS: usize = 100_000;
 
+/// The runs of one partition. A key's states are in input order through them.
+pub(super) type PartitionRuns = Vec<BlockRun>;
+
 /// The table and the partitions of the current pass. One value serves all passes in turn.
 pub(super) struct GroupPass<S> {
     pub table: GroupTable<S>,
@@ -49,6 +55,8 @@ pub(super) struct GroupPass<S> {
     seed: u64,
     /// Empty until the pass spills.
     partitions: Vec<RecordWriter>,
+    /// Empty, or for each of `partitions` the runs of those that were joined to make it.
+    earlier_runs: Vec<PartitionRuns>,
     /// The rows that have gone into the current table.
     table_rows: usize,
     /// The rows that are still to bypass the table, which is empty meanwhile.
@@ -87,6 +95,7 @@ impl<S: GroupState> GroupPass<S> {
             key_form,
             seed: random_seed(),
             partitions: Vec::new(),
+            earlier_runs: Vec::new(),
             table_rows: 0,
             rows_to_bypass: 0,
             is_first_pass: true,
@@ -212,19 +221,37 @@ impl<S: GroupState> GroupPass<S> {
         self.spill_table()
     }
 
-    /// If memory is wanted back, spills the table, unless the minimum covers it. Fails if the account
-    /// has been aborted.
+    /// If memory is wanted back, spills the table, or if the minimum covers that gives the spare
+    /// partitions. Fails if the account has been aborted.
     #[inline]
     pub fn answer_revocation(&mut self) -> Result<()> {
         self.memory.grant.check_aborted()?;
         if self.memory.grant.is_revoked() {
             if self.memory.is_above_minimum() {
                 self.spill_table()?;
+            } else {
+                self.give_up_spare_partitions()?;
+                self.memory.grant.answer_revocation();
             }
-            self.memory.shrink_table_to(0)?;
-            self.memory.grant.answer_revocation();
         }
         Ok(())
+    }
+
+    #[cold]
+    fn give_up_spare_partitions(&mut self) -> Result<()> {
+        let mut indexed_blocks = 0;
+        if self.partitions.len() > MIN_PARTITIONS {
+            let neighbours = self.partitions.len() / MIN_PARTITIONS;
+            self.earlier_runs.resize_with(MIN_PARTITIONS, Vec::new);
+            for (index, writer) in self.partitions.drain(..).enumerate() {
+                let mut run = writer.finish()?;
+                run.page_out(1)?;
+                indexed_blocks += run.indexed_blocks();
+                self.earlier_runs[index / neighbours].push(run);
+            }
+            self.partitions.resize_with(MIN_PARTITIONS, || self.memory.writer());
+        }
+        self.memory.give_up_spare_partitions(indexed_blocks)
     }
 
     /// Charges `more` bytes for the caller's ordered dictionaries, until the grouping ends. The
@@ -264,7 +291,7 @@ impl<S: GroupState> GroupPass<S> {
     }
 
     /// Appends a state to the partition of `hash`. The first state opens the partitions, as many as
-    /// have been granted by then, and their number then stays for the rest of the pass.
+    /// have been granted by then, and their number does not grow for the rest of the pass.
     #[inline]
     fn write_state(&mut self, hash: u64, key: &[u8], state: &S) -> Result<()> {
         if self.partitions.is_empty() {
@@ -288,17 +315,21 @@ impl<S: GroupState> GroupPass<S> {
 
     /// Ends the pass. Either the table then holds its final groups, or it is empty and `pending`
     /// has gained partitions that hold all the pass's partial states.
-    pub fn end(&mut self, pending: &mut Vec<BlockRun>) -> Result<()> {
+    pub fn end(&mut self, pending: &mut Vec<PartitionRuns>) -> Result<()> {
         if !self.partitions.is_empty() {
             let mut table = self.table.take();
             self.write_table(&mut table)?;
             // The next pass uses its capacity again.
             self.table = table;
         }
+        let mut earlier_runs = self.earlier_runs.drain(..);
         for partition in self.partitions.drain(..) {
-            let run = partition.finish()?;
-            if run.blocks() > 0 {
-                pending.push(run);
+            let mut runs = earlier_runs.next().unwrap_or_default();
+            runs.reserve_exact(1);
+            runs.push(partition.finish()?);
+            runs.retain(|run| run.blocks() > 0);
+            if !runs.is_empty() {
+                pending.push(runs);
             }
         }
         Ok(())

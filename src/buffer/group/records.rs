@@ -1,14 +1,15 @@
 //! The grouper of byte keys, and the builder of both kinds of grouper.
 //!
 //! These are the public faces of a [`Grouping`], which does the work. Each call runs as one step of
-//! a [`Poisonable`], so a failure frees everything.
+//! a [`Reclaimable`], so a failure frees everything.
 
 use super::grouping::{Grouping, MergeFn};
 use super::key_form::KeyForm;
 use super::memory::{ExtraScratch, GrouperMemory, GrouperSettings};
 use super::state::GroupState;
+use super::thread_safe::GrouperContents;
 use crate::account::{Account, Revocations};
-use crate::buffer::poison::Poisonable;
+use crate::buffer::idle::{Reclaimable, Revocable};
 #[cfg(doc)]
 use crate::error::ErrorKind;
 use crate::error::Result;
@@ -41,7 +42,7 @@ use std::fmt;
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct RecordGrouper<S> {
-    grouping: Poisonable<Box<Grouping<S>>>,
+    contents: Reclaimable<GrouperContents<S>>,
     revocations: Revocations,
 }
 
@@ -59,7 +60,7 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
     /// Makes room for a key and its state, heap included, of `bytes` together. Without this, there
     /// is room for 32 KiB at a limit of 4 MiB, rising to 128 KiB at larger ones.
     ///
-    /// It raises the minimum memory by 5 to 15 times its size. The most is 1 GiB.
+    /// It raises the minimum memory by 6 to 15 times its size. The most is 1 GiB.
     pub fn largest_group(mut self, bytes: usize) -> Self {
         self.settings.largest_group = Some(bytes);
         self
@@ -79,9 +80,11 @@ impl<S: GroupState> GrouperBuilder<'_, S> {
     /// - [`ErrorKind::TooLarge`] or [`ErrorKind::OutOfMemory`] if the grouper is
     ///   [not admitted](crate::buffer#admission). The message states its minimum.
     pub fn records(self) -> Result<RecordGrouper<S>> {
-        let grouping = self.admit(KeyForm::Plain, ExtraScratch::default())?;
+        // The groups' keys are handed out as copies.
+        let grouping = self.admit(KeyForm::Plain, ExtraScratch { groups: 1, bytes: 0 })?;
         let revocations = grouping.memory().grant.revocations();
-        Ok(RecordGrouper { grouping: Poisonable::new(Box::new(grouping)), revocations })
+        let contents = GrouperContents { extra: (), grouping }.into_reclaimable();
+        Ok(RecordGrouper { contents, revocations })
     }
 
     /// Sets the minimum aside, with `extra` in it, and makes the core of either kind of grouper.
@@ -123,7 +126,7 @@ impl<S: GroupState> RecordGrouper<S> {
     /// - [`ErrorKind::Aborted`] if the account has been aborted.
     #[inline]
     pub fn push(&mut self, key: &[u8], update: impl FnOnce(&mut S)) -> Result<()> {
-        self.grouping.run(|grouping| grouping.push(key, update))
+        self.contents.run(|contents| contents.grouping.push(key, update))
     }
 
     /// Tells a driver when memory is wanted back. It also serves the groups that come out.
@@ -137,7 +140,7 @@ impl<S: GroupState> RecordGrouper<S> {
     ///
     /// As [`push`](Self::push).
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.grouping.run(|grouping| grouping.answer_revocation())
+        self.contents.run(Revocable::answer_revocation)
     }
 
     /// Ends the input. If anything has spilled, the rest does too, and this blocks on that.
@@ -146,15 +149,21 @@ impl<S: GroupState> RecordGrouper<S> {
     ///
     /// As [`push`](Self::push).
     pub fn finish(mut self) -> Result<GroupedRecords<S>> {
-        self.grouping.run(|grouping| grouping.end_pass())?;
-        Ok(GroupedRecords { grouping: self.grouping, revocations: self.revocations })
+        self.contents.run(|contents| contents.grouping.end_pass())?;
+        Ok(GroupedRecords {
+            key: Vec::new(),
+            contents: self.contents,
+            revocations: self.revocations,
+        })
     }
 }
 
 /// Each key of a [`RecordGrouper`] with its final state, in no particular order. The end, an
 /// error or a drop frees everything.
 pub struct GroupedRecords<S> {
-    grouping: Poisonable<Box<Grouping<S>>>,
+    /// The key that the caller has. Another thread may meanwhile spill the table that it came from.
+    key: Vec<u8>,
+    contents: Reclaimable<GrouperContents<S>>,
     revocations: Revocations,
 }
 
@@ -170,9 +179,20 @@ impl<S: GroupState> GroupedRecords<S> {
     /// [`GroupState::decode`]. Every later call repeats the error.
     #[inline]
     pub fn next_group(&mut self) -> Result<Option<(&[u8], S)>> {
-        let state = self.grouping.next(|grouping| grouping.advance())?;
-        let Some(state) = state else { return Ok(None) };
-        Ok(Some((self.grouping.get()?.key(), state)))
+        let key = &mut self.key;
+        let state = self.contents.call(|contents| {
+            contents.next(|GrouperContents { grouping, .. }| {
+                Ok(grouping.advance()?.inspect(|_| {
+                    key.clear();
+                    key.reserve_exact(grouping.key().len());
+                    key.extend_from_slice(grouping.key());
+                }))
+            })
+        });
+        if !matches!(state, Ok(Some(_))) {
+            self.key = Vec::new();
+        }
+        Ok(state?.map(|state| (&self.key[..], state)))
     }
 
     /// As [`RecordGrouper::revocations`].
@@ -186,7 +206,7 @@ impl<S: GroupState> GroupedRecords<S> {
     ///
     /// As [`RecordGrouper::push`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.grouping.run_unless_ended(|grouping| grouping.answer_revocation())
+        self.contents.call(|contents| contents.run_unless_ended(Revocable::answer_revocation))
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A spilled state is the value of a [record](crate::buffer::record), under its group's key.
 
+use super::thread_safe::ThreadSafe;
 use crate::buffer::record::RecordLayout;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -12,11 +13,14 @@ use crate::error::{Error, ErrorKind, Result};
 /// state that starts as something else, or that grows:
 ///
 /// ```
-/// use forebay::{Error, Result, buffer::GroupState};
+/// use forebay::buffer::{GroupState, ThreadSafe};
+/// use forebay::{Error, Result};
 ///
 /// struct Text(String);
 ///
 /// impl GroupState for Text {
+///     const THREAD_SAFE: Option<ThreadSafe<Self>> = ThreadSafe::YES;
+///
 ///     fn empty() -> Self {
 ///         Text(String::new())
 ///     }
@@ -37,6 +41,13 @@ use crate::error::{Error, ErrorKind, Result};
 pub trait GroupState: Sized {
     /// The length of every encoding, if all have the same. It saves four bytes a spilled state.
     const ENCODED_LEN: Option<usize> = None;
+
+    /// Set this to [`ThreadSafe::YES`] if the state is `Send` and `'static`. A thread that needs the
+    /// memory of a grouper which is between two calls can then spill it, and so run `encode`.
+    ///
+    /// Otherwise only the grouper's own calls spill it, and its table leaves at least a fifth of the
+    /// limit to others. The states that Forebay provides are thread-safe if their parts are.
+    const THREAD_SAFE: Option<ThreadSafe<Self>> = None;
 
     /// The state before its first update. It should allocate nothing.
     fn empty() -> Self;

@@ -82,6 +82,8 @@ impl<B: Batch, T> HybridJoin<B, T> {
             fixed_bytes: MAX_PARTITIONS * size_of::<JoinPartition<B, T>>(),
         };
         let mut memory = BufferMemory::admit(parent, "join", needs)?;
+        // The tables are the caller's, who may even be using one between two calls.
+        memory.grant().tie_to_owner();
         let schemas = schemas.map(|schema| BlockSchema::new(schema, &mut memory));
         let mut partitions = Vec::with_capacity(MAX_PARTITIONS);
         partitions.extend((0..FIRST_SPLIT.partitions()).map(|_| JoinPartition::new(&memory)));

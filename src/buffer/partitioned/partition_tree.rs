@@ -24,8 +24,10 @@
 use super::MIN_STAGED_BLOCKS;
 use super::partition::SpillPartition;
 use super::partitioner::Partitioner;
-use crate::account::{Account, Revocations};
+use crate::account::Account;
 use crate::buffer::batch::{Batch, BlockSchema, Hashed};
+use crate::buffer::grant::MemoryGrant;
+use crate::buffer::idle::Revocable;
 use crate::buffer::memory::{BufferMemory, MemoryNeeds};
 use crate::buffer::run::PAGE_IN_STEP;
 use crate::error::Result;
@@ -41,6 +43,7 @@ pub(super) struct PartitionTree<B: Batch> {
     /// From the largest groups to the partitions themselves.
     levels: Vec<TreeLevel<B>>,
     partitions: usize,
+    schema: BlockSchema<B>,
     /// The index entries that partitions have paged in ahead of their pops.
     paged_in: usize,
     /// Last, so that it outlives what it pays for.
@@ -67,54 +70,50 @@ fn group_sizes(partitions: usize) -> Vec<usize> {
 
 impl<B: Batch> PartitionTree<B> {
     /// Sets the minimum for at least one partition aside below `parent`, or fails.
-    pub fn admit(parent: &Account, schema: &B::Schema, partitions: usize) -> Result<Self> {
+    pub fn admit(parent: &Account, schema: B::Schema, partitions: usize) -> Result<Self> {
         let sizes = group_sizes(partitions);
         let groups = sizes.iter().map(|&size| partitions.div_ceil(size));
         let needs = MemoryNeeds {
-            block_overhead: B::block_overhead(schema),
+            block_overhead: B::block_overhead(&schema),
             staged_blocks: MIN_STAGED_BLOCKS,
             table_row_bytes: 0,
             fixed_bytes: groups
                 .fold(0, usize::saturating_add)
                 .saturating_mul(size_of::<SpillPartition<B>>()),
         };
-        let memory = BufferMemory::admit(parent, "shuffle", needs)?;
+        let mut memory = BufferMemory::admit(parent, "shuffle", needs)?;
+        let schema = BlockSchema::new(schema, &mut memory);
         let empty_level = |group_size| {
             let groups = (0..partitions.div_ceil(group_size)).map(|_| SpillPartition::new(&memory));
             TreeLevel { group_size, groups: groups.collect() }
         };
         let levels = sizes.into_iter().map(empty_level).collect();
-        Ok(Self { levels, partitions, paged_in: 0, memory })
+        Ok(Self { levels, partitions, schema, paged_in: 0, memory })
     }
 
-    pub fn revocations(&mut self) -> Revocations {
-        self.memory.grant().revocations()
-    }
-
-    /// The schema that the other calls take, whose shared parts this tree's memory pays for.
-    pub fn block_schema(&mut self, schema: B::Schema) -> BlockSchema<B> {
-        BlockSchema::new(schema, &mut self.memory)
+    pub fn schema(&self) -> &BlockSchema<B> {
+        &self.schema
     }
 
     /// A partitioner of the first level.
-    fn partitioner<'a>(&'a mut self, schema: &'a BlockSchema<B>) -> Partitioner<'a, B> {
-        Partitioner::new(&mut self.levels[0].groups, schema, &mut self.memory)
+    fn partitioner(&mut self) -> Partitioner<'_, B> {
+        Partitioner::new(&mut self.levels[0].groups, &self.schema, &mut self.memory)
     }
 
     /// Copies the rows of a checked batch to their groups in the first level.
-    pub fn push(&mut self, batch: &B, hashes: &[u64], schema: &BlockSchema<B>) -> Result<()> {
+    pub fn push(&mut self, batch: &B, hashes: &[u64]) -> Result<()> {
         let partitions = self.partitions as u64;
         let group_size = self.levels[0].group_size;
         let group_of = |hash| (hash % partitions) as usize / group_size;
-        self.partitioner(schema).push(batch, hashes, group_of)
+        self.partitioner().push(batch, hashes, group_of)
     }
 
     /// Takes out the oldest rows of a partition, which must exist.
-    pub fn pop(&mut self, partition: usize, schema: &BlockSchema<B>) -> Result<Option<Hashed<B>>> {
+    pub fn pop(&mut self, partition: usize) -> Result<Option<Hashed<B>>> {
         let last_level = self.levels.len() - 1;
         if self.levels[last_level].groups[partition].is_empty() {
             for level in 0..last_level {
-                self.divide(level, partition / self.levels[level].group_size, schema)?;
+                self.divide(level, partition / self.levels[level].group_size)?;
             }
         }
         let partition = &mut self.levels[last_level].groups[partition];
@@ -122,11 +121,11 @@ impl<B: Batch> PartitionTree<B> {
         let paged_in_elsewhere = self.paged_in - partition.sealed.paged_in();
         let has_room = paged_in_elsewhere + PAGE_IN_STEP <= MAX_PAGED_IN;
         partition.sealed.set_page_in_step(if has_room { PAGE_IN_STEP } else { 1 });
-        let rows = partition.pop(schema, &mut self.memory)?;
+        let rows = partition.pop(&self.schema, &mut self.memory)?;
         self.paged_in = paged_in_elsewhere + partition.sealed.paged_in();
         if takes_staged_rows {
             // Their heap has become the caller's.
-            self.partitioner(schema).refund_unused()?;
+            self.partitioner().refund_unused()?;
         }
         // The index has only shrunk, and this lets the guarantee follow it down.
         self.memory.try_cover_index()?;
@@ -134,7 +133,7 @@ impl<B: Batch> PartitionTree<B> {
     }
 
     /// Moves all the rows of one group to its *children*, the groups in the level below it.
-    fn divide(&mut self, level: usize, group: usize, schema: &BlockSchema<B>) -> Result<()> {
+    fn divide(&mut self, level: usize, group: usize) -> Result<()> {
         let TreeLevel { group_size, groups } = &mut self.levels[level];
         if groups[group].is_empty() {
             return Ok(());
@@ -143,7 +142,7 @@ impl<B: Batch> PartitionTree<B> {
         let group_size = *group_size;
         let first_partition = group * group_size;
         // The source's staged rows would be outside the partitioner's count, and its charge.
-        source.seal(schema, &mut self.memory)?;
+        source.seal(&self.schema, &mut self.memory)?;
 
         let [first_level, child_level] = self
             .levels
@@ -155,7 +154,7 @@ impl<B: Batch> PartitionTree<B> {
         let child_count = children.len();
         // The first level gets no rows here. It takes part so that its staged ones can make room.
         let targets = children.chain(&mut first_level.groups);
-        let mut partitioner = Partitioner::new(targets, schema, &mut self.memory);
+        let mut partitioner = Partitioner::new(targets, &self.schema, &mut self.memory);
         let partitions = self.partitions as u64;
         let child_of = |hash| ((hash % partitions) as usize - first_partition) / child_size;
         partitioner.take_rows_of(&mut source, child_of)?;
@@ -163,11 +162,17 @@ impl<B: Batch> PartitionTree<B> {
         // A caller that pops after every few pushes would leave each child a tiny block each time.
         (0..child_count).try_for_each(|child| partitioner.join_small_blocks(child))
     }
+}
 
-    /// If memory is wanted back, seals half of the staged rows.
-    pub fn answer_revocation(&mut self, schema: &BlockSchema<B>) -> Result<()> {
+impl<B: Batch> Revocable for PartitionTree<B> {
+    fn grant(&self) -> &MemoryGrant {
+        self.memory.shared_grant()
+    }
+
+    /// Seals half of the staged rows.
+    fn answer_revocation(&mut self) -> Result<()> {
         if self.memory.is_revoked()? {
-            self.partitioner(schema).seal_half()?;
+            self.partitioner().seal_half()?;
             self.memory.grant().answer_revocation();
         }
         Ok(())

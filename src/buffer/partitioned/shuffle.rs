@@ -4,7 +4,7 @@
 //! are in a [`PartitionTree`], which says how any number of partitions share a little memory.
 //!
 //! Each call first refuses what it can without changing anything, and then works in steps of a
-//! [`Poisonable`], so a failure frees everything.
+//! [`Reclaimable`], so a failure frees everything.
 //!
 //! Pushing rows and taking them out may block on the disk.
 
@@ -12,7 +12,7 @@ use super::partition_tree::PartitionTree;
 use super::partitioner::check_hashed_batch;
 use crate::account::{Account, Revocations};
 use crate::buffer::batch::{Batch, BlockSchema, Hashed};
-use crate::buffer::poison::Poisonable;
+use crate::buffer::idle::{Reclaimable, Revocable};
 use crate::error::{Error, ErrorKind, Result};
 use std::fmt;
 
@@ -32,7 +32,7 @@ use std::fmt;
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct Shuffle<B: Batch> {
-    contents: Poisonable<PartitionTree<B>>,
+    contents: Reclaimable<PartitionTree<B>>,
     schema: BlockSchema<B>,
     partitions: usize,
     revocations: Revocations,
@@ -50,10 +50,10 @@ impl<B: Batch> Shuffle<B> {
         if partitions == 0 {
             return Err(Error::new(ErrorKind::InvalidInput, "a shuffle needs a partition"));
         }
-        let mut tree = PartitionTree::admit(account, &schema, partitions)?;
-        let schema = tree.block_schema(schema);
-        let revocations = tree.revocations();
-        let contents = Poisonable::new(tree);
+        let tree = PartitionTree::<B>::admit(account, schema, partitions)?;
+        let schema = tree.schema().clone();
+        let revocations = tree.grant().revocations();
+        let contents = Reclaimable::new(tree);
         Ok(Self { contents, schema, partitions, revocations })
     }
 
@@ -76,7 +76,7 @@ impl<B: Batch> Shuffle<B> {
     pub fn push(&mut self, batch: &B, hashes: &[u64]) -> Result<()> {
         check_hashed_batch(batch, hashes, &self.schema)?;
         self.answer_revocation()?;
-        self.contents.run(|tree| tree.push(batch, hashes, &self.schema))
+        self.contents.run(|tree| tree.push(batch, hashes))
     }
 
     /// Takes a partition's oldest rows, at most a block of them, or `None` if it has none for now.
@@ -96,7 +96,7 @@ impl<B: Batch> Shuffle<B> {
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         self.answer_revocation()?;
-        self.contents.run(|tree| tree.pop(partition, &self.schema))
+        self.contents.run(|tree| tree.pop(partition))
     }
 
     /// Tells a driver when to call [`answer_revocation`](Self::answer_revocation).
@@ -112,7 +112,7 @@ impl<B: Batch> Shuffle<B> {
     /// [`ErrorKind::DiskFull`] or [`ErrorKind::Io`] if spilling fails, and [`ErrorKind::Aborted`] if
     /// the account has been aborted. Each [poisons](crate::buffer#failures) the shuffle.
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.contents.run(|tree| tree.answer_revocation(&self.schema))
+        self.contents.run(PartitionTree::answer_revocation)
     }
 }
 

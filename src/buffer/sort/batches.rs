@@ -15,7 +15,8 @@ use super::records::{RecordSorter, SorterBuilder};
 use crate::account::{Account, Revocations};
 use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
 use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef};
-use crate::buffer::poison::Poisonable;
+use crate::buffer::grant::MemoryGrant;
+use crate::buffer::idle::{Reclaimable, Revocable};
 use crate::buffer::rows::{
     ColumnBuilder, ColumnView, KeyOrder, RowSink, is_sortable, write_sort_key, write_value,
 };
@@ -115,7 +116,7 @@ impl SorterBuilder<'_> {
         let input = self.admit(|block| row_buffer_bytes(block) + dictionaries.charged_bytes())?;
         let row_buffer = vec![0; row_buffer_bytes(input.block_bytes())];
         let revocations = input.grant.revocations();
-        let contents = Poisonable::new(BatchInput { row_buffer, dictionaries, input });
+        let contents = Reclaimable::new(BatchInput { row_buffer, dictionaries, input });
         Ok(Sorter { schema, keys, allows_order_conflicts: false, contents, revocations })
     }
 }
@@ -145,7 +146,7 @@ pub struct Sorter {
     schema: SchemaRef,
     keys: Vec<ResolvedKey>,
     allows_order_conflicts: bool,
-    contents: Poisonable<BatchInput>,
+    contents: Reclaimable<BatchInput>,
     revocations: Revocations,
 }
 
@@ -209,7 +210,14 @@ impl Sorter {
     /// - [`ErrorKind::OutOfMemory`] if there is no room for the ordered dictionaries.
     /// - Any error of [`RecordSorter::push`], where a record is a row and a second copy of its keys.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        let dictionaries = &mut self.contents.get_mut()?.dictionaries;
+        let outcome = self.push_while_resumed(batch);
+        self.contents.go_idle();
+        outcome
+    }
+
+    fn push_while_resumed(&mut self, batch: &RecordBatch) -> Result<()> {
+        let contents = self.contents.resume();
+        let dictionaries = &mut contents.get_mut()?.dictionaries;
         check_batch(batch, &self.schema, &"the sorter")?;
         let dictionary_changes = match dictionaries.prepare(|position| batch.column(position)) {
             Err(_) if self.allows_order_conflicts => {
@@ -219,7 +227,7 @@ impl Sorter {
             }
             prepared => prepared?,
         };
-        self.contents.run(|contents| {
+        contents.run(|contents| {
             contents.input.answer_revocation()?;
             let growth = contents.dictionaries.commit(dictionary_changes);
             if growth > 0 {
@@ -240,7 +248,7 @@ impl Sorter {
     ///
     /// As [`RecordSorter::spill`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.contents.run(|contents| contents.input.answer_revocation())
+        self.contents.run(BatchInput::answer_revocation)
     }
 
     /// Spills the rows in memory as a run, unasked, and keeps only the minimum memory.
@@ -258,13 +266,13 @@ impl Sorter {
     ///
     /// As [`RecordSorter::spill`].
     pub fn finish(mut self) -> Result<SortedBatches> {
-        let BatchInput { dictionaries, input, .. } = self.contents.take()?;
-        let output = input.finish()?;
+        let BatchInput { dictionaries, input, .. } = self.contents.resume().take()?;
+        let output = input.finish(false)?;
         let contents =
             BatchOutput { dictionaries, next_row: NextRow::Unread, last_batch_rows: 0, output };
         Ok(SortedBatches {
             schema: self.schema,
-            contents: Poisonable::new(contents),
+            contents: Reclaimable::new(contents),
             has_given_error: false,
             revocations: self.revocations,
         })
@@ -275,6 +283,16 @@ impl Sorter {
 struct RecordLengths {
     key: usize,
     total: usize,
+}
+
+impl Revocable for BatchInput {
+    fn grant(&self) -> &MemoryGrant {
+        &self.input.grant
+    }
+
+    fn answer_revocation(&mut self) -> Result<()> {
+        self.input.answer_revocation()
+    }
 }
 
 impl BatchInput {
@@ -352,7 +370,7 @@ fn push_row(
 /// Each step costs and fails as [`SortedRecords::next_record`] does. An error is the last item.
 pub struct SortedBatches {
     schema: SchemaRef,
-    contents: Poisonable<BatchOutput>,
+    contents: Reclaimable<BatchOutput>,
     /// The iterator gives an error only once, so that a loop over it ends.
     has_given_error: bool,
     revocations: Revocations,
@@ -391,7 +409,7 @@ impl SortedBatches {
     ///
     /// As [`SortedRecords::next_record`].
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.contents.run_unless_ended(|contents| contents.output.answer_revocation())
+        self.contents.call(|contents| contents.run_unless_ended(BatchOutput::answer_revocation))
     }
 }
 
@@ -402,13 +420,26 @@ impl Iterator for SortedBatches {
         if self.has_given_error {
             return None;
         }
-        let batch = self.contents.next(|contents| contents.next_batch(&self.schema)).transpose()?;
+        let batch = self.contents.call(|contents| {
+            let batch = contents.next(|contents| contents.next_batch(&self.schema)).transpose();
+            // The memory goes back with the last batch, since the caller may never ask for another.
+            if contents.peek().is_some_and(|contents| contents.next_row == NextRow::None) {
+                contents.end();
+            }
+            batch
+        })?;
         self.has_given_error = batch.is_err();
-        // The memory goes back with the last batch, since the caller may never ask for another.
-        if self.contents.get().is_ok_and(|contents| contents.next_row == NextRow::None) {
-            self.contents.end();
-        }
         Some(batch)
+    }
+}
+
+impl Revocable for BatchOutput {
+    fn grant(&self) -> &MemoryGrant {
+        self.output.grant()
+    }
+
+    fn answer_revocation(&mut self) -> Result<()> {
+        self.output.answer_revocation()
     }
 }
 
@@ -436,6 +467,8 @@ impl BatchOutput {
         let can_overflow = builders.iter().any(ColumnBuilder::can_overflow);
         let mut rows = 0;
         let mut bytes = 0;
+        // A row that was held over is read with no `advance`.
+        self.output.resume()?;
         while rows < MAX_BATCH_ROWS && bytes < MAX_BATCH_BYTES {
             let has_record = self.next_row == NextRow::HeldOver || self.output.advance()?;
             let Some((_key, mut value)) = self.output.current().filter(|_| has_record) else {

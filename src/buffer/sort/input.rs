@@ -17,6 +17,7 @@ use crate::account::Account;
 #[cfg(feature = "arrow")]
 use crate::buffer::grant::no_room_for_dictionaries;
 use crate::buffer::grant::{MemoryGrant, MinimumMemory, block_bytes};
+use crate::buffer::idle::Revocable;
 use crate::error::{Error, ErrorKind, Result, size};
 
 /// The longest key that is kept as the cutoff.
@@ -128,8 +129,11 @@ impl SortInput {
                     .try_allow_record(len, |bytes| asking.guarantee_blocks(&mut this.grant, bytes))
             })?;
         }
+        // Another thread may come to spill this record, and must not have to merge runs for that.
+        self.runs.make_room_for_a_run(&mut self.grant)?;
         if !self.try_reserve(len, Asking::AtOnce)? {
             self.make_room(len)?;
+            self.runs.make_room_for_a_run(&mut self.grant)?;
         }
         let arena = self.arena.as_mut().expect("room was reserved");
         arena.push(key, value);
@@ -270,31 +274,49 @@ impl SortInput {
         self.grant.check_aborted()?;
         self.spill_arena()?;
         self.arena = None;
-        self.grant.try_resize_working(self.heap_bytes).map(drop)
-    }
-
-    /// Spills if memory is wanted back. Fails if the account has been aborted.
-    #[inline]
-    pub fn answer_revocation(&mut self) -> Result<()> {
-        self.grant.check_aborted()?;
-        if self.grant.is_revoked() {
-            self.spill_and_free_arena()?;
-            self.grant.answer_revocation();
-        }
+        self.grant.try_resize_working(self.heap_bytes)?;
+        self.grant.answer_if_revoked();
         Ok(())
     }
 
     /// Ends the input. The arena's records stay in memory if all the runs can be read beside them.
     /// Otherwise they spill too, so that their memory can go to the merge.
-    pub fn finish(mut self) -> Result<SortOutput> {
+    ///
+    /// With `wants_copy`, it also tries to charge for the caller's copy of one record.
+    pub fn finish(mut self, wants_copy: bool) -> Result<SortOutput> {
         self.grant.check_aborted()?;
-        if self.runs.try_read_all_at_once(&mut self.grant)? {
+        let mut has_copy = wants_copy && self.try_charge_copy()?;
+        if has_copy == wants_copy && self.runs.try_read_all_at_once(&mut self.grant)? {
             self.sort_arena()?;
         } else {
             self.spill_and_free_arena()?;
+            has_copy = has_copy || (wants_copy && self.try_charge_copy()?);
         }
         let Self { arena, mut runs, settings, heap_bytes, mut grant, .. } = self;
         let merger = runs.start_final_merge(&mut grant, arena)?;
-        Ok(SortOutput::new(merger, runs, settings.row_limit, heap_bytes, grant))
+        Ok(SortOutput::new(merger, runs, settings.row_limit, heap_bytes, has_copy, grant))
+    }
+
+    fn try_charge_copy(&mut self) -> Result<bool> {
+        let heap_bytes = self.heap_bytes + self.runs.slot_bytes();
+        let arena_bytes = self.arena.as_ref().map_or(0, SortArena::resident_bytes);
+        let is_granted = self.grant.try_resize_working(heap_bytes + arena_bytes)?;
+        if is_granted {
+            self.heap_bytes = heap_bytes;
+        }
+        Ok(is_granted)
+    }
+}
+
+impl Revocable for SortInput {
+    fn grant(&self) -> &MemoryGrant {
+        &self.grant
+    }
+
+    /// Spills the arena. Fails if the account has been aborted.
+    #[inline]
+    fn answer_revocation(&mut self) -> Result<()> {
+        self.grant.check_aborted()?;
+        if self.grant.is_revoked() { self.spill_and_free_arena() } else { Ok(()) }
     }
 }

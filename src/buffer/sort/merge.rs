@@ -143,8 +143,13 @@ impl Merger {
         Ok(())
     }
 
-    /// The last source. It may be replaced by one that is at the same record.
-    pub fn last_source(&mut self) -> &mut MergeSource {
-        self.sources.last_mut().expect("a merge has a source")
+    /// Whether an arena is among the sources that have records left.
+    pub fn has_arena(&self) -> bool {
+        matches!(self.sources.last(), Some(MergeSource::Arena { .. }))
+    }
+
+    /// Ends the merge. Each source is at the first of its records that has not been moved past.
+    pub fn into_sources(self) -> Vec<MergeSource> {
+        self.sources
     }
 }

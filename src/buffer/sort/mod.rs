@@ -13,7 +13,7 @@
 //! | `runs`, `merge` | The sorted runs that have left the arena, and their merge |
 //!
 //! Everything below `batches` sees only [records](super::record), whose keys compare as bytes. A
-//! sorter belongs to one thread at a time and has no lock of its own. If it is given more threads,
+//! sorter belongs to one thread at a time, and is lent to others only while it is [idle](super::idle). If it is given more threads,
 //! they only help to sort the arena, within one call.
 
 mod arena;

@@ -1,12 +1,12 @@
 //! The sorter of byte records, and the builder of both kinds of sorter.
 //!
 //! These are the public faces of a [`SortInput`] and a [`SortOutput`], which do the work. Each call
-//! runs as one step of a [`Poisonable`], so a failure frees everything.
+//! runs as one step of a [`Reclaimable`], so a failure frees everything.
 
 use super::input::{SortInput, SorterSettings};
 use super::output::SortOutput;
 use crate::account::{Account, Revocations};
-use crate::buffer::poison::Poisonable;
+use crate::buffer::idle::{Reclaimable, Revocable};
 #[cfg(doc)]
 use crate::error::ErrorKind;
 use crate::error::Result;
@@ -48,7 +48,7 @@ impl SorterBuilder<'_> {
     /// As [`RecordSorter::new`].
     pub fn records(self) -> Result<RecordSorter> {
         let input = self.admit(|_block_bytes| 0)?;
-        Ok(RecordSorter { revocations: input.grant.revocations(), input: Poisonable::new(input) })
+        Ok(RecordSorter { revocations: input.grant.revocations(), input: Reclaimable::new(input) })
     }
 
     /// Makes the core of either kind of sorter, as [`SortInput::admit`] does.
@@ -73,7 +73,7 @@ impl SorterBuilder<'_> {
 /// # Ok::<(), forebay::Error>(())
 /// ```
 pub struct RecordSorter {
-    input: Poisonable<SortInput>,
+    input: Reclaimable<SortInput>,
     revocations: Revocations,
 }
 
@@ -145,16 +145,28 @@ impl RecordSorter {
     ///
     /// As [`spill`](Self::spill).
     pub fn finish(mut self) -> Result<SortedRecords> {
-        let output = self.input.take()?.finish()?;
-        Ok(SortedRecords { output: Poisonable::new(output), revocations: self.revocations })
+        let output = self.input.resume().take()?.finish(true)?;
+        Ok(SortedRecords {
+            copy: Vec::new(),
+            output: Reclaimable::new(output),
+            revocations: self.revocations,
+        })
     }
 }
 
 /// The records of a [`RecordSorter`], in order. Disk is freed as they are read, and all else at
 /// their end or at an error, which every later call repeats.
 pub struct SortedRecords {
-    output: Poisonable<SortOutput>,
+    /// The key and value that the caller has, if another thread may meanwhile spill their original.
+    copy: Vec<u8>,
+    output: Reclaimable<SortOutput>,
     revocations: Revocations,
+}
+
+/// Where the record is that the caller is about to borrow.
+enum RecordPlace {
+    InMerge,
+    Copied { key_len: usize },
 }
 
 impl SortedRecords {
@@ -167,9 +179,31 @@ impl SortedRecords {
     /// - [`ErrorKind::Aborted`] if the account has been aborted.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<(&[u8], &[u8])>> {
-        match self.output.next(|output| Ok(output.advance()?.then_some(())))? {
-            Some(()) => Ok(self.output.get()?.current()),
-            None => Ok(None),
+        let copy = &mut self.copy;
+        let found = self.output.resume().next(|output| {
+            if !output.advance()? {
+                return Ok(None);
+            }
+            if !(output.is_copy_charged && output.grant().has_surplus()) {
+                return Ok(Some(RecordPlace::InMerge));
+            }
+            let (key, value) = output.current().expect("it has moved to a record");
+            copy.clear();
+            copy.reserve_exact(key.len() + value.len());
+            copy.extend_from_slice(key);
+            copy.extend_from_slice(value);
+            Ok(Some(RecordPlace::Copied { key_len: key.len() }))
+        });
+        match found {
+            Ok(Some(RecordPlace::InMerge)) => Ok(self.output.resume().get()?.current()),
+            Ok(Some(RecordPlace::Copied { key_len })) => {
+                self.output.go_idle();
+                Ok(Some(self.copy.split_at(key_len)))
+            }
+            end_or_error => {
+                self.copy = Vec::new();
+                end_or_error.map(|_| None)
+            }
         }
     }
 
@@ -184,7 +218,7 @@ impl SortedRecords {
     ///
     /// As [`next_record`](Self::next_record).
     pub fn answer_revocation(&mut self) -> Result<()> {
-        self.output.run_unless_ended(SortOutput::answer_revocation)
+        self.output.call(|output| output.run_unless_ended(SortOutput::answer_revocation))
     }
 }
 

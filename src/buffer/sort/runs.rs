@@ -3,7 +3,8 @@
 //! A merge keeps one block of each run in memory. So the guarantee for blocks is counted in
 //! *slots*, each of which holds the largest block, and the number of readers' slots is the most runs
 //! that can be merged at once. The minimum has a few. More are asked for when they would save a
-//! pass or let the readers load ahead, and a refusal only makes the sort slower.
+//! pass or let the readers load ahead, and a refusal only makes the sort slower. Those *spare* readers
+//! go back after an early merge, and by halves when the final one is asked for memory.
 //!
 //! The runs stay in the order of their input, and only neighbours are merged, which keeps the sort
 //! stable.
@@ -45,6 +46,10 @@ pub(super) struct SortedRuns {
     slot_bytes: usize,
     /// How many runs the guarantee lets be read at once.
     readers: usize,
+    /// Those of them that are not spare.
+    needed_readers: usize,
+    /// The most that it may ask for. Giving some back lowers this, so that they are not taken again.
+    max_readers: usize,
 }
 
 impl SortedRuns {
@@ -60,6 +65,8 @@ impl SortedRuns {
             row_limit,
             slot_bytes,
             readers: MIN_READERS,
+            needed_readers: MIN_READERS,
+            max_readers: usize::MAX,
         }
     }
 
@@ -95,6 +102,7 @@ impl SortedRuns {
                 return Ok(false);
             }
             self.readers = readers;
+            self.needed_readers = readers;
             self.slot_bytes = slot_bytes;
         }
         Ok(true)
@@ -110,15 +118,41 @@ impl SortedRuns {
         let spare_bytes = grant.spare_bytes();
         let most_readers =
             (max_bytes / self.slot_bytes).min(self.readers + spare_bytes / self.slot_bytes);
-        let mut readers = wanted.min(most_readers);
+        let mut readers = wanted.min(most_readers).min(self.max_readers);
         while readers > self.readers {
-            if grant.try_guarantee_blocks(self.guarantee(readers, self.slot_bytes))? {
+            if self.try_guarantee_readers(grant, readers)? {
                 self.readers = readers;
             }
             // After a refusal, ask for a quarter less. After a grant, this ends the loop.
             readers -= readers.div_ceil(4);
         }
         Ok(self.readers >= wanted)
+    }
+
+    /// Lowers the readers to `readers`, or to those that are needed. None may be in use.
+    fn keep_readers(&mut self, grant: &mut MemoryGrant, readers: usize) -> Result<()> {
+        self.readers = readers.max(self.needed_readers);
+        self.try_guarantee_readers(grant, self.readers).map(drop)
+    }
+
+    fn try_guarantee_readers(&self, grant: &mut MemoryGrant, readers: usize) -> Result<bool> {
+        let guarantee = self.guarantee(readers, self.slot_bytes);
+        grant.try_guarantee_with_spares(guarantee, readers - self.needed_readers)
+    }
+
+    pub fn has_spare_readers(&self) -> bool {
+        self.readers > self.needed_readers
+    }
+
+    /// Gives half of the readers back for good, as far as they are spare. None may be in use.
+    pub fn halve_readers(&mut self, grant: &mut MemoryGrant) -> Result<()> {
+        self.max_readers = self.readers / 2;
+        self.keep_readers(grant, self.max_readers)
+    }
+
+    /// More than any key and value take together.
+    pub fn slot_bytes(&self) -> usize {
+        self.slot_bytes
     }
 
     /// Asks to read every run at once, and one more, which the arena becomes if it is revoked.
@@ -131,12 +165,7 @@ impl SortedRuns {
     }
 
     /// Writes the records of a sorted arena, from rank `first` on, as a run that the caller keeps.
-    pub fn write_run(
-        &self,
-        grant: &MemoryGrant,
-        arena: &SortArena,
-        first: usize,
-    ) -> Result<BlockRun> {
+    fn write_run(&self, grant: &MemoryGrant, arena: &SortArena, first: usize) -> Result<BlockRun> {
         let mut writer = self.writer(grant);
         for rank in first..arena.rows() {
             grant.check_aborted()?;
@@ -146,12 +175,19 @@ impl SortedRuns {
         writer.finish()
     }
 
-    /// Adds a sorted arena as the newest run.
-    pub fn push(&mut self, grant: &mut MemoryGrant, arena: &SortArena) -> Result<()> {
-        if self.runs.len() == MAX_RUNS {
-            self.try_add_readers(grant, MAX_EARLY_MERGE, grant.limit() / USUAL_LIMIT_DIVISOR)?;
-            self.merge_smallest(grant, self.readers.min(MAX_EARLY_MERGE))?;
+    /// Merges some runs if there is no room in the list for another.
+    #[inline]
+    pub fn make_room_for_a_run(&mut self, grant: &mut MemoryGrant) -> Result<()> {
+        if self.runs.len() < MAX_RUNS {
+            return Ok(());
         }
+        self.try_add_readers(grant, MAX_EARLY_MERGE, grant.limit() / USUAL_LIMIT_DIVISOR)?;
+        self.merge_smallest(grant, self.readers.min(MAX_EARLY_MERGE))?;
+        self.keep_readers(grant, 0)
+    }
+
+    /// Adds a sorted arena as the newest run. It loads no block.
+    pub fn push(&mut self, grant: &mut MemoryGrant, arena: &SortArena) -> Result<()> {
         // Twice the blocks, since one may be only half full.
         let new_blocks = 2 * arena.record_bytes() / self.block_bytes;
         self.runs.iter_mut().try_for_each(|run| run.page_out(PAGE_OUT_STEP / 4))?;
@@ -221,6 +257,22 @@ impl SortedRuns {
             arena.map_or(MergeSource::Ended, |arena| MergeSource::Arena { arena, reached: 0 });
         let sources = self.runs.drain(..).map(|run| source(run, read_ahead));
         Merger::new(sources.chain([last]).collect())
+    }
+
+    /// Takes back what the final merge has yet to move past, as runs that pin nothing. A merge of those
+    /// starts at the same record. It loads no block.
+    pub fn suspend_final_merge(&mut self, grant: &MemoryGrant, merger: Merger) -> Result<()> {
+        for source in merger.into_sources() {
+            let rest = match source {
+                MergeSource::Run(reader) => reader.into_rest()?,
+                MergeSource::Arena { arena, reached } => {
+                    self.write_run(grant, &arena, reached - 1)?
+                }
+                MergeSource::Ended => continue,
+            };
+            self.runs.push(rest);
+        }
+        Ok(())
     }
 }
 

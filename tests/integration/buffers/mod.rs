@@ -2,6 +2,8 @@
 
 mod admission;
 mod costs;
+#[cfg(feature = "arrow")]
+mod idle;
 mod join;
 #[cfg(feature = "arrow")]
 mod ordered;
