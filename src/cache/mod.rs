@@ -35,6 +35,7 @@ mod catalog;
 #[cfg(feature = "arrow")]
 mod change;
 mod cursor;
+mod cursor_steps;
 mod dataset;
 mod directory;
 mod draft;
@@ -60,9 +61,10 @@ pub(crate) use async_calls::async_handles;
 pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
 pub(crate) use change::{ChangedPartition, PendingChange};
-pub(crate) use cursor::{
-    Bookmark, MissingTree, PinnedSegment, Reached, SegmentCursor, step_or_rebuild,
-};
+pub(crate) use cursor::{Bookmark, PinnedSegment, Reached, SegmentCursor, step_or_rebuild};
+#[cfg(feature = "arrow")]
+pub(crate) use cursor::MissingTree;
+pub(crate) use cursor_steps::CursorSteps;
 pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
 pub(crate) use draft::PartitionDraft;

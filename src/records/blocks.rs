@@ -5,11 +5,11 @@
 //! blocks its thread on a load. The stream returns `Pending`, and the store's thread that does the
 //! load wakes it. For any other wait, it lends the cursor to another thread until that has a block.
 
-use crate::cache::{Bookmark, MissingTree, Partition, PinnedSegment, Reached, SegmentCursor};
+use crate::cache::{Bookmark, CursorSteps, Partition, PinnedSegment, Reached, SegmentCursor};
 use crate::error::{Error, Result};
 use crate::offload::Async;
-use crate::pool::{Attempt, Loss, Offloader, Pausable, Pin, Stepper};
-use crate::sync::{Wait, blocking, would_block};
+use crate::pool::{Attempt, Loss, Offloader, Pausable, Pin};
+use crate::sync::{Wait, blocking};
 use futures_core::Stream;
 use std::ops::Range;
 use std::task::{Context, Poll, Waker, ready};
@@ -37,11 +37,7 @@ pub struct Blocks<B> {
 }
 
 /// The segments of a partition of records, each of which has exactly one chunk.
-struct SegmentSteps {
-    state: Stepper<WalkState>,
-    /// What the last step found missing, until a thread that may block has rebuilt it.
-    missing: Option<MissingTree>,
-}
+struct SegmentSteps(CursorSteps<WalkState>);
 
 struct WalkState {
     cursor: SegmentCursor<()>,
@@ -54,8 +50,9 @@ impl<B> Blocks<B> {
         let account = partition.dataset().account();
         let cursor = SegmentCursor::new(account, vec![partition.clone()], (), account)?;
         let state = WalkState { cursor: cursor.for_steps(), loaded: None };
-        let segments = SegmentSteps { state: account.stepper(state, account), missing: None };
-        Ok(Self { segments, make_block, offloader: account.offloader() })
+        let stepper = account.stepper(state, account);
+        let steps = CursorSteps::new(stepper, |state, tree| state.cursor.supply_tree(tree));
+        Ok(Self { segments: SegmentSteps(steps), make_block, offloader: account.offloader() })
     }
 
     /// Turns the iterator into a `Stream`, which does not block the thread that polls it. A store
@@ -77,38 +74,17 @@ impl SegmentSteps {
         wait: Wait<'_>,
         deliver: fn(&mut WalkState, (PinnedSegment, Bookmark)) -> T,
     ) -> Poll<Option<Result<T>>> {
-        let item = ready!(self.run_steps(wait, deliver)).transpose();
+        let item = self.0.next(wait, |state, attempt, wait| {
+            if attempt != Attempt::InCompany {
+                state.cursor.stop_reading_ahead();
+            }
+            state.cursor.step(wait).map_ok(|reached| reached.map(|it| deliver(state, it)))
+        });
+        let item = ready!(item).transpose();
         if !matches!(item, Some(Ok(_))) {
-            self.state.change(|state| state.cursor.close());
+            self.0.stepper.change(|state| state.cursor.close());
         }
         Poll::Ready(item)
-    }
-
-    fn run_steps<T>(
-        &mut self,
-        wait: Wait<'_>,
-        deliver: fn(&mut WalkState, (PinnedSegment, Bookmark)) -> T,
-    ) -> Poll<Result<Option<T>>> {
-        loop {
-            if self.missing.is_some() && would_block() {
-                return Poll::Pending;
-            }
-            if let Some(missing) = self.missing.take() {
-                let tree = missing.rebuild()?;
-                self.state.change(|state| state.cursor.supply_tree(tree));
-            }
-            let reached = self.state.step(wait, |state, attempt, wait| {
-                if attempt != Attempt::InCompany {
-                    state.cursor.stop_reading_ahead();
-                }
-                state.cursor.step(wait).map_ok(|reached| reached.map(|it| deliver(state, it)))
-            });
-            match ready!(reached)? {
-                Reached::Item(item) => return Poll::Ready(Ok(Some(item))),
-                Reached::MissingTree(missing) => self.missing = Some(missing),
-                Reached::End => return Poll::Ready(Ok(None)),
-            }
-        }
     }
 
     fn next(&mut self, wait: Wait<'_>) -> Poll<Option<Result<PinnedSegment>>> {
@@ -123,7 +99,7 @@ impl SegmentSteps {
     }
 
     fn poll_next(&mut self, waker: &Waker) -> Poll<Option<Result<PinnedSegment>>> {
-        match self.state.while_paused(|state| state.loaded.take()) {
+        match self.0.stepper.while_paused(|state| state.loaded.take()) {
             Some((pinned, _)) => Poll::Ready(Some(Ok(pinned))),
             None => self.next(Wait::Wake(waker)),
         }

@@ -11,11 +11,11 @@ use super::scan_steps::{ScanCounters, ScanState};
 use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::{MissingTree, Reached};
+use crate::cache::CursorSteps;
 use crate::error::Result;
 use crate::offload::Async;
-use crate::pool::{Offloader, Stepper};
-use crate::sync::{Wait, blocking, would_block};
+use crate::pool::Offloader;
+use crate::sync::{Wait, blocking};
 use futures_core::Stream;
 use std::task::{Context, Poll, ready};
 
@@ -40,24 +40,20 @@ use std::task::{Context, Poll, ready};
 /// - The error of the table's rebuild function, or
 ///   [`NotReproduced`](crate::ErrorKind::NotReproduced) if that gave another number of rows.
 pub struct Batches {
-    state: Stepper<ScanState>,
+    steps: CursorSteps<ScanState>,
     schema: SchemaRef,
     /// As of the last step.
     counters: ScanCounters,
-    /// What the last step found missing, until a thread that may block has rebuilt it.
-    missing: Option<MissingTree>,
 }
 
 impl Batches {
     /// `payer` is the scan's account, and `table` that of its chunks.
     pub(super) fn new(state: ScanState, payer: &Account, table: &Account) -> Self {
         let schema = state.cursor.selector.output_schema.clone();
-        Self {
-            schema,
-            counters: state.counters(),
-            state: payer.stepper(state, table),
-            missing: None,
-        }
+        let counters = state.counters();
+        let stepper = payer.stepper(state, table);
+        let steps = CursorSteps::new(stepper, |state, tree| state.cursor.supply_tree(tree));
+        Self { schema, counters, steps }
     }
 
     /// The schema of every batch.
@@ -88,30 +84,22 @@ impl Batches {
         let batch = ready!(self.next_batch(wait)).transpose();
         // Let go of everything as soon as the scan is over, since the caller may keep it for long.
         if !matches!(batch, Some(Ok(_))) {
-            self.state.change(ScanState::close);
+            self.steps.stepper.change(ScanState::close);
         }
         Poll::Ready(batch)
     }
 
     fn next_batch(&mut self, wait: Wait<'_>) -> Poll<Result<Option<RecordBatch>>> {
         loop {
-            if self.missing.is_some() && would_block() {
-                return Poll::Pending;
-            }
-            if let Some(missing) = self.missing.take() {
-                let tree = missing.rebuild()?;
-                self.state.change(|state| state.cursor.supply_tree(tree));
-            }
-            let reached = self.state.step(wait, |state, attempt, wait| {
+            let reached = self.steps.next(wait, |state, attempt, wait| {
                 let reached = state.step(attempt, wait);
                 self.counters = state.counters();
                 reached
             });
             match ready!(reached)? {
-                Reached::Item(Some(batch)) => return Poll::Ready(Ok(Some(batch))),
-                Reached::Item(None) => ready!(wait.give_way()),
-                Reached::MissingTree(missing) => self.missing = Some(missing),
-                Reached::End => return Poll::Ready(Ok(None)),
+                // No row of this step has passed the filter.
+                Some(None) => ready!(wait.give_way()),
+                batch => return Poll::Ready(Ok(batch.flatten())),
             }
         }
     }
