@@ -1,8 +1,9 @@
 //! Columns whose rows are small beside the values that they share: what they cost follows the rows.
 
+use crate::support::arrays::{random_array, random_type};
 use crate::support::ordered::{assert_order_kept, ids_of, leveled, levels_of};
 use crate::support::tables::{LAYOUTS, assert_same_rows, cache};
-use crate::support::{assert_nothing_held, eventually, small};
+use crate::support::{assert_nothing_held, eventually, seeds, small};
 use arrow_array::types::Int32Type;
 use arrow_array::*;
 use arrow_buffer::OffsetBuffer;
@@ -128,6 +129,26 @@ fn a_shuffle_keeps_an_unordered_dictionary_once_when_many_rows_use_it() {
         drop(shuffle);
         assert_nothing_held(&store);
     }
+}
+
+#[test]
+fn a_queue_keeps_unordered_dictionaries_of_any_values() {
+    let store = small(0).build().unwrap();
+    for seed in seeds(30) {
+        println!("seed {seed}");
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let value_type = random_type(rng, 2);
+        let values = [100, 120].map(|entries| random_array(rng, &value_type, entries));
+        // The second is kept beside the first, which then comes too seldom to get its id back.
+        let batches = [(0, 4200), (0, 50), (1, 4200), (0, 50)].map(|(which, rows)| {
+            let keys =
+                Int32Array::from_iter((0..rows).map(|_| rng.bool().then(|| rng.i32(0..100))));
+            let column: ArrayRef = Arc::new(DictionaryArray::new(keys, values[which].clone()));
+            RecordBatch::try_from_iter_with_nullable([("c", column, true)]).unwrap()
+        });
+        assert_same_rows(through_queue(store.account(), &batches).into_iter().map(Ok), &batches);
+    }
+    assert_nothing_held(&store);
 }
 
 #[test]
