@@ -84,10 +84,10 @@ fn a_queue_whose_index_has_spilled_is_freed_on_another_thread() -> Result<()> {
         let (writer, reader) = queue(&query, ())?;
         let (mut writer, mut reader) = (writer.into_async(), reader.into_stream());
         let batch = records(0);
-        for _ in 0..200 {
+        for _ in 0..350 {
             run(writer.push(batch.clone()))?;
         }
-        assert!(rig.store.stats().chunks < 250, "the index of over 300 blocks is still in memory");
+        assert!(rig.store.stats().chunks < 450, "the index of over 500 blocks is still in memory");
         if is_aborted {
             query.abort("planned");
             assert_eq!(run(reader.next()).unwrap().unwrap_err().kind(), ErrorKind::Aborted);
