@@ -4,10 +4,9 @@
 //! small chunks. Both are plain data with no lock of their own, and know nothing of the budget: the
 //! pool keeps them under its lock, beside the ledger that pays for them. A [`Gauge`] tells how much
 //! memory the whole process, or its container, has in use. A [`Mapping`] is for working memory that is
-//! too large for the heap. `freed_heap` returns what an encoder has freed of the global allocator's memory.
+//! too large for the heap. `freed_heap` returns what a thread has freed of the global allocator's memory.
 
 mod cgroup;
-#[cfg(feature = "arrow")]
 mod freed_heap;
 mod gauge;
 mod heap;
@@ -17,7 +16,6 @@ mod runs;
 mod slots;
 mod space;
 
-#[cfg(feature = "arrow")]
 pub(crate) use freed_heap::{MoreWork, note_freed_heap};
 pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};

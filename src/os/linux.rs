@@ -76,7 +76,7 @@ impl System for Linux {
         _ = region.advise_range(advice, range.start, range.len());
     }
 
-    #[cfg(all(feature = "arrow", not(miri)))]
+    #[cfg(not(miri))]
     fn discard_pages(&self, memory: &mut [MaybeUninit<u8>]) {
         let page_size = super::page_size();
         let address = memory.as_ptr().addr();

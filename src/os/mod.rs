@@ -86,7 +86,6 @@ pub(crate) trait System {
     fn set_huge_pages(&self, _: &MmapMut, _: Range<usize>, _: HugePages) {}
 
     /// Gives back the whole pages within some memory whose content is not needed.
-    #[cfg(feature = "arrow")]
     fn discard_pages(&self, _: &mut [std::mem::MaybeUninit<u8>]) {}
 
     /// Asks the C allocator to give the free pages that it keeps back to the system.

@@ -29,7 +29,8 @@ use std::time::Instant;
 /// The atomics here only steer sizes, the policy and reports. They guard nothing, and are relaxed.
 pub(crate) struct Pool {
     /// The store's one lock. Under it only the locks of the disk's free space, of the job queue, of
-    /// a task, of the gate and of an idle buffer's slot may be taken, and none of those is ever held while this one is taken.
+    /// a task, of the gate and of an idle buffer's slot may be taken, and none of those is ever held
+    /// while this one is taken.
     pub(super) state: Mutex<PoolState>,
     /// Signalled when a write, a load or other disk work ends, and when a freed chunk leaves.
     pub(super) chunks_changed: Condvar,

@@ -5,7 +5,7 @@
 //! blocks its thread on a load. The stream returns `Pending`, and the store's thread that does the
 //! load wakes it. For any other wait, it lends the cursor to another thread until that has a block.
 
-use crate::cache::{Bookmark, CursorSteps, Partition, PinnedSegment, Reached, SegmentCursor};
+use crate::cache::{Bookmark, CursorSteps, Partition, PinnedSegment, SegmentCursor};
 use crate::error::{Error, Result};
 use crate::offload::Async;
 use crate::pool::{Attempt, Loss, Offloader, Pausable, Pin};

@@ -24,14 +24,14 @@
 
 mod allocator;
 mod buffer;
-mod freed_heap;
+mod heap_trim;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use allocator::PageAllocator;
 pub(crate) use buffer::PageBuffer;
-pub(super) use freed_heap::FreedHeap;
-pub(crate) use freed_heap::HeapUse;
+pub(super) use heap_trim::FreedHeap;
+pub(crate) use heap_trim::HeapUse;
 
 use super::shared::Pool;
 use crate::error::Result;

@@ -6,8 +6,13 @@
 //!
 //! So the store adds up such bytes, and whoever brings the sum to a share of the limit trims the heap,
 //! before refunding them. The sum is under the store's lock, which is released for the trim.
+//!
+//! A writer only has its own thread [discard](crate::memory::note_freed_heap) what it has freed. That is not
+//! enough here: a buffer frees its heap bit by bit, between allocations that stay, and perhaps on another
+//! thread. A trim finds those gaps in every arena, but leaves an arena's top. So a buffer does both.
 
 use super::PageSource;
+use crate::memory::{MoreWork, note_freed_heap};
 use crate::os::SYSTEM;
 use crate::sync::now;
 use std::time::{Duration, Instant};
@@ -37,15 +42,18 @@ impl PageSource {
             return;
         }
         let mut state = self.0.lock();
-        let enough = (self.0.sizing().0 / TRIM_LIMIT_DIVISOR).max(MIN_TRIM_BYTES);
+        let limit = self.0.sizing().0;
+        let enough = (limit / TRIM_LIMIT_DIVISOR).max(MIN_TRIM_BYTES);
         let freed = &mut state.freed_heap;
         freed.bytes = freed.bytes.saturating_add(bytes);
         if freed.bytes < enough || freed.paused_until.is_some_and(|until| now() < until) {
             return;
         }
-        let kibibytes = u32::try_from(std::mem::take(&mut freed.bytes) >> 10).unwrap_or(u32::MAX);
+        let bytes = std::mem::take(&mut freed.bytes);
+        let kibibytes = u32::try_from(bytes >> 10).unwrap_or(u32::MAX);
         let (mut state, took) = state.unlocked(|| {
             let began = now();
+            note_freed_heap(bytes.min(limit), limit, MoreWork::None);
             SYSTEM.trim_heap();
             now() - began
         });
