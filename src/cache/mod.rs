@@ -61,9 +61,9 @@ pub(crate) use async_calls::async_handles;
 pub(crate) use catalog::{Catalog, DatasetSettings};
 #[cfg(feature = "arrow")]
 pub(crate) use change::{ChangedPartition, PendingChange};
-pub(crate) use cursor::{Bookmark, PinnedSegment, Reached, SegmentCursor, step_or_rebuild};
 #[cfg(feature = "arrow")]
 pub(crate) use cursor::MissingTree;
+pub(crate) use cursor::{Bookmark, PinnedSegment, Reached, SegmentCursor, step_or_rebuild};
 pub(crate) use cursor_steps::CursorSteps;
 pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
