@@ -80,7 +80,10 @@ impl System for Linux {
     fn discard_pages(&self, memory: &mut [MaybeUninit<u8>]) {
         let page_size = super::page_size();
         let address = memory.as_ptr().addr();
-        let skipped = address.next_multiple_of(page_size) - address;
+        // If the heap is on hugetlb pages, Linux 5.18 to 6.0 round the length up to a whole one, and
+        // zero our neighbours. An odd page never starts a huge one, so there the call is refused.
+        let first_odd_page = address.next_multiple_of(page_size) | page_size;
+        let skipped = first_odd_page - address;
         let Some(from_page) = memory.get_mut(skipped..) else { return };
         let len = from_page.len() / page_size * page_size;
         // SAFETY: these whole pages are within the exclusive borrow. They stay mapped, and only their
