@@ -49,12 +49,19 @@ impl KeptHeap {
         let before = self.0.replace(bytes);
         KEPT_BY_ALL.fetch_add(bytes.wrapping_sub(before), Relaxed) - before
     }
+
+    fn release(&self) {
+        let bytes = self.0.get();
+        discard_next_blocks(bytes / GAPS_DIVISOR, SMALL_BLOCK_BYTES);
+        discard_next_blocks(bytes, LARGE_BLOCK_BYTES);
+        self.set(0);
+    }
 }
 
 impl Drop for KeptHeap {
     fn drop(&mut self) {
-        // The arena of a thread that has ended goes to the next that starts.
-        self.set(0);
+        // The arena of a thread that has ended stays resident, and no other thread may come to use it.
+        self.release();
     }
 }
 
@@ -65,9 +72,26 @@ pub(crate) enum MoreWork {
     None,
 }
 
+/// Says that no more work follows when it drops, for work that may end in a failure or be given up.
+#[cfg(feature = "arrow")]
+#[derive(Default)]
+pub(crate) struct EndOfWork {
+    /// The memory limit, for as long as the work has said that more follows.
+    pub limit: Option<usize>,
+}
+
+#[cfg(feature = "arrow")]
+impl Drop for EndOfWork {
+    fn drop(&mut self) {
+        if let Some(limit) = self.limit {
+            release_or_keep_heap(0, limit, MoreWork::None);
+        }
+    }
+}
+
 /// Says that this thread has freed up to `bytes` of heap, for work under the memory limit `limit`. Those
 /// pages go back to the system, unless the thread may keep them.
-pub(crate) fn note_freed_heap(bytes: usize, limit: usize, more_work: MoreWork) {
+pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWork) {
     // A thread that is ending has nothing to keep.
     _ = KEPT.try_with(|kept| {
         let bytes = bytes.max(kept.0.get());
@@ -78,19 +102,19 @@ pub(crate) fn note_freed_heap(bytes: usize, limit: usize, more_work: MoreWork) {
         let is_allowed = by_others + bytes <= limit / ALLOWANCE_DIVISOR + BASE_ALLOWANCE;
         let is_the_one = by_others == 0 && more_work == MoreWork::Follows;
         if !is_allowed && !is_the_one {
-            release(bytes / GAPS_DIVISOR, SMALL_BLOCK_BYTES);
-            release(bytes, LARGE_BLOCK_BYTES);
-            kept.set(0);
+            kept.release();
         }
     });
 }
 
 /// Discards the pages of the next `bytes` that the allocator would give this thread, in blocks of that size.
-fn release(bytes: usize, block_bytes: usize) {
+fn discard_next_blocks(bytes: usize, block_bytes: usize) {
     let mut blocks = Vec::with_capacity(bytes / block_bytes);
     for _ in 0..bytes / block_bytes {
         let mut block = Vec::<u8>::new();
-        // What goes beyond the freed heap takes only address space, but there may be none.
+        // What goes beyond the freed heap is never touched, and is freed when we return. Until then it
+        // takes address space, is resident under `mlockall`, and counts with an allocator that has a
+        // limit of its own. So it may be refused.
         if block.try_reserve_exact(block_bytes).is_err() {
             break;
         }

@@ -16,7 +16,9 @@ mod runs;
 mod slots;
 mod space;
 
-pub(crate) use freed_heap::{MoreWork, note_freed_heap};
+#[cfg(feature = "arrow")]
+pub(crate) use freed_heap::EndOfWork;
+pub(crate) use freed_heap::{MoreWork, release_or_keep_heap};
 pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};
 pub(crate) use mapping::Mapping;

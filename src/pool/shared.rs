@@ -14,7 +14,7 @@ use super::process_limit::ProcessWatch;
 use super::refusal::RefusalHook;
 use super::residents::Residents;
 use super::sizing::Sizing;
-use super::working::FreedHeap;
+use super::working::TrimSchedule;
 use crate::budget::{Ledger, RevocationPolicy};
 use crate::memory::{PageHeap, PageSize, SlotPages};
 use crate::spill::Disk;
@@ -86,7 +86,7 @@ pub(crate) struct PoolState {
     pub(super) idle_holders: IdleHolders,
     pub(super) disk_work: DiskWorkList,
     pub(super) table_limits: TableLimits,
-    pub(super) freed_heap: FreedHeap,
+    pub(super) trim_schedule: TrimSchedule,
     pub(super) is_timer_running: bool,
     /// `None` if the store keeps to its budget and watches nothing else.
     pub(super) watch: Option<Box<ProcessWatch>>,
@@ -115,7 +115,7 @@ impl Pool {
             idle_holders: IdleHolders::default(),
             disk_work: DiskWorkList::default(),
             table_limits: TableLimits::default(),
-            freed_heap: FreedHeap::default(),
+            trim_schedule: TrimSchedule::default(),
             is_timer_running: false,
             watch: None,
         };

@@ -67,6 +67,11 @@ pub(crate) fn would_block() -> bool {
     })
 }
 
+/// As [`would_block`], for code that can hand its slow part to another thread, and so does not give up.
+pub(crate) fn is_in_attempt() -> bool {
+    MODE.with(Cell::get) != Mode::MayBlock
+}
+
 /// Whether this thread is in an attempt that has come to a wait. Its failure is then not final.
 #[inline]
 pub(crate) fn has_given_up() -> bool {

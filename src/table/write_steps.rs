@@ -13,7 +13,7 @@ use super::staged_rows::{HeapRows, SegmentSize, Staged, StagedRows};
 use crate::arrow::array::RecordBatch;
 use crate::cache::PartitionDraft;
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{MoreWork, note_freed_heap};
+use crate::memory::{EndOfWork, MoreWork, release_or_keep_heap};
 use crate::pool::{Attempt, EvictionAction, Loss, Pausable};
 
 /// A step's last attempt merges slabs into a segment of the usual size divided by this.
@@ -49,6 +49,8 @@ pub(super) struct WriterState {
     freed_heap_bytes: usize,
     /// An error that lost rows during a pause, which the next step gives.
     failure: Option<Error>,
+    /// For a writer that is never finished. It is last, so that it drops after the heap above.
+    end_of_work: EndOfWork,
 }
 
 impl WriterState {
@@ -70,6 +72,7 @@ impl WriterState {
             size_divisor,
             freed_heap_bytes: 0,
             failure: None,
+            end_of_work: EndOfWork::default(),
         }
     }
 
@@ -86,9 +89,11 @@ impl WriterState {
         if progress == Progress::Done && matches!(input, Input::End) {
             freed_bytes += self.held_bytes(Loss::Compression);
             self.give_back(Loss::Compression);
-            note_freed_heap(freed_bytes, limit, MoreWork::None);
+            release_or_keep_heap(freed_bytes, limit, MoreWork::None);
+            self.end_of_work.limit = None;
         } else if freed_bytes > 0 {
-            note_freed_heap(freed_bytes, limit, MoreWork::Follows);
+            release_or_keep_heap(freed_bytes, limit, MoreWork::Follows);
+            self.end_of_work.limit = Some(limit);
         }
         Ok(progress)
     }

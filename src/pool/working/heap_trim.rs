@@ -5,16 +5,19 @@
 //! them resident in the arena of their thread, while the ledger lends the same bytes to another.
 //!
 //! So the store adds up such bytes, and whoever brings the sum to a share of the limit trims the heap,
-//! before refunding them. The sum is under the store's lock, which is released for the trim.
+//! before refunding them. The sum is under the store's lock, which is released for the trim. A runtime's
+//! thread must not block, so it leaves the trim to a call thread.
 //!
-//! A writer only has its own thread [discard](crate::memory::note_freed_heap) what it has freed. That is not
+//! A writer only has its own thread [discard](crate::memory::release_or_keep_heap) what it has freed. That is not
 //! enough here: a buffer frees its heap bit by bit, between allocations that stay, and perhaps on another
 //! thread. A trim finds those gaps in every arena, but leaves an arena's top. So a buffer does both.
 
 use super::PageSource;
-use crate::memory::{MoreWork, note_freed_heap};
+use crate::memory::{MoreWork, release_or_keep_heap};
 use crate::os::SYSTEM;
-use crate::sync::now;
+use crate::pool::Lane;
+use crate::sync::{is_in_attempt, now};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// The heap is trimmed when the limit divided by this has been freed, or `MIN_TRIM_BYTES` if more.
@@ -26,17 +29,29 @@ const TRIM_TIME_PER_KIB: Duration = Duration::from_micros(8);
 /// After two trims that took longer, there is none for this many times the excess.
 const TRIM_PAUSE_FACTOR: u32 = 4;
 
+/// Decides when the heap is next trimmed.
 #[derive(Default)]
-pub(in crate::pool) struct FreedHeap {
-    /// Since the last trim.
+pub(in crate::pool) struct TrimSchedule {
+    /// Freed since the last trim.
     bytes: usize,
     /// By how much that took longer than it was worth.
     last_excess: Duration,
     paused_until: Option<Instant>,
 }
 
+impl TrimSchedule {
+    fn record_trim(&mut self, bytes: usize, took: Duration) {
+        let kibibytes = u32::try_from(bytes >> 10).unwrap_or(u32::MAX);
+        let excess = took.saturating_sub(TRIM_TIME_PER_KIB * kibibytes);
+        // A single slow trim more likely means that its thread was preempted.
+        self.paused_until = Some(now() + excess.min(self.last_excess) * TRIM_PAUSE_FACTOR);
+        self.last_excess = excess;
+    }
+}
+
 impl PageSource {
-    /// Says that a buffer has freed so many bytes of heap. It may block while the heap is trimmed.
+    /// Says that a buffer has freed so many bytes of heap. It may block while the heap is trimmed,
+    /// except in an attempt.
     pub fn note_freed_heap(&self, bytes: usize) {
         if bytes == 0 {
             return;
@@ -44,24 +59,29 @@ impl PageSource {
         let mut state = self.0.lock();
         let limit = self.0.sizing().0;
         let enough = (limit / TRIM_LIMIT_DIVISOR).max(MIN_TRIM_BYTES);
-        let freed = &mut state.freed_heap;
+        let freed = &mut state.trim_schedule;
         freed.bytes = freed.bytes.saturating_add(bytes);
         if freed.bytes < enough || freed.paused_until.is_some_and(|until| now() < until) {
             return;
         }
         let bytes = std::mem::take(&mut freed.bytes);
-        let kibibytes = u32::try_from(bytes >> 10).unwrap_or(u32::MAX);
-        let (mut state, took) = state.unlocked(|| {
-            let began = now();
-            note_freed_heap(bytes.min(limit), limit, MoreWork::None);
+        drop(state);
+        let pool = Arc::downgrade(&self.0);
+        let trim = move |began: Instant| {
             SYSTEM.trim_heap();
-            now() - began
-        });
-        let excess = took.saturating_sub(TRIM_TIME_PER_KIB * kibibytes);
-        let freed = &mut state.freed_heap;
-        // A single slow trim more likely means that this thread was preempted.
-        freed.paused_until = Some(now() + excess.min(freed.last_excess) * TRIM_PAUSE_FACTOR);
-        freed.last_excess = excess;
+            let took = now() - began;
+            if let Some(pool) = pool.upgrade() {
+                pool.lock().trim_schedule.record_trim(bytes, took);
+            }
+        };
+        if is_in_attempt() {
+            // The call goes on without its future.
+            drop(self.0.offloader(Lane::General).start(move || trim(now())));
+        } else {
+            let began = now();
+            release_or_keep_heap(bytes.min(limit), limit, MoreWork::None);
+            trim(began);
+        }
     }
 
     /// Stands for `bytes` of heap. It must drop after them.

@@ -30,8 +30,8 @@ mod tests;
 
 pub(crate) use allocator::PageAllocator;
 pub(crate) use buffer::PageBuffer;
-pub(super) use heap_trim::FreedHeap;
 pub(crate) use heap_trim::HeapUse;
+pub(super) use heap_trim::TrimSchedule;
 
 use super::shared::Pool;
 use crate::error::Result;
