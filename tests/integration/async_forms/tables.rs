@@ -73,10 +73,11 @@ fn a_stream_of_resident_rows_stays_on_its_thread_and_one_that_must_write_does_no
         // The table stays resident, and the only room for a decoder is in a chunk with no disk copy.
         let query = rig.store.account().child("query").limit(MIB).open()?;
         let mut stream = table.scan().filter(col("noise").ne(0)).account(&query).stream()?;
+        // The disk is shut first, or a worker might write the chunk ahead of need.
+        rig.latch.set_shut(true);
         let unwritten = query.chunk_from(&noise(0, MIB - 8 * KIB))?;
         query.set_limit(query.used());
         assert!(unwritten.is_resident());
-        rig.latch.set_shut(true);
         assert!(poll_once(stream.next()).await.is_none());
         rig.latch.set_shut(false);
         let batches: Vec<_> = stream.collect().await;
