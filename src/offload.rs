@@ -31,10 +31,11 @@ use std::task::{Context, Poll, ready};
 ///
 /// # Cancelling
 ///
-/// A call takes effect once its future has been polled, whether or not that is then dropped: rows
-/// are written once, whole and in the order of the calls, at the latest before the next call. If such a call fails, the next one repeats
-/// the error, unless it only refused its arguments. Rows that a dropped future had taken out are
-/// given to the next call that asks for them.
+/// A call is accepted once its future has been polled, whether or not that is then dropped: rows are
+/// written once, whole and in the order of the calls, at the latest before the next call. One that was
+/// dropped while it waited for an earlier call starts only when the next is made. If a dropped call
+/// fails, the next one repeats the error, unless it only refused its arguments. Rows that a dropped
+/// future had taken out are given to the next call that asks for them.
 ///
 /// Dropping the `Async` itself does not block. Its memory is freed on another thread, which
 /// [`Account::close`](crate::Account::close) waits for.

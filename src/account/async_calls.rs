@@ -68,13 +68,7 @@ impl Account {
         if self.used() == 0 {
             return self.close();
         }
-        // This call may come to be abandoned itself, so the others are counted before it starts.
-        let wait_for_abandoned_calls = self.inner.pool.waiter_for_abandoned_calls(self.node());
-        let close = self.offloader().start(move || {
-            wait_for_abandoned_calls();
-            self.close()
-        });
-        close.await
+        self.offloader().start_after_abandoned(move || self.close()).await
     }
 
     /// As [`spill`](Self::spill), without blocking. It goes on if the future is dropped.
@@ -88,8 +82,11 @@ impl Account {
 
     /// Runs any blocking call of this store on the threads of its async calls, for one that has no
     /// async form of its own, such as making a dataset. It goes on if the future is dropped.
+    ///
+    /// A [`close`](Self::close) within `call` waits for each [`Async`](crate::Async) that was dropped
+    /// before this was first polled, and for no later one.
     pub async fn offload<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> T {
-        self.offloader().start(call).await
+        self.offloader().start_after_abandoned(call).await
     }
 
     pub(crate) fn offloader(&self) -> Offloader {

@@ -5,20 +5,43 @@
 //! [`SingleFlight`](super::single_flight::SingleFlight) itself, so that threads and tasks that miss the
 //! same partition share one computation.
 
-use super::dataset::{Dataset, DatasetWork};
+use super::dataset::{Dataset, DatasetState, DatasetWork};
 use super::draft::{IfPresent, PartitionDraft};
 use super::partition::Partition;
-use super::single_flight::Joined;
+use super::single_flight::{AsyncFlight, Joined};
 use super::typed::FormatWriter;
 use crate::error::{ErrorKind, Result};
 use crate::offload::Async;
+use crate::pool::wait_graph::act_for;
+
+/// The right to have a call thread make a change of a dataset.
+type ChangeTurn<'a> = AsyncFlight<'a, DatasetWork, DatasetState>;
+
+/// Starts freeing a partition out of turn, if the future is dropped while it waits for one.
+struct FreeOnDrop<'a> {
+    dataset: &'a Dataset,
+    /// `None` once the future has its turn.
+    index: Option<usize>,
+}
+
+impl Drop for FreeOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(index) = self.index {
+            let dataset = self.dataset.clone();
+            drop(self.dataset.account().offloader().start(move || dataset.free_partition(index)));
+        }
+    }
+}
 
 impl Dataset {
     /// As [`free_partition`](Self::free_partition), without blocking. It goes on if the future is
     /// dropped.
     pub async fn free_partition_async(&self, index: usize) -> bool {
+        let mut if_dropped = FreeOnDrop { dataset: self, index: Some(index) };
+        let turn = self.wait_for_change_turn().await;
+        if_dropped.index = None;
         let dataset = self.clone();
-        self.call_as_change(move || dataset.free_partition(index)).await
+        self.call_in_turn(turn, move || dataset.free_partition(index)).await
     }
 
     /// As [`free`](Self::free), without blocking. It goes on if the future is dropped.
@@ -35,13 +58,39 @@ impl Dataset {
         &self,
         method: impl FnOnce() -> R + Send + 'static,
     ) -> R {
-        // An edit can take long, and the calls behind it would each hold a thread meanwhile. A wait
-        // that could never end is left for the call itself to find.
-        let running = self.0.state.lock().listen(DatasetWork::Change, "a change");
-        if let Ok(Some(change_ended)) = running {
-            change_ended.await;
+        let turn = self.wait_for_change_turn().await;
+        self.call_in_turn(turn, method).await
+    }
+
+    /// Waits until no other async change of the dataset has a call thread. An edit can take long, and
+    /// the calls behind it would each hold one meanwhile.
+    ///
+    /// `None` if that wait could never end, which is left for the call itself to find.
+    async fn wait_for_change_turn(&self) -> Option<ChangeTurn<'_>> {
+        loop {
+            let joined = self.0.state.lock().start_or_listen(DatasetWork::AsyncChange, "a change");
+            match joined.ok()? {
+                Joined::Started(turn) => return Some(turn),
+                Joined::Listening(turn_ended) => turn_ended.await,
+            }
         }
-        self.account().offload(method).await
+    }
+
+    /// The turn ends with the call, whether the future is polled again, left alone or dropped.
+    async fn call_in_turn<R: Send + 'static>(
+        &self,
+        turn: Option<ChangeTurn<'_>>,
+        method: impl FnOnce() -> R + Send + 'static,
+    ) -> R {
+        let Some(turn) = turn else { return self.account().offload(method).await };
+        let (actor, _awaited) = turn.hand_over();
+        let dataset = self.clone();
+        let call = move || {
+            let _turn = dataset.0.state.take_over(DatasetWork::AsyncChange);
+            // Those who wait for the turn wait for whatever the change does.
+            act_for(actor, method)
+        };
+        self.account().offload(call).await
     }
 
     /// As [`get_or_compute`](Self::get_or_compute), for a task.
@@ -73,10 +122,11 @@ impl Dataset {
         };
         let mut draft = PartitionDraft::new(self, Some(index));
         // A writer may finish the partition meanwhile, and a lookup must not overwrite its rows.
-        draft.if_present = IfPresent::Keep;
+        draft.if_present = IfPresent::KeepWhileComputing(computing.actor);
         let mut writer = Async::new(W::open(draft), self.account().offloader());
         computing.run(compute(&mut writer)).await?;
-        writer.finish_with(W::close).await
+        // Publishing waits for a change, which may be waiting for this computation.
+        computing.run(writer.finish_with(W::close)).await
     }
 }
 
@@ -112,7 +162,7 @@ macro_rules! async_handles {
             ///
             /// Of all the tasks and threads that miss, one computes. Tasks that wait for it take no
             /// thread. If its future is dropped, what it has written is freed and one of the others
-            /// computes.
+            /// computes, unless the partition had appeared before the drop.
             ///
             /// # Errors
             ///

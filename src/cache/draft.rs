@@ -19,6 +19,7 @@ use super::segment_tree::SegmentTree;
 use super::version::Version;
 use crate::account::Account;
 use crate::error::{Error, Result};
+use crate::pool::wait_graph::Actor;
 use crate::pool::{ActiveWriter, Chunk, EvictionAction, Sizing, Terms};
 
 /// What publishing a draft does to a partition that has its index already.
@@ -27,6 +28,8 @@ pub(super) enum IfPresent {
     Replace,
     /// The partition that is there stays, and the draft is thrown away.
     Keep,
+    /// As `Keep`, for this async computation. Once its future is dropped, nothing is published.
+    KeepWhileComputing(Actor),
 }
 
 /// The segments of a partition that is being written. Dropping it frees them.

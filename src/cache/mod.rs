@@ -28,7 +28,7 @@
 //!
 //! This layer's locks nest in only three places. Eviction locks the list of [`droppables`] and then a
 //! slot. A lookup may lock the subtrees of a directory, one by one, under its dataset's mutex.
-//! A thread that is about to wait locks the [`wait_graph`], last of all.
+//! A thread that is about to wait locks the [wait graph](crate::pool::wait_graph), last of all.
 
 mod async_calls;
 mod catalog;
@@ -55,7 +55,6 @@ mod segment_tree;
 mod single_flight;
 mod typed;
 mod version;
-mod wait_graph;
 
 pub(crate) use async_calls::async_handles;
 pub(crate) use catalog::{Catalog, DatasetSettings};

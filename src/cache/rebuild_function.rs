@@ -10,9 +10,9 @@
 
 use super::draft::PartitionDraft;
 use super::partition::Partition;
-use super::wait_graph;
 use crate::error::{Error, Result};
 use crate::pool::check_may_block;
+use crate::pool::wait_graph;
 use crate::sync::outside_attempt;
 use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;

@@ -15,14 +15,14 @@
 //!    handed over, so after a failure one of the waiters reaches step 3 and tries for itself.
 //!
 //! The work may itself wait for other work. So every wait is entered in the
-//! [wait graph](super::wait_graph), and one that could never end fails instead.
+//! [wait graph](crate::pool::wait_graph), and one that could never end fails instead.
 //!
 //! A future takes part without blocking. It [starts](FlightLock::start_or_listen) the work as an actor
 //! of its own, or else leaves a [`Listener`] with it, which is woken whenever a waiting thread would be.
 
-use super::wait_graph::{Actor, Holder, WaitGuard, act_for};
 use crate::error::Result;
 use crate::pool::check_may_block;
+use crate::pool::wait_graph::{Actor, Holder, WaitGuard, act_for};
 use crate::sync::{Condvar, Mutex, MutexGuard, drop_unlocked, wake_all};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -71,6 +71,11 @@ impl<K: Ord + Copy, S> SingleFlight<K, S> {
     pub fn lock(&self) -> FlightLock<'_, K, S> {
         FlightLock { owner: self, inner: self.inner.lock() }
     }
+
+    /// Takes over the work of `key`, which a future has [handed over](AsyncFlight::hand_over).
+    pub(super) fn take_over(&self, key: K) -> FlightGuard<'_, K, S> {
+        FlightGuard { owner: self, key: Some(key) }
+    }
 }
 
 /// The lock on a [`SingleFlight`]. It dereferences to the state.
@@ -87,6 +92,10 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
 
     pub fn is_running_on_this_thread(&self, key: K) -> bool {
         self.inner.running.get(&key).is_some_and(|work| work.holder.is_current_thread())
+    }
+
+    pub(super) fn is_run_by(&self, key: K, actor: Actor) -> bool {
+        self.inner.running.get(&key).is_some_and(|work| work.holder.actor == actor)
     }
 
     /// The greatest key that any thread runs.
@@ -144,16 +153,16 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
         }
         let holder = Holder::new_computation();
         // A computation that has this one as a part waits for it.
-        let _awaited = holder.begin_await(work)?;
+        let awaited = holder.begin_await(work)?;
         let actor = holder.actor;
         self.inner.running.insert(key, RunningWork::new(holder));
-        let _guard = FlightGuard { owner: self.owner, key: Some(key) };
-        Ok(Joined::Started(AsyncFlight { actor, _guard, _awaited }))
+        let guard = FlightGuard { owner: self.owner, key: Some(key) };
+        Ok(Joined::Started(AsyncFlight { actor, guard, awaited }))
     }
 
     /// For a future that waits for `key`, if that is running. Fails as [`wait_for`](Self::wait_for)
     /// does. The listener must be dropped after this lock.
-    pub(super) fn listen(&mut self, key: K, work: &str) -> Result<Option<Listener<'a, K, S>>> {
+    fn listen(&mut self, key: K, work: &str) -> Result<Option<Listener<'a, K, S>>> {
         // Numbers are never reused, so a listener cannot take another's entry for its own.
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
         let Some(running) = self.inner.running.get_mut(&key) else { return Ok(None) };
@@ -224,12 +233,19 @@ pub(super) enum Joined<'a, K: Ord + Copy, S> {
 
 /// A future's exclusive right to run a piece of work, until this drops.
 pub(super) struct AsyncFlight<'a, K: Ord + Copy, S> {
-    actor: Actor,
-    _guard: FlightGuard<'a, K, S>,
-    _awaited: Option<WaitGuard>,
+    pub actor: Actor,
+    guard: FlightGuard<'a, K, S>,
+    awaited: Option<WaitGuard>,
 }
 
 impl<K: Ord + Copy, S> AsyncFlight<'_, K, S> {
+    /// Leaves the work running, for a call that must [take it over](SingleFlight::take_over). Returns
+    /// the work's actor, and the future's wait for it.
+    pub fn hand_over(mut self) -> (Actor, Option<WaitGuard>) {
+        self.guard.key = None;
+        (self.actor, self.awaited)
+    }
+
     /// Runs the caller's code, whose waits then count as this work's.
     pub async fn run<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);

@@ -35,11 +35,14 @@ const STACK_SIZE: usize = if cfg!(forebay_loom) { 64 << 10 } else { 2 << 20 };
 #[cfg(not(forebay_loom))]
 thread_local! {
     static IS_CALL_THREAD: Cell<bool> = const { Cell::new(false) };
+    /// Set by [`CallThreads::run_after_abandoned`]: the address of those threads, and its `first_later`.
+    static STARTED_AFTER: Cell<Option<(usize, u64)>> = const { Cell::new(None) };
 }
 
 #[cfg(forebay_loom)]
 loom::thread_local! {
     static IS_CALL_THREAD: Cell<bool> = Cell::new(false);
+    static STARTED_AFTER: Cell<Option<(usize, u64)>> = Cell::new(None);
 }
 
 /// A call, with the delivery of its outcome. It does not panic.
@@ -194,9 +197,33 @@ impl CallThreads {
         self.abandoned.lock().next_number
     }
 
-    /// Whether this thread makes calls. It may be making an abandoned one, and must not wait for that.
-    pub fn is_call_thread() -> bool {
-        IS_CALL_THREAD.with(Cell::get)
+    /// Runs a call that was started when `first_later` was the [next](Self::next_abandoned) number.
+    pub fn run_after_abandoned<T>(&self, first_later: u64, call: impl FnOnce() -> T) -> T {
+        struct Restore(Option<(usize, u64)>);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                STARTED_AFTER.with(|started_after| started_after.set(self.0));
+            }
+        }
+
+        let ours = Some((std::ptr::from_ref(self).addr(), first_later));
+        let _restore = Restore(STARTED_AFTER.with(|started_after| started_after.replace(ours)));
+        call()
+    }
+
+    /// This thread may wait for the abandoned calls before this number. A call thread may be making one
+    /// itself, so it waits only for those that it knows to be older than its call.
+    pub fn first_unawaitable(&self) -> u64 {
+        if !IS_CALL_THREAD.with(Cell::get) {
+            return self.next_abandoned();
+        }
+        match STARTED_AFTER.with(Cell::get) {
+            Some((threads, first_later)) if threads == std::ptr::from_ref(self).addr() => {
+                first_later
+            }
+            _ => 0,
+        }
     }
 
     /// Blocks until the abandoned calls before `first_later` have ended, for as long as that `matters`.

@@ -11,6 +11,7 @@
 
 use super::call_threads::{AbandonedCall, CallThreads, Lane, Work};
 use super::shared::Pool;
+use super::wait_graph::{Holder, WaitGuard, act_for};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Mutex, drop_unlocked, wake_all, without_blocking, would_block};
 use std::mem;
@@ -58,6 +59,17 @@ impl Offloader {
         call
     }
 
+    /// As [`start`](Self::start), for a body that may close an account. That then waits for the calls
+    /// that have been abandoned by now. None of those can be this one, or wait for it in the same way.
+    pub fn start_after_abandoned<T: Send + 'static>(
+        &self,
+        body: impl FnOnce() -> T + Send + 'static,
+    ) -> Call<T> {
+        let threads = self.threads.clone();
+        let first_later = threads.next_abandoned();
+        self.start(move || threads.run_after_abandoned(first_later, body))
+    }
+
     /// As [`start`](Self::start), for a body that waits for the caller's own task. It gets a thread
     /// of its own, even in a store that has none.
     pub fn start_on_own_thread<T: Send + 'static>(
@@ -97,7 +109,12 @@ impl Offloader {
         body: impl FnOnce() -> T + Send + 'static,
     ) -> (Call<T>, Work) {
         let progress = Arc::new(Mutex::new(Progress::Running(None)));
-        let call = Call { progress: progress.clone(), offloader: self.clone() };
+        let (holder, _awaited) = Holder::new_awaited_call().unzip();
+        let call = Call { progress: progress.clone(), offloader: self.clone(), _awaited };
+        let body = move || match holder {
+            Some(holder) => act_for(holder.actor, body),
+            None => body(),
+        };
         let work = move || {
             let outcome = catch_unwind(AssertUnwindSafe(body));
             let mut progress = progress.lock();
@@ -128,6 +145,8 @@ fn drop_abandoned<T>(value: T, abandoned: AbandonedCall) {
 pub(crate) struct Call<T: Send + 'static> {
     progress: Arc<Mutex<Progress<T>>>,
     offloader: Offloader,
+    /// The wait of the computation that started it, if one did.
+    _awaited: Option<WaitGuard>,
 }
 
 enum Progress<T> {

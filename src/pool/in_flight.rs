@@ -16,7 +16,6 @@
 //!
 //! Work must therefore be registered before it takes hold of anything, and until it has let go.
 
-use super::call_threads::CallThreads;
 use super::guard::PoolGuard;
 use super::shared::Pool;
 use crate::budget::NodeId;
@@ -66,21 +65,10 @@ impl Drop for DiskWork<'_> {
 impl Pool {
     /// Blocks until no work can hold data that was freed before the call, or `node` holds nothing.
     pub fn wait_for_earlier_work(self: &Arc<Self>, node: NodeId) {
-        if !CallThreads::is_call_thread() {
-            self.waiter_for_abandoned_calls(node)();
-        }
+        let first_later = self.call_threads.first_unawaitable();
+        self.call_threads.wait_for_abandoned(first_later, || self.lock().ledger.used(node) > 0);
         self.inspections.wait_until_none();
         self.lock().wait_for_earlier_disk_work(|state| state.ledger.used(node) > 0);
-    }
-
-    /// A function that blocks until the calls that have been abandoned by now have ended, or `node`
-    /// holds nothing.
-    pub fn waiter_for_abandoned_calls(self: &Arc<Self>, node: NodeId) -> impl FnOnce() + use<> {
-        let first_later = self.call_threads.next_abandoned();
-        let pool = self.clone();
-        move || {
-            pool.call_threads.wait_for_abandoned(first_later, || pool.lock().ledger.used(node) > 0)
-        }
     }
 }
 

@@ -27,6 +27,7 @@
 //! | `process_limit` | Yielding to the rest of the process, or of its container |
 //! | `jobs`, `workers`, `in_flight` | The store's threads, and waiting for their work |
 //! | `calls`, `call_threads` | Blocking calls that are made for futures |
+//! | `wait_graph` | Finding a deadlock among computations, changes and those calls |
 
 mod account;
 mod acquire;
@@ -68,6 +69,7 @@ mod steps;
 #[cfg(test)]
 mod tests;
 mod timer;
+pub(crate) mod wait_graph;
 mod workers;
 mod working;
 mod write;

@@ -1,4 +1,5 @@
-//! The async forms of a table's calls. Each makes the blocking call on another thread.
+//! The async forms of a table's calls. Each makes the blocking call on another thread, except that
+//! `stream_async` first tries to open its scan without blocking.
 
 use super::batches::BatchStream;
 use super::compaction::Compacted;

@@ -73,6 +73,8 @@ pub(super) struct DatasetInner {
 pub(super) enum DatasetWork {
     /// Changing the rows of any of its partitions.
     Change,
+    /// Having a call thread for a change, which the futures of changes take turns at.
+    AsyncChange,
     /// Computing the missing partition with this index.
     Compute(usize),
 }

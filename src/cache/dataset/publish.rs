@@ -95,7 +95,7 @@ impl Dataset {
             let old = state.directory.clone();
             let index = index_in(&state)?;
             drop(state);
-            if let IfPresent::Keep = if_present
+            if !matches!(if_present, IfPresent::Replace)
                 && let Some(present) = old.get(index, terms)?
             {
                 return Ok(old.handle(self, present));
@@ -104,6 +104,13 @@ impl Dataset {
             let new = Arc::new(old.with(self.editor(&account), &added)?);
 
             let mut state = self.unless_freed(self.lock_between_changes()?)?;
+            // The computation ends under this lock too, so it cannot publish after its successor began.
+            if let IfPresent::KeepWhileComputing(computation) = if_present
+                && !state.is_run_by(DatasetWork::Compute(index), computation)
+            {
+                let message = format!("the computation of partition {index} of {self} has ended");
+                return Err(Error::new(ErrorKind::InvalidInput, message));
+            }
             if index_in(&state)? == index && state.try_swap(&old, &new, &added) {
                 state.wake_waiters();
                 // Freeing the replaced version's chunks may do I/O.
@@ -122,7 +129,7 @@ fn next_index(state: &LockedState<'_>) -> Option<usize> {
     let highest_published = state.directory.highest_index();
     let highest_computing = match state.highest_running() {
         Some(DatasetWork::Compute(index)) => Some(index),
-        Some(DatasetWork::Change) | None => None,
+        Some(DatasetWork::Change | DatasetWork::AsyncChange) | None => None,
     };
     highest_published.max(highest_computing).map_or(Some(0), |highest| highest.checked_add(1))
 }

@@ -92,3 +92,15 @@ fn computations_that_await_each_other_get_an_error_and_no_hang() -> Result<()> {
     });
     run(both).map(drop)
 }
+
+#[test]
+fn a_computation_that_awaits_a_call_which_needs_it_gets_an_error_and_no_hang() -> Result<()> {
+    let store = small(2).build()?;
+    let blobs = store.blobs("cyclic")?;
+    let outcome = run(blobs.get_or_compute_async(0, async |_| {
+        let blobs = blobs.clone();
+        store.account().offload(move || blobs.get_or_compute(0, |_| Ok(())).map(drop)).await
+    }));
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Deadlock);
+    Ok(())
+}

@@ -1,6 +1,8 @@
 //! The async forms, on an executor with one thread, which must never touch the disk.
 
 mod buffers;
+#[cfg(feature = "arrow")]
+mod changes;
 mod computing;
 mod records;
 #[cfg(feature = "arrow")]

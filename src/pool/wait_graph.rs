@@ -4,7 +4,7 @@
 //! and no other thread may do that same work meanwhile. The user's code may start more such work,
 //! or a compaction, so threads can come to wait for each other in a cycle.
 //!
-//! 1. A [`SingleFlight`](super::single_flight::SingleFlight) keeps a [`Holder`] for each piece of
+//! 1. The cache's `SingleFlight` keeps a [`Holder`] for each piece of
 //!    work that is running.
 //! 2. A thread that is about to wait adds an edge from itself to the holder, under the
 //!    `SingleFlight`'s lock.
@@ -14,7 +14,9 @@
 //! counting when its holder lets go, which may be long before the waiter wakes to remove it.
 //!
 //! An async computation moves between threads, so it is an [`Actor`] of its own while it is polled. It
-//! can wait for several things at once, among them the computations that it runs itself.
+//! can wait for several things at once, among them the computations that it runs itself. So is each
+//! [call](super::calls) that it starts. Those cannot act in its name, or two changes that it makes at
+//! once would both seem to hold the change lock.
 //!
 //! The graph belongs to the process and not to a store, since a cycle can pass through two stores.
 //! Only a thread that has to wait touches it. No other lock is taken under the graph's.
@@ -46,19 +48,21 @@ loom::thread_local! {
 
 /// One who runs work, and waits for that of others.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Actor {
+pub(crate) enum Actor {
     Thread(thread::ThreadId),
     /// An async computation, by a number of its own.
     Computation(u64),
+    /// A blocking call that is made for a future, by a number of its own.
+    Call(u64),
 }
 
 /// In whose name the current thread runs work and waits: as a rule, its own.
-pub(super) fn current_actor() -> Actor {
+pub(crate) fn current_actor() -> Actor {
     ACTS_FOR.with(Cell::get).unwrap_or_else(|| Actor::Thread(thread::current().id()))
 }
 
 /// Runs `work` in the name of `actor`.
-pub(super) fn act_for<T>(actor: Actor, work: impl FnOnce() -> T) -> T {
+pub(crate) fn act_for<T>(actor: Actor, work: impl FnOnce() -> T) -> T {
     struct Restore(Option<Actor>);
 
     impl Drop for Restore {
@@ -80,7 +84,7 @@ struct Edge {
 }
 
 /// The actor that runs a piece of work, which drops this when the work ends.
-pub(super) struct Holder {
+pub(crate) struct Holder {
     pub actor: Actor,
     /// Edges refer to this weakly, so dropping it ends them without taking the graph's lock.
     hold: Arc<()>,
@@ -92,8 +96,18 @@ impl Holder {
     }
 
     pub fn new_computation() -> Self {
-        static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
-        Self { actor: Actor::Computation(NEXT_NUMBER.fetch_add(1, Relaxed)), hold: Arc::default() }
+        Self { actor: Actor::Computation(next_number()), hold: Arc::default() }
+    }
+
+    /// For a call that is about to start: its holder, and the current computation's wait for it.
+    /// `None` outside a computation, where the future holds nothing that the call could need.
+    pub fn new_awaited_call() -> Option<(Self, WaitGuard)> {
+        if !is_computing() {
+            return None;
+        }
+        let holder = Self { actor: Actor::Call(next_number()), hold: Arc::default() };
+        let awaited = holder.begin_wait(format_args!("a call"));
+        Some((holder, awaited.expect("a new actor waits for nobody")))
     }
 
     pub fn is_current_thread(&self) -> bool {
@@ -123,9 +137,17 @@ impl Holder {
     /// As [`begin_wait`](Self::begin_wait), for a future. Only one that is part of a computation is
     /// recorded, since any other holds nothing, and its thread goes on meanwhile.
     pub fn begin_await(&self, awaited: &str) -> Result<Option<WaitGuard>> {
-        let is_computing = matches!(current_actor(), Actor::Computation(_));
-        is_computing.then(|| self.begin_wait(format_args!("{awaited}"))).transpose()
+        is_computing().then(|| self.begin_wait(format_args!("{awaited}"))).transpose()
     }
+}
+
+fn is_computing() -> bool {
+    matches!(ACTS_FOR.with(Cell::get), Some(Actor::Computation(_)))
+}
+
+fn next_number() -> u64 {
+    static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
+    NEXT_NUMBER.fetch_add(1, Relaxed)
 }
 
 /// Whether `from` is `to`, or waits for it, directly or through others.
@@ -145,7 +167,7 @@ fn leads_to(edges: &[Edge], from: Actor, to: Actor) -> bool {
 
 /// Removes a waiter's edge when it drops.
 #[must_use = "the wait is recorded only while this lives"]
-pub(super) struct WaitGuard {
+pub(crate) struct WaitGuard {
     waiter: Actor,
     hold: Weak<()>,
 }
