@@ -154,8 +154,15 @@ impl Droppables {
         });
     }
 
-    pub fn remove(&self, key: DropKey, account: &Account) {
-        self.lists.lock().remove(key, account);
+    /// Unlists `slot`. A version that is paged out and in again has a new slot under the same key,
+    /// and that one may be listed before the old version drops.
+    pub fn remove(&self, key: DropKey, slot: &Arc<TreeSlot>, account: &Account) {
+        let mut lists = self.lists.lock();
+        let Candidates { cold, hot, .. } = &lists.0[&ROOT];
+        let listed = cold.get(&key).or_else(|| hot.get(&key));
+        if listed.is_some_and(|(listed_slot, _)| Arc::ptr_eq(listed_slot, slot)) {
+            lists.remove(key, account);
+        }
     }
 }
 

@@ -141,7 +141,7 @@ impl Version {
 impl Drop for Version {
     fn drop(&mut self) {
         if let Some((droppables, key, account)) = &self.droppable {
-            droppables.remove(*key, account);
+            droppables.remove(*key, &self.slot, account);
         }
     }
 }
