@@ -12,6 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use std::any::Any;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::Acquire, fence};
 
 /// What a tree lists: segments, or partitions.
 pub(crate) trait IndexEntry: Clone + Send + Sync + 'static {
@@ -46,7 +47,13 @@ pub(crate) struct InUse;
 
 impl InUse {
     pub fn unless_sole_owner<T>(value: &Arc<T>) -> Result<(), Self> {
-        if Arc::strong_count(value) == 1 { Ok(()) } else { Err(Self) }
+        if Arc::strong_count(value) > 1 {
+            return Err(Self);
+        }
+        // The count is a relaxed load. This pairs with the release in the last other owner's drop, so
+        // that we see what it did before, such as cloning an `Arc` further down.
+        fence(Acquire);
+        Ok(())
     }
 }
 
