@@ -13,8 +13,9 @@
 //!
 //! Two failures are worked around. If the current segment cannot be loaded while others are held
 //! ahead, the cursor lets go of those, stops reading ahead and tries again. If a chunk is damaged
-//! and the dataset can rebuild, it reads that segment's rows from the rebuilt tree. Other spans
-//! keep the tree that they have, until they meet damage themselves.
+//! and the dataset can rebuild, it reads that segment's rows from the rebuilt tree, or the rest of the
+//! partition if the damage is in its index. Those rows get only one repair. Other spans keep the tree
+//! that they have, until they meet damage themselves.
 //!
 //! Between calls it can [give back](Pausable) all that it holds, by making those segments pending
 //! again. As a last resort it also lets go of the trees of droppable partitions, so that those can be
@@ -356,6 +357,7 @@ impl<S: ChunkSelector> SegmentCursor<S> {
             return Err(error);
         };
         // The rebuilt tree may be cut into segments differently, so these rows will be split again.
+        // Each piece inherits the mark, so that a disk which damages every rebuild ends the walk.
         span.was_repaired = true;
         let damage = span.tree.take().map(|damaged| (damaged, error));
         Ok(MissingTree { partition: span.partition.clone(), damage })

@@ -17,6 +17,7 @@ use crate::pool::Loss;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// What a cursor is charged for each span, and for each part of its list of partitions.
 pub(super) const SPAN_BYTES: usize = size_of::<Span>();
@@ -51,6 +52,20 @@ pub(super) struct Span {
     pub rows: Range<u64>,
     /// Whether these rows have met damage once already. A second failure ends the walk.
     pub was_repaired: bool,
+    /// Shared by the spans that are split off this one, so it lasts until all of those have been read.
+    hold: Option<Arc<TreeHold>>,
+}
+
+/// Counts in [`PendingRows::held_bytes`], until it drops, what one tree keeps from being freed.
+struct TreeHold {
+    total: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+impl Drop for TreeHold {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Relaxed);
+    }
 }
 
 /// A span that lies within one segment.
@@ -70,8 +85,10 @@ pub(super) struct PendingRows {
     partitions: PartitionList,
     /// How many of the rows of those partitions are wanted.
     row_limit: u64,
-    /// At least the memory that the spans' trees keep from being freed, and what freeing it costs.
-    held: Option<(usize, Loss)>,
+    /// At least the memory that the spans' trees keep from being freed.
+    held_bytes: Arc<AtomicUsize>,
+    /// What freeing that costs.
+    held_loss: Option<Loss>,
 }
 
 impl PendingRows {
@@ -83,7 +100,7 @@ impl PendingRows {
         PartitionSnapshot { partition, tree }: PartitionSnapshot,
         rows: Range<u64>,
     ) -> Self {
-        let span = Span { partition, tree: Some(tree), rows, was_repaired: false };
+        let span = Span { partition, tree: Some(tree), rows, was_repaired: false, hold: None };
         Self {
             spans: Some(span).filter(|it| !it.rows.is_empty()).into_iter().collect(),
             ..Self::default()
@@ -119,13 +136,18 @@ impl PendingRows {
         let span = &mut self.spans[0];
         // A version that was found in a subtree of the directory keeps its node there in memory.
         let node_bytes = if span.partition.can_be_listed() { NODE_WEIGHT } else { 0 };
-        let bytes_before = self.held.map_or(0, |(bytes, _)| bytes);
-        if let StorageLevel::Droppable { .. } = span.partition.dataset.0.index.level {
-            // The totals leave out shared chunks and the rounding to pages, so they are doubled.
-            let tree_bytes = 2 * (tree.totals().own_bytes as usize + tree.weight());
-            self.held = Some((bytes_before.saturating_add(node_bytes + tree_bytes), Loss::Rebuild));
-        } else if node_bytes > 0 {
-            self.held = Some((bytes_before.saturating_add(node_bytes), Loss::Time));
+        let (bytes, loss) = match span.partition.dataset.0.index.level {
+            StorageLevel::Droppable { .. } => {
+                // The totals leave out shared chunks and the rounding to pages, so they are doubled.
+                let tree_bytes = 2 * (tree.totals().own_bytes as usize + tree.weight());
+                (node_bytes + tree_bytes, Loss::Rebuild)
+            }
+            _ => (node_bytes, Loss::Time),
+        };
+        if bytes > 0 {
+            self.held_loss = Some(loss);
+            self.held_bytes.fetch_add(bytes, Relaxed);
+            span.hold = Some(Arc::new(TreeHold { total: self.held_bytes.clone(), bytes }));
         }
         span.tree = Some(tree);
     }
@@ -144,8 +166,13 @@ impl PendingRows {
             let end = partition.rows().min(self.row_limit);
             self.row_limit -= end;
             let start = selector.first_row(partition.index(), 0).filter(|&start| start < end);
-            let span =
-                |start| Span { partition, tree: None, rows: start..end, was_repaired: false };
+            let span = |start| Span {
+                partition,
+                tree: None,
+                rows: start..end,
+                was_repaired: false,
+                hold: None,
+            };
             self.spans.extend(start.map(span));
         }
         let span = &mut self.spans[0];
@@ -222,18 +249,19 @@ impl PendingRows {
     }
 
     pub fn held_bytes(&self, loss: Loss) -> usize {
-        self.held.filter(|&(_, its_loss)| its_loss == loss).map_or(0, |(bytes, _)| bytes)
+        if self.held_loss == Some(loss) { self.held_bytes.load(Relaxed) } else { 0 }
     }
 
     /// Lets go of the trees and versions that keep memory from being freed, if that is such a loss. All
     /// the spans that were split off must be pending again.
     pub fn give_back(&mut self, loss: Loss) {
-        if self.held.take_if(|&mut (_, its_loss)| its_loss == loss).is_none() {
+        if self.held_loss.take_if(|held_loss| *held_loss == loss).is_none() {
             return;
         }
         let spans = self.spans.iter_mut().enumerate();
         for (_, span) in spans.take_while(|(at, span)| *at == 0 || span.tree.is_some()) {
             span.tree = None;
+            span.hold = None;
             span.partition.list_if_possible();
         }
     }
