@@ -90,6 +90,11 @@ impl Account {
         self.inner.check_room_left_by_index(self.terms)
     }
 
+    /// Whether more of an index can be kept from paging out, for work that could as well be put off.
+    pub(crate) fn has_room_to_hold_index(&self) -> bool {
+        self.inner.has_room_to_hold_index()
+    }
+
     /// Charges `bytes` for heap that Forebay itself holds. May evict, and block on the disk.
     pub(crate) fn charge(&self, bytes: usize) -> Result<Charge> {
         let mut charge = self.empty_charge();

@@ -64,6 +64,11 @@ pub(crate) struct Shortfall {
 }
 
 impl Shortfall {
+    /// One that no request has met: so many more bytes should be free below `node`.
+    pub fn of_bytes(node: NodeId, bytes: usize) -> Self {
+        Self { cause: Cause::Unevictable, bytes, ..Self::of_everything(node) }
+    }
+
     /// One that is not made up until every chunk below `node` has been evicted.
     pub fn of_everything(node: NodeId) -> Self {
         Self { node, cause: Cause::Evictable, bytes: usize::MAX, arriving: Amount::default() }

@@ -160,6 +160,7 @@ impl PendingChange<'_> {
     /// change lock. A partition with no edits keeps its version, and comes first in the result.
     pub fn commit(self) -> Result<Vec<ChangedPartition>> {
         let dataset = self.dataset;
+        dataset.take_out_hidden();
         // Any new rows are stored by now, and the versions that list them must not fail a delete.
         let account = dataset.account().for_reclaiming();
         let editor = dataset.editor(&account);

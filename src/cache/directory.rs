@@ -3,24 +3,28 @@
 //! A [`Directory`] never changes. Publishing or freeing a partition makes a new one, with no lock held,
 //! since that may block on memory and on the disk. The dataset then swaps it in, unless another thread
 //! has been quicker, in which case the work is done again on that thread's directory.
+//!
+//! A free cannot fail, but taking a partition out of the tree can. Its page may be unreadable. Or a
+//! reader may hold the old nodes, which would then share their other partitions with the new ones, so
+//! that neither could be paged out. Such a partition is only *hidden*: lookups, lists and counts skip
+//! it, and each later free or publish tries again to take it out.
 
 use super::dataset::Dataset;
+use super::hidden::HiddenPartitions;
 use super::index::{Edits, Fetch, InMemoryOnly, IndexTree, Key, TreeEditor};
 use super::partition::Partition;
 use super::partition_list::PartitionList;
+use super::rebuild::StorageLevel;
 use super::rebuild_function::RebuildFunction;
 use super::version::DirectoryEntry;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::pool::Terms;
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
 pub(super) struct Directory {
     pub tree: Arc<IndexTree<DirectoryEntry>>,
-    /// Partitions that have been freed and are still in the tree, since its page could not be read.
-    /// Each later free tries again.
-    hidden: BTreeSet<usize>,
+    hidden: HiddenPartitions,
     /// Each handle gets its own reference, since a reader under way may need it after the dataset is
     /// freed.
     rebuild: Option<Arc<RebuildFunction>>,
@@ -31,9 +35,22 @@ impl Directory {
         Self { rebuild: rebuild.map(Arc::new), ..Self::default() }
     }
 
-    pub fn highest_index(&self) -> Option<usize> {
+    pub fn partition_count(&self) -> usize {
+        self.tree.totals().entries - self.hidden.count()
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.tree.totals().rows - self.hidden.rows_in(0..=usize::MAX)
+    }
+
+    /// Reads the disk only if the tree's last partition is hidden.
+    pub fn highest_index(&self, terms: Terms) -> Result<Option<usize>> {
         let totals = self.tree.totals();
-        (totals.entries > 0).then_some(totals.last_index)
+        let mut highest = (totals.entries > 0).then_some(totals.last_index);
+        while let Some(hidden) = highest.filter(|&index| self.hidden.contains(index)) {
+            highest = self.tree.highest_index_below(hidden, terms)?;
+        }
+        Ok(highest)
     }
 
     pub fn get<F: Fetch>(
@@ -41,9 +58,17 @@ impl Directory {
         index: usize,
         fetch: F,
     ) -> Result<Option<DirectoryEntry>, F::Error> {
-        if self.hidden.contains(&index) {
+        if self.hidden.contains(index) {
             return Ok(None);
         }
+        self.get_even_if_hidden(index, fetch)
+    }
+
+    fn get_even_if_hidden<F: Fetch>(
+        &self,
+        index: usize,
+        fetch: F,
+    ) -> Result<Option<DirectoryEntry>, F::Error> {
         let found = self.tree.find(Key::Index(index), fetch)?;
         Ok(found.map(|(entry, _)| entry).filter(|entry| entry.index == index))
     }
@@ -60,7 +85,7 @@ impl Directory {
         while let Some(index) = from
             && let Some((entry, _)) = self.tree.find(Key::Index(index), terms)?
         {
-            if !self.hidden.contains(&entry.index) {
+            if !self.hidden.contains(entry.index) {
                 return Ok(Some(entry));
             }
             from = entry.index.checked_add(1);
@@ -72,19 +97,20 @@ impl Directory {
         Partition::new(dataset, entry, &self.rebuild)
     }
 
-    /// All its partitions. Fails only if it hides some, and still cannot take them out.
+    /// All its partitions. Fails only if it hides one whose page still cannot be read, since the
+    /// positions of rows depend on that.
     pub fn list(&self, dataset: &Dataset) -> Result<PartitionList> {
-        match self.less_hidden(dataset) {
-            (directory, None) => Ok(PartitionList::new(dataset, &directory.tree, &self.rebuild)),
-            (_, Some(error)) => Err(error),
+        let mut hidden = self.hidden.clone();
+        for index in self.hidden.unread() {
+            let entry = self.get_even_if_hidden(index, Terms::MAY_OVERDRAW)?;
+            hidden.insert(index, entry.map(|entry| entry.version.rows));
         }
+        Ok(PartitionList::new(dataset, &self.tree, &hidden, &self.rebuild))
     }
 
     /// A handle on each of its partitions; see [`PartitionList::into_handles`].
     pub fn handles(&self, dataset: &Dataset) -> Vec<Partition> {
-        let mut handles = PartitionList::new(dataset, &self.tree, &self.rebuild).into_handles();
-        handles.retain(|it| it.is_unreadable() || !self.hidden.contains(&it.index()));
-        handles
+        PartitionList::new(dataset, &self.tree, &self.hidden, &self.rebuild).into_handles()
     }
 
     /// A copy in which these are the current versions.
@@ -92,35 +118,47 @@ impl Directory {
         let edits = entries.iter().map(|entry| (entry.index as u64, vec![entry.clone()]));
         let tree = Arc::new(editor.edited(&self.tree, Edits::from_iter(edits))?);
         let mut directory = Self { tree, ..self.clone() };
-        entries.iter().for_each(|entry| _ = directory.hidden.remove(&entry.index));
+        entries.iter().for_each(|entry| directory.hidden.remove(entry.index));
         Ok(directory)
     }
 
-    /// A copy that lacks this partition.
-    pub fn without(&self, dataset: &Dataset, index: usize) -> Self {
+    /// A copy that lacks this partition, or `None` if it has no such partition.
+    pub fn without(&self, dataset: &Dataset, index: usize) -> Option<Self> {
+        // What this pages in can be paged out again at once, so an overdraft does not add up.
+        let rows = match self.get(index, Terms::MAY_OVERDRAW) {
+            Ok(entry) => Some(entry?.version.rows),
+            Err(_) => None,
+        };
         let mut directory = self.clone();
-        directory.hidden.insert(index);
-        directory.less_hidden(dataset).0
+        if !directory.try_take_out(dataset, index) {
+            directory.hidden.insert(index, rows);
+        }
+        Some(directory)
     }
 
-    /// A copy whose tree lacks the hidden partitions, and the error if some are still in it.
-    fn less_hidden(&self, dataset: &Dataset) -> (Self, Option<Error>) {
-        let account = &dataset.account().on_terms(Terms::INFALLIBLE);
-        let mut directory = Self { hidden: BTreeSet::new(), ..self.clone() };
-        let mut failure = None;
-        for &index in &self.hidden {
-            let tree = directory.get(index, Terms::INFALLIBLE).and_then(|entry| {
-                entry.map(|_| dataset.editor(account).without(&directory.tree, index)).transpose()
-            });
-            match tree {
-                Ok(Some(tree)) => directory.tree = Arc::new(tree),
-                Ok(None) => {}
-                Err(error) => {
-                    directory.hidden.insert(index);
-                    failure = Some(error);
-                }
-            }
+    /// A copy with hidden partitions taken out, up to the first that cannot be. `None` if none was.
+    pub fn less_hidden(&self, dataset: &Dataset) -> Option<Self> {
+        let mut directory = self.clone();
+        while let Some(index) = directory.hidden.first()
+            && directory.try_take_out(dataset, index)
+        {
+            directory.hidden.remove(index);
         }
-        (directory, failure)
+        (directory.hidden.first() != self.hidden.first()).then_some(directory)
+    }
+
+    /// Returns whether the tree now lacks this partition. It never passes the limit.
+    fn try_take_out(&mut self, dataset: &Dataset, index: usize) -> bool {
+        let can_spill = !matches!(dataset.0.index.level, StorageLevel::MemoryOnly);
+        let account = &dataset.account().on_terms(Terms::QUIET.for_reclaiming());
+        if can_spill && self.tree.shares_path_to(index) && !account.has_room_to_hold_index() {
+            return false;
+        }
+        let Ok(entry) = self.get_even_if_hidden(index, account.terms()) else { return false };
+        if entry.is_some() {
+            let Ok(tree) = dataset.editor(account).without(&self.tree, index) else { return false };
+            self.tree = Arc::new(tree);
+        }
+        true
     }
 }

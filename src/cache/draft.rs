@@ -199,6 +199,7 @@ impl PartitionDraft {
         if let Some(partition) = self.rebuilds.take() {
             return partition.replace_tree(tree).map(|()| partition);
         }
+        self.dataset.take_out_hidden();
         self.account.check_room_left_by_index()?;
         let version = Version::new(editor, tree)?;
         self.dataset.publish(self.index, version, self.if_present, self.account.terms())

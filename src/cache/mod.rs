@@ -43,6 +43,7 @@ mod droppables;
 mod exchange;
 mod format;
 mod health;
+mod hidden;
 mod index;
 mod partition;
 mod partition_list;

@@ -78,8 +78,10 @@ impl Partition {
         Self { dataset: dataset.clone(), index, version, rebuild: None }
     }
 
-    pub(super) fn is_unreadable(&self) -> bool {
-        matches!(&self.version, VersionHandle::Listed(listed) if listed.subtree.is_err())
+    /// Fails if this handle is [`unreadable`](Self::unreadable).
+    pub(super) fn check_listed(&self) -> Result<()> {
+        let VersionHandle::Listed(listed) = &self.version else { return Ok(()) };
+        listed.subtree.as_ref().map(drop).map_err(Error::clone)
     }
 
     /// Has a handle that holds its version remember the subtree that has that, or forget it.
@@ -169,10 +171,13 @@ impl Partition {
 
     /// Whether its data has been dropped, so that the next read will rebuild it.
     pub fn is_dropped(&self) -> bool {
-        matches!(self.tree_if_present(Terms::INFALLIBLE), Ok(None))
+        matches!(self.tree_if_present(Terms::MAY_OVERDRAW), Ok(None))
     }
 
     /// Its name, to send to a scheduler or into a plan.
+    ///
+    /// To name all of a dataset's partitions, list them with [`Dataset::try_partitions`]. The handle
+    /// that [`Dataset::partitions`] gives for those that it could not reach has no valid ticket.
     pub fn ticket(&self) -> Ticket {
         Ticket {
             owner: self.dataset.0.executor.clone(),

@@ -6,6 +6,7 @@
 //! end of the walk.
 
 use super::dataset::Dataset;
+use super::hidden::HiddenPartitions;
 use super::index::{Child, Fetch, IndexTree, Key, Subtree};
 use super::partition::Partition;
 use super::rebuild_function::RebuildFunction;
@@ -27,12 +28,14 @@ enum Part {
     Many(SubtreeWalk),
 }
 
-/// The partitions of one subtree, from some index on. There is at least one.
+/// The partitions of one subtree, from some index on, less those that are hidden.
 struct SubtreeWalk {
     dataset: Dataset,
     rebuild: Option<Arc<RebuildFunction>>,
     subtree: Arc<Subtree<DirectoryEntry>>,
-    next_index: usize,
+    hidden: HiddenPartitions,
+    /// `None` at the end.
+    next_index: Option<usize>,
 }
 
 impl SubtreeWalk {
@@ -45,30 +48,56 @@ impl SubtreeWalk {
         ))
     }
 
-    /// The next partition, and whether it is the last.
-    fn next<F: Fetch>(&mut self, fetch: F) -> Result<(Partition, bool), F::Error> {
-        let (partition, _) = self.find(Key::Index(self.next_index), fetch)?;
-        let is_last = partition.index() == self.subtree.totals.last_index;
-        self.next_index = partition.index().saturating_add(1);
-        Ok((partition, is_last))
+    /// The live rows of all its partitions.
+    fn rows(&self) -> u64 {
+        self.subtree.totals.rows - self.hidden_rows_up_to(self.subtree.totals.last_index)
+    }
+
+    fn hidden_rows_up_to(&self, index: usize) -> u64 {
+        self.hidden.rows_in(self.subtree.totals.first_index..=index)
+    }
+
+    /// The partition that has the row at this position, and the positions of all its rows.
+    #[cfg(feature = "arrow")]
+    fn find_row(&self, position: u64, terms: Terms) -> Result<(Partition, Range<u64>)> {
+        // The tree's positions count hidden rows too. Each search that falls short shows more of those.
+        let mut skipped = 0;
+        loop {
+            let (partition, rows) = self.find(Key::Row(position + skipped), terms)?;
+            let hidden_rows = self.hidden_rows_up_to(partition.index());
+            if hidden_rows == skipped {
+                return Ok((partition, rows.start - skipped..rows.end - skipped));
+            }
+            skipped = hidden_rows;
+        }
+    }
+
+    fn next<F: Fetch>(&mut self, fetch: F) -> Result<Option<Partition>, F::Error> {
+        while let Some(from) = self.next_index {
+            let (partition, _) = self.find(Key::Index(from), fetch)?;
+            let index = partition.index();
+            self.next_index = (index < self.subtree.totals.last_index).then(|| index + 1);
+            if !self.hidden.contains(index) {
+                return Ok(Some(partition));
+            }
+        }
+        Ok(None)
     }
 
     fn push_handles(mut self, handles: &mut Vec<Partition>) {
         // Handles that held their versions would keep all of it in memory.
         let is_spilled = !self.subtree.is_all_in_memory();
-        let mut rows_left = self.subtree.totals.rows;
-        loop {
-            let (mut partition, is_last) = self.next(Terms::INFALLIBLE).unwrap_or_else(|error| {
-                (Partition::unreadable(&self.dataset, self.next_index, rows_left, error), true)
+        let mut rows_left = self.rows();
+        while let Some(next) = self.next(Terms::MAY_OVERDRAW).transpose() {
+            let mut partition = next.unwrap_or_else(|error| {
+                let index = self.next_index.take().expect("it has just been looked for");
+                Partition::unreadable(&self.dataset, index, rows_left, error)
             });
             rows_left -= partition.rows();
             if is_spilled {
                 partition.list_if_possible();
             }
             handles.push(partition.found_in(None));
-            if is_last {
-                return;
-            }
         }
     }
 }
@@ -83,6 +112,7 @@ impl PartitionList {
     pub(super) fn new(
         dataset: &Dataset,
         tree: &IndexTree<DirectoryEntry>,
+        hidden: &HiddenPartitions,
         rebuild: &Option<Arc<RebuildFunction>>,
     ) -> Self {
         let part = |child: &Child<DirectoryEntry>| match child {
@@ -91,10 +121,12 @@ impl PartitionList {
                 dataset: dataset.clone(),
                 rebuild: rebuild.clone(),
                 subtree: subtree.clone(),
-                next_index: subtree.totals.first_index,
+                hidden: hidden.clone(),
+                next_index: Some(subtree.totals.first_index),
             }),
         };
-        Self(tree.top_children().map(part).collect())
+        let is_hidden = |child: &Child<DirectoryEntry>| matches!(child, Child::Entry(entry) if hidden.contains(entry.index));
+        Self(tree.top_children().filter(|child| !is_hidden(child)).map(part).collect())
     }
 
     /// How many partitions and subtrees it holds.
@@ -104,15 +136,19 @@ impl PartitionList {
 
     /// Takes out the first partition, as a handle that holds its version. After an error it is still there.
     pub fn next<F: Fetch>(&mut self, fetch: F) -> Result<Option<Partition>, F::Error> {
-        let (partition, is_last) = match self.0.front_mut() {
-            None => return Ok(None),
-            Some(Part::One(partition)) => (partition.in_memory(fetch)?, true),
-            Some(Part::Many(walk)) => walk.next(fetch)?,
-        };
-        if is_last {
-            self.0.pop_front();
+        while let Some(part) = self.0.front_mut() {
+            let (partition, is_last) = match part {
+                Part::One(partition) => (Some(partition.in_memory(fetch)?), true),
+                Part::Many(walk) => (walk.next(fetch)?, walk.next_index.is_none()),
+            };
+            if is_last {
+                self.0.pop_front();
+            }
+            if partition.is_some() {
+                return Ok(partition);
+            }
         }
-        Ok(Some(partition))
+        Ok(None)
     }
 
     /// A handle on each partition. Where the directory cannot be read, one handle stands for all that
@@ -142,7 +178,7 @@ impl PartitionList {
     /// Visits each segment in order, and holds only one at a time. Returns whether that was all of them,
     /// which it is not if a partition is dropped or some of the index cannot be read.
     pub fn for_each_segment(mut self, mut visit: impl FnMut(&SegmentEntry)) -> bool {
-        let terms = Terms::INFALLIBLE;
+        let terms = Terms::MAY_OVERDRAW;
         let mut is_complete = true;
         while let Some(partition) = self.next(terms).transpose() {
             let Ok(partition) = partition else { return false };
@@ -173,7 +209,7 @@ impl PartitionList {
                 let (partition, rows) = match part {
                     Part::One(partition) => (partition.clone(), 0..partition.rows()),
                     Part::Many(walk) => {
-                        let (mut partition, rows) = walk.find(Key::Row(position - start), terms)?;
+                        let (mut partition, rows) = walk.find_row(position - start, terms)?;
                         partition.list_if_possible();
                         (partition, rows)
                     }
@@ -192,7 +228,7 @@ impl Part {
     fn rows(&self) -> u64 {
         match self {
             Self::One(partition) => partition.rows(),
-            Self::Many(walk) => walk.subtree.totals.rows,
+            Self::Many(walk) => walk.rows(),
         }
     }
 }

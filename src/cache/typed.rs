@@ -82,6 +82,15 @@ macro_rules! typed_handles {
                 self.0.partitions().into_iter().map(<$partition>::wrap).collect()
             }
 
+            /// As [`Dataset::try_partitions`](crate::Dataset::try_partitions), with their type.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`Dataset::try_partitions`](crate::Dataset::try_partitions).
+            pub fn try_partitions(&self) -> $crate::Result<Vec<$partition>> {
+                Ok(self.0.try_partitions()?.into_iter().map(<$partition>::wrap).collect())
+            }
+
             /// As [`Dataset::import`](crate::Dataset::import), and gives the partition its type.
             ///
             /// # Errors

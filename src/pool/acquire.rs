@@ -41,8 +41,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-/// How long a waiter lets pass after a failed write, or after finding every droppable partition in
-/// use. Nothing tells us when the disk has room again, or when such a partition is let go.
+/// How long a waiter lets pass after a failed write, or after finding every droppable partition or
+/// index node in use. Nothing tells us when the disk has room again, or when one of those is let go.
 const RETRY_AFTER_FAILED_EVICTION: Duration = Duration::from_millis(100);
 
 impl<'a> PoolGuard<'a> {

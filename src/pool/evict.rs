@@ -79,9 +79,9 @@ impl Evictor {
         self.index_pager.retry();
     }
 
-    /// Whether a write or a drop has failed, which might succeed later.
+    /// Whether a write, a drop or paging out has failed, which might succeed later.
     pub fn has_failed(&self) -> bool {
-        self.failed_write.is_some() || !self.may_drop || self.index_pager.failed_write.is_some()
+        self.failed_write.is_some() || !self.may_drop || self.index_pager.has_failed()
     }
 
     /// The chunks that could leave. The others are not even visited.

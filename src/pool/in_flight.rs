@@ -25,8 +25,9 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(super) struct DiskWorkList {
     next_number: u64,
-    /// The numbers of the disk work under way, which ascend in the order that it began.
-    under_way: Vec<u64>,
+    /// The numbers of the disk work under way, which ascend in the order that it began, and the
+    /// thread that does each.
+    under_way: Vec<(u64, thread::ThreadId)>,
 }
 
 /// Registers disk work until it drops. Dropping it takes the store's lock.
@@ -39,16 +40,18 @@ impl<'a> PoolGuard<'a> {
     pub(super) fn begin_disk_work(&mut self) -> DiskWork<'a> {
         let number = self.disk_work.next_number;
         self.disk_work.next_number += 1;
-        self.disk_work.under_way.push(number);
+        self.disk_work.under_way.push((number, thread::current().id()));
         DiskWork { pool: self.pool, number }
     }
 
     /// Blocks until the disk work that is under way now has ended, for as long as that `matters`.
     pub(super) fn wait_for_earlier_disk_work(mut self, mut matters: impl FnMut(&mut Self) -> bool) {
         let first_later = self.disk_work.next_number;
-        while self.disk_work.under_way.first().is_some_and(|&oldest| oldest < first_later)
-            && matters(&mut self)
-        {
+        // A waker that polls on the spot may have brought this thread here from within its own work.
+        let this_thread = thread::current().id();
+        let is_awaited =
+            |&(number, thread): &(u64, _)| number < first_later && thread != this_thread;
+        while self.disk_work.under_way.iter().any(is_awaited) && matters(&mut self) {
             self = self.wait_for_chunks();
         }
     }
@@ -57,7 +60,7 @@ impl<'a> PoolGuard<'a> {
 impl Drop for DiskWork<'_> {
     fn drop(&mut self) {
         let mut state = self.pool.lock();
-        state.disk_work.under_way.retain(|&number| number != self.number);
+        state.disk_work.under_way.retain(|&(number, _)| number != self.number);
         state.notify_chunks_changed();
     }
 }

@@ -21,7 +21,7 @@ use super::shared::Pool;
 use super::sizing::Sizing;
 use crate::budget::{Cause, NodeId, Shortfall};
 use crate::error::{Error, ErrorKind, Result, size};
-use crate::sync::count_step;
+use crate::sync::{count_step, thread};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
@@ -40,7 +40,8 @@ pub(super) struct IndexNodes {
     /// For each of the ledger's nodes that has some below it.
     lists: BTreeMap<NodeId, NodeList>,
     last_number: u64,
-    is_paging_out: bool,
+    /// The thread that is paging out.
+    paging_thread: Option<thread::ThreadId>,
 }
 
 #[derive(Default)]
@@ -124,7 +125,7 @@ impl IndexPager {
     pub fn should_trim(&self, state: &PoolGuard<'_>, account: NodeId) -> bool {
         let bytes = state.index_nodes.bytes_below(account);
         bytes > 0
-            && !(self.has_trimmed || state.index_nodes.is_paging_out)
+            && !(self.has_trimmed || state.index_nodes.paging_thread.is_some())
             && state.pool.disk.is_some()
             && bytes > state.sizing_of(account).index_share()
     }
@@ -162,7 +163,12 @@ impl IndexPager {
         account: NodeId,
         terms: Terms,
     ) -> PoolGuard<'a> {
-        if state.index_nodes.is_paging_out {
+        if let Some(paging_thread) = state.index_nodes.paging_thread {
+            // A refund from paging out can run a waker that polls on the spot, and so come back here.
+            if paging_thread == thread::current().id() {
+                self.is_exhausted = true;
+                return state;
+            }
             return state.wait_for_chunks();
         }
         // The first round may only find that each node has been used.
@@ -170,6 +176,11 @@ impl IndexPager {
         let (state, has_paged_out) = self.page_out_one(state, account, terms, two_rounds);
         self.is_exhausted = !has_paged_out;
         state
+    }
+
+    /// Whether a write has failed or every node was in use. Either may change with no wake-up.
+    pub fn has_failed(&self) -> bool {
+        self.is_exhausted || self.failed_write.is_some()
     }
 
     /// Has it look at the nodes again, since a reader may have let go of some.
@@ -185,7 +196,7 @@ impl IndexPager {
         most_nodes: usize,
     ) -> (PoolGuard<'a>, bool) {
         let pool = state.pool;
-        state.index_nodes.is_paging_out = true;
+        state.index_nodes.paging_thread = Some(thread::current().id());
         let disk_work = state.begin_disk_work();
         state.unlocked(|| {
             // These drop from the last, so the end of the disk work wakes those who wait for the flag.
@@ -210,7 +221,7 @@ struct PagingOut<'a>(&'a Arc<Pool>);
 
 impl Drop for PagingOut<'_> {
     fn drop(&mut self) {
-        self.0.lock().index_nodes.is_paging_out = false;
+        self.0.lock().index_nodes.paging_thread = None;
     }
 }
 
@@ -224,6 +235,22 @@ impl AccountInner {
     /// Fails if the index has taken the room that reading needs, and cannot be paged out. New chunks
     /// answer for that room themselves, but a partition that is empty or is dropped has none.
     pub fn check_room_left_by_index(&self, terms: Terms) -> Result<()> {
+        self.pool.with_turn(terms, |terms| self.make_room_beside_index(terms))
+    }
+
+    /// Whether more of the index can be kept from paging out, for work that could as well be put off.
+    pub fn has_room_to_hold_index(&self) -> bool {
+        let state = self.pool.lock();
+        // With no disk, all of it stays in memory anyway.
+        self.pool.disk.is_none()
+            || self.nodes_on_path().all(|account| {
+                let sizing = state.sizing_of(account);
+                state.index_nodes.bytes_below(account) <= sizing.held_index()
+                    && state.ledger.available(account) >= sizing.read_reserve()
+            })
+    }
+
+    fn make_room_beside_index(&self, terms: Terms) -> Result<()> {
         let mut state = self.pool.lock();
         let mut pager = IndexPager::default();
         loop {
@@ -234,9 +261,18 @@ impl AccountInner {
                     && state.ledger.available(account) < sizing.read_reserve()
             };
             let Some(account) = self.nodes_on_path().find(is_crowded) else { return Ok(()) };
+            check_may_block()?;
             if self.pool.disk.is_some() && !pager.is_exhausted {
-                check_may_block()?;
                 state = pager.make_room(state, account, terms);
+                continue;
+            }
+            // A paused scan may be what holds the nodes, or the room itself.
+            let bytes = state.sizing_of(account).read_reserve() - state.ledger.available(account);
+            let shortfall = Shortfall::of_bytes(account, bytes);
+            let has_taken_back;
+            (state, has_taken_back) = state.take_back_from_paused(shortfall);
+            if has_taken_back {
+                pager.retry();
                 continue;
             }
             let message = format!(

@@ -101,7 +101,7 @@ impl Terms {
         Self { reporting: Reporting::Never, is_reclaiming: false, may_overdraw: false };
 
     /// For a call that cannot fail, and has to read a spilled index. Its charges may pass the limit.
-    pub const INFALLIBLE: Self = Self { is_reclaiming: true, may_overdraw: true, ..Self::QUIET };
+    pub const MAY_OVERDRAW: Self = Self { is_reclaiming: true, may_overdraw: true, ..Self::QUIET };
 
     /// These terms, and at least as quiet as `reporting`.
     pub fn reporting(self, reporting: Reporting) -> Self {

@@ -77,6 +77,11 @@ impl Sizing {
         self.0 / if cfg!(test) { 512 } else { 4 }
     }
 
+    /// The size of the indexes above which a free does not make more of them stay in memory.
+    pub fn held_index(self) -> usize {
+        self.0 / 2
+    }
+
     /// What they keep whatever is asked for, so that a small one never has to be read back.
     pub fn index_floor(self) -> usize {
         self.0 / if cfg!(any(test, forebay_loom)) { 2048 } else { 64 }

@@ -170,7 +170,7 @@ fn sweep(
     guard.sweep_steps = 0;
     // Note the last partition, and where each one ends, so that writers cannot keep the sweep going
     // for ever. Keep only the numbers, since a handle would keep the replaced segments alive.
-    let last_index = table.highest_index();
+    let last_index = table.highest_index()?;
     let mut next_index = Some(0);
     while let Some(from) = next_index
         && let Some((index, end)) = table.first_from(from, terms)?.map(|it| (it.index(), it.rows()))

@@ -94,16 +94,22 @@ impl LocalFills {
                 table.free();
             }
             let kept: HashSet<u64> = kept.iter().copied().collect();
-            for partition in table.partitions().iter() {
-                if !kept.contains(&(partition.index() as u64)) {
-                    table.free_partition(partition.index());
+            // If the table is freed or its index is unreadable, there is nothing that we can name.
+            let Ok(partitions) = table.try_partitions() else { continue };
+            // The handles go first, since they would keep the table's old index beside the new one.
+            let indexes: Vec<usize> = partitions.into_iter().map(|it| it.index()).collect();
+            for index in indexes {
+                if !kept.contains(&(index as u64)) {
+                    table.free_partition(index);
                 }
             }
         }
         // This also forgets the tables that a failed scan has freed since the last poll.
         tables.retain(|_, table| !table.is_freed());
-        let describe =
-            |table: &Table| HeldFill { dataset: table.id(), partitions: table.partitions().len() };
+        let describe = |table: &Table| HeldFill {
+            dataset: table.id(),
+            partitions: table.summary().partitions,
+        };
         tables.iter().map(|(fill, table)| (fill.clone(), describe(table))).collect()
     }
 }

@@ -196,15 +196,39 @@ impl Dataset {
     ///
     /// If the dataset's index has spilled, this reads it from the disk, and the handles keep the data of
     /// neighbouring partitions from being freed. If that read fails, one handle stands for the partitions
-    /// that were not reached, and reading it gives the error.
+    /// that were not reached, and reading it gives the error. Its index, version and ticket mean nothing,
+    /// so use [`try_partitions`](Self::try_partitions) if you need those, or a count.
     pub fn partitions(&self) -> Vec<Partition> {
         self.directory().handles(self)
+    }
+
+    /// As [`partitions`](Self::partitions), but every handle is that of one real partition.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Freed`] if the dataset has been freed, and [`ErrorKind::Io`] or
+    /// [`ErrorKind::Corrupt`] if its index has spilled and cannot be read.
+    pub fn try_partitions(&self) -> Result<Vec<Partition>> {
+        let partitions = self.live_directory()?.handles(self);
+        partitions.iter().try_for_each(Partition::check_listed)?;
+        Ok(partitions)
+    }
+
+    /// The highest index that a partition has, or `None` if there is no partition. It reads nothing,
+    /// unless the last partition has been freed while the index had spilled.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Freed`] if the dataset has been freed. A read can fail as
+    /// [`Chunk::pin`](crate::Chunk::pin) does.
+    pub fn highest_index(&self) -> Result<Option<usize>> {
+        self.live_directory()?.highest_index(Terms::default())
     }
 
     /// Whether the partition is there, or has been dropped and will be rebuilt. If the dataset's index
     /// has spilled and cannot be read, it says yes, and looking the partition up gives the error.
     pub fn contains(&self, index: usize) -> bool {
-        !matches!(self.directory().get(index, Terms::INFALLIBLE), Ok(None))
+        !matches!(self.directory().get(index, Terms::MAY_OVERDRAW), Ok(None))
     }
 
     /// How much it holds. Costs a pass over the chunks that have a record in memory, and reads nothing.
@@ -213,13 +237,14 @@ impl Dataset {
         let mut taker = CensusTaker::new(&self.0.index);
         directory.tree.count(&mut taker);
         let disk_only_bytes = taker.census.disk_only_bytes;
-        let rows = directory.tree.totals().rows;
+        let rows = directory.rows();
         let memory_bytes = self.account().used() as u64;
         Size { rows, cached_bytes: memory_bytes + disk_only_bytes, memory_bytes, disk_only_bytes }
     }
 
     /// Frees one partition, and says whether it was there. New readers miss it at once. Those under
-    /// way finish, and the bytes are refunded when the last of them has.
+    /// way finish, and the bytes are refunded when the last of them has. If the dataset's index has
+    /// spilled and memory is short, the refund may wait until the dataset next publishes or frees one.
     ///
     /// It waits for a change of the table that is under way, unless that change is waiting for this
     /// thread. Then it goes ahead, and the change fails if it touches the partition.
@@ -227,12 +252,24 @@ impl Dataset {
         let lock = || self.lock_between_changes().unwrap_or_else(|_| self.0.state.lock());
         loop {
             let old = lock().directory.clone();
-            if matches!(old.get(index, Terms::INFALLIBLE), Ok(None)) {
-                return false;
-            }
-            let new = Arc::new(old.without(self, index));
+            let Some(new) = old.without(self, index).map(Arc::new) else { return false };
             if lock().try_swap(&old, &new, &[]) {
-                return true;
+                break;
+            }
+        }
+        self.take_out_hidden();
+        true
+    }
+
+    /// Tries again to take out the partitions that earlier frees could only hide.
+    pub(super) fn take_out_hidden(&self) {
+        // It takes rounds, since each is cut short when its old nodes hold too much memory.
+        loop {
+            let old = self.directory();
+            let Some(new) = old.less_hidden(self).map(Arc::new) else { return };
+            if !self.0.state.lock().try_swap(&old, &new, &[]) {
+                // Another thread has been quicker, and the rest is left for the next time.
+                return;
             }
         }
     }
@@ -304,12 +341,6 @@ impl Dataset {
     pub(crate) fn find(&self, index: usize, terms: Terms) -> Result<Option<Partition>> {
         let directory = self.live_directory()?;
         Ok(directory.get(index, terms)?.map(|entry| directory.handle(self, entry)))
-    }
-
-    /// The highest index that a partition has.
-    #[cfg(feature = "arrow")]
-    pub(crate) fn highest_index(&self) -> Option<usize> {
-        self.directory().highest_index()
     }
 
     /// The current version of the first partition that has this index or a higher one.

@@ -84,17 +84,17 @@ impl Dataset {
         if_present: IfPresent,
         terms: Terms,
     ) -> Result<Partition> {
-        let index_in = |state: &LockedState<'_>| {
-            index.or_else(|| next_index(state)).ok_or_else(|| {
+        let index_in = |state: &LockedState<'_>, highest_published| {
+            index.or_else(|| next_index(state, highest_published)).ok_or_else(|| {
                 Error::new(ErrorKind::TooLarge, format!("{self} has no partition number left"))
             })
         };
         let account = self.account().on_terms(terms);
         loop {
-            let state = self.unless_freed(self.lock_between_changes()?)?;
-            let old = state.directory.clone();
-            let index = index_in(&state)?;
-            drop(state);
+            let old = self.unless_freed(self.lock_between_changes()?)?.directory.clone();
+            // This may read the disk, so it cannot be under the lock.
+            let highest = if index.is_none() { old.highest_index(terms)? } else { None };
+            let index = index_in(&self.0.state.lock(), highest)?;
             if !matches!(if_present, IfPresent::Replace)
                 && let Some(present) = old.get(index, terms)?
             {
@@ -111,7 +111,7 @@ impl Dataset {
                 let message = format!("the computation of partition {index} of {self} has ended");
                 return Err(Error::new(ErrorKind::InvalidInput, message));
             }
-            if index_in(&state)? == index && state.try_swap(&old, &new, &added) {
+            if index_in(&state, highest)? == index && state.try_swap(&old, &new, &added) {
                 state.wake_waiters();
                 // Freeing the replaced version's chunks may do I/O.
                 drop(state);
@@ -125,8 +125,7 @@ impl Dataset {
 }
 
 /// The index after every partition that exists or is being computed. `None` if that overflows.
-fn next_index(state: &LockedState<'_>) -> Option<usize> {
-    let highest_published = state.directory.highest_index();
+fn next_index(state: &LockedState<'_>, highest_published: Option<usize>) -> Option<usize> {
     let highest_computing = match state.highest_running() {
         Some(DatasetWork::Compute(index)) => Some(index),
         Some(DatasetWork::Change | DatasetWork::AsyncChange) | None => None,

@@ -35,7 +35,7 @@ pub(super) const SUBTREE_BYTES: usize =
         + 3 * ALLOCATION_OVERHEAD;
 
 /// What a page that is on the disk is charged for each chunk that it shares: a pointer, and the `Arc`.
-const SHARED_CHUNK_BYTES: usize = size_of::<[usize; 4]>() + ALLOCATION_OVERHEAD;
+pub(super) const SHARED_CHUNK_BYTES: usize = size_of::<[usize; 4]>() + ALLOCATION_OVERHEAD;
 
 /// What the nodes of one dataset's index need to know of it. It holds none of the caller's code, since
 /// a thread that is evicting may be the one to drop it.
@@ -196,7 +196,7 @@ impl<E: IndexEntry> Subtree<E> {
     }
 
     /// The node if it is in memory, for a report.
-    fn peek(&self) -> Option<Arc<Node<E>>> {
+    pub(super) fn peek(&self) -> Option<Arc<Node<E>>> {
         match &*self.place.lock() {
             Place::InMemory { node, .. } => Some(node.clone()),
             Place::OnDisk { .. } => None,

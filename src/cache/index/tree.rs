@@ -79,6 +79,26 @@ impl<E: IndexEntry> Node<E> {
         Ok(found.map(|(entry, below)| (entry, rows.start + below.start..rows.start + below.end)))
     }
 
+    fn highest_index_below(&self, bound: usize, terms: Terms) -> Result<Option<usize>> {
+        let Some(child) = self.children().filter(|it| it.totals().first_index < bound).last()
+        else {
+            return Ok(None);
+        };
+        match child {
+            Child::Subtree(subtree) if subtree.totals.last_index >= bound => {
+                terms.node_of(subtree)?.highest_index_below(bound, terms)
+            }
+            _ => Ok(Some(child.totals().last_index)),
+        }
+    }
+
+    fn shares_path_to(&self, index: usize) -> bool {
+        let child = self.place_of(Key::Index(index)).map(|place| &self.children[place].1);
+        let Some(Child::Subtree(subtree)) = child else { return false };
+        // What is below a node on the disk has no other owner.
+        Arc::strong_count(subtree) > 1 || subtree.peek().is_some_and(|it| it.shares_path_to(index))
+    }
+
     /// A copy that lacks the partition with this index, or `None` if that was its only one. It asks for
     /// no memory: each new node uses the charge of the one that it replaces.
     fn without(&self, index: usize, editor: TreeEditor) -> Result<Option<Self>> {
@@ -106,6 +126,16 @@ impl<E: IndexEntry> IndexTree<E> {
 
     pub fn find<F: Fetch>(&self, key: Key, fetch: F) -> Result<Option<Found<E>>, F::Error> {
         self.top.as_ref().map_or(Ok(None), |top| top.find(key, fetch))
+    }
+
+    /// The highest index of a partition that is less than `bound`.
+    pub fn highest_index_below(&self, bound: usize, terms: Terms) -> Result<Option<usize>> {
+        self.top.as_ref().map_or(Ok(None), |top| top.highest_index_below(bound, terms))
+    }
+
+    /// Whether a reader or another tree holds a subtree on the way to this partition. Reads nothing.
+    pub fn shares_path_to(&self, index: usize) -> bool {
+        self.top.as_ref().is_some_and(|top| top.shares_path_to(index))
     }
 
     /// The entries that have any of these rows, in order. An error is the last item.

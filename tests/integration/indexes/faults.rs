@@ -41,6 +41,8 @@ fn an_unreadable_directory_gives_errors_and_never_hides_a_partition() {
     fail_reads(&disk);
     assert_eq!(blobs.partition(3000).unwrap_err().kind(), ErrorKind::Io);
     assert!(blobs.contains(3000));
+    assert_eq!(blobs.try_partitions().unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(blobs.highest_index().unwrap(), Some(PARTITIONS - 1));
     let listed = blobs.partitions();
     assert_eq!(listed.iter().map(|it| it.rows()).sum::<u64>(), blobs.size().rows);
 

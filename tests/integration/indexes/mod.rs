@@ -8,6 +8,7 @@ use crate::support::{assert_nothing_held, noise, put, read, run_together, small}
 use forebay::{BlobWriter, Blobs, ErrorKind, KIB, MIB, MIN_MEMORY, Store};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
 
 /// Their index would take over twice the smallest budget.
 const PARTITIONS: usize = 10_000;
@@ -175,6 +176,54 @@ fn threads_that_write_read_and_free_lose_no_partition() {
     }));
     assert_eq!(blobs.summary().partitions, PARTITIONS);
     (0..PARTITIONS).for_each(|index| assert_readable(&blobs, index));
+    blobs.free();
+    assert_nothing_held(&store);
+}
+
+#[test]
+fn a_waiter_gets_the_memory_of_an_index_once_its_handles_are_dropped() {
+    let store = small(0).build().unwrap();
+    let blobs = store.blobs("held").unwrap();
+    let held = Vec::from_iter((0..2000).map(|index| put(&blobs, index, b"").unwrap()));
+    let mut reservation = store.account().reserve(0).unwrap();
+    let patience = std::time::Duration::from_secs(60);
+    let mut growing = std::pin::pin!(reservation.grow_async(MIN_MEMORY - 256 * KIB, patience));
+
+    let (sender, woken) = std::sync::mpsc::channel();
+    let waker = Waker::from(Arc::new(SendOnWake(sender)));
+    assert!(growing.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    drop(held);
+    woken.recv_timeout(patience / 2).expect("only its deadline would wake it");
+    futures_lite::future::block_on(growing).unwrap();
+}
+
+struct SendOnWake(std::sync::mpsc::Sender<()>);
+
+impl Wake for SendOnWake {
+    fn wake(self: Arc<Self>) {
+        _ = self.0.send(());
+    }
+}
+
+#[test]
+fn freeing_partitions_while_they_are_listed_stays_within_the_limit() {
+    let store = small(0).build().unwrap();
+    let blobs = many_partitions(&store);
+    let listed = blobs.partitions();
+    listed.iter().skip(1).step_by(2).for_each(|it| assert!(blobs.free_partition(it.index())));
+    assert!(store.stats().peak <= MIN_MEMORY, "{:?}", store.stats());
+
+    let kept = || (0..PARTITIONS).step_by(2);
+    assert!(blobs.try_partitions().unwrap().iter().map(|it| it.index()).eq(kept()));
+    assert_eq!(blobs.summary().partitions, PARTITIONS / 2);
+    assert_eq!(blobs.size().rows, kept().map(|index| bytes_of(index).len() as u64).sum::<u64>());
+    assert_eq!(blobs.highest_index().unwrap(), Some(PARTITIONS - 2));
+    assert!(read(&listed[PARTITIONS - 1]).unwrap() == bytes_of(PARTITIONS - 1));
+
+    drop(listed);
+    put(&blobs, 0, &bytes_of(0)).unwrap();
+    assert_eq!(blobs.summary().segments, PARTITIONS / 2);
+    kept().step_by(37).for_each(|index| assert_readable(&blobs, index));
     blobs.free();
     assert_nothing_held(&store);
 }

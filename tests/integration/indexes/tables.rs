@@ -1,7 +1,7 @@
 //! Tables of many partitions, and of many columns.
 
 use crate::support::tables::{assert_same_rows, sample};
-use crate::support::{assert_nothing_held, small};
+use crate::support::{assert_nothing_held, put, small};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
@@ -47,6 +47,46 @@ fn a_table_of_many_small_partitions_is_scanned_fetched_and_changed() {
     assert_same_rows(under_way, &[sample(0..ROWS)]);
     table.free();
     assert_nothing_held(&store);
+}
+
+#[test]
+fn scans_and_fetches_skip_partitions_that_were_freed_under_an_older_scan() {
+    const PARTITIONS: i64 = 3000;
+    let store = small(0).build().unwrap();
+    let table = store.table("many", sample(0..0).schema()).unwrap();
+    for index in 0..PARTITIONS {
+        table.append(index as usize, &sample(2 * index..2 * index + 2)).unwrap();
+    }
+    let under_way = table.scan().open().unwrap();
+    let is_freed = |index: &i64| index % 3 != 1;
+    (0..PARTITIONS).filter(is_freed).for_each(|it| assert!(table.free_partition(it as usize)));
+
+    let kept = Vec::from_iter((0..2 * PARTITIONS).filter(|id| !is_freed(&(id / 2))));
+    assert!(table.summary().segments > kept.len() / 2, "none is only hidden");
+    assert_eq!(ids(table.scan().open().unwrap()), kept);
+    let positions = Vec::from_iter((0..kept.len() as u64).step_by(41));
+    assert_eq!(ids([table.fetch(&positions)]), Vec::from_iter(kept.into_iter().step_by(41)));
+    assert_eq!(ids(under_way), Vec::from_iter(0..2 * PARTITIONS));
+}
+
+#[test]
+fn a_paused_scan_gives_up_its_part_of_the_index_to_a_publisher() {
+    let accepted = |has_paused_scan: bool| {
+        let store = small(0).build().unwrap();
+        let first_column = |ids| sample(ids).project(&[0]).unwrap();
+        let table = store.table("scanned", first_column(0..0).schema()).unwrap();
+        (0..500).for_each(|id| drop(table.append(id as usize, &first_column(id..id + 1)).unwrap()));
+        let mut scan = has_paused_scan.then(|| table.scan().unordered().open().unwrap());
+        scan.iter_mut().for_each(|scan| drop(scan.next().unwrap().unwrap()));
+
+        // The handles keep these from spilling, so they fill all the room that can be had.
+        let blobs = store.blobs("held").unwrap();
+        Vec::from_iter((0..).map_while(|index| put(&blobs, index, b"").ok())).len()
+    };
+    let (alone, in_company) = (accepted(false), accepted(true));
+    println!("{in_company} beside the scan, and {alone} alone");
+    // The scan keeps only its list of what is left to read.
+    assert!(in_company >= alone - alone / 20);
 }
 
 /// Four rows, whose notes take more than their values.

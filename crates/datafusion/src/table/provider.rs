@@ -156,7 +156,7 @@ impl DataSink for InsertSink {
     }
 
     async fn write_all(&self, input: BatchStream, _: &Arc<TaskContext>) -> Result<u64> {
-        let last = self.0.partitions().last().map_or(0, |partition| partition.index());
+        let last = self.0.highest_index().map_err(failure)?.unwrap_or(0);
         let mut writer = self.0.appender(last).map_err(failure)?;
         let rows = write_all(&mut writer, input).await?;
         // Finishing waits for other changes, and may compact.

@@ -1,8 +1,9 @@
 //! A table's partitions at one moment, and their statistics in DataFusion's form.
 //!
 //! A partition's handle keeps its version, so a scan of a snapshot is not affected by later
-//! changes. The statistics come from metadata that stays in memory. DataFusion answers some queries
-//! from exact statistics alone, so a figure is marked exact only if it can be trusted for that.
+//! changes. The statistics come from the table's index, which is read from the disk if it has spilled.
+//! DataFusion answers some queries from exact statistics alone, so a figure is marked exact only if it
+//! can be trusted for that.
 
 use crate::error::failure;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -25,13 +26,11 @@ pub struct TableSnapshot {
 }
 
 impl TableSnapshot {
-    /// Takes a snapshot of the table as it is now. Fails if the table has been freed.
+    /// Takes a snapshot of the table as it is now. Fails if the table has been freed, or if its
+    /// index cannot be read.
     pub fn of(table: &Table) -> Result<Self> {
-        let mut partitions = table.partitions();
+        let mut partitions = table.try_partitions().map_err(failure)?;
         partitions.retain(|partition| partition.rows() > 0);
-        // A freed table lists no partitions, and must not pass for an empty one. Checking after the
-        // listing also catches a table that was freed during it.
-        table.check_live().map_err(failure)?;
         let per_partition: Vec<_> =
             partitions.iter().map(|it| partition_statistics(it, table.schema())).collect();
         Ok(Self { partitions, statistics: merge_statistics(&per_partition, table.schema())? })
