@@ -10,20 +10,23 @@ fn store(memory: usize) -> Store {
 }
 
 /// Replaces random chunks of 4 KiB in stores that hold a quarter more than their budget.
+///
+/// A fresh store is faster, since its file has no gaps to give back yet. So the clock starts only when
+/// each chunk has been replaced three times on average.
 pub fn replace_a_chunk() {
-    const REPLACEMENTS: u32 = 200_000;
+    const REPLACEMENTS: usize = 1_000_000;
     let budgets_mib = [16, 256, 4096];
     let micros = budgets_mib.map(|mib| {
         let store = store(mib * MIB);
         let new_chunk = || store.account().chunk_from(&[1; PAGE]).unwrap();
         let mut chunks = Vec::from_iter((0..mib * MIB / PAGE * 5 / 4).map(|_| new_chunk()));
         let mut rng = fastrand::Rng::with_seed(1);
+        let count = chunks.len();
+        let mut replace = |times| (0..times).for_each(|_| chunks[rng.usize(..count)] = new_chunk());
+        replace(3 * count);
         let start = Instant::now();
-        for _ in 0..REPLACEMENTS {
-            let index = rng.usize(..chunks.len());
-            chunks[index] = new_chunk();
-        }
-        (start.elapsed() / REPLACEMENTS).as_secs_f64() * 1e6
+        replace(REPLACEMENTS);
+        start.elapsed().as_secs_f64() * 1e6 / REPLACEMENTS as f64
     });
     let least = micros.into_iter().fold(f64::INFINITY, f64::min);
     let most = micros.into_iter().fold(0.0, f64::max);
@@ -67,10 +70,15 @@ pub fn revocable_holders() {
     });
 }
 
-/// Prints how much longer `run` takes for ten times the `count`.
+/// Prints how much longer `run` takes for ten times the `count`, by the median of five runs of each.
 fn compare(what: &str, count: usize, run: impl Fn(usize) -> Duration) {
-    let few = run(count);
-    let many = run(10 * count);
+    let median = |count| {
+        let mut times = [(); 5].map(|()| run(count));
+        times.sort();
+        times[2]
+    };
+    let few = median(count);
+    let many = median(10 * count);
     println!(
         "{what}: {count} take {few:.1?}, and ten times as many {many:.1?}, {:.1} times as long",
         many.div_duration_f64(few)

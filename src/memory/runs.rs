@@ -68,6 +68,12 @@ impl Runs {
         Some(start..start + self.take_at(start, most))
     }
 
+    /// Takes up to `most` from the front of the longest run.
+    pub fn take_longest(&mut self, most: u64) -> Option<Range<u64>> {
+        let &(_, start) = self.by_len.last()?;
+        Some(start..start + self.take_at(start, most))
+    }
+
     /// The length of the run that starts at `start`, or 0.
     pub fn len_at(&self, start: u64) -> u64 {
         self.by_start.get(&start).copied().unwrap_or(0)
@@ -113,9 +119,10 @@ mod tests {
             let mut held = Vec::new();
             for _ in 0..400 {
                 let len = rng.u64(1..30);
-                let range = match rng.u8(..4) {
+                let range = match rng.u8(..6) {
                     0 | 1 => runs.take(len).map(|start| start..start + len),
                     2 => runs.take_shortest(len),
+                    3 => runs.take_longest(len),
                     _ => None,
                 };
                 if let Some(range) = range {

@@ -77,6 +77,13 @@ impl Space {
         range
     }
 
+    /// Takes up to `most` bytes of the longest idle run, for an owner that pays for each release.
+    pub fn take_longest_idle(&mut self, most: u64) -> Option<Range<u64>> {
+        let range = self.idle.take_longest(most);
+        self.low_water = self.low_water.min(self.idle());
+        range
+    }
+
     /// Ends one period and starts the next. Returns the least that was idle at any time since the
     /// previous call, which is how much the owner had no use for.
     pub fn unwanted(&mut self) -> u64 {

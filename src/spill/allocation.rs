@@ -20,6 +20,10 @@ use super::indexed::IndexedExtents;
 use crate::error::Result;
 use crate::memory::Space;
 
+/// In one file, each time that the store tidies up. The thread that does that also reads ahead, and each
+/// discard holds up the file's writes.
+const MAX_DISCARDS_IN_THE_BACKGROUND: usize = 256;
+
 /// What is in use in all of a disk's files.
 pub(super) struct Allocations {
     /// One for each of the disk's targets, in the same order.
@@ -54,6 +58,10 @@ impl Allocations {
         };
         let files = (0..file_count).map(empty_file).collect();
         Self { files, live_bytes: 0, indexed: IndexedExtents::default() }
+    }
+
+    fn idle_bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.free.idle()).sum()
     }
 
     pub fn free(&mut self, position: u64, bytes: u64) {
@@ -92,13 +100,17 @@ impl Disk {
             .ok_or_else(|| self.quota_error(live_before, bytes))?;
         file.live_bytes += bytes;
         allocations.live_bytes += bytes;
-        let quota_left = self.quota_bytes() - allocations.live_bytes;
+        let idle_bytes = allocations.idle_bytes();
+        // Idle blocks take space on the disk too, so live and idle bytes together must stay within
+        // the quota.
+        let past_quota = idle_bytes.saturating_sub(self.quota_bytes() - allocations.live_bytes);
+        // Nor should most of a file be idle. A write does only its share of that, or one would have
+        // to wait while a large file is rid of all its fragments.
+        let share = idle_bytes.saturating_sub(allocations.live_bytes).min(2 * bytes);
         drop(allocations);
 
         let range = PendingRange { disk: self, position: join_position(file_index, offset), len };
-        // Idle blocks take space on the disk too, so live and idle bytes together must stay within
-        // the quota.
-        self.trim(quota_left);
+        self.discard_at_least(past_quota.max(share));
         Ok(range)
     }
 
@@ -111,11 +123,12 @@ impl Disk {
     /// live bytes. The second rule empties the files once nothing is spilled.
     pub fn trim(&self, max_idle_bytes: u64) {
         let allocations = self.allocations.lock();
-        let idle_bytes: u64 = allocations.files.iter().map(|file| file.free.idle()).sum();
-        let has_too_many = idle_bytes > max_idle_bytes.min(allocations.live_bytes);
+        let has_too_many = allocations.idle_bytes() > max_idle_bytes.min(allocations.live_bytes);
         drop(allocations);
         if has_too_many {
-            (0..self.targets.len()).for_each(|file_index| self.discard_down_to(file_index, 0));
+            for file_index in 0..self.targets.len() {
+                while self.discard_longest(file_index, u64::MAX).is_some() {}
+            }
         }
     }
 
@@ -123,26 +136,41 @@ impl Disk {
     /// this from time to time, so a file keeps only the idle blocks that its writes keep reusing.
     pub fn trim_unwanted(&self) {
         for file_index in 0..self.targets.len() {
-            let bytes_to_keep = {
-                let free = &mut self.allocations.lock().files[file_index].free;
-                free.idle() - free.unwanted()
-            };
-            self.discard_down_to(file_index, bytes_to_keep);
+            let mut unwanted = self.allocations.lock().files[file_index].free.unwanted();
+            for _ in 0..MAX_DISCARDS_IN_THE_BACKGROUND {
+                if unwanted == 0 {
+                    break;
+                }
+                unwanted -= self.discard_longest(file_index, unwanted).unwrap_or(unwanted);
+            }
         }
     }
 
-    /// Discards idle ranges of one file, one at a time, until at most `bytes_to_keep` are idle.
-    fn discard_down_to(&self, file_index: usize, bytes_to_keep: u64) {
-        // A child made by `fork` shares the files, so a hole could destroy its parent's data.
-        while !self.is_in_forked_child() {
-            let excess =
-                self.allocations.lock().files[file_index].free.take_excess(bytes_to_keep, u64::MAX);
-            let Some(range) = excess else { return };
-            // If this fails, as where holes cannot be punched, the range keeps its blocks. It is
-            // vacant all the same, so that it is not tried again, and a later write can reuse it.
-            let _ = self.targets[file_index].file.discard(range.start, range.end - range.start);
-            self.allocations.lock().files[file_index].free.add_vacant(range);
+    /// Discards whole idle runs until they come to `bytes`, or none is left.
+    fn discard_at_least(&self, mut bytes: u64) {
+        for file_index in 0..self.targets.len() {
+            while bytes > 0
+                && let Some(discarded) = self.discard_longest(file_index, u64::MAX)
+            {
+                bytes = bytes.saturating_sub(discarded);
+            }
         }
+    }
+
+    /// Discards up to `most` bytes of a file's longest idle run, and returns how many. A discard takes
+    /// about as long as a small write whatever its length, and short runs may yet grow together.
+    fn discard_longest(&self, file_index: usize, most: u64) -> Option<u64> {
+        // A child made by `fork` shares the files, so a hole could destroy its parent's data.
+        if self.is_in_forked_child() {
+            return None;
+        }
+        let range = self.allocations.lock().files[file_index].free.take_longest_idle(most)?;
+        let bytes = range.end - range.start;
+        // If this fails, as where holes cannot be punched, the range keeps its blocks. It is
+        // vacant all the same, so that it is not tried again, and a later write can reuse it.
+        let _ = self.targets[file_index].file.discard(range.start, bytes);
+        self.allocations.lock().files[file_index].free.add_vacant(range);
+        Some(bytes)
     }
 }
 

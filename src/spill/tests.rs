@@ -77,6 +77,19 @@ fn idle_blocks_count_against_the_quota_and_are_kept_below_it() {
 }
 
 #[test]
+fn a_write_discards_only_its_share_of_the_fragments_and_the_longest_first() {
+    let (disk, [log]) = disk([false], 10_000);
+    write(&disk, 1);
+    let start = write(&disk, 3000);
+    // Runs of two blocks are too short for the next write, and so is the one of five.
+    (0..1000).for_each(|run| disk.free(start + run * 3 * B, 2 * BLOCK));
+    disk.free(start + 302 * B, BLOCK);
+    write(&disk, 6);
+    let discards = taken(&log);
+    assert_eq!((discards[0], discards.len()), (("discard", 301, 5), 5));
+}
+
+#[test]
 fn a_failed_write_gives_its_blocks_back() {
     let (disk, [log]) = disk([false], 100);
     write(&disk, 5);
