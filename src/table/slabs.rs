@@ -20,7 +20,7 @@
 use super::format::TableFormat;
 use super::staged_rows::SegmentSize;
 use crate::account::{Account, Charge};
-use crate::arrow::array::{Array, ArrayRef};
+use crate::arrow::array::{Array, ArrayRef, new_empty_array};
 use crate::arrow::data::ArrayData;
 use crate::arrow::schema::{DataType, Field, FieldRef, Fields};
 use crate::error::Result;
@@ -67,6 +67,9 @@ pub(super) struct SlabSize {
     largest_column_bytes: usize,
     /// The rows of all columns, and of their children.
     values: usize,
+    /// The largest share that a column takes of the scratch which a quick search may have. Past the
+    /// whole of that, the merged column would stay plain, and could be many times its size in the slabs.
+    scratch_share: f64,
 }
 
 struct Slab {
@@ -186,9 +189,11 @@ impl Slabs {
             let array = staging.finish()?;
 
             let scratch_bytes = Encoder::scratch_bound(&array, SearchEffort::Light);
-            if scratch_bytes > self.account.limit() / 2 {
+            let most_scratch_bytes = self.account.limit() / 2;
+            if scratch_bytes > most_scratch_bytes {
                 return Ok(self.give_up_slab());
             }
+            size.add_scratch(field, scratch_bytes, most_scratch_bytes);
             self.account.grow_charge(&mut scratch, staged_bytes + scratch_bytes)?;
             let more_segments = false;
             let encoded = Encoder::default().encode(&array, SearchEffort::Light, more_segments);
@@ -287,6 +292,15 @@ impl SlabSize {
         self.values += if is_flat { array.len() } else { count_values(&array.to_data()) };
     }
 
+    /// Notes that a quick search of a column takes `bytes` of scratch, and may take `most_bytes`.
+    fn add_scratch(&mut self, field: &Field, bytes: usize, most_bytes: usize) {
+        // A merge needs the part that does not follow the rows only once, so that is not summed.
+        let no_rows = new_empty_array(field.data_type());
+        let fixed_bytes = Encoder::scratch_bound(&no_rows, SearchEffort::Light).min(bytes);
+        let share = (bytes - fixed_bytes) as f64 / (most_bytes - fixed_bytes).max(1) as f64;
+        self.scratch_share = self.scratch_share.max(share);
+    }
+
     /// The share of a segment that the slabs would take, by whichever limit they are nearest to.
     pub fn fullness(self, segment: SegmentSize) -> f64 {
         let used_of_most = [
@@ -297,7 +311,8 @@ impl SlabSize {
             (self.largest_column_bytes, segment.bytes),
             (self.values, MAX_VALUES_PER_BYTE * segment.bytes),
         ];
-        used_of_most.into_iter().map(|(used, most)| used as f64 / most as f64).fold(0.0, f64::max)
+        let shares = used_of_most.into_iter().map(|(used, most)| used as f64 / most as f64);
+        shares.fold(self.scratch_share, f64::max)
     }
 }
 
@@ -313,6 +328,7 @@ impl Add for SlabSize {
             arrow_bytes: self.arrow_bytes + other.arrow_bytes,
             largest_column_bytes: self.largest_column_bytes + other.largest_column_bytes,
             values: self.values + other.values,
+            scratch_share: self.scratch_share + other.scratch_share,
         }
     }
 }

@@ -185,3 +185,14 @@ fn small_appends_are_compacted_into_more_rows_than_staging_holds() {
     assert!(segments(&table) <= 4, "{} segments", segments(&table));
     assert_same_rows(table.scan().open().unwrap(), &batches);
 }
+
+#[test]
+fn a_merge_takes_no_more_rows_than_its_text_can_be_encoded_for() {
+    const ROWS: usize = 40_000;
+    let text: ArrayRef = Arc::new(StringArray::from_iter_values(vec!["twelve bytes"; ROWS]));
+    let nulls = new_null_array(&arrow_schema::DataType::Int64, ROWS);
+    let batch = of_columns([vec![text; 6], vec![nulls; 34]].concat());
+    let store = support::small(0).build().unwrap();
+    let bytes = stored_bytes(&cached(&store, &slices(&batch, 4000)));
+    assert!(bytes < 256 * KIB as u64, "{bytes}");
+}
