@@ -129,7 +129,15 @@ impl SharedTables {
 
     /// Has new encoders, one for each column, take up the tables that their predecessors had kept.
     /// `charge` grows by what they then keep. It may load chunks.
+    ///
+    /// As with any scratch that only makes the data smaller, it does without a table that would take
+    /// over half of the limit to restore, and forgets that one.
     pub fn restore(&mut self, encoders: &mut [Encoder], charge: &mut Charge) -> Result<()> {
+        let most_bytes = self.account.limit() / 2;
+        self.by_column.retain(|_, table| match table.content {
+            Content::Learnt { state: Some(state), .. } => state.restoring_bound() <= most_bytes,
+            _ => true,
+        });
         for (&column, SharedTable { chunk, content }) in &mut self.by_column {
             let Content::Learnt { heap_copy, state: Some(state) } = content else { continue };
             let before = charge.bytes();
