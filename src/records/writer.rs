@@ -151,7 +151,7 @@ fn step(
     input: &mut Records,
 ) -> Result<()> {
     let ended = segment.step_blocking(|segment, attempt| segment.step(draft, input, attempt))?;
-    // A push that is refused loses its chunk, so it is no part of the step. It takes its own turn,
-    // during which the chunk can spill.
+    // If `push_chunk` is refused memory, the chunk is lost, so a step that may be run again cannot
+    // call it. It takes its own turn, during which the chunk can spill.
     ended.into_iter().try_for_each(|piece| draft.push_chunk(piece.rows, piece.chunk))
 }

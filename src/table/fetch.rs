@@ -150,8 +150,9 @@ struct FetchState {
     distinct: Vec<u64>,
     /// Pays for those lists.
     lists_charge: Charge,
-    /// The rows so far, which become the caller's batch. Staging copies them, so that pins no chunk.
-    /// It also merges the dictionaries of different segments.
+    /// The rows so far, which become the caller's batch. Staging copies them, and merges the
+    /// dictionaries of different segments. It keeps a large ordered dictionary as it is, so in a plain
+    /// table that one's chunk stays pinned.
     staging: Staging,
     rows_read: usize,
 }

@@ -35,6 +35,12 @@ pub(super) enum Progress {
 }
 
 /// All that a writer holds between its steps, apart from the segments that it has written.
+///
+/// Its rows are always in this order, and only the first of them can become the draft's next segment:
+///
+/// ```text
+/// the draft's segments | slabs | segment | rows | what is left of the input
+/// ```
 pub(super) struct WriterState {
     slabs: Slabs,
     rows: StagedRows,
@@ -128,6 +134,25 @@ impl WriterState {
                 return Ok(Progress::More);
             }
         }
+        if self.fill_segment(draft, input, size, attempt)? {
+            self.pack_or_encode_segment(draft, size, attempt)?;
+        } else if matches!(input, Input::End) && !self.slabs.is_empty() {
+            let more_rows = false;
+            self.merge_slabs(draft, size, more_rows, attempt)?;
+        } else {
+            return Ok(Progress::Done);
+        }
+        Ok(Progress::More)
+    }
+
+    /// Stages rows until a segment is closed. Returns `false` if the input runs out first.
+    fn fill_segment(
+        &mut self,
+        draft: &PartitionDraft,
+        input: &mut Input<'_>,
+        size: SegmentSize,
+        attempt: Attempt,
+    ) -> Result<bool> {
         while self.segment.is_none() {
             let staged = match input {
                 _ if self.rows.has_later_pieces() => self.rows.stage_later_piece(size, attempt)?,
@@ -145,16 +170,11 @@ impl WriterState {
                     if staged_bytes > draft.segment_bytes(usize::MAX) && staged_bytes < size.bytes {
                         self.rows.set_aside()?;
                     }
-                    return Ok(Progress::Done);
+                    return Ok(false);
                 }
                 Input::End if self.rows.has_earlier_pieces() => Staged::SegmentFull,
                 Input::End if self.close_segment(None)? => break,
-                Input::End if self.slabs.is_empty() => return Ok(Progress::Done),
-                Input::End => {
-                    let more_rows = false;
-                    self.merge_slabs(draft, size, more_rows, attempt)?;
-                    return Ok(Progress::More);
-                }
+                Input::End => return Ok(false),
             };
             match staged {
                 Staged::Rows(_) => {}
@@ -163,11 +183,20 @@ impl WriterState {
                 Staged::LastRows(_) => _ = self.close_segment(None)?,
             }
         }
+        Ok(true)
+    }
 
+    /// Moves the closed segment's rows on. If they cannot join the slabs, those are merged first.
+    fn pack_or_encode_segment(
+        &mut self,
+        draft: &mut PartitionDraft,
+        size: SegmentSize,
+        attempt: Attempt,
+    ) -> Result<()> {
         let (HeapRows { columns, rows, .. }, info) =
-            self.segment.as_ref().expect("the loop has ended");
+            self.segment.as_ref().expect("it has been closed");
         let has_company = info.more_follow || !self.slabs.is_empty();
-        if may_pack
+        if attempt != Attempt::Last
             && has_company
             && self.slabs.is_packing()
             && self.slabs.pack_staged(columns, *rows, size)?
@@ -180,7 +209,7 @@ impl WriterState {
             let more_rows = true;
             self.merge_slabs(draft, size, more_rows, attempt)?;
         }
-        Ok(Progress::More)
+        Ok(())
     }
 
     /// Makes the staged rows the next segment, and says whether there were any. `full_at` is the Arrow
