@@ -35,9 +35,7 @@ use super::segment_tree::SegmentTree;
 use crate::account::Account;
 use crate::account::Charge;
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{
-    Attempt, Fetch, Loss, Pausable, Pin, ReadAheadWindow, Reporting, Stepper, Terms,
-};
+use crate::pool::{Attempt, Fetch, Loss, Pausable, Pin, ReadAheadWindow, Reporting, Terms};
 use crate::sync::{Wait, blocking};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -88,25 +86,6 @@ impl<T> Reached<T> {
             Self::Item(item) => Reached::Item(map(item)),
             Self::MissingTree(missing) => Reached::MissingTree(missing),
             Self::End => Reached::End,
-        }
-    }
-}
-
-/// Runs a blocking reader's `step` until it gives an item, and rebuilds a partition that is missing
-/// between two steps. Returns `None` at the end of the walk.
-pub(crate) fn step_or_rebuild<T: Pausable, S: ChunkSelector, R>(
-    reader: &mut Stepper<T>,
-    cursor_of: fn(&mut T) -> &mut SegmentCursor<S>,
-    mut step: impl FnMut(&mut T, Attempt) -> Result<Reached<R>>,
-) -> Result<Option<R>> {
-    loop {
-        match reader.step_blocking(&mut step)? {
-            Reached::Item(item) => return Ok(Some(item)),
-            Reached::MissingTree(missing) => {
-                let tree = missing.rebuild()?;
-                reader.change(|state| cursor_of(state).supply_tree(tree));
-            }
-            Reached::End => return Ok(None),
         }
     }
 }

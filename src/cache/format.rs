@@ -5,9 +5,8 @@
 //! segments and to judge their size. The format's own code gets it back by downcasting, through
 //! `Dataset::format`. No method is called under a lock of the cache.
 
-use super::dataset::Dataset;
 use super::draft::PartitionDraft;
-use super::exchange::ImportedSegment;
+use super::exchange::{ImportedSegment, StreamForm};
 use super::partition::PartitionSnapshot;
 use super::segment::Segment;
 use crate::account::Account;
@@ -46,16 +45,15 @@ pub trait DatasetFormat: Any + Send + Sync + fmt::Display {
         unreachable!("this format has no deleted rows")
     }
 
-    /// If a stream cannot hold a segment as it is stored, a draft with a copy of it that a stream can.
-    /// `pins` has all of the segment's chunks, in order. It runs in a step, and asks for memory on the terms
-    /// of `account`, which is the dataset's.
-    fn copy_for_export(
+    /// How a stream has the segment, if it cannot hold it as it is stored. `pins` has all of the
+    /// segment's chunks, in order. It runs in a step, and asks for memory through `account`, which is
+    /// the dataset's.
+    fn stream_form(
         &self,
-        _dataset: &Dataset,
         _segment: &Segment,
         _pins: &[Pin],
         _account: &Account,
-    ) -> Result<Option<PartitionDraft>> {
+    ) -> Result<Option<StreamForm>> {
         Ok(None)
     }
 

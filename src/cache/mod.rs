@@ -63,12 +63,14 @@ pub(crate) use catalog::{Catalog, DatasetSettings};
 pub(crate) use change::{ChangedPartition, PendingChange};
 #[cfg(feature = "arrow")]
 pub(crate) use cursor::MissingTree;
-pub(crate) use cursor::{Bookmark, PinnedSegment, Reached, SegmentCursor, step_or_rebuild};
-pub(crate) use cursor_steps::CursorSteps;
+pub(crate) use cursor::{Bookmark, PinnedSegment, Reached, SegmentCursor};
+pub(crate) use cursor_steps::{CursorSteps, step_or_rebuild};
 pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
 pub(crate) use draft::PartitionDraft;
 pub(crate) use exchange::{ImportedSegment, invalid_stream, quoted};
+#[cfg(feature = "arrow")]
+pub(crate) use exchange::{Piece, StreamForm};
 pub(crate) use format::DatasetFormat;
 pub use health::{DatasetSummary, Finding, FindingKind, Health};
 pub use partition::Partition;

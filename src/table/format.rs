@@ -11,13 +11,13 @@
 //! - **Notes**, which are in the index: where each column is, and its statistics (`notes.rs`).
 //! - **Local notes**, which are there too but are not exported (`local_notes.rs`).
 
-use super::export_copy::with_dictionaries_inlined;
+use super::export_form::with_dictionaries_inlined;
 use super::local_notes::LocalNotes;
 use super::{compaction_state::CompactionState, exchange, rewrite::rewrite};
 use crate::account::Account;
 use crate::arrow::schema::{Fields, SchemaRef};
 use crate::cache::{
-    Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, Segment,
+    Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, Segment, StreamForm,
 };
 use crate::error::{Error, Result};
 use crate::pool::{Pin, Sizing};
@@ -145,14 +145,14 @@ impl DatasetFormat for TableFormat {
         rewrite(snapshot, rows, snapshot.partition.dataset().account())
     }
 
-    fn copy_for_export(
+    fn stream_form(
         &self,
-        dataset: &Dataset,
         segment: &Segment,
         pins: &[Pin],
         account: &Account,
-    ) -> Result<Option<PartitionDraft>> {
-        with_dictionaries_inlined(dataset, segment, pins, account.terms())
+    ) -> Result<Option<StreamForm>> {
+        // An export adds no lasting data, so it may use the headroom.
+        with_dictionaries_inlined(self.schema.fields(), segment, pins, &account.for_reclaiming())
     }
 
     fn failure(&self) -> Option<Error> {

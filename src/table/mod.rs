@@ -22,7 +22,7 @@
 //! | `change`, `edit`, `key_set` | Appending, deleting and replacing rows |
 //! | `compaction`, `compaction_policy`, `compaction_state`, `rewrite` | Rewriting segments |
 //! | `async_calls` | The async forms |
-//! | `exchange`, `export_copy` | Export and import |
+//! | `exchange`, `export_form` | Export and import |
 //! | `structs`, `lossless` | Serde structs as rows |
 //!
 //! A row has two numbers. Its *position* counts the live rows of its partition, or of the whole
@@ -41,7 +41,7 @@ mod compaction_policy;
 mod compaction_state;
 mod edit;
 mod exchange;
-mod export_copy;
+mod export_form;
 mod fetch;
 mod format;
 mod handle;

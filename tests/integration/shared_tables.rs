@@ -132,3 +132,51 @@ fn twelve_writers_of_text_at_once_store_what_they_would_one_after_another() {
     println!("{together} bytes together, and {alone} alone");
     assert!(together <= alone + alone / 20);
 }
+
+#[test]
+fn a_full_store_exports_a_shared_ordered_dictionary() {
+    let batch = [ranked(&noisy_values(1, 3000), 40_000)];
+    let store = support::small(0).disk_quota(2 * MIB as u64).build().unwrap();
+    // A table that can be rebuilt cannot be changed, so the store keeps no headroom for it.
+    let rows = batch[0].clone();
+    let rebuild = move |_, writer: &mut forebay::TableWriter| writer.write(&rows);
+    let fixed = store.unnamed_dataset().rebuild(rebuild).table(batch[0].schema()).unwrap();
+    let partition = fixed.get_or_compute(0, |writer| writer.write(&batch[0])).unwrap();
+    let export = || {
+        let mut stream = Vec::new();
+        partition.export(&mut stream).unwrap();
+        stream
+    };
+    let expected = export();
+    let filler = store.unnamed_dataset().blobs().unwrap();
+    let mut index = 0;
+    for len in [256 * KIB, 16 * KIB] {
+        while support::put(&filler, index, &noise(index, len)).is_ok() {
+            index += 1;
+        }
+    }
+    assert!(export() == expected);
+
+    let other = support::small(0).build().unwrap();
+    let copy = other.unnamed_dataset().table(batch[0].schema()).unwrap();
+    copy.import(0, expected.as_slice()).unwrap();
+    assert_same_rows(copy.scan().open().unwrap(), &batch);
+}
+
+#[test]
+fn a_writer_with_no_room_to_restore_its_tables_does_without_them() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut number = |_| fastrand::Rng::with_seed(rng.u64(..100)).i64(..);
+    let mut batch =
+        |_| of_columns([Arc::new(Int64Array::from_iter_values((0..10_000).map(&mut number))) as _]);
+    let batches = Vec::from_iter((0..4).map(&mut batch));
+    let store = support::small(0).build().unwrap();
+    let account = store.account().child("small").limit(512 * KIB).open().unwrap();
+    let table = store.unnamed_dataset().account(&account).table(batches[0].schema()).unwrap();
+    let mut writer = table.writer(0).unwrap();
+    for batch in &batches {
+        writer.write(batch).unwrap();
+        store.account().reserve(forebay::MIN_MEMORY - 32 * KIB).unwrap();
+    }
+    assert_same_rows(writer.finish().unwrap().scan().open().unwrap(), &batches);
+}

@@ -9,12 +9,14 @@ use super::frames::{
     check_metadata_len,
 };
 use super::outgoing::OutgoingSegments;
+use super::stream_form::{Piece, StreamForm};
 use crate::account::Account;
 use crate::cache::{Dataset, Partition, PartitionSnapshot, PinnedSegment, Segment, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
 use std::collections::HashMap;
 use std::io::Write;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 impl Partition {
@@ -23,7 +25,8 @@ impl Partition {
     ///
     /// Loads one segment at a time, and reads spilled ones ahead. While it waits for `out`, others can
     /// take that memory back, so a slow or stalled sink holds nobody up. A dropped or damaged partition is
-    /// rebuilt, as for any read. A segment with deleted rows is encoded again without them.
+    /// rebuilt, as for any read, and can spill but not be dropped until the export ends.
+    /// A segment with deleted rows is encoded again without them.
     /// Headers are small writes, so give a socket a `BufWriter`.
     ///
     /// # Errors
@@ -32,8 +35,8 @@ impl Partition {
     /// - [`ErrorKind::Io`] if `out` fails, or [`ErrorKind::DiskFull`] if it has no space.
     /// - [`ErrorKind::TooLarge`] if the format's description, or one segment's metadata, is over
     ///   16 MiB.
-    /// - [`ErrorKind::Corrupt`] if a rebuild half way cuts the segments at other rows. A second
-    ///   export then succeeds.
+    /// - [`ErrorKind::Corrupt`] if damage is found half way, and the rebuild cuts the segments at
+    ///   other rows. A second export then succeeds.
     /// - Those of any read: of [`Chunk::pin`], and of the dataset's rebuild function.
     ///
     /// An export that fails before its last byte leaves a stream that no import accepts.
@@ -96,8 +99,7 @@ impl Partition {
 /// address from being reused for another chunk, without keeping the chunk's memory.
 type SentChunks = HashMap<*const Chunk, (u64, Weak<Chunk>)>;
 
-/// Writes one segment, or a copy of it if a stream cannot hold it as it is. `segments` must have no
-/// pin on another, and is left with none.
+/// Writes one segment. `segments` must have no pin on another, and is left with none.
 fn write_segment(
     frames: &mut FrameStream<impl Write>,
     dataset: &Dataset,
@@ -105,46 +107,64 @@ fn write_segment(
     segments: &mut OutgoingSegments,
     sent: &mut SentChunks,
 ) -> Result<()> {
-    let copy_for_export = |pins: &[Pin], quiet: &Account| {
-        dataset.0.index.format.copy_for_export(dataset, segment, pins, quiet)
-    };
-    let Some(draft) = segments.with_pins(segment, copy_for_export)? else {
-        return write_frames(frames, segment, segments, sent);
-    };
-    segments.unpin();
-    draft
-        .into_entries()?
-        .iter()
-        .try_for_each(|copy| write_frames(frames, &copy.segment, segments, sent))
-}
-
-fn write_frames(
-    frames: &mut FrameStream<impl Write>,
-    segment: &Segment,
-    segments: &mut OutgoingSegments,
-    sent: &mut SentChunks,
-) -> Result<()> {
-    let chunks = &segment.chunks;
+    let stream_form =
+        |pins: &[Pin], quiet: &Account| dataset.0.index.format.stream_form(segment, pins, quiet);
+    let form = segments.with_pins(segment, stream_form)?;
+    let StreamForm { notes, own, shared, .. } =
+        &form.unwrap_or_else(|| StreamForm::as_stored(segment));
+    let notes = notes.as_deref().unwrap_or(segment.notes());
     frames.write(bytemuck::bytes_of(&SegmentHeader {
         rows: segment.rows as u64,
-        chunks: check_metadata_len(chunks.len(), size_of::<u64>(), "chunk lengths")?,
-        notes_len: check_metadata_len(segment.notes().len(), 1, "notes")?,
+        chunks: check_metadata_len(own.len() + shared.len(), size_of::<u64>(), "chunk lengths")?,
+        notes_len: check_metadata_len(notes.len(), 1, "notes")?,
     }))?;
-    let mut lengths: Vec<u64> = (0..chunks.len()).map(|index| chunks[index].len() as u64).collect();
-    let shared = lengths[segment.chunks.own.len()..].iter_mut().zip(&segment.chunks.shared);
-    for (length, chunk) in shared {
+    let mut lengths = Vec::from_iter(own.iter().map(|pieces| Piece::total_len(pieces) as u64));
+    for &index in shared {
+        let chunk = &segment.chunks.shared[index - segment.chunks.own.len()];
         let next_number = sent.len() as u64;
         let &mut (number, _) =
             sent.entry(Arc::as_ptr(chunk)).or_insert((next_number, Arc::downgrade(chunk)));
         let is_repeated = number < next_number;
-        *length = SHARED | if is_repeated { REPEATED | number } else { *length };
+        lengths.push(SHARED | if is_repeated { REPEATED | number } else { chunk.len() as u64 });
     }
     frames.write(bytemuck::cast_slice(&lengths))?;
-    frames.write(segment.notes())?;
-    for index in (0..chunks.len()).filter(|&index| lengths[index] & REPEATED == 0) {
-        let copy = |range, out: &mut _| segments.copy(segment, index, range, out);
-        frames.write_in_slices(chunks[index].len(), copy)?;
+    frames.write(notes)?;
+
+    let mut write_chunk = |pieces: &[Piece]| {
+        let copy = |range, out: &mut _| copy_pieces(segments, segment, pieces, range, out);
+        frames.write_in_slices(Piece::total_len(pieces), copy)
+    };
+    own.iter().try_for_each(|pieces| write_chunk(pieces))?;
+    for (&index, length) in shared.iter().zip(&lengths[own.len()..]) {
+        if length & REPEATED == 0 {
+            write_chunk(&[Piece::whole(segment, index)])?;
+        }
     }
     segments.unpin();
+    Ok(())
+}
+
+/// Appends to `out` the `wanted` range of the chunk that `pieces` make.
+fn copy_pieces(
+    segments: &mut OutgoingSegments,
+    segment: &Segment,
+    pieces: &[Piece],
+    wanted: Range<usize>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    let mut piece_start = 0;
+    for piece in pieces {
+        let from = wanted.start.saturating_sub(piece_start);
+        let to = wanted.end.saturating_sub(piece_start).min(piece.len());
+        piece_start += piece.len();
+        match piece {
+            _ if from >= to => {}
+            Piece::Stored { chunk, range } => {
+                segments.copy(segment, *chunk, range.start + from..range.start + to, out)?;
+            }
+            Piece::Literal(bytes) => out.extend_from_slice(&bytes[from..to]),
+            Piece::Zeros(_) => out.resize(out.len() + to - from, 0),
+        }
+    }
     Ok(())
 }

@@ -4,6 +4,9 @@
 //! lies [paused](crate::pool::Stepper). Whoever needs that memory seals what has come so far as a
 //! *piece*, which can spill. Once all has come, the pieces are joined. With no such company there is
 //! one piece, which is the chunk.
+//!
+//! Where a piece could not spill, the builder is not offered. Sealing it would free nothing for long,
+//! and joining would then need the chunk's size a second time.
 
 use crate::account::Account;
 use crate::error::Result;
@@ -22,12 +25,15 @@ struct IncomingState {
     pieces: Vec<Chunk>,
     /// The bytes after the pieces.
     open: Option<ChunkBuilder>,
+    /// Whether the rest of the chunk could spill when `open` was started.
+    can_spill: bool,
 }
 
 impl IncomingChunks {
     pub fn new(account: &Account) -> Self {
         let quiet = account.reporting(Reporting::Never);
-        let state = IncomingState { account: quiet, pieces: Vec::new(), open: None };
+        let state =
+            IncomingState { account: quiet, pieces: Vec::new(), open: None, can_spill: false };
         Self(account.stepper(state, account))
     }
 
@@ -39,8 +45,8 @@ impl IncomingChunks {
         self.0.step_blocking(|state, _| {
             state.seal_open();
             let limit = state.account.limit();
-            let is_whole = chunk_len <= limit / WHOLE_CHUNK_SHARE
-                || !state.account.can_spill(chunk_len - start);
+            state.can_spill = state.account.can_spill(chunk_len - start);
+            let is_whole = chunk_len <= limit / WHOLE_CHUNK_SHARE || !state.can_spill;
             let most = if is_whole { chunk_len } else { slice.len().max(limit / PIECE_SHARE) };
             let builder = state.account.chunk_builder(most.min(chunk_len - start))?;
             state.open.insert(builder).extend_from_slice(slice)
@@ -86,12 +92,14 @@ impl IncomingState {
 
 impl Pausable for IncomingState {
     fn held_bytes(&self, loss: Loss) -> usize {
-        let open = self.open.as_ref().filter(|_| loss == Loss::Time);
+        let open = self.open.as_ref().filter(|_| loss == Loss::Time && self.can_spill);
         open.map_or(0, |open| self.account.cost_of_chunk(open.capacity()))
     }
 
     fn give_back(&mut self, _: Loss) {
-        self.seal_open();
+        if self.can_spill {
+            self.seal_open();
+        }
     }
 
     fn discard(&mut self) {

@@ -12,6 +12,7 @@
 //!
 //! `frames` reads and writes frames, `export` writes a stream and `import` reads one. `outgoing` and
 //! `incoming` hold their chunks, such that a stream which stalls keeps no memory from others.
+//! `stream_form` describes a segment that is stored otherwise than a stream has it.
 //! `async_io` runs an export or an import for a future.
 
 mod async_io;
@@ -20,8 +21,12 @@ mod frames;
 mod import;
 mod incoming;
 mod outgoing;
+mod stream_form;
 
 pub(crate) use import::{ImportedSegment, invalid_stream};
+#[cfg(feature = "arrow")]
+pub(crate) use stream_form::Piece;
+pub(crate) use stream_form::StreamForm;
 
 /// Quotes a name or a tag for a format's description. A quote within it is doubled.
 pub(crate) fn quoted(text: &str) -> String {

@@ -3,6 +3,9 @@
 //! The sink may stall for any time. So a chunk is copied out a slice at a time, and meanwhile its
 //! segment's pins lie [paused](crate::pool::Stepper), where whoever needs their memory can take it.
 //! The export then loads the chunks that are left one by one, each in a step.
+//!
+//! Unlike a scan, an export never lets go of a droppable partition. A stream takes only whole segments,
+//! and a rebuild may cut them at other rows than those that have been sent.
 
 use crate::account::Account;
 use crate::cache::{PinnedSegment, Segment, SegmentCursor, step_or_rebuild};
@@ -94,9 +97,12 @@ impl OutgoingSegments {
             return Ok(());
         }
         let chunk = &segment.chunks[chunk_index];
-        self.state.step_blocking(|state, _| {
-            // The chunks before this one have been sent.
-            state.give_back(Loss::Time);
+        self.state.step_blocking(|state, attempt| {
+            // One pin at a time needs the least memory.
+            state.unpin();
+            if attempt != Attempt::InCompany {
+                state.cursor.give_back(Loss::Time);
+            }
             let pin = chunk.pin_on(self.quiet.terms())?;
             out.extend_from_slice(&pin[range.clone()]);
             state.pins.resize(chunk_index, None);
@@ -116,11 +122,18 @@ impl OutgoingState {
 
 impl Pausable for OutgoingState {
     fn held_bytes(&self, loss: Loss) -> usize {
-        self.cursor.held_bytes(loss) + if loss == Loss::Time { self.pinned_bytes } else { 0 }
+        if loss == Loss::Time { self.cursor.held_bytes(loss) + self.pinned_bytes } else { 0 }
     }
 
     fn give_back(&mut self, loss: Loss) {
+        if loss == Loss::Time {
+            self.unpin();
+            self.cursor.give_back(loss);
+        }
+    }
+
+    fn discard(&mut self) {
         self.unpin();
-        self.cursor.give_back(loss);
+        self.cursor.discard();
     }
 }

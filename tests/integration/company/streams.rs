@@ -110,3 +110,38 @@ fn a_record_of_most_of_the_budget_is_imported_where_nothing_can_spill() {
         assert!(imported.get(0).unwrap().items() == record);
     }
 }
+
+#[test]
+fn an_import_keeps_its_chunk_from_a_rival_where_nothing_can_spill() {
+    let lists = |store: &Store| store.unnamed_dataset().lists::<u8, u8>().unwrap();
+    let record = noise(0, 3 * MIB);
+    let source = support::small(0).build().unwrap();
+    let here = lists(&source);
+    let stream =
+        export(&here.get_or_compute(0, |writer| writer.push(&1, &record)).unwrap(), |_| {});
+    let store = support::small(0).no_spill().build().unwrap();
+    let rival = |_| drop(store.account().reserve(2 * MIB));
+    let source = Stalling { stream: &stream[..], position: 0, stall: rival };
+    assert!(lists(&store).import(0, source).unwrap().get(0).unwrap().items() == record);
+}
+
+#[test]
+fn a_rival_cannot_fail_the_export_of_a_partition_whose_rebuild_has_other_segments() {
+    let bytes = || noise(0, 900 * KIB);
+    // A limited account cuts smaller segments than the rebuild will.
+    let source = support::small(0).build().unwrap();
+    let limited = source.account().child("limited").limit(MIB).open().unwrap();
+    let original = source.unnamed_dataset().account(&limited).blobs().unwrap();
+    let stream = export(&put(&original, 0, &bytes()).unwrap(), |_| {});
+
+    let store = support::small(0).no_spill().build().unwrap();
+    let rebuild = move |_, writer: &mut forebay::BlobWriter| writer.extend_from_slice(&bytes());
+    let blobs: forebay::Blobs = store.unnamed_dataset().droppable(1, rebuild).blobs().unwrap();
+    let imported = blobs.import(0, &stream[..]).unwrap();
+    let rival = |position| {
+        if position > KIB {
+            drop(store.account().reserve(3 * MIB + 512 * KIB));
+        }
+    };
+    assert!(export(&imported, rival) == stream);
+}
