@@ -1,12 +1,14 @@
 //! Trees against plain lists and maps, while their nodes are paged out and in.
 
+use super::node::{Child, Node};
+use super::subtree::{SHARED_CHUNK_BYTES, SUBTREE_BYTES};
 use super::{Edits, IndexTree};
 use crate::account::Account;
 use crate::cache::segment::{Segment, SegmentChunks, SegmentEntry};
-use crate::pool::{Chunk, Terms};
+use crate::pool::{Chunk, PageableNode, RECORD_BYTES, Terms};
 use crate::{Blobs, MIN_MEMORY, Store};
 use fastrand::Rng;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 fn new_store() -> Store {
@@ -73,6 +75,33 @@ fn describe(tree: &IndexTree<SegmentEntry>) -> Vec<Described> {
     entries.map(Result::unwrap).map(describe_one).collect()
 }
 
+/// Pages out every node from `child` down. A [`squeeze`] leaves the floor in memory, with the records of
+/// the chunks that are shared below those nodes, and may stop above it once its request is met.
+fn page_out_all(child: &Child<SegmentEntry>) {
+    let Child::Subtree(subtree) = child else { return };
+    let Some(node) = subtree.peek() else { return };
+    node.children().for_each(page_out_all);
+    drop(node);
+    // The first call may only find that the node has been read.
+    assert!((0..2).any(|_| subtree.clone().page_out(Some(Terms::default())).unwrap()));
+}
+
+/// What a tree of these segments keeps in memory when all of it that can be is paged out: its top node,
+/// and the records of the chunks that several of the top's children share, since no one page can own those.
+fn unpageable_bytes(tree: &IndexTree<SegmentEntry>, mut list: &[Described]) -> usize {
+    let mut sharers = BTreeMap::<u64, usize>::new();
+    for child in tree.top_children() {
+        let below = list.split_off(..child.totals().entries).unwrap();
+        for shared_id in BTreeSet::from_iter(below.iter().map(|it| it.shared_id)) {
+            *sharers.entry(shared_id).or_default() += 1;
+        }
+    }
+    let shared = sharers.into_values().filter(|&sharers| sharers > 1);
+    let shared_bytes: usize = shared.map(|it| RECORD_BYTES + it * SHARED_CHUNK_BYTES).sum();
+    let children = tree.top_children().count();
+    Node::<SegmentEntry>::cost(children) + children * SUBTREE_BYTES + shared_bytes
+}
+
 #[test]
 fn segment_trees_follow_lists_through_edits_joins_and_paging() {
     for seed in 0..4 {
@@ -133,9 +162,12 @@ fn segment_trees_follow_lists_through_edits_joins_and_paging() {
         }
 
         drop((older, maker));
+        tree.top_children().for_each(page_out_all);
+        // This evicts the chunks that are still shared.
         squeeze(&store, &blobs, 64 << 10);
         let kept_bytes = blobs.account().used() - when_empty;
-        assert!(list.len() > 30 && kept_bytes < 8 << 10, "{} keep {kept_bytes}", list.len());
+        assert!(list.len() > 30);
+        assert_eq!(kept_bytes, unpageable_bytes(&tree, &list));
         drop(tree);
         // Of the other index, what the floor had left in memory may have been paged out since.
         let indexed_after = store.account().indexed_disk_bytes();
