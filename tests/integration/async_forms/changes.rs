@@ -79,7 +79,14 @@ fn queued_changes_do_not_stand_before_other_calls() {
             }))
         };
         let mut edits: Vec<_> = (0..100).map(edit).collect();
-        edits.iter_mut().for_each(|edit| assert!(block_on(is_pending(edit.as_mut()))));
+        let mut poll_all =
+            || edits.iter_mut().for_each(|edit| assert!(block_on(is_pending(edit.as_mut()))));
+        // They all come to wait for one change, whose end wakes them together.
+        let earlier_change = hold_change_lock(&table);
+        poll_all();
+        earlier_change.set_shut(false);
+        table.append(0, &sample(1..2)).unwrap();
+        poll_all();
         // Calls start in order, so any edit that was offloaded has a thread after this.
         block_on(store.account().offload(|| ()));
         #[cfg(target_os = "linux")]
