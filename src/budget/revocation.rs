@@ -1,7 +1,8 @@
 //! Asking holders of revocable memory to give it back.
 //!
-//! A revocation is only a request: a flag and a wake-up. The holder answers on its own thread, so
-//! nobody ever runs another's spill, or waits for it under a lock.
+//! A revocation is only a request: a flag and a wake-up. The ledger never runs a spill, and nobody
+//! waits for one under its lock. The holder answers on its own thread, unless it is an idle buffer,
+//! for which a request that needs the memory answers (`pool::idle_holders`).
 //!
 //! It starts in two ways: when a reservation takes a node past its *mark*, before anyone is refused,
 //! and for a request that has been refused. Either way, holders are asked one after another until

@@ -12,13 +12,14 @@
 //!             a call begins                 it has answered
 //! ```
 //!
-//! The slot's mutex is held only to change that state, and may be taken under the store's lock. Whoever
-//! finds the state `Answering`, be it the owner or another request, waits on the slot's condition
-//! variable.
+//! The slot's mutex is held only to change that state, and may be taken under the store's lock. An owner
+//! that finds the state `Answering` waits on the slot's condition variable. So the thread that answers
+//! runs no waker until the state is `Idle` again, since a waker may run the owner on the spot.
 //!
 //! No revocation is missed. A request sets the holder's flag and then looks at the slot, and the owner
 //! looks at the flag under the slot's mutex. So either the request finds the contents, or the owner
-//! finds the flag and answers before its call returns.
+//! finds the flag and answers before its call returns. A thread that answers looks at the flag in the
+//! same way before it puts the contents back.
 //!
 //! Contents that have only their minimum stay with the owner, and cost a call no lock.
 
@@ -26,7 +27,7 @@ use super::grant::MemoryGrant;
 use super::poison::Poisonable;
 use crate::account::Revocations;
 use crate::error::Result;
-use crate::pool::{IdleHolder, IdleListing};
+use crate::pool::{AnswerStage, IdleHolder, IdleListing};
 use crate::sync::{Condvar, Mutex, MutexGuard};
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -109,7 +110,7 @@ impl<T: Revocable> Reclaimable<T> {
     pub fn go_idle(&mut self) {
         while self.listing.is_some()
             && let Some(contents) = &mut self.with_owner
-            && contents.peek().is_some_and(|contents| contents.grant().has_surplus())
+            && has_surplus(contents)
         {
             let mut state = self.slot.state.lock();
             if !self.slot.revocations.is_requested() {
@@ -122,6 +123,11 @@ impl<T: Revocable> Reclaimable<T> {
             _ = contents.run(T::answer_revocation);
         }
     }
+}
+
+#[inline]
+fn has_surplus(contents: &Poisonable<impl Revocable>) -> bool {
+    contents.peek().is_some_and(|contents| contents.grant().has_surplus())
 }
 
 impl<T> Reclaimable<T> {
@@ -157,34 +163,56 @@ impl<T> IdleSlot<T> {
 }
 
 impl<T: Revocable> IdleSlot<T> {
-    /// As [`IdleHolder::can_be_answered`].
-    pub fn is_asked_while_idle(&self) -> bool {
-        self.revocations.is_requested() && !matches!(*self.state.lock(), SlotState::WithOwner)
+    /// As [`IdleHolder::answer_stage`].
+    pub fn stage_of_answer(&self) -> Option<AnswerStage> {
+        if !self.revocations.is_requested() {
+            return None;
+        }
+        match *self.state.lock() {
+            SlotState::WithOwner => None,
+            SlotState::Idle(_) => Some(AnswerStage::NotBegun),
+            SlotState::Answering => Some(AnswerStage::UnderWay),
+        }
+    }
+
+    /// As [`IdleHolder::wait_for_answer`].
+    pub fn wait_while_answering(&self) {
+        drop(self.lock_when_not_answering());
     }
 
     /// As [`IdleHolder::answer`].
     pub fn answer_for_owner(&self) {
-        let mut state = self.lock_when_not_answering();
+        let mut state = self.state.lock();
         let mut contents = match mem::replace(&mut *state, SlotState::Answering) {
             SlotState::Idle(contents) => contents,
             unchanged => return *state = unchanged,
         };
-        drop(state);
-        // An error or a panic is the buffer's, and not this thread's. Either poisons the contents, which
-        // frees their memory, and the owner learns of it in its next call.
-        _ = catch_unwind(AssertUnwindSafe(|| contents.run(T::answer_revocation)));
-        let mut state = self.state.lock();
+        loop {
+            drop(state);
+            // An error or a panic is the buffer's, and not this thread's. Either poisons the contents, which
+            // frees their memory, and the owner learns of it in its next call.
+            _ = catch_unwind(AssertUnwindSafe(|| contents.run(T::answer_revocation)));
+            state = self.state.lock();
+            // A request that has asked again since that answer is waiting for this thread.
+            if !(self.revocations.is_requested() && has_surplus(&contents)) {
+                break;
+            }
+        }
         *state = SlotState::Idle(contents);
         self.answered.notify_all(&state);
     }
 }
 
 impl<T: Revocable + Send> IdleHolder for IdleSlot<T> {
-    fn can_be_answered(&self) -> bool {
-        self.is_asked_while_idle()
+    fn answer_stage(&self) -> Option<AnswerStage> {
+        self.stage_of_answer()
     }
 
     fn answer(&self) {
         self.answer_for_owner();
+    }
+
+    fn wait_for_answer(&self) {
+        self.wait_while_answering();
     }
 }

@@ -21,8 +21,9 @@
 //!
 //! A waiter is woken by a refund or a new limit (`budget::waiters`), an abort, a holder's answer
 //! (`budget::revocation`), the last unpin of a chunk (`pin_watch`), or the end of the eviction that
-//! it handed over (`jobs`). It sets a `timer` only for its deadline, the end of a holder's grace, and
-//! to retry an eviction that has failed. A deadline never interrupts an eviction that is under way.
+//! it handed over (`jobs`). It sets a `timer` only for its deadline, the end of a holder's grace, to
+//! look again during another thread's answer, and to retry an eviction that has failed.
+//! A deadline never interrupts an eviction that is under way.
 
 use super::account::AccountInner;
 use super::calls::would_block_error;
@@ -30,7 +31,7 @@ use super::deadline::Deadline;
 use super::evict::{Evictor, Progress};
 use super::gate::StepGate;
 use super::guard::PoolGuard;
-use super::idle_holders::DueAnswer;
+use super::idle_holders::{AnswerStage, DueAnswer};
 use super::jobs::Task;
 use super::request::{Reporting, Request, Urgency};
 use super::shared::Pool;
@@ -40,6 +41,10 @@ use crate::sync::{ThreadWaker, Wait, now, would_block};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
+
+/// How often a waiter looks again while another thread answers for an idle holder. That answer wakes
+/// only the first of those that wait, and further holders may have to be asked meanwhile.
+const RETRY_DURING_ANSWER: Duration = Duration::from_millis(250);
 
 /// How long a waiter lets pass after a failed write, or after finding every droppable partition or
 /// index node in use. Nothing tells us when the disk has room again, or when one of those is let go.
@@ -285,11 +290,20 @@ impl<'a> Acquire<'a> {
                 return self.give_up(state);
             }
             if may_wait && let Some(answer) = self.answer_to_give(&state, outlook, shortfall) {
-                if self.hand_over_answer(&driver, &answer) {
-                    return self.park(state, driver, shortfall, WakeTimes::default());
+                let mut times = WakeTimes { deadline: self.own_deadline(), retry_at: None };
+                if answer.stage == AnswerStage::NotBegun {
+                    if self.hand_over_answer(&driver, &answer) {
+                        return self.park(state, driver, shortfall, times);
+                    }
+                    state = state.unlocked(|| answer.give()).0;
+                    continue;
                 }
-                state = state.unlocked(|| answer.give()).0;
-                continue;
+                if self.request.urgency == Urgency::Needed && matches!(driver, Driver::Thread(_)) {
+                    state = state.unlocked(|| answer.wait()).0;
+                    continue;
+                }
+                times.retry_at = Some(now() + RETRY_DURING_ANSWER);
+                return self.park(state, driver, shortfall, times);
             }
             let Some(deadline) = self.wait_until(&state, outlook) else {
                 self.finish(&mut state);
@@ -386,7 +400,7 @@ impl<'a> Acquire<'a> {
         self.eviction_task.is_some()
     }
 
-    /// The answer of an idle holder that this request should give, rather than wait for.
+    /// The answer of an idle holder that this request can count on, without that holder's owner.
     fn answer_to_give(
         &self,
         state: &PoolGuard<'_>,
@@ -413,8 +427,16 @@ impl<'a> Acquire<'a> {
         self.eviction_task.is_some()
     }
 
+    /// The deadline that the caller gave, if any.
+    fn own_deadline(&self) -> Option<Instant> {
+        match self.request.urgency {
+            Urgency::NeededBy(deadline) => deadline,
+            _ => None,
+        }
+    }
+
     fn is_past_deadline(&self) -> bool {
-        matches!(self.request.urgency, Urgency::NeededBy(Some(deadline)) if now() >= deadline)
+        self.own_deadline().is_some_and(|deadline| now() >= deadline)
     }
 
     /// `None` if the request must be refused now. Otherwise the deadline of its wait.

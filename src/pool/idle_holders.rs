@@ -3,7 +3,10 @@
 //! The ledger only asks for revocable memory. A buffer that is between two calls cannot answer, and its
 //! owner may be the very thread that needs the memory. So a needed request looks here for a holder that
 //! has been asked and is *idle*, and runs that holder's answer itself, with the lock released. A future
-//! has one of the store's threads do so. There is no deadline, since nobody else has to act.
+//! has one of the store's threads do so. The store's patience does not apply, since no owner has to act.
+//!
+//! If another thread is giving the answer already, a future or a request with a deadline parks in the
+//! ledger, where a timeout or an abort can reach it. Any other request blocks until that answer ends.
 //!
 //! Unlike [paused](super::paused) work, a holder is listed for its whole life, so that a call of one
 //! row need not take the store's lock. Its answer also writes blocks and blocks on the disk. But it
@@ -13,13 +16,14 @@ use super::account::AccountInner;
 use super::guard::PoolGuard;
 use super::shared::Pool;
 use crate::budget::NodeId;
+use crate::sync::holding_wakers_back;
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 #[cfg(not(forebay_loom))]
 thread_local! {
-    /// A waker or a `SpillFile` may ask for memory during an answer, and must not wait for its end.
+    /// A `SpillFile` may ask for memory during an answer, and must not wait for its end.
     static IS_ANSWERING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -28,14 +32,26 @@ loom::thread_local! {
     static IS_ANSWERING: Cell<bool> = Cell::new(false);
 }
 
+/// How far an answer has come that needs no owner.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum AnswerStage {
+    /// The holder is idle, and any thread may give the answer.
+    NotBegun,
+    /// Another thread is giving it.
+    UnderWay,
+}
+
 /// A holder of revocable memory that any thread can answer for, while its owner is not using it.
 pub(crate) trait IdleHolder: Send + Sync {
-    /// Whether it has been asked for memory, and is idle or is being answered for. This is called
-    /// under the store's lock.
-    fn can_be_answered(&self) -> bool;
+    /// `None` if it has not been asked for memory, or its owner is using it. This is called under the
+    /// store's lock.
+    fn answer_stage(&self) -> Option<AnswerStage>;
 
-    /// Answers if it still can be, or waits for the thread that is doing so. It does not panic.
+    /// Answers if it is still idle. It does not panic.
     fn answer(&self);
+
+    /// Blocks while another thread is answering.
+    fn wait_for_answer(&self);
 }
 
 #[derive(Default)]
@@ -73,19 +89,32 @@ impl Drop for IdleListing {
 
 /// An idle holder that owes an answer.
 #[derive(Clone)]
-pub(super) struct DueAnswer(Arc<dyn IdleHolder>);
+pub(super) struct DueAnswer {
+    holder: Arc<dyn IdleHolder>,
+    pub stage: AnswerStage,
+}
 
 impl DueAnswer {
     /// Blocks on the disk. The store's lock must not be held.
     pub fn give(self) {
-        IS_ANSWERING.with(|is_answering| is_answering.set(true));
-        self.0.answer();
-        IS_ANSWERING.with(|is_answering| is_answering.set(false));
+        // The answer's refund may wake the holder's owner. If that waker polled on the spot, the owner
+        // would wait for an answer further up its own stack.
+        holding_wakers_back(|| {
+            IS_ANSWERING.with(|is_answering| is_answering.set(true));
+            self.holder.answer();
+            IS_ANSWERING.with(|is_answering| is_answering.set(false));
+        });
+    }
+
+    /// Blocks until the thread that is giving it has done so. The store's lock must not be held.
+    pub fn wait(self) {
+        self.holder.wait_for_answer();
     }
 }
 
 impl PoolGuard<'_> {
-    /// An answer that is due below `node`, and can be given without its owner.
+    /// An answer that is due below `node`, and can be given without its owner. One that nobody is
+    /// giving yet comes first.
     ///
     /// It reads one flag for each listed buffer, of which there are few: each has a minimum of some
     /// hundred KiB.
@@ -93,8 +122,11 @@ impl PoolGuard<'_> {
         if IS_ANSWERING.with(Cell::get) {
             return None;
         }
-        let mut entries = self.idle_holders.entries.values();
-        let found = entries.find(|(holder, path)| holder.can_be_answered() && path.contains(&node));
-        found.map(|(holder, _)| DueAnswer(holder.clone()))
+        let due = self.idle_holders.entries.values().filter_map(|(holder, path)| {
+            let stage = holder.answer_stage().filter(|_| path.contains(&node))?;
+            Some((holder, stage))
+        });
+        let (holder, stage) = due.min_by_key(|&(_, stage)| stage == AnswerStage::UnderWay)?;
+        Some(DueAnswer { holder: holder.clone(), stage })
     }
 }

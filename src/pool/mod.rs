@@ -85,7 +85,7 @@ pub(crate) use counters::{ActiveWriter, StoreLoans};
 pub(crate) use fetch::{Fetch, ReadAheadWindow};
 pub(crate) use guard::PoolGuard;
 pub(crate) use headroom::HeadroomClaim;
-pub(crate) use idle_holders::{IdleHolder, IdleListing};
+pub(crate) use idle_holders::{AnswerStage, IdleHolder, IdleListing};
 pub(crate) use index_nodes::{IndexListing, PageableNode};
 pub(crate) use index_page::{IndexPage, IndexPageReader, IndexPageWriter};
 pub(crate) use jobs::JobQueue;

@@ -33,5 +33,5 @@ pub(crate) use steps::count_step;
 #[cfg(test)]
 pub(crate) use steps::{assert_growth, count_steps};
 pub(crate) use wait::{ThreadWaker, Wait, blocking};
-pub(crate) use waking::{drop_unlocked, wake_all};
+pub(crate) use waking::{drop_unlocked, holding_wakers_back, wake_all};
 pub(crate) use witness::Witness;

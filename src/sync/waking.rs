@@ -6,7 +6,7 @@
 //! [`wake_all`] sets a waker aside while that count is above zero, and releasing the last lock runs it.
 //!
 //! A thread that is about to block runs its wakers first, even if it holds an outer lock. What it
-//! waits for may depend on them.
+//! waits for may depend on them. The exception is within [`holding_wakers_back`].
 
 use super::nonblocking::outside_attempt;
 use std::cell::{Cell, RefCell};
@@ -23,11 +23,17 @@ enum Deferred {
 struct ThreadLocks {
     held: Cell<usize>,
     has_deferred: Cell<bool>,
+    /// Whether wakers must not run even before the thread blocks.
+    is_holding_back: Cell<bool>,
 }
 
 impl ThreadLocks {
     const fn none() -> Self {
-        Self { held: Cell::new(0), has_deferred: Cell::new(false) }
+        Self {
+            held: Cell::new(0),
+            has_deferred: Cell::new(false),
+            is_holding_back: Cell::new(false),
+        }
     }
 }
 
@@ -79,8 +85,26 @@ pub(crate) fn drop_unlocked(waker: Option<Waker>) {
     waker.into_iter().map(Deferred::Drop).for_each(defer);
 }
 
+/// Runs `work`, and only afterwards the wakers that it calls for, even if it blocks. This is for work
+/// that a woken task might wait for. It must itself wait for nothing that depends on a waker.
+pub(crate) fn holding_wakers_back<R>(work: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            LOCKS.with(|locks| locks.is_holding_back.set(self.0));
+        }
+    }
+
+    // This drops last, and runs the wakers.
+    let _held = HeldLock::count();
+    let _restore = Restore(LOCKS.with(|locks| locks.is_holding_back.replace(true)));
+    work()
+}
+
+/// Whether there are wakers to run before this thread blocks.
 pub(super) fn has_deferred() -> bool {
-    LOCKS.with(|locks| locks.has_deferred.get())
+    LOCKS.with(|locks| locks.has_deferred.get() && !locks.is_holding_back.get())
 }
 
 #[cold]
@@ -141,5 +165,16 @@ mod tests {
         drop(outer_guard);
 
         assert_eq!(*task.0.lock(), 2);
+    }
+
+    #[test]
+    fn wakers_that_are_held_back_do_not_run_when_the_thread_blocks() {
+        let task = Arc::new(Reentrant::default());
+        holding_wakers_back(|| {
+            wake_all([task.clone().into()]);
+            let no_time = Some(std::time::Duration::ZERO);
+            assert_eq!(*crate::sync::Condvar::default().wait_at_most(task.0.lock(), no_time), 0);
+        });
+        assert_eq!(*task.0.lock(), 1);
     }
 }

@@ -11,7 +11,7 @@ use super::state::GroupState;
 use crate::buffer::grant::MemoryGrant;
 use crate::buffer::idle::{IdleSlot, Reclaimable, Revocable};
 use crate::error::Result;
-use crate::pool::IdleHolder;
+use crate::pool::{AnswerStage, IdleHolder};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::{fmt, mem};
@@ -102,11 +102,15 @@ unsafe impl<S, X: Send> Send for ProvenSlot<S, X> {}
 unsafe impl<S, X: Send> Sync for ProvenSlot<S, X> {}
 
 impl<S: GroupState, X: Send> IdleHolder for ProvenSlot<S, X> {
-    fn can_be_answered(&self) -> bool {
-        self.0.is_asked_while_idle()
+    fn answer_stage(&self) -> Option<AnswerStage> {
+        self.0.stage_of_answer()
     }
 
     fn answer(&self) {
         self.0.answer_for_owner();
+    }
+
+    fn wait_for_answer(&self) {
+        self.0.wait_while_answering();
     }
 }
