@@ -19,7 +19,7 @@
 //! When either end fails, panics or is dropped early, it poisons the shared contents as well as its
 //! own. That frees the rows, and tells the other end.
 
-use super::batch::{Batch, BlockSchema, OpenBlock};
+use super::batch::{Batch, BlockSchema, FittingRows, OpenBlock};
 use super::memory::{BufferMemory, MemoryNeeds, OversizeAttempt};
 use super::poison::Poisonable;
 use crate::account::{AbortFuture, Account, Charge};
@@ -387,8 +387,7 @@ impl QueueMemory {
             let mut block = open.take().unwrap_or_else(|| OpenBlock::new(schema));
             let rows: Vec<_> = (start..batch.rows()).take(self.memory.max_block_rows()).collect();
             if let Some(fit) = block.fit(batch, &rows, &mut self.memory, OversizeAttempt::Last)? {
-                block.append(batch, None, &fit)?;
-                self.memory.note_staged(block.heap_bytes());
+                self.stage(&mut block, batch, &fit)?;
                 open = Some(block);
                 start += fit.count;
                 continue;
@@ -413,8 +412,8 @@ impl QueueMemory {
         schema: &BlockSchema<B>,
         shared: &SharedQueue<B>,
     ) -> Result<bool> {
-        // A dictionary that was refused memory here would be stored in every block from then on.
-        if !(1..=self.memory.max_block_rows()).contains(&batch.rows()) || schema.has_shared() {
+        // An ordered dictionary that was refused memory here would be copied whole into the block.
+        if !(1..=self.memory.max_block_rows()).contains(&batch.rows()) || schema.must_share() {
             return Ok(false);
         }
         self.memory.grant().check_aborted()?;
@@ -425,11 +424,23 @@ impl QueueMemory {
         let fit = block.fit(batch, &rows, &mut self.memory, OversizeAttempt::First).ok().flatten();
         let fit = fit.filter(|fit| fit.count == rows.len());
         if let Some(fit) = &fit {
-            block.append(batch, None, fit)?;
+            self.stage(&mut block, batch, fit)?;
         }
         let mut open = Some(block).filter(|block| block.rows() > 0);
         shared.change(|contents| contents.open = open.take())?;
         Ok(fit.is_some())
+    }
+
+    /// Copies rows that fit to the open block.
+    fn stage<B: Batch>(
+        &mut self,
+        block: &mut OpenBlock<B>,
+        batch: &B,
+        fit: &FittingRows,
+    ) -> Result<()> {
+        block.append(batch, None, fit)?;
+        self.memory.note_staged(block.heap_bytes());
+        Ok(())
     }
 
     /// Charges for a list of so many blocks, which doubles as it grows. On `false` the list must be

@@ -317,3 +317,24 @@ fn a_large_ordered_dictionary_waits_for_memory_that_can_be_revoked() {
         assert_eq!(assert_order_kept(&found, &input), 100);
     }
 }
+
+#[test]
+fn an_unordered_dictionary_does_not_use_up_the_share_of_an_ordered_one() {
+    let column = |entries: usize| -> ArrayRef {
+        let mut values = StringArray::from(words(entries, 1000));
+        values.shrink_to_fit();
+        let keys = Int32Array::from_iter_values((0..5000).map(|row| row % 3));
+        Arc::new(DictionaryArray::new(keys, Arc::new(values)))
+    };
+    // Each is within its own share of 8 MiB, and together they are over half.
+    let columns = vec![column(700), column(3200)];
+    let field = |name| Field::new(name, columns[0].data_type().clone(), false);
+    let fields = vec![field("unordered"), field("ordered").with_dict_is_ordered(true)];
+    let batches =
+        [RecordBatch::try_new(arrow_schema::Schema::new(fields).into(), columns).unwrap()];
+    let store = small(0).memory(8 * MIB).build().unwrap();
+    let found = through_queue(store.account(), &batches);
+    assert_eq!(found.iter().map(RecordBatch::num_rows).sum::<usize>(), 5000);
+    let entries = |batch: &RecordBatch| batch["ordered"].to_data().child_data()[0].len();
+    assert!(found.iter().all(|batch| entries(batch) == 3200));
+}

@@ -111,8 +111,8 @@ impl BlockSharing<SchemaRef> for RecordBatch {
         SharedDictionaries::new(schema.fields(), memory)
     }
 
-    fn has_shared(shared: &Self::Shared) -> bool {
-        shared.is_some()
+    fn must_share(shared: &Self::Shared) -> bool {
+        shared.as_ref().is_some_and(SharedDictionaries::may_be_ordered)
     }
 
     fn share(

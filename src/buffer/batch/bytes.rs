@@ -142,7 +142,7 @@ impl BlockSharing<()> for Records {
 
     fn new_shared((): &(), _: &mut BufferMemory) {}
 
-    fn has_shared((): &()) -> bool {
+    fn must_share((): &()) -> bool {
         false
     }
 

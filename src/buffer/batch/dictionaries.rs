@@ -17,19 +17,30 @@ use crate::sync::Mutex;
 use forebay_columns::{DetachedDictionaries, DictionaryIds, DictionaryRequest};
 use std::sync::{Arc, Weak};
 
-/// All that is kept may take the limit divided by this. That is still less than oversize blocks
+/// The ordered dictionaries may take the limit divided by this. That is still less than oversize blocks
 /// would need, with a copy in each.
 const SHARE_DIVISOR: usize = 2;
 /// An unordered dictionary only saves space, and is kept while all come to the limit divided by this.
 const UNORDERED_SHARE_DIVISOR: usize = 8;
-/// The second and later dictionaries of fields may take the limit divided by this. They stay when
-/// their last row has gone, so a buffer whose dictionaries keep changing must not collect many.
+/// The second and later dictionaries of ordered fields may take the limit divided by this, and so may
+/// those of unordered ones. They stay when their last row has gone,
+/// so a buffer whose dictionaries keep changing must not collect many.
 const LATER_SHARE_DIVISOR: usize = 32;
 
 struct KeptDictionaries {
     dictionaries: Arc<DetachedDictionaries>,
-    /// The bytes that have been set aside for the second and later dictionaries of fields.
-    later_bytes: usize,
+    // The two kinds are counted apart, so that those which only save space never use up the share of
+    // those which must be kept whole.
+    ordered: KeptBytes,
+    unordered: KeptBytes,
+}
+
+/// What has been set aside for one kind of dictionary.
+#[derive(Clone, Copy, Default)]
+struct KeptBytes {
+    all: usize,
+    /// The part that is for the second and later dictionaries of fields.
+    later: usize,
 }
 
 /// A handle on the dictionaries of one schema in one buffer.
@@ -40,7 +51,9 @@ impl SharedDictionaries {
     /// `None` if there is no dictionary within `fields`.
     pub fn new(fields: &Fields, memory: &mut BufferMemory) -> Option<Self> {
         let dictionaries = Arc::new(DetachedDictionaries::new(fields)?);
-        let kept = Arc::new(Mutex::new(KeptDictionaries { dictionaries, later_bytes: 0 }));
+        let none = KeptBytes::default();
+        let kept = KeptDictionaries { dictionaries, ordered: none, unordered: none };
+        let kept = Arc::new(Mutex::new(kept));
         let handle = Self(Arc::downgrade(&kept));
         memory.own_shared(kept);
         Some(handle)
@@ -54,6 +67,11 @@ impl SharedDictionaries {
     /// The dictionaries as they are now, which suit every row that has been staged so far.
     pub fn snapshot(&self) -> Result<Arc<DetachedDictionaries>> {
         Ok(self.kept()?.lock().dictionaries.clone())
+    }
+
+    /// Whether any of the schema's dictionaries is ordered. It says so too once they have been freed.
+    pub fn may_be_ordered(&self) -> bool {
+        self.snapshot().map_or(true, |dictionaries| dictionaries.has_ordered())
     }
 
     /// The ids of a checked batch's dictionaries. New ones are kept if `memory` has room, and
@@ -73,14 +91,16 @@ impl SharedDictionaries {
         }
         let kept = self.kept()?;
         let limit = memory.grant().limit();
-        let mut later_bytes = kept.lock().later_bytes;
+        let KeptDictionaries { mut ordered, mut unordered, .. } = *kept.lock();
         let mut next = DetachedDictionaries::clone(&current);
         let mut refused_bytes = 0;
         let ids = next.keep(columns, |DictionaryRequest { bytes, is_first, is_ordered }| {
-            let wanted_later_bytes = if is_first { later_bytes } else { later_bytes + bytes };
-            if memory.shared_bytes() + bytes > limit / SHARE_DIVISOR
-                || wanted_later_bytes > limit / LATER_SHARE_DIVISOR
-            {
+            let of_its_kind = if is_ordered { &mut ordered } else { &mut unordered };
+            let wanted = KeptBytes {
+                all: of_its_kind.all + bytes,
+                later: of_its_kind.later + if is_first { 0 } else { bytes },
+            };
+            if wanted.all > limit / SHARE_DIVISOR || wanted.later > limit / LATER_SHARE_DIVISOR {
                 return Ok(false);
             }
             if !is_ordered
@@ -91,7 +111,7 @@ impl SharedDictionaries {
             }
             let is_needed = is_ordered && refused_bytes + bytes > memory.block_bytes() / 2;
             if memory.try_grow_shared(bytes, is_needed && attempt == OversizeAttempt::Last)? {
-                later_bytes = wanted_later_bytes;
+                *of_its_kind = wanted;
                 return Ok(true);
             }
             if is_needed && attempt == OversizeAttempt::First {
@@ -102,7 +122,7 @@ impl SharedDictionaries {
         });
         // Even after a failure, those that have been charged for are kept.
         // `current` still holds the old dictionaries, so they are not freed under the lock.
-        *kept.lock() = KeptDictionaries { dictionaries: Arc::new(next), later_bytes };
+        *kept.lock() = KeptDictionaries { dictionaries: Arc::new(next), ordered, unordered };
         ids
     }
 }

@@ -17,7 +17,7 @@ mod dictionaries;
 mod open_block;
 
 pub use self::bytes::Records;
-pub(super) use self::open_block::{OpenBlock, read_hashed_block};
+pub(super) use self::open_block::{FittingRows, OpenBlock, read_hashed_block};
 
 use super::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
@@ -85,8 +85,8 @@ pub(super) trait BlockSharing<S>: BatchFormat<S> {
     /// What comes to be stored is charged to `memory`, and freed with it.
     fn new_shared(schema: &S, memory: &mut BufferMemory) -> Self::Shared;
 
-    /// Whether the schema has anything to store once.
-    fn has_shared(shared: &Self::Shared) -> bool;
+    /// Whether the schema has anything that each block would repeat whole, if it were not stored once.
+    fn must_share(shared: &Self::Shared) -> bool;
 
     /// Stores what the blocks of this batch will share, and says whether its rows can join `staged`.
     /// They always can if that is empty. Call it before the rows are measured or appended.
@@ -120,8 +120,8 @@ impl<B: Batch> BlockSchema<B> {
         Self { shared: B::new_shared(&schema, memory), schema }
     }
 
-    pub fn has_shared(&self) -> bool {
-        B::has_shared(&self.shared)
+    pub fn must_share(&self) -> bool {
+        B::must_share(&self.shared)
     }
 
     /// Copies out a block of so many rows, which has no hashes. It trusts the bytes.

@@ -122,6 +122,11 @@ impl DetachedDictionaries {
         (!kept.is_empty()).then(|| Self { fields: fields.clone(), kept, last: None })
     }
 
+    /// Whether any of the fields' dictionaries is ordered.
+    pub fn has_ordered(&self) -> bool {
+        self.kept.iter().any(|field| field.unordered.is_none())
+    }
+
     /// The ids for `columns`, if they are the very arrays that [`keep`](Self::keep) was last given.
     pub fn known_ids(&self, columns: &[ArrayRef]) -> Option<&DictionaryIds> {
         let last = self.last.as_ref()?;
