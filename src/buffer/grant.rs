@@ -33,8 +33,8 @@ const MAX_BLOCK_BYTES: usize = 256 << 10;
 const BLOCKS_IN_LIMIT: usize = 64;
 /// The room for others is the limit divided by this, which holds three segments of a table.
 const ROOM_FOR_OTHERS_DIVISOR: usize = 5;
-/// In a store that has had a scan or a writer it is at least this, or half of a smaller limit. A writer
-/// needs that much to compress text.
+/// Where a writer may need the room, it is at least this, or half of a smaller limit. A writer needs
+/// that much to compress text.
 const ROOM_FOR_A_WRITER: usize = 10 << 20;
 
 /// The size of a block under an account's `limit`, which is a power of two.
@@ -145,7 +145,10 @@ impl MemoryGrant {
 
     fn room_for_others(&self) -> usize {
         let limit = self.limit();
-        let for_writers = if self.blocks.has_had_steps() { ROOM_FOR_A_WRITER } else { 0 };
+        // Memory that only the owner can give back would starve even the store's first writer. Spare
+        // blocks can be taken back, so they leave this much only once there has been a scan or a writer.
+        let must_suit_a_writer = self.is_tied_to_owner || self.blocks.has_had_steps();
+        let for_writers = if must_suit_a_writer { ROOM_FOR_A_WRITER } else { 0 };
         (limit / ROOM_FOR_OTHERS_DIVISOR).max(for_writers.min(limit / 2))
     }
 

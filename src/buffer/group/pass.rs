@@ -255,12 +255,17 @@ impl<S: GroupState> GroupPass<S> {
     }
 
     /// Charges `more` bytes for the caller's ordered dictionaries, until the grouping ends. The
-    /// table spills if it is in their way.
+    /// table spills if it is in their way, and then the spare partitions go.
     pub fn charge_dictionaries(&mut self, more: usize) -> Result<()> {
         if self.memory.try_grow_scratch(more)? {
             return Ok(());
         }
         self.spill_table()?;
+        if self.memory.try_grow_scratch(more)? {
+            return Ok(());
+        }
+        // While it waits it tells others that it has nothing to give, which must be true.
+        self.give_up_spare_partitions()?;
         if self.memory.wait_to_grow_scratch(more)? {
             return Ok(());
         }

@@ -133,7 +133,6 @@ impl SortInput {
         self.runs.make_room_for_a_run(&mut self.grant)?;
         if !self.try_reserve(len, Asking::AtOnce)? {
             self.make_room(len)?;
-            self.runs.make_room_for_a_run(&mut self.grant)?;
         }
         let arena = self.arena.as_mut().expect("room was reserved");
         arena.push(key, value);
@@ -149,9 +148,11 @@ impl SortInput {
     /// Spills a full arena, and reserves room in an empty one for a key and value of `len` bytes.
     #[cold]
     fn make_room(&mut self, len: usize) -> Result<()> {
-        if self.arena.as_ref().is_some_and(SortArena::is_lopsided) {
-            // Its pages would keep every later run short, so a new arena grows to suit the records.
+        // The pages of a lopsided arena would keep every later run short, so a new one grows to suit the
+        // records. And a merge answers no revocation, so it must not keep an empty arena from others.
+        if self.arena.as_ref().is_some_and(SortArena::is_lopsided) || self.runs.is_one_from_full() {
             self.spill_and_free_arena()?;
+            self.runs.make_room_for_a_run(&mut self.grant)?;
         } else {
             self.spill_arena()?;
         }

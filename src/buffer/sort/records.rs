@@ -172,6 +172,10 @@ enum RecordPlace {
 impl SortedRecords {
     /// The next key and value. May block on a read, or on a spill if memory has been revoked.
     ///
+    /// The record is a copy if that lets another thread spill the sorter while you hold it. If
+    /// [`finish`](RecordSorter::finish) found no memory for a copy, it is the original, and only the
+    /// next call answers a revocation. The sorter then holds blocks of its runs, and no other records.
+    ///
     /// # Errors
     ///
     /// - [`ErrorKind::Io`] or [`ErrorKind::Corrupt`] if a run cannot be read.
@@ -195,6 +199,7 @@ impl SortedRecords {
             Ok(Some(RecordPlace::Copied { key_len: key.len() }))
         });
         match found {
+            // The caller borrows from the contents, so they cannot go idle.
             Ok(Some(RecordPlace::InMerge)) => Ok(self.output.resume().get()?.current()),
             Ok(Some(RecordPlace::Copied { key_len })) => {
                 self.output.go_idle();

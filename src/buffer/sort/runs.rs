@@ -175,6 +175,11 @@ impl SortedRuns {
         writer.finish()
     }
 
+    /// Whether another run would fill the list, so that some must then be merged.
+    pub fn is_one_from_full(&self) -> bool {
+        self.runs.len() + 1 >= MAX_RUNS
+    }
+
     /// Merges some runs if there is no room in the list for another.
     #[inline]
     pub fn make_room_for_a_run(&mut self, grant: &mut MemoryGrant) -> Result<()> {

@@ -2,10 +2,10 @@
 //!
 //! These stores have no patience, so a request that would wait for a buffer's owner fails at once.
 
-use crate::support::disk::FakeDisk;
+use crate::support::disk::{FakeDisk, Request};
 use crate::support::group_states::{Digest, Trace, builder};
 use crate::support::tables::{assert_same_rows, cache, sample};
-use crate::support::{assert_nothing_held, noise, run_together, small};
+use crate::support::{assert_nothing_held, eventually, noise, run_together, small};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
@@ -14,7 +14,11 @@ use forebay::buffer::{
     SortKey, Sorter,
 };
 use forebay::{Account, ErrorKind, KIB, Layout, MIB, Store, StoreBuilder};
-use std::sync::Arc;
+use futures_lite::future::block_on;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 const BUDGET: usize = 16 * MIB;
@@ -209,9 +213,96 @@ fn a_future_that_waits_for_an_idle_buffer_leaves_its_spill_to_the_stores_threads
     });
     let mut reservation = store.account().reserve(0).unwrap();
     let grown = reservation.grow_async(12 * MIB, Duration::from_secs(60));
-    futures_lite::future::block_on(grown).unwrap();
+    block_on(grown).unwrap();
     disk.mend();
     assert!(sorter.finish().unwrap().next_record().unwrap().is_some());
+}
+
+fn sorter_of_10_mib(store: &Store) -> RecordSorter {
+    let mut sorter = RecordSorter::new(store.account()).unwrap();
+    (0..5000).for_each(|_| sorter.push(b"key", &[0; ROW_BYTES]).unwrap());
+    sorter
+}
+
+/// A waker that uses a sorter on the spot, as the poll of the task that owns it would.
+struct PushOnWake {
+    sorter: Mutex<RecordSorter>,
+    has_pushed: AtomicBool,
+}
+
+impl Wake for PushOnWake {
+    fn wake(self: Arc<Self>) {
+        self.sorter.lock().unwrap().push(b"key", b"value").unwrap();
+        self.has_pushed.store(true, SeqCst);
+    }
+}
+
+#[test]
+fn a_waker_may_use_the_idle_buffer_whose_answer_woke_it() {
+    let store = impatient(1).build().unwrap();
+    let sorter = Mutex::new(sorter_of_10_mib(&store));
+    let owner = Arc::new(PushOnWake { sorter, has_pushed: AtomicBool::new(false) });
+    let waker = Waker::from(owner.clone());
+    let mut reservation = store.account().reserve(0).unwrap();
+    let mut grown = pin!(reservation.grow_async(12 * MIB, Duration::from_secs(600)));
+    if grown.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        eventually("the owner has pushed", || owner.has_pushed.load(SeqCst));
+        block_on(grown).unwrap();
+    }
+}
+
+#[test]
+fn a_timeout_ends_a_wait_for_an_answer_that_another_thread_is_giving() {
+    let disk = FakeDisk::default();
+    let store = impatient(1).spill_file(disk.clone()).build().unwrap();
+    let sorter = sorter_of_10_mib(&store);
+    // The sorter's spill is the only one, and stalls until the sender drops.
+    store.account().spill().unwrap();
+    let (release, released) = mpsc::channel::<()>();
+    let released = Mutex::new(released);
+    let is_stalled = Arc::new(AtomicBool::new(false));
+    let stalled = is_stalled.clone();
+    disk.on_request(move |_| {
+        stalled.store(true, SeqCst);
+        _ = released.lock().unwrap().recv();
+        Ok(usize::MAX)
+    });
+    std::thread::scope(|scope| {
+        let _release = release;
+        scope.spawn(|| drop(store.account().chunk_builder(12 * MIB).unwrap()));
+        eventually("the answer has reached the disk", || is_stalled.load(SeqCst));
+        let timeout = Duration::from_millis(20);
+        let mut reservation = store.account().reserve(0).unwrap();
+        let errors = [
+            reservation.grow(12 * MIB, timeout),
+            block_on(reservation.grow_async(12 * MIB, timeout)),
+        ];
+        assert!(errors.into_iter().all(|it| it.unwrap_err().kind() == ErrorKind::OutOfMemory));
+    });
+    assert!(sorter.finish().unwrap().next_record().unwrap().is_some());
+}
+
+#[test]
+fn a_sorter_holds_no_arena_while_it_merges_runs_early() {
+    let disk = FakeDisk::default();
+    let store = impatient(0).spill_file(disk.clone()).build().unwrap();
+    let mut sorter = RecordSorter::new(store.account()).unwrap();
+    for _ in 0..255 {
+        sorter.push(b"key", b"value").unwrap();
+        sorter.spill().unwrap();
+    }
+    store.account().spill().unwrap();
+    let least_available = Arc::new(AtomicUsize::new(usize::MAX));
+    let (least, account) = (least_available.clone(), store.account().clone());
+    disk.on_request(move |request| {
+        if matches!(request, Request::Read(_)) {
+            least.fetch_min(account.available(), SeqCst);
+        }
+        Ok(usize::MAX)
+    });
+    (0..BUDGET / ROW_BYTES).for_each(|_| sorter.push(b"key", &[0; ROW_BYTES]).unwrap());
+    disk.mend();
+    assert!((BUDGET / 2..BUDGET).contains(&least_available.load(SeqCst)));
 }
 
 #[test]
@@ -296,11 +387,31 @@ fn join(account: &Account, bytes: usize, meanwhile: &mut dyn FnMut()) {
     assert!(probes > 1, "it should have several tables");
 }
 
-#[test]
-fn a_writer_and_a_scan_do_as_well_beside_any_idle_buffer_as_alone() {
+fn log_lines() -> [RecordBatch; 1] {
     let line = |row: u32| format!("{row} GET /items/{} answered by worker {}", row * 31, row % 7);
     let lines: ArrayRef = Arc::new(StringArray::from_iter_values((0..15_000).map(line)));
-    let batches = [RecordBatch::try_from_iter([("line", lines)]).unwrap()];
+    [RecordBatch::try_from_iter([("line", lines)]).unwrap()]
+}
+
+#[test]
+fn a_join_leaves_room_for_the_stores_first_writer() {
+    let store = impatient(0).memory(24 * MIB).build().unwrap();
+    let mut join =
+        HashJoin::<Records, Vec<Hashed<Records>>>::new(store.account(), (), (), 0).unwrap();
+    let row = Records::from_iter([noise(0, ROW_BYTES)]);
+    let rows = (17 * MIB / ROW_BYTES) as u64;
+    (0..rows).for_each(|hash| join.push_build(&row, &[hash]).unwrap());
+    join.push_probe(&(0..rows).map(|_| "").collect(), &Vec::from_iter(0..rows)).unwrap();
+    assert!(join.next_probe(Ok).unwrap().is_some());
+    assert!(store.account().available() >= 9 * MIB);
+    let batches = log_lines();
+    let table = cache(&store, Layout::Compact, batches[0].schema(), &batches);
+    assert_same_rows(table.scan().open().unwrap(), &batches);
+}
+
+#[test]
+fn a_writer_and_a_scan_do_as_well_beside_any_idle_buffer_as_alone() {
+    let batches = log_lines();
     let store = impatient(0).build().unwrap();
     let write_and_scan = || {
         let table = cache(&store, Layout::Compact, batches[0].schema(), &batches);

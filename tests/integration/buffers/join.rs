@@ -150,16 +150,17 @@ fn build_side_that_fits_is_probed_at_once_and_never_spills() {
 
 #[test]
 fn revoked_partitions_join_their_probe_rows_later() {
-    let store = small(0).memory(8 * MIB).build().unwrap();
+    // The tables fit beside the half that the join leaves to others.
+    let store = small(0).memory(15 * MIB).build().unwrap();
     let mut join = Checked::new(store.account(), |key| key);
     join.build(0..16_000, 200).unwrap();
     join.probe(0..16_000, 16).unwrap();
     assert_eq!(join.drain(), 16_000);
 
     join.probe(0..16_000, 16).unwrap();
-    assert!(store.account().reserve(3 * MIB).is_err() && join.join.revocations().is_requested());
+    assert!(store.account().reserve(10 * MIB).is_err() && join.join.revocations().is_requested());
     join.join.answer_revocation().unwrap();
-    let _rival = store.account().reserve(3 * MIB).unwrap();
+    let _rival = store.account().reserve(10 * MIB).unwrap();
     assert!((1..16_000).contains(&join.drain()), "only some of the tables should go");
     join.finish_and_compare();
 }

@@ -120,21 +120,22 @@ fn the_largest_groups_finish_in_the_minimum() {
 
 #[test]
 fn revocation_takes_the_table_while_pushing_and_while_reading() {
-    let store = Store::builder().memory(16 * MIB).build().unwrap();
+    // The table fits beside the 10 MiB that it leaves to others.
+    let store = Store::builder().memory(24 * MIB).build().unwrap();
     let account = store.account();
     for reading in [false, true] {
         let mut grouper = builder::<Digest>(account).records().unwrap();
         let revocations = grouper.revocations();
         (0..50_000).for_each(|row| grouper.push(&key(60, row), |state| state.update(row)).unwrap());
         let revoke = || {
-            assert!(account.reserve(12 * MIB).is_err());
+            assert!(account.reserve(18 * MIB).is_err());
             assert!(revocations.is_requested());
         };
         let mut seen = 0;
         if !reading {
             revoke();
             grouper.answer_revocation().unwrap();
-            account.reserve(12 * MIB).unwrap();
+            account.reserve(18 * MIB).unwrap();
         }
         let mut groups = grouper.finish().unwrap();
         while groups.next_group().unwrap().is_some() {
@@ -142,7 +143,7 @@ fn revocation_takes_the_table_while_pushing_and_while_reading() {
             if reading && seen == 100 {
                 revoke();
                 groups.answer_revocation().unwrap();
-                account.reserve(12 * MIB).unwrap();
+                account.reserve(18 * MIB).unwrap();
             }
         }
         assert_eq!(seen, 50_000);
