@@ -166,9 +166,10 @@ fn a_full_store_exports_a_shared_ordered_dictionary() {
 #[test]
 fn a_writer_with_no_room_to_restore_its_tables_does_without_them() {
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut number = |_| fastrand::Rng::with_seed(rng.u64(..100)).i64(..);
-    let mut batch =
-        |_| of_columns([Arc::new(Int64Array::from_iter_values((0..10_000).map(&mut number))) as _]);
+    let mut number = |_| fastrand::Rng::with_seed(rng.u64(..200)).i64(..);
+    let mut column = || Arc::new(Int64Array::from_iter_values((0..2000).map(&mut number))) as _;
+    // With several columns a segment has few enough rows to be encoded under this limit.
+    let mut batch = |_| of_columns(Vec::from_iter((0..8).map(|_| column())));
     let batches = Vec::from_iter((0..4).map(&mut batch));
     let store = support::small(0).build().unwrap();
     let account = store.account().child("small").limit(512 * KIB).open().unwrap();
@@ -176,7 +177,8 @@ fn a_writer_with_no_room_to_restore_its_tables_does_without_them() {
     let mut writer = table.writer(0).unwrap();
     for batch in &batches {
         writer.write(batch).unwrap();
-        store.account().reserve(forebay::MIN_MEMORY - 32 * KIB).unwrap();
+        // Small requests take everything, even encoders that hold little.
+        drop(Vec::from_iter(std::iter::from_fn(|| account.reserve(KIB).ok())));
     }
     assert_same_rows(writer.finish().unwrap().scan().open().unwrap(), &batches);
 }
