@@ -5,7 +5,7 @@
 //! that they serve.
 //!
 //! The object is lent by the `Async` and not by the future, so a future that is dropped takes nothing
-//! with it. The next call first waits for the object to come back. What the dropped future would have
+//! with it. The next call [follows](Call::then) the one that is under way. What the dropped future would have
 //! returned is then forgotten, unless it is rows: those are kept for the next call that asks for them.
 //!
 //! Nothing here is shared between threads.
@@ -15,7 +15,6 @@ use crate::error::Result;
 use crate::pool::{Call, Offloader};
 use crate::sync::without_blocking;
 use std::any::{Any, TypeId};
-use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -32,8 +31,7 @@ use std::task::{Context, Poll, ready};
 /// # Cancelling
 ///
 /// A call is accepted once its future has been polled, whether or not that is then dropped: rows are
-/// written once, whole and in the order of the calls, at the latest before the next call. One that was
-/// dropped while it waited for an earlier call starts only when the next is made. If a dropped call
+/// written once, whole and in the order of the calls. If a dropped call
 /// fails, the next one repeats the error, unless it only refused its arguments. Rows that a dropped
 /// future had taken out are given to the next call that asks for them.
 ///
@@ -43,8 +41,8 @@ pub struct Async<T: Send + 'static> {
     /// `None` while it is lent.
     object: Option<Box<T>>,
     loan: Option<Loan<T>>,
-    /// Never locked. The mutex only makes this `Sync`, which the closures and outcomes are not.
-    leftovers: Mutex<Leftovers<T>>,
+    /// Never locked. The mutex only makes this `Sync`, which rows need not be.
+    unclaimed: Mutex<UnclaimedRows>,
     offloader: Offloader,
     /// For a holder of revocable memory.
     revocations: Option<Revocations>,
@@ -53,28 +51,48 @@ pub struct Async<T: Send + 'static> {
 /// What a method returned. `None` if it takes rows out, and found none.
 type Outcome = Option<Box<dyn Any + Send>>;
 
-type Method<T> = Box<dyn FnOnce(&mut T) -> Outcome + Send>;
-
 /// Which rows a call takes out: their type, and the partition that they are from.
 type RowsKey = (TypeId, usize);
 
 struct Loan<T: Send + 'static> {
-    call: Call<(Box<T>, std::thread::Result<Outcome>)>,
-    /// `None` unless the call takes rows out.
+    call: Call<Returned<T>>,
+    /// `None` unless the last call takes rows out.
     rows: Option<RowsKey>,
 }
 
-/// What dropped futures have left behind.
-struct Leftovers<T> {
-    /// Calls that were made while the object was still lent for an earlier one.
-    backlog: VecDeque<Method<T>>,
-    rows: Vec<(RowsKey, Box<dyn Any + Send>)>,
+/// What comes back from a loan, which may have served several calls in a row.
+struct Returned<T> {
+    object: Box<T>,
+    /// That of the last call, or else the first panic.
+    outcome: std::thread::Result<Outcome>,
+    /// What the calls before the last took out.
+    unclaimed: UnclaimedRows,
+}
+
+/// Rows that were taken out for futures which have since been dropped.
+type UnclaimedRows = Vec<(RowsKey, Box<dyn Any + Send>)>;
+
+impl<T> Returned<T> {
+    /// Makes one more call. `earlier_rows` says what the one before it took out.
+    fn after(
+        mut self,
+        earlier_rows: Option<RowsKey>,
+        method: impl FnOnce(&mut T) -> Outcome,
+    ) -> Self {
+        // The object comes back even after a panic, as it would stay with a blocking caller.
+        let outcome = catch_unwind(AssertUnwindSafe(|| method(&mut self.object)));
+        if let Ok(earlier) = self.outcome {
+            self.unclaimed.extend(earlier_rows.zip(earlier));
+            self.outcome = outcome;
+        }
+        self
+    }
 }
 
 impl<T: Send + 'static> Async<T> {
     pub(crate) fn new(object: T, offloader: Offloader) -> Self {
-        let leftovers = Mutex::new(Leftovers { backlog: VecDeque::new(), rows: Vec::new() });
-        Self { object: Some(Box::new(object)), loan: None, leftovers, offloader, revocations: None }
+        let unclaimed = Mutex::default();
+        Self { object: Some(Box::new(object)), loan: None, unclaimed, offloader, revocations: None }
     }
 
     /// For a holder of revocable memory.
@@ -91,8 +109,7 @@ impl<T: Send + 'static> Async<T> {
     /// The object, for a call that will not block. `None` if earlier calls have yet to end.
     #[inline]
     pub(crate) fn idle(&mut self) -> Option<&mut T> {
-        let has_backlog = !self.leftovers().backlog.is_empty();
-        self.object.as_deref_mut().filter(|_| !has_backlog)
+        self.object.as_deref_mut()
     }
 
     /// Drops the object on this thread unless it is lent, for one that has little to free.
@@ -105,8 +122,8 @@ impl<T: Send + 'static> Async<T> {
         &mut self,
         method: impl FnOnce(&mut T) -> R + Send + 'static,
     ) -> R {
-        self.leftovers().backlog.push_back(Box::new(|object| Some(Box::new(method(object)))));
-        let outcome = poll_fn(|context| self.poll_earlier_calls(context)).await;
+        self.lend(None, |object| Some(Box::new(method(object))));
+        let outcome = poll_fn(|context| self.poll_loan(context)).await;
         downcast(outcome).expect("ours was the last call")
     }
 
@@ -144,15 +161,14 @@ impl<T: Send + 'static> Async<T> {
     {
         let key = (TypeId::of::<R>(), partition);
         let is_taking = self.loan.as_ref().is_some_and(|loan| loan.rows == Some(key));
-        // Calls in the backlog may add the rows that an earlier take has not found.
-        if !is_taking || !self.leftovers().backlog.is_empty() {
+        if !is_taking {
             ready!(self.poll_earlier_calls(context));
-            let rows = &mut self.leftovers().rows;
+            let rows = self.unclaimed();
             if let Some(position) = rows.iter().position(|(kept, _)| *kept == key) {
                 return Poll::Ready(downcast(Some(rows.remove(position).1)));
             }
             let method = make_method();
-            self.lend(Some(key), Box::new(|object| Some(Box::new(method(object)?))));
+            self.lend(Some(key), |object| Some(Box::new(method(object)?)));
         }
         self.poll_loan(context).map(downcast)
     }
@@ -167,43 +183,44 @@ impl<T: Send + 'static> Async<T> {
         }
     }
 
-    /// Ready once the object is back and the backlog is empty, with the outcome of the last call.
-    fn poll_earlier_calls(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
-        loop {
-            let rows_key = self.loan.as_ref().and_then(|loan| loan.rows);
-            let mut outcome = ready!(self.poll_loan(context));
-            if let Some(key) = rows_key {
-                self.leftovers().rows.extend(outcome.take().map(|rows| (key, rows)));
-            }
-            let Some(method) = self.leftovers().backlog.pop_front() else {
-                return Poll::Ready(outcome);
-            };
-            self.lend(None, method);
-        }
+    /// Ready once the object is back from the calls of dropped futures.
+    fn poll_earlier_calls(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let rows = self.loan.as_ref().and_then(|loan| loan.rows);
+        let outcome = ready!(self.poll_loan(context));
+        self.unclaimed().extend(rows.zip(outcome));
+        Poll::Ready(())
     }
 
-    fn lend(&mut self, rows: Option<RowsKey>, method: Method<T>) {
-        let mut object = self.object.take().expect("it is lent for one call at a time");
-        let call = self.offloader.start(move || {
-            // The object comes back even after a panic, as it would stay with a blocking caller.
-            let outcome = catch_unwind(AssertUnwindSafe(|| method(&mut object)));
-            (object, outcome)
-        });
+    /// Has `method` run on another thread, after any call that is under way.
+    fn lend(
+        &mut self,
+        rows: Option<RowsKey>,
+        method: impl FnOnce(&mut T) -> Outcome + Send + 'static,
+    ) {
+        let call = match self.loan.take() {
+            Some(Loan { call, rows }) => call.then(move |returned| returned.after(rows, method)),
+            None => {
+                let object = self.object.take().expect("it is not lent");
+                let unused = Returned { object, outcome: Ok(None), unclaimed: Vec::new() };
+                self.offloader.start(move || unused.after(None, method))
+            }
+        };
         self.loan = Some(Loan { call, rows });
     }
 
-    /// Takes the object back, if it is lent, and resumes any panic of its call.
+    /// Takes the object back, if it is lent, and resumes any panic of its calls.
     fn poll_loan(&mut self, context: &mut Context<'_>) -> Poll<Outcome> {
         let Some(loan) = &mut self.loan else { return Poll::Ready(None) };
-        let (object, outcome) = ready!(Pin::new(&mut loan.call).poll(context));
+        let Returned { object, outcome, unclaimed } =
+            ready!(Pin::new(&mut loan.call).poll(context));
         self.loan = None;
         self.object = Some(object);
+        self.unclaimed().extend(unclaimed);
         Poll::Ready(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
-    #[inline]
-    fn leftovers(&mut self) -> &mut Leftovers<T> {
-        self.leftovers.get_mut().unwrap_or_else(PoisonError::into_inner)
+    fn unclaimed(&mut self) -> &mut UnclaimedRows {
+        self.unclaimed.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -123,6 +123,11 @@ impl Offloader {
                     *progress = Progress::Done(outcome);
                     wake_all(waker);
                 }
+                Progress::Followed(submit_next) => {
+                    *progress = Progress::Done(outcome);
+                    drop(progress);
+                    submit_next();
+                }
                 Progress::Abandoned(abandoned) => {
                     drop(progress);
                     drop_abandoned(outcome, abandoned);
@@ -151,11 +156,41 @@ pub(crate) struct Call<T: Send + 'static> {
 
 enum Progress<T> {
     Running(Option<Waker>),
+    /// It is running, and this starts the call that is to take its outcome.
+    Followed(Work),
     /// It is running, and its future has been dropped.
     Abandoned(AbandonedCall),
     Done(std::thread::Result<T>),
     /// The outcome has been taken or dropped.
     Over,
+}
+
+impl<T: Send + 'static> Call<T> {
+    /// Starts a call that is given this one's outcome, as soon as there is one. It needs no poll for that.
+    pub fn then<U: Send + 'static>(self, body: impl FnOnce(T) -> U + Send + 'static) -> Call<U> {
+        let progress = self.progress.clone();
+        let offloader = self.offloader.clone();
+        let (next, work) = offloader.prepare(move || body(self.take_outcome()));
+        let submit_next: Work = Box::new(move || offloader.submit(work));
+        let mut progress = progress.lock();
+        if let Progress::Running(waker) = &mut *progress {
+            drop_unlocked(waker.take());
+            *progress = Progress::Followed(submit_next);
+        } else {
+            drop(progress);
+            submit_next();
+        }
+        next
+    }
+
+    /// For a call that has ended. Resumes its panic, if it had one.
+    fn take_outcome(&self) -> T {
+        let progress = mem::replace(&mut *self.progress.lock(), Progress::Over);
+        let Progress::Done(outcome) = progress else {
+            panic!("a future was polled after its end");
+        };
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    }
 }
 
 impl<T: Send + 'static> Future for Call<T> {
@@ -169,11 +204,8 @@ impl<T: Send + 'static> Future for Call<T> {
             drop_unlocked(earlier.replace(waker));
             return Poll::Pending;
         }
-        let Progress::Done(outcome) = mem::replace(&mut *progress, Progress::Over) else {
-            panic!("a future was polled after its end");
-        };
         drop(progress);
-        Poll::Ready(outcome.unwrap_or_else(|panic| resume_unwind(panic)))
+        Poll::Ready(self.take_outcome())
     }
 }
 
@@ -189,7 +221,7 @@ impl<T: Send + 'static> Drop for Call<T> {
                 drop(progress);
                 self.offloader.discard(outcome);
             }
-            Progress::Abandoned(_) | Progress::Over => {}
+            Progress::Followed(_) | Progress::Abandoned(_) | Progress::Over => {}
         }
     }
 }

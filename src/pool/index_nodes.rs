@@ -257,7 +257,7 @@ impl AccountInner {
             let is_crowded = |&account: &NodeId| {
                 let bytes = state.index_nodes.bytes_below(account);
                 let sizing = state.sizing_of(account);
-                bytes > sizing.index_share()
+                bytes > sizing.crowding_index()
                     && state.ledger.available(account) < sizing.read_reserve()
             };
             let Some(account) = self.nodes_on_path().find(is_crowded) else { return Ok(()) };

@@ -74,7 +74,12 @@ impl Sizing {
     /// What the indexes of datasets keep in memory while chunks are being evicted. The crate's own tests
     /// use less, here and below, so that little data makes an index spill.
     pub fn index_share(self) -> usize {
-        self.0 / if cfg!(test) { 512 } else { 4 }
+        if cfg!(test) { self.0 / 512 } else { self.crowding_index() }
+    }
+
+    /// The size of the indexes above which they are to blame if too little room is left for reading.
+    pub fn crowding_index(self) -> usize {
+        self.0 / 4
     }
 
     /// The size of the indexes above which a free does not make more of them stay in memory.

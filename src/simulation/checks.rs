@@ -47,6 +47,8 @@ impl Stage {
         match kind {
             ErrorKind::Corrupt => disk.is_damaged,
             ErrorKind::Io => fired(Fault::Failed) || fired(Fault::Panic),
+            // A panic while another step spilled an idle buffer.
+            ErrorKind::External => fired(Fault::Panic),
             ErrorKind::DiskFull => fired(Fault::Full) || self.has_quota,
             ErrorKind::OutOfMemory => self.is_tight || lacks_mappings,
             ErrorKind::TooLarge => self.store.stats().limit < crate::MIB,
@@ -78,7 +80,7 @@ pub fn check_empty(store: &Store, disk: &Disk) {
 }
 
 impl World {
-    fn has_buffer_or_job(&self) -> bool {
+    pub fn has_buffer_or_job(&self) -> bool {
         !self.memory.is_not_sorting() || self.job.is_open()
     }
 

@@ -6,8 +6,8 @@
 //!    thread. A task is polled only when it has been woken, and now and then one is dropped half way.
 //! 4. Each must finish, with the rows of its model as before, and leave nothing charged.
 //!
-//! The promise does not cover memory that callers hold themselves: an open buffer's minimum, the
-//! index of a dataset, and the pins in batches. So a job that runs out of memory in company is run alone once more, beside a
+//! The promise does not cover memory that callers hold themselves: an open buffer's minimum, which
+//! follows its largest row, the index of a dataset, and the pins in batches. So a job that runs out of memory in company is run alone once more, beside a
 //! reservation of what the others held in that way. Only if it fails then too is it excused.
 
 use super::checks::check_empty;
@@ -74,7 +74,7 @@ impl OpenJob {
     /// What it may hold now that nobody can take back.
     fn callers_bytes(&self) -> usize {
         match self.run.job.kind.is_buffer() {
-            true => self.run.callers_bytes.get(),
+            true => self.run.buffers_minimum(),
             false if self.run.calls.get() < 2 => 0,
             false => HANDLE_BYTES + self.callers_bytes_alone,
         }

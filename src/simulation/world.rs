@@ -103,7 +103,8 @@ impl World {
         let is_settled = self.stage.rng.bool();
         while is_settled && machine::work() {}
         self.recount(is_settled);
-        if is_settled && self.tables.open_scans() == 0 && !self.job.is_open() {
+        // An idle buffer that another step has spilled reports a fault only in its own next call.
+        if is_settled && self.tables.open_scans() == 0 && !self.has_buffer_or_job() {
             self.stage.forget_faults();
         }
         let Stage { disk, store, tally, .. } = &mut self.stage;

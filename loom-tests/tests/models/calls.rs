@@ -2,6 +2,7 @@
 //!
 //! The store's worker is never started here. It is only what lets the store have call threads.
 
+use forebay::buffer::{RecordSorter, Records};
 use forebay_loom_tests::harness::*;
 use forebay_loom_tests::task;
 use futures_lite::future::{pending, poll_once, zip};
@@ -12,6 +13,22 @@ fn calls_wake_their_task_whichever_thread_takes_them() {
     shallow_model_with_worker(|store, _worker| {
         let account = store.account();
         assert_eq!(task::finish(pin!(zip(account.offload(|| 1), account.offload(|| 2)))), (1, 2));
+    });
+}
+
+#[test]
+fn a_push_that_is_dropped_behind_another_still_runs() {
+    shallow_model_with_worker(|store, _worker| {
+        let mut sorter = RecordSorter::new(store.account()).unwrap().into_async();
+        for key in ["b", "a"] {
+            let push = sorter.push(Records::from_iter([key]), Records::from_iter([""]));
+            drop(task::finish(pin!(poll_once(push))));
+        }
+        let mut sorted = task::finish(pin!(sorter.finish())).unwrap();
+        let (keys, _) = task::finish(pin!(sorted.next_records())).unwrap().unwrap();
+        assert_eq!(keys, Records::from_iter(["a", "b"]));
+        drop(sorted);
+        store.account().clone().close().unwrap();
     });
 }
 

@@ -37,7 +37,9 @@ use super::shapes::{Rows, Shape};
 use super::task::Task;
 use crate::arrow::array::RecordBatch;
 use crate::buffer::Records;
-use crate::{Account, Async, DatasetBuilder, ErrorKind, Result, Store, Table, machine};
+use crate::{
+    Account, AccountUsage, Async, DatasetBuilder, ErrorKind, Result, Store, Table, machine,
+};
 use fastrand::Rng;
 use futures_lite::future::{poll_once, yield_now};
 use futures_lite::{Stream, StreamExt};
@@ -154,6 +156,18 @@ impl Run {
         drop(task);
         let Self { job, account, .. } = Rc::into_inner(self).expect("its task has gone");
         account.close().unwrap_or_else(|error| panic!("{job:?} leaves something: {error}"));
+    }
+
+    /// What its buffer must keep in order to finish: the minimum that it was admitted with, and what
+    /// it has set aside since for rows that are larger than a block.
+    pub fn buffers_minimum(&self) -> usize {
+        let at_admission = self.callers_bytes.get();
+        if !self.rows().may_pass_minimum() {
+            return at_admission;
+        }
+        let usage = self.account.usage();
+        let AccountUsage { used, evictable, revocable, .. } = usage.accounts()[0];
+        at_admission.max(used - evictable - revocable.saturating_sub(at_admission))
     }
 
     async fn work(&self, rng: &mut Rng) -> Result<()> {
