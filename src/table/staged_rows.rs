@@ -181,10 +181,6 @@ impl StagedRows {
 
     /// As [`stage`](Self::stage), for the rows of the first later piece.
     pub fn stage_later_piece(&mut self, segment: SegmentSize, attempt: Attempt) -> Result<Staged> {
-        if attempt != Attempt::InCompany {
-            // Memory is short, and nobody can take these back from a step.
-            self.store_pieces_from_their_charges();
-        }
         let has_rows_before = self.staging.as_ref().is_some_and(|staging| staging.rows() > 0)
             || !self.earlier.is_empty();
         let staged =
@@ -290,7 +286,8 @@ impl StagedRows {
         *self = Self::new(self.schema.clone(), self.account.clone());
     }
 
-    fn store_pieces_from_their_charges(&mut self) {
+    /// Moves the pieces that are on the heap into chunks, with no more memory than they are charged.
+    pub fn store_pieces_from_their_charges(&mut self) {
         for piece in self.earlier.iter_mut().chain(&mut self.later) {
             // If the system has no pages for a piece, its rows simply stay on the heap.
             _ = piece.store(&self.schema, |len, rows| {

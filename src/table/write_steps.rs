@@ -153,7 +153,18 @@ impl WriterState {
         size: SegmentSize,
         attempt: Attempt,
     ) -> Result<bool> {
-        while self.segment.is_none() {
+        loop {
+            if attempt != Attempt::InCompany {
+                // Memory is short, and nobody can take these back from a step.
+                self.rows.store_pieces_from_their_charges();
+            }
+            if self.segment.is_some() {
+                break;
+            }
+            if attempt == Attempt::Last && self.rows.has_later_pieces() {
+                // A lone writer would not have to read rows back beside its encoders.
+                self.give_back(Loss::Compression);
+            }
             let staged = match input {
                 _ if self.rows.has_later_pieces() => self.rows.stage_later_piece(size, attempt)?,
                 Input::Batch { batch, next_row } if *next_row < batch.num_rows() => {
