@@ -152,8 +152,9 @@ fn an_async_pin_waits_for_the_step_of_a_scan_that_has_its_memory() -> Result<()>
 
     rig.disk.requests();
     rig.latch.set_shut(true);
-    // With a limit it reads nothing ahead, so the store's threads stay free.
-    let mut scan = table.scan().limit(1).open()?;
+    // With a limit it reads nothing ahead, so the store's threads stay free. It only filters the plain
+    // column, since a batch of that would keep the chunk pinned after the step.
+    let mut scan = table.scan().columns(["id"]).filter(col("noise").ne(0)).limit(1).open()?;
     let scan = thread::spawn(move || scan.next().unwrap().map(drop));
     crate::support::eventually("the scan is loading", || !rig.disk.requests().is_empty());
     let mut pinning = large.pin_async();
