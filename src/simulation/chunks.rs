@@ -162,7 +162,9 @@ impl Chunks {
         }
         for &place in self.model.keys() {
             let is_lost = self.read(stage, place) == Err(Failure::Error(ErrorKind::Corrupt));
-            assert!(!is_lost || place.0 == 0, "it was not rebuilt");
+            // If both copies of a page of the directory are damaged, nobody knows what to rebuild.
+            let is_unlisted = || self.blobs[place.0].partition(place.1).is_err();
+            assert!(!is_lost || place.0 == 0 || is_unlisted(), "it was not rebuilt");
         }
     }
 

@@ -7,8 +7,11 @@
 //! 4. Each must finish, with the rows of its model as before, and leave nothing charged.
 //!
 //! The promise does not cover memory that callers hold themselves: an open buffer's minimum, which
-//! follows its largest row, the index of a dataset, and the pins in batches. So a job that runs out of memory in company is run alone once more, beside a
-//! reservation of what the others held in that way. Only if it fails then too is it excused.
+//! follows its largest row and the index of its blocks, the index of a dataset, and the pins in batches
+//! and lists. So a job that runs out of memory in company is run alone again, beside a reservation of
+//! what the others held in that way. Since they may have taken it half way, as after the job wrote a
+//! segment that it then has no room to read, the reservation is tried before each of the job's calls.
+//! Only if the job fails in one of those runs is it excused.
 
 use super::checks::check_empty;
 use super::disk::Disk;
@@ -22,6 +25,8 @@ use std::{rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 /// What an open job may keep for its handles, whatever its data.
 const HANDLE_BYTES: usize = 4 * KIB;
+/// What the manual allows a table's writer for each column, beyond what it needs alone.
+const SET_ASIDE_BYTES_PER_COLUMN: usize = KIB;
 /// After so many refusals in a row, with every job waiting to be admitted, none ever will be. A few are
 /// no fault, since one job's future may have the memory already, and not have been polled.
 const MAX_IDLE_REFUSALS: usize = 1000;
@@ -75,6 +80,7 @@ impl OpenJob {
     fn callers_bytes(&self) -> usize {
         match self.run.job.kind.is_buffer() {
             true => self.run.buffers_minimum(),
+            false if self.run.awaits_a_pin.get() => self.run.account.used(),
             false if self.run.calls.get() < 2 => 0,
             false => HANDLE_BYTES + self.callers_bytes_alone,
         }
@@ -85,11 +91,28 @@ impl OpenJob {
     }
 }
 
+/// A run of one job that has finished.
+struct AloneRun {
+    /// The most that it held as a caller.
+    callers_bytes: usize,
+    calls: usize,
+}
+
+/// A reservation that stands for what other callers hold.
+#[derive(Clone, Copy)]
+struct Rival {
+    bytes: usize,
+    /// It is made once the job has paused so many times.
+    from_call: usize,
+}
+
 struct Failure {
     job: Job,
     error: Error,
     /// What the other jobs held as callers at that moment.
     others_bytes: usize,
+    /// The most pins that batches had held until then.
+    loaned_bytes: usize,
 }
 
 impl Company {
@@ -156,7 +179,7 @@ impl Company {
     fn keep_those_that_finish_alone(&mut self, jobs: &mut Vec<Job>) -> Vec<usize> {
         let mut callers_bytes = Vec::new();
         for job in std::mem::take(jobs) {
-            let Some(bytes) = self.run_alone(&job) else {
+            let Some(AloneRun { callers_bytes: bytes, .. }) = self.run_alone(&job, None) else {
                 self.tally.add("too large alone", 1);
                 continue;
             };
@@ -168,18 +191,22 @@ impl Company {
         callers_bytes
     }
 
-    /// If the job finishes, gives what it held as a caller.
-    fn run_alone(&mut self, job: &Job) -> Option<usize> {
+    /// `None` if the job has no room to finish.
+    fn run_alone(&mut self, job: &Job, mut rival: Option<Rival>) -> Option<AloneRun> {
         self.store.account().spill().unwrap();
         let mut open = vec![self.start(job, 0)];
+        let mut rivals_memory = None;
         loop {
+            if let Some(rival) = rival.take_if(|it| it.from_call <= open[0].run.calls.get()) {
+                rivals_memory.get_or_insert(self.reserve_up_to(rival.bytes));
+            }
             if open[0].awaits_admission() {
                 return None;
             }
             if let Some((ended, outcome)) = self.advance(&mut open) {
-                let callers_bytes = ended.run.callers_bytes.get();
+                let (callers_bytes, calls) = (ended.run.callers_bytes.get(), ended.run.calls.get());
                 ended.run.close(ended.task);
-                let Err(error) = outcome else { return Some(callers_bytes) };
+                let Err(error) = outcome else { return Some(AloneRun { callers_bytes, calls }) };
                 let lacks_room =
                     matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::TooLarge);
                 assert!(lacks_room, "{job:?} fails alone: {error:?}");
@@ -188,11 +215,18 @@ impl Company {
         }
     }
 
+    /// Reserves `bytes`, or as much of that as an open job can be made to leave.
+    fn reserve_up_to(&self, bytes: usize) -> Reservation {
+        let fallback = |_| self.shared.reserve(bytes.min(self.spill_for_room())).unwrap();
+        self.shared.reserve(bytes).unwrap_or_else(fallback)
+    }
+
     fn run_together(&mut self, jobs: &[Job], callers_bytes: &[usize]) -> Vec<Failure> {
         let starts = jobs.iter().zip(callers_bytes).map(|(job, &bytes)| self.start(job, bytes));
         let mut open = Vec::from_iter(starts);
         let mut failures = Vec::new();
         let mut idle_refusals = 0;
+        let mut most_loaned_bytes = 0;
         while !open.is_empty() {
             if self.rng.u16(..500) == 0 {
                 machine::count("job dropped");
@@ -200,9 +234,7 @@ impl Company {
                 run.close(task);
                 continue;
             }
-            // An async call may have put pins in a batch that its task has yet to be polled for.
-            let loaned_bytes = self.shared.store_loans().bytes();
-            let all_bytes = loaned_bytes + open.iter().map(OpenJob::callers_bytes).sum::<usize>();
+            let all_bytes = self.callers_bytes(&open);
             for job in &mut open {
                 let earlier = if job.run.is_async { job.others_bytes } else { 0 };
                 job.others_bytes = earlier.max(all_bytes - job.callers_bytes());
@@ -211,21 +243,35 @@ impl Company {
             let refusals = |open: &[OpenJob]| open.iter().map(|it| it.run.refusals.get()).sum();
             let refusals_before: usize = refusals(&open);
             let ended = self.advance(&mut open);
+            most_loaned_bytes = most_loaned_bytes.max(self.shared.store_loans().bytes());
             let more_refusals = refusals(&open).saturating_sub(refusals_before);
             idle_refusals = if is_idle { idle_refusals + more_refusals } else { 0 };
             assert!(idle_refusals < MAX_IDLE_REFUSALS, "{:?} is never admitted", open[0].run.job);
 
             let Some((ended, outcome)) = ended else { continue };
+            // The calls that others had queued may have run while this one waited for its turn.
+            let others_bytes = ended.others_bytes.max(self.callers_bytes(&open));
             let job = ended.run.job.clone();
             ended.run.close(ended.task);
             if let Err(error) = outcome {
-                failures.push(Failure { job, error, others_bytes: ended.others_bytes });
+                failures.push(Failure {
+                    job,
+                    error,
+                    others_bytes,
+                    loaned_bytes: most_loaned_bytes,
+                });
             } else {
                 self.tally.add(format!("finished: {:?}", job.kind), 1);
                 self.tally.add(format!("finished: {:?}", job.rows.shape), 1);
             }
         }
         failures
+    }
+
+    /// What these jobs may hold now that nobody can take back.
+    fn callers_bytes(&self, open: &[OpenJob]) -> usize {
+        // An async call may have put pins in a batch that its task has yet to be polled for.
+        self.shared.store_loans().bytes() + open.iter().map(OpenJob::callers_bytes).sum::<usize>()
     }
 
     fn start(&self, job: &Job, callers_bytes_alone: usize) -> OpenJob {
@@ -263,15 +309,26 @@ impl Company {
     }
 
     /// Panics, unless what the other callers held is enough to fail the job by itself.
-    fn excuse(&mut self, Failure { job, error, others_bytes }: Failure) {
+    fn excuse(&mut self, Failure { job, error, others_bytes, loaned_bytes }: Failure) {
         let limit = self.shared.limit();
         let story = format!("{job:?} fails in company, in {limit} bytes: {error:?}");
         assert!(error.kind() == ErrorKind::OutOfMemory, "{story}");
         let needs_only_its_minimum = job.kind.is_buffer() && !job.rows.may_pass_minimum();
         assert!(!needs_only_its_minimum, "{story}");
 
-        let _others = self.shared.reserve(others_bytes.min(self.spill_for_room())).unwrap();
-        assert!(self.run_alone(&job).is_none(), "{story}, while callers held {others_bytes}");
+        // Its own index is longer than alone if it had to cut some segments short, and rows that it had to
+        // set aside must be read back.
+        let columns = if job.writes_table() { job.rows.schema().fields().len() } else { 0 };
+        let bytes = others_bytes + HANDLE_BYTES + columns * SET_ASIDE_BYTES_PER_COLUMN;
+        // Once the batches of others have used the quota for pins up, its own are copies.
+        let loans = self.shared.store_loans();
+        loans.add(loaned_bytes);
+        let mut from_call = 0;
+        while let Some(run) = self.run_alone(&job, Some(Rival { bytes, from_call })) {
+            from_call += 1;
+            assert!(from_call <= run.calls, "{story}, while callers held {others_bytes}");
+        }
+        loans.remove(loaned_bytes);
         self.tally.add("crowded out by callers", 1);
     }
 }

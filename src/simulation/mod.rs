@@ -25,12 +25,17 @@ const WORLD: Simulation = Simulation {
     name: "world",
     run: world::World::run,
     usual_seeds: 0..150,
-    // A write that fails for a waiting grow, and read-ahead on large pages.
-    finders: &[15_107, 15_687, 1564, 1900],
+    // A write that fails for a waiting grow, read-ahead on large pages, and a damaged directory.
+    finders: &[15_107, 15_687, 1564, 1900, 7076],
 };
 
-const COMPANY: Simulation =
-    Simulation { name: "company", run: company::run, usual_seeds: 0..120, finders: &[] };
+const COMPANY: Simulation = Simulation {
+    name: "company",
+    run: company::run,
+    usual_seeds: 0..120,
+    // Wide writers at the edge of their memory, a list that is not yet polled for, and used-up loans.
+    finders: &[803, 3583, 255, 5127],
+};
 
 #[test]
 fn world_gives_the_models_data_or_a_promised_error_at_every_step() {

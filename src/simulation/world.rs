@@ -127,6 +127,11 @@ impl World {
         chunks.read_all(&mut stage);
         tables.read_all(&mut stage);
         drop((chunks, tables));
+        if stage.tally.count("Panic") > 0 {
+            // Disk space that is freed during a panic is discarded only when more is freed.
+            let _chunk = stage.store.account().chunk_from(b"one more").unwrap();
+            _ = stage.store.account().spill();
+        }
         check_empty(&stage.store, &stage.disk);
         stage.tally.add_machine_events();
         stage.tally

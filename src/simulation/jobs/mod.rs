@@ -46,6 +46,9 @@ use futures_lite::{Stream, StreamExt};
 use std::cell::{Cell, RefCell};
 use std::{fmt, rc::Rc, sync::Arc, time::Duration};
 
+/// The manual allows the index of a buffer's blocks the limit divided by this.
+const BUFFER_INDEX_DIVISOR: usize = 32;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum JobKind {
     Scan,
@@ -102,6 +105,11 @@ impl Job {
         Self::new(rng, kind, rows)
     }
 
+    pub fn writes_table(&self) -> bool {
+        use JobKind::*;
+        matches!(self.kind, Write | Change) || (self.kind.reads_table() && self.table.is_none())
+    }
+
     /// Starts a run, in an account of its own below `parent`.
     pub fn start(&self, store: &Store, parent: &Account) -> (Rc<Run>, Task) {
         let mut rng = Rng::with_seed(self.seed);
@@ -114,6 +122,7 @@ impl Job {
             calls: Cell::new(0),
             refusals: Cell::new(0),
             is_admitted: Cell::new(false),
+            awaits_a_pin: Cell::new(false),
             callers_bytes: Cell::new(0),
         });
         (run.clone(), Task::new(async move { run.work(&mut rng).await }))
@@ -146,6 +155,8 @@ pub struct Run {
     /// How many times its buffer has been refused its minimum.
     pub refusals: Cell<usize>,
     pub is_admitted: Cell<bool>,
+    /// Whether it awaits a call whose result is a pin, which is the caller's as soon as that call ends.
+    pub awaits_a_pin: Cell<bool>,
     /// The memory that is by design the caller's to give up: a buffer's minimum, or a dataset's index.
     pub callers_bytes: Cell<usize>,
 }
@@ -159,15 +170,20 @@ impl Run {
     }
 
     /// What its buffer must keep in order to finish: the minimum that it was admitted with, and what
-    /// it has set aside since for rows that are larger than a block.
+    /// it has set aside since for its index, and for rows that are larger than a block.
     pub fn buffers_minimum(&self) -> usize {
-        let at_admission = self.callers_bytes.get();
-        if !self.rows().may_pass_minimum() {
-            return at_admission;
+        if !self.is_admitted.get() {
+            // Its future may have been granted the minimum, and not have been polled since.
+            return self.account.used();
         }
+        let at_admission = self.callers_bytes.get();
         let usage = self.account.usage();
         let AccountUsage { used, evictable, revocable, .. } = usage.accounts()[0];
-        at_admission.max(used - evictable - revocable.saturating_sub(at_admission))
+        let kept = at_admission.max(used - evictable - revocable.saturating_sub(at_admission));
+        if self.rows().may_pass_minimum() {
+            return kept;
+        }
+        kept.min(at_admission + self.account.limit() / BUFFER_INDEX_DIVISOR)
     }
 
     async fn work(&self, rng: &mut Rng) -> Result<()> {

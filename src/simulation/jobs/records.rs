@@ -73,11 +73,13 @@ pub async fn lists(run: &Run, rng: &mut Rng) -> Result<()> {
 
     run.pause().await;
     let number = rng.usize(..rows.len());
+    run.awaits_a_pin.set(true);
     let list = match run.is_async {
         true => run.receive(async || partition.get_async(number as u64).await).await?,
         false => partition.get(number as u64)?,
     };
     assert!({ list }.items() == rows.payload(number));
+    run.awaits_a_pin.set(false);
     let mut unread = 0..rows.len();
     read_blocks(run, partition.blocks()?, |block| {
         for (&header, items) in block.iter() {
