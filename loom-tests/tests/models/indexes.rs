@@ -35,8 +35,15 @@ fn a_reader_against_paging_out() {
         let held = blobs.partition(0);
         rival.join().unwrap();
 
-        for blob in held.into_iter().chain(blobs.partition(0)) {
-            assert_marked(&blob.blocks().unwrap().next().unwrap().unwrap(), 1);
+        // The handle must keep its own extent, while the index frees the partition and others take its place.
+        put(&blobs, 0, &[2; LEN]);
+        store.account().spill().unwrap();
+        put(&blobs, 0, &[3; LEN]);
+        store.account().spill().unwrap();
+        // The lookup was refused if it came while the rival had all the memory.
+        let held = held.ok().map(|blob| (blob, 1));
+        for (blob, mark) in held.into_iter().chain([(blobs.partition(0).unwrap(), 3)]) {
+            assert_marked(&blob.blocks().unwrap().next().unwrap().unwrap(), mark);
         }
         drop(store.account().reserve(wanted).expect("the node can be paged out"));
     });
