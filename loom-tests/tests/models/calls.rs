@@ -2,7 +2,6 @@
 //!
 //! The store's worker is never started here. It is only what lets the store have call threads.
 
-use forebay::buffer::{RecordSorter, Records};
 use forebay_loom_tests::harness::*;
 use forebay_loom_tests::task;
 use futures_lite::future::{pending, poll_once, zip};
@@ -19,16 +18,14 @@ fn calls_wake_their_task_whichever_thread_takes_them() {
 #[test]
 fn a_push_that_is_dropped_behind_another_still_runs() {
     shallow_model_with_worker(|store, _worker| {
-        let mut sorter = RecordSorter::new(store.account()).unwrap().into_async();
-        for key in ["b", "a"] {
-            let push = sorter.push(Records::from_iter([key]), Records::from_iter([""]));
-            drop(task::finish(pin!(poll_once(push))));
+        // Each call takes one of loom's few threads, and finishing spares the one that a drop would take.
+        let blobs = store.unnamed_dataset().blobs().unwrap();
+        let mut writer = blobs.writer(0).unwrap().into_async();
+        for bytes in [b"b", b"a"] {
+            drop(task::finish(pin!(poll_once(writer.extend_from_slice(bytes)))));
         }
-        let mut sorted = task::finish(pin!(sorter.finish())).unwrap();
-        let (keys, _) = task::finish(pin!(sorted.next_records())).unwrap().unwrap();
-        assert_eq!(keys, Records::from_iter(["a", "b"]));
-        drop(sorted);
-        store.account().clone().close().unwrap();
+        let blob = task::finish(pin!(writer.finish())).unwrap();
+        assert_eq!(*blob.blocks().unwrap().next().unwrap().unwrap(), *b"ba");
     });
 }
 
