@@ -74,6 +74,11 @@ impl Runs {
         Some(start..start + self.take_at(start, most))
     }
 
+    /// The length of the longest run, or 0.
+    pub fn longest(&self) -> u64 {
+        self.by_len.last().map_or(0, |&(len, _)| len)
+    }
+
     /// The length of the run that starts at `start`, or 0.
     pub fn len_at(&self, start: u64) -> u64 {
         self.by_start.get(&start).copied().unwrap_or(0)

@@ -26,6 +26,11 @@ impl Space {
         self.idle.total()
     }
 
+    /// The length of the longest idle run, or 0.
+    pub fn longest_idle(&self) -> u64 {
+        self.idle.longest()
+    }
+
     pub fn add_idle(&mut self, range: Range<u64>) {
         self.idle.insert(range);
     }

@@ -23,6 +23,12 @@ use crate::memory::Space;
 /// In one file, each time that the store tidies up. The thread that does that also reads ahead, and each
 /// discard holds up the file's writes.
 const MAX_DISCARDS_IN_THE_BACKGROUND: usize = 256;
+/// While a file is being written, a shorter run is not worth holding those writes up for.
+const MIN_DISCARD_BETWEEN_WRITES: u64 = 256 << 10;
+
+/// Shorter runs are discarded all the same once the idle bytes are this many times the live ones. Where
+/// small chunks are freed at random, the longest have about 50 blocks by then, and at 1 they would have 7.
+const MAX_FRAGMENTS_PER_LIVE_BYTE: u64 = 3;
 
 /// What is in use in all of a disk's files.
 pub(super) struct Allocations {
@@ -38,6 +44,8 @@ pub(super) struct FileAllocations {
     /// The idle and the vacant ranges.
     free: Space,
     pub live_bytes: u64,
+    /// Whether a range has been allocated since the last [`Disk::trim_unwanted`].
+    is_busy: bool,
     /// The baseline for a *disk overdraft*. It is not a limit, and is unused under a quota.
     ///
     /// Without a quota, a write must leave other programs their share of the disk's free space.
@@ -54,7 +62,7 @@ impl Allocations {
         let empty_file = |_| {
             let mut free = Space::default();
             free.add_vacant(0..MAX_FILE_BYTES);
-            FileAllocations { free, live_bytes: 0, allowed_bytes: 0 }
+            FileAllocations { free, live_bytes: 0, is_busy: false, allowed_bytes: 0 }
         };
         let files = (0..file_count).map(empty_file).collect();
         Self { files, live_bytes: 0, indexed: IndexedExtents::default() }
@@ -99,6 +107,7 @@ impl Disk {
             .flatten()
             .ok_or_else(|| self.quota_error(live_before, bytes))?;
         file.live_bytes += bytes;
+        file.is_busy = true;
         allocations.live_bytes += bytes;
         let idle_bytes = allocations.idle_bytes();
         // Idle blocks take space on the disk too, so live and idle bytes together must stay within
@@ -106,11 +115,15 @@ impl Disk {
         let past_quota = idle_bytes.saturating_sub(self.quota_bytes() - allocations.live_bytes);
         // Nor should most of a file be idle. A write does only its share of that, or one would have
         // to wait while a large file is rid of all its fragments.
-        let share = idle_bytes.saturating_sub(allocations.live_bytes).min(2 * bytes);
+        let share = |most_idle: u64| idle_bytes.saturating_sub(most_idle).min(2 * bytes);
+        let live_bytes = allocations.live_bytes;
+        let (in_long_runs, in_any_runs) =
+            (share(live_bytes), share(MAX_FRAGMENTS_PER_LIVE_BYTE * live_bytes));
         drop(allocations);
 
         let range = PendingRange { disk: self, position: join_position(file_index, offset), len };
-        self.discard_at_least(past_quota.max(share));
+        let discarded = self.discard_at_least(in_long_runs, MIN_DISCARD_BETWEEN_WRITES);
+        self.discard_at_least(past_quota.max(in_any_runs).saturating_sub(discarded), 0);
         Ok(range)
     }
 
@@ -136,9 +149,14 @@ impl Disk {
     /// this from time to time, so a file keeps only the idle blocks that its writes keep reusing.
     pub fn trim_unwanted(&self) {
         for file_index in 0..self.targets.len() {
-            let mut unwanted = self.allocations.lock().files[file_index].free.unwanted();
+            let mut allocations = self.allocations.lock();
+            let file = &mut allocations.files[file_index];
+            let mut unwanted = file.free.unwanted();
+            let shortest =
+                if std::mem::take(&mut file.is_busy) { MIN_DISCARD_BETWEEN_WRITES } else { 0 };
+            drop(allocations);
             for _ in 0..MAX_DISCARDS_IN_THE_BACKGROUND {
-                if unwanted == 0 {
+                if unwanted == 0 || self.longest_idle(file_index) < shortest {
                     break;
                 }
                 unwanted -= self.discard_longest(file_index, unwanted).unwrap_or(unwanted);
@@ -146,15 +164,23 @@ impl Disk {
         }
     }
 
-    /// Discards whole idle runs until they come to `bytes`, or none is left.
-    fn discard_at_least(&self, mut bytes: u64) {
+    /// Discards whole idle runs of at least `shortest` until they come to `bytes`, or none is left. Returns
+    /// what they came to.
+    pub(super) fn discard_at_least(&self, bytes: u64, shortest: u64) -> u64 {
+        let mut total = 0;
         for file_index in 0..self.targets.len() {
-            while bytes > 0
+            while total < bytes
+                && self.longest_idle(file_index) >= shortest
                 && let Some(discarded) = self.discard_longest(file_index, u64::MAX)
             {
-                bytes = bytes.saturating_sub(discarded);
+                total += discarded;
             }
         }
+        total
+    }
+
+    fn longest_idle(&self, file_index: usize) -> u64 {
+        self.allocations.lock().files[file_index].free.longest_idle()
     }
 
     /// Discards up to `most` bytes of a file's longest idle run, and returns how many. A discard takes

@@ -58,6 +58,9 @@ impl Disk {
         let SpillTarget { file, label, .. } = &self.targets[file_index];
         // A file that cannot tell how full its disk is gets written until a write fails.
         let Some(space) = file.disk_space() else { return Ok(()) };
+        // Idle blocks count as available, so they must not stand in the space that is left to others.
+        let live_bytes = self.allocations.lock().files[file_index].live_bytes;
+        self.discard_at_least(space.bytes_to_leave(live_bytes).saturating_sub(space.free_bytes), 0);
         let usage = &mut self.allocations.lock().files[file_index];
         if space.allows(usage.live_bytes) {
             usage.allowed_bytes = usage.live_bytes;
