@@ -128,6 +128,12 @@ impl PartitionDraft {
         Sizing(self.account().limit()).segment(self.active_writer.count(), most)
     }
 
+    /// Whether the store has no other writer.
+    #[cfg(feature = "arrow")]
+    pub fn is_only_writer(&self) -> bool {
+        self.active_writer.count() == 1
+    }
+
     /// Fails if an earlier write did.
     #[inline]
     pub fn check_not_poisoned(&self) -> Result<()> {

@@ -2,8 +2,8 @@
 //!
 //! An encoder works in many vectors of a few hundred KiB, which come from the global allocator. glibc
 //! keeps what a thread frees in that thread's own arena. So threads that take turns at one budget would
-//! each keep a whole segment's scratch resident, after its charge has been refunded. `malloc_trim` does
-//! not help, since it leaves the top of every arena but the first, and it locks them all.
+//! each keep a whole segment's scratch resident, after its charge has been refunded. `malloc_trim` is
+//! not enough, since it leaves the top of every arena but the first.
 //!
 //! So the thread *releases* that heap itself. It allocates as much again, which the allocator takes from
 //! what the thread has freed, tells the system to discard those pages, and frees it once more.
@@ -11,13 +11,17 @@
 //! Its next segment must then fault the pages in again. To spare that, threads may keep freed heap:
 //!
 //! - While all of them together keep less than an allowance that follows the memory limit.
-//! - One thread, whatever it has freed, while more of its work follows.
+//! - One thread, the *keeper*, whatever it has freed, while more of its work follows and no other thread's.
 //!
-//! Arenas belong to the process, so the count of what is kept does too. It is one atomic, and nothing waits.
+//! Another thread may come to need as much after all, while the keeper is doing something else. So the
+//! keeper leaves a tiny allocation above its freed heap, which then is not the top of its arena, and that
+//! thread can trim it.
+//!
+//! Arenas belong to the process, so the count of what is kept does too. It is in atomics, and nothing waits.
 
 use crate::os::SYSTEM;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 const KIB: usize = 1 << 10;
 
@@ -35,23 +39,42 @@ const LARGE_BLOCK_BYTES: usize = 512 * KIB;
 
 /// The sum of every thread's [`KEPT`]. It is a guide and orders nothing, so loom need not see it.
 static KEPT_BY_ALL: AtomicUsize = AtomicUsize::new(0);
+/// Whether there is a keeper, whose freed heap nobody has trimmed since it last worked.
+static IS_KEEPERS_HEAP_RESIDENT: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    static KEPT: KeptHeap = const { KeptHeap(Cell::new(0)) };
+    static KEPT: KeptHeap = const { KeptHeap { bytes: Cell::new(0), lid: Cell::new(None) } };
 }
 
-/// An upper bound on the freed heap that one thread keeps.
-struct KeptHeap(Cell<usize>);
+struct KeptHeap {
+    /// An upper bound on the freed heap that one thread keeps.
+    bytes: Cell<usize>,
+    /// For the keeper, the allocation above that heap.
+    lid: Cell<Option<Vec<u8>>>,
+}
 
 impl KeptHeap {
     /// Returns what the other threads keep.
     fn set(&self, bytes: usize) -> usize {
-        let before = self.0.replace(bytes);
+        let before = self.bytes.replace(bytes);
         KEPT_BY_ALL.fetch_add(bytes.wrapping_sub(before), Relaxed) - before
     }
 
+    fn become_keeper(&self) {
+        self.lid.set(None);
+        let blocks = next_blocks(self.bytes.get(), LARGE_BLOCK_BYTES);
+        let mut lid = blocks.into_iter().max_by_key(|block| block.as_ptr()).unwrap_or_default();
+        // The allocator shrinks a block where it lies.
+        lid.shrink_to(1);
+        self.lid.set(Some(lid));
+        IS_KEEPERS_HEAP_RESIDENT.store(true, Relaxed);
+    }
+
     fn release(&self) {
-        let bytes = self.0.get();
+        if self.lid.take().is_some() {
+            IS_KEEPERS_HEAP_RESIDENT.store(false, Relaxed);
+        }
+        let bytes = self.bytes.get();
         discard_next_blocks(bytes / GAPS_DIVISOR, SMALL_BLOCK_BYTES);
         discard_next_blocks(bytes, LARGE_BLOCK_BYTES);
         self.set(0);
@@ -65,7 +88,7 @@ impl Drop for KeptHeap {
     }
 }
 
-/// Whether a thread is about to need its freed heap again.
+/// Whether a thread is about to need its freed heap again, with no other thread at such work.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum MoreWork {
     Follows,
@@ -90,35 +113,65 @@ impl Drop for EndOfWork {
 }
 
 /// Says that this thread has freed up to `bytes` of heap, for work under the memory limit `limit`. Those
-/// pages go back to the system, unless the thread may keep them.
-pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWork) {
+/// pages go back to the system, unless the thread may keep them. Says whether they have.
+pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWork) -> bool {
     // A thread that is ending has nothing to keep.
-    _ = KEPT.try_with(|kept| {
-        let bytes = bytes.max(kept.0.get());
+    let is_released = KEPT.try_with(|kept| {
+        let bytes = bytes.max(kept.bytes.get());
         if bytes < MIN_BYTES {
-            return;
+            return false;
         }
         let by_others = kept.set(bytes);
-        let is_allowed = by_others + bytes <= limit / ALLOWANCE_DIVISOR + BASE_ALLOWANCE;
-        let is_the_one = by_others == 0 && more_work == MoreWork::Follows;
-        if !is_allowed && !is_the_one {
-            kept.release();
+        if by_others + bytes <= limit / ALLOWANCE_DIVISOR + BASE_ALLOWANCE {
+            return false;
         }
+        let is_keeper = by_others == 0 && more_work == MoreWork::Follows;
+        if is_keeper {
+            kept.become_keeper()
+        } else {
+            kept.release()
+        }
+        !is_keeper
     });
+    is_released == Ok(true)
+}
+
+/// Says that this thread is about to use much heap, which must not come on top of what another keeps.
+#[cfg(feature = "arrow")]
+pub(crate) fn trim_heap_that_another_keeps() {
+    if !IS_KEEPERS_HEAP_RESIDENT.load(Relaxed) {
+        return;
+    }
+    let is_keeper = KEPT.try_with(|kept| {
+        let lid = kept.lid.take();
+        let is_keeper = lid.is_some();
+        kept.lid.set(lid);
+        is_keeper
+    });
+    if is_keeper != Ok(true) && IS_KEEPERS_HEAP_RESIDENT.swap(false, Relaxed) {
+        SYSTEM.trim_heap();
+    }
 }
 
 /// Discards the pages of the next `bytes` that the allocator would give this thread, in blocks of that size.
 fn discard_next_blocks(bytes: usize, block_bytes: usize) {
+    for mut block in next_blocks(bytes, block_bytes) {
+        SYSTEM.discard_pages(block.spare_capacity_mut());
+    }
+}
+
+/// Allocates the next `bytes` that the allocator would give this thread, in blocks of that size.
+fn next_blocks(bytes: usize, block_bytes: usize) -> Vec<Vec<u8>> {
     let mut blocks = Vec::with_capacity(bytes / block_bytes);
     for _ in 0..bytes / block_bytes {
         let mut block = Vec::<u8>::new();
-        // What goes beyond the freed heap is never touched, and is freed when we return. Until then it
+        // What goes beyond the freed heap is never touched, and is soon freed. Until then it
         // takes address space, is resident under `mlockall`, and counts with an allocator that has a
         // limit of its own. So it may be refused.
         if block.try_reserve_exact(block_bytes).is_err() {
             break;
         }
-        SYSTEM.discard_pages(block.spare_capacity_mut());
         blocks.push(block);
     }
+    blocks
 }

@@ -17,7 +17,7 @@ mod slots;
 mod space;
 
 #[cfg(feature = "arrow")]
-pub(crate) use freed_heap::EndOfWork;
+pub(crate) use freed_heap::{EndOfWork, trim_heap_that_another_keeps};
 pub(crate) use freed_heap::{MoreWork, release_or_keep_heap};
 pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};

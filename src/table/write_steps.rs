@@ -13,7 +13,7 @@ use super::staged_rows::{HeapRows, SegmentSize, Staged, StagedRows};
 use crate::arrow::array::RecordBatch;
 use crate::cache::PartitionDraft;
 use crate::error::{Error, ErrorKind, Result};
-use crate::memory::{EndOfWork, MoreWork, release_or_keep_heap};
+use crate::memory::{EndOfWork, MoreWork, release_or_keep_heap, trim_heap_that_another_keeps};
 use crate::pool::{Attempt, EvictionAction, Loss, Pausable};
 
 /// A step's last attempt merges slabs into a segment of the usual size divided by this.
@@ -88,17 +88,24 @@ impl WriterState {
         input: &mut Input<'_>,
         attempt: Attempt,
     ) -> Result<Progress> {
+        trim_heap_that_another_keeps();
         let progress = self.advance(draft, input, attempt)?;
         let mut freed_bytes =
             self.rows.take_peak_heap_bytes() + std::mem::take(&mut self.freed_heap_bytes);
         let limit = draft.account().limit();
+        let release_or_keep = |bytes, more_work| {
+            if release_or_keep_heap(bytes, limit, more_work) {
+                draft.account().page_source().trim_heap_if_due(bytes, |_, _| {});
+            }
+        };
         if progress == Progress::Done && matches!(input, Input::End) {
             freed_bytes += self.held_bytes(Loss::Compression);
             self.give_back(Loss::Compression);
-            release_or_keep_heap(freed_bytes, limit, MoreWork::None);
+            release_or_keep(freed_bytes, MoreWork::None);
             self.end_of_work.limit = None;
         } else if freed_bytes > 0 {
-            release_or_keep_heap(freed_bytes, limit, MoreWork::Follows);
+            let more_work = if draft.is_only_writer() { MoreWork::Follows } else { MoreWork::None };
+            release_or_keep(freed_bytes, more_work);
             self.end_of_work.limit = Some(limit);
         }
         Ok(progress)

@@ -8,9 +8,9 @@
 //! before refunding them. The sum is under the store's lock, which is released for the trim. A runtime's
 //! thread must not block, so it leaves the trim to a call thread.
 //!
-//! A writer only has its own thread [discard](crate::memory::release_or_keep_heap) what it has freed. That is not
-//! enough here: a buffer frees its heap bit by bit, between allocations that stay, and perhaps on another
-//! thread. A trim finds those gaps in every arena, but leaves an arena's top. So a buffer does both.
+//! Having a thread [discard](crate::memory::release_or_keep_heap) what it has freed is not enough: heap is
+//! freed bit by bit, between allocations that stay, and perhaps on another thread. A trim finds those gaps in
+//! every arena, but leaves an arena's top. So buffers do both, and so do writers that may not keep their heap.
 
 use super::PageSource;
 use crate::memory::{MoreWork, release_or_keep_heap};
@@ -53,6 +53,14 @@ impl PageSource {
     /// Says that a buffer has freed so many bytes of heap. It may block while the heap is trimmed,
     /// except in an attempt.
     pub fn note_freed_heap(&self, bytes: usize) {
+        self.trim_heap_if_due(bytes, |bytes, limit| {
+            _ = release_or_keep_heap(bytes.min(limit), limit, MoreWork::None)
+        });
+    }
+
+    /// Counts freed bytes, and trims the heap if they are enough by now. Before a trim on this thread it
+    /// calls `release`, with those bytes and the limit.
+    pub fn trim_heap_if_due(&self, bytes: usize, release: impl FnOnce(usize, usize)) {
         if bytes == 0 {
             return;
         }
@@ -79,7 +87,7 @@ impl PageSource {
             drop(self.0.offloader(Lane::General).start(move || trim(now())));
         } else {
             let began = now();
-            release_or_keep_heap(bytes.min(limit), limit, MoreWork::None);
+            release(bytes, limit);
             trim(began);
         }
     }
