@@ -226,6 +226,7 @@ impl SegmentWriter {
         let retained_by_others = charged_for_others - self.base_bytes;
         let may_retain = retained_by_others < account.limit() / RETAINED_SHARE_DIVISOR;
         let encoded = encoder.encode(array, effort, may_share && may_retain);
+        scratch.end_use();
         let charged =
             account.resize_charge(&mut self.charge, charged_for_others + encoder.heap_bytes());
         charged.inspect_err(|_| {
@@ -263,12 +264,15 @@ fn encode_sharing_values(
                     Some(effort) => Encoder::default().encode(values, effort, more_segments),
                     None => scratch.leave_plain(values)?,
                 };
+            scratch.end_use();
             tables.store_values(column, &encoded, shared.plain_bytes())?
         }
         _ => return Ok(None),
     };
     let effort = scratch.best_effort(|effort| shared.keys_scratch_bound(effort))?;
-    Ok(effort.map(|effort| (shared.encode_keys(effort), table)))
+    let keys = effort.map(|effort| shared.encode_keys(effort));
+    scratch.end_use();
+    Ok(keys.map(|keys| (keys, table)))
 }
 
 /// The charge for the scratch of one segment's work that only makes the data smaller.
@@ -316,11 +320,16 @@ impl Scratch<'_> {
         Ok(EncodedColumn::plain(array))
     }
 
-    /// Has the charge cover the next piece of work, and says whether that may go ahead.
-    fn cover(&mut self, bytes: usize) -> Result<bool> {
+    /// Optional scratch is given up between its uses, so that it takes no room from what is needed.
+    fn end_use(&mut self) {
         if self.policy == ScratchPolicy::Optional {
             self.charge.shrink_to(0);
         }
+    }
+
+    /// Has the charge cover the next piece of work, and says whether that may go ahead.
+    fn cover(&mut self, bytes: usize) -> Result<bool> {
+        self.end_use();
         if bytes <= self.charge.bytes() {
             return Ok(true);
         }

@@ -164,7 +164,10 @@ impl StagedRows {
             Err(_) if attempt != Attempt::Last => {
                 return Err(Error::new(ErrorKind::OutOfMemory, "there is no room to stage rows"));
             }
-            Err(_) if !self.earlier.is_empty() => return Ok(Staged::SegmentFull),
+            // The rows before are encoded first, so that the segment is no larger than it has to be.
+            Err(_) if !self.earlier.is_empty() || staging.rows() > 0 => {
+                return Ok(Staged::SegmentFull);
+            }
             Err(_) => {
                 self.account.resize_charge(&mut self.charge, most_heap_bytes)?;
                 Staged::LastRows(fit.rows)
