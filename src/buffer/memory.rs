@@ -313,15 +313,19 @@ impl BufferMemory {
         // The half block to spare is not worth waiting for.
         let must_wait =
             attempt == OversizeAttempt::Last && first_row_bytes > self.block_bytes + self.oversize;
-        if oversize > self.oversize
-            && is_possible
-            && self.guarantee_oversize(oversize, must_wait)?
-        {
-            // The old charge goes first, since the guarantee has no room for both.
-            self.oversize_copies = None;
-            let account = self.block_account().reporting(reporting);
-            self.oversize_copies = Some(account.reserve(OVERSIZE_HEAP_COPIES * oversize)?);
-            self.oversize = oversize;
+        // Nor is it worth failing for.
+        let without_spare = must_wait.then(|| first_row_bytes - self.block_bytes);
+        for oversize in [Some(oversize), without_spare].into_iter().flatten() {
+            if oversize > self.oversize
+                && is_possible
+                && self.guarantee_oversize(oversize, must_wait)?
+            {
+                // The old charge goes first, since the guarantee has no room for both.
+                self.oversize_copies = None;
+                let account = self.block_account().reporting(reporting);
+                self.oversize_copies = Some(account.reserve(OVERSIZE_HEAP_COPIES * oversize)?);
+                self.oversize = oversize;
+            }
         }
         // Even after a refusal, the row may fit in what there is.
         let largest_block = self.block_bytes + self.oversize;

@@ -312,7 +312,9 @@ impl Company {
     fn excuse(&mut self, Failure { job, error, others_bytes, loaned_bytes }: Failure) {
         let limit = self.shared.limit();
         let story = format!("{job:?} fails in company, in {limit} bytes: {error:?}");
-        assert!(error.kind() == ErrorKind::OutOfMemory, "{story}");
+        // What a writer needs more in order to read its rows back may pass the whole of a tiny limit.
+        let is_too_large_now = error.kind() == ErrorKind::TooLarge && job.writes_table();
+        assert!(error.kind() == ErrorKind::OutOfMemory || is_too_large_now, "{story}");
         let needs_only_its_minimum = job.kind.is_buffer() && !job.rows.may_pass_minimum();
         assert!(!needs_only_its_minimum, "{story}");
 

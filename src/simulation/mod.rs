@@ -33,8 +33,8 @@ const COMPANY: Simulation = Simulation {
     name: "company",
     run: company::run,
     usual_seeds: 0..120,
-    // Writers at the edge of their memory, a list that is not yet polled for, and used-up loans.
-    finders: &[803, 3583, 16_807, 25_093, 255, 5127],
+    // Writers and a shuffle at the edge of their memory, a list that is not yet polled for, and used-up loans.
+    finders: &[803, 3583, 16_807, 25_093, 49_258, 255, 5127],
 };
 
 #[test]
