@@ -81,7 +81,7 @@ impl OpenJob {
         match self.run.job.kind.is_buffer() {
             true => self.run.buffers_minimum(),
             false if self.run.awaits_a_pin.get() => self.run.account.used(),
-            false if self.run.calls.get() < 2 => 0,
+            false if self.run.calls.get() < 2 => HANDLE_BYTES.min(self.run.account.used()),
             false => HANDLE_BYTES + self.callers_bytes_alone,
         }
     }

@@ -34,7 +34,7 @@ const COMPANY: Simulation = Simulation {
     run: company::run,
     usual_seeds: 0..120,
     // Writers and a shuffle at the edge of their memory, a list that is not yet polled for, and used-up loans.
-    finders: &[803, 3583, 16_807, 25_093, 49_258, 255, 5127],
+    finders: &[803, 3583, 16_807, 25_093, 49_258, 255, 5127, 41_017],
 };
 
 #[test]
