@@ -312,9 +312,8 @@ impl Company {
     fn excuse(&mut self, Failure { job, error, others_bytes, loaned_bytes }: Failure) {
         let limit = self.shared.limit();
         let story = format!("{job:?} fails in company, in {limit} bytes: {error:?}");
-        // What a writer needs more in order to read its rows back may pass the whole of a tiny limit.
-        let is_too_large_now = error.kind() == ErrorKind::TooLarge && job.writes_table();
-        assert!(error.kind() == ErrorKind::OutOfMemory || is_too_large_now, "{story}");
+        // A job that was refused some memory may go another way, for which even the whole limit is too small.
+        assert!(matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::TooLarge), "{story}");
         let needs_only_its_minimum = job.kind.is_buffer() && !job.rows.may_pass_minimum();
         assert!(!needs_only_its_minimum, "{story}");
 
