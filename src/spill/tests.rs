@@ -80,13 +80,18 @@ fn idle_blocks_count_against_the_quota_and_are_kept_below_it() {
 fn a_write_discards_only_its_share_of_the_fragments_and_the_longest_first() {
     let (disk, [log]) = disk([false], 10_000);
     write(&disk, 1);
-    let start = write(&disk, 3000);
-    // Runs of two blocks are too short for the next write, and so is the one of five.
-    (0..1000).for_each(|run| disk.free(start + run * 3 * B, 2 * BLOCK));
-    disk.free(start + 302 * B, BLOCK);
-    write(&disk, 6);
+    let start = write(&disk, 5000);
+    // With three fifths of the file idle, short runs are left to grow.
+    (0..1000).for_each(|run| disk.free(start + run * 5 * B, 3 * BLOCK));
+    write(&disk, 10);
+    assert_eq!(taken(&log), []);
+
+    // Runs of four blocks are too short for the next write, and so is the one of nine.
+    (0..1000).for_each(|run| disk.free(start + (run * 5 + 3) * B, BLOCK));
+    disk.free(start + 504 * B, BLOCK);
+    write(&disk, 10);
     let discards = taken(&log);
-    assert_eq!((discards[0], discards.len()), (("discard", 301, 5), 5));
+    assert_eq!((discards[0], discards.len()), (("discard", 501, 9), 4));
 }
 
 #[test]
