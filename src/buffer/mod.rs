@@ -65,9 +65,9 @@ mod memory;
 mod poison;
 mod run;
 
-#[cfg(feature = "arrow")]
-pub(crate) use batch::BatchFormat;
 pub use batch::{Batch, Hashed, Records};
+#[cfg(feature = "arrow")]
+pub(crate) use batch::{BatchFormat, view_columns};
 #[cfg(feature = "arrow")]
 pub use group::{GroupBatch, GroupedBatches, Grouper};
 pub use group::{GroupState, GroupedRecords, GrouperBuilder, PodState, RecordGrouper, ThreadSafe};

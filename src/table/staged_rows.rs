@@ -19,9 +19,10 @@
 use crate::account::{Account, Charge};
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::SchemaRef;
-use crate::buffer::BatchFormat;
+use crate::buffer::{BatchFormat, view_columns};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Attempt, Chunk, ChunkBuilder};
+use bytes::Bytes;
 use forebay_columns::{ALIGNMENT, EncodedColumn, Staging};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -46,8 +47,8 @@ pub(super) enum Staged {
     Rows(usize),
     /// None, since the segment is full.
     SegmentFull,
-    /// So many are staged, but there was no room to charge them twice. They could not be set aside,
-    /// so they end the segment, and are encoded in the same attempt.
+    /// So many are staged, in too little memory to set them aside again. So they end the segment, and
+    /// are encoded in the same attempt.
     LastRows(usize),
 }
 
@@ -192,17 +193,34 @@ impl StagedRows {
             });
         let staged = match staged {
             // A lone writer would not have had to load these rows, so this must not fail for them.
-            // Encoding the rows before them makes room.
-            Err(error)
-                if error.kind().is_exhaustion() && attempt == Attempt::Last && has_rows_before =>
-            {
-                Staged::SegmentFull
+            Err(error) if error.kind().is_exhaustion() && attempt == Attempt::Last => {
+                // Encoding the rows before them makes room.
+                if has_rows_before {
+                    Staged::SegmentFull
+                } else {
+                    self.stage_part_of_piece(segment)?
+                }
             }
             staged => staged?,
         };
         self.later[0].unread.start += staged.rows();
         self.later.pop_front_if(|piece| piece.unread.is_empty());
         Ok(staged)
+    }
+
+    /// Stages as much of the first later piece as there is room for, straight from its chunk. There must
+    /// be no rows before it.
+    fn stage_part_of_piece(&mut self, segment: SegmentSize) -> Result<Staged> {
+        let (columns, _charge) = self.later[0].view(&self.schema, &self.account)?;
+        let mut rows = self.later[0].unread.clone();
+        loop {
+            match self.stage(&columns, rows.clone(), segment, Attempt::Last) {
+                Err(error) if error.kind().is_exhaustion() && rows.len() > 1 => {
+                    rows.end -= rows.len() / 2;
+                }
+                staged => return Ok(Staged::LastRows(staged?.rows())),
+            }
+        }
     }
 
     /// Takes the rows out of staging, if it has any. That is a segment's worth, if there are no
@@ -334,6 +352,19 @@ impl Piece {
         }
     }
 
+    /// As [`load`](Self::load), in half the memory: the columns pin the chunk. That is only for rows that
+    /// are encoded in the same step, since staging may keep a column's dictionary.
+    fn view(
+        &self,
+        schema: &SchemaRef,
+        account: &Account,
+    ) -> Result<(Vec<ArrayRef>, Option<Charge>)> {
+        let Storage::Chunk(chunk) = &self.storage else { return self.load(schema, account) };
+        let charge = account.charge(RecordBatch::block_overhead(schema))?;
+        let block = Bytes::from_owner(chunk.pin_on(account.terms())?);
+        Ok((view_columns(&block, schema.fields(), self.unread.end)?, Some(charge)))
+    }
+
     /// Moves the rows into a chunk, unless they are in one. `new_builder` is given that chunk's
     /// length. On failure the rows stay on the heap.
     fn store(
@@ -360,7 +391,7 @@ impl Piece {
 
 #[cfg(test)]
 mod tests {
-    use crate::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+    use crate::arrow::array::{ArrayRef, BinaryArray, RecordBatch, cast::AsArray};
     use crate::{KIB, Layout, MIN_MEMORY, Result, Store};
     use std::sync::Arc;
 
@@ -380,6 +411,25 @@ mod tests {
             let _rival = store.account().reserve(MIN_MEMORY - free_bytes)?;
             assert_eq!(writer.finish()?.rows(), 240, "with {free_bytes} bytes free");
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_piece_is_read_back_in_less_than_twice_its_size() -> Result<()> {
+        let values = BinaryArray::from_iter_values((0..60).map(|row| [row; KIB]));
+        let batch = RecordBatch::try_from_iter([("value", Arc::new(values) as ArrayRef)]).unwrap();
+        let store = Store::builder().memory(MIN_MEMORY).threads(0).build()?;
+        let table = store.unnamed_dataset().layout(Layout::Plain).table(batch.schema())?;
+        let mut writer = table.writer(0)?;
+        writer.write(&batch)?;
+        drop(store.account().reserve(MIN_MEMORY - 32 * KIB)?);
+
+        let rival = store.account().reserve(MIN_MEMORY - 110 * KIB)?;
+        writer.finish()?;
+        drop(rival);
+        let batches = table.scan().open()?.collect::<Result<Vec<_>>>()?;
+        let rows = batches.iter().flat_map(|it| it.column(0).as_binary::<i32>());
+        assert!(rows.eq(batch.column(0).as_binary::<i32>()));
         Ok(())
     }
 }

@@ -23,6 +23,7 @@ use crate::arrow::schema::{Fields, SchemaRef};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::ChunkBuilder;
+use bytes::Bytes;
 use forebay_columns::{
     ALIGNMENT, Decoder, DictionaryIds, EncodedColumn, Staging, TrustedColumn, aligned_copy,
     array_handle_bytes, check_batch,
@@ -175,14 +176,18 @@ fn write_columns(columns: &[ArrayRef], out: &mut ChunkBuilder) -> Result<()> {
 
 /// Copies out what [`write_columns`] wrote, of so many rows that were staged with these fields.
 fn read_columns(block: &[u8], fields: &Fields, rows: usize) -> Result<Vec<ArrayRef>> {
-    let (all_columns, ends) = block.split_at(block.len() - fields.len() * size_of::<usize>());
-    let all_columns = aligned_copy(all_columns);
+    view_columns(&aligned_copy(block), fields, rows)
+}
+
+/// As [`read_columns`], with no copy: the columns keep `block`, which must be aligned as a chunk is.
+pub(crate) fn view_columns(block: &Bytes, fields: &Fields, rows: usize) -> Result<Vec<ArrayRef>> {
+    let ends = &block[block.len() - fields.len() * size_of::<usize>()..];
     let mut start = 0;
     let ends = bytemuck::pod_collect_to_vec::<u8, usize>(ends);
     let columns = fields.iter().zip(ends).map(|(field, end)| {
-        let encoded = all_columns.slice(start..end).into();
+        let encoded = block.slice(start..end).into();
         start = end.next_multiple_of(ALIGNMENT);
-        // SAFETY: only this crate can call the private traits that lead here. It gives them what was
+        // SAFETY: only this crate can call this, or the private traits that lead here. It gives what was
         // written of staged rows, with the schema and the row count that it kept in memory. The
         // fields follow from that schema and the block's own ids, as the staged ones did. The block
         // is sealed, and checksummed if it was on disk (S7).

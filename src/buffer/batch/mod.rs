@@ -16,6 +16,8 @@ mod bytes;
 mod dictionaries;
 mod open_block;
 
+#[cfg(feature = "arrow")]
+pub(crate) use self::arrow::view_columns;
 pub use self::bytes::Records;
 pub(super) use self::open_block::{FittingRows, OpenBlock, read_hashed_block};
 
