@@ -105,7 +105,16 @@ impl Ledger {
 fn parking(held: &Held, bytes: usize, shortfall: Shortfall, wakes: &Arc<Wakes>) -> Parking {
     let (waker, times) = (Some(wakes.clone().into()), WakeTimes::default());
     let memory_use = MemoryUse::Reservation(held.id);
-    Parking { node: held.node, memory_use, bytes, shortfall, is_evicting: false, waker, times }
+    Parking {
+        node: held.node,
+        memory_use,
+        bytes,
+        shortfall,
+        reclaimable_bytes: 0,
+        is_evicting: false,
+        waker,
+        times,
+    }
 }
 
 fn refusal(outcome: Result<(), Shortfall>) -> (NodeId, usize, Cause) {

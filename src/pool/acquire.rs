@@ -238,7 +238,8 @@ impl<'a> Acquire<'a> {
                         // A reservation that may wait takes its place in the queue from the start, so
                         // that the room which it is making does not go to a later one.
                         if matches!(self.request.urgency, Urgency::NeededBy(_)) {
-                            let parking = Parking { is_evicting: true, ..self.parking(shortfall) };
+                            let parking =
+                                Parking { is_evicting: true, ..self.parking(&state, shortfall) };
                             self.turn = Some(state.ledger.park(self.turn, parking).0);
                         }
                         state = self.evictor.do_blocking(work, state, shortfall);
@@ -488,17 +489,32 @@ impl<'a> Acquire<'a> {
             is_evicting: self.eviction_task.is_some(),
             waker: Some(waker),
             times,
-            ..self.parking(shortfall)
+            ..self.parking(&state, shortfall)
         };
         let (turn, wake_at) = state.ledger.park(self.turn, parking);
         self.turn = Some(turn);
         Outcome::Parked { state, turn, wake_at }
     }
 
-    fn parking(&self, shortfall: Shortfall) -> Parking {
+    fn parking(&self, state: &PoolGuard<'_>, shortfall: Shortfall) -> Parking {
         let Request { node, memory_use, bytes, .. } = self.request;
+        let reclaimable_bytes = match shortfall.cause {
+            Cause::Unevictable => {
+                state.paused.most_freed_bytes() + state.pageable_index_bytes(shortfall.node)
+            }
+            _ => 0,
+        };
         let times = WakeTimes::default();
-        Parking { node, memory_use, bytes, shortfall, is_evicting: false, waker: None, times }
+        Parking {
+            node,
+            memory_use,
+            bytes,
+            shortfall,
+            reclaimable_bytes,
+            is_evicting: false,
+            waker: None,
+            times,
+        }
     }
 
     fn out_of_memory(&mut self, state: &PoolGuard<'_>, shortfall: Shortfall) -> Error {

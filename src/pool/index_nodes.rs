@@ -148,10 +148,8 @@ impl IndexPager {
 
     /// Whether there is enough of the index to make up the shortfall.
     pub fn could_have_made_room(&self, state: &PoolGuard<'_>, shortfall: Shortfall) -> bool {
-        let bytes = state.index_nodes.bytes_below(shortfall.node);
-        let spare_bytes = bytes.saturating_sub(state.sizing_of(shortfall.node).index_floor());
+        let spare_bytes = state.pageable_index_bytes(shortfall.node);
         matches!(shortfall.cause, Cause::Evictable | Cause::Unevictable)
-            && state.pool.disk.is_some()
             && spare_bytes > 0
             && spare_bytes + state.paused.bytes() >= shortfall.bytes
     }
@@ -226,6 +224,13 @@ impl Drop for PagingOut<'_> {
 }
 
 impl PoolGuard<'_> {
+    /// How much of the indexes below `account` could go to the disk.
+    pub(super) fn pageable_index_bytes(&self, account: NodeId) -> usize {
+        let bytes =
+            if self.pool.disk.is_some() { self.index_nodes.bytes_below(account) } else { 0 };
+        bytes.saturating_sub(self.sizing_of(account).index_floor())
+    }
+
     fn sizing_of(&self, account: NodeId) -> Sizing {
         Sizing(self.ledger.free_bytes(account).limit)
     }

@@ -77,10 +77,15 @@ impl PausedList {
         Some(work)
     }
 
+    /// The most that taking all the entries could free.
+    pub fn most_freed_bytes(&self) -> usize {
+        // Each pinned page also stands for a little bookkeeping, which goes when it is evicted.
+        self.bytes + self.bytes / 8
+    }
+
     /// The entry to take next. None is, unless all of them together could make up the shortfall.
     fn next_for(&self, shortfall: Shortfall) -> Option<(Loss, u64)> {
-        // Each pinned page also stands for a little bookkeeping, which goes when it is evicted.
-        if self.bytes + self.bytes / 8 < shortfall.bytes {
+        if self.most_freed_bytes() < shortfall.bytes {
             return None;
         }
         let mut entries = self.entries.iter();

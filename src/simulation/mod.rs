@@ -25,8 +25,9 @@ const WORLD: Simulation = Simulation {
     name: "world",
     run: world::World::run,
     usual_seeds: 0..150,
-    // A write that fails for a waiting grow, read-ahead on large pages, and a damaged directory.
-    finders: &[15_107, 15_687, 1564, 1900, 7076],
+    // A write that fails for a waiting grow, read-ahead on large pages, a damaged directory, and waiters
+    // that need both a refund and the memory of an index or of paused work.
+    finders: &[15_107, 15_687, 1564, 1900, 7076, 18_514, 48_112],
 };
 
 const COMPANY: Simulation = Simulation {
@@ -34,7 +35,7 @@ const COMPANY: Simulation = Simulation {
     run: company::run,
     usual_seeds: 0..120,
     // Writers and a shuffle at the edge of their memory, a list that is not yet polled for, and used-up loans.
-    finders: &[803, 3583, 16_807, 25_093, 49_258, 255, 5127, 41_017],
+    finders: &[803, 3583, 16_807, 25_093, 49_258, 255, 5127, 41_017, 55_363],
 };
 
 #[test]

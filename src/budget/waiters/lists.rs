@@ -34,6 +34,8 @@ pub(super) struct Waiter {
     /// The request's own node.
     pub node: NodeId,
     pub shortfall: Shortfall,
+    /// See [`Parking`](super::Parking).
+    pub reclaimable_bytes: usize,
     pub queue_state: QueueState,
     /// The lists that it is in, with its rank in each. The lowest rank comes first.
     pub watches: Vec<(WatchList, usize)>,

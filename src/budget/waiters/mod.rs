@@ -8,7 +8,8 @@
 //! refused. When room comes free, it is *promised* to as many from the front as it fits, and those
 //! are woken. Every other reservation must leave the promised bytes alone, and leave room for the
 //! *head*, the first waiter with no promise, if that came before it. The head is also the one that
-//! asks for revocable memory, so it is woken whenever there may be someone new to ask.
+//! asks for revocable memory, so it is woken whenever there may be someone new to ask. It is woken too
+//! when a refund leaves it short of no more than it can take back from paused work and indexes.
 //!
 //! **Watch lists.** A waiter can also need something that no queue sees: pinned chunks to be let go,
 //! a holder to answer, or room inside a guarantee, which changes nothing at the limit further up. It
@@ -38,6 +39,8 @@ pub(crate) struct Parking {
     pub memory_use: MemoryUse,
     pub bytes: usize,
     pub shortfall: Shortfall,
+    /// What it could get by itself from paused work and from indexes, once that makes up its shortfall.
+    pub reclaimable_bytes: usize,
     /// Whether an eviction is under way for it, after which it will ask again. It then only keeps
     /// its places, and joins no new watch list.
     pub is_evicting: bool,
@@ -67,7 +70,7 @@ impl Ledger {
             Some(earlier) if parking.is_evicting => earlier.watches.clone(),
             _ => self.watches_of(&parking),
         };
-        let Parking { node, memory_use, shortfall, waker, times, .. } = parking;
+        let Parking { node, memory_use, shortfall, reclaimable_bytes, waker, times, .. } = parking;
         let turn = turn.unwrap_or_else(|| self.list_new_waiter(node));
 
         let queue_state = match (memory_use, shortfall.cause) {
@@ -76,8 +79,15 @@ impl Ledger {
             (MemoryUse::Reservation(_), _) => QueueState::Waiting,
             _ => QueueState::NotQueued,
         };
-        let mut waiter =
-            Waiter { node, shortfall, queue_state, watches: watches.clone(), waker, timer: None };
+        let mut waiter = Waiter {
+            node,
+            shortfall,
+            reclaimable_bytes,
+            queue_state,
+            watches: watches.clone(),
+            waker,
+            timer: None,
+        };
         let other_head = self.waiters.head_of(waiter.limit()).map(|(head, _)| head);
         let is_head = queue_state == QueueState::Waiting && other_head.is_none_or(|it| turn < it);
         if is_head {
@@ -174,17 +184,22 @@ impl Ledger {
         }
     }
 
-    /// Promises a limit's free room to the front of its queue, and wakes a head that is new.
+    /// Promises a limit's free room to the front of its queue, and wakes a head that is new, or that
+    /// can now take back what it still lacks.
     fn advance_queue(&mut self, limit: Limit) {
         let (node, cause) = limit;
         let gauge = self.nodes[node].gauge(cause);
         while let Some((head, bytes)) = self.waiters.head_of(limit) {
             let spoken_for = gauge.used.saturating_add(self.waiters.promised_bytes(limit));
-            if excess(spoken_for, bytes, gauge.limit).is_none() {
+            let Some(lacking) = excess(spoken_for, bytes, gauge.limit) else {
                 self.waiters.promise_head(limit);
                 continue;
-            }
-            if self.waiters.get_mut(head).queue_state == QueueState::Waiting {
+            };
+            let waiter = self.waiters.get_mut(head);
+            // One that lacks no less than when it last asked would only fail again.
+            let can_reclaim =
+                lacking < waiter.shortfall.bytes && lacking <= waiter.reclaimable_bytes;
+            if waiter.queue_state == QueueState::Waiting || can_reclaim {
                 self.waiters.wake(head);
             }
             return;
