@@ -8,6 +8,7 @@
 //! with other handles, and is on the ledger already.
 
 use crate::account::{Account, Reservation};
+use crate::buffer::MatchFlags;
 use crate::cache::{Dataset, Partition};
 use crate::footprint::{
     Coverage, Footprint, FootprintTally, Measurement, Meter, impl_footprint, measure_into,
@@ -46,6 +47,7 @@ impl_footprint! {
     {H, T} ListBlock<H, T>: |block, meter| meter.add(&block.pin);
     {H, T} List<H, T>: |list, meter| meter.add(&list.0);
     {T} ValueBlock<T>: |block, meter| meter.add(&block.0);
+    {} MatchFlags: |flags, meter| meter.add(&flags.words);
     {} Executor: |executor, meter| meter.add(&executor.name);
     {} Ticket: |ticket, meter| meter.add(&ticket.owner);
 }

@@ -8,7 +8,7 @@ use super::batch::{Batch, Hashed, Records};
 use super::group::{GroupState, GroupedRecords, RecordGrouper};
 #[cfg(feature = "arrow")]
 use super::group::{GroupedBatches, Grouper};
-use super::partitioned::{HashJoin, Probe, Shuffle};
+use super::partitioned::{HashJoin, JoinStep, Probe, Shuffle};
 use super::queue::QueueWriter;
 use super::sort::{RecordSorter, SortedRecords};
 #[cfg(feature = "arrow")]
@@ -159,6 +159,20 @@ impl<B: Batch + Send + 'static, T: Send + 'static> Async<HashJoin<B, T>> {
         probe: impl FnOnce(Probe<'_, B, T>) -> R + Send + 'static,
     ) -> Result<Option<R>> {
         let next = |join: &mut HashJoin<B, T>| Some(join.next_probe(build).transpose()?.map(probe));
+        self.take(0, next).await.transpose()
+    }
+
+    /// As [`next_probe`](Self::next_probe), for [`HashJoin::next_step`].
+    ///
+    /// # Errors
+    ///
+    /// As [`HashJoin::next_step`].
+    pub async fn next_step<R: Send + 'static>(
+        &mut self,
+        build: impl FnMut(Vec<Hashed<B>>) -> Result<T> + Send + 'static,
+        take: impl FnOnce(JoinStep<'_, B, T>) -> R + Send + 'static,
+    ) -> Result<Option<R>> {
+        let next = |join: &mut HashJoin<B, T>| Some(join.next_step(build).transpose()?.map(take));
         self.take(0, next).await.transpose()
     }
 }

@@ -71,7 +71,7 @@ pub(crate) use batch::{BatchFormat, view_columns};
 #[cfg(feature = "arrow")]
 pub use group::{GroupBatch, GroupedBatches, Grouper};
 pub use group::{GroupState, GroupedRecords, GrouperBuilder, PodState, RecordGrouper, ThreadSafe};
-pub use partitioned::{HashJoin, Probe, Shuffle};
+pub use partitioned::{HashJoin, JoinStep, MatchFlags, Probe, Shuffle};
 pub use queue::{QueueReader, QueueStream, QueueWriter, queue};
 pub use sort::{RecordSorter, SortedRecords, SorterBuilder};
 #[cfg(feature = "arrow")]

@@ -17,6 +17,7 @@ use super::MIN_STAGED_BLOCKS;
 use super::join_partition::{
     BUILD, ChargedTable, FAN_OUT, JoinPartition, PROBE, ProbeRows, SPLIT_BITS,
 };
+use super::match_flags::MatchFlags;
 use super::partitioner::{Partitioner, check_hashed_batch};
 use crate::account::{Account, Revocations};
 use crate::buffer::batch::{Batch, BlockSchema, Hashed};
@@ -60,10 +61,19 @@ pub(super) struct HybridJoin<B: Batch, T> {
     memory: BufferMemory,
 }
 
-/// Probe rows, and the index of the partition whose table they are for.
-pub(super) struct ReadyProbe<B> {
-    pub partition: usize,
-    pub probe: ProbeRows<B>,
+/// What the join has for its caller next.
+pub(super) enum Ready<B> {
+    /// Probe rows, and the index of the partition whose table they are for.
+    Probe { partition: usize, probe: ProbeRows<B> },
+    /// Build rows that have met all their probe rows.
+    BuildRows { rows: Hashed<B>, flags: MatchFlags },
+}
+
+/// What becomes of a partition's build rows when it has no more probe rows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SpentBuildRows {
+    Free,
+    HandOut,
 }
 
 impl<B: Batch, T> HybridJoin<B, T> {
@@ -98,9 +108,9 @@ impl<B: Batch, T> HybridJoin<B, T> {
         self.memory.grant().revocations()
     }
 
-    /// The table that a [`ReadyProbe`] has just named.
-    pub fn table(&self, partition: usize) -> &T {
-        &self.partitions[partition].table.as_ref().expect("probe rows come with a table").table
+    /// The table that a [`Ready::Probe`] has just named.
+    pub fn table(&self, partition: usize) -> &ChargedTable<T> {
+        self.partitions[partition].table.get().expect("probe rows come with a table")
     }
 
     /// Refuses rows that cannot be pushed in `phase`, and changes nothing.
@@ -139,7 +149,8 @@ impl<B: Batch, T> HybridJoin<B, T> {
         let table_bytes = self.table_bytes();
         let parts = self.partitions.iter_mut().map(|it| (&mut it.sides[side], &mut it.table));
         let (targets, mut tables): (Vec<_>, Vec<_>) = parts.unzip();
-        let mut drop_tables = || tables.iter_mut().for_each(|table| **table = None);
+        let mut drop_tables =
+            |account: &Account| tables.iter_mut().try_for_each(|table| table.empty(account));
         let partitioner = Partitioner::new(targets, &self.schemas[side], &mut self.memory);
         work(&mut partitioner.with_tables(table_bytes, &mut drop_tables))
     }
@@ -177,7 +188,7 @@ impl<B: Batch, T> HybridJoin<B, T> {
             while self.table_bytes() > kept_bytes
                 && let Some(largest) = self.partitions.iter_mut().max_by_key(|it| it.table_bytes())
             {
-                largest.table = None;
+                largest.table.empty(self.memory.block_account())?;
                 largest.setbacks += 1;
             }
         }
@@ -189,16 +200,18 @@ impl<B: Batch, T> HybridJoin<B, T> {
         Ok(())
     }
 
-    /// The next probe rows whose table is in memory, after having `build` make it if need be.
-    pub fn next_probe(
+    /// The next probe rows whose table is in memory, after having `build` make it if need be, or else
+    /// the next spent build rows.
+    pub fn next(
         &mut self,
         build: &mut impl FnMut(Vec<Hashed<B>>) -> Result<T>,
-    ) -> Result<Option<ReadyProbe<B>>> {
+        spent: SpentBuildRows,
+    ) -> Result<Option<Ready<B>>> {
         self.answer_revocation()?;
         match self.phase {
             JoinPhase::Building => Ok(None),
             JoinPhase::Probing => self.next_while_probing(build),
-            JoinPhase::Finishing => self.next_while_finishing(build),
+            JoinPhase::Finishing => self.next_while_finishing(build, spent),
         }
     }
 
@@ -206,13 +219,13 @@ impl<B: Batch, T> HybridJoin<B, T> {
     fn next_while_probing(
         &mut self,
         build: &mut impl FnMut(Vec<Hashed<B>>) -> Result<T>,
-    ) -> Result<Option<ReadyProbe<B>>> {
+    ) -> Result<Option<Ready<B>>> {
         for index in 0..self.partitions.len() {
             let partition = &self.partitions[index];
             if partition.setbacks > 0 || partition.sides[PROBE].is_empty() {
                 continue;
             }
-            if partition.table.is_some() || self.try_build_table(index, build)? {
+            if partition.table.get().is_some() || self.try_build_table(index, build)? {
                 return self.take_probe_rows(index);
             }
             self.partitions[index].setbacks += 1;
@@ -226,12 +239,19 @@ impl<B: Batch, T> HybridJoin<B, T> {
     fn next_while_finishing(
         &mut self,
         build: &mut impl FnMut(Vec<Hashed<B>>) -> Result<T>,
-    ) -> Result<Option<ReadyProbe<B>>> {
+        spent: SpentBuildRows,
+    ) -> Result<Option<Ready<B>>> {
         loop {
+            if spent == SpentBuildRows::HandOut
+                && let Some((rows, flags)) = self.pop_spent_build_rows()?
+            {
+                self.refund_unused()?;
+                return Ok(Some(Ready::BuildRows { rows, flags }));
+            }
             // A partition without probe rows is done, and goes with its build rows and its table.
             self.partitions.retain(|partition| !partition.sides[PROBE].is_empty());
             self.refund_unused()?;
-            let with_table = self.partitions.iter().position(|it| it.table.is_some());
+            let with_table = self.partitions.iter().position(|it| it.table.get().is_some());
             let newest = self.partitions.len().checked_sub(1);
             let Some(index) = with_table.or(newest) else { return Ok(None) };
             if with_table.is_some() || self.try_build_table(index, build)? {
@@ -247,6 +267,20 @@ impl<B: Batch, T> HybridJoin<B, T> {
         }
     }
 
+    /// Takes some build rows out of a partition that has no probe rows left.
+    fn pop_spent_build_rows(&mut self) -> Result<Option<(Hashed<B>, MatchFlags)>> {
+        let is_spent = |it: &&mut JoinPartition<B, T>| it.sides[PROBE].is_empty();
+        for partition in self.partitions.iter_mut().filter(is_spent) {
+            partition.table.empty(self.memory.block_account())?;
+        }
+        for partition in self.partitions.iter_mut().filter(is_spent) {
+            if let Some(rows) = partition.pop_build_rows(&self.schemas[BUILD], &mut self.memory)? {
+                return Ok(Some(rows));
+            }
+        }
+        Ok(None)
+    }
+
     /// Builds a partition's next table if there is memory for it, and says whether it did.
     fn try_build_table(
         &mut self,
@@ -260,16 +294,14 @@ impl<B: Batch, T> HybridJoin<B, T> {
         if !is_worthwhile || !self.try_charge(bytes)? {
             return Ok(false);
         }
-        let partition = &mut self.partitions[index];
-        let table = build(partition.read_next_table_rows(&self.schemas[BUILD])?)?;
-        let heap = self.memory.block_account().page_source().heap_use(bytes);
-        partition.table = Some(ChargedTable { table, heap });
+        let account = self.memory.block_account();
+        self.partitions[index].build_table(build, &self.schemas[BUILD], bytes, account)?;
         Ok(true)
     }
 
-    fn take_probe_rows(&mut self, partition: usize) -> Result<Option<ReadyProbe<B>>> {
+    fn take_probe_rows(&mut self, partition: usize) -> Result<Option<Ready<B>>> {
         let probe =
             self.partitions[partition].next_probe_rows(&self.schemas[PROBE], &mut self.memory)?;
-        Ok(probe.map(|probe| ReadyProbe { partition, probe }))
+        Ok(probe.map(|probe| Ready::Probe { partition, probe }))
     }
 }

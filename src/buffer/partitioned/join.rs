@@ -3,7 +3,9 @@
 //! Each call first refuses what it can without changing anything, and then runs as one step of a
 //! [`Poisonable`], so a failure frees everything.
 
-use super::hybrid_join::{HybridJoin, JoinPhase, ReadyProbe};
+use super::hybrid_join::{HybridJoin, JoinPhase, Ready, SpentBuildRows};
+use super::join_partition::{ChargedTable, ProbeRows};
+use super::match_flags::MatchFlags;
 use crate::account::{Account, Revocations};
 use crate::buffer::batch::{Batch, Hashed};
 use crate::buffer::poison::Poisonable;
@@ -20,7 +22,8 @@ use std::fmt;
 /// probe rows that it has yet to meet wait for it to be built again.
 ///
 /// A build row and a probe row with the same hash meet exactly once. Every probe row is handed
-/// out, if need be with an empty table. A build row may be in no table, or in several in turn.
+/// out, if need be with an empty table. A build row may be in no table, or in several in turn. For an outer,
+/// semi or anti join, use [`next_step`](Self::next_step), which also says which rows have matched.
 ///
 /// ```
 /// use forebay::buffer::{HashJoin, Hashed, Records};
@@ -55,6 +58,27 @@ pub struct Probe<'a, B, T> {
     pub rows: Hashed<B>,
     /// Whether the rows have met another table already, which only those of a streamed hash do.
     pub repeated: bool,
+    /// Whether the rows will meet no further table. One that has not matched after this never will.
+    pub is_last: bool,
+    /// For each of the table's rows, in the order that they were given to `build`, whether it has matched.
+    /// The join keeps what you set, whatever becomes of the table.
+    pub build_matches: MatchFlags,
+    /// The same for each of `rows`. They start with what you set for the tables that they have met.
+    pub probe_matches: MatchFlags,
+}
+
+/// What [`HashJoin::next_step`] gives.
+#[derive(Debug)]
+pub enum JoinStep<'a, B, T> {
+    /// Probe rows to look up.
+    Probe(Probe<'a, B, T>),
+    /// Build rows that have met all their probe rows. Each comes exactly once.
+    BuildRows {
+        /// At most a block of rows. They are a copy, and the caller's.
+        rows: Hashed<B>,
+        /// Whether each was ever set in [`Probe::build_matches`].
+        matches: MatchFlags,
+    },
 }
 
 impl<B: Batch, T> HashJoin<B, T> {
@@ -138,21 +162,86 @@ impl<B: Batch, T> HashJoin<B, T> {
     /// read, and those that poison the join in [`push_build`](Self::push_build). All poison it here.
     pub fn next_probe(
         &mut self,
-        mut build: impl FnMut(Vec<Hashed<B>>) -> Result<T>,
+        build: impl FnMut(Vec<Hashed<B>>) -> Result<T>,
     ) -> Result<Option<Probe<'_, B, T>>> {
+        Ok(self.next(build, SpentBuildRows::Free)?.map(|step| match step {
+            JoinStep::Probe(probe) => probe,
+            JoinStep::BuildRows { .. } => unreachable!("they have been freed"),
+        }))
+    }
+
+    /// As [`next_probe`](Self::next_probe), and after [`finish`](Self::finish) it also gives every
+    /// build row, with whether it has matched. Use only one of the two on a join.
+    ///
+    /// ```
+    /// use forebay::buffer::{HashJoin, Hashed, JoinStep, Records};
+    ///
+    /// # let store = forebay::Store::builder().build()?;
+    /// let mut join = HashJoin::<Records, Vec<u64>>::new(store.account(), (), (), 8)?;
+    /// join.push_build(&["ash", "birch"].into_iter().collect(), &[1, 2])?;
+    /// join.push_probe(&["two", "three"].into_iter().collect(), &[2, 3])?;
+    /// join.finish()?;
+    ///
+    /// let table = |rows: Vec<Hashed<_>>| Ok(rows.into_iter().flat_map(|rows| rows.hashes).collect());
+    /// let mut unmatched = Vec::new();
+    /// while let Some(step) = join.next_step(table)? {
+    ///     match step {
+    ///         JoinStep::Probe(probe) => {
+    ///             let rows = 0..probe.table.len();
+    ///             let found = rows.filter(|&row| probe.rows.hashes.contains(&probe.table[row]));
+    ///             found.for_each(|row| probe.build_matches.set(row));
+    ///         }
+    ///         JoinStep::BuildRows { rows, matches } => {
+    ///             let rows = rows.batch.iter().enumerate().filter(|&(row, _)| !matches.is_set(row));
+    ///             unmatched.extend(rows.map(|(_, record)| record.to_vec()));
+    ///         }
+    ///     }
+    /// }
+    /// assert_eq!(unmatched, [b"ash"]);
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`next_probe`](Self::next_probe).
+    pub fn next_step(
+        &mut self,
+        build: impl FnMut(Vec<Hashed<B>>) -> Result<T>,
+    ) -> Result<Option<JoinStep<'_, B, T>>> {
+        self.next(build, SpentBuildRows::HandOut)
+    }
+
+    fn next(
+        &mut self,
+        mut build: impl FnMut(Vec<Hashed<B>>) -> Result<T>,
+        spent: SpentBuildRows,
+    ) -> Result<Option<JoinStep<'_, B, T>>> {
         if self.join.has_ended() {
             return Ok(None);
         }
-        let ready = self.join.run(|join| join.next_probe(&mut build))?;
-        let Some(ReadyProbe { partition, probe }) = ready else {
+        let Some(ready) = self.join.run(|join| join.next(&mut build, spent))? else {
             // In the earlier phases, more probe rows may still come.
             if self.join.get()?.phase() == JoinPhase::Finishing {
                 self.join.end();
             }
             return Ok(None);
         };
-        let table = self.join.get()?.table(partition);
-        Ok(Some(Probe { table, rows: probe.rows, repeated: probe.repeated }))
+        Ok(Some(match ready {
+            Ready::BuildRows { rows, flags } => JoinStep::BuildRows { rows, matches: flags },
+            Ready::Probe { partition, probe } => {
+                let ProbeRows { rows, repeated, is_last, flags: probe_matches } = probe;
+                let ChargedTable { table, flags, .. } = self.join.get()?.table(partition);
+                let build_matches = flags.clone();
+                JoinStep::Probe(Probe {
+                    table,
+                    rows,
+                    repeated,
+                    is_last,
+                    build_matches,
+                    probe_matches,
+                })
+            }
+        }))
     }
 
     /// Tells a driver when to call [`answer_revocation`](Self::answer_revocation).

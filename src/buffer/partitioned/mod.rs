@@ -6,6 +6,7 @@
 //! | `partition_tree` | A shuffle's partitions, and the groups in which they share blocks |
 //! | `hybrid_join` | Which of a join's partitions has a hash table, is probed next, or is split |
 //! | `join_partition` | One partition of a join, with its rows of both sides |
+//! | `match_flags` | Which of a join's rows have found a partner |
 //! | `partitioner` | Sends a batch's rows to their partitions, within the buffer's memory |
 //! | `partition` | One partition's rows: sealed blocks, and then one open block |
 //!
@@ -15,12 +16,14 @@
 mod hybrid_join;
 mod join;
 mod join_partition;
+mod match_flags;
 mod partition;
 mod partition_tree;
 mod partitioner;
 mod shuffle;
 
-pub use join::{HashJoin, Probe};
+pub use join::{HashJoin, JoinStep, Probe};
+pub use match_flags::MatchFlags;
 pub use shuffle::Shuffle;
 
 /// The staged rows that the minimum covers, in blocks. Spread over the 32 partitions that are

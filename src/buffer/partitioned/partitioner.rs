@@ -21,6 +21,7 @@
 //! batches.
 
 use super::partition::SpillPartition;
+use crate::account::Account;
 use crate::buffer::batch::{Batch, BlockSchema, Hashed, OpenBlock};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::buffer::run::PAGE_IN_STEP;
@@ -43,6 +44,9 @@ pub(super) fn check_hashed_batch<B: Batch>(
     batch.check_schema(schema)
 }
 
+/// Frees a join's tables. It is given the account for what must outlast them.
+type DropTables<'a> = dyn FnMut(&Account) -> Result<()> + 'a;
+
 pub(super) struct Partitioner<'a, B: Batch> {
     /// The partitions that are being written. They must hold all of the buffer's staged rows.
     partitions: Vec<&'a mut SpillPartition<B>>,
@@ -52,7 +56,7 @@ pub(super) struct Partitioner<'a, B: Batch> {
     staged_bytes: usize,
     /// The heap of a join's tables, which is charged on top of the staged rows.
     table_bytes: usize,
-    drop_tables: Option<&'a mut dyn FnMut()>,
+    drop_tables: Option<&'a mut DropTables<'a>>,
 }
 
 impl<'a, B: Batch> Partitioner<'a, B> {
@@ -68,7 +72,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
 
     /// Says that the buffer also holds `bytes` of tables, and how to free them if rows cannot be
     /// taken otherwise.
-    pub fn with_tables(self, bytes: usize, drop_tables: &'a mut dyn FnMut()) -> Self {
+    pub fn with_tables(self, bytes: usize, drop_tables: &'a mut DropTables<'a>) -> Self {
         Self { table_bytes: bytes, drop_tables: Some(drop_tables), ..self }
     }
 
@@ -210,7 +214,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
     /// Gives up all that is above the minimum: the tables, and every open block.
     fn free_surplus(&mut self) -> Result<()> {
         if let Some(drop_tables) = &mut self.drop_tables {
-            drop_tables();
+            drop_tables(self.memory.block_account())?;
             self.table_bytes = 0;
         }
         self.seal_down_to(0)

@@ -26,6 +26,7 @@ macro_rules! finish {
     }};
 }
 
+mod join;
 mod keyed_buffers;
 mod ordered_buffers;
 mod records;
@@ -200,8 +201,8 @@ impl Run {
             JobKind::Queue => ordered_buffers::queue::<RecordBatch>(self, rng).await,
             JobKind::Shuffle if of_records => ordered_buffers::shuffle::<Records>(self, rng).await,
             JobKind::Shuffle => ordered_buffers::shuffle::<RecordBatch>(self, rng).await,
-            JobKind::Join if of_records => ordered_buffers::join::<Records>(self, rng).await,
-            JobKind::Join => ordered_buffers::join::<RecordBatch>(self, rng).await,
+            JobKind::Join if of_records => join::join::<Records>(self, rng).await,
+            JobKind::Join => join::join::<RecordBatch>(self, rng).await,
             JobKind::Sort if of_records => keyed_buffers::sort_records(self, rng).await,
             JobKind::Sort => keyed_buffers::sort_batches(self, rng).await,
             JobKind::Group if of_records => keyed_buffers::group_records(self, rng).await,

@@ -7,6 +7,7 @@ mod idle;
 mod join;
 #[cfg(feature = "arrow")]
 mod ordered;
+mod outer_join;
 mod panics;
 mod pressure;
 mod queue;
