@@ -149,6 +149,33 @@ impl Account {
         self.inner.set_limit(bytes);
     }
 
+    /// Ends the account's [minimum](AccountBuilder::minimum), or what it has prepaid, as dropping its last
+    /// handle would. What it holds stays. This is for work that is over while something keeps its account open.
+    ///
+    /// ```
+    /// use forebay::{MIB, Store};
+    ///
+    /// let store = Store::builder().memory(16 * MIB).build()?;
+    /// let query = store.account().child("query").minimum(12 * MIB).open()?;
+    /// assert!(store.account().reserve(8 * MIB).is_err());
+    /// query.end_guarantee();
+    /// store.account().reserve(8 * MIB)?;
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn end_guarantee(&self) {
+        self.lock().ledger.set_guarantee(self.node(), 0, 0);
+    }
+
+    /// Says that you have freed so many bytes of heap that a reservation had paid for.
+    ///
+    /// glibc keeps such memory resident, while the store lends the same bytes to another. So whenever the
+    /// freed bytes add up to 1/64 of the store's limit, this returns the process's free heap to the system,
+    /// which takes a few milliseconds. Call it on the thread that had that heap, before you shrink the
+    /// reservation.
+    pub fn note_freed_heap(&self, bytes: usize) {
+        self.page_source().note_freed_heap(bytes);
+    }
+
     /// Changes the limit on user memory in this account and those below it.
     pub fn set_user_limit(&self, bytes: usize) {
         self.lock().ledger.set_limit(self.node(), Some(Kind::User), bytes);

@@ -357,7 +357,7 @@ impl Ledger {
     }
 
     /// Changes a node's guarantees, whatever the limits above it say.
-    pub(super) fn set_guarantee(&mut self, id: NodeId, minimum: usize, prepaid: usize) {
+    pub fn set_guarantee(&mut self, id: NodeId, minimum: usize, prepaid: usize) {
         let [used, unevictable] = self.guarantee_change(id, minimum, prepaid);
         let node = &mut self.nodes[id];
         if (node.minimum, node.prepaid) == (minimum, prepaid) {
