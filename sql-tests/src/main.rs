@@ -57,7 +57,7 @@ async fn main() -> anyhow::Result<()> {
     }
     let caches = sessions::tables_cached();
     let refusals = sessions::refusals();
-    println!("Spilling: {caches} tables cached, {refusals} joins and windows refused their memory");
+    println!("Spilling: {caches} tables cached, {refusals} operators refused their memory");
     ensure!(totals.contains_key(&(Mode::Stock, Verdict::Passed)), "nothing passed on stock");
     ensure!(
         totals.keys().all(|(_, verdict)| *verdict != Verdict::Failed),

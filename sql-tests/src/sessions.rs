@@ -6,7 +6,7 @@
 //! 1. Before each statement, every table is cached, and the caches are written to disk.
 //! 2. The optimiser rules plan for a limit of one byte, so they replace every operator that they
 //!    can.
-//! 3. A second memory pool refuses Forebay's joins and windows, so they take their fallbacks.
+//! 3. A second memory pool refuses Forebay's operators, so they take their fallbacks.
 //! 4. A reservation holds over half of the budget, so sorts spill.
 
 use datafusion::common::TableReference;

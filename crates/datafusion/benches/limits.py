@@ -41,6 +41,11 @@ LARGE = {
     "distinct rows": """SELECT count(*), max(l_comment), sum(l_tax)
         FROM (SELECT DISTINCT l_comment, l_partkey, l_shipdate, l_tax FROM lineitem)""",
     "distinct all": "SELECT DISTINCT * FROM lineitem",
+    "top-k": "SELECT l_comment FROM lineitem ORDER BY 1 LIMIT 100",
+    "rollup": "SELECT l_returnflag, count(DISTINCT l_comment) FROM lineitem GROUP BY ROLLUP (l_returnflag)",
+    "ntile": "SELECT sum(tile * o_custkey) FROM (SELECT *, ntile(10) OVER (ORDER BY o_orderkey DESC) tile FROM orders)",
+    "percent rank": "SELECT avg(share) FROM (SELECT percent_rank() OVER (ORDER BY l_extendedprice) AS share FROM lineitem)",
+    "median": "SELECT l_suppkey, median(l_extendedprice::DOUBLE) FROM lineitem GROUP BY l_suppkey",
     "distinct counts": "SELECT count(*), count(DISTINCT l_comment), count(DISTINCT l_orderkey) FROM lineitem",
 }
 SORT = {"sort": "SELECT * FROM lineitem ORDER BY l_comment"}

@@ -7,6 +7,7 @@
 use crate::streams::{BatchStream, batches};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::UnboundedMemoryPool;
 use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
 use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{CardinalityEffect, InvariantLevel};
@@ -40,6 +41,17 @@ impl PartitionTask {
     /// If it is not a `T`. Each replacement is only ever given one type of node.
     pub fn node<T: ExecutionPlan>(&self) -> &T {
         self.stock.downcast_ref().expect("new children do not change a node's type")
+    }
+
+    /// What its accounts and memory consumers are called.
+    pub fn name(&self) -> String {
+        format!("Forebay{}[{}]", self.stock.name(), self.partition)
+    }
+
+    /// A context in which one of DataFusion's operators is refused nothing, and so never takes its own
+    /// spilling path. The caller must have reserved that operator's memory.
+    pub fn unlimited_context(&self) -> Arc<TaskContext> {
+        self.context_with(|runtime| runtime.memory_pool = Arc::new(UnboundedMemoryPool::default()))
     }
 
     /// A context with the query's settings and a changed runtime, in which to run one of

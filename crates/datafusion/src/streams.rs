@@ -3,20 +3,28 @@
 //! A stream here always carries its schema, because DataFusion asks for that before the first
 //! batch.
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Field, SchemaBuilder, SchemaRef};
-use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
+use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};
+use datafusion::common::ScalarValue;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext, TryEmitter, async_try_stream};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, expressions::Literal};
+use datafusion::physical_plan::coalesce::{LimitedBatchCoalescer, PushBatchStatus};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
-use futures::{Stream, StreamExt, TryFutureExt};
+use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
 use std::{fmt, sync::Arc};
 
 /// A stream of record batches, with its schema.
 pub type BatchStream = SendableRecordBatchStream;
+
+/// One column's values, in arrays of any lengths.
+pub type ArrayStream = BoxStream<'static, Result<ArrayRef>>;
+
+/// Where the body of an `async_try_stream` puts its batches.
+pub type Output = TryEmitter<RecordBatch, DataFusionError>;
 
 /// Attaches a schema to a stream of batches.
 pub fn batches(
@@ -47,32 +55,56 @@ pub fn keeping_alive(rows: BatchStream, kept: impl Send + 'static) -> BatchStrea
     )
 }
 
-/// Appends a column to every batch. `make` is given the batch's number of rows.
-pub fn with_column(
-    input: BatchStream,
-    field: Field,
-    mut make: impl FnMut(usize) -> ArrayRef + Send + 'static,
-) -> BatchStream {
+/// Appends a column that numbers the rows from 0.
+pub fn with_row_numbers(input: BatchStream) -> BatchStream {
     let mut schema = SchemaBuilder::from(&*input.schema());
-    schema.push(field);
+    schema.push(Field::new("__forebay_row_number", DataType::UInt64, false));
     let schema = Arc::new(schema.finish());
     let output = schema.clone();
-    let extended = input.map(move |batch| {
+    let mut next = 0;
+    let numbered = input.map(move |batch| {
         let (_, mut columns, rows) = batch?.into_parts();
-        columns.push(make(rows));
+        columns.push(Arc::new(UInt64Array::from_iter_values(next..next + rows as u64)));
+        next += rows as u64;
         batch_with_row_count(&schema, columns, rows)
     });
-    batches(output, extended)
+    batches(output, numbered)
 }
 
-/// Removes every column of this name.
-pub fn without_column(input: BatchStream, name: &str) -> Result<BatchStream> {
+pub fn without_last_column(input: BatchStream) -> Result<BatchStream> {
+    let kept = Vec::from_iter(0..input.schema().fields().len() - 1);
+    let output = Arc::new(input.schema().project(&kept)?);
+    Ok(batches(output, input.map(move |batch| Ok(batch?.project(&kept)?))))
+}
+
+/// Gives the first `limit` rows, in batches of about `batch_rows`.
+pub fn coalesced(mut input: BatchStream, batch_rows: usize, limit: Option<usize>) -> BatchStream {
     let schema = input.schema();
-    let kept_columns =
-        (0..schema.fields().len()).filter(|&index| schema.field(index).name() != name);
-    let kept_columns: Vec<_> = kept_columns.collect();
-    let output = Arc::new(schema.project(&kept_columns)?);
-    Ok(batches(output, input.map(move |batch| Ok(batch?.project(&kept_columns)?))))
+    let mut coalescer = LimitedBatchCoalescer::new(schema.clone(), batch_rows, limit);
+    let rows = async_try_stream(|mut output| async move {
+        while let Some(batch) = input.try_next().await?
+            && coalescer.push_batch(batch)? == PushBatchStatus::Continue
+        {
+            while let Some(batch) = coalescer.next_completed_batch() {
+                output.emit(batch).await;
+            }
+        }
+        drop(input);
+        coalescer.finish()?;
+        while let Some(batch) = coalescer.next_completed_batch() {
+            output.emit(batch).await;
+        }
+        Ok(())
+    });
+    batches(schema, rows)
+}
+
+/// The value of a literal, as `data_type`.
+pub fn constant_of(
+    expression: &Arc<dyn PhysicalExpr>,
+    data_type: &DataType,
+) -> Option<ScalarValue> {
+    expression.downcast_ref::<Literal>()?.value().cast_to(data_type).ok()
 }
 
 /// The properties of a finite plan of which only the schema and the partition count are known.

@@ -1,4 +1,4 @@
-//! Reads a join's build side into memory, for as long as the memory pool grants it.
+//! Reads a join's build side, or another operator's input, into memory for as long as the memory pool grants it.
 //!
 //! After each batch the reservation grows to all that a join would need for the rows so far. The
 //! caller then either runs a join on the block, which is already paid for, or puts the block back
@@ -7,13 +7,15 @@
 //! A block here is those batches on the heap, and not a buffer's block. Growing the reservation may
 //! evict chunks, and block the thread on the disk.
 
+use super::stream_input::StreamInputExec;
 use crate::replacement::PartitionTask;
-use crate::streams::{BatchStream, batches};
+use crate::streams::{BatchStream, batches, keeping_alive};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_plan::replace_children_if_necessary;
 use futures::{StreamExt, TryStreamExt, stream};
 
 /// The first batches of a stream, and the memory that a join needs to build on them.
@@ -38,7 +40,17 @@ impl BuildBlock {
         input: &mut BatchStream,
         index_bytes: impl Fn(usize) -> Result<usize>,
     ) -> Result<Self> {
-        let name = format!("Forebay{}[{}] build", task.stock.name(), task.partition);
+        Self::gather_up_to(usize::MAX, task, input, index_bytes).await
+    }
+
+    /// As [`gather`](Self::gather), and it also stops once the batches take more than `most_bytes`.
+    pub async fn gather_up_to(
+        most_bytes: usize,
+        task: &PartitionTask,
+        input: &mut BatchStream,
+        index_bytes: impl Fn(usize) -> Result<usize>,
+    ) -> Result<Self> {
+        let name = format!("{} build", task.name());
         let reservation =
             MemoryConsumer::new(name).with_can_spill(true).register(task.context.memory_pool());
         let mut gathered = Vec::new();
@@ -46,12 +58,15 @@ impl BuildBlock {
         let mut rows = 0;
         let mut is_whole = true;
         while is_whole && let Some(batch) = input.try_next().await? {
+            if batch.num_rows() == 0 {
+                continue;
+            }
             counter.count_batch(&batch);
             rows += batch.num_rows();
             gathered.push(batch);
             // The batches count twice, because a join concatenates them into one.
             match reservation.try_resize(2 * counter.memory_usage() + index_bytes(rows)?) {
-                Ok(()) => {}
+                Ok(()) => is_whole = counter.memory_usage() <= most_bytes,
                 Err(DataFusionError::ResourcesExhausted(_)) => is_whole = false,
                 Err(other) => return Err(other),
             }
@@ -71,6 +86,14 @@ impl BuildBlock {
     /// ends.
     pub fn into_build_side(self) -> (BatchStream, MemoryReservation) {
         (batches(self.schema, stream::iter(self.batches).map(Ok)), self.reservation)
+    }
+
+    /// Runs the task's own node, which has one input, on a block that is whole.
+    pub fn run_stock_node(self, task: &PartitionTask) -> Result<BatchStream> {
+        let (rows, reservation) = self.into_build_side();
+        let input = StreamInputExec::once(task.stock.children()[0].properties().clone(), rows);
+        let node = replace_children_if_necessary(task.stock.clone(), vec![input])?;
+        Ok(keeping_alive(node.execute(task.partition, task.unlimited_context())?, reservation))
     }
 
     /// Returns the whole stream again: these batches, and then `rest`. The batches stay reserved

@@ -1,6 +1,6 @@
-//! Rewrites `count`, `sum` and `avg` of `DISTINCT` values so that they can spill.
+//! Rewrites aggregates that keep their values, so that they can spill.
 //!
-//! DataFusion keeps a set of the values seen in each group, and that set must stay in memory. The
+//! For `count`, `sum` and `avg` of `DISTINCT` values, DataFusion keeps a set of the values seen in each group, and that set must stay in memory. The
 //! rule turns `count(DISTINCT v) … GROUP BY g` into the equivalent of:
 //!
 //! ```sql
@@ -11,7 +11,11 @@
 //!
 //! The window needs its input sorted by `g, v`. DataFusion's later rules add that sort, and
 //! [`ForebayOperators`](crate::ForebayOperators) makes it one that spills.
+//!
+//! Any other aggregation that keeps values loses its partial stage, and that rule then has it computed
+//! [one group at a time](super::aggregate).
 
+use super::aggregate::keeps_values;
 use crate::replacement::PlanRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -40,13 +44,15 @@ const VALUE_BYTES: usize = 64;
 /// An aggregate is left alone if its sets are estimated to need at most the limit divided by this.
 const SMALL_SETS_DIVISOR: usize = 8;
 
-/// A physical optimiser rule for `count`, `sum` and `avg` of `DISTINCT` values. It must run first,
+/// A physical optimiser rule for aggregates that keep their values. It must run first,
 /// and needs [`ForebayOperators`](crate::ForebayOperators) for the sorts that it brings.
 ///
-/// DataFusion turns a lone one into a grouping, which spills. Beside another, or beside a plain
+/// DataFusion turns a lone `count`, `sum` or `avg` of `DISTINCT` values into a grouping, which spills. Beside another, or beside a plain
 /// `count` or `avg`, it keeps a set of the values in memory. This rule numbers the rows within each
-/// group and value instead, and aggregates the first of each. It leaves an aggregate alone if the
-/// input is estimated to need under 1/8 of the limit, or has float or nested keys or values.
+/// group and value instead, and aggregates the first of each. Under `ROLLUP` or `CUBE`, with float or
+/// nested keys or values, and for `median`, `percentile_cont`, `array_agg` and `string_agg`, it has one
+/// operator aggregate each whole group. It leaves an aggregate alone if the input is estimated to need under
+/// 1/8 of the limit.
 #[derive(Debug)]
 pub struct ForebayDistinct {
     account: Account,
@@ -58,7 +64,7 @@ impl ForebayDistinct {
         Self { account: account.clone() }
     }
 
-    /// Rewrites `plan` if it is the final stage of an aggregation that keeps large sets.
+    /// Rewrites `plan` if it is the final stage of an aggregation that keeps many values.
     ///
     /// This rule runs first, so the final stage still sits directly on the partial one.
     fn rewrite(&self, plan: &PlanRef) -> Result<Option<PlanRef>> {
@@ -66,13 +72,31 @@ impl ForebayDistinct {
         let Some(partial) = final_stage.input().downcast_ref::<AggregateExec>() else {
             return Ok(None);
         };
-        let set_count = partial.aggr_expr().iter().filter(|it| keeps_a_set(it)).count();
-        // `ROLLUP` and `CUBE` put a row in several groups, which one numbering cannot serve.
-        let is_two_stage =
-            *partial.mode() == AggregateMode::Partial && partial.group_expr().is_single();
-        if !is_two_stage || set_count == 0 || self.can_stay_unchanged(partial.input(), set_count)? {
+        let keepers = partial.aggr_expr().iter().filter(|it| keeps_values(it));
+        let state_count = keepers.clone().count() * partial.group_expr().groups().len().max(1);
+        if *partial.mode() != AggregateMode::Partial
+            || state_count == 0
+            || self.can_stay_unchanged(partial.input(), state_count)?
+        {
             return Ok(None);
         }
+        // `ROLLUP` and `CUBE` put a row in several groups, which one numbering cannot serve.
+        let can_number =
+            partial.group_expr().is_single() && keepers.clone().all(|it| keeps_a_set(it));
+        let rewritten = match can_number.then(|| Self::with_numbered_rows(final_stage, partial)) {
+            Some(Ok(Some(numbered))) => numbered,
+            Some(Err(error)) => return Err(error),
+            Some(Ok(None)) | None => in_one_stage(final_stage, partial)?,
+        };
+        // The nodes above were planned for the old schema, so give up if it has changed.
+        Ok((rewritten.schema() == plan.schema()).then(|| Arc::new(rewritten) as _))
+    }
+
+    /// `None` if sorting would not bring equal values together.
+    fn with_numbered_rows(
+        final_stage: &AggregateExec,
+        partial: &AggregateExec,
+    ) -> Result<Option<AggregateExec>> {
         let groups = partial.group_expr();
         let mut input = partial.input().clone();
         let mut aggregates = partial.aggr_expr().to_vec();
@@ -93,7 +117,7 @@ impl ForebayDistinct {
             let values = aggregate.expressions().into_iter().map(if_passing);
             let keys = [groups.input_exprs(), values.collect::<Result<_>>()?].concat();
             if !sort_agrees_with_equality(&keys, &input)? {
-                continue;
+                return Ok(None);
             }
             let is_first;
             (input, is_first) = number_rows(input, &keys)?;
@@ -118,19 +142,35 @@ impl ForebayDistinct {
             )
         };
         let partial = stage(partial, aggregates, input)?;
-        let final_stage = stage(final_stage, partial.aggr_expr().to_vec(), Arc::new(partial))?;
-        // The nodes above were planned for the old schema, so give up if it has changed.
-        Ok((final_stage.schema() == plan.schema()).then(|| Arc::new(final_stage) as _))
+        stage(final_stage, partial.aggr_expr().to_vec(), Arc::new(partial)).map(Some)
     }
 
-    /// Whether to leave `sets` distinct aggregates over `input` as they are: the sets are estimated
+    /// Whether to leave so many states of kept values as they are: they are estimated
     /// to be small, or the input never ends and so cannot be sorted.
-    fn can_stay_unchanged(&self, input: &PlanRef, set_count: usize) -> Result<bool> {
+    fn can_stay_unchanged(&self, input: &PlanRef, state_count: usize) -> Result<bool> {
         let statistics = StatisticsContext::new().compute(&**input, &StatisticsArgs::new())?;
-        let max_rows = self.account.limit() / SMALL_SETS_DIVISOR / VALUE_BYTES / set_count;
+        let max_rows = self.account.limit() / SMALL_SETS_DIVISOR / VALUE_BYTES / state_count;
         let is_small = statistics.num_rows.get_value().is_some_and(|&rows| rows <= max_rows);
         Ok(is_small || input.boundedness().is_unbounded())
     }
+}
+
+/// The same aggregation with no partial stage, so that one operator gets all the rows of each group.
+fn in_one_stage(final_stage: &AggregateExec, partial: &AggregateExec) -> Result<AggregateExec> {
+    let groups = partial.group_expr().clone();
+    let mode = match *final_stage.mode() == AggregateMode::FinalPartitioned && groups.is_single() {
+        true => AggregateMode::SinglePartitioned,
+        false => AggregateMode::Single,
+    };
+    let (aggregates, filters) = (partial.aggr_expr().to_vec(), partial.filter_expr().to_vec());
+    AggregateExec::try_new(
+        mode,
+        groups,
+        aggregates,
+        filters,
+        partial.input().clone(),
+        partial.input_schema(),
+    )
 }
 
 /// Whether this is one of the distinct aggregates that the rule can rewrite.

@@ -12,6 +12,7 @@
 use crate::{replacement::PlanRef, table::ScanExec};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{
     coop::CooperativeExec, filter::FilterExec, joins::HashJoinExec, projection::ProjectionExec,
@@ -21,6 +22,11 @@ use std::{collections::HashSet, sync::Arc};
 
 /// The position of the probe side among a hash join's children.
 const PROBE_SIDE: usize = 1;
+
+/// The dynamic filter that a node is to fill in, if it has one.
+pub fn filter_of(node: &PlanRef) -> Option<Arc<DynamicFilterPhysicalExpr>> {
+    Arc::downcast(node.dynamic_expressions_produced().pop()?).ok()
+}
 
 /// Lets each scan in `plan` use the dynamic filters that reach it safely.
 pub fn enable_safe_filters(plan: PlanRef) -> Result<PlanRef> {

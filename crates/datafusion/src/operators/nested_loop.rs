@@ -1,4 +1,4 @@
-//! A nested loop join that takes one side in blocks when its left side does not fit.
+//! A nested loop join, or a cross join, that takes one side in blocks when its left side does not fit.
 //!
 //! DataFusion's own way to spill gives wrong rows. It executes the left plan a second time, and a
 //! file scan then skips what it has already read. It can also lose unmatched right rows, and repeat
@@ -10,13 +10,13 @@
 //!    time, and each block is joined with all the stored rows.
 //!
 //! The outer side is the one whose unmatched rows the join emits, because a block's rows have then
-//! met every row that could match them. A full join takes two passes, one for each side.
+//! met every row that could match them. A full join also keeps a flag for each stored row.
 //!
 //! The left side is read once, by a shared future that any waiting partition polls. All of them are
 //! woken with the resulting [`LeftSide`].
 //!
-//! A block here is as many batches as the memory pool grants. Reserving one, and storing a side,
-//! may block the thread while the store spills.
+//! A block here is as many batches as the memory pool grants. Reserving one may
+//! block the thread while the store spills.
 
 use super::build_block::BuildBlock;
 use super::hash_join::follows_right_rows;
@@ -24,26 +24,54 @@ use super::once_per_run::OncePerRun;
 use super::stream_input::StreamInputExec;
 use super::workspace::{StoredRows, WorkspaceFactory};
 use crate::replacement::{PartitionTask, PlanRef, Replacement};
-use crate::streams::{BatchStream, batch_with_row_count, batches, deferred, keeping_alive};
-use datafusion::arrow::array::{ArrayRef, RecordBatch, new_null_array};
-use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::common::{JoinType, resources_err};
+use crate::streams::{
+    BatchStream, batch_with_row_count, batches, deferred, keeping_alive, with_row_numbers,
+    without_last_column,
+};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array,
+};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::{Field, Schema, UInt64Type};
+use datafusion::common::JoinType;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryReservation, UnboundedMemoryPool};
-use datafusion::execution::{TaskContext, async_try_stream};
-use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_plan::joins::{NestedLoopJoinExec, utils::JoinFilter};
+use datafusion::execution::async_try_stream;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec, utils::JoinFilter};
 use datafusion::physical_plan::metrics::MetricBuilder;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use std::sync::Arc;
 
-/// Runs in place of a `NestedLoopJoinExec`.
+/// Runs in place of a `NestedLoopJoinExec` or a `CrossJoinExec`.
 #[derive(Debug)]
 pub struct SpillingNestedLoopJoin {
     workspaces: WorkspaceFactory,
     left: OncePerRun<LeftSide>,
+}
+
+/// Either kind of node, as a nested loop join.
+struct LoopJoin {
+    left: PlanRef,
+    right: PlanRef,
+    filter: Option<JoinFilter>,
+    join_type: JoinType,
+    projection: Option<Vec<usize>>,
+}
+
+impl LoopJoin {
+    fn of(task: &PartitionTask) -> Self {
+        let [left, right] = [0, 1].map(|side| task.stock.children()[side].clone());
+        let node = task.stock.downcast_ref::<NestedLoopJoinExec>();
+        Self {
+            left,
+            right,
+            filter: node.and_then(|node| node.filter().cloned()),
+            join_type: node.map_or(JoinType::Inner, |node| *node.join_type()),
+            projection: node.and_then(|node| node.projection().as_deref().map(<[_]>::to_vec)),
+        }
+    }
 }
 
 /// The left side, which all partitions share, after the attempt to read it into memory.
@@ -82,39 +110,30 @@ fn bitmap_bytes(rows: usize) -> Result<usize> {
     Ok(rows.div_ceil(8))
 }
 
-/// A context in which DataFusion's join is refused nothing, and so never takes its own spilling
-/// path. The caller must have reserved the join's memory.
-fn unlimited_context(task: &PartitionTask) -> Arc<TaskContext> {
-    task.context_with(|runtime| runtime.memory_pool = Arc::new(UnboundedMemoryPool::default()))
-}
-
 /// Reads the left side into memory if it fits, and otherwise prepares it for a join in blocks.
 async fn read_left(task: PartitionTask, workspaces: WorkspaceFactory) -> Result<LeftSide> {
-    let stock = task.node::<NestedLoopJoinExec>();
-    let mut left = execute_stream(stock.left().clone(), task.context.clone())?;
+    let stock = LoopJoin::of(&task);
+    let mut left = execute_stream(stock.left.clone(), task.context.clone())?;
     let block = BuildBlock::gather(&task, &mut left, bitmap_bytes).await?;
     if block.is_whole {
         let (left, reservation) = block.into_build_side();
         // The right side runs in the query's context, so that its operators are charged as usual.
-        let right = stock.right().clone();
+        let right = stock.right.clone();
         let context = task.context.clone();
-        let right = StreamInputExec::instead_of(stock.right(), move |partition| {
+        let right = StreamInputExec::instead_of(&stock.right, move |partition| {
             right.execute(partition, context.clone())
         });
-        let projection = stock.projection().as_deref().map(<[_]>::to_vec);
-        let filter = stock.filter().cloned();
-        let join_type = stock.join_type();
-        let join = NestedLoopJoinExec::try_new(
-            StreamInputExec::of(left),
-            right,
-            filter,
-            join_type,
-            projection,
-        )?;
-        return Ok(LeftSide::InMemory { join: Arc::new(join), _reservation: reservation });
+        let left = StreamInputExec::of(left);
+        let join: PlanRef = if task.stock.is::<CrossJoinExec>() {
+            Arc::new(CrossJoinExec::new(left, right))
+        } else {
+            let LoopJoin { filter, join_type, projection, .. } = stock;
+            Arc::new(NestedLoopJoinExec::try_new(left, right, filter, &join_type, projection)?)
+        };
+        return Ok(LeftSide::InMemory { join, _reservation: reservation });
     }
     let left = block.put_back(left);
-    Ok(match follows_right_rows(*stock.join_type()) {
+    Ok(match follows_right_rows(stock.join_type) {
         true => LeftSide::Stored(Arc::new(workspaces.open(&task)?.store(left).await?)),
         false => LeftSide::Unread(Mutex::new(Some(left))),
     })
@@ -126,15 +145,15 @@ async fn join_partition(
     task: PartitionTask,
     workspaces: WorkspaceFactory,
 ) -> Result<BatchStream> {
-    let stock = task.node::<NestedLoopJoinExec>();
+    let stock = LoopJoin::of(&task);
     let joined = match &*left_side {
         LeftSide::InMemory { join, .. } => {
-            let joined = join.execute(task.partition, unlimited_context(&task))?;
+            let joined = join.execute(task.partition, task.unlimited_context())?;
             return Ok(keeping_alive(joined, left_side));
         }
         LeftSide::Stored(left) => {
-            let right = stock.right().execute(task.partition, task.context.clone())?;
-            right_in_blocks(&task, left.clone(), right, *stock.join_type())
+            let right = stock.right.execute(task.partition, task.context.clone())?;
+            right_in_blocks(&task, left.clone(), right, stock.join_type)
         }
         LeftSide::Unread(left) => {
             let Some(left) = left.lock().take() else {
@@ -145,7 +164,7 @@ async fn join_partition(
     };
     MetricBuilder::new(&task.metrics).counter("blocked_partitions", task.partition).add(1);
     let schema = task.stock.schema();
-    let projection = stock.projection().clone();
+    let projection = stock.projection;
     let projected = joined.map(move |batch| {
         let batch = match &projection {
             Some(columns) => batch?.project(columns)?,
@@ -165,34 +184,48 @@ async fn left_in_blocks(
     left: BatchStream,
     workspaces: &WorkspaceFactory,
 ) -> Result<JoinedRows> {
-    let stock = task.node::<NestedLoopJoinExec>();
-    let filter = stock.filter().cloned();
-    let join_type = *stock.join_type();
+    let stock = LoopJoin::of(task);
+    let filter = stock.filter;
+    let join_type = stock.join_type;
     let workspace = workspaces.open(task)?;
-    let right = execute_stream(stock.right().clone(), task.context.clone())?;
+    let right = execute_stream(stock.right.clone(), task.context.clone())?;
     if join_type != JoinType::Full {
         let right = Arc::new(workspace.store(right).await?);
         return Ok(in_blocks(task, left, right, join_type, filter));
     }
-    if filter.as_ref().is_some_and(|filter| is_volatile(filter.expression())) {
-        // The two passes could disagree on which rows match.
-        return resources_err!(
-            "a full join on a volatile condition must fit its left side in memory"
-        );
-    }
-    // A full join is a left join, followed by the unmatched right rows with nulls on their left.
-    // Each side is read in both passes, so both are stored.
+    // A full join is a left join, followed by the right rows that it has not matched. Those are told by
+    // their numbers, and not by a second join, in which a volatile condition could match other rows.
     let left_schema = left.schema();
-    let left = Arc::new(workspace.store(left).await?);
-    let right = Arc::new(workspace.store(right).await?);
-    let left_join = in_blocks(task, left.read(task)?, right.clone(), JoinType::Left, filter);
-    let unmatched_right = right_in_blocks(task, left, right.read(task)?, JoinType::RightAnti);
-    let padded = unmatched_right.map(move |batch| {
-        let (_, right, rows) = batch?.into_parts();
-        let nulls = left_schema.fields().iter().map(|it| new_null_array(it.data_type(), rows));
-        unnamed_batch(nulls.chain(right).collect(), rows)
+    let right = Arc::new(workspace.store(with_row_numbers(right)).await?);
+    let flags =
+        MemoryConsumer::new(format!("{} flags", task.name())).register(task.context.memory_pool());
+    flags.try_grow(bitmap_bytes(right.count() as usize)?)?;
+    let mut left_join = in_blocks(task, left, right.clone(), JoinType::Left, filter);
+    let mut right_rows = without_last_column(right.read(task))?;
+    let joined = async_try_stream(|mut output| async move {
+        let _flags = flags;
+        let mut is_unmatched = BooleanBufferBuilder::new(right.count() as usize);
+        is_unmatched.append_n(right.count() as usize, true);
+        while let Some(batch) = left_join.try_next().await? {
+            let (_, mut columns, rows) = batch.into_parts();
+            let numbers = columns.pop().expect("they are the last column");
+            let matched = numbers.as_primitive::<UInt64Type>().iter().flatten();
+            matched.for_each(|number| is_unmatched.set_bit(number as usize, false));
+            output.emit(unnamed_batch(columns, rows)?).await;
+        }
+        let is_unmatched = BooleanArray::new(is_unmatched.finish(), None);
+        let mut first_row = 0;
+        while let Some(batch) = right_rows.try_next().await? {
+            let unmatched =
+                filter_record_batch(&batch, &is_unmatched.slice(first_row, batch.num_rows()))?;
+            first_row += batch.num_rows();
+            let (_, right, rows) = unmatched.into_parts();
+            let nulls = left_schema.fields().iter().map(|it| new_null_array(it.data_type(), rows));
+            output.emit(unnamed_batch(nulls.chain(right).collect(), rows)?).await;
+        }
+        Ok(())
     });
-    Ok(left_join.chain(padded).boxed())
+    Ok(joined.boxed())
 }
 
 /// Joins blocks of the right side with the stored left side. It runs the join with its sides
@@ -203,7 +236,7 @@ fn right_in_blocks(
     right: BatchStream,
     join_type: JoinType,
 ) -> JoinedRows {
-    let filter = task.node::<NestedLoopJoinExec>().filter().map(JoinFilter::swap);
+    let filter = LoopJoin::of(task).filter.as_ref().map(JoinFilter::swap);
     let right_columns = right.schema().fields().len();
     let mirrored = in_blocks(task, right, left, join_type.swap(), filter);
     // Semi, anti and mark joins have the columns of one side only, so there is nothing to reorder.
@@ -239,9 +272,9 @@ fn in_blocks(
             }
             let (block, _reservation) = block.into_build_side();
             let left = StreamInputExec::of(block);
-            let right = StreamInputExec::of(inner.read(&task)?);
+            let right = StreamInputExec::of(inner.read(&task));
             let join = NestedLoopJoinExec::try_new(left, right, filter.clone(), &join_type, None)?;
-            let mut rows = join.execute(0, unlimited_context(&task))?;
+            let mut rows = join.execute(0, task.unlimited_context())?;
             while let Some(batch) = rows.try_next().await? {
                 output.emit(batch).await;
             }

@@ -3,14 +3,17 @@
 //! It makes three changes to a finished physical plan:
 //!
 //! 1. It enables the dynamic filters that are safe for Forebay's scans.
-//! 2. It wraps each join, sort and window that might not fit in a [`ReplacementExec`].
+//! 2. It wraps each operator that might not fit in a [`ReplacementExec`].
 //! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
 //!    at an abort.
 
+use super::aggregate::{SortedAggregate, keeps_values};
 use super::dynamic_filters::enable_safe_filters;
-use super::hash_join::SpillingHashJoin;
+use super::hash_join::{SpillingHashJoin, may_be_ordered};
 use super::nested_loop::SpillingNestedLoopJoin;
+use super::recursion::SpillingRecursion;
 use super::sort::SpillingSort;
+use super::top_k::SpillingTopK;
 use super::window::SpillingWindow;
 use super::workspace::WorkspaceFactory;
 use crate::query::QueryRoot;
@@ -21,17 +24,18 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::WindowAggExec;
-use datafusion::physical_plan::{ExecutionPlanProperties, StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{
+    ExecutionPlanProperties, InputOrderMode, StatisticsArgs, StatisticsContext,
+};
 use forebay::{Account, Store, buffer::SortKey};
 use std::sync::Arc;
 
-/// The largest top-k that is left to DataFusion, whose heap of rows cannot spill.
-const MAX_STOCK_TOP_K_ROWS: usize = 10_000;
 /// The most that a hash table or a sort's cursors add to each row.
 const ROW_OVERHEAD_BYTES: usize = 48;
 /// An operator is left alone if it is certain to need at most the limit divided by this.
@@ -41,13 +45,15 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 ///
 /// | Operator | What runs instead |
 /// |---|---|
-/// | Hash join | The same join if its build side turns out to fit, and otherwise a sort-merge join |
-/// | Nested loop join | The same join, on a block of one side at a time if its left side does not fit |
-/// | Sort, or top-k of over 10,000 rows | Forebay's sorter |
-/// | Window with an unbounded frame | One that holds a window partition at a time |
+/// | Hash join | The same join if its build side turns out to fit, and otherwise one that spills |
+/// | Nested loop or cross join | The same join, on a block of one side at a time if its left side does not fit |
+/// | Sort or top-k | Forebay's sorter |
+/// | Window with an unbounded frame | One that holds a window partition at a time, or stores it |
+/// | Single-stage aggregate that keeps its values | One that sorts its input, and holds a group at a time or stores it |
+/// | Recursive query with `UNION ALL` | One whose work table can spill |
 ///
-/// A hash join, sort or window stays if exact statistics show that it needs under 1/32 of the limit,
-/// or if a key is a map or a union. The rule also lets Forebay's scans use joins' dynamic filters,
+/// An operator stays if exact statistics show that it needs under 1/32 of the limit, or if it would have to
+/// sort by a map or a union. The rule also lets Forebay's scans use joins' dynamic filters,
 /// ends a query when its account is aborted, and keeps exchanges from a deadlock when they spill.
 #[derive(Debug)]
 pub struct ForebayOperators {
@@ -73,30 +79,51 @@ impl ForebayOperators {
             return Ok(None);
         }
         if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-            // The fallback evaluates each key twice, to sort and to merge, and must get the same
-            // value.
-            let can_merge = can_sort(join.left(), join.on().iter().map(|(left, _)| left))?
-                && !join.on().iter().any(|(left, right)| is_volatile(left) || is_volatile(right));
-            let should_replace = can_merge && !self.is_certainly_small(join.left(), 0)?;
+            let should_replace = !self.is_certainly_small(join.left(), 0)?;
             Ok(should_replace.then(|| Box::new(SpillingHashJoin::new(workspaces)) as _))
         } else if plan.is::<NestedLoopJoinExec>() {
             // Even a small one is replaced, because DataFusion's gives wrong rows if it ever
             // spills.
             Ok(Some(Box::new(SpillingNestedLoopJoin::new(workspaces))))
+        } else if let Some(join) = plan.downcast_ref::<CrossJoinExec>() {
+            let should_replace =
+                !self.is_certainly_small(join.left(), 0)? && !has_one_row(join.left())?;
+            Ok(should_replace.then(|| Box::new(SpillingNestedLoopJoin::new(workspaces)) as _))
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
             let input = sort.input();
             let keys = sort.expr();
             let partitions = plan.output_partitioning().partition_count();
             let merge_bytes = partitions * config.execution.sort_spill_reservation_bytes;
             // An input that is already in order needs no replacement: DataFusion's sort passes it on.
-            let should_replace = sort.fetch().is_none_or(|rows| rows > MAX_STOCK_TOP_K_ROWS)
-                && can_sort(input, keys.iter().map(|key| &key.expr))?
+            let should_replace = can_sort(input, keys.iter().map(|key| &key.expr))?
                 && !input.equivalence_properties().ordering_satisfy(keys.clone())?
                 && !self.is_certainly_small(input, merge_bytes)?;
-            Ok(should_replace.then(|| Box::new(SpillingSort(workspaces)) as _))
+            Ok(should_replace.then(|| match sort.fetch() {
+                Some(_) => Box::new(SpillingTopK(workspaces)) as _,
+                None => Box::new(SpillingSort(workspaces)) as _,
+            }))
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
             let should_replace = !self.is_certainly_small(window.input(), 0)?;
             Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
+        } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+            let input = aggregate.input();
+            let is_single_stage = matches!(
+                aggregate.mode(),
+                AggregateMode::Single | AggregateMode::SinglePartitioned
+            );
+            // Its output is then in the order of some keys, which sorting by all of them could undo.
+            let keeps_an_order =
+                matches!(aggregate.input_order_mode(), InputOrderMode::PartiallySorted(_))
+                    && may_be_ordered(input);
+            let should_replace = is_single_stage
+                && !keeps_an_order
+                && aggregate.aggr_expr().iter().any(|it| keeps_values(it))
+                && can_sort(input, aggregate.group_expr().expr().iter().map(|(key, _)| key))?
+                && !self.is_certainly_small(input, 0)?;
+            Ok(should_replace.then(|| Box::new(SortedAggregate(workspaces)) as _))
+        } else if let Some(query) = plan.downcast_ref::<RecursiveQueryExec>() {
+            Ok(SpillingRecursion::can_replace(query)?
+                .then(|| Box::new(SpillingRecursion(workspaces)) as _))
         } else {
             Ok(None)
         }
@@ -114,6 +141,10 @@ impl ForebayOperators {
         }
         Ok(bytes <= self.workspaces.account.limit() / SMALL_OPERATOR_DIVISOR)
     }
+}
+
+fn has_one_row(input: &PlanRef) -> Result<bool> {
+    Ok(StatisticsContext::new().compute(&**input, &StatisticsArgs::new())?.num_rows == Exact(1))
 }
 
 /// Whether Forebay's sorter takes all these keys, which are expressions over `input`.

@@ -1,34 +1,31 @@
-//! Sorts a stream with Forebay's sorter, for `ORDER BY` and for the sides of a merge join.
+//! Sorts a stream with Forebay's sorter, for `ORDER BY` and for operators that need their rows in order.
 //!
 //! 1. Each batch gets a column for every key that is an expression, and is pushed to the sorter.
 //! 2. The sorter spills by itself at its workspace's limit. We also make it spill when the query is
-//!    short of memory, because it can answer a revocation only while we are calling it, and we may
-//!    be waiting for input.
+//!    short of memory, because DataFusion's operators cannot wait for it to answer a revocation.
 //! 3. The sorted rows come out without the added columns.
 //!
-//! The sorter blocks the runtime's thread while it reads or writes the disk, as DataFusion's own
-//! spilling does.
+//! The sorter's calls run on the store's threads. Floats are in Arrow's total order.
 
-use super::workspace::{Workspace, WorkspaceFactory};
+use super::workspace::{Workspace, WorkspaceFactory, unless_revoked};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batch_with_row_count, batches, deferred, keeping_alive};
 use crate::{error::failure, pool::headroom};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
-use datafusion::physical_plan::{coop::make_cooperative, sorts::sort::SortExec};
+use datafusion::physical_plan::sorts::sort::SortExec;
 use forebay::FloatOrder;
 use forebay::buffer::{SortKey, Sorter};
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use std::sync::Arc;
 
 /// A sorter spills early only after it has taken in the limit divided by this, so that a query
 /// that stays short of memory does not write a tiny run for every batch.
 const MIN_EARLY_SPILL_DIVISOR: usize = 64;
 
-/// Runs in place of a `SortExec`.
+/// Runs in place of a `SortExec` that has no limit.
 #[derive(Debug)]
 pub struct SpillingSort(pub WorkspaceFactory);
 
@@ -38,8 +35,7 @@ impl Replacement for SpillingSort {
         let workspace = self.0.open(&task)?;
         let input = node.input().execute(task.partition, task.context.clone())?;
         let keys = node.expr().to_vec();
-        let limit = node.fetch();
-        let sorted = async move { sort(input, Order::Total(&keys), limit, &workspace).await };
+        let sorted = async move { sort(input, &keys, None, &workspace).await };
         Ok(deferred(task.stock.schema(), sorted))
     }
 
@@ -48,19 +44,10 @@ impl Replacement for SpillingSort {
     }
 }
 
-/// The keys of a sort, and how the floats among them compare.
-#[derive(Clone, Copy)]
-pub enum Order<'a> {
-    /// In Arrow's total order, as `ORDER BY` compares them.
-    Total(&'a [PhysicalSortExpr]),
-    /// The same, but with -0.0 equal to 0.0, as joins compare them.
-    ForJoin(&'a [PhysicalSortExpr]),
-}
-
 /// Reads all of `input`, and returns its first `limit` rows in order.
 pub async fn sort(
     mut input: BatchStream,
-    order: Order<'_>,
+    order: &[PhysicalSortExpr],
     limit: Option<usize>,
     workspace: &Workspace,
 ) -> Result<BatchStream> {
@@ -70,47 +57,57 @@ pub async fn sort(
     // Opening a sorter sets its minimum memory aside. Wait for the first batch, so that the
     // operators below can use that memory until they have produced one.
     let Some(first) = input.try_next().await? else { return Ok(batches(schema, stream::empty())) };
-    let mut sorter = Sorter::builder(account)
-        .limit(limit.unwrap_or(usize::MAX))
-        .batches(layout.schema.clone(), layout.keys.clone())
-        .map_err(failure)?
-        // DataFusion's sort takes ordered dictionaries that contradict each other, so we must too.
-        .allow_dictionary_conflicts();
+    let open = |account: &_| {
+        let builder = Sorter::builder(account).limit(limit.unwrap_or(usize::MAX));
+        builder.batches(layout.schema.clone(), layout.keys.clone())
+    };
+    let sorter = account.admit_async(open).await.map_err(failure)?;
+    // DataFusion's sort takes ordered dictionaries that contradict each other, so we must too.
+    let mut sorter = sorter.allow_dictionary_conflicts().into_async();
 
     let memory_limit = account.limit();
     let mut meter = workspace.meter();
+    let mut rows_taken = 0;
     let mut bytes_since_spill = 0;
     let mut next = Some(first);
     while let Some(batch) = next {
-        meter.count(&batch)?;
+        // A sorter keeps little more than twice its limit.
+        if rows_taken < limit.map_or(usize::MAX, |limit| limit.saturating_mul(2)) {
+            meter.count(&batch)?;
+        }
+        rows_taken += batch.num_rows();
         bytes_since_spill += batch.get_array_memory_size();
-        sorter.push(&layout.with_keys(&batch)?).map_err(failure)?;
+        sorter.push(layout.with_keys(&batch)?).await.map_err(failure)?;
         if bytes_since_spill > memory_limit / MIN_EARLY_SPILL_DIVISOR
             && account.available() < headroom(memory_limit)
         {
-            sorter.spill().map_err(failure)?;
+            sorter.spill().await.map_err(failure)?;
             bytes_since_spill = 0;
         }
         // The sorter has copied the rows, so do not keep them while waiting for more.
         drop(batch);
-        next = input.try_next().await?;
+        next = loop {
+            match unless_revoked(input.try_next(), &sorter.revocations()).await {
+                Some(batch) => break batch?,
+                None => sorter.answer_revocation().await.map_err(failure)?,
+            }
+        };
     }
     // Free the memory of the operators below before judging how much is left.
     drop(input);
-    // The sorted rows may wait long for a reader, and meanwhile nobody answers a revocation. So
-    // they stay in memory only if there is plenty.
+    // The sorted rows may wait long for a reader, and meanwhile only a request that can wait
+    // gets their memory. So they stay in memory only if there is plenty.
     if account.available() < 2 * headroom(memory_limit) {
-        sorter.spill().map_err(failure)?;
+        sorter.spill().await.map_err(failure)?;
     }
 
     let output_schema = schema.clone();
-    let without_keys = sorter.finish().map_err(failure)?.map(move |batch| {
+    let without_keys = sorter.finish().await.map_err(failure)?.map(move |batch| {
         let batch = batch.map_err(failure)?;
         let columns = batch.columns()[..output_schema.fields().len()].to_vec();
         batch_with_row_count(&output_schema, columns, batch.num_rows())
     });
-    // The stream is always ready, so it must be made to yield to the runtime's other tasks.
-    Ok(make_cooperative(keeping_alive(batches(schema, stream::iter(without_keys)), meter)))
+    Ok(keeping_alive(batches(schema, without_keys), meter))
 }
 
 /// The columns that the sorter is given: those of the input, and then one for each key that has to
@@ -120,23 +117,18 @@ struct SorterLayout<'a> {
     keys: Vec<SortKey>,
     /// The keys that have a column added for them, in the order of those columns.
     computed: Vec<&'a PhysicalSortExpr>,
-    for_join: bool,
 }
 
 impl<'a> SorterLayout<'a> {
-    fn new(input: &Schema, order: Order<'a>) -> Result<Self> {
-        let (Order::Total(order_by) | Order::ForJoin(order_by)) = order;
-        let for_join = matches!(order, Order::ForJoin(_));
+    fn new(input: &Schema, order_by: &'a [PhysicalSortExpr]) -> Result<Self> {
         let mut fields = input.fields().to_vec();
         let mut keys = Vec::new();
         let mut computed = Vec::new();
         for key in order_by {
             let data_type = key.expr.data_type(input)?;
-            // A join sorts by a copy of a float column, so that the output keeps each zero's sign.
-            let needs_copy = for_join && data_type.is_floating();
             let column_index = match key.expr.downcast_ref::<Column>() {
-                Some(column) if !needs_copy => column.index(),
-                _ => {
+                Some(column) => column.index(),
+                None => {
                     let name = format!("__forebay_sort_key_{}", computed.len());
                     fields.push(Arc::new(Field::new(name, data_type, true)));
                     computed.push(key);
@@ -151,15 +143,14 @@ impl<'a> SorterLayout<'a> {
             let sort_key = sort_key.float_order(FloatOrder::Total);
             keys.push(if key.options.nulls_first { sort_key.nulls_first() } else { sort_key });
         }
-        Ok(Self { schema: Arc::new(Schema::new(fields)), keys, computed, for_join })
+        Ok(Self { schema: Arc::new(Schema::new(fields)), keys, computed })
     }
 
     /// Adds the computed keys to a batch of the input.
     fn with_keys(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let mut columns = batch.columns().to_vec();
         for key in &self.computed {
-            let values = key.evaluate_to_sort_column(batch)?.values;
-            columns.push(if self.for_join { normalize_float_zero(&values) } else { values });
+            columns.push(key.evaluate_to_sort_column(batch)?.values);
         }
         batch_with_row_count(&self.schema, columns, batch.num_rows())
     }

@@ -39,6 +39,14 @@ impl StreamInputExec {
                 .take()
                 .ok_or_else(|| internal_datafusion_err!("a stream was opened twice"))
         };
+        Self::leaf(properties, open)
+    }
+
+    /// A plan with no children, whose partitions come from `open`.
+    pub fn leaf(
+        properties: Arc<PlanProperties>,
+        open: impl Fn(usize) -> Result<BatchStream> + Send + Sync + 'static,
+    ) -> PlanRef {
         Arc::new(Self { properties, original: None, open: Box::new(open) })
     }
 
@@ -81,6 +89,10 @@ impl ExecutionPlan for StreamInputExec {
         Err(internal_datafusion_err!(
             "a stream's node is made after planning, and cannot be changed"
         ))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
+        Ok(self)
     }
 
     fn apply_expressions(

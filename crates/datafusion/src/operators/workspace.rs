@@ -7,18 +7,18 @@
 //! These buffers spill through the store, and not through DataFusion's spill files. A
 //! [`SpillMeter`] estimates how much, so that the session's limit on spill files covers them too.
 //!
-//! Storing rows may block the thread while the store spills. Reading them back is async: the
-//! store's threads load the chunks.
+//! Rows are stored and read back on the store's threads, so neither blocks the runtime's.
 
 use crate::allowance::{SpillAllowance, SpillClaim};
 use crate::streams::{BatchStream, batches};
-use crate::{error::failure, pool::account_of, replacement::PartitionTask, table::write_partition};
-use datafusion::arrow::array::RecordBatch;
+use crate::{error::failure, pool::account_of, replacement::PartitionTask, table::cast_to_schema};
+use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
-use forebay::{Account, Store, TablePartition};
-use futures::{StreamExt, TryStreamExt};
-use std::sync::Arc;
+use forebay::{Account, Async, Layout, Revocations, Store, TablePartition, TableWriter};
+use futures::future::{Either, select};
+use futures::{TryFutureExt, TryStreamExt};
+use std::pin::pin;
 
 /// A workspace's buffers may keep the query's limit, divided by this, in memory.
 const BUFFER_MEMORY_DIVISOR: usize = 4;
@@ -36,10 +36,13 @@ impl WorkspaceFactory {
     /// Opens the workspace of one partition, below the query's account.
     pub fn open(&self, task: &PartitionTask) -> Result<Workspace> {
         let parent = account_of(&task.context).unwrap_or(&self.account);
-        let name = format!("Forebay{}[{}]", task.stock.name(), task.partition);
         let memory_bytes = parent.limit() / BUFFER_MEMORY_DIVISOR;
         Ok(Workspace {
-            account: parent.child(name).revocable_limit(memory_bytes).open().map_err(failure)?,
+            account: parent
+                .child(task.name())
+                .revocable_limit(memory_bytes)
+                .open()
+                .map_err(failure)?,
             store: self.store.clone(),
             allowance: SpillAllowance::of(&task.context),
             memory_bytes,
@@ -60,29 +63,68 @@ pub struct Workspace {
 impl Workspace {
     /// Starts counting the rows of a new buffer against the session's spill limit.
     pub fn meter(&self) -> SpillMeter {
-        SpillMeter { claim: Arc::new(self.allowance.claim()), free_bytes: self.memory_bytes }
+        SpillMeter { claim: self.allowance.claim(), free_bytes: self.memory_bytes }
     }
 
-    /// Writes all of a stream to a temporary table, to be read any number of times.
-    pub async fn store(&self, rows: BatchStream) -> Result<StoredRows> {
-        // The table's rows are never deleted, so the store need keep no disk space for compacting
-        // it.
-        let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
-        let table = dataset.table(rows.schema());
-        let writer = table.and_then(|table| table.writer(0)).map_err(failure)?;
-        let schema = rows.schema();
-        let mut meter = self.meter();
-        let claim = meter.claim.clone();
-        let metered = rows.map(move |batch| batch.and_then(|it| meter.count(&it).map(|()| it)));
-        let partition = write_partition(writer, batches(schema, metered)).await?;
-        Ok(StoredRows { partition, _claim: claim })
+    /// Starts a temporary table, to be read any number of times.
+    pub async fn writer(&self, schema: SchemaRef) -> Result<RowWriter> {
+        let (store, account, own_schema) =
+            (self.store.clone(), self.account.clone(), schema.clone());
+        let open = move || {
+            // The rows are read only a few times, so they are not worth encoding. They are never deleted,
+            // so the store need keep no disk space for compacting them.
+            let dataset = store.unnamed_dataset().account(&account).layout(Layout::Plain);
+            dataset.without_headroom().table(own_schema)?.writer(0)
+        };
+        let writer = self.account.offload(open).await.map_err(failure)?.into_async();
+        Ok(RowWriter { writer, schema, meter: self.meter() })
+    }
+
+    /// Writes all of a stream to a temporary table.
+    pub async fn store(&self, mut rows: BatchStream) -> Result<StoredRows> {
+        let mut writer = self.writer(rows.schema()).await?;
+        while let Some(batch) = rows.try_next().await? {
+            writer.push(&batch).await?;
+        }
+        drop(rows);
+        writer.finish().await
+    }
+}
+
+/// Gives the outcome of `work`, or `None` as soon as a buffer is asked for memory.
+pub async fn unless_revoked<T>(
+    work: impl Future<Output = T>,
+    revocations: &Revocations,
+) -> Option<T> {
+    match select(pin!(work), pin!(revocations.requested())).await {
+        Either::Left((outcome, _)) => Some(outcome),
+        Either::Right(_) => None,
+    }
+}
+
+pub struct RowWriter {
+    writer: Async<TableWriter>,
+    schema: SchemaRef,
+    meter: SpillMeter,
+}
+
+impl RowWriter {
+    pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.meter.count(batch)?;
+        let batch = cast_to_schema(&self.schema, batch.columns(), batch.num_rows())?;
+        self.writer.write(&batch).await.map_err(failure)
+    }
+
+    pub async fn finish(self) -> Result<StoredRows> {
+        let partition = self.writer.finish().await.map_err(failure)?;
+        Ok(StoredRows { partition, schema: self.schema, _claim: self.meter.claim })
     }
 }
 
 /// Estimates what a buffer has spilled, and counts that against the session's spill limit until it
 /// is dropped. Whatever the buffer is given beyond its memory is taken to have spilled.
 pub struct SpillMeter {
-    claim: Arc<SpillClaim>,
+    claim: SpillClaim,
     /// How much more the buffer can take without spilling.
     free_bytes: usize,
 }
@@ -100,15 +142,20 @@ impl SpillMeter {
 /// Rows in a temporary table, whose chunks the store spills when it needs the memory.
 pub struct StoredRows {
     partition: TablePartition,
+    schema: SchemaRef,
     /// Keeps the rows counted against the session's spill limit.
-    _claim: Arc<SpillClaim>,
+    _claim: SpillClaim,
 }
 
 impl StoredRows {
+    pub fn count(&self) -> u64 {
+        self.partition.rows()
+    }
+
     /// Reads the rows, in the order that they were stored in.
-    pub fn read(&self, task: &PartitionTask) -> Result<BatchStream> {
+    pub fn read(&self, task: &PartitionTask) -> BatchStream {
         let scan = self.partition.scan().batch_size(task.context.session_config().batch_size());
-        let rows = scan.stream().map_err(failure)?;
-        Ok(batches(rows.schema().clone(), rows.map_err(failure)))
+        let rows = scan.stream_async().try_flatten_stream().map_err(failure);
+        batches(self.schema.clone(), rows)
     }
 }

@@ -24,6 +24,9 @@ use parking_lot::{Mutex, RwLock};
 use slack_cache::{ConsumerKey, PoolId};
 use std::{collections::HashMap, fmt, sync::Arc};
 
+/// A consumer's heap goes back to the system when it frees the limit divided by this at once.
+const FREED_HEAP_DIVISOR: usize = 64;
+
 /// What holders that can spill leave free, for those that cannot.
 pub(crate) fn headroom(limit: usize) -> usize {
     limit / 4
@@ -48,8 +51,10 @@ pub(crate) fn account_of(context: &TaskContext) -> Option<&Account> {
 pub struct ForebayPool {
     account: Account,
     id: PoolId,
-    /// By DataFusion's id of the consumer.
-    consumers: RwLock<HashMap<usize, Arc<ConsumerMemory>>>,
+    /// By DataFusion's id of the consumer. A session's pool shares them with those of its queries.
+    consumers: Arc<RwLock<HashMap<usize, Arc<ConsumerMemory>>>>,
+    /// Whether it is the pool of one query, whose account may have a guarantee.
+    is_of_one_query: bool,
     /// A pool that must grant each request too, such as the one that `SET` makes of a limit.
     second_limit: Option<Arc<dyn MemoryPool>>,
 }
@@ -57,6 +62,7 @@ pub struct ForebayPool {
 /// What one consumer holds, over all of its `MemoryReservation`s.
 #[derive(Debug)]
 struct ConsumerMemory {
+    pool: PoolId,
     reservation: Mutex<Reservation>,
     slack: SlackHandle,
 }
@@ -66,7 +72,8 @@ impl ForebayPool {
     pub fn new(account: &Account) -> Self {
         Self {
             account: account.clone(),
-            consumers: RwLock::default(),
+            consumers: Arc::default(),
+            is_of_one_query: false,
             id: PoolId::new(),
             second_limit: None,
         }
@@ -80,6 +87,15 @@ impl ForebayPool {
     /// A pool with the same second limit, on another account.
     pub(crate) fn on_account(&self, account: &Account) -> Self {
         Self { second_limit: self.second_limit.clone(), ..Self::new(account) }
+    }
+
+    /// A pool for one of this pool's queries, whose `account` is below this one's.
+    pub(crate) fn for_query(&self, account: &Account) -> Self {
+        Self {
+            consumers: self.consumers.clone(),
+            is_of_one_query: true,
+            ..self.on_account(account)
+        }
     }
 
     pub(crate) fn has_second_limit(&self, other: &Arc<dyn MemoryPool>) -> bool {
@@ -104,7 +120,11 @@ impl ForebayPool {
             let account = self.account.child(consumer.name()).open();
             let account = account.expect("only a guarantee can keep an account from opening");
             let held = account.reservation(Kind::User, "");
-            Arc::new(ConsumerMemory { slack: held.slack_handle(), reservation: Mutex::new(held) })
+            Arc::new(ConsumerMemory {
+                pool: self.id,
+                slack: held.slack_handle(),
+                reservation: Mutex::new(held),
+            })
         };
         let known = self.consumers.read().get(&consumer.id()).cloned();
         let memory = known.unwrap_or_else(|| {
@@ -133,12 +153,17 @@ impl ForebayPool {
             return Ok(());
         }
         let mut held = memory.reservation.lock();
-        let limit = self.account.limit();
+        let available = self.account.available();
+        // What other queries hold is no use to this one, and must not put its own guarantee out of reach.
+        let limit = match self.is_of_one_query {
+            true => self.account.limit().min(available + self.reserved()),
+            false => self.account.limit(),
+        };
         let margin = margin(limit, reservation, more, held.bytes());
         let whole = more.saturating_add(margin);
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
-        let ask = if whole <= self.account.available() { more } else { whole.min(limit).max(more) };
+        let ask = if whole <= available { more } else { whole.min(self.account.limit()).max(more) };
         let can_spill = reservation.consumer().can_spill();
         let outcome = if can_spill { held.try_grow_quietly(ask) } else { held.try_grow(ask) };
         outcome.map_err(|error| match refusal(error) {
@@ -155,7 +180,15 @@ impl ForebayPool {
 
     #[cold]
     fn refund(&self, reservation: &MemoryReservation, less: usize) {
+        self.note_freed(less);
         self.memory_of(reservation).reservation.lock().shrink(less);
+    }
+
+    /// Small amounts are soon used again, so only a large one is worth returning to the system.
+    fn note_freed(&self, bytes: usize) {
+        if bytes >= self.account.limit() / FREED_HEAP_DIVISOR {
+            self.account.note_freed_heap(bytes);
+        }
     }
 }
 
@@ -214,7 +247,10 @@ impl MemoryPool for ForebayPool {
 
     fn reserved(&self) -> usize {
         // A running total would be a word that every thread writes, on every call.
-        self.consumers.read().values().map(|memory| memory.slack.bytes()).sum()
+        let consumers = self.consumers.read();
+        let own =
+            consumers.values().filter(|memory| !self.is_of_one_query || memory.pool == self.id);
+        own.map(|memory| memory.slack.bytes()).sum()
     }
 
     fn memory_limit(&self) -> MemoryLimit {

@@ -172,12 +172,16 @@ pub fn one_batch_per_exchange_file(mut config: SessionConfig) -> SessionConfig {
     config
 }
 
+/// Whether this is the context of a plan inside another, such as a cache's fill. Only [`query_context`] adds
+/// a spill allowance.
+pub fn is_within_a_query(context: &TaskContext) -> bool {
+    context.session_config().get_extension::<SpillAllowance>().is_some()
+}
+
 /// Returns the context for a query's operators, given the one that the query was executed with.
 pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
     let config = given.session_config();
-    // Only this function adds a spill allowance. So this is a plan inside another, such as a
-    // cache's fill, and its context is ready.
-    if config.get_extension::<SpillAllowance>().is_some() {
+    if is_within_a_query(&given) {
         return Ok(given);
     }
     let (runtime, allowance) = match config.get_extension::<SessionBudget>() {
@@ -198,15 +202,27 @@ pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
 /// the memory pool. Sorters and spill files are charged to `account` directly, so `memory_limit`
 /// does not cover them.
 pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc<TaskContext>> {
-    let context = query_context(given)?;
-    let Some(pool) = context.memory_pool().downcast_ref::<ForebayPool>() else {
-        return Ok(context);
+    with_pool(&query_context(given)?, |pool| pool.on_account(account))
+}
+
+/// Returns a [`query_context`] that charges the query's own `account`, which is below the session's.
+pub fn for_one_query(context: &Arc<TaskContext>, account: &Account) -> Result<Arc<TaskContext>> {
+    with_pool(context, |pool| pool.for_query(account))
+}
+
+/// Replaces the memory pool if it is ours, and charges spill files to the new pool's account.
+fn with_pool(
+    context: &Arc<TaskContext>,
+    replace: impl FnOnce(&ForebayPool) -> ForebayPool,
+) -> Result<Arc<TaskContext>> {
+    let Some(pool) = context.memory_pool().downcast_ref().map(replace) else {
+        return Ok(context.clone());
     };
     let mut runtime = RuntimeEnv::clone(&context.runtime_env());
-    runtime.memory_pool = Arc::new(pool.on_account(account));
-    let allowance = SpillAllowance::of(&context);
-    runtime.disk_manager = charged_disk_manager(&runtime.disk_manager, account, &allowance)?;
-    Ok(copy_context(&context, context.session_config().clone(), runtime))
+    let allowance = SpillAllowance::of(context);
+    runtime.disk_manager = charged_disk_manager(&runtime.disk_manager, pool.account(), &allowance)?;
+    runtime.memory_pool = Arc::new(pool);
+    Ok(copy_context(context, context.session_config().clone(), runtime))
 }
 
 /// Copies the ids and functions of `like` into a context with other settings and another runtime.

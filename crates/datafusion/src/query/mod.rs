@@ -1,11 +1,14 @@
 //! What surrounds every query's operators.
 //!
 //! A [`QueryRoot`] sits at the top of each physical plan. When the plan is executed, it gives the
-//! operators a context with Forebay's memory pool and spill files (`context`), and ends their
+//! operators a context with Forebay's memory pool and spill files (`context`), waits until the query's
+//! account can be guaranteed what they need (`admission`, `minimum`), and ends their
 //! stream if the query's account is aborted (`abort`).
 
 mod abort;
+mod admission;
 mod context;
+mod minimum;
 mod root;
 
 pub use abort::{unless_aborted, until_aborted};

@@ -4,12 +4,16 @@
 //! plan's root in a [`QueryRoot`], whose `execute` serves as one. Every other method forwards to
 //! the wrapped node, so that code that inspects or optimises the plan again sees no difference.
 
-use super::{query_context, until_aborted};
+use super::admission::Admitted;
+use super::context::is_within_a_query;
+use super::minimum::minimum_of;
+use super::{SessionBudget, query_context, until_aborted};
 use crate::pool::account_of;
-use crate::{replacement::PlanRef, streams::BatchStream};
+use crate::replacement::PlanRef;
+use crate::streams::{BatchStream, deferred, keeping_alive};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::{OrderingRequirements, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{CardinalityEffect, InvariantLevel};
@@ -17,14 +21,20 @@ use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterDescription, FilterPushdownPhase, FilterPushdownPropagation,
 };
 use datafusion::physical_plan::{
-    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
-    PlanProperties, SortOrderPushdownResult, StatisticsArgs, metrics::MetricsSet,
-    projection::ProjectionExec, replace_children_if_necessary,
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, PlanProperties, SortOrderPushdownResult, StatisticsArgs,
+    metrics::MetricsSet, projection::ProjectionExec, replace_children_if_necessary,
 };
-use forebay::Account;
+use forebay::{Account, Store};
+use futures::future::{BoxFuture, Shared, WeakShared};
+use futures::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 use std::{any::Any, fmt, sync::Arc};
 
-/// Runs a plan in a [`query_context`], and ends it when its account is aborted.
+/// The admission of one run of a plan, which all its partitions wait for.
+type Admission = BoxFuture<'static, Result<Arc<Admitted>, Arc<DataFusionError>>>;
+
+/// Runs a plan in a [`query_context`] once it is admitted, and ends it when its account is aborted.
 ///
 /// In all else it is the node that it wraps: it has that node's name and children, downcasts to
 /// it, and does not show in `EXPLAIN`. A rewrite of the node is wrapped in its turn.
@@ -33,15 +43,34 @@ pub struct QueryRoot {
     node: PlanRef,
     /// The account whose abort ends the query, if its memory pool is not a `ForebayPool`.
     account: Account,
+    /// That of the present run. Its partitions' streams keep it alive.
+    admission: Mutex<Option<WeakShared<Admission>>>,
 }
 
 impl QueryRoot {
     pub fn plan(node: PlanRef, account: &Account) -> PlanRef {
-        Arc::new(Self { node, account: account.clone() })
+        Arc::new(Self { node, account: account.clone(), admission: Mutex::default() })
     }
 
     fn wrap(&self, node: PlanRef) -> PlanRef {
         Self::plan(node, &self.account)
+    }
+
+    /// Joins the run that is under way, or starts one.
+    fn admission(
+        &self,
+        store: &Store,
+        parent: &Account,
+        context: Arc<TaskContext>,
+    ) -> Shared<Admission> {
+        let mut current = self.admission.lock();
+        current.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
+            let minimum = minimum_of(&self.node, parent.limit());
+            let admitted = Admitted::wait(store.clone(), parent.clone(), minimum, context);
+            let admission = admitted.map_ok(Arc::new).map_err(Arc::new).boxed().shared();
+            *current = admission.downgrade();
+            admission
+        })
     }
 }
 
@@ -53,9 +82,27 @@ impl DisplayAs for QueryRoot {
 
 impl ExecutionPlan for QueryRoot {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
+        let config = context.session_config();
+        let needs_admission =
+            config.get_extension::<SessionBudget>().is_some() && !is_within_a_query(&context);
+        let store = config.get_extension::<Store>().filter(|_| needs_admission);
         let context = query_context(context)?;
         let account = account_of(&context).unwrap_or(&self.account).clone();
-        Ok(until_aborted(self.node.execute(partition, context)?, &account))
+        let Some(store) = store else {
+            return Ok(until_aborted(self.node.execute(partition, context)?, &account));
+        };
+
+        let admission = self.admission(&store, &account, context);
+        let node = self.node.clone();
+        let mut start = Box::pin(async move {
+            let admitted = admission.clone().await.map_err(DataFusionError::Shared)?;
+            let rows = keeping_alive(node.execute(partition, admitted.context.clone())?, admission);
+            Ok(admitted.watch(rows, !node.boundedness().is_unbounded()))
+        });
+        // Most queries need not wait, and then start and fail in this call, as DataFusion's do.
+        let rows =
+            start.as_mut().now_or_never().unwrap_or_else(|| Ok(deferred(self.schema(), start)))?;
+        Ok(until_aborted(rows, &account))
     }
 
     fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {

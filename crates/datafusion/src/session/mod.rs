@@ -15,6 +15,7 @@ use crate::operators::{ForebayDistinct, ForebayOperators};
 use crate::query::SessionBudget;
 use crate::{changes::ForebayChanges, monitor::monitoring_schema};
 use datafusion::catalog::TableProvider;
+use datafusion::common::config::{ConfigNonZeroUsize, MaxRowGroupBytes};
 use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -30,6 +31,13 @@ const BYTES_PER_PARTITION: usize = 32 * MIB;
 /// A sort may set aside the limit divided by this for merging its spill files.
 const MERGE_MEMORY_DIVISOR: usize = 128;
 
+/// From this limit on, files are written with DataFusion's own settings.
+const LIMIT_FOR_STOCK_WRITERS: usize = 1024 * MIB;
+/// How much of a lower limit each file that is being written needs, with its row group and its buffer.
+const BYTES_PER_OUTPUT_FILE: usize = 256 * MIB;
+/// A Parquet row group may then take the limit divided by this.
+const ROW_GROUP_DIVISOR: usize = 16;
+
 /// Keeps other crates from implementing the session traits, so that those can gain methods.
 pub trait Sealed {}
 
@@ -41,8 +49,8 @@ pub trait SessionExt: Sealed + Sized {
     /// clones change with it, and its tables, functions, rules and prepared statements are kept.
     /// Its default catalogue gains the [schema](crate::monitoring_schema) `forebay`.
     ///
-    /// It lowers two settings if they are too high for the budget: `target_partitions` to one for
-    /// each 32 MiB, and `sort_spill_reservation_bytes` to 1/128 of it. A later
+    /// It lowers settings that are too high for the budget: `target_partitions` to one for each 32 MiB,
+    /// `sort_spill_reservation_bytes` to 1/128 of it, and below 1 GiB those for writing files. A later
     /// `SET datafusion.runtime.memory_limit` limits the session's queries within the budget.
     ///
     /// # Errors
@@ -174,6 +182,23 @@ pub fn with_merge_memory_within(config: SessionConfig, limit: usize) -> SessionC
     config.with_sort_spill_reservation_bytes(for_merges)
 }
 
+/// Lowers what the writers of files hold at once, if `limit` is too low for DataFusion's defaults.
+fn with_writers_within(mut config: SessionConfig, limit: usize) -> SessionConfig {
+    if limit >= LIMIT_FOR_STOCK_WRITERS {
+        return config;
+    }
+    let execution = &mut config.options_mut().execution;
+    let files = execution.minimum_parallel_output_files.get().min(limit / BYTES_PER_OUTPUT_FILE);
+    execution.minimum_parallel_output_files =
+        ConfigNonZeroUsize::try_new(files.max(1)).expect("it is not zero");
+    // Only the writer that encodes one column after another can end a row group by its size.
+    execution.parquet.allow_single_file_parallelism = false;
+    let row_group_bytes = MaxRowGroupBytes::try_new(limit / ROW_GROUP_DIVISOR).ok();
+    execution.parquet.max_row_group_bytes =
+        execution.parquet.max_row_group_bytes.or(row_group_bytes);
+    config
+}
+
 /// Returns a copy of `state` that has all of Forebay's pieces and is charged to `account`. Pieces
 /// that it already has are replaced, so this can be done any number of times.
 ///
@@ -188,7 +213,8 @@ fn install(
     let (budget, runtime) = SessionBudget::install(account, state.runtime_env(), earlier)?;
     let caches = state.config().get_extension::<CacheRegistry>().unwrap_or_default();
     let partitions = partitions_within(state.config().target_partitions(), account.limit());
-    let config = with_merge_memory_within(state.config().clone(), account.limit())
+    let config = with_writers_within(state.config().clone(), account.limit());
+    let config = with_merge_memory_within(config, account.limit())
         .with_target_partitions(partitions)
         .with_extension(Arc::new(store.clone()))
         .with_extension(Arc::new(budget))

@@ -4,7 +4,6 @@ use crate::support::*;
 use datafusion::arrow::array::{Int64Array, RecordBatch};
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::{Partitioning, collect, repartition::RepartitionExec};
 use datafusion::prelude::SessionContext;
@@ -17,8 +16,8 @@ const INPUTS: usize = 4;
 const BATCHES: usize = 40;
 const BATCH_ROWS: usize = 4096;
 
-/// A session in which an exchange is granted nothing, for as long as the reservation is kept.
-async fn crowded(store: &Store) -> (SessionContext, MemoryReservation) {
+/// A session in which an exchange is granted nothing.
+async fn crowded(store: &Store) -> SessionContext {
     let session = session(store).await;
     run(&session, "SET datafusion.execution.batch_size = 1024").await;
     let ids = Arc::new(Int64Array::from_iter_values(0..BATCH_ROWS as i64));
@@ -26,9 +25,8 @@ async fn crowded(store: &Store) -> (SessionContext, MemoryReservation) {
     let table = MemTable::try_new(batch.schema(), vec![vec![batch; BATCHES]; INPUTS]).unwrap();
     session.register_table("t", Arc::new(table)).unwrap();
 
-    let rival = MemoryConsumer::new("rival").register(&session.runtime_env().memory_pool);
-    rival.try_grow(store.account().limit() / 100 * 90).unwrap();
-    (session, rival)
+    run(&session, "SET datafusion.runtime.memory_limit = '1K'").await;
+    session
 }
 
 /// The number of rows that come through a hash exchange from several inputs at once.
@@ -50,7 +48,7 @@ async fn exchange(session: &SessionContext) -> Result<usize> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn inputs_that_spill_at_the_same_moment_do_not_deadlock() {
     let store = store(64);
-    let (session, _rival) = crowded(&store).await;
+    let session = crowded(&store).await;
     for _ in 0..10 {
         assert_eq!(exchange(&session).await.unwrap(), INPUTS * BATCHES * BATCH_ROWS);
     }
@@ -59,7 +57,7 @@ async fn inputs_that_spill_at_the_same_moment_do_not_deadlock() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn an_input_whose_spill_fails_does_not_leave_the_reader_waiting() {
     let store = store(64);
-    let (session, _rival) = crowded(&store).await;
+    let session = crowded(&store).await;
     // Several files fit at once, so some writes succeed around the first that fails.
     run(&session, "SET datafusion.runtime.max_temp_directory_size = '20K'").await;
     for _ in 0..20 {

@@ -1,4 +1,4 @@
-//! Generated joins, hashed and merged, against stock DataFusion.
+//! Generated joins, in memory and spilled, against stock DataFusion.
 
 use crate::support::*;
 use datafusion::error::{DataFusionError, Result};
@@ -8,10 +8,10 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::displayable;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use forebay::Store;
-use forebay_datafusion::ForebayOperators;
+use forebay_datafusion::{ForebayOperators, ForebayTable};
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
-/// Refuses our operators more than this many bytes, so that small tables overflow.
+/// Refuses our operators more than this many bytes for their rows, so that small tables overflow.
 #[derive(Debug)]
 struct Stingy(usize);
 
@@ -25,7 +25,10 @@ impl MemoryPool for Stingy {
     fn shrink(&self, _: &MemoryReservation, _: usize) {}
 
     fn try_grow(&self, held: &MemoryReservation, more: usize) -> Result<()> {
-        if held.consumer().name().starts_with("Forebay") && held.size() + more > self.0 {
+        let name = held.consumer().name();
+        let has_rows =
+            name.starts_with("Forebay") && !name.ends_with("result") && !name.ends_with("flags");
+        if has_rows && held.size() + more > self.0 {
             return Err(DataFusionError::ResourcesExhausted("stingy".into()));
         }
         Ok(())
@@ -86,7 +89,7 @@ const CONDITIONS: [&str; 4] =
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_join_gives_the_rows_that_the_stock_one_does() {
-    let (store, mut merged) = (store(64), BTreeSet::new());
+    let (store, mut spilled) = (store(64), BTreeSet::new());
     for seed in 0..SHAPES.len() * 16 {
         let (mut rng, variant) = (fastrand::Rng::with_seed(seed as u64), seed / SHAPES.len());
         let mut config =
@@ -116,9 +119,9 @@ async fn every_join_gives_the_rows_that_the_stock_one_does() {
             assert_eq!(found, wanted, "seed {seed}: {sql}");
         }
         assert_eq!(sorted(found), sorted(wanted), "seed {seed}: {sql}");
-        for node in nodes.chunks(1).filter(|node| metric(node, "merged_partitions") > 0) {
+        for node in nodes.chunks(1).filter(|node| metric(node, "spilled_partitions") > 0) {
             let line = displayable(&*node[0]).one_line().to_string();
-            merged.insert(line.split(", on=").next().unwrap().to_owned());
+            spilled.insert(line.split(", on=").next().unwrap().to_owned());
         }
     }
     for mode in ["Partitioned", "CollectLeft"] {
@@ -126,7 +129,7 @@ async fn every_join_gives_the_rows_that_the_stock_one_does() {
             let kinds = ["", "Semi", "Anti", "Mark"].map(|kind| format!("{side}{kind}"));
             for kind in kinds.iter().map(String::as_str).chain(["Inner", "Full"]) {
                 let join = format!("ForebayHashJoinExec: mode={mode}, join_type={kind}");
-                assert!(merged.contains(&join), "never merged: {join}; only {merged:#?}");
+                assert!(spilled.contains(&join), "never spilled: {join}; only {spilled:#?}");
             }
         }
     }
@@ -134,17 +137,17 @@ async fn every_join_gives_the_rows_that_the_stock_one_does() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_merged_join_keeps_its_limit() {
+async fn a_spilled_join_keeps_its_limit() {
     let store = store(64);
     let session = stingy(&store, SessionConfig::new().with_target_partitions(1), 0);
     register(&session, "t", &mixed(1, 200));
     let (rows, nodes) =
         analyse(&session, "SELECT a.s, b.s FROM t a JOIN t b USING (k) LIMIT 7").await;
-    assert_eq!((rows.len(), metric(&nodes, "merged_partitions") > 0), (7, true));
+    assert_eq!((rows.len(), metric(&nodes, "spilled_partitions") > 0), (7, true));
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_merged_join_keeps_an_order_whose_key_is_not_selected() {
+async fn a_spilled_join_keeps_an_order_whose_key_is_not_selected() {
     let (store, config) = (store(64), SessionConfig::new().with_target_partitions(1));
     let (ours, theirs) = (stingy(&store, config, 0), stock());
     for (name, rows) in [("l", mixed(1, 40).project(&[1, 4]).unwrap()), ("r", mixed(2, 200))] {
@@ -158,7 +161,7 @@ async fn a_merged_join_keeps_an_order_whose_key_is_not_selected() {
     for sql in queries {
         let (found, nodes) = analyse(&ours, sql).await;
         assert_eq!(
-            (found, metric(&nodes, "merged_partitions") > 0),
+            (found, metric(&nodes, "spilled_partitions") > 0),
             (run(&theirs, sql).await, true),
             "{sql}"
         );
@@ -187,7 +190,75 @@ async fn a_filter_is_not_worked_out_for_rows_that_match_no_key() {
         );
         let (found, nodes) = analyse(&ours, &sql).await;
         assert_eq!(sorted(found), sorted(run(&theirs, &sql).await), "{sql}");
-        assert!(metric(&nodes, "merged_partitions") > 0, "{sql}");
+        assert!(metric(&nodes, "spilled_partitions") > 0, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_whose_rows_mostly_have_one_key_finishes_in_every_type() {
+    let store = store(8);
+    let (ours, theirs) = (session(&store).await, stock());
+    for (session, frequent_key) in
+        [&ours, &theirs].into_iter().flat_map(|it| [(it, "0"), (it, "NULL")])
+    {
+        run(session, "SET datafusion.execution.batch_size = 256").await;
+        run(session, "SET datafusion.optimizer.join_reordering = false").await;
+        let rows = |key, count| {
+            format!("SELECT {key} k, value id, repeat('x', 300) || value s FROM range({count})")
+        };
+        let key = format!("CASE WHEN value % 10 = 0 THEN value ELSE {frequent_key} END");
+        run(session, &format!("CREATE VIEW skewed_{frequent_key} AS {}", rows(&*key, 30_000)))
+            .await;
+        run(session, &format!("CREATE OR REPLACE VIEW even AS {}", rows("value", 12_000))).await;
+    }
+    let sides = [["skewed_0", "even"], ["even", "skewed_0"], ["skewed_null", "skewed_null"]];
+    for ([left, right], kind) in sides.into_iter().flat_map(|it| JOIN_KINDS.map(|kind| (it, kind)))
+    {
+        let totals = |side| format!("count({side}.id), sum({side}.id), max({side}.s)");
+        let totals = match kind.split_once(' ') {
+            Some(("LEFT", _)) => totals("l"),
+            Some(_) => totals("r"),
+            None => [totals("l"), totals("r")].join(", "),
+        };
+        let sql = format!(
+            "SELECT {totals} FROM {left} l {kind} JOIN {right} r ON l.k = r.k AND l.s <> r.s || (l.id % 2)"
+        );
+        let (found, nodes) = analyse(&ours, &sql).await;
+        assert_eq!(found, run(&theirs, &sql).await, "{sql}");
+        assert!(metric(&nodes, "spilled_partitions") > 0, "{sql}");
+    }
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_spilled_join_tells_a_scan_the_bounds_of_its_keys() {
+    let store = store(64);
+    let session = stingy(&store, SessionConfig::new().with_target_partitions(1), 0);
+    register(&session, "l", &mixed(1, 50));
+    let rows = mixed(2, 5000);
+    let table = store.table("r", rows.schema()).unwrap();
+    for (partition, start) in (0..5000).step_by(500).enumerate() {
+        table.append(partition, &rows.slice(start, 500)).unwrap();
+    }
+    session.register_table("r", Arc::new(ForebayTable::new(table))).unwrap();
+    let sql =
+        "SELECT count(r.v) FROM (SELECT id AS key FROM l WHERE s <> '') l JOIN r ON l.key = r.id";
+    let (_, nodes) = analyse(&session, sql).await;
+    assert_eq!((metric(&nodes, "spilled_partitions"), metric(&nodes, "segments_skipped")), (1, 9));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_join_in_blocks_works_a_volatile_condition_out_once_for_each_pair() {
+    let session = stingy(&store(64), SessionConfig::new().with_batch_size(16), 0);
+    register(&session, "t", &mixed(1, 60));
+    let sql = "SELECT r.id, count(l.id), count(*) FROM t l FULL JOIN t r ON random() + l.id * r.id * 0 < 0.01 \
+               WHERE r.id IS NOT NULL OR l.id IS NULL GROUP BY r.id";
+    let (groups, nodes) = analyse(&session, sql).await;
+    assert!(metric(&nodes, "blocked_partitions") > 0);
+    assert_eq!(groups.len(), 60);
+    for group in groups {
+        let [_, partners, rows] = *group.split('|').collect::<Vec<_>>() else { unreachable!() };
+        assert!(partners == rows || (partners, rows) == ("0", "1"), "{group}");
     }
 }
 
@@ -207,7 +278,9 @@ async fn a_nested_loop_join_in_blocks_gives_the_rows_that_the_stock_one_does() {
     // The grouping relies on the join to keep the partitioning of its right side.
     let grouped = "SELECT r.k, count(l.id) FROM l RIGHT JOIN (SELECT DISTINCT k FROM r) r \
                    ON l.k < r.k GROUP BY r.k";
-    for (seed, sql) in joins.chain(marks).chain([grouped.into()]).enumerate() {
+    for (seed, sql) in
+        joins.chain(marks).chain([grouped.into(), "SELECT l.s, r.w FROM l, r".into()]).enumerate()
+    {
         // Blocks of one batch, blocks of several, and one block for all.
         for bytes in [0, 30_000, usize::MAX] {
             let config = SessionConfig::new().with_target_partitions(3).with_batch_size(16);

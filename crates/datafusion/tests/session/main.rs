@@ -1,8 +1,10 @@
 //! Sessions with Forebay installed, checked against stock DataFusion.
 
+mod aggregates;
 mod api;
 mod cache;
 mod changes;
+mod company;
 mod encodings;
 mod exchanges;
 mod joins;
@@ -15,6 +17,7 @@ mod support;
 mod table;
 mod tables;
 mod tpch;
+mod windows;
 mod writes;
 
 #[allow(dead_code)]

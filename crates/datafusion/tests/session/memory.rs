@@ -73,7 +73,8 @@ async fn a_query_past_its_own_limit_fails_and_leaves_nothing_behind() {
 
     let sql = "SELECT array_agg(text) IS NULL FROM t";
     let error = try_run(&limited, sql).await.unwrap_err();
-    assert!(exhausted(&error).contains("Largest holders: report/AggregateStream[0]"), "{error}");
+    assert!(exhausted(&error).contains("Largest holders: report/query-1/"), "{error}");
+    assert!(error.to_string().contains("one result of array_agg(t.text) had grown to"), "{error}");
     empties(&store).await;
     assert!(account.peak() <= 4 * MIB);
     assert_eq!(run(&limited, "SELECT count(*) FROM t").await, ["200000"]);

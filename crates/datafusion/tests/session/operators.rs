@@ -1,59 +1,55 @@
-//! Sorts, windows and aggregates, and which operators are replaced.
+//! Sorts, distinct aggregates and recursion, and which operators are replaced.
 
 use crate::{joins::stingy, support::*};
+use datafusion::datasource::MemTable;
 use datafusion::prelude::SessionConfig;
+use std::sync::Arc;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn sorts_and_windows_give_what_the_stock_ones_do() {
+async fn sorts_give_what_the_stock_one_does() {
     let store = store(64);
-    let sorts =
-        ["f, id", "s DESC NULLS LAST, id", "c NULLS FIRST, -id", "b DESC, w, m, id LIMIT 10001"]
-            .map(|keys| {
-                ("ForebaySortExec", usize::MAX, format!("SELECT * FROM t ORDER BY {keys}"))
-            });
-    let windows = [
-        (1_000, "sum(m) OVER (), count(s) OVER (), max(w) OVER ()"),
-        (1_000, "avg(k) OVER (PARTITION BY b)"),
-        (9_000, "min(s) OVER (PARTITION BY v, c)"),
-        (usize::MAX, "count(*) OVER (PARTITION BY f)"),
-        (usize::MAX, "sum(k) FILTER (WHERE b) OVER (PARTITION BY v)"),
-        (
-            1_000,
-            "sum(k) FILTER (WHERE b) OVER (), sum(k) OVER (), count(*) FILTER (WHERE k > 3) OVER ()",
-        ),
-        (1_000, "max(s) FILTER (WHERE id < 0) OVER (PARTITION BY b)"),
-        (
-            usize::MAX,
-            "ntile(3) OVER (PARTITION BY k ORDER BY id), rank() OVER (PARTITION BY k ORDER BY id)",
-        ),
-        (usize::MAX, "cume_dist() OVER (ORDER BY s)"),
+    let orders = [
+        "f",
+        "f DESC",
+        "s DESC NULLS LAST",
+        "w NULLS FIRST",
+        "c NULLS FIRST",
+        "b DESC, w",
+        "k DESC",
+        "-m",
     ];
-    let windows = windows.map(|(bytes, list)| {
-        ("ForebayWindowAggExec", bytes, format!("SELECT id, s, {list} FROM t ORDER BY id"))
-    });
-    for (seed, (node, bytes, sql)) in sorts.into_iter().chain(windows).enumerate() {
-        for batch_size in [1, 13, 8192] {
+    let limits = ["", "LIMIT 1", "LIMIT 10", "LIMIT 50 OFFSET 3", "LIMIT 290", "LIMIT 100000"];
+    for (seed, (order, limit)) in
+        orders.into_iter().flat_map(|it| limits.map(|limit| (it, limit))).enumerate()
+    {
+        let sql = format!("SELECT * FROM t ORDER BY {order}, id {limit}");
+        // With a few KiB, a top-k has room for its best keys and not for its input.
+        for (batch_size, bytes) in [(1, 0), (13, 6000), (8192, usize::MAX)] {
             let config = SessionConfig::new().with_target_partitions(2).with_batch_size(batch_size);
             let (ours, theirs, table) =
                 (stingy(&store, config, bytes), stock(), mixed(seed as u64, 300));
-            [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
+            for session in [&ours, &theirs] {
+                let batches = (0..300).step_by(20).map(|start| table.slice(start, 20)).collect();
+                let table = MemTable::try_new(table.schema(), vec![batches]).unwrap();
+                session.register_table("t", Arc::new(table)).unwrap();
+            }
             let (found, nodes) = analyse(&ours, &sql).await;
             assert_eq!(found, run(&theirs, &sql).await, "{sql}");
-            assert!(nodes.iter().any(|it| it.name().starts_with(node)), "{sql}");
+            assert!(nodes.iter().any(|it| it.name().starts_with("ForebaySortExec")), "{sql}");
         }
     }
     empties(&store).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_window_partition_that_cannot_spill_is_refused() {
-    let store = store(64);
-    let session = stingy(&store, SessionConfig::new(), 0);
-    register(&session, "t", &mixed(0, 300));
-    for function in ["cume_dist() OVER (ORDER BY id)", "ntile(2) OVER (ORDER BY id)"] {
-        let error = try_run(&session, &format!("SELECT s, {function} FROM t")).await.unwrap_err();
-        assert_eq!(exhausted(&error), "stingy");
-    }
+async fn a_top_k_stops_reading_an_input_that_is_in_the_order_of_its_first_key() {
+    let session = stingy(
+        &store(64),
+        SessionConfig::new().with_target_partitions(1).with_batch_size(100),
+        6000,
+    );
+    let sql = "SELECT value FROM range(1000000000000) ORDER BY value, value % 7 LIMIT 2";
+    assert_eq!(run(&session, sql).await, ["0", "1"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -67,17 +63,18 @@ async fn an_input_that_is_known_to_fit_keeps_the_stock_operator() {
         let sort = format!("SELECT id FROM {table} ORDER BY k");
         assert!(has(&analyse(&session, &sort).await.1, &format!("{prefix}SortExec")));
     }
-    let top = analyse(&session, "SELECT id FROM large ORDER BY k LIMIT 5").await;
+    let top = analyse(&session, "SELECT id FROM small ORDER BY k LIMIT 5").await;
     assert!(has(&top.1, "SortExec(TopK)"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn queries_larger_than_the_budget_finish_within_it() {
-    // `with_forebay` would run one partition in this budget. Two that merge a join have four sorters.
+    // `with_forebay` would run one partition in this budget.
     let (store, theirs) = (store(16), stock());
     let ours = session(&store).await;
     for session in [&ours, &theirs] {
         run(session, "SET datafusion.execution.batch_size = 1024").await;
+        run(session, "SET datafusion.optimizer.join_reordering = false").await;
         run(session, &format!("CREATE VIEW t AS {}", noise(250_000))).await;
     }
     let queries = [
@@ -87,6 +84,13 @@ async fn queries_larger_than_the_budget_finish_within_it() {
         "SELECT count(*), count(DISTINCT text), sum(DISTINCT hash) FROM t",
         "SELECT sum(id * place) FROM (SELECT id, row_number() OVER (ORDER BY text, id) place FROM t)",
         "SELECT max(text), sum(total - id) FROM (SELECT *, sum(id) OVER () total FROM t)",
+        "SELECT max(text), sum(id * tile) FROM (SELECT *, ntile(10) OVER (ORDER BY text, id) tile FROM t)",
+        "SELECT median(hash), count(DISTINCT text), id % 2 FROM t GROUP BY ROLLUP (id % 2) ORDER BY 3",
+        "SELECT sum(middle) FROM (SELECT median(hash) middle FROM t GROUP BY id % 100000)",
+        "SELECT text FROM (SELECT repeat(text, 4) text FROM t) ORDER BY text LIMIT 300",
+        "SELECT count(*), max(a.text || b.value) FROM t a, (SELECT * FROM range(9) WHERE value % 8 = 0) b",
+        "WITH RECURSIVE r AS (SELECT id, repeat(text, 4) text, 0 depth FROM t UNION ALL \
+         SELECT id, text, depth + 1 FROM r WHERE depth < 2) SELECT count(*), max(text), sum(depth) FROM r",
     ];
     for sql in queries {
         assert_eq!(run(&ours, sql).await, run(&theirs, sql).await, "{sql}");
@@ -120,7 +124,8 @@ async fn distinct_aggregates_give_what_the_stock_ones_do() {
             true,
         ),
         ("count(*), count(DISTINCT k / v) FILTER (WHERE v <> 0) FROM t", true),
-        ("count(s), count(DISTINCT 1), count(DISTINCT f) FROM t", true),
+        ("count(s), count(DISTINCT 1) FROM t", true),
+        ("count(s), count(DISTINCT f) FROM t", false),
         ("f, count(*), count(DISTINCT k) FROM t GROUP BY f", false),
         ("b, v, count(*), count(DISTINCT k) FROM t GROUP BY ROLLUP (b, v)", false),
         ("count(s), count(DISTINCT k) FROM (SELECT * FROM t ORDER BY id LIMIT 100)", false),
@@ -134,4 +139,20 @@ async fn distinct_aggregates_give_what_the_stock_ones_do() {
             |rows: Vec<String>| sorted(rows.iter().map(|it| it.replace("-0.0|", "0.0|")).collect());
         assert_eq!(unsigned(found), unsigned(run(&theirs, &sql).await), "{sql}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sorted_export_of_more_than_the_budget_finishes() {
+    let (store, folder) = (store(16), tempfile::tempdir().unwrap());
+    let session = session(&store).await;
+    run(&session, "SET datafusion.execution.batch_size = 1024").await;
+    let rows =
+        format!("SELECT id, repeat(text, 2) || reverse(text) AS text FROM ({})", noise(400_000));
+    let path = format!("{}/out/", folder.path().display());
+    let sql = format!(
+        "COPY ({rows} ORDER BY hash) TO '{path}' STORED AS PARQUET OPTIONS (compression 'uncompressed')"
+    );
+    assert_eq!(run(&session, &sql).await, ["400000"]);
+    session.register_parquet("exported", &path, Default::default()).await.unwrap();
+    assert_eq!(run(&session, "SELECT sum(id) FROM exported").await, ["79999800000"]);
 }

@@ -1,4 +1,11 @@
-//! A hash join that falls back to a sort-merge join when its build side does not fit.
+//! A hash join that spills when its build side does not fit.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `in_memory` | DataFusion's own join, for a build side that fits |
+//! | `spilling` | The join on the library's `HashJoin`, for one that does not |
+//! | `side`, `table`, `matcher`, `output` | Its rows, its hash tables, its lookups and what it makes of them |
+//! | `key_bounds`, `probe_order` | The dynamic filter and the order that DataFusion's join would give |
 //!
 //! The choice is made while the query runs, by reading the build (left) side until the memory pool
 //! refuses. What follows depends on the join's mode:
@@ -6,21 +13,31 @@
 //! - `Partitioned`: each partition has a build side of its own, and chooses by itself.
 //! - `CollectLeft`: all partitions share one build side. It is read once, by a shared future that
 //!   any waiting partition polls, and all of them are woken with the resulting [`SharedBuildSide`].
-//!
-//! Reserving memory for the build side may block the thread on the disk, and so may sorting.
 
-use super::in_memory_join::{BuildOutcome, InMemoryJoin, try_build_in_memory};
-use super::merge_join::{merge_join, sort_side};
+mod in_memory;
+mod key_bounds;
+mod matcher;
+mod output;
+mod probe_order;
+mod side;
+mod spilling;
+mod table;
+
+pub use probe_order::may_be_ordered;
+
 use super::once_per_run::OncePerRun;
 use super::workspace::{StoredRows, WorkspaceFactory};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batches, deferred, keeping_alive};
-use datafusion::common::{JoinSide, JoinType};
+use datafusion::common::JoinType;
 use datafusion::error::Result;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream};
 use futures::{TryFutureExt, stream};
+use in_memory::{BuildOutcome, InMemoryJoin, try_build_in_memory};
+use key_bounds::publishing_key_bounds;
 use parking_lot::Mutex;
+use spilling::spilling_join;
 use std::sync::Arc;
 
 /// Runs in place of a `HashJoinExec`.
@@ -30,15 +47,15 @@ pub struct SpillingHashJoin {
     shared: OncePerRun<SharedBuildSide>,
 }
 
-/// The build side of a `CollectLeft` join, once it has been read.
+/// The build side of a `CollectLeft` join, after the attempt to read it into memory.
 enum SharedBuildSide {
-    /// It fits in memory, and every partition probes the same hash table.
+    /// It fits, and every partition probes the same hash table.
     InMemory(Arc<InMemoryJoin>),
-    /// It is sorted and stored, for each partition to merge with its own probe rows.
-    Sorted(StoredRows),
-    /// It is sorted, and can be read once. The first partition to arrive takes it and merges it
-    /// with the probe rows of all partitions. The others give no rows.
-    SingleReader(Mutex<Option<BatchStream>>),
+    /// It is stored, for each partition to join with its own probe rows.
+    Stored(StoredRows),
+    /// It can be read once. The first partition to arrive takes it and joins it with the probe rows
+    /// of all partitions. The others give no rows.
+    Unread(Mutex<Option<BatchStream>>),
 }
 
 impl SpillingHashJoin {
@@ -65,22 +82,38 @@ impl Replacement for SpillingHashJoin {
     }
 }
 
+/// Which of the join's probe rows one task takes.
+#[derive(Clone, Copy)]
+enum ProbeShare {
+    OwnPartition,
+    All,
+}
+
+/// The probe side starts only when it is first polled, so that its scans find the dynamic filter filled in.
+fn probe_rows(task: &PartitionTask, share: ProbeShare) -> BatchStream {
+    let right = task.node::<HashJoinExec>().right().clone();
+    let (partition, context) = (task.partition, task.context.clone());
+    deferred(right.schema(), async move {
+        match share {
+            ProbeShare::OwnPartition => right.execute(partition, context),
+            ProbeShare::All => execute_stream(right, context),
+        }
+    })
+}
+
 /// Joins one partition of a `Partitioned` join.
 async fn join_partition(task: PartitionTask, workspaces: WorkspaceFactory) -> Result<BatchStream> {
-    let join = task.node::<HashJoinExec>();
-    let left = join.left().execute(task.partition, task.context.clone())?;
+    let left = task.node::<HashJoinExec>().left().execute(task.partition, task.context.clone())?;
     match try_build_in_memory(&task, left).await? {
         BuildOutcome::Fits(in_memory) => in_memory.probe(task.partition),
         BuildOutcome::Overflows(left) => {
-            let workspace = workspaces.open(&task)?;
-            let left = sort_side(&task, JoinSide::Left, left, &workspace).await?;
-            let right = join.right().execute(task.partition, task.context.clone())?;
-            merge_join(&task, left, right, &workspace).await
+            let right = probe_rows(&task, ProbeShare::OwnPartition);
+            spilling_join(&task, left, right, workspaces.open(&task)?).await
         }
     }
 }
 
-/// Reads the build side of a `CollectLeft` join into memory, or else sorts it.
+/// Reads the build side of a `CollectLeft` join into memory if it fits.
 async fn read_shared_build_side(
     task: PartitionTask,
     workspaces: WorkspaceFactory,
@@ -89,16 +122,14 @@ async fn read_shared_build_side(
     let left = execute_stream(join.left().clone(), task.context.clone())?;
     let left = match try_build_in_memory(&task, left).await? {
         BuildOutcome::Fits(in_memory) => return Ok(SharedBuildSide::InMemory(in_memory)),
-        BuildOutcome::Overflows(left) => left,
+        BuildOutcome::Overflows(left) => publishing_key_bounds(&task, left)?,
     };
-    let workspace = workspaces.open(&task)?;
-    let left = sort_side(&task, JoinSide::Left, left, &workspace).await?;
-    // Storing the sorted rows is of use only if several partitions can each merge with them.
+    // Storing the rows is of use only if several partitions can each join with them.
     let has_one_partition = task.stock.output_partitioning().partition_count() == 1;
     if has_one_partition || !follows_right_rows(*join.join_type()) {
-        return Ok(SharedBuildSide::SingleReader(Mutex::new(Some(left))));
+        return Ok(SharedBuildSide::Unread(Mutex::new(Some(left))));
     }
-    workspace.store(left).await.map(SharedBuildSide::Sorted)
+    workspaces.open(&task)?.store(left).await.map(SharedBuildSide::Stored)
 }
 
 /// Gives one partition's output of a `CollectLeft` join.
@@ -107,21 +138,19 @@ async fn join_shared(
     task: PartitionTask,
     workspaces: WorkspaceFactory,
 ) -> Result<BatchStream> {
-    let join = task.node::<HashJoinExec>();
-    let (left, right) = match &*build {
+    let (left, share) = match &*build {
         SharedBuildSide::InMemory(in_memory) => return in_memory.clone().probe(task.partition),
-        SharedBuildSide::Sorted(sorted) => {
-            (sorted.read(&task)?, join.right().execute(task.partition, task.context.clone())?)
-        }
-        SharedBuildSide::SingleReader(left) => {
+        SharedBuildSide::Stored(rows) => (rows.read(&task), ProbeShare::OwnPartition),
+        SharedBuildSide::Unread(left) => {
             let Some(left) = left.lock().take() else {
                 return Ok(batches(task.stock.schema(), stream::empty()));
             };
-            (left, execute_stream(join.right().clone(), task.context.clone())?)
+            (left, ProbeShare::All)
         }
     };
-    // The stored rows count against the session's spill limit until the merge has ended.
-    Ok(keeping_alive(merge_join(&task, left, right, &workspaces.open(&task)?).await?, build))
+    let right = probe_rows(&task, share);
+    // The stored rows count against the session's spill limit until the join has ended.
+    Ok(keeping_alive(spilling_join(&task, left, right, workspaces.open(&task)?).await?, build))
 }
 
 /// Whether each partition of the right side can be joined without hearing from the others.

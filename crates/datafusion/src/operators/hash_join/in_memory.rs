@@ -3,7 +3,7 @@
 //! That join cannot spill, and fails the query if the memory pool refuses it. So:
 //!
 //! 1. We read the build side ourselves, and reserve an estimate of the join's memory as we go. If
-//!    that is refused, the caller gets the rows back and merges them instead.
+//!    that is refused, the caller gets the rows back for a join that spills.
 //! 2. Otherwise we make a copy of the join that builds on those rows. It runs with a private pool
 //!    that refuses nothing, since our reservation already pays for it.
 //! 3. When the hash table has been built, the private pool knows its true size, and we shrink our
@@ -11,15 +11,15 @@
 //!
 //! Reserving in step 1 may evict chunks, and block the thread on the disk.
 
-use super::build_block::BuildBlock;
-use super::stream_input::StreamInputExec;
+use crate::operators::build_block::BuildBlock;
+use crate::operators::dynamic_filters::filter_of;
+use crate::operators::stream_input::StreamInputExec;
 use crate::replacement::{PartitionTask, PlanRef};
 use crate::streams::{BatchStream, batches, keeping_alive};
 use datafusion::common::utils::memory::estimate_memory_size;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation, UnboundedMemoryPool};
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use futures::{StreamExt, stream};
@@ -112,10 +112,9 @@ impl InMemoryJoin {
 
         // Let the copy publish its key bounds to the scans that hold the stock join's dynamic
         // filter. A partitioned join cannot: its filter waits for a report from every partition,
-        // and some of them may be merging instead.
+        // and some of them may be spilling instead.
         if stock.mode == PartitionMode::CollectLeft
-            && let Some(filter) = stock.dynamic_expressions_produced().pop()
-            && let Ok(filter) = Arc::downcast::<DynamicFilterPhysicalExpr>(filter)
+            && let Some(filter) = filter_of(&task.stock)
         {
             join = join.with_dynamic_filter_expr(filter)?;
         }

@@ -1,0 +1,173 @@
+//! Runs many queries at once on cached tables, and reports their failures, time and resident size.
+//!
+//! ```sh
+//! cargo bench -p forebay-datafusion --bench at_once -- --data DIR --memory 192MiB --at-once 1,12
+//! ```
+
+#[path = "tpch/queries.rs"]
+mod queries;
+
+use anyhow::Context;
+use clap::Parser;
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::prelude::SessionContext;
+use forebay::{KIB, MIB, Store};
+use forebay_datafusion::SessionExt;
+use futures::{StreamExt, TryStreamExt, stream};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+#[derive(Parser)]
+struct Args {
+    /// A folder in which each NAME.parquet is the table NAME
+    #[arg(long)]
+    data: PathBuf,
+    /// A folder of .sql files, in place of TPC-H's queries
+    #[arg(long)]
+    queries: Option<PathBuf>,
+    #[arg(long)]
+    memory: bytesize::ByteSize,
+    /// For each round, how many queries run at a time
+    #[arg(long, value_delimiter = ',')]
+    at_once: Vec<usize>,
+    /// `target_partitions`, if not what the budget gives
+    #[arg(long)]
+    partitions: Option<usize>,
+    /// Also print each query's time and the resident size during it
+    #[arg(long)]
+    each: bool,
+    /// Afterwards, compare the results with those of DataFusion with no limit
+    #[arg(long)]
+    check: bool,
+    /// Cargo gives this to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// The most anonymous memory that the process has had resident since this was last reset.
+static PEAK_RESIDENT: AtomicUsize = AtomicUsize::new(0);
+
+fn watch_resident_size() -> Option<()> {
+    loop {
+        let status = fs::read_to_string("/proc/self/status").ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
+        PEAK_RESIDENT
+            .fetch_max(line.split_whitespace().next()?.parse::<usize>().ok()? * KIB, Relaxed);
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Each file of a folder that has this extension, by its name without that.
+fn files(folder: &Path, extension: &str) -> anyhow::Result<BTreeMap<String, PathBuf>> {
+    let mut files = BTreeMap::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if let Some(name) =
+            path.file_stem().filter(|_| path.extension() == Some(extension.as_ref()))
+        {
+            files.insert(name.to_string_lossy().into_owned(), path);
+        }
+    }
+    Ok(files)
+}
+
+fn statements(folder: Option<&Path>) -> anyhow::Result<Vec<(String, String)>> {
+    let Some(folder) = folder else {
+        return Ok((1..=22).map(|number| (format!("Q{number}"), queries::tpch(number))).collect());
+    };
+    let mut statements = Vec::new();
+    for (name, path) in files(folder, "sql")? {
+        let parsed = datafusion::sql::parser::DFParser::parse_sql(&fs::read_to_string(path)?)?;
+        statements.extend(
+            parsed.iter().zip(1..).map(|(sql, part)| (format!("{name}.{part}"), sql.to_string())),
+        );
+    }
+    Ok(statements)
+}
+
+async fn register(session: &SessionContext, data: &Path) -> anyhow::Result<Vec<String>> {
+    let files = files(data, "parquet")?;
+    for (name, path) in &files {
+        session
+            .register_parquet(name, path.to_str().context("a path")?, Default::default())
+            .await?;
+    }
+    Ok(files.into_keys().collect())
+}
+
+/// The lines of the result, in no order, since rows that tie may come in any.
+async fn answer(session: SessionContext, sql: String) -> anyhow::Result<BTreeSet<String>> {
+    let rows: Vec<_> = session.sql(&sql).await?.execute_stream().await?.try_collect().await?;
+    let table = pretty_format_batches(&rows)?.to_string();
+    Ok(table.lines().filter(|line| line.starts_with('|')).skip(1).map(str::to_owned).collect())
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    let statements = statements(args.queries.as_deref())?;
+    thread::spawn(watch_resident_size);
+    let store = Store::builder().memory(args.memory.as_u64().try_into()?).build()?;
+    let session = SessionContext::new().with_forebay(&store)?;
+    for table in register(&session, &args.data).await? {
+        session.cache_table(table).await?.fill(&session.state()).await?;
+    }
+    if let Some(partitions) = args.partitions {
+        session.sql(&format!("SET datafusion.execution.target_partitions = {partitions}")).await?;
+    }
+    println!("Filling the caches: {} MiB resident", PEAK_RESIDENT.swap(0, Relaxed) / MIB);
+
+    let mut answers = Vec::new();
+    for at_once in args.at_once {
+        let start = Instant::now();
+        let run = async |(name, sql): &(String, String)| {
+            let start = Instant::now();
+            (
+                name.clone(),
+                tokio::spawn(answer(session.clone(), sql.clone())).await,
+                start.elapsed(),
+            )
+        };
+        let mut outcomes = stream::iter(&statements).map(run).buffer_unordered(at_once);
+        let (mut failures, mut peak) = (0, 0);
+        while let Some((name, outcome, time)) = outcomes.next().await {
+            let resident = PEAK_RESIDENT.swap(0, Relaxed) / MIB;
+            peak = peak.max(resident);
+            if args.each {
+                println!("{name}: {:.2} s, {resident} MiB", time.as_secs_f64());
+            }
+            match outcome? {
+                Ok(rows) => answers.push((name, rows)),
+                Err(error) => {
+                    failures += 1;
+                    println!("{name} fails: {error}");
+                }
+            }
+        }
+        let (count, seconds) = (statements.len(), start.elapsed().as_secs_f64());
+        println!(
+            "{at_once} at a time: {failures} of {count} fail, {seconds:.1} s, {peak} MiB resident"
+        );
+    }
+
+    if args.check {
+        let stock = SessionContext::new();
+        register(&stock, &args.data).await?;
+        let start = Instant::now();
+        for (name, sql) in statements {
+            let began = Instant::now();
+            let wanted = answer(stock.clone(), sql).await?;
+            if args.each {
+                println!("{name} on stock: {:.2} s", began.elapsed().as_secs_f64());
+            }
+            if answers.iter().any(|(other, rows)| *other == name && *rows != wanted) {
+                println!("{name} differs from stock");
+            }
+        }
+        println!("Stock, on Parquet with no limit: {:.1} s", start.elapsed().as_secs_f64());
+    }
+    Ok(())
+}

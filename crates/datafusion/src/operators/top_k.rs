@@ -1,0 +1,219 @@
+//! A sort with a limit, in memory that follows the rows that it keeps.
+//!
+//! DataFusion's keeps a whole batch for as long as one of its rows is among the best. So it gets only an
+//! input that is small. Any other goes to Forebay's sorter, behind a [`Cutoff`] that drops most rows after
+//! one comparison of their first key. The cutoff also becomes the sort's dynamic filter, with which a scan
+//! skips data.
+
+use super::build_block::BuildBlock;
+use super::dynamic_filters::filter_of;
+use super::sort::sort;
+use super::workspace::WorkspaceFactory;
+use crate::replacement::{PartitionTask, Replacement};
+use crate::streams::{BatchStream, batches, deferred};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
+use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
+use datafusion::arrow::compute::{concat, filter, filter_record_batch, is_null, sort_limit};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::execution::async_try_stream;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, DynamicFilterPhysicalExpr, IsNullExpr, lit,
+};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::{ExecutionPlanProperties, sorts::sort::SortExec};
+use forebay::MIB;
+use futures::TryStreamExt;
+use std::sync::Arc;
+
+/// The largest input that DataFusion's own operator gets.
+const MAX_STOCK_INPUT_BYTES: usize = MIB;
+/// What that keeps for a row, beside its batch and a copy of its keys.
+const STOCK_ROW_BYTES: usize = 64;
+/// For a greater limit, keeping the best keys would cost more than it saves.
+const MAX_CUTOFF_ROWS: usize = 1 << 16;
+/// The cutoff is tightened whenever the limit divided by this has passed it.
+const TIGHTENING_DIVISOR: usize = 2;
+
+/// Runs in place of a `SortExec` that has a limit.
+#[derive(Debug)]
+pub struct SpillingTopK(pub WorkspaceFactory);
+
+impl Replacement for SpillingTopK {
+    fn run(&self, task: PartitionTask) -> Result<BatchStream> {
+        let input =
+            task.node::<SortExec>().input().execute(task.partition, task.context.clone())?;
+        Ok(deferred(task.stock.schema(), top_k(task, input, self.0.clone())))
+    }
+
+    fn for_new_run(&self) -> Box<dyn Replacement> {
+        Box::new(Self(self.0.clone()))
+    }
+}
+
+async fn top_k(
+    task: PartitionTask,
+    mut input: BatchStream,
+    workspaces: WorkspaceFactory,
+) -> Result<BatchStream> {
+    let index_bytes = |rows| Ok(rows * STOCK_ROW_BYTES);
+    let block =
+        BuildBlock::gather_up_to(MAX_STOCK_INPUT_BYTES, &task, &mut input, index_bytes).await?;
+    if block.is_whole {
+        return block.run_stock_node(&task);
+    }
+    let mut input = block.put_back(input);
+    if let Some(mut cutoff) = Cutoff::new(&task)? {
+        let schema = input.schema();
+        let mut rows = input;
+        let passing = async_try_stream(|mut output| async move {
+            while !cutoff.is_past_the_end
+                && let Some(batch) = rows.try_next().await?
+            {
+                let passing = cutoff.apply(batch)?;
+                if passing.num_rows() > 0 {
+                    output.emit(passing).await;
+                }
+            }
+            Ok(())
+        });
+        input = batches(schema, passing);
+    }
+    let stock = task.node::<SortExec>();
+    sort(input, stock.expr(), stock.fetch(), &workspaces.open(&task)?).await
+}
+
+/// A value of the first key, after which no row can be within the limit.
+struct Cutoff {
+    key: PhysicalSortExpr,
+    limit: usize,
+    /// One row, once that many have been seen.
+    value: Option<ArrayRef>,
+    /// The best keys so far, and those that have passed since. `None` once the memory for them is refused.
+    candidates: Option<Vec<ArrayRef>>,
+    reservation: MemoryReservation,
+    dynamic_filter: Option<Arc<DynamicFilterPhysicalExpr>>,
+    /// Whether the input is in the order of the first key.
+    is_input_in_order: bool,
+    /// Whether no later row of the input can pass.
+    is_past_the_end: bool,
+}
+
+impl Cutoff {
+    /// `None` if the sort is better off without.
+    fn new(task: &PartitionTask) -> Result<Option<Self>> {
+        let stock = task.node::<SortExec>();
+        let key = stock.expr().first().clone();
+        let data_type = key.expr.data_type(&stock.input().schema())?;
+        let is_comparable =
+            data_type.is_primitive() || data_type.is_string() || data_type.is_binary();
+        let limit = stock.fetch().filter(|limit| (1..=MAX_CUTOFF_ROWS).contains(limit));
+        let Some(limit) = limit.filter(|_| is_comparable && !is_volatile(&key.expr)) else {
+            return Ok(None);
+        };
+        let consumer = MemoryConsumer::new(format!("{} keys", task.name())).with_can_spill(true);
+        Ok(Some(Self {
+            limit,
+            value: None,
+            candidates: Some(Vec::new()),
+            reservation: consumer.register(task.context.memory_pool()),
+            // The statistics of files leave NaNs out, so floats must not be pruned by them.
+            dynamic_filter: filter_of(&task.stock).filter(|_| !data_type.is_floating()),
+            is_input_in_order: stock
+                .input()
+                .equivalence_properties()
+                .ordering_satisfy([key.clone()])?,
+            is_past_the_end: false,
+            key,
+        }))
+    }
+
+    /// The rows of `batch` that may be within the limit.
+    fn apply(&mut self, mut batch: RecordBatch) -> Result<RecordBatch> {
+        let mut keys = self.key.expr.evaluate(&batch)?.into_array(batch.num_rows())?;
+        if let Some(passes) = self.passing(&keys)? {
+            self.is_past_the_end = self.is_input_in_order && passes.false_count() > 0;
+            if passes.true_count() == 0 {
+                return Ok(batch.slice(0, 0));
+            }
+            batch = filter_record_batch(&batch, &passes)?;
+            keys = filter(&keys, &passes)?;
+        }
+        self.consider(keys)?;
+        Ok(batch)
+    }
+
+    /// Which keys do not come after the cutoff. `None` if none can. The result has no nulls.
+    fn passing(&self, keys: &ArrayRef) -> Result<Option<BooleanArray>> {
+        let Some(value) = &self.value else { return Ok(None) };
+        let nulls_first = self.key.options.nulls_first;
+        if value.is_null(0) {
+            return Ok(nulls_first.then(|| is_null(keys)).transpose()?);
+        }
+        let compare = if self.key.options.descending { gt_eq } else { lt_eq };
+        let (passes, nulls) = compare(keys, &Scalar::new(value))?.into_parts();
+        let passes = match nulls {
+            Some(nulls) if nulls_first => &passes | &!nulls.inner(),
+            Some(nulls) => &passes & nulls.inner(),
+            None => passes,
+        };
+        Ok(Some(BooleanArray::new(passes, None)))
+    }
+
+    /// Notes keys that have passed, and tightens the cutoff if they are enough by now.
+    fn consider(&mut self, keys: ArrayRef) -> Result<()> {
+        let Some(candidates) = &mut self.candidates else { return Ok(()) };
+        candidates.push(keys);
+        let count: usize = candidates.iter().map(|keys| keys.len()).sum();
+        let spare = if self.value.is_some() { self.limit.div_ceil(TIGHTENING_DIVISOR) } else { 0 };
+        let is_tightened = count >= self.limit + spare;
+        if is_tightened {
+            let all = concat(&candidates.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+            *candidates = vec![sort_limit(&all, Some(self.key.options), Some(self.limit))?];
+        }
+        let newest = candidates.last_mut().expect("it has one");
+        *newest = with_own_buffers(newest);
+        let tightened = is_tightened.then(|| with_own_buffers(&newest.slice(self.limit - 1, 1)));
+        // They are copied once to be sorted.
+        let bytes: usize = candidates.iter().map(|keys| 2 * keys.get_array_memory_size()).sum();
+        if self.reservation.try_resize(bytes).is_err() {
+            self.candidates = None;
+            self.reservation.free();
+        }
+        if let Some(value) = tightened {
+            self.publish(&value)?;
+            self.value = Some(value);
+        }
+        Ok(())
+    }
+
+    /// Any partition's cutoff holds for all, since only the best rows of all of them are kept.
+    fn publish(&self, value: &ArrayRef) -> Result<()> {
+        let Some(dynamic_filter) = self.dynamic_filter.as_ref().filter(|_| value.is_valid(0))
+        else {
+            return Ok(());
+        };
+        let operator = if self.key.options.descending { Operator::GtEq } else { Operator::LtEq };
+        let bound = lit(ScalarValue::try_from_array(value, 0)?);
+        let mut condition: Arc<dyn PhysicalExpr> =
+            Arc::new(BinaryExpr::new(self.key.expr.clone(), operator, bound));
+        if self.key.options.nulls_first {
+            let is_null = Arc::new(IsNullExpr::new(self.key.expr.clone()));
+            condition = Arc::new(BinaryExpr::new(is_null, Operator::Or, condition));
+        }
+        dynamic_filter.update(condition)
+    }
+}
+
+/// The same values, without the text of other rows that views keep alive.
+fn with_own_buffers(values: &ArrayRef) -> ArrayRef {
+    match values.data_type() {
+        DataType::Utf8View => Arc::new(values.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
+        _ => values.clone(),
+    }
+}

@@ -1,0 +1,197 @@
+//! Gives each run of a plan an account of its own, and holds it back until its minimum is set aside.
+//!
+//! DataFusion's operators cannot wait for memory once they have started, so a query waits before that. The
+//! wait is the ledger's: it takes no thread, keeps its place in line, and has others' buffers spill.
+//!
+//! Waiting helps only if another query is going to end. One whose consumer has stopped reading is not, and
+//! neither is one that is itself waiting for this query. So the others lose their minimums if none of them is
+//! *running*, which means that its consumer is waiting for a batch, or if the store has been still for long.
+//! If that is not enough, the query starts without its own.
+
+use super::context::for_one_query;
+use crate::error::failure;
+use crate::streams::{BatchStream, batches};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use forebay::{Account, ErrorKind, Stats, Store};
+use futures::future::{Either, select};
+use futures::{StreamExt, stream};
+use futures_timer::Delay;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+use std::{mem, pin::pin};
+
+/// How often a waiting query looks at the others.
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+/// After so many looks in a row with no query running, the others count as stalled.
+const LOOKS_UNTIL_STALLED: u32 = 3;
+/// After so many with no change in the store, which take 30 seconds, they do even if they are running.
+const LOOKS_UNTIL_STUCK: u32 = 600;
+
+/// The queries of one store, whichever sessions they belong to.
+#[derive(Default)]
+struct Queries {
+    /// By number, those that wait or have been admitted, with the account of each that has its minimum.
+    open: Mutex<BTreeMap<u64, Option<Account>>>,
+    /// The streams whose consumer is waiting for a batch.
+    running: AtomicUsize,
+    /// How often a waiting query has given up on the others.
+    interventions: AtomicU64,
+    last_number: AtomicU64,
+}
+
+impl Queries {
+    fn of(store: &Store) -> Arc<Self> {
+        static BY_STORE: Mutex<BTreeMap<u64, Weak<Queries>>> = Mutex::new(BTreeMap::new());
+        let mut by_store = BY_STORE.lock();
+        let key = store.executor().incarnation();
+        by_store.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let queries = Arc::default();
+            by_store.retain(|_, queries| queries.strong_count() > 0);
+            by_store.insert(key, Arc::downgrade(&queries));
+            queries
+        })
+    }
+
+    /// Ends when waiting for the others is of no use.
+    async fn until_none_will_end(&self, store: &Store) {
+        // If it is alone, the memory is held by something other than a query.
+        while self.open.lock().len() > 1 {
+            self.until_stalled(store).await;
+            let guaranteed = Vec::from_iter(self.open.lock().values_mut().filter_map(Option::take));
+            if guaranteed.is_empty() {
+                return;
+            }
+            guaranteed.iter().for_each(Account::end_guarantee);
+        }
+    }
+
+    /// Of several queries that wait, this ends for only one at a time.
+    async fn until_stalled(&self, store: &Store) {
+        let motion = |Stats { used, disk_bytes_read, disk_bytes_written, .. }| {
+            (used, disk_bytes_read, disk_bytes_written)
+        };
+        loop {
+            let interventions = self.interventions.load(Relaxed);
+            let mut last_motion = motion(store.stats());
+            let (mut idle_looks, mut still_looks) = (0, 0);
+            while idle_looks < LOOKS_UNTIL_STALLED && still_looks < LOOKS_UNTIL_STUCK {
+                Delay::new(LOOK_INTERVAL).await;
+                let is_still = mem::replace(&mut last_motion, motion(store.stats())) == last_motion;
+                still_looks = if is_still { still_looks + 1 } else { 0 };
+                idle_looks = if self.running.load(Relaxed) == 0 { idle_looks + 1 } else { 0 };
+            }
+            if self
+                .interventions
+                .compare_exchange(interventions, interventions + 1, Relaxed, Relaxed)
+                .is_ok()
+            {
+                return;
+            }
+        }
+    }
+}
+
+/// Lists a query as open until it drops, and then ends its minimum.
+struct OpenQuery {
+    queries: Arc<Queries>,
+    number: u64,
+}
+
+impl OpenQuery {
+    fn new(queries: Arc<Queries>) -> Self {
+        let number = queries.last_number.fetch_add(1, Relaxed) + 1;
+        queries.open.lock().insert(number, None);
+        Self { queries, number }
+    }
+}
+
+impl Drop for OpenQuery {
+    fn drop(&mut self) {
+        let account = self.queries.open.lock().remove(&self.number).flatten();
+        // The plan may keep the account open for as long as its user keeps the plan.
+        account.iter().for_each(Account::end_guarantee);
+    }
+}
+
+/// A query that may run. Its minimum ends when this drops.
+pub struct Admitted {
+    /// What its operators run in.
+    pub context: Arc<TaskContext>,
+    query: OpenQuery,
+}
+
+impl Admitted {
+    /// Opens the query's account below `parent`, which is what `context` is charged to.
+    pub async fn wait(
+        store: Store,
+        parent: Account,
+        minimum: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Self> {
+        if parent.available() < minimum {
+            // The first poll is the plan's `execute`. A stream that is never read must not stand in line.
+            tokio::task::yield_now().await;
+        }
+        let query = OpenQuery::new(Queries::of(&store));
+        let queries = &query.queries;
+        let name = format!("query-{}", query.number);
+        let patient = parent.with_admission_timeout(Duration::MAX);
+        let guaranteed = {
+            let opening = pin!(patient.child(&name).minimum(minimum).open_async());
+            match select(opening, pin!(queries.until_none_will_end(&store))).await {
+                Either::Left((Ok(account), _)) => Some(account),
+                // The limit has been lowered meanwhile.
+                Either::Left((Err(error), _)) if error.kind() == ErrorKind::TooLarge => None,
+                Either::Left((Err(error), _)) => return Err(failure(error)),
+                Either::Right(_) => None,
+            }
+        };
+        queries.open.lock().insert(query.number, guaranteed.clone());
+        let account = guaranteed.map_or_else(|| parent.child(name).open(), Ok).map_err(failure)?;
+        Ok(Self { context: for_one_query(&context, &account)?, query })
+    }
+
+    /// Gives the same rows, and keeps the query admitted until they end. A query whose input never ends is
+    /// not worth waiting for, so it never counts as running.
+    pub fn watch(self: Arc<Self>, rows: BatchStream, will_end: bool) -> BatchStream {
+        let schema = rows.schema();
+        let mut open = Some((rows, self));
+        let mut running = None;
+        let watched = stream::poll_fn(move |context| {
+            let Some((rows, admitted)) = &mut open else { return Poll::Ready(None) };
+            if will_end && running.is_none() {
+                running = Some(Running::new(&admitted.query.queries));
+            }
+            let polled = rows.poll_next_unpin(context);
+            if polled.is_ready() {
+                running = None;
+            }
+            if matches!(polled, Poll::Ready(None)) {
+                open = None;
+            }
+            polled
+        });
+        batches(schema, watched)
+    }
+}
+
+/// Counts one stream as running until it drops.
+struct Running(Arc<Queries>);
+
+impl Running {
+    fn new(queries: &Arc<Queries>) -> Self {
+        queries.running.fetch_add(1, Relaxed);
+        Self(queries.clone())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.running.fetch_sub(1, Relaxed);
+    }
+}

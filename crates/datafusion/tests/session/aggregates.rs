@@ -1,0 +1,61 @@
+//! Aggregates that keep their values, one group at a time.
+
+use crate::support::*;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use forebay::Store;
+use forebay_datafusion::ForebayDistinct;
+use std::sync::Arc;
+
+/// A session that rewrites every aggregate that it can, and whose operators get at most `bytes`.
+fn rewriting(store: &Store, batch_size: usize, bytes: usize) -> SessionContext {
+    let config = SessionConfig::new().with_target_partitions(2).with_batch_size(batch_size);
+    let state = crate::joins::stingy(store, config, bytes).state();
+    let no_memory = store.account().child("planning").limit(1).open().unwrap();
+    let mut rules = state.physical_optimizers().to_vec();
+    rules.insert(0, Arc::new(ForebayDistinct::new(&no_memory)));
+    let state = SessionStateBuilder::new_from_existing(state).with_physical_optimizer_rules(rules);
+    SessionContext::new_with_state(state.build())
+}
+
+const AGGREGATES: [&str; 7] = [
+    "median(k), median(m), count(*)",
+    "median(DISTINCT k), median(m) FILTER (WHERE id < 0), min(s)",
+    "percentile_cont(0.3) WITHIN GROUP (ORDER BY k), percentile_cont(0.9) WITHIN GROUP (ORDER BY id DESC)",
+    "array_agg(s ORDER BY id), string_agg(w, ',' ORDER BY id) FILTER (WHERE b)",
+    "array_agg(k ORDER BY id DESC), array_agg(DISTINCT v ORDER BY v), first_value(s ORDER BY id)",
+    "count(DISTINCT f), sum(DISTINCT m), count(DISTINCT c), avg(DISTINCT v)",
+    "count(DISTINCT struct(v, s)), count(s)",
+];
+
+const GROUPINGS: [(&str, &str); 6] = [
+    ("", ""),
+    ("b,", "GROUP BY b"),
+    ("c, k % 7,", "GROUP BY c, k % 7"),
+    ("f + 0.0,", "GROUP BY f"),
+    ("b, w, grouping(b, w),", "GROUP BY ROLLUP (b, w)"),
+    ("b,", "GROUP BY GROUPING SETS ((b), (), (b))"),
+];
+
+#[tokio::test(flavor = "multi_thread")]
+async fn aggregates_give_what_the_stock_ones_do() {
+    let store = store(64);
+    let cases = AGGREGATES.into_iter().flat_map(|it| GROUPINGS.map(|grouping| (it, grouping)));
+    for (seed, (aggregates, (keys, grouping))) in cases.enumerate() {
+        // Groups that are stored, groups in memory, DataFusion's own operator, and no rows.
+        for (batch_size, bytes, least_id) in
+            [(16, 0, 0), (50, 60_000, 0), (64, usize::MAX, 0), (64, 0, 999)]
+        {
+            let sql =
+                format!("SELECT {keys} {aggregates} FROM t WHERE id + 1 > {least_id} {grouping}");
+            let (ours, theirs, table) =
+                (rewriting(&store, batch_size, bytes), stock(), mixed(seed as u64, 200));
+            [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
+            let (found, nodes) = analyse(&ours, &sql).await;
+            assert_eq!(sorted(found), sorted(run(&theirs, &sql).await), "{sql}");
+            let must_sort = bytes == 0 && least_id == 0;
+            assert!(!must_sort || metric(&nodes, "sorted_partitions") > 0, "{sql}");
+        }
+    }
+    empties(&store).await;
+}

@@ -1,0 +1,76 @@
+//! Queries that run at the same time.
+
+use crate::support::*;
+use forebay::MIB;
+use futures::{FutureExt, StreamExt, future::join_all};
+
+/// Its minimum is the most that a query is given.
+const HEAVY: &str =
+    "SELECT count(*), max(text) FROM (SELECT DISTINCT a.text FROM t a JOIN t b USING (hash))";
+
+async fn session_with_rows(
+    store: &forebay::Store,
+    rows: usize,
+) -> datafusion::prelude::SessionContext {
+    let session = session(store).await;
+    run(&session, "SET datafusion.execution.batch_size = 1024").await;
+    run(&session, &format!("CREATE VIEW t AS {}", noise(rows))).await;
+    session
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn queries_that_each_need_most_of_the_budget_all_finish() {
+    let store = store(16);
+    let session = session_with_rows(&store, 60_000).await;
+    let alone = run(&session, HEAVY).await;
+    let tasks = (0..8).map(|_| {
+        let session = session.clone();
+        tokio::spawn(async move { run(&session, HEAVY).await })
+    });
+    for rows in join_all(tasks).await {
+        assert_eq!(rows.unwrap(), alone);
+    }
+    assert!(store.stats().peak <= store.stats().limit);
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_query_has_its_minimum_until_its_rows_end_and_the_next_waits_for_that() {
+    let store = store(64);
+    let session = session_with_rows(&store, 200_000).await;
+    let start = async || session.sql(HEAVY).await.unwrap().execute_stream().await.unwrap();
+    let mut first = start().await;
+    assert!(first.next().now_or_never().is_none());
+    assert!(store.account().available() <= 16 * MIB);
+
+    let mut second = start().await;
+    assert!(second.next().now_or_never().is_none());
+    assert_eq!(run(&session, "SELECT 1").await, ["1"]);
+    let usage = store.account().usage();
+    let second_account = usage.accounts().iter().find(|account| account.name == "query-2").unwrap();
+    assert_eq!(second_account.used, 0);
+
+    for rows in [&mut first, &mut second] {
+        while rows.next().await.transpose().unwrap().is_some() {}
+    }
+    settles("the minimums end", || store.account().available() == 64 * MIB).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stalled_consumer_holds_up_nobody() {
+    let store = store(64);
+    let session = session_with_rows(&store, 100_000).await;
+    let sql = "SELECT DISTINCT a.text FROM t a JOIN t b USING (hash)";
+    let mut stalled = session.sql(sql).await.unwrap().execute_stream().await.unwrap();
+    let mut rows = stalled.next().await.unwrap().unwrap().num_rows();
+    let with_its_minimum = store.account().available();
+    let count = run(&session, HEAVY).await;
+    settles("the stalled query has lost its minimum", || {
+        store.account().available() > with_its_minimum
+    })
+    .await;
+    while let Some(batch) = stalled.next().await {
+        rows += batch.unwrap().num_rows();
+    }
+    assert!(count[0].starts_with(&format!("{rows}|")), "{count:?}");
+}
