@@ -2,7 +2,7 @@
 
 use crate::support::group_states::{Rows, builder};
 use crate::support::{alone, noise};
-use crate::system::{proc_figure, resident};
+use crate::system::{IS_PORTABLE, proc_figure, resident};
 use forebay::buffer::{HashJoin, Hashed, RecordGrouper, RecordSorter, Records, Shuffle, queue};
 use forebay::{Account, KIB, MIB, Store};
 use std::hint::black_box;
@@ -157,6 +157,14 @@ fn take_turns(job: fn(&Account, usize, &mut dyn FnMut())) {
     assert!(grown <= BUDGET + BUDGET / 10 + 8 * MIB, "{} KiB", grown / KIB);
 }
 
+/// For jobs that work on the heap. glibc keeps what they free until it is trimmed, and the portable path
+/// has no call for that.
+fn take_turns_on_the_heap(job: fn(&Account, usize, &mut dyn FnMut())) {
+    if !IS_PORTABLE {
+        take_turns(job);
+    }
+}
+
 #[test]
 fn threads_that_take_turns_at_grouping_stay_within_their_budget() {
     alone(|| take_turns(group));
@@ -169,22 +177,22 @@ fn threads_that_take_turns_at_sorting_stay_within_their_budget() {
 
 #[test]
 fn threads_that_take_turns_at_grouping_lists_stay_within_their_budget() {
-    alone(|| take_turns(group_lists));
+    alone(|| take_turns_on_the_heap(group_lists));
 }
 
 #[test]
 fn threads_that_take_turns_at_shuffling_stay_within_their_budget() {
-    alone(|| take_turns(shuffle));
+    alone(|| take_turns_on_the_heap(shuffle));
 }
 
 #[test]
 fn threads_that_take_turns_at_joining_stay_within_their_budget() {
-    alone(|| take_turns(join));
+    alone(|| take_turns_on_the_heap(join));
 }
 
 #[test]
 fn threads_that_take_turns_at_a_queue_stay_within_their_budget() {
-    alone(|| take_turns(pass_through_a_queue));
+    alone(|| take_turns_on_the_heap(pass_through_a_queue));
 }
 
 #[test]
