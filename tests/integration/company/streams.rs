@@ -96,14 +96,22 @@ fn more_streams_than_the_budget_holds_stall_at_once_and_finish() {
     assert_eq!(refusals.load(Relaxed), 0);
 }
 
-#[test]
-fn a_record_of_most_of_the_budget_is_imported_where_nothing_can_spill() {
-    let lists = |store: &Store| store.unnamed_dataset().lists::<u8, u8>().unwrap();
+fn lists(store: &Store) -> forebay::Lists<u8, u8> {
+    store.unnamed_dataset().lists().unwrap()
+}
+
+fn large_record_and_its_export() -> (Vec<u8>, Vec<u8>) {
     let record = noise(0, 3 * MIB);
     let source = support::small(0).build().unwrap();
     let here = lists(&source);
     let stream =
         export(&here.get_or_compute(0, |writer| writer.push(&1, &record)).unwrap(), |_| {});
+    (record, stream)
+}
+
+#[test]
+fn a_record_of_most_of_the_budget_is_imported_where_nothing_can_spill() {
+    let (record, stream) = large_record_and_its_export();
     for settings in [support::small(0).no_spill(), support::small(0).disk_quota(MIB as u64)] {
         let store = settings.build().unwrap();
         let imported = lists(&store).import(0, &stream[..]).unwrap();
@@ -113,12 +121,7 @@ fn a_record_of_most_of_the_budget_is_imported_where_nothing_can_spill() {
 
 #[test]
 fn an_import_keeps_its_chunk_from_a_rival_where_nothing_can_spill() {
-    let lists = |store: &Store| store.unnamed_dataset().lists::<u8, u8>().unwrap();
-    let record = noise(0, 3 * MIB);
-    let source = support::small(0).build().unwrap();
-    let here = lists(&source);
-    let stream =
-        export(&here.get_or_compute(0, |writer| writer.push(&1, &record)).unwrap(), |_| {});
+    let (record, stream) = large_record_and_its_export();
     let store = support::small(0).no_spill().build().unwrap();
     let rival = |_| drop(store.account().reserve(2 * MIB));
     let source = Stalling { stream: &stream[..], position: 0, stall: rival };
