@@ -72,7 +72,7 @@ impl<'a> WriteBatch<'a> {
         let pool = state.pool;
         let disk = pool.disk.as_ref()?;
         let request_bytes = pool.sizing().request();
-        let quota_left = disk.quota_left();
+        let most_bytes = disk.quota_left().min(disk.preferred_write_bytes());
         let mut chunks = Vec::new();
         let mut pinned = Vec::new();
         let (mut bytes, mut resident_bytes, mut small_chunks) = (0, 0, 0);
@@ -84,9 +84,8 @@ impl<'a> WriteBatch<'a> {
             let record = &resident.record;
             if !record.state.wants_write() {
                 pinned.extend(record.state.is_pinned().then_some(id));
-            } else if !chunks.is_empty() && bytes + padded_len(record.len) > quota_left {
-                // A smaller request can still succeed. The first chunk is always tried, so that a
-                // full quota gives its error.
+            } else if !chunks.is_empty() && bytes + padded_len(record.len) > most_bytes {
+                // The first chunk is always tried, so that a full quota gives its error.
                 break;
             } else if let Some(claim) = WriteClaim::begin(record) {
                 bytes += padded_len(record.len);

@@ -30,6 +30,9 @@ const MIN_DISCARD_BETWEEN_WRITES: u64 = 256 << 10;
 /// small chunks are freed at random, the longest have about 50 blocks by then, and at 1 they would have 7.
 const MAX_FRAGMENTS_PER_LIVE_BYTE: u64 = 3;
 
+/// Before that, from this many times, writes are [cut to fit](Disk::preferred_write_bytes) the runs.
+const FILL_GAPS_AT_IDLE_PER_LIVE_BYTE: u64 = 2;
+
 /// What is in use in all of a disk's files.
 pub(super) struct Allocations {
     /// One for each of the disk's targets, in the same order.
@@ -125,6 +128,21 @@ impl Disk {
         let discarded = self.discard_at_least(in_long_runs, MIN_DISCARD_BETWEEN_WRITES);
         self.discard_at_least(past_quota.max(in_any_runs).saturating_sub(discarded), 0);
         Ok(range)
+    }
+
+    /// The most that the next write should be, if it has the choice.
+    ///
+    /// Where small chunks are freed at random, a file's gaps stay far shorter than a request. Writing
+    /// around them would make it grow without end, and punching one out costs more than filling it. So
+    /// once a file is mostly gaps, writes are cut to fit those.
+    pub fn preferred_write_bytes(&self) -> usize {
+        let allocations = self.allocations.lock();
+        if allocations.idle_bytes() <= FILL_GAPS_AT_IDLE_PER_LIVE_BYTE * allocations.live_bytes {
+            return usize::MAX;
+        }
+        // Any of the files may get the write.
+        let gaps = allocations.files.iter().map(|file| file.free.longest_idle());
+        gaps.filter(|&bytes| bytes > 0).min().map_or(usize::MAX, |bytes| bytes as usize)
     }
 
     /// Frees a live range. It stays idle, ready for the next write, until it is trimmed.

@@ -95,6 +95,18 @@ fn a_write_discards_only_its_share_of_the_fragments_and_the_longest_first() {
 }
 
 #[test]
+fn writes_are_cut_to_fit_the_gaps_of_a_file_that_is_mostly_gaps() {
+    let (disk, [log]) = disk([false], 10_000);
+    let start = write(&disk, 1000);
+    (0..100).for_each(|run| disk.free(start + run * 10 * B, 6 * BLOCK));
+    assert_eq!(disk.preferred_write_bytes(), usize::MAX);
+
+    (0..100).for_each(|run| disk.free(start + (run * 10 + 6) * B, BLOCK));
+    assert_eq!(disk.preferred_write_bytes(), 7 * BLOCK);
+    assert_eq!((write(&disk, 7), taken(&log)), (start, vec![]));
+}
+
+#[test]
 fn a_failed_write_gives_its_blocks_back() {
     let (disk, [log]) = disk([false], 100);
     write(&disk, 5);
