@@ -39,9 +39,9 @@ const OVERSIZE_COPIES: usize = OVERSIZE_HEAP_COPIES + OVERSIZE_CHUNK_COPIES;
 /// The index is paged out when it passes the limit divided by this. Blocks whose index is so large
 /// cannot all be in memory, so few spill only for the sake of it.
 const INDEX_LIMIT_DIVISOR: usize = 32;
-/// Staged rows may take the limit divided by this, or `MIN_STAGING_CAP` if that is more. They are on
-/// the heap, where the allocator keeps what each thread has once used, so all the other rows go to
-/// blocks, however much memory is free.
+/// Staged rows may take the limit divided by this, or `MIN_STAGING_CAP` if that is more. They cannot
+/// spill, and short columns are on the heap, where the allocator keeps what each thread has once used. So all
+/// the other rows go to blocks, however much memory is free.
 const STAGING_LIMIT_DIVISOR: usize = 128;
 const MIN_STAGING_CAP: usize = 1 << 20;
 /// For a schema that is so wide that its blocks are larger than usual, the cap is this many blocks.

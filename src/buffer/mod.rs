@@ -67,7 +67,7 @@ mod run;
 
 pub use batch::{Batch, Hashed, Records};
 #[cfg(feature = "arrow")]
-pub(crate) use batch::{BatchFormat, view_columns};
+pub(crate) use batch::{BatchFormat, view_columns, write_columns};
 #[cfg(feature = "arrow")]
 pub use group::{GroupBatch, GroupedBatches, Grouper};
 pub use group::{GroupState, GroupedRecords, GrouperBuilder, PodState, RecordGrouper, ThreadSafe};

@@ -384,7 +384,7 @@ impl QueueMemory {
 
         let mut start = 0;
         while start < batch.rows() {
-            let mut block = open.take().unwrap_or_else(|| OpenBlock::new(schema));
+            let mut block = open.take().unwrap_or_else(|| OpenBlock::new(schema, &self.memory));
             let rows: Vec<_> = (start..batch.rows()).take(self.memory.max_block_rows()).collect();
             if let Some(fit) = block.fit(batch, &rows, &mut self.memory, OversizeAttempt::Last)? {
                 self.stage(&mut block, batch, &fit)?;
@@ -396,7 +396,7 @@ impl QueueMemory {
                 self.page_out_index(shared)?;
             }
             let rows = block.rows();
-            let chunk = block.into_chunk(schema, &self.memory)?.seal();
+            let chunk = block.into_chunk(&self.memory)?.seal();
             let mut sealed = Some(SealedBlock { chunk, tag: rows as u64 });
             sealed_blocks = shared.change(|contents| {
                 contents.sealed.extend(sealed.take());
@@ -418,7 +418,7 @@ impl QueueMemory {
         }
         self.memory.grant().check_aborted()?;
         let open = shared.contents.lock().get_mut()?.open.take();
-        let mut block = open.unwrap_or_else(|| OpenBlock::new(schema));
+        let mut block = open.unwrap_or_else(|| OpenBlock::new(schema, &self.memory));
         let rows = Vec::from_iter(0..batch.rows());
         // A large first row may be refused its memory, which a whole push then asks for again.
         let fit = block.fit(batch, &rows, &mut self.memory, OversizeAttempt::First).ok().flatten();

@@ -25,8 +25,6 @@ use std::{rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 /// What an open job may keep for its handles, whatever its data.
 const HANDLE_BYTES: usize = 4 * KIB;
-/// What the manual allows a table's writer for each column, beyond what it needs alone.
-const SET_ASIDE_BYTES_PER_COLUMN: usize = KIB;
 /// After so many refusals in a row, with every job waiting to be admitted, none ever will be. A few are
 /// no fault, since one job's future may have the memory already, and not have been polled.
 const MAX_IDLE_REFUSALS: usize = 1000;
@@ -317,10 +315,7 @@ impl Company {
         let needs_only_its_minimum = job.kind.is_buffer() && !job.rows.may_pass_minimum();
         assert!(!needs_only_its_minimum, "{story}");
 
-        // Its own index is longer than alone if it had to cut some segments short, and rows that it had to
-        // set aside must be read back.
-        let columns = if job.writes_table() { job.rows.schema().fields().len() } else { 0 };
-        let bytes = others_bytes + HANDLE_BYTES + columns * SET_ASIDE_BYTES_PER_COLUMN;
+        let bytes = others_bytes + HANDLE_BYTES;
         // Once the batches of others have used the quota for pins up, its own are copies.
         let loans = self.shared.store_loans();
         loans.add(loaned_bytes);

@@ -52,6 +52,7 @@ mod local_notes;
 mod location;
 mod lossless;
 mod notes;
+mod piece;
 mod pinned_columns;
 mod request;
 mod rewrite;

@@ -79,7 +79,7 @@ pub(super) struct Encoded {
 
 /// Encodes the segments of one partition, and keeps what they can share from one to the next.
 pub(super) struct SegmentWriter {
-    /// One for each column.
+    /// One for each column, or none at all.
     encoders: Vec<Encoder>,
     cross_column: CrossColumnEncoder,
     /// The heap that all of this takes while no encoder has retained anything.
@@ -105,6 +105,17 @@ impl SegmentWriter {
         Ok(writer)
     }
 
+    /// One that leaves every column plain, and so does without the memory of encoders.
+    pub fn without_encoders(draft: &PartitionDraft) -> Self {
+        let charge = draft.account().empty_charge();
+        Self {
+            encoders: Vec::new(),
+            cross_column: CrossColumnEncoder::default(),
+            base_bytes: 0,
+            charge,
+        }
+    }
+
     /// All that it is charged between segments.
     pub fn heap_bytes(&self) -> usize {
         self.charge.bytes()
@@ -121,8 +132,9 @@ impl SegmentWriter {
         policy: ScratchPolicy,
     ) -> Result<Encoded> {
         let account = draft.account().clone();
-        let column_count = self.encoders.len();
         let TableFormat { schema, layout, .. } = TableFormat::of(draft.dataset());
+        let layout = if self.encoders.is_empty() { &Layout::Plain } else { layout };
+        let column_count = schema.fields().len();
         let overhead_bytes =
             column_count * ENCODED_COLUMN_OVERHEAD + NotesWriter::heap_bytes(column_count);
         let mut output_charge = account.charge(overhead_bytes)?;
@@ -193,6 +205,7 @@ impl SegmentWriter {
             local_notes.add_encoding(encoded.encoding);
             let table = match value_tables[column].take() {
                 Some(values) => Some(values),
+                None if self.encoders.is_empty() => None,
                 None => tables.chunk_for(column, &encoded, &self.encoders[column])?,
             };
             packer.add(&Vec::from_iter(encoded.parts()), encoded.base, table)?;

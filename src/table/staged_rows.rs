@@ -1,6 +1,6 @@
 //! The rows that a writer has been given and has not yet encoded.
 //!
-//! They are copied into *staging*, which is on the heap. A writer that may not keep them there, since
+//! They are copied into *staging*, which is in the pool's pages and cannot spill. A writer that may not keep them there, since
 //! others need the memory, *sets them aside* as a piece: a chunk of plain columns, which can spill.
 //! When the pieces and the staging together make a segment, the pieces are staged again, in order.
 //! So a segment is as large as a lone writer's, however little memory the writer could keep meanwhile.
@@ -12,18 +12,16 @@
 //! Rows only ever move between neighbours in that line, so any refusal leaves them whole and in order.
 //! There are later pieces only while pieces are being staged again.
 //!
-//! Rows on the heap are charged twice. The second half pays for their chunk, so that a paused writer
-//! can set them aside when no memory is left. A writer that cannot have that much even alone encodes its
-//! rows at once instead.
+//! Staged rows are charged twice. The second half pays for their chunk, so that a paused writer can set
+//! them aside when no memory is left. A writer that cannot have that much even alone encodes a
+//! [copy](StagedRows::copy_first_rows) of its first rows instead, and drops those once that has succeeded.
 
+use super::piece::{Piece, TakenRows};
 use crate::account::{Account, Charge};
-use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use crate::arrow::array::ArrayRef;
 use crate::arrow::schema::SchemaRef;
-use crate::buffer::{BatchFormat, view_columns};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::{Attempt, Chunk, ChunkBuilder};
-use bytes::Bytes;
-use forebay_columns::{ALIGNMENT, EncodedColumn, Staging};
+use forebay_columns::{ALIGNMENT, Staging};
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -41,40 +39,10 @@ pub(super) struct SegmentSize {
     pub bytes: usize,
 }
 
-/// What became of some rows that were offered.
-pub(super) enum Staged {
-    /// So many of them, from the first, are staged.
-    Rows(usize),
-    /// None, since the segment is full.
-    SegmentFull,
-    /// So many are staged, in too little memory to set them aside again. So they end the segment, and
-    /// are encoded in the same attempt.
-    LastRows(usize),
-}
-
-/// Columns that have been taken out of staging.
-pub(super) struct HeapRows {
-    pub columns: Vec<ArrayRef>,
-    pub rows: usize,
-    /// Their Arrow data.
-    pub bytes: usize,
-    /// What they take of the charge. The rest pays for their chunk, or their encoded columns.
-    pub heap_bytes: usize,
-    pub charge: Charge,
-}
-
-struct Piece {
-    storage: Storage,
-    /// Its rows that have not been staged again.
-    unread: Range<usize>,
-    /// The Arrow data of all its rows.
-    bytes: usize,
-}
-
-enum Storage {
-    /// Until it is copied into a chunk, or staged again.
-    Heap(HeapRows),
-    Chunk(Chunk),
+/// Rows of the caller's batch.
+pub(super) struct BatchRows<'a> {
+    pub columns: &'a [ArrayRef],
+    pub rows: Range<usize>,
 }
 
 pub(super) struct StagedRows {
@@ -109,12 +77,9 @@ impl StagedRows {
         self.staging.as_ref().map_or(0, Staging::bytes)
     }
 
-    /// All that is charged for rows on the heap.
+    /// All that is charged for rows that are not in chunks.
     pub fn heap_bytes(&self) -> usize {
-        let pieces = self.earlier.iter().chain(&self.later).map(|piece| match &piece.storage {
-            Storage::Heap(rows) => rows.charge.bytes(),
-            Storage::Chunk(_) => 0,
-        });
+        let pieces = self.earlier.iter().chain(&self.later).map(Piece::unspillable_bytes);
         self.charge.bytes() + pieces.sum::<usize>()
     }
 
@@ -131,112 +96,121 @@ impl StagedRows {
         !self.later.is_empty()
     }
 
-    /// Stages as many of the caller's rows as the segment has room for. There must be no later piece.
+    fn new_staging(&self) -> Staging {
+        Staging::in_pages(self.schema.fields(), self.account.page_source())
+    }
+
+    /// Stages as many of the caller's rows as the segment has room for, and returns their number. Zero means
+    /// that it is full. There must be no later piece.
     pub fn stage(
         &mut self,
-        columns: &[ArrayRef],
-        rows: Range<usize>,
+        BatchRows { columns, rows }: BatchRows<'_>,
         segment: SegmentSize,
-        attempt: Attempt,
-    ) -> Result<Staged> {
+    ) -> Result<usize> {
         let earlier_rows: usize = self.earlier.iter().map(|piece| piece.unread.len()).sum();
         let earlier_bytes: usize = self.earlier.iter().map(|piece| piece.bytes).sum();
         if earlier_rows >= segment.rows || earlier_bytes >= segment.bytes {
-            return Ok(Staged::SegmentFull);
+            return Ok(0);
         }
-        let staging = self.staging.get_or_insert_with(|| Staging::new(self.schema.fields()));
+        let staging = self.staging.take().unwrap_or_else(|| self.new_staging());
+        let staging = self.staging.insert(staging);
         let (max_rows, max_bytes) = (segment.rows - earlier_rows, segment.bytes - earlier_bytes);
         let fit = staging.fit(columns, rows.clone(), max_rows, max_bytes);
         if fit.rows == 0 {
-            return Ok(Staged::SegmentFull);
+            return Ok(0);
         }
 
         let charged_twice = |heap_bytes: usize| {
             heap_bytes + self.account.cost_of_chunk(heap_bytes + columns.len() * COLUMN_OVERHEAD)
         };
-        let most_heap_bytes = staging.heap_bytes() + fit.bytes;
-        let staged = match self
-            .account
-            .grow_charge(&mut self.charge, charged_twice(most_heap_bytes))
-        {
-            Ok(()) => Staged::Rows(fit.rows),
-            Err(error) if !error.kind().is_exhaustion() => return Err(error),
+        let most_bytes = charged_twice(staging.heap_bytes() + fit.bytes);
+        self.account.grow_charge(&mut self.charge, most_bytes).map_err(|error| {
             // The last attempt may do with less, so even `TooLarge` is not final before it.
-            Err(_) if attempt != Attempt::Last => {
-                return Err(Error::new(ErrorKind::OutOfMemory, "there is no room to stage rows"));
-            }
-            // The rows before are encoded first, so that the segment is no larger than it has to be.
-            Err(_) if !self.earlier.is_empty() || staging.rows() > 0 => {
-                return Ok(Staged::SegmentFull);
-            }
-            Err(_) => {
-                self.account.resize_charge(&mut self.charge, most_heap_bytes)?;
-                Staged::LastRows(fit.rows)
-            }
-        };
+            let refusal = || Error::new(ErrorKind::OutOfMemory, "there is no room to stage rows");
+            if error.kind().is_exhaustion() { refusal() } else { error }
+        })?;
         staging.push(columns, rows.start..rows.start + fit.rows)?;
         // What we charged before the push was an upper bound, so give back the excess.
-        self.charge.shrink_to(match staged {
-            Staged::LastRows(_) => staging.heap_bytes(),
-            _ => charged_twice(staging.heap_bytes()),
-        });
-        Ok(staged)
+        self.charge.shrink_to(charged_twice(staging.heap_bytes()));
+        Ok(fit.rows)
     }
 
     /// As [`stage`](Self::stage), for the rows of the first later piece.
-    pub fn stage_later_piece(&mut self, segment: SegmentSize, attempt: Attempt) -> Result<Staged> {
-        let has_rows_before = self.staging.as_ref().is_some_and(|staging| staging.rows() > 0)
-            || !self.earlier.is_empty();
-        let staged =
-            self.later[0].load(&self.schema, &self.account).and_then(|(columns, _charge)| {
-                self.stage(&columns, self.later[0].unread.clone(), segment, attempt)
-            });
-        let staged = match staged {
-            // A lone writer would not have had to load these rows, so this must not fail for them.
-            Err(error) if error.kind().is_exhaustion() && attempt == Attempt::Last => {
-                // Encoding the rows before them makes room.
-                if has_rows_before {
-                    Staged::SegmentFull
-                } else {
-                    self.stage_part_of_piece(segment)?
-                }
-            }
-            staged => staged?,
-        };
-        self.later[0].unread.start += staged.rows();
-        self.later.pop_front_if(|piece| piece.unread.is_empty());
-        Ok(staged)
+    pub fn stage_later_piece(&mut self, segment: SegmentSize) -> Result<usize> {
+        let (columns, _charge) = self.later[0].load(&self.schema, &self.account)?;
+        let rows = self
+            .stage(BatchRows { columns: &columns, rows: self.later[0].unread.clone() }, segment)?;
+        self.drop_first_rows(rows);
+        Ok(rows)
     }
 
-    /// Stages as much of the first later piece as there is room for, straight from its chunk. There must
-    /// be no rows before it.
-    fn stage_part_of_piece(&mut self, segment: SegmentSize) -> Result<Staged> {
-        let (columns, _charge) = self.later[0].view(&self.schema, &self.account)?;
-        let mut rows = self.later[0].unread.clone();
-        loop {
-            match self.stage(&columns, rows.clone(), segment, Attempt::Last) {
-                Err(error) if error.kind().is_exhaustion() && rows.len() > 1 => {
-                    rows.end -= rows.len() / 2;
+    /// The rows in the later pieces.
+    pub fn later_rows(&self) -> usize {
+        self.later.iter().map(|piece| piece.unread.len()).sum()
+    }
+
+    /// Copies up to a segment of rows from the later pieces and then from `batch`, and charges them once. The
+    /// rows also stay where they are, so a refusal loses nothing. There must be some, and none before them.
+    pub fn copy_first_rows(
+        &self,
+        batch: Option<BatchRows<'_>>,
+        segment: SegmentSize,
+    ) -> Result<TakenRows> {
+        let mut staging = self.new_staging();
+        let mut charge = self.account.empty_charge();
+        // Says whether there is room for more.
+        let mut copy = |BatchRows { columns, mut rows }: BatchRows<'_>| -> Result<bool> {
+            while !rows.is_empty() {
+                let fit = staging.fit(columns, rows.clone(), segment.rows, segment.bytes);
+                if fit.rows == 0 {
+                    return Ok(false);
                 }
-                staged => return Ok(Staged::LastRows(staged?.rows())),
+                self.account.resize_charge(&mut charge, staging.heap_bytes() + fit.bytes)?;
+                staging.push(columns, rows.start..rows.start + fit.rows)?;
+                charge.shrink_to(staging.heap_bytes());
+                rows.start += fit.rows;
+            }
+            Ok(staging.rows() < segment.rows)
+        };
+        let mut has_room = true;
+        for piece in &self.later {
+            let (columns, _charge) = piece.view(&self.schema, &self.account)?;
+            has_room = copy(BatchRows { columns: &columns, rows: piece.unread.clone() })?;
+            if !has_room {
+                break;
             }
         }
+        batch.filter(|_| has_room).map(copy).transpose()?;
+        self.account.grow_charge(&mut charge, staging.heap_bytes() + staging.taking_bytes())?;
+        let mut rows = TakenRows::take(staging, charge)?;
+        rows.charge.shrink_to(rows.heap_bytes);
+        Ok(rows)
+    }
+
+    /// Drops up to so many rows from the front of the later pieces, and returns how many it has dropped.
+    pub fn drop_first_rows(&mut self, count: usize) -> usize {
+        let mut dropped = 0;
+        while dropped < count
+            && let Some(piece) = self.later.front_mut()
+        {
+            let rows = piece.unread.len().min(count - dropped);
+            piece.unread.start += rows;
+            dropped += rows;
+            self.later.pop_front_if(|piece| piece.unread.is_empty());
+        }
+        dropped
     }
 
     /// Takes the rows out of staging, if it has any. That is a segment's worth, if there are no
-    /// earlier pieces and no more rows fit. Any failure but a refusal loses the rows.
-    pub fn take_staged(&mut self) -> Result<Option<HeapRows>> {
-        let Some(staging) = self.staging.as_mut().filter(|staging| staging.rows() > 0) else {
+    /// earlier pieces and no more rows fit. A failure loses the rows.
+    pub fn take_staged(&mut self) -> Result<Option<TakenRows>> {
+        let Some(staging) = self.staging.take_if(|staging| staging.rows() > 0) else {
             return Ok(None);
         };
-        let (rows, bytes, heap_bytes) = (staging.rows(), staging.bytes(), staging.heap_bytes());
-        // Only rows that are charged once are not charged for this already.
-        self.account.grow_charge(&mut self.charge, heap_bytes + staging.taking_bytes())?;
-        let columns = staging.take().collect::<Result<_, _>>();
-        self.staging = None;
+        // The second half of the charge covers what taking them needs.
         self.peak_heap_bytes = self.peak_heap_bytes.max(self.charge.bytes());
         let charge = std::mem::replace(&mut self.charge, self.account.empty_charge());
-        Ok(Some(HeapRows { columns: columns?, rows, bytes, heap_bytes, charge }))
+        TakenRows::take(staging, charge).map(Some)
     }
 
     /// Has all the earlier pieces staged again.
@@ -273,11 +247,11 @@ impl StagedRows {
         Ok(())
     }
 
-    /// Sets the staged rows aside, within a step. If there is no room for that, they stay on the heap.
+    /// Sets the staged rows aside, within a step. If there is no room for that, they stay as they are.
     pub fn set_aside(&mut self) -> Result<()> {
         self.make_piece_of_staging()?;
         for piece in &mut self.earlier {
-            match piece.store(&self.schema, |len, _| self.account.chunk_builder(len)) {
+            match piece.store(|len, _| self.account.chunk_builder(len)) {
                 Err(error) if error.kind().is_exhaustion() => break,
                 outcome => outcome?,
             }
@@ -285,14 +259,11 @@ impl StagedRows {
         Ok(())
     }
 
-    /// Sets all rows on the heap aside, with no more memory than they are charged already. `taken` are
+    /// Sets all rows aside, with no more memory than they are charged already. `taken` are
     /// rows that [`take_staged`](Self::take_staged) gave last. After a failure some rows may be lost.
-    pub fn give_back(&mut self, taken: Option<HeapRows>) -> Result<()> {
+    pub fn give_back(&mut self, taken: Option<TakenRows>) -> Result<()> {
         self.earlier.extend(taken.map(Piece::from));
-        // Rows that are charged once are left only by a step that has failed for good.
-        if self.staging.as_ref().is_some_and(|it| 2 * it.heap_bytes() <= self.charge.bytes()) {
-            self.make_piece_of_staging()?;
-        }
+        self.make_piece_of_staging()?;
         self.store_pieces_from_their_charges();
         Ok(())
     }
@@ -307,85 +278,15 @@ impl StagedRows {
         *self = Self::new(self.schema.clone(), self.account.clone());
     }
 
-    /// Moves the pieces that are on the heap into chunks, with no more memory than they are charged.
+    /// Moves all pieces into chunks, with no more memory than they are charged.
     pub fn store_pieces_from_their_charges(&mut self) {
         for piece in self.earlier.iter_mut().chain(&mut self.later) {
-            // If the system has no pages for a piece, its rows simply stay on the heap.
-            _ = piece.store(&self.schema, |len, rows| {
+            // If the system has no pages for a piece, its rows simply stay as they are.
+            _ = piece.store(|len, rows| {
                 let spare_bytes = rows.charge.bytes().saturating_sub(rows.heap_bytes);
                 self.account.chunk_builder_paid_from(&mut rows.charge, spare_bytes, len)
             });
         }
-    }
-}
-
-impl Staged {
-    pub fn rows(&self) -> usize {
-        match self {
-            Self::Rows(rows) | Self::LastRows(rows) => *rows,
-            Self::SegmentFull => 0,
-        }
-    }
-}
-
-impl From<HeapRows> for Piece {
-    fn from(rows: HeapRows) -> Self {
-        Self { unread: 0..rows.rows, bytes: rows.bytes, storage: Storage::Heap(rows) }
-    }
-}
-
-impl Piece {
-    /// Its columns, with the charge for them if they had to be copied out of a chunk.
-    fn load(
-        &self,
-        schema: &SchemaRef,
-        account: &Account,
-    ) -> Result<(Vec<ArrayRef>, Option<Charge>)> {
-        match &self.storage {
-            Storage::Heap(rows) => Ok((rows.columns.clone(), None)),
-            Storage::Chunk(chunk) => {
-                let charge = account.charge(chunk.len() + RecordBatch::block_overhead(schema))?;
-                let block = chunk.pin_on(account.terms())?;
-                let batch = RecordBatch::read_block(&block, schema, self.unread.end)?;
-                Ok((batch.into_parts().1, Some(charge)))
-            }
-        }
-    }
-
-    /// As [`load`](Self::load), in half the memory: the columns pin the chunk. That is only for rows that
-    /// are encoded in the same step, since staging may keep a column's dictionary.
-    fn view(
-        &self,
-        schema: &SchemaRef,
-        account: &Account,
-    ) -> Result<(Vec<ArrayRef>, Option<Charge>)> {
-        let Storage::Chunk(chunk) = &self.storage else { return self.load(schema, account) };
-        let charge = account.charge(RecordBatch::block_overhead(schema))?;
-        let block = Bytes::from_owner(chunk.pin_on(account.terms())?);
-        Ok((view_columns(&block, schema.fields(), self.unread.end)?, Some(charge)))
-    }
-
-    /// Moves the rows into a chunk, unless they are in one. `new_builder` is given that chunk's
-    /// length. On failure the rows stay on the heap.
-    fn store(
-        &mut self,
-        schema: &SchemaRef,
-        new_builder: impl FnOnce(usize, &mut HeapRows) -> Result<ChunkBuilder>,
-    ) -> Result<()> {
-        let Storage::Heap(rows) = &mut self.storage else { return Ok(()) };
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.rows));
-        let batch =
-            RecordBatch::try_new_with_options(schema.clone(), rows.columns.clone(), &options)
-                .map_err(|cause| Error::new(ErrorKind::TypeMismatch, cause.to_string()))?;
-        // The block has each column at an aligned offset, and then where each ends.
-        let column_len = |column: &ArrayRef| {
-            EncodedColumn::plain(column).len().next_multiple_of(ALIGNMENT) + size_of::<usize>()
-        };
-        let mut block = new_builder(batch.columns().iter().map(column_len).sum(), rows)?;
-        batch.write_block(&mut block)?;
-        drop(batch);
-        self.storage = Storage::Chunk(block.seal());
-        Ok(())
     }
 }
 

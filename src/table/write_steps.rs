@@ -6,10 +6,11 @@
 //! For a wide table, a step may instead pack one [slab](super::slabs), or merge slabs into a segment.
 
 use super::format::TableFormat;
+use super::piece::TakenRows;
 use super::segment_writer::{ScratchPolicy, SegmentColumns, SegmentInfo, SegmentWriter};
 use super::shared_tables::SharedTables;
 use super::slabs::{Slabs, WrittenSegment};
-use super::staged_rows::{HeapRows, SegmentSize, Staged, StagedRows};
+use super::staged_rows::{BatchRows, SegmentSize, StagedRows};
 use crate::arrow::array::RecordBatch;
 use crate::cache::PartitionDraft;
 use crate::error::{Error, ErrorKind, Result};
@@ -25,6 +26,21 @@ pub(super) enum Input<'a> {
     Batch { batch: &'a RecordBatch, next_row: usize },
     /// To encode all the rows that it still has.
     End,
+}
+
+impl Input<'_> {
+    /// The rows that are left, if there are any.
+    fn rows(&self) -> Option<BatchRows<'_>> {
+        let Self::Batch { batch, next_row } = self else { return None };
+        let rows = *next_row..batch.num_rows();
+        (!rows.is_empty()).then(|| BatchRows { columns: batch.columns(), rows })
+    }
+
+    fn skip(&mut self, rows: usize) {
+        if let Self::Batch { next_row, .. } = self {
+            *next_row += rows;
+        }
+    }
 }
 
 /// Whether a step has used up its input.
@@ -45,7 +61,7 @@ pub(super) struct WriterState {
     slabs: Slabs,
     rows: StagedRows,
     /// The next segment, from when its rows leave staging until they have been encoded.
-    segment: Option<(HeapRows, SegmentInfo)>,
+    segment: Option<(TakenRows, SegmentInfo)>,
     /// `None` until a segment is encoded, and after its memory has been taken back.
     segment_writer: Option<SegmentWriter>,
     shared_tables: SharedTables,
@@ -123,13 +139,15 @@ impl WriterState {
         let bytes = format.full_segment_bytes(limit) / self.size_divisor;
         let size = SegmentSize { rows: format.max_segment_rows(limit), bytes };
         // The last attempt encodes staged rows at once, so the slabs before them must go first.
-        let may_pack = attempt != Attempt::Last;
-        if self.slabs.fill_a_segment(size) || !(may_pack || self.slabs.is_empty()) {
+        let is_last = attempt == Attempt::Last;
+        if self.slabs.fill_a_segment(size) || (is_last && !self.slabs.is_empty()) {
             let more_rows = true;
             return self.merge_slabs(draft, size, more_rows, attempt).map(|()| Progress::More);
         }
+        if is_last {
+            return self.encode_what_fits(draft, input, size);
+        }
         if let Input::Batch { batch, next_row } = input
-            && may_pack
             && self.segment.is_none()
             && self.rows.is_empty()
         {
@@ -168,40 +186,82 @@ impl WriterState {
             if self.segment.is_some() {
                 break;
             }
-            if attempt == Attempt::Last && self.rows.has_later_pieces() {
-                // A lone writer would not have to read rows back beside its encoders.
-                self.give_back(Loss::Compression);
-            }
-            let staged = match input {
-                _ if self.rows.has_later_pieces() => self.rows.stage_later_piece(size, attempt)?,
-                Input::Batch { batch, next_row } if *next_row < batch.num_rows() => {
-                    let rows = *next_row..batch.num_rows();
-                    let staged = self.rows.stage(batch.columns(), rows, size, attempt)?;
-                    *next_row += staged.rows();
-                    staged
+            let staged_rows = if self.rows.has_later_pieces() {
+                self.rows.stage_later_piece(size)?
+            } else if let Some(rows) = input.rows() {
+                self.rows.stage(rows, size).inspect(|&rows| input.skip(rows))?
+            } else if let Input::End = input {
+                if !self.rows.has_earlier_pieces() {
+                    return self.close_segment(None);
                 }
-                Input::Batch { .. } if self.rows.merge_pieces_if_many()? => continue,
-                Input::Batch { .. } => {
-                    // All the store's writers share the memory for staging between their calls.
-                    // Rows that are a whole segment already would only have to be staged again.
-                    let staged_bytes = self.rows.staged_bytes();
-                    if staged_bytes > draft.segment_bytes(usize::MAX) && staged_bytes < size.bytes {
-                        self.rows.set_aside()?;
-                    }
-                    return Ok(false);
+                0
+            } else if self.rows.merge_pieces_if_many()? {
+                continue;
+            } else {
+                // All the store's writers share the memory for staging between their calls.
+                // Rows that are a whole segment already would only have to be staged again.
+                let staged_bytes = self.rows.staged_bytes();
+                if staged_bytes > draft.segment_bytes(usize::MAX) && staged_bytes < size.bytes {
+                    self.rows.set_aside()?;
                 }
-                Input::End if self.rows.has_earlier_pieces() => Staged::SegmentFull,
-                Input::End if self.close_segment(None)? => break,
-                Input::End => return Ok(false),
+                return Ok(false);
             };
-            match staged {
-                Staged::Rows(_) => {}
-                Staged::SegmentFull if self.rows.has_earlier_pieces() => self.rows.restage_all()?,
-                Staged::SegmentFull => _ = self.close_segment(Some(size.bytes))?,
-                Staged::LastRows(_) => _ = self.close_segment(None)?,
+            match staged_rows {
+                0 if self.rows.has_earlier_pieces() => self.rows.restage_all()?,
+                0 => _ = self.close_segment(Some(size.bytes))?,
+                _ => {}
             }
         }
         Ok(true)
+    }
+
+    /// The last attempt, which makes a segment of as many of the first rows as there is memory for.
+    ///
+    /// It encodes a copy, whose columns it can free one by one. The rows themselves wait in pieces, which
+    /// can spill, or in the caller's batch. So after a refusal it can try again without encoders, and then with
+    /// half as many rows each time.
+    fn encode_what_fits(
+        &mut self,
+        draft: &mut PartitionDraft,
+        input: &mut Input<'_>,
+        size: SegmentSize,
+    ) -> Result<Progress> {
+        self.give_back(Loss::Time);
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.rows.restage_all()?;
+        let all_rows = self.rows.later_rows() + input.rows().map_or(0, |it| it.rows.len());
+        if all_rows == 0 {
+            return Ok(Progress::Done);
+        }
+        let mut rows = all_rows.min(size.rows);
+        let mut is_first_try = true;
+        loop {
+            let copy = self.rows.copy_first_rows(input.rows(), SegmentSize { rows, ..size });
+            let written = copy.and_then(|copy| {
+                rows = copy.rows;
+                let full_at = (is_first_try && rows < all_rows).then_some(size.bytes);
+                let info = self.describe(&copy, full_at);
+                let columns = SegmentColumns::Staged(copy.columns);
+                if is_first_try {
+                    return self.write(draft, columns, info, Attempt::Last).map(drop);
+                }
+                let mut writer = SegmentWriter::without_encoders(draft);
+                writer
+                    .write(draft, &mut self.shared_tables, columns, info, ScratchPolicy::Optional)
+                    .map(drop)
+            });
+            match written {
+                Ok(()) => break,
+                Err(error) if !error.kind().is_exhaustion() => return Err(error),
+                Err(_) if is_first_try => self.give_back(Loss::Compression),
+                Err(error) if rows == 1 => return Err(error),
+                Err(_) => rows = rows.div_ceil(2),
+            }
+            is_first_try = false;
+        }
+        let from_pieces = self.rows.drop_first_rows(rows);
+        input.skip(rows - from_pieces);
+        Ok(Progress::More)
     }
 
     /// Moves the closed segment's rows on. If they cannot join the slabs, those are merged first.
@@ -211,14 +271,10 @@ impl WriterState {
         size: SegmentSize,
         attempt: Attempt,
     ) -> Result<()> {
-        let (HeapRows { columns, rows, .. }, info) =
+        let (TakenRows { columns, rows, .. }, info) =
             self.segment.as_ref().expect("it has been closed");
         let has_company = info.more_follow || !self.slabs.is_empty();
-        if attempt != Attempt::Last
-            && has_company
-            && self.slabs.is_packing()
-            && self.slabs.pack_staged(columns, *rows, size)?
-        {
+        if has_company && self.slabs.is_packing() && self.slabs.pack_staged(columns, *rows, size)? {
             self.freed_heap_bytes += self.slabs.last_size().column_heap_bytes();
             self.segment = None;
         } else if self.slabs.is_empty() {
@@ -234,17 +290,20 @@ impl WriterState {
     /// data that it was allowed, if it is closed because the next row does not fit.
     fn close_segment(&mut self, full_at: Option<usize>) -> Result<bool> {
         self.segment = self.rows.take_staged()?.map(|rows| {
-            // A segment can be cut short, as when a dictionary's keys would overflow. It still weighs
-            // all that it was allowed, or compaction would keep trying to merge it with the next.
-            let weight = match full_at {
-                Some(allowed) => rows.bytes.max(allowed),
-                None => self.slabs.weight_of_last_rows(rows.bytes),
-            };
-            let more_follow = full_at.is_some();
-            let info = SegmentInfo { rows: rows.rows, weight, row_width: 0, more_follow };
+            let info = self.describe(&rows, full_at);
             (rows, info)
         });
         Ok(self.segment.is_some())
+    }
+
+    fn describe(&self, rows: &TakenRows, full_at: Option<usize>) -> SegmentInfo {
+        // A segment can be cut short, as when a dictionary's keys would overflow. It still weighs
+        // all that it was allowed, or compaction would keep trying to merge it with the next.
+        let weight = match full_at {
+            Some(allowed) => rows.bytes.max(allowed),
+            None => self.slabs.weight_of_last_rows(rows.bytes),
+        };
+        SegmentInfo { rows: rows.rows, weight, row_width: 0, more_follow: full_at.is_some() }
     }
 
     /// Makes a segment of the rows that have left staging. There must be no slabs.
@@ -254,19 +313,11 @@ impl WriterState {
         size: SegmentSize,
         attempt: Attempt,
     ) -> Result<()> {
-        if attempt == Attempt::Last {
-            // With no way back to keep, each encoded column replaces its staged one, and is no larger.
-            let (mut rows, info) = self.segment.take().expect("it has been closed");
-            rows.charge.shrink_to(rows.heap_bytes);
-            return self
-                .write(draft, SegmentColumns::Staged(rows.columns), info, attempt)
-                .map(drop);
-        }
         // The staged columns stay beside the encoded ones, which the second half of their charge covers.
         let (rows, info) = self.segment.as_ref().expect("it has been closed");
         let stored_bytes =
             self.write(draft, SegmentColumns::Staged(rows.columns.clone()), *info, attempt)?;
-        let (HeapRows { columns, rows, .. }, _) = self.segment.take().expect("it is still there");
+        let (TakenRows { columns, rows, .. }, _) = self.segment.take().expect("it is still there");
         if TableFormat::of(draft.dataset()).is_wide() {
             let column_bytes = columns.iter().map(|column| column.get_buffer_memory_size());
             let largest_column_bytes = column_bytes.max().unwrap_or(0);

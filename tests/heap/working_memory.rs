@@ -157,8 +157,8 @@ fn take_turns(job: fn(&Account, usize, &mut dyn FnMut())) {
     assert!(grown <= BUDGET + BUDGET / 10 + 8 * MIB, "{} KiB", grown / KIB);
 }
 
-/// For jobs that work on the heap. glibc keeps what they free until it is trimmed, and the portable path
-/// has no call for that.
+/// For jobs whose states or tables are the caller's own types, and so on the heap. glibc keeps what they free
+/// until it is trimmed, and the portable path has no call for that.
 fn take_turns_on_the_heap(job: fn(&Account, usize, &mut dyn FnMut())) {
     if !IS_PORTABLE {
         take_turns(job);
@@ -182,7 +182,7 @@ fn threads_that_take_turns_at_grouping_lists_stay_within_their_budget() {
 
 #[test]
 fn threads_that_take_turns_at_shuffling_stay_within_their_budget() {
-    alone(|| take_turns_on_the_heap(shuffle));
+    alone(|| take_turns(shuffle));
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn threads_that_take_turns_at_joining_stay_within_their_budget() {
 
 #[test]
 fn threads_that_take_turns_at_a_queue_stay_within_their_budget() {
-    alone(|| take_turns_on_the_heap(pass_through_a_queue));
+    alone(|| take_turns(pass_through_a_queue));
 }
 
 #[test]

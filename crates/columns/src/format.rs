@@ -97,6 +97,11 @@ impl From<Bytes> for StoredColumn {
 
 /// Copies bytes to the heap, with the alignment that a plain column needs.
 pub fn aligned_copy(bytes: &[u8]) -> Bytes {
+    aligned_concat([bytes], bytes.len())
+}
+
+/// `len` is that of all the parts together.
+fn aligned_concat<'a>(parts: impl IntoIterator<Item = &'a [u8]>, len: usize) -> Bytes {
     struct Aligned(MutableBuffer);
 
     impl AsRef<[u8]> for Aligned {
@@ -105,8 +110,8 @@ pub fn aligned_copy(bytes: &[u8]) -> Bytes {
         }
     }
 
-    let mut buffer = MutableBuffer::with_capacity(bytes.len());
-    buffer.extend_from_slice(bytes);
+    let mut buffer = MutableBuffer::with_capacity(len);
+    parts.into_iter().for_each(|part| buffer.extend_from_slice(part));
     Bytes::from_owner(Aligned(buffer))
 }
 
@@ -151,6 +156,11 @@ impl EncodedColumn {
     #[expect(clippy::len_without_is_empty, reason = "even a column of no rows has bytes")]
     pub fn len(&self) -> usize {
         self.own.len() + self.shared.iter().map(|(_, buffer)| buffer.len()).sum::<usize>()
+    }
+
+    /// Copies its bytes to the heap, as [`aligned_copy`] does.
+    pub fn to_aligned_bytes(&self) -> Bytes {
+        aligned_concat(self.parts(), self.len())
     }
 
     /// Its bytes, as slices to be stored end to end.

@@ -149,8 +149,8 @@ pub use fields::{
     any_field, child_fields, is_ordered_dictionary, same_dictionaries_ordered, with_child_fields,
 };
 pub use staging::{
-    DetachedDictionaries, DictionaryIds, DictionaryOrders, DictionaryRequest, OrderChanges,
-    RowsThatFit, StagedColumns, Staging,
+    DetachedDictionaries, DictionaryIds, DictionaryOrders, DictionaryRequest, LentBytes,
+    OrderChanges, PageLender, RowsThatFit, StagedColumns, Staging,
 };
 
 // Encoding.

@@ -5,10 +5,12 @@
 //! [`TrustedColumn`](crate::TrustedColumn), and so gives back what the encoder took from a valid
 //! array, or what validation has passed (S7 in `SAFETY.md`). The tests run Arrow's full validation
 //! on all that either makes.
+//!
+//! Staging also sees lent bytes as Arrow's numbers here, which Arrow does only for its own buffers.
 
 #![allow(unsafe_code)]
 
-use arrow_buffer::{BooleanBuffer, NullBuffer};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, NullBuffer};
 use arrow_data::{ArrayData, ArrayDataBuilder};
 
 /// Builds the array that `parts` describe.
@@ -25,4 +27,22 @@ pub(super) fn counted_nulls(valid: BooleanBuffer, nulls: usize) -> NullBuffer {
     // SAFETY: the encoder took the bitmap and the count from one `NullBuffer`, or validation has
     // counted the bitmap (S7).
     unsafe { NullBuffer::new_unchecked(valid, nulls) }
+}
+
+/// Panics unless the bytes are whole items, and aligned for them.
+#[inline]
+pub(super) fn as_items<T: ArrowNativeType>(bytes: &[u8]) -> &[T] {
+    // SAFETY: `ArrowNativeType` is sealed, and any bytes are a value of each of its types (S7).
+    let (before, items, after) = unsafe { bytes.align_to() };
+    assert!(before.is_empty() && after.is_empty());
+    items
+}
+
+/// As [`as_items`].
+#[inline]
+pub(super) fn as_items_mut<T: ArrowNativeType>(bytes: &mut [u8]) -> &mut [T] {
+    // SAFETY: as above. Nor has any of those types padding, so what is written leaves initialised bytes (S7).
+    let (before, items, after) = unsafe { bytes.align_to_mut() };
+    assert!(before.is_empty() && after.is_empty());
+    items
 }

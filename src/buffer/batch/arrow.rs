@@ -22,7 +22,7 @@ use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::{Fields, SchemaRef};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::{Error, ErrorKind, Result};
-use crate::pool::ChunkBuilder;
+use crate::pool::{ChunkBuilder, PageSource};
 use bytes::Bytes;
 use forebay_columns::{
     ALIGNMENT, Decoder, DictionaryIds, EncodedColumn, Staging, TrustedColumn, aligned_copy,
@@ -31,7 +31,7 @@ use forebay_columns::{
 use std::borrow::Cow;
 use std::ops::Range;
 
-/// The rows of one block, on the heap.
+/// The rows of one block, while they are gathered.
 pub(crate) struct StagedBatch {
     staging: Staging,
     /// The buffer's dictionaries, and which of them the rows use. `staging` has only the keys
@@ -70,8 +70,11 @@ impl BatchFormat<SchemaRef> for RecordBatch {
         Ok(check_batch(self, schema, &"the buffer")?)
     }
 
-    fn new_staged(schema: &SchemaRef) -> StagedBatch {
-        StagedBatch { staging: Staging::new(schema.fields()), dictionaries: None }
+    fn new_staged(schema: &SchemaRef, pages: &PageSource) -> StagedBatch {
+        StagedBatch {
+            staging: Staging::in_pages(schema.fields(), pages.clone()),
+            dictionaries: None,
+        }
     }
 
     fn staged_bytes(staged: &StagedBatch) -> usize {
@@ -88,19 +91,12 @@ impl BatchFormat<SchemaRef> for RecordBatch {
 
     fn from_staged(mut staged: StagedBatch, schema: &SchemaRef) -> Result<Self> {
         let rows = staged.staging.rows();
-        let mut columns = staged.staging.take().collect::<Result<Vec<_>, _>>()?;
+        let columns = staged.staging.take().map(|column| copy_to_heap(&column?));
+        let mut columns = columns.collect::<Result<Vec<_>>>()?;
         if let Some((dictionaries, ids)) = staged.dictionaries {
             dictionaries.snapshot()?.attach(&ids, &mut columns)?;
         }
         assemble(schema, columns, rows)
-    }
-
-    fn write_block(&self, out: &mut ChunkBuilder) -> Result<()> {
-        write_columns(self.columns(), out)
-    }
-
-    fn read_block(block: &[u8], schema: &SchemaRef, rows: usize) -> Result<Self> {
-        assemble(schema, read_columns(block, schema.fields(), rows)?, rows)
     }
 }
 
@@ -131,21 +127,14 @@ impl BlockSharing<SchemaRef> for RecordBatch {
         if staged.staging.rows() > 0 {
             return Ok(false);
         }
-        staged.staging = Staging::new(ids.stored_fields());
+        staged.staging.reset(ids.stored_fields());
         staged.dictionaries = Some((dictionaries.clone(), ids));
         Ok(true)
     }
 
-    fn write_sharing(
-        mut staged: StagedBatch,
-        schema: &SchemaRef,
-        out: &mut ChunkBuilder,
-    ) -> Result<()> {
-        let Some((_, ids)) = &staged.dictionaries else {
-            return Self::from_staged(staged, schema)?.write_block(out);
-        };
+    fn write_sharing(mut staged: StagedBatch, out: &mut ChunkBuilder) -> Result<()> {
         write_columns(&staged.staging.take().collect::<Result<Vec<_>, _>>()?, out)?;
-        out.extend_from_slice(ids.as_bytes())
+        staged.dictionaries.map_or(Ok(()), |(_, ids)| out.extend_from_slice(ids.as_bytes()))
     }
 
     fn read_sharing(
@@ -154,7 +143,9 @@ impl BlockSharing<SchemaRef> for RecordBatch {
         shared: &Self::Shared,
         rows: usize,
     ) -> Result<Self> {
-        let Some(dictionaries) = shared else { return Self::read_block(block, schema, rows) };
+        let Some(dictionaries) = shared else {
+            return assemble(schema, read_columns(block, schema.fields(), rows)?, rows);
+        };
         let dictionaries = dictionaries.snapshot()?;
         let (block, ids) = dictionaries.split_ids(block);
         let mut columns = read_columns(block, ids.stored_fields(), rows)?;
@@ -163,7 +154,8 @@ impl BlockSharing<SchemaRef> for RecordBatch {
     }
 }
 
-fn write_columns(columns: &[ArrayRef], out: &mut ChunkBuilder) -> Result<()> {
+/// Writes columns that were staged to an empty builder.
+pub(crate) fn write_columns(columns: &[ArrayRef], out: &mut ChunkBuilder) -> Result<()> {
     let mut ends = Vec::with_capacity(columns.len());
     for column in columns {
         out.resize(out.len().next_multiple_of(ALIGNMENT))?;
@@ -195,6 +187,15 @@ pub(crate) fn view_columns(block: &Bytes, fields: &Fields, rows: usize) -> Resul
         Decoder::open(&trusted)?.read(0..rows)
     });
     Ok(columns.collect::<Result<_, _>>()?)
+}
+
+/// Copies a column that was staged.
+fn copy_to_heap(column: &ArrayRef) -> Result<ArrayRef> {
+    let encoded = EncodedColumn::plain(column).to_aligned_bytes().into();
+    // SAFETY: the bytes have just been encoded from a valid array of this type and length (S7).
+    let trusted =
+        unsafe { TrustedColumn::new_unchecked(column.data_type(), column.len(), encoded) };
+    Ok(Decoder::open(&trusted)?.read(0..column.len())?)
 }
 
 fn assemble(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {

@@ -5,10 +5,11 @@
 //! the grouper's [records](crate::buffer::record) each carry their own length instead, because those
 //! are appended to a block one at a time.
 
-use super::{Batch, BatchFormat, BlockSharing, growth_bytes, reserve};
+use super::staged_bytes::StagedBytes;
+use super::{Batch, BatchFormat, BlockSharing};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
-use crate::pool::ChunkBuilder;
+use crate::pool::{ChunkBuilder, PageSource};
 use std::ops::Range;
 
 /// A batch of byte records, end to end on the heap.
@@ -58,16 +59,20 @@ impl Records {
         (0..self.len()).map(|index| self.bytes_of(&(index..index + 1)))
     }
 
+    fn from_parts(ends: &[u8], bytes: &[u8]) -> Self {
+        Self { ends: bytemuck::pod_collect_to_vec(ends), bytes: bytes.to_vec() }
+    }
+
     /// The bytes of some neighbouring records, of which there must be at least one.
     fn bytes_of(&self, span: &Range<usize>) -> &[u8] {
         let start = span.start.checked_sub(1).map_or(0, |before| self.ends[before]);
         &self.bytes[start..self.ends[span.end - 1]]
     }
 
-    /// How many records the spans have, and how many bytes.
+    /// The bytes that the spans' records take in a block, for their ends and for themselves.
     fn span_totals(&self, spans: &[Range<usize>]) -> (usize, usize) {
         let bytes = spans.iter().map(|span| self.bytes_of(span).len());
-        (spans.iter().map(Range::len).sum(), bytes.sum())
+        (spans.iter().map(Range::len).sum::<usize>() * size_of::<usize>(), bytes.sum())
     }
 }
 
@@ -83,8 +88,14 @@ impl Batch for Records {
     type Schema = ();
 }
 
+/// The two parts of a block of records.
+pub(crate) struct StagedRecords {
+    ends: StagedBytes,
+    bytes: StagedBytes,
+}
+
 impl BatchFormat<()> for Records {
-    type Staged = Self;
+    type Staged = StagedRecords;
 
     fn block_overhead((): &()) -> usize {
         0
@@ -98,41 +109,32 @@ impl BatchFormat<()> for Records {
         Ok(())
     }
 
-    fn new_staged((): &()) -> Self {
-        Self::default()
+    fn new_staged((): &(), pages: &PageSource) -> StagedRecords {
+        StagedRecords { ends: StagedBytes::new(pages), bytes: StagedBytes::new(pages) }
     }
 
-    fn staged_bytes(staged: &Self) -> usize {
-        staged.ends.capacity() * size_of::<usize>() + staged.bytes.capacity()
+    fn staged_bytes(staged: &StagedRecords) -> usize {
+        staged.ends.capacity() + staged.bytes.capacity()
     }
 
-    fn append_cost(&self, spans: &[Range<usize>], staged: &Self) -> Option<usize> {
-        let (rows, bytes) = self.span_totals(spans);
-        Some(growth_bytes(&staged.ends, rows) + growth_bytes(&staged.bytes, bytes))
+    fn append_cost(&self, spans: &[Range<usize>], staged: &StagedRecords) -> Option<usize> {
+        let (ends, bytes) = self.span_totals(spans);
+        Some(staged.ends.growth(ends) + staged.bytes.growth(bytes))
     }
 
-    fn append_to(&self, spans: &[Range<usize>], staged: &mut Self) -> Result<()> {
-        let (rows, bytes) = self.span_totals(spans);
-        reserve(&mut staged.ends, rows);
-        reserve(&mut staged.bytes, bytes);
+    fn append_to(&self, spans: &[Range<usize>], staged: &mut StagedRecords) -> Result<()> {
+        let (ends, bytes) = self.span_totals(spans);
+        staged.ends.reserve(ends)?;
+        staged.bytes.reserve(bytes)?;
         for row in spans.iter().cloned().flatten() {
-            staged.push(self.bytes_of(&(row..row + 1)));
+            staged.bytes.extend_from_slice(self.bytes_of(&(row..row + 1)));
+            staged.ends.extend_from_slice(&staged.bytes.len().to_ne_bytes());
         }
         Ok(())
     }
 
-    fn from_staged(staged: Self, (): &()) -> Result<Self> {
-        Ok(staged)
-    }
-
-    fn write_block(&self, out: &mut ChunkBuilder) -> Result<()> {
-        out.extend_from_slice(bytemuck::cast_slice(&self.ends))?;
-        out.extend_from_slice(&self.bytes)
-    }
-
-    fn read_block(block: &[u8], (): &(), rows: usize) -> Result<Self> {
-        let (ends, bytes) = block.split_at(rows * size_of::<usize>());
-        Ok(Self { ends: bytemuck::pod_collect_to_vec(ends), bytes: bytes.to_vec() })
+    fn from_staged(staged: StagedRecords, (): &()) -> Result<Self> {
+        Ok(Self::from_parts(&staged.ends, &staged.bytes))
     }
 }
 
@@ -149,18 +151,20 @@ impl BlockSharing<()> for Records {
     fn share(
         &self,
         (): &(),
-        _: &mut Self,
+        _: &mut StagedRecords,
         _: &mut BufferMemory,
         _: OversizeAttempt,
     ) -> Result<bool> {
         Ok(true)
     }
 
-    fn write_sharing(staged: Self, (): &(), out: &mut ChunkBuilder) -> Result<()> {
-        staged.write_block(out)
+    fn write_sharing(staged: StagedRecords, out: &mut ChunkBuilder) -> Result<()> {
+        out.extend_from_slice(&staged.ends)?;
+        out.extend_from_slice(&staged.bytes)
     }
 
     fn read_sharing(block: &[u8], (): &(), (): &(), rows: usize) -> Result<Self> {
-        Self::read_block(block, &(), rows)
+        let (ends, bytes) = block.split_at(rows * size_of::<usize>());
+        Ok(Self::from_parts(ends, bytes))
     }
 }

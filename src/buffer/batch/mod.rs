@@ -15,15 +15,16 @@ mod bytes;
 #[cfg(feature = "arrow")]
 mod dictionaries;
 mod open_block;
+mod staged_bytes;
 
 #[cfg(feature = "arrow")]
-pub(crate) use self::arrow::view_columns;
+pub(crate) use self::arrow::{view_columns, write_columns};
 pub use self::bytes::Records;
 pub(super) use self::open_block::{FittingRows, OpenBlock, read_hashed_block};
 
 use super::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
-use crate::pool::ChunkBuilder;
+use crate::pool::{ChunkBuilder, PageSource};
 use std::ops::{Deref, Range};
 
 /// Rows that a buffer can hold: an Arrow `RecordBatch` of any column types, or byte [`Records`].
@@ -59,9 +60,9 @@ pub(crate) trait BatchFormat<S>: Sized {
     /// Refuses a batch that a buffer of this schema cannot take.
     fn check_schema(&self, schema: &S) -> Result<()>;
 
-    fn new_staged(schema: &S) -> Self::Staged;
+    fn new_staged(schema: &S, pages: &PageSource) -> Self::Staged;
 
-    /// The heap of the staged rows. With the overhead, it bounds the block that they become.
+    /// The memory of the staged rows. With the overhead, it bounds the block that they become.
     fn staged_bytes(staged: &Self::Staged) -> usize;
 
     /// At most what `append_to` adds to `staged_bytes`, or `None` if these rows cannot be added.
@@ -70,13 +71,8 @@ pub(crate) trait BatchFormat<S>: Sized {
     /// Copies some rows of this batch to the end of `staged`.
     fn append_to(&self, spans: &[Range<usize>], staged: &mut Self::Staged) -> Result<()>;
 
+    /// Copies the rows to the heap, since the batch will be the caller's and the pages are the pool's.
     fn from_staged(staged: Self::Staged, schema: &S) -> Result<Self>;
-
-    /// Writes a batch that `from_staged` made to an empty builder.
-    fn write_block(&self, out: &mut ChunkBuilder) -> Result<()>;
-
-    /// Copies out what `write_block` wrote for this schema and so many rows. It trusts the bytes.
-    fn read_block(block: &[u8], schema: &S, rows: usize) -> Result<Self>;
 }
 
 /// How the blocks of one buffer store once what each would otherwise repeat.
@@ -104,7 +100,7 @@ pub(super) trait BlockSharing<S>: BatchFormat<S> {
     ) -> Result<bool>;
 
     /// Writes staged rows to an empty builder, without what they share.
-    fn write_sharing(staged: Self::Staged, schema: &S, out: &mut ChunkBuilder) -> Result<()>;
+    fn write_sharing(staged: Self::Staged, out: &mut ChunkBuilder) -> Result<()>;
 
     /// Copies out what `write_sharing` wrote for this buffer and so many rows. It trusts the bytes.
     fn read_sharing(block: &[u8], schema: &S, shared: &Self::Shared, rows: usize) -> Result<Self>;
@@ -144,21 +140,4 @@ impl<B: Batch> Deref for BlockSchema<B> {
     fn deref(&self) -> &B::Schema {
         &self.schema
     }
-}
-
-/// The bytes that [`reserve`] adds to a vector's heap.
-fn growth_bytes<T>(items: &Vec<T>, more: usize) -> usize {
-    let needed = items.len() + more;
-    if needed <= items.capacity() {
-        return 0;
-    }
-    let new_capacity = needed + needed / 4;
-    (new_capacity - items.capacity()) * size_of::<T>()
-}
-
-/// Makes room for `more` items. A vector that has to grow gets a quarter to spare and does not
-/// double, since spare room is charged.
-fn reserve<T>(items: &mut Vec<T>, more: usize) {
-    let added_items = growth_bytes(items, more) / size_of::<T>();
-    items.reserve_exact(items.capacity() - items.len() + added_items);
 }

@@ -1,6 +1,6 @@
 //! Rows on their way into a block, and that block's layout.
 //!
-//! Rows are staged on the heap until they fill a block, because a columnar block cannot be appended
+//! Rows are staged until they fill a block, because a columnar block cannot be appended
 //! to. A buffer adds rows in two steps, so that it can charge for them in between:
 //! [`fit`](OpenBlock::fit) says how many have room and what they will cost, and
 //! [`append`](OpenBlock::append) copies them.
@@ -8,7 +8,8 @@
 //! A block is its [format's](super::BatchFormat) bytes. In a partitioned buffer, each row's hash
 //! follows those.
 
-use super::{Batch, BlockSchema, Hashed, growth_bytes, reserve};
+use super::staged_bytes::StagedBytes;
+use super::{Batch, BlockSchema, Hashed};
 use crate::buffer::memory::{BufferMemory, OversizeAttempt};
 use crate::error::Result;
 use crate::pool::ChunkBuilder;
@@ -18,8 +19,8 @@ use std::ops::Range;
 pub(in crate::buffer) struct OpenBlock<B: Batch> {
     staged: B::Staged,
     shared: B::Shared,
-    /// One for each row, or none at all in a queue.
-    hashes: Vec<u64>,
+    /// A `u64` for each row, or none at all in a queue.
+    hashes: StagedBytes,
     rows: usize,
     /// The most heap that it may hold, which its first row decides.
     max_heap_bytes: usize,
@@ -38,13 +39,14 @@ pub(in crate::buffer) struct FittingRows {
 
 impl<B: Batch> OpenBlock<B> {
     /// An empty block. It is boxed, so that a partition that has none stays small.
-    pub fn new(schema: &BlockSchema<B>) -> Box<Self> {
-        let staged = B::new_staged(schema);
+    pub fn new(schema: &BlockSchema<B>, memory: &BufferMemory) -> Box<Self> {
+        let pages = memory.block_account().page_source();
+        let staged = B::new_staged(schema, &pages);
         let shared = schema.shared.clone();
         Box::new(Self {
             staged,
             shared,
-            hashes: Vec::new(),
+            hashes: StagedBytes::new(&pages),
             rows: 0,
             max_heap_bytes: 0,
             fixed_bytes: 0,
@@ -55,10 +57,9 @@ impl<B: Batch> OpenBlock<B> {
         self.rows
     }
 
-    /// All the heap that it holds, used or not.
+    /// All the heap and the pages that it holds, used or not.
     pub fn heap_bytes(&self) -> usize {
-        let hashes = self.hashes.capacity() * size_of::<u64>();
-        size_of::<Self>() + B::staged_bytes(&self.staged) + hashes
+        size_of::<Self>() + B::staged_bytes(&self.staged) + self.hashes.capacity()
     }
 
     /// About the heap that the next block would need again, however few rows it had: the columns'
@@ -108,7 +109,7 @@ impl<B: Batch> OpenBlock<B> {
         let neighbours = rows.chunk_by(|row, next| row + 1 == *next);
         let spans: Vec<_> = neighbours.map(|span| span[0]..span[0] + span.len()).collect();
         let row_bytes = batch.append_cost(&spans, &self.staged)?;
-        let added_bytes = row_bytes + growth_bytes(&self.hashes, rows.len());
+        let added_bytes = row_bytes + self.hashes.growth(rows.len() * size_of::<u64>());
         Some(FittingRows { spans, count: rows.len(), added_bytes })
     }
 
@@ -116,8 +117,10 @@ impl<B: Batch> OpenBlock<B> {
     pub fn append(&mut self, batch: &B, hashes: Option<&[u64]>, fit: &FittingRows) -> Result<()> {
         batch.append_to(&fit.spans, &mut self.staged)?;
         if let Some(hashes) = hashes {
-            reserve(&mut self.hashes, fit.count);
-            self.hashes.extend(fit.spans.iter().flat_map(|span| &hashes[span.clone()]));
+            self.hashes.reserve(fit.count * size_of::<u64>())?;
+            for hash in fit.spans.iter().flat_map(|span| &hashes[span.clone()]) {
+                self.hashes.extend_from_slice(&hash.to_ne_bytes());
+            }
         }
         if self.rows == 0 {
             // What the first row would cost a second time is its own, and the rest is fixed.
@@ -131,15 +134,16 @@ impl<B: Batch> OpenBlock<B> {
 
     /// Hands the rows over without making a block of them.
     pub fn into_rows(self, schema: &B::Schema) -> Result<Hashed<B>> {
-        Ok(Hashed { batch: B::from_staged(self.staged, schema)?, hashes: self.hashes })
+        let hashes = bytemuck::pod_collect_to_vec(&self.hashes);
+        Ok(Hashed { batch: B::from_staged(self.staged, schema)?, hashes })
     }
 
     /// Writes the rows to a chunk, for the caller to seal.
-    pub fn into_chunk(self, schema: &B::Schema, memory: &BufferMemory) -> Result<ChunkBuilder> {
+    pub fn into_chunk(self, memory: &BufferMemory) -> Result<ChunkBuilder> {
         let max_len = self.heap_bytes() + memory.block_overhead();
         let mut block = memory.block_account().chunk_builder(max_len)?;
-        B::write_sharing(self.staged, schema, &mut block)?;
-        block.extend_from_slice(bytemuck::cast_slice(&self.hashes))?;
+        B::write_sharing(self.staged, &mut block)?;
+        block.extend_from_slice(&self.hashes)?;
         Ok(block)
     }
 }

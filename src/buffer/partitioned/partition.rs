@@ -37,11 +37,11 @@ impl<B: Batch> SpillPartition<B> {
 
     /// Moves the staged rows to a sealed block. Returns the heap that they held, which the caller
     /// has still to refund.
-    pub fn seal(&mut self, schema: &BlockSchema<B>, memory: &mut BufferMemory) -> Result<usize> {
+    pub fn seal(&mut self, memory: &mut BufferMemory) -> Result<usize> {
         let Some(open) = self.open.take() else { return Ok(0) };
         let heap_bytes = open.heap_bytes();
         let rows = open.rows();
-        self.sealed.push(open.into_chunk(schema, memory)?, rows)?;
+        self.sealed.push(open.into_chunk(memory)?, rows)?;
         memory.indexed_blocks += 1;
         Ok(heap_bytes)
     }

@@ -142,7 +142,7 @@ impl<B: Batch> PartitionTree<B> {
         let group_size = *group_size;
         let first_partition = group * group_size;
         // The source's staged rows would be outside the partitioner's count, and its charge.
-        source.seal(&self.schema, &mut self.memory)?;
+        source.seal(&mut self.memory)?;
 
         let [first_level, child_level] = self
             .levels

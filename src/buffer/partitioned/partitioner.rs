@@ -154,7 +154,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
             // The block is taken out meanwhile, so that making room for it cannot seal it.
             self.staged_bytes -= self.partitions[partition].staged_bytes();
             let open = self.partitions[partition].open.take();
-            let mut open = open.unwrap_or_else(|| OpenBlock::new(self.schema));
+            let mut open = open.unwrap_or_else(|| OpenBlock::new(self.schema, self.memory));
             let fit = match open.fit(batch, rows, self.memory, OversizeAttempt::First) {
                 // A large row may need the memory that this buffer itself holds.
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
@@ -166,7 +166,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
             let Some(fit) = fit? else {
                 // The block is full. Its heap has been taken off `staged_bytes` already.
                 self.partitions[partition].open = Some(open);
-                self.partitions[partition].seal(self.schema, self.memory)?;
+                self.partitions[partition].seal(self.memory)?;
                 self.cover_index()?;
                 continue;
             };
@@ -223,7 +223,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
     fn seal_largest(&mut self) -> Result<()> {
         let largest = self.partitions.iter_mut().max_by_key(|partition| partition.staged_bytes());
         if let Some(largest) = largest {
-            self.staged_bytes -= largest.seal(self.schema, self.memory)?;
+            self.staged_bytes -= largest.seal(self.memory)?;
         }
         self.cover_index()
     }
@@ -245,7 +245,7 @@ impl<'a, B: Batch> Partitioner<'a, B> {
     /// an index that is either guaranteed or paged out.
     pub fn finish_first(&mut self, count: usize) -> Result<()> {
         for partition in 0..count {
-            self.staged_bytes -= self.partitions[partition].seal(self.schema, self.memory)?;
+            self.staged_bytes -= self.partitions[partition].seal(self.memory)?;
             self.cover_index()?;
         }
         self.refund_unused()?;

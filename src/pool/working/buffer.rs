@@ -18,6 +18,10 @@ impl PageBuffer {
         Self { block: None, len: 0, source }
     }
 
+    pub fn source(&self) -> &PageSource {
+        &self.source
+    }
+
     /// The bytes of its pages, all of which must be charged.
     #[inline]
     pub fn capacity(&self) -> usize {

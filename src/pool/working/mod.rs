@@ -1,4 +1,4 @@
-//! Working memory in pages: what a buffer stages, and its hash tables.
+//! Working memory in pages: the rows that writers and buffers stage, and hash tables.
 //!
 //! Memory that goes through `malloc` stays in the allocator's arena for that thread after it is
 //! freed. So threads that take turns at one budget would each keep all of it resident. Working memory
@@ -25,6 +25,8 @@
 mod allocator;
 mod buffer;
 mod heap_trim;
+#[cfg(feature = "arrow")]
+mod lending;
 #[cfg(test)]
 mod tests;
 

@@ -8,16 +8,19 @@
 use std::iter::Sum;
 use std::ops::{Add, Deref, DerefMut};
 
-use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, bit_mask};
+use arrow_buffer::{ArrowNativeType, BooleanBuffer, Buffer, ToByteSlice, bit_mask};
+use bytes::Bytes;
 
+use super::memory::{LentBytes, StagingMemory};
 use crate::error::{Error, ErrorKind, Result};
+use crate::unchecked;
 
 /// What a stage holds, or what some rows would add to it.
 #[derive(Clone, Copy)]
 pub(super) struct StagedSize {
     /// The bytes in the Arrow buffers that the stage becomes. These count toward a segment's size.
     pub(super) bytes: usize,
-    /// The bytes on the heap, including spare capacity and indexes. These are charged to the
+    /// The bytes on the heap or in lent pages, including spare capacity and indexes. These are charged to the
     /// budget.
     pub(super) heap: usize,
     /// Whether an offset, a key or a run end would outgrow its type, or the rows cannot join the
@@ -73,81 +76,200 @@ fn grown(capacity: usize) -> usize {
     capacity + capacity / 4 + 4
 }
 
+/// An upper bound on the handles of a vector that is in pages.
+const LENT_HANDLE_BYTES: usize = 128;
+
 /// A vector that grows by a quarter at a time, since its spare capacity is charged to the budget.
 #[derive(Default)]
-pub(super) struct StagingVec<T>(Vec<T>);
+pub(super) struct StagingVec<T> {
+    items: Items<T>,
+    memory: StagingMemory,
+}
+
+enum Items<T> {
+    Heap(Vec<T>),
+    Lent(Box<LentItems>),
+}
+
+impl<T> Default for Items<T> {
+    fn default() -> Self {
+        Self::Heap(Vec::new())
+    }
+}
+
+/// Its counts are of items. They are kept here so that reading them makes no call to the lender's code.
+struct LentItems {
+    bytes: Box<dyn LentBytes>,
+    len: usize,
+    capacity: usize,
+}
+
+impl AsRef<[u8]> for LentItems {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
 
 impl<T: ArrowNativeType> StagingVec<T> {
+    pub(super) fn new(memory: &StagingMemory) -> Self {
+        Self { items: Items::default(), memory: memory.clone() }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        match &self.items {
+            Items::Heap(items) => items.len(),
+            Items::Lent(items) => items.len,
+        }
+    }
+
+    #[inline]
+    fn capacity(&self) -> usize {
+        match &self.items {
+            Items::Heap(items) => items.capacity(),
+            Items::Lent(items) => items.capacity,
+        }
+    }
+
     pub(super) fn held(&self) -> StagedSize {
+        let handles = if let Items::Lent(_) = self.items { LENT_HANDLE_BYTES } else { 0 };
         StagedSize {
-            bytes: size_of_val(&self.0[..]),
-            ..StagedSize::overhead(self.0.capacity() * size_of::<T>())
+            bytes: self.len() * size_of::<T>(),
+            ..StagedSize::overhead(self.capacity() * size_of::<T>() + handles)
         }
     }
 
     /// An upper bound on what `count` more items add, whether they come in one step or many.
     pub(super) fn cost(&self, count: usize) -> StagedSize {
-        let needed = self.0.len() + count;
-        let capacity = self.0.capacity();
-        // At worst the vector is full just before the last item, and grows once more.
-        let growth = if needed > capacity { grown(needed) - capacity } else { 0 };
-        StagedSize {
-            bytes: count * size_of::<T>(),
-            ..StagedSize::overhead(growth * size_of::<T>())
+        let needed = self.len() + count;
+        let mut growth = 0;
+        if needed > self.capacity() {
+            // At worst the vector is full just before the last item, and grows once more.
+            let is_lent = self.memory.lender_for(needed * size_of::<T>()).is_some();
+            let handles = if is_lent { LENT_HANDLE_BYTES } else { 0 };
+            growth = grown(needed) * size_of::<T>() + handles - self.held().heap;
         }
+        StagedSize { bytes: count * size_of::<T>(), ..StagedSize::overhead(growth) }
     }
 
     #[inline]
     pub(super) fn reserve(&mut self, count: usize) {
-        if count > self.0.capacity() - self.0.len() {
-            self.0.reserve_exact(count.max(grown(self.0.capacity()) - self.0.len()));
+        if count > self.capacity() - self.len() {
+            self.grow_for(self.len() + count);
         }
+    }
+
+    /// If the lender has no pages, which takes a process that is out of address space, the heap is tried.
+    fn grow_for(&mut self, needed: usize) {
+        let capacity = grown(self.capacity()).max(needed);
+        if self.try_grow_in_pages(needed * size_of::<T>(), capacity * size_of::<T>()) {
+            return;
+        }
+        if let Items::Heap(items) = &mut self.items {
+            items.reserve_exact(capacity - items.len());
+        } else {
+            let mut items = Vec::with_capacity(capacity);
+            items.extend_from_slice(self);
+            self.items = Items::Heap(items);
+        }
+    }
+
+    fn try_grow_in_pages(&mut self, needed_bytes: usize, wanted_bytes: usize) -> bool {
+        let Some(lender) = self.memory.lender_for(needed_bytes) else { return false };
+        let page = lender.page_bytes();
+        let bytes = needed_bytes.div_ceil(page).max(wanted_bytes / page) * page;
+        let capacity = bytes / size_of::<T>();
+        match &mut self.items {
+            Items::Lent(items) => {
+                if !items.bytes.try_grow_to(bytes) {
+                    return false;
+                }
+                items.capacity = capacity;
+            }
+            Items::Heap(items) => {
+                let mut lent = lender.lend();
+                if !lent.try_grow_to(bytes) {
+                    return false;
+                }
+                lent.append(items.to_byte_slice());
+                let len = items.len();
+                self.items = Items::Lent(Box::new(LentItems { bytes: lent, len, capacity }));
+            }
+        }
+        true
     }
 
     #[inline]
     pub(super) fn push(&mut self, item: T) {
-        self.reserve(1);
-        self.0.push(item);
+        self.copy(&[item]);
     }
 
     #[inline]
-    pub(super) fn copy(&mut self, items: &[T]) {
-        self.reserve(items.len());
-        self.0.extend_from_slice(items);
+    pub(super) fn copy(&mut self, more: &[T]) {
+        self.reserve(more.len());
+        match &mut self.items {
+            Items::Heap(items) => items.extend_from_slice(more),
+            Items::Lent(items) => {
+                items.bytes.append(more.to_byte_slice());
+                items.len += more.len();
+            }
+        }
     }
 
-    pub(super) fn extend(&mut self, items: impl ExactSizeIterator<Item = T>) {
-        self.reserve(items.len());
-        self.0.extend(items);
+    pub(super) fn extend(&mut self, more: impl ExactSizeIterator<Item = T>) {
+        self.reserve(more.len());
+        match &mut self.items {
+            Items::Heap(items) => items.extend(more),
+            Items::Lent(items) => {
+                let start = items.len;
+                items.len += more.len();
+                items.bytes.append_zeros(more.len() * size_of::<T>());
+                self[start..].iter_mut().zip(more).for_each(|(slot, item)| *slot = item);
+            }
+        }
     }
 
     pub(super) fn finish(self) -> Buffer {
-        Buffer::from_vec(self.0)
+        match self.items {
+            Items::Heap(items) => Buffer::from_vec(items),
+            Items::Lent(items) => Bytes::from_owner(*items).into(),
+        }
     }
 }
 
-impl<T> Deref for StagingVec<T> {
+impl<T: ArrowNativeType> Deref for StagingVec<T> {
     type Target = [T];
 
+    #[inline]
     fn deref(&self) -> &[T] {
-        &self.0
+        match &self.items {
+            Items::Heap(items) => items,
+            Items::Lent(items) => unchecked::as_items(&items.bytes),
+        }
     }
 }
 
-impl<T> DerefMut for StagingVec<T> {
+impl<T: ArrowNativeType> DerefMut for StagingVec<T> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.0
+        match &mut self.items {
+            Items::Heap(items) => items,
+            Items::Lent(items) => unchecked::as_items_mut(&mut items.bytes),
+        }
     }
 }
 
 /// A bitmap that grows as a [`StagingVec`] does. The bits past its end are zero.
-#[derive(Default)]
 pub(super) struct StagingBitmap {
     bytes: StagingVec<u8>,
     len: usize,
 }
 
 impl StagingBitmap {
+    pub(super) fn new(memory: &StagingMemory) -> Self {
+        Self { bytes: StagingVec::new(memory), len: 0 }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.len
     }

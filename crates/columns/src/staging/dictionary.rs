@@ -21,6 +21,7 @@ use arrow_schema::DataType;
 use super::buffers::{StagedSize, StagingVec, narrow_index};
 use super::fingerprint;
 use super::interner::Interner;
+use super::memory::StagingMemory;
 use super::spans::{self, Spans};
 use super::stage::{ArrayStage, ValueStage};
 use crate::error::Result;
@@ -86,13 +87,13 @@ impl UsedKeys {
 }
 
 impl<K: ArrowDictionaryKeyType> DictionaryStage<K> {
-    pub(super) fn new(entries: &DataType) -> Self {
-        let entries = ArrayStage::unordered(entries);
+    pub(super) fn new(entries: &DataType, memory: &StagingMemory) -> Self {
+        let entries = ArrayStage::unordered_in(entries, memory);
         Self {
-            keys: StagingVec::default(),
+            keys: StagingVec::new(memory),
             entries,
-            fingerprints: Interner::default(),
-            original_keys: StagingVec::default(),
+            fingerprints: Interner::new(memory),
+            original_keys: StagingVec::new(memory),
             uncounted_bytes: 0,
         }
     }

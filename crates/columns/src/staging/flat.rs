@@ -12,14 +12,20 @@ use arrow_buffer::Buffer;
 use arrow_data::ArrayDataBuilder;
 
 use super::buffers::{StagedSize, StagingBitmap, StagingVec, narrow_index};
+use super::memory::StagingMemory;
 use super::spans::{self, Spans};
 use super::stage::ValueStage;
 use crate::error::Result;
 use crate::numbers::fixed_width_bytes;
 
 /// The stage for booleans.
-#[derive(Default)]
 pub(super) struct BooleanStage(StagingBitmap);
+
+impl BooleanStage {
+    pub(super) fn new(memory: &StagingMemory) -> Self {
+        Self(StagingBitmap::new(memory))
+    }
+}
 
 impl ValueStage for BooleanStage {
     fn held(&self) -> StagedSize {
@@ -48,8 +54,8 @@ pub(super) struct FixedWidthStage {
 }
 
 impl FixedWidthStage {
-    pub(super) fn new(width: usize) -> Self {
-        Self { width, bytes: StagingVec::default() }
+    pub(super) fn new(width: usize, memory: &StagingMemory) -> Self {
+        Self { width, bytes: StagingVec::new(memory) }
     }
 }
 
@@ -78,15 +84,13 @@ impl ValueStage for FixedWidthStage {
 /// An Arrow offsets buffer under construction, for strings or lists. It always starts with a zero.
 pub(super) struct StagedOffsets<O>(StagingVec<O>);
 
-impl<O: OffsetSizeTrait> Default for StagedOffsets<O> {
-    fn default() -> Self {
-        let mut offsets = StagingVec::default();
+impl<O: OffsetSizeTrait> StagedOffsets<O> {
+    pub(super) fn new(memory: &StagingMemory) -> Self {
+        let mut offsets = StagingVec::new(memory);
         offsets.push(O::usize_as(0));
         Self(offsets)
     }
-}
 
-impl<O: OffsetSizeTrait> StagedOffsets<O> {
     /// The bytes or items that belong to `rows` in an array with the offsets `from`.
     pub(super) fn items(from: &[O], rows: &Range<usize>) -> Range<usize> {
         from[rows.start].as_usize()..from[rows.end].as_usize()
@@ -125,10 +129,15 @@ impl<O: OffsetSizeTrait> StagedOffsets<O> {
 }
 
 /// The stage for text and binary with offsets of type `O`.
-#[derive(Default)]
 pub(super) struct ByteArrayStage<O: OffsetSizeTrait> {
     offsets: StagedOffsets<O>,
     bytes: StagingVec<u8>,
+}
+
+impl<O: OffsetSizeTrait> ByteArrayStage<O> {
+    pub(super) fn new(memory: &StagingMemory) -> Self {
+        Self { offsets: StagedOffsets::new(memory), bytes: StagingVec::new(memory) }
+    }
 }
 
 fn offsets_and_bytes<O: OffsetSizeTrait>(array: &dyn Array) -> (&[O], &[u8]) {

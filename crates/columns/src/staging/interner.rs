@@ -11,6 +11,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::buffers::{StagedSize, StagingVec, narrow_index};
+use super::memory::StagingMemory;
 use crate::error::Result;
 
 /// Distinct byte strings, numbered from zero in the order of their arrival.
@@ -31,6 +32,10 @@ fn string<'a>(bytes: &'a [u8], extents: &[u64], id: u32) -> &'a [u8] {
 }
 
 impl Interner {
+    pub(super) fn new(memory: &StagingMemory) -> Self {
+        Self { bytes: StagingVec::new(memory), extents: StagingVec::new(memory), ..Self::default() }
+    }
+
     /// Only the strings count as bytes. The index is overhead.
     pub(super) fn held(&self) -> StagedSize {
         self.bytes.held()

@@ -12,6 +12,7 @@ use arrow_schema::Field;
 
 use super::buffers::{StagedSize, StagingVec, narrow_index};
 use super::flat::StagedOffsets;
+use super::memory::StagingMemory;
 use super::spans::{self, Spans, UsedRows};
 use super::stage::{ArrayStage, ValueStage};
 use crate::error::Result;
@@ -30,8 +31,8 @@ pub(super) struct ListStage<O> {
 }
 
 impl<O: OffsetSizeTrait> ListStage<O> {
-    pub(super) fn new(item: &Field) -> Self {
-        Self { offsets: StagedOffsets::default(), items: ArrayStage::new(item) }
+    pub(super) fn new(item: &Field, memory: &StagingMemory) -> Self {
+        Self { offsets: StagedOffsets::new(memory), items: ArrayStage::new(item, memory) }
     }
 
     /// The array's offsets, its child, and the spans of the child that `spans` use.
@@ -72,8 +73,8 @@ impl<O: OffsetSizeTrait> ValueStage for ListStage<O> {
 pub(super) struct FixedListStage(ArrayStage);
 
 impl FixedListStage {
-    pub(super) fn new(item: &Field) -> Self {
-        Self(ArrayStage::new(item))
+    pub(super) fn new(item: &Field, memory: &StagingMemory) -> Self {
+        Self(ArrayStage::new(item, memory))
     }
 
     /// The array's child, and the spans of it that `spans` use.
@@ -121,11 +122,11 @@ pub(super) fn list_view_items<O: OffsetSizeTrait>(
 }
 
 impl<O: OffsetSizeTrait> ListViewStage<O> {
-    pub(super) fn new(item: &Field) -> Self {
+    pub(super) fn new(item: &Field, memory: &StagingMemory) -> Self {
         Self {
-            offsets: StagingVec::default(),
-            sizes: StagingVec::default(),
-            items: ArrayStage::new(item),
+            offsets: StagingVec::new(memory),
+            sizes: StagingVec::new(memory),
+            items: ArrayStage::new(item, memory),
         }
     }
 

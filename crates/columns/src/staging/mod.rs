@@ -21,6 +21,7 @@ mod fingerprint;
 mod flat;
 mod interner;
 mod lists;
+mod memory;
 mod nested;
 mod ordered_dictionary;
 mod spans;
@@ -38,6 +39,8 @@ pub(super) use self::categories::same_values;
 pub use self::detached_dictionaries::{DetachedDictionaries, DictionaryIds, DictionaryRequest};
 pub use self::dictionary_orders::{DictionaryOrders, OrderChanges};
 pub(super) use self::interner::Interner;
+use self::memory::StagingMemory;
+pub use self::memory::{LentBytes, PageLender};
 use self::spans::Spans;
 use self::stage::ArrayStage;
 use crate::error::{Error, ErrorKind, Result};
@@ -71,6 +74,7 @@ pub struct RowsThatFit {
 /// [crate's example](crate#example) shows this.
 pub struct Staging {
     fields: Fields,
+    memory: StagingMemory,
     columns: Vec<ArrayStage>,
     rows: usize,
     /// The size of `columns`, measured after each push.
@@ -82,11 +86,27 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// Starts an empty segment with a column for each field.
+    /// Starts an empty segment on the heap, with a column for each field.
     pub fn new(fields: &Fields) -> Self {
-        let columns = fields.iter().map(|field| ArrayStage::new(field)).collect();
+        Self::in_memory(fields, StagingMemory::HEAP)
+    }
+
+    /// As [`new`](Self::new), with all but the short buffers in the lender's pages. The columns that are
+    /// [taken](Self::take) keep those until they drop.
+    pub fn in_pages(fields: &Fields, lender: impl PageLender + 'static) -> Self {
+        Self::in_memory(fields, &StagingMemory::lent_by(lender))
+    }
+
+    /// Starts again with no rows and other fields, in the same kind of memory.
+    pub fn reset(&mut self, fields: &Fields) {
+        *self = Self::in_memory(fields, &self.memory);
+    }
+
+    fn in_memory(fields: &Fields, memory: &StagingMemory) -> Self {
+        let columns = fields.iter().map(|field| ArrayStage::new(field, memory)).collect();
         let mut staging = Self {
             fields: fields.clone(),
+            memory: memory.clone(),
             columns,
             rows: 0,
             held: StagedSize::NONE,
@@ -109,7 +129,7 @@ impl Staging {
         self.held.bytes
     }
 
-    /// All the heap that is held: the rows, spare capacity, indexes and each column's overhead.
+    /// All the heap and the lent pages that are held: the rows, spare capacity, indexes and each column's overhead.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.held.heap
@@ -251,7 +271,7 @@ impl Staging {
         let mut stages = mem::take(&mut self.columns);
         for (stage, column) in stages.iter_mut().zip(columns) {
             if let Err(error) = stage.append(column, spans) {
-                *self = Self::new(&self.fields);
+                *self = Self::in_memory(&self.fields, &self.memory);
                 return Err(error);
             }
         }
@@ -264,7 +284,8 @@ impl Staging {
 
     /// Hands over the staged columns and starts an empty segment.
     pub fn take(&mut self) -> StagedColumns {
-        let next = Self { row_bytes: self.row_bytes, ..Self::new(&self.fields) };
+        let next =
+            Self { row_bytes: self.row_bytes, ..Self::in_memory(&self.fields, &self.memory) };
         StagedColumns(mem::replace(self, next).columns.into_iter())
     }
 

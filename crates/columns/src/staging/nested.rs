@@ -14,6 +14,7 @@ use arrow_data::ArrayDataBuilder;
 use arrow_schema::{Field, Fields, UnionFields, UnionMode};
 
 use super::buffers::{StagedSize, StagingVec, narrow_index};
+use super::memory::StagingMemory;
 use super::spans::{self, Spans, UsedRows};
 use super::stage::{ArrayStage, ValueStage, held_by};
 use crate::error::{Error, ErrorKind, Result};
@@ -27,8 +28,8 @@ fn finish_all(children: Box<[ArrayStage]>, parts: ArrayDataBuilder) -> Result<Ar
 pub(super) struct StructStage(Box<[ArrayStage]>);
 
 impl StructStage {
-    pub(super) fn new(fields: &Fields) -> Self {
-        Self(fields.iter().map(|field| ArrayStage::new(field)).collect())
+    pub(super) fn new(fields: &Fields, memory: &StagingMemory) -> Self {
+        Self(fields.iter().map(|field| ArrayStage::new(field, memory)).collect())
     }
 }
 
@@ -64,12 +65,12 @@ pub(super) struct UnionStage {
 }
 
 impl UnionStage {
-    pub(super) fn new(fields: &UnionFields, mode: UnionMode) -> Self {
+    pub(super) fn new(fields: &UnionFields, mode: UnionMode, memory: &StagingMemory) -> Self {
         Self {
             ids: fields.iter().map(|(id, _)| id).collect(),
-            children: fields.iter().map(|(_, field)| ArrayStage::new(field)).collect(),
-            type_ids: StagingVec::default(),
-            offsets: (mode == UnionMode::Dense).then(StagingVec::default),
+            children: fields.iter().map(|(_, field)| ArrayStage::new(field, memory)).collect(),
+            type_ids: StagingVec::new(memory),
+            offsets: (mode == UnionMode::Dense).then(|| StagingVec::new(memory)),
         }
     }
 
@@ -156,8 +157,8 @@ pub(super) struct RunEndStage<R: RunEndIndexType> {
 }
 
 impl<R: RunEndIndexType> RunEndStage<R> {
-    pub(super) fn new(values: &Field) -> Self {
-        Self { ends: StagingVec::default(), values: ArrayStage::new(values) }
+    pub(super) fn new(values: &Field, memory: &StagingMemory) -> Self {
+        Self { ends: StagingVec::new(memory), values: ArrayStage::new(values, memory) }
     }
 
     /// The number of rows, which is where the last run ends.

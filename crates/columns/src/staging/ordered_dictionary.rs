@@ -16,6 +16,7 @@ use arrow_schema::DataType;
 
 use super::buffers::{StagedSize, StagingVec, narrow_index};
 use super::categories::{Categories, DictionaryMatch, conflict};
+use super::memory::StagingMemory;
 use super::spans::{self, Spans};
 use super::stage::ValueStage;
 use crate::error::Result;
@@ -37,10 +38,10 @@ pub(super) struct OrderedDictionaryStage<K: ArrowDictionaryKeyType> {
 }
 
 impl<K: ArrowDictionaryKeyType> OrderedDictionaryStage<K> {
-    pub(super) fn new(field_name: &str, value_type: &DataType) -> Self {
+    pub(super) fn new(field_name: &str, value_type: &DataType, memory: &StagingMemory) -> Self {
         Self {
             field_name: field_name.into(),
-            keys: StagingVec::default(),
+            keys: StagingVec::new(memory),
             categories: Categories::empty(value_type),
             known_prefix: None,
         }

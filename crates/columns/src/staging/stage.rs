@@ -13,6 +13,7 @@ use super::buffers::{StagedSize, StagingBitmap};
 use super::dictionary::DictionaryStage;
 use super::flat::{BooleanStage, ByteArrayStage, FixedWidthStage};
 use super::lists::{FixedListStage, ListStage, ListViewStage};
+use super::memory::StagingMemory;
 use super::nested::{RunEndStage, StructStage, UnionStage};
 use super::ordered_dictionary::OrderedDictionaryStage;
 use super::spans::{self, Spans};
@@ -52,10 +53,10 @@ pub(super) struct ArrayStage {
 impl ArrayStage {
     /// An empty stage for a field. It takes the field because the mark of an ordered dictionary is
     /// there, and not in the type.
-    pub(super) fn new(field: &Field) -> Self {
+    pub(super) fn new(field: &Field, memory: &StagingMemory) -> Self {
         macro_rules! ordered_dictionary {
             ($key:ty, $value_type:expr) => {
-                Box::new(OrderedDictionaryStage::<$key>::new(field.name(), $value_type))
+                Box::new(OrderedDictionaryStage::<$key>::new(field.name(), $value_type, memory))
             };
         }
         let values: Box<dyn ValueStage> = match field.data_type() {
@@ -65,18 +66,27 @@ impl ArrayStage {
                     _ => Box::new(EmptyStage),
                 }
             }
-            other => values_for(other),
+            other => values_for(other, memory),
         };
-        Self::with_values(field.data_type(), values)
+        Self::with_values(field.data_type(), values, memory)
     }
 
     /// A stage for a dictionary's values, which have no field that could mark them as ordered.
-    pub(super) fn unordered(data_type: &DataType) -> Self {
-        Self::with_values(data_type, values_for(data_type))
+    pub(super) fn unordered_in(data_type: &DataType, memory: &StagingMemory) -> Self {
+        Self::with_values(data_type, values_for(data_type, memory), memory)
     }
 
-    fn with_values(data_type: &DataType, values: Box<dyn ValueStage>) -> Self {
-        Self { data_type: data_type.clone(), len: 0, valid: StagingBitmap::default(), values }
+    /// The same on the heap, for values that may outlive the staging.
+    pub(super) fn unordered(data_type: &DataType) -> Self {
+        Self::unordered_in(data_type, StagingMemory::HEAP)
+    }
+
+    fn with_values(
+        data_type: &DataType,
+        values: Box<dyn ValueStage>,
+        memory: &StagingMemory,
+    ) -> Self {
+        Self { data_type: data_type.clone(), len: 0, valid: StagingBitmap::new(memory), values }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -160,25 +170,27 @@ pub(super) fn held_by(stages: &[ArrayStage]) -> StagedSize {
 }
 
 /// The stage for a type's layout. A dictionary is treated as unordered.
-fn values_for(data_type: &DataType) -> Box<dyn ValueStage> {
+fn values_for(data_type: &DataType, memory: &StagingMemory) -> Box<dyn ValueStage> {
     macro_rules! dictionary {
         ($key:ty, $entries:expr) => {
-            Box::new(DictionaryStage::<$key>::new($entries))
+            Box::new(DictionaryStage::<$key>::new($entries, memory))
         };
     }
     match data_type {
-        DataType::Boolean => Box::new(BooleanStage::default()),
-        DataType::List(item) | DataType::Map(item, _) => Box::new(ListStage::<i32>::new(item)),
-        DataType::LargeList(item) => Box::new(ListStage::<i64>::new(item)),
-        DataType::ListView(item) => Box::new(ListViewStage::<i32>::new(item)),
-        DataType::LargeListView(item) => Box::new(ListViewStage::<i64>::new(item)),
-        DataType::FixedSizeList(item, _) => Box::new(FixedListStage::new(item)),
-        DataType::Struct(fields) => Box::new(StructStage::new(fields)),
-        DataType::Union(fields, mode) => Box::new(UnionStage::new(fields, *mode)),
+        DataType::Boolean => Box::new(BooleanStage::new(memory)),
+        DataType::List(item) | DataType::Map(item, _) => {
+            Box::new(ListStage::<i32>::new(item, memory))
+        }
+        DataType::LargeList(item) => Box::new(ListStage::<i64>::new(item, memory)),
+        DataType::ListView(item) => Box::new(ListViewStage::<i32>::new(item, memory)),
+        DataType::LargeListView(item) => Box::new(ListViewStage::<i64>::new(item, memory)),
+        DataType::FixedSizeList(item, _) => Box::new(FixedListStage::new(item, memory)),
+        DataType::Struct(fields) => Box::new(StructStage::new(fields, memory)),
+        DataType::Union(fields, mode) => Box::new(UnionStage::new(fields, *mode, memory)),
         DataType::RunEndEncoded(ends, values) => match ends.data_type() {
-            DataType::Int16 => Box::new(RunEndStage::<Int16Type>::new(values)),
-            DataType::Int32 => Box::new(RunEndStage::<Int32Type>::new(values)),
-            DataType::Int64 => Box::new(RunEndStage::<Int64Type>::new(values)),
+            DataType::Int16 => Box::new(RunEndStage::<Int16Type>::new(values, memory)),
+            DataType::Int32 => Box::new(RunEndStage::<Int32Type>::new(values, memory)),
+            DataType::Int64 => Box::new(RunEndStage::<Int64Type>::new(values, memory)),
             _ => Box::new(EmptyStage),
         },
         DataType::Dictionary(key, entries) => downcast_integer! {
@@ -186,10 +198,10 @@ fn values_for(data_type: &DataType) -> Box<dyn ValueStage> {
             _ => Box::new(EmptyStage),
         },
         flat => match StringLayout::of(flat) {
-            Some(StringLayout::Offsets) => Box::new(ByteArrayStage::<i32>::default()),
-            Some(StringLayout::LargeOffsets) => Box::new(ByteArrayStage::<i64>::default()),
-            Some(StringLayout::Views) => Box::new(ViewStage::default()),
-            Some(StringLayout::Fixed(width)) => Box::new(FixedWidthStage::new(width)),
+            Some(StringLayout::Offsets) => Box::new(ByteArrayStage::<i32>::new(memory)),
+            Some(StringLayout::LargeOffsets) => Box::new(ByteArrayStage::<i64>::new(memory)),
+            Some(StringLayout::Views) => Box::new(ViewStage::new(memory)),
+            Some(StringLayout::Fixed(width)) => Box::new(FixedWidthStage::new(width, memory)),
             None => Box::new(EmptyStage),
         },
     }

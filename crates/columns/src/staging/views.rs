@@ -22,6 +22,7 @@ use arrow_data::{ArrayDataBuilder, ByteView, MAX_INLINE_VIEW_LEN};
 
 use super::buffers::{StagedSize, StagingVec};
 use super::interner::Interner;
+use super::memory::StagingMemory;
 use super::spans::{self, Spans};
 use super::stage::ValueStage;
 use crate::error::Result;
@@ -40,7 +41,6 @@ const MIN_HUGE_BYTES: u32 = 4 << 10;
 /// The most huge strings that one estimate looks up among those staged, since that hashes them.
 const MAX_HUGE_LOOK_UPS: usize = 2;
 
-#[derive(Default)]
 pub(super) struct ViewStage {
     views: StagingVec<u128>,
     long: Interner,
@@ -89,6 +89,10 @@ fn are_stored_apart(views: &[u128]) -> bool {
 }
 
 impl ViewStage {
+    pub(super) fn new(memory: &StagingMemory) -> Self {
+        Self { views: StagingVec::new(memory), long: Interner::new(memory), repeats: 0 }
+    }
+
     /// An upper bound on the bytes that the strings of these huge views add to those staged.
     fn new_huge_bytes(&self, mut views: Vec<u128>, buffers: &[Buffer]) -> usize {
         views.sort_unstable();

@@ -10,6 +10,7 @@ mod heap;
 mod ints;
 mod large_dictionaries;
 mod masks;
+mod pages;
 mod readers;
 mod relations;
 mod round_trips;
@@ -55,8 +56,9 @@ pub(super) fn aligned<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> Bytes {
     Bytes::from(block).slice(range)
 }
 
+/// Its pages are tiny, so that most buffers move to them.
 fn staging_for(data_type: &DataType) -> Staging {
-    Staging::new(&vec![Field::new("column", data_type.clone(), true)].into())
+    Staging::in_pages(&vec![Field::new("column", data_type.clone(), true)].into(), pages::TinyPages)
 }
 
 /// The segments that a writer would make of these batches of one column.
