@@ -119,7 +119,8 @@ impl Account {
     }
 
     /// What its total limit and those above it would have left if all chunks that can be evicted
-    /// were. An operator can use it to spill before others are refused. It promises nothing, since
+    /// were. That includes what it, or an account above it, has not used of a [minimum](AccountBuilder::minimum).
+    /// An operator can use it to spill before others are refused. It promises nothing, since
     /// some of those chunks may be pinned. Costs one visit to the ledger.
     ///
     /// ```
@@ -130,10 +131,13 @@ impl Account {
     /// let _elsewhere = store.account().reserve(40 * MIB)?;
     /// let _evictable = store.account().chunk_from(&vec![0; 10 * MIB])?;
     /// assert_eq!(query.available().div_ceil(MIB), 24);
+    ///
+    /// let guaranteed = store.account().child("guaranteed").minimum(20 * MIB).open()?;
+    /// assert_eq!([&query, &guaranteed].map(|it| it.available().div_ceil(MIB)), [4, 24]);
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn available(&self) -> usize {
-        self.lock().ledger.available(self.node())
+        self.lock().ledger.available_with_minimums(self.node())
     }
 
     /// This account and all below it, at one moment. Costs a pass over those accounts.
@@ -149,8 +153,8 @@ impl Account {
         self.inner.set_limit(bytes);
     }
 
-    /// Ends the account's [minimum](AccountBuilder::minimum), or what it has prepaid, as dropping its last
-    /// handle would. What it holds stays. This is for work that is over while something keeps its account open.
+    /// Lowers the account's [minimum](AccountBuilder::minimum), or what it has prepaid, to at most `bytes`. What it
+    /// holds stays. Zero ends the guarantee, as for work that is over while something keeps its account open.
     ///
     /// ```
     /// use forebay::{MIB, Store};
@@ -158,12 +162,12 @@ impl Account {
     /// let store = Store::builder().memory(16 * MIB).build()?;
     /// let query = store.account().child("query").minimum(12 * MIB).open()?;
     /// assert!(store.account().reserve(8 * MIB).is_err());
-    /// query.end_guarantee();
+    /// query.lower_guarantee(4 * MIB);
     /// store.account().reserve(8 * MIB)?;
     /// # Ok::<(), forebay::Error>(())
     /// ```
-    pub fn end_guarantee(&self) {
-        self.lock().ledger.set_guarantee(self.node(), 0, 0);
+    pub fn lower_guarantee(&self, bytes: usize) {
+        self.lock().ledger.lower_guarantee(self.node(), bytes);
     }
 
     /// Says that you have freed so many bytes of heap that a reservation had paid for.

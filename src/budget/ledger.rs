@@ -305,6 +305,18 @@ impl Ledger {
         self.path(id).map(left).min().unwrap_or(0)
     }
 
+    /// As [`available`](Self::available), where each limit also has left what the nodes below it on the path
+    /// have not used of their minimums.
+    pub fn available_with_minimums(&self, id: NodeId) -> usize {
+        let mut unused = 0;
+        let left = |(_, node): (NodeId, &Node)| {
+            let left = node.limit.saturating_add(unused).saturating_sub(node.unevictable);
+            unused += node.minimum.saturating_sub(node.unevictable.max(node.prepaid));
+            left
+        };
+        self.path(id).map(left).min().unwrap_or(0)
+    }
+
     /// Changes the limit on one kind, or with `None` on the total. `usize::MAX` is no limit.
     pub fn set_limit(&mut self, id: NodeId, kind: Option<Kind>, limit: usize) {
         self.reclaim_slack();
@@ -374,6 +386,11 @@ impl Ledger {
         // A smaller guarantee helps those outside the node, and a larger one those inside it.
         self.wake_for_room(id);
         self.wake_waiters_within(id);
+    }
+
+    pub fn lower_guarantee(&mut self, id: NodeId, bytes: usize) {
+        let node = &self.nodes[id];
+        self.set_guarantee(id, node.minimum.min(bytes), node.prepaid.min(bytes));
     }
 
     /// Ends one node's minimum, and guarantees a sibling `bytes` more than it holds. No limit is

@@ -19,6 +19,7 @@
 //!
 //! Arenas belong to the process, so the count of what is kept does too. It is in atomics, and nothing waits.
 
+use super::kept_heap::is_kept_heap_limited;
 use crate::os::SYSTEM;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -115,6 +116,10 @@ impl Drop for EndOfWork {
 /// Says that this thread has freed up to `bytes` of heap, for work under the memory limit `limit`. Those
 /// pages go back to the system, unless the thread may keep them. Says whether they have.
 pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWork) -> bool {
+    if is_kept_heap_limited(limit) {
+        // The top of the arena has gone back already, and a trim finds the rest.
+        return true;
+    }
     // A thread that is ending has nothing to keep.
     let is_released = KEPT.try_with(|kept| {
         let bytes = bytes.max(kept.bytes.get());

@@ -97,4 +97,15 @@ impl System for Linux {
         // SAFETY: the call takes only an integer, locks each arena, and touches only free blocks.
         unsafe { libc::malloc_trim(0) };
     }
+
+    #[cfg(target_env = "gnu")]
+    fn set_heap_thresholds(&self, bytes: usize) {
+        for (setting, bytes) in
+            [(libc::M_MMAP_THRESHOLD, bytes), (libc::M_TRIM_THRESHOLD, 2 * bytes)]
+        {
+            // SAFETY: the call takes only integers. glibc changes these two by itself while other threads
+            // allocate, so any value is valid for the blocks that exist.
+            unsafe { libc::mallopt(setting, bytes.try_into().unwrap_or(libc::c_int::MAX)) };
+        }
+    }
 }

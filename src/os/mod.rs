@@ -90,6 +90,10 @@ pub(crate) trait System {
 
     /// Asks the C allocator to give the free pages that it keeps back to the system.
     fn trim_heap(&self) {}
+
+    /// Has the C allocator map each block of at least `bytes` by itself, and keep at most twice that much free
+    /// at the end of each thread's heap.
+    fn set_heap_thresholds(&self, _bytes: usize) {}
 }
 
 /// A system that has none of the optional calls.

@@ -139,6 +139,16 @@ impl Store {
         self.pool.enforce_process_limit();
     }
 
+    /// Has glibc give back at once any freed block of over 1/512 of this store's limit, in the whole process.
+    ///
+    /// By itself glibc comes to keep up to 64 MiB of freed heap for each thread. That matters to an engine whose
+    /// operators work on the heap, under a small budget. The price is a page fault for each page of such a block.
+    /// It cannot be undone, and does nothing under a limit of 16 GiB or more, with another allocator, or if the
+    /// environment sets one of glibc's thresholds.
+    pub fn limit_kept_heap(&self) {
+        crate::memory::limit_kept_heap(self.account().limit());
+    }
+
     /// What is wrong with its settings, for a person: a spill folder that is in memory, or no disk
     /// to spill to. With the `tracing` feature each is also an event, when the store is built.
     pub fn warnings(&self) -> Vec<String> {

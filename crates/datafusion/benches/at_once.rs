@@ -42,6 +42,9 @@ struct Args {
     /// Afterwards, compare the results with those of DataFusion with no limit
     #[arg(long)]
     check: bool,
+    /// Read the files, and cache nothing
+    #[arg(long)]
+    uncached: bool,
     /// Cargo gives this to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
@@ -100,7 +103,10 @@ async fn register(session: &SessionContext, data: &Path) -> anyhow::Result<Vec<S
 
 /// The lines of the result, in no order, since rows that tie may come in any.
 async fn answer(session: SessionContext, sql: String) -> anyhow::Result<BTreeSet<String>> {
-    let rows: Vec<_> = session.sql(&sql).await?.execute_stream().await?.try_collect().await?;
+    let has_store = session.state_ref().read().config().get_extension::<Store>().is_some();
+    let frame =
+        if has_store { session.sql_in_store(&sql).await? } else { session.sql(&sql).await? };
+    let rows: Vec<_> = frame.execute_stream().await?.try_collect().await?;
     let table = pretty_format_batches(&rows)?.to_string();
     Ok(table.lines().filter(|line| line.starts_with('|')).skip(1).map(str::to_owned).collect())
 }
@@ -113,7 +119,9 @@ async fn main() -> anyhow::Result<()> {
     let store = Store::builder().memory(args.memory.as_u64().try_into()?).build()?;
     let session = SessionContext::new().with_forebay(&store)?;
     for table in register(&session, &args.data).await? {
-        session.cache_table(table).await?.fill(&session.state()).await?;
+        if !args.uncached {
+            session.cache_table(table).await?.fill(&session.state()).await?;
+        }
     }
     if let Some(partitions) = args.partitions {
         session.sql(&format!("SET datafusion.execution.target_partitions = {partitions}")).await?;

@@ -89,6 +89,10 @@ impl ReplacementExec {
         let name = format!("Forebay{}", stock.name());
         Arc::new(Self { name, stock, replacement, metrics: ExecutionPlanMetricsSet::new() })
     }
+
+    pub fn stock(&self) -> &PlanRef {
+        &self.stock
+    }
 }
 
 impl DisplayAs for ReplacementExec {

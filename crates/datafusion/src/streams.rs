@@ -5,7 +5,7 @@
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};
-use datafusion::common::ScalarValue;
+use datafusion::common::{ScalarValue, runtime::SpawnedTask};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, TryEmitter, async_try_stream};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, expressions::Literal};
@@ -41,6 +41,15 @@ pub fn deferred(
     open: impl Future<Output = Result<BatchStream>> + Send + 'static,
 ) -> BatchStream {
     batches(schema, open.try_flatten_stream())
+}
+
+/// Starts the task when it is first polled, and aborts it when dropped.
+pub async fn spawn<T: Send + 'static>(
+    task: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    SpawnedTask::spawn(task)
+        .await
+        .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
 /// Returns the same rows, and keeps `kept`, such as a reservation, until the stream is dropped.

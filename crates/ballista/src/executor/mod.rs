@@ -80,6 +80,7 @@ impl Executor {
     /// push (the scheduler sends tasks without being asked). If `config` has no function registry,
     /// it gets Ballista's, with DataFusion's scalar functions added.
     pub fn configure(self, config: ExecutorProcessConfig) -> ExecutorProcessConfig {
+        self.store.limit_kept_heap();
         // `client_ttl` is how many seconds an idle connection to another executor is kept.
         let engine = config
             .override_execution_engine

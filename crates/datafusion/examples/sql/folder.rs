@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow};
 use datafusion::common::TableReference;
 use datafusion::prelude::{ParquetReadOptions, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
+use forebay_datafusion::SessionExt;
 use std::path::{Path, PathBuf};
 use std::{collections::VecDeque, fs, io};
 
@@ -47,8 +48,7 @@ impl Script {
                 }
             }
             let plan = session.state().statement_to_plan(statement).await?;
-            deliver(session.execute_logical_plan(plan).await?.execute_stream().await?, output)
-                .await?;
+            deliver(session.execute_in_store(plan).await?.execute_stream().await?, output).await?;
         }
         Ok(())
     }

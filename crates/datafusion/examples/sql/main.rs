@@ -40,10 +40,6 @@ async fn main() -> ExitCode {
 
 async fn run(args: Args) -> anyhow::Result<()> {
     let store = Store::builder().memory(args.memory.as_u64().try_into()?).build()?;
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    if args.memory <= bytesize::ByteSize::mib(512) {
-        unmap_freed_buffers();
-    }
     let session = SessionContext::new().with_forebay(&store)?;
     let prepare = async |name| match args.cache {
         true => session.cache_table(name).await?.fill(&session.state()).await,
@@ -52,15 +48,6 @@ async fn run(args: Args) -> anyhow::Result<()> {
     folder::Script::new(&args.query, &args.data)?
         .run(&session, args.output.as_deref(), prepare)
         .await
-}
-
-/// glibc keeps the buffers that operators free, while cached chunks take their place in the
-/// budget. Mapping each by itself costs page faults, and is worth that where memory is tight.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[allow(unsafe_code)]
-fn unmap_freed_buffers() {
-    // SAFETY: `mallopt` takes no pointer, and any threshold is valid for any allocation.
-    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10) };
 }
 
 #[cfg(test)]

@@ -10,21 +10,19 @@
 //! Nobody sees an attempt's table until all of it is there. Two runs of a plan can put the rows in
 //! different partitions, so the partitions of two attempts must never be mixed.
 //!
-//! A scan that waits for an attempt does not block its thread. The attempt's writers do block
-//! theirs, which are Tokio's, while the store spills to make room.
+//! Neither an attempt nor a scan that waits for it blocks its thread.
 
 use super::slot::{Epoch, FillLookup, FillSlot};
 use crate::error::failure;
 use crate::query::charged_context;
 use crate::replacement::PlanRef;
-use crate::table::{SnapshotSource, TableSnapshot, write_partition};
+use crate::streams::spawn;
+use crate::table::{SnapshotSource, TableSnapshot, write_table};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
-use datafusion::physical_plan::execute_stream_partitioned;
 use forebay::{Account, Store};
-use futures::future::{BoxFuture, Shared, try_join_all};
+use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt};
 use std::sync::{Arc, OnceLock};
 
@@ -86,23 +84,9 @@ impl SharedCache {
         // A cache's rows are never deleted, so the store need keep no disk space for compacting it.
         let dataset = self.store.unnamed_dataset().account(&self.account).without_headroom();
         let table = dataset.table(self.schema.clone()).map_err(failure)?;
-        let streams = execute_stream_partitioned(plan, context)?;
-        // Open all the writers before any starts, since their number sets the size of a segment.
-        let writers = (0..streams.len()).map(|index| table.writer(index));
-        let writers: Vec<_> = writers.collect::<Result<_, _>>().map_err(failure)?;
-        let tasks = writers.into_iter().zip(streams);
-        try_join_all(tasks.map(|(writer, rows)| spawn(write_partition(writer, rows)))).await?;
+        write_table(&table, plan, context).await?;
         TableSnapshot::of(&table)
     }
-}
-
-/// Starts the task when it is first polled, and aborts it when dropped.
-async fn spawn<T: Send + 'static>(
-    task: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    SpawnedTask::spawn(task)
-        .await
-        .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
 /// One scan's source of a cache's rows. All the scan's tasks read the same fill, even if the cache

@@ -96,18 +96,20 @@ impl BuildBlock {
         Ok(keeping_alive(node.execute(task.partition, task.unlimited_context())?, reservation))
     }
 
-    /// Returns the whole stream again: these batches, and then `rest`. The batches stay reserved
-    /// until the last of them has been taken.
+    /// Returns the whole stream again: these batches, and then `rest`. Each batch stays reserved until it
+    /// has been taken.
     pub fn put_back(self, rest: BatchStream) -> BatchStream {
         let reservation = self.reservation;
         // No join will run on these batches, so release the memory for its copy and its index.
         reservation.resize(self.batch_bytes.min(reservation.size()));
-        // An empty iterator, which frees the reservation when the reader gets to it.
-        let refund = std::iter::from_fn(move || {
-            reservation.free();
-            None
-        });
-        let first = stream::iter(self.batches.into_iter().map(Ok).chain(refund));
+        let mut rows_left = self.rows;
+        let refund = move |batch: &RecordBatch| {
+            // Batches may share buffers, so each is taken to have its rows' share.
+            let share = batch.num_rows() as f64 / rows_left as f64;
+            reservation.shrink((reservation.size() as f64 * share) as usize);
+            rows_left -= batch.num_rows();
+        };
+        let first = stream::iter(self.batches.into_iter().inspect(refund).map(Ok));
         batches(self.schema, first.chain(rest))
     }
 }

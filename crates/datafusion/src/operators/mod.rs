@@ -10,8 +10,8 @@
 //! | `nested_loop` | `NestedLoopJoinExec` and `CrossJoinExec` |
 //! | `sort`, `top_k` | `SortExec`, without a limit and with one |
 //! | `window` | `WindowAggExec` |
-//! | `aggregate` | An `AggregateExec` whose aggregates keep their values |
-//! | `recursion` | `RecursiveQueryExec` |
+//! | `aggregate` | An `AggregateExec` that is a final stage, or whose aggregates keep their values |
+//! | `recursion`, with `seen_rows` | `RecursiveQueryExec` |
 //!
 //! | They share | For |
 //! |---|---|
@@ -38,6 +38,7 @@ mod once_per_run;
 mod recursion;
 mod rule;
 mod runs;
+mod seen_rows;
 mod sort;
 mod stream_input;
 mod top_k;

@@ -2,14 +2,16 @@
 //!
 //! The *work table* has the rows of the last round, which the next round reads. DataFusion's is a list of
 //! batches. Here the plan of the recursive term gets another leaf in its place, which reads
-//! [gathered rows](super::gathered_rows).
+//! [gathered rows](super::gathered_rows). With `UNION`, so can the [set](super::seen_rows) of all rows so far.
 
 use super::gathered_rows::{GatheredRows, MemoryCost, RowGatherer};
+use super::seen_rows::SeenRows;
 use super::stream_input::StreamInputExec;
 use super::workspace::{Workspace, WorkspaceFactory};
 use crate::replacement::{PartitionTask, PlanRef, Replacement};
 use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
 use crate::table::cast_to_schema;
+use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
@@ -31,8 +33,7 @@ type WorkTable = Arc<Mutex<Option<GatheredRows>>>;
 pub struct SpillingRecursion(pub WorkspaceFactory);
 
 impl SpillingRecursion {
-    /// `UNION` also keeps a set of all rows so far. And a work table does not say which columns it reads, so
-    /// those must be found by their names.
+    /// A work table does not say which columns it reads, so those must be found by their names.
     pub fn can_replace(node: &RecursiveQueryExec) -> Result<bool> {
         let schema = node.schema();
         let names = HashSet::<_>::from_iter(schema.fields().iter().map(|field| field.name()));
@@ -40,7 +41,7 @@ impl SpillingRecursion {
             Ok(is_work_table_of(node, plan)
                 && plan.schema().fields().iter().any(|it| !names.contains(it.name())))
         };
-        Ok(!node.is_distinct()
+        Ok((!node.is_distinct() || SeenRows::supports(&schema))
             && names.len() == schema.fields().len()
             && !node.recursive_term().exists(reads_other_names)?)
     }
@@ -69,11 +70,22 @@ async fn recurse(
     let schema = task.stock.schema();
     let work_table = WorkTable::default();
     let term = reading_from(&task, &work_table)?;
+    let is_distinct = task.node::<RecursiveQueryExec>().is_distinct();
+    let mut seen = is_distinct.then(|| SeenRows::new(&task, workspace.clone())).transpose()?;
     loop {
         let cost = MemoryCost { copies: 1, bytes_per_row: 0 };
         let mut rows = RowGatherer::new(&task, Some(workspace.clone()), cost);
-        while let Some(batch) = round.try_next().await? {
-            let batch = cast_to_schema(&schema, batch.columns(), batch.num_rows())?;
+        round = cast_stream(&schema, round);
+        let mut is_in_lookup_order = false;
+        loop {
+            if let Some(seen) = seen.as_ref().filter(|it| it.has_spilled() && !is_in_lookup_order) {
+                round = seen.in_lookup_order(round).await?;
+                is_in_lookup_order = true;
+            }
+            let Some(mut batch) = round.try_next().await? else { break };
+            if let Some(seen) = &mut seen {
+                batch = seen.add(&batch).await?;
+            }
             rows.push(batch.clone()).await?;
             output.emit(batch).await;
         }
@@ -85,6 +97,12 @@ async fn recurse(
         *work_table.lock() = Some(rows);
         round = reset_plan_states(term.clone())?.execute(0, task.context.clone())?;
     }
+}
+
+fn cast_stream(schema: &SchemaRef, rows: BatchStream) -> BatchStream {
+    let target = schema.clone();
+    let cast = move |batch: RecordBatch| cast_to_schema(&target, batch.columns(), batch.num_rows());
+    batches(schema.clone(), rows.map(move |batch| cast(batch?)))
 }
 
 fn is_work_table_of(query: &RecursiveQueryExec, plan: &PlanRef) -> bool {

@@ -7,7 +7,7 @@
 //! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
 //!    at an abort.
 
-use super::aggregate::{SortedAggregate, keeps_values};
+use super::aggregate::{PartitionedAggregate, SortedAggregate, keeps_values};
 use super::dynamic_filters::enable_safe_filters;
 use super::hash_join::{SpillingHashJoin, may_be_ordered};
 use super::nested_loop::SpillingNestedLoopJoin;
@@ -49,8 +49,9 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 /// | Nested loop or cross join | The same join, on a block of one side at a time if its left side does not fit |
 /// | Sort or top-k | Forebay's sorter |
 /// | Window with an unbounded frame | One that holds a window partition at a time, or stores it |
+/// | Final stage of a grouping | The same, on a share of the groups at a time if they do not all fit |
 /// | Single-stage aggregate that keeps its values | One that sorts its input, and holds a group at a time or stores it |
-/// | Recursive query with `UNION ALL` | One whose work table can spill |
+/// | Recursive query | One whose work table and set of rows can spill |
 ///
 /// An operator stays if exact statistics show that it needs under 1/32 of the limit, or if it would have to
 /// sort by a map or a union. The rule also lets Forebay's scans use joins' dynamic filters,
@@ -107,6 +108,15 @@ impl ForebayOperators {
             Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
             let input = aggregate.input();
+            if matches!(aggregate.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned) {
+                // With an order or a limit, DataFusion's operator keeps few groups.
+                let should_replace = !aggregate.group_expr().expr().is_empty()
+                    && *aggregate.input_order_mode() == InputOrderMode::Linear
+                    && aggregate.limit_options().is_none()
+                    && can_sort(input, aggregate.group_expr().expr().iter().map(|(key, _)| key))?
+                    && !self.is_certainly_small(input, 0)?;
+                return Ok(should_replace.then(|| Box::new(PartitionedAggregate(workspaces)) as _));
+            }
             let is_single_stage = matches!(
                 aggregate.mode(),
                 AggregateMode::Single | AggregateMode::SinglePartitioned

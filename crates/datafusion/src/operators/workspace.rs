@@ -15,13 +15,17 @@ use crate::{error::failure, pool::account_of, replacement::PartitionTask, table:
 use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
-use forebay::{Account, Async, Layout, Revocations, Store, TablePartition, TableWriter};
+use forebay::{Account, Async, Filter, Layout, Revocations, Store, TablePartition, TableWriter};
 use futures::future::{Either, select};
 use futures::{TryFutureExt, TryStreamExt};
-use std::pin::pin;
+use std::{pin::pin, time::Duration};
 
 /// A workspace's buffers may keep the query's limit, divided by this, in memory.
 const BUFFER_MEMORY_DIVISOR: usize = 4;
+
+/// How long a buffer waits for its minimum. The query's other partitions may have that memory, and give it back
+/// when they spill. They may also be waiting for this one, so the wait must end.
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Opens a [`Workspace`] for each partition of a replaced operator.
 #[derive(Clone, Debug)]
@@ -42,7 +46,8 @@ impl WorkspaceFactory {
                 .child(task.name())
                 .revocable_limit(memory_bytes)
                 .open()
-                .map_err(failure)?,
+                .map_err(failure)?
+                .with_admission_timeout(ADMISSION_TIMEOUT),
             store: self.store.clone(),
             allowance: SpillAllowance::of(&task.context),
             memory_bytes,
@@ -154,7 +159,12 @@ impl StoredRows {
 
     /// Reads the rows, in the order that they were stored in.
     pub fn read(&self, task: &PartitionTask) -> BatchStream {
-        let scan = self.partition.scan().batch_size(task.context.session_config().batch_size());
+        self.read_where(task, true.into())
+    }
+
+    pub fn read_where(&self, task: &PartitionTask, filter: Filter) -> BatchStream {
+        let batch_rows = task.context.session_config().batch_size();
+        let scan = self.partition.scan().filter(filter).batch_size(batch_rows);
         let rows = scan.stream_async().try_flatten_stream().map_err(failure);
         batches(self.schema.clone(), rows)
     }

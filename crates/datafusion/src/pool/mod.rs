@@ -11,15 +11,19 @@
 //! The first way checks no margin. The ledger counts slack as held already, so using it leaves
 //! others no less than they had.
 
+mod caps;
 mod slack_cache;
 
+pub(crate) use caps::Caps;
+
 use crate::error::refusal;
+use datafusion::common::resources_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, human_readable_size,
 };
-use forebay::{Account, Kind, Reservation, SlackHandle};
+use forebay::{Account, Kind, MIB, Reservation, SlackHandle};
 use parking_lot::{Mutex, RwLock};
 use slack_cache::{ConsumerKey, PoolId};
 use std::{collections::HashMap, fmt, sync::Arc};
@@ -27,9 +31,18 @@ use std::{collections::HashMap, fmt, sync::Arc};
 /// A consumer's heap goes back to the system when it frees the limit divided by this at once.
 const FREED_HEAP_DIVISOR: usize = 64;
 
+/// A consumer is small if it would hold at most this, and at most the limit divided by `SMALL_DIVISOR`.
+const MAX_SMALL_BYTES: usize = 2 * MIB;
+const SMALL_DIVISOR: usize = 64;
+
 /// What holders that can spill leave free, for those that cannot.
 pub(crate) fn headroom(limit: usize) -> usize {
     limit / 4
+}
+
+/// What operators and the minimums of queries leave free.
+pub(crate) fn room_for_scans(limit: usize) -> usize {
+    limit / 16
 }
 
 /// The account that a query is charged to, if its memory pool is ours.
@@ -40,21 +53,26 @@ pub(crate) fn account_of(context: &TaskContext) -> Option<&Account> {
 /// A memory pool that charges each consumer to an account of its name.
 ///
 /// Growth evicts cached chunks, and may block on the disk for that. DataFusion cannot be asked to
-/// give memory back, so the pool refuses early, and every grant must leave some of the limit free:
+/// give memory back, so the pool refuses early, and a grant must leave some of the limit free:
 ///
 /// | The consumer | Must leave |
 /// |---|---|
+/// | Would hold at most 1/64, and 2 MiB | Nothing |
 /// | Cannot spill, or grows a second reservation | 1/16, for scans and spill files |
 /// | Can spill, and would hold at most 1/16 | 1/8 |
 /// | Can spill, and wants more | 1/4, and as much again as it would hold |
+///
+/// Each output of an exchange holds at most 1/32 of the limit, and the first stage of a grouping 1/12. Those
+/// and the 1/16 that may be held are for two partitions, and shrink in proportion in a query that has more.
 #[derive(Debug)]
 pub struct ForebayPool {
     account: Account,
     id: PoolId,
     /// By DataFusion's id of the consumer. A session's pool shares them with those of its queries.
     consumers: Arc<RwLock<HashMap<usize, Arc<ConsumerMemory>>>>,
-    /// Whether it is the pool of one query, whose account may have a guarantee.
-    is_of_one_query: bool,
+    /// For the pool of one query, whose account may have a guarantee, the account above that.
+    session_account: Option<Account>,
+    caps: Caps,
     /// A pool that must grant each request too, such as the one that `SET` makes of a limit.
     second_limit: Option<Arc<dyn MemoryPool>>,
 }
@@ -73,7 +91,8 @@ impl ForebayPool {
         Self {
             account: account.clone(),
             consumers: Arc::default(),
-            is_of_one_query: false,
+            session_account: None,
+            caps: Caps::default(),
             id: PoolId::new(),
             second_limit: None,
         }
@@ -90,10 +109,11 @@ impl ForebayPool {
     }
 
     /// A pool for one of this pool's queries, whose `account` is below this one's.
-    pub(crate) fn for_query(&self, account: &Account) -> Self {
+    pub(crate) fn for_query(&self, account: &Account, caps: Caps) -> Self {
         Self {
             consumers: self.consumers.clone(),
-            is_of_one_query: true,
+            session_account: Some(self.account.clone()),
+            caps,
             ..self.on_account(account)
         }
     }
@@ -153,13 +173,29 @@ impl ForebayPool {
             return Ok(());
         }
         let mut held = memory.reservation.lock();
+        let total = held.bytes().saturating_add(more);
+        let cap = self.caps.for_consumer(reservation.consumer(), self.account.limit());
+        if let Some(cap) = cap.filter(|&cap| total > cap) {
+            let (name, cap) = (reservation.consumer().name(), human_readable_size(cap));
+            return resources_err!("{name} may hold at most {cap}");
+        }
         let available = self.account.available();
-        // What other queries hold is no use to this one, and must not put its own guarantee out of reach.
-        let limit = match self.is_of_one_query {
-            true => self.account.limit().min(available + self.reserved()),
-            false => self.account.limit(),
+        let margin = match &self.session_account {
+            // Refusing it would fail the query, or have it open a buffer that takes more than this.
+            _ if cap.is_none()
+                && total <= MAX_SMALL_BYTES.min(self.account.limit() / SMALL_DIVISOR) =>
+            {
+                0
+            }
+            None => margin(self.account.limit(), self.caps, reservation, more, held.bytes()),
+            Some(session) => {
+                // What other queries hold is no use to this one, and must not put its own guarantee out of reach.
+                let limit = self.account.limit().min(available + self.reserved());
+                // The scans of all queries share what nobody has been guaranteed.
+                let for_scans = room_for_scans(session.limit()).min(session.available());
+                margin(limit, self.caps, reservation, more, held.bytes()).max(for_scans)
+            }
         };
-        let margin = margin(limit, reservation, more, held.bytes());
         let whole = more.saturating_add(margin);
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
@@ -193,14 +229,21 @@ impl ForebayPool {
 }
 
 /// What must stay free once `more` is granted to one reservation of a consumer that has `held`.
-fn margin(limit: usize, reservation: &MemoryReservation, more: usize, held: usize) -> usize {
+fn margin(
+    limit: usize,
+    caps: Caps,
+    reservation: &MemoryReservation,
+    more: usize,
+    held: usize,
+) -> usize {
     // An aggregate merges its spill files with all that it is given. It then needs a second
-    // reservation for the groups, and fails without it.
+    // reservation for the groups, and fails without it. An exchange's one reservation can look like two,
+    // since its inputs grow it from several threads, but that has a cap of its own.
     let is_second = held > reservation.size();
     let total = held.saturating_add(more);
     if is_second || !reservation.consumer().can_spill() {
-        limit / 16
-    } else if total <= limit / 16 {
+        room_for_scans(limit)
+    } else if total <= caps.share_of(limit) / 8 {
         limit / 8
     } else {
         headroom(limit).saturating_add(total)
@@ -248,8 +291,9 @@ impl MemoryPool for ForebayPool {
     fn reserved(&self) -> usize {
         // A running total would be a word that every thread writes, on every call.
         let consumers = self.consumers.read();
-        let own =
-            consumers.values().filter(|memory| !self.is_of_one_query || memory.pool == self.id);
+        let own = consumers
+            .values()
+            .filter(|memory| self.session_account.is_none() || memory.pool == self.id);
         own.map(|memory| memory.slack.bytes()).sum()
     }
 

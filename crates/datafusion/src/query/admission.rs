@@ -9,11 +9,13 @@
 //! If that is not enough, the query starts without its own.
 
 use super::context::for_one_query;
+use super::minimum::Minimum;
 use crate::error::failure;
+use crate::pool::{Caps, room_for_scans};
 use crate::streams::{BatchStream, batches};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use forebay::{Account, ErrorKind, Stats, Store};
+use forebay::{Account, ErrorKind, MIB, Stats, Store};
 use futures::future::{Either, select};
 use futures::{StreamExt, stream};
 use futures_timer::Delay;
@@ -32,11 +34,15 @@ const LOOKS_UNTIL_STALLED: u32 = 3;
 /// After so many with no change in the store, which take 30 seconds, they do even if they are running.
 const LOOKS_UNTIL_STUCK: u32 = 600;
 
+/// Of a query's minimum, a quarter and at most this is kept for its spill files. Its operators could otherwise
+/// take it all, and have nothing to spill with.
+const MAX_SPILL_FILES_MINIMUM: usize = 2 * MIB;
+
 /// The queries of one store, whichever sessions they belong to.
 #[derive(Default)]
 struct Queries {
-    /// By number, those that wait or have been admitted, with the account of each that has its minimum.
-    open: Mutex<BTreeMap<u64, Option<Account>>>,
+    /// By number, those that wait or have been admitted, with their accounts that have a minimum.
+    open: Mutex<BTreeMap<u64, Vec<Account>>>,
     /// The streams whose consumer is waiting for a batch.
     running: AtomicUsize,
     /// How often a waiting query has given up on the others.
@@ -62,11 +68,11 @@ impl Queries {
         // If it is alone, the memory is held by something other than a query.
         while self.open.lock().len() > 1 {
             self.until_stalled(store).await;
-            let guaranteed = Vec::from_iter(self.open.lock().values_mut().filter_map(Option::take));
+            let guaranteed = Vec::from_iter(self.open.lock().values_mut().flat_map(mem::take));
             if guaranteed.is_empty() {
                 return;
             }
-            guaranteed.iter().for_each(Account::end_guarantee);
+            guaranteed.iter().for_each(|account| account.lower_guarantee(0));
         }
     }
 
@@ -105,16 +111,16 @@ struct OpenQuery {
 impl OpenQuery {
     fn new(queries: Arc<Queries>) -> Self {
         let number = queries.last_number.fetch_add(1, Relaxed) + 1;
-        queries.open.lock().insert(number, None);
+        queries.open.lock().insert(number, Vec::new());
         Self { queries, number }
     }
 }
 
 impl Drop for OpenQuery {
     fn drop(&mut self) {
-        let account = self.queries.open.lock().remove(&self.number).flatten();
+        let accounts = self.queries.open.lock().remove(&self.number).unwrap_or_default();
         // The plan may keep the account open for as long as its user keeps the plan.
-        account.iter().for_each(Account::end_guarantee);
+        accounts.iter().for_each(|account| account.lower_guarantee(0));
     }
 }
 
@@ -130,10 +136,13 @@ impl Admitted {
     pub async fn wait(
         store: Store,
         parent: Account,
-        minimum: usize,
+        Minimum { total: minimum, in_flight }: Minimum,
+        caps: Caps,
         context: Arc<TaskContext>,
     ) -> Result<Self> {
-        if parent.available() < minimum {
+        // Scans are charged to their tables and not to a query, so the minimums must leave them room.
+        let for_scans = if minimum > 0 { room_for_scans(parent.limit()) } else { 0 };
+        if parent.available() < minimum + for_scans {
             // The first poll is the plan's `execute`. A stream that is never read must not stand in line.
             tokio::task::yield_now().await;
         }
@@ -142,7 +151,7 @@ impl Admitted {
         let name = format!("query-{}", query.number);
         let patient = parent.with_admission_timeout(Duration::MAX);
         let guaranteed = {
-            let opening = pin!(patient.child(&name).minimum(minimum).open_async());
+            let opening = pin!(patient.child(&name).minimum(minimum + for_scans).open_async());
             match select(opening, pin!(queries.until_none_will_end(&store))).await {
                 Either::Left((Ok(account), _)) => Some(account),
                 // The limit has been lowered meanwhile.
@@ -151,9 +160,19 @@ impl Admitted {
                 Either::Right(_) => None,
             }
         };
-        queries.open.lock().insert(query.number, guaranteed.clone());
+        let has_minimum = guaranteed.is_some();
         let account = guaranteed.map_or_else(|| parent.child(name).open(), Ok).map_err(failure)?;
-        Ok(Self { context: for_one_query(&context, &account)?, query })
+        account.lower_guarantee(minimum);
+        let for_files = if has_minimum { (minimum / 4).min(MAX_SPILL_FILES_MINIMUM) } else { 0 };
+        let files =
+            account.child("spill").minimum(for_files).open_async().await.map_err(failure)?;
+        let context = for_one_query(&context, &account, &files, caps)?;
+        if has_minimum {
+            let batches =
+                account.child("batches").prepaid(in_flight).open_async().await.map_err(failure)?;
+            queries.open.lock().insert(query.number, vec![files, batches, account]);
+        }
+        Ok(Self { context, query })
     }
 
     /// Gives the same rows, and keeps the query admitted until they end. A query whose input never ends is

@@ -17,7 +17,10 @@
 
 use crate::allowance::{SpillAllowance, SpillLimit};
 use crate::error::failure;
-use crate::{pool::ForebayPool, spill::ForebaySpill};
+use crate::{
+    pool::{Caps, ForebayPool},
+    spill::ForebaySpill,
+};
 use datafusion::config::ConfigNonZeroUsize;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -202,25 +205,32 @@ pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
 /// the memory pool. Sorters and spill files are charged to `account` directly, so `memory_limit`
 /// does not cover them.
 pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc<TaskContext>> {
-    with_pool(&query_context(given)?, |pool| pool.on_account(account))
+    with_pool(&query_context(given)?, |pool| pool.on_account(account), account)
 }
 
-/// Returns a [`query_context`] that charges the query's own `account`, which is below the session's.
-pub fn for_one_query(context: &Arc<TaskContext>, account: &Account) -> Result<Arc<TaskContext>> {
-    with_pool(context, |pool| pool.for_query(account))
+/// Returns a [`query_context`] that charges the query's own `account`, which is below the session's, and
+/// for spill files `files`, which is below that.
+pub fn for_one_query(
+    context: &Arc<TaskContext>,
+    account: &Account,
+    files: &Account,
+    caps: Caps,
+) -> Result<Arc<TaskContext>> {
+    with_pool(context, |pool| pool.for_query(account, caps), files)
 }
 
-/// Replaces the memory pool if it is ours, and charges spill files to the new pool's account.
+/// Replaces the memory pool if it is ours, and charges spill files to `files`.
 fn with_pool(
     context: &Arc<TaskContext>,
     replace: impl FnOnce(&ForebayPool) -> ForebayPool,
+    files: &Account,
 ) -> Result<Arc<TaskContext>> {
     let Some(pool) = context.memory_pool().downcast_ref().map(replace) else {
         return Ok(context.clone());
     };
     let mut runtime = RuntimeEnv::clone(&context.runtime_env());
     let allowance = SpillAllowance::of(context);
-    runtime.disk_manager = charged_disk_manager(&runtime.disk_manager, pool.account(), &allowance)?;
+    runtime.disk_manager = charged_disk_manager(&runtime.disk_manager, files, &allowance)?;
     runtime.memory_pool = Arc::new(pool);
     Ok(copy_context(context, context.session_config().clone(), runtime))
 }

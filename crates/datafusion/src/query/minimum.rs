@@ -1,4 +1,5 @@
-//! How much memory a query is guaranteed: about what its operators need in order to spill.
+//! How much memory a query is guaranteed: about what its operators need in order to spill, and what its
+//! batches take on their way from one operator to the next.
 
 use crate::replacement::{PlanRef, ReplacementExec};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -20,9 +21,54 @@ const BYTES_PER_ROW: usize = 512;
 /// What any operator that keeps rows is given, however few it expects.
 const LEAST_BYTES: usize = 256 * KIB;
 
-/// It leaves a quarter of the `limit`, so that small queries can start beside the largest.
-pub fn minimum_of(plan: &PlanRef, limit: usize) -> usize {
-    sum_of_needs(plan, &StatisticsContext::new()).min(limit / 4 * 3)
+/// A guess at a value whose width varies.
+const VARIABLE_WIDTH_BYTES: usize = 40;
+/// The batches in flight are charged at most the limit divided by this.
+const IN_FLIGHT_DIVISOR: usize = 5;
+/// So much of them goes uncharged, so that small queries and small budgets lose nothing to a guess.
+const UNCHARGED_IN_FLIGHT_BYTES: usize = 4 * MIB;
+
+/// What is set aside for a query before it starts.
+#[derive(Clone, Copy)]
+pub struct Minimum {
+    /// It leaves a quarter of the limit, so that small queries can start beside the largest.
+    pub total: usize,
+    /// The part that is charged at once, for the batches that no operator tells the pool about.
+    pub in_flight: usize,
+}
+
+impl Minimum {
+    pub fn of(plan: &PlanRef, limit: usize, batch_rows: usize) -> Self {
+        let statistics = StatisticsContext::new();
+        let in_flight =
+            bytes_in_flight(plan, batch_rows, &statistics).min(limit / IN_FLIGHT_DIVISOR);
+        let in_flight = in_flight.saturating_sub(UNCHARGED_IN_FLIGHT_BYTES);
+        let total = sum_of_needs(plan, &statistics).saturating_add(in_flight).min(limit / 4 * 3);
+        Self { total, in_flight }
+    }
+}
+
+fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
+    let estimate = statistics.compute(&**plan, &StatisticsArgs::new()).ok();
+    estimate.and_then(|it| it.num_rows.get_value().copied()).unwrap_or(usize::MAX)
+}
+
+/// One batch from each partition of each node.
+fn bytes_in_flight(plan: &PlanRef, batch_rows: usize, statistics: &StatisticsContext) -> usize {
+    let schema = plan.schema();
+    let widths = schema
+        .fields()
+        .iter()
+        .map(|it| it.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES));
+    // A grouping makes a row for each of its sets out of each that it is given.
+    let sets =
+        plan.downcast_ref::<AggregateExec>().map_or(1, |it| it.group_expr().groups().len().max(1));
+    let rows = batch_rows.saturating_mul(plan.output_partitioning().partition_count() * sets);
+    let own = rows.min(estimated_rows(plan, statistics)).saturating_mul(widths.sum());
+    let children = plan.children().into_iter();
+    children
+        .map(|child| bytes_in_flight(child, batch_rows, statistics))
+        .fold(own, usize::saturating_add)
 }
 
 fn sum_of_needs(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
@@ -37,15 +83,17 @@ fn sum_of_needs(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
         .partition_count()
         .max(input.output_partitioning().partition_count());
     // A join keeps its first input, and any other operator has only one.
-    let estimate = statistics.compute(&***input, &StatisticsArgs::new()).ok();
-    let rows = estimate.and_then(|it| it.num_rows.get_value().copied()).unwrap_or(usize::MAX);
+    let rows = estimated_rows(input, statistics);
     below.saturating_add(
         (partitions * bytes).min(rows.saturating_mul(BYTES_PER_ROW).max(LEAST_BYTES)),
     )
 }
 
 fn need_of_one_partition(plan: &PlanRef) -> Option<usize> {
-    if plan.is::<ReplacementExec>() || plan.is::<HashJoinExec>() {
+    if let Some(replaced) = plan.downcast_ref::<ReplacementExec>() {
+        // A grouping needs a buffer, and a hash table for the groups that it is working on.
+        Some(if replaced.stock().is::<AggregateExec>() { MERGE_BYTES } else { BUFFER_BYTES })
+    } else if plan.is::<HashJoinExec>() {
         Some(BUFFER_BYTES)
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
         let is_partial = *aggregate.mode() == AggregateMode::Partial;

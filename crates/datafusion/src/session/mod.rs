@@ -5,6 +5,7 @@
 //! the list of caches are kept as extensions of the configuration, where later calls find them.
 
 mod carry_over;
+mod create_table;
 mod prepared;
 
 pub use carry_over::carry_over;
@@ -19,9 +20,10 @@ use datafusion::common::config::{ConfigNonZeroUsize, MaxRowGroupBytes};
 use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use forebay::{Account, MIB, Store};
 use std::sync::Arc;
 
@@ -51,7 +53,8 @@ pub trait SessionExt: Sealed + Sized {
     ///
     /// It lowers settings that are too high for the budget: `target_partitions` to one for each 32 MiB,
     /// `sort_spill_reservation_bytes` to 1/128 of it, and below 1 GiB those for writing files. A later
-    /// `SET datafusion.runtime.memory_limit` limits the session's queries within the budget.
+    /// `SET datafusion.runtime.memory_limit` limits the session's queries within the budget. It also
+    /// [limits the freed heap](Store::limit_kept_heap) that the process keeps.
     ///
     /// # Errors
     ///
@@ -82,6 +85,36 @@ pub trait SessionExt: Sealed + Sized {
     /// ```
     fn charged_to(&self, account: &Account) -> Result<Self>;
 
+    /// As [`SessionContext::sql`], except that `CREATE TABLE` makes a [`ForebayTable`](crate::ForebayTable),
+    /// whose rows are within the budget and can spill. It is freed when it is dropped.
+    ///
+    /// # Errors
+    ///
+    /// Those of `sql`, and `Plan` if [`with_forebay`](Self::with_forebay) has not been called.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use forebay_datafusion::SessionExt;
+    /// # #[tokio::main]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let store = forebay::Store::builder().build()?;
+    /// let session = datafusion::prelude::SessionContext::new().with_forebay(&store)?;
+    /// session.sql_in_store("CREATE TABLE numbers AS SELECT * FROM range(1000)").await?;
+    /// assert_eq!(session.table("numbers").await?.count().await?, 1000);
+    /// # Ok(())
+    /// # }
+    /// ```
+    fn sql_in_store(&self, sql: &str) -> impl Future<Output = Result<DataFrame>> + Send;
+
+    /// The same for [`SessionContext::execute_logical_plan`].
+    ///
+    /// # Errors
+    ///
+    /// As for [`sql_in_store`](Self::sql_in_store).
+    fn execute_in_store(&self, plan: LogicalPlan)
+    -> impl Future<Output = Result<DataFrame>> + Send;
+
     /// Puts a cache in front of a registered table or view, unless it has one, and returns it.
     /// The first query that reads it fills it; [`CachedTable::fill`] does that at once.
     ///
@@ -111,6 +144,7 @@ pub trait SessionExt: Sealed + Sized {
 
 impl SessionExt for SessionContext {
     fn with_forebay(self, store: &Store) -> Result<Self> {
+        store.limit_kept_heap();
         let account = store.account().child("datafusion").open().map_err(failure)?;
         let installed = install(self.state(), store, &account, None)?;
         if let Some(catalog) = self.catalog(&installed.config_options().catalog.default_catalog)
@@ -129,6 +163,20 @@ impl SessionExt for SessionContext {
         let state = self.state();
         let earlier = state.config().get_extension::<SessionBudget>();
         install(state, &store, account, earlier.as_deref()).map(Self::new_with_state)
+    }
+
+    async fn sql_in_store(&self, sql: &str) -> Result<DataFrame> {
+        self.execute_in_store(self.state().create_logical_plan(sql).await?).await
+    }
+
+    async fn execute_in_store(&self, plan: LogicalPlan) -> Result<DataFrame> {
+        let store = store_of(self)?;
+        match plan {
+            LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(statement)) => {
+                create_table::create_table(self, &store, statement).await
+            }
+            other => self.execute_logical_plan(other).await,
+        }
     }
 
     async fn cache_table(&self, name: impl Into<TableReference> + Send) -> Result<CachedTable> {

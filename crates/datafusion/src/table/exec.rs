@@ -7,11 +7,13 @@
 //!    waiting for the fill.
 //! 2. It combines the query's filters with the current values of the enabled dynamic filters.
 //! 3. It streams its partitions one after another, with the projection, filter and limit applied.
+//! 4. It drops the rows that the [lookups of joins](super::join_lookups) do not find.
 //!
 //! A task does not wait for the disk on the runtime's thread. The store's threads load spilled
 //! chunks, and wake it.
 
 use super::filter;
+use super::join_lookups::JoinLookups;
 use super::snapshot::{TableSnapshot, with_total_bytes};
 use crate::error::failure;
 use crate::replacement::PlanRef;
@@ -23,7 +25,7 @@ use datafusion::error::Result;
 use datafusion::execution::{TaskContext, async_try_stream};
 use datafusion::logical_expr::Expr;
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
-use datafusion::physical_expr::{PhysicalExpr, conjunction};
+use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 use datafusion::physical_plan::execution_plan::SchedulingType;
 use datafusion::physical_plan::filter_pushdown::{
     ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
@@ -166,7 +168,7 @@ impl ScanExec {
         let batch_size = context.session_config().batch_size();
         let rows = async_try_stream(move |mut output| async move {
             let snapshot = snapshot.await?;
-            let filter = this.current_filter()?;
+            let (filter, mut lookups) = this.current_filter()?;
             let failed = |error: forebay::Error| {
                 if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Io) {
                     source.discard_unreadable(&snapshot);
@@ -187,6 +189,7 @@ impl ScanExec {
                     recorded = stream.counters();
                     let Some(batch) = batch.transpose().map_err(failed)? else { break };
                     rows_left = rows_left.map(|rows| rows - batch.num_rows());
+                    let batch = lookups.apply(batch)?;
                     baseline.record_output(batch.num_rows());
                     output.emit(batch).await;
                 }
@@ -213,20 +216,21 @@ impl ScanExec {
 
     /// The query's filters together with the current values of the dynamic ones. A hash join has
     /// finished its filter before it polls its probe side, so once is enough.
-    fn current_filter(&self) -> Result<Filter> {
+    fn current_filter(&self) -> Result<(Filter, JoinLookups)> {
+        let mut lookups = JoinLookups::default();
         let mut parts: Vec<_> = self.filters.iter().map(|(_, filter)| filter.clone()).collect();
         for hint in self
             .dynamic_filters
             .iter()
             .filter_map(|it| it.downcast_ref::<DynamicFilterPhysicalExpr>())
         {
-            parts.extend(filter::supported_conjuncts(
-                &self.table_schema,
-                &self.columns,
-                &hint.current()?,
-            ));
+            let current = hint.current()?;
+            parts.extend(filter::supported_conjuncts(&self.table_schema, &self.columns, &current));
+            for part in split_conjunction(&current) {
+                lookups.offer(part, &self.schema());
+            }
         }
-        Ok(Filter::all(parts))
+        Ok((Filter::all(parts), lookups))
     }
 
     /// Returns a function that adds the difference between two readings of a scan's counters to the

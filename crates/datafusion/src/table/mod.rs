@@ -7,6 +7,7 @@
 
 mod exec;
 mod filter;
+mod join_lookups;
 mod provider;
 mod snapshot;
 mod write;
@@ -15,4 +16,6 @@ pub use exec::{ScanExec, SnapshotSource, filter_above_scan};
 pub use filter::{exact_filter, physical_predicate, pushdown_support};
 pub use provider::ForebayTable;
 pub use snapshot::{TableSnapshot, decoded_bytes, merge_statistics, partition_statistics};
-pub use write::{cast_to_schema, change_plan, count_schema, run_blocking, write_partition};
+pub use write::{
+    cast_to_schema, change_plan, count_schema, run_blocking, write_partition, write_table,
+};

@@ -6,21 +6,21 @@
 //! block.
 
 use super::{
-    ScanExec, TableSnapshot, change_plan, pushdown_support, run_blocking, write::write_all,
+    ScanExec, TableSnapshot, change_plan, pushdown_support, run_blocking, write::write_rows,
 };
-use crate::{error::failure, replacement::PlanRef, streams::BatchStream};
+use crate::{replacement::PlanRef, streams::BatchStream};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{SchemaExt, Statistics, not_impl_err, plan_err};
+use datafusion::common::{Constraints, SchemaExt, Statistics, not_impl_err, plan_err};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{CreateMemoryTable, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use forebay::Table;
-use std::{fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 /// Lets SQL read a [`Table`], and change it with `INSERT INTO`, `DELETE`, `UPDATE` and `TRUNCATE`.
 ///
@@ -48,12 +48,20 @@ use std::{fmt, sync::Arc};
 #[derive(Clone, Debug)]
 pub struct ForebayTable {
     table: Table,
+    constraints: Constraints,
+    column_defaults: HashMap<String, Expr>,
 }
 
 impl ForebayTable {
     /// Shares the table; nothing is copied.
     pub fn new(table: Table) -> Self {
-        Self { table }
+        Self { table, constraints: Constraints::default(), column_defaults: HashMap::new() }
+    }
+
+    /// Adds what `CREATE TABLE` has declared. As in DataFusion's own tables, constraints are not checked.
+    pub(crate) fn with_definition(self, definition: &CreateMemoryTable) -> Self {
+        let column_defaults = definition.column_defaults.iter().cloned().collect();
+        Self { constraints: definition.constraints.clone(), column_defaults, ..self }
     }
 
     /// The table that it was made with.
@@ -70,6 +78,14 @@ impl TableProvider for ForebayTable {
 
     fn table_type(&self) -> TableType {
         TableType::Base
+    }
+
+    fn constraints(&self) -> Option<&Constraints> {
+        Some(&self.constraints)
+    }
+
+    fn get_column_default(&self, column: &str) -> Option<&Expr> {
+        self.column_defaults.get(column)
     }
 
     fn statistics(&self) -> Option<Statistics> {
@@ -156,10 +172,9 @@ impl DataSink for InsertSink {
     }
 
     async fn write_all(&self, input: BatchStream, _: &Arc<TaskContext>) -> Result<u64> {
-        let last = self.0.highest_index().map_err(failure)?.unwrap_or(0);
-        let mut writer = self.0.appender(last).map_err(failure)?;
-        let rows = write_all(&mut writer, input).await?;
-        // Finishing waits for other changes, and may compact.
-        run_blocking(move || writer.finish()).await.map(|_| rows)
+        let table = self.0.clone();
+        let writer =
+            run_blocking(move || table.appender(table.highest_index()?.unwrap_or(0))).await?;
+        write_rows(writer, input).await.map(|(_, rows)| rows)
     }
 }

@@ -1,43 +1,52 @@
 //! Writes a stream of batches to a table, and makes plans for statements that change one.
 //!
-//! A table's writer encodes on the calling thread, and may block there while the store spills.
-//! Calls that can wait for another writer go to Tokio's blocking threads instead, through
-//! [`run_blocking`].
+//! A table's writer encodes, and waits for the store to spill, on the store's threads. Other
+//! calls that can wait go to Tokio's blocking threads, through [`run_blocking`].
 
 use crate::error::failure;
 use crate::replacement::PlanRef;
-use crate::streams::{BatchStream, FunctionSource, batch_with_row_count, single_batch};
+use crate::streams::{BatchStream, FunctionSource, batch_with_row_count, single_batch, spawn};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::{DataFusionError, Result};
-use forebay::{TablePartition, TableWriter};
-use futures::TryStreamExt;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::execute_stream_partitioned;
+use forebay::{Table, TablePartition, TableWriter};
+use futures::{TryStreamExt, future::try_join_all};
 use std::sync::Arc;
 
 /// Writes all of `input`, and publishes the partition. If the stream fails, nothing is published.
-pub async fn write_partition(
-    mut writer: TableWriter,
-    input: BatchStream,
-) -> Result<TablePartition> {
-    write_all(&mut writer, input).await?;
-    writer.finish().map_err(failure)
+pub async fn write_partition(writer: TableWriter, input: BatchStream) -> Result<TablePartition> {
+    write_rows(writer, input).await.map(|(partition, _)| partition)
 }
 
-/// Writes all of `input` without finishing the writer, and returns the number of rows.
-pub async fn write_all(writer: &mut TableWriter, mut input: BatchStream) -> Result<u64> {
+/// As [`write_partition`], and also returns the number of rows, since the writer may be appending.
+pub async fn write_rows(
+    writer: TableWriter,
+    mut input: BatchStream,
+) -> Result<(TablePartition, u64)> {
     let schema = writer.schema().clone();
+    let mut writer = writer.into_async();
     let mut rows = 0;
     while let Some(batch) = input.try_next().await? {
-        writer
-            .write(&cast_to_schema(&schema, batch.columns(), batch.num_rows())?)
-            .map_err(failure)?;
+        let batch = cast_to_schema(&schema, batch.columns(), batch.num_rows())?;
+        writer.write(&batch).await.map_err(failure)?;
         rows += batch.num_rows() as u64;
-        // The input may always be ready, and encoding is slow. Yield, so that other tasks can run
-        // and this one can be cancelled.
-        tokio::task::yield_now().await;
     }
-    Ok(rows)
+    drop(input);
+    Ok((writer.finish().await.map_err(failure)?, rows))
+}
+
+/// Runs the plan, and gives the table a partition for each of the plan's.
+pub async fn write_table(table: &Table, plan: PlanRef, context: Arc<TaskContext>) -> Result<()> {
+    let streams = execute_stream_partitioned(plan, context)?;
+    // Open all the writers before any starts, since their number sets the size of a segment.
+    let (table, count) = (table.clone(), streams.len());
+    let writers: Vec<_> =
+        run_blocking(move || (0..count).map(|index| table.writer(index)).collect()).await?;
+    let tasks = writers.into_iter().zip(streams);
+    try_join_all(tasks.map(|(writer, rows)| spawn(write_partition(writer, rows)))).await.map(drop)
 }
 
 /// Runs a change on a thread that may block.

@@ -1,4 +1,4 @@
-//! Aggregates that keep their values, one group at a time.
+//! Groupings that do not fit, and aggregates that keep their values.
 
 use crate::support::*;
 use datafusion::execution::SessionStateBuilder;
@@ -58,4 +58,34 @@ async fn aggregates_give_what_the_stock_ones_do() {
         }
     }
     empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grouping_that_is_divided_gives_what_the_stock_one_does() {
+    let store = store(64);
+    let queries = [
+        "SELECT k, f + 0, c, count(*), sum(m), avg(v), min(w), bool_or(b) FROM t GROUP BY k, f, c",
+        "SELECT DISTINCT s, w, d, b FROM t",
+        "SELECT id % 9000, v, grouping(v), max(s), sum(k) FILTER (WHERE b) FROM t GROUP BY CUBE (id % 9000, v)",
+    ];
+    for (sql, bytes) in queries.into_iter().flat_map(|sql| [(sql, 60_000), (sql, usize::MAX)]) {
+        let config = SessionConfig::new().with_target_partitions(2).with_batch_size(64);
+        let (ours, theirs, table) =
+            (crate::joins::stingy(&store, config, bytes), stock(), mixed(4, 12_000));
+        [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
+        let (found, nodes) = analyse(&ours, sql).await;
+        assert_eq!(sorted(found), sorted(run(&theirs, sql).await), "{sql}");
+        assert_eq!(metric(&nodes, "divided_partitions") > 0, bytes < usize::MAX, "{sql}");
+    }
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_ordered_array_agg_spills_also_when_the_planner_has_sorted_its_input() {
+    let (ours, theirs, table) = (session(&store(8)).await, stock(), mixed(5, 30_000));
+    [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
+    let sql = "SELECT id % 3000, array_agg(k ORDER BY d DESC, id) FROM t GROUP BY 1";
+    let (found, nodes) = analyse(&ours, sql).await;
+    assert_eq!(sorted(found), sorted(run(&theirs, sql).await));
+    assert!(metric(&nodes, "sorted_partitions") > 0);
 }

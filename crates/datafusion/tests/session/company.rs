@@ -57,6 +57,14 @@ async fn a_query_has_its_minimum_until_its_rows_end_and_the_next_waits_for_that(
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_query_that_fits_in_its_minimum_takes_no_more_than_it_uses() {
+    let store = store(64);
+    let session = session_with_rows(&store, 50_000).await;
+    run(&session, HEAVY).await;
+    assert!(store.stats().peak < 16 * MIB, "{:?}", store.stats());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_consumer_holds_up_nobody() {
     let store = store(64);
     let session = session_with_rows(&store, 100_000).await;

@@ -44,6 +44,18 @@ fn those_that_can_spill_are_refused_while_others_still_find_room() {
     assert_eq!(store.stats().used, 60 * MIB);
 }
 
+#[test]
+fn an_exchange_keeps_to_its_share_even_while_one_of_its_inputs_is_preempted() {
+    let store = store(64);
+    let pool = pool(&store);
+    let held = MemoryConsumer::new("RepartitionExec[0]").with_can_spill(true).register(&pool);
+    // The pool has granted this, and the thread has yet to add it to the reservation's size.
+    pool.try_grow(&held, MIB).unwrap();
+    while held.try_grow(MIB).is_ok() {}
+    assert_eq!(pool.reserved(), 2 * MIB);
+    pool.shrink(&held, MIB);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn growth_evicts_the_cache_which_then_takes_the_room_back() {
     let store = store(8);
@@ -102,4 +114,15 @@ async fn installing_keeps_the_session_and_fits_its_partitions_to_the_budget() {
     let rules = |state: datafusion::execution::SessionState| state.physical_optimizers().len();
     assert_eq!(rules(after.state()), rules(stock().with_forebay(&store).unwrap().state()));
     assert_eq!(before.copied_config().target_partitions(), 1);
+}
+
+#[test]
+fn a_small_consumer_is_not_refused_for_the_sake_of_a_margin() {
+    let store = store(64);
+    let _rival = store.account().reserve(62 * MIB).unwrap();
+    for can_spill in [false, true] {
+        let held = MemoryConsumer::new("merge").with_can_spill(can_spill).register(&pool(&store));
+        held.try_grow(MIB / 2).unwrap();
+        held.try_grow(MIB).unwrap_err();
+    }
 }

@@ -91,6 +91,8 @@ async fn queries_larger_than_the_budget_finish_within_it() {
         "SELECT count(*), max(a.text || b.value) FROM t a, (SELECT * FROM range(9) WHERE value % 8 = 0) b",
         "WITH RECURSIVE r AS (SELECT id, repeat(text, 4) text, 0 depth FROM t UNION ALL \
          SELECT id, text, depth + 1 FROM r WHERE depth < 2) SELECT count(*), max(text), sum(depth) FROM r",
+        "WITH RECURSIVE r AS (SELECT id, text FROM t WHERE id < 150000 UNION \
+         SELECT id - id % 2, text FROM r WHERE id % 10 < 2) SELECT count(*), max(text), sum(id) FROM r",
     ];
     for sql in queries {
         assert_eq!(run(&ours, sql).await, run(&theirs, sql).await, "{sql}");
@@ -98,6 +100,24 @@ async fn queries_larger_than_the_budget_finish_within_it() {
     }
     let stats = store.stats();
     assert!(stats.peak <= stats.limit && stats.disk_bytes_written > 0, "{stats:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_recursive_union_gives_each_row_once_when_its_set_spills() {
+    let store = store(64);
+    // Each round finds rows from every earlier one again, and both zeros.
+    let sql = "WITH RECURSIVE r AS (SELECT k % 7 k, f, s, 0 depth FROM t UNION \
+               SELECT (k * 3 + value)::INT % 11, -f, s, (depth + value) % 4 FROM r, range(2)) \
+               SELECT k, f + 0, s, depth FROM r";
+    for (batch_size, bytes) in [(500, 0), (64, 20_000), (8192, usize::MAX)] {
+        let config = SessionConfig::new().with_target_partitions(2).with_batch_size(batch_size);
+        let (ours, theirs) = (crate::joins::stingy(&store, config, bytes), stock());
+        [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &mixed(3, 100)));
+        let (found, nodes) = analyse(&ours, sql).await;
+        assert!(has(&nodes, "ForebayRecursiveQueryExec") && found.len() > 1000, "{}", found.len());
+        assert_eq!(sorted(found), sorted(run(&theirs, sql).await));
+    }
+    empties(&store).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

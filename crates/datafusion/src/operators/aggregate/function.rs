@@ -13,14 +13,16 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 /// Whether it is one of these functions of DataFusion's, and not a user's of the same name.
 pub fn is_any_of<const N: usize>(
     aggregate: &AggregateFunctionExpr,
     functions: [Arc<AggregateUDF>; N],
 ) -> bool {
-    functions.iter().any(|function| **function == *aggregate.fun())
+    // By type, since the planner changes a function when it finds the input in that function's order.
+    let type_of = |function: &AggregateUDF| (&**function.inner() as &dyn Any).type_id();
+    functions.iter().any(|function| type_of(function) == type_of(aggregate.fun()))
 }
 
 /// Whether its state grows with its rows.

@@ -20,8 +20,11 @@ use datafusion::common::utils::memory::estimate_memory_size;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation, UnboundedMemoryPool};
+use datafusion::physical_expr::{
+    conjunction, expressions::DynamicFilterPhysicalExpr, split_conjunction,
+};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::joins::{HashJoinExec, HashTableLookupExpr, PartitionMode};
 use futures::{StreamExt, stream};
 use std::sync::{Arc, Once};
 
@@ -71,6 +74,7 @@ pub struct InMemoryJoin {
     /// The join's context, with the private pool. The probe side runs in the query's own context,
     /// so its operators are charged as usual.
     context: Arc<TaskContext>,
+    filter: Option<Arc<DynamicFilterPhysicalExpr>>,
 }
 
 impl InMemoryJoin {
@@ -113,12 +117,11 @@ impl InMemoryJoin {
         // Let the copy publish its key bounds to the scans that hold the stock join's dynamic
         // filter. A partitioned join cannot: its filter waits for a report from every partition,
         // and some of them may be spilling instead.
-        if stock.mode == PartitionMode::CollectLeft
-            && let Some(filter) = filter_of(&task.stock)
-        {
-            join = join.with_dynamic_filter_expr(filter)?;
+        let filter = filter_of(&task.stock).filter(|_| stock.mode == PartitionMode::CollectLeft);
+        if let Some(filter) = &filter {
+            join = join.with_dynamic_filter_expr(filter.clone())?;
         }
-        Ok(Self { join, context })
+        Ok(Self { join, context, filter })
     }
 
     /// Joins one partition of the probe side with the build side.
@@ -127,5 +130,17 @@ impl InMemoryJoin {
         // The join drops its probe stream before it emits the unmatched build rows, so the output
         // stream must keep the reservation alive.
         Ok(keeping_alive(output, self))
+    }
+}
+
+impl Drop for InMemoryJoin {
+    /// The dynamic filter can have a handle on the hash table, and lives for as long as the plan.
+    fn drop(&mut self) {
+        let Some(filter) = &self.filter else { return };
+        if let Ok(current) = filter.current() {
+            let parts = split_conjunction(&current).into_iter();
+            _ = filter
+                .update(conjunction(parts.filter(|it| !it.is::<HashTableLookupExpr>()).cloned()));
+        }
     }
 }

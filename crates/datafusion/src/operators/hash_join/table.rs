@@ -28,10 +28,13 @@ pub struct JoinTable {
 }
 
 /// Spreads numbers over all the bits of a word, and above all the high ones.
+///
+/// The join chooses a partition by multiplying a hash too. If this did no more than that, the rows of one
+/// partition could all fall on a few neighbouring slots.
 pub fn scatter(number: u64) -> u64 {
-    /// 2^64 divided by the golden ratio.
-    const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
-    number.wrapping_mul(MULTIPLIER)
+    /// Odd, and with its bits well mixed.
+    const MULTIPLIER: u64 = 0xd6e8_feb8_6659_fd93;
+    (number ^ number >> 32).wrapping_mul(MULTIPLIER)
 }
 
 impl JoinTable {
@@ -93,5 +96,37 @@ impl JoinTable {
     pub fn gather(&self, column: usize, rows: &[(usize, usize)]) -> Result<ArrayRef> {
         let parts = self.blocks.iter().map(|block| &**block.column(column));
         Ok(interleave(&Vec::<&dyn Array>::from_iter(parts), rows)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use datafusion::arrow::array::NullArray;
+    use forebay::{Store, buffer::HashJoin};
+    use std::sync::Arc;
+
+    #[test]
+    fn the_rows_of_a_partition_spread_over_its_table() -> forebay::Result<()> {
+        const ROWS: usize = 100_000;
+        let mut rng = fastrand::Rng::with_seed(1);
+        let hashes = Vec::from_iter((0..ROWS).map(|_| rng.u64(..)));
+        let rows =
+            RecordBatch::try_from_iter([("n", Arc::new(NullArray::new(ROWS)) as _)]).unwrap();
+        let store = Store::builder().build()?;
+        let mut join =
+            HashJoin::new(store.account(), rows.schema(), rows.schema(), TABLE_ROW_BYTES)?;
+        join.push_build(&rows, &hashes)?;
+        join.push_probe(&rows, &hashes)?;
+        join.finish()?;
+
+        let mut probed = 0;
+        while let Some(probe) = join.next_probe(|rows| Ok(JoinTable::new(rows).unwrap()))? {
+            let longest_run = probe.table.slots.split(|&row| row == NONE).map(<[u32]>::len).max();
+            assert!(longest_run < Some(100), "{longest_run:?}");
+            probed += probe.rows.hashes.len();
+        }
+        assert_eq!(probed, ROWS);
+        Ok(())
     }
 }

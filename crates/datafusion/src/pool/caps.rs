@@ -1,0 +1,59 @@
+//! The most that a consumer which only passes rows on may hold.
+//!
+//! An exchange would take all that it is given whenever its reader is busy, and could not be asked for it back.
+//! The chunks that it spills to can be. The first stage of a grouping emits its groups when it is refused, as
+//! one batch that is no longer charged.
+//!
+//! DataFusion tells a pool nothing about a consumer but its name.
+
+use crate::replacement::PlanRef;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+
+// A partition's share of the limit is divided by these.
+const EXCHANGE_DIVISOR: usize = 16;
+const FIRST_STAGE_DIVISOR: usize = 6;
+/// The limit is shared as among at least so many partitions.
+const MIN_PARTITIONS: usize = 2;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caps {
+    /// How many partitions each operator has, or 0 if that is not known.
+    partitions: usize,
+    /// The operator for grouping sets has one name in every stage, and needs more in any but the first.
+    are_grouping_sets_in_first_stages: bool,
+}
+
+impl Caps {
+    pub fn of(plan: &PlanRef, config: &ConfigOptions) -> Self {
+        let is_later_stage = |plan: &PlanRef| {
+            let aggregate = plan.downcast_ref::<AggregateExec>();
+            Ok(aggregate.is_some_and(|it| {
+                *it.mode() != AggregateMode::Partial && !it.group_expr().is_single()
+            }))
+        };
+        // Without that setting, the same operator runs every grouping.
+        let are_grouping_sets_in_first_stages = config.execution.enable_migration_aggregate
+            && plan.exists(is_later_stage).is_ok_and(|exists| !exists);
+        Self { partitions: config.execution.target_partitions, are_grouping_sets_in_first_stages }
+    }
+
+    /// One partition's share of the `limit`.
+    pub fn share_of(self, limit: usize) -> usize {
+        limit / self.partitions.max(MIN_PARTITIONS)
+    }
+
+    pub fn for_consumer(self, consumer: &MemoryConsumer, limit: usize) -> Option<usize> {
+        let divisor = match consumer.name().split_once('[')?.0 {
+            "RepartitionExec" => EXCHANGE_DIVISOR,
+            "PartialHashAggregateStream" => FIRST_STAGE_DIVISOR,
+            "GroupedHashAggregateStream" if self.are_grouping_sets_in_first_stages => {
+                FIRST_STAGE_DIVISOR
+            }
+            _ => return None,
+        };
+        consumer.can_spill().then_some(self.share_of(limit) / divisor)
+    }
+}
