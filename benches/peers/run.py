@@ -17,12 +17,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 import chart
 import duck
-import report
+import pyarrow.parquet as pq
 import tables
+
+import report
 
 HERE = Path(__file__).resolve().parent
 # PyArrow's own allocator keeps the input's pages, which would count as DuckDB's.

@@ -18,12 +18,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+
+Command = Sequence[str | Path]
+Row = Sequence[Any]
+# Seconds, and peak resident MiB.
+Cost = tuple[float, float]
+Results = Iterator[tuple[str, pa.Table, Cost]]
 
 LARGE = {
     "self-join": """SELECT count(*), sum(a.l_quantity), max(b.l_comment), min(a.l_comment)
@@ -51,46 +59,57 @@ LARGE = {
 SORT = {"sort": "SELECT * FROM lineitem ORDER BY l_comment"}
 
 
-def cargo(*arguments):
+def cargo(*arguments: str) -> str:
     manifest = Path(__file__).parents[1] / "Cargo.toml"
-    command = ["cargo", arguments[0], "--quiet", "--manifest-path", manifest, *arguments[1:]]
+    command: Command = [
+        "cargo",
+        arguments[0],
+        "--quiet",
+        "--manifest-path",
+        manifest,
+        *arguments[1:],
+    ]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def build_example():
+def build_example() -> str:
     lines = cargo("build", "--release", "--example", "sql", "--message-format", "json").splitlines()
-    return next(filter(None, (json.loads(line).get("executable") for line in reversed(lines))))
+    return str(next(filter(None, (json.loads(line).get("executable") for line in reversed(lines)))))
 
 
-def measure(command, folder):
-    """Seconds and peak resident MiB. A child's own count would start from this process's size."""
+def measure(command: Command, folder: Path) -> Cost:
+    """A child's own count would start from this process's size."""
     start, report = time.monotonic(), folder / "time"
-    subprocess.run(["/usr/bin/time", "-f", "%M", "-o", report, *command], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        ["/usr/bin/time", "-f", "%M", "-o", report, *command], check=True, stdout=subprocess.DEVNULL
+    )
     return time.monotonic() - start, int(report.read_text()) / 1024
 
 
-def same(found, wanted, tolerance):
+def same(found: Any, wanted: Any, tolerance: float) -> bool:
     try:
         return math.isclose(float(found), float(wanted), rel_tol=1e-9, abs_tol=tolerance)
     except (TypeError, ValueError):
         return str(found).strip() == str(wanted).strip()
 
 
-def rows_of(table):
+def rows_of(table: pa.Table) -> list[Row]:
     return list(zip(*(column.to_pylist() for column in table.columns)))
 
 
-def agree(found, wanted, tolerance):
+def agree(found: Sequence[Row], wanted: Sequence[Row], tolerance: float) -> bool:
     return len(found) == len(wanted) and all(
         same(a, b, tolerance) for pair in zip(found, wanted) for a, b in zip(*pair, strict=True)
     )
 
 
-def agrees_with_duckdb(found, sql, database):
+def agrees_with_duckdb(found: pa.Table, sql: str, database: duckdb.DuckDBPyConnection) -> bool:
     if found.num_rows < 1_000_000:
         # Rows that tie may come in any order. DataFusion rounds a decimal quotient to six places.
-        def by_exact_columns(rows):
-            return sorted(rows, key=lambda row: [str(it) for it in row if isinstance(it, (str, int))])
+        def by_exact_columns(rows: Sequence[Row]) -> list[Row]:
+            return sorted(
+                rows, key=lambda row: [str(it) for it in row if isinstance(it, (str, int))]
+            )
 
         wanted = database.execute(sql).fetchall()
         return agree(by_exact_columns(rows_of(found)), by_exact_columns(wanted), 1e-5)
@@ -103,34 +122,41 @@ def agrees_with_duckdb(found, sql, database):
     return all(digest == digests[0] for digest in digests)
 
 
-def is_official(found, answer, name):
-    found = rows_of(found)
+def is_official(table: pa.Table, answer: str, name: str) -> bool:
+    found = rows_of(table)
     wanted = [line.split("|") for line in answer.strip().splitlines()[1:]]
     if name == "Q11":  # The tpchgen crate's copy lacks the last two digits of each key.
         found = [(key // 100, value) for key, value in found]
     return agree(found, wanted, 0.05 if name == "Q17" else 0.01)  # Q17's own answer is 0.03 off.
 
 
-def run_apart(command, queries, folder):
+def run_apart(command: Command, queries: dict[str, str], folder: Path) -> Results:
     for name, sql in queries.items():
         output = folder / "result.arrows"
         cost = measure([*command, "--output", output, sql], folder)
         yield name, pa.ipc.open_stream(pa.memory_map(os.fspath(output))).read_all(), cost
 
 
-def run_together(command, queries, folder):
+def run_together(command: Command, queries: dict[str, str], folder: Path) -> Results:
     """The cost given for each query is that of all."""
     files = {name: folder / f"{number}.parquet" for number, name in enumerate(queries)}
     quoted = {name: os.fspath(file).replace("'", "''") for name, file in files.items()}
-    cost = measure([*command, ";".join(f"COPY ({queries[name]}) TO '{quoted[name]}'" for name in queries)], folder)
+    cost = measure(
+        [*command, ";".join(f"COPY ({queries[name]}) TO '{quoted[name]}'" for name in queries)],
+        folder,
+    )
     return ((name, pq.read_table(file), cost) for name, file in files.items())
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("--memory", default="128MiB")
-    parser.add_argument("--sets", nargs="+", default=["tpch", "large", "sort"], choices=["tpch", "large", "sort"])
+    parser.add_argument(
+        "--sets", nargs="+", default=["tpch", "large", "sort"], choices=["tpch", "large", "sort"]
+    )
     parser.add_argument("--only", nargs="+", help="names of queries")
     parser.add_argument("--together", action="store_true")
     options = parser.parse_args()
@@ -139,11 +165,14 @@ def main():
     for file in options.data.glob("*.parquet"):
         database.read_parquet(os.fspath(file)).create_view(file.stem)
     scale = database.execute("SELECT count(*) FROM supplier").fetchall()[0][0] / 10_000
-    sets, answers = {"large": LARGE, "sort": SORT, "tpch": {}}, {}
+    sets = {"large": LARGE, "sort": SORT, "tpch": {}}
+    answers: dict[str, str] = {}
     if "tpch" in options.sets:
-        for number, (sql, answer) in enumerate(json.loads(cargo("bench", "--bench", "tpch", "--", "--queries")), 1):
+        for number, (sql, answer) in enumerate(
+            json.loads(cargo("bench", "--bench", "tpch", "--", "--queries")), 1
+        ):
             sets["tpch"][f"Q{number}"] = sql.replace("* 0.0001", f"* {0.0001 / scale:.12f}")
-            answers[f"Q{number}"] = answer if scale == 1 else None
+            answers[f"Q{number}"] = answer if scale == 1 else ""
 
     queries = {name: sql for chosen in options.sets for name, sql in sets[chosen].items()}
     queries = {name: queries[name] for name in options.only or queries}
@@ -155,7 +184,10 @@ def main():
             right = agrees_with_duckdb(found, queries[name], database)
             right = right and (not answers.get(name) or is_official(found, answers[name], name))
             wrong += not right
-            print(f"| {name} | {'right' if right else 'WRONG'} | {seconds:.1f} | {resident:.0f} |", flush=True)
+            print(
+                f"| {name} | {'right' if right else 'WRONG'} | {seconds:.1f} | {resident:.0f} |",
+                flush=True,
+            )
     sys.exit(wrong > 0)
 
 
