@@ -92,8 +92,7 @@ impl SegmentWriter {
     /// Its encoders start with the `tables` that those of the partition's last segment writer had.
     pub fn new(draft: &PartitionDraft, tables: &mut SharedTables) -> Result<Self> {
         let column_count = TableFormat::of(draft.dataset()).schema.fields().len();
-        let base_bytes =
-            column_count * size_of::<Encoder>() + CrossColumnEncoder::heap_bound(column_count);
+        let base_bytes = Self::base_bytes(column_count);
         let mut writer = Self {
             charge: draft.account().charge(base_bytes)?,
             encoders: std::iter::repeat_with(Encoder::default).take(column_count).collect(),
@@ -103,6 +102,11 @@ impl SegmentWriter {
         let restored = tables.restore(&mut writer.encoders, &mut writer.charge);
         restored.inspect_err(|_| tables.release_heap_copies())?;
         Ok(writer)
+    }
+
+    /// What one with encoders takes before they have retained anything.
+    pub fn base_bytes(column_count: usize) -> usize {
+        column_count * size_of::<Encoder>() + CrossColumnEncoder::heap_bound(column_count)
     }
 
     /// One that leaves every column plain, and so does without the memory of encoders.

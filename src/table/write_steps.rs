@@ -218,8 +218,8 @@ impl WriterState {
     /// The last attempt, which makes a segment of as many of the first rows as there is memory for.
     ///
     /// It encodes a copy, whose columns it can free one by one. The rows themselves wait in pieces, which
-    /// can spill, or in the caller's batch. So after a refusal it can try again without encoders, and then with
-    /// half as many rows each time.
+    /// can spill, or in the caller's batch. So after a refusal it can try again without what its encoders
+    /// have learnt, and then with half as many rows each time.
     fn encode_what_fits(
         &mut self,
         draft: &mut PartitionDraft,
@@ -241,8 +241,11 @@ impl WriterState {
                 rows = copy.rows;
                 let full_at = (is_first_try && rows < all_rows).then_some(size.bytes);
                 let info = self.describe(&copy, full_at);
+                // Few rows are left plain, since encoders would take more memory than they save.
+                let are_many =
+                    rows > 1 && copy.bytes > SegmentWriter::base_bytes(copy.columns.len());
                 let columns = SegmentColumns::Staged(copy.columns);
-                if is_first_try {
+                if is_first_try || are_many {
                     return self.write(draft, columns, info, Attempt::Last).map(drop);
                 }
                 let mut writer = SegmentWriter::without_encoders(draft);
@@ -253,10 +256,11 @@ impl WriterState {
             match written {
                 Ok(()) => break,
                 Err(error) if !error.kind().is_exhaustion() => return Err(error),
-                Err(_) if is_first_try => self.give_back(Loss::Compression),
+                Err(_) if is_first_try => {}
                 Err(error) if rows == 1 => return Err(error),
                 Err(_) => rows = rows.div_ceil(2),
             }
+            self.give_back(Loss::Compression);
             is_first_try = false;
         }
         let from_pieces = self.rows.drop_first_rows(rows);

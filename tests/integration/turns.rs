@@ -164,7 +164,7 @@ fn a_thread_that_holds_the_budget_itself_gets_one_error_and_no_hang() {
     assert_eq!(refusals.load(Relaxed), 1);
     // A writer can cut its segments as short as it must, so it fails only with no room for one row.
     writer.write(&sample(0..1000)).unwrap();
-    let _rest = store.account().reserve(store.account().available()).unwrap();
+    let _rest = store.account().reserve(store.account().available() - KIB).unwrap();
     assert_eq!(writer.write(&sample(0..8000)).unwrap_err().kind(), ErrorKind::OutOfMemory);
     assert_eq!(refusals.load(Relaxed), 2);
 }
