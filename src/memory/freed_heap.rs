@@ -115,6 +115,7 @@ impl Drop for EndOfWork {
 
 /// Says that this thread has freed up to `bytes` of heap, for work under the memory limit `limit`. Those
 /// pages go back to the system, unless the thread may keep them. Says whether they have.
+#[cfg_attr(not(feature = "arrow"), expect(dead_code, reason = "only tables have encoders"))]
 pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWork) -> bool {
     if is_kept_heap_limited(limit) {
         // The top of the arena has gone back already, and a trim finds the rest.
@@ -139,6 +140,17 @@ pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWo
         !is_keeper
     });
     is_released == Ok(true)
+}
+
+/// As [`release_or_keep_heap`], for heap that is freed bit by bit. The thread keeps none of it, since it has
+/// no one step whose heap it would need again.
+pub(crate) fn release_heap(bytes: usize, limit: usize) {
+    if !is_kept_heap_limited(limit) {
+        _ = KEPT.try_with(|kept| {
+            kept.set(bytes.max(kept.bytes.get()));
+            kept.release();
+        });
+    }
 }
 
 /// Says that this thread is about to use much heap, which must not come on top of what another keeps.

@@ -17,9 +17,11 @@ mod runs;
 mod slots;
 mod space;
 
+pub(crate) use freed_heap::release_heap;
 #[cfg(feature = "arrow")]
-pub(crate) use freed_heap::{EndOfWork, trim_heap_that_another_keeps};
-pub(crate) use freed_heap::{MoreWork, release_or_keep_heap};
+pub(crate) use freed_heap::{
+    EndOfWork, MoreWork, release_or_keep_heap, trim_heap_that_another_keeps,
+};
 pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};
 pub(crate) use kept_heap::limit_kept_heap;

@@ -25,6 +25,8 @@ use std::{rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 /// What an open job may keep for its handles, whatever its data.
 const HANDLE_BYTES: usize = 4 * KIB;
+/// What a column takes more to scan if its writer was left so little that it is plain: its header and padding.
+const PLAIN_BYTES_PER_COLUMN: usize = 256;
 /// After so many refusals in a row, with every job waiting to be admitted, none ever will be. A few are
 /// no fault, since one job's future may have the memory already, and not have been polled.
 const MAX_IDLE_REFUSALS: usize = 1000;
@@ -315,7 +317,8 @@ impl Company {
         let needs_only_its_minimum = job.kind.is_buffer() && !job.rows.may_pass_minimum();
         assert!(!needs_only_its_minimum, "{story}");
 
-        let bytes = others_bytes + HANDLE_BYTES;
+        let columns = if job.writes_table() { job.rows.schema().fields().len() } else { 0 };
+        let bytes = others_bytes + HANDLE_BYTES + columns * PLAIN_BYTES_PER_COLUMN;
         // Once the batches of others have used the quota for pins up, its own are copies.
         let loans = self.shared.store_loans();
         loans.add(loaned_bytes);

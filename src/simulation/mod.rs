@@ -37,7 +37,7 @@ const COMPANY: Simulation = Simulation {
     // Writers and a shuffle at the edge of their memory, a list that is not yet polled for, and used-up loans.
     finders: &[
         803, 3583, 16_807, 25_093, 49_258, 255, 5127, 41_017, 55_363, 95_380, 99_342, 91_474,
-        96_509, 99_388,
+        96_509, 99_388, 5809,
     ],
 };
 

@@ -8,12 +8,12 @@
 //! before refunding them. The sum is under the store's lock, which is released for the trim. A runtime's
 //! thread must not block, so it leaves the trim to a call thread.
 //!
-//! Having a thread [discard](crate::memory::release_or_keep_heap) what it has freed is not enough: heap is
+//! Having a thread [discard](crate::memory::release_heap) what it has freed is not enough: heap is
 //! freed bit by bit, between allocations that stay, and perhaps on another thread. A trim finds those gaps in
 //! every arena, but leaves an arena's top. So buffers do both, and so do writers that may not keep their heap.
 
 use super::PageSource;
-use crate::memory::{MoreWork, release_or_keep_heap};
+use crate::memory::release_heap;
 use crate::os::SYSTEM;
 use crate::pool::Lane;
 use crate::sync::{is_in_attempt, now};
@@ -53,9 +53,7 @@ impl PageSource {
     /// Says that a buffer has freed so many bytes of heap. It may block while the heap is trimmed,
     /// except in an attempt.
     pub fn note_freed_heap(&self, bytes: usize) {
-        self.trim_heap_if_due(bytes, |bytes, limit| {
-            _ = release_or_keep_heap(bytes.min(limit), limit, MoreWork::None)
-        });
+        self.trim_heap_if_due(bytes, |bytes, limit| release_heap(bytes.min(limit), limit));
     }
 
     /// Counts freed bytes, and trims the heap if they are enough by now. Before a trim on this thread it

@@ -106,6 +106,11 @@ impl Job {
         Self::new(rng, kind, rows)
     }
 
+    pub fn writes_table(&self) -> bool {
+        use JobKind::*;
+        matches!(self.kind, Write | Change) || (self.kind.reads_table() && self.table.is_none())
+    }
+
     /// Starts a run, in an account of its own below `parent`.
     pub fn start(&self, store: &Store, parent: &Account) -> (Rc<Run>, Task) {
         let mut rng = Rng::with_seed(self.seed);
