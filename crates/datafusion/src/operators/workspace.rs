@@ -11,11 +11,18 @@
 
 use crate::allowance::{SpillAllowance, SpillClaim};
 use crate::streams::{BatchStream, batches};
-use crate::{error::failure, pool::account_of, replacement::PartitionTask, table::cast_to_schema};
+use crate::{
+    error::failure,
+    pool::{account_of, make_room},
+    replacement::PartitionTask,
+    table::cast_to_schema,
+};
 use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
-use forebay::{Account, Async, Filter, Layout, Revocations, Store, TablePartition, TableWriter};
+use forebay::{
+    Account, Async, Filter, Layout, MIB, Revocations, Store, TablePartition, TableWriter,
+};
 use futures::future::{Either, select};
 use futures::{TryFutureExt, TryStreamExt};
 use std::{pin::pin, time::Duration};
@@ -26,6 +33,9 @@ const BUFFER_MEMORY_DIVISOR: usize = 4;
 /// How long a buffer waits for its minimum. The query's other partitions may have that memory, and give it back
 /// when they spill. They may also be waiting for this one, so the wait must end.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The minimum of a buffer, and of one that another partition may be opening too.
+const ROOM_FOR_BUFFERS: usize = 8 * MIB;
 
 /// Opens a [`Workspace`] for each partition of a replaced operator.
 #[derive(Clone, Debug)]
@@ -39,6 +49,7 @@ pub struct WorkspaceFactory {
 impl WorkspaceFactory {
     /// Opens the workspace of one partition, below the query's account.
     pub fn open(&self, task: &PartitionTask) -> Result<Workspace> {
+        make_room(&task.context, ROOM_FOR_BUFFERS);
         let parent = account_of(&task.context).unwrap_or(&self.account);
         let memory_bytes = parent.limit() / BUFFER_MEMORY_DIVISOR;
         Ok(Workspace {

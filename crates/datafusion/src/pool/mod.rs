@@ -50,6 +50,16 @@ pub(crate) fn account_of(context: &TaskContext) -> Option<&Account> {
     context.memory_pool().downcast_ref::<ForebayPool>().map(ForebayPool::account)
 }
 
+/// Ends the charge for a query's batches in flight, if it has less than `bytes` left. That charge is a guess,
+/// and must not keep an operator from spilling.
+pub(crate) fn make_room(context: &TaskContext, bytes: usize) {
+    if let Some(pool) = context.memory_pool().downcast_ref::<ForebayPool>()
+        && let Some(batches) = pool.batches.as_ref().filter(|_| pool.account.available() < bytes)
+    {
+        batches.lower_guarantee(0);
+    }
+}
+
 /// A memory pool that charges each consumer to an account of its name.
 ///
 /// Growth evicts cached chunks, and may block on the disk for that. DataFusion cannot be asked to
@@ -73,6 +83,8 @@ pub struct ForebayPool {
     /// For the pool of one query, whose account may have a guarantee, the account above that.
     session_account: Option<Account>,
     caps: Caps,
+    /// For the pool of one query, the account that has prepaid for its batches in flight.
+    batches: Option<Account>,
     /// A pool that must grant each request too, such as the one that `SET` makes of a limit.
     second_limit: Option<Arc<dyn MemoryPool>>,
 }
@@ -93,6 +105,7 @@ impl ForebayPool {
             consumers: Arc::default(),
             session_account: None,
             caps: Caps::default(),
+            batches: None,
             id: PoolId::new(),
             second_limit: None,
         }
@@ -109,10 +122,11 @@ impl ForebayPool {
     }
 
     /// A pool for one of this pool's queries, whose `account` is below this one's.
-    pub(crate) fn for_query(&self, account: &Account, caps: Caps) -> Self {
+    pub(crate) fn for_query(&self, account: &Account, batches: &Account, caps: Caps) -> Self {
         Self {
             consumers: self.consumers.clone(),
             session_account: Some(self.account.clone()),
+            batches: Some(batches.clone()),
             caps,
             ..self.on_account(account)
         }

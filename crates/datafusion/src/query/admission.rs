@@ -166,10 +166,11 @@ impl Admitted {
         let for_files = if has_minimum { (minimum / 4).min(MAX_SPILL_FILES_MINIMUM) } else { 0 };
         let files =
             account.child("spill").minimum(for_files).open_async().await.map_err(failure)?;
-        let context = for_one_query(&context, &account, &files, caps)?;
+        let in_flight = if has_minimum { in_flight } else { 0 };
+        let batches =
+            account.child("batches").prepaid(in_flight).open_async().await.map_err(failure)?;
+        let context = for_one_query(&context, &account, &files, &batches, caps)?;
         if has_minimum {
-            let batches =
-                account.child("batches").prepaid(in_flight).open_async().await.map_err(failure)?;
             queries.open.lock().insert(query.number, vec![files, batches, account]);
         }
         Ok(Self { context, query })

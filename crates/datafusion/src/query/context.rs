@@ -209,14 +209,15 @@ pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc
 }
 
 /// Returns a [`query_context`] that charges the query's own `account`, which is below the session's, and
-/// for spill files `files`, which is below that.
+/// for spill files `files`, which is below that. So is `batches`, which has prepaid for its batches in flight.
 pub fn for_one_query(
     context: &Arc<TaskContext>,
     account: &Account,
     files: &Account,
+    batches: &Account,
     caps: Caps,
 ) -> Result<Arc<TaskContext>> {
-    with_pool(context, |pool| pool.for_query(account, caps), files)
+    with_pool(context, |pool| pool.for_query(account, batches, caps), files)
 }
 
 /// Replaces the memory pool if it is ours, and charges spill files to `files`.
