@@ -115,7 +115,6 @@ impl Drop for EndOfWork {
 
 /// Says that this thread has freed up to `bytes` of heap, for work under the memory limit `limit`. Those
 /// pages go back to the system, unless the thread may keep them. Says whether they have.
-#[cfg_attr(not(feature = "arrow"), expect(dead_code, reason = "only tables have encoders"))]
 pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWork) -> bool {
     if is_kept_heap_limited(limit) {
         // The top of the arena has gone back already, and a trim finds the rest.
@@ -142,10 +141,12 @@ pub(crate) fn release_or_keep_heap(bytes: usize, limit: usize, more_work: MoreWo
     is_released == Ok(true)
 }
 
-/// As [`release_or_keep_heap`], for heap that is freed bit by bit. The thread keeps none of it, since it has
-/// no one step whose heap it would need again.
+/// As [`release_or_keep_heap`], for heap that is freed bit by bit. More of that adds up than any one call
+/// says, so under a limit that leaves room for much, the thread keeps none of it.
 pub(crate) fn release_heap(bytes: usize, limit: usize) {
-    if !is_kept_heap_limited(limit) {
+    if limit / ALLOWANCE_DIVISOR < BASE_ALLOWANCE {
+        release_or_keep_heap(bytes, limit, MoreWork::None);
+    } else if !is_kept_heap_limited(limit) {
         _ = KEPT.try_with(|kept| {
             kept.set(bytes.max(kept.bytes.get()));
             kept.release();

@@ -70,7 +70,8 @@ fn a_shuffle_keeps_its_rows_off_the_heap_even_when_memory_is_free() {
             rows
         });
         assert_eq!(rows, 400_000);
-        assert!(heap.peak < 2 * MIB, "{heap:?} with {partitions} partitions");
+        // The peak is the 2 MiB that it allocates at its end, untouched, to give freed heap back.
+        assert!(heap.peak < 2 * MIB + MIB / 4, "{heap:?} with {partitions} partitions");
     }
 }
 
