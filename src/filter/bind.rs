@@ -179,6 +179,9 @@ impl LeafBinder<'_> {
         let Self { column, negated: inverted, .. } = *self;
         let data_type = value_type(self.field.data_type());
         let never = BoundPart::Done(Condition::Constant(false));
+        let searched = |predicate: Predicate| {
+            BoundPart::Done(Condition::Test { column, predicate: predicate.into(), inverted })
+        };
         Ok(match column_test {
             ColumnTest::IsNull => BoundPart::Done(Condition::Null { column, inverted }),
             // Every row is null, so any other test is unknown, and so is its negation.
@@ -190,26 +193,24 @@ impl LeafBinder<'_> {
                 let why = "is not a condition by itself. Compare it with a value.";
                 return Err(self.error(ErrorKind::TypeMismatch, why));
             }
-            ColumnTest::StartsWith(part)
-            | ColumnTest::EndsWith(part)
-            | ColumnTest::Contains(part) => {
-                if !is_string(data_type) {
-                    let why = "cannot be searched: only text and binary can";
-                    return Err(self.error(ErrorKind::TypeMismatch, why));
-                }
-                let Some(part) = self.read(part, bytes_of)? else { return Ok(never) };
-                let test = |test: Predicate| {
-                    BoundPart::Done(Condition::Test { column, predicate: test.into(), inverted })
-                };
-                match column_test {
-                    ColumnTest::EndsWith(_) => test(Predicate::suffix(part)),
-                    ColumnTest::Contains(_) => test(Predicate::substring(part)),
-                    // The strings with a prefix are one range, which statistics can rule out.
-                    _ => BoundPart::Strings(
-                        column,
-                        self.set(Vec::new(), [(part.to_vec(), prefix_upper_bound(part))]),
-                    ),
-                }
+            ColumnTest::StartsWith(_) | ColumnTest::EndsWith(_) | ColumnTest::Contains(_)
+                if !is_string(data_type) =>
+            {
+                let why = "cannot be searched: only text and binary can";
+                return Err(self.error(ErrorKind::TypeMismatch, why));
+            }
+            // The strings with a prefix are one range, which statistics can rule out.
+            ColumnTest::StartsWith(part) => self.read(part, bytes_of)?.map_or(never, |part| {
+                let range = (part.to_vec(), prefix_upper_bound(part));
+                BoundPart::Strings(column, self.set(Vec::new(), [range]))
+            }),
+            ColumnTest::EndsWith(part) => {
+                self.read(part, bytes_of)?.map_or(never, |part| searched(Predicate::suffix(part)))
+            }
+            ColumnTest::Contains(parts) => {
+                let parts = parts.iter().map(|part| self.read(part, bytes_of));
+                let parts = parts.collect::<Result<Option<Vec<_>>>>()?;
+                parts.map_or(never, |parts| searched(Predicate::substrings(&parts)))
             }
             _ if is_string(data_type) => BoundPart::Strings(
                 column,

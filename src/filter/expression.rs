@@ -88,7 +88,7 @@ pub(super) enum ColumnTest {
     Above(Literal),
     StartsWith(Literal),
     EndsWith(Literal),
-    Contains(Literal),
+    Contains(Vec<Literal>),
 }
 
 impl Column {
@@ -176,7 +176,13 @@ impl Column {
 
     /// Text or binary that has these bytes in it. Skips only segments that have a single value.
     pub fn contains(self, part: impl Into<Literal>) -> Filter {
-        self.test(ColumnTest::Contains(part.into()))
+        self.contains_in_order([part])
+    }
+
+    /// Text or binary that has each of these parts in it, one after another with no overlap, as `LIKE '%a%b%'` asks.
+    /// Skips only segments that have a single value.
+    pub fn contains_in_order(self, parts: impl IntoIterator<Item = impl Into<Literal>>) -> Filter {
+        self.test(ColumnTest::Contains(parts.into_iter().map(Into::into).collect()))
     }
 }
 

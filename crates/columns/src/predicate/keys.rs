@@ -3,8 +3,9 @@
 //! The method depends on the set's shape:
 //!
 //! 1. A few ranges take one vectorised pass over the values each.
-//! 2. Many short ranges, as from a long `IN` list, become a hash set of their keys.
-//! 3. Many long ranges take a binary search for each value.
+//! 2. Many ranges that are close together, as the keys of a join often are, become a bitmap.
+//! 3. Other short ranges, as from a long `IN` list, become a hash set of their keys.
+//! 4. Many long ranges take a binary search for each value.
 
 use super::bits::{collect, uniform_bits};
 use super::set::RangeSet;
@@ -18,12 +19,31 @@ use std::ops::RangeInclusive;
 const MAX_RANGE_PASSES: usize = 6;
 /// More ranges are hashed, if on average they have no more than this many keys each.
 const MAX_HASHED_KEYS_PER_RANGE: usize = 8;
+/// A bitmap has at most so many bits for each range, and in all.
+const MAX_BITS_PER_RANGE: usize = 4096;
+const MAX_BITS: usize = 1 << 22;
+
+/// A set of keys of up to 64 bits, with a bit for each from its first.
+struct KeyBitmap {
+    first: u64,
+    /// The last is 0, and stands for all the keys outside the others.
+    words: Vec<u64>,
+}
+
+impl KeyBitmap {
+    #[inline]
+    fn contains(&self, key: u64) -> bool {
+        let bit = key.wrapping_sub(self.first);
+        self.words[(bit / 64).min(self.words.len() as u64 - 1) as usize] >> (bit % 64) & 1 == 1
+    }
+}
 
 /// A set of keys, with the forms of it that are faster to test.
 pub(super) struct KeyPredicate {
     pub(super) set: RangeSet<i256>,
     /// The greatest key of the type.
     max: i256,
+    bitmap: Option<KeyBitmap>,
     /// The low 64 bits of every key in the set, if it is one to hash.
     members: Option<foldhash::HashSet<u64>>,
     /// See [`Predicate::integer_range`](super::Predicate::integer_range).
@@ -33,8 +53,13 @@ pub(super) struct KeyPredicate {
 impl KeyPredicate {
     pub(super) fn new(data_type: &DataType, set: RangeSet<i256>) -> Self {
         let max = KeyRange::of(data_type).map_or(i256::MAX, |keys| keys.max);
-        let mut test = Self { set, max, members: None, integer_range: None };
-        test.members = test.members();
+        let mut test = Self { set, max, bitmap: None, members: None, integer_range: None };
+        if data_type.primitive_width().is_some_and(|bytes| bytes <= size_of::<u64>()) {
+            test.bitmap = test.bitmap();
+        }
+        if test.bitmap.is_none() {
+            test.members = test.members();
+        }
         test.integer_range = test.as_integer_range(data_type);
         test
     }
@@ -42,6 +67,22 @@ impl KeyPredicate {
     /// The first and the last key of each range.
     fn ranges(&self) -> impl ExactSizeIterator<Item = (i256, i256)> {
         self.set.ranges().map(|(&first, end)| (first, end.map_or(self.max, |&end| end - i256::ONE)))
+    }
+
+    /// `None` if the ranges are too few or too far apart for a bitmap to pay.
+    fn bitmap(&self) -> Option<KeyBitmap> {
+        let count = Some(self.ranges().len()).filter(|&count| count > MAX_RANGE_PASSES)?;
+        let (first, _) = self.ranges().next()?;
+        let bit_of = |key: i256| usize::try_from(key.checked_sub(first)?.to_i128()?).ok();
+        let last_bit = bit_of(self.ranges().last()?.1)?;
+        if last_bit >= MAX_BITS.min(count * MAX_BITS_PER_RANGE) {
+            return None;
+        }
+        let mut words = vec![0; last_bit / 64 + 2];
+        for (start, last) in self.ranges() {
+            (bit_of(start)?..=bit_of(last)?).for_each(|bit| words[bit / 64] |= 1 << (bit % 64));
+        }
+        Some(KeyBitmap { first: u64::narrow(first), words })
     }
 
     /// Lists the set's keys. `None` if the ranges are too few or too long for hashing to pay.
@@ -100,6 +141,9 @@ impl VisitKeys for &KeyPredicate {
     type Output = BooleanBuffer;
 
     fn visit<V: Copy, K: Key>(self, values: &[V], key: impl Fn(V) -> K + Copy) -> BooleanBuffer {
+        if let Some(bitmap) = &self.bitmap {
+            return collect(values, |value| bitmap.contains(u64::narrow(key(value).widen())));
+        }
         if let Some(members) = &self.members {
             return collect(values, |value| {
                 let key = key(value).widen();

@@ -67,11 +67,10 @@ impl Predicate {
         Self(PredicateKind::Strings(StringPredicate::Suffix(suffix.to_vec())))
     }
 
-    /// Passes text or binary that contains these bytes.
-    pub fn substring(part: &[u8]) -> Self {
-        Self(PredicateKind::Strings(StringPredicate::Substring(Box::new(
-            Finder::new(part).into_owned(),
-        ))))
+    /// Passes text or binary that contains each of these parts, one after another.
+    pub fn substrings(parts: &[&[u8]]) -> Self {
+        let finders = parts.iter().map(|part| Finder::new(part).into_owned());
+        Self(PredicateKind::Strings(StringPredicate::Substrings(finders.collect())))
     }
 
     /// A bit for each row, which is set if the row passes and arbitrary if it is null. The array

@@ -22,7 +22,8 @@ pub(super) enum StringPredicate {
     /// Be in the set. If that is a long list of single values, they are in the hash set too.
     Within(RangeSet<Vec<u8>>, Option<foldhash::HashSet<Vec<u8>>>),
     Suffix(Vec<u8>),
-    Substring(Box<Finder<'static>>),
+    /// Contain each of these, one after another.
+    Substrings(Vec<Finder<'static>>),
 }
 
 /// The least string that is above all those that start with `prefix`. `None` if there is no such
@@ -50,7 +51,7 @@ impl StringPredicate {
             Self::Within(_, Some(members)) => members.contains(string),
             Self::Within(set, None) => set.contains(|edge| **edge <= *string),
             Self::Suffix(suffix) => string.ends_with(suffix),
-            Self::Substring(finder) => finder.find(string).is_some(),
+            Self::Substrings(finders) => contains_in_order(string, finders),
         }
     }
 
@@ -84,8 +85,10 @@ impl<'a> VisitStrings<'a> for &StringPredicate {
                 });
                 passes.reduce(|a, b| &a | &b).unwrap_or_else(|| uniform_bits(false, strings.len()))
             }
-            (StringPredicate::Substring(finder), Some(text)) if !finder.needle().is_empty() => {
-                search(strings, text, finder)
+            (StringPredicate::Substrings(finders), Some(text))
+                if finders.first().is_some_and(|first| !first.needle().is_empty()) =>
+            {
+                search(strings, text, &finders[0], &finders[1..])
             }
             _ => BooleanBuffer::collect_bool(strings.len(), |row| self.passes(strings.string(row))),
         }
@@ -112,12 +115,24 @@ fn below(strings: &impl StringArrayRows, edge: &[u8]) -> BooleanBuffer {
     })
 }
 
-/// A bit for each row, which is set if its string contains the finder's needle. That must not be
-/// empty.
+fn contains_in_order(string: &[u8], finders: &[Finder]) -> bool {
+    let after = |from: usize, finder: &Finder| {
+        Some(from + finder.find(&string[from..])? + finder.needle().len())
+    };
+    finders.iter().try_fold(0, after).is_some()
+}
+
+/// A bit for each row, which is set if its string contains the finder's needle, and after that the `later` ones.
+/// The first must not be empty.
 ///
 /// It searches `text`, which has all the rows end to end, since one long search is faster than a
 /// short one for each row.
-fn search(strings: &impl StringArrayRows, text: &[u8], finder: &Finder) -> BooleanBuffer {
+fn search(
+    strings: &impl StringArrayRows,
+    text: &[u8],
+    finder: &Finder,
+    later: &[Finder],
+) -> BooleanBuffer {
     let mut passes = BooleanBufferBuilder::new(strings.len());
     passes.append_n(strings.len(), false);
     // The rows before `row` are settled, and their text ends at `end`.
@@ -129,7 +144,8 @@ fn search(strings: &impl StringArrayRows, text: &[u8], finder: &Finder) -> Boole
             row += 1;
         }
         // If a row's first match runs over its end, so would any later one.
-        passes.set_bit(row - 1, found + finder.needle().len() <= end);
+        let rest = text.get(found + finder.needle().len()..end);
+        passes.set_bit(row - 1, rest.is_some_and(|rest| contains_in_order(rest, later)));
     }
     passes.finish()
 }

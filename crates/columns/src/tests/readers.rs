@@ -40,7 +40,7 @@ fn a_decoder_reports_little_more_heap_than_it_keeps() {
         [(coded, Encoding::Dictionary), (prose(&mut rng, 60_000, 6), Encoding::OnPair)]
     {
         let (encoded, test) =
-            (encode(&array, Layout::Compact), Arc::new(Predicate::substring(b"e")));
+            (encode(&array, Layout::Compact), Arc::new(Predicate::substrings(&[b"e"])));
         let stored = stored_form(&encoded).clone();
         let (decoder, usage) = measure(|| {
             let mut decoder =

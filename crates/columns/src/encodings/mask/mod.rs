@@ -193,7 +193,7 @@ impl RowMask {
         // `stored[n]` is the value of a row that has `n` rows of the set from `start` up to and
         // including itself. So `stored[0]` is for any rows before the first of those. They repeat
         // the last value before `start`, or else the first value of all.
-        let mut stored = [0; BLOCK + 1];
+        let mut stored = [0; BLOCK + WINDOW];
         let before = self.rank(start);
         let count = self.rank(start + out.len()) - before;
         if before > 0 && !self.contains(start) {
@@ -209,8 +209,16 @@ impl RowMask {
                 out.fill(stored[from]);
                 continue;
             }
-            // Adding each row's bit to the index avoids a branch that could not be predicted.
-            for slot in out {
+            // Looking the indexes up avoids a branch that could not be predicted, and a row's waiting for the last.
+            let (eights, rest) = out.as_chunks_mut::<8>();
+            for eight in eights {
+                let window: &[_; WINDOW] = stored[from..].first_chunk().expect("it is padded");
+                let counts = &RUNNING_COUNTS[usize::from(word as u8)];
+                *eight = counts.map(|count| window[usize::from(count) % WINDOW]);
+                from += usize::from(counts[7]);
+                word >>= 8;
+            }
+            for slot in rest {
                 from += word as usize & 1;
                 word >>= 1;
                 *slot = stored[from];
@@ -224,6 +232,21 @@ impl RowMask {
         BooleanBuffer::new(Buffer::from_vec(words), 0, rows.len())
     }
 }
+
+/// The values that eight rows can choose among, rounded up so that a remainder takes the place of a bounds check.
+const WINDOW: usize = 16;
+
+/// For each byte, how many bits are set up to and including each of its own.
+static RUNNING_COUNTS: [[u8; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut at = 0;
+    while at < 256 * 8 {
+        let (byte, bit) = (at / 8, at % 8);
+        table[byte][bit] = ((byte as u8) << (7 - bit)).count_ones() as u8;
+        at += 1;
+    }
+    table
+};
 
 /// Returns the positions of the set bits in `words`, using `out` as the buffer. The words may cover
 /// at most a block.
