@@ -1,9 +1,14 @@
 //! Window functions over partitions that fit in memory, and over those that do not.
 
 use crate::{joins::stingy, support::*};
-use datafusion::prelude::SessionConfig;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, collect};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use forebay_datafusion::ForebayOperators;
+use std::sync::Arc;
 
-const FUNCTIONS: [&str; 16] = [
+const FUNCTIONS: &[&str] = &[
     "sum(m) OVER (), count(s) OVER (), max(w) OVER ()",
     "avg(k) OVER (PARTITION BY b)",
     "min(s) OVER (PARTITION BY v, c)",
@@ -22,16 +27,42 @@ const FUNCTIONS: [&str; 16] = [
      max(m) OVER (PARTITION BY b ORDER BY k GROUPS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
     "first_value(s) OVER whole, last_value(s) IGNORE NULLS OVER whole, nth_value(w, 3) OVER whole",
     "last_value(s) OVER later, nth_value(w, 2) OVER later, first_value(k) IGNORE NULLS OVER later",
+    "array_agg(s) OVER later, median(k) OVER later",
+    "sum(k) OVER (ORDER BY b), count(s) FILTER (WHERE k > 3) OVER (ORDER BY b), rank() OVER (ORDER BY b)",
+    "max(s) OVER (PARTITION BY b ORDER BY f DESC), count(*) OVER (PARTITION BY b ORDER BY f DESC, s)",
+    "sum(m) OVER near, min(s) OVER near, count(*) FILTER (WHERE b) OVER near, avg(v) OVER near",
+    "count(*) OVER (ORDER BY k DESC NULLS FIRST RANGE BETWEEN 5 PRECEDING AND 2 PRECEDING), \
+     sum(v) OVER (ORDER BY k DESC NULLS FIRST RANGE BETWEEN 1 FOLLOWING AND 1 FOLLOWING)",
+    "count(*) OVER (ORDER BY k NULLS FIRST RANGE BETWEEN 2147483647 PRECEDING AND 2147483647 FOLLOWING)",
+    "count(*) OVER (ORDER BY f RANGE BETWEEN 2 PRECEDING AND 2 FOLLOWING)",
+    "sum(k) OVER (ORDER BY d RANGE BETWEEN INTERVAL '2 days' PRECEDING AND CURRENT ROW)",
+    "sum(k) OVER (ORDER BY s, v GROUPS BETWEEN 2 PRECEDING AND 1 FOLLOWING), \
+     count(w) OVER (ORDER BY s, v GROUPS BETWEEN 2 FOLLOWING AND 4 FOLLOWING), \
+     max(m) OVER (ORDER BY s, v GROUPS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)",
+    "sum(k) OVER (ORDER BY id ROWS BETWEEN 100000 PRECEDING AND 3 PRECEDING), \
+     min(s) OVER (ORDER BY id ROWS BETWEEN 3 FOLLOWING AND 100000 FOLLOWING)",
+    "first_value(k) OVER near, last_value(k) OVER near, nth_value(k, 7) OVER near, nth_value(k, -7) OVER near",
+    "lead(s) IGNORE NULLS OVER (ORDER BY id), lag(k, 3, -99) IGNORE NULLS OVER (ORDER BY id), \
+     lead(w, -2) IGNORE NULLS OVER (ORDER BY id), lead(k, 100000, 5) OVER (ORDER BY id)",
+    "row_number() OVER (ORDER BY id), lead(w, 20) OVER (ORDER BY id), lag(w, 2, 'none') OVER (ORDER BY id)",
+    "dense_rank() OVER (PARTITION BY b ORDER BY w), rank() OVER (PARTITION BY b ORDER BY w)",
+    "max(w) OVER (PARTITION BY v ORDER BY id ROWS BETWEEN 3 PRECEDING AND 2 FOLLOWING), \
+     first_value(w) OVER (PARTITION BY v ORDER BY id ROWS UNBOUNDED PRECEDING), \
+     lag(struct(w, k)) OVER (PARTITION BY v ORDER BY id)",
+    // The optimiser reverses one of each pair.
+    "lag(k, 2) IGNORE NULLS OVER (ORDER BY id), lag(v, 2) IGNORE NULLS OVER (ORDER BY id DESC)",
+    "nth_value(s, 3) IGNORE NULLS OVER (ORDER BY id), nth_value(w, 3) IGNORE NULLS OVER (ORDER BY id DESC)",
 ];
 
 const NAMED_WINDOWS: &str = "WINDOW \
     whole AS (PARTITION BY b ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING), \
+    near AS (PARTITION BY b ORDER BY k RANGE BETWEEN 2 PRECEDING AND 1 FOLLOWING), \
     later AS (PARTITION BY b ORDER BY id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn windows_give_what_the_stock_one_does() {
     let store = store(64);
-    for (seed, functions) in FUNCTIONS.into_iter().enumerate() {
+    for (seed, functions) in FUNCTIONS.iter().enumerate() {
         let sql = format!("SELECT id, s, {functions} FROM t {NAMED_WINDOWS} ORDER BY id");
         for (batch_size, bytes) in [(1, 0), (13, 0), (13, 9000), (13, usize::MAX), (8192, 0)] {
             let config = SessionConfig::new().with_target_partitions(2).with_batch_size(batch_size);
@@ -40,16 +71,65 @@ async fn windows_give_what_the_stock_one_does() {
             [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
             let (found, nodes) = analyse(&ours, &sql).await;
             assert_eq!(found, run(&theirs, &sql).await, "{sql}");
-            assert!(has(&nodes, "ForebayWindowAggExec"), "{sql}");
+            let names = ["ForebayWindowAggExec", "ForebayBoundedWindowAggExec"];
+            assert!(names.iter().any(|name| has(&nodes, name)), "{sql}");
         }
     }
     empties(&store).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_function_that_needs_all_its_rows_at_once_is_refused_when_they_do_not_fit() {
+async fn interleaved_partitions_keep_their_order() {
+    let store = store(64);
+    let config = SessionConfig::new().with_target_partitions(1).with_batch_size(13);
+    let session = stingy(&store, config.clone(), 0);
+    let planner = SessionContext::new_with_config(config);
+    planner.register_batch("t", mixed(0, 200)).unwrap();
+    let sql = "SELECT *, sum(k) OVER (PARTITION BY v ORDER BY id ROWS 2 PRECEDING) FROM t";
+    let (_, nodes) = analyse(&planner, sql).await;
+    let sorted = nodes.iter().find_map(|it| it.downcast_ref::<BoundedWindowAggExec>()).unwrap();
+    // The same window, straight over the scan, whose rows are in the order of `id`.
+    let (functions, scan) = (sorted.window_expr().to_vec(), nodes.last().unwrap().clone());
+    let stock = BoundedWindowAggExec::try_new(functions, scan, InputOrderMode::Linear, false);
+    let stock: Arc<dyn ExecutionPlan> = Arc::new(stock.unwrap());
+
+    let rule = ForebayOperators::new(&store, store.account());
+    let ours = rule.optimize(stock.clone(), &Default::default()).unwrap();
+    assert_eq!(ours.name(), "ForebayBoundedWindowAggExec");
+    let found = collect(ours, session.task_ctx()).await.unwrap();
+    assert_eq!(lines(&found), lines(&collect(stock, planner.task_ctx()).await.unwrap()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frame_larger_than_the_budget_is_computed_within_it() {
+    let store = store(16);
+    let (ours, rows) = (session(&store).await, 400_000);
+    let sql = format!(
+        "SELECT sum(peers), count(ahead), max(length(text)) > 0 FROM (\
+         SELECT text, count(*) OVER (ORDER BY id % 2) AS peers, \
+         lead(text, 300000) OVER (ORDER BY id % 2) AS ahead FROM ({}))",
+        noise(rows)
+    );
+    let (found, nodes) = analyse(&ours, &sql).await;
+    let peers = rows / 2 * (rows / 2 + rows);
+    assert_eq!(found, [format!("{peers}|100000|true")]);
+    assert!(has(&nodes, "ForebayBoundedWindowAggExec") && store.stats().peak <= 16 << 20);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_long_partition_does_not_keep_the_text_of_the_rows_that_have_passed() {
+    let session = session(&store(64)).await;
+    let text = "arrow_cast(repeat('x', 100) || value, 'Utf8View')";
+    let sql = format!("SELECT t, lead(t) OVER () FROM (SELECT {text} AS t FROM range(200000))");
+    let batches = session.sql(&sql).await.unwrap().collect().await.unwrap();
+    assert_eq!(batches.iter().map(|batch| batch.num_rows()).sum::<usize>(), 200_000);
+    let largest = batches.iter().map(|batch| batch.get_array_memory_size()).max().unwrap();
+    assert!(largest < 8 << 20, "a batch keeps {largest} bytes");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_accumulator_that_keeps_a_frame_is_refused_when_that_does_not_fit() {
     let session = stingy(&store(64), SessionConfig::new(), 0);
-    register(&session, "t", &mixed(0, 300));
-    let sql = "SELECT array_agg(s) OVER (ORDER BY id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING) FROM t";
+    let sql = "SELECT median(value) OVER (ORDER BY value % 2) FROM range(50000)";
     assert_eq!(exhausted(&try_run(&session, sql).await.unwrap_err()), "stingy");
 }

@@ -5,11 +5,14 @@
 //! accumulator of its caller's choice. So DataFusion evaluates the function on each batch, as if that were
 //! a whole partition, with an [`ArgumentRecorder`] as the accumulator.
 
+use super::cursor::Arguments;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{ScalarValue, internal_err};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::logical_expr::window_state::{PartitionBatchState, WindowAggState};
+use datafusion::logical_expr::window_state::{
+    PartitionBatchState, WindowAggState, WindowFrameContext,
+};
 use datafusion::logical_expr::{Accumulator, Volatility, WindowFrame, create_udaf};
 use datafusion::physical_expr::aggregate::AggregateExprBuilder;
 use datafusion::physical_expr::expressions::lit;
@@ -19,10 +22,10 @@ use datafusion::physical_expr::window::{
 };
 use datafusion::physical_plan::WindowExpr;
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 pub struct ArgumentFinder {
-    /// An aggregate whose frame is the whole partition.
+    /// An aggregate.
     function: Arc<dyn WindowExpr>,
     recorder: ArgumentRecorder,
     /// A window function whose accumulators are clones of `recorder`. DataFusion wants an
@@ -36,27 +39,48 @@ impl ArgumentFinder {
         Ok(Self { function, recorder_function: recorder.window_function()?, recorder })
     }
 
-    /// The arguments of the rows that pass the filter. It may be `None` if there are none.
+    /// The arguments of the rows that pass the filter, for a function whose frame is the whole partition.
+    /// DataFusion gives that one update, whatever frame it is told of. It may be `None` if there are no rows.
     pub fn arguments_in(&self, batch: &RecordBatch) -> Result<Option<Vec<ArrayRef>>> {
+        Ok(self.updates_from(0, batch)?.pop())
+    }
+
+    /// The same for any other function, with the rows that they belong to.
+    pub fn arguments_by_row(&self, batch: &RecordBatch) -> Result<Arguments> {
+        let last_row = batch.num_rows().saturating_sub(1);
+        let Some(arrays) = self.updates_from(last_row, batch)?.pop() else {
+            return Ok(Arguments::default());
+        };
+        if arrays[0].len() == batch.num_rows() {
+            return Ok(Arguments::of_all(arrays, batch.num_rows()));
+        }
+        let updates = self.updates_from(0, batch)?;
+        Ok(Arguments::of_some(arrays, updates.iter().map(|update| !update[0].is_empty())))
+    }
+
+    /// Has the function evaluated for the rows from `first_row` on, each with the rows up to itself as its
+    /// frame. So the first update has all those up to `first_row`, and each later one has at most one.
+    fn updates_from(&self, first_row: usize, batch: &RecordBatch) -> Result<Vec<Vec<ArrayRef>>> {
         let mut rows = PartitionBatchState::new_with_batch(batch.clone());
         // DataFusion evaluates a frame that covers the partition only when that has ended.
         rows.is_end = true;
         let partitions = PartitionBatches::from_iter([(PartitionKey::new(), rows)]);
-        let recording = WindowState {
-            state: WindowAggState::new(&DataType::Null)?,
-            window_fn: self.recorder_function.create_window_fn()?,
-            published: false,
-        };
+        let mut state = WindowAggState::new(&DataType::Null)?;
+        let rows_so_far = Arc::new(WindowFrame::new(Some(true)));
+        state.window_frame_ctx = Some(WindowFrameContext::new(rows_so_far, Vec::new()));
+        state.last_calculated_index = first_row;
+        let window_fn = self.recorder_function.create_window_fn()?;
+        let recording = WindowState { state, window_fn, published: false };
         let mut states = PartitionWindowAggStates::from_iter([(PartitionKey::new(), recording)]);
         self.function.evaluate_stateful(&partitions, &mut states, &WindowEvalContext::default())?;
-        Ok(self.recorder.0.lock().take())
+        Ok(mem::take(&mut self.recorder.0.lock()))
     }
 }
 
-/// An accumulator that only keeps the arguments of its one update. Clones share those. Its lock
+/// An accumulator that only keeps the arguments of its updates. Clones share those. Its lock
 /// is never contended, and is there because an accumulator must be `Sync`.
 #[derive(Clone, Debug, Default)]
-struct ArgumentRecorder(Arc<Mutex<Option<Vec<ArrayRef>>>>);
+struct ArgumentRecorder(Arc<Mutex<Vec<Vec<ArrayRef>>>>);
 
 impl ArgumentRecorder {
     /// Wraps this in a window function. That is never evaluated, so its argument and its frame
@@ -81,10 +105,8 @@ impl ArgumentRecorder {
 
 impl Accumulator for ArgumentRecorder {
     fn update_batch(&mut self, arguments: &[ArrayRef]) -> Result<()> {
-        match self.0.lock().replace(arguments.to_vec()) {
-            Some(_) => internal_err!("a whole window partition came in several updates"),
-            None => Ok(()),
-        }
+        self.0.lock().push(arguments.to_vec());
+        Ok(())
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {

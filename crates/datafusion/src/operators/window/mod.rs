@@ -1,52 +1,96 @@
-//! Window functions that need a whole window partition, computed one such partition at a time.
+//! Window functions that may need many rows, computed one window partition at a time.
 //!
 //! A *window partition* is the rows with equal `PARTITION BY` keys. The input is sorted by those
-//! keys, so each is a run of adjacent rows. DataFusion's operator keeps all of its input, and does
-//! not tell the memory pool. This one handles each batch in three parts:
+//! keys, so each is a run of adjacent rows. DataFusion's operators keep all of their input or all
+//! of a frame, and do not tell the memory pool. This one handles each batch in three parts:
 //!
 //! 1. Rows that continue the last batch's window partition are gathered with it.
 //! 2. If other rows follow, that partition is complete and is emitted. So are the window partitions
 //!    that lie wholly within the batch.
 //! 3. The batch's last run may go on in the next batch, so it is gathered.
 //!
-//! A partition that the memory pool has no room for is stored, and its results are worked out by reading
-//! it several times (`stored`, with `ranks` and `arguments`).
+//! If the functions need only nearby rows, a partition is not gathered but computed `in_passing`. One that the memory
+//! pool has no room for is stored, and its results are worked out by reading
+//! it several times:
+//!
+//! | File | Job |
+//! |---|---|
+//! | `method`, `stored` | Choosing how each function is computed, and running that |
+//! | `framed`, `ranks` | The functions of a frame, and those of a row's position |
+//! | `frames`, `cursor`, `arguments` | Each row's frame, and the values in it |
+//! | `results` | Turning results into arrays |
 
 mod arguments;
+mod cursor;
+mod framed;
+mod frames;
+mod in_passing;
+mod method;
 mod ranks;
+mod results;
 mod stored;
 
 use super::gathered_rows::{GatheredRows, MemoryCost, RowGatherer};
 use super::runs::{RunFinder, Runs};
+use super::sort::sort;
 use super::workspace::{Workspace, WorkspaceFactory};
 use crate::replacement::{PartitionTask, Replacement};
-use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
+use crate::streams::{
+    BatchStream, Output, batch_with_row_count, batches, column_key, deferred, with_row_numbers,
+    without_column,
+};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat, concat_batches};
+use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
-use datafusion::physical_plan::{WindowExpr, coop::make_cooperative, windows::WindowAggExec};
+use datafusion::physical_expr::PhysicalSortExpr;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{
+    ExecutionPlan, InputOrderMode, WindowExpr, coop::make_cooperative,
+};
 use futures::TryStreamExt;
+use in_passing::{Computed, InPassing};
+use method::Method;
+use results::ResultReader;
 use std::{mem, ops::Range, slice, sync::Arc};
-use stored::{Method, StoredWindow};
+use stored::StoredWindow;
 
 /// The estimated memory of one function's result for one row. DataFusion has most as a `ScalarValue` first.
 const RESULT_BYTES: usize = 80;
 
-/// Runs in place of a `WindowAggExec`.
+/// Whether DataFusion's operator for bounded frames holds about a batch of rows, whatever the data is.
+pub fn keeps_few_rows(window: &BoundedWindowAggExec) -> bool {
+    let is_in_passing = |function| matches!(Method::of(function), Some(Method::InPassing));
+    // Why it keeps all the text of views is explained in `in_passing`.
+    let is_view =
+        |field: &&Field| matches!(field.data_type(), DataType::Utf8View | DataType::BinaryView);
+    window.input_order_mode == InputOrderMode::Sorted
+        && !window.schema().flattened_fields().iter().any(is_view)
+        && window.window_expr().iter().all(is_in_passing)
+}
+
+/// Runs in place of a `WindowAggExec` or a `BoundedWindowAggExec`.
 #[derive(Debug)]
 pub struct SpillingWindow(pub WorkspaceFactory);
 
 impl Replacement for SpillingWindow {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input = task.node::<WindowAggExec>().input();
-        let input = input.execute(task.partition, task.context.clone())?;
-        let schema = task.stock.schema();
-        let functions = task.node::<WindowAggExec>().window_expr().to_vec();
-        let methods = functions.iter().map(Method::of).collect();
-        let window = Window { workspace: self.0.open(&task)?, task, functions, methods };
-        let rows = async_try_stream(|output| window.compute(input, output));
-        Ok(make_cooperative(batches(schema, rows)))
+        let input = task.stock.children()[0].execute(task.partition, task.context.clone())?;
+        let workspace = self.0.open(&task)?;
+        let bounded = task.stock.downcast_ref::<BoundedWindowAggExec>();
+        let is_sorted = bounded.is_none_or(|it| it.input_order_mode == InputOrderMode::Sorted);
+        let functions = match bounded {
+            Some(bounded) => bounded.window_expr().to_vec(),
+            None => task.node::<WindowAggExec>().window_expr().to_vec(),
+        };
+        if is_sorted {
+            return with_results(input, functions, task, workspace);
+        }
+        Ok(deferred(
+            task.stock.schema(),
+            with_results_by_sorting(input, functions, task, workspace),
+        ))
     }
 
     fn for_new_run(&self) -> Box<dyn Replacement> {
@@ -54,45 +98,124 @@ impl Replacement for SpillingWindow {
     }
 }
 
+/// Adds a column for each function to rows that are sorted by their `PARTITION BY` keys.
+fn with_results(
+    input: BatchStream,
+    functions: Vec<Arc<dyn WindowExpr>>,
+    task: PartitionTask,
+    workspace: Workspace,
+) -> Result<BatchStream> {
+    let mut schema = SchemaBuilder::from(&*input.schema());
+    for function in &functions {
+        schema.push(function.field()?);
+    }
+    let schema = Arc::new(schema.finish());
+    let methods = functions.iter().map(Method::of).collect();
+    let window = Window { task, workspace, schema: schema.clone(), functions, methods };
+    let rows = async_try_stream(|output| window.compute(input, output));
+    Ok(make_cooperative(batches(schema, rows)))
+}
+
+/// The same for rows whose window partitions are interleaved. They are sorted, and put back in their order after.
+async fn with_results_by_sorting(
+    input: BatchStream,
+    functions: Vec<Arc<dyn WindowExpr>>,
+    task: PartitionTask,
+    workspace: Workspace,
+) -> Result<BatchStream> {
+    let number_column = input.schema().fields().len();
+    let numbered = with_row_numbers(input);
+    let by_number = column_key(&numbered.schema(), number_column);
+    let keys = functions[0].partition_by().iter().cloned().map(PhysicalSortExpr::new_default);
+    let keys = Vec::from_iter(keys.chain([by_number.clone()]));
+    let sorted = sort(numbered, &keys, None, &workspace).await?;
+    let computed = with_results(sorted, functions, task, workspace.clone())?;
+    without_column(sort(computed, &[by_number], None, &workspace).await?, number_column)
+}
+
 struct Window {
     task: PartitionTask,
     workspace: Workspace,
+    /// That of the output.
+    schema: SchemaRef,
     functions: Vec<Arc<dyn WindowExpr>>,
     /// How each function is computed from stored rows. `None` if one cannot be.
     methods: Option<Vec<Method>>,
+}
+
+/// The window partition that the next batch may continue.
+enum OpenPartition {
+    InPassing(InPassing),
+    Gathered(Box<RowGatherer>),
 }
 
 impl Window {
     /// Splits `input` into window partitions, and emits its rows with the functions' results.
     async fn compute(self, mut input: BatchStream, mut output: Output) -> Result<()> {
         let mut finder = RunFinder::default();
-        let mut open = self.new_gatherer();
+        let mut open = self.open_partition(input.schema());
         while let Some(batch) = input.try_next().await? {
             // All the functions of one operator have the same `PARTITION BY`.
-            let Runs { continued, mut started } =
+            let Runs { continued, mut started, .. } =
                 finder.split(&batch, self.functions[0].partition_by())?;
-            open.push(batch.slice(0, continued)).await?;
+            self.extend(&mut open, batch.slice(0, continued), &mut output).await?;
             let Some(last) = started.pop() else { continue };
-            self.emit(mem::replace(&mut open, self.new_gatherer()), &mut output).await?;
+            let ended = mem::replace(&mut open, self.open_partition(input.schema()));
+            self.close(ended, &mut output).await?;
             if !started.is_empty() {
                 let results = self.evaluate(&batch, &started)?;
                 let complete = batch.slice(continued, last.start - continued);
-                output.emit(self.with_results(&complete, results)?).await;
+                output.emit(self.output_batch(&complete, results)?).await;
             }
-            open.push(batch.slice(last.start, last.len())).await?;
+            self.extend(&mut open, batch.slice(last.start, last.len()), &mut output).await?;
         }
         drop(input);
-        self.emit(open, &mut output).await
+        self.close(open, &mut output).await
     }
 
-    fn new_gatherer(&self) -> RowGatherer {
+    fn open_partition(&self, input: SchemaRef) -> OpenPartition {
+        let is_in_passing = |method: &Method| matches!(method, Method::InPassing);
+        if self.methods.as_ref().is_some_and(|methods| methods.iter().all(is_in_passing)) {
+            return OpenPartition::InPassing(InPassing::new(&self.functions, input, &self.task));
+        }
         // The batches are concatenated to be evaluated.
         let cost = MemoryCost { copies: 2, bytes_per_row: self.functions.len() * RESULT_BYTES };
-        RowGatherer::new(&self.task, self.methods.is_some().then(|| self.workspace.clone()), cost)
+        let workspace = self.methods.is_some().then(|| self.workspace.clone());
+        OpenPartition::Gathered(Box::new(RowGatherer::new(&self.task, workspace, cost)))
+    }
+
+    async fn extend(
+        &self,
+        open: &mut OpenPartition,
+        rows: RecordBatch,
+        output: &mut Output,
+    ) -> Result<()> {
+        match open {
+            OpenPartition::InPassing(running) => {
+                self.emit_computed(running.push(&rows)?, output).await
+            }
+            OpenPartition::Gathered(gatherer) => gatherer.push(rows).await,
+        }
+    }
+
+    async fn close(&self, open: OpenPartition, output: &mut Output) -> Result<()> {
+        match open {
+            OpenPartition::InPassing(running) => {
+                self.emit_computed(running.finish()?, output).await
+            }
+            OpenPartition::Gathered(gatherer) => self.emit_gathered(*gatherer, output).await,
+        }
+    }
+
+    async fn emit_computed(&self, computed: Option<Computed>, output: &mut Output) -> Result<()> {
+        if let Some((rows, results)) = computed {
+            output.emit(self.output_batch(&rows, results)?).await;
+        }
+        Ok(())
     }
 
     /// Emits the rows of one window partition with their results.
-    async fn emit(&self, rows: RowGatherer, output: &mut Output) -> Result<()> {
+    async fn emit_gathered(&self, rows: RowGatherer, output: &mut Output) -> Result<()> {
         match rows.finish().await? {
             GatheredRows::InMemory(batches, _) if batches.is_empty() => {}
             GatheredRows::InMemory(batches, _reservation) => {
@@ -105,7 +228,7 @@ impl Window {
                     let share =
                         results.iter().map(|all| all.slice(start, batch.num_rows())).collect();
                     start += batch.num_rows();
-                    output.emit(self.with_results(&batch, share)?).await;
+                    output.emit(self.output_batch(&batch, share)?).await;
                 }
             }
             GatheredRows::Stored(rows) => {
@@ -113,7 +236,7 @@ impl Window {
                     StoredWindow { task: &self.task, workspace: &self.workspace, rows: &rows };
                 let mut columns = Vec::new();
                 for (function, method) in self.functions.iter().zip(self.methods.iter().flatten()) {
-                    columns.push(stored.results(function, method).await?);
+                    columns.push(ResultReader::new(stored.results(function, method).await?));
                 }
                 let mut input = rows.read(&self.task);
                 while let Some(batch) = input.try_next().await? {
@@ -121,7 +244,7 @@ impl Window {
                     for column in &mut columns {
                         results.push(column.take(batch.num_rows()).await?);
                     }
-                    output.emit(self.with_results(&batch, results)?).await;
+                    output.emit(self.output_batch(&batch, results)?).await;
                 }
             }
         }
@@ -140,9 +263,9 @@ impl Window {
         self.functions.iter().map(results).collect()
     }
 
-    /// An output batch: the columns of the input, and then one for each function.
-    fn with_results(&self, batch: &RecordBatch, results: Vec<ArrayRef>) -> Result<RecordBatch> {
+    /// The columns of the input, and then one for each function.
+    fn output_batch(&self, batch: &RecordBatch, results: Vec<ArrayRef>) -> Result<RecordBatch> {
         let columns = [batch.columns(), &results].concat();
-        batch_with_row_count(&self.task.stock.schema(), columns, batch.num_rows())
+        batch_with_row_count(&self.schema, columns, batch.num_rows())
     }
 }
