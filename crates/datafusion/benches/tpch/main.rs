@@ -31,10 +31,10 @@ async fn main() -> anyhow::Result<()> {
     }
 
     let store = Store::builder().memory(8 * GIB).build()?;
-    let [ours, theirs, files] = [(); 3].map(|()| SessionContext::new());
-    let ours = ours.with_forebay(&store)?;
+    let [ours, theirs, files, uncached] = [(); 4].map(|()| SessionContext::new());
+    let (ours, uncached) = (ours.with_forebay(&store)?, uncached.with_forebay(&store)?);
     for table in TABLES {
-        for session in [&ours, &files] {
+        for session in [&ours, &files, &uncached] {
             session
                 .register_parquet(table, format!("{data}/{table}.parquet"), Default::default())
                 .await?;
@@ -44,15 +44,18 @@ async fn main() -> anyhow::Result<()> {
     }
     println!("All eight tables take {:.1} MB.\n", store.stats().used as f64 / 1e6);
 
-    println!("| Query | Forebay, ms | `cache()`, ms | Parquet, ms |\n|---|--:|--:|--:|");
-    // The sums of the logarithms of our speed-ups, over `cache()` and over Parquet.
-    let mut log_speedups = [0.; 2];
+    println!(
+        "| Query | Forebay, ms | `cache()`, ms | Parquet, ms | Forebay on Parquet, ms |\n|---|--:|--:|--:|--:|"
+    );
+    // The sums of the logarithms of our speed-ups, over `cache()` and over Parquet, and of the latter with no cache.
+    let mut log_speedups = [0.; 3];
     for number in 1..=22 {
         let sql = queries::tpch(number);
-        let mut times = [[0.; ROUNDS]; 3];
+        let mut times = [[0.; ROUNDS]; 4];
         let mut answers = Vec::new();
         for round in 0..ROUNDS {
-            for (session, times) in [&ours, &theirs, &files].into_iter().zip(&mut times) {
+            for (session, times) in [&ours, &theirs, &files, &uncached].into_iter().zip(&mut times)
+            {
                 let start = Instant::now();
                 let rows = session.sql(&sql).await?.collect().await?;
                 times[round] = start.elapsed().as_secs_f64() * 1e3;
@@ -62,17 +65,18 @@ async fn main() -> anyhow::Result<()> {
             }
         }
         ensure!(answers.iter().all(|it| *it == answers[0]), "the sessions disagree on Q{number}");
-        let [forebay, cache, parquet] = times.map(|mut times| {
+        let [forebay, cache, parquet, uncached] = times.map(|mut times| {
             times.sort_by(f64::total_cmp);
             times[ROUNDS / 2]
         });
-        println!("| Q{number} | {forebay:.0} | {cache:.0} | {parquet:.0} |");
-        log_speedups =
-            [log_speedups[0] + (cache / forebay).ln(), log_speedups[1] + (parquet / forebay).ln()];
+        println!("| Q{number} | {forebay:.0} | {cache:.0} | {parquet:.0} | {uncached:.0} |");
+        let speedups = [cache / forebay, parquet / forebay, parquet / uncached];
+        log_speedups.iter_mut().zip(speedups).for_each(|(sum, speedup)| *sum += speedup.ln());
     }
-    let [cache, parquet] = log_speedups.map(|sum| (sum / 22.).exp());
+    let [cache, parquet, uncached] = log_speedups.map(|sum| (sum / 22.).exp());
     println!(
-        "\nGeometric mean: {cache:.2} times the speed of `cache()`, and {parquet:.2} times Parquet's."
+        "\nGeometric mean: {cache:.2} times the speed of `cache()`, and {parquet:.2} times Parquet's. \
+         With no cache, {uncached:.2} times."
     );
     Ok(())
 }

@@ -4,21 +4,28 @@
 //! cargo bench -p forebay-datafusion --bench at_once -- --data DIR --memory 192MiB --at-once 1,12
 //! ```
 
-#[path = "tpch/queries.rs"]
+#[path = "../tpch/queries.rs"]
 mod queries;
+mod resident;
 
 use anyhow::Context;
 use clap::Parser;
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::prelude::SessionContext;
-use forebay::{KIB, MIB, Store};
+use forebay::Store;
 use forebay_datafusion::SessionExt;
 use futures::{StreamExt, TryStreamExt, stream};
+use resident::PeakResident;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, process};
+
+/// For the query of `--beside`.
+const PAUSE_BETWEEN_RUNS: Duration = Duration::from_millis(50);
+const RUNS_ALONE: usize = 10;
 
 #[derive(Parser)]
 struct Args {
@@ -45,22 +52,12 @@ struct Args {
     /// Read the files, and cache nothing
     #[arg(long)]
     uncached: bool,
+    /// Meanwhile, run this query again and again, and report how long it takes
+    #[arg(long, value_name = "SQL")]
+    beside: Option<String>,
     /// Cargo gives this to every benchmark.
     #[arg(long, hide = true)]
     bench: bool,
-}
-
-/// The most anonymous memory that the process has had resident since this was last reset.
-static PEAK_RESIDENT: AtomicUsize = AtomicUsize::new(0);
-
-fn watch_resident_size() -> Option<()> {
-    loop {
-        let status = fs::read_to_string("/proc/self/status").ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
-        PEAK_RESIDENT
-            .fetch_max(line.split_whitespace().next()?.parse::<usize>().ok()? * KIB, Relaxed);
-        thread::sleep(Duration::from_millis(5));
-    }
 }
 
 /// Each file of a folder that has this extension, by its name without that.
@@ -111,11 +108,33 @@ async fn answer(session: SessionContext, sql: String) -> anyhow::Result<BTreeSet
     Ok(table.lines().filter(|line| line.starts_with('|')).skip(1).map(str::to_owned).collect())
 }
 
+/// Times a query until `should_stop`, given the number of runs so far. Returns the times in order.
+async fn times_of(
+    session: SessionContext,
+    sql: String,
+    should_stop: impl Fn(usize) -> bool,
+) -> anyhow::Result<Vec<Duration>> {
+    let mut times = Vec::new();
+    while times.is_empty() || !should_stop(times.len()) {
+        let start = Instant::now();
+        tokio::spawn(answer(session.clone(), sql.clone())).await??;
+        times.push(start.elapsed());
+        tokio::time::sleep(PAUSE_BETWEEN_RUNS).await;
+    }
+    times.sort();
+    Ok(times)
+}
+
+fn summary(times: &[Duration]) -> String {
+    let (median, longest) = (times[times.len() / 2], times[times.len() - 1]);
+    format!("{} runs, with a median of {median:.0?} and a longest of {longest:.0?}", times.len())
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let statements = statements(args.queries.as_deref())?;
-    thread::spawn(watch_resident_size);
+    let resident = PeakResident::watch(process::id());
     let store = Store::builder().memory(args.memory.as_u64().try_into()?).build()?;
     let session = SessionContext::new().with_forebay(&store)?;
     for table in register(&session, &args.data).await? {
@@ -126,7 +145,17 @@ async fn main() -> anyhow::Result<()> {
     if let Some(partitions) = args.partitions {
         session.sql(&format!("SET datafusion.execution.target_partitions = {partitions}")).await?;
     }
-    println!("Filling the caches: {} MiB resident", PEAK_RESIDENT.swap(0, Relaxed) / MIB);
+    println!("Filling the caches: {} MiB resident", resident.take_mebibytes());
+
+    let have_rounds_ended = Arc::new(AtomicBool::new(false));
+    let mut beside = None;
+    if let Some(sql) = args.beside {
+        let alone = times_of(session.clone(), sql.clone(), |runs| runs == RUNS_ALONE).await?;
+        println!("The other query, alone: {}", summary(&alone));
+        let have_ended = have_rounds_ended.clone();
+        beside =
+            Some(tokio::spawn(times_of(session.clone(), sql, move |_| have_ended.load(Relaxed))));
+    }
 
     let mut answers = Vec::new();
     for at_once in args.at_once {
@@ -142,7 +171,7 @@ async fn main() -> anyhow::Result<()> {
         let mut outcomes = stream::iter(&statements).map(run).buffer_unordered(at_once);
         let (mut failures, mut peak) = (0, 0);
         while let Some((name, outcome, time)) = outcomes.next().await {
-            let resident = PEAK_RESIDENT.swap(0, Relaxed) / MIB;
+            let resident = resident.take_mebibytes();
             peak = peak.max(resident);
             if args.each {
                 println!("{name}: {:.2} s, {resident} MiB", time.as_secs_f64());
@@ -159,6 +188,11 @@ async fn main() -> anyhow::Result<()> {
         println!(
             "{at_once} at a time: {failures} of {count} fail, {seconds:.1} s, {peak} MiB resident"
         );
+    }
+
+    have_rounds_ended.store(true, Relaxed);
+    if let Some(times) = beside {
+        println!("The other query, beside them: {}", summary(&times.await??));
     }
 
     if args.check {
