@@ -27,7 +27,9 @@ mod allowance;
 mod cache;
 mod changes;
 mod error;
+mod file_reads;
 mod monitor;
+mod narrow_dictionaries;
 mod operators;
 mod pool;
 mod query;
@@ -51,12 +53,15 @@ pub use table::ForebayTable;
 pub mod internal {
     pub use crate::cache::{FillLookup, FillSlot, asks_about_files, reads_table, scan_of_cache};
     pub use crate::error::failure;
-    pub use crate::query::{charged_runtime, one_batch_per_exchange_file, until_aborted};
+    pub use crate::file_reads::{ChargedRegistry, charge_what_is_spare};
+    pub use crate::query::{
+        charge_in_flight, charged_runtime, one_batch_per_exchange_file, until_aborted,
+    };
     pub use crate::replacement::PlanRef;
     pub use crate::session::{
         Sealed, carry_over, partitions_within, replace_table, with_merge_memory_within,
     };
-    pub use crate::streams::{BatchStream, batches, deferred};
+    pub use crate::streams::{BatchStream, batches, coalesced, deferred};
     pub use crate::table::{
         ScanExec, SnapshotSource, TableSnapshot, filter_above_scan, merge_statistics,
         partition_statistics, pushdown_support, write_partition,

@@ -3,12 +3,19 @@
 //! A stream here always carries its schema, because DataFusion asks for that before the first
 //! batch.
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
-use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt64Array,
+    make_array,
+};
+use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::{
+    ByteViewType, DataType, Field, Schema, SchemaBuilder, SchemaRef,
+};
 use datafusion::common::{ScalarValue, runtime::SpawnedTask};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, TryEmitter, async_try_stream};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, expressions::Literal};
+use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::coalesce::{LimitedBatchCoalescer, PushBatchStatus};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -81,9 +88,19 @@ pub fn with_row_numbers(input: BatchStream) -> BatchStream {
 }
 
 pub fn without_last_column(input: BatchStream) -> Result<BatchStream> {
-    let kept = Vec::from_iter(0..input.schema().fields().len() - 1);
+    let last = input.schema().fields().len() - 1;
+    without_column(input, last)
+}
+
+pub fn without_column(input: BatchStream, column: usize) -> Result<BatchStream> {
+    let kept = Vec::from_iter((0..input.schema().fields().len()).filter(|&it| it != column));
     let output = Arc::new(input.schema().project(&kept)?);
     Ok(batches(output, input.map(move |batch| Ok(batch?.project(&kept)?))))
+}
+
+/// An ascending sort key that is one of the schema's columns.
+pub fn column_key(schema: &Schema, column: usize) -> PhysicalSortExpr {
+    PhysicalSortExpr::new_default(Arc::new(Column::new(schema.field(column).name(), column)))
 }
 
 /// Gives the first `limit` rows, in batches of about `batch_rows`.
@@ -175,5 +192,34 @@ impl<F: Fn(Arc<TaskContext>) -> BatchStream + Send + Sync> PartitionStream for F
 
     fn execute(&self, context: Arc<TaskContext>) -> BatchStream {
         (self.rows)(context)
+    }
+}
+
+/// The same values, with every array of views in them holding only the text that it shows.
+pub fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        nested if nested.is_nested() => {
+            let data = array.to_data();
+            let compact_child =
+                |child: &_| Ok(compacted(&make_array(Clone::clone(child)))?.to_data());
+            let children = data.child_data().iter().map(compact_child).collect::<Result<_>>()?;
+            make_array(data.into_builder().child_data(children).build()?)
+        }
+        _ => array.clone(),
+    })
+}
+
+/// The same values, [`compacted`] unless they are known to show most of the text that they hold.
+pub fn compacted_if_sparse(array: &ArrayRef) -> Result<ArrayRef> {
+    fn is_dense<T: ByteViewType>(views: &GenericByteViewArray<T>) -> bool {
+        let held: usize = views.data_buffers().iter().map(Buffer::capacity).sum();
+        held == 0 || held <= 2 * views.total_buffer_bytes_used()
+    }
+    match array.data_type() {
+        DataType::Utf8View if is_dense(array.as_string_view()) => Ok(array.clone()),
+        DataType::BinaryView if is_dense(array.as_binary_view()) => Ok(array.clone()),
+        _ => compacted(array),
     }
 }

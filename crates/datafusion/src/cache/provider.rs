@@ -371,10 +371,12 @@ impl TableProvider for CachedTable {
             }
             (CacheKind::Snapshot(attempt), _) => {
                 let rows = self.snapshot_rows(attempt).await?;
-                scan_of(Arc::new(rows.clone()), &rows)
+                scan_of(Arc::new(rows.clone()), &rows).sampled(&rows, filters).await
             }
             (CacheKind::Plan(..), Some(rows)) => {
                 scan_of(CacheScanSource::ready(&self.cache, rows.clone()), &rows)
+                    .sampled(&rows, filters)
+                    .await
             }
             (CacheKind::Plan(plan, _), None) => {
                 let fill_plan = self.plan_fill(plan, session).await?;

@@ -12,7 +12,9 @@
 use crate::{replacement::PlanRef, table::ScanExec};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{
     coop::CooperativeExec, filter::FilterExec, joins::HashJoinExec, projection::ProjectionExec,
@@ -74,8 +76,24 @@ fn passes_filters_safely(plan: &PlanRef) -> bool {
         || plan.is::<ProjectionExec>()
         || plan.is::<RepartitionExec>()
         || plan.is::<CoalescePartitionsExec>()
-        || plan.is::<CooperativeExec>();
+        || plan.is::<CooperativeExec>()
+        || plan.downcast_ref().is_some_and(keeps_names_of_keys);
     is_known && plan.fetch().is_none() && has_unique_names(plan.children())
+}
+
+/// Whether a filter on a grouping's output, carried to its input's columns of the same names, drops only whole
+/// groups that fail it. A float's two zeros are one group, which a filter might part.
+fn keeps_names_of_keys(aggregate: &AggregateExec) -> bool {
+    let (keys, input) = (aggregate.group_expr(), aggregate.input().schema());
+    let is_same_or_new = |(key, name): &(Arc<dyn PhysicalExpr>, String)| {
+        input.column_with_name(name).is_none_or(|(index, field)| {
+            key.downcast_ref::<Column>().is_some_and(|column| column.index() == index)
+                && !field.data_type().is_floating()
+        })
+    };
+    keys.is_single()
+        && aggregate.limit_options().is_none()
+        && keys.expr().iter().all(is_same_or_new)
 }
 
 /// Whether no two columns of these plans, taken together, have the same name.

@@ -9,7 +9,7 @@
 //! | `hash_join` | `HashJoinExec` |
 //! | `nested_loop` | `NestedLoopJoinExec` and `CrossJoinExec` |
 //! | `sort`, `top_k` | `SortExec`, without a limit and with one |
-//! | `window` | `WindowAggExec` |
+//! | `window` | `WindowAggExec`, and a `BoundedWindowAggExec` that may keep many rows |
 //! | `aggregate` | An `AggregateExec` that is a final stage, or whose aggregates keep their values |
 //! | `recursion`, with `seen_rows` | `RecursiveQueryExec` |
 //!

@@ -7,14 +7,14 @@
 //! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
 //!    at an abort.
 
-use super::aggregate::{PartitionedAggregate, SortedAggregate, keeps_values};
+use super::aggregate::{PartitionedAggregate, SortedAggregate, keeps_values, sliced_for_sets};
 use super::dynamic_filters::enable_safe_filters;
 use super::hash_join::{SpillingHashJoin, may_be_ordered};
 use super::nested_loop::SpillingNestedLoopJoin;
 use super::recursion::SpillingRecursion;
 use super::sort::SpillingSort;
 use super::top_k::SpillingTopK;
-use super::window::SpillingWindow;
+use super::window::{SpillingWindow, keeps_few_rows};
 use super::workspace::WorkspaceFactory;
 use crate::query::QueryRoot;
 use crate::replacement::{PlanRef, Replacement, ReplacementExec};
@@ -29,7 +29,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::windows::WindowAggExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{
     ExecutionPlanProperties, InputOrderMode, StatisticsArgs, StatisticsContext,
 };
@@ -48,7 +48,7 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 /// | Hash join | The same join if its build side turns out to fit, and otherwise one that spills |
 /// | Nested loop or cross join | The same join, on a block of one side at a time if its left side does not fit |
 /// | Sort or top-k | Forebay's sorter |
-/// | Window with an unbounded frame | One that holds a window partition at a time, or stores it |
+/// | Window whose frame may be large | One that holds a window partition at a time, or stores it |
 /// | Final stage of a grouping | The same, on a share of the groups at a time if they do not all fit |
 /// | Single-stage aggregate that keeps its values | One that sorts its input, and holds a group at a time or stores it |
 /// | Recursive query | One whose work table and set of rows can spill |
@@ -105,6 +105,13 @@ impl ForebayOperators {
             }))
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
             let should_replace = !self.is_certainly_small(window.input(), 0)?;
+            Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
+        } else if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
+            let keys = window.window_expr()[0].partition_by();
+            let should_replace = !keeps_few_rows(window)
+                && window.state_observer().is_none()
+                && can_sort(window.input(), keys.iter())?
+                && !self.is_certainly_small(window.input(), 0)?;
             Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
             let input = aggregate.input();
@@ -170,6 +177,13 @@ fn can_sort<'a>(
 impl PhysicalOptimizerRule for ForebayOperators {
     fn optimize(&self, plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
         let replace = |plan: PlanRef| {
+            if let Some(aggregate) = plan.downcast_ref::<AggregateExec>()
+                && *aggregate.mode() == AggregateMode::Partial
+                && let sets @ 2.. = aggregate.group_expr().groups().len()
+            {
+                return plan
+                    .map_children(|input| Ok(Transformed::yes(sliced_for_sets(input, sets))));
+            }
             Ok(match self.replacement_for(&plan, config)? {
                 Some(replacement) => Transformed::yes(ReplacementExec::plan(plan, replacement)),
                 None => Transformed::no(plan),

@@ -13,11 +13,14 @@ pub struct RunFinder {
 }
 
 /// How the rows of a batch fall into runs.
+#[derive(Default)]
 pub struct Runs {
     /// How many rows at its start belong to the last run of the batch before.
     pub continued: usize,
     /// The runs that start in it. The last may go on in the next batch.
     pub started: Vec<Range<usize>>,
+    /// The keys of its rows.
+    pub keys: Vec<ArrayRef>,
 }
 
 impl RunFinder {
@@ -29,7 +32,7 @@ impl RunFinder {
     ) -> Result<Runs> {
         let rows = batch.num_rows();
         if rows == 0 {
-            return Ok(Runs { continued: 0, started: Vec::new() });
+            return Ok(Runs::default());
         }
         let keys = keys.into_iter().map(|key| key.evaluate(batch)?.into_array(rows));
         let keys = keys.collect::<Result<Vec<_>>>()?;
@@ -40,7 +43,7 @@ impl RunFinder {
             Some(previous) if first_row_has_key(&keys, &previous)? => started.remove(0).end,
             _ => 0,
         };
-        Ok(Runs { continued, started })
+        Ok(Runs { continued, started, keys })
     }
 }
 

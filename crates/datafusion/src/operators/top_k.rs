@@ -10,11 +10,10 @@ use super::dynamic_filters::filter_of;
 use super::sort::sort;
 use super::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
-use crate::streams::{BatchStream, batches, deferred};
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, Scalar};
+use crate::streams::{BatchStream, batches, compacted, deferred};
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
 use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use datafusion::arrow::compute::{concat, filter, filter_record_batch, is_null, sort_limit};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
@@ -176,8 +175,9 @@ impl Cutoff {
             *candidates = vec![sort_limit(&all, Some(self.key.options), Some(self.limit))?];
         }
         let newest = candidates.last_mut().expect("it has one");
-        *newest = with_own_buffers(newest);
-        let tightened = is_tightened.then(|| with_own_buffers(&newest.slice(self.limit - 1, 1)));
+        *newest = compacted(newest)?;
+        let tightened =
+            is_tightened.then(|| compacted(&newest.slice(self.limit - 1, 1))).transpose()?;
         // They are copied once to be sorted.
         let bytes: usize = candidates.iter().map(|keys| 2 * keys.get_array_memory_size()).sum();
         if self.reservation.try_resize(bytes).is_err() {
@@ -206,14 +206,5 @@ impl Cutoff {
             condition = Arc::new(BinaryExpr::new(is_null, Operator::Or, condition));
         }
         dynamic_filter.update(condition)
-    }
-}
-
-/// The same values, without the text of other rows that views keep alive.
-fn with_own_buffers(values: &ArrayRef) -> ArrayRef {
-    match values.data_type() {
-        DataType::Utf8View => Arc::new(values.as_string_view().gc()),
-        DataType::BinaryView => Arc::new(values.as_binary_view().gc()),
-        _ => values.clone(),
     }
 }

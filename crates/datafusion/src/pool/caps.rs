@@ -1,7 +1,8 @@
 //! The most that a consumer which only passes rows on may hold.
 //!
 //! An exchange would take all that it is given whenever its reader is busy, and could not be asked for it back.
-//! The chunks that it spills to can be. The first stage of a grouping emits its groups when it is refused, as
+//! The chunks that it spills to can be. So would Ballista's shuffle writer, which also encodes a second copy of what
+//! it holds. The first stage of a grouping emits its groups when it is refused, as
 //! one batch that is no longer charged.
 //!
 //! DataFusion tells a pool nothing about a consumer but its name.
@@ -18,6 +19,7 @@ const FIRST_STAGE_DIVISOR: usize = 6;
 /// The limit is shared as among at least so many partitions.
 const MIN_PARTITIONS: usize = 2;
 
+/// What the caps depend on in a query's plan and settings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caps {
     /// How many partitions each operator has, or 0 if that is not known.
@@ -45,9 +47,10 @@ impl Caps {
         limit / self.partitions.max(MIN_PARTITIONS)
     }
 
+    /// The most that `consumer` may hold, if it is one that only passes rows on.
     pub fn for_consumer(self, consumer: &MemoryConsumer, limit: usize) -> Option<usize> {
         let divisor = match consumer.name().split_once('[')?.0 {
-            "RepartitionExec" => EXCHANGE_DIVISOR,
+            "RepartitionExec" | "SortShuffleWriter" => EXCHANGE_DIVISOR,
             "PartialHashAggregateStream" => FIRST_STAGE_DIVISOR,
             "GroupedHashAggregateStream" if self.are_grouping_sets_in_first_stages => {
                 FIRST_STAGE_DIVISOR

@@ -5,13 +5,14 @@
 //!
 //! 1. If the reservation's slack covers it, one atomic operation serves it, with no lock. The thread
 //!    finds that slack in its [cache](slack_cache).
-//! 2. Otherwise it takes the consumer's mutex, checks the [`margin`], and asks the ledger. That may
-//!    evict, and block on the disk.
+//! 2. Otherwise it takes the consumer's mutex, checks the [margin](ForebayPool::margin), and asks the
+//!    ledger. That may evict, and block on the disk.
 //!
 //! The first way checks no margin. The ledger counts slack as held already, so using it leaves
 //! others no less than they had.
 
 mod caps;
+mod freed_heap;
 mod slack_cache;
 
 pub(crate) use caps::Caps;
@@ -24,11 +25,13 @@ use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, human_readable_size,
 };
 use forebay::{Account, Kind, MIB, Reservation, SlackHandle};
+use freed_heap::FreedHeap;
 use parking_lot::{Mutex, RwLock};
 use slack_cache::{ConsumerKey, PoolId};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{collections::HashMap, fmt, sync::Arc};
 
-/// A consumer's heap goes back to the system when it frees the limit divided by this at once.
+/// A consumer's heap goes back to the system when it holds less than it did by the limit divided by this.
 const FREED_HEAP_DIVISOR: usize = 64;
 
 /// A consumer is small if it would hold at most this, and at most the limit divided by `SMALL_DIVISOR`.
@@ -54,9 +57,9 @@ pub(crate) fn account_of(context: &TaskContext) -> Option<&Account> {
 /// and must not keep an operator from spilling.
 pub(crate) fn make_room(context: &TaskContext, bytes: usize) {
     if let Some(pool) = context.memory_pool().downcast_ref::<ForebayPool>()
-        && let Some(batches) = pool.batches.as_ref().filter(|_| pool.account.available() < bytes)
+        && let Some(query) = pool.query.as_ref().filter(|_| pool.account.available() < bytes)
     {
-        batches.lower_guarantee(0);
+        query.batches.lower_guarantee(0);
     }
 }
 
@@ -80,13 +83,21 @@ pub struct ForebayPool {
     id: PoolId,
     /// By DataFusion's id of the consumer. A session's pool shares them with those of its queries.
     consumers: Arc<RwLock<HashMap<usize, Arc<ConsumerMemory>>>>,
-    /// For the pool of one query, whose account may have a guarantee, the account above that.
-    session_account: Option<Account>,
-    caps: Caps,
-    /// For the pool of one query, the account that has prepaid for its batches in flight.
-    batches: Option<Account>,
+    /// Shared in the same way, since a query's last heap is freed as its pool goes.
+    freed_heap: Arc<FreedHeap>,
+    query: Option<QueryScope>,
     /// A pool that must grant each request too, such as the one that `SET` makes of a limit.
     second_limit: Option<Arc<dyn MemoryPool>>,
+}
+
+/// What only the pool of one query has.
+#[derive(Debug)]
+struct QueryScope {
+    /// The account above the query's own, which may have a guarantee.
+    session: Account,
+    /// The account that has prepaid for its batches in flight.
+    batches: Account,
+    caps: Caps,
 }
 
 /// What one consumer holds, over all of its `MemoryReservation`s.
@@ -95,6 +106,8 @@ struct ConsumerMemory {
     pool: PoolId,
     reservation: Mutex<Reservation>,
     slack: SlackHandle,
+    /// The most that it has held since its freed heap was last given back. It changes under that mutex.
+    high_water_bytes: AtomicUsize,
 }
 
 impl ForebayPool {
@@ -103,9 +116,8 @@ impl ForebayPool {
         Self {
             account: account.clone(),
             consumers: Arc::default(),
-            session_account: None,
-            caps: Caps::default(),
-            batches: None,
+            freed_heap: FreedHeap::new(account),
+            query: None,
             id: PoolId::new(),
             second_limit: None,
         }
@@ -123,13 +135,13 @@ impl ForebayPool {
 
     /// A pool for one of this pool's queries, whose `account` is below this one's.
     pub(crate) fn for_query(&self, account: &Account, batches: &Account, caps: Caps) -> Self {
-        Self {
-            consumers: self.consumers.clone(),
-            session_account: Some(self.account.clone()),
-            batches: Some(batches.clone()),
-            caps,
-            ..self.on_account(account)
-        }
+        let query = QueryScope { session: self.account.clone(), batches: batches.clone(), caps };
+        let (consumers, freed_heap) = (self.consumers.clone(), self.freed_heap.clone());
+        Self { consumers, freed_heap, query: Some(query), ..self.on_account(account) }
+    }
+
+    fn caps(&self) -> Caps {
+        self.query.as_ref().map(|query| query.caps).unwrap_or_default()
     }
 
     pub(crate) fn has_second_limit(&self, other: &Arc<dyn MemoryPool>) -> bool {
@@ -158,6 +170,7 @@ impl ForebayPool {
                 pool: self.id,
                 slack: held.slack_handle(),
                 reservation: Mutex::new(held),
+                high_water_bytes: AtomicUsize::new(0),
             })
         };
         let known = self.consumers.read().get(&consumer.id()).cloned();
@@ -188,28 +201,13 @@ impl ForebayPool {
         }
         let mut held = memory.reservation.lock();
         let total = held.bytes().saturating_add(more);
-        let cap = self.caps.for_consumer(reservation.consumer(), self.account.limit());
+        let cap = self.caps().for_consumer(reservation.consumer(), self.account.limit());
         if let Some(cap) = cap.filter(|&cap| total > cap) {
             let (name, cap) = (reservation.consumer().name(), human_readable_size(cap));
             return resources_err!("{name} may hold at most {cap}");
         }
         let available = self.account.available();
-        let margin = match &self.session_account {
-            // Refusing it would fail the query, or have it open a buffer that takes more than this.
-            _ if cap.is_none()
-                && total <= MAX_SMALL_BYTES.min(self.account.limit() / SMALL_DIVISOR) =>
-            {
-                0
-            }
-            None => margin(self.account.limit(), self.caps, reservation, more, held.bytes()),
-            Some(session) => {
-                // What other queries hold is no use to this one, and must not put its own guarantee out of reach.
-                let limit = self.account.limit().min(available + self.reserved());
-                // The scans of all queries share what nobody has been guaranteed.
-                let for_scans = room_for_scans(session.limit()).min(session.available());
-                margin(limit, self.caps, reservation, more, held.bytes()).max(for_scans)
-            }
-        };
+        let margin = self.margin(reservation, more, held.bytes());
         let whole = more.saturating_add(margin);
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
@@ -228,39 +226,50 @@ impl ForebayPool {
         Ok(())
     }
 
+    /// What must stay free once `more` is granted to one reservation of a consumer that has `held`.
+    fn margin(&self, reservation: &MemoryReservation, more: usize, held: usize) -> usize {
+        let (consumer, caps) = (reservation.consumer(), self.caps());
+        let mut limit = self.account.limit();
+        let total = held.saturating_add(more);
+        // Refusing a small one would fail the query, or have it open a buffer that takes more.
+        let is_small = total <= MAX_SMALL_BYTES.min(limit / SMALL_DIVISOR);
+        if is_small && caps.for_consumer(consumer, limit).is_none() {
+            return 0;
+        }
+        let mut for_others_scans = 0;
+        if let Some(QueryScope { session, .. }) = &self.query {
+            // What other queries hold is no use to this one, and must not put its own guarantee out of reach.
+            limit = limit.min(self.account.available() + self.reserved());
+            // The scans of all queries share what nobody has been guaranteed.
+            for_others_scans = room_for_scans(session.limit()).min(session.available());
+        }
+        // An aggregate merges its spill files with all that it is given. It then needs a second
+        // reservation for the groups, and fails without it. An exchange's one reservation can look like two,
+        // since its inputs grow it from several threads, but that has a cap of its own.
+        let is_second = held > reservation.size();
+        let margin = if is_second || !consumer.can_spill() {
+            room_for_scans(limit)
+        } else if total <= caps.share_of(limit) / 8 {
+            limit / 8
+        } else {
+            headroom(limit).saturating_add(total)
+        };
+        margin.max(for_others_scans)
+    }
+
     #[cold]
     fn refund(&self, reservation: &MemoryReservation, less: usize) {
-        self.note_freed(less);
-        self.memory_of(reservation).reservation.lock().shrink(less);
-    }
-
-    /// Small amounts are soon used again, so only a large one is worth returning to the system.
-    fn note_freed(&self, bytes: usize) {
-        if bytes >= self.account.limit() / FREED_HEAP_DIVISOR {
-            self.account.note_freed_heap(bytes);
+        let memory = self.memory_of(reservation);
+        let mut held = memory.reservation.lock();
+        let left = held.bytes().saturating_sub(less);
+        let freed =
+            memory.high_water_bytes.fetch_max(held.bytes(), Relaxed).max(held.bytes()) - left;
+        // What goes up and down by a little is soon used again. What drains bit by bit is not.
+        if freed >= self.account.limit() / FREED_HEAP_DIVISOR {
+            memory.high_water_bytes.store(left, Relaxed);
+            self.freed_heap.note(freed);
         }
-    }
-}
-
-/// What must stay free once `more` is granted to one reservation of a consumer that has `held`.
-fn margin(
-    limit: usize,
-    caps: Caps,
-    reservation: &MemoryReservation,
-    more: usize,
-    held: usize,
-) -> usize {
-    // An aggregate merges its spill files with all that it is given. It then needs a second
-    // reservation for the groups, and fails without it. An exchange's one reservation can look like two,
-    // since its inputs grow it from several threads, but that has a cap of its own.
-    let is_second = held > reservation.size();
-    let total = held.saturating_add(more);
-    if is_second || !reservation.consumer().can_spill() {
-        room_for_scans(limit)
-    } else if total <= caps.share_of(limit) / 8 {
-        limit / 8
-    } else {
-        headroom(limit).saturating_add(total)
+        held.shrink(less);
     }
 }
 
@@ -305,9 +314,8 @@ impl MemoryPool for ForebayPool {
     fn reserved(&self) -> usize {
         // A running total would be a word that every thread writes, on every call.
         let consumers = self.consumers.read();
-        let own = consumers
-            .values()
-            .filter(|memory| self.session_account.is_none() || memory.pool == self.id);
+        let own =
+            consumers.values().filter(|memory| self.query.is_none() || memory.pool == self.id);
         own.map(|memory| memory.slack.bytes()).sum()
     }
 

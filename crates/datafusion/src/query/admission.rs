@@ -8,7 +8,7 @@
 //! *running*, which means that its consumer is waiting for a batch, or if the store has been still for long.
 //! If that is not enough, the query starts without its own.
 
-use super::context::for_one_query;
+use super::context::{QueryAccounts, for_one_query};
 use super::minimum::Minimum;
 use crate::error::failure;
 use crate::pool::{Caps, room_for_scans};
@@ -41,8 +41,8 @@ const MAX_SPILL_FILES_MINIMUM: usize = 2 * MIB;
 /// The queries of one store, whichever sessions they belong to.
 #[derive(Default)]
 struct Queries {
-    /// By number, those that wait or have been admitted, with their accounts that have a minimum.
-    open: Mutex<BTreeMap<u64, Vec<Account>>>,
+    /// By number, those that wait or have been admitted, with their accounts while those have a minimum.
+    open: Mutex<BTreeMap<u64, Option<QueryAccounts>>>,
     /// The streams whose consumer is waiting for a batch.
     running: AtomicUsize,
     /// How often a waiting query has given up on the others.
@@ -68,11 +68,11 @@ impl Queries {
         // If it is alone, the memory is held by something other than a query.
         while self.open.lock().len() > 1 {
             self.until_stalled(store).await;
-            let guaranteed = Vec::from_iter(self.open.lock().values_mut().flat_map(mem::take));
+            let guaranteed = Vec::from_iter(self.open.lock().values_mut().filter_map(Option::take));
             if guaranteed.is_empty() {
                 return;
             }
-            guaranteed.iter().for_each(|account| account.lower_guarantee(0));
+            guaranteed.iter().for_each(QueryAccounts::end_guarantees);
         }
     }
 
@@ -111,16 +111,16 @@ struct OpenQuery {
 impl OpenQuery {
     fn new(queries: Arc<Queries>) -> Self {
         let number = queries.last_number.fetch_add(1, Relaxed) + 1;
-        queries.open.lock().insert(number, Vec::new());
+        queries.open.lock().insert(number, None);
         Self { queries, number }
     }
 }
 
 impl Drop for OpenQuery {
     fn drop(&mut self) {
-        let accounts = self.queries.open.lock().remove(&self.number).unwrap_or_default();
+        let accounts = self.queries.open.lock().remove(&self.number).flatten();
         // The plan may keep the account open for as long as its user keeps the plan.
-        accounts.iter().for_each(|account| account.lower_guarantee(0));
+        accounts.iter().for_each(QueryAccounts::end_guarantees);
     }
 }
 
@@ -164,14 +164,15 @@ impl Admitted {
         let account = guaranteed.map_or_else(|| parent.child(name).open(), Ok).map_err(failure)?;
         account.lower_guarantee(minimum);
         let for_files = if has_minimum { (minimum / 4).min(MAX_SPILL_FILES_MINIMUM) } else { 0 };
-        let files =
+        let spill_files =
             account.child("spill").minimum(for_files).open_async().await.map_err(failure)?;
         let in_flight = if has_minimum { in_flight } else { 0 };
         let batches =
             account.child("batches").prepaid(in_flight).open_async().await.map_err(failure)?;
-        let context = for_one_query(&context, &account, &files, &batches, caps)?;
+        let accounts = QueryAccounts { query: account, spill_files, batches };
+        let context = for_one_query(&context, &accounts, caps)?;
         if has_minimum {
-            queries.open.lock().insert(query.number, vec![files, batches, account]);
+            queries.open.lock().insert(query.number, Some(accounts));
         }
         Ok(Self { context, query })
     }

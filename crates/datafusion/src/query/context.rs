@@ -17,6 +17,7 @@
 
 use crate::allowance::{SpillAllowance, SpillLimit};
 use crate::error::failure;
+use crate::file_reads::ChargedRegistry;
 use crate::{
     pool::{Caps, ForebayPool},
     spill::ForebaySpill,
@@ -32,7 +33,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionConfig;
 use forebay::{Account, MIB};
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::{ptr, sync::Arc};
 
 /// The lowest limit that `SET datafusion.runtime.memory_limit` puts on a session's account. A
 /// smaller setting still holds for what operators ask of the memory pool, but Forebay's sorters and
@@ -47,6 +48,8 @@ pub struct SessionBudget {
     account: Account,
     /// The disk manager that was installed. If the runtime has another, `SET` has replaced it.
     disk_manager: Arc<DiskManager>,
+    /// The registry of object stores that was installed.
+    object_stores: Arc<ChargedRegistry>,
     /// The session's count of spilled bytes. Each query gets a spill allowance that shares this
     /// count, with the limit that is set when the query starts.
     allowance: SpillAllowance,
@@ -68,7 +71,14 @@ impl SessionBudget {
         earlier: Option<&Self>,
     ) -> Result<(Self, RuntimeEnv)> {
         let mut charged = charged_runtime(runtime, account)?;
+        let given_stores = match earlier.map(|it| &it.object_stores) {
+            Some(ours) if ptr::addr_eq(&**ours, &*runtime.object_store_registry) => &ours.inner,
+            _ => &runtime.object_store_registry,
+        };
+        let object_stores = Arc::new(ChargedRegistry::new(given_stores.clone(), account)?);
+        charged.object_store_registry = object_stores.clone();
         let budget = Self {
+            object_stores,
             account: account.clone(),
             disk_manager: charged.disk_manager.clone(),
             allowance: earlier.map(|it| it.allowance.clone()).unwrap_or_default(),
@@ -208,16 +218,30 @@ pub fn charged_context(given: Arc<TaskContext>, account: &Account) -> Result<Arc
     with_pool(&query_context(given)?, |pool| pool.on_account(account), account)
 }
 
-/// Returns a [`query_context`] that charges the query's own `account`, which is below the session's, and
-/// for spill files `files`, which is below that. So is `batches`, which has prepaid for its batches in flight.
+/// The accounts of one run of a plan.
+pub struct QueryAccounts {
+    /// It is below the session's, and the others are below it.
+    pub query: Account,
+    pub spill_files: Account,
+    /// It has prepaid for the batches in flight.
+    pub batches: Account,
+}
+
+impl QueryAccounts {
+    pub fn end_guarantees(&self) {
+        for account in [&self.spill_files, &self.batches, &self.query] {
+            account.lower_guarantee(0);
+        }
+    }
+}
+
+/// Returns a [`query_context`] that charges the query's own accounts.
 pub fn for_one_query(
     context: &Arc<TaskContext>,
-    account: &Account,
-    files: &Account,
-    batches: &Account,
+    QueryAccounts { query, spill_files, batches }: &QueryAccounts,
     caps: Caps,
 ) -> Result<Arc<TaskContext>> {
-    with_pool(context, |pool| pool.for_query(account, batches, caps), files)
+    with_pool(context, |pool| pool.for_query(query, batches, caps), spill_files)
 }
 
 /// Replaces the memory pool if it is ours, and charges spill files to `files`.

@@ -3,6 +3,7 @@
 
 use crate::replacement::{PlanRef, ReplacementExec};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{
@@ -40,12 +41,16 @@ pub struct Minimum {
 impl Minimum {
     pub fn of(plan: &PlanRef, limit: usize, batch_rows: usize) -> Self {
         let statistics = StatisticsContext::new();
-        let in_flight =
-            bytes_in_flight(plan, batch_rows, &statistics).min(limit / IN_FLIGHT_DIVISOR);
-        let in_flight = in_flight.saturating_sub(UNCHARGED_IN_FLIGHT_BYTES);
+        let in_flight = charge_in_flight(plan, limit, batch_rows);
         let total = sum_of_needs(plan, &statistics).saturating_add(in_flight).min(limit / 4 * 3);
         Self { total, in_flight }
     }
+}
+
+/// What a plan is charged for the batches that no operator tells the pool about.
+pub fn charge_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize) -> usize {
+    let estimate = bytes_in_flight(plan, batch_rows, &StatisticsContext::new());
+    estimate.min(limit / IN_FLIGHT_DIVISOR).saturating_sub(UNCHARGED_IN_FLIGHT_BYTES)
 }
 
 fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
@@ -92,7 +97,10 @@ fn sum_of_needs(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
 fn need_of_one_partition(plan: &PlanRef) -> Option<usize> {
     if let Some(replaced) = plan.downcast_ref::<ReplacementExec>() {
         // A grouping needs a buffer, and a hash table for the groups that it is working on.
-        Some(if replaced.stock().is::<AggregateExec>() { MERGE_BYTES } else { BUFFER_BYTES })
+        let stock = replaced.stock();
+        let bytes = if stock.is::<AggregateExec>() { MERGE_BYTES } else { BUFFER_BYTES };
+        // That one only slices batches.
+        (!stock.is::<CooperativeExec>()).then_some(bytes)
     } else if plan.is::<HashJoinExec>() {
         Some(BUFFER_BYTES)
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {

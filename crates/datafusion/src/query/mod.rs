@@ -15,4 +15,5 @@ pub use abort::{unless_aborted, until_aborted};
 pub use context::{
     SessionBudget, charged_context, charged_runtime, one_batch_per_exchange_file, query_context,
 };
+pub use minimum::charge_in_flight;
 pub use root::QueryRoot;

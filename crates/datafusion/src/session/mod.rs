@@ -7,38 +7,27 @@
 mod carry_over;
 mod create_table;
 mod prepared;
+mod settings;
 
 pub use carry_over::carry_over;
+pub use settings::{partitions_within, with_merge_memory_within};
 
 use crate::cache::{BypassCaches, CacheRegistry, CachedTable, ForebayCache};
 use crate::error::failure;
+use crate::narrow_dictionaries::UnpackingPlanner;
 use crate::operators::{ForebayDistinct, ForebayOperators};
 use crate::query::SessionBudget;
 use crate::{changes::ForebayChanges, monitor::monitoring_schema};
 use datafusion::catalog::TableProvider;
-use datafusion::common::config::{ConfigNonZeroUsize, MaxRowGroupBytes};
 use datafusion::common::{TableReference, plan_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
-use forebay::{Account, MIB, Store};
+use datafusion::prelude::{DataFrame, SessionContext};
+use forebay::{Account, Store};
 use std::sync::Arc;
-
-/// How much of the limit each of a plan's partitions needs. It has batches in flight that no pool
-/// is told about, and its operators have minimums to meet.
-const BYTES_PER_PARTITION: usize = 32 * MIB;
-/// A sort may set aside the limit divided by this for merging its spill files.
-const MERGE_MEMORY_DIVISOR: usize = 128;
-
-/// From this limit on, files are written with DataFusion's own settings.
-const LIMIT_FOR_STOCK_WRITERS: usize = 1024 * MIB;
-/// How much of a lower limit each file that is being written needs, with its row group and its buffer.
-const BYTES_PER_OUTPUT_FILE: usize = 256 * MIB;
-/// A Parquet row group may then take the limit divided by this.
-const ROW_GROUP_DIVISOR: usize = 16;
 
 /// Keeps other crates from implementing the session traits, so that those can gain methods.
 pub trait Sealed {}
@@ -52,7 +41,8 @@ pub trait SessionExt: Sealed + Sized {
     /// Its default catalogue gains the [schema](crate::monitoring_schema) `forebay`.
     ///
     /// It lowers settings that are too high for the budget: `target_partitions` to one for each 32 MiB,
-    /// `sort_spill_reservation_bytes` to 1/128 of it, and below 1 GiB those for writing files. A later
+    /// `sort_spill_reservation_bytes` to 1/128 of it, and below 1 GiB those for writing files. It also fits
+    /// the thresholds for a shared build side and for skipping a grouping's first stage to the budget. A later
     /// `SET datafusion.runtime.memory_limit` limits the session's queries within the budget. It also
     /// [limits the freed heap](Store::limit_kept_heap) that the process keeps.
     ///
@@ -218,35 +208,6 @@ pub fn replace_table(
     session.register_table(name, provider).map(drop)
 }
 
-/// How many of `wanted` partitions can run at once within `limit` bytes. It is at least one.
-pub fn partitions_within(wanted: usize, limit: usize) -> usize {
-    wanted.min(limit / BYTES_PER_PARTITION).max(1)
-}
-
-/// Lowers what each sort sets aside for its merge to a small part of `limit`.
-pub fn with_merge_memory_within(config: SessionConfig, limit: usize) -> SessionConfig {
-    let for_merges =
-        config.options().execution.sort_spill_reservation_bytes.min(limit / MERGE_MEMORY_DIVISOR);
-    config.with_sort_spill_reservation_bytes(for_merges)
-}
-
-/// Lowers what the writers of files hold at once, if `limit` is too low for DataFusion's defaults.
-fn with_writers_within(mut config: SessionConfig, limit: usize) -> SessionConfig {
-    if limit >= LIMIT_FOR_STOCK_WRITERS {
-        return config;
-    }
-    let execution = &mut config.options_mut().execution;
-    let files = execution.minimum_parallel_output_files.get().min(limit / BYTES_PER_OUTPUT_FILE);
-    execution.minimum_parallel_output_files =
-        ConfigNonZeroUsize::try_new(files.max(1)).expect("it is not zero");
-    // Only the writer that encodes one column after another can end a row group by its size.
-    execution.parquet.allow_single_file_parallelism = false;
-    let row_group_bytes = MaxRowGroupBytes::try_new(limit / ROW_GROUP_DIVISOR).ok();
-    execution.parquet.max_row_group_bytes =
-        execution.parquet.max_row_group_bytes.or(row_group_bytes);
-    config
-}
-
 /// Returns a copy of `state` that has all of Forebay's pieces and is charged to `account`. Pieces
 /// that it already has are replaced, so this can be done any number of times.
 ///
@@ -260,10 +221,7 @@ fn install(
 ) -> Result<SessionState> {
     let (budget, runtime) = SessionBudget::install(account, state.runtime_env(), earlier)?;
     let caches = state.config().get_extension::<CacheRegistry>().unwrap_or_default();
-    let partitions = partitions_within(state.config().target_partitions(), account.limit());
-    let config = with_writers_within(state.config().clone(), account.limit());
-    let config = with_merge_memory_within(config, account.limit())
-        .with_target_partitions(partitions)
+    let config = settings::fitted_to(state.config().clone(), account.limit())
         .with_extension(Arc::new(store.clone()))
         .with_extension(Arc::new(budget))
         .with_extension(caches.clone());
@@ -292,6 +250,7 @@ fn install(
         .with_config(config.clone().with_create_default_catalog_and_schema(false))
         .with_runtime_env(Arc::new(runtime))
         .with_physical_optimizer_rules(rules)
+        .with_query_planner(UnpackingPlanner::around(state.query_planner()))
         .with_cache_factory(Some(Arc::new(ForebayCache::new(store))))
         .build();
     // Undo the setting that was only meant for the builder.

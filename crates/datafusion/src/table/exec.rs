@@ -14,6 +14,7 @@
 
 use super::filter;
 use super::join_lookups::JoinLookups;
+use super::selectivity::{share_passing_text_filters, tests_text};
 use super::snapshot::{TableSnapshot, with_total_bytes};
 use crate::error::failure;
 use crate::replacement::PlanRef;
@@ -79,6 +80,8 @@ pub struct ScanExec {
     /// The most rows that each task returns.
     limit: Option<usize>,
     statistics: Arc<Statistics>,
+    /// The share of a sample that passes the filters on text, if that is known.
+    text_selectivity: Option<f64>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -103,8 +106,42 @@ impl ScanExec {
             dynamic_filters: Vec::new(),
             limit: None,
             statistics: Arc::new(statistics),
+            text_selectivity: None,
             metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    /// Tries the filters that it will be [narrowed](Self::narrow) by on some of its rows, for a better estimate.
+    pub async fn sampled(self, snapshot: &TableSnapshot, filters: &[Expr]) -> Self {
+        let sampled = share_passing_text_filters(snapshot, &self.table_schema, filters);
+        Self { text_selectivity: sampled.await, ..self }
+    }
+
+    /// The statistics of the rows that pass `filters`, which are planned as `predicates`.
+    fn estimate(
+        &self,
+        filters: &[Expr],
+        predicates: Vec<Arc<dyn PhysicalExpr>>,
+    ) -> Result<Statistics> {
+        let is_sampled = |it| self.text_selectivity.is_some() && tests_text(it, &self.table_schema);
+        let others = filters.iter().zip(predicates).filter(|(filter, _)| !is_sampled(filter));
+        let others = Vec::from_iter(others.map(|(_, predicate)| predicate));
+        let mut statistics = Statistics::clone(&self.statistics);
+        if !others.is_empty() {
+            // Borrow the estimate of a `FilterExec`, so that the planner chooses the same joins as
+            // it would if the filter were a node of its own.
+            let filter = FilterExec::try_new(conjunction(others), Arc::new(self.clone()))?;
+            let estimate = StatisticsContext::new().compute(&filter, &StatisticsArgs::new());
+            statistics = estimate.map_or(statistics, Arc::unwrap_or_clone);
+        }
+        if let Some(share) = self.text_selectivity {
+            let columns = statistics.column_statistics.iter_mut();
+            let counts = columns.flat_map(|it| [&mut it.byte_size, &mut it.null_count]);
+            for count in counts.chain([&mut statistics.num_rows, &mut statistics.total_byte_size]) {
+                *count = count.with_estimated_selectivity(share);
+            }
+        }
+        Ok(statistics.to_inexact())
     }
 
     /// Applies the projection, filters and limit that `TableProvider::scan` was given.
@@ -125,15 +162,11 @@ impl ScanExec {
             // cannot apply. DataFusion no longer applies it either, so add a node that does.
             return filter_above_scan(Arc::new(self), filters, projection);
         };
-        let mut statistics = Statistics::clone(&self.statistics);
-        if !planned.is_empty() {
-            // Borrow the estimate of a `FilterExec`, so that the planner chooses the same joins as
-            // it would if the filter were a node of its own.
-            let predicate = conjunction(predicates);
-            let filter = FilterExec::try_new(predicate, Arc::new(self.clone()))?;
-            let estimate = StatisticsContext::new().compute(&filter, &StatisticsArgs::new());
-            statistics = estimate.map_or(statistics, Arc::unwrap_or_clone).to_inexact();
-        }
+        let mut statistics = if planned.is_empty() {
+            Statistics::clone(&self.statistics)
+        } else {
+            self.estimate(filters, predicates)?
+        };
         if let Some(columns) = projection {
             self.columns.clone_from(columns);
             self.properties = properties(self.table_schema.project(columns)?.into(), self.tasks());

@@ -153,18 +153,25 @@ impl Translator<'_> {
         if is_zero_or_nan || value.data_type() != *data_type {
             return None;
         }
-        Some(Scalar::new(value.to_array().ok()?).into())
+        // A join's list of keys can be long, and an array for each would cost more than the scan.
+        Some(match *value {
+            ScalarValue::Int32(Some(value)) => value.into(),
+            ScalarValue::Int64(Some(value)) => value.into(),
+            _ => Scalar::new(value.to_array().ok()?).into(),
+        })
     }
 }
 
-/// Translates `column LIKE pattern`, if the pattern's only wildcards are `%` at its ends.
+/// Translates `column LIKE pattern`, if the pattern's only wildcards are `%`, and it has one within only if it has
+/// one at each end.
 fn like_filter(column: usize, pattern: &str) -> Option<Filter> {
     let text = pattern.trim_matches('%');
-    if text.is_empty() || text.contains(['%', '_', '\\']) {
+    if text.is_empty() || text.contains(['_', '\\']) {
         return None;
     }
     Some(match (pattern.starts_with('%'), pattern.ends_with('%')) {
-        (true, true) => col(column).contains(text),
+        (true, true) => col(column).contains_in_order(text.split('%')),
+        _ if text.contains('%') => return None,
         (true, false) => col(column).ends_with(text),
         (false, true) => col(column).starts_with(text),
         (false, false) => col(column).eq(text),

@@ -9,6 +9,7 @@ mod exec;
 mod filter;
 mod join_lookups;
 mod provider;
+mod selectivity;
 mod snapshot;
 mod write;
 

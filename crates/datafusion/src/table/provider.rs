@@ -111,8 +111,8 @@ impl TableProvider for ForebayTable {
         let statistics = snapshot.statistics.clone();
         let partitions = snapshot.partitions.len();
         let tasks = session.config().target_partitions();
-        ScanExec::new(Arc::new(snapshot), schema, statistics, partitions, tasks)
-            .narrow(projection, filters, limit)
+        let scan = ScanExec::new(Arc::new(snapshot.clone()), schema, statistics, partitions, tasks);
+        scan.sampled(&snapshot, filters).await.narrow(projection, filters, limit)
     }
 
     async fn insert_into(&self, _: &dyn Session, input: PlanRef, op: InsertOp) -> Result<PlanRef> {

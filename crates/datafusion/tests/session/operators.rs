@@ -153,7 +153,8 @@ async fn distinct_aggregates_give_what_the_stock_ones_do() {
     for (query, rewritten) in cases {
         let sql = format!("SELECT {query}");
         let (found, nodes) = analyse(&ours, &sql).await;
-        assert_eq!(has(&nodes, "BoundedWindowAggExec"), rewritten, "{sql}");
+        let has_window = nodes.iter().any(|node| node.name().ends_with("WindowAggExec"));
+        assert_eq!(has_window, rewritten, "{sql}");
         // Which zero names a group depends on which comes first.
         let unsigned =
             |rows: Vec<String>| sorted(rows.iter().map(|it| it.replace("-0.0|", "0.0|")).collect());

@@ -19,11 +19,12 @@ fn stored(store: &Store, session: &SessionContext, rows: &RecordBatch) -> Table 
     table
 }
 
-const EXACT: [&str; 17] = [
+const EXACT: [&str; 21] = [
     "k = 7",
     "5 > k",
     "k NOT IN (1, 2, 3, 5, 8)",
     "v IN (0, 1, 2, 4, NULL)",
+    "id NOT IN (-3, 1, 63, 64, 66, 128, 200, 255, 497)",
     "f >= 1.5",
     "m BETWEEN 0.5::DECIMAL(9, 2) AND 2.25::DECIMAL(9, 2)",
     "d < DATE '1970-01-10'",
@@ -33,13 +34,17 @@ const EXACT: [&str; 17] = [
     "s LIKE 'ash%'",
     "w NOT LIKE '%sh%'",
     "s LIKE '%en'",
+    "s LIKE '%a%n%'",
+    "w NOT LIKE '%an%%any%e%'",
+    "c LIKE '%sh%h%'",
     "c IS NULL",
     "m IS NOT NULL",
     "b",
     "id >= 440",
 ];
 
-const DECLINED: [&str; 9] = [
+const DECLINED: [&str; 10] = [
+    "s LIKE 'a%n'",
     "f = 0",
     "f < 0",
     "f IN (0, 1, 2, 3, 7)",
@@ -104,6 +109,7 @@ async fn filters_limits_and_joins_spare_segments_and_explain_says_so() {
     let cases = [
         ("SELECT id FROM t WHERE id = 250", 1, 1),
         ("SELECT id FROM few JOIN t ON column1 = id WHERE column2 < 'z'", 2, 1),
+        ("SELECT n FROM few JOIN (SELECT id, sum(k) n FROM t GROUP BY id) ON column1 = id", 2, 1),
     ];
     for (sql, rows, segments) in cases {
         let (found, nodes) = analyse(&session, sql).await;
@@ -150,6 +156,10 @@ async fn a_scan_drops_no_rows_by_a_filter_that_is_not_sound_for_it() {
         "SELECT a.id, b.id FROM t a JOIN t b ON a.m = b.m JOIN t c ON c.m = a.m JOIN few ON column1 = b.id",
         "SELECT a.id, b.id FROM few JOIN (t a JOIN t b ON a.k = b.k) ON column1 = b.id",
         "SELECT id FROM few JOIN (SELECT id FROM t ORDER BY k, id LIMIT 200) ON column1 = id",
+        "SELECT id, n FROM few JOIN (SELECT id + 1 AS id, count(*) n FROM t GROUP BY 1) ON column1 = id",
+        "SELECT k, id FROM few JOIN (SELECT k, max(id) AS id FROM t GROUP BY k) ON column1 + 400 = id",
+        "SELECT id, n FROM few JOIN (SELECT k AS id, count(id) n FROM t GROUP BY k) ON column1 = id",
+        "SELECT id, k FROM few JOIN (SELECT id, k FROM t GROUP BY ROLLUP (id, k)) ON column1 = id",
         "SELECT min(id), max(id + 1) FROM t WHERE k % 2 = 0",
         "SELECT id FROM (SELECT id, NULL::BIGINT n FROM t) WHERE id = n",
     ];
@@ -159,5 +169,5 @@ async fn a_scan_drops_no_rows_by_a_filter_that_is_not_sound_for_it() {
     for sql in queries {
         assert_eq!(sorted(run(&ours, sql).await), sorted(run(&theirs, sql).await), "{sql}");
     }
-    assert!(!run(&ours, &format!("EXPLAIN {}", queries[3])).await.concat().contains("hint="));
+    assert!(!run(&ours, &format!("EXPLAIN {}", queries[7])).await.concat().contains("hint="));
 }

@@ -150,7 +150,7 @@ impl Groups {
         let mut finder = RunFinder::default();
         let mut open = self.open_group(Vec::new());
         while let Some(batch) = input.try_next().await? {
-            let Runs { continued, mut started } = finder.split(&batch, &self.keys)?;
+            let Runs { continued, mut started, .. } = finder.split(&batch, &self.keys)?;
             open.rows.push(batch.slice(0, continued)).await?;
             let Some(last) = started.pop() else { continue };
             let next = self.open_group(self.keys_of(&batch, [last.start])?);

@@ -16,6 +16,9 @@ use crate::operators::dynamic_filters::filter_of;
 use crate::operators::stream_input::StreamInputExec;
 use crate::replacement::{PartitionTask, PlanRef};
 use crate::streams::{BatchStream, batches, keeping_alive};
+use crate::table::ScanExec;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::utils::memory::estimate_memory_size;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -35,6 +38,8 @@ const LINK_BYTES: usize = size_of::<u32>();
 const MATCH_FLAG_BYTES: usize = 1;
 /// A lower setting of the key density is taken as this, which keeps the estimate finite.
 const MIN_KEY_DENSITY: f64 = 0.01;
+/// Up to so many keys go to Forebay's scans as a list, which they test before they decode any other column.
+const MAX_LISTED_KEYS: usize = 8192;
 
 /// The outcome of trying to read a build side into memory.
 pub enum BuildOutcome {
@@ -86,7 +91,15 @@ impl InMemoryJoin {
     ) -> Result<Self> {
         let stock = task.node::<HashJoinExec>();
         let pool = Arc::new(UnboundedMemoryPool::default());
-        let context = task.context_with(|runtime| runtime.memory_pool = pool.clone());
+        let mut context = task.context_with(|runtime| runtime.memory_pool = pool.clone());
+        if rows <= MAX_LISTED_KEYS && lists_keys_cheaply(stock) {
+            let mut config = context.session_config().clone();
+            let most =
+                &mut config.options_mut().optimizer.hash_join_inlist_pushdown_max_distinct_values;
+            *most = if *most == 0 { 0 } else { MAX_LISTED_KEYS.max(*most) };
+            let listing = TaskContext::default().with_runtime(context.runtime_env());
+            context = Arc::new(listing.with_session_config(config));
+        }
 
         // The join first polls its probe side when the hash table is complete. That is our only
         // signal that the private pool has the true size, so the probe stream shrinks the
@@ -131,6 +144,14 @@ impl InMemoryJoin {
         // stream must keep the reservation alive.
         Ok(keeping_alive(output, self))
     }
+}
+
+/// Whether the join has one integer key, and only Forebay's scans would get its list. Those of files are slow with a long one.
+fn lists_keys_cheaply(join: &HashJoinExec) -> bool {
+    let [(key, _)] = join.on() else { return false };
+    let is_other_source = |node: &PlanRef| Ok(node.children().is_empty() && !node.is::<ScanExec>());
+    matches!(key.data_type(&join.left().schema()), Ok(DataType::Int32 | DataType::Int64))
+        && join.right().exists(is_other_source).is_ok_and(|exists| !exists)
 }
 
 impl Drop for InMemoryJoin {

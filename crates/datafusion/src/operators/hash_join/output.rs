@@ -2,7 +2,7 @@
 
 use super::matcher::{Lookup, Matcher, Pairs, Wanted};
 use super::side::SideLayout;
-use crate::streams::batch_with_row_count;
+use crate::streams::{batch_with_row_count, compacted_if_sparse};
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array,
 };
@@ -130,8 +130,13 @@ impl JoinLayout {
                 rows.iter().for_each(|&row| flags.set(row as usize));
             }
         }
-        let emits = self.wanted() == Wanted::Pairs && !pairs.probe.is_empty();
-        emits.then(|| batch_of_pairs(&self.schema, &self.columns, lookup, &pairs)).transpose()
+        if self.wanted() != Wanted::Pairs || pairs.probe.is_empty() {
+            return Ok(None);
+        }
+        let joined = batch_of_pairs(&self.schema, &self.columns, lookup, &pairs)?;
+        // A few rows would keep all the text of both sides alive, after the join has stopped paying for it.
+        let columns = joined.columns().iter().map(compacted_if_sparse).collect::<Result<_>>()?;
+        batch_with_row_count(&self.schema, columns, joined.num_rows()).map(Some)
     }
 
     /// What the join emits of some rows of one side, which have met all their partners.

@@ -1,0 +1,186 @@
+//! Charges for the column chunks that Parquet scans hold.
+//!
+//! A scan fetches all that it needs of a row group in one call of `ObjectStore::get_ranges`, and keeps that until
+//! the row group has been read. It tells the memory pool nothing, and takes its object store while it is planned.
+//! So a session's object stores are wrapped, and what that call returns is charged until it is dropped. Cached
+//! chunks make room for it.
+//!
+//! A scan has no way to make do with less. So it goes on with a part uncharged, rather than take the room that
+//! operators need in order to spill.
+
+use crate::error::failure;
+use crate::pool::headroom;
+use async_trait::async_trait;
+use bytes::Bytes;
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::object_store::{
+    self, CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions, path::Path,
+};
+use forebay::{Account, KIB, Kind, Reservation};
+use futures::stream::BoxStream;
+use std::{fmt, ops::Range, sync::Arc};
+use url::Url;
+
+/// All reads together are charged at most the limit divided by this.
+const LIMIT_DIVISOR: usize = 4;
+/// A smaller read is not worth a visit to another thread.
+const MIN_CHARGED_BYTES: usize = 256 * KIB;
+
+/// Gives out the stores of another registry, each wrapped so that its reads are charged.
+#[derive(Debug)]
+pub struct ChargedRegistry {
+    pub(crate) inner: Arc<dyn ObjectStoreRegistry>,
+    account: Account,
+}
+
+impl ChargedRegistry {
+    /// Charges an account below `parent`.
+    pub fn new(inner: Arc<dyn ObjectStoreRegistry>, parent: &Account) -> Result<Self> {
+        Ok(Self { inner, account: parent.child("file reads").open().map_err(failure)? })
+    }
+}
+
+impl ObjectStoreRegistry for ChargedRegistry {
+    fn register_store(
+        &self,
+        url: &Url,
+        store: Arc<dyn ObjectStore>,
+    ) -> Option<Arc<dyn ObjectStore>> {
+        self.inner.register_store(url, store)
+    }
+
+    fn deregister_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        self.inner.deregister_store(url)
+    }
+
+    fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
+        Ok(Arc::new(ChargedStore {
+            inner: self.inner.get_store(url)?,
+            account: self.account.clone(),
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct ChargedStore {
+    inner: Arc<dyn ObjectStore>,
+    account: Account,
+}
+
+/// One range's bytes, with the charge for all those of its call.
+struct ChargedBytes {
+    bytes: Bytes,
+    _charge: Arc<Reservation>,
+}
+
+impl AsRef<[u8]> for ChargedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// Charges as much of `wanted` as leaves room for others, and keeps the account within its share.
+pub async fn charge_what_is_spare(account: &Account, wanted: usize) -> Reservation {
+    let limit = account.limit();
+    let spare = account.available().saturating_sub(headroom(limit));
+    let own_share = (limit / LIMIT_DIVISOR).saturating_sub(account.used());
+    let mut charge = account.reservation(Kind::User, "");
+    // Chunks may have to spill first.
+    let grow = move || {
+        _ = charge.try_grow_quietly(wanted.min(spare).min(own_share));
+        charge
+    };
+    account.offload(grow).await
+}
+
+#[async_trait]
+impl ObjectStore for ChargedStore {
+    async fn get_ranges(
+        &self,
+        location: &Path,
+        ranges: &[Range<u64>],
+    ) -> object_store::Result<Vec<Bytes>> {
+        let wanted = ranges.iter().map(|it| it.end.saturating_sub(it.start) as usize);
+        let wanted = wanted.fold(0, usize::saturating_add);
+        if wanted < MIN_CHARGED_BYTES {
+            return self.inner.get_ranges(location, ranges).await;
+        }
+        let charge = Arc::new(charge_what_is_spare(&self.account, wanted).await);
+        let charged = |bytes| Bytes::from_owner(ChargedBytes { bytes, _charge: charge.clone() });
+        Ok(self.inner.get_ranges(location, ranges).await?.into_iter().map(charged).collect())
+    }
+
+    async fn get_opts(
+        &self,
+        location: &Path,
+        options: GetOptions,
+    ) -> object_store::Result<GetResult> {
+        self.inner.get_opts(location, options).await
+    }
+
+    async fn put_opts(
+        &self,
+        location: &Path,
+        payload: PutPayload,
+        options: PutOptions,
+    ) -> object_store::Result<PutResult> {
+        self.inner.put_opts(location, payload, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        options: PutMultipartOptions,
+    ) -> object_store::Result<Box<dyn MultipartUpload>> {
+        self.inner.put_multipart_opts(location, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        locations: BoxStream<'static, object_store::Result<Path>>,
+    ) -> BoxStream<'static, object_store::Result<Path>> {
+        self.inner.delete_stream(locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
+        self.inner.list(prefix)
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
+        self.inner.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> object_store::Result<ListResult> {
+        self.inner.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(
+        &self,
+        from: &Path,
+        to: &Path,
+        options: CopyOptions,
+    ) -> object_store::Result<()> {
+        self.inner.copy_opts(from, to, options).await
+    }
+
+    async fn rename_opts(
+        &self,
+        from: &Path,
+        to: &Path,
+        options: RenameOptions,
+    ) -> object_store::Result<()> {
+        self.inner.rename_opts(from, to, options).await
+    }
+}
+
+impl fmt::Display for ChargedStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}

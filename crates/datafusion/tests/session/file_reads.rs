@@ -1,0 +1,28 @@
+//! The charge for what a scan has read of a file.
+
+use crate::support::*;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::{ObjectStoreExt, memory::InMemory, path::Path};
+use forebay::MIB;
+use std::sync::Arc;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ranges_are_charged_while_they_are_held_and_never_refused() {
+    let store = store(16);
+    let (session, url) = (session(&store).await, ObjectStoreUrl::parse("memory://").unwrap());
+    session.register_object_store(url.as_ref(), Arc::new(InMemory::new()));
+    let (files, path) = (session.runtime_env().object_store(&url).unwrap(), Path::from("file"));
+    files.put(&path, vec![7; 20 * MIB].into()).await.unwrap();
+    let (before, mebibyte) = (store.account().used(), MIB as u64);
+
+    let ranges = [0..mebibyte, 2 * mebibyte..3 * mebibyte];
+    let mut parts = files.get_ranges(&path, &ranges).await.unwrap();
+    parts.pop();
+    assert!(store.account().used() >= before + 2 * MIB);
+    drop(parts);
+    assert!(store.account().used() < before + MIB);
+
+    let all = files.get_ranges(&path, &[0..1, 1..20 * mebibyte]).await.unwrap();
+    assert_eq!(all[1].len(), 20 * MIB - 1);
+    assert!((3 * MIB..5 * MIB).contains(&(store.account().used() - before)));
+}
