@@ -5,7 +5,8 @@
 //! cargo bench -p forebay-ballista --bench tpch -- DATA
 //! ```
 //!
-//! `DATA` holds the output of `tpchgen-cli parquet`. Every answer is checked against DataFusion's.
+//! `DATA` holds the output of `tpchgen-cli parquet`. Every answer is checked against DataFusion's. With
+//! `--memory-only` after it, each query runs once, and only the executors' resident size is reported.
 
 #[path = "../../tests/cluster/fleet.rs"]
 mod fleet;
@@ -13,6 +14,8 @@ mod fleet;
 mod processes;
 #[path = "../../../datafusion/benches/tpch/queries.rs"]
 mod queries;
+#[path = "../../../datafusion/benches/at_once/resident.rs"]
+mod resident;
 mod stock;
 
 use anyhow::{Context, ensure};
@@ -20,6 +23,7 @@ use ballista_core::extension::SessionStateExt;
 use datafusion::prelude::SessionContext;
 use fleet::{Fleet, TABLES, register, rows, state};
 use forebay_ballista::ClusterExt;
+use resident::PeakResident;
 use std::time::{Duration, Instant};
 use std::{env, fs, path::Path, process::Command};
 
@@ -45,6 +49,10 @@ async fn main() -> anyhow::Result<()> {
     for sql in (1..=22).map(queries::tpch) {
         answers.push((sql.clone(), rows(&local, &sql).await?));
     }
+    memory(&data, &answers).await?;
+    if env::args().any(|argument| argument == "--memory-only") {
+        return Ok(());
+    }
     speed(&data, &answers).await?;
     kills(&data, &answers).await
 }
@@ -60,6 +68,24 @@ async fn cached(fleet: &Fleet, data: &Path) -> anyhow::Result<SessionContext> {
         session.cache_table(table).await?;
     }
     Ok(session)
+}
+
+/// Runs each query with caches and without, and reports the most that an executor had resident.
+async fn memory(data: &Path, answers: &Answers) -> anyhow::Result<()> {
+    let fleet = fleet().await;
+    let peaks =
+        Vec::from_iter(fleet.processes.executors.iter().map(|it| PeakResident::watch(it.id())));
+    let uncached = register(fleet.session(PARTITIONS, true).await, data).await;
+    for (name, session) in [("cached", cached(&fleet, data).await?), ("not cached", uncached)] {
+        let mut by_query = Vec::new();
+        for (number, (sql, answer)) in (1..).zip(answers) {
+            ensure!(rows(&session, sql).await? == *answer, "Q{number} is wrong");
+            by_query.extend(peaks.iter().map(|peak| (peak.take_mebibytes(), number)));
+        }
+        let (peak, number) = by_query.into_iter().max().context("there is no query")?;
+        println!("An executor's peak resident size, {name}: {peak} MiB, in Q{number}");
+    }
+    Ok(())
 }
 
 /// Times each query on Forebay with caches, on Forebay without them, and on stock Ballista.
@@ -117,12 +143,6 @@ async fn speed(data: &Path, answers: &Answers) -> anyhow::Result<()> {
         "{} cached reads ran on the owner, and {} elsewhere.",
         status.reads, status.refused_reads
     );
-    for executor in &fleet.processes.executors {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", executor.id())).unwrap_or_default();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-        println!("An executor's peak resident size: {}", peak.unwrap_or("unknown").trim());
-    }
     Ok(())
 }
 

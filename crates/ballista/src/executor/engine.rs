@@ -1,11 +1,12 @@
 //! Running each of Ballista's tasks under its job's account.
 //!
 //! Ballista hands every task to an `ExecutionEngine`. [`BudgetedEngine`] wraps the one that the
-//! executor would otherwise use, and changes a task in three ways:
+//! executor would otherwise use, and changes a task in four ways:
 //!
 //! 1. Forebay's spilling operators replace DataFusion's in the task's plan.
 //! 2. [`AbortGuard`] nodes end the plan's streams if the scheduler aborts the job.
-//! 3. The task runs with a memory pool and spill files that are charged to the job's account, and
+//! 3. Other executors' shuffle files are read as streams.
+//! 4. The task runs with a memory pool and spill files that are charged to the job's account, and
 //!    with the executor's cached partitions within reach.
 //!
 //! All the tasks of a job on this executor share one account.
@@ -13,9 +14,12 @@
 //! A task's requests for memory may evict chunks, and so block one of Tokio's threads on the disk.
 
 use super::ExecutorState;
+use super::connection_pool::ConnectionPool;
+use super::shuffle_reads::{READER_BYTES, StreamedShuffleRead, with_bounded_shuffle_reads};
 use crate::plan::{TicketScan, UnaryExec, UnaryOperator};
 use async_trait::async_trait;
 use ballista_core::error::BallistaError;
+use ballista_core::execution_plans::ShuffleReaderExec;
 use ballista_core::serde::protobuf::{
     RuntimeStatsReport, ShuffleWritePartition, TaskColumnStats, WindowStateReport,
 };
@@ -31,8 +35,8 @@ use datafusion::prelude::SessionConfig;
 use forebay::Account;
 use forebay_datafusion::ForebayOperators;
 use forebay_datafusion::internal::{
-    BatchStream, PlanRef, charged_runtime, one_batch_per_exchange_file, until_aborted,
-    with_merge_memory_within,
+    BatchStream, PlanRef, charge_in_flight, charge_what_is_spare, charged_runtime, failure,
+    one_batch_per_exchange_file, until_aborted, with_merge_memory_within,
 };
 use std::{fmt, sync::Arc};
 
@@ -40,6 +44,7 @@ use std::{fmt, sync::Arc};
 pub struct BudgetedEngine {
     pub inner: Arc<dyn ExecutionEngine>,
     pub executor: Arc<ExecutorState>,
+    pub connections: Arc<ConnectionPool>,
 }
 
 impl ExecutionEngine for BudgetedEngine {
@@ -61,11 +66,21 @@ impl ExecutionEngine for BudgetedEngine {
             plan = ForebayOperators::new(&executor.store, &account)
                 .optimize(plan, config.options())?;
             plan = add_abort_guards(plan, &Arc::new(AbortGuard(account.clone())))?;
+            let connections = self.connections.clone();
+            plan = stream_shuffle_reads(
+                plan,
+                StreamedShuffleRead { work_dir: work_dir.into(), connections },
+            )?;
         }
+        let mut in_flight_bytes = charge_in_flight(&plan, account.limit(), config.batch_size());
+        plan.apply(|node| {
+            in_flight_bytes += usize::from(node.is::<ShuffleReaderExec>()) * READER_BYTES;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         let inner = self
             .inner
             .create_query_stage_exec(job, stage, task, partitions, plan, work_dir, config)?;
-        Ok(Arc::new(BudgetedTask { inner, executor, account }))
+        Ok(Arc::new(BudgetedTask { inner, executor, account, in_flight_bytes }))
     }
 }
 
@@ -106,12 +121,26 @@ fn add_abort_guards(writer: PlanRef, guard: &Arc<AbortGuard>) -> Result<PlanRef>
     writer.map_children(|input| Ok(Transformed::yes(wrap(input)))).data()
 }
 
+fn stream_shuffle_reads(plan: PlanRef, operator: StreamedShuffleRead) -> Result<PlanRef> {
+    let operator = Arc::new(operator);
+    let wrap_reader = |node: PlanRef| {
+        Ok(if node.is::<ShuffleReaderExec>() {
+            Transformed::yes(UnaryExec::<StreamedShuffleRead>::plan(operator.clone(), node))
+        } else {
+            Transformed::no(node)
+        })
+    };
+    plan.transform_up(wrap_reader).data()
+}
+
 /// The inner execution engine's task, which is run in a context that charges the job's account.
 #[derive(Debug)]
 struct BudgetedTask {
     inner: Arc<dyn QueryStageExecutor>,
     executor: Arc<ExecutorState>,
     account: Account,
+    /// An estimate of the batches on their way between its operators, and from other executors.
+    in_flight_bytes: usize,
 }
 
 impl fmt::Display for BudgetedTask {
@@ -127,9 +156,11 @@ impl QueryStageExecutor for BudgetedTask {
         task: usize,
         original: Arc<TaskContext>,
     ) -> Result<Vec<ShuffleWritePartition>> {
+        let batches = self.account.child("batches").open().map_err(failure)?;
+        let _in_flight = charge_what_is_spare(&batches, self.in_flight_bytes).await;
         let job_limit = self.account.limit();
         let config = with_merge_memory_within(original.session_config().clone(), job_limit);
-        let config = one_batch_per_exchange_file(config);
+        let config = with_bounded_shuffle_reads(one_batch_per_exchange_file(config))?;
         // Only the settings and the runtime differ from those of the original context.
         let context = TaskContext::new(
             original.task_id(),

@@ -5,10 +5,10 @@
 //! the executor which Ballista then starts has:
 //!
 //! - an *execution engine* (Ballista's hook for tasks) that runs each task under its job's
-//!   account (`engine`);
+//!   account (`engine`), and streams the shuffle files that it reads (`shuffle_reads`);
 //! - a *codec* that can decode Forebay's nodes in the plans that it is sent;
 //! - the control service, through which the scheduler polls it. That shares the port on which
-//!   Ballista serves shuffle files by Arrow Flight.
+//!   shuffle files are served by Arrow Flight (`shuffle_service`).
 //!
 //! An executor never calls the scheduler on Forebay's behalf, and only answers its polls. Each
 //! poll may abort jobs, which wakes their waiting tasks, and may free cached partitions. Freeing
@@ -16,22 +16,26 @@
 
 mod connection_pool;
 mod engine;
+mod shuffle_reads;
+mod shuffle_service;
 
 use crate::control::{ControlHandler, ControlService, PollRequest, PollResponse};
 use crate::local_fills::LocalFills;
 use crate::plan::PhysicalCodec;
 use arrow_flight::flight_service_server::FlightServiceServer;
+use ballista_core::RuntimeProducer;
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
 use ballista_core::utils::create_grpc_server;
 use ballista_executor::execution_engine::DefaultExecutionEngine;
 use ballista_executor::executor_process::ExecutorProcessConfig;
-use ballista_executor::flight_service::BallistaFlightService;
 use connection_pool::ConnectionPool;
-use datafusion::execution::SessionStateDefaults;
+use datafusion::execution::{SessionStateDefaults, runtime_env::RuntimeEnv};
 use engine::BudgetedEngine;
 use forebay::{Store, cluster::Worker};
+use forebay_datafusion::internal::ChargedRegistry;
+use shuffle_service::ShuffleService;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::Duration;
 
@@ -75,21 +79,23 @@ impl Executor {
 
     /// Returns the settings to start Ballista's executor with.
     ///
-    /// They are those of `config`, with its physical codec and its execution engine wrapped. Three
+    /// They are those of `config`, with its physical codec, its runtimes and its execution engine wrapped. Three
     /// are replaced: the memory pool, the Flight service, and the scheduling policy, which becomes
     /// push (the scheduler sends tasks without being asked). If `config` has no function registry,
     /// it gets Ballista's, with DataFusion's scalar functions added.
     pub fn configure(self, config: ExecutorProcessConfig) -> ExecutorProcessConfig {
         self.store.limit_kept_heap();
         // `client_ttl` is how many seconds an idle connection to another executor is kept.
-        let engine = config
-            .override_execution_engine
-            .unwrap_or_else(|| Arc::new(default_engine(Duration::from_secs(config.client_ttl))));
+        let connections = Arc::new(ConnectionPool::new(Duration::from_secs(config.client_ttl)));
+        let inner = config.override_execution_engine.unwrap_or_else(|| {
+            Arc::new(DefaultExecutionEngine::with_client_pool(connections.clone()))
+        });
         let codec = config
             .override_physical_codec
             .unwrap_or_else(|| Arc::new(BallistaPhysicalExtensionCodec::default()));
         let functions =
             config.override_function_registry.unwrap_or_else(|| default_functions().into());
+        let runtimes = charging_file_reads(config.override_runtime_producer, &self.store);
         let executor = Arc::new(ExecutorState {
             id: config.executor_id.clone(),
             fills: Arc::new(LocalFills::new(&self.store)),
@@ -106,13 +112,18 @@ impl Executor {
             // Zero turns Ballista's own memory pool off. Our execution engine gives each task one
             // of Forebay's.
             memory_pool_size: Some(0),
-            override_execution_engine: Some(Arc::new(BudgetedEngine { inner: engine, executor })),
+            override_execution_engine: Some(Arc::new(BudgetedEngine {
+                inner,
+                executor,
+                connections,
+            })),
             override_physical_codec: Some(Arc::new(PhysicalCodec { inner: codec })),
             override_function_registry: Some(functions),
-            // Serve Ballista's own Flight service, with the control service beside it.
+            override_runtime_producer: Some(runtimes),
+            // Serve the shuffle files, with the control service beside them.
             override_arrow_flight_service: Some(Arc::new(
                 move |work_dir, address, mut shutdown, settings| {
-                    let flight = FlightServiceServer::new(BallistaFlightService::new(work_dir))
+                    let flight = FlightServiceServer::new(ShuffleService::new(work_dir))
                         .max_decoding_message_size(max_decoding_bytes)
                         .max_encoding_message_size(max_encoding_bytes);
                     let server = create_grpc_server(&settings)
@@ -128,13 +139,19 @@ impl Executor {
     }
 }
 
-/// Makes the execution engine that Ballista would, which pools connections unless `idle_timeout` is
-/// zero.
-fn default_engine(idle_timeout: Duration) -> DefaultExecutionEngine {
-    if idle_timeout.is_zero() {
-        return DefaultExecutionEngine::new();
-    }
-    DefaultExecutionEngine::with_client_pool(Arc::new(ConnectionPool::new(idle_timeout)))
+/// Has what scans read through a runtime's object stores charged to `store`. A scan takes its object store while its
+/// plan is decoded, before its job is known.
+fn charging_file_reads(given: Option<RuntimeProducer>, store: &Store) -> RuntimeProducer {
+    let account = store.account().clone();
+    Arc::new(move |config| {
+        let mut runtime = match &given {
+            Some(produce) => Arc::unwrap_or_clone(produce(config)?),
+            None => RuntimeEnv::default(),
+        };
+        runtime.object_store_registry =
+            Arc::new(ChargedRegistry::new(runtime.object_store_registry, &account)?);
+        Ok(Arc::new(runtime))
+    })
 }
 
 /// Returns Ballista's functions for executors, and the scalar functions that those lack. Its

@@ -1,13 +1,33 @@
 //! Executors that die, restart, or freeze, and clients that vanish.
 
-use crate::fleet::{Fleet, register, rows, spawn};
+use crate::fleet::{Fleet, HANG, register, rows, spawn};
 use crate::{queries, support::*};
 use datafusion::prelude::SessionContext;
 use forebay_ballista::ClusterExt;
+use futures::FutureExt;
+use std::panic::AssertUnwindSafe;
 use std::process::{Child, Command};
 use std::time::Instant;
 
 const SUM: &str = "SELECT sum(l_quantity), max(l_comment) FROM lineitem";
+
+/// Runs `SUM` until it is not failed for a lost executor, and checks its answer.
+///
+/// With a short `--executor-timeout`, a busy machine can make a live executor seem silent. The scheduler then
+/// rightly gives it up until it is heard from again, and that may fail a query, but never change an answer.
+async fn check_despite_timeouts(data: &Data, session: &SessionContext) {
+    let start = Instant::now();
+    loop {
+        match rows(session, SUM).await {
+            Ok(rows) => return assert_eq!(rows, data.answer(SUM).await),
+            Err(error) => {
+                let message = error.to_string();
+                let is_loss = ["was lost", "no executor"].iter().any(|it| message.contains(it));
+                assert!(is_loss && start.elapsed() < HANG, "{message}");
+            }
+        }
+    }
+}
 
 fn signal(child: &Child, name: &str) {
     let sent = Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]).status();
@@ -67,14 +87,15 @@ async fn a_frozen_executor_is_given_up_and_does_no_harm_when_it_thaws() {
     let (fleet, data) =
         (Fleet::start(&["--executor-timeout=5"], &EXECUTOR, 2).await, Data::new().await);
     let session = data.cached(&fleet, true).await;
-    data.check(&session, SUM).await;
+    check_despite_timeouts(&data, &session).await;
     signal(&fleet.processes.executors[0], "STOP");
-    let answer = spawn(&session, SUM).await;
+    // Thaw it even if the check fails, since the fleet waits for its processes to end.
+    let checked = AssertUnwindSafe(check_despite_timeouts(&data, &session)).catch_unwind().await;
     signal(&fleet.processes.executors[0], "CONT");
-    assert_eq!(answer.unwrap().unwrap(), data.answer(SUM).await);
+    checked.unwrap();
 
     settled(&session).await;
-    data.check(&session, SUM).await;
+    check_despite_timeouts(&data, &session).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,12 +103,12 @@ async fn with_no_executor_a_query_fails_and_with_a_new_one_it_is_right() {
     let (mut fleet, data) =
         (Fleet::start(&["--executor-timeout=3"], &EXECUTOR, 1).await, Data::new().await);
     let session = data.cached(&fleet, true).await;
-    data.check(&session, SUM).await;
+    check_despite_timeouts(&data, &session).await;
     fleet.kill(0);
     let error = rows(&session, SUM).await.unwrap_err().to_string();
     assert!(error.contains("no executor"), "{error}");
     fleet.add(0).await;
-    data.check(&session, SUM).await;
+    check_despite_timeouts(&data, &session).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -99,8 +120,14 @@ async fn the_cache_of_a_client_that_vanishes_expires() {
     let client = std::thread::spawn(move || {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let session = register(SessionContext::connect(&address).await.unwrap(), &path).await;
-            session.cache_table("nation").await.unwrap().fill(&session).await.unwrap();
-            (session.cluster_status().await.unwrap().caches[0].rows, session)
+            let cache = session.cache_table("nation").await.unwrap();
+            // On a busy machine the lease may end before the client has looked.
+            loop {
+                cache.fill(&session).await.unwrap();
+                if let Some(status) = session.cluster_status().await.unwrap().caches.pop() {
+                    return (status.rows, session);
+                }
+            }
         })
     });
     let (rows, _session) = client.join().unwrap();

@@ -1,6 +1,6 @@
 //! Budgets, and the cluster's limit for a job.
 
-use crate::fleet::{Fleet, rows};
+use crate::fleet::{Fleet, register, rows};
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -33,4 +33,34 @@ async fn a_job_that_one_executor_finds_over_the_limit_says_so() {
     assert!(error.contains("the cluster's limit of 2.0 MiB"), "{error}");
     assert_eq!(settled(&session).await.memory.leaks, []);
     data.check(&session, "SELECT max(l_comment) FROM lineitem").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shuffle_larger_than_the_budget_is_not_held_by_its_reader_or_its_writer() {
+    let fleet = Fleet::start(&[], &["--memory=32MiB", "--vcores=1"], 1).await;
+    let session = fleet.session(2, false).await;
+    // As if each block were on another executor.
+    session.sql("SET ballista.shuffle.force_remote_read = true").await.unwrap();
+    let data = Data::new().await;
+    let session = register(session, data.path()).await;
+    // Every row has a key of its own, so all the text is shuffled.
+    let sql = |repeats: usize| {
+        format!(
+            "SELECT count(*), sum(length(text)) FROM (SELECT text, row_number() OVER (PARTITION BY l_orderkey) n \
+             FROM (SELECT l_orderkey, repeat(l_comment, {repeats}) text FROM lineitem)) WHERE n > 0"
+        )
+    };
+    session.sql("SET datafusion.execution.batch_size = 256").await.unwrap();
+    let peak_resident_bytes = || {
+        let path = format!("/proc/{}/status", fleet.processes.executors[0].id());
+        let status = std::fs::read_to_string(path).ok()?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+    };
+    data.check(&session, &sql(1)).await;
+    let before = peak_resident_bytes();
+    data.check(&session, &sql(200)).await;
+    if let Some((before, after)) = before.zip(peak_resident_bytes()) {
+        assert!(after - before < 64 << 20, "it grew from {before} to {after} bytes");
+    }
 }
