@@ -11,8 +11,8 @@
 use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::{BatchStream, batch_with_row_count, batches};
 use async_trait::async_trait;
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::{can_cast_types, cast};
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::compute::{can_cast_types, cast, take_record_batch};
 use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::arrow::error::ArrowError;
 use datafusion::catalog::Session;
@@ -174,8 +174,11 @@ fn pack_in_parts(
     let columns = batch.columns().iter().zip(schema.fields());
     match columns.map(|(column, field)| cast(column, field.data_type())).collect() {
         Err(ArrowError::DictionaryKeyOverflowError) if rows > 1 => {
-            pack_in_parts(&batch.slice(0, rows / 2), schema, parts)?;
-            pack_in_parts(&batch.slice(rows / 2, rows - rows / 2), schema, parts)
+            // Copies, since a slice of a list would still have all the items cast.
+            [0..rows / 2, rows / 2..rows].into_iter().try_for_each(|half| {
+                let half = UInt64Array::from_iter_values(half.map(|row| row as u64));
+                pack_in_parts(&take_record_batch(batch, &half)?, schema, parts)
+            })
         }
         columns => {
             parts.push(batch_with_row_count(schema, columns?, rows)?);

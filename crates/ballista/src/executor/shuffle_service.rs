@@ -71,7 +71,8 @@ fn open_block(work_dir: &str, action: &Action) -> Result<Option<Block>, Ballista
     )?;
     let file = Arc::new(File::open(&path)?);
     if !has_all_partitions {
-        let ranges = Vec::from([0..file.metadata()?.len()]);
+        let whole_file = 0..file.metadata()?.len();
+        let ranges = vec![whole_file];
         return Ok(Some(Block { file, ranges }));
     }
     let index = ShuffleIndex::read_from_file(&get_index_path(&path))?;

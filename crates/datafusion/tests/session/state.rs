@@ -74,6 +74,8 @@ impl FunctionRewrite for OneIsTwo {
 async fn function_rewrites_and_settings_are_kept() {
     let mut session = stock();
     session.register_function_rewrite(Arc::new(OneIsTwo)).unwrap();
+    // Even a large budget raises this one, unless the user has chosen it.
+    run(&session, "SET datafusion.optimizer.hash_join_single_partition_threshold = 5000").await;
     let settings = |session: &SessionContext| session.copied_config().options().entries();
     let before = settings(&session);
     for session in installed(session, &store(2048)) {
