@@ -4,7 +4,7 @@
 //! working memory of operators are all charged to [`Account`]s, under one budget. A chunk that
 //! nobody has [pinned](Pin) spills to disk when its memory is needed, and comes back when it is
 //! read. [`Dataset`]s are built from chunks: tables of Arrow batches, raw [`Blobs`], and an
-//! engine's own records as [`Pods`], [`Lists`] or [`Values`].
+//! engine's own records as [`Pods`], [`Lists`] or [`Values`]. A [`KeyedCache`] keeps what can be loaded again.
 //!
 //! ```
 //! use forebay::{MIB, Store};
@@ -47,6 +47,7 @@ mod error;
 pub mod filter;
 mod footprint;
 mod handle_footprints;
+mod keyed;
 mod locality;
 #[cfg(test)]
 mod machine;
@@ -73,7 +74,8 @@ mod wire;
 pub use account::{Account, AccountBuilder, Reservation, Revocations, SlackHandle};
 pub use budget::{AccountUsage, Kind, RevocationOrder, Usage};
 pub use cache::{
-    Dataset, DatasetSummary, Finding, FindingKind, Health, Partition, PartitionWriter, Size,
+    Dataset, DatasetSummary, Finding, FindingKind, Health, KeyedCacheSummary, Partition,
+    PartitionWriter, Size,
 };
 pub use error::{Error, ErrorKind, MemoryHolder, MemoryShortage, Result};
 #[cfg(feature = "arrow")]
@@ -83,6 +85,7 @@ pub use footprint::{Footprint, Measurement, Meter, footprint};
 pub use forebay_columns::{FloatOrder, Layout};
 #[cfg(feature = "derive")]
 pub use forebay_derive::Footprint;
+pub use keyed::{CacheKey, CacheValue, KeyedCache};
 pub use locality::{Executor, Placement, Ticket};
 pub use offload::Async;
 pub use pool::{Chunk, ChunkBuilder, Pin};
@@ -93,7 +96,8 @@ pub use records::{
 };
 pub use spill::{BLOCK as SPILL_BLOCK, DiskSpace, SpillFile, TempSpillFile, default_spill_dir};
 pub use store::{
-    DatasetBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder, WeakStore,
+    DatasetBuilder, KeyedCacheBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder,
+    WeakStore,
 };
 #[cfg(feature = "arrow")]
 pub use table::{

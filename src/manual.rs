@@ -36,6 +36,9 @@ struct Footprint;
 #[doc = include_str!("../docs/formats.md")]
 struct Formats;
 
+#[doc = include_str!("../docs/keyed-caches.md")]
+struct KeyedCaches;
+
 #[doc = include_str!("../docs/limits.md")]
 struct Limits;
 

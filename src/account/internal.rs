@@ -7,10 +7,10 @@ use super::{Account, Charge};
 use crate::budget::{Census, MemoryUse, NodeId};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{
-    AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, HeadroomClaim, IdleHolder,
-    IdleListing, IndexListing, IndexPageReader, IndexPageWriter, PageSource, PageableNode,
-    Pausable, Pool, ReadAheadWindow, Reporting, Request, SpilledList, Stepper, StoreLoans, Terms,
-    Urgency,
+    AccountInner, ActiveWriter, ChunkBuilder, EvictionAction, Forgetter, ForgetterListing,
+    HeadroomClaim, IdleHolder, IdleListing, IndexListing, IndexPageReader, IndexPageWriter,
+    PageSource, PageableNode, Pausable, Pool, ReadAheadWindow, Reporting, Request, SpilledList,
+    Stepper, StoreLoans, Terms, Urgency,
 };
 use std::sync::{Arc, Weak, atomic::Ordering::Relaxed};
 
@@ -162,6 +162,11 @@ impl Account {
     /// Lets requests answer for `holder`, whose memory counts in every limit that this account's does.
     pub(crate) fn list_idle_holder(&self, holder: Arc<dyn IdleHolder>) -> IdleListing {
         IdleListing::new(holder, &self.inner)
+    }
+
+    /// Has `forgetter` asked whenever this account's forgettable chunks are in the way.
+    pub(crate) fn list_forgetter(&self, forgetter: Arc<dyn Forgetter>) -> ForgetterListing {
+        ForgetterListing::new(forgetter, &self.inner)
     }
 
     /// Asks holders of revocable memory for enough that `bytes` would be available. It does not wait.

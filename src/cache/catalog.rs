@@ -13,6 +13,7 @@ use super::dataset::{Dataset, DatasetInner, DatasetState, WeakDataset, freed_or_
 use super::droppables::Droppables;
 use super::format::DatasetFormat;
 use super::index::IndexContext;
+use super::keyed_counters::{KeyedCacheSummary, KeyedCounters};
 use super::partition::Partition;
 use super::rebuild::StorageLevel;
 use super::rebuild_function::RebuildFunction;
@@ -23,8 +24,8 @@ use crate::locality::{Executor, Ticket};
 use crate::pool::Pool;
 use crate::sync::Mutex;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 /// The heap of an empty dataset: its record, its account, and the first node of each map.
 const DATASET_BYTES: usize = 1024;
@@ -52,6 +53,7 @@ pub(crate) struct Catalog {
     by_id: Mutex<BTreeMap<u64, WeakDataset>>,
     last_id: AtomicU64,
     droppables: Arc<Droppables>,
+    keyed_caches: Mutex<Vec<Weak<KeyedCounters>>>,
 }
 
 impl Catalog {
@@ -66,6 +68,7 @@ impl Catalog {
             by_id: Mutex::default(),
             last_id: AtomicU64::new(0),
             droppables,
+            keyed_caches: Mutex::default(),
         })
     }
 
@@ -164,6 +167,19 @@ impl Catalog {
         // A freed dataset is still reported for as long as its readers keep memory.
         all.retain(|dataset| !dataset.is_freed() || dataset.account().used() > 0);
         all
+    }
+
+    /// Counters for a new keyed cache, which is reported for as long as they are held.
+    pub fn add_keyed_cache(&self, name: String) -> Arc<KeyedCounters> {
+        let counters = Arc::new(KeyedCounters { name, ..KeyedCounters::default() });
+        let mut all = self.keyed_caches.lock();
+        all.retain(|it| it.strong_count() > 0);
+        all.push(Arc::downgrade(&counters));
+        counters
+    }
+
+    pub fn keyed_caches(&self) -> Vec<KeyedCacheSummary> {
+        self.keyed_caches.lock().iter().filter_map(|it| Some(it.upgrade()?.summary())).collect()
     }
 
     /// Called when a dataset's last handle has gone.

@@ -147,7 +147,7 @@ impl<'a, K: Ord + Copy, S> FlightLock<'a, K, S> {
     }
 
     /// For a future: starts `key`, or listens for it if it is running. Releases the lock.
-    pub(super) fn start_or_listen(mut self, key: K, work: &str) -> Result<Joined<'a, K, S>> {
+    pub fn start_or_listen(mut self, key: K, work: &str) -> Result<Joined<'a, K, S>> {
         if let Some(listener) = self.listen(key, work)? {
             return Ok(Joined::Listening(listener));
         }
@@ -226,13 +226,13 @@ impl<K: Ord + Copy, S> Drop for FlightGuard<'_, K, S> {
 }
 
 /// How a future takes part in a piece of work.
-pub(super) enum Joined<'a, K: Ord + Copy, S> {
+pub(crate) enum Joined<'a, K: Ord + Copy, S> {
     Started(AsyncFlight<'a, K, S>),
     Listening(Listener<'a, K, S>),
 }
 
 /// A future's exclusive right to run a piece of work, until this drops.
-pub(super) struct AsyncFlight<'a, K: Ord + Copy, S> {
+pub(crate) struct AsyncFlight<'a, K: Ord + Copy, S> {
     pub actor: Actor,
     guard: FlightGuard<'a, K, S>,
     awaited: Option<WaitGuard>,
@@ -254,7 +254,7 @@ impl<K: Ord + Copy, S> AsyncFlight<'_, K, S> {
 }
 
 /// Ready once the work has ended, or the state is worth another look.
-pub(super) struct Listener<'a, K: Ord + Copy, S> {
+pub(crate) struct Listener<'a, K: Ord + Copy, S> {
     owner: &'a SingleFlight<K, S>,
     key: K,
     number: u64,

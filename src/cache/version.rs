@@ -94,9 +94,7 @@ impl Version {
             EvictionAction::DropPartition { key, .. } => {
                 Some((context.droppables.clone(), key, account.clone()))
             }
-            EvictionAction::Spill | EvictionAction::SpillFirst | EvictionAction::StayInMemory => {
-                None
-            }
+            _ => None,
         };
         Ok(Arc::new(Self {
             charge: account.charge(VERSION_BYTES)?,

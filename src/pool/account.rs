@@ -1,6 +1,8 @@
 //! The pool's side of an account: a handle on one node of the ledger.
 
+use super::forgetters::OWNERS_ENTRY_BYTES;
 use super::policy::Readiness;
+use super::record::RECORD_BYTES;
 use super::request::{Request, Terms};
 use super::shared::Pool;
 use crate::budget::{NodeId, ROOT};
@@ -37,6 +39,8 @@ pub(crate) enum EvictionAction {
     /// It spills, and before any other, since it will be read only once: a spill buffer's block.
     SpillFirst,
     StayInMemory,
+    /// It never spills. Before any other chunk leaves, its [owner](super::Forgetter) frees it: a keyed cache's value.
+    Forget,
     /// Its whole partition is dropped, to be rebuilt. It spills only if no partition can be dropped.
     DropPartition {
         key: DropKey,
@@ -51,9 +55,16 @@ impl EvictionAction {
     pub(super) fn readiness(self, has_disk_copy: bool) -> Readiness {
         match self {
             _ if has_disk_copy => Readiness::Copied,
+            Self::Forget => Readiness::Copied,
             Self::DropPartition { .. } => Readiness::Droppable,
             Self::Spill | Self::SpillFirst | Self::StayInMemory => Readiness::Unwritten,
         }
+    }
+
+    /// The heap that such a chunk is charged for from its sealing until it is freed.
+    #[inline]
+    pub(super) fn record_bytes(self) -> usize {
+        if self == Self::Forget { RECORD_BYTES + OWNERS_ENTRY_BYTES } else { RECORD_BYTES }
     }
 }
 

@@ -142,7 +142,7 @@ enum Outcome<'a> {
 
 impl<'a> Acquire<'a> {
     pub fn new(pool: &'a Arc<Pool>, request: Request) -> Self {
-        let evictor = Evictor::new(pool, request.terms, request.may_write);
+        let evictor = Evictor::new(pool, request.terms, request.eviction);
         Self { pool, request, turn: None, waiting_since: None, evictor, eviction_task: None }
     }
 
@@ -330,7 +330,7 @@ impl<'a> Acquire<'a> {
     fn begin_attempt(&mut self, state: &mut PoolGuard<'_>) -> bool {
         let Some(turn) = self.turn else { return false };
         state.ledger.resume(turn);
-        self.evictor = Evictor::new(self.pool, self.request.terms, self.request.may_write);
+        self.evictor = Evictor::new(self.pool, self.request.terms, self.request.eviction);
         let Some(outcome) = self.eviction_task.as_ref().and_then(Task::outcome) else {
             return false;
         };

@@ -9,7 +9,7 @@ use super::charge::Charge;
 use super::chunk::Chunk;
 use super::frame::{ENTRY_BYTES, Frame};
 use super::guard::PoolGuard;
-use super::record::{RECORD_BYTES, Record};
+use super::record::Record;
 use super::request::{Reporting, Request, Terms, Urgency};
 use super::sizing::Sizing;
 use crate::budget::{Amount, Levels, MemoryUse};
@@ -19,9 +19,6 @@ use crate::spill::padded_len;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::{fmt, io};
-
-/// What a sealed chunk costs beyond its pages.
-const OVERHEAD: usize = RECORD_BYTES + ENTRY_BYTES;
 
 /// Bytes outside the heap that grow as they are written, and then [seal](Self::seal) into a
 /// [`Chunk`]. They dereference to what has been written so far, and may move until sealed.
@@ -46,7 +43,7 @@ pub struct ChunkBuilder {
 struct BuilderMemory {
     /// Past the builder's `len` they hold a previous owner's bytes, which no caller may see (S5).
     pages: Pages,
-    /// What is on the ledger for the pages and the [`OVERHEAD`].
+    /// What is on the ledger for the pages, and for all else that the sealed chunk will cost.
     charged: Amount,
     account: Arc<AccountInner>,
 }
@@ -89,11 +86,12 @@ impl ChunkBuilder {
         let refusal = |error| pool.refusal(account.node, bytes, terms, error);
         let state = pool.lock();
         // A spill buffer pays for its records from its guarantee, and must finish however many
-        // chunks others have.
-        let is_buffer_block = account.eviction_action == EvictionAction::SpillFirst;
+        // chunks others have. A chunk that is forgotten leaves no record.
+        let is_exempt =
+            matches!(account.eviction_action, EvictionAction::SpillFirst | EvictionAction::Forget);
         // The ceiling follows the whole budget, so that withholding some does not put a store above it.
         let budget = Sizing(state.ledger.budget());
-        if state.chunks >= budget.chunks() && !is_buffer_block {
+        if state.lasting_chunks() >= budget.chunks() && !is_exempt {
             drop(state);
             return Err(refusal(too_many_chunks(budget)));
         }
@@ -118,7 +116,8 @@ impl ChunkBuilder {
     /// What a builder of this capacity is charged.
     #[inline]
     pub(crate) fn cost(account: &AccountInner, capacity: usize) -> usize {
-        account.pool.page_size.round_up(capacity).saturating_add(OVERHEAD)
+        let overhead = account.eviction_action.record_bytes() + ENTRY_BYTES;
+        account.pool.page_size.round_up(capacity).saturating_add(overhead)
     }
 
     /// A builder whose [cost](Self::cost) moves over from a `charge` of the same account, which must
@@ -238,7 +237,7 @@ impl ChunkBuilder {
         }
         let record = Record::new(account, len);
         // The record's part of the charge stays until the chunk is freed.
-        let charged = charged - Amount::evictable(RECORD_BYTES);
+        let charged = charged - Amount::evictable(record.account.eviction_action.record_bytes());
         let mut state = record.account.pool.lock();
         let frame = Frame::fit(&mut state, &record.account, pages, len, charged);
         state.list_sealed(&record, frame, lane);

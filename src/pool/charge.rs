@@ -65,6 +65,12 @@ impl Charge {
         self.bytes += bytes;
     }
 
+    /// Takes over the bytes of another charge of the same account.
+    pub fn absorb(&mut self, mut other: Self) {
+        debug_assert!(self.account.node == other.account.node);
+        self.bytes += std::mem::take(&mut other.bytes);
+    }
+
     /// Moves some of its bytes to a new charge.
     pub(super) fn split_off(&mut self, bytes: usize) -> Self {
         self.bytes = self.bytes.checked_sub(bytes).expect("it has that many");

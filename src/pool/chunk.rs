@@ -5,6 +5,7 @@
 //! takes that lock to free it.
 
 use super::fetch::{Fetch, PinFuture};
+use super::frame::ENTRY_BYTES;
 use super::load::{LoadReason, load, load_on_demand};
 use super::pin::{Hold, Pin};
 use super::record::Record;
@@ -65,6 +66,15 @@ impl Chunk {
     /// Whether it is spilled and nobody is about to load it. That lasts until its owner pins it.
     pub(crate) fn is_only_on_disk(&self) -> bool {
         self.0.state.is_only_on_disk()
+    }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.0.state.is_pinned()
+    }
+
+    /// About what it is charged while it is resident.
+    pub(crate) fn charged_bytes(&self) -> usize {
+        self.0.rounded_len() + ENTRY_BYTES + self.0.account.eviction_action.record_bytes()
     }
 
     /// How long it has been pinned without a break, if it is pinned.

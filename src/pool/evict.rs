@@ -2,15 +2,15 @@
 //!
 //! Eviction has a quick half and a slow half. [`Evictor::evict_copied`] runs under the store's lock
 //! and frees chunks that already have a disk copy. If that frees nothing, it says what would: a
-//! write, a wait for another thread's write, or dropping a partition. [`Evictor::do_blocking`] does
-//! that with the lock released. `acquire` alternates the two until the ledger has room.
+//! write, a wait for another thread's write, dropping a partition, or having a keyed cache forget.
+//! [`Evictor::do_blocking`] does that with the lock released. `acquire` alternates the two until the ledger has room.
 
 use super::account::{DropKey, EvictionAction};
 use super::guard::PoolGuard;
 use super::index_nodes::IndexPager;
 use super::policy::Readiness::{self, BeingWritten, Copied, Droppable};
 use super::record::Record;
-use super::request::Terms;
+use super::request::{AllowedEviction, Terms};
 use super::shared::Pool;
 use super::state::EvictionAttempt;
 use super::write::{DroppableChunks, WriteBatch};
@@ -24,6 +24,7 @@ pub(super) struct Evictor {
     terms: Terms,
     /// Whether chunks that have no disk copy may be given one.
     may_write: bool,
+    only_forgets: bool,
     /// After this, only chunks that have a disk copy are evicted.
     pub failed_write: Option<Error>,
     /// Cleared once no partition could be dropped. Their chunks then spill like any other.
@@ -48,15 +49,18 @@ pub(super) enum BlockingWork {
     Wait,
     /// The policy has come to a chunk of this droppable partition.
     DropPartition(DropKey),
+    /// It has come to a value of the keyed cache that has this account.
+    Forget(NodeId),
 }
 
 impl Evictor {
-    pub fn new(pool: &Pool, terms: Terms, may_write: bool) -> Self {
-        let may_write = may_write && pool.disk.is_some();
+    pub fn new(pool: &Pool, terms: Terms, allowed: AllowedEviction) -> Self {
+        let may_write = allowed == AllowedEviction::Any && pool.disk.is_some();
         let index_pager = IndexPager::default();
         Self {
             terms,
             may_write,
+            only_forgets: allowed == AllowedEviction::OnlyForgetting,
             failed_write: None,
             may_drop: true,
             watches_pins: false,
@@ -126,6 +130,10 @@ impl Evictor {
                 break;
             }
             let record = &state.residents.get(id).record;
+            // Those that can be forgotten come before all others.
+            if self.only_forgets && record.account.eviction_action != EvictionAction::Forget {
+                break;
+            }
             let bytes = state.residents.bytes(id);
             match (record.state.evict(), record.account.eviction_action) {
                 (EvictionAttempt::Evicted, _) => {
@@ -140,7 +148,13 @@ impl Evictor {
                 (EvictionAttempt::Unwritten, EvictionAction::DropPartition { key, .. })
                     if self.may_drop =>
                 {
-                    nominee = Some(key);
+                    nominee = Some(BlockingWork::DropPartition(key));
+                    break;
+                }
+                (EvictionAttempt::Unwritten, EvictionAction::Forget) => {
+                    nominee = Some(BlockingWork::Forget(record.account.node));
+                    // Its owner may choose another, and the next turn should be another cache's.
+                    state.residents.send_to_back(id);
                     break;
                 }
                 (EvictionAttempt::Unwritten, _) if self.can_write() => unwritten += bytes,
@@ -155,8 +169,8 @@ impl Evictor {
             Progress::Needs(BlockingWork::Write)
         } else if busy > 0 {
             Progress::Needs(BlockingWork::Wait)
-        } else if let Some(key) = nominee {
-            Progress::Needs(BlockingWork::DropPartition(key))
+        } else if let Some(work) = nominee {
+            Progress::Needs(work)
         } else {
             self.check_chunks_set_aside(state, shortfall.node)
         }
@@ -192,6 +206,15 @@ impl Evictor {
                 });
                 self.may_drop = was_dropped;
                 state
+            }
+            BlockingWork::Forget(node) => {
+                let forgetter = state.forgetters.get(&node).cloned();
+                let disk_work = state.begin_disk_work();
+                let forget = || {
+                    let _disk_work = disk_work;
+                    forgetter.into_iter().for_each(|it| it.forget(shortfall.bytes));
+                };
+                state.unlocked(forget).0
             }
         }
     }
@@ -259,7 +282,7 @@ impl Pool {
     /// Evicts every chunk below `node` that can leave, blocking on the disk.
     pub fn spill_all(self: &Arc<Self>, node: NodeId) -> Result<()> {
         let everything = Shortfall::of_everything(node);
-        let mut evictor = Evictor::new(self, Terms::default(), true);
+        let mut evictor = Evictor::new(self, Terms::default(), AllowedEviction::Any);
         let mut state = self.lock();
         loop {
             state.note_pages_freed();

@@ -90,7 +90,7 @@ impl PoolGuard<'_> {
 
     #[inline]
     fn lacks_read_reserve(&self, free_bytes: usize) -> bool {
-        let reserve = free_bytes.saturating_add(self.copied_bytes);
+        let reserve = free_bytes.saturating_add(self.copied_bytes + self.forgettable_bytes);
         // No write can leave readers more than is available. Trying to would have a spill buffer
         // write each block of its guarantee in a request of its own.
         reserve < self.pool.sizing().read_reserve() && reserve < self.ledger.available(ROOT)

@@ -1,5 +1,6 @@
 //! For tests only: the pool's running counts, against what it really has.
 
+use super::forgetters::OWNERS_ENTRY_BYTES;
 use super::frame::ENTRY_BYTES;
 use super::record::{RECORD_BYTES, Record};
 use super::{Chunk, Pool};
@@ -21,7 +22,8 @@ impl Pool {
             assert!(readiness == account.eviction_action.readiness(state.is_on_disk()));
         }
         let entries = state.residents.iter().count() * ENTRY_BYTES;
-        state.heap.taken_bytes() + entries + state.chunks * RECORD_BYTES
+        let owners_entries = state.forgettable_chunks * OWNERS_ENTRY_BYTES;
+        state.heap.taken_bytes() + entries + state.chunks * RECORD_BYTES + owners_entries
     }
 }
 

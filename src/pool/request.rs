@@ -13,10 +13,19 @@ pub(crate) struct Request {
     pub(super) memory_use: MemoryUse,
     pub(super) urgency: Urgency,
     pub(super) terms: Terms,
-    /// Whether chunks that have no disk copy may be given one, to make room.
-    pub(super) may_write: bool,
+    pub(super) eviction: AllowedEviction,
     /// Whether others may be waiting for the caller, which must then not wait for its turn among them.
     pub(super) is_awaited: bool,
+}
+
+/// What may be done to chunks to make room for a request.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AllowedEviction {
+    Any,
+    /// Chunks that have no disk copy are not given one.
+    WithoutWrites,
+    /// Only the values of keyed caches leave.
+    OnlyForgetting,
 }
 
 /// How far a request goes when the ledger has no room for it. Each evicts chunks first.
@@ -37,20 +46,29 @@ pub(crate) enum Urgency {
 
 impl Request {
     /// A request that is [needed](Urgency::Needed), unless it is for a spill buffer's blocks. A
-    /// buffer never waits, since its own thread may be the one that has to answer.
+    /// buffer never waits, since its own thread may be the one that has to answer. A keyed cache does without.
     #[inline]
     pub fn new(account: &AccountInner, memory_use: MemoryUse, bytes: usize, terms: Terms) -> Self {
-        let urgency = match account.eviction_action {
-            EvictionAction::SpillFirst => Urgency::Immediate,
-            _ => Urgency::Needed,
+        let (urgency, eviction) = match account.eviction_action {
+            EvictionAction::SpillFirst => (Urgency::Immediate, AllowedEviction::Any),
+            EvictionAction::Forget => (Urgency::Optional, AllowedEviction::OnlyForgetting),
+            _ => (Urgency::Needed, AllowedEviction::Any),
         };
-        Self { urgency, memory_use, ..Self::free_room(account.node, bytes, terms) }
+        Self { urgency, eviction, memory_use, ..Self::free_room(account.node, bytes, terms) }
     }
 
     /// Asks only that chunks be evicted until `bytes` are free below `node`.
     pub fn free_room(node: NodeId, bytes: usize, terms: Terms) -> Self {
         let (memory_use, urgency) = (MemoryUse::FreeRoom, Urgency::Optional);
-        Self { node, bytes, memory_use, urgency, terms, may_write: true, is_awaited: false }
+        Self {
+            node,
+            bytes,
+            memory_use,
+            urgency,
+            terms,
+            eviction: AllowedEviction::Any,
+            is_awaited: false,
+        }
     }
 
     #[inline]
@@ -69,7 +87,7 @@ impl Request {
     }
 
     pub(super) fn without_writes(self) -> Self {
-        Self { may_write: false, ..self }
+        Self { eviction: AllowedEviction::WithoutWrites, ..self }
     }
 }
 

@@ -12,7 +12,7 @@ use super::account::EvictionAction;
 use super::frame::Frame;
 use super::guard::PoolGuard;
 use super::policy::{ChunkUse, EntryId, EvictionPolicy, Placement};
-use super::record::{RECORD_BYTES, Record};
+use super::record::Record;
 use crate::budget::{Amount, FreeBytes, Levels, NodeId, ROOT};
 use crate::spill::padded_len;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
@@ -49,6 +49,11 @@ impl PoolGuard<'_> {
         // Sealing has given back the spare capacity.
         self.note_pages_freed();
         self.ledger.wake_to_evict(account.node);
+        if account.eviction_action == EvictionAction::Forget {
+            self.forgettable_chunks += 1;
+            self.forgettable_bytes += frame.bytes();
+            return self.list(record, frame, lane, Placement::Forgettable);
+        }
         if let EvictionAction::DropPartition { last_use, .. } = account.eviction_action {
             // It will not be written, and a rebuild is to the policy what a load is.
             record.last_use.store(last_use, Relaxed);
@@ -57,7 +62,7 @@ impl PoolGuard<'_> {
         }
 
         let bytes = frame.bytes();
-        let free = self.ledger.free_bytes(account.node);
+        let free = self.free_or_forgettable(account.node);
         // New chunks also need room to wait in while they are written: one request filling, two on
         // their way to the disk, and the read reserve that has arrived.
         let request_bytes = self.pool.sizing().request();
@@ -76,6 +81,13 @@ impl PoolGuard<'_> {
         if room_for_new_data < 2 * request_bytes {
             self.count_unwritten(bytes);
         }
+    }
+
+    /// Keyed caches fill whatever is free, and that must not make the store look full to other chunks.
+    #[inline]
+    fn free_or_forgettable(&self, node: NodeId) -> FreeBytes {
+        let free = self.ledger.free_bytes(node);
+        FreeBytes { in_store: free.in_store + self.forgettable_bytes, ..free }
     }
 
     /// Has the store's threads write ahead of need, once for each request's worth of new chunks.
@@ -105,7 +117,7 @@ impl PoolGuard<'_> {
         let placement = match record.account.eviction_action {
             EvictionAction::StayInMemory => Placement::Never,
             EvictionAction::SpillFirst => Placement::First,
-            EvictionAction::Spill | EvictionAction::DropPartition { .. } => placement,
+            _ => placement,
         };
         let bytes = frame.bytes();
         let resident = Resident { frame, record: record.clone(), lane };
@@ -129,7 +141,7 @@ impl PoolGuard<'_> {
             let surplus = self.residents.cold_bytes(ROOT).saturating_sub(cold_target + bytes);
             self.residents.warm(surplus);
         }
-        let free = self.ledger.free_bytes(record.account.node);
+        let free = self.free_or_forgettable(record.account.node);
         let crowded_scope = self.crowded_scope(record, free, cold_target, bytes);
         self.residents.admit(id, crowded_scope);
     }
@@ -150,7 +162,8 @@ impl PoolGuard<'_> {
             disk.free(record.extent().position, padded_len(record.len));
         }
         self.chunks -= 1;
-        self.ledger.refund(record.account.node, Levels::All, Amount::evictable(RECORD_BYTES));
+        let record_bytes = record.account.eviction_action.record_bytes();
+        self.ledger.refund(record.account.node, Levels::All, Amount::evictable(record_bytes));
         let listed = record.state.is_resident().then(|| self.unlist(record.entry_id()));
         if self.pool.jobs.is_none() {
             self.residents.shrink_if_halved();
@@ -166,6 +179,9 @@ impl PoolGuard<'_> {
         record.witness.write();
         if record.state.is_on_disk() {
             self.copied_bytes -= frame.bytes();
+        } else if record.account.eviction_action == EvictionAction::Forget {
+            self.forgettable_chunks -= 1;
+            self.forgettable_bytes -= frame.bytes();
         }
         frame.free(self, &record.account);
         record

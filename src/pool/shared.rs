@@ -2,6 +2,7 @@
 
 use super::account::Dropper;
 use super::call_threads::CallThreads;
+use super::forgetters::Forgetters;
 use super::gate::StepGate;
 use super::headroom::TableLimits;
 use super::idle_holders::IdleHolders;
@@ -76,6 +77,10 @@ pub(crate) struct PoolState {
     pub(super) chunks: usize,
     /// Bytes of resident chunks that have a disk copy, and so can be evicted at no cost.
     pub(super) copied_bytes: usize,
+    /// How many chunks are forgotten instead of spilled, and their bytes. All of those are resident.
+    pub(super) forgettable_chunks: usize,
+    pub(super) forgettable_bytes: usize,
+    pub(super) forgetters: Forgetters,
     /// How many chunks are being written to disk.
     pub(super) writes_under_way: usize,
     /// Bytes sealed into a nearly full store since the store's threads were last asked to write.
@@ -107,6 +112,9 @@ impl Pool {
             residents: Residents::new(),
             chunks: 0,
             copied_bytes: 0,
+            forgettable_chunks: 0,
+            forgettable_bytes: 0,
+            forgetters: Forgetters::new(),
             writes_under_way: 0,
             unwritten_bytes: 0,
             watched_pins: WatchedPins::default(),
@@ -184,6 +192,11 @@ impl PoolState {
 
     pub fn chunk_count(&self) -> usize {
         self.chunks
+    }
+
+    /// How many chunks have a record that no eviction frees.
+    pub(super) fn lasting_chunks(&self) -> usize {
+        self.chunks - self.forgettable_chunks
     }
 
     /// Whether `address` is in one of the store's mappings.

@@ -99,8 +99,12 @@ fn a_loop_that_misses_several_chunks_at_once_still_keeps_part_of_itself() {
 #[test]
 fn a_dropped_future_leaves_no_waiter_timer_job_or_watched_pin() {
     let file = crate::TempSpillFile::new_in(std::env::temp_dir()).unwrap();
-    let target =
-        SpillTarget { file: Box::new(file), label: "a file".into(), origin: FileOrigin::Caller };
+    let target = SpillTarget {
+        file: Box::new(file),
+        label: "a file".into(),
+        origin: FileOrigin::Caller,
+        folder: None,
+    };
     let jobs = Arc::new(JobQueue::default());
     let pool =
         Pool::new(MIB, Default::default(), Some(Disk::new(vec![target], None)), Some(jobs.clone()));

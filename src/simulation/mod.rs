@@ -1,7 +1,8 @@
 //! Whole stores on a simulated disk, clock and thread, beside plain models. A seed decides all.
 //!
-//! There are two simulations. The `world` takes steps of every kind while the disk fails, and checks
+//! There are three simulations. The `world` takes steps of every kind while the disk fails, and checks
 //! the accounts after each. The `company` runs jobs together that have passed alone, and all must finish.
+//! The `keyed_cache` crashes a cache's folder and opens it again.
 //!
 //! `FOREBAY_SIMULATE=0..100000 cargo test --release --lib simulation` runs other seeds.
 
@@ -11,6 +12,7 @@ mod chunks;
 mod company;
 mod disk;
 mod jobs;
+mod keyed_cache;
 mod memory;
 mod seeds;
 mod shapes;
@@ -40,6 +42,15 @@ const COMPANY: Simulation = Simulation {
         96_509, 99_388, 5809,
     ],
 };
+
+const KEYED_CACHE: Simulation =
+    Simulation { name: "keyed_cache", run: keyed_cache::run, usual_seeds: 0..100, finders: &[] };
+
+#[test]
+fn keyed_cache_has_the_right_value_or_none_after_any_crash() {
+    let Some(tally) = KEYED_CACHE.run_seeds() else { return };
+    tally.assert_reached(["changed", "change failed", "found after a restart"]);
+}
 
 #[test]
 fn world_gives_the_models_data_or_a_promised_error_at_every_step() {

@@ -24,6 +24,7 @@ use crate::sync::Mutex;
 use crate::telemetry::Event;
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, IoSlice, IoSliceMut};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use twox_hash::XxHash3_64;
 
@@ -33,6 +34,8 @@ pub(crate) struct SpillTarget {
     /// What errors and warnings call the file.
     pub label: String,
     pub origin: FileOrigin,
+    /// Where the store has created it, if it has.
+    pub folder: Option<PathBuf>,
 }
 
 /// Who supplied a spill file, which decides how far its bytes are trusted.
@@ -96,6 +99,12 @@ impl Disk {
     /// not.
     pub fn absent(reason: Error) -> Self {
         Self { absence_reason: Some(reason), ..Self::new(Vec::new(), None) }
+    }
+
+    /// The first of its folders that is not in memory.
+    pub fn folder(&self) -> Option<&Path> {
+        let on_disk = FileOrigin::Store { is_in_memory: false };
+        self.targets.iter().find(|target| target.origin == on_disk)?.folder.as_deref()
     }
 
     pub fn file_count(&self) -> usize {

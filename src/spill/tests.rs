@@ -41,6 +41,7 @@ fn disk<const N: usize>(in_memory: [bool; N], quota: u64) -> (Disk, [Log; N]) {
         file: Box::new(LoggingFile(logs[at].clone())),
         label: format!("file {at}"),
         origin: FileOrigin::Store { is_in_memory: in_memory[at] },
+        folder: None,
     };
     (Disk::new((0..N).map(target).collect(), Some(quota * B)), logs)
 }

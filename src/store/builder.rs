@@ -309,7 +309,12 @@ impl StoreBuilder {
             _ => {}
         }
         let callers_files = self.files.drain(..).zip(1..).map(|(file, n)| {
-            Ok(SpillTarget { file, label: format!("spill file {n}"), origin: FileOrigin::Caller })
+            Ok(SpillTarget {
+                file,
+                label: format!("spill file {n}"),
+                origin: FileOrigin::Caller,
+                folder: None,
+            })
         });
         let opened = self
             .folders
@@ -324,6 +329,7 @@ impl StoreBuilder {
 fn target_in_folder(folder: &Path, file: TempSpillFile) -> SpillTarget {
     SpillTarget {
         origin: FileOrigin::Store { is_in_memory: file.is_in_memory() },
+        folder: Some(folder.to_owned()),
         label: format!("the spill file in {folder:?}"),
         file: Box::new(file),
     }

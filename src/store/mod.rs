@@ -7,6 +7,7 @@
 //! - `builder` takes the settings, opens the spill files and starts the threads. `budget` settles
 //!   those that concern memory.
 //! - `datasets` takes one dataset's settings, and creates it in the format that the user picks.
+//! - `keyed_caches` does the same for a cache by key.
 //! - `scope` frees a group of datasets together.
 //! - `snapshot` reports on all accounts and datasets, and `weak` is a handle that keeps nothing
 //!   alive.
@@ -14,6 +15,7 @@
 mod budget;
 mod builder;
 mod datasets;
+mod keyed_caches;
 mod scope;
 mod snapshot;
 #[cfg(test)]
@@ -23,6 +25,7 @@ mod weak;
 pub use budget::MIN_MEMORY;
 pub use builder::StoreBuilder;
 pub use datasets::DatasetBuilder;
+pub use keyed_caches::KeyedCacheBuilder;
 pub use scope::Scope;
 pub use snapshot::Snapshot;
 pub use weak::WeakStore;

@@ -5,7 +5,7 @@
 
 use super::{Stats, Store};
 use crate::budget::AccountUsage;
-use crate::cache::{DatasetSummary, Health};
+use crate::cache::{DatasetSummary, Health, KeyedCacheSummary};
 use crate::locality::Executor;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,9 @@ pub struct Snapshot {
     pub accounts: Vec<AccountUsage>,
     /// Every dataset, with a name or not, from the oldest.
     pub datasets: Vec<DatasetSummary>,
+    /// Every keyed cache, from the oldest.
+    #[serde(default)]
+    pub keyed_caches: Vec<KeyedCacheSummary>,
 }
 
 impl Store {
@@ -41,6 +44,7 @@ impl Store {
             stats: self.stats(),
             accounts: self.account.usage().accounts().to_vec(),
             datasets: self.inspect_datasets(|dataset| dataset.summary()),
+            keyed_caches: self.catalog.keyed_caches(),
         }
     }
 

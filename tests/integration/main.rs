@@ -23,6 +23,7 @@ mod faults;
 mod filters;
 mod group;
 mod indexes;
+mod keyed;
 mod layers;
 mod levels;
 mod lifetimes;

@@ -75,3 +75,7 @@ struct GettingStartedPage;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/datafusion.md")]
 struct ManualPage;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/remote-files.md")]
+struct RemoteFilesPage;

@@ -17,9 +17,9 @@ type Columns = Vec<(&'static str, ArrayRef)>;
 /// how the table's schema is found.
 type ReadTable = fn(Option<&Store>) -> Columns;
 
-/// The tables `store`, `accounts`, `datasets`, `health` and `findings`, which show the store as it
+/// The tables `store`, `accounts`, `datasets`, `keyed_caches`, `health` and `findings`, which show the store as it
 /// is when a query reads them. Their columns are the fields of [`forebay::Stats`],
-/// [`forebay::AccountUsage`], [`DatasetSummary`], [`forebay::Health`] and [`forebay::Finding`].
+/// [`forebay::AccountUsage`], [`DatasetSummary`], [`forebay::KeyedCacheSummary`], [`forebay::Health`] and [`forebay::Finding`].
 ///
 /// [`with_forebay`](crate::SessionExt::with_forebay) registers it as the schema `forebay`.
 ///
@@ -31,6 +31,7 @@ pub fn monitoring_schema(store: &Store) -> Result<Arc<dyn SchemaProvider>> {
         ("store", stats),
         ("accounts", accounts),
         ("datasets", datasets),
+        ("keyed_caches", keyed_caches),
         ("health", health),
         ("findings", findings),
     ];
@@ -119,6 +120,13 @@ fn summary_columns(rows: &[&DatasetSummary]) -> Columns {
 
 fn datasets(store: Option<&Store>) -> Columns {
     summary_columns(&Vec::from_iter(&store.map_or(Vec::new(), |store| store.snapshot().datasets)))
+}
+
+fn keyed_caches(store: Option<&Store>) -> Columns {
+    let rows = store.map_or(Vec::new(), |store| store.snapshot().keyed_caches);
+    let name = ("name", text_column(rows.iter().map(|it| Some(&it.name))));
+    let counts = integer_columns!(rows; entries_in_memory, bytes_in_memory, entries_on_disk, bytes_on_disk, memory_hits, disk_hits, misses, bytes_served);
+    [vec![name], counts].concat()
 }
 
 fn health(store: Option<&Store>) -> Columns {

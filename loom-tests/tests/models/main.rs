@@ -10,6 +10,7 @@ mod datasets;
 mod fills;
 mod idle;
 mod indexes;
+mod keyed;
 mod limits;
 mod queue;
 mod single_flight;

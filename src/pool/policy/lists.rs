@@ -13,14 +13,16 @@ use crate::budget::{NodeId, ROOT};
 use crate::sync::count_step;
 use std::collections::BTreeSet;
 
-/// Positions in the cold queue from here on are those of cold entries. Those below it are of entries
-/// that go [first](super::Placement::First).
+/// Positions in the cold queue from here on are those of entries that go [first](super::Placement::First).
+/// Those below it are of [forgettable](super::Placement::Forgettable) ones.
+pub(super) const FIRST_SPILLING_POSITION: u64 = 1 << 62;
+/// From here on they are those of cold entries.
 pub(super) const FIRST_COLD_POSITION: u64 = 1 << 63;
 
 /// What stands between an unpinned chunk and its eviction.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::pool) enum Readiness {
-    /// Nothing: it has a disk copy.
+    /// No write: it has a disk copy, or is forgotten without one.
     Copied,
     /// It needs a write.
     Unwritten,
@@ -41,6 +43,8 @@ pub(super) enum List {
     Cold,
     /// At the front of the cold queue, but not counted in its length.
     First,
+    /// Ahead of those, and not counted either.
+    Forgettable,
     /// Pinned, and out of the way of walks.
     SetAside,
     /// In no list, since it never leaves by eviction.
@@ -57,8 +61,8 @@ pub(super) struct Listing {
     pub readiness: Readiness,
     /// Its account's node.
     pub node: u32,
-    /// Whether it belongs in [`List::First`], even while it is set aside.
-    pub goes_first: bool,
+    /// Where it goes once it has been set aside and unpinned.
+    pub home: List,
 }
 
 /// (Scope, rank, entry). Ids are `u32`, since every byte here is charged for each resident chunk.
@@ -164,6 +168,7 @@ impl Lists {
                     totals.uncopied_first_bytes.strict_add_signed(uncopied);
                 &mut self.cold[listing.readiness as usize]
             }
+            List::Forgettable => &mut self.cold[listing.readiness as usize],
             List::SetAside => &mut self.set_aside,
             List::None => return,
         };

@@ -19,7 +19,7 @@ pub(super) use walk::EvictionWalk;
 
 use crate::budget::{NodeId, ROOT};
 use crate::sync::count_step;
-use lists::{FIRST_COLD_POSITION, List, Listing, Lists};
+use lists::{FIRST_COLD_POSITION, FIRST_SPILLING_POSITION, List, Listing, Lists};
 use slab::Slab;
 
 /// Names an entry for as long as it is listed.
@@ -44,6 +44,8 @@ pub(super) enum Placement {
     Cold,
     /// Before every cold entry, and never promoted.
     First,
+    /// Before even those, since it needs no write and can be loaded again from elsewhere.
+    Forgettable,
     /// It never leaves by eviction.
     Never,
 }
@@ -59,6 +61,7 @@ struct Entry<T> {
 pub(super) struct EvictionPolicy<T> {
     entries: Slab<Entry<T>>,
     lists: Lists,
+    next_forgettable_position: u64,
     next_first_position: u64,
     next_cold_position: u64,
     next_set_aside_position: u64,
@@ -80,7 +83,8 @@ impl<T: ChunkUse> EvictionPolicy<T> {
         Self {
             entries: Slab::new(),
             lists: Lists::new(),
-            next_first_position: 0,
+            next_forgettable_position: 0,
+            next_first_position: FIRST_SPILLING_POSITION,
             next_cold_position: FIRST_COLD_POSITION,
             next_set_aside_position: 0,
             newest: None,
@@ -135,9 +139,12 @@ impl<T: ChunkUse> EvictionPolicy<T> {
         readiness: Readiness,
         placement: Placement,
     ) -> EntryId {
-        let goes_first = placement == Placement::First;
-        let listing =
-            Listing { list: List::None, rank: 0, readiness, node: node as u32, goes_first };
+        let home = match placement {
+            Placement::First => List::First,
+            Placement::Forgettable => List::Forgettable,
+            Placement::Hot | Placement::Cold | Placement::Never => List::Cold,
+        };
+        let listing = Listing { list: List::None, rank: 0, readiness, node: node as u32, home };
         let id = self.entries.insert(Entry { noted_use: item.last_use(), item, bytes, listing });
         self.peak_len = self.peak_len.max(self.entries.len());
         match placement {
@@ -151,7 +158,7 @@ impl<T: ChunkUse> EvictionPolicy<T> {
                 let allowance = self.warming_allowance + WARMING_PER_NEW_BYTE * bytes;
                 self.warming_allowance = allowance.min(self.lists.cold_bytes(ROOT));
             }
-            Placement::First => self.move_to(id, List::First),
+            Placement::First | Placement::Forgettable => self.move_to(id, home),
             Placement::Never => {}
         }
         id
@@ -285,6 +292,7 @@ impl<T: ChunkUse> EvictionPolicy<T> {
             List::Hot | List::None => entry.noted_use,
             List::Cold => take_position(&mut self.next_cold_position),
             List::First => take_position(&mut self.next_first_position),
+            List::Forgettable => take_position(&mut self.next_forgettable_position),
             List::SetAside => take_position(&mut self.next_set_aside_position),
         };
         entry.listing.list = list;

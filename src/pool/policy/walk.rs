@@ -91,11 +91,14 @@ impl<T: ChunkUse> EvictionPolicy<T> {
         if self.set_aside_if_many(pinned) {
             return;
         }
-        for &id in pinned {
-            let list = self.entries.get(id).map(|entry| entry.listing.list);
-            if let Some(list @ (List::Cold | List::First)) = list {
-                self.move_to(id, list);
-            }
+        pinned.iter().for_each(|&id| self.send_to_back(id));
+    }
+
+    /// Moves an entry to the back of its part of the cold queue, if it is still in that.
+    pub fn send_to_back(&mut self, id: EntryId) {
+        let list = self.entries.get(id).map(|entry| entry.listing.list);
+        if let Some(list @ (List::Cold | List::First | List::Forgettable)) = list {
+            self.move_to(id, list);
         }
     }
 
@@ -152,7 +155,7 @@ impl<T: ChunkUse> EvictionPolicy<T> {
         let entry = &self.entries[id];
         let is_unpinned = !entry.item.is_pinned();
         if is_unpinned {
-            self.move_to(id, if entry.listing.goes_first { List::First } else { List::Cold });
+            self.move_to(id, entry.listing.home);
         }
         is_unpinned
     }

@@ -28,7 +28,7 @@ pub(crate) use allowance::margin as process_margin;
 use super::evict::{Evictor, Progress};
 use super::guard::PoolGuard;
 use super::record::RECORD_BYTES;
-use super::request::Terms;
+use super::request::{AllowedEviction, Terms};
 use super::shared::{Pool, PoolState};
 use super::sizing::Sizing;
 use crate::budget::{ROOT, Shortfall};
@@ -214,7 +214,7 @@ impl PoolGuard<'_> {
 
         // The limit comes down no faster than memory can be given back. So guarantees, which count
         // as unevictable, still hold, and a holder has room for the chunks that it spills into.
-        let held = self.ledger.store_amount().unevictable + self.chunks * RECORD_BYTES;
+        let held = self.ledger.store_amount().unevictable + self.lasting_chunks() * RECORD_BYTES;
         let least = held.saturating_add(Sizing(wanted).read_reserve());
         // It never goes up for that reason, or reservations could push it up step by step.
         let limit = wanted.max(least.min(self.ledger.store_limit())).min(budget);
@@ -257,7 +257,7 @@ impl PoolGuard<'_> {
     /// Evicts until the store is within its limit, or until `deadline`. Returns `false` if it has
     /// stopped because nothing more can leave.
     fn evict_excess(mut self, deadline: Option<Instant>) -> bool {
-        let mut evictor = Evictor::new(self.pool, Terms::QUIET, true);
+        let mut evictor = Evictor::new(self.pool, Terms::QUIET, AllowedEviction::Any);
         loop {
             let excess = self.ledger.store_amount().used.saturating_sub(self.ledger.store_limit());
             if excess == 0 {
