@@ -4,13 +4,9 @@
 //! batch.
 
 use datafusion::arrow::array::{
-    ArrayRef, AsArray, GenericByteViewArray, RecordBatch, RecordBatchOptions, UInt64Array,
-    make_array,
+    ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array, make_array,
 };
-use datafusion::arrow::buffer::Buffer;
-use datafusion::arrow::datatypes::{
-    ByteViewType, DataType, Field, Schema, SchemaBuilder, SchemaRef,
-};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaBuilder, SchemaRef};
 use datafusion::common::{ScalarValue, runtime::SpawnedTask};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, TryEmitter, async_try_stream};
@@ -209,17 +205,4 @@ pub fn compacted(array: &ArrayRef) -> Result<ArrayRef> {
         }
         _ => array.clone(),
     })
-}
-
-/// The same values, [`compacted`] unless they are known to show most of the text that they hold.
-pub fn compacted_if_sparse(array: &ArrayRef) -> Result<ArrayRef> {
-    fn is_dense<T: ByteViewType>(views: &GenericByteViewArray<T>) -> bool {
-        let held: usize = views.data_buffers().iter().map(Buffer::capacity).sum();
-        held == 0 || held <= 2 * views.total_buffer_bytes_used()
-    }
-    match array.data_type() {
-        DataType::Utf8View if is_dense(array.as_string_view()) => Ok(array.clone()),
-        DataType::BinaryView if is_dense(array.as_binary_view()) => Ok(array.clone()),
-        _ => compacted(array),
-    }
 }

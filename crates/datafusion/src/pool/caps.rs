@@ -16,6 +16,10 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 // A partition's share of the limit is divided by these.
 const EXCHANGE_DIVISOR: usize = 16;
 const FIRST_STAGE_DIVISOR: usize = 6;
+/// A first stage doubles its tables before it asks, so it can take twice its cap. Under a large limit, all of
+/// them together therefore get only `FIRST_STAGES_BASE_BYTES` beyond the limit divided by this.
+const LARGE_FIRST_STAGE_DIVISOR: usize = 16;
+const FIRST_STAGES_BASE_BYTES: usize = 14 * forebay::MIB;
 /// The limit is shared as among at least so many partitions.
 const MIN_PARTITIONS: usize = 2;
 
@@ -49,14 +53,15 @@ impl Caps {
 
     /// The most that `consumer` may hold, if it is one that only passes rows on.
     pub fn for_consumer(self, consumer: &MemoryConsumer, limit: usize) -> Option<usize> {
-        let divisor = match consumer.name().split_once('[')?.0 {
-            "RepartitionExec" | "SortShuffleWriter" => EXCHANGE_DIVISOR,
-            "PartialHashAggregateStream" => FIRST_STAGE_DIVISOR,
-            "GroupedHashAggregateStream" if self.are_grouping_sets_in_first_stages => {
-                FIRST_STAGE_DIVISOR
-            }
+        let share = self.share_of(limit);
+        let first_stage = (share / FIRST_STAGE_DIVISOR)
+            .min(share / LARGE_FIRST_STAGE_DIVISOR + self.share_of(FIRST_STAGES_BASE_BYTES));
+        let cap = match consumer.name().split_once('[')?.0 {
+            "RepartitionExec" | "SortShuffleWriter" => share / EXCHANGE_DIVISOR,
+            "PartialHashAggregateStream" => first_stage,
+            "GroupedHashAggregateStream" if self.are_grouping_sets_in_first_stages => first_stage,
             _ => return None,
         };
-        consumer.can_spill().then_some(self.share_of(limit) / divisor)
+        consumer.can_spill().then_some(cap)
     }
 }

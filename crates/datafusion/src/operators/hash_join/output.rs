@@ -2,7 +2,7 @@
 
 use super::matcher::{Lookup, Matcher, Pairs, Wanted};
 use super::side::SideLayout;
-use crate::streams::{batch_with_row_count, compacted_if_sparse};
+use crate::streams::{batch_with_row_count, compacted};
 use datafusion::arrow::array::{
     Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array,
 };
@@ -134,8 +134,8 @@ impl JoinLayout {
             return Ok(None);
         }
         let joined = batch_of_pairs(&self.schema, &self.columns, lookup, &pairs)?;
-        // A few rows would keep all the text of both sides alive, after the join has stopped paying for it.
-        let columns = joined.columns().iter().map(compacted_if_sparse).collect::<Result<_>>()?;
+        // A few rows of views would keep whole blocks alive, after the join has stopped paying for them.
+        let columns = joined.columns().iter().map(compacted).collect::<Result<_>>()?;
         batch_with_row_count(&self.schema, columns, joined.num_rows()).map(Some)
     }
 
@@ -163,7 +163,9 @@ impl JoinLayout {
                 JoinSide::None => {
                     Arc::new(BooleanArray::from(Vec::from_iter(flags(true)))) as ArrayRef
                 }
-                _ if column.side == side => filter(rows.column(column.index), &is_emitted)?,
+                _ if column.side == side => {
+                    compacted(&filter(rows.column(column.index), &is_emitted)?)?
+                }
                 _ => new_null_array(field.data_type(), count),
             })
         });
