@@ -14,7 +14,6 @@ use crate::footprint::{
     Coverage, Footprint, FootprintTally, Measurement, Meter, impl_footprint, measure_into,
     owns_nothing,
 };
-use crate::keyed::KeyedCache;
 use crate::locality::{Executor, Ticket};
 use crate::pool::{Chunk, ChunkBuilder, Pin};
 use crate::records::{
@@ -58,7 +57,9 @@ owns_nothing!(WeakStore);
 owns_nothing! {
     {T} [Pods<T>], {H, T} [Lists<H, T>], {T} [Values<T>],
     {T} [PodPartition<T>], {H, T} [ListPartition<H, T>], {T} [ValuePartition<T>],
-    {B} [Blocks<B>], {B} [BlockStream<B>], {K, V} [KeyedCache<K, V>],
+    {B} [Blocks<B>], {B} [BlockStream<B>],
 }
+#[cfg(feature = "keyed")]
+owns_nothing! { {K, V} [crate::keyed::KeyedCache<K, V>], }
 #[cfg(feature = "arrow")]
 owns_nothing!(Table, TablePartition, Batches, BatchStream);

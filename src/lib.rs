@@ -4,7 +4,7 @@
 //! working memory of operators are all charged to [`Account`]s, under one budget. A chunk that
 //! nobody has [pinned](Pin) spills to disk when its memory is needed, and comes back when it is
 //! read. [`Dataset`]s are built from chunks: tables of Arrow batches, raw [`Blobs`], and an
-//! engine's own records as [`Pods`], [`Lists`] or [`Values`]. A [`KeyedCache`] keeps what can be loaded again.
+//! engine's own records as [`Pods`], [`Lists`] or [`Values`]. A `KeyedCache` keeps what can be loaded again.
 //!
 //! ```
 //! use forebay::{MIB, Store};
@@ -28,12 +28,12 @@
 //!
 //! # Features
 //!
-//! `arrow`, on by default, adds tables. `derive`, on by default, adds `#[derive(Footprint)]`.
+//! On by default, `arrow` adds tables, `keyed` caches by key, and `derive` `#[derive(Footprint)]`.
 //! `report` adds a page of HTML that shows where the memory went. `tracing` and `metrics` add events
 //! and counters for those crates.
 
-// The lower layers offer a few things that only tables use.
-#![cfg_attr(not(feature = "arrow"), allow(dead_code, unused_imports))]
+// The lower layers offer a few things that only tables or keyed caches use.
+#![cfg_attr(not(all(feature = "arrow", feature = "keyed")), allow(dead_code, unused_imports))]
 
 mod account;
 #[cfg(feature = "arrow")]
@@ -47,6 +47,7 @@ mod error;
 pub mod filter;
 mod footprint;
 mod handle_footprints;
+#[cfg(feature = "keyed")]
 mod keyed;
 mod locality;
 #[cfg(test)]
@@ -85,6 +86,7 @@ pub use footprint::{Footprint, Measurement, Meter, footprint};
 pub use forebay_columns::{FloatOrder, Layout};
 #[cfg(feature = "derive")]
 pub use forebay_derive::Footprint;
+#[cfg(feature = "keyed")]
 pub use keyed::{CacheKey, CacheValue, KeyedCache};
 pub use locality::{Executor, Placement, Ticket};
 pub use offload::Async;
@@ -95,9 +97,10 @@ pub use records::{
     ValueWriter, Values,
 };
 pub use spill::{BLOCK as SPILL_BLOCK, DiskSpace, SpillFile, TempSpillFile, default_spill_dir};
+#[cfg(feature = "keyed")]
+pub use store::KeyedCacheBuilder;
 pub use store::{
-    DatasetBuilder, KeyedCacheBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder,
-    WeakStore,
+    DatasetBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder, WeakStore,
 };
 #[cfg(feature = "arrow")]
 pub use table::{

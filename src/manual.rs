@@ -36,6 +36,7 @@ struct Footprint;
 #[doc = include_str!("../docs/formats.md")]
 struct Formats;
 
+#[cfg(feature = "keyed")]
 #[doc = include_str!("../docs/keyed-caches.md")]
 struct KeyedCaches;
 

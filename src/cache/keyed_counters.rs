@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// What a [`KeyedCache`](crate::KeyedCache) holds, and how it has served since it was opened.
+/// What a `KeyedCache` holds, and how it has served since it was opened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct KeyedCacheSummary {

@@ -12,6 +12,7 @@ mod chunks;
 mod company;
 mod disk;
 mod jobs;
+#[cfg(feature = "keyed")]
 mod keyed_cache;
 mod memory;
 mod seeds;
@@ -43,9 +44,11 @@ const COMPANY: Simulation = Simulation {
     ],
 };
 
+#[cfg(feature = "keyed")]
 const KEYED_CACHE: Simulation =
     Simulation { name: "keyed_cache", run: keyed_cache::run, usual_seeds: 0..100, finders: &[] };
 
+#[cfg(feature = "keyed")]
 #[test]
 fn keyed_cache_has_the_right_value_or_none_after_any_crash() {
     let Some(tally) = KEYED_CACHE.run_seeds() else { return };

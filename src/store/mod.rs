@@ -15,6 +15,7 @@
 mod budget;
 mod builder;
 mod datasets;
+#[cfg(feature = "keyed")]
 mod keyed_caches;
 mod scope;
 mod snapshot;
@@ -25,6 +26,7 @@ mod weak;
 pub use budget::MIN_MEMORY;
 pub use builder::StoreBuilder;
 pub use datasets::DatasetBuilder;
+#[cfg(feature = "keyed")]
 pub use keyed_caches::KeyedCacheBuilder;
 pub use scope::Scope;
 pub use snapshot::Snapshot;

@@ -23,6 +23,7 @@ mod faults;
 mod filters;
 mod group;
 mod indexes;
+#[cfg(feature = "keyed")]
 mod keyed;
 mod layers;
 mod levels;
