@@ -42,6 +42,9 @@ mod budget;
 pub mod buffer;
 mod cache;
 pub mod cluster;
+#[cfg(feature = "arrow")]
+#[doc(hidden)]
+pub mod encoded;
 mod error;
 #[cfg(feature = "arrow")]
 pub mod filter;

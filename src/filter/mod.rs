@@ -33,9 +33,11 @@ mod float;
 mod literal;
 mod position;
 mod scan_filter;
+mod selection;
 
 pub(crate) use column_resolver::ColumnResolver;
 pub(crate) use condition::ColumnSource;
 pub use expression::{Column, Filter, col};
 pub use literal::Literal;
 pub(crate) use scan_filter::{ScanFilter, SegmentFilter};
+pub(crate) use selection::span_of_first_set_bits;

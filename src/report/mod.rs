@@ -74,7 +74,7 @@ impl Recorder {
     /// Stops recording, and returns the page.
     ///
     /// It shows memory by kind and spill traffic over time, the accounts at the highest point seen,
-    /// and the columns of the tables that the store has at this moment. The page has no script,
+    /// and the keyed caches and the tables' columns that the store has at this moment. The page has no script,
     /// neither fetches nor links to anything, and shows every name as plain text.
     pub fn finish(self, title: &str) -> String {
         let Self { store, extra_columns, stop_on_drop, sampler } = self;

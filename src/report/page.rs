@@ -43,6 +43,7 @@ pub(super) fn render(
         most_outside => samples.iter().map(|sample| sample.outside).max().unwrap_or(0),
         traffic => Serde(Chart::of_traffic(samples)),
         accounts => Serde(&history.peak_accounts),
+        keyed_caches => Serde(store.snapshot().keyed_caches),
         groups => Serde(Vec::from_iter(columns.chunk_by(|a, b| a.group == b.group))),
     };
     let page = templates.render_named_str("page.html", include_str!("page.html"), values);

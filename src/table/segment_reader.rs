@@ -25,7 +25,7 @@ use crate::arrow::buffer::{BooleanBuffer, BooleanBufferBuilder};
 use crate::arrow::schema::Fields;
 use crate::cache::{Dataset, PinnedSegment, SegmentEntry};
 use crate::error::Result;
-use crate::filter::ColumnSource;
+use crate::filter::{ColumnSource, span_of_first_set_bits};
 use forebay_columns::Decoder;
 use std::collections::{HashMap, hash_map::Entry};
 use std::ops::Range;
@@ -230,23 +230,6 @@ fn live_rows(entry: &SegmentEntry, ranks: Range<usize>) -> (Range<usize>, Option
     live.append_n(stored_rows, true);
     deleted.rows.iter().for_each(|offset| live.set_bit(offset as usize, false));
     (start..end, Some(live.finish().slice(start, end - start)))
-}
-
-/// The range from the first set bit to just after the `count`-th. At least `count` bits must be
-/// set, and `count` must not be zero.
-fn span_of_first_set_bits(bits: &BooleanBuffer, count: usize) -> Range<usize> {
-    let start = bits.set_indices().next().unwrap_or(0);
-    let mut still_needed = count;
-    for (word_index, mut word) in bits.bit_chunks().iter_padded().enumerate() {
-        let ones = word.count_ones() as usize;
-        if ones >= still_needed {
-            // Clear the lowest set bits, until the one that we want is the lowest.
-            (1..still_needed).for_each(|_| word &= word - 1);
-            return start..word_index * u64::BITS as usize + word.trailing_zeros() as usize + 1;
-        }
-        still_needed -= ones;
-    }
-    start..bits.len()
 }
 
 /// Opens each column of a segment when it is first asked for, and leaves its decoder in the reader.

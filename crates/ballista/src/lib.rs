@@ -50,6 +50,7 @@ mod scheduler;
 pub use client::{ClusterCache, ClusterExt};
 pub use control::{CacheStatus, ClusterStatus};
 pub use executor::Executor;
+pub use forebay_datafusion::RangeCache;
 pub use scheduler::Scheduler;
 
 #[cfg(doctest)]

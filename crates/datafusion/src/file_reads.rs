@@ -1,15 +1,13 @@
-//! Charges for the column chunks that Parquet scans hold.
+//! The object stores that a session gives out. Their reads are charged, and the remote ones are cached.
 //!
-//! A scan fetches all that it needs of a row group in one call of `ObjectStore::get_ranges`, and keeps that until
+//! A Parquet scan fetches all that it needs of a row group in one call of `ObjectStore::get_ranges`, and keeps that until
 //! the row group has been read. It tells the memory pool nothing, and takes its object store while it is planned.
-//! So a session's object stores are wrapped, and what that call returns is charged until it is dropped. Cached
+//! So what that call returns is charged until it is dropped, as far as there is room to spare. Cached
 //! chunks make room for it.
-//!
-//! A scan has no way to make do with less. So it goes on with a part uncharged, rather than take the room that
-//! operators need in order to spill.
 
 use crate::error::failure;
-use crate::pool::headroom;
+use crate::pool::charge_what_is_spare;
+use crate::remote::{RemoteCache, RemoteStore};
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::error::Result;
@@ -18,27 +16,30 @@ use datafusion::object_store::{
     self, CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions, path::Path,
 };
-use forebay::{Account, KIB, Kind, Reservation};
+use forebay::{Account, KIB, Reservation};
 use futures::stream::BoxStream;
 use std::{fmt, ops::Range, sync::Arc};
 use url::Url;
 
-/// All reads together are charged at most the limit divided by this.
-const LIMIT_DIVISOR: usize = 4;
 /// A smaller read is not worth a visit to another thread.
 const MIN_CHARGED_BYTES: usize = 256 * KIB;
 
-/// Gives out the stores of another registry, each wrapped so that its reads are charged.
+/// Gives out the stores of another registry, each wrapped so that its reads are charged and cached.
 #[derive(Debug)]
 pub struct ChargedRegistry {
     pub(crate) inner: Arc<dyn ObjectStoreRegistry>,
     account: Account,
+    cache: Arc<RemoteCache>,
 }
 
 impl ChargedRegistry {
     /// Charges an account below `parent`.
-    pub fn new(inner: Arc<dyn ObjectStoreRegistry>, parent: &Account) -> Result<Self> {
-        Ok(Self { inner, account: parent.child("file reads").open().map_err(failure)? })
+    pub fn new(
+        inner: Arc<dyn ObjectStoreRegistry>,
+        parent: &Account,
+        cache: Arc<RemoteCache>,
+    ) -> Result<Self> {
+        Ok(Self { inner, account: parent.child("file reads").open().map_err(failure)?, cache })
     }
 }
 
@@ -56,16 +57,17 @@ impl ObjectStoreRegistry for ChargedRegistry {
     }
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
-        Ok(Arc::new(ChargedStore {
-            inner: self.inner.get_store(url)?,
-            account: self.account.clone(),
-        }))
+        let inner = self.inner.get_store(url)?;
+        let remote = RemoteStore::new(&self.cache, url, &inner);
+        Ok(Arc::new(SessionStore { inner, remote, account: self.account.clone() }))
     }
 }
 
 #[derive(Debug)]
-struct ChargedStore {
+struct SessionStore {
     inner: Arc<dyn ObjectStore>,
+    /// `None` if it has no cache in front of it.
+    remote: Option<RemoteStore>,
     account: Account,
 }
 
@@ -81,22 +83,17 @@ impl AsRef<[u8]> for ChargedBytes {
     }
 }
 
-/// Charges as much of `wanted` as leaves room for others, and keeps the account within its share.
-pub async fn charge_what_is_spare(account: &Account, wanted: usize) -> Reservation {
-    let limit = account.limit();
-    let spare = account.available().saturating_sub(headroom(limit));
-    let own_share = (limit / LIMIT_DIVISOR).saturating_sub(account.used());
-    let mut charge = account.reservation(Kind::User, "");
-    // Chunks may have to spill first.
-    let grow = move || {
-        _ = charge.try_grow_quietly(wanted.min(spare).min(own_share));
-        charge
-    };
-    account.offload(grow).await
+impl SessionStore {
+    async fn read(&self, path: &Path, ranges: &[Range<u64>]) -> object_store::Result<Vec<Bytes>> {
+        match &self.remote {
+            Some(remote) => remote.get_ranges(path, ranges).await,
+            None => self.inner.get_ranges(path, ranges).await,
+        }
+    }
 }
 
 #[async_trait]
-impl ObjectStore for ChargedStore {
+impl ObjectStore for SessionStore {
     async fn get_ranges(
         &self,
         location: &Path,
@@ -105,11 +102,11 @@ impl ObjectStore for ChargedStore {
         let wanted = ranges.iter().map(|it| it.end.saturating_sub(it.start) as usize);
         let wanted = wanted.fold(0, usize::saturating_add);
         if wanted < MIN_CHARGED_BYTES {
-            return self.inner.get_ranges(location, ranges).await;
+            return self.read(location, ranges).await;
         }
         let charge = Arc::new(charge_what_is_spare(&self.account, wanted).await);
         let charged = |bytes| Bytes::from_owner(ChargedBytes { bytes, _charge: charge.clone() });
-        Ok(self.inner.get_ranges(location, ranges).await?.into_iter().map(charged).collect())
+        Ok(self.read(location, ranges).await?.into_iter().map(charged).collect())
     }
 
     async fn get_opts(
@@ -117,7 +114,10 @@ impl ObjectStore for ChargedStore {
         location: &Path,
         options: GetOptions,
     ) -> object_store::Result<GetResult> {
-        self.inner.get_opts(location, options).await
+        match &self.remote {
+            Some(remote) => remote.get_opts(location, options).await,
+            None => self.inner.get_opts(location, options).await,
+        }
     }
 
     async fn put_opts(
@@ -145,7 +145,7 @@ impl ObjectStore for ChargedStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
-        self.inner.list(prefix)
+        self.remote.as_ref().map_or_else(|| self.inner.list(prefix), |remote| remote.list(prefix))
     }
 
     fn list_with_offset(
@@ -179,7 +179,7 @@ impl ObjectStore for ChargedStore {
     }
 }
 
-impl fmt::Display for ChargedStore {
+impl fmt::Display for SessionStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.inner.fmt(f)
     }

@@ -31,8 +31,10 @@ mod file_reads;
 mod monitor;
 mod narrow_dictionaries;
 mod operators;
+mod plan_tables;
 mod pool;
 mod query;
+mod remote;
 mod replacement;
 mod session;
 mod spill;
@@ -41,6 +43,7 @@ mod table;
 
 pub use cache::{CachedTable, ForebayCache};
 pub use changes::ForebayChanges;
+pub use forebay_objects::RangeCache;
 pub use monitor::monitoring_schema;
 pub use operators::{ForebayDistinct, ForebayOperators};
 pub use pool::ForebayPool;
@@ -51,11 +54,16 @@ pub use table::ForebayTable;
 /// The parts that `forebay-ballista` of the same version builds on. They are not public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cache::{FillLookup, FillSlot, asks_about_files, reads_table, scan_of_cache};
+    pub use crate::cache::{FillLookup, FillSlot, asks_about_files, scan_of_cache};
     pub use crate::error::failure;
-    pub use crate::file_reads::{ChargedRegistry, charge_what_is_spare};
+    pub use crate::file_reads::ChargedRegistry;
+    pub use crate::plan_tables::reads_table;
+    pub use crate::pool::charge_what_is_spare;
     pub use crate::query::{
         charge_in_flight, charged_runtime, one_batch_per_exchange_file, until_aborted,
+    };
+    pub use crate::remote::{
+        QueryFiles, RemoteCache, RemotePlanner, RemoteScanExec, Scope, remote_scan_of,
     };
     pub use crate::replacement::PlanRef;
     pub use crate::session::{

@@ -24,21 +24,15 @@ use datafusion::optimizer::{AnalyzerRule, analyzer::type_coercion::TypeCoercion}
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use futures::{TryStreamExt, stream};
-use std::{any::Any, sync::Arc};
+use std::sync::Arc;
 
 type PlannerRef = Arc<dyn QueryPlanner + Send + Sync>;
 
 /// Plans with another planner, and with narrow dictionaries unpacked.
 #[derive(Debug)]
-pub struct UnpackingPlanner(PlannerRef);
+pub struct UnpackingPlanner(pub PlannerRef);
 
 impl UnpackingPlanner {
-    /// Wraps `inner`, unless it is one of these.
-    pub fn around(inner: &PlannerRef) -> PlannerRef {
-        let is_wrapped = (&**inner as &dyn Any).is::<Self>();
-        if is_wrapped { inner.clone() } else { Arc::new(Self(inner.clone())) }
-    }
-
     async fn plan_unpacked(&self, query: &LogicalPlan, session: &dyn Session) -> Result<PlanRef> {
         let unpacked = query.clone().transform_up(unpack_scan).data()?;
         let unpacked = TypeCoercion::new().analyze(unpacked, session.config_options())?;

@@ -1,15 +1,15 @@
 //! The keyed cache that any number of wrapped stores share.
 
-use crate::object::BlockKey;
+use crate::object::EntryKey;
 use crate::store::CachingStore;
-use forebay::{KeyedCache, KeyedCacheBuilder, KeyedCacheSummary};
+use forebay::{Account, Footprint, KeyedCache, KeyedCacheBuilder, KeyedCacheSummary, Meter};
 use object_store::ObjectStore;
 use std::sync::Arc;
 
 /// Blocks of objects, in a store's memory and on a disk. Clones are the same cache, which is freed with the last
 /// of them and of the stores that it wraps.
 #[derive(Clone, Debug)]
-pub struct RangeCache(KeyedCache<BlockKey>);
+pub struct RangeCache(KeyedCache<EntryKey>);
 
 impl RangeCache {
     /// Opens a cache with these settings, which say how much disk it may take, and whether it has a folder.
@@ -27,17 +27,28 @@ impl RangeCache {
         CachingStore::new(self.0.clone(), name, inner)
     }
 
-    /// What it holds, and its hits and misses, in blocks.
+    /// What it holds, and its hits and misses, in blocks and derived values.
     pub fn summary(&self) -> KeyedCacheSummary {
         self.0.summary()
     }
 
-    /// Forgets every block, blocking on the disk.
+    /// The account that its memory is charged to. A [limit](Account::set_limit) on that bounds the cache.
+    pub fn account(&self) -> &Account {
+        self.0.account()
+    }
+
+    /// Forgets every entry, blocking on the disk.
     ///
     /// # Errors
     ///
     /// Those of [`KeyedCache::clear`].
     pub fn clear(&self) -> forebay::Result<()> {
         self.0.clear()
+    }
+}
+
+impl Footprint for RangeCache {
+    fn measure<'a>(&'a self, meter: &mut Meter<'a>) {
+        meter.add(&self.0);
     }
 }

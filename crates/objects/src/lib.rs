@@ -34,5 +34,5 @@ mod object;
 mod store;
 
 pub use cache::RangeCache;
-pub use object::Traffic;
+pub use object::{ObjectVersion, Traffic};
 pub use store::CachingStore;

@@ -19,23 +19,29 @@ use object_store::{
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{ops::Range, pin::pin, time::Duration};
+use std::{fmt, ops::Range, pin::pin, time::Duration};
 
-/// With these, a read holds at most 16 MiB beyond what it returns.
-const MAX_RUN_BLOCKS: u64 = 32;
-const RUNS_AT_ONCE: usize = 4;
+/// A read has as many requests under way as `object_store` itself would, and holds their bytes twice.
+const RUNS_AT_ONCE: usize = 10;
+const MAX_RUN_BLOCKS: u64 = 16;
 /// How long a reader waits for another's fetch before it makes its own. The other may have stopped being polled.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Its fields and their order are part of the format of a cache's folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BlockKey {
+pub struct EntryKey {
     source: String,
     path: String,
     e_tag: String,
     size: u64,
     modified_nanos: Option<i64>,
-    block: u64,
+    part: Part,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum Part {
+    Block(u64),
+    Derived(String),
 }
 
 /// What one read took from the cache, and from its source.
@@ -58,18 +64,20 @@ pub type Observer = Arc<dyn Fn(&Path, Traffic) + Send + Sync>;
 #[derive(Clone)]
 pub struct Source {
     pub store: Arc<dyn ObjectStore>,
-    pub blocks: KeyedCache<BlockKey>,
+    pub entries: KeyedCache<EntryKey>,
     pub name: Arc<str>,
     pub observer: Option<Observer>,
 }
 
+/// One version of an object, which a store has shown that it may read; see [`CachingStore::version`](crate::CachingStore::version).
+///
+/// What is worked out from its bytes can be cached beside them, as a *derived* value with a name. Only a store that
+/// can read the same version finds that again.
 pub struct ObjectVersion {
     /// As the reader gave it. The one in `meta` may have a prefix that the source adds.
     path: Path,
-    pub meta: ObjectMeta,
-    pub attributes: Attributes,
-    /// That of its first block. `None` if nothing tells this version from the next, so it cannot be cached.
-    key: Option<BlockKey>,
+    pub(crate) meta: ObjectMeta,
+    pub(crate) attributes: Attributes,
     source: Source,
 }
 
@@ -87,57 +95,100 @@ fn failure(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error 
 }
 
 impl ObjectVersion {
-    /// Asks the source for the object's current version. That also shows that it may read it.
-    pub async fn current(source: &Source, path: &Path) -> Result<Arc<Self>> {
-        let reply = source.store.get_opts(path, GetOptions::new().with_head(true)).await?;
+    /// Asks the source for the object's current version. `None` if nothing tells that from the next.
+    pub(crate) async fn current(source: &Source, path: &Path) -> Result<Option<Arc<Self>>> {
+        let reply = match source.store.get_opts(path, GetOptions::new().with_head(true)).await {
+            // A signed URL may allow only `GET`. If it does not allow that either, the read will say so.
+            Err(
+                Error::PermissionDenied { .. }
+                | Error::NotSupported { .. }
+                | Error::NotImplemented { .. },
+            ) => {
+                return Ok(None);
+            }
+            reply => reply?,
+        };
         // A local file can be rewritten within one tick of the clock that its ETag is made of.
         let is_remote = matches!(reply.payload, GetResultPayload::Stream(_));
-        let meta = reply.meta;
         // A weak ETag promises only the same meaning, and not the same bytes.
-        let e_tag = meta.e_tag.clone().filter(|it| !it.is_empty() && !it.starts_with("W/"));
-        let key = e_tag.filter(|_| is_remote).map(|e_tag| BlockKey {
-            source: source.name.to_string(),
-            path: path.to_string(),
-            e_tag,
-            size: meta.size,
-            modified_nanos: meta.last_modified.timestamp_nanos_opt(),
-            block: 0,
-        });
+        let is_strong = |e_tag: &str| !e_tag.is_empty() && !e_tag.starts_with("W/");
+        let GetResult { meta, attributes, .. } = reply;
+        let is_identified = is_remote && meta.e_tag.as_deref().is_some_and(is_strong);
         let (path, source) = (path.clone(), source.clone());
-        Ok(Arc::new(Self { path, meta, attributes: reply.attributes, key, source }))
+        Ok(is_identified.then(|| Arc::new(Self { path, meta, attributes, source })))
     }
 
-    /// Whether anything tells this version from the next.
-    pub fn is_identified(&self) -> bool {
-        self.key.is_some()
+    /// The same version, for a store with another observer.
+    pub(crate) fn through(&self, source: &Source) -> Arc<Self> {
+        let (path, meta, attributes) =
+            (self.path.clone(), self.meta.clone(), self.attributes.clone());
+        Arc::new(Self { path, meta, attributes, source: source.clone() })
+    }
+
+    /// Its size, ETag and time of change.
+    pub fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    /// Whether these bytes could be read at this moment with no fetch.
+    pub fn has_range(&self, range: Range<u64>) -> bool {
+        let mut blocks = range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES);
+        blocks.all(|block| self.has(Part::Block(block)))
+    }
+
+    /// Whether the cache has this derived value at this moment.
+    pub fn has_derived(&self, name: &str) -> bool {
+        self.has(Part::Derived(name.into()))
+    }
+
+    /// A derived value, if the cache has it. It pins its entry until it drops.
+    pub async fn get_derived(&self, name: &str) -> Option<Bytes> {
+        self.source.entries.get_async(&self.key(Part::Derived(name.into()))).await.ok()?
+    }
+
+    /// Offers the cache a derived value. Its name must say all else that it depends on, such as its format.
+    pub async fn put_derived(&self, name: &str, value: &Bytes) {
+        // A cache may forget any value, so a failure to keep one is no error.
+        _ = self.source.entries.insert_async(&self.key(Part::Derived(name.into())), value).await;
+    }
+
+    fn has(&self, part: Part) -> bool {
+        self.source.entries.contains(&self.key(part)).unwrap_or(false)
+    }
+
+    fn key(&self, part: Part) -> EntryKey {
+        EntryKey {
+            source: self.source.name.to_string(),
+            path: self.path.to_string(),
+            e_tag: self.meta.e_tag.clone().expect("a version has one"),
+            size: self.meta.size,
+            modified_nanos: self.meta.last_modified.timestamp_nanos_opt(),
+            part,
+        }
     }
 
     /// Whether [`read`](Self::read) takes these ranges. Stores differ in what they make of any others.
-    pub fn can_read(&self, ranges: &[Range<u64>]) -> bool {
-        self.key.is_some() && ranges.iter().all(|it| it.start < it.end && it.end <= self.meta.size)
+    pub(crate) fn can_read(&self, ranges: &[Range<u64>]) -> bool {
+        ranges.iter().all(|it| it.start < it.end && it.end <= self.meta.size)
     }
 
     /// Fails with `Precondition` if a block must be fetched, and the object has changed.
-    pub async fn read(self: &Arc<Self>, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    pub(crate) async fn read(self: &Arc<Self>, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let assembly = Arc::new(Assembly::new(ranges));
         let (this, own_assembly) = (self.clone(), assembly.clone());
-        let runs = self.source.blocks.account().offload(move || this.copy_cached(&own_assembly));
+        let runs = self.source.entries.account().offload(move || this.copy_cached(&own_assembly));
         let fills = runs.await?.into_iter().map(|run| self.fill_run(run, &assembly));
         let fills = stream::iter(Vec::from_iter(fills)).buffer_unordered(RUNS_AT_ONCE);
         fills.try_collect::<()>().await?;
         Ok(assembly.finish())
     }
 
-    fn key_of(&self, block: u64) -> BlockKey {
-        BlockKey { block, ..self.key.clone().expect("`can_read` has been asked") }
-    }
-
     /// Returns the runs of blocks that are missing.
     fn copy_cached(&self, assembly: &Assembly) -> Result<Vec<Range<u64>>> {
-        let blocks = &self.source.blocks;
+        let blocks = &self.source.entries;
         let mut runs = Vec::<Range<u64>>::new();
         for block in assembly.needed_blocks() {
-            let key = self.key_of(block);
+            let key = self.key(Part::Block(block));
             let run =
                 runs.last_mut().filter(|it| it.end == block && block - it.start < MAX_RUN_BLOCKS);
             // The miss of a run's first block is counted when that is loaded.
@@ -161,9 +212,9 @@ impl ObjectVersion {
                 is_fetching.store(true, Relaxed);
                 self.fetch(run.clone(), assembly).await.map_err(LoadError)
             };
-            let key = self.key_of(run.start);
+            let key = self.key(Part::Block(run.start));
             let first = {
-                let first = pin!(self.source.blocks.get_or_load_async(&key, load));
+                let first = pin!(self.source.entries.get_or_load_async(&key, load));
                 match select(first, Delay::new(PATIENCE)).await {
                     Either::Left((first, _)) => Some(first),
                     Either::Right(((), first)) if is_fetching.load(Relaxed) => Some(first.await),
@@ -195,19 +246,19 @@ impl ObjectVersion {
         let this = self.clone();
         let keep = move || {
             for (block, bytes) in blocks {
-                let (cache, key) = (&this.source.blocks, this.key_of(block));
+                let (cache, key) = (&this.source.entries, this.key(Part::Block(block)));
                 // Replacing a block would cost a sync. If it cannot be kept, the reader has it all the same.
                 if cache.contains(&key).is_ok_and(|is_there| !is_there) {
                     _ = cache.insert(&key, &bytes);
                 }
             }
         };
-        self.source.blocks.account().offload(keep).await;
+        self.source.entries.account().offload(keep).await;
         Ok(first)
     }
 
     /// Passes a request to the source. Fails with `Precondition` if that no longer has this version.
-    pub async fn get_from_source(&self, options: GetOptions) -> Result<GetResult> {
+    pub(crate) async fn get_from_source(&self, options: GetOptions) -> Result<GetResult> {
         let ObjectMeta { e_tag, size, .. } = &self.meta;
         let changed = || Error::Precondition {
             path: self.path.to_string(),
@@ -220,7 +271,7 @@ impl ObjectVersion {
             // A server that ignores the condition refuses a range that the new version lacks.
             Err(error @ Error::Generic { .. }) => {
                 let current = Self::current(&self.source, &self.path).await;
-                let has_changed = current.is_ok_and(|it| it.meta.e_tag != *e_tag);
+                let has_changed = matches!(current, Ok(Some(it)) if it.meta.e_tag != *e_tag);
                 Err(if has_changed { changed() } else { error })
             }
             Err(error) => Err(error),
@@ -250,5 +301,11 @@ impl ObjectVersion {
         if let Some(observer) = &self.source.observer {
             observer(&self.path, traffic);
         }
+    }
+}
+
+impl fmt::Debug for ObjectVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ObjectVersion").field(&self.meta).finish()
     }
 }

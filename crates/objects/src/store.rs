@@ -1,6 +1,6 @@
 //! The `ObjectStore`: which requests the cache serves, and for which version.
 
-use crate::object::{BlockKey, ObjectVersion, Source, Traffic};
+use crate::object::{EntryKey, ObjectVersion, Source, Traffic};
 use async_trait::async_trait;
 use bytes::Bytes;
 use forebay::KeyedCache;
@@ -18,7 +18,7 @@ use std::{collections::HashMap, fmt, ops::Range, slice, sync::Arc};
 const STEP_BYTES: u64 = 4 << 20;
 const STEPS_AT_ONCE: usize = 2;
 
-type PinnedVersions = Mutex<HashMap<Path, Arc<ObjectVersion>>>;
+type PinnedVersions = Mutex<HashMap<Path, Option<Arc<ObjectVersion>>>>;
 
 /// An object store with a [`RangeCache`](crate::RangeCache) in front of it.
 ///
@@ -26,7 +26,7 @@ type PinnedVersions = Mutex<HashMap<Path, Arc<ObjectVersion>>>;
 /// while the stream of a long `get` is being read, that may end with `Error::Precondition`.
 ///
 /// Writes and lists go straight to the wrapped store. So do reads that name a version or carry extensions, and those of
-/// local files and of objects with no strong ETag.
+/// local files, of objects with no strong ETag, and of those whose `HEAD` is refused.
 #[derive(Clone)]
 pub struct CachingStore {
     source: Source,
@@ -36,12 +36,12 @@ pub struct CachingStore {
 
 impl CachingStore {
     pub(crate) fn new(
-        blocks: KeyedCache<BlockKey>,
+        entries: KeyedCache<EntryKey>,
         name: &str,
         store: Arc<dyn ObjectStore>,
     ) -> Self {
         let name = format!("{name} {store}").into();
-        Self { source: Source { store, blocks, name, observer: None }, pinned: None }
+        Self { source: Source { store, entries, name, observer: None }, pinned: None }
     }
 
     /// A view for one job, such as a query, that reads one version of each object: the one that is current when the
@@ -62,16 +62,26 @@ impl CachingStore {
         self
     }
 
-    async fn version_of(&self, path: &Path) -> Result<Arc<ObjectVersion>> {
+    /// The version that a read would get now. `None` if the object is not one that is cached.
+    ///
+    /// # Errors
+    ///
+    /// Those of the wrapped store's `head`.
+    pub async fn version(&self, path: &Path) -> Result<Option<Arc<ObjectVersion>>> {
         let Some(pinned) = &self.pinned else {
             return ObjectVersion::current(&self.source, path).await;
         };
-        if let Some(version) = pinned.lock().get(path) {
-            return Ok(version.clone());
+        if !self.knows_version(path) {
+            // Readers that come together each ask, since one that waited for another's answer might wait for ever.
+            let version = ObjectVersion::current(&self.source, path).await?;
+            pinned.lock().entry(path.clone()).or_insert(version);
         }
-        // Readers that come together each ask, since one that waited for another's answer might wait for ever.
-        let version = ObjectVersion::current(&self.source, path).await?;
-        Ok(pinned.lock().entry(path.clone()).or_insert(version).clone())
+        Ok(pinned.lock()[path].as_ref().map(|version| version.through(&self.source)))
+    }
+
+    /// Whether this is a snapshot that has asked for the object's version already.
+    pub fn knows_version(&self, path: &Path) -> bool {
+        self.pinned.as_ref().is_some_and(|pinned| pinned.lock().contains_key(path))
     }
 
     /// `None` if the object has just been replaced, and the wrapped store should have the request instead.
@@ -92,10 +102,7 @@ impl CachingStore {
         if has_nothing_to_gain || options.version.is_some() || !options.extensions.is_empty() {
             return Ok(None);
         }
-        let version = self.version_of(path).await?;
-        if !version.is_identified() {
-            return Ok(None);
-        }
+        let Some(version) = self.version(path).await? else { return Ok(None) };
         options.check_preconditions(&version.meta)?;
         let size = version.meta.size;
         let range = options.range.as_ref().map_or(Ok(0..size), |it| it.as_range(size)).ok();
@@ -145,14 +152,15 @@ impl ObjectStore for CachingStore {
     }
 
     async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        if !ranges.is_empty() {
-            let version = self.version_of(path).await?;
+        if !ranges.is_empty()
+            && let Some(version) = self.version(path).await?
+        {
             if version.can_read(ranges)
                 && let Some(bytes) = self.read(&version, ranges).await?
             {
                 return Ok(bytes);
             }
-            if self.pinned.is_some() && version.is_identified() {
+            if self.pinned.is_some() {
                 let reads = ranges.iter().map(|range| self.get_range(path, range.clone()));
                 return future::try_join_all(Vec::from_iter(reads)).await;
             }

@@ -81,7 +81,7 @@ impl CacheRegistry {
         let mut caches = Vec::from_iter(self.0.lock().iter().filter_map(Weak::upgrade));
         let plan_of_cache =
             |table: &dyn TableProvider| Some(table.downcast_ref::<ClusterCache>()?.0.plan.clone());
-        caches.retain(|cache| reads_table(&cache.plan, table, &plan_of_cache));
+        caches.retain(|cache| reads_table(&cache.plan, table, plan_of_cache));
         caches.into_iter().map(ClusterCache).collect()
     }
 }

@@ -3,15 +3,15 @@
 //! Each run makes a folder of its own for its spill files and Ballista's shuffle files, and
 //! removes that folder when it stops. So several executors can share one `--work-dir`.
 
-use super::{CommonArgs, exit_code};
+use super::{CommonArgs, buckets::Buckets, exit_code};
 use crate::Executor;
 use anyhow::{Context, anyhow, ensure};
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use bytesize::ByteSize;
 use forebay::Store;
-use forebay_datafusion::internal::partitions_within;
+use forebay_datafusion::{RangeCache, internal::partitions_within};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::{process::ExitCode, sync::Arc};
 
 /// How often to try removing the folder. A task that is still running may add a file while the
 /// others are being removed, which makes that attempt fail.
@@ -48,6 +48,15 @@ pub struct ExecutorCommand {
     /// Room that is kept for the job that the scheduler favours
     #[arg(long, value_name = "SIZE")]
     reserved_room: Option<ByteSize>,
+    /// Where the cache of remote files stays from one run to the next [default: it goes with the process]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The most that this cache's files may take [default: a fifth of the free space, up to 32GiB; 0 with only --disk-quota]
+    #[arg(long, value_name = "SIZE")]
+    cache_disk: Option<ByteSize>,
+    /// Do not cache remote files
+    #[arg(long, conflicts_with_all = ["cache_dir", "cache_disk"])]
+    no_remote_cache: bool,
 }
 
 fn parse_address(text: &str) -> anyhow::Result<(String, u16)> {
@@ -85,6 +94,17 @@ impl ExecutorCommand {
         Ok(())
     }
 
+    fn open_cache(&self, store: &Store) -> forebay::Result<RangeCache> {
+        let mut settings = store.keyed_cache("remote files");
+        if let Some(folder) = &self.cache_dir {
+            settings = settings.folder(folder);
+        }
+        if let Some(share) = self.cache_disk {
+            settings = settings.disk(share.as_u64());
+        }
+        RangeCache::open(settings)
+    }
+
     async fn serve(&self, folder: &Path) -> anyhow::Result<()> {
         let host = self.common.advertised_host()?;
         // Ballista binds its ports itself, and must be told their numbers. Binding them here first
@@ -102,10 +122,16 @@ impl ExecutorCommand {
         }
         let store = builder.build()?;
         store.warnings().iter().for_each(|warning| log::warn!("{warning}"));
-        let executor = match self.reserved_room {
+        let mut executor = match self.reserved_room {
             Some(room) => Executor::with_reserved_room(&store, room.as_u64().try_into()?)?,
             None => Executor::new(&store),
         };
+        if self.no_remote_cache {
+            executor = executor.remote_cache(None);
+        } else if self.cache_dir.is_some() || self.cache_disk.is_some() {
+            executor = executor.remote_cache(Some(self.open_cache(&store)?));
+        }
+        let buckets = Arc::<Buckets>::default();
 
         let (scheduler_host, scheduler_port) = &self.scheduler;
         let cores = std::thread::available_parallelism()?.get();
@@ -121,6 +147,7 @@ impl ExecutorCommand {
             // A heartbeat also registers the executor with a scheduler that has restarted, so a
             // short interval brings the cluster back quickly.
             executor_heartbeat_interval_seconds: 1,
+            override_runtime_producer: Some(Arc::new(move |_| buckets.new_runtime())),
             ..Default::default()
         });
         // Release the ports as late as possible, since another process could take them meanwhile.

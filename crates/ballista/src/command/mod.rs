@@ -6,6 +6,7 @@
 //! This file has what the two share: the network flags, the runtime and the exit code. A doc
 //! comment on a flag or a command is also its text in `--help`.
 
+mod buckets;
 mod executor;
 mod scheduler;
 

@@ -1,11 +1,13 @@
 //! The command `forebay-scheduler`: it turns its flags into a [`Scheduler`], and serves.
 
-use super::{CommonArgs, exit_code};
+use super::{CommonArgs, buckets::Buckets, exit_code};
 use crate::Scheduler;
+use ballista_core::utils::default_session_builder;
 use ballista_scheduler::config::SchedulerConfig;
 use bytesize::ByteSize;
+use datafusion::execution::SessionStateBuilder;
 use forebay::cluster::{Policy, Victim};
-use std::{process::ExitCode, time::Duration};
+use std::{process::ExitCode, sync::Arc, time::Duration};
 
 /// A Ballista scheduler that keeps caches on its executors, and watches their memory.
 #[derive(clap::Parser)]
@@ -54,11 +56,17 @@ impl SchedulerCommand {
         listener.set_nonblocking(true)?;
         // A parent that passed `--port=0` reads the port from this line.
         println!("listening on {host}:{}", listener.local_addr()?.port());
+        let buckets = Arc::<Buckets>::default();
         let config = SchedulerConfig {
             external_host: host,
             executor_timeout_seconds: self.executor_timeout,
             no_executors_grace_period_seconds: self.executor_timeout,
             expire_dead_executor_interval_seconds: 1,
+            override_session_builder: Some(Arc::new(move |config| {
+                let state =
+                    SessionStateBuilder::new_from_existing(default_session_builder(config)?);
+                Ok(state.with_runtime_env(buckets.new_runtime()?).build())
+            })),
             ..Default::default()
         };
         let victim = match self.victim {

@@ -3,7 +3,7 @@
 //! Ballista hands every task to an `ExecutionEngine`. [`BudgetedEngine`] wraps the one that the
 //! executor would otherwise use, and changes a task in four ways:
 //!
-//! 1. Forebay's spilling operators replace DataFusion's in the task's plan.
+//! 1. Forebay's spilling operators, and its scans of remote files, replace DataFusion's in the task's plan.
 //! 2. [`AbortGuard`] nodes end the plan's streams if the scheduler aborts the job.
 //! 3. Other executors' shuffle files are read as streams.
 //! 4. The task runs with a memory pool and spill files that are charged to the job's account, and
@@ -16,7 +16,7 @@
 use super::ExecutorState;
 use super::connection_pool::ConnectionPool;
 use super::shuffle_reads::{READER_BYTES, StreamedShuffleRead, with_bounded_shuffle_reads};
-use crate::plan::{TicketScan, UnaryExec, UnaryOperator};
+use crate::plan::{TicketScan, UnaryExec, UnaryOperator, restore_e_tags};
 use async_trait::async_trait;
 use ballista_core::error::BallistaError;
 use ballista_core::execution_plans::ShuffleReaderExec;
@@ -35,8 +35,9 @@ use datafusion::prelude::SessionConfig;
 use forebay::Account;
 use forebay_datafusion::ForebayOperators;
 use forebay_datafusion::internal::{
-    BatchStream, PlanRef, charge_in_flight, charge_what_is_spare, charged_runtime, failure,
-    one_batch_per_exchange_file, until_aborted, with_merge_memory_within,
+    BatchStream, PlanRef, QueryFiles, RemoteScanExec, Scope, charge_in_flight,
+    charge_what_is_spare, charged_runtime, failure, one_batch_per_exchange_file, until_aborted,
+    with_merge_memory_within,
 };
 use std::{fmt, sync::Arc};
 
@@ -60,12 +61,14 @@ impl ExecutionEngine for BudgetedEngine {
     ) -> Result<Arc<dyn QueryStageExecutor>> {
         let executor = self.executor.clone();
         let account = executor.worker.query(job.as_str());
+        plan = restore_e_tags(plan)?;
         // Ballista's parallel windows find their operators by type, and expect them to be adjacent.
         // With that setting on, no node may be replaced or inserted.
         if !config.ballista_config().parallel_window_enabled() {
-            plan = ForebayOperators::new(&executor.store, &account)
-                .optimize(plan, config.options())?;
-            plan = add_abort_guards(plan, &Arc::new(AbortGuard(account.clone())))?;
+            let rule = ForebayOperators::new(&executor.store, &account);
+            let files = QueryFiles::new(executor.remote_cache.is_on());
+            plan = Scope::Planning(files).call(|| rule.optimize(plan, config.options()))?;
+            plan = add_abort_guards(plan, &account)?;
             let connections = self.connections.clone();
             plan = stream_shuffle_reads(
                 plan,
@@ -89,7 +92,12 @@ impl ExecutionEngine for BudgetedEngine {
 /// Cancelling a Ballista task does not stop the Tokio tasks that its operators have spawned, which
 /// would go on reading and holding memory. Ending their input does stop them.
 #[derive(Debug)]
-struct AbortGuard(Account);
+struct AbortGuard {
+    account: Account,
+    /// Whether the scan below it has taken a filter over. Ballista matches metrics to a stage's nodes by their
+    /// order, so the guard then reports in that filter's place.
+    stands_for_filter: bool,
+}
 
 impl UnaryOperator for AbortGuard {
     const NAME: &str = "ForebayGuardExec";
@@ -100,13 +108,23 @@ impl UnaryOperator for AbortGuard {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<BatchStream> {
-        Ok(until_aborted(input.execute(partition, context)?, &self.0))
+        Ok(until_aborted(input.execute(partition, context)?, &self.account))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.stands_for_filter.then(MetricsSet::new)
     }
 }
 
 /// Puts a guard above each source of a stage's plan, and one below the shuffle writer at its root.
-fn add_abort_guards(writer: PlanRef, guard: &Arc<AbortGuard>) -> Result<PlanRef> {
-    let wrap = |plan| UnaryExec::<AbortGuard>::plan(guard.clone(), plan);
+fn add_abort_guards(writer: PlanRef, account: &Account) -> Result<PlanRef> {
+    let wrap = |plan: PlanRef| {
+        let stands_for_filter = plan.downcast_ref().is_some_and(RemoteScanExec::has_filter);
+        UnaryExec::<AbortGuard>::plan(
+            AbortGuard { account: account.clone(), stands_for_filter },
+            plan,
+        )
+    };
     let guard_source = |node: PlanRef| {
         // A ticket scan counts as a source, since nothing may come between it and its tickets.
         let is_source = node.children().is_empty() || node.is::<UnaryExec<TicketScan>>();

@@ -34,7 +34,8 @@ use connection_pool::ConnectionPool;
 use datafusion::execution::{SessionStateDefaults, runtime_env::RuntimeEnv};
 use engine::BudgetedEngine;
 use forebay::{Store, cluster::Worker};
-use forebay_datafusion::internal::ChargedRegistry;
+use forebay_datafusion::RangeCache;
+use forebay_datafusion::internal::{ChargedRegistry, RemoteCache};
 use shuffle_service::ShuffleService;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::Duration;
@@ -58,12 +59,17 @@ use std::time::Duration;
 pub struct Executor {
     store: Store,
     worker: Worker,
+    remote_cache: Arc<RemoteCache>,
 }
 
 impl Executor {
     /// Makes an executor that uses `store` for everything. Give each executor a store of its own.
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), worker: Worker::new(store) }
+        Self {
+            store: store.clone(),
+            worker: Worker::new(store),
+            remote_cache: RemoteCache::default_of(store),
+        }
     }
 
     /// Makes an executor that keeps `bytes` of its budget for the job that its scheduler
@@ -74,7 +80,13 @@ impl Executor {
     ///
     /// Fails as [`Worker::with_reserved_room`] does, if the budget cannot set `bytes` aside.
     pub fn with_reserved_room(store: &Store, bytes: usize) -> forebay::Result<Self> {
-        Ok(Self { store: store.clone(), worker: Worker::with_reserved_room(store, bytes)? })
+        let worker = Worker::with_reserved_room(store, bytes)?;
+        Ok(Self { store: store.clone(), worker, remote_cache: RemoteCache::default_of(store) })
+    }
+
+    /// Replaces the default cache of remote files, or with `None` turns it off. Open it in the executor's store.
+    pub fn remote_cache(self, cache: Option<RangeCache>) -> Self {
+        Self { remote_cache: RemoteCache::given(cache), ..self }
     }
 
     /// Returns the settings to start Ballista's executor with.
@@ -95,12 +107,17 @@ impl Executor {
             .unwrap_or_else(|| Arc::new(BallistaPhysicalExtensionCodec::default()));
         let functions =
             config.override_function_registry.unwrap_or_else(|| default_functions().into());
-        let runtimes = charging_file_reads(config.override_runtime_producer, &self.store);
+        let runtimes = with_wrapped_stores(
+            config.override_runtime_producer,
+            &self.store,
+            self.remote_cache.clone(),
+        );
         let executor = Arc::new(ExecutorState {
             id: config.executor_id.clone(),
             fills: Arc::new(LocalFills::new(&self.store)),
             store: self.store,
             worker: self.worker,
+            remote_cache: self.remote_cache,
         });
 
         let control = ControlService(executor.clone());
@@ -139,9 +156,13 @@ impl Executor {
     }
 }
 
-/// Has what scans read through a runtime's object stores charged to `store`. A scan takes its object store while its
+/// Has what scans read through a runtime's object stores charged to `store`, and cached. A scan takes its object store while its
 /// plan is decoded, before its job is known.
-fn charging_file_reads(given: Option<RuntimeProducer>, store: &Store) -> RuntimeProducer {
+fn with_wrapped_stores(
+    given: Option<RuntimeProducer>,
+    store: &Store,
+    cache: Arc<RemoteCache>,
+) -> RuntimeProducer {
     let account = store.account().clone();
     Arc::new(move |config| {
         let mut runtime = match &given {
@@ -149,7 +170,7 @@ fn charging_file_reads(given: Option<RuntimeProducer>, store: &Store) -> Runtime
             None => RuntimeEnv::default(),
         };
         runtime.object_store_registry =
-            Arc::new(ChargedRegistry::new(runtime.object_store_registry, &account)?);
+            Arc::new(ChargedRegistry::new(runtime.object_store_registry, &account, cache.clone())?);
         Ok(Arc::new(runtime))
     })
 }
@@ -176,6 +197,7 @@ struct ExecutorState {
     /// to abort, which to favour, and the limit for new ones.
     worker: Worker,
     fills: Arc<LocalFills>,
+    remote_cache: Arc<RemoteCache>,
 }
 
 impl ControlHandler for ExecutorState {

@@ -3,13 +3,13 @@
 //! | Codec | From, to | Carries |
 //! |---|---|---|
 //! | [`LogicalCodec`] | Client to scheduler | A cache, as its [`CacheDefinition`] |
-//! | [`PhysicalCodec`] | Scheduler to executor | [`FillWriter`], [`TicketScan`] and [`SkippedBranch`] |
+//! | [`PhysicalCodec`] | Scheduler to executor | [`FillWriter`], [`TicketScan`], [`SkippedBranch`] and [`FileETags`] |
 //!
 //! Each wraps the codec that the process would otherwise use, which is Ballista's or the user's.
 //! What is ours is written as [`PREFIX`] and then a Protocol Buffers message, and all else is left
 //! to the inner codec. The prefix and the messages' tags are the wire format, and must not change.
 
-use super::{FillWriter, ScannedFill, SkippedBranch, TicketScan, UnaryExec};
+use super::{FileETags, FillWriter, ScannedFill, SkippedBranch, TicketScan, UnaryExec};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Statistics, TableReference, internal_datafusion_err, internal_err};
@@ -149,8 +149,8 @@ impl LogicalExtensionCodec for LogicalCodec {
 
 /// One of Forebay's physical nodes, without its input, which DataFusion encodes.
 ///
-/// It is a [`SkippedBranch`] if `is_skipped` is set, and then the other fields are empty. Otherwise
-/// it is a [`TicketScan`] if it has `scan`, and a [`FillWriter`] if not.
+/// It is a [`SkippedBranch`] if `is_skipped` is set, or [`FileETags`] if it has `e_tags`, and then the other fields are
+/// empty. Otherwise it is a [`TicketScan`] if it has `scan`, and a [`FillWriter`] if not.
 #[derive(Message)]
 struct NodeMessage {
     #[prost(string, tag = "1")]
@@ -161,6 +161,14 @@ struct NodeMessage {
     scan: Option<ScanMessage>,
     #[prost(bool, tag = "4")]
     is_skipped: bool,
+    #[prost(message, tag = "5")]
+    e_tags: Option<ETagsMessage>,
+}
+
+#[derive(Message)]
+struct ETagsMessage {
+    #[prost(string, repeated, tag = "1")]
+    by_file: Vec<String>,
 }
 
 /// What a [`TicketScan`] reads of its fill. The tickets themselves travel in its input.
@@ -191,10 +199,13 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         let Some(message) = read_message::<NodeMessage>(bytes).transpose()? else {
             return self.inner.try_decode(bytes, inputs, context, converter);
         };
-        let NodeMessage { fill_name, table_schema, scan, is_skipped } = message;
+        let NodeMessage { fill_name, table_schema, scan, is_skipped, e_tags } = message;
         let [input] = inputs else { return internal_err!("a node of Forebay's has one input") };
         if is_skipped {
             return Ok(UnaryExec::<SkippedBranch>::plan(SkippedBranch::OnExecutor, input.clone()));
+        }
+        if let Some(ETagsMessage { by_file }) = e_tags {
+            return Ok(UnaryExec::<FileETags>::plan(FileETags(by_file), input.clone()));
         }
         let table_schema = Arc::new(Schema::try_from(&table_schema)?);
         let Some(ScanMessage { columns, filters, limit }) = scan else {
@@ -219,12 +230,14 @@ impl PhysicalExtensionCodec for PhysicalCodec {
     ) -> Result<()> {
         let message = if node.is::<UnaryExec<SkippedBranch>>() {
             NodeMessage { is_skipped: true, ..Default::default() }
+        } else if let Some(UnaryExec::<FileETags> { operator, .. }) = node.downcast_ref() {
+            let e_tags = Some(ETagsMessage { by_file: operator.0.clone() });
+            NodeMessage { e_tags, ..Default::default() }
         } else if let Some(UnaryExec::<FillWriter> { operator, .. }) = node.downcast_ref() {
             NodeMessage {
                 fill_name: operator.fill_name.clone(),
                 table_schema: operator.table_schema.as_ref().try_into()?,
-                scan: None,
-                is_skipped: false,
+                ..Default::default()
             }
         } else if let Some(UnaryExec::<TicketScan> { operator, .. }) = node.downcast_ref() {
             let scan = ScanMessage {
@@ -236,7 +249,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
                 fill_name: operator.fill_name.clone(),
                 table_schema: operator.table_schema.as_ref().try_into()?,
                 scan: Some(scan),
-                is_skipped: false,
+                ..Default::default()
             }
         } else {
             return self.inner.try_encode(node, bytes, converter);

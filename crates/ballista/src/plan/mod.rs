@@ -4,9 +4,10 @@
 //! [`TicketScan`] reads them back. Like every physical node of this crate, each is a
 //! [`UnaryOperator`] inside a [`UnaryExec`], which supplies DataFusion's boilerplate.
 //!
-//! [`SkippedBranch`] and [`PlannerLoopDetector`] each work around a fault in Ballista.
+//! [`FileETags`] carries the versions of remote files. [`SkippedBranch`] and [`PlannerLoopDetector`] each work around a fault in Ballista.
 
 mod codec;
+mod e_tags;
 mod fill;
 mod planner_loop;
 mod scan;
@@ -14,6 +15,7 @@ mod skipped;
 mod unary;
 
 pub use codec::{CacheDefinition, LogicalCodec, PhysicalCodec};
+pub use e_tags::{FileETags, attach_e_tags, remote_scans, restore_e_tags};
 pub use fill::{FillWriter, parse_receipts};
 pub use planner_loop::{PlannerLoopDetector, config_after_planner_loop};
 pub use scan::{ScannedFill, TicketScan, collect_fills_read, tickets_read};

@@ -4,8 +4,8 @@
 //!
 //! | When | What runs | Files |
 //! |---|---|---|
-//! | A query that reads a cache is planned | The cache is filled, unless it is, and the query gets its tickets | `provider`, `fill_job`, `caches` |
-//! | Ballista has tasks to hand out | Each task is bound to the executor that has its cached rows | `binding`, `owners`, `unions` |
+//! | A query is planned | Its remote files' versions are learnt. Its caches are filled, unless they are, and it gets their tickets | `sessions`, `provider`, `fill_job`, `caches` |
+//! | Ballista has tasks to hand out | Each task is bound to the executor that has its cached rows or files | `binding`, `owners`, `file_homes`, `unions` |
 //! | Five times a second | Executors are polled, unused rows are freed, and jobs that must fail are failed | `poll_loop`, `polled_executor` |
 //! | A client sends a control request | It is answered, often after the next round of polls | `coordinator` |
 //!
@@ -16,11 +16,13 @@ mod ballista;
 mod binding;
 mod caches;
 mod coordinator;
+mod file_homes;
 mod fill_job;
 mod owners;
 mod poll_loop;
 mod polled_executor;
 mod provider;
+mod sessions;
 mod unions;
 
 use crate::control::ControlService;
@@ -147,6 +149,9 @@ impl Scheduler {
     pub async fn serve(mut self, listener: TcpListener) -> Result<()> {
         self.config.bind_port = listener.local_addr()?.port();
         self.config.validate()?;
+        let sessions =
+            sessions::planning_for_versions(self.config.override_session_builder.take())?;
+        self.config.override_session_builder = Some(sessions);
         let cluster = BallistaCluster::new_from_config(&self.config).await?;
         let job_state = cluster.job_state();
         let server = create_scheduler(cluster, Arc::new(self.config)).await?;

@@ -229,7 +229,7 @@ impl PollLoop {
         }
     }
 
-    /// Step 5 of a round. It also logs leaks, and has tasks bound if a job has none running.
+    /// Step 5 of a round. It also logs leaks, and has tasks bound if a job has any waiting, or none running.
     async fn fail_jobs(&self) {
         let running = {
             // List the jobs under the binder's lock. Otherwise a job could start, and get a record,
@@ -252,7 +252,7 @@ impl PollLoop {
         let mut aborts: HashMap<_, _> =
             verdict.aborts.into_iter().map(|abort| (abort.query, abort.reason)).collect();
 
-        let mut has_idle_job = false;
+        let mut needs_binding = false;
         for (id, job) in running.iter() {
             let graph = job.execution_graph.read().await;
             let activity = if !graph.running_tasks().is_empty() {
@@ -262,9 +262,9 @@ impl PollLoop {
             } else {
                 JobActivity::NothingToRun
             };
+            needs_binding |= activity != JobActivity::Running || graph.available_tasks() > 0;
             // Failing the job takes this lock for writing.
             drop(graph);
-            has_idle_job |= activity != JobActivity::Running;
             let failure = self.check_progress(id, activity);
             if let Some(reason) = aborts.remove(id.as_str()).or(failure) {
                 self.ballista.fail_job(id, job, &reason).await;
@@ -272,9 +272,10 @@ impl PollLoop {
         }
 
         // Cancelling a job frees its slots, but Ballista does not offer them to other jobs then. So
-        // an idle job could wait for ever unless we ask. The id of any live executor will do.
+        // an idle job could wait for ever unless we ask, and so could a task that has waited long enough for
+        // its file's home. The id of any live executor will do.
         let any_executor = self.coordinator.binder.lock().executors.keys().next().cloned();
-        if has_idle_job && let Some(id) = any_executor {
+        if needs_binding && let Some(id) = any_executor {
             self.ballista.request_task_binding(id).await;
         }
     }

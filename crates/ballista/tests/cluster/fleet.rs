@@ -19,14 +19,25 @@ pub const HANG: Duration = Duration::from_secs(if cfg!(debug_assertions) { 120 }
 pub struct Fleet {
     pub processes: Processes,
     executor_flags: Vec<String>,
+    environment: Vec<(&'static str, String)>,
 }
 
 impl Fleet {
     pub async fn start(scheduler: &[&str], executor: &[&str], executors: usize) -> Self {
-        let processes =
-            Processes::start(Command::new(env!("CARGO_BIN_EXE_forebay-scheduler")).args(scheduler));
+        Self::start_in(Vec::new(), scheduler, executor, executors).await
+    }
+
+    /// The same, with these variables set for each process.
+    pub async fn start_in(
+        environment: Vec<(&'static str, String)>,
+        scheduler: &[&str],
+        executor: &[&str],
+        executors: usize,
+    ) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_forebay-scheduler"));
+        let processes = Processes::start(command.args(scheduler).envs(environment.clone()));
         let executor_flags = executor.iter().map(|flag| flag.to_string()).collect();
-        let mut fleet = Self { processes: processes.unwrap(), executor_flags };
+        let mut fleet = Self { processes: processes.unwrap(), executor_flags, environment };
         for _ in 0..executors {
             fleet.add(0).await;
         }
@@ -35,7 +46,9 @@ impl Fleet {
 
     pub async fn add(&mut self, port: u16) {
         let mut executor = Command::new(env!("CARGO_BIN_EXE_forebay-executor"));
-        self.processes.add(executor.args(&self.executor_flags), port).unwrap();
+        self.processes
+            .add(executor.args(&self.executor_flags).envs(self.environment.clone()), port)
+            .unwrap();
         self.processes.wait_for_executors(&self.session(1, true).await).await.unwrap();
     }
 

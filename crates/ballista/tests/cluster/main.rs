@@ -10,7 +10,11 @@ mod memory;
 mod processes;
 #[path = "../../../datafusion/benches/tpch/queries.rs"]
 mod queries;
+mod remote;
 mod rows;
+#[allow(dead_code)]
+#[path = "../../../objects/tests/objects/server.rs"]
+mod server;
 mod support;
 #[path = "../../../datafusion/tests/session/tables.rs"]
 mod tables;

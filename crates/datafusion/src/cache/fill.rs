@@ -12,7 +12,9 @@
 //!
 //! Neither an attempt nor a scan that waits for it blocks its thread.
 
+use super::Mutex;
 use super::slot::{Epoch, FillLookup, FillSlot};
+use super::source_files::FilesVersion;
 use crate::error::failure;
 use crate::query::charged_context;
 use crate::replacement::PlanRef;
@@ -24,11 +26,13 @@ use datafusion::execution::TaskContext;
 use forebay::{Account, Store};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt};
+use std::mem;
 use std::sync::{Arc, OnceLock};
 
 type FillOutcome = Result<Arc<TableSnapshot>, Arc<DataFusionError>>;
 /// One try at filling a cache, which any number of scans can wait for.
 pub type FillAttempt = Shared<BoxFuture<'static, FillOutcome>>;
+pub type CacheSlot = Arc<FillSlot<TableSnapshot, FillAttempt>>;
 
 /// What all handles on one cache share.
 #[derive(Debug)]
@@ -37,20 +41,40 @@ pub struct SharedCache {
     /// Pays for the rows, and for the operators that produce them during a fill.
     pub account: Account,
     pub schema: SchemaRef,
-    pub slot: FillSlot<TableSnapshot, FillAttempt>,
+    /// Each version of the files has a slot of its own, and a scan keeps the one that it was planned with. So it
+    /// never gets the rows of another version, however queries and changes interleave.
+    current: Mutex<(FilesVersion, CacheSlot)>,
 }
 
-/// A physical plan that can fill a cache, and the cache's epoch when its planning began.
+/// A physical plan that can fill a slot, and the slot's epoch when its planning began.
 #[derive(Clone, Debug)]
 pub struct FillPlan {
     pub plan: PlanRef,
+    pub slot: CacheSlot,
     pub epoch: Epoch,
 }
 
 impl SharedCache {
     pub fn new(store: &Store, name: &str, schema: SchemaRef) -> Result<Arc<Self>> {
         let account = store.account().child(format!("cache of {name}")).open().map_err(failure)?;
-        Ok(Arc::new(Self { store: store.clone(), account, schema, slot: FillSlot::empty() }))
+        let current = Mutex::new((FilesVersion::default(), Arc::new(FillSlot::empty())));
+        Ok(Arc::new(Self { store: store.clone(), account, schema, current }))
+    }
+
+    /// The slot of the files as they were last seen.
+    pub fn slot(&self) -> CacheSlot {
+        self.current.lock().1.clone()
+    }
+
+    /// The slot of this version of the files. Any other is let go, and its rows are freed with their last scan.
+    pub fn slot_of(&self, version: FilesVersion) -> CacheSlot {
+        let mut current = self.current.lock();
+        let stale = (current.0 != version)
+            .then(|| mem::replace(&mut *current, (version, Arc::new(FillSlot::empty()))));
+        let slot = current.1.clone();
+        // Freeing chunks may do I/O, so the lock goes first.
+        drop((current, stale));
+        slot
     }
 
     /// Returns the cache's rows. If it has none, waits for the attempt under way, or starts one.
@@ -62,11 +86,10 @@ impl SharedCache {
         // An attempt serves every query that waits for it. If it were charged to the query that
         // began it, that query's abort or limit would fail them all.
         let context = charged_context(context, &self.account)?;
-        let cache = self.clone();
-        let lookup = self.slot.find(fill_plan.epoch, |attempt_id| {
+        let lookup = fill_plan.slot.clone().find(fill_plan.epoch, |attempt_id| {
             let attempt = async move {
-                let written = cache.write(fill_plan.plan, context).await.map(Arc::new);
-                cache.slot.finish(attempt_id, written.as_ref().ok().cloned());
+                let written = self.write(fill_plan.plan, context).await.map(Arc::new);
+                fill_plan.slot.finish(attempt_id, written.as_ref().ok().cloned());
                 written
             };
             // As a task of its own, the attempt goes on even if the scan that began it is not
@@ -136,6 +159,6 @@ impl SnapshotSource for CacheScanSource {
 
     /// Forgets the whole fill, so that the next query makes another.
     fn discard_unreadable(&self, snapshot: &Arc<TableSnapshot>) {
-        self.cache.slot.forget(snapshot);
+        self.cache.slot().forget(snapshot);
     }
 }

@@ -13,9 +13,11 @@
 
 use super::blocking::start_and_wait;
 use super::fill::{CacheScanSource, FillAttempt, FillPlan, SharedCache};
+use super::source_files::FilesVersion;
 use super::{CacheRegistry, Mutex, WriteThrough};
 use crate::pool::account_of;
 use crate::query::unless_aborted;
+use crate::remote::{forget_listings, listing_urls, plan_with_versions};
 use crate::replacement::PlanRef;
 use crate::table::{ScanExec, TableSnapshot, pushdown_support};
 use async_trait::async_trait;
@@ -46,7 +48,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// that race share one fill, which is charged to the cache's account and cancelled only with the
 /// last of them. If a spilled part is damaged, the scan that finds out fails, and the next query
 /// fills it again. A write goes to the table behind the cache, and clears the cache. What that
-/// table refuses is refused.
+/// table refuses is refused. If the plan reads tables of files, each query first looks whether any of those has been
+/// added, changed or deleted, and then fills the cache again.
 ///
 /// The cache that `DataFrame::cache` gives is a snapshot. It is filled once, [by that
 /// call](crate::ForebayCache), so reading rows that were lost or cleared is an error.
@@ -160,21 +163,22 @@ impl CachedTable {
     /// - Whatever planning or running the plan gives.
     pub async fn fill(&self, session: &dyn Session) -> Result<()> {
         let plan = match &self.kind {
-            _ if self.is_filled() => return Ok(()),
             CacheKind::Snapshot(attempt) => return self.snapshot_rows(attempt).await.map(drop),
             CacheKind::Plan(..) if self.is_bypassed_by(session) => return Ok(()),
             CacheKind::Plan(plan, _) => plan,
         };
         let context = session.task_ctx();
         let filling = async {
-            let attempt =
-                self.cache.clone().fill(self.plan_fill(plan, session).await?, context.clone());
+            let Contents::Missing(fill_plan) = self.contents(plan, session).await? else {
+                return Ok(());
+            };
+            let attempt = self.cache.clone().fill(fill_plan, context.clone());
             attempt.await.map(drop).map_err(DataFusionError::Shared)
         };
         unless_aborted(filling, account_of(&context).unwrap_or(self.account())).await
     }
 
-    /// Whether the cache has its rows, so that a query would not have to wait for a fill.
+    /// Whether the cache has its rows, so that a query would not have to wait for a fill unless its files have changed.
     pub fn is_filled(&self) -> bool {
         self.rows().is_some()
     }
@@ -183,7 +187,7 @@ impl CachedTable {
     /// Queries under way finish.
     pub fn clear(&self) {
         match &self.kind {
-            CacheKind::Plan(..) => self.cache.slot.clear(),
+            CacheKind::Plan(..) => self.cache.slot().clear(),
             CacheKind::Snapshot(attempt) => {
                 // Freeing chunks may do I/O, so the rows are dropped after the lock is released.
                 let _rows = attempt.lock().take();
@@ -210,10 +214,10 @@ impl CachedTable {
         Some(&source.as_ref()?.table)
     }
 
-    /// The plan that fills the cache, unless this is a snapshot.
-    pub(super) fn plan(&self) -> Option<&Arc<LogicalPlan>> {
-        let CacheKind::Plan(plan, _) = &self.kind else { return None };
-        Some(plan)
+    /// The plan that fills `table`, if that is a cache and no snapshot.
+    pub(crate) fn plan_behind(table: &dyn TableProvider) -> Option<Arc<LogicalPlan>> {
+        let CacheKind::Plan(plan, _) = &table.downcast_ref::<Self>()?.kind else { return None };
+        Some(plan.clone())
     }
 
     /// Where writes go, if there is a table behind the cache.
@@ -241,7 +245,7 @@ impl CachedTable {
     /// The rows, if they are there without waiting.
     fn rows(&self) -> Option<Arc<TableSnapshot>> {
         match &self.kind {
-            CacheKind::Plan(..) => self.cache.slot.rows(),
+            CacheKind::Plan(..) => self.cache.slot().rows(),
             CacheKind::Snapshot(attempt) => attempt.lock().as_ref()?.peek()?.clone().ok(),
         }
     }
@@ -257,12 +261,27 @@ impl CachedTable {
         attempt.await.map_err(DataFusionError::Shared)
     }
 
-    /// Plans a fill.
-    async fn plan_fill(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<FillPlan> {
-        // Read the epoch first, so that a clear during the planning marks this plan as stale.
-        let epoch = self.cache.slot.epoch();
-        Ok(FillPlan { plan: bounded_plan(plan, session, &self.cache).await?, epoch })
+    /// The rows of the plan's files as they are now, or else a plan to fill the cache with those.
+    async fn contents(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Contents> {
+        let urls = listing_urls(plan, Self::plan_behind);
+        let planning = async {
+            let slot = self.cache.slot_of(FilesVersion::of(&urls, session).await?);
+            if let Some(rows) = slot.rows() {
+                return Ok(Contents::Rows(rows));
+            }
+            // Read the epoch first, so that a clear during the planning marks this plan as stale.
+            let epoch = slot.epoch();
+            urls.iter().for_each(|url| forget_listings(session.runtime_env(), url.prefix()));
+            let plan = bounded_plan(plan, session, &self.cache).await?;
+            Ok(Contents::Missing(FillPlan { plan, slot, epoch }))
+        };
+        plan_with_versions(&urls, session, planning).await
     }
+}
+
+enum Contents {
+    Rows(Arc<TableSnapshot>),
+    Missing(FillPlan),
 }
 
 fn ignores_subfolders(session: &dyn Session) -> bool {
@@ -364,35 +383,36 @@ impl TableProvider for CachedTable {
                 tasks,
             )
         };
-        let scan = match (&self.kind, self.rows()) {
-            (CacheKind::Plan(plan, _), _) if self.is_bypassed_by(session) => {
+        let scan = match &self.kind {
+            CacheKind::Plan(plan, _) if self.is_bypassed_by(session) => {
                 let uncached = apply_scan_arguments(plan, projection, filters, limit)?;
                 return session.create_physical_plan(&uncached).await;
             }
-            (CacheKind::Snapshot(attempt), _) => {
+            CacheKind::Snapshot(attempt) => {
                 let rows = self.snapshot_rows(attempt).await?;
                 scan_of(Arc::new(rows.clone()), &rows).sampled(&rows, filters).await
             }
-            (CacheKind::Plan(..), Some(rows)) => {
-                scan_of(CacheScanSource::ready(&self.cache, rows.clone()), &rows)
-                    .sampled(&rows, filters)
-                    .await
-            }
-            (CacheKind::Plan(plan, _), None) => {
-                let fill_plan = self.plan_fill(plan, session).await?;
-                let estimate =
-                    StatisticsContext::new().compute(&*fill_plan.plan, &StatisticsArgs::new())?;
-                // The rows may come from another query's fill, of a source that has changed since.
-                let estimate = Arc::unwrap_or_clone(estimate).to_inexact();
-                let partitions = fill_plan.plan.output_partitioning().partition_count();
-                ScanExec::new(
-                    CacheScanSource::needing_fill(&self.cache, fill_plan),
-                    self.schema(),
-                    estimate,
-                    partitions,
-                    tasks,
-                )
-            }
+            CacheKind::Plan(plan, _) => match self.contents(plan, session).await? {
+                Contents::Rows(rows) => {
+                    scan_of(CacheScanSource::ready(&self.cache, rows.clone()), &rows)
+                        .sampled(&rows, filters)
+                        .await
+                }
+                Contents::Missing(fill_plan) => {
+                    let estimate = StatisticsContext::new()
+                        .compute(&*fill_plan.plan, &StatisticsArgs::new())?;
+                    // The rows may come from another query's fill, of a source that has changed since.
+                    let estimate = Arc::unwrap_or_clone(estimate).to_inexact();
+                    let partitions = fill_plan.plan.output_partitioning().partition_count();
+                    ScanExec::new(
+                        CacheScanSource::needing_fill(&self.cache, fill_plan),
+                        self.schema(),
+                        estimate,
+                        partitions,
+                        tasks,
+                    )
+                }
+            },
         };
         scan.narrow(projection, filters, limit)
     }

@@ -9,14 +9,13 @@
 
 use super::fill::SharedCache;
 use super::{CachedTable, Mutex};
+use crate::plan_tables::reads_table;
 use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::{BatchStream, batches};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::DFSchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::source_as_provider;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::dml::{InsertOp, MergeIntoClause};
 use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
@@ -41,35 +40,12 @@ impl CacheRegistry {
     /// The caches whose rows come from `table`, directly or through views and other caches.
     fn readers_of(&self, table: &ProviderRef) -> Vec<Arc<SharedCache>> {
         let caches = self.0.lock().clone();
-        let plan_behind =
-            |it: &dyn TableProvider| it.downcast_ref::<CachedTable>()?.plan().cloned();
         let readers = caches.iter().filter_map(|(cache, plan)| {
-            reads_table(&*plan.upgrade()?, table, &plan_behind).then(|| cache.upgrade())?
+            reads_table(&*plan.upgrade()?, table, CachedTable::plan_behind)
+                .then(|| cache.upgrade())?
         });
         readers.collect()
     }
-}
-
-/// Whether `plan` reads `table`, directly or through views and other caches. Given a table that is
-/// a cache, `plan_behind` returns the plan that fills it.
-pub fn reads_table(
-    plan: &LogicalPlan,
-    table: &ProviderRef,
-    plan_behind: &impl Fn(&dyn TableProvider) -> Option<Arc<LogicalPlan>>,
-) -> bool {
-    let search = plan.apply_with_subqueries(|node| {
-        let LogicalPlan::TableScan(scan) = node else { return Ok(TreeNodeRecursion::Continue) };
-        let is_found = source_as_provider(&scan.source).is_ok_and(|read| {
-            Arc::ptr_eq(&read, table)
-                || read
-                    .get_logical_plan()
-                    .is_some_and(|view| reads_table(&view, table, plan_behind))
-                || plan_behind(&*read)
-                    .is_some_and(|cached| reads_table(&cached, table, plan_behind))
-        });
-        Ok(if is_found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
-    });
-    matches!(search, Ok(TreeNodeRecursion::Stop))
 }
 
 /// The target of a write: a table, and the caches that the write makes stale.
@@ -209,7 +185,7 @@ struct ClearOnDrop(Vec<Arc<SharedCache>>);
 
 impl ClearOnDrop {
     fn clear(&self) {
-        self.0.iter().for_each(|cache| cache.slot.clear());
+        self.0.iter().for_each(|cache| cache.slot().clear());
     }
 }
 

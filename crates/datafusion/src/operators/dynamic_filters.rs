@@ -9,7 +9,7 @@
 //! an aggregate's filter ignores those of its functions that it cannot express. So a [`ScanExec`]
 //! only records the offers, and this pass enables those that come from a hash join by a safe path.
 
-use crate::{replacement::PlanRef, table::ScanExec};
+use crate::{remote::RemoteScanExec, replacement::PlanRef, table::ScanExec};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
@@ -42,6 +42,9 @@ fn enable_below(plan: PlanRef, safe_ids: &[u64]) -> Result<PlanRef> {
             return Ok(plan);
         }
         return Ok(Arc::new(scan.with_dynamic_filters_enabled(safe_ids)));
+    }
+    if let Some(scan) = plan.downcast_ref::<RemoteScanExec>().filter(|_| !safe_ids.is_empty()) {
+        return Ok(scan.with_dynamic_filters_enabled(safe_ids));
     }
     let inherited = if passes_filters_safely(&plan) { safe_ids } else { &[] };
     let children = plan.children().into_iter().enumerate().map(|(side, child)| {

@@ -2,7 +2,7 @@
 //!
 //! It makes three changes to a finished physical plan:
 //!
-//! 1. It enables the dynamic filters that are safe for Forebay's scans.
+//! 1. It sends scans of remote files through their cache, and enables the dynamic filters that are safe for Forebay's scans.
 //! 2. It wraps each operator that might not fit in a [`ReplacementExec`].
 //! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
 //!    at an abort.
@@ -17,6 +17,7 @@ use super::top_k::SpillingTopK;
 use super::window::{SpillingWindow, keeps_few_rows};
 use super::workspace::WorkspaceFactory;
 use crate::query::QueryRoot;
+use crate::remote::cache_remote_scans;
 use crate::replacement::{PlanRef, Replacement, ReplacementExec};
 use crate::table::decoded_bytes;
 use datafusion::common::stats::Precision::Exact;
@@ -189,7 +190,7 @@ impl PhysicalOptimizerRule for ForebayOperators {
                 None => Transformed::no(plan),
             })
         };
-        let plan = enable_safe_filters(plan)?.transform_up(replace).data()?;
+        let plan = enable_safe_filters(cache_remote_scans(plan)?)?.transform_up(replace).data()?;
         Ok(QueryRoot::plan(plan, &self.workspaces.account))
     }
 

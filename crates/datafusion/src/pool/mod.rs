@@ -14,8 +14,10 @@
 mod caps;
 mod freed_heap;
 mod slack_cache;
+mod spare;
 
 pub(crate) use caps::Caps;
+pub use spare::{charge_what_is_spare, reserve_what_is_spare};
 
 use crate::error::refusal;
 use datafusion::common::resources_err;

@@ -18,6 +18,7 @@
 use crate::allowance::{SpillAllowance, SpillLimit};
 use crate::error::failure;
 use crate::file_reads::ChargedRegistry;
+use crate::remote::RemoteCache;
 use crate::{
     pool::{Caps, ForebayPool},
     spill::ForebaySpill,
@@ -69,13 +70,14 @@ impl SessionBudget {
         account: &Account,
         runtime: &RuntimeEnv,
         earlier: Option<&Self>,
+        cache: Arc<RemoteCache>,
     ) -> Result<(Self, RuntimeEnv)> {
         let mut charged = charged_runtime(runtime, account)?;
         let given_stores = match earlier.map(|it| &it.object_stores) {
             Some(ours) if ptr::addr_eq(&**ours, &*runtime.object_store_registry) => &ours.inner,
             _ => &runtime.object_store_registry,
         };
-        let object_stores = Arc::new(ChargedRegistry::new(given_stores.clone(), account)?);
+        let object_stores = Arc::new(ChargedRegistry::new(given_stores.clone(), account, cache)?);
         charged.object_store_registry = object_stores.clone();
         let budget = Self {
             object_stores,
@@ -93,6 +95,11 @@ impl SessionBudget {
             }
         }
         Ok((budget, charged))
+    }
+
+    /// The account that the session is charged to.
+    pub fn account(&self) -> &Account {
+        &self.account
     }
 
     /// Returns a runtime with Forebay's memory pool and spill files that obeys the settings of

@@ -17,9 +17,11 @@ use crate::error::failure;
 use crate::narrow_dictionaries::UnpackingPlanner;
 use crate::operators::{ForebayDistinct, ForebayOperators};
 use crate::query::SessionBudget;
+use crate::remote::{RemoteCache, RemotePlanner};
 use crate::{changes::ForebayChanges, monitor::monitoring_schema};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
@@ -27,7 +29,8 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::prelude::{DataFrame, SessionContext};
 use forebay::{Account, Store};
-use std::sync::Arc;
+use forebay_objects::RangeCache;
+use std::{any::Any, sync::Arc};
 
 /// Keeps other crates from implementing the session traits, so that those can gain methods.
 pub trait Sealed {}
@@ -38,7 +41,8 @@ impl Sealed for SessionContext {}
 pub trait SessionExt: Sealed + Sized {
     /// Puts the session's caches, operator memory and spill files under the store's budget. Its
     /// clones change with it, and its tables, functions, rules and prepared statements are kept.
-    /// Its default catalogue gains the [schema](crate::monitoring_schema) `forebay`.
+    /// Its default catalogue gains the [schema](crate::monitoring_schema) `forebay`, and what it reads of remote files
+    /// is [cached](Self::with_remote_cache).
     ///
     /// It lowers settings that are too high for the budget: `target_partitions` to one for each 32 MiB,
     /// `sort_spill_reservation_bytes` to 1/128 of it, and below 1 GiB those for writing files. It also fits
@@ -51,6 +55,28 @@ pub trait SessionExt: Sealed + Sized {
     /// If DataFusion refuses to prepare one of the session's statements, or to register one of its
     /// functions, a second time.
     fn with_forebay(self, store: &Store) -> Result<Self>;
+
+    /// Replaces the cache of remote files, or with `None` turns it off. The session's clones change with it.
+    ///
+    /// By default a store's sessions share one, which is freed with the last of them. Open your own to give it a
+    /// folder that outlives the process, to set its share of the disk, or to [clear](RangeCache::clear) it.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`charged_to`](Self::charged_to), with the cache's account.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use datafusion::prelude::SessionContext;
+    /// use forebay_datafusion::{RangeCache, SessionExt};
+    ///
+    /// # let (store, folder) = (forebay::Store::builder().build()?, tempfile::tempdir()?);
+    /// let cache = RangeCache::open(store.keyed_cache("remote files").folder(folder.path()).disk(10 << 30))?;
+    /// let session = SessionContext::new().with_forebay(&store)?.with_remote_cache(Some(cache))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    fn with_remote_cache(self, cache: Option<RangeCache>) -> Result<Self>;
 
     /// A session with the same tables and caches, whose operators and spill files are charged to
     /// `account`. That gives a query a limit of its own, and a way to [abort](Account::abort) it.
@@ -136,7 +162,8 @@ impl SessionExt for SessionContext {
     fn with_forebay(self, store: &Store) -> Result<Self> {
         store.limit_kept_heap();
         let account = store.account().child("datafusion").open().map_err(failure)?;
-        let installed = install(self.state(), store, &account, None)?;
+        let installed =
+            install(self.state(), store, &account, None, RemoteCache::default_of(store))?;
         if let Some(catalog) = self.catalog(&installed.config_options().catalog.default_catalog)
             && catalog.schema("forebay").is_none()
         {
@@ -147,12 +174,28 @@ impl SessionExt for SessionContext {
         Ok(self)
     }
 
+    fn with_remote_cache(self, cache: Option<RangeCache>) -> Result<Self> {
+        let (store, budget) = (store_of(&self)?, extension_of::<SessionBudget>(&self)?);
+        cache.iter().try_for_each(|cache| store.check_own(cache.account())).map_err(failure)?;
+        let mut state = install(
+            self.state(),
+            &store,
+            budget.account(),
+            Some(&budget),
+            RemoteCache::given(cache),
+        )?;
+        // The settings have been fitted before, and the user may have changed them since.
+        *state.config_mut().options_mut() = ConfigOptions::clone(self.state().config_options());
+        *self.state_ref().write() = state;
+        Ok(self)
+    }
+
     fn charged_to(&self, account: &Account) -> Result<Self> {
         let store = store_of(self)?;
         store.check_own(account).map_err(failure)?;
-        let state = self.state();
-        let earlier = state.config().get_extension::<SessionBudget>();
-        install(state, &store, account, earlier.as_deref()).map(Self::new_with_state)
+        let (earlier, remote_cache) = (extension_of::<SessionBudget>(self)?, extension_of(self)?);
+        install(self.state(), &store, account, Some(&earlier), remote_cache)
+            .map(Self::new_with_state)
     }
 
     async fn sql_in_store(&self, sql: &str) -> Result<DataFrame> {
@@ -191,8 +234,13 @@ impl SessionExt for SessionContext {
 }
 
 fn store_of(session: &SessionContext) -> Result<Arc<Store>> {
-    let store = session.state_ref().read().config().get_extension();
-    store.ok_or_else(|| plan_datafusion_err!("the session has no store: call `with_forebay` first"))
+    extension_of(session)
+}
+
+/// One of the values that [`install`] keeps in the configuration.
+fn extension_of<T: Send + Sync + 'static>(session: &SessionContext) -> Result<Arc<T>> {
+    let value = session.state_ref().read().config().get_extension();
+    value.ok_or_else(|| plan_datafusion_err!("the session has no store: call `with_forebay` first"))
 }
 
 /// Registers `provider` in the place of the table `name`.
@@ -218,12 +266,15 @@ fn install(
     store: &Store,
     account: &Account,
     earlier: Option<&SessionBudget>,
+    remote_cache: Arc<RemoteCache>,
 ) -> Result<SessionState> {
-    let (budget, runtime) = SessionBudget::install(account, state.runtime_env(), earlier)?;
+    let (budget, runtime) =
+        SessionBudget::install(account, state.runtime_env(), earlier, remote_cache.clone())?;
     let caches = state.config().get_extension::<CacheRegistry>().unwrap_or_default();
     let config = settings::fitted_to(state.config().clone(), account.limit())
         .with_extension(Arc::new(store.clone()))
         .with_extension(Arc::new(budget))
+        .with_extension(remote_cache)
         .with_extension(caches.clone());
 
     // `ForebayDistinct` relies on DataFusion's rules to add its sorts, and `ForebayOperators` must
@@ -244,13 +295,19 @@ fn install(
     analysers.insert(0, Arc::new(BypassCaches));
     analysers.push(Arc::new(changes));
 
+    let mut planner = state.query_planner().clone();
+    if !(&*planner as &dyn Any).is::<RemotePlanner>() {
+        let inner = Arc::new(UnpackingPlanner(planner));
+        planner = Arc::new(RemotePlanner { inner, plan_behind: CachedTable::plan_behind });
+    }
+
     let mut rebuilt = builder
         .with_session_id(state.session_id().to_owned())
         // Otherwise the builder would put an empty catalogue in the place of the user's.
         .with_config(config.clone().with_create_default_catalog_and_schema(false))
         .with_runtime_env(Arc::new(runtime))
         .with_physical_optimizer_rules(rules)
-        .with_query_planner(UnpackingPlanner::around(state.query_planner()))
+        .with_query_planner(planner)
         .with_cache_factory(Some(Arc::new(ForebayCache::new(store))))
         .build();
     // Undo the setting that was only meant for the builder.

@@ -33,18 +33,22 @@ impl JoinLookup {
 }
 
 impl JoinLookups {
-    /// Adds a condition on rows of this schema, if it is a lookup that can be trusted.
-    pub fn offer(&mut self, condition: &Arc<dyn PhysicalExpr>, schema: &Schema) {
+    /// Whether a condition on rows of this schema is a lookup that can be trusted.
+    pub fn takes(condition: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
         // The join takes the two zeros of a float for one key, which their hashes may not.
         let is_plain = |it: &DataType| {
             it.is_integer() || it.is_temporal() || it.is_decimal() || it.is_string()
         };
-        if condition.is::<HashTableLookupExpr>()
+        condition.is::<HashTableLookupExpr>()
             && condition
                 .children()
                 .iter()
                 .all(|key| key.data_type(schema).is_ok_and(|it| is_plain(&it)))
-        {
+    }
+
+    /// Adds a condition, if it is one that this [takes](Self::takes).
+    pub fn offer(&mut self, condition: &Arc<dyn PhysicalExpr>, schema: &Schema) {
+        if Self::takes(condition, schema) {
             self.0.push(JoinLookup { condition: condition.clone(), rows_seen: 0, rows_passed: 0 });
         }
     }

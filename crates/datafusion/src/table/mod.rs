@@ -15,6 +15,7 @@ mod write;
 
 pub use exec::{ScanExec, SnapshotSource, filter_above_scan};
 pub use filter::{exact_filter, physical_predicate, pushdown_support};
+pub use join_lookups::JoinLookups;
 pub use provider::ForebayTable;
 pub use snapshot::{TableSnapshot, decoded_bytes, merge_statistics, partition_statistics};
 pub use write::{

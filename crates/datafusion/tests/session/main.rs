@@ -13,6 +13,7 @@ mod joins;
 mod memory;
 mod narrow_dictionaries;
 mod operators;
+mod remote;
 mod snapshots;
 mod spill;
 mod state;
@@ -29,3 +30,6 @@ mod writes;
 mod disk;
 #[path = "../../benches/tpch/queries.rs"]
 mod queries;
+#[allow(dead_code)]
+#[path = "../../../objects/tests/objects/server.rs"]
+mod server;

@@ -2,6 +2,7 @@
 
 mod meaning;
 mod s3;
+#[allow(dead_code, reason = "other crates use the rest")]
 mod server;
 
 use bytes::Bytes;

@@ -1,5 +1,8 @@
-//! An S3 server on loopback, which counts its reads and can fail them.
+//! An S3 server on loopback, which counts its reads, and can fail them or slow them down.
+//!
+//! The tests and benchmarks of DataFusion and Ballista use this file too.
 
+use hyper::header::{CONTENT_LENGTH, CONTENT_RANGE};
 use hyper::{Method, Request, StatusCode, body::Incoming, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -7,8 +10,13 @@ use object_store::{ClientOptions, ObjectStore, RetryConfig, aws::AmazonS3Builder
 use parking_lot::Mutex;
 use s3s::service::{S3Service, S3ServiceBuilder};
 use s3s::{Body, HttpError, HttpResponse, auth::SimpleAuth};
-use std::{net::SocketAddr, sync::Arc, time::Duration};
-use tokio::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::{fs::File, net::SocketAddr, os::unix::fs::FileExt, sync::Arc, time::Duration};
+use tokio::{net::TcpListener, sync::RwLock, time::Instant};
+
+/// What a slow server takes for each request, and for each byte on the one link that all replies share.
+pub const ROUND_TRIP: Duration = Duration::from_millis(30);
+const NANOS_PER_BYTE: u64 = 10;
 
 const BUCKET: &str = "bucket";
 const KEY: &str = "made-up";
@@ -29,7 +37,24 @@ pub enum Fault {
 pub struct State {
     pub gets: usize,
     pub heads: usize,
+    /// In the replies to `GET`s of objects.
+    pub bytes: u64,
     pub fault: Option<Fault>,
+    pub is_slow: bool,
+    link_free_at: Option<Instant>,
+}
+
+impl State {
+    /// Counts a reply, and says when it arrives if the server is slow.
+    fn send(&mut self, bytes: u64) -> Option<Instant> {
+        self.bytes += bytes;
+        let earliest = self.is_slow.then(|| Instant::now() + ROUND_TRIP)?;
+        if bytes == 0 {
+            return Some(earliest);
+        }
+        let start = self.link_free_at.map_or(earliest, |free_at| free_at.max(earliest));
+        Some(*self.link_free_at.insert(start + Duration::from_nanos(bytes * NANOS_PER_BYTE)))
+    }
 }
 
 pub struct Server {
@@ -46,12 +71,16 @@ impl Server {
         let mut service = S3ServiceBuilder::new(s3s_fs::FileSystem::new(folder.path()).unwrap());
         service.set_auth(SimpleAuth::from_single(KEY, SECRET));
         let (service, state) = (service.build(), Arc::<Mutex<State>>::default());
+        let objects = Arc::new(RwLock::new(folder.path().to_owned()));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let server =
             Self { state: state.clone(), address: listener.local_addr().unwrap(), _folder: folder };
-        let serve = service_fn(move |request| answer(service.clone(), state.clone(), request));
+        let serve = service_fn(move |request| {
+            answer(service.clone(), state.clone(), objects.clone(), request)
+        });
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
+                socket.set_nodelay(true).unwrap();
                 let builder = Builder::new(TokioExecutor::new());
                 tokio::spawn(
                     builder.serve_connection(TokioIo::new(socket), serve.clone()).into_owned(),
@@ -63,6 +92,17 @@ impl Server {
 
     pub fn client(&self) -> Arc<dyn ObjectStore> {
         self.client_with(SECRET, Duration::from_secs(120))
+    }
+
+    /// The variables with which another process reaches it.
+    pub fn environment(&self) -> [(&'static str, String); 5] {
+        [
+            ("AWS_ENDPOINT", format!("http://{}", self.address)),
+            ("AWS_REGION", "local".into()),
+            ("AWS_ACCESS_KEY_ID", KEY.into()),
+            ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
+            ("AWS_ALLOW_HTTP", "true".into()),
+        ]
     }
 
     pub fn client_with_wrong_secret(&self) -> Arc<dyn ObjectStore> {
@@ -85,6 +125,11 @@ impl Server {
         Arc::new(builder.build().unwrap())
     }
 
+    /// The bytes of objects that it has sent since it was last asked.
+    pub fn take_bytes(&self) -> u64 {
+        std::mem::take(&mut self.state.lock().bytes)
+    }
+
     /// The `GET`s and the `HEAD`s since it was last asked.
     pub fn take_counts(&self) -> (usize, usize) {
         let State { gets, heads, .. } = &mut *self.state.lock();
@@ -95,6 +140,7 @@ impl Server {
 async fn answer(
     service: S3Service,
     state: Arc<Mutex<State>>,
+    folder: Arc<RwLock<PathBuf>>,
     request: Request<Incoming>,
 ) -> Result<HttpResponse, HttpError> {
     let fault = {
@@ -103,13 +149,28 @@ async fn answer(
         state.heads += usize::from(request.method() == Method::HEAD);
         state.fault.filter(|_| is_get)
     };
-    let mut response = service.call(request.map(Body::from)).await?;
+    let is_get_of_object = request.method() == Method::GET && request.uri().query().is_none();
+    // S3 replaces an object and its ETag at one moment, which `s3s-fs` does not.
+    let mut response = if request.method().is_safe() {
+        let folder = folder.read().await;
+        let file = folder.join(request.uri().path().trim_start_matches('/'));
+        let response = service.call(request.map(Body::from)).await?;
+        if state.lock().is_slow { with_range_read_at_once(response, &file) } else { response }
+    } else {
+        let _folder = folder.write().await;
+        service.call(request.map(Body::from)).await?
+    };
+    let length = response.headers().get(CONTENT_LENGTH).filter(|_| is_get_of_object);
+    let arrival = state.lock().send(length.map_or(0, |it| it.to_str().unwrap().parse().unwrap()));
+    if let Some(arrival) = arrival {
+        tokio::time::sleep_until(arrival).await;
+    }
     match fault {
         None => return Ok(response),
         Some(Fault::Silence) => std::future::pending().await,
         Some(Fault::Error) => *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR,
         Some(Fault::CutShort) => {}
-        Some(Fault::TooShort) => _ = response.headers_mut().remove(hyper::header::CONTENT_LENGTH),
+        Some(Fault::TooShort) => _ = response.headers_mut().remove(CONTENT_LENGTH),
     }
     // As a stream, whose length the server cannot check against the header before it sends that.
     let body = futures::stream::iter([Ok::<_, std::io::Error>(bytes::Bytes::from("short"))]);
@@ -117,4 +178,15 @@ async fn answer(
         Some(Fault::TooShort) => Body::from("short".to_owned()),
         _ => s3s::dto::StreamingBlob::wrap(body).into(),
     }))
+}
+
+/// `s3s-fs` reads 4 KiB at a time on another thread, which would take a core from the client that is being timed.
+fn with_range_read_at_once(response: HttpResponse, file: &Path) -> HttpResponse {
+    let Some(range) = response.headers().get(CONTENT_RANGE) else { return response };
+    let mut numbers =
+        range.to_str().unwrap().split([' ', '-', '/']).filter_map(|it| it.parse::<u64>().ok());
+    let (first, last) = (numbers.next().unwrap(), numbers.next().unwrap());
+    let mut bytes = vec![0; (last + 1 - first) as usize];
+    File::open(file).unwrap().read_exact_at(&mut bytes, first).unwrap();
+    response.map(|_| bytes.into())
 }

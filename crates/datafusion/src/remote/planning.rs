@@ -1,0 +1,105 @@
+//! Planning a query for the versions of its files that it will read.
+//!
+//! DataFusion asks for a table's file each time that it plans a scan, and never lists a folder twice. So before
+//! it starts, all the query's single files and small folders are asked for their versions at once, and a listing
+//! that has gone stale is forgotten. The files of a larger folder are checked when a scan comes to them.
+
+use super::scope::{
+    QueryFiles, Scope, VERSIONS_AT_ONCE, is_remote, may_be_same_version, version_in,
+};
+use super::setting::RemoteCache;
+use crate::plan_tables::{PlanBehind, tables_read};
+use crate::replacement::PlanRef;
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
+use datafusion::error::Result;
+use datafusion::execution::{
+    cache::TableScopedPath, context::QueryPlanner, runtime_env::RuntimeEnv,
+};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::object_store::{ObjectMeta, path::Path};
+use futures::future::join_all;
+use std::sync::Arc;
+
+/// Runs another planner within [`plan_with_versions`].
+#[derive(Debug)]
+pub struct RemotePlanner {
+    /// The planner that does the work.
+    pub inner: Arc<dyn QueryPlanner + Send + Sync>,
+    /// Gives the plans of caches, whose files the query will ask for too.
+    pub plan_behind: PlanBehind,
+}
+
+#[async_trait]
+impl QueryPlanner for RemotePlanner {
+    async fn create_physical_plan(
+        &self,
+        query: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<PlanRef> {
+        let urls = listing_urls(query, self.plan_behind);
+        plan_with_versions(&urls, session, self.inner.create_physical_plan(query, session)).await
+    }
+}
+
+/// Where the tables of files are that `plan` reads, each once.
+pub fn listing_urls(plan: &LogicalPlan, plan_behind: PlanBehind) -> Vec<ListingTableUrl> {
+    let mut urls = Vec::new();
+    for table in tables_read(plan, plan_behind) {
+        for url in table.downcast_ref().map_or(&[][..], |it| ListingTable::table_paths(it)) {
+            if !urls.contains(url) {
+                urls.push(url.clone());
+            }
+        }
+    }
+    urls
+}
+
+/// Runs the planning of a query that reads the tables at `urls`. Within another query's planning, it shares that one's versions.
+pub async fn plan_with_versions<T>(
+    urls: &[ListingTableUrl],
+    session: &dyn Session,
+    planning: impl Future<Output = T>,
+) -> T {
+    let query = QueryFiles::in_planning().unwrap_or_else(|| {
+        QueryFiles::new(
+            session.config().get_extension::<RemoteCache>().is_some_and(|it| it.is_on()),
+        )
+    });
+    query.add_tables(urls);
+    let remote = urls.iter().filter(|url| is_remote(url.as_ref()));
+    join_all(Vec::from_iter(remote.map(|url| learn_versions(&query, session.runtime_env(), url))))
+        .await;
+    Scope::Planning(query).run(planning).await
+}
+
+/// Errors are left for the planner to meet again, and report.
+async fn learn_versions(query: &Arc<QueryFiles>, runtime: &RuntimeEnv, url: &ListingTableUrl) {
+    let Some(snapshot) = query.snapshot(runtime, url.as_ref()) else { return };
+    let key = TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() };
+    let listings = runtime.cache_manager.get_list_files_cache();
+    let is_current = async |listed: &ObjectMeta| match version_in(&snapshot, &listed.location).await
+    {
+        Ok(Some(read)) => listed.e_tag.is_some() && may_be_same_version(listed, read.meta()),
+        Ok(None) => true,
+        Err(_) => false,
+    };
+    match listings.and_then(|listings| listings.get(&key)) {
+        Some(files) if files.len() <= VERSIONS_AT_ONCE => {
+            if join_all(Vec::from_iter(files.iter().map(is_current))).await.contains(&false) {
+                forget_listings(runtime, url.prefix());
+            }
+        }
+        None if !url.is_collection() => _ = version_in(&snapshot, url.prefix()).await,
+        _ => {}
+    }
+}
+
+/// Has DataFusion list again each folder that `path` is in, or is.
+pub fn forget_listings(runtime: &RuntimeEnv, path: &Path) {
+    if let Some(listings) = runtime.cache_manager.get_list_files_cache() {
+        let stale = listings.list_entries().into_keys().filter(|it| path.prefix_matches(&it.path));
+        stale.for_each(|key| drop(listings.remove(&key)));
+    }
+}

@@ -1,0 +1,318 @@
+//! One partition of a scan of remote files. For each file:
+//!
+//! 1. It is checked that the version which the query reads is the one that it was planned for.
+//! 2. A Parquet row group is read from [our columns](super::columns) if the cache has all that are needed, or has their
+//!    bytes and an earlier query has scanned the file. So no fetch is ever made for their sake, and one pass over a lake encodes nothing.
+//! 3. All other rows, in their order, are left to DataFusion's own reader, whose fetches go through the cache.
+//!
+//! Whatever goes wrong in step 2 before a row is decoded only sends those rows to step 3.
+
+use super::columns::FileColumns;
+use super::file_request::{FileRequest, ScanExpressions, parquet_source};
+use super::planning::forget_listings;
+use super::scope::{
+    QueryFiles, Scope, VERSIONS_AT_ONCE, may_be_same_version, version_in, with_version_in_time,
+};
+use crate::pool::account_of;
+use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
+use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
+use datafusion::common::exec_err;
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::parquet::{
+    DefaultParquetFileReaderFactory, ParquetAccessPlan,
+};
+use datafusion::datasource::physical_plan::{
+    FileScanConfig, ParquetFileReaderFactory, ParquetSource,
+};
+use datafusion::error::Result;
+use datafusion::execution::{TaskContext, async_try_stream};
+use datafusion::object_store::{Error, ObjectMeta, ObjectStore};
+use datafusion::parquet::arrow::{arrow_reader::RowSelection, async_reader::AsyncFileReader};
+use datafusion::physical_optimizer::pruning::FilePruner;
+use datafusion::physical_plan::filter::{FilterExec, batch_filter};
+use datafusion::physical_plan::metrics::{
+    Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType,
+};
+use datafusion_datasource::morsel::Morselizer;
+use forebay_objects::{CachingStore, ObjectVersion};
+use futures::{TryStreamExt, future::join_all};
+use parking_lot::Mutex;
+use std::{collections::VecDeque, iter, sync::Arc};
+
+/// The files, or parts of files, that have not been started.
+pub type FileQueue = Arc<Mutex<VecDeque<PartitionedFile>>>;
+
+/// What all partitions of one scan are to do.
+#[derive(Clone, Debug)]
+pub struct ScanRequest {
+    pub config: FileScanConfig,
+    /// The filter above DataFusion's scan, which is ours to apply.
+    pub filter: Option<FilterExec>,
+    pub query: Arc<QueryFiles>,
+    /// The dynamic filters by which rows may be dropped.
+    pub safe_filter_ids: Vec<u64>,
+    /// DataFusion's reader then takes the best row groups first, and skips most of the others, which ours cannot match.
+    pub feeds_top_k: bool,
+}
+
+#[derive(Clone)]
+struct CacheMetrics {
+    hits: Count,
+    misses: Count,
+    bytes_saved: Count,
+    bytes_fetched: Count,
+    encoded_row_groups: Count,
+}
+
+pub struct FileReader {
+    pub batch_rows: usize,
+    request: Arc<ScanRequest>,
+    schema: SchemaRef,
+    partition: usize,
+    context: Arc<TaskContext>,
+    store: Arc<dyn ObjectStore>,
+    /// `None` if the store has no cache in front of it.
+    snapshot: Option<CachingStore>,
+    stock: Box<dyn Morselizer>,
+    /// `None` unless these are Parquet files that DataFusion reads in its usual way.
+    parquet: Option<ParquetSource>,
+    /// `None` if no row may come from our columns.
+    expressions: Option<ScanExpressions>,
+    metrics: CacheMetrics,
+}
+
+impl FileReader {
+    pub fn new(
+        request: Arc<ScanRequest>,
+        schema: SchemaRef,
+        partition: usize,
+        context: &Arc<TaskContext>,
+    ) -> Result<Self> {
+        let (config, runtime) = (&request.config, context.runtime_env());
+        let store = runtime.object_store(&config.object_store_url)?;
+        let batch_rows = config.batch_size.unwrap_or(context.session_config().batch_size());
+        let source = config.file_source.with_batch_size(batch_rows);
+        let parquet = parquet_source(config).cloned();
+        let expressions = parquet.as_ref().filter(|_| !request.feeds_top_k).and_then(|parquet| {
+            ScanExpressions::of(config, parquet, request.filter.as_ref(), &request.safe_filter_ids)
+        });
+        let counter = |name| {
+            MetricBuilder::new(source.metrics())
+                .with_type(MetricType::Summary)
+                .counter(name, partition)
+        };
+        Ok(Self {
+            metrics: CacheMetrics {
+                hits: counter("cache_hits"),
+                misses: counter("cache_misses"),
+                bytes_saved: counter("bytes_saved"),
+                bytes_fetched: counter("bytes_fetched"),
+                encoded_row_groups: counter("encoded_row_groups"),
+            },
+            stock: source.create_morselizer(store.clone(), config, partition)?,
+            snapshot: request.query.snapshot(&runtime, config.object_store_url.as_ref()),
+            context: context.clone(),
+            batch_rows,
+            request,
+            schema,
+            partition,
+            store,
+            parquet,
+            expressions,
+        })
+    }
+
+    pub fn read(self, files: FileQueue) -> BatchStream {
+        let (schema, metrics) = (self.schema.clone(), self.metrics.clone());
+        let scope = Scope::Scanning(
+            self.request.query.clone(),
+            Arc::new(move |traffic| {
+                metrics.hits.add(traffic.hits as usize);
+                metrics.misses.add(traffic.misses as usize);
+                metrics.bytes_saved.add(traffic.bytes_saved as usize);
+                metrics.bytes_fetched.add(traffic.bytes_fetched as usize);
+            }),
+        );
+        let rows = async_try_stream(move |mut output| async move {
+            let next_file = || files.lock().pop_front();
+            while let Some(mut file) = next_file() {
+                let version = self.check_version(&mut file, &files).await?;
+                match self.open_columns(&file, version).await {
+                    Some((request, columns)) => {
+                        self.read_row_groups(file, request, columns, &mut output).await?
+                    }
+                    None => self.read_with_stock(file, &mut output).await?,
+                }
+            }
+            Ok(())
+        });
+        batches(schema, scope.stream(rows))
+    }
+
+    /// Whether the plan holds anything of the file's contents, and the file may have to be read.
+    fn needs_version(&self, file: &PartitionedFile) -> bool {
+        let source = &self.request.config.file_source;
+        let is_ruled_out = || {
+            let schema = source.table_schema().file_schema();
+            FilePruner::try_new(source.filter()?, schema, file, Count::new())?.should_prune().ok()
+        };
+        (self.parquet.is_some() || (file.range.is_some() && source.file_type() != "parquet"))
+            && is_ruled_out() != Some(true)
+    }
+
+    /// Fails if the file is not the one that was planned for. Otherwise makes it name its version, if it has one.
+    async fn check_version(
+        &self,
+        file: &mut PartitionedFile,
+        queue: &FileQueue,
+    ) -> Result<Option<Arc<ObjectVersion>>> {
+        let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.needs_version(file)) else {
+            return Ok(None);
+        };
+        let path = file.path().clone();
+        if !snapshot.knows_version(&path) {
+            // The next files share the round trip. Their errors come again in their turn.
+            let mut next = Vec::from_iter(queue.lock().iter().take(VERSIONS_AT_ONCE - 1).cloned());
+            next.retain(|file| self.needs_version(file));
+            let paths = iter::once(&path).chain(next.iter().map(PartitionedFile::path));
+            join_all(Vec::from_iter(paths.map(|path| version_in(snapshot, path)))).await;
+        }
+        match version_in(snapshot, &path).await {
+            Ok(Some(version)) if may_be_same_version(&file.object_meta, version.meta()) => {
+                file.object_meta =
+                    with_version_in_time(ObjectMeta { location: path, ..version.meta().clone() });
+                Ok(Some(version))
+            }
+            Ok(Some(_)) | Err(Error::NotFound { .. }) => {
+                forget_listings(&self.context.runtime_env(), &path);
+                exec_err!(
+                    "{path} has been replaced or deleted since it was listed: run the query again"
+                )
+            }
+            other => Ok(other?),
+        }
+    }
+
+    /// `None` if none of the file's rows may come from our columns.
+    async fn open_columns(
+        &self,
+        file: &PartitionedFile,
+        version: Option<Arc<ObjectVersion>>,
+    ) -> Option<(FileRequest, FileColumns)> {
+        let (version, expressions, source) =
+            (version?, self.expressions.as_ref()?, self.parquet.as_ref()?);
+        let default = DefaultParquetFileReaderFactory::new(self.store.clone());
+        let factory = source
+            .parquet_file_reader_factory()
+            .map_or(&default as &dyn ParquetFileReaderFactory, |it| &**it);
+        let footer_bytes =
+            file.metadata_size_hint.or(source.table_parquet_options().global.metadata_size_hint);
+        // DataFusion's reader would count the same file again.
+        let unshown = ExecutionPlanMetricsSet::new();
+        let mut reader: Box<dyn AsyncFileReader> =
+            factory.create_reader(self.partition, file.clone(), footer_bytes, &unshown).ok()?;
+        let request = FileRequest::new(expressions, file, &mut reader).await.ok()??;
+        // A scan with a limit would wait for a whole row group to be encoded.
+        let may_encode =
+            self.request.config.limit.is_none() && self.request.query.is_later_use(&version).await;
+        let payer = account_of(&self.context).filter(|_| may_encode).cloned();
+        let columns =
+            FileColumns::new(version, reader, request.metadata.clone(), &request.columns, payer);
+        Some((request, columns))
+    }
+
+    async fn read_row_groups(
+        &self,
+        file: PartitionedFile,
+        mut request: FileRequest,
+        mut columns: FileColumns,
+        output: &mut Output,
+    ) -> Result<()> {
+        let groups = Vec::from_iter(
+            request.row_groups.iter().map(|&group| (group, columns.can_serve(group))),
+        );
+        if groups.iter().all(|(_, can_serve)| !can_serve) {
+            return self.read_with_stock(file, output).await;
+        }
+        let metadata = request.metadata.metadata().clone();
+        for run in groups.chunk_by(|(_, is_ours), (_, is_next_ours)| !is_ours && !is_next_ours) {
+            let mut left = ParquetAccessPlan::new_none(metadata.num_row_groups());
+            run.iter().for_each(|&(group, _)| left.scan(group));
+            if let [(group, true)] = *run {
+                let rows = metadata.row_group(group).num_rows() as usize;
+                let rows_read =
+                    self.read_from_columns(group, &mut request, &mut columns, output).await?;
+                if rows_read == rows {
+                    self.metrics.encoded_row_groups.add(1);
+                    self.metrics.bytes_saved.add(columns.bytes_in_file(group));
+                    continue;
+                }
+                left.scan_selection(
+                    group,
+                    RowSelection::from_consecutive_ranges(iter::once(rows_read..rows), rows),
+                );
+            }
+            self.read_with_stock(file.clone().with_extension(left), output).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many of the row group's first rows it has dealt with.
+    async fn read_from_columns(
+        &self,
+        group: usize,
+        request: &mut FileRequest,
+        columns: &mut FileColumns,
+        output: &mut Output,
+    ) -> Result<usize> {
+        let mut rows_read = 0;
+        if columns.encode_missing(group).await.is_ok() {
+            for piece in columns.pieces(group) {
+                let Some(values) = columns.get(group, &piece).await else { break };
+                let hits = values.len();
+                let Some(mut selected) = request.select(piece.len(), values) else { break };
+                self.metrics.hits.add(hits);
+                while let Some(batch) = request.read(&mut selected, self.batch_rows)? {
+                    output.emit(self.with_own_schema(batch)?).await;
+                }
+                rows_read = piece.end;
+                // A filter that passes nothing must not keep the thread.
+                tokio::task::consume_budget().await;
+            }
+        }
+        Ok(rows_read)
+    }
+
+    async fn read_with_stock(&self, file: PartitionedFile, output: &mut Output) -> Result<()> {
+        let mut planners = VecDeque::from([self.stock.plan_file(file)?]);
+        while let Some(planner) = planners.pop_front() {
+            let Some(mut plan) = planner.plan()? else { continue };
+            for morsel in plan.take_morsels() {
+                let mut rows = morsel.into_stream();
+                while let Some(batch) = rows.try_next().await? {
+                    output.emit(self.filtered(batch)?).await;
+                }
+            }
+            planners.extend(plan.take_ready_planners());
+            if let Some(pending) = plan.take_pending_planner() {
+                planners.push_back(pending.await?);
+            }
+        }
+        Ok(())
+    }
+
+    fn filtered(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let Some(filter) = &self.request.filter else { return Ok(batch) };
+        let passing = batch_filter(&batch, filter.predicate())?;
+        self.with_own_schema(match filter.projection() {
+            Some(columns) => passing.project(columns)?,
+            None => passing,
+        })
+    }
+
+    /// A file's fields may differ from the table's in their metadata, and in whether they may be null.
+    fn with_own_schema(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let (_, columns, rows) = batch.into_parts();
+        batch_with_row_count(&self.schema, columns, rows)
+    }
+}
