@@ -7,6 +7,8 @@
 //! Nothing here blocks, or charges an account.
 
 mod scan;
+#[cfg(test)]
+mod tests;
 mod value;
 mod writer;
 

@@ -35,28 +35,29 @@ impl ColumnScan {
         &self.output_schema
     }
 
-    /// Filters a run of `rows` rows. Fails if a column that is needed is missing, or is not valid.
-    pub fn select(
-        &mut self,
-        rows: usize,
-        columns: impl IntoIterator<Item = (usize, Bytes)>,
-    ) -> Result<SelectedRows> {
-        let values = columns.into_iter().map(|(at, bytes)| Ok((at, ColumnValue::read(bytes)?)));
-        let values: BTreeMap<_, _> = values.collect::<Result<_>>()?;
-        if values.values().any(|value| value.rows != rows) {
-            return Err(Error::new(ErrorKind::Corrupt, "a cached column has other rows"));
-        }
-        let statistics = |at| values.get(&at)?.statistics(self.fields[at].data_type());
-        let filter = self.filter.for_segment(rows, statistics);
-        let mut opener = Opener { fields: &self.fields, values, decoders: BTreeMap::new() };
-        let (mask, rows_left) = match filter {
-            Some(filter) => self.filter.evaluate(filter, &mut opener, &(0..rows), None)?,
+    /// Filters a run of `rows` rows, given the columns that the filter tests. Fails if one is missing, or is not valid.
+    pub fn select(&mut self, rows: usize, tested: Vec<(usize, Bytes)>) -> Result<SelectedRows> {
+        let mut columns = Columns {
+            fields: self.fields.clone(),
+            rows,
+            values: BTreeMap::new(),
+            decoders: BTreeMap::new(),
+        };
+        columns.add(tested)?;
+        let statistics = |at| columns.values.get(&at)?.statistics(self.fields[at].data_type());
+        let (mask, rows_left) = match self.filter.for_segment(rows, statistics) {
+            Some(filter) => self.filter.evaluate(filter, &mut columns, &(0..rows), None)?,
             None => (None, 0),
         };
-        if rows_left > 0 {
-            self.output_columns.iter().try_for_each(|&column| opener.decoder(column).map(drop))?;
-        }
-        Ok(SelectedRows { decoders: opener.decoders, mask, next_row: 0, rows_left })
+        Ok(SelectedRows { columns, mask, next_row: 0, rows_left })
+    }
+
+    /// Opens the columns to return, given those that were not tested, so that reading them cannot find one invalid.
+    pub fn open(&self, selected: &mut SelectedRows, others: Vec<(usize, Bytes)>) -> Result<()> {
+        selected.columns.add(others)?;
+        self.output_columns
+            .iter()
+            .try_for_each(|&column| selected.columns.decoder(column).map(drop))
     }
 
     /// Decodes the next `max_rows` of the rows that it has selected. `None` once there is none left.
@@ -76,11 +77,14 @@ impl ColumnScan {
         let rows = start + span.start..start + span.end;
         (selected.next_row, selected.rows_left) = (rows.end, selected.rows_left - count);
 
-        let columns = self.output_columns.iter().map(|column| match &mask {
-            Some(mask) => selected.decoders[column].read_selected(rows.clone(), mask),
-            None => selected.decoders[column].read(rows.clone()),
+        let columns = self.output_columns.iter().map(|&column| {
+            let decoder = selected.columns.decoder(column)?;
+            Ok(match &mask {
+                Some(mask) => decoder.read_selected(rows.clone(), mask)?,
+                None => decoder.read(rows.clone())?,
+            })
         });
-        let columns = columns.collect::<Result<_, _>>()?;
+        let columns = columns.collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(count));
         Ok(Some(RecordBatch::try_new_with_options(self.output_schema.clone(), columns, &options)?))
     }
@@ -88,21 +92,42 @@ impl ColumnScan {
 
 /// The rows of one run that have passed a [`ColumnScan`]'s filter. It keeps their columns' bytes alive.
 pub struct SelectedRows {
-    decoders: BTreeMap<usize, Decoder>,
+    columns: Columns,
     /// `None` if all rows have passed.
     mask: Option<BooleanBuffer>,
     next_row: usize,
     rows_left: usize,
 }
 
-/// Opens each column when it is first asked for.
-struct Opener<'a> {
-    fields: &'a Fields,
+impl SelectedRows {
+    /// Whether there is no row left to read.
+    pub fn is_empty(&self) -> bool {
+        self.rows_left == 0
+    }
+}
+
+/// The columns of one run, by position. Each is opened when it is first asked for.
+struct Columns {
+    fields: Fields,
+    rows: usize,
     values: BTreeMap<usize, ColumnValue>,
     decoders: BTreeMap<usize, Decoder>,
 }
 
-impl ColumnSource for Opener<'_> {
+impl Columns {
+    fn add(&mut self, columns: Vec<(usize, Bytes)>) -> Result<()> {
+        for (position, bytes) in columns {
+            let value = ColumnValue::read(bytes)?;
+            if value.rows != self.rows {
+                return Err(Error::new(ErrorKind::Corrupt, "a cached column has other rows"));
+            }
+            self.values.insert(position, value);
+        }
+        Ok(())
+    }
+}
+
+impl ColumnSource for Columns {
     fn decoder(&mut self, column: usize) -> Result<&mut Decoder> {
         Ok(match self.decoders.entry(column) {
             Entry::Occupied(open) => open.into_mut(),

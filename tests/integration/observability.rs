@@ -154,3 +154,19 @@ fn the_page_shows_names_as_text_and_refers_to_nothing() {
         assert!(!page.contains(forbidden), "{forbidden}");
     }
 }
+
+#[cfg(all(feature = "report", feature = "keyed"))]
+#[test]
+fn the_report_shows_a_keyed_caches_hits_and_misses() {
+    let store = small(0).build().unwrap();
+    let recorder = forebay::report::Recorder::start(&store).unwrap();
+    let cache: forebay::KeyedCache<u8> = store.keyed_cache("<files>").open().unwrap();
+    for _ in 0..3 {
+        cache.get_or_load(&0, || forebay::Result::Ok("seven b".into())).unwrap();
+    }
+    let page = recorder.finish("");
+    assert!(
+        page.contains("&lt;files&gt;</td><td>2</td><td>0</td><td>1</td>\n<td>14 B</td>"),
+        "{page}"
+    );
+}

@@ -84,7 +84,8 @@ impl CachingStore {
         self.pinned.as_ref().is_some_and(|pinned| pinned.lock().contains_key(path))
     }
 
-    /// `None` if the object has just been replaced, and the wrapped store should have the request instead.
+    /// `None` if the wrapped store should have the request instead: the object has just been replaced, or its server
+    /// takes no ranges or conditions.
     async fn read(
         &self,
         version: &Arc<ObjectVersion>,
@@ -92,6 +93,7 @@ impl CachingStore {
     ) -> Result<Option<Vec<Bytes>>> {
         match version.read(ranges).await {
             Err(Error::Precondition { .. }) if self.pinned.is_none() => Ok(None),
+            Err(Error::NotSupported { .. } | Error::NotImplemented { .. }) => Ok(None),
             outcome => outcome.map(Some),
         }
     }

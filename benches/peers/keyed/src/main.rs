@@ -7,7 +7,10 @@ mod traces;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 use forebay::{Error, KIB, KeyedCache, MIB, Store};
-use foyer::{BlockEngineConfig, Cache, CacheBuilder, DeviceBuilder, FsDeviceBuilder, HybridCache, HybridCacheBuilder, HybridCachePolicy, S3FifoConfig};
+use foyer::{
+    BlockEngineConfig, Cache, CacheBuilder, DeviceBuilder, FsDeviceBuilder, HybridCache,
+    HybridCacheBuilder, HybridCachePolicy, S3FifoConfig,
+};
 use std::time::Instant;
 use traces::Trace;
 
@@ -20,7 +23,9 @@ const DISK_BYTES: usize = 1024 * MIB;
 
 fn main() -> Result<()> {
     compare_hits()?;
-    println!("\n| Entries | Tool | Insert, µs | From disk | From memory | Opening | Bytes of memory each |\n|---|---|--:|--:|--:|--:|--:|");
+    println!(
+        "\n| Entries | Tool | Insert, µs | From disk | From memory | Opening | Bytes of memory each |\n|---|---|--:|--:|--:|--:|--:|"
+    );
     for (len, entries) in [(100, 100_000), (4 * KIB, 20_000), (MIB, 100)] {
         measure_ours(len, entries)?;
         measure_foyer(len, entries)?;
@@ -73,19 +78,22 @@ fn compare_hits() -> Result<()> {
         let room = cache.summary().entries_in_memory as usize;
         // One shard, so that all the room is shared.
         let foyer = || CacheBuilder::<usize, (), _>::new(room).with_shards(1);
-        let [s3_fifo, default] = [foyer().with_eviction_config(S3FifoConfig::default()), foyer()].map(|builder| {
-            let cache: Cache<usize, ()> = builder.build();
-            trace.hits(|key| {
-                let is_hit = cache.get(&key).is_some();
-                if !is_hit {
-                    cache.insert(key, ());
-                }
-                is_hit
-            })
-        });
+        let [s3_fifo, default] = [foyer().with_eviction_config(S3FifoConfig::default()), foyer()]
+            .map(|builder| {
+                let cache: Cache<usize, ()> = builder.build();
+                trace.hits(|key| {
+                    let is_hit = cache.get(&key).is_some();
+                    if !is_hit {
+                        cache.insert(key, ());
+                    }
+                    is_hit
+                })
+            });
         let [own, lru, s3_fifo, default] = [hits, trace.lru_hits(room), s3_fifo, default]
             .map(|hits| 100.0 * hits as f64 / trace.reads.len() as f64);
-        println!("{name}: {own:.1}% hit; LRU {lru:.1}%, S3-FIFO {s3_fifo:.1}%, foyer's default {default:.1}%");
+        println!(
+            "{name}: {own:.1}% hit; LRU {lru:.1}%, S3-FIFO {s3_fifo:.1}%, foyer's default {default:.1}%"
+        );
     }
     Ok(())
 }
@@ -102,7 +110,13 @@ fn microseconds_each(entries: usize, mut call: impl FnMut(usize) -> Result<()>) 
 /// Fills a folder, opens it again, and reads each entry twice: from the disk, and then from memory.
 fn measure_ours(len: usize, entries: usize) -> Result<()> {
     let (store, folder) = (Store::builder().memory(MEMORY_BYTES).build()?, tempfile::tempdir()?);
-    let open = || store.keyed_cache("speed").folder(folder.path()).disk(DISK_BYTES as u64).open::<usize, Bytes>();
+    let open = || {
+        store
+            .keyed_cache("speed")
+            .folder(folder.path())
+            .disk(DISK_BYTES as u64)
+            .open::<usize, Bytes>()
+    };
     let (cache, value) = (open()?, Bytes::from(vec![7; len]));
     let insert = microseconds_each(entries, |key| Ok(cache.insert(&key, &value)?))?;
     drop(cache);
@@ -115,7 +129,9 @@ fn measure_ours(len: usize, entries: usize) -> Result<()> {
     };
     let (disk, memory) = (microseconds_each(entries, get)?, microseconds_each(entries, get)?);
     ensure!(cache.summary().memory_hits == entries as u64, "they do not fit in memory");
-    println!("| {entries} of {len} bytes | Forebay | {insert:.2} | {disk:.2} | {memory:.2} | {opening:.0?} | {index_bytes} |");
+    println!(
+        "| {entries} of {len} bytes | Forebay | {insert:.2} | {disk:.2} | {memory:.2} | {opening:.0?} | {index_bytes} |"
+    );
     Ok(())
 }
 
@@ -154,9 +170,14 @@ fn measure_foyer(len: usize, entries: usize) -> Result<()> {
         Ok(())
     })?;
     let memory = microseconds_each(entries, |key| {
-        ensure!(cache.memory().get(&key).is_some_and(|found| found.len() == len), "{key} is not in memory");
+        ensure!(
+            cache.memory().get(&key).is_some_and(|found| found.len() == len),
+            "{key} is not in memory"
+        );
         Ok(())
     })?;
-    println!("| {entries} of {len} bytes | foyer | {insert:.2} | {disk:.2} | {memory:.2} | {opening:.0?} | |");
+    println!(
+        "| {entries} of {len} bytes | foyer | {insert:.2} | {disk:.2} | {memory:.2} | {opening:.0?} | |"
+    );
     Ok(runtime.block_on(cache.close())?)
 }

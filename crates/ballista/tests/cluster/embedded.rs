@@ -2,6 +2,7 @@
 
 use crate::fleet::{register, rows, spawn, state};
 use crate::support::*;
+use crate::{remote, server::Server};
 use async_trait::async_trait;
 use ballista_core::serde::protobuf::AvailableVcores;
 use ballista_core::{JobId, registry::BallistaFunctionRegistry, utils::default_session_builder};
@@ -26,6 +27,8 @@ struct Embedded {
     session: SessionContext,
     stores: Vec<Store>,
     data: Data,
+    /// Every process has it as `s3://bucket`.
+    server: Server,
     _folder: tempfile::TempDir,
 }
 
@@ -40,9 +43,15 @@ async fn start(
     let mut client = state(4, adaptive);
     client.register_udf(hook.clone()).unwrap();
 
-    let mut config = SchedulerConfig::default().with_hostname("127.0.0.1");
+    let server = Server::start().await;
+    let runtime = client.runtime_env().clone();
+    runtime.register_object_store(&"s3://bucket".parse().unwrap(), server.client());
+
+    let (bucket, mut config) =
+        (server.client(), SchedulerConfig::default().with_hostname("127.0.0.1"));
     config.override_session_builder = Some(Arc::new(move |config| {
         let mut state = default_session_builder(config)?;
+        state.runtime_env().register_object_store(&"s3://bucket".parse().unwrap(), bucket.clone());
         state.register_udf(hook.clone()).map(|_| state)
     }));
     let free = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -55,7 +64,9 @@ async fn start(
         let store = Store::builder().executor(id).memory(64 * MIB).build().unwrap();
         let [port, grpc_port] =
             [free().await, free().await].map(|it| it.local_addr().unwrap().port());
+        let runtime = runtime.clone();
         let config = Executor::new(&store).configure(ExecutorProcessConfig {
+            override_runtime_producer: Some(Arc::new(move |_| Ok(runtime.clone()))),
             executor_id: id.into(),
             port,
             grpc_port,
@@ -73,7 +84,7 @@ async fn start(
         (SessionContext::connect_with_state(&address.to_string(), client).await, Data::new().await);
     let session = register(session.unwrap(), data.path()).await;
     until(&session, |status| status.memory.workers.len() == 2).await;
-    Embedded { session, stores, data, _folder: folder }
+    Embedded { session, stores, data, server, _folder: folder }
 }
 
 /// Holds up those who come, until it is opened or dropped.
@@ -127,6 +138,40 @@ async fn a_task_waits_for_its_full_owner_while_another_executor_is_idle() {
         let status = settled(session).await;
         assert_eq!((status.reads, status.refused_reads), (2, 0));
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_leaves_its_files_busy_home_for_an_idle_executor() {
+    let gate = Gate::default();
+    let Embedded { session, server, stores, .. } = &start(true, gate.hook(), |it| it).await;
+    remote::put(server, 0, 1).await;
+    session.sql(remote::TABLE).await.unwrap();
+    let holder = spawn(session, "SELECT sum(hook(n)) FROM t");
+    until(session, |_| gate.arrivals() == 1).await;
+    assert_eq!(rows(session, "SELECT sum(n) FROM t").await.unwrap(), ["2500"]);
+    assert!(stores.iter().all(|store| store.snapshot().keyed_caches[0].misses > 0));
+    drop(gate);
+    assert_eq!(holder.await.unwrap().unwrap(), ["2500"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_refuses_a_file_that_is_not_the_one_its_job_was_planned_for() {
+    let gate = Gate::default();
+    let Embedded { session, server, .. } = &start(true, gate.hook(), |it| it).await;
+    remote::put(server, 0, 1).await;
+    session.sql(remote::TABLE).await.unwrap();
+    let holders = [(); 2].map(|()| spawn(session, "SELECT sum(hook(n_nationkey)) FROM nation"));
+    until(session, |_| gate.arrivals() == 2).await;
+
+    server.take_bytes();
+    let planned = spawn(session, "SELECT sum(n) FROM t");
+    until(session, |_| server.take_bytes() > 0).await;
+    remote::put(server, 0, 2).await;
+    drop(gate);
+    let error = planned.await.unwrap().unwrap_err().to_string();
+    assert!(error.contains("has been replaced"), "{error}");
+    assert_eq!(rows(session, "SELECT sum(n) FROM t").await.unwrap(), ["4500"]);
+    futures::future::try_join_all(holders).await.unwrap();
 }
 
 /// While it is set, sends every task to the other executor.

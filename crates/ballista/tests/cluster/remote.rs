@@ -10,10 +10,11 @@ use object_store::ObjectStoreExt;
 use std::sync::Arc;
 
 const FILES: i64 = 40;
+pub const TABLE: &str = "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 's3://bucket/t/'";
 const SUM: &str = "SELECT sum(n) FROM t WHERE n % 2 = 0";
 
 /// Each has the same size whatever its values, which are `2 * half` and the next.
-async fn put(server: &Server, file: i64, half: i64) {
+pub async fn put(server: &Server, file: i64, half: i64) {
     let values = Int64Array::from_iter_values((0..1000).map(|row| 2 * half + row % 2));
     let rows = RecordBatch::try_from_iter([("n", Arc::new(values) as _)]).unwrap();
     let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), None).unwrap();
@@ -33,10 +34,7 @@ async fn server() -> Server {
 async fn session(fleet: &Fleet, server: &Server, adaptive: bool) -> SessionContext {
     let session = fleet.session(4, adaptive).await;
     session.register_object_store(&"s3://bucket".parse().unwrap(), server.client());
-    session
-        .sql("CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION 's3://bucket/t/'")
-        .await
-        .unwrap();
+    session.sql(TABLE).await.unwrap();
     session
 }
 

@@ -271,7 +271,7 @@ impl CachedTable {
             }
             // Read the epoch first, so that a clear during the planning marks this plan as stale.
             let epoch = slot.epoch();
-            urls.iter().for_each(|url| forget_listings(session.runtime_env(), url.prefix()));
+            forget_listings(session.runtime_env(), urls.iter().map(|url| url.prefix()));
             let plan = bounded_plan(plan, session, &self.cache).await?;
             Ok(Contents::Missing(FillPlan { plan, slot, epoch }))
         };

@@ -1,10 +1,11 @@
 //! Telling whether the files behind a cache have changed.
 
+use crate::remote::VERSIONS_AT_ONCE;
 use datafusion::catalog::Session;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::error::Result;
 use datafusion::object_store::{Error, ObjectMeta, ObjectStoreExt};
-use futures::{TryStreamExt, future::try_join_all};
+use futures::{StreamExt, TryStreamExt, stream};
 use futures_timer::Delay;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime};
@@ -20,15 +21,15 @@ pub struct FilesVersion(u64);
 impl FilesVersion {
     /// That of the files which are at `urls` now, whatever DataFusion has listed before.
     pub async fn of(urls: &[ListingTableUrl], session: &dyn Session) -> Result<Self> {
-        let listings =
-            try_join_all(Vec::from_iter(urls.iter().map(|url| files_at(url, session)))).await?;
+        let listings = stream::iter(Vec::from_iter(urls.iter().map(|url| files_at(url, session))));
+        let files: Vec<_> = listings.buffer_unordered(VERSIONS_AT_ONCE).try_concat().await?;
         let hash = |file: &ObjectMeta| {
             let mut hasher = DefaultHasher::new();
             (&file.location, file.size, file.last_modified, &file.e_tag).hash(&mut hasher);
             hasher.finish()
         };
         // A listing has no order.
-        Ok(Self(listings.iter().flatten().map(hash).fold(0, u64::wrapping_add)))
+        Ok(Self(files.iter().map(hash).fold(0, u64::wrapping_add)))
     }
 }
 

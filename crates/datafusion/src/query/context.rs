@@ -18,7 +18,7 @@
 use crate::allowance::{SpillAllowance, SpillLimit};
 use crate::error::failure;
 use crate::file_reads::ChargedRegistry;
-use crate::remote::RemoteCache;
+use crate::remote::{FilesOfRun, RemoteCache};
 use crate::{
     pool::{Caps, ForebayPool},
     spill::ForebaySpill,
@@ -210,7 +210,9 @@ pub fn query_context(given: Arc<TaskContext>) -> Result<Arc<TaskContext>> {
         // choice.
         None => (RuntimeEnv::clone(&given.runtime_env()), SpillAllowance::default()),
     };
-    let config = one_batch_per_exchange_file(config.clone()).with_extension(Arc::new(allowance));
+    let config = one_batch_per_exchange_file(config.clone())
+        .with_extension(Arc::new(allowance))
+        .with_extension(Arc::<FilesOfRun>::default());
     Ok(copy_context(&given, config, runtime))
 }
 

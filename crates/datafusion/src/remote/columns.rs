@@ -45,10 +45,10 @@ impl FileColumns {
         version: Arc<ObjectVersion>,
         reader: Box<dyn AsyncFileReader>,
         metadata: ArrowReaderMetadata,
-        columns: &[FileColumn],
+        columns: Vec<FileColumn>,
         payer: Option<Account>,
     ) -> Self {
-        Self { version, reader, metadata, columns: columns.to_vec(), payer }
+        Self { version, reader, metadata, columns, payer }
     }
 
     /// The rows of each piece of a row group.
@@ -76,12 +76,17 @@ impl FileColumns {
         })
     }
 
-    /// The value of each column of a piece, if the cache has them all.
-    pub async fn get(&mut self, group: usize, piece: &Range<usize>) -> Option<Vec<Bytes>> {
-        let names =
-            Vec::from_iter(self.columns.iter().map(|&column| self.name(group, column, piece)));
-        let values = Vec::from_iter(names.iter().map(|name| self.version.get_derived(name)));
-        join_all(values).await.into_iter().collect()
+    /// These columns of a piece, each with its field's position, if the cache has them all.
+    pub async fn get(
+        &mut self,
+        group: usize,
+        piece: &Range<usize>,
+        columns: &[FileColumn],
+    ) -> Option<Vec<(usize, Bytes)>> {
+        let names = Vec::from_iter(columns.iter().map(|&column| self.name(group, column, piece)));
+        let values =
+            join_all(Vec::from_iter(names.iter().map(|name| self.version.get_derived(name)))).await;
+        columns.iter().zip(values).map(|(column, value)| Some((column.field, value?))).collect()
     }
 
     /// Offers the cache those columns of a row group that it lacks, if that is allowed.

@@ -25,14 +25,13 @@ use datafusion::parquet::{basic::Type, file::metadata::PageIndexPolicy};
 use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
 use datafusion::physical_expr::projection::{ProjectionExprs, Projector};
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
-use datafusion::physical_expr::{
-    PhysicalExpr, PhysicalExprSimplifier, conjunction_opt, split_conjunction,
-};
+use datafusion::physical_expr::{PhysicalExpr, PhysicalExprSimplifier, split_conjunction};
 use datafusion::physical_expr_adapter::rewrite::rewrite_input_file_name_in_projection;
 use datafusion::physical_expr_adapter::{
     DefaultPhysicalExprAdapterFactory, PhysicalExprAdapterFactory, replace_columns_with_literals,
 };
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::filter::{FilterExec, batch_filter};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use forebay::encoded::{ColumnScan, SelectedRows, has_nan};
@@ -91,6 +90,7 @@ impl ScanExpressions {
             projection =
                 ProjectionExprs::new(columns.iter().map(|&it| projection.as_ref()[it].clone()));
         }
+        let has_limit = config.limit.or(filter.and_then(FilterExec::fetch)).is_some();
         let adapters = config.expr_adapter_factory.clone();
         Some(Self {
             table: table.clone(),
@@ -99,11 +99,8 @@ impl ScanExpressions {
             projection,
             predicate: source.filter(),
             filter: predicate_above,
-            safe_filter_ids: if config.limit.is_none() {
-                safe_filter_ids.to_vec()
-            } else {
-                Vec::new()
-            },
+            // A join's filter is meant for the rows that come out of a limit.
+            safe_filter_ids: if has_limit { Vec::new() } else { safe_filter_ids.to_vec() },
         })
     }
 
@@ -192,8 +189,7 @@ impl ScanExpressions {
         predicate: Option<&Expression>,
         filter: Option<&Expression>,
     ) -> Result<[Vec<Expression>; 2]> {
-        let mut required = Vec::from_iter(filter.into_iter().flat_map(split_conjunction).cloned());
-        let mut optional = Vec::new();
+        let (mut required, mut optional) = (Vec::new(), Vec::new());
         for part in predicate.into_iter().flat_map(split_conjunction) {
             if let Some(dynamic) = part.downcast_ref::<DynamicFilterPhysicalExpr>() {
                 if part.expression_id().is_some_and(|id| self.safe_filter_ids.contains(&id)) {
@@ -205,6 +201,7 @@ impl ScanExpressions {
                 optional.push(part.clone());
             }
         }
+        required.extend(filter.into_iter().flat_map(split_conjunction).cloned());
         Ok([required, optional])
     }
 }
@@ -222,12 +219,14 @@ pub struct FileRequest {
     /// With the types that DataFusion's reader would give.
     pub metadata: ArrowReaderMetadata,
     pub row_groups: Vec<usize>,
-    pub columns: Vec<FileColumn>,
+    /// The columns that its conditions need, and the rest.
+    pub tested_columns: Vec<FileColumn>,
+    pub other_columns: Vec<FileColumn>,
     /// The fields that DataFusion's reader prunes by.
     pruning_fields: BTreeSet<usize>,
-    scan: ColumnScan,
+    pub scan: ColumnScan,
     /// What `scan` cannot test. This and the rest are over its batches.
-    other_conditions: Option<Expression>,
+    other_conditions: Vec<Expression>,
     lookups: JoinLookups,
     projector: Projector,
 }
@@ -246,10 +245,13 @@ impl FileRequest {
         let schema = metadata.schema();
         let (projection, predicate, filter) = expressions.adapted_to(file, schema)?;
         let pruning_fields = fields_of(predicate.clone());
-        let fields = &fields_of(projection.expr_iter().chain(filter.clone())) | &pruning_fields;
+        let tested_fields = &fields_of(filter.clone()) | &pruning_fields;
+        let fields = &fields_of(projection.expr_iter()) | &tested_fields;
         let Some(columns) = columns_to_keep(&metadata, &fields, &pruning_fields) else {
             return Ok(None);
         };
+        let (tested_columns, other_columns) =
+            columns.into_iter().partition(|column| tested_fields.contains(&column.field));
 
         let [required, optional] = expressions.conditions(predicate.as_ref(), filter.as_ref())?;
         let mut filters = Vec::new();
@@ -270,19 +272,19 @@ impl FileRequest {
         }
         Ok(Some(Self {
             row_groups: expressions.row_groups(file, &metadata, predicate.as_ref()),
-            other_conditions: conjunction_opt(others).map(over_batches).transpose()?,
+            other_conditions: others.into_iter().map(over_batches).collect::<Result<_>>()?,
             projector: projection.try_map_exprs(over_batches)?.make_projector(scan.schema())?,
             metadata,
-            columns,
+            tested_columns,
+            other_columns,
             pruning_fields,
             scan,
             lookups,
         }))
     }
 
-    /// Filters a run of rows, given the value of each of the `columns`. `None` if it must be left to DataFusion's reader.
-    pub fn select(&mut self, rows: usize, values: Vec<Bytes>) -> Option<SelectedRows> {
-        let values = Vec::from_iter(self.columns.iter().map(|column| column.field).zip(values));
+    /// Filters a run of rows, given its `tested_columns`. `None` if it must be left to DataFusion's reader.
+    pub fn select(&mut self, rows: usize, values: Vec<(usize, Bytes)>) -> Option<SelectedRows> {
         // Parquet's bounds leave NaN out, so only the same pruning of the same pages would give the same rows.
         let may_be_pruned_wrongly = |(field, value): &(usize, Bytes)| {
             self.pruning_fields.contains(field)
@@ -304,8 +306,9 @@ impl FileRequest {
         let Some(mut batch) = self.scan.read(selected, max_rows).map_err(failure)? else {
             return Ok(None);
         };
-        if let Some(conditions) = &self.other_conditions {
-            batch = batch_filter(&batch, conditions)?;
+        // One at a time, since a later one may fail on the rows that an earlier one drops.
+        for condition in &self.other_conditions {
+            batch = batch_filter(&batch, condition)?;
         }
         self.projector.project_batch(&self.lookups.apply(batch)?).map(Some)
     }

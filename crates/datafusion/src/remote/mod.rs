@@ -10,6 +10,7 @@
 //! | `store` | What a session's object stores do in each scope |
 //! | `planning` | Learning a query's versions in one round trip, and keeping DataFusion's listings in step |
 //! | `rule`, `exec`, `reader` | The node that replaces a scan, and which rows it takes from which level |
+//! | `version_check` | That a scan reads the version that it was planned for |
 //! | `file_request`, `columns` | A scan in terms of one file; that file's columns in the cache |
 
 mod columns;
@@ -21,10 +22,11 @@ mod rule;
 mod scope;
 mod setting;
 mod store;
+mod version_check;
 
 pub use exec::RemoteScanExec;
 pub use planning::{RemotePlanner, forget_listings, listing_urls, plan_with_versions};
 pub use rule::{cache_remote_scans, remote_scan_of};
-pub use scope::{QueryFiles, Scope};
+pub use scope::{FilesOfRun, QueryFiles, Scope, VERSIONS_AT_ONCE};
 pub use setting::RemoteCache;
 pub use store::RemoteStore;

@@ -5,7 +5,7 @@
 //! that has gone stale is forgotten. The files of a larger folder are checked when a scan comes to them.
 
 use super::scope::{
-    QueryFiles, Scope, VERSIONS_AT_ONCE, is_remote, may_be_same_version, version_in,
+    QueryFiles, Scope, VERSIONS_AT_ONCE, ancestors, is_remote, may_be_same_version, version_in,
 };
 use super::setting::RemoteCache;
 use crate::plan_tables::{PlanBehind, tables_read};
@@ -19,8 +19,8 @@ use datafusion::execution::{
 };
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::object_store::{ObjectMeta, path::Path};
-use futures::future::join_all;
-use std::sync::Arc;
+use futures::{StreamExt, future::join_all, stream};
+use std::{collections::HashSet, sync::Arc};
 
 /// Runs another planner within [`plan_with_versions`].
 #[derive(Debug)]
@@ -45,15 +45,10 @@ impl QueryPlanner for RemotePlanner {
 
 /// Where the tables of files are that `plan` reads, each once.
 pub fn listing_urls(plan: &LogicalPlan, plan_behind: PlanBehind) -> Vec<ListingTableUrl> {
-    let mut urls = Vec::new();
-    for table in tables_read(plan, plan_behind) {
-        for url in table.downcast_ref().map_or(&[][..], |it| ListingTable::table_paths(it)) {
-            if !urls.contains(url) {
-                urls.push(url.clone());
-            }
-        }
-    }
-    urls
+    let tables = tables_read(plan, plan_behind);
+    let urls =
+        tables.iter().filter_map(|table| table.downcast_ref()).flat_map(ListingTable::table_paths);
+    HashSet::<&ListingTableUrl>::from_iter(urls).into_iter().cloned().collect()
 }
 
 /// Runs the planning of a query that reads the tables at `urls`. Within another query's planning, it shares that one's versions.
@@ -69,8 +64,9 @@ pub async fn plan_with_versions<T>(
     });
     query.add_tables(urls);
     let remote = urls.iter().filter(|url| is_remote(url.as_ref()));
-    join_all(Vec::from_iter(remote.map(|url| learn_versions(&query, session.runtime_env(), url))))
-        .await;
+    let checks =
+        Vec::from_iter(remote.map(|url| learn_versions(&query, session.runtime_env(), url)));
+    stream::iter(checks).buffer_unordered(VERSIONS_AT_ONCE).collect::<()>().await;
     Scope::Planning(query).run(planning).await
 }
 
@@ -88,7 +84,7 @@ async fn learn_versions(query: &Arc<QueryFiles>, runtime: &RuntimeEnv, url: &Lis
     match listings.and_then(|listings| listings.get(&key)) {
         Some(files) if files.len() <= VERSIONS_AT_ONCE => {
             if join_all(Vec::from_iter(files.iter().map(is_current))).await.contains(&false) {
-                forget_listings(runtime, url.prefix());
+                forget_listings(runtime, [url.prefix()]);
             }
         }
         None if !url.is_collection() => _ = version_in(&snapshot, url.prefix()).await,
@@ -96,10 +92,11 @@ async fn learn_versions(query: &Arc<QueryFiles>, runtime: &RuntimeEnv, url: &Lis
     }
 }
 
-/// Has DataFusion list again each folder that `path` is in, or is.
-pub fn forget_listings(runtime: &RuntimeEnv, path: &Path) {
+/// Has DataFusion list again each folder that one of `paths` is in, or is.
+pub fn forget_listings<'a>(runtime: &RuntimeEnv, paths: impl IntoIterator<Item = &'a Path>) {
     if let Some(listings) = runtime.cache_manager.get_list_files_cache() {
-        let stale = listings.list_entries().into_keys().filter(|it| path.prefix_matches(&it.path));
+        let folders: HashSet<_> = paths.into_iter().flat_map(ancestors).collect();
+        let stale = listings.list_entries().into_keys().filter(|it| folders.contains(&it.path));
         stale.for_each(|key| drop(listings.remove(&key)));
     }
 }

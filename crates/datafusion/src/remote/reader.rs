@@ -9,14 +9,11 @@
 
 use super::columns::FileColumns;
 use super::file_request::{FileRequest, ScanExpressions, parquet_source};
-use super::planning::forget_listings;
-use super::scope::{
-    QueryFiles, Scope, VERSIONS_AT_ONCE, may_be_same_version, version_in, with_version_in_time,
-};
+use super::scope::{QueryFiles, Scope};
+use super::version_check::VersionCheck;
 use crate::pool::account_of;
 use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
 use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
-use datafusion::common::exec_err;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
     DefaultParquetFileReaderFactory, ParquetAccessPlan,
@@ -26,18 +23,18 @@ use datafusion::datasource::physical_plan::{
 };
 use datafusion::error::Result;
 use datafusion::execution::{TaskContext, async_try_stream};
-use datafusion::object_store::{Error, ObjectMeta, ObjectStore};
+use datafusion::object_store::ObjectStore;
 use datafusion::parquet::arrow::{arrow_reader::RowSelection, async_reader::AsyncFileReader};
-use datafusion::physical_optimizer::pruning::FilePruner;
 use datafusion::physical_plan::filter::{FilterExec, batch_filter};
 use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType,
 };
 use datafusion_datasource::morsel::Morselizer;
-use forebay_objects::{CachingStore, ObjectVersion};
-use futures::{TryStreamExt, future::join_all};
+use forebay::encoded::SelectedRows;
+use forebay_objects::ObjectVersion;
+use futures::TryStreamExt;
 use parking_lot::Mutex;
-use std::{collections::VecDeque, iter, sync::Arc};
+use std::{collections::VecDeque, iter, ops::Range, sync::Arc};
 
 /// The files, or parts of files, that have not been started.
 pub type FileQueue = Arc<Mutex<VecDeque<PartitionedFile>>>;
@@ -67,12 +64,13 @@ struct CacheMetrics {
 pub struct FileReader {
     pub batch_rows: usize,
     request: Arc<ScanRequest>,
+    query: Arc<QueryFiles>,
     schema: SchemaRef,
     partition: usize,
     context: Arc<TaskContext>,
     store: Arc<dyn ObjectStore>,
     /// `None` if the store has no cache in front of it.
-    snapshot: Option<CachingStore>,
+    versions: Option<VersionCheck>,
     stock: Box<dyn Morselizer>,
     /// `None` unless these are Parquet files that DataFusion reads in its usual way.
     parquet: Option<ParquetSource>,
@@ -96,6 +94,16 @@ impl FileReader {
         let expressions = parquet.as_ref().filter(|_| !request.feeds_top_k).and_then(|parquet| {
             ScanExpressions::of(config, parquet, request.filter.as_ref(), &request.safe_filter_ids)
         });
+        let query = request.query.for_run(context);
+        let versions = query.snapshot(&runtime, config.object_store_url.as_ref()).map(|snapshot| {
+            VersionCheck {
+                query: query.clone(),
+                snapshot,
+                runtime,
+                source: source.clone(),
+                is_usual_parquet: parquet.is_some(),
+            }
+        });
         let counter = |name| {
             MetricBuilder::new(source.metrics())
                 .with_type(MetricType::Summary)
@@ -110,10 +118,11 @@ impl FileReader {
                 encoded_row_groups: counter("encoded_row_groups"),
             },
             stock: source.create_morselizer(store.clone(), config, partition)?,
-            snapshot: request.query.snapshot(&runtime, config.object_store_url.as_ref()),
             context: context.clone(),
             batch_rows,
             request,
+            query,
+            versions,
             schema,
             partition,
             store,
@@ -125,7 +134,7 @@ impl FileReader {
     pub fn read(self, files: FileQueue) -> BatchStream {
         let (schema, metrics) = (self.schema.clone(), self.metrics.clone());
         let scope = Scope::Scanning(
-            self.request.query.clone(),
+            self.query.clone(),
             Arc::new(move |traffic| {
                 metrics.hits.add(traffic.hits as usize);
                 metrics.misses.add(traffic.misses as usize);
@@ -136,7 +145,11 @@ impl FileReader {
         let rows = async_try_stream(move |mut output| async move {
             let next_file = || files.lock().pop_front();
             while let Some(mut file) = next_file() {
-                let version = self.check_version(&mut file, &files).await?;
+                let upcoming = |count| files.lock().iter().take(count).cloned().collect();
+                let version = match &self.versions {
+                    Some(versions) => versions.check(&mut file, upcoming).await?,
+                    None => None,
+                };
                 match self.open_columns(&file, version).await {
                     Some((request, columns)) => {
                         self.read_row_groups(file, request, columns, &mut output).await?
@@ -147,50 +160,6 @@ impl FileReader {
             Ok(())
         });
         batches(schema, scope.stream(rows))
-    }
-
-    /// Whether the plan holds anything of the file's contents, and the file may have to be read.
-    fn needs_version(&self, file: &PartitionedFile) -> bool {
-        let source = &self.request.config.file_source;
-        let is_ruled_out = || {
-            let schema = source.table_schema().file_schema();
-            FilePruner::try_new(source.filter()?, schema, file, Count::new())?.should_prune().ok()
-        };
-        (self.parquet.is_some() || (file.range.is_some() && source.file_type() != "parquet"))
-            && is_ruled_out() != Some(true)
-    }
-
-    /// Fails if the file is not the one that was planned for. Otherwise makes it name its version, if it has one.
-    async fn check_version(
-        &self,
-        file: &mut PartitionedFile,
-        queue: &FileQueue,
-    ) -> Result<Option<Arc<ObjectVersion>>> {
-        let Some(snapshot) = self.snapshot.as_ref().filter(|_| self.needs_version(file)) else {
-            return Ok(None);
-        };
-        let path = file.path().clone();
-        if !snapshot.knows_version(&path) {
-            // The next files share the round trip. Their errors come again in their turn.
-            let mut next = Vec::from_iter(queue.lock().iter().take(VERSIONS_AT_ONCE - 1).cloned());
-            next.retain(|file| self.needs_version(file));
-            let paths = iter::once(&path).chain(next.iter().map(PartitionedFile::path));
-            join_all(Vec::from_iter(paths.map(|path| version_in(snapshot, path)))).await;
-        }
-        match version_in(snapshot, &path).await {
-            Ok(Some(version)) if may_be_same_version(&file.object_meta, version.meta()) => {
-                file.object_meta =
-                    with_version_in_time(ObjectMeta { location: path, ..version.meta().clone() });
-                Ok(Some(version))
-            }
-            Ok(Some(_)) | Err(Error::NotFound { .. }) => {
-                forget_listings(&self.context.runtime_env(), &path);
-                exec_err!(
-                    "{path} has been replaced or deleted since it was listed: run the query again"
-                )
-            }
-            other => Ok(other?),
-        }
     }
 
     /// `None` if none of the file's rows may come from our columns.
@@ -214,10 +183,15 @@ impl FileReader {
         let request = FileRequest::new(expressions, file, &mut reader).await.ok()??;
         // A scan with a limit would wait for a whole row group to be encoded.
         let may_encode =
-            self.request.config.limit.is_none() && self.request.query.is_later_use(&version).await;
+            self.request.config.limit.is_none() && self.query.is_later_use(&version).await;
         let payer = account_of(&self.context).filter(|_| may_encode).cloned();
-        let columns =
-            FileColumns::new(version, reader, request.metadata.clone(), &request.columns, payer);
+        let columns = FileColumns::new(
+            version,
+            reader,
+            request.metadata.clone(),
+            [&request.tested_columns[..], &request.other_columns].concat(),
+            payer,
+        );
         Some((request, columns))
     }
 
@@ -243,7 +217,6 @@ impl FileReader {
                 let rows_read =
                     self.read_from_columns(group, &mut request, &mut columns, output).await?;
                 if rows_read == rows {
-                    self.metrics.encoded_row_groups.add(1);
                     self.metrics.bytes_saved.add(columns.bytes_in_file(group));
                     continue;
                 }
@@ -268,10 +241,10 @@ impl FileReader {
         let mut rows_read = 0;
         if columns.encode_missing(group).await.is_ok() {
             for piece in columns.pieces(group) {
-                let Some(values) = columns.get(group, &piece).await else { break };
-                let hits = values.len();
-                let Some(mut selected) = request.select(piece.len(), values) else { break };
-                self.metrics.hits.add(hits);
+                let Some(mut selected) = self.select(group, &piece, request, columns).await else {
+                    break;
+                };
+                self.metrics.encoded_row_groups.add(usize::from(piece.start == 0));
                 while let Some(batch) = request.read(&mut selected, self.batch_rows)? {
                     output.emit(self.with_own_schema(batch)?).await;
                 }
@@ -281,6 +254,25 @@ impl FileReader {
             }
         }
         Ok(rows_read)
+    }
+
+    /// Filters a piece, and gets its other columns only if any row passes. `None` if it is left to DataFusion's reader.
+    async fn select(
+        &self,
+        group: usize,
+        piece: &Range<usize>,
+        request: &mut FileRequest,
+        columns: &mut FileColumns,
+    ) -> Option<SelectedRows> {
+        let tested = columns.get(group, piece, &request.tested_columns).await?;
+        let mut selected = request.select(piece.len(), tested)?;
+        if !selected.is_empty() {
+            let others = columns.get(group, piece, &request.other_columns).await?;
+            request.scan.open(&mut selected, others).ok()?;
+            self.metrics.hits.add(request.other_columns.len());
+        }
+        self.metrics.hits.add(request.tested_columns.len());
+        Some(selected)
     }
 
     async fn read_with_stock(&self, file: PartitionedFile, output: &mut Output) -> Result<()> {

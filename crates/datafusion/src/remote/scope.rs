@@ -6,14 +6,16 @@
 
 use bytes::Bytes;
 use datafusion::datasource::listing::ListingTableUrl;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
 use datafusion::object_store::{self, ObjectMeta, path::Path};
 use forebay_objects::{CachingStore, ObjectVersion, Traffic};
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::{sync::Arc, time::Duration};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::{iter, time::Duration};
 use url::{Position, Url};
 
 /// How many files are asked for their versions at once.
@@ -65,16 +67,23 @@ pub struct QueryFiles {
     /// By [`store_name`].
     snapshots: Mutex<HashMap<String, CachingStore>>,
     /// Where its tables of files are. Planning may read other objects too, such as a table's log, which are left alone.
-    tables: Mutex<Vec<ListingTableUrl>>,
+    tables: Mutex<HashSet<(String, Path)>>,
+    /// The files whose versions its scans have asked for.
+    asked: Mutex<HashSet<Path>>,
     /// The files that no earlier query is known to have scanned.
     new_files: Mutex<HashSet<Path>>,
+    has_run: AtomicBool,
 }
+
+/// An extension of the configuration of one run of a plan, where its scans find their [`QueryFiles`].
+#[derive(Debug, Default)]
+pub struct FilesOfRun(OnceLock<Arc<QueryFiles>>);
 
 impl QueryFiles {
     /// Those of a query that has read nothing yet.
     pub fn new(is_cached: bool) -> Arc<Self> {
-        let (snapshots, tables, new_files) = Default::default();
-        Arc::new(Self { is_cached, snapshots, tables, new_files })
+        let (snapshots, tables, asked, new_files, has_run) = Default::default();
+        Arc::new(Self { is_cached, snapshots, tables, asked, new_files, has_run })
     }
 
     /// Those of the query that is being planned.
@@ -83,15 +92,31 @@ impl QueryFiles {
         Some(query)
     }
 
+    /// Those of the run that `context` belongs to. A plan that is run again asks for its files' versions again.
+    pub(super) fn for_run(self: &Arc<Self>, context: &TaskContext) -> Arc<Self> {
+        let Some(run) = context.session_config().get_extension::<FilesOfRun>() else {
+            return self.clone();
+        };
+        let files = || {
+            if self.has_run.swap(true, Relaxed) { Self::new(self.is_cached) } else { self.clone() }
+        };
+        run.0.get_or_init(files).clone()
+    }
+
     pub(super) fn add_tables(&self, urls: &[ListingTableUrl]) {
-        self.tables.lock().extend_from_slice(urls);
+        self.tables
+            .lock()
+            .extend(urls.iter().map(|url| (store_name(url.as_ref()).into(), url.prefix().clone())));
     }
 
     pub(super) fn is_in_a_table(&self, store: &str, path: &Path) -> bool {
         let tables = self.tables.lock();
-        tables
-            .iter()
-            .any(|url| store_name(url.as_ref()) == store && path.prefix_matches(url.prefix()))
+        ancestors(path).any(|folder| tables.contains(&(store.into(), folder)))
+    }
+
+    /// Whether none of the query's scans has set out to ask for this file's version. The caller then has.
+    pub(super) fn is_first_to_ask(&self, path: &Path) -> bool {
+        self.asked.lock().insert(path.clone())
     }
 
     /// Whether an earlier query has scanned this version of a file. Leaves a mark in the cache for later ones.
@@ -120,6 +145,11 @@ impl QueryFiles {
         Scope::Planning(self.clone()).call(|| runtime.object_store_registry.get_store(url)).ok()?;
         self.snapshots.lock().get(store_name(url)).cloned()
     }
+}
+
+/// The path itself, and each folder that it is in.
+pub fn ancestors(path: &Path) -> impl Iterator<Item = Path> {
+    iter::successors(Some(path.clone()), Path::parent)
 }
 
 pub fn is_remote(url: &Url) -> bool {

@@ -8,7 +8,8 @@
 //! | Any other | The current version | The same |
 
 use super::scope::{
-    QueryFiles, Scope, VERSIONS_AT_ONCE, is_remote, store_name, version_in, with_version_in_time,
+    QueryFiles, Scope, VERSIONS_AT_ONCE, is_remote, may_be_same_version, store_name, version_in,
+    with_version_in_time,
 };
 use super::setting::RemoteCache;
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use datafusion::object_store::{
 };
 use forebay_objects::CachingStore;
 use futures::stream::{BoxStream, StreamExt};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{ops::Range, sync::Arc};
 use url::Url;
 
@@ -77,19 +79,26 @@ impl RemoteStore {
         };
         let listed = Scope::BelowCache.stream(Scope::BelowCache.call(|| self.inner.list(prefix)));
         let snapshot = query.snapshot_or_insert(&self.name, &self.cached);
-        // The first files are listed as the query will read them, which covers most tables in one round trip.
+        let lists_other_e_tags = Arc::new(AtomicBool::new(false));
         let files = listed.enumerate().map(move |(index, listed)| {
-            let snapshot = (index < VERSIONS_AT_ONCE).then(|| snapshot.clone());
+            let (snapshot, lists_other_e_tags) = (snapshot.clone(), lists_other_e_tags.clone());
             async move {
-                let listed = listed?;
-                let Some(snapshot) = snapshot else { return Ok(with_version_in_time(listed)) };
-                Ok(with_version_in_time(match version_in(&snapshot, &listed.location).await {
-                    Ok(Some(read)) => {
-                        ObjectMeta { location: listed.location, ..read.meta().clone() }
+                let mut file = listed?;
+                // The first files are listed as the query will read them, which covers most tables in one round trip.
+                // One that cannot be read may be no file of the table. If it is, reading it will give the error.
+                if index < VERSIONS_AT_ONCE {
+                    if let Ok(Some(read)) = version_in(&snapshot, &file.location).await {
+                        lists_other_e_tags.fetch_or(
+                            index == 0 && !may_be_same_version(&file, read.meta()),
+                            Relaxed,
+                        );
+                        file = ObjectMeta { location: file.location, ..read.meta().clone() };
                     }
-                    // It may be no file of the table. If it is, reading it will give the error.
-                    Ok(None) | Err(_) => listed,
-                }))
+                } else if lists_other_e_tags.load(Relaxed) {
+                    // Every scan would take the file for one that has been replaced.
+                    file.e_tag = None;
+                }
+                Ok(with_version_in_time(file))
             }
         });
         files.buffered(VERSIONS_AT_ONCE).boxed()

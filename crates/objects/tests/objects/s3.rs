@@ -116,6 +116,15 @@ async fn a_store_gets_only_what_it_could_have_read_itself() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_object_whose_head_is_refused_is_read_and_not_kept() {
+    let (bytes, cache) = (noise(14, LEN), range_cache());
+    let server = server_with(&bytes).await;
+    server.state.lock().refuses_heads = true;
+    assert!(read(&cache.wrap("s3", server.client()).snapshot()).await.unwrap() == bytes);
+    assert_eq!(cache.summary().entries_in_memory, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn with_a_folder_it_is_warm_after_a_restart() {
     let (bytes, folder) = (noise(13, LEN), tempfile::tempdir().unwrap());
     let server = server_with(&bytes).await;

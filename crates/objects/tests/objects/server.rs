@@ -41,6 +41,8 @@ pub struct State {
     pub bytes: u64,
     pub fault: Option<Fault>,
     pub is_slow: bool,
+    /// Whether it refuses every `HEAD`, as for a URL that is signed for `GET`.
+    pub refuses_heads: bool,
     link_free_at: Option<Instant>,
 }
 
@@ -149,17 +151,25 @@ async fn answer(
         state.heads += usize::from(request.method() == Method::HEAD);
         state.fault.filter(|_| is_get)
     };
+    let is_head = request.method() == Method::HEAD;
     let is_get_of_object = request.method() == Method::GET && request.uri().query().is_none();
     // S3 replaces an object and its ETag at one moment, which `s3s-fs` does not.
     let mut response = if request.method().is_safe() {
         let folder = folder.read().await;
         let file = folder.join(request.uri().path().trim_start_matches('/'));
-        let response = service.call(request.map(Body::from)).await?;
+        let mut response = service.call(request.map(Body::from)).await?;
+        // S3 has no folders, and `s3s-fs` fails on one.
+        if is_head && file.is_dir() {
+            *response.status_mut() = StatusCode::NOT_FOUND;
+        }
         if state.lock().is_slow { with_range_read_at_once(response, &file) } else { response }
     } else {
         let _folder = folder.write().await;
         service.call(request.map(Body::from)).await?
     };
+    if is_head && state.lock().refuses_heads {
+        *response.status_mut() = StatusCode::FORBIDDEN;
+    }
     let length = response.headers().get(CONTENT_LENGTH).filter(|_| is_get_of_object);
     let arrival = state.lock().send(length.map_or(0, |it| it.to_str().unwrap().parse().unwrap()));
     if let Some(arrival) = arrival {

@@ -77,6 +77,30 @@ async fn filters_and_projections_keep_their_meaning() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_joins_keys_are_not_applied_below_a_limit() {
+    let server = Server::start().await;
+    put(&server, "t/a.parquet", versioned(0, 5000)).await;
+    let ordered = TABLE.replace("LOCATION", "WITH ORDER (id) LOCATION");
+    let keys = "CREATE TABLE keys AS SELECT value * 100 AS id FROM range(20)";
+    let sessions =
+        pair(&server, &["SET datafusion.execution.target_partitions = 1", &ordered, keys]).await;
+    let first = "SELECT id FROM t WHERE id > 5 ORDER BY id LIMIT 300";
+    check(&sessions, &format!("SELECT id FROM keys JOIN ({first}) USING (id)")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pushed_condition_sees_only_the_rows_that_passed_those_before_it() {
+    let server = Server::start().await;
+    put(&server, "t/a.parquet", versioned(0, 5000)).await;
+    let sessions =
+        pair(&server, &["SET datafusion.execution.parquet.pushdown_filters = true", TABLE]).await;
+    assert_eq!(
+        check(&sessions, "SELECT id FROM t WHERE id % 3 <> 0 AND 7 / (id % 3) > 5").await,
+        1
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn files_whose_columns_differ_are_adapted_to_the_table() {
     let (server, rows) = (Server::start().await, mixed(3, 300));
     let narrow = Arc::new(Int32Array::from_iter_values(0..300));

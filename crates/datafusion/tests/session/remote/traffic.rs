@@ -55,6 +55,21 @@ async fn a_lookup_that_is_repeated_fetches_no_more_of_its_row_group() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn partitions_do_not_each_ask_for_the_versions_of_a_large_folder() {
+    let server = Server::start().await;
+    for file in 0..150 {
+        put(&server, &format!("t/{file}.parquet"), versioned(0, 2)).await;
+    }
+    let session = session_on(&server, "t/").await;
+    run(&session, "SET datafusion.execution.target_partitions = 16").await;
+    for _ in 0..2 {
+        server.take_counts();
+        assert_eq!(run(&session, SUM).await, ["0|1|150"]);
+    }
+    assert!(matches!(server.take_counts(), (0, 150..=300)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn turned_off_it_keeps_nothing() {
     let (server, store) = (server().await, store(32));
     let session = connect(session(&store).await.with_remote_cache(None).unwrap(), server.client());

@@ -2,6 +2,7 @@
 
 use super::*;
 use datafusion::object_store::memory::InMemory;
+use datafusion::physical_plan::{collect, execution_plan::reset_plan_states};
 use futures::{TryStreamExt, future::try_join_all};
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
@@ -70,6 +71,20 @@ async fn a_file_that_is_replaced_during_a_scan_gives_its_old_rows_or_an_error() 
             }
         }
         assert_eq!(run(&session, SUM).await, sum_of(5, 100_000));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plan_that_is_run_again_sees_a_rewritten_file() {
+    let server = Server::start().await;
+    let session = connect(session(&store(64)).await, server.client());
+    put(&server, "a.csv", "n\n1\n".into()).await;
+    run(&session, "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 's3://bucket/a.csv'").await;
+    let plan = session.table("t").await.unwrap().create_physical_plan().await.unwrap();
+    for number in ["1", "2"] {
+        put(&server, "a.csv", format!("n\n{number}\n").into()).await;
+        let rows = collect(reset_plan_states(plan.clone()).unwrap(), session.task_ctx()).await;
+        assert_eq!(lines(&rows.unwrap()), [number]);
     }
 }
 
