@@ -2,7 +2,7 @@
 //!
 //! Two kinds of traffic want opposite things. Where the newest keys are the popular ones, a newcomer must
 //! displace an old entry. In a loop or a scan it must not, or nothing stays until its next use. So there are
-//! two queues, each in the order of last use:
+//! two queues, each in about the order of last use:
 //!
 //! - Every newcomer enters the *window*.
 //! - It leaves that for the *main* queue while there is free room. Later it must earn the place of the stalest
@@ -15,6 +15,9 @@
 //!
 //! A longer window takes its room from the main queue only as fast as such hits keep coming. So a scan, which
 //! has none, takes little, whatever came before it.
+//!
+//! A hit only marks its entry, which moves to the back of its queue once it has come to the front. Moving it at once
+//! would touch three other entries, and so take several times as long in a large cache.
 //!
 //! The policy has no size of its own, since the pool decides when an entry must go. It is plain data.
 
@@ -52,6 +55,8 @@ struct Node<T> {
     /// The use before that, or 0.
     previous_use: u64,
     reuses: u8,
+    /// Whether it has had a hit since it last went to the back.
+    is_marked: bool,
     queue: QueueName,
     older: EntryId,
     newer: EntryId,
@@ -102,11 +107,11 @@ impl<T> Policy<T> {
             self.grow_window(bytes);
         }
         self.tick(bytes, last_use);
-        self.move_to_back(id, queue);
         let clock = self.clock;
         let node = self.node_mut(id);
         node.previous_use = std::mem::replace(&mut node.last_use, clock);
         node.reuses = (node.reuses + 1).min(MAX_REUSES);
+        node.is_marked = true;
         Some(&node.item)
     }
 
@@ -124,6 +129,7 @@ impl<T> Policy<T> {
             last_use: self.clock,
             previous_use,
             reuses: past.map_or(0, |past| (past.reuses + 1).min(MAX_REUSES)),
+            is_marked: false,
             queue: QueueName::Window,
             older: id,
             newer: id,
@@ -222,18 +228,25 @@ impl<T> Policy<T> {
         self.queues[queue as usize].oldest
     }
 
-    /// Those that it passes go to the back, so that the next search does not pass them again.
+    /// The first that has no mark. Those that it passes go to the back, so that the next search does not pass them again.
     fn oldest_that(&mut self, queue: QueueName, can_leave: impl Fn(&T) -> bool) -> Option<EntryId> {
-        let first = self.oldest(queue)?;
-        let mut id = first;
-        while !can_leave(&self.nodes[&id].item) {
-            id = self.nodes[&id].newer;
-            if id == first {
-                return None;
+        let mut id = self.oldest(queue)?;
+        // The first of a run of entries that cannot leave. To come round to it again is to have seen all.
+        let mut stuck_since = None;
+        while stuck_since != Some(id) {
+            let node = self.node_mut(id);
+            let was_marked = std::mem::take(&mut node.is_marked);
+            if !can_leave(&node.item) {
+                stuck_since.get_or_insert(id);
+            } else if was_marked {
+                stuck_since = None;
+            } else {
+                self.queues[queue as usize].oldest = Some(id);
+                return Some(id);
             }
+            id = node.newer;
         }
-        self.queues[queue as usize].oldest = Some(id);
-        Some(id)
+        None
     }
 
     fn take(&mut self, id: EntryId) -> Node<T> {
@@ -258,6 +271,7 @@ impl<T> Policy<T> {
         self.node_mut(newest).newer = id;
         let node = self.node_mut(id);
         node.queue = name;
+        node.is_marked = false;
         node.older = newest;
         node.newer = oldest;
         let bytes = node.bytes;

@@ -18,6 +18,7 @@ use traces::Trace;
 const ROOM: usize = 1000;
 const READS: usize = 100 * ROOM;
 /// For the speeds.
+const MEMORY_READS: usize = 1_000_000;
 const MEMORY_BYTES: usize = 256 * MIB;
 const DISK_BYTES: usize = 1024 * MIB;
 
@@ -107,7 +108,12 @@ fn microseconds_each(entries: usize, mut call: impl FnMut(usize) -> Result<()>) 
     Ok(began.elapsed().as_secs_f64() * 1e6 / entries as f64)
 }
 
-/// Fills a folder, opens it again, and reads each entry twice: from the disk, and then from memory.
+/// The same for many more calls, since hits in memory are too quick to time otherwise.
+fn microseconds_in_memory(entries: usize, mut get: impl FnMut(usize) -> Result<()>) -> Result<f64> {
+    microseconds_each(MEMORY_READS, |number| get(number % entries))
+}
+
+/// Fills a folder, opens it again, and reads each entry from the disk, and then from memory.
 fn measure_ours(len: usize, entries: usize) -> Result<()> {
     let (store, folder) = (Store::builder().memory(MEMORY_BYTES).build()?, tempfile::tempdir()?);
     let open = || {
@@ -127,10 +133,10 @@ fn measure_ours(len: usize, entries: usize) -> Result<()> {
         ensure!(cache.get(&key)?.is_some_and(|found| found.len() == len), "{key} is missing");
         Ok(())
     };
-    let (disk, memory) = (microseconds_each(entries, get)?, microseconds_each(entries, get)?);
-    ensure!(cache.summary().memory_hits == entries as u64, "they do not fit in memory");
+    let (disk, memory) = (microseconds_each(entries, get)?, microseconds_in_memory(entries, get)?);
+    ensure!(cache.summary().memory_hits == MEMORY_READS as u64, "they do not fit in memory");
     println!(
-        "| {entries} of {len} bytes | Forebay | {insert:.2} | {disk:.2} | {memory:.2} | {opening:.0?} | {index_bytes} |"
+        "| {entries} of {len} bytes | Forebay | {insert:.2} | {disk:.2} | {memory:.3} | {opening:.0?} | {index_bytes} |"
     );
     Ok(())
 }
@@ -169,7 +175,7 @@ fn measure_foyer(len: usize, entries: usize) -> Result<()> {
         ensure!(found.is_some_and(|found| found.len() == len), "{key} is missing");
         Ok(())
     })?;
-    let memory = microseconds_each(entries, |key| {
+    let memory = microseconds_in_memory(entries, |key| {
         ensure!(
             cache.memory().get(&key).is_some_and(|found| found.len() == len),
             "{key} is not in memory"
@@ -177,7 +183,7 @@ fn measure_foyer(len: usize, entries: usize) -> Result<()> {
         Ok(())
     })?;
     println!(
-        "| {entries} of {len} bytes | foyer | {insert:.2} | {disk:.2} | {memory:.2} | {opening:.0?} | |"
+        "| {entries} of {len} bytes | foyer | {insert:.2} | {disk:.2} | {memory:.3} | {opening:.0?} | |"
     );
     Ok(runtime.block_on(cache.close())?)
 }
