@@ -1,10 +1,11 @@
 //! The 22 TPC-H queries on an S3 server that is slowed to 30 ms a request and 100 MB/s.
 //!
 //! ```sh
-//! cargo bench -p forebay-datafusion --bench remote -- DATA [warm] [cold] [restart] [lake]
+//! cargo bench -p forebay-datafusion --bench remote -- DATA [warm] [cold] [restart] [lake] [NUMBER…]
 //! ```
 //!
-//! `DATA` holds the output of `tpchgen-cli parquet`. Every answer is checked against stock DataFusion's. With
+//! `DATA` holds the output of `tpchgen-cli parquet`. Every answer is checked against stock DataFusion's. A number shows that query's
+//! warm plan, beside `cache_table`'s. With
 //! `-- DATA run PROGRAM ARGUMENTS…`, it only serves the tables while a rival runs, with the `AWS_…` variables set.
 
 #[path = "tpch/queries.rs"]
@@ -97,6 +98,9 @@ async fn run(server: Server) -> Result<()> {
     if is_wanted("restart") {
         bench.restart().await?;
     }
+    for number in parts.iter().filter_map(|part| part.parse().ok()) {
+        bench.explain(number).await?;
+    }
     if is_wanted("lake") {
         bench.lake().await?;
     }
@@ -179,7 +183,7 @@ impl Bench {
     async fn warm(&self, stock: Option<&Pass>) -> Result<()> {
         let ample = remote(with_forebay(512)?, self.server.client()).await?;
         let tight = remote(with_forebay(64)?, self.server.client()).await?;
-        let declared = register(with_forebay(512)?, &self.data).await?;
+        let declared = self.declared().await?;
         let local = register(SessionContext::new(), &self.data).await?;
         for table in TABLES {
             declared.cache_table(table).await?.fill(&declared.state()).await?;
@@ -235,6 +239,27 @@ impl Bench {
         );
         println!("Speed in 64 MiB over stock's on local files: {}\n", compare(&local, &tight));
         Ok(())
+    }
+
+    async fn explain(&self, number: usize) -> Result<()> {
+        let warm = remote(with_forebay(512)?, self.server.client()).await?;
+        for session in [warm, self.declared().await?] {
+            println!("Q{number}: {:.0?} ms", self.pass(&session, [number; 4]).await?.milliseconds);
+            session
+                .sql(&format!("EXPLAIN ANALYZE {}", queries::tpch(number)))
+                .await?
+                .show()
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn declared(&self) -> Result<SessionContext> {
+        let session = register(with_forebay(512)?, &self.data).await?;
+        for table in TABLES {
+            session.cache_table(table).await?;
+        }
+        Ok(session)
     }
 
     /// Each query starts with an empty cache.

@@ -48,6 +48,17 @@ impl RemoteScanExec {
         self.request.filter.is_some()
     }
 
+    /// Whether its files are few for their size, so that a join's long list of keys repays being prepared for each.
+    pub(crate) fn takes_long_lists(&self) -> bool {
+        const FILES_OF_ANY_SIZE: u64 = 4;
+        const BYTES_PER_FURTHER_FILE: u64 = 16 << 20;
+
+        let files = self.request.config.file_groups.iter().flat_map(|group| group.iter());
+        let (count, bytes) =
+            files.fold((0, 0), |(count, bytes), file| (count + 1, bytes + file.effective_size()));
+        count <= FILES_OF_ANY_SIZE + bytes / BYTES_PER_FURTHER_FILE
+    }
+
     fn files_of(&self, partition: usize, context: &TaskContext) -> FileQueue {
         let config = &self.request.config;
         let shared = self.shared_files.get_or_init(|| {

@@ -9,6 +9,7 @@ use crate::table::{JoinLookups, exact_filter};
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{ScalarValue, config::ParquetOptions, stats::Precision::Exact};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -22,7 +23,7 @@ use datafusion::error::Result;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::{basic::Type, file::metadata::PageIndexPolicy};
-use datafusion::physical_expr::expressions::DynamicFilterPhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::projection::{ProjectionExprs, Projector};
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprSimplifier, split_conjunction};
@@ -253,7 +254,9 @@ impl FileRequest {
         let (tested_columns, other_columns) =
             columns.into_iter().partition(|column| tested_fields.contains(&column.field));
 
-        let [required, optional] = expressions.conditions(predicate.as_ref(), filter.as_ref())?;
+        let conditions = expressions.conditions(predicate.as_ref(), filter.as_ref())?;
+        let [required, optional] = conditions
+            .map(|it| Vec::from_iter(it.into_iter().map(|it| without_idle_casts(it, schema))));
         let mut filters = Vec::new();
         let mut without_filters = |mut conditions: Vec<Expression>| {
             conditions
@@ -331,6 +334,18 @@ async fn load_metadata(
         )?,
         None => metadata,
     })
+}
+
+/// DataFusion casts a column whose field differs from the table's in any way, even in its metadata. Only a bare column
+/// can be tested in its encoding.
+fn without_idle_casts(condition: Expression, schema: &Schema) -> Expression {
+    let unwrapped = condition.clone().transform_up(|node| match node.downcast_ref::<CastExpr>() {
+        Some(cast) if cast.expr().data_type(schema).is_ok_and(|it| it == *cast.cast_type()) => {
+            Ok(Transformed::yes(cast.expr().clone()))
+        }
+        _ => Ok(Transformed::no(node)),
+    });
+    unwrapped.map_or(condition, |it| it.data)
 }
 
 fn fields_of(expressions: impl IntoIterator<Item = Expression>) -> BTreeSet<usize> {

@@ -4,6 +4,7 @@
 //! it starts, all the query's single files and small folders are asked for their versions at once, and a listing
 //! that has gone stale is forgotten. The files of a larger folder are checked when a scan comes to them.
 
+use super::sampling::sample_filters;
 use super::scope::{
     QueryFiles, Scope, VERSIONS_AT_ONCE, ancestors, is_remote, may_be_same_version, version_in,
 };
@@ -39,7 +40,11 @@ impl QueryPlanner for RemotePlanner {
         session: &dyn Session,
     ) -> Result<PlanRef> {
         let urls = listing_urls(query, self.plan_behind);
-        plan_with_versions(&urls, session, self.inner.create_physical_plan(query, session)).await
+        let planning = async {
+            sample_filters(query, session).await?;
+            self.inner.create_physical_plan(query, session).await
+        };
+        plan_with_versions(&urls, session, planning).await
     }
 }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
 use datafusion::object_store::{self, ObjectMeta, path::Path};
+use datafusion::physical_expr::PhysicalExpr;
 use forebay_objects::{CachingStore, ObjectVersion, Traffic};
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ tokio::task_local! {
 pub enum Scope {
     /// The query is being planned.
     Planning(Arc<QueryFiles>),
+    /// Its planner wants a few rows of a Parquet file, if that costs no fetch.
+    Sampling(Arc<QueryFiles>),
     /// One of its scans is running, and wants to hear of its hits and misses.
     Scanning(Arc<QueryFiles>, Arc<dyn Fn(Traffic) + Send + Sync>),
     /// The cache is the caller. A store that a user has wrapped and registered again must not go back to it.
@@ -73,6 +76,8 @@ pub struct QueryFiles {
     /// The files that no earlier query is known to have scanned.
     new_files: Mutex<HashSet<Path>>,
     has_run: AtomicBool,
+    /// The share of a sample that has passed each of these filters.
+    pub(super) sampled_shares: Mutex<HashMap<Arc<dyn PhysicalExpr>, f64>>,
 }
 
 /// An extension of the configuration of one run of a plan, where its scans find their [`QueryFiles`].
@@ -82,8 +87,8 @@ pub struct FilesOfRun(OnceLock<Arc<QueryFiles>>);
 impl QueryFiles {
     /// Those of a query that has read nothing yet.
     pub fn new(is_cached: bool) -> Arc<Self> {
-        let (snapshots, tables, asked, new_files, has_run) = Default::default();
-        Arc::new(Self { is_cached, snapshots, tables, asked, new_files, has_run })
+        let (snapshots, tables, asked, new_files, has_run, sampled_shares) = Default::default();
+        Arc::new(Self { is_cached, snapshots, tables, asked, new_files, has_run, sampled_shares })
     }
 
     /// Those of the query that is being planned.

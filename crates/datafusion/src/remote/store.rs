@@ -3,6 +3,7 @@
 //! | Scope | A read gives | A `head` or a list gives |
 //! |---|---|---|
 //! | Planning, in one of the query's tables | The query's version | That version, with [its ETag in its time](with_version_in_time) |
+//! | Sampling | The query's version if it is cached, and otherwise an error | What the store says |
 //! | Scanning | The query's version | What the store says |
 //! | Below the cache | What the store gives | The same |
 //! | Any other | The current version | The same |
@@ -14,7 +15,7 @@ use super::scope::{
 use super::setting::RemoteCache;
 use bytes::Bytes;
 use datafusion::object_store::{
-    GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, Result, path::Path,
+    Error, GetOptions, GetResult, GetResultPayload, ObjectMeta, ObjectStore, Result, path::Path,
 };
 use forebay_objects::CachingStore;
 use futures::stream::{BoxStream, StreamExt};
@@ -50,6 +51,7 @@ impl RemoteStore {
         let snapshot = |query: Arc<QueryFiles>| query.snapshot_or_insert(&self.name, &self.cached);
         match Scope::current() {
             Some(Scope::BelowCache) => self.inner.clone(),
+            Some(Scope::Sampling(query)) => Arc::new(snapshot(query)),
             Some(Scope::Scanning(query, observe)) => {
                 Arc::new(snapshot(query).with_observer(move |_, traffic| observe(traffic)))
             }
@@ -58,6 +60,18 @@ impl RemoteStore {
     }
 
     pub async fn get_ranges(&self, path: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if let Some(Scope::Sampling(query)) = Scope::current() {
+            let version =
+                version_in(&query.snapshot_or_insert(&self.name, &self.cached), path).await?;
+            if !version
+                .is_some_and(|version| ranges.iter().all(|range| version.has_range(range.clone())))
+            {
+                return Err(Error::Generic {
+                    store: "Forebay's cache",
+                    source: "a sample is not worth a fetch".into(),
+                });
+            }
+        }
         Scope::BelowCache.run(self.reader(path).get_ranges(path, ranges)).await
     }
 

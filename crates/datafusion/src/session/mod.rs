@@ -17,7 +17,7 @@ use crate::error::failure;
 use crate::narrow_dictionaries::UnpackingPlanner;
 use crate::operators::{ForebayDistinct, ForebayOperators};
 use crate::query::SessionBudget;
-use crate::remote::{RemoteCache, RemotePlanner};
+use crate::remote::{RemoteCache, RemotePlanner, SampledFilters};
 use crate::{changes::ForebayChanges, monitor::monitoring_schema};
 use datafusion::catalog::TableProvider;
 use datafusion::common::{TableReference, plan_datafusion_err};
@@ -282,8 +282,8 @@ fn install(
     let first = ForebayDistinct::new(account);
     let last = ForebayOperators::new(store, account);
     let mut rules = state.physical_optimizers().to_vec();
-    rules.retain(|rule| ![first.name(), last.name()].contains(&rule.name()));
-    rules.insert(0, Arc::new(first));
+    rules.retain(|rule| ![SampledFilters.name(), first.name(), last.name()].contains(&rule.name()));
+    rules.splice(0..0, [Arc::new(first) as _, Arc::new(SampledFilters) as _]);
     rules.push(Arc::new(last));
 
     // The analyser also has the user's function rewrites, so only its list of rules is replaced.

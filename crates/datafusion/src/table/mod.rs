@@ -17,6 +17,7 @@ pub use exec::{ScanExec, SnapshotSource, filter_above_scan};
 pub use filter::{exact_filter, physical_predicate, pushdown_support};
 pub use join_lookups::JoinLookups;
 pub use provider::ForebayTable;
+pub use selectivity::{SAMPLE_ROWS, share_passing, tests_text};
 pub use snapshot::{TableSnapshot, decoded_bytes, merge_statistics, partition_statistics};
 pub use write::{
     cast_to_schema, change_plan, count_schema, run_blocking, write_partition, write_table,

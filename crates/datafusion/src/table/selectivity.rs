@@ -6,13 +6,13 @@
 
 use super::filter::physical_predicate;
 use super::snapshot::TableSnapshot;
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::logical_expr::{Expr, utils::conjunction};
 use futures::TryStreamExt;
 use std::collections::BTreeSet;
 
-const SAMPLE_ROWS: usize = 8192;
+pub const SAMPLE_ROWS: usize = 8192;
 
 /// Whether a filter tests any column of text.
 pub fn tests_text(filter: &Expr, schema: &Schema) -> bool {
@@ -26,8 +26,7 @@ pub fn tests_text(filter: &Expr, schema: &Schema) -> bool {
 
 /// The share of the first rows that pass all those of `filters` that test text.
 ///
-/// `None` if there is no such filter, or the rows cannot be read. It is also `None` if no row passes, since the table
-/// may be sorted by that text, and have any number of them further on.
+/// `None` if there is no such filter, the rows cannot be read, or [none passes](share_passing).
 pub async fn share_passing_text_filters(
     snapshot: &TableSnapshot,
     schema: &Schema,
@@ -38,8 +37,12 @@ pub async fn share_passing_text_filters(
     let columns = columns.collect::<Option<BTreeSet<_>>>()?;
     let scan = snapshot.partitions.first()?.scan().columns(columns);
     let scan = scan.limit(SAMPLE_ROWS).batch_size(SAMPLE_ROWS);
-    let sample = scan.stream().ok()?.try_next().await.ok()??;
-    let passes = physical_predicate(sample.schema_ref(), &filter).ok()?.evaluate(&sample).ok()?;
+    share_passing(&filter, &scan.stream().ok()?.try_next().await.ok()??)
+}
+
+/// `None` if no row passes, since the table may be sorted by what is tested, and have any number of them further on.
+pub fn share_passing(filter: &Expr, sample: &RecordBatch) -> Option<f64> {
+    let passes = physical_predicate(sample.schema_ref(), filter).ok()?.evaluate(sample).ok()?;
     let passing = passes.into_array(sample.num_rows()).ok()?.as_boolean_opt()?.true_count();
     (passing > 0).then(|| passing as f64 / sample.num_rows() as f64)
 }

@@ -14,6 +14,7 @@
 use crate::operators::build_block::BuildBlock;
 use crate::operators::dynamic_filters::filter_of;
 use crate::operators::stream_input::StreamInputExec;
+use crate::remote::RemoteScanExec;
 use crate::replacement::{PartitionTask, PlanRef};
 use crate::streams::{BatchStream, batches, keeping_alive};
 use crate::table::ScanExec;
@@ -146,10 +147,14 @@ impl InMemoryJoin {
     }
 }
 
-/// Whether the join has one integer key, and only Forebay's scans would get its list. Those of files are slow with a long one.
+/// Whether the join has one integer key, and only Forebay's scans would get its list. DataFusion's are slow with a long one.
 fn lists_keys_cheaply(join: &HashJoinExec) -> bool {
     let [(key, _)] = join.on() else { return false };
-    let is_other_source = |node: &PlanRef| Ok(node.children().is_empty() && !node.is::<ScanExec>());
+    let is_other_source = |node: &PlanRef| {
+        let takes_list = node.is::<ScanExec>()
+            || node.downcast_ref().is_some_and(RemoteScanExec::takes_long_lists);
+        Ok(node.children().is_empty() && !takes_list)
+    };
     matches!(key.data_type(&join.left().schema()), Ok(DataType::Int32 | DataType::Int64))
         && join.right().exists(is_other_source).is_ok_and(|exists| !exists)
 }

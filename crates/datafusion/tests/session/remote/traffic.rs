@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::server::Fault;
+use datafusion::physical_plan::filter::FilterExec;
 use forebay_datafusion::{RangeCache, SessionExt};
 
 const ROWS: i64 = 100_000;
@@ -67,6 +68,23 @@ async fn partitions_do_not_each_ask_for_the_versions_of_a_large_folder() {
         assert_eq!(run(&session, SUM).await, ["0|1|150"]);
     }
     assert!(matches!(server.take_counts(), (0, 150..=300)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sampled_filter_and_its_join_narrow_a_scan_of_a_table_with_declared_columns() {
+    let server = server().await;
+    put(&server, "names.parquet", parquet(&mixed(1, 2000))).await;
+    let session = connect(session(&store(64)).await, server.client());
+    for (table, file) in [("t (id BIGINT)", "a"), ("names", "names")] {
+        run(&session, &format!("CREATE EXTERNAL TABLE {table} STORED AS PARQUET LOCATION 's3://bucket/{file}.parquet'")).await;
+    }
+    let sql = "SELECT id FROM names JOIN t USING (id) WHERE s = 'ash' AND k = 5";
+    run(&session, sql).await;
+    let (rows, nodes) = analyse(&session, sql).await;
+    let scan = nodes.iter().rfind(|node| node.name() == "ForebayRemoteScanExec").unwrap();
+    assert!(!rows.is_empty() && scan.metrics().unwrap().output_rows() == Some(rows.len()));
+    let filter = nodes.iter().find_map(|node| node.downcast_ref::<FilterExec>()).unwrap();
+    assert_eq!(filter.default_selectivity(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,7 @@
 //! The 22 TPC-H queries on three executors and a slow S3 server; then with one executor killed.
 //!
 //! ```sh
-//! cargo bench -p forebay-ballista --bench remote -- DATA
+//! cargo bench -p forebay-ballista --bench remote_files -- DATA
 //! ```
 //!
 //! `DATA` holds the output of `tpchgen-cli parquet`. Every answer is checked against DataFusion's.
