@@ -162,7 +162,7 @@ fn the_report_shows_a_keyed_caches_hits_and_misses() {
     let recorder = forebay::report::Recorder::start(&store).unwrap();
     let cache: forebay::KeyedCache<u8> = store.keyed_cache("<files>").open().unwrap();
     for _ in 0..3 {
-        cache.get_or_load(&0, || forebay::Result::Ok("seven b".into())).unwrap();
+        cache.get_or_load(&0, || Ok::<_, forebay::Error>("seven b".into())).unwrap();
     }
     let page = recorder.finish("");
     assert!(

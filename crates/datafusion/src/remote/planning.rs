@@ -88,7 +88,8 @@ async fn learn_versions(query: &Arc<QueryFiles>, runtime: &RuntimeEnv, url: &Lis
     };
     match listings.and_then(|listings| listings.get(&key)) {
         Some(files) if files.len() <= VERSIONS_AT_ONCE => {
-            if join_all(Vec::from_iter(files.iter().map(is_current))).await.contains(&false) {
+            let are_current = join_all(Vec::from_iter(files.iter().map(is_current))).await;
+            if are_current.contains(&false) {
                 forget_listings(runtime, [url.prefix()]);
             }
         }
