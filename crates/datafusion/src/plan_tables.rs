@@ -30,7 +30,7 @@ pub fn tables_read(plan: &LogicalPlan, plan_behind: PlanBehind) -> Vec<Arc<dyn T
     tables
 }
 
-/// Whether `table` is among the [`tables_read`].
+/// Whether `table` is among those that `plan` reads, directly or through views and caches.
 pub fn reads_table(
     plan: &LogicalPlan,
     table: &Arc<dyn TableProvider>,

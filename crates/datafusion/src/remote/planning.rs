@@ -23,7 +23,7 @@ use datafusion::object_store::{ObjectMeta, path::Path};
 use futures::{StreamExt, future::join_all, stream};
 use std::{collections::HashSet, sync::Arc};
 
-/// Runs another planner within [`plan_with_versions`].
+/// Has another planner plan for the versions of its files that the query will read.
 #[derive(Debug)]
 pub struct RemotePlanner {
     /// The planner that does the work.
