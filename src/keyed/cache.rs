@@ -24,7 +24,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 /// let footers: KeyedCache<(String, u64), Bytes> = store.keyed_cache("footers").open()?;
 ///
 /// let key = ("orders.parquet".to_owned(), 7);
-/// let load = || forebay::Result::Ok(Bytes::from("read from afar"));
+/// let load = || Ok::<_, forebay::Error>(Bytes::from("read from afar"));
 /// assert_eq!(footers.get_or_load(&key, load)?, "read from afar");
 /// assert_eq!(footers.get(&key)?.unwrap(), "read from afar");
 /// # Ok::<(), forebay::Error>(())
