@@ -105,6 +105,8 @@ pub use store::KeyedCacheBuilder;
 pub use store::{
     DatasetBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder, WeakStore,
 };
+#[doc(hidden)]
+pub use sync::without_blocking;
 #[cfg(feature = "arrow")]
 pub use table::{
     BatchStream, Batches, ColumnSize, ColumnStatistics, Compacted, Edit, Extreme, Scan,

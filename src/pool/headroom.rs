@@ -16,6 +16,7 @@
 //!   Until the overdraft is given back, new data must leave as much memory free.
 
 use super::account::{AccountInner, EvictionAction};
+use super::calls::would_block_error;
 use super::guard::PoolGuard;
 use super::request::{Request, Terms};
 use super::shared::Pool;
@@ -24,6 +25,7 @@ use super::write::WriteBatch;
 use crate::budget::{NodeId, ROOT};
 use crate::error::Result;
 use crate::spill::Disk;
+use crate::sync::{has_given_up, would_block};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -78,7 +80,8 @@ impl PoolGuard<'_> {
         if self.lacks_read_reserve(self.ledger.free_in_store()) {
             // With nothing spilled there is nothing to read back, so a failed write is no loss yet.
             let restored = self.restore_read_reserve(terms);
-            restored.or_else(|error| if disk.live_bytes() == 0 { Ok(()) } else { Err(error) })?;
+            let is_harmless = || disk.live_bytes() == 0 && !has_given_up();
+            restored.or_else(|error| if is_harmless() { Ok(()) } else { Err(error) })?;
         } else {
             drop(self);
         }
@@ -102,6 +105,9 @@ impl PoolGuard<'_> {
         // Others may take free memory meanwhile. They answer for that themselves.
         let free_at_first = self.ledger.free_in_store();
         while self.lacks_read_reserve(free_at_first.max(self.ledger.free_in_store())) {
+            if would_block() {
+                return Err(would_block_error());
+            }
             if self.writes_under_way > 0 {
                 self = self.wait_for_chunks();
                 continue;

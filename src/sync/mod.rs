@@ -25,9 +25,8 @@ pub(crate) use clock::{is_clock_real, now};
 #[cfg(test)]
 pub(crate) use mutex::count_locks;
 pub(crate) use mutex::{Condvar, Mutex, MutexGuard};
-pub(crate) use nonblocking::{
-    has_given_up, is_in_attempt, outside_attempt, without_blocking, would_block,
-};
+pub use nonblocking::without_blocking;
+pub(crate) use nonblocking::{has_given_up, is_in_attempt, outside_attempt, would_block};
 pub(crate) use primitives::atomic::{AtomicPtr, AtomicU64, Ordering};
 pub(crate) use steps::count_step;
 #[cfg(test)]

@@ -44,8 +44,10 @@ impl Drop for ModeGuard {
 }
 
 /// Runs `attempt` on a thread that must not block. Also returns whether it gave up at some wait.
+///
+/// It is exported for `forebay-datafusion` of the same version, and is not public API.
 #[inline]
-pub(crate) fn without_blocking<T>(attempt: impl FnOnce() -> T) -> (T, bool) {
+pub fn without_blocking<T>(attempt: impl FnOnce() -> T) -> (T, bool) {
     let _guard = ModeGuard::enter(Mode::MustNotBlock);
     (attempt(), has_given_up())
 }

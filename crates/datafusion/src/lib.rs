@@ -28,6 +28,7 @@ mod cache;
 mod changes;
 mod error;
 mod file_reads;
+mod hand_off;
 mod monitor;
 mod narrow_dictionaries;
 mod operators;
@@ -54,20 +55,24 @@ pub use table::ForebayTable;
 /// The parts that `forebay-ballista` of the same version builds on. They are not public API.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cache::{FillLookup, FillSlot, asks_about_files, scan_of_cache};
+    pub use crate::cache::{
+        FilesVersion, FillLookup, VersionedSlot, asks_about_files, scan_of_cache,
+    };
     pub use crate::error::failure;
     pub use crate::file_reads::ChargedRegistry;
-    pub use crate::plan_tables::reads_table;
+    pub use crate::plan_tables::{reads_table, tables_read};
     pub use crate::pool::charge_what_is_spare;
     pub use crate::query::{
         charge_in_flight, charged_runtime, one_batch_per_exchange_file, until_aborted,
     };
     pub use crate::remote::{
-        QueryFiles, RemoteCache, RemotePlanner, RemoteScanExec, Scope, remote_scan_of,
+        QueryFiles, RemoteCache, RemotePlanner, RemoteScanExec, Scope, forget_listings,
+        listing_urls, plan_with_versions, remote_scan_of,
     };
     pub use crate::replacement::PlanRef;
     pub use crate::session::{
-        Sealed, carry_over, partitions_within, replace_table, with_merge_memory_within,
+        Sealed, carry_over, fit_file_caches_to, partitions_within, replace_table,
+        with_merge_memory_within,
     };
     pub use crate::streams::{BatchStream, batches, coalesced, deferred};
     pub use crate::table::{

@@ -4,12 +4,13 @@
 //! when it is full or flushed. The store writes a chunk to disk only when it needs the memory. A
 //! reader pins one chunk after another, and hands out its bytes without a copy.
 //!
-//! The list has a lock, which is held only to read or extend it. A writer may block while the store
-//! evicts to make room. A reader never blocks: the store's threads load a spilled chunk, and wake
+//! The list has a lock, which is held only to read or extend it. A writer may wait, after a
+//! [hand-off](crate::hand_off), while the store evicts to make room. A reader never blocks: the store's threads load a spilled chunk, and wake
 //! it.
 
 use crate::allowance::{SpillAllowance, SpillClaim};
 use crate::error::failure;
+use crate::hand_off::request_memory;
 use bytes::Bytes;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::DiskManagerBuilder;
@@ -140,7 +141,7 @@ impl ChunkFileWriter {
         let open = match &mut self.open {
             Some(open) => open,
             None => {
-                let builder = self.file.account.chunk_builder(self.chunk_bytes);
+                let builder = request_memory(|| self.file.account.chunk_builder(self.chunk_bytes));
                 self.open.insert(builder.map_err(failure)?)
             }
         };

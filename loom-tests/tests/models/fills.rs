@@ -5,7 +5,7 @@ mod slot;
 
 use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use loom::thread::spawn;
-use slot::{AttemptId, FillLookup, FillSlot};
+use slot::{AttemptId, FillLookup, FillSlot, VersionedSlot};
 use std::sync::Arc;
 
 #[derive(Debug)]
@@ -83,5 +83,29 @@ fn two_scans_that_find_one_fill_damaged_keep_the_next() {
         let rebuilt = cache.query();
         other.join().unwrap();
         assert!(!Arc::ptr_eq(&rebuilt, &damaged) && Arc::ptr_eq(&rebuilt, &cache.query()));
+    });
+}
+
+#[test]
+fn a_query_gets_the_rows_of_the_version_that_it_has_seen() {
+    loom::model(|| {
+        let slots = Arc::new(VersionedSlot::new(0));
+        let query = |slots: &VersionedSlot<u64, u64, (AttemptId, Arc<u64>)>, version| {
+            let slot = slots.of(version);
+            let rows = match slot.find(slot.epoch(), |id| (id, Arc::new(version))) {
+                FillLookup::Rows(rows) => rows,
+                FillLookup::Attempt(attempt) => {
+                    slot.finish(attempt.0, Some(attempt.1.clone()));
+                    attempt.1.clone()
+                }
+            };
+            assert_eq!(*rows, version);
+        };
+        let elsewhere = slots.clone();
+        let early = spawn(move || query(&elsewhere, 1));
+        query(&slots, 2);
+        early.join().unwrap();
+        query(&slots, 2);
+        assert_eq!(slots.latest().rows().as_deref(), Some(&2));
     });
 }

@@ -36,7 +36,8 @@ const LEASE_RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 /// and limit. Its rows appear all at once or not at all, and queries that race share one such job.
 /// If any part is lost, the next query fills the whole cache again, from the source as it is then.
 /// A write that the session makes to a table goes to that table, and clears each of the session's
-/// caches that reads it.
+/// caches that reads it. The cache of a table or a view is also filled again when any of its files is added, changed
+/// or deleted. That of a `DataFrame` is not.
 ///
 /// Clones are handles on the same cache. Its memory is freed after the last of them is dropped or,
 /// if the client dies, when its [lease](crate::Scheduler::cache_lease) ends.
@@ -115,7 +116,12 @@ impl ClusterCache {
 
         let cache = Self(Arc::new(ClusterCacheInner {
             id,
-            definition: CacheDefinition { id: id.into(), name, plan: encoded },
+            definition: CacheDefinition {
+                id: id.into(),
+                name,
+                plan: encoded,
+                follows_files: source.is_some(),
+            },
             plan: Arc::new(plan),
             source,
             is_retired: AtomicBool::new(false),

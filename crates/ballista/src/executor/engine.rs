@@ -10,8 +10,6 @@
 //!    with the executor's cached partitions within reach.
 //!
 //! All the tasks of a job on this executor share one account.
-//!
-//! A task's requests for memory may evict chunks, and so block one of Tokio's threads on the disk.
 
 use super::ExecutorState;
 use super::connection_pool::ConnectionPool;

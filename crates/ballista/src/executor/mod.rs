@@ -35,7 +35,7 @@ use datafusion::execution::{SessionStateDefaults, runtime_env::RuntimeEnv};
 use engine::BudgetedEngine;
 use forebay::{Store, cluster::Worker};
 use forebay_datafusion::RangeCache;
-use forebay_datafusion::internal::{ChargedRegistry, RemoteCache};
+use forebay_datafusion::internal::{ChargedRegistry, RemoteCache, fit_file_caches_to};
 use shuffle_service::ShuffleService;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 use std::time::Duration;
@@ -169,6 +169,7 @@ fn with_wrapped_stores(
             Some(produce) => Arc::unwrap_or_clone(produce(config)?),
             None => RuntimeEnv::default(),
         };
+        fit_file_caches_to(&runtime, account.limit());
         runtime.object_store_registry =
             Arc::new(ChargedRegistry::new(runtime.object_store_registry, &account, cache.clone())?);
         Ok(Arc::new(runtime))

@@ -88,6 +88,9 @@ pub struct CacheDefinition {
     /// The encoded logical plan whose rows are cached. It may read other caches.
     #[prost(bytes = "bytes", tag = "3")]
     pub plan: bytes::Bytes,
+    /// Whether it is filled again when the files that its plan reads change.
+    #[prost(bool, tag = "4")]
+    pub follows_files: bool,
 }
 
 type DefinitionOf = fn(&dyn TableProvider) -> Option<&CacheDefinition>;

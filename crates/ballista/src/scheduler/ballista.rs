@@ -19,8 +19,10 @@ use ballista_scheduler::state::task_manager::JobInfoCache;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{exec_err, internal_err};
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
+use datafusion_proto::bytes::logical_plan_from_bytes_with_extension_codec;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::{StreamExt, TryStreamExt, stream};
 use std::{collections::HashMap, fmt, sync::Arc};
@@ -47,6 +49,12 @@ impl fmt::Debug for BallistaHandle {
 }
 
 impl BallistaHandle {
+    /// Decodes a logical plan that a client has encoded.
+    pub fn decode_plan(&self, encoded: &[u8], context: &TaskContext) -> Result<LogicalPlan> {
+        let codec = self.server.state.codec.logical_extension_codec();
+        logical_plan_from_bytes_with_extension_codec(encoded, context, codec)
+    }
+
     /// Returns a snapshot of the running jobs. A job is listed from before its first task is bound
     /// until it has ended.
     pub fn running_jobs(&self) -> Arc<HashMap<JobId, JobInfoCache>> {

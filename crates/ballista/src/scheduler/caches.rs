@@ -18,7 +18,7 @@ use crate::control::CacheStatus;
 use datafusion::common::Statistics;
 use datafusion::error::{DataFusionError, Result};
 use forebay::{Executor, Ticket};
-use forebay_datafusion::internal::{FillLookup, FillSlot};
+use forebay_datafusion::internal::{FilesVersion, FillLookup, VersionedSlot};
 use futures::future::{BoxFuture, FutureExt, Shared};
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
@@ -70,24 +70,26 @@ impl CompletedFill {
 pub struct CacheEntry {
     pub name: String,
     /// The published fill, or the fill under way, if there is either.
-    pub slot: FillSlot<CompletedFill, PendingFill>,
+    pub slot: VersionedSlot<FilesVersion, CompletedFill, PendingFill>,
 }
 
 impl CacheEntry {
-    /// Returns the published fill, or waits for the one under way. If there is neither, runs `job`
+    /// Returns the published fill of this version of the files, or waits for the one under way. If there is neither, runs `job`
     /// and publishes its result. A failure leaves the cache empty, for the next query to try again.
     pub async fn get_or_fill(
-        self: &Arc<Self>,
+        &self,
+        version: FilesVersion,
         job: impl Future<Output = Result<CompletedFill>> + Send + 'static,
     ) -> Result<Arc<CompletedFill>> {
         // The fill slot's epoch never changes here, because clearing a cache drops the whole entry.
-        let found = self.slot.find(self.slot.epoch(), |attempt_id| {
+        let slot = self.slot.of(version);
+        let found = slot.find(slot.epoch(), |attempt_id| {
             // This closure runs under the fill slot's lock, so it only makes the future. The
             // queries that wait for the fill are what polls it.
-            let cache = self.clone();
+            let slot = slot.clone();
             let pending = async move {
                 let outcome = job.await.map(Arc::new);
-                cache.slot.finish(attempt_id, outcome.as_ref().ok().cloned());
+                slot.finish(attempt_id, outcome.as_ref().ok().cloned());
                 outcome.map_err(Arc::new)
             };
             pending.boxed().shared()
@@ -122,7 +124,10 @@ impl CacheCatalog {
     pub fn open(&self, id: Uuid, name: &str) -> Arc<CacheEntry> {
         let mut leases = self.leases.lock();
         let lease = leases.entry(id).or_insert_with(|| Lease {
-            cache: Arc::new(CacheEntry { name: name.into(), slot: FillSlot::empty() }),
+            cache: Arc::new(CacheEntry {
+                name: name.into(),
+                slot: VersionedSlot::new(FilesVersion::default()),
+            }),
             renewed_at: Instant::now(),
         });
         lease.renewed_at = Instant::now();
@@ -167,7 +172,7 @@ impl CacheCatalog {
     pub fn published(&self) -> Vec<(Arc<CacheEntry>, Arc<CompletedFill>)> {
         let leases = self.leases.lock();
         let caches = leases.values().map(|lease| &lease.cache);
-        caches.filter_map(|cache| Some((cache.clone(), cache.slot.rows()?))).collect()
+        caches.filter_map(|cache| Some((cache.clone(), cache.slot.latest().rows()?))).collect()
     }
 
     /// Describes the caches that have a published fill, in order of name.

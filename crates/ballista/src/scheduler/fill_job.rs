@@ -21,8 +21,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType, dml::InsertOp};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::prelude::SessionConfig;
-use datafusion_proto::bytes::logical_plan_from_bytes_with_extension_codec;
-use forebay_datafusion::internal::{PlanRef, merge_statistics};
+use forebay_datafusion::internal::{PlanRef, forget_listings, listing_urls, merge_statistics};
 use std::sync::Arc;
 
 /// All that is needed to run one fill.
@@ -56,11 +55,10 @@ impl FillJob {
         let state = &ballista.server.state;
         let session = state.session_manager.create_or_update_session(session_id, config).await;
         let session = session.map_err(BallistaError::into_datafusion)?;
-        let plan = logical_plan_from_bytes_with_extension_codec(
-            encoded_plan,
-            &session.task_ctx(),
-            state.codec.logical_extension_codec(),
-        )?;
+        let plan = ballista.decode_plan(encoded_plan, &session.task_ctx())?;
+        // The user's sessions may share a runtime, which would have listed the files before they changed.
+        let urls = listing_urls(&plan, |_| None);
+        forget_listings(&session.runtime_env(), urls.iter().map(|url| url.prefix()));
 
         // Any planner can plan an insert. A logical node of our own would need an extension
         // planner, which would have to replace or wrap the user's.

@@ -223,7 +223,7 @@ impl PollLoop {
             });
             if !is_whole {
                 log::warn!("a part of the {} is lost; the next query fills it again", fill.name);
-                cache.slot.forget(fill);
+                cache.slot.latest().forget(fill);
                 self.coordinator.binder.lock().last_loss = Some(Instant::now());
             }
         }

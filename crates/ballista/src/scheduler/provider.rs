@@ -3,6 +3,7 @@
 //! The codec makes a [`CacheProvider`] for each cache that it decodes in a client's plan. Planning
 //! a scan of it waits until the cache is filled, and starts the job that fills it if no other
 //! query has. So the rest of the query is planned with the cache's tickets and exact statistics.
+//! The cache of a table or a view counts as filled only if its files are still those that it was filled from.
 
 use super::caches::{CacheCatalog, CacheEntry, CompletedFill};
 use super::{ballista::BallistaHandle, fill_job::FillJob};
@@ -13,9 +14,12 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use forebay_datafusion::internal::{PlanRef, pushdown_support};
-use std::sync::Arc;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{Expr, LogicalPlan, TableProviderFilterPushDown, TableType};
+use forebay_datafusion::internal::{
+    FilesVersion, PlanRef, listing_urls, plan_with_versions, pushdown_support, tables_read,
+};
+use std::sync::{Arc, OnceLock};
 use tokio::sync::OnceCell;
 use uuid::Uuid;
 
@@ -23,8 +27,11 @@ use uuid::Uuid;
 #[derive(Debug)]
 pub struct CacheProvider {
     cache: Arc<CacheEntry>,
-    /// The cache's logical plan, which is decoded only if this query has to fill the cache.
+    /// The cache's logical plan.
     encoded_plan: Bytes,
+    follows_files: bool,
+    /// That plan, if the cache follows its files.
+    followed_plan: OnceLock<Arc<LogicalPlan>>,
     schema: SchemaRef,
     catalog: Arc<CacheCatalog>,
     ballista: BallistaHandle,
@@ -47,6 +54,8 @@ impl CacheProvider {
         Ok(Self {
             cache: catalog.open(id, &definition.name),
             encoded_plan: definition.plan,
+            follows_files: definition.follows_files,
+            followed_plan: OnceLock::new(),
             schema,
             catalog: catalog.clone(),
             ballista: ballista.clone(),
@@ -54,7 +63,33 @@ impl CacheProvider {
         })
     }
 
+    /// Decodes the plan of a cache that follows its files, and those of such caches that it reads.
+    fn decode_followed_plans(&self, context: &TaskContext) -> Result<()> {
+        if self.follows_files && self.followed_plan.get().is_none() {
+            let plan = self.ballista.decode_plan(&self.encoded_plan, context)?;
+            for table in tables_read(&plan, |_| None) {
+                table
+                    .downcast_ref::<Self>()
+                    .map_or(Ok(()), |it| it.decode_followed_plans(context))?;
+            }
+            _ = self.followed_plan.set(Arc::new(plan));
+        }
+        Ok(())
+    }
+
+    fn plan_behind(table: &dyn TableProvider) -> Option<Arc<LogicalPlan>> {
+        table.downcast_ref::<Self>()?.followed_plan.get().cloned()
+    }
+
+    async fn files_version(&self, session: &dyn Session) -> Result<FilesVersion> {
+        self.decode_followed_plans(&session.task_ctx())?;
+        let Some(plan) = self.followed_plan.get() else { return Ok(FilesVersion::default()) };
+        let urls = listing_urls(plan, Self::plan_behind);
+        plan_with_versions(&urls, session, FilesVersion::of(plan, Self::plan_behind, session)).await
+    }
+
     async fn get_or_fill(&self, session: &dyn Session) -> Result<Arc<CompletedFill>> {
+        let version = self.files_version(session).await?;
         // If the cache is filled or being filled, this job is dropped without having started.
         let job = FillJob {
             ballista: self.ballista.clone(),
@@ -64,7 +99,7 @@ impl CacheProvider {
             session_id: session.session_id().into(),
             config: session.config().clone(),
         };
-        self.cache.get_or_fill(job.run()).await
+        self.cache.get_or_fill(version, job.run()).await
     }
 }
 

@@ -6,6 +6,7 @@ use crate::support::EXECUTOR;
 use datafusion::arrow::array::{Int64Array, RecordBatch};
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::prelude::SessionContext;
+use forebay_ballista::ClusterExt;
 use object_store::ObjectStoreExt;
 use std::sync::Arc;
 
@@ -93,4 +94,36 @@ async fn with_a_folder_an_executor_is_warm_after_a_kill() {
         fleet.add(0).await;
         assert_eq!(fetches(&server, &session, SUM, FILES * 1000).await == 0, is_warm);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_cache_of_a_table_or_a_view_follows_its_files_and_that_of_a_frame_does_not() {
+    let server = server().await;
+    let fleet = Fleet::start_in(server.environment().into(), &[], &EXECUTOR, 1).await;
+    let session = session(&fleet, &server, true).await;
+    session.cache_table("t").await.unwrap();
+    session.sql(&format!("CREATE VIEW v AS {SUM}")).await.unwrap();
+    session.cache_table("v").await.unwrap();
+    let frame = session.sql(SUM).await.unwrap().cache().await.unwrap();
+    session.register_table("frame", frame.into_view()).unwrap();
+    let check = async |thousands: i64| {
+        for (sql, thousands) in
+            [("SELECT * FROM v", thousands), (SUM, thousands), ("SELECT * FROM frame", FILES)]
+        {
+            assert_eq!(
+                rows(&session, sql).await.unwrap(),
+                [(thousands * 1000).to_string()],
+                "{sql}"
+            );
+        }
+    };
+    check(FILES).await;
+    put(&server, 7, 2).await;
+    check(FILES + 1).await;
+    put(&server, FILES, 5).await;
+    check(FILES + 6).await;
+    server.client().delete(&"t/part=3/7.parquet".into()).await.unwrap();
+    check(FILES + 4).await;
+    // The fills of the earlier versions are freed.
+    assert_eq!(crate::support::settled(&session).await.caches.len(), 3);
 }

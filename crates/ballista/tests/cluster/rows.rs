@@ -3,11 +3,11 @@
 use crate::fleet::{Fleet, lines, register, rows, spawn};
 use crate::{queries, support::*};
 use datafusion::prelude::{SessionContext, col};
-use forebay_ballista::ClusterExt;
+use forebay_ballista::{ClusterExt, ClusterStatus};
 use std::collections::HashSet;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn tpch_is_right_and_the_second_run_needs_no_source() {
+async fn tpch_is_right_and_the_second_run_fills_no_cache() {
     let (fleet, data) = (Fleet::start(&[], &EXECUTOR, 2).await, Data::new().await);
     let (session, mut answers) = (data.cached(&fleet, true).await, Vec::new());
     for sql in (1..=22).map(queries::tpch) {
@@ -15,7 +15,9 @@ async fn tpch_is_right_and_the_second_run_needs_no_source() {
         assert_eq!(rows(&session, &sql).await.unwrap(), answer, "{sql}");
         answers.push((sql, answer));
     }
-    drop(data);
+    let tickets =
+        |status: ClusterStatus| Vec::from_iter(status.caches.into_iter().map(|it| it.tickets));
+    let filled = tickets(settled(&session).await);
     session.sql("SET ballista.planner.adaptive.enabled = false").await.unwrap();
     for (sql, answer) in answers {
         assert_eq!(rows(&session, &sql).await.unwrap(), answer, "{sql}");
@@ -26,6 +28,7 @@ async fn tpch_is_right_and_the_second_run_needs_no_source() {
     assert_eq!((status.caches.len(), lineitem.rows, status.refused_reads), (8, 60_175, 0));
     assert_eq!(HashSet::<_>::from_iter(lineitem.tickets.iter().map(|it| it.owner())).len(), 2);
     assert!(status.reads > 44 && lineitem.tickets.iter().all(|ticket| ticket.is_bound()));
+    assert_eq!(tickets(status), filled);
 }
 
 /// Registers a cache of a query's rows, and gives its name and the query's place in a `FROM`.

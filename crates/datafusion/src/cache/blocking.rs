@@ -9,13 +9,13 @@
 //! feeds. The wait would then never end. So the caller gives up once the work's runtime has been
 //! wholly idle for a while, and the work goes on in the background.
 
+use crate::hand_off::hand_off_and_block;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, Shared, poll_fn};
 use futures::task::AtomicWaker;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
@@ -45,7 +45,7 @@ pub fn start_and_wait<T: Clone + Send + Sync + 'static>(
     let holds_up_tasks = current.as_ref().is_some_and(has_tasks);
     if let Some(runtime) = current.filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread) {
         let started = spawn(&runtime, work);
-        block_in_place_if_allowed(|| wait(&started, &runtime, LONG_IDLE_TIMEOUT));
+        hand_off_and_block(|| wait(&started, &runtime, LONG_IDLE_TIMEOUT));
         return Ok(started);
     }
     let (keep_running, work_ended) = oneshot::channel::<()>();
@@ -106,27 +106,6 @@ fn spawn<T: Clone + Send + Sync + 'static>(
     // The caller's task may have used up its cooperative budget. Tokio would then keep answering
     // `Pending`, even after the work had ended.
     tokio::task::coop::unconstrained(task).map(|outcome| outcome.map_err(Arc::new)).boxed().shared()
-}
-
-/// Runs `block`. If this is a worker thread, its other tasks move to another thread meanwhile.
-fn block_in_place_if_allowed(block: impl Fn()) {
-    if tokio::task::try_id().is_none() {
-        return block();
-    }
-    // `block_in_place` is not allowed in a task of a `LocalSet`. Tokio's only way to say so is to
-    // panic before it calls the closure, which the process's panic hook also sees.
-    let mut has_begun = false;
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        tokio::task::block_in_place(|| {
-            has_begun = true;
-            block();
-        });
-    }));
-    match outcome {
-        Err(panic) if has_begun => resume_unwind(panic),
-        Err(_) => block(),
-        Ok(()) => {}
-    }
 }
 
 /// Blocks until the work ends, or until no worker of its runtime has run for `idle_timeout`.

@@ -12,8 +12,7 @@
 //!
 //! Neither an attempt nor a scan that waits for it blocks its thread.
 
-use super::Mutex;
-use super::slot::{Epoch, FillLookup, FillSlot};
+use super::slot::{Epoch, FillLookup, FillSlot, VersionedSlot};
 use super::source_files::FilesVersion;
 use crate::error::failure;
 use crate::query::charged_context;
@@ -26,7 +25,6 @@ use datafusion::execution::TaskContext;
 use forebay::{Account, Store};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt};
-use std::mem;
 use std::sync::{Arc, OnceLock};
 
 type FillOutcome = Result<Arc<TableSnapshot>, Arc<DataFusionError>>;
@@ -41,9 +39,7 @@ pub struct SharedCache {
     /// Pays for the rows, and for the operators that produce them during a fill.
     pub account: Account,
     pub schema: SchemaRef,
-    /// Each version of the files has a slot of its own, and a scan keeps the one that it was planned with. So it
-    /// never gets the rows of another version, however queries and changes interleave.
-    current: Mutex<(FilesVersion, CacheSlot)>,
+    pub slot: VersionedSlot<FilesVersion, TableSnapshot, FillAttempt>,
 }
 
 /// A physical plan that can fill a slot, and the slot's epoch when its planning began.
@@ -57,24 +53,8 @@ pub struct FillPlan {
 impl SharedCache {
     pub fn new(store: &Store, name: &str, schema: SchemaRef) -> Result<Arc<Self>> {
         let account = store.account().child(format!("cache of {name}")).open().map_err(failure)?;
-        let current = Mutex::new((FilesVersion::default(), Arc::new(FillSlot::empty())));
-        Ok(Arc::new(Self { store: store.clone(), account, schema, current }))
-    }
-
-    /// The slot of the files as they were last seen.
-    pub fn slot(&self) -> CacheSlot {
-        self.current.lock().1.clone()
-    }
-
-    /// The slot of this version of the files. Any other is let go, and its rows are freed with their last scan.
-    pub fn slot_of(&self, version: FilesVersion) -> CacheSlot {
-        let mut current = self.current.lock();
-        let stale = (current.0 != version)
-            .then(|| mem::replace(&mut *current, (version, Arc::new(FillSlot::empty()))));
-        let slot = current.1.clone();
-        // Freeing chunks may do I/O, so the lock goes first.
-        drop((current, stale));
-        slot
+        let slot = VersionedSlot::new(FilesVersion::default());
+        Ok(Arc::new(Self { store: store.clone(), account, schema, slot }))
     }
 
     /// Returns the cache's rows. If it has none, waits for the attempt under way, or starts one.
@@ -159,6 +139,6 @@ impl SnapshotSource for CacheScanSource {
 
     /// Forgets the whole fill, so that the next query makes another.
     fn discard_unreadable(&self, snapshot: &Arc<TableSnapshot>) {
-        self.cache.slot().forget(snapshot);
+        self.cache.slot.latest().forget(snapshot);
     }
 }

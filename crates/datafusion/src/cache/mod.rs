@@ -23,5 +23,6 @@ use parking_lot::Mutex;
 pub use bypass::{BypassCaches, asks_about_files};
 pub use factory::{ForebayCache, scan_of_cache};
 pub use provider::CachedTable;
-pub use slot::{FillLookup, FillSlot};
+pub use slot::{FillLookup, VersionedSlot};
+pub use source_files::FilesVersion;
 pub use writes::{CacheRegistry, WriteThrough};

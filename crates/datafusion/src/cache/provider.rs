@@ -13,7 +13,7 @@
 
 use super::blocking::start_and_wait;
 use super::fill::{CacheScanSource, FillAttempt, FillPlan, SharedCache};
-use super::source_files::FilesVersion;
+use super::source_files::{FilesVersion, without_listings};
 use super::{CacheRegistry, Mutex, WriteThrough};
 use crate::pool::account_of;
 use crate::query::unless_aborted;
@@ -187,7 +187,7 @@ impl CachedTable {
     /// Queries under way finish.
     pub fn clear(&self) {
         match &self.kind {
-            CacheKind::Plan(..) => self.cache.slot().clear(),
+            CacheKind::Plan(..) => self.cache.slot.latest().clear(),
             CacheKind::Snapshot(attempt) => {
                 // Freeing chunks may do I/O, so the rows are dropped after the lock is released.
                 let _rows = attempt.lock().take();
@@ -245,7 +245,7 @@ impl CachedTable {
     /// The rows, if they are there without waiting.
     fn rows(&self) -> Option<Arc<TableSnapshot>> {
         match &self.kind {
-            CacheKind::Plan(..) => self.cache.slot().rows(),
+            CacheKind::Plan(..) => self.cache.slot.latest().rows(),
             CacheKind::Snapshot(attempt) => attempt.lock().as_ref()?.peek()?.clone().ok(),
         }
     }
@@ -265,13 +265,16 @@ impl CachedTable {
     async fn contents(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Contents> {
         let urls = listing_urls(plan, Self::plan_behind);
         let planning = async {
-            let slot = self.cache.slot_of(FilesVersion::of(&urls, session).await?);
+            let slot =
+                self.cache.slot.of(FilesVersion::of(plan, Self::plan_behind, session).await?);
             if let Some(rows) = slot.rows() {
                 return Ok(Contents::Rows(rows));
             }
             // Read the epoch first, so that a clear during the planning marks this plan as stale.
             let epoch = slot.epoch();
             forget_listings(session.runtime_env(), urls.iter().map(|url| url.prefix()));
+            let lists_afresh = if urls.is_empty() { None } else { without_listings(session)? };
+            let session = lists_afresh.as_ref().map_or(session, |state| state);
             let plan = bounded_plan(plan, session, &self.cache).await?;
             Ok(Contents::Missing(FillPlan { plan, slot, epoch }))
         };

@@ -56,6 +56,37 @@ pub enum FillLookup<R, A> {
     Attempt(Arc<A>),
 }
 
+/// The slot of the latest version `V` of a cache's source.
+///
+/// Each version has a slot of its own, and a reader keeps the one that it was planned with. So it never gets the rows
+/// of another version, however queries and changes interleave.
+#[derive(Debug)]
+pub struct VersionedSlot<V, R, A>(Mutex<(V, Arc<FillSlot<R, A>>)>);
+
+impl<V: PartialEq, R, A> VersionedSlot<V, R, A> {
+    /// An empty slot of this version.
+    pub fn new(version: V) -> Self {
+        Self(Mutex::new((version, Arc::new(FillSlot::empty()))))
+    }
+
+    /// The slot of the version that was last asked for.
+    pub fn latest(&self) -> Arc<FillSlot<R, A>> {
+        self.0.lock().1.clone()
+    }
+
+    /// The slot of this version. Any other is let go, and its rows are freed with their last reader.
+    pub fn of(&self, version: V) -> Arc<FillSlot<R, A>> {
+        let mut latest = self.0.lock();
+        let stale = (latest.0 != version)
+            .then(|| std::mem::replace(&mut *latest, (version, Arc::new(FillSlot::empty()))));
+        let slot = latest.1.clone();
+        // Dropping rows may do I/O, so the lock goes first.
+        drop(latest);
+        drop(stale);
+        slot
+    }
+}
+
 impl<R, A> FillSlot<R, A> {
     /// A slot that has never been filled.
     pub fn empty() -> Self {

@@ -1,12 +1,17 @@
 //! Telling whether the files behind a cache have changed.
 
+use crate::plan_tables::{PlanBehind, tables_read};
 use crate::remote::VERSIONS_AT_ONCE;
 use datafusion::catalog::Session;
-use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::error::Result;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::object_store::{Error, ObjectMeta, ObjectStoreExt};
 use futures::{StreamExt, TryStreamExt, stream};
 use futures_timer::Delay;
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime};
 
@@ -19,9 +24,21 @@ const COARSE_TICK: Duration = Duration::from_secs(2);
 pub struct FilesVersion(u64);
 
 impl FilesVersion {
-    /// That of the files which are at `urls` now, whatever DataFusion has listed before.
-    pub async fn of(urls: &[ListingTableUrl], session: &dyn Session) -> Result<Self> {
-        let listings = stream::iter(Vec::from_iter(urls.iter().map(|url| files_at(url, session))));
+    /// That of the files which `plan` would read now, whatever DataFusion has listed before.
+    pub async fn of(
+        plan: &LogicalPlan,
+        plan_behind: PlanBehind,
+        session: &dyn Session,
+    ) -> Result<Self> {
+        let tables = tables_read(plan, plan_behind);
+        let mut places = HashSet::new();
+        for table in tables.iter().filter_map(|table| table.downcast_ref::<ListingTable>()) {
+            places.extend(
+                table.table_paths().iter().map(|url| (url, &table.options().file_extension)),
+            );
+        }
+        let listings = places.into_iter().map(|(url, extension)| files_at(url, extension, session));
+        let listings = stream::iter(Vec::from_iter(listings));
         let files: Vec<_> = listings.buffer_unordered(VERSIONS_AT_ONCE).try_concat().await?;
         let hash = |file: &ObjectMeta| {
             let mut hasher = DefaultHasher::new();
@@ -33,7 +50,30 @@ impl FilesVersion {
     }
 }
 
-async fn files_at(url: &ListingTableUrl, session: &dyn Session) -> Result<Vec<ObjectMeta>> {
+/// A copy of the session that lists each folder itself, or `None` if it is of a type of the user's.
+///
+/// Another query may put a listing in DataFusion's cache that it began before a file was added. A fill that was planned
+/// with that would lack the file for as long as the version lasts.
+pub fn without_listings(session: &dyn Session) -> Result<Option<SessionState>> {
+    let Some(state) = session.as_any().downcast_ref::<SessionState>() else { return Ok(None) };
+    let runtime = RuntimeEnvBuilder::from_runtime_env(state.runtime_env())
+        .with_object_list_cache_limit(0)
+        .build_arc()?;
+    let mut copy = SessionStateBuilder::new_from_existing(state.clone())
+        .with_session_id(state.session_id().to_owned())
+        // Otherwise the builder would put an empty catalogue in the place of the user's.
+        .with_config(state.config().clone().with_create_default_catalog_and_schema(false))
+        .with_runtime_env(runtime)
+        .build();
+    *copy.execution_props_mut() = state.execution_props().clone();
+    Ok(Some(copy))
+}
+
+async fn files_at(
+    url: &ListingTableUrl,
+    extension: &str,
+    session: &dyn Session,
+) -> Result<Vec<ObjectMeta>> {
     let store = session.runtime_env().object_store(url)?;
     let single = if url.is_collection() { None } else { Some(store.head(url.prefix()).await) };
     let mut files = match single {
@@ -43,7 +83,10 @@ async fn files_at(url: &ListingTableUrl, session: &dyn Session) -> Result<Vec<Ob
         Some(file) => vec![file?],
     };
     let ignores_subfolders = session.config_options().execution.listing_table_ignore_subdirectory;
-    files.retain(|file| url.contains(&file.location, ignores_subfolders));
+    files.retain(|file| {
+        file.location.as_ref().ends_with(extension)
+            && url.contains(&file.location, ignores_subfolders)
+    });
     if url.scheme() == "file"
         && let Some(wait) = files.iter().filter_map(rest_of_tick).max()
     {

@@ -185,7 +185,7 @@ struct ClearOnDrop(Vec<Arc<SharedCache>>);
 
 impl ClearOnDrop {
     fn clear(&self) {
-        self.0.iter().for_each(|cache| cache.slot().clear());
+        self.0.iter().for_each(|cache| cache.slot.latest().clear());
     }
 }
 

@@ -25,7 +25,7 @@ use forebay::{
 };
 use futures::future::{Either, select};
 use futures::{TryFutureExt, TryStreamExt};
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 /// A workspace's buffers may keep the query's limit, divided by this, in memory.
 const BUFFER_MEMORY_DIVISOR: usize = 4;
@@ -133,7 +133,7 @@ impl RowWriter {
 
     pub async fn finish(self) -> Result<StoredRows> {
         let partition = self.writer.finish().await.map_err(failure)?;
-        Ok(StoredRows { partition, schema: self.schema, _claim: self.meter.claim })
+        Ok(StoredRows { partition, schema: self.schema, _claim: Arc::new(self.meter.claim) })
     }
 }
 
@@ -155,12 +155,13 @@ impl SpillMeter {
     }
 }
 
-/// Rows in a temporary table, whose chunks the store spills when it needs the memory.
+/// Rows in a temporary table, whose chunks the store spills when it needs the memory. Clones share them.
+#[derive(Clone)]
 pub struct StoredRows {
     partition: TablePartition,
     schema: SchemaRef,
     /// Keeps the rows counted against the session's spill limit.
-    _claim: SpillClaim,
+    _claim: Arc<SpillClaim>,
 }
 
 impl StoredRows {
@@ -168,9 +169,18 @@ impl StoredRows {
         self.partition.rows()
     }
 
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
     /// Reads the rows, in the order that they were stored in.
     pub fn read(&self, task: &PartitionTask) -> BatchStream {
         self.read_where(task, true.into())
+    }
+
+    /// The rows at these positions, in that order.
+    pub async fn fetch(&self, positions: &[u64]) -> Result<RecordBatch> {
+        self.partition.fetch_async(positions).await.map_err(failure)
     }
 
     pub fn read_where(&self, task: &PartitionTask, filter: Filter) -> BatchStream {

@@ -6,7 +6,7 @@
 //! 1. If the reservation's slack covers it, one atomic operation serves it, with no lock. The thread
 //!    finds that slack in its [cache](slack_cache).
 //! 2. Otherwise it takes the consumer's mutex, checks the [margin](ForebayPool::margin), and asks the
-//!    ledger. That may evict, and block on the disk.
+//!    ledger. That may evict, and wait for the disk after a [hand-off](crate::hand_off).
 //!
 //! The first way checks no margin. The ledger counts slack as held already, so using it leaves
 //! others no less than they had.
@@ -20,6 +20,7 @@ pub(crate) use caps::Caps;
 pub use spare::{charge_what_is_spare, reserve_what_is_spare};
 
 use crate::error::refusal;
+use crate::hand_off::{self, hand_off_and_block, request_memory};
 use datafusion::common::resources_err;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
@@ -67,7 +68,7 @@ pub(crate) fn make_room(context: &TaskContext, bytes: usize) {
 
 /// A memory pool that charges each consumer to an account of its name.
 ///
-/// Growth evicts cached chunks, and may block on the disk for that. DataFusion cannot be asked to
+/// Growth evicts cached chunks, and may wait for the disk, while another thread runs the tasks of this one. DataFusion cannot be asked to
 /// give memory back, so the pool refuses early, and a grant must leave some of the limit free:
 ///
 /// | The consumer | Must leave |
@@ -201,7 +202,7 @@ impl ForebayPool {
         if memory.slack.try_grow(more) {
             return Ok(());
         }
-        let mut held = memory.reservation.lock();
+        let mut held = hand_off::lock(&memory.reservation);
         let total = held.bytes().saturating_add(more);
         let cap = self.caps().for_consumer(reservation.consumer(), self.account.limit());
         if let Some(cap) = cap.filter(|&cap| total > cap) {
@@ -215,7 +216,10 @@ impl ForebayPool {
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
         let ask = if whole <= available { more } else { whole.min(self.account.limit()).max(more) };
         let can_spill = reservation.consumer().can_spill();
-        let outcome = if can_spill { held.try_grow_quietly(ask) } else { held.try_grow(ask) };
+        let outcome =
+            request_memory(
+                || if can_spill { held.try_grow_quietly(ask) } else { held.try_grow(ask) },
+            );
         outcome.map_err(|error| match refusal(error) {
             DataFusionError::ResourcesExhausted(why) if ask > more => {
                 let (more, margin) = (human_readable_size(more), human_readable_size(ask - more));
@@ -262,7 +266,7 @@ impl ForebayPool {
     #[cold]
     fn refund(&self, reservation: &MemoryReservation, less: usize) {
         let memory = self.memory_of(reservation);
-        let mut held = memory.reservation.lock();
+        let mut held = hand_off::lock(&memory.reservation);
         let left = held.bytes().saturating_sub(less);
         let freed =
             memory.high_water_bytes.fetch_max(held.bytes(), Relaxed).max(held.bytes()) - left;
@@ -294,7 +298,12 @@ impl MemoryPool for ForebayPool {
     fn grow(&self, reservation: &MemoryReservation, more: usize) {
         self.second_limit.iter().for_each(|other| other.grow(reservation, more));
         if !slack_cache::try_with(self.key_of(reservation), |slack| slack.try_grow(more)) {
-            self.memory_of(reservation).reservation.lock().force_grow(more);
+            let memory = self.memory_of(reservation);
+            let mut held = hand_off::lock(&memory.reservation);
+            // `force_grow` cannot be tried without blocking: it would overdraw where it should have waited.
+            if request_memory(|| held.try_grow_quietly(more)).is_err() {
+                hand_off_and_block(|| held.force_grow(more));
+            }
         }
     }
 

@@ -93,12 +93,13 @@ impl FileColumns {
     pub async fn encode_missing(&mut self, group: usize) -> Result<()> {
         let Some(query) = self.payer.clone() else { return Ok(()) };
         let pieces = self.pieces(group);
+        let batch_rows = piece_rows(self.metadata.metadata().row_group(group)) / BATCHES_PER_PIECE;
         for column in self.columns.clone() {
             if self.has(group, column, &pieces) {
                 continue;
             }
             let payer = query.child("encoding").open().map_err(failure)?;
-            let mut batches = self.read_chunk(group, column).await?;
+            let mut batches = self.read_chunk(group, column, batch_rows).await?;
             for piece in &pieces {
                 let (rows, own_payer) = (piece.len(), payer.clone());
                 // The charge for the encoder may have to wait for a spill.
@@ -119,8 +120,8 @@ impl FileColumns {
         &mut self,
         group: usize,
         column: FileColumn,
+        batch_rows: usize,
     ) -> Result<ParquetRecordBatchReader> {
-        let batch_rows = piece_rows(self.metadata.metadata().row_group(group)) / BATCHES_PER_PIECE;
         let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.metadata.clone())
             .with_projection(ProjectionMask::leaves(self.metadata.parquet_schema(), [column.leaf]))
             .with_row_groups(vec![group])

@@ -2,7 +2,8 @@
 //!
 //! DataFusion asks for a table's file each time that it plans a scan, and never lists a folder twice. So before
 //! it starts, all the query's single files and small folders are asked for their versions at once, and a listing
-//! that has gone stale is forgotten. The files of a larger folder are checked when a scan comes to them.
+//! that has gone stale is forgotten. A larger folder is listed again for that, if one request does it. The files of
+//! any other are checked when a scan comes to them.
 
 use super::sampling::sample_filters;
 use super::scope::{
@@ -19,9 +20,13 @@ use datafusion::execution::{
     cache::TableScopedPath, context::QueryPlanner, runtime_env::RuntimeEnv,
 };
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::object_store::{ObjectMeta, path::Path};
-use futures::{StreamExt, future::join_all, stream};
-use std::{collections::HashSet, sync::Arc};
+use datafusion::object_store::{ObjectMeta, ObjectStore, path::Path};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+/// How many files the usual services give in one reply to a request for a list.
+const FILES_PER_PAGE: usize = 1000;
 
 /// Has another planner plan for the versions of its files that the query will read.
 #[derive(Debug)]
@@ -93,9 +98,24 @@ async fn learn_versions(query: &Arc<QueryFiles>, runtime: &RuntimeEnv, url: &Lis
                 forget_listings(runtime, [url.prefix()]);
             }
         }
+        Some(files) if files.len() <= FILES_PER_PAGE => {
+            let are_current = are_still_listed(&files, &snapshot, url.prefix()).await;
+            if !are_current {
+                forget_listings(runtime, [url.prefix()]);
+            }
+        }
         None if !url.is_collection() => _ = version_in(&snapshot, url.prefix()).await,
         _ => {}
     }
+}
+
+async fn are_still_listed(files: &[ObjectMeta], store: &dyn ObjectStore, folder: &Path) -> bool {
+    let listing = Scope::BelowCache.stream(Scope::BelowCache.call(|| store.list(Some(folder))));
+    let listing = listing.map_ok(|file| (file.location.clone(), file));
+    let Ok(now) = listing.try_collect::<HashMap<_, _>>().await else { return false };
+    files
+        .iter()
+        .all(|file| now.get(&file.location).is_some_and(|now| may_be_same_version(file, now)))
 }
 
 /// Has DataFusion list again each folder that one of `paths` is in, or is.

@@ -10,7 +10,7 @@ mod prepared;
 mod settings;
 
 pub use carry_over::carry_over;
-pub use settings::{partitions_within, with_merge_memory_within};
+pub use settings::{fit_file_caches_to, partitions_within, with_merge_memory_within};
 
 use crate::cache::{BypassCaches, CacheRegistry, CachedTable, ForebayCache};
 use crate::error::failure;
@@ -46,7 +46,8 @@ pub trait SessionExt: Sealed + Sized {
     ///
     /// It lowers settings that are too high for the budget: `target_partitions` to one for each 32 MiB,
     /// `sort_spill_reservation_bytes` to 1/128 of it, and below 1 GiB those for writing files. It also fits
-    /// the thresholds for a shared build side and for skipping a grouping's first stage to the budget. A later
+    /// the thresholds for a shared build side and for skipping a grouping's first stage to the budget, and so
+    /// the limits of DataFusion's caches of footers and statistics. A later
     /// `SET datafusion.runtime.memory_limit` limits the session's queries within the budget. It also
     /// [limits the freed heap](Store::limit_kept_heap) that the process keeps.
     ///
@@ -161,6 +162,7 @@ pub trait SessionExt: Sealed + Sized {
 impl SessionExt for SessionContext {
     fn with_forebay(self, store: &Store) -> Result<Self> {
         store.limit_kept_heap();
+        fit_file_caches_to(&self.runtime_env(), store.account().limit());
         let account = store.account().child("datafusion").open().map_err(failure)?;
         let installed =
             install(self.state(), store, &account, None, RemoteCache::default_of(store))?;

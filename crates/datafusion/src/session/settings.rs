@@ -3,6 +3,10 @@
 use datafusion::common::config::{
     ConfigNonZeroUsize, ExecutionOptions, MaxRowGroupBytes, OptimizerOptions,
 };
+use datafusion::execution::cache::cache_manager::{
+    DEFAULT_FILE_STATISTICS_MEMORY_LIMIT, DEFAULT_METADATA_CACHE_LIMIT,
+};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionConfig;
 use forebay::{KIB, MIB};
 
@@ -25,6 +29,26 @@ const MAX_SHARED_BUILD_BYTES: usize = 8 * MIB;
 const SHARED_BUILD_DIVISOR: usize = 16;
 /// The first stage of a grouping has room for about one group for so much of the limit.
 const LIMIT_PER_FIRST_STAGE_GROUP: usize = 4 * KIB;
+
+/// DataFusion's caches of footers and of files' statistics may take the limit divided by these.
+const FOOTERS_DIVISOR: usize = 16;
+const FILE_STATISTICS_DIVISOR: usize = 64;
+
+/// Lowers the limits of DataFusion's caches of what it knows about files, unless the user has set them. Those caches
+/// are on the heap, and cannot be asked for memory.
+pub fn fit_file_caches_to(runtime: &RuntimeEnv, limit: usize) {
+    let footers = runtime.cache_manager.get_file_metadata_cache();
+    if footers.cache_limit() == DEFAULT_METADATA_CACHE_LIMIT {
+        footers.update_cache_limit(DEFAULT_METADATA_CACHE_LIMIT.min(limit / FOOTERS_DIVISOR));
+    }
+    if let Some(statistics) = runtime.cache_manager.get_file_statistic_cache()
+        && statistics.cache_limit() == DEFAULT_FILE_STATISTICS_MEMORY_LIMIT
+    {
+        statistics.update_cache_limit(
+            DEFAULT_FILE_STATISTICS_MEMORY_LIMIT.min(limit / FILE_STATISTICS_DIVISOR),
+        );
+    }
+}
 
 pub fn fitted_to(config: SessionConfig, limit: usize) -> SessionConfig {
     let partitions = partitions_within(config.target_partitions(), limit);

@@ -28,3 +28,20 @@ async fn ranges_are_charged_while_they_are_held_and_never_refused() {
     assert_eq!(all[1].len(), 20 * MIB - 1);
     assert!((3 * MIB..5 * MIB).contains(&(store.account().used() - before)));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_footers_of_wide_files_take_a_small_part_of_the_budget() {
+    let (session, folder) = (session(&store(16)).await, tempfile::tempdir().unwrap());
+    let columns =
+        Vec::from_iter((0..200).map(|column| format!("{column} AS c{column}"))).join(", ");
+    let folder = folder.path().display();
+    run(&session, &format!("COPY (SELECT {columns}) TO '{folder}/0.parquet'")).await;
+    for file in 1..40 {
+        std::fs::copy(format!("{folder}/0.parquet"), format!("{folder}/{file}.parquet")).unwrap();
+    }
+    session.register_parquet("t", format!("{folder}/"), Default::default()).await.unwrap();
+    assert_eq!(run(&session, "SELECT sum(c7) FROM t").await, ["280"]);
+    let footers = session.runtime_env().cache_manager.get_file_metadata_cache().list_entries();
+    assert!((1..40).contains(&footers.len()), "{}", footers.len());
+    assert!(footers.values().map(|footer| footer.size_bytes).sum::<usize>() <= MIB);
+}

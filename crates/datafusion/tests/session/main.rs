@@ -9,6 +9,7 @@ mod create_table;
 mod encodings;
 mod exchanges;
 mod file_reads;
+mod hand_off;
 mod joins;
 mod memory;
 mod narrow_dictionaries;

@@ -49,6 +49,12 @@ const FUNCTIONS: &[&str] = &[
     "max(w) OVER (PARTITION BY v ORDER BY id ROWS BETWEEN 3 PRECEDING AND 2 FOLLOWING), \
      first_value(w) OVER (PARTITION BY v ORDER BY id ROWS UNBOUNDED PRECEDING), \
      lag(struct(w, k)) OVER (PARTITION BY v ORDER BY id)",
+    "median(k) OVER near, median(m) FILTER (WHERE b) OVER near, count(DISTINCT s) OVER near, sum(DISTINCT k) OVER near",
+    "percentile_cont(k, 0.3) OVER (ORDER BY v), median(DISTINCT k) OVER (ORDER BY v), avg(DISTINCT k) OVER (ORDER BY v)",
+    "count(DISTINCT w) FILTER (WHERE k > 0) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING), \
+     median(v) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING)",
+    "count(DISTINCT k) OVER (ORDER BY v GROUPS BETWEEN 2 FOLLOWING AND 2 FOLLOWING), \
+     max(f) OVER (ORDER BY v GROUPS BETWEEN 3 PRECEDING AND 2 PRECEDING), count(DISTINCT s) OVER later",
     // The optimiser reverses one of each pair.
     "lag(k, 2) IGNORE NULLS OVER (ORDER BY id), lag(v, 2) IGNORE NULLS OVER (ORDER BY id DESC)",
     "nth_value(s, 3) IGNORE NULLS OVER (ORDER BY id), nth_value(w, 3) IGNORE NULLS OVER (ORDER BY id DESC)",
@@ -128,8 +134,18 @@ async fn a_long_partition_does_not_keep_the_text_of_the_rows_that_have_passed() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_accumulator_that_keeps_a_frame_is_refused_when_that_does_not_fit() {
-    let session = stingy(&store(64), SessionConfig::new(), 0);
-    let sql = "SELECT median(value) OVER (ORDER BY value % 2) FROM range(50000)";
-    assert_eq!(exhausted(&try_run(&session, sql).await.unwrap_err()), "stingy");
+async fn aggregates_that_keep_a_frames_values_finish_when_those_do_not_fit() {
+    let store = store(16);
+    let ours = session(&store).await;
+    // Each value comes twice.
+    let (half, rows) = (750_000_i64, 1_500_000_i64);
+    let sql = format!(
+        "SELECT max(middle), sum(seen) FROM (SELECT median(v) OVER w AS middle, count(DISTINCT v) OVER w AS seen \
+         FROM (SELECT value % {half} * 2 AS v, value / 50000 AS k FROM range({rows})) WINDOW w AS (ORDER BY k))"
+    );
+    let seen: i64 = (1..=rows / 50_000).map(|groups| 50_000 * half.min(groups * 50_000)).sum();
+    let found = run(&ours, &sql).await;
+    let (middle, found_seen) = found[0].split_once('|').unwrap();
+    assert_eq!((middle.parse(), found_seen.parse()), (Ok((half - 1) as f64), Ok(seen)));
+    assert!(store.stats().peak <= 16 << 20);
 }

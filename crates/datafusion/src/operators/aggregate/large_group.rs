@@ -6,25 +6,20 @@
 //!   accumulator. So the result has its rounding.
 //! - Any other keeps a state that is small, or else no larger than its result. That is charged.
 
-use super::function::is_any_of;
+use super::by_order::{Quantile, keeps_a_set, plain_form};
 use crate::operators::runs::RunFinder;
 use crate::operators::sort::sort;
 use crate::operators::workspace::Workspace;
 use crate::replacement::PartitionTask;
-use crate::streams::{BatchStream, batch_with_row_count, batches, constant_of};
+use crate::streams::{BatchStream, batch_with_row_count, batches};
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
 use datafusion::arrow::compute::{filter, is_not_null, take_record_batch};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, human_readable_size};
-use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
-use datafusion::functions_aggregate::{
-    average::avg_udaf, bit_and_or_xor::bit_xor_udaf, count::count_udaf, median::median_udaf,
-    sum::sum_udaf,
-};
-use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion::physical_expr::expressions::{Column, lit};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use forebay::buffer::SortKey;
 use futures::stream::{self, BoxStream};
@@ -36,41 +31,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// What an accumulator is given, a batch at a time.
 type Arguments = BoxStream<'static, Result<Vec<ArrayRef>>>;
 
-/// An aggregate that follows from the values at one or two positions in their order.
-#[derive(Clone, Copy)]
-enum Quantile {
-    Median,
-    /// From 0 to 1, in ascending order.
-    Percentile(f64),
-}
-
-impl Quantile {
-    fn of(aggregate: &AggregateFunctionExpr) -> Option<Self> {
-        if is_any_of(aggregate, [median_udaf()]) {
-            return Some(Self::Median);
-        }
-        let share = aggregate.expressions().get(1).cloned();
-        let share = share.filter(|_| is_any_of(aggregate, [percentile_cont_udaf()]))?;
-        let ScalarValue::Float64(Some(share)) = constant_of(&share, &DataType::Float64)? else {
-            return None;
-        };
-        let is_descending = aggregate.order_bys().first().is_some_and(|key| key.options.descending);
-        Some(Self::Percentile(if is_descending { 1.0 - share } else { share }))
-    }
-
-    /// The positions that decide it among `count` values, and its further argument for those alone.
-    fn among(self, count: u64) -> (RangeInclusive<u64>, Option<Arc<dyn PhysicalExpr>>) {
-        let last = count.saturating_sub(1);
-        match self {
-            Self::Median => (last / 2..=count / 2, None),
-            Self::Percentile(share) => {
-                let position = share * last as f64;
-                (position.floor() as u64..=position.ceil() as u64, Some(lit(position.fract())))
-            }
-        }
-    }
-}
-
 pub async fn aggregate_large_group(
     aggregate: &AggregateFunctionExpr,
     mut arguments: Arguments,
@@ -80,15 +40,11 @@ pub async fn aggregate_large_group(
     // This refuses the arguments that DataFusion would.
     aggregate.create_accumulator()?;
     let quantile = Quantile::of(aggregate);
-    let keeps_a_set = aggregate.is_distinct()
-        && aggregate.expressions().len() == 1
-        && is_any_of(aggregate, [count_udaf(), sum_udaf(), avg_udaf(), bit_xor_udaf()]);
+    let needs_order = keeps_a_set(aggregate) || quantile.is_some();
     let first = arguments.try_next().await?;
     let value_type = first.as_ref().map(|first| first[0].data_type().clone());
     let arguments = stream::iter(first.map(Ok)).chain(arguments).boxed();
-    let Some(value_type) =
-        value_type.filter(|it| (keeps_a_set || quantile.is_some()) && SortKey::supports(it))
-    else {
+    let Some(value_type) = value_type.filter(|it| needs_order && SortKey::supports(it)) else {
         return accumulate(aggregate, arguments, task).await;
     };
 
@@ -101,21 +57,20 @@ pub async fn aggregate_large_group(
     // The sort has read them all.
     let mut count = count.load(Relaxed);
     if aggregate.is_distinct() {
-        values = without_repeats(values, value.clone());
+        values = without_repeats(values, value);
     }
-    let mut expressions = vec![value];
+    let mut share = None;
     let stored;
     if let Some(quantile) = quantile {
         if aggregate.is_distinct() {
             stored = workspace.store(values).await?;
             (values, count) = (stored.read(task), stored.count());
         }
-        let (positions, argument) = quantile.among(count);
+        let positions;
+        (positions, share) = quantile.among(count);
         values = at_positions(values, positions);
-        expressions.extend(argument);
     }
-    let plain = AggregateExprBuilder::new(Arc::new(aggregate.fun().clone()), expressions);
-    let plain = plain.schema(schema).alias(aggregate.name()).build()?;
+    let plain = plain_form(aggregate, schema, share)?;
     accumulate(&plain, values.map_ok(|batch| batch.columns().to_vec()).boxed(), task).await
 }
 

@@ -3,14 +3,16 @@
 //! | File | Job |
 //! |---|---|
 //! | `partitioned` | The final stage of a grouping with many groups |
-//! | `sorted`, with `function` and `large_group` | Aggregates that keep their values |
+//! | `sorted`, with `function`, `large_group` and `by_order` | Aggregates that keep their values |
 
+mod by_order;
 mod function;
 mod grouping_sets;
 mod large_group;
 mod partitioned;
 mod sorted;
 
+pub use by_order::{Quantile, keeps_a_set, plain_form};
 pub use function::keeps_values;
 pub use grouping_sets::sliced_for_sets;
 pub use large_group::aggregate_large_group;

@@ -5,7 +5,8 @@
 //! accumulator of its caller's choice. So DataFusion evaluates the function on each batch, as if that were
 //! a whole partition, with an [`ArgumentRecorder`] as the accumulator.
 
-use super::cursor::Arguments;
+use super::cursor::{Arguments, Cursor};
+use crate::streams::BatchStream;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -21,6 +22,7 @@ use datafusion::physical_expr::window::{
     WindowEvalContext, WindowState,
 };
 use datafusion::physical_plan::WindowExpr;
+use futures::StreamExt;
 use parking_lot::Mutex;
 use std::{mem, sync::Arc};
 
@@ -56,6 +58,10 @@ impl ArgumentFinder {
         }
         let updates = self.updates_from(0, batch)?;
         Ok(Arguments::of_some(arrays, updates.iter().map(|update| !update[0].is_empty())))
+    }
+
+    pub fn cursor(self, rows: BatchStream) -> Cursor {
+        Cursor::new(rows.map(move |batch| self.arguments_by_row(&batch?)).boxed())
     }
 
     /// Has the function evaluated for the rows from `first_row` on, each with the rows up to itself as its

@@ -33,6 +33,11 @@ impl Arguments {
         Self { arrays, rows: counted_before.len() - 1, counted_before: Some(counted_before) }
     }
 
+    /// The first argument of the rows that count. It may be `None` if the batch has no rows.
+    pub fn first(&self) -> Option<&ArrayRef> {
+        self.arrays.first()
+    }
+
     fn counted_before(&self, row: usize) -> usize {
         self.counted_before.as_ref().map_or(row, |counts| counts[row])
     }

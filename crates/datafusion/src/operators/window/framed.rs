@@ -16,7 +16,7 @@ use datafusion::physical_plan::WindowExpr;
 use futures::{StreamExt, TryStreamExt};
 use std::sync::Arc;
 
-/// An accumulator is measured after so many rows have entered it, since that may take a pass over its values.
+/// An accumulator is measured at its first rows, and then after so many more, since that may take a pass over its values.
 const ROWS_BETWEEN_MEASURES: usize = 8192;
 
 /// An aggregate of each frame. Rows enter an accumulator at the frame's end, and are retracted at its start.
@@ -35,16 +35,13 @@ pub fn aggregate(
         aggregate.create_accumulator()?
     };
     let of_no_rows = aggregate.default_value(aggregate.field().data_type())?;
-    let cursor = || -> Result<Cursor> {
-        let finder = ArgumentFinder::new(function.clone())?;
-        Ok(Cursor::new(read().map(move |batch| finder.arguments_by_row(&batch?)).boxed()))
-    };
+    let cursor = || ArgumentFinder::new(function.clone()).map(|finder| finder.cursor(read()));
     let (mut leaving, mut entering) = (cursor()?, cursor()?);
 
     let results = async_try_stream(move |output| async move {
         let mut results = ResultWriter::new(output);
         let mut last_end = 0;
-        let mut unmeasured_rows = 0;
+        let mut unmeasured_rows = ROWS_BETWEEN_MEASURES;
         while let Some(SharedFrame { frame, row_count }) = frames.try_next().await? {
             if frame.start >= last_end {
                 // Nothing stays, so the rows between the two frames need never enter.

@@ -2,6 +2,7 @@
 
 use super::framed::Pick;
 use super::frames::{UNBOUNDED, steps};
+use crate::operators::aggregate::{Quantile, keeps_a_set};
 use crate::streams::constant_of;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -70,7 +71,10 @@ impl Method {
                 && aggregate.order_bys().is_empty();
             return is_total.then(|| Self::Total(Box::new(aggregate.clone())));
         }
-        if has_near_edges(frame) {
+        // DataFusion's operator would keep all the values of a growing frame, and charge nothing.
+        let grows = frame.start_bound.is_unbounded()
+            && (keeps_a_set(aggregate) || Quantile::of(aggregate).is_some());
+        if has_near_edges(frame) && !grows {
             return Some(Self::InPassing);
         }
         if frame.end_bound.is_unbounded()

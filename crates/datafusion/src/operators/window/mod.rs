@@ -17,6 +17,7 @@
 //! |---|---|
 //! | `method`, `stored` | Choosing how each function is computed, and running that |
 //! | `framed`, `ranks` | The functions of a frame, and those of a row's position |
+//! | `large_frames`, `ranked_values`, `rank_set` | Aggregates whose frames' values do not fit |
 //! | `frames`, `cursor`, `arguments` | Each row's frame, and the values in it |
 //! | `results` | Turning results into arrays |
 
@@ -25,7 +26,10 @@ mod cursor;
 mod framed;
 mod frames;
 mod in_passing;
+mod large_frames;
 mod method;
+mod rank_set;
+mod ranked_values;
 mod ranks;
 mod results;
 mod stored;

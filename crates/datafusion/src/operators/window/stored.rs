@@ -5,6 +5,7 @@
 use super::arguments::ArgumentFinder;
 use super::frames::{UNBOUNDED, frames, peer_groups, row_frames};
 use super::in_passing::InPassing;
+use super::large_frames::LargeFrames;
 use super::method::Method;
 use super::results::ResultWriter;
 use super::{framed, ranks};
@@ -17,7 +18,7 @@ use crate::streams::{
 };
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{async_try_stream, memory_pool::MemoryConsumer};
 use datafusion::physical_plan::WindowExpr;
 use futures::{StreamExt, TryStreamExt, future::ready};
@@ -56,9 +57,22 @@ impl StoredWindow<'_> {
                 repeated.boxed()
             }
             Method::Aggregate(aggregate) => {
-                let reservation = MemoryConsumer::new(format!("{} frame", self.task.name()))
+                let large = LargeFrames {
+                    function: function.clone(),
+                    aggregate: (**aggregate).clone(),
+                    task: self.task.clone(),
+                    workspace: self.workspace.clone(),
+                    rows: self.rows.clone(),
+                };
+                // The state of any other aggregate is about as large as its result.
+                let can_spill = large.is_possible();
+                let state = if can_spill { "frame" } else { "result" };
+                let reservation = MemoryConsumer::new(format!("{} {state}", self.task.name()))
+                    .with_can_spill(can_spill)
                     .register(self.task.context.memory_pool());
-                framed::aggregate(function, aggregate, own_frames()?, read, reservation)?
+                let results =
+                    framed::aggregate(function, aggregate, own_frames()?, read, reservation)?;
+                if can_spill { until_refused(results, large) } else { results }
             }
             Method::Backward(mirrored, method) => {
                 let rows = &self.workspace.store(self.reversed(read()).await?).await?;
@@ -109,6 +123,40 @@ impl StoredWindow<'_> {
         let key = column_key(&numbered.schema(), number_column).reverse();
         without_last_column(sort(numbered, &[key], None, self.workspace).await?)
     }
+}
+
+/// The results of `in_memory`. If that is refused memory, the rest of them come from `large`.
+fn until_refused(mut in_memory: ArrayStream, large: LargeFrames) -> ArrayStream {
+    let results = async_try_stream(|mut output| async move {
+        let mut emitted = 0;
+        loop {
+            match in_memory.try_next().await {
+                Ok(Some(array)) => {
+                    emitted += array.len();
+                    output.emit(array).await;
+                }
+                Ok(None) => return Ok(()),
+                Err(error)
+                    if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) =>
+                {
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        drop(in_memory);
+        let LargeFrames { function, task, rows, .. } = &large;
+        let read = || rows.read(task);
+        let frames = frames(function.get_window_frame(), function.order_by(), rows.count(), read)?;
+        let mut all = large.results(frames).await?;
+        while let Some(array) = all.try_next().await? {
+            let repeated = emitted.min(array.len());
+            emitted -= repeated;
+            output.emit(array.slice(repeated, array.len() - repeated)).await;
+        }
+        Ok(())
+    });
+    results.boxed()
 }
 
 fn last_column(rows: BatchStream) -> ArrayStream {

@@ -34,6 +34,12 @@ async fn a_cache_is_filled_again_when_a_file_is_rewritten_added_or_deleted() {
         check("2|9|90").await;
         files.delete(&"t/a.parquet".into()).await.unwrap();
         check("8|9|45").await;
+
+        let datasets = "SELECT id FROM forebay.datasets ORDER BY id";
+        let filled = run(&session, datasets).await;
+        put("t/_SUCCESS", 0).await;
+        check("8|9|45").await;
+        assert_eq!(run(&session, datasets).await.last(), filled.last());
     }
 }
 

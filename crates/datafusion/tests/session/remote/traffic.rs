@@ -67,7 +67,8 @@ async fn partitions_do_not_each_ask_for_the_versions_of_a_large_folder() {
         server.take_counts();
         assert_eq!(run(&session, SUM).await, ["0|1|150"]);
     }
-    assert!(matches!(server.take_counts(), (0, 150..=300)));
+    // The one `GET` is the listing.
+    assert!(matches!(server.take_counts(), (1, 150..=300)));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -28,7 +28,7 @@ async fn a_file_that_is_rewritten_or_deleted_is_never_served() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_change_in_a_large_folder_fails_one_query_and_gives_no_wrong_answer() {
+async fn a_change_in_a_large_folder_gives_no_wrong_answer() {
     let bucket = Arc::new(InMemory::new());
     let put = async |file, version| {
         bucket
@@ -43,9 +43,19 @@ async fn a_change_in_a_large_folder_fails_one_query_and_gives_no_wrong_answer() 
     register_at(&session, "t/").await;
     assert_eq!(run(&session, SUM).await, ["0|1|4500"]);
     put(99, 7).await;
+    assert_eq!(run(&session, SUM).await, ["0|8|4500"]);
+
+    // One that is too large to list in one request is checked only by the scan.
+    for file in 100..1001 {
+        put(file, 0).await;
+    }
+    bucket.delete(&"t/0.parquet".into()).await.unwrap();
+    put(1001, 0).await;
+    assert_eq!(run(&session, SUM).await, ["0|8|45045"]);
+    put(99, 9).await;
     let error = try_run(&session, SUM).await.unwrap_err().to_string();
     assert!(error.contains("t/99.parquet has been replaced"), "{error}");
-    assert_eq!(run(&session, SUM).await, ["0|8|4500"]);
+    assert_eq!(run(&session, SUM).await, ["0|10|45045"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

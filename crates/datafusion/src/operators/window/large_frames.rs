@@ -1,0 +1,259 @@
+//! An aggregate of frames whose values do not fit in memory: a quantile, or one with `DISTINCT`.
+//!
+//! 1. The values are sorted, [ranked](super::ranked_values), and sorted back into their order.
+//! 2. Two cursors follow the frame's edges. With `DISTINCT`, a value enters only if its previous equal is outside the
+//!    frame, and leaves only if its next one is. So no set of values is needed.
+//! 3. A count or a sum gives what enters and leaves to the same aggregate without `DISTINCT`.
+//! 4. A quantile keeps one bit for each rank, finds the ranks that decide it, and fetches their values. DataFusion's
+//!    accumulator then gets those alone, so the result has its rounding.
+
+use super::arguments::ArgumentFinder;
+use super::cursor::{Arguments, Cursor};
+use super::frames::{Frames, SharedFrame};
+use super::rank_set::RankSet;
+use super::ranked_values::{NEXT_EQUAL, ORDINAL, PREVIOUS_EQUAL, RANK, VALUE, with_ranks};
+use super::results::{ARRAY_ROWS, ResultWriter};
+use crate::operators::aggregate::{Quantile, keeps_a_set, plain_form};
+use crate::operators::sort::sort;
+use crate::operators::workspace::{StoredRows, Workspace};
+use crate::replacement::PartitionTask;
+use crate::streams::{ArrayStream, BatchStream, batches, column_key, with_row_numbers};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::execution::{async_try_stream, memory_pool::MemoryConsumer};
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
+use datafusion::physical_plan::WindowExpr;
+use forebay::buffer::SortKey;
+use futures::{StreamExt, TryStreamExt};
+use std::{ops::Range, sync::Arc};
+
+pub struct LargeFrames {
+    pub function: Arc<dyn WindowExpr>,
+    pub aggregate: AggregateFunctionExpr,
+    pub task: PartitionTask,
+    pub workspace: Workspace,
+    /// The window partition.
+    pub rows: StoredRows,
+}
+
+impl LargeFrames {
+    /// Whether [`results`](Self::results) can serve this aggregate.
+    pub fn is_possible(&self) -> bool {
+        (keeps_a_set(&self.aggregate) || Quantile::of_moving(&self.aggregate).is_some())
+            && self.value_type().is_ok_and(|it| SortKey::supports(&it))
+    }
+
+    pub async fn results(self, frames: Frames) -> Result<ArrayStream> {
+        let schema = Arc::new(Schema::new(vec![Field::new("value", self.value_type()?, true)]));
+        let numbered = with_row_numbers(self.values(schema.clone())?);
+        let keys = [VALUE, ORDINAL].map(|column| column_key(&numbered.schema(), column));
+        let sorted = sort(numbered, &keys, None, &self.workspace).await?;
+        let by_rank = with_ranks(sorted, self.aggregate.is_distinct());
+        let by_rank = self.workspace.store(by_rank).await?;
+        let by_ordinal = sort(by_rank.read(&self.task), &keys[1..], None, &self.workspace).await?;
+        let by_ordinal = self.workspace.store(by_ordinal).await?;
+
+        let values = || {
+            let columns = |it: RecordBatch| Arguments::of_all(it.columns().to_vec(), it.num_rows());
+            Cursor::new(by_ordinal.read(&self.task).map_ok(columns).boxed())
+        };
+        let window = MovingFrame {
+            start_row: self.row_cursor()?,
+            end_row: self.row_cursor()?,
+            leaving: values(),
+            entering: values(),
+            end: 0,
+            _values: by_ordinal,
+        };
+        match Quantile::of_moving(&self.aggregate) {
+            Some(quantile) => self.quantiles(quantile, frames, window, by_rank, schema),
+            None => self.totals(frames, window, schema),
+        }
+    }
+
+    fn value_type(&self) -> Result<DataType> {
+        self.aggregate.expressions()[0].data_type(self.rows.schema())
+    }
+
+    /// The first argument, in the rows that pass the function's filter.
+    fn values(&self, schema: SchemaRef) -> Result<BatchStream> {
+        let finder = ArgumentFinder::new(self.function.clone())?;
+        let own_schema = schema.clone();
+        let values = self.rows.read(&self.task).map(move |batch| {
+            Ok(match finder.arguments_by_row(&batch?)?.first() {
+                Some(values) => RecordBatch::try_new(own_schema.clone(), vec![values.clone()])?,
+                None => RecordBatch::new_empty(own_schema.clone()),
+            })
+        });
+        Ok(batches(schema, values))
+    }
+
+    fn row_cursor(&self) -> Result<Cursor> {
+        ArgumentFinder::new(self.function.clone()).map(|it| it.cursor(self.rows.read(&self.task)))
+    }
+
+    fn result_of_no_rows(&self) -> Result<ScalarValue> {
+        self.aggregate.default_value(self.aggregate.field().data_type())
+    }
+
+    fn totals(
+        self,
+        mut frames: Frames,
+        mut window: MovingFrame,
+        schema: SchemaRef,
+    ) -> Result<ArrayStream> {
+        let plain = plain_form(&self.aggregate, schema, None)?;
+        let mut accumulator = if self.function.as_any().is::<SlidingAggregateWindowExpr>() {
+            plain.create_sliding_accumulator()?
+        } else {
+            plain.create_accumulator()?
+        };
+        let results = async_try_stream(move |output| async move {
+            let mut results = ResultWriter::new(output);
+            while let Some(SharedFrame { frame, row_count }) = frames.try_next().await? {
+                let apply = |change, columns: &[ArrayRef], offset, affects: &BooleanArray| {
+                    let values = filter(&columns[VALUE].slice(offset, affects.len()), affects)?;
+                    match change {
+                        Change::Enters => accumulator.update_batch(&[values]),
+                        Change::Leaves => accumulator.retract_batch(&[values]),
+                    }
+                };
+                window.move_to(&frame, apply).await?;
+                let value = if frame.is_empty() {
+                    self.result_of_no_rows()
+                } else {
+                    accumulator.evaluate()
+                };
+                results.push(value?, row_count).await?;
+            }
+            results.flush().await
+        });
+        Ok(results.boxed())
+    }
+
+    fn quantiles(
+        self,
+        quantile: Quantile,
+        frames: Frames,
+        mut window: MovingFrame,
+        by_rank: StoredRows,
+        schema: SchemaRef,
+    ) -> Result<ArrayStream> {
+        let reservation = MemoryConsumer::new(format!("{} flags", self.task.name()))
+            .register(self.task.context.memory_pool());
+        reservation.try_grow(RankSet::bytes_for(by_rank.count()))?;
+        let mut in_frame = RankSet::new(by_rank.count());
+        let mut frames = frames.chunks(ARRAY_ROWS);
+        let results = async_try_stream(move |output| async move {
+            let _reservation = reservation;
+            let mut results = ResultWriter::new(output);
+            while let Some(frames) = frames.next().await {
+                let mut ranks = Vec::new();
+                let mut decisions = Vec::new();
+                for frame in frames {
+                    let SharedFrame { frame, row_count } = frame?;
+                    let toggle = |_, columns: &[ArrayRef], offset, affects: &BooleanArray| {
+                        let nulls = columns[VALUE].logical_nulls();
+                        let ranks = columns[RANK].as_primitive::<UInt64Type>();
+                        let rows = affects.values().set_indices().map(|row| offset + row);
+                        for row in
+                            rows.filter(|&row| nulls.as_ref().is_none_or(|it| it.is_valid(row)))
+                        {
+                            in_frame.toggle(ranks.value(row));
+                        }
+                        Ok(())
+                    };
+                    window.move_to(&frame, toggle).await?;
+                    let (positions, share) = quantile.among(in_frame.len());
+                    let first = ranks.len();
+                    ranks.extend(positions.filter_map(|position| in_frame.nth(position)));
+                    decisions.push(Decision { fetched: first..ranks.len(), share, row_count });
+                }
+                let fetched = by_rank.fetch(&ranks).await?;
+                for Decision { fetched: rows, share, row_count } in decisions {
+                    let value = if rows.is_empty() {
+                        self.result_of_no_rows()?
+                    } else {
+                        let plain = plain_form(&self.aggregate, schema.clone(), share)?;
+                        let mut accumulator = plain.create_accumulator()?;
+                        accumulator
+                            .update_batch(&[fetched.column(VALUE).slice(rows.start, rows.len())])?;
+                        accumulator.evaluate()?
+                    };
+                    results.push(value, row_count).await?;
+                }
+            }
+            results.flush().await
+        });
+        Ok(results.boxed())
+    }
+}
+
+/// What gives the quantile of one frame.
+struct Decision {
+    /// Which of the fetched values.
+    fetched: Range<usize>,
+    share: Option<f64>,
+    /// How many rows have that frame.
+    row_count: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Enters,
+    Leaves,
+}
+
+/// Tells which values enter and leave as the frame moves forwards.
+struct MovingFrame {
+    /// These turn the positions of rows into the ordinals of values.
+    start_row: Cursor,
+    end_row: Cursor,
+    /// These read the ranked values.
+    leaving: Cursor,
+    entering: Cursor,
+    /// The ordinal at which the frame ends.
+    end: u64,
+    /// Keeps what those read counted against the session's spill limit.
+    _values: StoredRows,
+}
+
+impl MovingFrame {
+    /// `apply` gets the columns of some ranked values, an offset, and which of those from there on the change affects.
+    async fn move_to(
+        &mut self,
+        rows: &Range<u64>,
+        mut apply: impl FnMut(Change, &[ArrayRef], usize, &BooleanArray) -> Result<()>,
+    ) -> Result<()> {
+        let start = self.start_row.skip_to(rows.start).await?;
+        let end = self.end_row.skip_to(rows.end).await?.max(start);
+        let old_end = self.end;
+        let leave = |columns: &[ArrayRef], offset, length| {
+            let is_last = has_no_equal(&columns[NEXT_EQUAL], offset..offset + length, 0..old_end);
+            apply(Change::Leaves, columns, offset, &is_last)
+        };
+        self.leaving.advance(start.min(old_end), leave).await?;
+        // Any values between the two frames never enter.
+        self.leaving.skip_to(start).await?;
+        self.entering.skip_to(start).await?;
+        let enter = |columns: &[ArrayRef], offset, length| {
+            let is_first =
+                has_no_equal(&columns[PREVIOUS_EQUAL], offset..offset + length, start..end);
+            apply(Change::Enters, columns, offset, &is_first)
+        };
+        self.entering.advance(end, enter).await?;
+        self.end = end;
+        Ok(())
+    }
+}
+
+/// For each of `rows`, whether the equal that the column `equals` names is missing or outside `ordinals`.
+fn has_no_equal(equals: &ArrayRef, rows: Range<usize>, ordinals: Range<u64>) -> BooleanArray {
+    let equals = equals.as_primitive::<UInt64Type>();
+    let has_none = |row| equals.is_null(row) || !ordinals.contains(&equals.value(row));
+    Vec::from_iter(rows.map(has_none)).into()
+}
