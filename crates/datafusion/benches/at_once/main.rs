@@ -10,13 +10,14 @@ mod resident;
 
 use anyhow::Context;
 use clap::Parser;
-use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::prelude::SessionContext;
 use forebay::Store;
 use forebay_datafusion::SessionExt;
 use futures::{StreamExt, TryStreamExt, stream};
 use resident::PeakResident;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -98,14 +99,24 @@ async fn register(session: &SessionContext, data: &Path) -> anyhow::Result<Vec<S
     Ok(files.into_keys().collect())
 }
 
-/// The lines of the result, in no order, since rows that tie may come in any.
-async fn answer(session: SessionContext, sql: String) -> anyhow::Result<BTreeSet<String>> {
+/// A hash of the result's rows that ignores their order, since rows that tie may come in any. The rows themselves
+/// would count toward the resident size.
+async fn answer(session: SessionContext, sql: String) -> anyhow::Result<u64> {
     let has_store = session.state_ref().read().config().get_extension::<Store>().is_some();
     let frame =
         if has_store { session.sql_in_store(&sql).await? } else { session.sql(&sql).await? };
-    let rows: Vec<_> = frame.execute_stream().await?.try_collect().await?;
-    let table = pretty_format_batches(&rows)?.to_string();
-    Ok(table.lines().filter(|line| line.starts_with('|')).skip(1).map(str::to_owned).collect())
+    let mut batches = frame.execute_stream().await?;
+    let mut sum = 0_u64;
+    while let Some(batch) = batches.try_next().await? {
+        for row in 0..batch.num_rows() {
+            let mut hasher = DefaultHasher::new();
+            for column in batch.columns() {
+                array_value_to_string(column, row)?.hash(&mut hasher);
+            }
+            sum = sum.wrapping_add(hasher.finish());
+        }
+    }
+    Ok(sum)
 }
 
 /// Times a query until `should_stop`, given the number of runs so far. Returns the times in order.

@@ -12,6 +12,7 @@
 //! others no less than they had.
 
 mod caps;
+mod doubling;
 mod freed_heap;
 mod slack_cache;
 mod spare;
@@ -27,6 +28,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, human_readable_size,
 };
+use doubling::RoomToDouble;
 use forebay::{Account, Kind, MIB, Reservation, SlackHandle};
 use freed_heap::FreedHeap;
 use parking_lot::{Mutex, RwLock};
@@ -111,6 +113,7 @@ struct ConsumerMemory {
     slack: SlackHandle,
     /// The most that it has held since its freed heap was last given back. It changes under that mutex.
     high_water_bytes: AtomicUsize,
+    room_to_double: RoomToDouble,
 }
 
 impl ForebayPool {
@@ -174,6 +177,7 @@ impl ForebayPool {
                 slack: held.slack_handle(),
                 reservation: Mutex::new(held),
                 high_water_bytes: AtomicUsize::new(0),
+                room_to_double: RoomToDouble::new(consumer, &account),
             })
         };
         let known = self.consumers.read().get(&consumer.id()).cloned();
@@ -209,6 +213,7 @@ impl ForebayPool {
             let (name, cap) = (reservation.consumer().name(), human_readable_size(cap));
             return resources_err!("{name} may hold at most {cap}");
         }
+        memory.room_to_double.release();
         let available = self.account.available();
         let margin = self.margin(reservation, more, held.bytes());
         let whole = more.saturating_add(margin);
@@ -229,6 +234,7 @@ impl ForebayPool {
             other => other,
         })?;
         held.shrink(ask - more);
+        memory.room_to_double.keep_for(total);
         Ok(())
     }
 
@@ -275,6 +281,7 @@ impl ForebayPool {
             memory.high_water_bytes.store(left, Relaxed);
             self.freed_heap.note(freed);
         }
+        memory.room_to_double.release();
         held.shrink(less);
     }
 }

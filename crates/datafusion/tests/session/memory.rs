@@ -126,3 +126,17 @@ fn a_small_consumer_is_not_refused_for_the_sake_of_a_margin() {
         held.try_grow(MIB).unwrap_err();
     }
 }
+
+#[test]
+fn a_large_grouping_keeps_room_for_its_table_to_double() {
+    let store = store(64);
+    let pool = pool(&store);
+    let held =
+        MemoryConsumer::new("SingleHashAggregateStream[0]").with_can_spill(true).register(&pool);
+    held.try_grow(4 * MIB).unwrap();
+    assert_eq!((pool.reserved(), store.account().used()), (4 * MIB, 8 * MIB));
+    // That room is its own to grow into.
+    held.try_grow(20 * MIB).unwrap();
+    held.free();
+    assert!(store.account().used() < MIB);
+}
