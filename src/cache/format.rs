@@ -25,6 +25,11 @@ pub trait DatasetFormat: Any + Send + Sync + fmt::Display {
     /// byte, so unlike `Display` it must never change.
     fn description(&self) -> String;
 
+    /// The lowest version of the stream that can hold any of its segments, so that older releases read all that they can.
+    fn stream_version(&self) -> u32 {
+        1
+    }
+
     /// Checks everything in an imported segment that readers take on trust. Returns the segment's
     /// local notes, which a stream does not carry.
     fn validate(&self, segment: &ImportedSegment) -> Result<Vec<u8>>;

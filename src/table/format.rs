@@ -125,6 +125,11 @@ impl DatasetFormat for TableFormat {
         exchange::describe(self)
     }
 
+    fn stream_version(&self) -> u32 {
+        // Version 2 has more encodings.
+        if self.layout == Layout::Compact { 2 } else { 1 }
+    }
+
     fn validate(&self, segment: &ImportedSegment) -> Result<Vec<u8>> {
         exchange::validate(self, segment)
     }

@@ -20,7 +20,9 @@ fn assert_near_ample_size(name: &str, batches: &[RecordBatch], budgets: &[usize]
     let ample = cached_bytes(batches, 256 * MIB);
     let sizes = Vec::from_iter(budgets.iter().map(|budget| cached_bytes(batches, budget * MIB)));
     println!("{name}: {sizes:?} in {budgets:?} MiB, and {ample} in 256");
-    assert!(sizes.iter().all(|&size| size <= ample + ample / 4), "{name}");
+    // Each further segment has headers and tables of its own, which shows only in a table that takes next to nothing.
+    let allowance = (ample / 4).max(16 << 10);
+    assert!(sizes.iter().all(|&size| size <= ample + allowance), "{name}");
 }
 
 /// Rows of a number and `words` words from a small vocabulary.

@@ -84,3 +84,54 @@ pub fn shared_tables() -> RecordBatch {
     let prose: ArrayRef = Arc::new(StringArray::from_iter_values(rows().map(prose)));
     RecordBatch::try_from_iter([("place", places), ("prose", prose)]).unwrap()
 }
+
+/// Templates and zstd, in each of their forms. A committed sample holds these rows.
+pub fn logs_and_identifiers() -> RecordBatch {
+    let mixed = |seed: u64| {
+        (seed + 1).wrapping_mul(0x2545_f491_4f6c_dd1d).rotate_left(29).wrapping_mul(seed | 1)
+    };
+    let name = |seed: u64| -> String {
+        mixed(seed).to_le_bytes().iter().map(|byte| char::from(b'g' + byte % 20)).collect()
+    };
+    let text = |value: &dyn Fn(u64) -> Option<String>| -> ArrayRef {
+        Arc::new(StringArray::from_iter((0..1100).map(value)))
+    };
+    let line = |row: u64| {
+        let time = format!("07:{:02}:{:02}", row / 60, row % 60);
+        Some(match row % 3 {
+            0 => format!("{time} INFO the écluse has opened for vessel {}", mixed(row) % 2000),
+            _ => format!(
+                "{time} WARN the level at the weir is {}.{} metres",
+                row % 7,
+                mixed(row) % 10
+            ),
+        })
+    };
+    let sentence = |row: u64| {
+        let ending =
+            "has passed the weir, the sluice and the penstock, and is waiting at the écluse";
+        format!("{} {ending}", name(row))
+    };
+    let path =
+        |row: u64| format!("/srv/{}/{}/{}", name(row / 200), name(row / 20 + 7), &name(row)[..2]);
+    let columns = [
+        ("lines", text(&line)),
+        ("digests", text(&|row| (row % 9 > 0).then(|| format!("sha:{:016x}", mixed(row))))),
+        ("serials", text(&|row| Some(format!("{:06X}-Z", mixed(row) >> 40)))),
+        ("sentences", text(&|row| (row % 5 > 0).then(|| sentence(row)))),
+        ("with zeros", text(&|row| Some(sentence(row).replace(',', "\0")))),
+        ("paths", text(&|row| Some(path(row)))),
+        ("paths with zeros", text(&|row| Some(path(row).replace('/', "\0")))),
+    ];
+    RecordBatch::try_from_iter(columns).unwrap()
+}
+
+/// About 1 MiB of words in no order, which suits tokens better than it does zstd.
+pub fn prose() -> RecordBatch {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let word = |_| (0..rng.usize(3..9)).map(|_| rng.lowercase()).chain([' ']).collect();
+    let words: Vec<String> = (0..200).map(word).collect();
+    let row = |_| (0..30).map(|_| &*words[rng.usize(..200)]).collect::<String>();
+    let prose: ArrayRef = Arc::new(StringArray::from_iter_values((0..5000).map(row)));
+    RecordBatch::try_from_iter([("prose", prose)]).unwrap()
+}

@@ -5,7 +5,8 @@
 //!    are read. When the passing codes make one range, they are compared as in the next case.
 //! 2. If it holds integers and the predicate is one range, that range is passed down through the
 //!    layers of encodings, and compared with the packed values.
-//! 3. Otherwise the rows are decoded, a few thousand at a time, and tested as an array.
+//! 3. If it has templates and the predicate is a search for substrings, those settle most rows.
+//! 4. Otherwise the rows are decoded, a few thousand at a time, and tested as an array.
 //!
 //! The caller may say which rows are still *candidates*, having passed the earlier parts of its
 //! filter. Blocks without a candidate are skipped. Plain and nested columns are simply read and
@@ -105,7 +106,7 @@ impl Decoder {
         {
             let passes = match encoded.test(predicate, rows.clone(), candidates) {
                 Some(passes) => passes,
-                None => encoded.decode_and_test(predicate, rows.clone(), candidates)?,
+                None => encoded.search_or_decode(predicate, rows.clone(), candidates)?,
             };
             return Ok(BooleanArray::new(passes, encoded.nulls(&Selection::all(rows))));
         }
@@ -186,6 +187,24 @@ impl EncodedReader {
             self.passing_codes.0.push((predicate.clone(), passing.clone()));
         }
         Some(passing)
+    }
+
+    /// Decodes and tests those of the rows that the encoding cannot answer for.
+    fn search_or_decode(
+        &self,
+        predicate: &Predicate,
+        rows: Range<usize>,
+        candidates: Option<&BooleanBuffer>,
+    ) -> Result<BooleanBuffer> {
+        if let ValueReader::Strings(StringReader::Flat(flat), _) = &self.values
+            && let Some(parts) = predicate.parts_to_find()
+            && let Some(known) = flat.search(parts, rows.clone())
+        {
+            let undecided = candidates.map_or(known.undecided.clone(), |it| it & &known.undecided);
+            let tested = self.decode_and_test(predicate, rows, Some(&undecided))?;
+            return Ok(&known.passes | &(&tested & &undecided));
+        }
+        self.decode_and_test(predicate, rows, candidates)
     }
 
     /// Decodes the rows and tests them. It takes a few blocks at a time, so that they are still in

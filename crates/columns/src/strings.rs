@@ -4,6 +4,8 @@
 //! [`StringRows`] gives the bytes of each row whatever the layout, so each string encoding is
 //! written once. [`StringLayout`] tells a decoder which layout to build again.
 
+use std::ops::Range;
+
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_buffer::{Buffer, NullBuffer};
@@ -83,6 +85,15 @@ impl<'a> StringRows<'a> {
         Some(Self { buffers, nulls: array.nulls(), len: array.len() })
     }
 
+    /// Strings that lie end to end. `offsets` has where each starts, and where the last ends.
+    pub(super) fn end_to_end(offsets: &'a [i32], bytes: &'a [u8]) -> Self {
+        Self {
+            buffers: StringBuffers::Offsets(offsets, bytes),
+            nulls: None,
+            len: offsets.len() - 1,
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.len
     }
@@ -143,9 +154,24 @@ pub(super) struct PickedStrings<'a> {
 
 impl<'a> PickedStrings<'a> {
     pub(super) fn iter(self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
-        let Self { strings, rows } = self;
-        (0..rows.map_or(strings.len, <[u32]>::len))
-            .map(move |index| strings.get(rows.map_or(index, |rows| rows[index] as usize)))
+        self.range(0..self.len())
+    }
+
+    pub(super) fn len(self) -> usize {
+        self.rows.map_or(self.strings.len, <[u32]>::len)
+    }
+
+    /// The picked string with this index among them.
+    #[inline(always)]
+    pub(super) fn get(self, index: usize) -> &'a [u8] {
+        self.strings.get(self.rows.map_or(index, |rows| rows[index] as usize))
+    }
+
+    pub(super) fn range(
+        self,
+        indexes: Range<usize>,
+    ) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
+        indexes.map(move |index| self.get(index))
     }
 
     pub(super) fn lengths(self) -> Vec<i64> {

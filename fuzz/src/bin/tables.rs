@@ -23,7 +23,9 @@ fn sources() -> impl Iterator<Item = (Layout, RecordBatch)> {
         let layout = if seed % 4 == 0 { Layout::Plain } else { Layout::Compact };
         (layout, RecordBatch::try_from_iter_with_nullable([column]).unwrap())
     });
-    alone(all).chain(alone(text)).chain(related).map(|it| (Layout::Compact, it)).chain(random)
+    let logs = alone(encodings::logs_and_identifiers()).chain([encodings::prose().slice(0, 1000)]);
+    let compact = alone(all).chain(alone(text)).chain(related).chain(logs);
+    compact.map(|it| (Layout::Compact, it)).chain(random)
 }
 
 static TABLES: LazyLock<(Store, Vec<Dataset>)> = LazyLock::new(|| {

@@ -5,8 +5,7 @@
 //! format first rewrites any segment that has some.
 
 use super::frames::{
-    FrameStream, MAGIC, REPEATED, SHARED, STREAM_VERSION, SegmentHeader, StreamHeader,
-    check_metadata_len,
+    FrameStream, MAGIC, REPEATED, SHARED, SegmentHeader, StreamHeader, check_metadata_len,
 };
 use super::outgoing::OutgoingSegments;
 use super::stream_form::{Piece, StreamForm};
@@ -65,7 +64,7 @@ impl Partition {
         let mut frames = FrameStream::new(out);
         frames.write(bytemuck::bytes_of(&StreamHeader {
             magic: MAGIC,
-            version: STREAM_VERSION,
+            version: dataset.0.index.format.stream_version(),
             description_len: check_metadata_len(description.len(), 1, "description")?,
             rows: self.rows(),
         }))?;

@@ -10,7 +10,7 @@
 //! (`incoming`).
 
 use super::frames::{
-    FrameStream, MAGIC, REPEATED, SHARED, STREAM_VERSION, SegmentHeader, StreamHeader,
+    FrameStream, MAGIC, NEWEST_VERSION, REPEATED, SHARED, SegmentHeader, StreamHeader,
     check_metadata_len,
 };
 use super::incoming::IncomingChunks;
@@ -118,9 +118,10 @@ fn read_header(frames: &mut FrameStream<impl Read>) -> Result<StreamHeader> {
         return Err(Error::new(ErrorKind::Corrupt, "the stream is not an exported partition"));
     }
     frames.verify(bytemuck::bytes_of(&header))?;
-    if header.version != STREAM_VERSION {
+    // Each version has only added encodings, so one reader serves them all.
+    if !(1..=NEWEST_VERSION).contains(&header.version) {
         let message = format!(
-            "the stream has format version {}, and this version of Forebay reads only {STREAM_VERSION}",
+            "the stream has format version {}, and this version of Forebay reads only 1 to {NEWEST_VERSION}",
             header.version
         );
         return Err(Error::new(ErrorKind::InvalidInput, message));

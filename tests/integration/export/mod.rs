@@ -22,7 +22,12 @@ fn exported(partition: &Partition) -> Vec<u8> {
 /// A committed stream. With `FOREBAY_NEW_SAMPLES` set, one that is missing is made from `make`.
 /// None is ever replaced: it stands for streams that earlier versions wrote.
 fn sample(name: &str, make: impl FnOnce() -> Vec<u8>) -> Vec<u8> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/samples/{name}.v1.bin"));
+    sample_of_version(1, name, make)
+}
+
+fn sample_of_version(version: u32, name: &str, make: impl FnOnce() -> Vec<u8>) -> Vec<u8> {
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/samples/{name}.v{version}.bin"));
     if std::env::var_os("FOREBAY_NEW_SAMPLES").is_some() && !path.exists() {
         std::fs::write(&path, make()).unwrap();
     }

@@ -1,9 +1,9 @@
 //! Tables of every type, in both layouts.
 
 use super::frames::{import_mutations, join, split};
-use super::{exported, sample, store};
+use super::{exported, sample, sample_of_version, store};
 use crate::support::arrays::{random_array, random_type};
-use crate::support::encodings::{every_encoding, shared_tables};
+use crate::support::encodings::{every_encoding, logs_and_identifiers, prose, shared_tables};
 use crate::support::equality::assert_same;
 use crate::support::floats::{NAN, SPECIAL, TYPES, floats};
 use crate::support::tables::{self, LAYOUTS, assert_same_rows, cache};
@@ -42,26 +42,28 @@ fn stream_in_small_segments(batch: &RecordBatch) -> Vec<u8> {
     exported(&table.partition(0).unwrap())
 }
 
-fn samples() -> [(Layout, RecordBatch, Vec<u8>); 3] {
+fn samples() -> [(Layout, RecordBatch, Vec<u8>); 4] {
     let of = |name, layout, batch: RecordBatch, make: fn(Layout, &RecordBatch) -> Vec<u8>| {
         let stream = sample(name, || make(layout, &batch));
         (layout, batch, stream)
     };
+    let logs = logs_and_identifiers();
+    let logs_stream = sample_of_version(2, "logs", || stream_of(Layout::Compact, &logs));
     [
         of("compact", Layout::Compact, every_encoding(1100), stream_of),
         of("plain", Layout::Plain, every_encoding(20), stream_of),
         of("shared", Layout::Compact, shared_tables(), |_, batch| stream_in_small_segments(batch)),
+        (Layout::Compact, logs, logs_stream),
     ]
 }
 
 #[test]
 fn a_shared_table_is_sent_once_counted_once_and_spills() {
-    let (store, rows) = (store(), shared_tables());
+    let (store, rows) = (store(), prose());
     let three_segments = [&rows, &rows, &rows.slice(0, 2000)];
     let batch = arrow_select::concat::concat_batches(&rows.schema(), three_segments).unwrap();
     let stream = stream_in_small_segments(&batch);
-    let lengths =
-        split(&stream).into_iter().filter(|frame| [24, 32].contains(&frame.len())).skip(1);
+    let lengths = split(&stream).into_iter().filter(|frame| frame.len() == 16 && frame[15] > 0);
     let flags: Vec<_> = lengths.map(|frame| frame[frame.len() - 1]).collect();
     assert_eq!(flags, [0x80, 0xc0, 0xc0]);
 
@@ -72,8 +74,6 @@ fn a_shared_table_is_sent_once_counted_once_and_spills() {
         table.column_sizes().iter().map(|column| column.bytes).sum::<u64>()
     );
     table.account().spill().unwrap();
-    let prose = table.scan().columns(["prose"]).open().unwrap();
-    assert_same_rows(prose, &[batch.project(&[1]).unwrap()]);
     assert_same_rows(table.scan().open().unwrap(), &[batch]);
     drop((partition, table));
     assert_nothing_held(&store);
@@ -84,12 +84,14 @@ fn the_samples_hold_their_rows_in_every_encoding() {
     let (store, mut encodings) = (store(), BTreeSet::new());
     for (layout, batch, stream) in samples() {
         let table = empty(&store, layout, batch.schema());
-        assert_eq!(exported(&table.import(0, &stream[..]).unwrap()), stream);
+        let again = exported(&table.import(0, &stream[..]).unwrap());
+        assert_eq!(again[8], if layout == Layout::Compact { 2 } else { 1 }, "the version");
+        assert!(split(&again)[1..] == split(&stream)[1..]);
         assert_same_rows(table.scan().batch_size(500).open().unwrap(), &[batch]);
         encodings.extend(table.column_sizes().into_iter().flat_map(|column| column.encodings));
     }
     let all = "alp bit-packed constant delta dictionary difference divisor exceptions lookup nested \
-               onpair packed-lengths plain runs sparse split-bits";
+               onpair packed-lengths plain runs sparse split-bits template zstd";
     assert_eq!(Vec::from_iter(encodings).join(" "), all);
 }
 

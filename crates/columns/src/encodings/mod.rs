@@ -88,6 +88,8 @@ encodings! {
     Lookup = 14 "lookup",
     Parts = 15 "parts",
     Nested = 16 "nested",
+    Zstd = 17 "zstd",
+    Template = 18 "template",
 }
 
 impl Encoding {

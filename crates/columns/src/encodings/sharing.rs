@@ -117,7 +117,9 @@ impl DictionarySharing {
     pub fn restore(&mut self, bytes: Bytes, state: EntriesState) -> Result<()> {
         let encoding = Encoding::read(&mut Cursor::new(&bytes, Trust::Unknown))?;
         let (kind, data_type) = match encoding {
-            Encoding::OnPair | Encoding::PackedLengths => (ValueKind::Strings, DataType::Binary),
+            Encoding::OnPair | Encoding::PackedLengths | Encoding::Template | Encoding::Zstd => {
+                (ValueKind::Strings, DataType::Binary)
+            }
             _ => (ValueKind::Numbers, DataType::Int64),
         };
         // With this header the entries are a column that has no nulls.

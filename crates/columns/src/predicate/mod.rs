@@ -93,6 +93,14 @@ impl Predicate {
         .expect("a test is bound to the type of its column")
     }
 
+    /// What a string must contain, one part after another, if this is a search for substrings.
+    pub(crate) fn parts_to_find(&self) -> Option<&[Finder<'static>]> {
+        let PredicateKind::Strings(StringPredicate::Substrings(parts)) = &self.0 else {
+            return None;
+        };
+        Some(parts)
+    }
+
     /// The values that pass, as the `i64`s that the integer encodings store, if they make one range
     /// of those. The range is never empty, and there is none for floats.
     pub(crate) fn integer_range(&self) -> Option<RangeInclusive<i64>> {

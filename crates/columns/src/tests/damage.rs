@@ -77,7 +77,7 @@ pub(super) fn mutated(rng: &mut Rng, encoded: &[u8]) -> Bytes {
 }
 
 /// How many of `rounds` mutations pass validation. Each that does must read as valid arrays.
-fn survivors(rng: &mut Rng, array: &ArrayRef, layout: Layout, rounds: usize) -> usize {
+pub(super) fn survivors(rng: &mut Rng, array: &ArrayRef, layout: Layout, rounds: usize) -> usize {
     let (data_type, rows) = (array.data_type(), array.len());
     let whole = aligned(encode(array, layout).parts());
     let survives = |_: &usize| {

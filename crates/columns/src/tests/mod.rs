@@ -4,11 +4,15 @@
 mod arrays;
 mod crafted;
 mod damage;
+#[path = "../../../../tests/support/encodings.rs"]
+#[allow(dead_code, reason = "the root crate's tests use the rest")]
+mod encodings;
 #[path = "../../../../tests/support/equality.rs"]
 mod equality;
 mod heap;
 mod ints;
 mod large_dictionaries;
+mod logs;
 mod masks;
 mod pages;
 mod readers;

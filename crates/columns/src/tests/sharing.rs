@@ -79,8 +79,8 @@ fn text_keeps_its_tokens_until_it_drifts() {
 #[test]
 fn text_is_compressed_as_soon_as_it_follows_a_segment_on_which_tokens_lost() {
     let mut rng = seeded();
-    let lines = prose(&mut rng, 500, 8);
-    let picks = arrow_array::UInt32Array::from_iter_values((0..2000).map(|row| row % 500));
+    let lines = prose(&mut rng, 4000, 8);
+    let picks = arrow_array::UInt32Array::from_iter_values((0..8000).map(|row| row % 500));
     let repeated = arrow_select::take::take(&lines, &picks, None).unwrap();
     let noise = |_| (0..50).map(|_| char::from(rng.u8(..128))).collect::<String>();
     let noise: ArrayRef = Arc::new(StringArray::from_iter_values((0..500).map(noise)));

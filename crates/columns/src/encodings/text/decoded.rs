@@ -7,6 +7,8 @@
 //! The bytes are followed by [`PADDING`]. So the loops here can load or copy a fixed number of
 //! bytes from the start of any string, which is much faster than a copy of variable length.
 
+use std::ops::Range;
+
 use arrow_buffer::{BooleanBuffer, Buffer};
 use arrow_data::MAX_INLINE_VIEW_LEN;
 use bytemuck::{Pod, Zeroable};
@@ -76,7 +78,47 @@ pub struct DecodedStrings {
     pub padded: Vec<u8>,
 }
 
+/// Copies the first `len` bytes of `from` to `to`, and perhaps more. Both must have [`PADDING`] after those.
+#[inline(always)]
+pub fn copy_padded(from: &[u8], len: usize, to: &mut [u8]) {
+    // With one copy in each arm of an `if`, the compiler would merge them into a call of `memcpy`.
+    to[..PADDING].copy_from_slice(&from[..PADDING]);
+    if len > PADDING {
+        to[PADDING..len].copy_from_slice(&from[PADDING..len]);
+    }
+}
+
+impl Default for DecodedStrings {
+    fn default() -> Self {
+        Self { offsets: vec![0], padded: vec![0; PADDING] }
+    }
+}
+
 impl DecodedStrings {
+    /// Returns no strings, with room for so many that have so many bytes.
+    pub fn with_capacity(strings: usize, bytes: usize) -> Self {
+        let mut offsets = Vec::with_capacity(strings + 1);
+        offsets.push(0);
+        let mut padded = Vec::with_capacity(bytes + PADDING);
+        padded.resize(PADDING, 0);
+        Self { offsets, padded }
+    }
+
+    /// Returns one string.
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.padded[self.offsets[index] as usize..self.offsets[index + 1] as usize]
+    }
+
+    /// Appends these strings of `other`.
+    pub fn append_some(&mut self, other: &Self, strings: Range<usize>) {
+        let end = self.bytes().len();
+        let [from, to] = [strings.start, strings.end].map(|index| other.offsets[index]);
+        let ends = &other.offsets[strings.start + 1..=strings.end];
+        self.offsets.extend(ends.iter().map(|offset| offset - from + end as u32));
+        self.padded.truncate(end);
+        self.padded.extend_from_slice(&other.padded[from as usize..to as usize + PADDING]);
+    }
+
     /// Returns the number of strings.
     pub fn len(&self) -> usize {
         self.offsets.len() - 1
@@ -89,12 +131,9 @@ impl DecodedStrings {
 
     /// Appends all the strings of `other`.
     pub fn append(&mut self, other: &Self) {
-        let end = self.bytes().len();
         self.offsets.reserve_exact(other.len());
-        self.offsets.extend(other.offsets[1..].iter().map(|offset| end as u32 + offset));
-        self.padded.truncate(end);
-        self.padded.reserve_exact(other.padded.len());
-        self.padded.extend_from_slice(&other.padded);
+        self.padded.reserve_exact(other.bytes().len());
+        self.append_some(other, 0..other.len());
     }
 
     /// Returns a copy of the strings at `positions`, which may repeat.
@@ -109,13 +148,8 @@ impl DecodedStrings {
         let mut padded = vec![0; end as usize + PADDING];
         for (&at, &[start, end]) in positions.iter().zip(offsets.array_windows()) {
             let (from, to) = (self.offsets[at as usize] as usize, start as usize);
-            match (end - start) as usize {
-                // This copies too much, but the next string overwrites the excess.
-                ..=PADDING => {
-                    padded[to..to + PADDING].copy_from_slice(&self.padded[from..from + PADDING])
-                }
-                len => padded[to..to + len].copy_from_slice(&self.padded[from..from + len]),
-            }
+            // This may copy too much, but the next string overwrites the excess.
+            copy_padded(&self.padded[from..], (end - start) as usize, &mut padded[to..]);
         }
         Self { offsets, padded }
     }

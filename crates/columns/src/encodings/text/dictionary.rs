@@ -12,7 +12,7 @@
 
 use arrow_buffer::{Buffer, NullBuffer};
 
-use super::decoded::{PADDING, View};
+use super::decoded::View;
 use super::{DecodedStrings, StringRules, open_flat};
 use crate::encodings::Encoding;
 use crate::encodings::dictionary::DictionaryHeader;
@@ -52,7 +52,7 @@ impl StringDictionaryReader {
         cursor: &mut Cursor,
     ) -> Result<Self> {
         let header = DictionaryHeader::read(rows, context.table, cursor)?;
-        let mut text = DecodedStrings { offsets: vec![0], padded: vec![0; PADDING] };
+        let mut text = DecodedStrings::default();
         for (count, bytes) in header.lists() {
             let list = cursor.read_other(bytes, |cursor| {
                 let encoding = Encoding::read(cursor)?;

@@ -2,9 +2,8 @@
 //!
 //! 1. If at most half the rows are distinct, build a dictionary. A sample rules that out first for
 //!    a long list with few repeats, which spares hashing all of it.
-//! 2. Try the flat encodings against the dictionary's size: OnPair, and then packed lengths. The
-//!    smallest of the three wins.
-//! 3. If that is the dictionary, try it against the entries that earlier segments share.
+//! 2. Try the [`flat`] encodings against the dictionary's size.
+//! 3. If the dictionary wins, try it against the entries that earlier segments share.
 //!
 //! String views are a special case. Many views can point to the same bytes, so their total length
 //! can be far more than the array's size. A flat encoding would write out every copy, so such a
@@ -12,10 +11,10 @@
 
 use bytes::Bytes;
 
-use super::{onpair, packed_lengths};
+use super::flat::{self, Rival};
+use super::{onpair, template, zstd};
 use crate::encodings::dictionary::{Dictionary, DistinctValues, EntrySource};
 use crate::encodings::ints::{self, SearchOptions};
-use crate::encodings::lengths;
 use crate::encodings::sharing::DictionarySharing;
 use crate::sampling::noise;
 use crate::strings::{PickedStrings, StringRows};
@@ -56,7 +55,7 @@ pub struct StringEncoder {
 pub struct StringOptions<'a> {
     /// The options for the lists of integers within the encoding, and the valid rows.
     pub search: SearchOptions<'a>,
-    /// Whether OnPair may be tried. Training its tokens takes much more scratch memory.
+    /// Whether OnPair, templates and zstd may be tried. Those take much more scratch memory.
     pub may_train: bool,
     /// Whether the result may refer to a shared table, which goes in a chunk of its own.
     pub may_share: bool,
@@ -78,7 +77,9 @@ pub fn scratch_bound(rows: usize, text: usize, depth: u8, may_train: bool) -> us
     }
     // A dictionary's entries may be held while tokens are trained for another encoding.
     let training = held + text + onpair::training_bound(text);
-    hashing.max(training).max(encoding + onpair::parsing_bound(text))
+    let compressing = held + TEXT_COPIES * text + zstd::scratch_bound(text, rows);
+    let with_lists = encoding + onpair::parsing_bound(text).max(template::scratch_bound(text));
+    hashing.max(training).max(compressing).max(with_lists)
 }
 
 impl StringEncoder {
@@ -113,14 +114,16 @@ impl StringEncoder {
                 it.rows.iter().map(|&row| lengths[row as usize]).sum::<i64>() <= arrow_bytes as i64
             })
             .map(|distinct| Dictionary::new(distinct, &source, search));
-        let to_beat =
-            dictionary.as_ref().map_or(usize::MAX, |it| it.entries.len() + it.codes.bytes.len());
+        let rival = dictionary.as_ref().map_or(Rival::None, |it| Rival::Dictionary {
+            bytes: it.entries.len() + it.codes.bytes.len(),
+            entries: it.distinct.rows.len(),
+        });
         if !views_overlap && text <= MAX_DECODED / 2 {
             let all = PickedStrings { strings, rows: None };
-            let found = encode_flat(
+            let found = flat::encode(
                 all,
                 lengths,
-                to_beat,
+                rival,
                 &mut self.tokens,
                 StringOptions { search, ..options },
             );
@@ -175,29 +178,6 @@ fn sample_has_repeats(strings: &StringRows) -> bool {
     DistinctValues::of(rows.len(), max_distinct, None, |at| strings.get(rows[at])).is_some()
 }
 
-/// Encodes `strings`, which have these `lengths`, as OnPair or packed lengths, whichever is
-/// smaller. Returns `None` unless that is under `to_beat` bytes.
-fn encode_flat(
-    strings: PickedStrings,
-    lengths: Vec<i64>,
-    to_beat: usize,
-    onpair: &mut onpair::OnPairEncoder,
-    options: StringOptions,
-) -> Option<(Vec<u8>, Option<Bytes>)> {
-    let text = lengths.iter().sum::<i64>() as usize;
-    let tokens = onpair.encode(strings, &lengths, to_beat, options);
-    let size = tokens.as_ref().map_or(to_beat, |(bytes, _)| bytes.len());
-    // Packed lengths take more than the text itself, so they may have lost already.
-    if text >= size {
-        return tokens;
-    }
-    let lengths = lengths::encode(lengths, options.search);
-    if lengths.len() + text < size {
-        return Some((packed_lengths::encode(strings, &lengths, text), None));
-    }
-    tokens
-}
-
 /// The strings of a list as a source of dictionary entries.
 struct StringEntries<'a> {
     strings: &'a StringRows<'a>,
@@ -214,8 +194,13 @@ impl EntrySource for StringEntries<'_> {
         // The entries may become the column's shared table, so they cannot refer to one. If they
         // use OnPair, they carry their own tokens.
         let options = StringOptions { may_share: false, more_segments: false, ..self.options };
-        let found =
-            encode_flat(entries, entries.lengths(), usize::MAX, &mut <_>::default(), options);
-        found.expect("anything is under that size").0
+        let found = flat::encode(
+            entries,
+            entries.lengths(),
+            Rival::NoneForEntries,
+            &mut <_>::default(),
+            options,
+        );
+        found.expect("there is no dictionary to beat").0
     }
 }

@@ -3,10 +3,17 @@
 //! Arrays are built from decoded strings with no further checks. So validation decodes the strings
 //! once, a block at a time, and checks them against the [`StringRules`] of the column's type.
 
+use std::ops::Range;
+
+use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
+use memchr::memmem::Finder;
 
 use super::decoded::DecodedStrings;
 use super::dictionary::StringDictionaryReader;
+use super::template::TemplateReader;
+use super::without_nulls::WithoutNulls;
+use super::zstd::ZstdReader;
 use super::{onpair, packed_lengths};
 use crate::encodings::Encoding;
 use crate::encodings::ints::ReadContext;
@@ -52,10 +59,27 @@ impl StringRules {
     }
 }
 
-/// Reads an encoding that stores every row's string: OnPair or packed lengths.
+/// Reads an encoding that stores every row's string.
 pub(crate) trait FlatReader: Send + Sync {
     /// Decodes the selected rows.
     fn read(&self, selection: &Selection) -> DecodedStrings;
+
+    /// The most heap that a read leaves behind for the next.
+    fn bytes_kept_between_reads(&self) -> usize {
+        0
+    }
+
+    /// Finds which of `rows` contain these parts in order, as far as that needs no decoding.
+    fn search(&self, _parts: &[Finder], _rows: Range<usize>) -> Option<PartialAnswers> {
+        None
+    }
+}
+
+/// A bit in each for every row. No row has both.
+pub(crate) struct PartialAnswers {
+    pub passes: BooleanBuffer,
+    /// The rows that have to be decoded and tested.
+    pub undecided: BooleanBuffer,
 }
 
 /// An open list of strings. A dictionary is kept apart, because filters work on its codes.
@@ -79,7 +103,10 @@ impl StringReader {
                 Self::Dictionary(StringDictionaryReader::open(rules, rows, context, cursor)?)
             }
             flat => {
-                Self::Flat(open_flat(flat, rules, rows, ReadContext { valid, ..context }, cursor)?)
+                let reader =
+                    open_flat(flat, rules, rows, ReadContext { valid, ..context }, cursor)?;
+                cursor.count_heap(reader.bytes_kept_between_reads())?;
+                Self::Flat(reader)
             }
         })
     }
@@ -106,6 +133,19 @@ pub(super) fn open_flat(
             is_known_valid =
                 !matches!(rules.layout, StringLayout::Fixed(_)) && (!rules.utf8 || reader.is_ascii);
             Box::new(reader)
+        }
+        Encoding::Zstd | Encoding::Template => {
+            // For the reader within, and the handles of its buffers.
+            cursor.count_heap(2 * READER_BYTES)?;
+            let stored_rows = context.valid.map_or(rows, |valid| valid.count());
+            let stored: Box<dyn FlatReader> = match encoding {
+                Encoding::Zstd => Box::new(ZstdReader::open(stored_rows, cursor)?),
+                _ => Box::new(TemplateReader::open(stored_rows, cursor)?),
+            };
+            match context.valid {
+                Some(valid) => Box::new(WithoutNulls { valid: valid.clone(), stored }),
+                None => stored,
+            }
         }
         _ => return Err(corrupt("its encoding is not one for strings")),
     };

@@ -52,6 +52,10 @@ const ENTROPY_SAMPLE_BYTES: usize = 4 * KIB;
 /// Tokens are replaced when text takes this many times the codes for each byte that it first did.
 const MAX_DRIFT: f64 = 1.15;
 
+/// New tokens are first tried on so many rows, and on at most one in [`ESTIMATE_DIVISOR`].
+const ESTIMATE_ROWS: usize = 512;
+const ESTIMATE_DIVISOR: usize = 8;
+
 /// A long string is sampled in fragments of this size, so that a few cannot fill the sample.
 const FRAGMENT_BYTES: usize = KIB;
 /// The most fragments in a sample, which bounds the heap for the list of them.
@@ -181,6 +185,25 @@ impl TrainedTokens {
         parser::parse(&self.matcher, strings.iter(), limit)
     }
 
+    /// About the least that the codes of `strings` will take, going by a sample.
+    fn estimated_bytes(&self, strings: PickedStrings, text: usize) -> usize {
+        let rows =
+            sample_positions(strings.len(), ESTIMATE_ROWS.min(strings.len() / ESTIMATE_DIVISOR));
+        let sample = rows
+            .map(|row| strings.get(row))
+            .map(|string| &string[..string.len().min(FRAGMENT_BYTES)]);
+        let sample_bytes: usize = sample.clone().map(<[u8]>::len).sum();
+        if sample_bytes < MIN_TEXT_BYTES {
+            return 0;
+        }
+        let Some(parsed) = parser::parse(&self.matcher, sample, max_codes(sample_bytes)) else {
+            return text;
+        };
+        let code_bits =
+            parsed.codes.iter().max().map_or(0, |&code| code.max(1).ilog2() + 1) as usize;
+        parsed.codes.len() * code_bits / 8 * text / sample_bytes
+    }
+
     /// Lays out the encoded list. `bytes` has each string's length in bytes.
     fn write(&self, parsed: ParsedCodes, bytes: &[i64], options: StringOptions) -> Vec<u8> {
         // The parser skips empty strings, so they take no item of `ends`.
@@ -308,7 +331,8 @@ impl OnPairEncoder {
         let mut new_table_bytes = 0;
         let (parsed, trained) = kept.or_else(|| {
             let mut fresh = TrainedTokens::new(strings, text);
-            let parsed = fresh.parse(strings, text)?;
+            let is_promising = fresh.estimated_bytes(strings, text) < to_beat;
+            let parsed = is_promising.then(|| fresh.parse(strings, text))??;
             fresh.codes_per_byte = parsed.codes.len() as f64 / text as f64;
             fresh.is_shared = keep && options.may_share;
             new_table_bytes = if fresh.is_shared { fresh.table.len() } else { 0 };
@@ -321,6 +345,16 @@ impl OnPairEncoder {
         let table = trained.is_shared.then(|| trained.table.clone());
         self.kept = (keep || is_reused && options.more_segments).then_some(trained);
         Some((bytes, table))
+    }
+
+    /// Whether it has won on an earlier segment, and has those tokens to try first.
+    pub fn has_tokens(&self) -> bool {
+        self.kept.is_some()
+    }
+
+    /// Frees the tokens, since another encoding has won.
+    pub fn forget_tokens(&mut self) {
+        self.kept = None;
     }
 
     /// If `table` is the shared table of the kept tokens, returns what their drift is measured against.
