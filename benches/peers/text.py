@@ -67,7 +67,9 @@ def figures(ours: dict[str, Any], rivals: dict[str, float]) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--program", help="the benchmark, if it has been built already")
     options = parser.parse_args()

@@ -42,9 +42,10 @@ def debian_file(package: str, path: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         output_of("apt-get", "download", "-qq", package, folder=folder)
         contents = output_of("dpkg-deb", "--fsys-tarfile", *map(str, Path(folder).iterdir()))
-    member = tarfile.open(fileobj=io.BytesIO(contents)).extractfile(f".{path}")
-    assert member is not None
-    return member.read()
+    with tarfile.open(fileobj=io.BytesIO(contents)) as archive:
+        member = archive.extractfile(f".{path}")
+        assert member is not None
+        return member.read()
 
 
 def python_file(package: str, path: str) -> Path:
@@ -109,7 +110,12 @@ def api_operations() -> pa.Table:
     def operations(file: Path) -> Iterator[dict[str, Any]]:
         for name, it in json.loads(gzip.decompress(file.read_bytes()))["operations"].items():
             errors = [error["shape"] for error in it.get("errors", [])]
-            yield {"name": name, "http": it["http"], "errors": errors, "html": it.get("documentation")}
+            yield {
+                "name": name,
+                "http": it["http"],
+                "errors": errors,
+                "html": it.get("documentation"),
+            }
 
     files = sorted(python_file("botocore", "botocore/data").glob("*/*/service-2.json.gz"))
     return of_records(record for file in files for record in operations(file))
@@ -145,7 +151,9 @@ def system_calls() -> pa.Table:
 
 
 TABLES: dict[str, Callable[[], pa.Table]] = {
-    "airports": lambda: csv_text(python_file("airportsdata", "airportsdata/airports.csv").read_bytes()),
+    "airports": lambda: csv_text(
+        python_file("airportsdata", "airportsdata/airports.csv").read_bytes()
+    ),
     "api_operations": api_operations,
     "changelogs": changelogs,
     "cities_json": lambda: of_lines(json.dumps(it, ensure_ascii=False) for it in cities()),
@@ -166,9 +174,13 @@ TABLES: dict[str, Callable[[], pa.Table]] = {
     "system_calls": system_calls,
     "temperatures": lambda: csv_text(vega("seattle-temps.csv")),
     "unicode_data": lambda: of_fields(lines_of(unicode_file("UnicodeData.txt")), ";"),
-    "unihan": lambda: of_fields(lines_of(bz2.decompress(unicode_file("Unihan_IRGSources.txt.bz2"))), "\t"),
+    "unihan": lambda: of_fields(
+        lines_of(bz2.decompress(unicode_file("Unihan_IRGSources.txt.bz2"))), "\t"
+    ),
     "wheel_records": wheel_records,
-    "words": lambda: of_lines(lines_of(debian_file("wamerican-huge", "/usr/share/dict/american-english-huge"))),
+    "words": lambda: of_lines(
+        lines_of(debian_file("wamerican-huge", "/usr/share/dict/american-english-huge"))
+    ),
 }
 
 

@@ -56,7 +56,7 @@ pub use table::ForebayTable;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cache::{
-        FilesVersion, FillLookup, VersionedSlot, asks_about_files, scan_of_cache,
+        FilesVersion, FillLookup, VersionedSlot, asks_about_files, scan_of_cache, without_listings,
     };
     pub use crate::error::failure;
     pub use crate::file_reads::ChargedRegistry;
@@ -66,8 +66,8 @@ pub mod internal {
         charge_in_flight, charged_runtime, one_batch_per_exchange_file, until_aborted,
     };
     pub use crate::remote::{
-        QueryFiles, RemoteCache, RemotePlanner, RemoteScanExec, Scope, forget_listings,
-        listing_urls, plan_with_versions, remote_scan_of,
+        QueryFiles, RemoteCache, RemotePlanner, RemoteScanExec, Scope, listing_urls,
+        plan_with_versions, remote_scan_of,
     };
     pub use crate::replacement::PlanRef;
     pub use crate::session::{

@@ -20,8 +20,8 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableType, dml::InsertOp};
 use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::prelude::SessionConfig;
-use forebay_datafusion::internal::{PlanRef, forget_listings, listing_urls, merge_statistics};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use forebay_datafusion::internal::{PlanRef, merge_statistics, without_listings};
 use std::sync::Arc;
 
 /// All that is needed to run one fill.
@@ -57,8 +57,8 @@ impl FillJob {
         let session = session.map_err(BallistaError::into_datafusion)?;
         let plan = ballista.decode_plan(encoded_plan, &session.task_ctx())?;
         // The user's sessions may share a runtime, which would have listed the files before they changed.
-        let urls = listing_urls(&plan, |_| None);
-        forget_listings(&session.runtime_env(), urls.iter().map(|url| url.prefix()));
+        let lists_afresh = without_listings(&session.state())?.map(SessionContext::new_with_state);
+        let session = lists_afresh.map_or(session, Arc::new);
 
         // Any planner can plan an insert. A logical node of our own would need an extension
         // planner, which would have to replace or wrap the user's.

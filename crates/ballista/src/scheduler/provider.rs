@@ -99,7 +99,13 @@ impl CacheProvider {
             session_id: session.session_id().into(),
             config: session.config().clone(),
         };
-        self.cache.get_or_fill(version, job.run()).await
+        let was_filled = self.cache.slot.of(version).rows().is_some();
+        let fill = self.cache.get_or_fill(version, job.run()).await?;
+        if !was_filled {
+            // If the files have changed meanwhile, the fill may have read some of another version. This lets its slot go.
+            self.cache.slot.of(self.files_version(session).await?);
+        }
+        Ok(fill)
     }
 }
 

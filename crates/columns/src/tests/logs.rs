@@ -134,7 +134,15 @@ fn identifiers_take_little_more_than_their_information() {
 #[test]
 fn a_search_of_templates_finds_what_a_search_of_the_text_does() {
     let mut rng = seeded();
-    let array = log(&mut rng, 3000);
+    let lines = log(&mut rng, 3000);
+    let with_nulls = StringArray::from_iter(
+        lines.as_string::<i32>().iter().map(|it| it.filter(|_| rng.u8(..9) > 0)),
+    );
+    assert_searches_agree(&mut rng, lines);
+    assert_searches_agree(&mut rng, Arc::new(with_nulls));
+}
+
+fn assert_searches_agree(rng: &mut Rng, array: ArrayRef) {
     let strings = array.as_string::<i32>();
     let encoded = encode(&array, Layout::Compact);
     assert_eq!(encoded.encoding, Encoding::Template);
@@ -150,8 +158,9 @@ fn a_search_of_templates_finds_what_a_search_of_the_text_does() {
         let predicate = Arc::new(Predicate::substrings(&parts[..1 + round % 2]));
         let rows = rng.usize(..1500)..rng.usize(1500..=3000);
         let expected = predicate.matches(&array.slice(rows.start, rows.len()));
-        let candidates =
-            BooleanBuffer::collect_bool(rows.len(), |_| round % 3 > 0 || rng.u8(..9) == 0);
+        let is_candidate =
+            |row| array.is_valid(rows.start + row) && (round % 3 > 0 || rng.u8(..9) == 0);
+        let candidates = BooleanBuffer::collect_bool(rows.len(), is_candidate);
         let found = decoder.test(&predicate, rows, Some(&candidates)).unwrap();
         assert_eq!(found.values() & &candidates, &expected & &candidates, "{parts:?}");
     }
@@ -241,4 +250,17 @@ fn a_block_must_hold_exactly_its_strings() {
         let error = verdict(rows, text, form, contents).unwrap_err();
         assert_eq!(error.kind(), crate::ErrorKind::Corrupt, "{contents:?}");
     }
+}
+
+#[test]
+fn rows_of_many_fields_are_read_with_little_scratch() {
+    let mut rng = seeded();
+    let array = text(3000, |_| (0..200).map(|_| format!("{}, ", rng.u8(..4))).collect());
+    let encoded = encode(&array, Layout::Compact);
+    assert_eq!(encoded.encoding, Encoding::Template);
+    let decoder = open(&array, &encoded);
+    let keep = BooleanBuffer::collect_bool(3000, |row| row % 500 == 0);
+    let (_, usage) = crate::test_alloc::measure(|| decoder.read_selected(0..3000, &keep).unwrap());
+    assert!(usage.peak < 3 << 19, "{usage:?}");
+    (0..4).for_each(|_| assert_reads(&mut rng, &decoder, &array));
 }

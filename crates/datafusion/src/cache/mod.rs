@@ -24,5 +24,5 @@ pub use bypass::{BypassCaches, asks_about_files};
 pub use factory::{ForebayCache, scan_of_cache};
 pub use provider::CachedTable;
 pub use slot::{FillLookup, VersionedSlot};
-pub use source_files::FilesVersion;
+pub use source_files::{FilesVersion, without_listings};
 pub use writes::{CacheRegistry, WriteThrough};

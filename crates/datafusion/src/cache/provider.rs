@@ -262,11 +262,17 @@ impl CachedTable {
     }
 
     /// The rows of the plan's files as they are now, or else a plan to fill the cache with those.
-    async fn contents(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Contents> {
-        let urls = listing_urls(plan, Self::plan_behind);
+    async fn contents(
+        &self,
+        logical_plan: &LogicalPlan,
+        session: &dyn Session,
+    ) -> Result<Contents> {
+        let urls = listing_urls(logical_plan, Self::plan_behind);
         let planning = async {
             let slot =
-                self.cache.slot.of(FilesVersion::of(plan, Self::plan_behind, session).await?);
+                self.cache
+                    .slot
+                    .of(FilesVersion::of(logical_plan, Self::plan_behind, session).await?);
             if let Some(rows) = slot.rows() {
                 return Ok(Contents::Rows(rows));
             }
@@ -275,7 +281,9 @@ impl CachedTable {
             forget_listings(session.runtime_env(), urls.iter().map(|url| url.prefix()));
             let lists_afresh = if urls.is_empty() { None } else { without_listings(session)? };
             let session = lists_afresh.as_ref().map_or(session, |state| state);
-            let plan = bounded_plan(plan, session, &self.cache).await?;
+            let plan = bounded_plan(logical_plan, session, &self.cache).await?;
+            // If the files have changed meanwhile, the plan may read some of another version. This lets its slot go.
+            self.cache.slot.of(FilesVersion::of(logical_plan, Self::plan_behind, session).await?);
             Ok(Contents::Missing(FillPlan { plan, slot, epoch }))
         };
         plan_with_versions(&urls, session, planning).await

@@ -1,9 +1,12 @@
 //! Reads a list that stores only the rows which are not null, as the zstd and template encodings do.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_buffer::BooleanBuffer;
+use memchr::memmem::Finder;
 
+use super::reader::PartialAnswers;
 use super::{DecodedStrings, FlatReader};
 use crate::encodings::mask::RowMask;
 use crate::selection::Selection;
@@ -14,6 +17,13 @@ pub struct WithoutNulls {
     pub stored: Box<dyn FlatReader>,
 }
 
+impl WithoutNulls {
+    /// Where the valid ones of `rows` are in the stored list.
+    fn ranks_of(&self, rows: &Range<usize>) -> Range<usize> {
+        self.valid.rank(rows.start)..self.valid.rank(rows.end)
+    }
+}
+
 impl FlatReader for WithoutNulls {
     fn bytes_kept_between_reads(&self) -> usize {
         self.stored.bytes_kept_between_reads()
@@ -21,7 +31,7 @@ impl FlatReader for WithoutNulls {
 
     fn read(&self, selection: &Selection) -> DecodedStrings {
         let rows = &selection.rows;
-        let ranks = self.valid.rank(rows.start)..self.valid.rank(rows.end);
+        let ranks = self.ranks_of(rows);
         let stored = match &selection.keep {
             None => Selection::all(ranks),
             Some(keep) => {
@@ -43,5 +53,17 @@ impl FlatReader for WithoutNulls {
             }));
         });
         DecodedStrings { offsets, padded }
+    }
+
+    fn search(&self, parts: &[Finder], rows: Range<usize>) -> Option<PartialAnswers> {
+        let stored = self.stored.search(parts, self.ranks_of(&rows))?;
+        // The answer for a null row does not matter.
+        let spread = |bits: BooleanBuffer| {
+            let mut bits = bits.iter();
+            BooleanBuffer::collect_bool(rows.len(), |row| {
+                self.valid.contains(rows.start + row) && bits.next() == Some(true)
+            })
+        };
+        Some(PartialAnswers { passes: spread(stored.passes), undecided: spread(stored.undecided) })
     }
 }

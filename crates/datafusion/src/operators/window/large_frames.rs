@@ -43,8 +43,10 @@ pub struct LargeFrames {
 impl LargeFrames {
     /// Whether [`results`](Self::results) can serve this aggregate.
     pub fn is_possible(&self) -> bool {
-        (keeps_a_set(&self.aggregate) || Quantile::of_moving(&self.aggregate).is_some())
-            && self.value_type().is_ok_and(|it| SortKey::supports(&it))
+        let Ok(value_type) = self.value_type() else { return false };
+        // `min` and `max` compare the nulls within a list or a struct otherwise than a sort does.
+        let is_quantile = Quantile::of_moving(&self.aggregate).is_some() && !value_type.is_nested();
+        (is_quantile || keeps_a_set(&self.aggregate)) && SortKey::supports(&value_type)
     }
 
     pub async fn results(self, frames: Frames) -> Result<ArrayStream> {

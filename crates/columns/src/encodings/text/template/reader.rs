@@ -5,6 +5,7 @@
 //! the template's bytes after its digits.
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
@@ -23,6 +24,9 @@ use crate::kernels::{BLOCK, with_simd};
 use crate::selection::{Selection, blocks};
 use crate::wire::{Cursor, ensure};
 
+/// The most values whose digits a read holds at once. Any one row has far fewer.
+const MAX_VALUES_AT_ONCE: usize = 1 << 17;
+
 /// An open list of strings in the template encoding.
 pub struct TemplateReader {
     templates: Templates,
@@ -32,6 +36,8 @@ pub struct TemplateReader {
     values: Vec<IntList>,
     /// For each block and for the end, how many values of each field come before it.
     block_positions: Vec<u32>,
+    /// The row at which the last read ended, and the same for that. Most reads start there.
+    resume: Mutex<(usize, Vec<u32>)>,
 }
 
 struct Templates {
@@ -203,7 +209,9 @@ impl TemplateReader {
         for count in counts {
             values.push(ints::open_standalone(count as usize, cursor)?);
         }
-        Ok(Self { templates, codes, values, block_positions })
+        cursor.count_heap(field_count * size_of::<u32>())?;
+        let resume = Mutex::new((0, vec![0; field_count]));
+        Ok(Self { templates, codes, values, block_positions, resume })
     }
 
     fn codes_of(&self, rows: Range<usize>) -> Vec<u16> {
@@ -228,21 +236,36 @@ impl TemplateReader {
     fn append(&self, rows: Range<usize>, keep: Option<BooleanBuffer>, out: &mut DecodedStrings) {
         let Templates { text: templates, fields, .. } = &self.templates;
         let codes = self.codes_of(rows.clone());
-        let starts = self.positions_at(rows.start);
         let mut counts = vec![0; fields.len()];
         let mut text =
             self.templates.count_values(&codes, &mut vec![0; templates.len()], &mut counts);
+        let value_count: usize = counts.iter().map(|&count| count as usize).sum();
+        if value_count > MAX_VALUES_AT_ONCE {
+            let middle = rows.start.midpoint(rows.end);
+            for half in [rows.start..middle, middle..rows.end] {
+                let keep =
+                    keep.as_ref().map(|keep| keep.slice(half.start - rows.start, half.len()));
+                self.append(half, keep, out);
+            }
+            return;
+        }
         if let Some(keep) = &keep {
             text = keep.set_indices().map(|row| templates.get(codes[row].into()).len()).sum();
         }
 
         // The digits of all the fields' values, and where the next of each field is among them.
-        let mut digits = Vec::with_capacity(counts.iter().map(|&count| count as usize).sum());
+        let mut digits = Vec::with_capacity(value_count);
         let mut next = Vec::with_capacity(fields.len());
         let mut values = [0; BLOCK];
+        let mut resume = self.resume.lock().unwrap_or_else(PoisonError::into_inner);
+        let (row, positions) = &mut *resume;
+        if std::mem::replace(row, rows.end) != rows.start {
+            *positions = self.positions_at(rows.start);
+        }
         for (number, field) in fields.iter().enumerate() {
             next.push(digits.len());
-            let start = starts[number] as usize;
+            let start = positions[number] as usize;
+            positions[number] += counts[number];
             for block in blocks(start..start + counts[number] as usize) {
                 let values = &mut values[..block.len()];
                 self.values[number].read_u32(block.start, values);
@@ -252,6 +275,8 @@ impl TemplateReader {
                 );
             }
         }
+
+        drop(resume);
 
         let mut end = out.bytes().len();
         out.padded.reserve(text);
