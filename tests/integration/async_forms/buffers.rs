@@ -210,13 +210,13 @@ fn an_idle_sorter_answers_a_revocation_from_a_task() -> Result<()> {
             sorter.push(records(batch), records(batch)).await?;
         }
         let mut rival = rig.store.account().reserve(0)?;
-        let grow = rival.grow_async(MIN_MEMORY / 2 + 256 * KIB, Duration::from_secs(600));
-        let answer = async {
-            sorter.revocations().requested().await;
-            sorter.answer_revocation().await
-        };
-        let (grown, answered) = zip(grow, answer).await;
-        grown.and(answered)?;
+        let wanted = MIN_MEMORY / 2 + 256 * KIB;
+        // A request that can wait would have a store's thread answer for the sorter, perhaps before this task can.
+        let refusal = std::thread::scope(|scope| scope.spawn(|| rival.try_grow(wanted)).join());
+        assert!(refusal.unwrap().is_err());
+        sorter.revocations().requested().await;
+        sorter.answer_revocation().await?;
+        rival.grow_async(wanted, Duration::from_secs(600)).await?;
         drop(sorter);
         Ok::<_, Error>(())
     })?;
