@@ -31,9 +31,23 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.try_lock_for(BRIEF_WAIT).unwrap_or_else(|| hand_off_and_block(|| mutex.lock()))
 }
 
-/// Runs `block`. If this is a worker thread, its other tasks move to another thread meanwhile.
+/// Runs `block`, which waits for the disk, after a hand-off if that is safe to try.
 pub fn hand_off_and_block<T>(block: impl FnOnce() -> T) -> T {
-    if !may_be_worker() {
+    let has_workers = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
+    // The wait ends without a hand-off too, so it is not worth a panic in a `LocalSet`. Nearly every one beside
+    // such a runtime is on the main thread, which is never a worker. For any other, the panic must be one that can
+    // be caught, and comes only once.
+    let is_worth_trying = Handle::try_current().is_ok_and(has_workers)
+        && thread::current().name() != Some("main")
+        && cfg!(panic = "unwind")
+        && !RUNS_LOCAL_SET.get();
+    if is_worth_trying { block_in_place_if_allowed(block) } else { block() }
+}
+
+/// Runs `block`, on a multi-threaded runtime. If this is a worker thread, its other tasks move to another thread
+/// meanwhile, so `block` may wait for one of them.
+pub fn block_in_place_if_allowed<T>(block: impl FnOnce() -> T) -> T {
+    if tokio::task::try_id().is_none() {
         return block();
     }
     // `block_in_place` is not allowed in a task of a `LocalSet`. Tokio's only way to say so is to
@@ -48,15 +62,4 @@ pub fn hand_off_and_block<T>(block: impl FnOnce() -> T) -> T {
             not_begun()
         }
     }
-}
-
-fn may_be_worker() -> bool {
-    let has_workers = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
-    // Nearly every `LocalSet` beside such a runtime is on the main thread, which is never a worker. For any other, the
-    // panic must be one that can be caught.
-    tokio::task::try_id().is_some()
-        && Handle::try_current().is_ok_and(has_workers)
-        && thread::current().name() != Some("main")
-        && cfg!(panic = "unwind")
-        && !RUNS_LOCAL_SET.get()
 }

@@ -9,7 +9,7 @@
 //! feeds. The wait would then never end. So the caller gives up once the work's runtime has been
 //! wholly idle for a while, and the work goes on in the background.
 
-use crate::hand_off::hand_off_and_block;
+use crate::hand_off::block_in_place_if_allowed;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use futures::FutureExt;
@@ -45,7 +45,7 @@ pub fn start_and_wait<T: Clone + Send + Sync + 'static>(
     let holds_up_tasks = current.as_ref().is_some_and(has_tasks);
     if let Some(runtime) = current.filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread) {
         let started = spawn(&runtime, work);
-        hand_off_and_block(|| wait(&started, &runtime, LONG_IDLE_TIMEOUT));
+        block_in_place_if_allowed(|| wait(&started, &runtime, LONG_IDLE_TIMEOUT));
         return Ok(started);
     }
     let (keep_running, work_ended) = oneshot::channel::<()>();
