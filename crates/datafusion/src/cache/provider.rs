@@ -268,11 +268,9 @@ impl CachedTable {
         session: &dyn Session,
     ) -> Result<Contents> {
         let urls = listing_urls(logical_plan, Self::plan_behind);
+        let files_version = || FilesVersion::of(logical_plan, Self::plan_behind, session);
         let planning = async {
-            let slot =
-                self.cache
-                    .slot
-                    .of(FilesVersion::of(logical_plan, Self::plan_behind, session).await?);
+            let slot = self.cache.slot.of(files_version().await?);
             if let Some(rows) = slot.rows() {
                 return Ok(Contents::Rows(rows));
             }
@@ -283,7 +281,7 @@ impl CachedTable {
             let session = lists_afresh.as_ref().map_or(session, |state| state);
             let plan = bounded_plan(logical_plan, session, &self.cache).await?;
             // If the files have changed meanwhile, the plan may read some of another version. This lets its slot go.
-            self.cache.slot.of(FilesVersion::of(logical_plan, Self::plan_behind, session).await?);
+            self.cache.slot.of(files_version().await?);
             Ok(Contents::Missing(FillPlan { plan, slot, epoch }))
         };
         plan_with_versions(&urls, session, planning).await

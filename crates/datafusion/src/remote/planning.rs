@@ -7,7 +7,8 @@
 
 use super::sampling::sample_filters;
 use super::scope::{
-    QueryFiles, Scope, VERSIONS_AT_ONCE, ancestors, is_remote, may_be_same_version, version_in,
+    QueryFiles, Scope, VERSIONS_AT_ONCE, ancestors, is_remote, list_below_cache,
+    may_be_same_version, version_in,
 };
 use super::setting::RemoteCache;
 use crate::plan_tables::{PlanBehind, tables_read};
@@ -109,8 +110,9 @@ async fn learn_versions(query: &Arc<QueryFiles>, runtime: &RuntimeEnv, url: &Lis
     }
 }
 
+/// Whether the folder still has each of `files`, in the same version.
 async fn are_still_listed(files: &[ObjectMeta], store: &dyn ObjectStore, folder: &Path) -> bool {
-    let listing = Scope::BelowCache.stream(Scope::BelowCache.call(|| store.list(Some(folder))));
+    let listing = list_below_cache(store, Some(folder));
     let listing = listing.map_ok(|file| (file.location.clone(), file));
     let Ok(now) = listing.try_collect::<HashMap<_, _>>().await else { return false };
     files

@@ -7,7 +7,7 @@
 use bytes::Bytes;
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
-use datafusion::object_store::{self, ObjectMeta, path::Path};
+use datafusion::object_store::{self, ObjectMeta, ObjectStore, path::Path};
 use datafusion::physical_expr::PhysicalExpr;
 use forebay_objects::{CachingStore, ObjectVersion, Traffic};
 use futures::stream::{self, BoxStream, Stream, StreamExt};
@@ -163,6 +163,14 @@ pub fn is_remote(url: &Url) -> bool {
 
 pub fn store_name(url: &Url) -> &str {
     &url[..Position::BeforePath]
+}
+
+/// Lists a folder as the store itself has it.
+pub fn list_below_cache(
+    store: &dyn ObjectStore,
+    folder: Option<&Path>,
+) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
+    Scope::BelowCache.stream(Scope::BelowCache.call(|| store.list(folder)))
 }
 
 pub async fn version_in(

@@ -9,8 +9,8 @@
 //! | Any other | The current version | The same |
 
 use super::scope::{
-    QueryFiles, Scope, VERSIONS_AT_ONCE, is_remote, may_be_same_version, store_name, version_in,
-    with_version_in_time,
+    QueryFiles, Scope, VERSIONS_AT_ONCE, is_remote, list_below_cache, may_be_same_version,
+    store_name, version_in, with_version_in_time,
 };
 use super::setting::RemoteCache;
 use bytes::Bytes;
@@ -91,7 +91,7 @@ impl RemoteStore {
         let Some(query) = self.query_planning(&prefix.cloned().unwrap_or_default()) else {
             return self.inner.list(prefix);
         };
-        let listed = Scope::BelowCache.stream(Scope::BelowCache.call(|| self.inner.list(prefix)));
+        let listed = list_below_cache(&*self.inner, prefix);
         let snapshot = query.snapshot_or_insert(&self.name, &self.cached);
         let lists_other_e_tags = Arc::new(AtomicBool::new(false));
         let files = listed.enumerate().map(move |(index, listed)| {

@@ -10,6 +10,7 @@ use datafusion::arrow::compute::filter;
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::{async_try_stream, memory_pool::MemoryReservation};
+use datafusion::logical_expr::Accumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_plan::WindowExpr;
@@ -29,11 +30,7 @@ pub fn aggregate(
     read: impl Fn() -> BatchStream,
     reservation: MemoryReservation,
 ) -> Result<ArrayStream> {
-    let mut accumulator = if function.as_any().is::<SlidingAggregateWindowExpr>() {
-        aggregate.create_sliding_accumulator()?
-    } else {
-        aggregate.create_accumulator()?
-    };
+    let mut accumulator = accumulator_for(&**function, aggregate)?;
     let of_no_rows = aggregate.default_value(aggregate.field().data_type())?;
     let cursor = || ArgumentFinder::new(function.clone()).map(|finder| finder.cursor(read()));
     let (mut leaving, mut entering) = (cursor()?, cursor()?);
@@ -74,6 +71,18 @@ pub fn aggregate(
         results.flush().await
     });
     Ok(results.boxed())
+}
+
+/// An accumulator of `aggregate`, which can retract if rows can leave the frame of `function`.
+pub fn accumulator_for(
+    function: &dyn WindowExpr,
+    aggregate: &AggregateFunctionExpr,
+) -> Result<Box<dyn Accumulator>> {
+    if function.as_any().is::<SlidingAggregateWindowExpr>() {
+        aggregate.create_sliding_accumulator()
+    } else {
+        aggregate.create_accumulator()
+    }
 }
 
 fn slices(arrays: &[ArrayRef], offset: usize, length: usize) -> Vec<ArrayRef> {

@@ -9,6 +9,7 @@
 
 use super::arguments::ArgumentFinder;
 use super::cursor::{Arguments, Cursor};
+use super::framed::accumulator_for;
 use super::frames::{Frames, SharedFrame};
 use super::rank_set::RankSet;
 use super::ranked_values::{NEXT_EQUAL, ORDINAL, PREVIOUS_EQUAL, RANK, VALUE, with_ranks};
@@ -25,12 +26,12 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::{async_try_stream, memory_pool::MemoryConsumer};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_plan::WindowExpr;
 use forebay::buffer::SortKey;
 use futures::{StreamExt, TryStreamExt};
 use std::{ops::Range, sync::Arc};
 
+/// One aggregate over the frames of one stored window partition.
 pub struct LargeFrames {
     pub function: Arc<dyn WindowExpr>,
     pub aggregate: AggregateFunctionExpr,
@@ -102,6 +103,7 @@ impl LargeFrames {
         self.aggregate.default_value(self.aggregate.field().data_type())
     }
 
+    /// The count, sum or average of each frame's distinct values, as in step 3.
     fn totals(
         self,
         mut frames: Frames,
@@ -109,11 +111,7 @@ impl LargeFrames {
         schema: SchemaRef,
     ) -> Result<ArrayStream> {
         let plain = plain_form(&self.aggregate, schema, None)?;
-        let mut accumulator = if self.function.as_any().is::<SlidingAggregateWindowExpr>() {
-            plain.create_sliding_accumulator()?
-        } else {
-            plain.create_accumulator()?
-        };
+        let mut accumulator = accumulator_for(&*self.function, &plain)?;
         let results = async_try_stream(move |output| async move {
             let mut results = ResultWriter::new(output);
             while let Some(SharedFrame { frame, row_count }) = frames.try_next().await? {
@@ -137,6 +135,7 @@ impl LargeFrames {
         Ok(results.boxed())
     }
 
+    /// The quantile of each frame, as in step 4. The values of many frames are fetched together.
     fn quantiles(
         self,
         quantile: Quantile,
