@@ -14,7 +14,7 @@
 use bytes::Bytes;
 
 use super::onpair::OnPairEncoder;
-use super::{StringOptions, ZstdTrial, packed_lengths, template};
+use super::{StringOptions, packed_lengths, template, zstd};
 use crate::encodings::{Encoding, lengths};
 use crate::strings::PickedStrings;
 
@@ -161,12 +161,7 @@ impl Contest {
         let cost = self.cost.min(limit);
         let penalty = strings.len() * ZSTD_ROW_PENALTY_BITS / 8;
         let to_beat = (cost - cost / ZSTD_SAVING).saturating_sub(penalty);
-        if to_beat == 0 {
-            return;
-        }
-        if let Some(bytes) =
-            ZstdTrial::of(strings, text).and_then(|trial| trial.encode(strings, to_beat))
-        {
+        if let Some(bytes) = zstd::encode(strings, text, to_beat) {
             self.cost = (bytes.len() + penalty) * ZSTD_SAVING / (ZSTD_SAVING - 1);
             self.best = Some((bytes, None));
         }

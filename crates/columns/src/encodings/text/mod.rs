@@ -30,4 +30,3 @@ use self::decoded::DecodedStrings;
 pub use self::encoder::{StringEncoder, StringOptions, scratch_bound};
 use self::reader::{FlatReader, open_flat};
 pub(crate) use self::reader::{StringReader, StringRules};
-use self::zstd::ZstdTrial;

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::field::{Alphabet, Field, MAX_DIGITS};
 use super::{MAX_FIELDS, MAX_TEMPLATES};
 use crate::encodings::ints::{self, EncodedInts, SearchOptions};
-use crate::encodings::text::{ZstdTrial, packed_lengths, zstd};
+use crate::encodings::text::{packed_lengths, zstd};
 use crate::encodings::{Encoding, dictionary, lengths};
 use crate::kernels::BLOCK;
 use crate::sampling::sample_positions;
@@ -239,8 +239,7 @@ impl Templates {
         let rows = StringRows::end_to_end(&self.text_offsets, &self.text);
         let all = PickedStrings { strings: &rows, rows: None };
         let text = self.text.len();
-        let packed = ZstdTrial::of(all, text).and_then(|trial| trial.encode(all, text));
-        let packed = packed.unwrap_or_else(|| {
+        let packed = zstd::encode(all, text, text).unwrap_or_else(|| {
             packed_lengths::encode(all, &lengths::encode(all.lengths(), search), text)
         });
         put_count(out, rows.len());

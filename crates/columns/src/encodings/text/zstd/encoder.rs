@@ -33,18 +33,26 @@ pub fn scratch_bound(text: usize, rows: usize) -> usize {
     if text < MIN_TEXT_BYTES { 0 } else { CONTEXT_BYTES + contents + compress_bound(contents) }
 }
 
+/// Encodes `strings`, which have `text` bytes. `None` unless that takes under `to_beat` bytes.
+pub fn encode(strings: PickedStrings, text: usize, to_beat: usize) -> Option<Vec<u8>> {
+    if to_beat == 0 {
+        return None;
+    }
+    ZstdTrial::of(strings, text)?.encode(strings, to_beat)
+}
+
 /// What compressing some of a list's strings has shown.
 #[derive(Clone, Copy)]
-pub struct ZstdTrial {
+struct ZstdTrial {
     /// [`SHARES_PREFIXES`] or 0.
     prefixes: u8,
     /// The size that the whole list is unlikely to go below.
-    pub least_bytes: usize,
+    least_bytes: usize,
 }
 
 impl ZstdTrial {
     /// `None` if there is too little text.
-    pub fn of(strings: PickedStrings, text: usize) -> Option<Self> {
+    fn of(strings: PickedStrings, text: usize) -> Option<Self> {
         if text < MIN_TEXT_BYTES {
             return None;
         }
@@ -74,7 +82,7 @@ impl ZstdTrial {
     }
 
     /// Encodes all the strings. `None` unless that takes under `to_beat` bytes.
-    pub fn encode(self, strings: PickedStrings, to_beat: usize) -> Option<Vec<u8>> {
+    fn encode(self, strings: PickedStrings, to_beat: usize) -> Option<Vec<u8>> {
         if self.least_bytes >= to_beat {
             return None;
         }

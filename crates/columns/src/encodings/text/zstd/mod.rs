@@ -21,7 +21,7 @@ use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
 use self::block::Block;
-pub use self::encoder::{ZstdTrial, scratch_bound};
+pub use self::encoder::{encode, scratch_bound};
 use super::decoded::PADDING;
 use super::{DecodedStrings, FlatReader};
 use crate::error::Result;
