@@ -35,6 +35,7 @@ mod gathered_rows;
 mod hash_join;
 mod nested_loop;
 mod once_per_run;
+mod ordered_keys;
 mod recursion;
 mod rule;
 mod runs;

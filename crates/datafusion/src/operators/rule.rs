@@ -24,7 +24,6 @@ use datafusion::common::stats::Precision::Exact;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
@@ -34,8 +33,7 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{
     ExecutionPlanProperties, InputOrderMode, StatisticsArgs, StatisticsContext,
 };
-use forebay::{Account, Store, buffer::SortKey};
-use std::sync::Arc;
+use forebay::{Account, Store};
 
 /// The most that a hash table or a sort's cursors add to each row.
 const ROW_OVERHEAD_BYTES: usize = 48;
@@ -54,8 +52,8 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 /// | Single-stage aggregate that keeps its values | One that sorts its input, and holds a group at a time or stores it |
 /// | Recursive query | One whose work table and set of rows can spill |
 ///
-/// An operator stays if exact statistics show that it needs under 1/32 of the limit, or if it would have to
-/// sort by a map or a union. The rule also lets Forebay's scans use joins' dynamic filters,
+/// An operator stays if exact statistics show that it needs under 1/32 of the limit.
+/// The rule also lets Forebay's scans use joins' dynamic filters,
 /// ends a query when its account is aborted, and keeps exchanges from a deadlock when they spill.
 #[derive(Debug)]
 pub struct ForebayOperators {
@@ -97,8 +95,7 @@ impl ForebayOperators {
             let partitions = plan.output_partitioning().partition_count();
             let merge_bytes = partitions * config.execution.sort_spill_reservation_bytes;
             // An input that is already in order needs no replacement: DataFusion's sort passes it on.
-            let should_replace = can_sort(input, keys.iter().map(|key| &key.expr))?
-                && !input.equivalence_properties().ordering_satisfy(keys.clone())?
+            let should_replace = !input.equivalence_properties().ordering_satisfy(keys.clone())?
                 && !self.is_certainly_small(input, merge_bytes)?;
             Ok(should_replace.then(|| match sort.fetch() {
                 Some(_) => Box::new(SpillingTopK(workspaces)) as _,
@@ -108,10 +105,8 @@ impl ForebayOperators {
             let should_replace = !self.is_certainly_small(window.input(), 0)?;
             Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
-            let keys = window.window_expr()[0].partition_by();
             let should_replace = !keeps_few_rows(window)
                 && window.state_observer().is_none()
-                && can_sort(window.input(), keys.iter())?
                 && !self.is_certainly_small(window.input(), 0)?;
             Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
@@ -121,7 +116,6 @@ impl ForebayOperators {
                 let should_replace = !aggregate.group_expr().expr().is_empty()
                     && *aggregate.input_order_mode() == InputOrderMode::Linear
                     && aggregate.limit_options().is_none()
-                    && can_sort(input, aggregate.group_expr().expr().iter().map(|(key, _)| key))?
                     && !self.is_certainly_small(input, 0)?;
                 return Ok(should_replace.then(|| Box::new(PartitionedAggregate(workspaces)) as _));
             }
@@ -136,7 +130,6 @@ impl ForebayOperators {
             let should_replace = is_single_stage
                 && !keeps_an_order
                 && aggregate.aggr_expr().iter().any(|it| keeps_values(it))
-                && can_sort(input, aggregate.group_expr().expr().iter().map(|(key, _)| key))?
                 && !self.is_certainly_small(input, 0)?;
             Ok(should_replace.then(|| Box::new(SortedAggregate(workspaces)) as _))
         } else if let Some(query) = plan.downcast_ref::<RecursiveQueryExec>() {
@@ -163,16 +156,6 @@ impl ForebayOperators {
 
 fn has_one_row(input: &PlanRef) -> Result<bool> {
     Ok(StatisticsContext::new().compute(&**input, &StatisticsArgs::new())?.num_rows == Exact(1))
-}
-
-/// Whether Forebay's sorter takes all these keys, which are expressions over `input`.
-fn can_sort<'a>(
-    input: &PlanRef,
-    keys: impl Iterator<Item = &'a Arc<dyn PhysicalExpr>>,
-) -> Result<bool> {
-    let schema = input.schema();
-    let types = keys.map(|key| key.data_type(&schema)).collect::<Result<Vec<_>>>()?;
-    Ok(types.iter().all(SortKey::supports))
 }
 
 impl PhysicalOptimizerRule for ForebayOperators {

@@ -1,5 +1,6 @@
 //! Finding the runs of adjacent rows with equal keys, in rows that come a batch at a time.
 
+use super::ordered_keys::in_sortable_form;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat, partition};
 use datafusion::error::Result;
@@ -48,7 +49,12 @@ impl RunFinder {
 }
 
 fn runs_of_equal_keys(keys: &[ArrayRef], rows: usize) -> Result<Vec<Range<usize>>> {
-    Ok(if keys.is_empty() { std::iter::once(0..rows).collect() } else { partition(keys)?.ranges() })
+    if keys.is_empty() {
+        return Ok(std::iter::once(0..rows).collect());
+    }
+    // Keys are equal here exactly if the sort brings them together.
+    let keys = keys.iter().map(|key| in_sortable_form(key.clone(), Default::default()));
+    Ok(partition(&keys.collect::<Result<Vec<_>>>()?)?.ranges())
 }
 
 /// Whether the first row of `keys` equals `key`, which is one row of the same columns.

@@ -1,18 +1,19 @@
 //! Sorts a stream with Forebay's sorter, for `ORDER BY` and for operators that need their rows in order.
 //!
-//! 1. Each batch gets a column for every key that is an expression, and is pushed to the sorter.
+//! 1. Each batch gets a column for every key that is an expression or holds a map or a union, and is pushed to the sorter.
 //! 2. The sorter spills by itself at its workspace's limit. We also make it spill when the query is
 //!    short of memory, because DataFusion's operators cannot wait for it to answer a revocation.
 //! 3. The sorted rows come out without the added columns.
 //!
 //! The sorter's calls run on the store's threads. Floats are in Arrow's total order.
 
+use super::ordered_keys::in_sortable_form;
 use super::workspace::{Workspace, WorkspaceFactory, unless_revoked};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batch_with_row_count, batches, deferred, keeping_alive};
 use crate::{error::failure, pool::headroom};
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -126,16 +127,19 @@ impl<'a> SorterLayout<'a> {
         let mut computed = Vec::new();
         for key in order_by {
             let data_type = key.expr.data_type(input)?;
-            let column_index = match key.expr.downcast_ref::<Column>() {
+            let is_sortable = SortKey::supports(&data_type);
+            let column_index = match key.expr.downcast_ref::<Column>().filter(|_| is_sortable) {
                 Some(column) => column.index(),
                 None => {
+                    let data_type = if is_sortable { data_type } else { DataType::Binary };
                     let name = format!("__forebay_sort_key_{}", computed.len());
                     fields.push(Arc::new(Field::new(name, data_type, true)));
                     computed.push(key);
                     fields.len() - 1
                 }
             };
-            let sort_key = if key.options.descending {
+            // The bytes that stand for an unsortable key are in its order already.
+            let sort_key = if key.options.descending && is_sortable {
                 SortKey::descending(column_index)
             } else {
                 SortKey::ascending(column_index)
@@ -150,7 +154,8 @@ impl<'a> SorterLayout<'a> {
     fn with_keys(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let mut columns = batch.columns().to_vec();
         for key in &self.computed {
-            columns.push(key.evaluate_to_sort_column(batch)?.values);
+            columns
+                .push(in_sortable_form(key.evaluate_to_sort_column(batch)?.values, key.options)?);
         }
         batch_with_row_count(&self.schema, columns, batch.num_rows())
     }

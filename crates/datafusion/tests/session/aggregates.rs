@@ -1,6 +1,8 @@
 //! Groupings that do not fit, and aggregates that keep their values.
 
 use crate::support::*;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, UnionArray};
+use datafusion::arrow::datatypes::UnionFields;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use forebay::Store;
@@ -88,4 +90,41 @@ async fn an_ordered_array_agg_spills_also_when_the_planner_has_sorted_its_input(
     let (found, nodes) = analyse(&ours, sql).await;
     assert_eq!(sorted(found), sorted(run(&theirs, sql).await));
     assert!(metric(&nodes, "sorted_partitions") > 0);
+}
+
+/// The rows of [`mixed`], with a column `u` that is a union of `v` and `s`.
+fn with_a_union(rows: usize) -> RecordBatch {
+    let batch = mixed(6, rows);
+    let schema = batch.schema();
+    let members = ["v", "s"].map(|name| schema.field_with_name(name).unwrap().clone());
+    let children = members.iter().map(|member| batch[member.name()].clone()).collect();
+    let type_ids = (0..rows).map(|row| i8::from(row % 3 == 0)).collect();
+    let union = UnionArray::try_new(UnionFields::from_fields(members), type_ids, None, children);
+    let names = schema.fields().iter().map(|field| field.name().as_str()).chain(["u"]);
+    let columns = batch.columns().iter().cloned().chain([Arc::new(union.unwrap()) as ArrayRef]);
+    RecordBatch::try_from_iter_with_nullable(names.zip(columns).map(|(name, it)| (name, it, true)))
+        .unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn maps_and_unions_are_keys_and_distinct_values_of_operators_that_spill() {
+    let store = store(64);
+    let cases = [
+        ("SELECT count(DISTINCT map(['s'], [s])), count(*) FROM t", "ForebayAggregateExec"),
+        ("SELECT b, count(DISTINCT u), count(*) FROM t GROUP BY b", "ForebayAggregateExec"),
+        ("SELECT map(['s'], [s]), median(k) FROM t GROUP BY 1", "ForebayAggregateExec"),
+        ("SELECT u, median(k) FROM t GROUP BY u", "ForebayAggregateExec"),
+        ("SELECT u, map(['b'], [b]), sum(k) FROM t GROUP BY 1, 2", "ForebayAggregateExec"),
+        ("SELECT id, s FROM t ORDER BY map(['v'], [v]) DESC, id", "ForebaySortExec"),
+        ("SELECT id, u FROM t WHERE u IS NOT NULL ORDER BY u, id DESC", "ForebaySortExec"),
+    ];
+    for (sql, replacement) in cases {
+        let (ours, theirs, table) = (rewriting(&store, 16, 0), stock(), with_a_union(200));
+        [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
+        let (found, nodes) = analyse(&ours, sql).await;
+        let comparable = |rows| if sql.contains("ORDER BY") { rows } else { sorted(rows) };
+        assert_eq!(comparable(found), comparable(run(&theirs, sql).await), "{sql}");
+        assert!(has(&nodes, replacement), "{sql}");
+    }
+    empties(&store).await;
 }

@@ -55,6 +55,9 @@ const FUNCTIONS: &[&str] = &[
      median(v) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING)",
     "count(DISTINCT k) OVER (ORDER BY v GROUPS BETWEEN 2 FOLLOWING AND 2 FOLLOWING), \
      max(f) OVER (ORDER BY v GROUPS BETWEEN 3 PRECEDING AND 2 PRECEDING), count(DISTINCT s) OVER later",
+    "min([k, v]) OVER untied, max([s, s]) FILTER (WHERE b) OVER untied, min(struct(v, s)) OVER untied, \
+     max(struct(k, f)) OVER untied",
+    "count(DISTINCT map(['v'], [v])) OVER near, count(*) OVER (PARTITION BY map(['b'], [b]) ORDER BY k)",
     // The optimiser reverses one of each pair.
     "lag(k, 2) IGNORE NULLS OVER (ORDER BY id), lag(v, 2) IGNORE NULLS OVER (ORDER BY id DESC)",
     "nth_value(s, 3) IGNORE NULLS OVER (ORDER BY id), nth_value(w, 3) IGNORE NULLS OVER (ORDER BY id DESC)",
@@ -63,6 +66,7 @@ const FUNCTIONS: &[&str] = &[
 const NAMED_WINDOWS: &str = "WINDOW \
     whole AS (PARTITION BY b ORDER BY id ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING), \
     near AS (PARTITION BY b ORDER BY k RANGE BETWEEN 2 PRECEDING AND 1 FOLLOWING), \
+    untied AS (ORDER BY id RANGE BETWEEN 9 PRECEDING AND 2 FOLLOWING), \
     later AS (PARTITION BY b ORDER BY id ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING)";
 
 #[tokio::test(flavor = "multi_thread")]
@@ -148,4 +152,17 @@ async fn aggregates_that_keep_a_frames_values_finish_when_those_do_not_fit() {
     let (middle, found_seen) = found[0].split_once('|').unwrap();
     assert_eq!((middle.parse(), found_seen.parse()), (Ok((half - 1) as f64), Ok(seen)));
     assert!(store.stats().peak <= 16 << 20);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_moving_minimum_finishes_when_its_candidates_do_not_fit() {
+    let store = store(16);
+    // The lists rise and then fall again, so each stays a candidate until the frame or its twin passes it.
+    let sql = "SELECT sum(least[1]) FROM (SELECT min([150000 - abs(150000 - value), NULL]) \
+               OVER (ORDER BY value ROWS 120000 PRECEDING) AS least FROM range(300000))";
+    let height = |row: i64| 150_000 - (150_000 - row).abs();
+    let wanted: i64 = (0..300_000).map(|row| height(row).min(height(0.max(row - 120_000)))).sum();
+    assert_eq!(run(&session(&store).await, sql).await, [wanted.to_string()]);
+    assert!(store.stats().peak <= 16 << 20);
+    empties(&store).await;
 }

@@ -5,7 +5,6 @@ use crate::streams::{column_key, constant_of};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
 use datafusion::functions_aggregate::{
     average::avg_udaf, bit_and_or_xor::bit_xor_udaf, count::count_udaf, median::median_udaf,
@@ -21,8 +20,6 @@ pub enum Quantile {
     Median,
     /// From 0 to 1, in ascending order.
     Percentile(f64),
-    Least,
-    Greatest,
 }
 
 impl Quantile {
@@ -40,17 +37,6 @@ impl Quantile {
         Some(Self::Percentile(if is_descending { 1.0 - share } else { share }))
     }
 
-    /// Also `min` and `max`, which keep values only in a frame that rows can leave.
-    pub fn of_moving(aggregate: &AggregateFunctionExpr) -> Option<Self> {
-        if is_any_of(aggregate, [min_udaf()]) {
-            Some(Self::Least)
-        } else if is_any_of(aggregate, [max_udaf()]) {
-            Some(Self::Greatest)
-        } else {
-            Self::of(aggregate)
-        }
-    }
-
     /// The positions that decide it among `count` values. For a percentile, also the one to take of those alone.
     pub fn among(self, count: u64) -> (RangeInclusive<u64>, Option<f64>) {
         let last = count.saturating_sub(1);
@@ -60,8 +46,6 @@ impl Quantile {
                 let position = share * last as f64;
                 (position.floor() as u64..=position.ceil() as u64, Some(position.fract()))
             }
-            Self::Least => (0..=0, None),
-            Self::Greatest => (last..=last, None),
         }
     }
 }

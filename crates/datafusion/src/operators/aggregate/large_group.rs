@@ -21,7 +21,6 @@ use datafusion::execution::memory_pool::{MemoryConsumer, human_readable_size};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
-use forebay::buffer::SortKey;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future::ready};
 use std::ops::RangeInclusive;
@@ -44,7 +43,7 @@ pub async fn aggregate_large_group(
     let first = arguments.try_next().await?;
     let value_type = first.as_ref().map(|first| first[0].data_type().clone());
     let arguments = stream::iter(first.map(Ok)).chain(arguments).boxed();
-    let Some(value_type) = value_type.filter(|it| needs_order && SortKey::supports(it)) else {
+    let Some(value_type) = value_type.filter(|_| needs_order) else {
         return accumulate(aggregate, arguments, task).await;
     };
 

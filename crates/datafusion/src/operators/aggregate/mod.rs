@@ -13,7 +13,7 @@ mod partitioned;
 mod sorted;
 
 pub use by_order::{Quantile, keeps_a_set, plain_form};
-pub use function::keeps_values;
+pub use function::{is_any_of, keeps_values};
 pub use grouping_sets::sliced_for_sets;
 pub use large_group::aggregate_large_group;
 pub use partitioned::PartitionedAggregate;

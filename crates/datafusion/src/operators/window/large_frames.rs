@@ -1,4 +1,6 @@
-//! An aggregate of frames whose values do not fit in memory: a quantile, or one with `DISTINCT`.
+//! An aggregate of frames whose values do not fit in memory.
+//!
+//! `min` and `max` have a [method of their own](super::extremes). For a quantile, or an aggregate with `DISTINCT`:
 //!
 //! 1. The values are sorted, [ranked](super::ranked_values), and sorted back into their order.
 //! 2. Two cursors follow the frame's edges. With `DISTINCT`, a value enters only if its previous equal is outside the
@@ -9,6 +11,7 @@
 
 use super::arguments::ArgumentFinder;
 use super::cursor::{Arguments, Cursor};
+use super::extremes::{Extreme, ExtremeFinder};
 use super::framed::accumulator_for;
 use super::frames::{Frames, SharedFrame};
 use super::rank_set::RankSet;
@@ -27,7 +30,6 @@ use datafusion::error::Result;
 use datafusion::execution::{async_try_stream, memory_pool::MemoryConsumer};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::WindowExpr;
-use forebay::buffer::SortKey;
 use futures::{StreamExt, TryStreamExt};
 use std::{ops::Range, sync::Arc};
 
@@ -44,20 +46,29 @@ pub struct LargeFrames {
 impl LargeFrames {
     /// Whether [`results`](Self::results) can serve this aggregate.
     pub fn is_possible(&self) -> bool {
-        let Ok(value_type) = self.value_type() else { return false };
-        // `min` and `max` compare the nulls within a list or a struct otherwise than a sort does.
-        let is_quantile = Quantile::of_moving(&self.aggregate).is_some() && !value_type.is_nested();
-        (is_quantile || keeps_a_set(&self.aggregate)) && SortKey::supports(&value_type)
+        let aggregate = &self.aggregate;
+        Extreme::of(aggregate).is_some()
+            || Quantile::of(aggregate).is_some()
+            || keeps_a_set(aggregate)
     }
 
     pub async fn results(self, frames: Frames) -> Result<ArrayStream> {
         let schema = Arc::new(Schema::new(vec![Field::new("value", self.value_type()?, true)]));
+        if let Some(extreme) = Extreme::of(&self.aggregate) {
+            return self.extremes(extreme, frames, schema).await;
+        }
         let numbered = with_row_numbers(self.values(schema.clone())?);
         let keys = [VALUE, ORDINAL].map(|column| column_key(&numbered.schema(), column));
         let sorted = sort(numbered, &keys, None, &self.workspace).await?;
-        let by_rank = with_ranks(sorted, self.aggregate.is_distinct());
-        let by_rank = self.workspace.store(by_rank).await?;
-        let by_ordinal = sort(by_rank.read(&self.task), &keys[1..], None, &self.workspace).await?;
+        let mut ranked = with_ranks(sorted, self.aggregate.is_distinct());
+        // Only a quantile fetches values by their rank.
+        let mut quantile_and_values = None;
+        if let Some(quantile) = Quantile::of(&self.aggregate) {
+            let by_rank = self.workspace.store(ranked).await?;
+            ranked = by_rank.read(&self.task);
+            quantile_and_values = Some((quantile, by_rank));
+        }
+        let by_ordinal = sort(ranked, &keys[1..], None, &self.workspace).await?;
         let by_ordinal = self.workspace.store(by_ordinal).await?;
 
         let values = || {
@@ -72,8 +83,8 @@ impl LargeFrames {
             end: 0,
             _values: by_ordinal,
         };
-        match Quantile::of_moving(&self.aggregate) {
-            Some(quantile) => self.quantiles(quantile, frames, window, by_rank, schema),
+        match quantile_and_values {
+            Some((quantile, by_rank)) => self.quantiles(quantile, frames, window, by_rank, schema),
             None => self.totals(frames, window, schema),
         }
     }
@@ -101,6 +112,36 @@ impl LargeFrames {
 
     fn result_of_no_rows(&self) -> Result<ScalarValue> {
         self.aggregate.default_value(self.aggregate.field().data_type())
+    }
+
+    /// The least or the greatest value of each frame.
+    async fn extremes(
+        self,
+        extreme: Extreme,
+        mut frames: Frames,
+        schema: SchemaRef,
+    ) -> Result<ArrayStream> {
+        let values = self.values(schema)?;
+        let mut finder = ExtremeFinder::new(extreme, values, &self.task, &self.workspace).await?;
+        let (mut start_row, mut end_row) = (self.row_cursor()?, self.row_cursor()?);
+        let mut picked = self.row_cursor()?;
+        let results = async_try_stream(move |output| async move {
+            let mut results = ResultWriter::new(output);
+            while let Some(SharedFrame { frame, row_count }) = frames.try_next().await? {
+                let start = start_row.skip_to(frame.start).await?;
+                let end = end_row.skip_to(frame.end).await?;
+                let value = match finder.ordinal_in(start..end).await? {
+                    Some(ordinal) => {
+                        let (values, index) = picked.seek_counted(ordinal).await?;
+                        ScalarValue::try_from_array(values, index)?
+                    }
+                    None => self.result_of_no_rows()?,
+                };
+                results.push(value, row_count).await?;
+            }
+            results.flush().await
+        });
+        Ok(results.boxed())
     }
 
     /// The count, sum or average of each frame's distinct values, as in step 3.

@@ -17,12 +17,13 @@
 //! |---|---|
 //! | `method`, `stored` | Choosing how each function is computed, and running that |
 //! | `framed`, `ranks` | The functions of a frame, and those of a row's position |
-//! | `large_frames`, `ranked_values`, `rank_set` | Aggregates whose frames' values do not fit |
+//! | `large_frames`, `extremes`, `ranked_values`, `rank_set` | Aggregates whose frames' values do not fit |
 //! | `frames`, `cursor`, `arguments` | Each row's frame, and the values in it |
 //! | `results` | Turning results into arrays |
 
 mod arguments;
 mod cursor;
+mod extremes;
 mod framed;
 mod frames;
 mod in_passing;
