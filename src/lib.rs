@@ -48,6 +48,8 @@ pub mod encoded;
 mod error;
 #[cfg(feature = "arrow")]
 pub mod filter;
+#[cfg(feature = "arrow")]
+mod flat_schema;
 mod footprint;
 mod handle_footprints;
 #[cfg(feature = "keyed")]

@@ -6,7 +6,7 @@
 //! `Dataset::format`. No method is called under a lock of the cache.
 
 use super::draft::PartitionDraft;
-use super::exchange::{ImportedSegment, StreamForm};
+use super::exchange::{ImportedSegment, ReceivedSegments, StreamForm};
 use super::partition::PartitionSnapshot;
 use super::segment::Segment;
 use crate::account::Account;
@@ -33,6 +33,21 @@ pub trait DatasetFormat: Any + Send + Sync + fmt::Display {
     /// Checks everything in an imported segment that readers take on trust. Returns the segment's
     /// local notes, which a stream does not carry.
     fn validate(&self, segment: &ImportedSegment) -> Result<Vec<u8>>;
+
+    /// Whether the segments in a stream of this version have a form that it no longer stores.
+    fn needs_migration(&self, _stream_version: u32) -> bool {
+        false
+    }
+
+    /// Validates the segments of a stream that [needs migration](Self::needs_migration), and adds
+    /// their rows to `draft`.
+    fn migrate(
+        &self,
+        _segments: &mut ReceivedSegments,
+        _draft: PartitionDraft,
+    ) -> Result<PartitionDraft> {
+        unreachable!("this format has only one form")
+    }
 
     /// A segment's size, where 1 is the most that a writer puts in one under this memory limit.
     fn fullness(&self, _segment: &Segment, _limit: usize) -> f64 {

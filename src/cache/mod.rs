@@ -69,7 +69,7 @@ pub(crate) use cursor_steps::{CursorSteps, step_or_rebuild};
 pub(crate) use dataset::WeakDataset;
 pub use dataset::{Dataset, Size};
 pub(crate) use draft::PartitionDraft;
-pub(crate) use exchange::{ImportedSegment, invalid_stream, quoted};
+pub(crate) use exchange::{ImportedSegment, ReceivedSegments, invalid_stream, quoted};
 #[cfg(feature = "arrow")]
 pub(crate) use exchange::{Piece, StreamForm};
 pub(crate) use format::DatasetFormat;

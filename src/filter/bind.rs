@@ -15,6 +15,7 @@ use super::position::{Position, among_keys, among_strings, bytes_of};
 use crate::arrow::buffer::i256;
 use crate::arrow::schema::{DataType, Field, Schema};
 use crate::error::{Error, ErrorKind, Result};
+use crate::flat_schema::FlatSchema;
 use forebay_columns::{
     FloatKeys, FloatOrder, KeyRange, Predicate, RangeSet, is_string, prefix_upper_bound, value_type,
 };
@@ -45,7 +46,8 @@ impl Filter {
     /// # Ok::<(), forebay::Error>(())
     /// ```
     pub fn check(&self, schema: &Schema) -> Result<()> {
-        bind(self, &ColumnResolver::new(schema, &"the table")).map(drop)
+        let flat = FlatSchema::new(&Schema::new(schema.fields().clone()).into());
+        bind(self, &ColumnResolver::new(schema, &"the table").of_flat_columns(&flat)).map(drop)
     }
 }
 
@@ -75,7 +77,7 @@ fn bind_node(node: &Node, negated: bool, resolver: &ColumnResolver) -> Result<Bo
     match node {
         Node::Leaf(leaf, float_order) => {
             let (reference, column_test) = &**leaf;
-            let column = resolver.resolve(reference)?;
+            let column = resolver.find(reference)?;
             let field = resolver.field(column);
             LeafBinder { column, field, negated, float_order: *float_order }.bind(column_test)
         }
@@ -306,7 +308,11 @@ impl LeafBinder<'_> {
     /// An error about this column. `why` completes "column ... is of this type, and ...".
     fn error(&self, kind: ErrorKind, why: &str) -> Error {
         let name = self.field.name();
-        let data_type = self.field.data_type();
+        let data_type = match self.field.data_type() {
+            // A flat column's type leaves a struct's fields out.
+            DataType::Struct(_) => "a struct".to_owned(),
+            other => other.to_string(),
+        };
         Error::new(kind, format!("column {name:?} is {data_type}, and {why}"))
     }
 }

@@ -4,40 +4,78 @@
 //! name indexes the schema, so that many look-ups in a wide schema do not take quadratic time.
 
 use super::expression::{Column, ColumnRef};
-use crate::arrow::schema::{Field, Schema};
+use crate::arrow::schema::{DataType, Field, Schema};
 use crate::error::{Error, ErrorKind, Result};
+use crate::flat_schema::FlatSchema;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::hash::Hash;
+
+/// The position of each name, or `None` for a name that several columns have.
+type NameIndex<K> = OnceCell<HashMap<K, Option<usize>>>;
 
 /// Finds columns in one schema, by name or by position.
 pub(crate) struct ColumnResolver<'a> {
     schema: &'a Schema,
+    /// If this is set, the fields of structs are found too, and positions are those of flat columns.
+    flat: Option<&'a FlatSchema>,
     /// The table or the input that has the schema, as messages name it.
     owner: &'a dyn Display,
-    /// The position of each name, or `None` for a name that several columns have.
-    positions: OnceCell<HashMap<&'a str, Option<usize>>>,
+    columns: NameIndex<&'a str>,
+    /// The fields of structs, by names such as `a.b.c`.
+    dotted_fields: NameIndex<&'a str>,
+    /// The same, by the position of their struct and their own name.
+    fields: NameIndex<(usize, &'a str)>,
 }
 
 impl<'a> ColumnResolver<'a> {
+    /// One that finds only whole columns.
     pub fn new(schema: &'a Schema, owner: &'a dyn Display) -> Self {
-        Self { schema, owner, positions: OnceCell::new() }
+        Self {
+            schema,
+            flat: None,
+            owner,
+            columns: OnceCell::new(),
+            dotted_fields: OnceCell::new(),
+            fields: OnceCell::new(),
+        }
     }
 
+    /// Has it find the columns of `flat`, which must be made from its schema.
+    pub fn of_flat_columns(self, flat: &'a FlatSchema) -> Self {
+        Self { flat: Some(flat), ..self }
+    }
+
+    /// The field at a position that it has found. A flat column's has the whole path as its name.
     pub(super) fn field(&self, position: usize) -> &'a Field {
-        self.schema.field(position)
+        self.flat.map_or(self.schema, |flat| flat.stored()).field(position)
     }
 
     /// The column's position. Fails with [`ErrorKind::NotFound`] if there is no such column, and
-    /// with [`ErrorKind::InvalidInput`] if several have its name.
+    /// with [`ErrorKind::InvalidInput`] if several have its name, or it cannot be read by itself.
     pub fn find(&self, column: &Column) -> Result<usize> {
-        self.resolve(&column.0)
+        let root = match &column.root {
+            ColumnRef::Named(name) => self.named(name)?,
+            ColumnRef::Numbered(position) => self.numbered(*position)?,
+        };
+        let position =
+            column.path.iter().try_fold(root, |parent, name| self.child(parent, name))?;
+        if self.flat.is_some_and(|flat| flat.hides_values(position)) {
+            let name = self.field(position).name();
+            let message = format!(
+                "{name:?} is a union or is run-end encoded, so it cannot be null where its struct is. \
+                 Read the whole struct."
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(position)
     }
 
     /// Like [`find`](Self::find), for the key of an operation such as "sort" or "group". The
     /// message names that `verb`, and for an unknown name lists those that there are.
     pub fn key(&self, column: &Column, verb: &str) -> Result<usize> {
-        self.find(column).map_err(|error| match (&column.0, error.kind()) {
+        self.find(column).map_err(|error| match (&column.root, error.kind()) {
             (ColumnRef::Named(name), ErrorKind::NotFound) => {
                 let all = Vec::from_iter(self.schema.fields().iter().map(|field| field.name()));
                 let why =
@@ -48,34 +86,60 @@ impl<'a> ColumnResolver<'a> {
         })
     }
 
-    pub(super) fn resolve(&self, column: &ColumnRef) -> Result<usize> {
-        match column {
-            ColumnRef::Named(name) => self.named(name),
-            ColumnRef::Numbered(position) => self.numbered(*position),
-        }
-    }
-
     fn numbered(&self, position: usize) -> Result<usize> {
         let count = self.schema.fields().len();
         if position < count {
-            return Ok(position);
+            return Ok(self.flat.map_or(position, |flat| flat.start_of(position)));
         }
         let message = format!("{} has no column {position}: it has {count}", self.owner);
         Err(Error::new(ErrorKind::NotFound, message))
     }
 
     fn named(&self, name: &str) -> Result<usize> {
-        let positions = self.positions.get_or_init(|| {
-            let mut positions = HashMap::new();
-            for (position, field) in self.schema.fields().iter().enumerate() {
-                let entry = positions.entry(field.name().as_str());
-                entry.and_modify(|found| *found = None).or_insert(Some(position));
-            }
-            positions
-        });
+        let names = self.schema.fields().iter().map(|field| field.name().as_str());
+        if let Some(&found) = self.columns.get_or_init(|| index(names.zip(0..))).get(name) {
+            return self.numbered(self.only_one(Some(found), name)?);
+        }
+        let names =
+            self.nested().map(|(position, ..)| (self.field(position).name().as_str(), position));
+        self.only_one(self.dotted_fields.get_or_init(|| index(names)).get(name).copied(), name)
+    }
+
+    /// The position of the field `name` of the struct at `parent`.
+    fn child(&self, parent: usize, name: &str) -> Result<usize> {
+        let parent_field = self.field(parent);
+        let path = format!("{}.{name}", parent_field.name());
+        if self.flat.is_none() {
+            let message =
+                format!("{path:?} is a field within a column, and a whole column is needed here");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        if !matches!(parent_field.data_type(), DataType::Struct(_)) {
+            let (parent, data_type) = (parent_field.name(), parent_field.data_type());
+            let message = format!(
+                "{} has no column {path:?}: {parent:?} is {data_type}, not a struct",
+                self.owner
+            );
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let names = self.nested().map(|(position, parent, name)| ((parent, name), position));
+        self.only_one(self.fields.get_or_init(|| index(names)).get(&(parent, name)).copied(), &path)
+    }
+
+    /// Each field of a struct: its position, that of its struct, and its own name.
+    fn nested(&self) -> impl Iterator<Item = (usize, usize, &'a str)> {
+        self.flat.into_iter().flat_map(|flat| {
+            (0..flat.stored().fields().len()).filter_map(move |position| {
+                Some((position, flat.parent(position)?, flat.declared(position).name().as_str()))
+            })
+        })
+    }
+
+    /// The position in an entry of a [`NameIndex`], or the error that says why there is none.
+    fn only_one(&self, entry: Option<Option<usize>>, name: &str) -> Result<usize> {
         let owner = self.owner;
-        match positions.get(name) {
-            Some(Some(position)) => Ok(*position),
+        match entry {
+            Some(Some(position)) => Ok(position),
             Some(None) => Err(Error::new(
                 ErrorKind::InvalidInput,
                 format!("{owner} has several columns named {name:?}. Choose by index."),
@@ -83,4 +147,12 @@ impl<'a> ColumnResolver<'a> {
             None => Err(Error::new(ErrorKind::NotFound, format!("{owner} has no column {name:?}"))),
         }
     }
+}
+
+fn index<K: Eq + Hash>(names: impl Iterator<Item = (K, usize)>) -> HashMap<K, Option<usize>> {
+    let mut positions = HashMap::new();
+    for (name, position) in names {
+        positions.entry(name).and_modify(|found| *found = None).or_insert(Some(position));
+    }
+    positions
 }

@@ -38,7 +38,11 @@ pub fn col(column: impl Into<Column>) -> Column {
 /// let open = Filter::from(col("assigned")).and(!col("closed"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Column(pub(super) ColumnRef);
+pub struct Column {
+    pub(super) root: ColumnRef,
+    /// The names that lead from that column to a field within it.
+    pub(super) path: Vec<String>,
+}
 
 /// How a [`Column`] is identified in a schema.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,13 +71,13 @@ impl From<&String> for Column {
 
 impl From<String> for Column {
     fn from(name: String) -> Self {
-        Self(ColumnRef::Named(name))
+        Self { root: ColumnRef::Named(name), path: Vec::new() }
     }
 }
 
 impl From<usize> for Column {
     fn from(position: usize) -> Self {
-        Self(ColumnRef::Numbered(position))
+        Self { root: ColumnRef::Numbered(position), path: Vec::new() }
     }
 }
 
@@ -92,9 +96,24 @@ pub(super) enum ColumnTest {
 }
 
 impl Column {
+    /// A field of this column, which must be a struct. It is null wherever the struct is. A table's
+    /// scan can return it or test it, and loads no other field for that.
+    ///
+    /// The name `"a.b.c"` means the same as `col("a").field("b").field("c")`, unless a column has
+    /// that very name.
+    ///
+    /// ```
+    /// let is_slow = forebay::col("request").field("timing").field("total_ms").gt(500);
+    /// ```
+    #[must_use]
+    pub fn field(mut self, name: impl Into<String>) -> Self {
+        self.path.push(name.into());
+        self
+    }
+
     /// The filter that has this one test of the column.
     fn test(self, column_test: ColumnTest) -> Filter {
-        let leaf = Node::Leaf(Box::new((self.0, column_test)), FloatOrder::default());
+        let leaf = Node::Leaf(Box::new((self, column_test)), FloatOrder::default());
         Filter { node: leaf, negated: false, depth: 0 }
     }
 
@@ -220,7 +239,7 @@ pub struct Filter {
 #[derive(Clone, Debug)]
 pub(super) enum Node {
     /// One test of one column, and the order in which it compares floats.
-    Leaf(Box<(ColumnRef, ColumnTest)>, FloatOrder),
+    Leaf(Box<(Column, ColumnTest)>, FloatOrder),
     /// The `and` of the parts, which is true if there are none.
     All(Vec<Filter>),
     /// Replaces a filter that was deeper than the limit, so that nothing recurses past that: not

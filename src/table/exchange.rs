@@ -15,10 +15,12 @@ use super::format::{MAX_SEGMENT_ROWS, TableFormat};
 use super::local_notes::{FloatMinimum, LocalNotesWriter};
 use super::notes::SegmentNotes;
 use super::pinned_columns::stored_column;
-use crate::arrow::schema::{DataType, Field, IntervalUnit, TimeUnit, UnionMode};
+use crate::arrow::buffer::NullBuffer;
+use crate::arrow::schema::{DataType, Field, Fields, IntervalUnit, TimeUnit, UnionMode};
 use crate::cache::{ImportedSegment, invalid_stream, quoted};
-use crate::error::Result;
-use forebay_columns::{Decoder, TrustedColumn, least_above_negative_nans};
+use crate::error::{Error, Result};
+use crate::flat_schema::{FlatSchema, has_validity};
+use forebay_columns::{Decoder, TrustedColumn, ValidatedColumn, least_above_negative_nans};
 
 /// A column can account for its own chunk and for that of its shared table.
 const MAX_CHUNKS_PER_COLUMN: usize = 2;
@@ -33,17 +35,9 @@ pub(super) fn describe(format: &TableFormat) -> String {
 /// Checks an imported segment's notes and every column, against the table's own schema. Returns the
 /// segment's local notes, which a stream does not carry.
 pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Result<Vec<u8>> {
-    let fields = format.schema.fields();
-    if segment.rows > MAX_SEGMENT_ROWS {
-        return Err(invalid_stream(format_args!(
-            "a segment has more than {MAX_SEGMENT_ROWS} rows"
-        )));
-    }
+    let fields = format.stored_fields();
+    check_shape(fields, segment)?;
     let notes = SegmentNotes::new(segment.notes, fields.len());
-    let chunk_count = segment.chunks.len();
-    if !notes.has_valid_length() || chunk_count > MAX_CHUNKS_PER_COLUMN * fields.len() {
-        return Err(invalid_stream("a segment's notes or chunks do not match the table's columns"));
-    }
     // The weight should be the segment's size as Arrow data. We do not know that without decoding
     // it, so use the encoded size, which is seldom larger.
     let weight = segment.chunks.iter().map(|chunk| chunk.len()).sum();
@@ -53,23 +47,11 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
     let row_width = if format.is_wide() { widths.sum() } else { 0 };
     let mut local_notes = LocalNotesWriter::new(weight, row_width);
     let mut float_minimums = Vec::new();
+    let mut struct_nulls = StructNulls { flat: &format.flat, open_structs: Vec::new() };
     for (column, field) in fields.iter().enumerate() {
         let data_type = field.data_type();
-        let invalid =
-            |why: &str| invalid_stream(format_args!("in column {:?}, {why}", field.name()));
-        let location_of = |column| notes.location(column);
-        let pin_of = |index| segment.chunks.get(index);
-        let stored = stored_column(column, fields, chunk_count, location_of, pin_of)
-            .ok_or_else(|| invalid("its data, its table or its base lies outside its segment"))?;
-        let validated = forebay_columns::validate(data_type, segment.rows, &stored)
-            .map_err(|error| invalid(&error.to_string()))?;
-        if validated.nulls > 0 && !field.is_nullable() {
-            return Err(invalid("which is not nullable, a row is null"));
-        }
-        notes
-            .check_statistics(column, data_type, segment.rows, validated.nulls)
-            .map_err(invalid)?;
-
+        let validated = validate_column(fields, segment, column)?;
+        struct_nulls.check(column, &validated)?;
         local_notes.add_encoding(validated.encoding);
         if notes.statistics(column, data_type).is_some_and(|it| it.has_negative_nan(data_type))
             && let Some(key) = find_float_minimum(&validated.column)?
@@ -78,6 +60,88 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
         }
     }
     Ok(local_notes.finish(&float_minimums))
+}
+
+/// Checks that a segment has the notes and the chunks of one with these columns.
+pub(super) fn check_shape(fields: &Fields, segment: &ImportedSegment) -> Result<()> {
+    if segment.rows > MAX_SEGMENT_ROWS {
+        return Err(invalid_stream(format_args!(
+            "a segment has more than {MAX_SEGMENT_ROWS} rows"
+        )));
+    }
+    if !SegmentNotes::new(segment.notes, fields.len()).has_valid_length()
+        || segment.chunks.len() > MAX_CHUNKS_PER_COLUMN * fields.len()
+    {
+        return Err(invalid_stream("a segment's notes or chunks do not match the table's columns"));
+    }
+    Ok(())
+}
+
+/// Checks one column and its statistics. The segment must have passed [`check_shape`].
+pub(super) fn validate_column<'a>(
+    fields: &'a Fields,
+    segment: &ImportedSegment,
+    column: usize,
+) -> Result<ValidatedColumn<'a>> {
+    let field = &fields[column];
+    let notes = SegmentNotes::new(segment.notes, fields.len());
+    let invalid = |why: &str| invalid_column(field, why);
+    let location_of = |column| notes.location(column);
+    let pin_of = |index| segment.chunks.get(index);
+    let stored = stored_column(column, fields, segment.chunks.len(), location_of, pin_of)
+        .ok_or_else(|| invalid("its data, its table or its base lies outside its segment"))?;
+    let validated = forebay_columns::validate(field.data_type(), segment.rows, &stored)
+        .map_err(|error| invalid(&error.to_string()))?;
+    if validated.nulls > 0 && !field.is_nullable() {
+        return Err(invalid("which is not nullable, a row is null"));
+    }
+    notes
+        .check_statistics(column, field.data_type(), segment.rows, validated.nulls)
+        .map_err(invalid)?;
+    Ok(validated)
+}
+
+fn invalid_column(field: &Field, why: &str) -> Error {
+    invalid_stream(format_args!("in column {:?}, {why}", field.name()))
+}
+
+/// Checks that the nulls of structs agree with those of their fields, as the flat columns arrive in order.
+struct StructNulls<'a> {
+    flat: &'a FlatSchema,
+    /// The structs that the next column may be a field of, from the outermost, each with its nulls.
+    open_structs: Vec<(usize, Option<NullBuffer>)>,
+}
+
+impl StructNulls<'_> {
+    fn check(&mut self, column: usize, validated: &ValidatedColumn) -> Result<()> {
+        let parent = self.flat.parent(column);
+        let has_fields = self.flat.span(column).len() > 1;
+        if parent.is_none() && !has_fields {
+            return Ok(());
+        }
+        while self.open_structs.pop_if(|(open, _)| Some(*open) != parent).is_some() {}
+        let nulls = match validated.nulls {
+            0 => None,
+            _ => Decoder::open(&validated.column)?.validity(),
+        };
+        let field = self.flat.declared(column);
+        if let Some((_, outer)) =
+            self.open_structs.last().filter(|_| has_validity(field.data_type()))
+        {
+            let covers_outer = outer
+                .as_ref()
+                .is_none_or(|outer| nulls.as_ref().is_some_and(|own| own.contains(outer)));
+            let has_own_nulls = validated.nulls > outer.as_ref().map_or(0, NullBuffer::null_count);
+            if !covers_outer || (has_own_nulls && !field.is_nullable()) {
+                let field = self.flat.stored().field(column);
+                return Err(invalid_column(field, "the nulls do not suit those of its struct"));
+            }
+        }
+        if has_fields {
+            self.open_structs.push((column, nulls));
+        }
+        Ok(())
+    }
 }
 
 /// Decodes a float column that has passed validation, to find the key of its [`FloatMinimum`].

@@ -6,20 +6,23 @@
 //!
 //! A table's segment consists of:
 //!
-//! - **Chunks**, which can spill. They hold one encoded column for each field of the schema;
+//! - **Chunks**, which can spill. They hold one encoded column for each [flat column](crate::flat_schema);
 //!   `chunk_packer.rs` says how those are laid out.
 //! - **Notes**, which are in the index: where each column is, and its statistics (`notes.rs`).
 //! - **Local notes**, which are there too but are not exported (`local_notes.rs`).
 
 use super::export_form::with_dictionaries_inlined;
 use super::local_notes::LocalNotes;
+use super::migration::write_whole_structs_anew;
 use super::{compaction_state::CompactionState, exchange, rewrite::rewrite};
 use crate::account::Account;
 use crate::arrow::schema::{Fields, SchemaRef};
 use crate::cache::{
-    Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, Segment, StreamForm,
+    Dataset, DatasetFormat, ImportedSegment, PartitionDraft, PartitionSnapshot, ReceivedSegments,
+    Segment, StreamForm,
 };
 use crate::error::{Error, Result};
+use crate::flat_schema::FlatSchema;
 use crate::pool::{Pin, Sizing};
 use forebay_columns::{Layout, any_field, is_ordered_dictionary, same_dictionaries_ordered};
 use std::sync::{Arc, atomic::AtomicUsize};
@@ -37,6 +40,11 @@ const MAX_PLAIN_BYTES: usize = 8 << 20;
 /// The most Arrow data that is encoded into one segment of a compact table.
 const MAX_COMPACT_BYTES: usize = 16 << 20;
 
+/// The first version of the export stream that has the encodings `template` and `zstd`.
+const VERSION_WITH_LOG_ENCODINGS: u32 = 2;
+/// The first in which each field of a struct is a column.
+const VERSION_WITH_FLAT_STRUCTS: u32 = 3;
+
 /// With fewer columns than this, their headers and notes are a small part of even the smallest segment.
 const MIN_WIDE_COLUMNS: usize = 32;
 
@@ -44,6 +52,8 @@ const MIN_WIDE_COLUMNS: usize = 32;
 #[derive(Clone)]
 pub(crate) struct TableFormat {
     pub(super) schema: SchemaRef,
+    /// The columns that segments have.
+    pub(super) flat: Arc<FlatSchema>,
     pub(super) layout: Layout,
     /// The bytes of this table's chunks that callers' batches keep pinned; see `loan.rs`.
     pub(super) loaned_bytes: Arc<AtomicUsize>,
@@ -59,6 +69,7 @@ pub(crate) struct TableFormat {
 impl TableFormat {
     pub fn new(schema: SchemaRef, layout: Layout, compacts_automatically: bool) -> Self {
         Self {
+            flat: Arc::new(FlatSchema::new(&schema)),
             schema,
             layout,
             loaned_bytes: Arc::default(),
@@ -73,10 +84,15 @@ impl TableFormat {
         dataset.format(&"a table").expect("checked when the handle was made")
     }
 
+    /// A field for each column of a segment.
+    pub(super) fn stored_fields(&self) -> &Fields {
+        self.flat.stored().fields()
+    }
+
     /// Whether its writers may gather a segment in [slabs](super::slabs). Such a segment's limit is on
     /// its encoded size, so it can stand for far more Arrow data than any other.
     pub(super) fn is_wide(&self) -> bool {
-        self.layout == Layout::Compact && self.schema.fields().len() >= MIN_WIDE_COLUMNS
+        self.layout == Layout::Compact && self.stored_fields().len() >= MIN_WIDE_COLUMNS
     }
 
     /// The most rows that a writer puts in a segment, under this memory limit.
@@ -118,7 +134,7 @@ impl DatasetFormat for TableFormat {
         let metadata_bytes: usize =
             metadata.map(|(key, value)| key.len() + value.len() + METADATA_ENTRY_BYTES).sum();
         let variants_bytes = self.readable_variants.as_ref().map_or(0, Fields::size);
-        self.schema.fields().size() + metadata_bytes + variants_bytes
+        self.schema.fields().size() + self.flat.heap_bytes() + metadata_bytes + variants_bytes
     }
 
     fn description(&self) -> String {
@@ -126,8 +142,23 @@ impl DatasetFormat for TableFormat {
     }
 
     fn stream_version(&self) -> u32 {
-        // Version 2 has more encodings.
-        if self.layout == Layout::Compact { 2 } else { 1 }
+        match self.layout {
+            _ if self.flat.has_structs() => VERSION_WITH_FLAT_STRUCTS,
+            Layout::Compact => VERSION_WITH_LOG_ENCODINGS,
+            _ => 1,
+        }
+    }
+
+    fn needs_migration(&self, stream_version: u32) -> bool {
+        self.flat.has_structs() && stream_version < VERSION_WITH_FLAT_STRUCTS
+    }
+
+    fn migrate(
+        &self,
+        segments: &mut ReceivedSegments,
+        draft: PartitionDraft,
+    ) -> Result<PartitionDraft> {
+        write_whole_structs_anew(&self.schema, segments, draft)
     }
 
     fn validate(&self, segment: &ImportedSegment) -> Result<Vec<u8>> {
@@ -157,7 +188,7 @@ impl DatasetFormat for TableFormat {
         account: &Account,
     ) -> Result<Option<StreamForm>> {
         // An export adds no lasting data, so it may use the headroom.
-        with_dictionaries_inlined(self.schema.fields(), segment, pins, &account.for_reclaiming())
+        with_dictionaries_inlined(self.stored_fields(), segment, pins, &account.for_reclaiming())
     }
 
     fn failure(&self) -> Option<Error> {

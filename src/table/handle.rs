@@ -132,13 +132,13 @@ impl Table {
 }
 
 fn column_sizes(table: &Dataset, partitions: PartitionList) -> Vec<ColumnSize> {
-    let fields = TableFormat::of(table).schema.fields();
+    let TableFormat { schema, flat, .. } = TableFormat::of(table);
+    let fields = schema.fields();
     let mut tallies = Vec::from_iter(fields.iter().map(|_| ColumnTally::default()));
     partitions.for_each_segment(|entry| {
-        tallies
-            .iter_mut()
-            .enumerate()
-            .for_each(|(column, tally)| tally.add(&entry.segment, column));
+        for (column, tally) in tallies.iter_mut().enumerate() {
+            flat.span(flat.start_of(column)).for_each(|stored| tally.add(&entry.segment, stored));
+        }
     });
     fields.iter().zip(tallies).map(|(field, tally)| tally.into_size(field.name())).collect()
 }

@@ -22,7 +22,7 @@
 //! | `change`, `edit`, `key_set` | Appending, deleting and replacing rows |
 //! | `compaction`, `compaction_policy`, `compaction_state`, `rewrite` | Rewriting segments |
 //! | `async_calls` | The async forms |
-//! | `exchange`, `export_form` | Export and import |
+//! | `exchange`, `export_form`, `migration` | Export and import |
 //! | `structs`, `lossless` | Serde structs as rows |
 //!
 //! A row has two numbers. Its *position* counts the live rows of its partition, or of the whole
@@ -51,6 +51,7 @@ mod loan;
 mod local_notes;
 mod location;
 mod lossless;
+mod migration;
 mod notes;
 mod piece;
 mod pinned_columns;

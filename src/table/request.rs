@@ -12,18 +12,19 @@
 use super::notes::SegmentNotes;
 use super::pinned_columns::chunks_needed;
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use crate::arrow::schema::{Fields, SchemaRef};
+use crate::arrow::schema::{ArrowError, Fields, SchemaRef};
 use crate::cache::{ChunkSelector, Segment};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{ScanFilter, SegmentFilter};
+use crate::flat_schema::assemble;
 
 /// A scan's columns and filter, resolved against the table's schema.
 pub(super) struct ScanRequest {
-    /// All the fields of the table.
+    /// The fields of all the table's [flat columns](crate::flat_schema).
     pub table_fields: Fields,
-    /// The columns to return, in order, by their position in the table.
+    /// The flat columns to decode, in order.
     pub output_columns: Vec<usize>,
-    /// The schema of those columns.
+    /// The schema of the batches that are made of those.
     pub output_schema: SchemaRef,
     pub filter: ScanFilter,
 }
@@ -52,10 +53,19 @@ impl ScanRequest {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch =
             RecordBatch::try_new_with_options(self.output_schema.clone(), columns, &options);
-        batch.map_err(|cause| {
-            Error::new(ErrorKind::Corrupt, format!("a segment does not match its table: {cause}"))
-        })
+        batch.map_err(mismatch)
     }
+
+    /// As [`make_batch`](Self::make_batch), from an array for each of the flat columns to decode.
+    pub fn assemble_batch(&self, flat: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        let mut flat = flat.into_iter();
+        let columns = self.output_schema.fields().iter().map(|field| assemble(field, &mut flat));
+        self.make_batch(columns.collect::<Result<_, _>>().map_err(mismatch)?, rows)
+    }
+}
+
+fn mismatch(cause: ArrowError) -> Error {
+    Error::new(ErrorKind::Corrupt, format!("a segment does not match its table: {cause}"))
 }
 
 impl ChunkSelector for ScanRequest {

@@ -69,6 +69,9 @@ impl Scan {
     /// Returns only these columns, in this order, in place of any chosen before. Another column is
     /// loaded only if the filter tests it, or if a column that is read shares its chunk or is
     /// stored against it.
+    ///
+    /// A [field of a struct](Column::field) counts as a column. It is returned under its path, as
+    /// in `a.b.c`.
     pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<Column>>) -> Self {
         self.columns = Some(columns.into_iter().map(Into::into).collect());
         self
@@ -265,19 +268,21 @@ impl Scan {
 
     /// Resolves the scan's columns and filters against the table's schema.
     pub(super) fn request(&self) -> Result<ScanRequest> {
-        let table_schema = &TableFormat::of(&self.dataset).schema;
-        let table_fields = table_schema.fields().clone();
-        let resolver = ColumnResolver::new(table_schema, &self.dataset);
-        let output_columns: Vec<_> = match &self.columns {
-            None => (0..table_fields.len()).collect(),
-            Some(columns) => columns.iter().map(|it| resolver.find(it)).collect::<Result<_>>()?,
-        };
-        let output_schema = if self.columns.is_none() {
-            table_schema.clone()
-        } else {
-            let fields: Vec<_> =
-                output_columns.iter().map(|&column| table_fields[column].clone()).collect();
-            Arc::new(Schema::new_with_metadata(fields, table_schema.metadata().clone()))
+        let TableFormat { schema, flat, .. } = TableFormat::of(&self.dataset);
+        let table_fields = flat.stored().fields().clone();
+        let resolver = ColumnResolver::new(schema, &self.dataset).of_flat_columns(flat);
+        let (output_columns, output_schema) = match &self.columns {
+            None => ((0..table_fields.len()).collect(), schema.clone()),
+            Some(columns) => {
+                let chosen =
+                    columns.iter().map(|it| resolver.find(it)).collect::<Result<Vec<_>>>()?;
+                let fields = Vec::from_iter(chosen.iter().map(|&column| flat.selected(column)));
+                let output_schema = Schema::new_with_metadata(fields, schema.metadata().clone());
+                (
+                    chosen.iter().flat_map(|&column| flat.span(column)).collect(),
+                    Arc::new(output_schema),
+                )
+            }
         };
         let filter = ScanFilter::new(&self.filters, &resolver)?;
         Ok(ScanRequest { table_fields, output_columns, output_schema, filter })

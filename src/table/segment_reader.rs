@@ -181,7 +181,7 @@ impl SegmentReader {
         if self.rows_left == 0 {
             self.decoders.clear();
         }
-        request.make_batch(columns, count)
+        request.assemble_batch(columns, count)
     }
 
     /// Lets go of the segment, and refunds all that the reader has charged.

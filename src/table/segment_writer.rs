@@ -91,7 +91,7 @@ pub(super) struct SegmentWriter {
 impl SegmentWriter {
     /// Its encoders start with the `tables` that those of the partition's last segment writer had.
     pub fn new(draft: &PartitionDraft, tables: &mut SharedTables) -> Result<Self> {
-        let column_count = TableFormat::of(draft.dataset()).schema.fields().len();
+        let column_count = TableFormat::of(draft.dataset()).stored_fields().len();
         let base_bytes = Self::base_bytes(column_count);
         let mut writer = Self {
             charge: draft.account().charge(base_bytes)?,
@@ -136,7 +136,8 @@ impl SegmentWriter {
         policy: ScratchPolicy,
     ) -> Result<Encoded> {
         let account = draft.account().clone();
-        let TableFormat { schema, layout, .. } = TableFormat::of(draft.dataset());
+        let TableFormat { flat, layout, .. } = TableFormat::of(draft.dataset());
+        let schema = flat.stored();
         let layout = if self.encoders.is_empty() { &Layout::Plain } else { layout };
         let column_count = schema.fields().len();
         let overhead_bytes =

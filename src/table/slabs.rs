@@ -94,7 +94,7 @@ pub(super) struct Slabs {
 impl Slabs {
     /// `account` builds the slabs, and pays for the work.
     pub fn new(format: &TableFormat, account: Account) -> Self {
-        let fields = format.schema.fields().clone();
+        let fields = format.stored_fields().clone();
         let expected_bytes = format.full_segment_bytes(account.limit()) / ASSUMED_COMPRESSION;
         let is_packing =
             format.is_wide() && expected_bytes < fields.len() * MIN_STORED_COLUMN_BYTES;

@@ -72,13 +72,14 @@ pub(super) fn of_partitions(
     partitions: Result<PartitionList>,
     float_order: FloatOrder,
 ) -> Vec<ColumnStatistics> {
-    let fields = TableFormat::of(table).schema.fields();
+    let TableFormat { schema, flat, .. } = TableFormat::of(table);
+    let fields = schema.fields();
     let new_column =
         |field: &FieldRef| MergedStatistics::new(field.data_type().clone(), float_order);
     let mut columns = Vec::from_iter(fields.iter().map(new_column));
     let add_segment = |entry: &SegmentEntry| {
         for (column, merged) in columns.iter_mut().enumerate() {
-            merged.add_segment(entry, column, fields.len());
+            merged.add_segment(entry, flat.start_of(column), flat.stored().fields().len());
         }
     };
     // The rows of a segment that has not been seen could hold anything.

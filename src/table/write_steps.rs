@@ -11,19 +11,20 @@ use super::segment_writer::{ScratchPolicy, SegmentColumns, SegmentInfo, SegmentW
 use super::shared_tables::SharedTables;
 use super::slabs::{Slabs, WrittenSegment};
 use super::staged_rows::{BatchRows, SegmentSize, StagedRows};
-use crate::arrow::array::RecordBatch;
+use crate::arrow::array::ArrayRef;
 use crate::cache::PartitionDraft;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{EndOfWork, MoreWork, release_or_keep_heap, trim_heap_that_another_keeps};
 use crate::pool::{Attempt, EvictionAction, Loss, Pausable};
+use std::ops::Range;
 
 /// A step's last attempt merges slabs into a segment of the usual size divided by this.
 const LAST_MERGE_DIVISOR: usize = 8;
 
 /// What a writer has been asked to do.
 pub(super) enum Input<'a> {
-    /// To add the rows of a batch, from `next_row` on.
-    Batch { batch: &'a RecordBatch, next_row: usize },
+    /// To add these rows of a batch's flat columns.
+    Batch { columns: &'a [ArrayRef], unread: Range<usize> },
     /// To encode all the rows that it still has.
     End,
 }
@@ -31,14 +32,13 @@ pub(super) enum Input<'a> {
 impl Input<'_> {
     /// The rows that are left, if there are any.
     fn rows(&self) -> Option<BatchRows<'_>> {
-        let Self::Batch { batch, next_row } = self else { return None };
-        let rows = *next_row..batch.num_rows();
-        (!rows.is_empty()).then(|| BatchRows { columns: batch.columns(), rows })
+        let Self::Batch { columns, unread } = self else { return None };
+        (!unread.is_empty()).then(|| BatchRows { columns, rows: unread.clone() })
     }
 
     fn skip(&mut self, rows: usize) {
-        if let Self::Batch { next_row, .. } = self {
-            *next_row += rows;
+        if let Self::Batch { unread, .. } = self {
+            unread.start += rows;
         }
     }
 }
@@ -87,7 +87,7 @@ impl WriterState {
         };
         Self {
             slabs: Slabs::new(format, account.clone()),
-            rows: StagedRows::new(format.schema.clone(), account),
+            rows: StagedRows::new(format.flat.stored().clone(), account),
             segment: None,
             segment_writer: None,
             shared_tables: SharedTables::new(draft.account().clone()),
@@ -147,13 +147,12 @@ impl WriterState {
         if is_last {
             return self.encode_what_fits(draft, input, size);
         }
-        if let Input::Batch { batch, next_row } = input
+        if let Input::Batch { columns, unread } = input
             && self.segment.is_none()
             && self.rows.is_empty()
         {
-            let rows = *next_row..batch.num_rows();
-            let packed_rows = self.slabs.pack_from_batch(batch.columns(), rows, size)?;
-            *next_row += packed_rows;
+            let packed_rows = self.slabs.pack_from_batch(columns, unread.clone(), size)?;
+            unread.start += packed_rows;
             if packed_rows > 0 {
                 self.freed_heap_bytes += self.slabs.last_size().column_heap_bytes();
                 return Ok(Progress::More);

@@ -17,6 +17,7 @@ use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
 use crate::cache::{Dataset, Partition, PartitionDraft};
 use crate::error::{Error, Result};
+use crate::flat_schema::flatten;
 use crate::pool::{Reporting, Stepper, Terms};
 use crate::sync::blocking;
 use forebay_columns::check_batch;
@@ -84,7 +85,9 @@ impl TableWriter {
     /// - [`Freed`](crate::ErrorKind::Freed) if the table has been freed.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         check_batch(batch, self.schema(), self.draft.dataset())?;
-        self.run_steps(Input::Batch { batch, next_row: 0 })
+        let flat_columns = self.format().flat.has_structs().then(|| flatten(batch.columns()));
+        let columns = flat_columns.as_deref().unwrap_or(batch.columns());
+        self.run_steps(Input::Batch { columns, unread: 0..batch.num_rows() })
     }
 
     fn run_steps(&mut self, mut input: Input<'_>) -> Result<()> {

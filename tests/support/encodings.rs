@@ -135,3 +135,25 @@ pub fn prose() -> RecordBatch {
     let prose: ArrayRef = Arc::new(StringArray::from_iter_values((0..5000).map(row)));
     RecordBatch::try_from_iter([("prose", prose)]).unwrap()
 }
+
+/// `id`, and a struct `a { b { c, d }, e }`. Both structs have nulls, with values hidden beneath
+/// them. `c` is not nullable, and equals `id`.
+pub fn nested_structs(rows: i64) -> RecordBatch {
+    let struct_of = |fields: Vec<(&str, ArrayRef, bool)>, null_every: i64| {
+        let declared = fields.iter().map(|(name, array, is_nullable)| {
+            arrow_schema::Field::new(*name, array.data_type().clone(), *is_nullable)
+        });
+        let arrays = fields.iter().map(|(_, array, _)| array.clone()).collect();
+        let valid = (0..rows).map(|row| row % null_every != 0).collect();
+        Arc::new(StructArray::new(declared.collect(), arrays, Some(valid))) as ArrayRef
+    };
+    let ids = Arc::new(Int64Array::from_iter_values(0..rows)) as ArrayRef;
+    let words = (0..rows).map(|row| [Some("ash"), Some("birch"), None][row as usize % 3]);
+    let b = struct_of(
+        vec![("c", ids.clone(), false), ("d", Arc::new(StringArray::from_iter(words)), true)],
+        5,
+    );
+    let halves = Arc::new(Float64Array::from_iter_values((0..rows).map(|row| row as f64 / 2.)));
+    let a = struct_of(vec![("b", b, true), ("e", halves, false)], 7);
+    RecordBatch::try_from_iter([("id", ids), ("a", a)]).unwrap()
+}

@@ -151,6 +151,14 @@ impl Decoder {
         self.select(&Selection::some(rows, keep.clone()))
     }
 
+    /// The rows that the column's own validity marks as null, without decoding any value. `None` if there are none.
+    pub fn validity(&self) -> Option<NullBuffer> {
+        match &self.content {
+            ColumnContent::Plain(array) => array.nulls().filter(|it| it.null_count() > 0).cloned(),
+            ColumnContent::Encoded(encoded) => encoded.nulls(&Selection::all(0..self.rows)),
+        }
+    }
+
     /// The heap that is held between reads, apart from the stored bytes. It can grow when a
     /// dictionary is [tested](Self::test), since the answers are kept.
     #[inline]

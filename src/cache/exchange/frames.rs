@@ -12,7 +12,7 @@ use std::ops::Range;
 use twox_hash::XxHash3_64;
 
 pub(super) const MAGIC: [u8; 8] = *b"FOREBAYP";
-pub(super) const NEWEST_VERSION: u32 = 2;
+pub(super) const NEWEST_VERSION: u32 = 3;
 
 /// The most bytes in a description, in a segment's chunk lengths, and in its notes.
 const MAX_METADATA_BYTES: usize = 16 << 20;

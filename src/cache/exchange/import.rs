@@ -4,6 +4,7 @@
 //! 2. Each segment is read into new chunks. Every length is checked against a limit, and charged to
 //!    the dataset's account, before memory is allocated for it.
 //! 3. The format validates the segment in one step, which pins its chunks. It then joins a draft.
+//!    If the stream's version has an older form of segment, the format writes the rows anew instead.
 //! 4. The draft is published once it has all the rows. On any error it is dropped instead.
 //!
 //! No lock and no pin is held while the stream is read, and the chunk under way can be taken back
@@ -14,19 +15,47 @@ use super::frames::{
     check_metadata_len,
 };
 use super::incoming::IncomingChunks;
-use crate::cache::{Dataset, Partition, PartitionDraft, SegmentChunks};
+use crate::account::{Account, Charge};
+use crate::cache::{Dataset, Partition, SegmentChunks};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Chunk, Pin};
 use bytemuck::Zeroable;
-use std::fmt;
 use std::io::Read;
 use std::sync::Arc;
+use std::{fmt, iter};
 
 /// A segment from a stream, for its format to check. It has at least one row.
 pub struct ImportedSegment<'a> {
     pub rows: usize,
     pub notes: &'a [u8],
     pub chunks: &'a [Pin],
+}
+
+/// A segment that has been read from a stream, and not validated.
+pub struct ReceivedSegment {
+    pub rows: usize,
+    chunks: SegmentChunks,
+    notes: Vec<u8>,
+    /// Pays for the notes, and for the lists that have an item for each chunk.
+    _charge: Charge,
+}
+
+/// The segments of a stream. The caller must stop at the first error.
+pub type ReceivedSegments<'a> = dyn Iterator<Item = Result<ReceivedSegment>> + 'a;
+
+impl ReceivedSegment {
+    /// Runs `work` in one step that pins the chunks. It must ask for memory through the account that it is given.
+    pub(crate) fn while_pinned<R>(
+        &self,
+        account: &Account,
+        mut work: impl FnMut(&ImportedSegment, &Account) -> Result<R>,
+    ) -> Result<R> {
+        account.in_one_step(|quiet| {
+            let pins = (0..self.chunks.len()).map(|index| self.chunks[index].pin_on(quiet.terms()));
+            let pins: Vec<_> = pins.collect::<Result<_>>()?;
+            work(&ImportedSegment { rows: self.rows, notes: &self.notes, chunks: &pins }, quiet)
+        })
+    }
 }
 
 /// The error for a stream whose checksums match, but which no export would write.
@@ -76,9 +105,22 @@ impl Dataset {
         let mut rows_left = header.rows;
         let mut shared = Vec::new();
         let mut incoming = IncomingChunks::new(draft.account());
-        while rows_left > 0 {
-            rows_left -=
-                read_segment(&mut frames, &mut draft, &mut incoming, rows_left, &mut shared)?;
+        let account = draft.account().clone();
+        let mut segments = iter::from_fn(|| {
+            (rows_left > 0).then(|| {
+                read_segment(&mut frames, &account, &mut incoming, rows_left, &mut shared)
+                    .inspect(|segment| rows_left -= segment.rows as u64)
+            })
+        });
+        let format = &self.0.index.format;
+        if format.needs_migration(header.version) {
+            return format.migrate(&mut segments, draft)?.publish();
+        }
+        for segment in segments {
+            let segment = segment?;
+            let local_notes =
+                segment.while_pinned(&account, |pinned, _| format.validate(pinned))?;
+            draft.push_segment(segment.rows, segment.chunks, &segment.notes, &local_notes)?;
         }
         draft.publish()
     }
@@ -118,7 +160,7 @@ fn read_header(frames: &mut FrameStream<impl Read>) -> Result<StreamHeader> {
         return Err(Error::new(ErrorKind::Corrupt, "the stream is not an exported partition"));
     }
     frames.verify(bytemuck::bytes_of(&header))?;
-    // Each version has only added encodings, so one reader serves them all.
+    // All versions have the same frames.
     if !(1..=NEWEST_VERSION).contains(&header.version) {
         let message = format!(
             "the stream has format version {}, and this version of Forebay reads only 1 to {NEWEST_VERSION}",
@@ -129,16 +171,14 @@ fn read_header(frames: &mut FrameStream<impl Read>) -> Result<StreamHeader> {
     Ok(header)
 }
 
-/// Adds the next segment to the draft, and returns its rows. `shared` holds the stream's shared
-/// chunks so far, by number.
+/// Reads the next segment. `shared` holds the stream's shared chunks so far, by number.
 fn read_segment(
     frames: &mut FrameStream<impl Read>,
-    draft: &mut PartitionDraft,
+    account: &Account,
     incoming: &mut IncomingChunks,
     rows_left: u64,
     shared: &mut Vec<Arc<Chunk>>,
-) -> Result<u64> {
-    let account = draft.account();
+) -> Result<ReceivedSegment> {
     let mut header = SegmentHeader::zeroed();
     frames.read(bytemuck::bytes_of_mut(&mut header))?;
     let rows = usize::try_from(header.rows)
@@ -151,8 +191,7 @@ fn read_segment(
     let notes_len = header.notes_len as usize;
     check_metadata_len(count, size_of::<u64>(), "chunk lengths")?;
     check_metadata_len(notes_len, 1, "notes")?;
-    // This pays for the lists below, which have an item for each chunk, and for the notes.
-    let _charge = account.charge(count * size_of::<(u64, bool, Chunk, Pin)>() + notes_len)?;
+    let charge = account.charge(count * size_of::<(u64, bool, Chunk, Pin)>() + notes_len)?;
 
     let mut lengths = vec![0u64; count];
     let mut notes = vec![0; notes_len];
@@ -189,16 +228,7 @@ fn read_segment(
         used_shared.push(chunk.clone());
     }
     let chunks = SegmentChunks { own: own.into(), shared: used_shared.into() };
-    let local_notes = account.in_one_step(|quiet| {
-        let pins = (0..count).map(|index| chunks[index].pin_on(quiet.terms()));
-        let pins: Vec<_> = pins.collect::<Result<_>>()?;
-        draft.dataset().0.index.format.validate(&ImportedSegment {
-            rows,
-            notes: &notes,
-            chunks: &pins,
-        })
-    })?;
-    draft.push_segment(rows, chunks, &notes, &local_notes).map(|()| header.rows)
+    Ok(ReceivedSegment { rows, chunks, notes, _charge: charge })
 }
 
 /// Reads a frame of `len` bytes into a new chunk of this `lane`.

@@ -23,7 +23,7 @@ mod incoming;
 mod outgoing;
 mod stream_form;
 
-pub(crate) use import::{ImportedSegment, invalid_stream};
+pub(crate) use import::{ImportedSegment, ReceivedSegments, invalid_stream};
 #[cfg(feature = "arrow")]
 pub(crate) use stream_form::Piece;
 pub(crate) use stream_form::StreamForm;

@@ -60,10 +60,10 @@ fn segments_cannot_be_swapped_dropped_or_repeated() {
 #[test]
 fn a_newer_version_and_a_foreign_file_are_named() {
     let mut frames = frames_of(10);
-    frames[0][8] = 3;
+    frames[0][8] = 4;
     let error = refusal(&join(&frames)[..]);
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    assert!(error.to_string().contains("version 3"), "{error}");
+    assert!(error.to_string().contains("version 4"), "{error}");
     assert!(refusal(io::repeat(b'x')).to_string().contains("not an exported partition"));
 }
 

@@ -3,7 +3,9 @@
 use super::frames::{import_mutations, join, split};
 use super::{exported, sample, sample_of_version, store};
 use crate::support::arrays::{random_array, random_type};
-use crate::support::encodings::{every_encoding, logs_and_identifiers, prose, shared_tables};
+use crate::support::encodings::{
+    every_encoding, logs_and_identifiers, nested_structs, prose, shared_tables,
+};
 use crate::support::equality::assert_same;
 use crate::support::floats::{NAN, SPECIAL, TYPES, floats};
 use crate::support::tables::{self, LAYOUTS, assert_same_rows, cache};
@@ -42,18 +44,21 @@ fn stream_in_small_segments(batch: &RecordBatch) -> Vec<u8> {
     exported(&table.partition(0).unwrap())
 }
 
-fn samples() -> [(Layout, RecordBatch, Vec<u8>); 4] {
+fn samples() -> [(Layout, RecordBatch, Vec<u8>); 5] {
     let of = |name, layout, batch: RecordBatch, make: fn(Layout, &RecordBatch) -> Vec<u8>| {
         let stream = sample(name, || make(layout, &batch));
         (layout, batch, stream)
     };
     let logs = logs_and_identifiers();
     let logs_stream = sample_of_version(2, "logs", || stream_of(Layout::Compact, &logs));
+    let structs = nested_structs(300);
+    let structs_stream = sample_of_version(3, "structs", || stream_of(Layout::Compact, &structs));
     [
         of("compact", Layout::Compact, every_encoding(1100), stream_of),
         of("plain", Layout::Plain, every_encoding(20), stream_of),
         of("shared", Layout::Compact, shared_tables(), |_, batch| stream_in_small_segments(batch)),
         (Layout::Compact, logs, logs_stream),
+        (Layout::Compact, structs, structs_stream),
     ]
 }
 
@@ -85,14 +90,63 @@ fn the_samples_hold_their_rows_in_every_encoding() {
     for (layout, batch, stream) in samples() {
         let table = empty(&store, layout, batch.schema());
         let again = exported(&table.import(0, &stream[..]).unwrap());
-        assert_eq!(again[8], if layout == Layout::Compact { 2 } else { 1 }, "the version");
-        assert!(split(&again)[1..] == split(&stream)[1..]);
+        let has_structs =
+            batch.columns().iter().any(|it| matches!(it.data_type(), DataType::Struct(_)));
+        let version = match layout {
+            _ if has_structs => 3,
+            Layout::Compact => 2,
+            _ => 1,
+        };
+        assert_eq!(again[8], version);
+        let was_written_anew = has_structs && stream[8] < 3;
+        assert!(was_written_anew || split(&again)[1..] == split(&stream)[1..]);
         assert_same_rows(table.scan().batch_size(500).open().unwrap(), &[batch]);
         encodings.extend(table.column_sizes().into_iter().flat_map(|column| column.encodings));
     }
+    // `onpair` is only in the first sample, whose rows have been written anew.
+    encodings.remove("onpair");
     let all = "alp bit-packed constant delta dictionary difference divisor exceptions lookup nested \
-               onpair packed-lengths plain runs sparse split-bits template zstd";
+               packed-lengths plain runs sparse split-bits template zstd";
     assert_eq!(Vec::from_iter(encodings).join(" "), all);
+}
+
+#[test]
+fn a_stream_of_whole_structs_opens_in_a_small_budget_with_its_fields_as_columns() {
+    let stream =
+        sample_of_version(2, "structs", || unreachable!("only an older version writes it"));
+    let (store, batch) = (small(2).build().unwrap(), nested_structs(70_000));
+    let table = empty(&store, Layout::Compact, batch.schema());
+    table.import(0, &stream[..]).unwrap();
+    assert_same_rows(table.scan().open().unwrap(), slice::from_ref(&batch));
+    let mut last_row = table.scan().filter(col("a.b.c").eq(69_999)).open().unwrap();
+    assert_same_rows(&mut last_row, &[batch.slice(69_999, 1)]);
+    assert_eq!(last_row.counters().segments_read, 1);
+
+    let error = table.import(1, &stream[..stream.len() - 1]).unwrap_err();
+    assert_eq!((error.kind(), table.size().rows), (ErrorKind::Corrupt, 70_000));
+    drop((last_row, table));
+    assert_nothing_held(&store);
+}
+
+#[test]
+fn a_field_that_is_not_nullable_is_null_only_where_its_struct_is() {
+    let stream = |values: Vec<Option<i32>>| {
+        let field = Field::new("x", DataType::Int32, values[1].is_none());
+        let column = StructArray::new(
+            vec![field].into(),
+            vec![Arc::new(Int32Array::from(values))],
+            Some([false, true].into_iter().collect()),
+        );
+        let batch = RecordBatch::try_from_iter([("s", Arc::new(column) as ArrayRef)]).unwrap();
+        (split(&stream_of(Layout::Compact, &batch)), batch.schema())
+    };
+    let ((strict, schema), (mut lax, _)) = (stream(vec![None, Some(1)]), stream(vec![None, None]));
+    lax[..2].clone_from_slice(&strict[..2]);
+    let store = store();
+    let table = empty(&store, Layout::Compact, schema);
+    table.import(0, &join(&strict)[..]).unwrap();
+    let error = table.import(0, &join(&lax)[..]).unwrap_err().to_string();
+    assert!(error.contains(r#""s.x", the nulls do not suit"#), "{error}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Filters, limits, fetching by position and statistics, against Arrow's own kernels.
 
 mod fetch;
+mod fields;
 mod floats;
 mod literals;
 mod oracle;

@@ -5,7 +5,7 @@
 //! be asked, there is no [`FileRequest`].
 
 use crate::error::failure;
-use crate::table::{JoinLookups, exact_filter};
+use crate::table::{JoinLookups, exact_filter_of_columns};
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -259,8 +259,9 @@ impl FileRequest {
             .map(|it| Vec::from_iter(it.into_iter().map(|it| without_idle_casts(it, schema))));
         let mut filters = Vec::new();
         let mut without_filters = |mut conditions: Vec<Expression>| {
-            conditions
-                .retain(|it| exact_filter(schema, it).map(|filter| filters.push(filter)).is_none());
+            conditions.retain(|it| {
+                exact_filter_of_columns(schema, it).map(|filter| filters.push(filter)).is_none()
+            });
             conditions
         };
         let (others, mut joins) = (without_filters(required), without_filters(optional));

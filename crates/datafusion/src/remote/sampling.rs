@@ -7,7 +7,9 @@ use super::file_request::parquet_source;
 use super::rule::remote_scan_of;
 use super::scope::{QueryFiles, Scope, is_remote};
 use crate::replacement::PlanRef;
-use crate::table::{SAMPLE_ROWS, exact_filter, physical_predicate, share_passing, tests_text};
+use crate::table::{
+    SAMPLE_ROWS, exact_filter_of_columns, physical_predicate, share_passing, tests_text,
+};
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
@@ -55,7 +57,8 @@ async fn sample(filter: &Filter, query: &Arc<QueryFiles>, session: &dyn Session)
         .filter(|url| is_remote(url.as_ref()))?;
     let schema = table.schema();
     let is_plain = |it: &&Expr| {
-        physical_predicate(&schema, it).is_ok_and(|it| exact_filter(&schema, &it).is_some())
+        physical_predicate(&schema, it)
+            .is_ok_and(|it| exact_filter_of_columns(&schema, &it).is_some())
     };
     let conditions = split_conjunction(&filter.predicate).into_iter().filter(is_plain).cloned();
     let conditions = conjunction(conditions).filter(|it| tests_text(it, &schema))?;

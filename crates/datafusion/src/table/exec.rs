@@ -12,15 +12,19 @@
 //! A task does not wait for the disk on the runtime's thread. The store's threads load spilled
 //! chunks, and wake it.
 
+use super::field_path::FieldPath;
+use super::field_projection::FieldProjection;
 use super::filter;
 use super::join_lookups::JoinLookups;
 use super::selectivity::{share_passing_text_filters, tests_text};
-use super::snapshot::{TableSnapshot, with_total_bytes};
+use super::snapshot::{TableSnapshot, decoded_bytes, with_total_bytes};
 use crate::error::failure;
 use crate::replacement::PlanRef;
 use crate::streams::{BatchStream, batches, leaf_properties};
-use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::{
+    ColumnStatistics, Statistics, stats::Precision, tree_node::TreeNodeRecursion,
+};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{TaskContext, async_try_stream};
@@ -39,11 +43,12 @@ use datafusion::physical_plan::{
     apply_expression_roots,
     coop::make_cooperative,
     filter::{FilterExec, FilterExecBuilder},
+    projection::ProjectionExec,
 };
 use forebay::{ErrorKind, Filter, ScanCounters};
 use futures::future::{self, BoxFuture};
 use futures::{FutureExt, StreamExt};
-use std::{fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 /// Where a scan gets the partitions to read.
 pub trait SnapshotSource: fmt::Debug + Send + Sync {
@@ -68,8 +73,8 @@ impl SnapshotSource for Arc<TableSnapshot> {
 pub struct ScanExec {
     source: Arc<dyn SnapshotSource>,
     table_schema: SchemaRef,
-    /// The table's columns that the scan returns.
-    columns: Vec<usize>,
+    /// The table's columns, or fields within them, that the scan returns.
+    columns: Vec<FieldPath>,
     /// The filters that the scan applies exactly, each with DataFusion's form of it for `EXPLAIN`.
     filters: Vec<(Arc<dyn PhysicalExpr>, Filter)>,
     /// The dynamic filters that DataFusion has offered. Not all of them are safe to apply.
@@ -98,7 +103,7 @@ impl ScanExec {
     ) -> Self {
         Self {
             source,
-            columns: (0..schema.fields().len()).collect(),
+            columns: (0..schema.fields().len()).map(FieldPath::of_column).collect(),
             properties: properties(schema.clone(), partitions.min(tasks).max(1)),
             table_schema: schema,
             filters: Vec::new(),
@@ -168,7 +173,7 @@ impl ScanExec {
             self.estimate(filters, predicates)?
         };
         if let Some(columns) = projection {
-            self.columns.clone_from(columns);
+            self.columns = columns.iter().copied().map(FieldPath::of_column).collect();
             self.properties = properties(self.table_schema.project(columns)?.into(), self.tasks());
         }
         statistics = with_total_bytes(statistics.project(projection));
@@ -176,6 +181,29 @@ impl ScanExec {
             statistics = statistics.with_fetch(limit, 0, 1)?.to_inexact();
         }
         Ok(Arc::new(Self { filters: planned, limit, statistics: Arc::new(statistics), ..self }))
+    }
+
+    /// The same scan, returning these columns and fields instead.
+    fn returning(&self, columns: Vec<FieldPath>, fields: Vec<Field>) -> Self {
+        let known =
+            HashMap::<_, _>::from_iter(self.columns.iter().zip(&self.statistics.column_statistics));
+        let rows = self.statistics.num_rows;
+        let statistics_of = |(path, field)| match known.get(path) {
+            Some(&known) => known.clone(),
+            None => {
+                let bytes = rows.get_value().and_then(|&rows| decoded_bytes(field, rows));
+                ColumnStatistics::new_unknown()
+                    .with_byte_size(bytes.map_or(Precision::Absent, Precision::Inexact))
+            }
+        };
+        let statistics = with_total_bytes(Statistics {
+            num_rows: rows,
+            total_byte_size: self.statistics.total_byte_size.to_inexact(),
+            column_statistics: columns.iter().zip(&fields).map(statistics_of).collect(),
+        });
+        let schema = Schema::new_with_metadata(fields, self.table_schema.metadata().clone());
+        let properties = properties(schema.into(), self.tasks());
+        Self { columns, statistics: Arc::new(statistics), properties, ..self.clone() }
     }
 
     /// Returns the same scan, using those of the offered dynamic filters that have these ids.
@@ -210,7 +238,7 @@ impl ScanExec {
             };
             let mut rows_left = this.limit;
             for partition in snapshot.partitions.iter().skip(first).step_by(step) {
-                let scan = partition.scan().columns(this.columns.iter().copied());
+                let scan = partition.scan().columns(this.columns.iter().map(FieldPath::to_column));
                 let scan = scan.filter(filter.clone()).batch_size(batch_size);
                 let scan = if let Some(rows) = rows_left { scan.limit(rows) } else { scan };
                 let mut stream = scan.stream().map_err(failed)?;
@@ -338,6 +366,20 @@ impl ExecutionPlan for ScanExec {
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
         apply_expression_roots(&self.dynamic_filters, visit)
+    }
+
+    fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<PlanRef>> {
+        // A dynamic filter names the scan's columns by their positions, which would change.
+        if !self.offered_filters.is_empty() {
+            return Ok(None);
+        }
+        let Some(FieldProjection { paths, fields, expressions }) =
+            FieldProjection::of(projection, &self.columns, &self.table_schema)?
+        else {
+            return Ok(None);
+        };
+        let scan = Arc::new(self.returning(paths, fields));
+        Ok(Some(Arc::new(ProjectionExec::try_new(expressions, scan)?)))
     }
 
     fn handle_child_pushdown_result(

@@ -4,6 +4,7 @@
 //! rows that the predicate does. Wherever the two could disagree, there is no translation, and the
 //! predicate stays with DataFusion. `Filter::check` has the last word on what a scan can apply.
 
+use super::field_path::FieldPath;
 use datafusion::arrow::array::Scalar;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};
@@ -12,10 +13,10 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::{Expr, Operator, TableProviderFilterPushDown};
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
+    BinaryExpr, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::{PhysicalExpr, create_physical_expr, split_conjunction};
-use forebay::{Filter, FloatOrder, col};
+use forebay::{Filter, FloatOrder};
 use std::sync::Arc;
 
 type Predicate = Arc<dyn PhysicalExpr>;
@@ -42,17 +43,22 @@ pub fn physical_predicate(schema: &SchemaRef, filter: &Expr) -> Result<Predicate
 
 /// Returns a filter that passes exactly the rows that `predicate` does, if there is one.
 pub fn exact_filter(schema: &Schema, predicate: &Predicate) -> Option<Filter> {
-    Translator { schema, columns: None }.translate(predicate)
+    Translator { schema, columns: None, takes_fields: true }.translate(predicate)
+}
+
+/// As [`exact_filter`], for a scan of files, which cannot test a field of a struct by itself.
+pub fn exact_filter_of_columns(schema: &Schema, predicate: &Predicate) -> Option<Filter> {
+    Translator { schema, columns: None, takes_fields: false }.translate(predicate)
 }
 
 /// Splits a predicate over a scan's output at its `AND`s, and returns the parts that the scan can
-/// apply. `columns` are the table's columns that the scan returns.
+/// apply. `columns` are what the scan returns.
 pub fn supported_conjuncts(
     schema: &Schema,
-    columns: &[usize],
+    columns: &[FieldPath],
     predicate: &Predicate,
 ) -> Vec<Filter> {
-    let translator = Translator { schema, columns: Some(columns) };
+    let translator = Translator { schema, columns: Some(columns), takes_fields: true };
     split_conjunction(predicate).into_iter().filter_map(|part| translator.translate(part)).collect()
 }
 
@@ -60,7 +66,9 @@ pub fn supported_conjuncts(
 struct Translator<'a> {
     schema: &'a Schema,
     /// Maps the column numbers in a predicate to the table's. `None` if they are the same.
-    columns: Option<&'a [usize]>,
+    columns: Option<&'a [FieldPath]>,
+    /// Whether the scan can test a field of a struct.
+    takes_fields: bool,
 }
 
 impl Translator<'_> {
@@ -91,32 +99,31 @@ impl Translator<'_> {
         } else if let Some(not) = predicate.downcast_ref::<NotExpr>() {
             Some(!part(not.arg())?)
         } else if let Some(test) = predicate.downcast_ref::<IsNullExpr>() {
-            Some(col(self.column(test.arg())?).is_null())
+            Some(self.operand(test.arg())?.column.is_null())
         } else if let Some(test) = predicate.downcast_ref::<IsNotNullExpr>() {
-            Some(col(self.column(test.arg())?).is_not_null())
+            Some(self.operand(test.arg())?.column.is_not_null())
         } else if let Some(list) = predicate.downcast_ref::<InListExpr>() {
-            let column = self.column(list.expr())?;
-            let values = list.list().iter().map(|value| self.literal(value, column));
+            let Operand { column, data_type } = self.operand(list.expr())?;
+            let values = list.list().iter().map(|value| literal(value, &data_type));
             let values: Vec<_> = values.collect::<Option<_>>().filter(|_| !list.is_empty())?;
-            Some(negated(col(column).is_in(values), list.negated()))
+            Some(negated(column.is_in(values), list.negated()))
         } else if let Some(like) = predicate.downcast_ref::<LikeExpr>() {
             let pattern = like.pattern().downcast_ref::<Literal>()?.value().try_as_str()??;
-            let test = like_filter(self.column(like.expr())?, pattern);
+            let test = like_filter(self.operand(like.expr())?.column, pattern);
             Some(negated(test.filter(|_| !like.case_insensitive())?, like.negated()))
         } else if let Some(constant) = predicate.downcast_ref::<Literal>() {
             let ScalarValue::Boolean(Some(constant)) = constant.value() else { return None };
             Some((*constant).into())
         } else {
             // What remains to try is a boolean column by itself.
-            Some(col(self.column(predicate)?).into())
+            Some(self.operand(predicate)?.column.into())
         }
     }
 
     /// Translates `column op value`, if the left is a column and the right a constant.
     fn compare(&self, column: &Predicate, op: Operator, value: &Predicate) -> Option<Filter> {
-        let column = self.column(column)?;
-        let value = self.literal(value, column)?;
-        let column = col(column);
+        let Operand { column, data_type } = self.operand(column)?;
+        let value = literal(value, &data_type)?;
         match op {
             Operator::Eq => Some(column.eq(value)),
             Operator::NotEq => Some(column.ne(value)),
@@ -128,52 +135,62 @@ impl Translator<'_> {
         }
     }
 
-    /// The table's column that `expr` is, if it is just a column.
-    fn column(&self, expr: &Predicate) -> Option<usize> {
-        let index = expr.downcast_ref::<Column>()?.index();
-        self.columns.map_or(Some(index), |columns| columns.get(index).copied())
-    }
-
-    /// The constant that `expr` is, if it has the type of the column's values. With no cast to
-    /// make, DataFusion and Forebay cannot disagree about one.
-    fn literal(&self, expr: &Predicate, column: usize) -> Option<forebay::Literal> {
-        let value = match expr.downcast_ref::<Literal>()?.value() {
-            ScalarValue::Dictionary(_, value) => value,
-            value => value,
-        };
-        let data_type = match self.schema.field(column).data_type() {
-            DataType::Dictionary(_, values) => values,
-            data_type => data_type,
-        };
-        // Leave comparisons with zero or NaN to DataFusion. It takes -0.0 for 0.0 in some of them,
-        // which the total order never does.
-        let is_zero_or_nan = data_type.is_floating()
-            && !matches!(value.cast_to(&DataType::Float64),
-                Ok(ScalarValue::Float64(Some(value))) if value != 0.0 && !value.is_nan());
-        if is_zero_or_nan || value.data_type() != *data_type {
-            return None;
-        }
-        // A join's list of keys can be long, and an array for each would cost more than the scan.
-        Some(match *value {
-            ScalarValue::Int32(Some(value)) => value.into(),
-            ScalarValue::Int64(Some(value)) => value.into(),
-            _ => Scalar::new(value.to_array().ok()?).into(),
+    /// What `expr` reads, if it is just a column or a field within one.
+    fn operand(&self, expr: &Predicate) -> Option<Operand> {
+        let path = FieldPath::of(expr, self.columns)
+            .filter(|path| self.takes_fields || path.is_whole_column())?;
+        Some(Operand {
+            column: path.to_column(),
+            data_type: path.field(self.schema)?.data_type().clone(),
         })
     }
 }
 
+/// The side of a comparison that is not constant.
+struct Operand {
+    column: forebay::Column,
+    data_type: DataType,
+}
+
+/// The constant that `expr` is, if it has the type of the column's values. With no cast to
+/// make, DataFusion and Forebay cannot disagree about one.
+fn literal(expr: &Predicate, column_type: &DataType) -> Option<forebay::Literal> {
+    let value = match expr.downcast_ref::<Literal>()?.value() {
+        ScalarValue::Dictionary(_, value) => value,
+        value => value,
+    };
+    let data_type = match column_type {
+        DataType::Dictionary(_, values) => values,
+        data_type => data_type,
+    };
+    // Leave comparisons with zero or NaN to DataFusion. It takes -0.0 for 0.0 in some of them,
+    // which the total order never does.
+    let is_zero_or_nan = data_type.is_floating()
+        && !matches!(value.cast_to(&DataType::Float64),
+                Ok(ScalarValue::Float64(Some(value))) if value != 0.0 && !value.is_nan());
+    if is_zero_or_nan || value.data_type() != *data_type {
+        return None;
+    }
+    // A join's list of keys can be long, and an array for each would cost more than the scan.
+    Some(match *value {
+        ScalarValue::Int32(Some(value)) => value.into(),
+        ScalarValue::Int64(Some(value)) => value.into(),
+        _ => Scalar::new(value.to_array().ok()?).into(),
+    })
+}
+
 /// Translates `column LIKE pattern`, if the pattern's only wildcards are `%`, and it has one within only if it has
 /// one at each end.
-fn like_filter(column: usize, pattern: &str) -> Option<Filter> {
+fn like_filter(column: forebay::Column, pattern: &str) -> Option<Filter> {
     let text = pattern.trim_matches('%');
     if text.is_empty() || text.contains(['_', '\\']) {
         return None;
     }
     Some(match (pattern.starts_with('%'), pattern.ends_with('%')) {
-        (true, true) => col(column).contains_in_order(text.split('%')),
+        (true, true) => column.contains_in_order(text.split('%')),
         _ if text.contains('%') => return None,
-        (true, false) => col(column).ends_with(text),
-        (false, true) => col(column).starts_with(text),
-        (false, false) => col(column).eq(text),
+        (true, false) => column.ends_with(text),
+        (false, true) => column.starts_with(text),
+        (false, false) => column.eq(text),
     })
 }

@@ -6,6 +6,8 @@
 //! and `write` stores a stream in one. The caches use the same scan and the same writer.
 
 mod exec;
+mod field_path;
+mod field_projection;
 mod filter;
 mod join_lookups;
 mod provider;
@@ -14,7 +16,7 @@ mod snapshot;
 mod write;
 
 pub use exec::{ScanExec, SnapshotSource, filter_above_scan};
-pub use filter::{exact_filter, physical_predicate, pushdown_support};
+pub use filter::{exact_filter, exact_filter_of_columns, physical_predicate, pushdown_support};
 pub use join_lookups::JoinLookups;
 pub use provider::ForebayTable;
 pub use selectivity::{SAMPLE_ROWS, share_passing, tests_text};

@@ -8,6 +8,7 @@ mod company;
 mod create_table;
 mod encodings;
 mod exchanges;
+mod fields;
 mod file_reads;
 mod hand_off;
 mod joins;
