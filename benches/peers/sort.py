@@ -4,7 +4,8 @@
     python3 benches/peers/sort.py LINEITEM [--scaling SMALL LARGE]
 
 Needs Linux, and the duckdb and pyarrow packages. Each sort is a process of its own that reads
-Parquet and leaves an Arrow stream on disk, flushed. Both use every core that this script may.
+Parquet and writes an Arrow stream. Forebay flushes that to the disk, and DuckDB does not.
+Both use every core that this script may.
 """
 
 import argparse
@@ -19,7 +20,7 @@ from typing import NamedTuple
 THREADS = len(os.sched_getaffinity(0))
 
 DUCKDB = """
-import duckdb, os, pyarrow as pa, sys, time
+import duckdb, pyarrow as pa, sys, time
 source, output, threads = sys.argv[1:]
 start = time.perf_counter()
 settings = dict(memory_limit="256MiB", threads=threads, temp_directory=output + ".tmp")
@@ -31,7 +32,6 @@ with pa.OSFile(output, "wb") as file:
     with pa.ipc.new_stream(file, batches.schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
-    os.fsync(file.fileno())
 print(time.perf_counter() - start)
 """
 

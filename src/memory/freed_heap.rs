@@ -63,11 +63,7 @@ impl KeptHeap {
 
     fn become_keeper(&self) {
         self.lid.set(None);
-        let blocks = next_blocks(self.bytes.get(), LARGE_BLOCK_BYTES);
-        let mut lid = blocks.into_iter().max_by_key(|block| block.as_ptr()).unwrap_or_default();
-        // The allocator shrinks a block where it lies.
-        lid.shrink_to(1);
-        self.lid.set(Some(lid));
+        self.lid.set(Some(lid_above(self.bytes.get())));
         IS_KEEPERS_HEAP_RESIDENT.store(true, Relaxed);
     }
 
@@ -87,6 +83,18 @@ impl Drop for KeptHeap {
         // The arena of a thread that has ended stays resident, and no other thread may come to use it.
         self.release();
     }
+}
+
+/// A tiny allocation above the next `bytes` that the allocator would give this thread.
+///
+/// glibc returns the top of an arena whenever a little of it is free. Work that allocates and frees many
+/// large vectors would fault the same pages in again and again, and does not while it holds a lid.
+pub(crate) fn lid_above(bytes: usize) -> Vec<u8> {
+    let blocks = next_blocks(bytes, LARGE_BLOCK_BYTES);
+    let mut lid = blocks.into_iter().max_by_key(|block| block.as_ptr()).unwrap_or_default();
+    // The allocator shrinks a block where it lies.
+    lid.shrink_to(1);
+    lid
 }
 
 /// Whether a thread is about to need its freed heap again, with no other thread at such work.

@@ -20,7 +20,7 @@ mod space;
 pub(crate) use freed_heap::release_heap;
 #[cfg(feature = "arrow")]
 pub(crate) use freed_heap::{
-    EndOfWork, MoreWork, release_or_keep_heap, trim_heap_that_another_keeps,
+    EndOfWork, MoreWork, lid_above, release_or_keep_heap, trim_heap_that_another_keeps,
 };
 pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
 pub(crate) use heap::{PageHeap, PageSize, Pages};

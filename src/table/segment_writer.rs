@@ -25,6 +25,7 @@ use crate::account::{Account, Charge};
 use crate::arrow::array::{Array, ArrayRef};
 use crate::cache::PartitionDraft;
 use crate::error::{ErrorKind, Result};
+use crate::memory::lid_above;
 use crate::pool::Chunk;
 use bytes::Bytes;
 use forebay_columns::{
@@ -36,6 +37,9 @@ use std::sync::Arc;
 /// Between segments, encoders keep dictionaries and tokens to use again. An encoder may do so only
 /// while the others keep less than the memory limit divided by this.
 const RETAINED_SHARE_DIVISOR: usize = 16;
+
+/// How much of the scratch stays resident from one column of a segment to the next. A search of numbers uses less.
+const MAX_KEPT_SCRATCH_BYTES: usize = 8 << 20;
 
 /// An upper bound on the heap that one encoded column takes, apart from its encoded bytes.
 const ENCODED_COLUMN_OVERHEAD: usize = size_of::<(EncodedColumn, ColumnLocation)>() + 256;
@@ -159,6 +163,7 @@ impl SegmentWriter {
             }
         };
 
+        let lid = lid_above(scratch.charge.bytes().min(MAX_KEPT_SCRATCH_BYTES));
         let mut notes = NotesWriter::new(column_count);
         let mut encoded_columns = Vec::with_capacity(column_count);
         let mut value_tables = Vec::with_capacity(column_count);
@@ -200,7 +205,7 @@ impl SegmentWriter {
         }
 
         let freed_heap_bytes = scratch.most_bytes + output_bytes;
-        drop(scratch);
+        drop((lid, scratch));
 
         let mut packer = ChunkPacker::new(&account, column_count);
         let mut local_notes = LocalNotesWriter::new(weight, row_width);

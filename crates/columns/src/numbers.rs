@@ -5,19 +5,21 @@
 //! Decoding [narrows](narrow) the integers again, straight into Arrow's buffer.
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, downcast_primitive_array};
+use arrow_array::{Array, BooleanArray, downcast_primitive_array};
 use arrow_buffer::{BooleanBuffer, Buffer, i256};
 use arrow_schema::DataType;
+use arrow_select::filter::filter;
 use bytes::Bytes;
 
-use super::encodings::Encoding;
-use super::encodings::dictionary::DictionaryHeader;
 use super::encodings::ints::dictionary::IntEntries;
-use super::encodings::ints::{self, FloatWidth, IntList, Lane, SearchOptions, parts};
+use super::encodings::ints::{self, EncodedInts, FloatWidth, IntList, Lane, SearchOptions, parts};
 use super::encodings::mask::RowMask;
 use super::encodings::sharing::{self, DictionarySharing};
 use super::encodings::validity;
 use super::selection::Selection;
+
+/// If at most one row in this many is valid, the column is sparse unless it is constant, and the other rows are never looked at.
+const MOSTLY_NULL_DIVISOR: usize = 32;
 
 /// Whether values of this type can be `i64`s. Those of a wide decimal may still prove too large.
 pub(super) fn covers(data_type: &DataType) -> bool {
@@ -108,21 +110,35 @@ pub(super) fn encode(
         };
         return Some((parts::encode(array.len(), part)?.bytes, None));
     }
-    let alone = ints::encode(filled(array, search.valid)?, search).bytes;
-    // If a dictionary won, share its entries: when a table exists already, or when they are large
-    // enough for later segments to gain from one.
-    if let Some((sharing, more)) = sharing
-        && Encoding::of(&alone) == Encoding::Dictionary
-        && (sharing.has_table()
-            || more && DictionaryHeader::entry_bytes(&alone) >= sharing::MIN_TABLE_BYTES)
+    if let Some(valid) =
+        search.valid.filter(|it| (1..=it.len() / MOSTLY_NULL_DIVISOR).contains(&it.count()))
     {
-        let values = filled(array, search.valid)?;
-        let source = IntEntries(&values, search);
-        if let Some(dictionary) = source.dictionary() {
-            return Some(sharing.write(&dictionary, &source, search, more));
+        let is_valid = BooleanArray::new(valid.bits(0..valid.len()), None);
+        let values = widen(&filter(array, &is_valid).ok()?)?;
+        if values.iter().any(|&value| value != values[0]) {
+            return Some((
+                ints::encode_valid_rows(values, valid, search.with_valid(None)).bytes,
+                None,
+            ));
         }
     }
-    Some((alone, None))
+    let values = filled(array, search.valid)?;
+    let Some((sharing, more)) = sharing.filter(|(sharing, more)| *more || sharing.has_table())
+    else {
+        return Some((ints::encode(values, search).bytes, None));
+    };
+    let EncodedInts { bytes: alone, dictionary, .. } =
+        ints::encode(&values[..], search.keeping_dictionary());
+    // If a dictionary won, share its entries: when a table exists already, or when they are large
+    // enough for later segments to gain from one.
+    match dictionary
+        .filter(|it| sharing.has_table() || it.entries.len() >= sharing::MIN_TABLE_BYTES)
+    {
+        Some(dictionary) => {
+            Some(sharing.write(&dictionary, &IntEntries(&values, search), search, more))
+        }
+        None => Some((alone, None)),
+    }
 }
 
 /// Where [`narrow`] gets its values.

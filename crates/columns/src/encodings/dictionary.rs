@@ -22,6 +22,7 @@
 //!
 //! A filter of any kind is evaluated once for each entry, and then only looks at the codes.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash};
 
@@ -30,11 +31,12 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::Encoding;
+use super::ints::bit_packed::BlockFrames;
 use super::ints::sample::entropy;
 use super::ints::{self, EncodedInts, IntList, ReadContext, SearchOptions};
 use super::mask::RowMask;
 use crate::error::Result;
-use crate::wire::{Cursor, Trust, corrupt, ensure, put_bytes, put_count, put_length_prefixed};
+use crate::wire::{Cursor, corrupt, ensure, put_bytes, put_count, put_length_prefixed};
 
 /// The most entries in a shared table. This is a limit of the format.
 pub const MAX_SHARED_ENTRIES: usize = 1 << 16;
@@ -51,8 +53,8 @@ const ENTROPY_OVERHEAD_BITS: f64 = 0.6;
 /// An entry that at most this many rows have is rare, and is only roughly ordered by frequency.
 const MAX_RARE_COUNT: u32 = 8;
 
-/// Enough bytes for an encoding's id and the three counts that follow it in a dictionary.
-const MAX_HEADER_BYTES: usize = 32;
+/// One order of the entries is settled on from excerpts, if its codes promise to cost less than this share of the other's.
+const CLEAR_WIN_SHARE: f64 = 0.97;
 
 /// The values of a list, of which a dictionary picks some rows to be its entries.
 pub trait EntrySource {
@@ -115,12 +117,18 @@ impl DistinctValues {
     /// Reorders the entries by `key`, which is given an entry's code and row, and renumbers the
     /// codes to match.
     pub fn sort_by_key<K: Ord>(&mut self, key: impl Fn(usize, u32) -> K) {
+        let (rows, new_codes) = self.order_by_key(key);
+        self.codes.iter_mut().for_each(|code| *code = new_codes[*code as usize].into());
+        self.rows = rows;
+    }
+
+    /// Returns the entries' rows in the order of `key`, and for each present code its place in that order.
+    fn order_by_key<K: Ord>(&self, key: impl Fn(usize, u32) -> K) -> (Vec<u32>, Vec<u32>) {
         let mut order: Vec<u32> = (0..self.rows.len() as u32).collect();
         order.sort_unstable_by_key(|&code| key(code as usize, self.rows[code as usize]));
         let mut new_codes = vec![0; order.len()];
         order.iter().zip(0u32..).for_each(|(&old, new)| new_codes[old as usize] = new);
-        self.codes.iter_mut().for_each(|code| *code = new_codes[*code as usize].into());
-        self.rows = order.iter().map(|&old| self.rows[old as usize]).collect();
+        (order.iter().map(|&old| self.rows[old as usize]).collect(), new_codes)
     }
 
     /// Returns a copy in which the most common values have the smallest codes.
@@ -142,13 +150,16 @@ impl DistinctValues {
             + ENTROPY_OVERHEAD_BITS;
         let rows = valid.map_or(self.codes.len(), RowMask::count);
         (bits * (rows as f64) < bytes as f64 * 8.).then(|| {
-            let mut common = Self { rows: self.rows.clone(), codes: self.codes.clone() };
             // Rare entries are ranked only by the logarithm of their count. Most of them then tie
             // and keep their order, in which the entries themselves encode smaller.
             let rank =
                 |count: u32| if count > MAX_RARE_COUNT { count } else { (count | 1).ilog2() };
-            common.sort_by_key(|code, _| (Reverse(rank(counts[code])), code));
-            common
+            let (rows, new_codes) =
+                self.order_by_key(|code, _| (Reverse(rank(counts[code])), code));
+            Self {
+                rows,
+                codes: self.codes.iter().map(|&code| new_codes[code as usize].into()).collect(),
+            }
         })
     }
 }
@@ -164,8 +175,12 @@ pub struct Dictionary {
 
 /// Encodes the codes of a dictionary. They already number its entries densely, so neither a second
 /// dictionary nor a divisor is tried.
-pub fn encode_codes(codes: Vec<i64>, search: SearchOptions) -> EncodedInts {
-    ints::encode(codes, search.for_layer().without(Encoding::Dictionary).without(Encoding::Divisor))
+pub fn encode_codes<'a>(codes: impl Into<Cow<'a, [i64]>>, search: SearchOptions) -> EncodedInts {
+    ints::encode(codes, search_for_codes(search))
+}
+
+fn search_for_codes(search: SearchOptions) -> SearchOptions {
+    search.for_layer().without(Encoding::Dictionary).without(Encoding::Divisor)
 }
 
 impl Dictionary {
@@ -173,19 +188,33 @@ impl Dictionary {
     ///
     /// The entries keep their order, unless putting the common ones first makes the whole smaller.
     pub fn new(distinct: DistinctValues, source: &dyn EntrySource, search: SearchOptions) -> Self {
-        let codes = encode_codes(distinct.codes.clone(), search);
-        if let Some(common) = distinct.with_common_first(search.valid, codes.bytes.len()) {
-            let shorter = encode_codes(common.codes.clone(), search);
-            if shorter.cost() < codes.cost() {
-                let [reordered, entries] = [&common, &distinct].map(|it| source.encode(&it.rows));
-                return if reordered.len() + shorter.cost() < entries.len() + codes.cost() {
-                    Self { distinct: common, entries: reordered, codes: shorter }
-                } else {
-                    Self { distinct, entries, codes }
-                };
+        let in_order = |distinct: DistinctValues, entries| Self {
+            codes: encode_codes(&distinct.codes[..], search),
+            distinct,
+            entries,
+        };
+        let entries = source.encode(&distinct.rows);
+        let packed_bytes = BlockFrames::of(&distinct.codes).size;
+        let Some(common) = distinct.with_common_first(search.valid, packed_bytes) else {
+            return in_order(distinct, entries);
+        };
+        let predict = |it: &DistinctValues| ints::predict_cost(&it.codes, search_for_codes(search));
+        if let Some((as_found, reordered)) = predict(&distinct).zip(predict(&common)) {
+            if reordered < as_found * CLEAR_WIN_SHARE {
+                let common_entries = source.encode(&common.rows);
+                if reordered + (common_entries.len() as f64) < as_found + entries.len() as f64 {
+                    return in_order(common, common_entries);
+                }
             }
+            return in_order(distinct, entries);
         }
-        Self { entries: source.encode(&distinct.rows), distinct, codes }
+        let first = in_order(distinct, entries);
+        let codes = encode_codes(&common.codes[..], search);
+        if codes.cost() >= first.codes.cost() {
+            return first;
+        }
+        let second = Self { entries: source.encode(&common.rows), distinct: common, codes };
+        std::cmp::min_by_key(first, second, |it| it.entries.len() + it.codes.cost())
     }
 
     /// Returns the dictionary's bytes, with no shared table.
@@ -226,14 +255,6 @@ impl DictionaryHeader {
             None => return Err(corrupt("its shared table is missing")),
         };
         Ok(Self { lists: [(shared, table), (own, entries)] })
-    }
-
-    /// Returns the size of the encoded entries in `written`, which [`Dictionary::write`] returned.
-    pub fn entry_bytes(written: &[u8]) -> usize {
-        let start = Bytes::copy_from_slice(&written[1..written.len().min(MAX_HEADER_BYTES)]);
-        let mut cursor = Cursor::new(&start, Trust::Known);
-        // The third count is the length prefix of the entries.
-        (0..3).filter_map(|_| cursor.count().ok()).last().unwrap_or(0)
     }
 
     /// Returns the count and the bytes of each list of entries that is not empty, in the order of

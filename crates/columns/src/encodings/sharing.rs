@@ -193,7 +193,7 @@ impl SharedTable {
                 if missing_rows.is_empty() { Vec::new() } else { source.encode(&missing_rows) };
             let codes =
                 standalone.distinct.codes.iter().map(|&code| new_codes[code as usize] as i64);
-            let codes = dictionary::encode_codes(codes.collect(), search);
+            let codes = dictionary::encode_codes(Vec::from_iter(codes), search);
             let saved = (standalone.entries.len() + standalone.codes.cost())
                 .saturating_sub(entries.len() + codes.cost());
             if saved > 0 {

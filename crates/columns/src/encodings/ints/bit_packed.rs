@@ -99,6 +99,11 @@ impl BlockFrames {
         frames
     }
 
+    /// The bits that each of the list's `rows` takes when it is bit-packed.
+    pub fn bits_per_row(&self, rows: usize) -> f64 {
+        (self.size * 8) as f64 / rows as f64
+    }
+
     /// Bit-packs `values`, which must be the ones that were measured.
     pub fn encode<T: Copy + Into<i64>>(&self, values: &[T]) -> Vec<u8> {
         let mut out = Vec::with_capacity(self.size);

@@ -38,7 +38,7 @@ fn encode(values: &[i64], search: SearchOptions) -> EncodedInts {
     // The first row has no step. A copy of the second row's widens no range and breaks no run.
     steps.push(values[1].wrapping_sub(values[0]));
     steps.extend(values.array_windows().map(|[before, value]| value.wrapping_sub(*before)));
-    let firsts = values.iter().step_by(BLOCK).copied().collect();
+    let firsts = Vec::from_iter(values.iter().step_by(BLOCK).copied());
     let mut out = EncodedInts::new(Encoding::Delta, SUM_PENALTY * values.len() as f64);
     out.append(&super::encode(firsts, search.for_positions()));
     out.append(&super::encode(steps, search.for_inner_list().without(Encoding::Delta)));

@@ -11,11 +11,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::bit_packed::BlockFrames;
 use super::encoded::LOOKUP_PENALTY;
+use super::lanes::{Lane, impl_reads_with_fill};
 use super::sample::entropy;
 use super::search::{Candidate, ListStats};
 use super::{IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::dictionary::{Dictionary, DictionaryHeader, DistinctValues, EntrySource};
+use crate::kernels::BLOCK;
 use crate::wire::Cursor;
 
 /// By how many bits a row codes are estimated to exceed their entropy.
@@ -23,6 +26,9 @@ const CODE_OVERHEAD_BITS: f64 = 1.2;
 
 /// The bits that an entry is estimated to take beyond those of the average gap between entries.
 const ENTRY_OVERHEAD_BITS: f64 = 3.;
+
+/// A dictionary is small if it has at most one entry for so many rows.
+const MIN_ROWS_PER_ENTRY_IF_SMALL: f64 = 64.;
 
 /// The values of a list as a source of dictionary entries, and the options to encode those with.
 pub struct IntEntries<'a>(pub &'a [i64], pub SearchOptions<'a>);
@@ -33,7 +39,7 @@ impl EntrySource for IntEntries<'_> {
     }
 
     fn encode(&self, rows: &[u32]) -> Vec<u8> {
-        let entries = rows.iter().map(|&row| self.0[row as usize]).collect();
+        let entries = Vec::from_iter(rows.iter().map(|&row| self.0[row as usize]));
         super::encode(entries, self.1.for_subset().without(super::Encoding::Dictionary)).bytes
     }
 }
@@ -45,11 +51,40 @@ impl IntEntries<'_> {
         let Self(values, search) = *self;
         let max_distinct = search.valid.map_or(values.len(), |valid| valid.count()) / 2;
         // The other rows already repeat a valid row's value, so they need no mask here.
-        let mut distinct = DistinctValues::of(values.len(), max_distinct, None, |row| values[row])?;
         // Sorted entries encode well as deltas, and a range of values is then a range of codes.
-        distinct.sort_by_key(|_, row| values[row as usize]);
-        Some(Dictionary::new(distinct, self, search))
+        Some(Dictionary::new(sorted_distinct(values, max_distinct)?, self, search))
     }
+}
+
+/// The distinct values in ascending order. `None` if there are over `max_distinct`.
+fn sorted_distinct(values: &[i64], max_distinct: usize) -> Option<DistinctValues> {
+    let BlockFrames { min, max, .. } = BlockFrames::of(values);
+    if max.abs_diff(min) >= values.len() as u64 {
+        let mut distinct = DistinctValues::of(values.len(), max_distinct, None, |row| values[row])?;
+        distinct.sort_by_key(|_, row| values[row as usize]);
+        return Some(distinct);
+    }
+    // The range is so narrow that a slot for each number in it takes the place of hashing and sorting. A slot has
+    // a row with that value at first, and then the value's code.
+    const UNUSED: u32 = u32::MAX;
+    let slot_of = |value: i64| value.wrapping_sub(min) as usize;
+    let mut slots = vec![UNUSED; slot_of(max) + 1];
+    values.iter().zip(0..).for_each(|(&value, row)| slots[slot_of(value)] = row);
+    let mut rows = Vec::new();
+    for slot in slots.iter_mut().filter(|slot| **slot != UNUSED) {
+        if rows.len() == max_distinct {
+            return None;
+        }
+        let code = rows.len() as u32;
+        rows.push(std::mem::replace(slot, code));
+    }
+    let codes = values.iter().map(|&value| slots[slot_of(value)].into()).collect();
+    Some(DistinctValues { rows, codes })
+}
+
+/// Whether the entries would be a negligible part of this list's dictionary.
+pub(super) fn is_small_for(list: &ListStats) -> bool {
+    list.sample.estimate_distinct() * MIN_ROWS_PER_ENTRY_IF_SMALL <= list.values.len() as f64
 }
 
 /// Estimates the cost of a dictionary: a code for each row, and the entries shared among them.
@@ -72,6 +107,7 @@ pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
         // The entries are decoded once, on opening, so only the codes' penalty is carried over.
         let code_penalty_bytes = dictionary.codes.cost() - dictionary.codes.bytes.len();
         out.add_penalty(LOOKUP_PENALTY * rows + 8. * code_penalty_bytes as f64);
+        out.dictionary = list.search.keeps_dictionary.then(|| Box::new(dictionary));
         Some(out)
     })
 }
@@ -100,11 +136,21 @@ struct IntDictionaryReader {
     codes: IntList,
 }
 
-impl IntReader for IntDictionaryReader {
-    fn read(&self, start: usize, out: &mut [i64]) {
-        self.codes.read(start, out);
-        look_up(&self.entries, out);
+impl IntDictionaryReader {
+    fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
+        // Codes unpack faster into narrow words. There are never as many entries as a `u32` can count.
+        let mut codes = [0; BLOCK];
+        self.codes.read_u32(start, &mut codes[..out.len()]);
+        let Some(last) = self.entries.len().checked_sub(1) else { return };
+        let entries = &self.entries[..=last];
+        out.iter_mut()
+            .zip(&codes)
+            .for_each(|(slot, &code)| *slot = L::low(entries[(code as usize).min(last)]));
     }
+}
+
+impl IntReader for IntDictionaryReader {
+    impl_reads_with_fill!();
 
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
         self.codes.pick(rows, offsets, out);

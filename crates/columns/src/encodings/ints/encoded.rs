@@ -8,6 +8,7 @@
 //! Penalties only guide the choice, and are not stored.
 
 use super::Encoding;
+use crate::encodings::dictionary::Dictionary;
 use crate::wire::put_bytes;
 
 /// The penalty in bits for each row of a running sum.
@@ -26,6 +27,8 @@ pub struct EncodedInts {
     pub bytes: Vec<u8>,
     /// The penalties of this list and of the lists within it.
     penalty_bytes: usize,
+    /// The entries and codes, if the outermost encoding is a dictionary and the search was asked to keep those.
+    pub dictionary: Option<Box<Dictionary>>,
 }
 
 impl EncodedInts {
@@ -57,6 +60,6 @@ impl EncodedInts {
 /// Wraps bytes that have no penalty, as constant and bit-packed lists do.
 impl From<Vec<u8>> for EncodedInts {
     fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, penalty_bytes: 0 }
+        Self { bytes, penalty_bytes: 0, dictionary: None }
     }
 }

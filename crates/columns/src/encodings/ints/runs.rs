@@ -100,8 +100,13 @@ pub fn encode_sparse(values: &[i64], valid: &RowMask, search: SearchOptions) -> 
     // value for every row, so another column can use them as its base.
     let layers = [Encoding::Divisor, Encoding::Dictionary, Encoding::Alp];
     let inner = layers.into_iter().fold(search.with_valid(None), SearchOptions::without);
+    encode_valid_rows(valid.gather(values), valid, inner)
+}
+
+/// Encodes a list as sparse, given the values of only its `valid` rows. `search` is for those.
+pub fn encode_valid_rows(values: Vec<i64>, valid: &RowMask, search: SearchOptions) -> EncodedInts {
     let mut out = EncodedInts::new(Encoding::Sparse, spread_penalty(valid));
-    out.append(&super::encode(valid.gather(values), inner));
+    out.append(&super::encode(values, search));
     out
 }
 

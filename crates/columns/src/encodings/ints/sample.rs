@@ -8,8 +8,11 @@ use super::encoded::{PATCH_PENALTY, SPREAD_PENALTY};
 use crate::encodings::mask;
 use crate::sampling::sample_positions;
 
-/// The most values in a sample.
-const SAMPLE_LEN: usize = 512;
+/// A sample has one value in this many, within the bounds below. Sorting a larger one would take longer than
+/// trying the encodings does.
+const SAMPLE_DIVISOR: usize = 16;
+const MIN_SAMPLE_LEN: usize = 128;
+const MAX_SAMPLE_LEN: usize = 512;
 
 /// The largest share of the rows that a window may leave out as exceptions.
 const MAX_EXCEPTION_SHARE: f64 = 0.48;
@@ -37,7 +40,8 @@ pub struct Window {
 impl Sample {
     /// Samples a list of `rows` rows, which must be at least one. `value` gives a row's value.
     pub fn of(rows: usize, value: impl Fn(usize) -> i64) -> Self {
-        let mut sorted: Vec<i64> = sample_positions(rows, SAMPLE_LEN).map(value).collect();
+        let len = (rows / SAMPLE_DIVISOR).clamp(MIN_SAMPLE_LEN, MAX_SAMPLE_LEN);
+        let mut sorted: Vec<i64> = sample_positions(rows, len).map(value).collect();
         sorted.sort_unstable();
         Self { sorted, rows }
     }
@@ -57,14 +61,13 @@ impl Sample {
             // when it fits, and otherwise slides on at the same length. It never shrinks, so each
             // time that it fits, it is the longest yet.
             let mut first = 0;
-            let mut fullest = 0..0;
+            let mut fullest_end = 0;
             for last in 0..sorted.len() {
-                if sorted[last].abs_diff(sorted[first]) > max_span {
-                    first += 1;
-                } else {
-                    fullest = first..last + 1;
-                }
+                let fits = sorted[last].wrapping_sub(sorted[first]) as u64 <= max_span;
+                fullest_end = std::hint::select_unpredictable(fits, last + 1, fullest_end);
+                first += usize::from(!fits);
             }
+            let fullest = fullest_end - (sorted.len() - first)..fullest_end;
             let outside =
                 ((sorted.len() - fullest.len()) as f64 + UNSEEN_EXCEPTIONS) / sorted.len() as f64;
             if outside > MAX_EXCEPTION_SHARE && best.bits.is_finite() {

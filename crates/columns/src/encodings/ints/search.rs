@@ -5,20 +5,23 @@
 //! 1. A list that is too long is cut into [`parts`], and each is encoded by itself.
 //! 2. A list of one value is [`constant`], and a very short one is bit-packed.
 //! 3. If the values have a common [`divisor`], it is taken out.
-//! 4. If many rows are null, the best so far is sparse ([`runs`]). Otherwise it is bit-packing,
-//!    whose size is known without writing it.
+//! 4. The best so far is bit-packing, whose size is known without writing it. If many rows are null,
+//!    sparse ([`runs`]) is a candidate.
 //! 5. Each of the other encodings estimates its cost from a [`Sample`], as a [`Candidate`].
-//! 6. From the lowest estimate up, each candidate that might still win encodes the whole list. To
+//! 6. If the list is long, the candidates first encode an [`Excerpt`] of it, which gives far closer estimates.
+//! 7. From the lowest estimate up, each candidate that might still win encodes the whole list. To
 //!    encode its inner lists it calls [`encode`] again, with less depth left.
-//! 7. The result with the least [cost](EncodedInts::cost) wins.
+//! 8. The result with the least [cost](EncodedInts::cost) wins.
 //!
 //! So a wrong estimate costs time or a missed saving. It never loses a value, and no candidate is
 //! kept unless it beats bit-packing.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::alp::{self, FloatWidth};
 use super::bit_packed::BlockFrames;
+use super::excerpt::Excerpt;
 use super::sample::Sample;
 use super::{
     EncodedInts, Encoding, constant, delta, dictionary, divisor, exceptions, parts, runs,
@@ -33,6 +36,9 @@ const MIN_SEARCH_LEN: usize = 16;
 /// estimate leaves out what inner encodings save, so the real cost is often lower.
 const ESTIMATE_SLACK: f64 = 1.4;
 
+/// The same for a candidate whose estimate comes from encoding an excerpt.
+const EXCERPT_SLACK: f64 = 1.04;
+
 /// A candidate is tried only if its estimate is under this share of the size of bit-packing.
 const MAX_SHARE_OF_PACKED: f64 = 0.95;
 
@@ -45,6 +51,8 @@ pub struct SearchOptions<'a> {
     excluded: u32,
     /// The type of float that the values are the bits of, if any.
     pub(super) float: Option<FloatWidth>,
+    /// Whether a result that is a dictionary should come with [its parts](EncodedInts::dictionary).
+    pub(super) keeps_dictionary: bool,
     /// The rows whose values must be kept, or `None` for all of them.
     ///
     /// The other rows must be as [`RowMask::fill_outside`] leaves them, and may decode to anything.
@@ -56,7 +64,7 @@ pub struct SearchOptions<'a> {
 impl<'a> SearchOptions<'a> {
     /// Returns the options for a list of integers that are all valid.
     pub fn new(depth: u8) -> Self {
-        Self { depth, excluded: 0, float: None, valid: None }
+        Self { depth, excluded: 0, float: None, keeps_dictionary: false, valid: None }
     }
 
     /// Says which type of float the values are the bits of, if any.
@@ -66,7 +74,13 @@ impl<'a> SearchOptions<'a> {
 
     /// Replaces the mask of [valid](Self::valid) rows.
     pub fn with_valid<'b>(self, valid: Option<&'b RowMask>) -> SearchOptions<'b> {
-        SearchOptions { depth: self.depth, excluded: self.excluded, float: self.float, valid }
+        let Self { depth, excluded, float, keeps_dictionary, .. } = self;
+        SearchOptions { depth, excluded, float, keeps_dictionary, valid }
+    }
+
+    /// Has a result that is a dictionary come with [its parts](EncodedInts::dictionary).
+    pub fn keeping_dictionary(self) -> Self {
+        Self { keeps_dictionary: true, ..self }
     }
 
     /// Rules out `encoding` for this list. The `for_*` methods allow it again for inner lists.
@@ -138,8 +152,10 @@ pub(super) struct Candidate<'a> {
     /// The estimated cost in bits a row.
     pub bits: f64,
     /// Encodes the whole list. Returns `None` if the encoding turns out not to suit it.
-    pub encode: Box<dyn FnOnce() -> Option<EncodedInts> + 'a>,
+    pub encode: EncodeList<'a>,
 }
+
+type EncodeList<'a> = Box<dyn FnOnce() -> Option<EncodedInts> + 'a>;
 
 impl<'a> Candidate<'a> {
     /// Always returns `Some`, so that a [`Proposer`] can end with this call.
@@ -165,11 +181,14 @@ const OTHER_ENCODINGS: [(Encoding, Proposer); 4] = [
 ];
 
 /// Encodes `values` in the cheapest way that the search finds. The module's doc has the steps.
-pub fn encode(mut values: Vec<i64>, mut search: SearchOptions) -> EncodedInts {
+pub fn encode<'a>(values: impl Into<Cow<'a, [i64]>>, search: SearchOptions) -> EncodedInts {
+    encode_list(values.into(), search)
+}
+
+fn encode_list(values: Cow<[i64]>, mut search: SearchOptions) -> EncodedInts {
     let len = values.len();
     if len > parts::PART_LEN {
-        let part =
-            |rows: Range<usize>| Some(encode(values[rows].to_vec(), search.with_valid(None)));
+        let part = |rows: Range<usize>| Some(encode(&values[rows], search.with_valid(None)));
         return parts::encode(len, part).expect("every part is given");
     }
     let frames = BlockFrames::of(&values);
@@ -184,34 +203,114 @@ pub fn encode(mut values: Vec<i64>, mut search: SearchOptions) -> EncodedInts {
         && search.allows(Encoding::Divisor)
         && let Some(divisor) = divisor::find(&values, frames.min)
     {
-        return divisor::encode(std::mem::take(&mut values), frames.min, divisor, search);
+        return divisor::encode(values.into_owned(), frames.min, divisor, search);
     }
 
-    let packed_bits = (frames.size * 8) as f64 / len as f64;
     // If the nulls are too few to leave out, treat every row as valid from here on.
-    search.valid = search.valid.filter(|valid| runs::is_sparse(valid, packed_bits));
-    // `None` stands for bit-packing, which is written only if nothing beats it.
-    let mut best = search.valid.map(|valid| runs::encode_sparse(&values, valid, search));
-    if search.depth > 0 {
-        let sample = Sample::of(len, |row| values[row]);
-        let BlockFrames { min, max, .. } = frames;
-        let list = ListStats { values: &values, sample, min, max, packed_bits, search };
-        let others = if best.is_some() { &[][..] } else { &OTHER_ENCODINGS };
-        let proposers =
-            LAYER_ENCODINGS.iter().chain(others).filter(|(encoding, _)| search.allows(*encoding));
-        let mut candidates: Vec<Candidate> =
-            proposers.filter_map(|(_, propose)| propose(&list)).collect();
-        candidates.sort_by(|a, b| a.bits.total_cmp(&b.bits));
+    search.valid = search.valid.filter(|valid| runs::is_sparse(valid, frames.bits_per_row(len)));
+    let list = (search.depth > 0).then(|| ListStats::of(&values, &frames, search));
+    let mut attempts = list.as_ref().map_or_else(Vec::new, ListStats::attempts);
+    if let Some(valid) = search.valid {
+        let values = &values;
+        let sparse = Box::new(move || Some(runs::encode_sparse(values, valid, search)));
+        attempts.push(Attempt::untried(Encoding::Sparse, 0., sparse));
+    }
+    attempts.sort_by(|a, b| a.estimate.total_cmp(&b.estimate));
+    if attempts.len() > 1
+        && let Some(excerpt) = Excerpt::of(&values, search)
+    {
+        try_on_excerpt(&mut attempts, &excerpt, search);
+    }
 
-        // A sparse list stores only its valid rows, so an estimate is multiplied by those.
-        let rows = search.valid.map_or(len, RowMask::count) as f64;
-        let max_bits = packed_bits * MAX_SHARE_OF_PACKED;
-        for candidate in candidates.into_iter().filter(|candidate| candidate.bits < max_bits) {
-            let best_cost = best.as_ref().map_or(frames.size, EncodedInts::cost);
-            if candidate.bits * rows / 8. < best_cost as f64 * ESTIMATE_SLACK {
-                best = (candidate.encode)().filter(|found| found.cost() < best_cost).or(best);
-            }
+    // `None` stands for bit-packing, which is written only if nothing beats it.
+    let mut best: Option<EncodedInts> = None;
+    for attempt in attempts {
+        let best_cost = best.as_ref().map_or(frames.size, EncodedInts::cost);
+        if attempt.might_beat(best_cost as f64) {
+            best = (attempt.encode)().filter(|found| found.cost() < best_cost).or(best);
         }
     }
-    best.filter(|best| best.cost() < frames.size).unwrap_or_else(|| frames.encode(&values).into())
+    best.unwrap_or_else(|| frames.encode(&values).into())
+}
+
+impl<'a> ListStats<'a> {
+    fn of(values: &'a [i64], frames: &BlockFrames, search: SearchOptions<'a>) -> Self {
+        Self {
+            values,
+            sample: Sample::of(values.len(), |row| values[row]),
+            min: frames.min,
+            max: frames.max,
+            packed_bits: frames.bits_per_row(values.len()),
+            search,
+        }
+    }
+
+    fn proposers(&self) -> impl Iterator<Item = &'static (Encoding, Proposer)> {
+        let others = if self.search.valid.is_some() { &[][..] } else { &OTHER_ENCODINGS };
+        LAYER_ENCODINGS.iter().chain(others).filter(|(encoding, _)| self.search.allows(*encoding))
+    }
+
+    /// The candidates that promise to be clearly smaller than bit-packing.
+    fn attempts(&'a self) -> Vec<Attempt<'a>> {
+        // A sparse list stores only its valid rows, so an estimate is multiplied by those.
+        let rows = self.search.valid.map_or(self.values.len(), RowMask::count) as f64;
+        let attempt = |&(encoding, propose): &(Encoding, Proposer)| {
+            let Candidate { bits, encode } = propose(self)?;
+            (bits < self.packed_bits * MAX_SHARE_OF_PACKED)
+                .then(|| Attempt::untried(encoding, bits * rows / 8., encode))
+        };
+        self.proposers().filter_map(attempt).collect()
+    }
+}
+
+/// An encoding that the search may run on the whole list.
+struct Attempt<'a> {
+    encoding: Encoding,
+    /// Its likely cost in bytes.
+    estimate: f64,
+    /// By what factor the real cost may be under that.
+    slack: f64,
+    encode: EncodeList<'a>,
+}
+
+impl<'a> Attempt<'a> {
+    fn untried(encoding: Encoding, estimate: f64, encode: EncodeList<'a>) -> Self {
+        Self { encoding, estimate, slack: ESTIMATE_SLACK, encode }
+    }
+
+    fn might_beat(&self, cost: f64) -> bool {
+        self.estimate < cost * self.slack
+    }
+}
+
+/// Replaces estimates with what the encodings cost on the excerpt, as in step 6, and puts the lowest first.
+fn try_on_excerpt(attempts: &mut Vec<Attempt>, excerpt: &Excerpt, search: SearchOptions) {
+    let (values, search) = (&excerpt.values[..], excerpt.search(search));
+    let frames = BlockFrames::of(values);
+    if frames.min == frames.max {
+        return;
+    }
+    let list = ListStats::of(values, &frames, search);
+    let mut least_cost = f64::INFINITY;
+    attempts.retain_mut(|attempt| {
+        if !attempt.might_beat(least_cost) {
+            return false;
+        }
+        let found = match (attempt.encoding, search.valid) {
+            (Encoding::Sparse, Some(valid)) => Some(runs::encode_sparse(values, valid, search)),
+            // The entries of a large dictionary would weigh far more in the excerpt than in the whole.
+            (Encoding::Dictionary, _) if !dictionary::is_small_for(&list) => None,
+            (wanted, _) => {
+                let proposer = list.proposers().find(|(encoding, _)| *encoding == wanted);
+                proposer.and_then(|(_, propose)| (propose(&list)?.encode)())
+            }
+        };
+        if let Some(found) = found {
+            attempt.estimate = found.cost() as f64 * excerpt.scale;
+            attempt.slack = EXCERPT_SLACK;
+            least_cost = least_cost.min(attempt.estimate);
+        }
+        true
+    });
+    attempts.sort_by(|a, b| a.estimate.total_cmp(&b.estimate));
 }

@@ -61,9 +61,9 @@ pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
 fn encode(values: &[i64], shift: usize, search: SearchOptions) -> EncodedInts {
     let mut out = EncodedInts::new(Encoding::SplitBits, COMBINE_PENALTY * values.len() as f64);
     out.bytes.push(shift as u8);
-    let high = values.iter().map(|value| value >> shift).collect();
+    let high = values.iter().map(|value| value >> shift).collect::<Vec<_>>();
     out.append(&super::encode(high, search.for_inner_list()));
-    let low = values.iter().map(|value| value & !(-1 << shift)).collect();
+    let low = values.iter().map(|value| value & !(-1 << shift)).collect::<Vec<_>>();
     // The low bits are noise, so there is no search beyond a divisor and bit-packing.
     out.append(&super::encode(low, SearchOptions::new(0)));
     out

@@ -119,6 +119,12 @@ impl RowMask {
         Self::from_words(self.len, self.words.iter().zip(&other.words).map(|(a, b)| a & b))
     }
 
+    /// Returns the mask of the whole blocks that start at these rows, end to end.
+    pub fn of_blocks(&self, starts: &[usize]) -> Self {
+        let words = starts.iter().flat_map(|start| &self.words[start / 64..][..BLOCK_WORDS]);
+        Self::from_words(starts.len() * BLOCK, words.copied())
+    }
+
     /// Returns the bits of the 64 rows from `row` on, which need not be a multiple of 64.
     #[inline]
     fn word_at(&self, row: usize) -> u64 {
@@ -176,11 +182,28 @@ impl RowMask {
     /// Encoders do this to rows whose value does not matter, such as nulls. A copy of a neighbour
     /// widens no range and breaks no run.
     pub fn fill_outside(&self, values: &mut [i64]) {
+        let mut before = self.first_value(values);
+        for (values, &word) in values.chunks_mut(64).zip(&self.words) {
+            before = fill_word(values, word, before);
+        }
+    }
+
+    /// Returns a copy of `values` as [`fill_outside`](Self::fill_outside) would leave them.
+    pub fn filled_outside(&self, values: &[i64]) -> Vec<i64> {
+        let mut filled = Vec::with_capacity(values.len());
+        let mut before = self.first_value(values);
+        for (values, &word) in values.chunks(64).zip(&self.words) {
+            let start = filled.len();
+            filled.extend_from_slice(values);
+            before = fill_word(&mut filled[start..], word, before);
+        }
+        filled
+    }
+
+    /// The value of the set's first row, or 0.
+    fn first_value(&self, values: &[i64]) -> i64 {
         let word = self.words.iter().position(|&word| word != 0);
-        let first = word.map_or(0, |at| values[at * 64 + self.words[at].trailing_zeros() as usize]);
-        self.for_each_outside(0..self.len, |row| {
-            values[row] = row.checked_sub(1).map_or(first, |before| values[before]);
-        });
+        word.map_or(0, |at| values[at * 64 + self.words[at].trailing_zeros() as usize])
     }
 
     /// The reverse of [`gather`](Self::gather): fills `out` with at most a block of rows from
@@ -231,6 +254,30 @@ impl RowMask {
         let words: Vec<u64> = rows.clone().step_by(64).map(|row| self.word_at(row)).collect();
         BooleanBuffer::new(Buffer::from_vec(words), 0, rows.len())
     }
+}
+
+/// [`RowMask::fill_outside`] for the up to 64 rows of one `word`, given the value `before` them. Returns their last value.
+#[inline(always)]
+fn fill_word(values: &mut [i64], word: u64, mut before: i64) -> i64 {
+    /// With more rows than this to fill, it is faster to visit every row than to find each.
+    const FEW_OUTSIDE: u32 = 12;
+
+    let mut outside = !word & low_bits(values.len());
+    if word == 0 {
+        values.fill(before);
+    } else if outside.count_ones() <= FEW_OUTSIDE {
+        while outside != 0 {
+            let row = outside.trailing_zeros() as usize;
+            values[row] = row.checked_sub(1).map_or(before, |previous| values[previous]);
+            outside &= outside - 1;
+        }
+    } else {
+        for (row, value) in values.iter_mut().enumerate() {
+            before = std::hint::select_unpredictable(word >> row & 1 == 1, *value, before);
+            *value = before;
+        }
+    }
+    values[values.len() - 1]
 }
 
 /// The values that eight rows can choose among, rounded up so that a remainder takes the place of a bounds check.

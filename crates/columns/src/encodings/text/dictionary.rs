@@ -13,6 +13,7 @@
 use arrow_buffer::{Buffer, NullBuffer};
 
 use super::decoded::View;
+use super::short_strings::ShortStrings;
 use super::{DecodedStrings, StringRules, open_flat};
 use crate::encodings::Encoding;
 use crate::encodings::dictionary::DictionaryHeader;
@@ -41,6 +42,8 @@ enum DecodedEntries {
     /// The entries' text, to be copied for each row. An extra, empty entry at the end is for null
     /// rows.
     Copies(DecodedStrings, StringLayout),
+    /// The same for entries that are all short.
+    ShortCopies(ShortStrings, StringLayout),
 }
 
 impl StringDictionaryReader {
@@ -83,7 +86,11 @@ impl StringDictionaryReader {
         // Add the empty entry for null rows.
         text.offsets.reserve_exact(1);
         text.offsets.push(text.offsets[len]);
-        Ok(Self { codes, len, entries: DecodedEntries::Copies(text, rules.layout) })
+        let entries = match ShortStrings::of(&text) {
+            Some(short) => DecodedEntries::ShortCopies(short, rules.layout),
+            None => DecodedEntries::Copies(text, rules.layout),
+        };
+        Ok(Self { codes, len, entries })
     }
 
     /// Returns Arrow's buffers for the selected rows. `nulls` has a bit for each of those rows.
@@ -95,15 +102,27 @@ impl StringDictionaryReader {
                 vec![View::buffer(views), bytes.clone()]
             }
             DecodedEntries::Copies(text, layout) => {
-                let mut codes = self.codes.collect(selection, |code: u32| code);
-                // A null row has a neighbour's code. Point it at the empty entry, so that no text
-                // is copied for it, unless the type needs a fixed width for every row.
-                if let Some(nulls) = nulls.filter(|_| !matches!(layout, StringLayout::Fixed(_))) {
-                    (!nulls.inner()).set_indices().for_each(|row| codes[row] = self.len as u32);
-                }
-                text.gather(&codes).into_buffers(*layout)
+                text.gather(&self.codes_to_copy(selection, nulls, *layout)).into_buffers(*layout)
+            }
+            DecodedEntries::ShortCopies(text, layout) => {
+                text.gather(&self.codes_to_copy(selection, nulls, *layout)).into_buffers(*layout)
             }
         }
+    }
+
+    fn codes_to_copy(
+        &self,
+        selection: &Selection,
+        nulls: Option<&NullBuffer>,
+        layout: StringLayout,
+    ) -> Vec<u32> {
+        let mut codes = self.codes.collect(selection, |code: u32| code);
+        // A null row has a neighbour's code. Point it at the empty entry, so that no text
+        // is copied for it, unless the type needs a fixed width for every row.
+        if let Some(nulls) = nulls.filter(|_| !matches!(layout, StringLayout::Fixed(_))) {
+            (!nulls.inner()).set_indices().for_each(|row| codes[row] = self.len as u32);
+        }
+        codes
     }
 
     /// Returns Arrow's buffers for an array of the entries, in the order of their codes.
@@ -115,6 +134,9 @@ impl StringDictionaryReader {
             DecodedEntries::Copies(text, layout) => {
                 let offsets = text.offsets[..=self.len].to_vec();
                 DecodedStrings { offsets, padded: text.padded.clone() }.into_buffers(*layout)
+            }
+            DecodedEntries::ShortCopies(text, layout) => {
+                text.gather(&Vec::from_iter(0..self.len as u32)).into_buffers(*layout)
             }
         }
     }

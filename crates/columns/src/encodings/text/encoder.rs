@@ -109,7 +109,7 @@ impl StringEncoder {
         let text = lengths.iter().sum::<i64>() as usize;
         let views_overlap = text > arrow_bytes;
         // Views can also overlap without being equal. The entries would then outgrow the array.
-        let dictionary = find_distinct(strings, views_overlap, search)
+        let dictionary = find_distinct(strings, &lengths, views_overlap, search)
             .filter(|it| {
                 it.rows.iter().map(|&row| lengths[row as usize]).sum::<i64>() <= arrow_bytes as i64
             })
@@ -143,6 +143,7 @@ impl StringEncoder {
 /// `views_overlap` there is no such limit, since only a dictionary will do.
 fn find_distinct(
     strings: &StringRows,
+    lengths: &[i64],
     views_overlap: bool,
     search: SearchOptions,
 ) -> Option<DistinctValues> {
@@ -152,6 +153,11 @@ fn find_distinct(
     }
     let max_distinct =
         if views_overlap { rows } else { search.valid.map_or(rows, |it| it.count()).div_ceil(2) };
+    if strings.views().is_none() && lengths.iter().all(|&length| length <= MAX_WORD_STRING_BYTES) {
+        return DistinctValues::of(rows, max_distinct, search.valid, |row| {
+            as_word(strings.get(row))
+        });
+    }
     let by_view = |views: &[u128]| {
         let halves = bytemuck::cast_slice::<u128, [u64; 2]>(views);
         DistinctValues::of(rows, max_distinct, search.valid, |row| (halves[row][0], halves[row][1]))
@@ -161,6 +167,16 @@ fn find_distinct(
     // have too many distinct values, the text is compared too.
     let by_view = strings.views().and_then(by_view);
     by_view.or_else(|| DistinctValues::of(rows, max_distinct, search.valid, |row| strings.get(row)))
+}
+
+/// The longest string that [`as_word`] takes.
+const MAX_WORD_STRING_BYTES: i64 = 7;
+
+/// A short string and its length as one number, which is hashed and compared with no call.
+#[inline(always)]
+fn as_word(string: &[u8]) -> u64 {
+    // The leading 1 tells strings apart that differ only in how many zeros they start with.
+    string.iter().fold(1, |word, &byte| word << 8 | u64::from(byte))
 }
 
 /// Returns whether a random sample has enough repeats that half of all the rows might be repeats.

@@ -49,20 +49,24 @@ impl Rival {
         if let Self::Dictionary { bytes, .. } = self { bytes } else { usize::MAX }
     }
 
+    /// Nothing is faster to read and to filter than a small dictionary, so zstd must save a quarter.
+    const SMALL_AGAINST_ZSTD: f64 = 0.75;
+    /// Any read or filter of a large one decodes all its entries, so it pays most of the others' penalties too.
+    const LARGE_AGAINST_ZSTD: f64 = 1.25;
+    const LARGE_AGAINST_TEMPLATES: f64 = 1.75;
+
     /// The cost that zstd or templates must go under.
     fn cost_for(self, encoding: Encoding, rows: usize) -> usize {
-        match self {
-            // Nothing is faster to read and to filter.
-            Self::Dictionary { bytes, entries } if entries * Self::ROWS_PER_ENTRY <= rows => {
-                bytes - bytes / 4
-            }
-            // Any read or filter decodes all the entries, so it pays most of the templates' penalty too.
-            Self::Dictionary { bytes, .. } if encoding == Encoding::Template => {
-                bytes + bytes * 3 / 4
-            }
-            Self::Dictionary { bytes, .. } => bytes + bytes / 4,
-            _ => usize::MAX,
-        }
+        let Self::Dictionary { bytes, entries } = self else { return usize::MAX };
+        let is_small = entries * Self::ROWS_PER_ENTRY <= rows;
+        let factor = match (is_small, encoding) {
+            // Its entries can have templates themselves, and its codes take no more than the rows' fields would.
+            (true, Encoding::Template) => 0.,
+            (true, _) => Self::SMALL_AGAINST_ZSTD,
+            (false, Encoding::Template) => Self::LARGE_AGAINST_TEMPLATES,
+            (false, _) => Self::LARGE_AGAINST_ZSTD,
+        };
+        (bytes as f64 * factor) as usize
     }
 }
 

@@ -22,6 +22,7 @@ mod flat;
 mod onpair;
 mod packed_lengths;
 mod reader;
+mod short_strings;
 mod template;
 mod without_nulls;
 mod zstd;

@@ -62,7 +62,7 @@ pub fn encode(
     to_beat: usize,
     search: SearchOptions,
 ) -> Option<EncodedInts> {
-    if text < MIN_TEXT_BYTES {
+    if text < MIN_TEXT_BYTES || to_beat == 0 {
         return None;
     }
     let hex = hex_alphabet_if_few_shapes(strings)?;
@@ -94,7 +94,7 @@ pub fn encode(
             if values.len() < BLOCK { search.for_positions() } else { search.for_inner_list() };
         put_bytes(
             &mut out.bytes,
-            &ints::encode(values.into_iter().map(i64::from).collect(), search).bytes,
+            &ints::encode(Vec::from_iter(values.into_iter().map(i64::from)), search).bytes,
         );
     }
     (out.cost() < to_beat).then_some(out)
@@ -249,7 +249,7 @@ impl Templates {
         let counts = self.field_offsets.array_windows().map(|[start, end]| (end - start) as i64);
         put_bytes(out, &lengths::encode(counts.collect(), search));
         let numbers = self.field_numbers.iter().map(|&number| number.into());
-        put_bytes(out, &ints::encode(numbers.collect(), search).bytes);
+        put_bytes(out, &ints::encode(Vec::<i64>::from_iter(numbers), search).bytes);
     }
 }
 

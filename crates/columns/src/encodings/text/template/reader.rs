@@ -16,6 +16,7 @@ use super::{MAX_FIELDS, MAX_TEMPLATES};
 use crate::encodings::Encoding;
 use crate::encodings::ints::{self, IntList, ReadContext};
 use crate::encodings::lengths::Lengths;
+use crate::encodings::mask::RowMask;
 use crate::encodings::text::decoded::PADDING;
 use crate::encodings::text::reader::PartialAnswers;
 use crate::encodings::text::{DecodedStrings, FlatReader, StringRules, open_flat};
@@ -47,6 +48,13 @@ struct Templates {
     slots: Vec<Slot>,
     /// Where each starts in that, and where the last ends.
     slot_offsets: Vec<u32>,
+}
+
+/// The digits of some rows' values, field after field.
+struct Digits {
+    words: Vec<u64>,
+    /// Where the next value of each field is among those.
+    next: Vec<usize>,
 }
 
 /// A field within one template.
@@ -140,24 +148,38 @@ impl Templates {
         text
     }
 
-    /// Whether every string of a template has the `parts` in order, or none has. `None` if its fields decide.
-    fn judge(
-        &self,
-        template: usize,
-        parts: &[Finder],
-        blanked_parts: &[Finder],
-        scratch: &mut Vec<u8>,
-    ) -> Option<bool> {
-        let text = self.text.get(template);
-        scratch.clear();
-        scratch.extend_from_slice(text);
-        self.slots_of(template)
-            .iter()
-            .for_each(|slot| scratch[slot.start as usize..slot.end as usize].fill(b'0'));
-        blank_all_digits(scratch);
-        if blanked_parts.iter().any(|part| part.find(scratch).is_none()) {
-            return Some(false);
+    /// For each template, whether every one of its strings has the `parts` in order, or none has. `None` if its fields decide.
+    fn judge_all(&self, parts: &[Finder]) -> Vec<Option<bool>> {
+        // With every digit blanked, a template's text is that of all its strings. So it must have each blanked part.
+        let mut blanked = self.text.bytes().to_vec();
+        for (template, &start) in self.text.offsets[..self.text.len()].iter().enumerate() {
+            let text = &mut blanked[start as usize..];
+            for slot in self.slots_of(template) {
+                text[slot.start as usize..slot.end as usize]
+                    .iter_mut()
+                    .for_each(|byte| *byte = b'0');
+            }
         }
+        blank_all_digits(&mut blanked);
+        let blank = |part: &Finder| {
+            let mut needle = part.needle().to_vec();
+            blank_all_digits(&mut needle);
+            Finder::new(&needle).into_owned()
+        };
+        let blanked_parts = Vec::from_iter(parts.iter().map(blank));
+        let judge = |(template, &[start, end]): (usize, &[u32; 2])| {
+            let text = &blanked[start as usize..end as usize];
+            if blanked_parts.iter().any(|part| part.find(text).is_none()) {
+                return Some(false);
+            }
+            self.has_in_fixed_text(template, parts).then_some(true)
+        };
+        self.text.offsets.array_windows().enumerate().map(judge).collect()
+    }
+
+    /// Whether a template has the `parts` in order, outside its fields.
+    fn has_in_fixed_text(&self, template: usize, parts: &[Finder]) -> bool {
+        let text = self.text.get(template);
         // Look for each part in turn, in the pieces between the fields.
         let slots =
             self.slots_of(template).iter().map(|slot| (slot.start as usize, slot.end as usize));
@@ -172,14 +194,19 @@ impl Templates {
             }
             from = next_start;
         }
-        parts.peek().is_none().then_some(true)
+        parts.peek().is_none()
     }
 }
 
 /// Writes `0` for each byte that a field can hold.
 fn blank_all_digits(text: &mut [u8]) {
-    Alphabet::LowerHex.blank_hex_digits(text);
-    Alphabet::UpperHex.blank_hex_digits(text);
+    with_simd(
+        #[inline(always)]
+        || {
+            Alphabet::LowerHex.blank_hex_digits(text);
+            Alphabet::UpperHex.blank_hex_digits(text);
+        },
+    );
 }
 
 impl TemplateReader {
@@ -253,17 +280,22 @@ impl TemplateReader {
             text = keep.set_indices().map(|row| templates.get(codes[row].into()).len()).sum();
         }
 
-        // The digits of all the fields' values, and where the next of each field is among them.
-        let mut digits = Vec::with_capacity(value_count);
-        let mut next = Vec::with_capacity(fields.len());
+        let digits = self.print_fields(rows, &counts, value_count);
+        self.write_rows(&codes, keep, digits, text, out);
+    }
+
+    /// Decodes the values of `rows`, which have `counts` of each field and `value_count` in all.
+    fn print_fields(&self, rows: Range<usize>, counts: &[u32], value_count: usize) -> Digits {
+        let mut words = Vec::with_capacity(value_count);
+        let mut next = Vec::with_capacity(counts.len());
         let mut values = [0; BLOCK];
         let mut resume = self.resume.lock().unwrap_or_else(PoisonError::into_inner);
         let (row, positions) = &mut *resume;
         if std::mem::replace(row, rows.end) != rows.start {
             *positions = self.positions_at(rows.start);
         }
-        for (number, field) in fields.iter().enumerate() {
-            next.push(digits.len());
+        for (number, field) in self.templates.fields.iter().enumerate() {
+            next.push(words.len());
             let start = positions[number] as usize;
             positions[number] += counts[number];
             for block in blocks(start..start + counts[number] as usize) {
@@ -271,13 +303,23 @@ impl TemplateReader {
                 self.values[number].read_u32(block.start, values);
                 with_simd(
                     #[inline(always)]
-                    || field.print(values, &mut digits),
+                    || field.print(values, &mut words),
                 );
             }
         }
+        Digits { words, next }
+    }
 
-        drop(resume);
-
+    /// Appends a string for each of `codes` that `keep` has. They come to `text` bytes.
+    fn write_rows(
+        &self,
+        codes: &[u16],
+        keep: Option<BooleanBuffer>,
+        Digits { words: digits, mut next }: Digits,
+        text: usize,
+        out: &mut DecodedStrings,
+    ) {
+        let templates = &self.templates.text;
         let mut end = out.bytes().len();
         out.padded.reserve(text);
         // As slices, their addresses stay in registers while the text is written.
@@ -328,20 +370,19 @@ impl FlatReader for TemplateReader {
     }
 
     fn search(&self, parts: &[Finder], rows: Range<usize>) -> Option<PartialAnswers> {
-        let blanked = |part: &Finder| {
-            let mut needle = part.needle().to_vec();
-            blank_all_digits(&mut needle);
-            Finder::new(&needle).into_owned()
-        };
-        let blanked_parts = Vec::from_iter(parts.iter().map(blanked));
-        let mut scratch = Vec::new();
-        let judge = |template| self.templates.judge(template, parts, &blanked_parts, &mut scratch);
-        let verdicts = Vec::from_iter((0..self.templates.text.len()).map(judge));
+        let verdicts = self.templates.judge_all(parts);
         let codes = self.codes_of(rows);
         let rows_with = |verdict| {
-            BooleanBuffer::collect_bool(codes.len(), |row| {
-                verdicts[usize::from(codes[row])] == verdict
-            })
+            if !verdicts.contains(&verdict) {
+                return BooleanBuffer::new_unset(codes.len());
+            }
+            let flags_by_code = Vec::from_iter(verdicts.iter().map(|&it| u8::from(it == verdict)));
+            let mask = RowMask::from_flags(codes.len(), |rows, flags| {
+                for (flag, &code) in flags.iter_mut().zip(&codes[rows]) {
+                    *flag = flags_by_code[usize::from(code)];
+                }
+            });
+            mask.bits(0..codes.len())
         };
         Some(PartialAnswers { passes: rows_with(Some(true)), undecided: rows_with(None) })
     }

@@ -21,6 +21,10 @@ const BLOCK_BYTES: usize = 512 * KIB;
 const MIN_TEXT_BYTES: usize = 2 * KIB;
 /// The trial takes consecutive rows of about this many bytes, so that it sees what neighbours share.
 const TRIAL_BYTES: usize = 32 * KIB;
+/// A whole list is taken to compress at best to this share of what its trial did: the trial's own ratio times the
+/// factor, up to the most.
+const LEAST_SHARE_FACTOR: f64 = 3.;
+const MOST_LEAST_SHARE: f64 = 0.85;
 /// Leaving out shared prefixes is tried if they are at least the text divided by this.
 const MIN_PREFIX_DIVISOR: usize = 5;
 /// What zstd allocates for a compression at that level.
@@ -75,9 +79,10 @@ impl ZstdTrial {
         let share = size as f64 / sample_bytes.max(1) as f64;
         // A whole block has more to match against than the sample. That gains little for text that hardly compresses,
         // and several times for text that does. Rows that are nearly all empty show nothing.
-        let gain = (3. * share).min(0.85);
+        let least_of_sample = (LEAST_SHARE_FACTOR * share).min(MOST_LEAST_SHARE);
         let is_telling = sample_bytes >= MIN_TEXT_BYTES / 2;
-        let least_bytes = if is_telling { (share * gain * text as f64) as usize } else { 0 };
+        let least_bytes =
+            if is_telling { (share * least_of_sample * text as f64) as usize } else { 0 };
         Some(Self { prefixes, least_bytes })
     }
 
