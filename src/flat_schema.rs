@@ -13,14 +13,16 @@
 
 use crate::arrow::array::{Array, ArrayRef, BooleanArray, StructArray, cast::AsArray, make_array};
 use crate::arrow::buffer::NullBuffer;
-use crate::arrow::schema::{ArrowError, DataType, FieldRef, Fields, Schema, SchemaRef};
+use crate::arrow::schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use crate::arrow::select::nullif::nullif;
-use std::ops::Range;
 use std::sync::Arc;
+use std::{iter, ops::Range};
 
 /// The *flat columns* of a schema, which are numbered in the order shown above.
+///
+/// A small table can have hundreds, and is charged for this. So it shares the schema's fields, and
+/// works out names such as `a.b.c` only when they are asked for.
 pub(crate) struct FlatSchema {
-    /// A struct's type has no fields here.
     stored: SchemaRef,
     /// One for each flat column. It is empty if the schema has no struct, and so is flat already.
     nodes: Vec<Node>,
@@ -32,49 +34,66 @@ struct Node {
     /// As its struct or its schema declares it.
     declared: FieldRef,
     /// The flat column of the struct that it is in.
-    parent: Option<usize>,
+    parent: Option<u32>,
     /// The flat column after its own and those of its fields.
-    end: usize,
+    end: u32,
+    /// Whether it or any struct around it is nullable.
+    is_nullable: bool,
 }
 
 impl FlatSchema {
     pub fn new(schema: &SchemaRef) -> Self {
         let mut flat = Self { stored: schema.clone(), nodes: Vec::new(), starts: Vec::new() };
-        if schema.fields().iter().any(|field| struct_fields(field).is_some()) {
-            let mut stored = Vec::new();
-            for field in schema.fields() {
-                flat.starts.push(stored.len());
-                flat.add(field, None, &mut stored);
-            }
-            flat.stored = Arc::new(Schema::new(stored));
+        if schema.fields().iter().all(|field| struct_fields(field).is_none()) {
+            return flat;
         }
+        flat.starts.reserve_exact(schema.fields().len());
+        for field in schema.fields() {
+            flat.starts.push(flat.nodes.len());
+            flat.add(field, None);
+        }
+        flat.nodes.shrink_to_fit();
+        let only_nulls = Arc::new(Field::new("struct", DataType::Struct(Fields::empty()), true));
+        let stored = flat.nodes.iter().map(|Node { declared, .. }| match struct_fields(declared) {
+            Some(_) => only_nulls.clone(),
+            None => declared.clone(),
+        });
+        flat.stored = Arc::new(Schema::new(Fields::from_iter(stored)));
         flat
     }
 
-    fn add(&mut self, declared: &FieldRef, parent: Option<usize>, stored: &mut Vec<FieldRef>) {
-        let position = stored.len();
-        let mut field = declared.clone();
-        if let Some(parent) = parent.map(|parent| &stored[parent]) {
-            let name = format!("{}.{}", parent.name(), declared.name());
-            let is_nullable = parent.is_nullable() || declared.is_nullable();
-            field =
-                Arc::new(Arc::unwrap_or_clone(field).with_name(name).with_nullable(is_nullable));
+    fn add(&mut self, declared: &FieldRef, parent: Option<usize>) {
+        let position = self.nodes.len();
+        self.nodes.push(Node {
+            declared: declared.clone(),
+            parent: parent.map(|parent| parent as u32),
+            end: 0,
+            is_nullable: declared.is_nullable() || parent.is_some_and(|it| self.is_nullable(it)),
+        });
+        for child in struct_fields(declared).into_iter().flatten() {
+            self.add(child, Some(position));
         }
-        let children = struct_fields(declared);
-        if children.is_some() {
-            Arc::make_mut(&mut field).set_data_type(DataType::Struct(Fields::empty()));
-        }
-        stored.push(field);
-        self.nodes.push(Node { declared: declared.clone(), parent, end: 0 });
-        for child in children.into_iter().flatten() {
-            self.add(child, Some(position), stored);
-        }
-        self.nodes[position].end = stored.len();
+        self.nodes[position].end = self.nodes.len() as u32;
     }
 
-    /// A field for each flat column. That of a struct's field is named with its path, as in `a.b.c`.
+    /// A field with the type of each flat column, in which a struct has no fields. For the rest, see
+    /// [`name`](Self::name) and [`is_nullable`](Self::is_nullable).
     pub fn stored(&self) -> &SchemaRef {
         &self.stored
+    }
+
+    /// The path of a flat column, as in `a.b.c`.
+    pub fn name(&self, column: usize) -> String {
+        let columns = iter::successors(Some(column), |&column| self.parent(column));
+        let mut names = Vec::from_iter(columns.map(|column| self.declared(column).name().as_str()));
+        names.reverse();
+        names.join(".")
+    }
+
+    pub fn is_nullable(&self, column: usize) -> bool {
+        self.nodes
+            .get(column)
+            .map_or_else(|| self.declared(column).is_nullable(), |it| it.is_nullable)
     }
 
     pub fn has_structs(&self) -> bool {
@@ -86,9 +105,8 @@ impl FlatSchema {
         if !self.has_structs() {
             return 0;
         }
-        size_of::<Schema>()
-            + self.stored.fields().size()
-            + self.nodes.capacity() * size_of::<Node>()
+        size_of::<(Schema, Field)>()
+            + self.nodes.capacity() * size_of::<(Node, FieldRef)>()
             + self.starts.capacity() * size_of::<usize>()
     }
 
@@ -99,12 +117,12 @@ impl FlatSchema {
 
     /// A flat column, with those of all the fields within it.
     pub fn span(&self, column: usize) -> Range<usize> {
-        column..self.nodes.get(column).map_or(column + 1, |node| node.end)
+        column..self.nodes.get(column).map_or(column + 1, |node| node.end as usize)
     }
 
     /// The flat column of the struct that this one is a field of.
     pub fn parent(&self, column: usize) -> Option<usize> {
-        self.nodes.get(column)?.parent
+        self.nodes.get(column)?.parent.map(|parent| parent as usize)
     }
 
     /// A flat column's field as its struct or its schema declares it.
@@ -114,11 +132,15 @@ impl FlatSchema {
 
     /// The field that a scan returns for a flat column. A struct has all of its fields.
     pub fn selected(&self, column: usize) -> FieldRef {
-        let mut field = self.stored.fields()[column].clone();
-        if self.span(column).len() > 1 {
-            Arc::make_mut(&mut field).set_data_type(self.declared(column).data_type().clone());
+        let declared = self.declared(column);
+        if self.parent(column).is_none() {
+            return declared.clone();
         }
-        field
+        Arc::new(
+            Field::clone(declared)
+                .with_name(self.name(column))
+                .with_nullable(self.is_nullable(column)),
+        )
     }
 
     /// Whether a flat column has values in rows where a struct around it is null.
@@ -126,7 +148,7 @@ impl FlatSchema {
         let data_type = self.declared(column).data_type();
         *data_type != DataType::Null
             && !has_validity(data_type)
-            && self.parent(column).is_some_and(|parent| self.stored.field(parent).is_nullable())
+            && self.parent(column).is_some_and(|parent| self.is_nullable(parent))
     }
 }
 

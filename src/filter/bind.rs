@@ -79,7 +79,8 @@ fn bind_node(node: &Node, negated: bool, resolver: &ColumnResolver) -> Result<Bo
             let (reference, column_test) = &**leaf;
             let column = resolver.find(reference)?;
             let field = resolver.field(column);
-            LeafBinder { column, field, negated, float_order: *float_order }.bind(column_test)
+            LeafBinder { resolver, column, field, negated, float_order: *float_order }
+                .bind(column_test)
         }
         Node::All(parts) => {
             // The negation of an `and` is the `or` of its parts' negations.
@@ -167,7 +168,8 @@ fn set_condition<V: Ord + Clone>(
 }
 
 /// Binds one leaf of a filter to its column.
-struct LeafBinder<'a> {
+struct LeafBinder<'a, 'schema> {
+    resolver: &'a ColumnResolver<'schema>,
     column: usize,
     field: &'a Field,
     /// Whether the leaf is under an odd number of negations.
@@ -175,7 +177,7 @@ struct LeafBinder<'a> {
     float_order: FloatOrder,
 }
 
-impl LeafBinder<'_> {
+impl LeafBinder<'_, '_> {
     /// The rows for which the test, or its negation, is true. Fails if it does not suit the column.
     fn bind(&self, column_test: &ColumnTest) -> Result<BoundPart> {
         let Self { column, negated: inverted, .. } = *self;
@@ -307,7 +309,7 @@ impl LeafBinder<'_> {
 
     /// An error about this column. `why` completes "column ... is of this type, and ...".
     fn error(&self, kind: ErrorKind, why: &str) -> Error {
-        let name = self.field.name();
+        let name = self.resolver.name(self.column);
         let data_type = match self.field.data_type() {
             // A flat column's type leaves a struct's fields out.
             DataType::Struct(_) => "a struct".to_owned(),

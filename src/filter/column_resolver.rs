@@ -23,23 +23,14 @@ pub(crate) struct ColumnResolver<'a> {
     /// The table or the input that has the schema, as messages name it.
     owner: &'a dyn Display,
     columns: NameIndex<&'a str>,
-    /// The fields of structs, by names such as `a.b.c`.
-    dotted_fields: NameIndex<&'a str>,
-    /// The same, by the position of their struct and their own name.
+    /// The fields of structs, by the position of their struct and their own name.
     fields: NameIndex<(usize, &'a str)>,
 }
 
 impl<'a> ColumnResolver<'a> {
     /// One that finds only whole columns.
     pub fn new(schema: &'a Schema, owner: &'a dyn Display) -> Self {
-        Self {
-            schema,
-            flat: None,
-            owner,
-            columns: OnceCell::new(),
-            dotted_fields: OnceCell::new(),
-            fields: OnceCell::new(),
-        }
+        Self { schema, flat: None, owner, columns: OnceCell::new(), fields: OnceCell::new() }
     }
 
     /// Has it find the columns of `flat`, which must be made from its schema.
@@ -47,9 +38,14 @@ impl<'a> ColumnResolver<'a> {
         Self { flat: Some(flat), ..self }
     }
 
-    /// The field at a position that it has found. A flat column's has the whole path as its name.
+    /// The field at a position that it has found.
     pub(super) fn field(&self, position: usize) -> &'a Field {
         self.flat.map_or(self.schema, |flat| flat.stored()).field(position)
+    }
+
+    /// How messages name the column at a position that it has found.
+    pub(super) fn name(&self, position: usize) -> String {
+        self.flat.map_or_else(|| self.field(position).name().clone(), |flat| flat.name(position))
     }
 
     /// The column's position. Fails with [`ErrorKind::NotFound`] if there is no such column, and
@@ -62,7 +58,7 @@ impl<'a> ColumnResolver<'a> {
         let position =
             column.path.iter().try_fold(root, |parent, name| self.child(parent, name))?;
         if self.flat.is_some_and(|flat| flat.hides_values(position)) {
-            let name = self.field(position).name();
+            let name = self.name(position);
             let message = format!(
                 "{name:?} is a union or is run-end encoded, so it cannot be null where its struct is. \
                  Read the whole struct."
@@ -96,43 +92,58 @@ impl<'a> ColumnResolver<'a> {
     }
 
     fn named(&self, name: &str) -> Result<usize> {
-        let names = self.schema.fields().iter().map(|field| field.name().as_str());
-        if let Some(&found) = self.columns.get_or_init(|| index(names.zip(0..))).get(name) {
-            return self.numbered(self.only_one(Some(found), name)?);
+        if let Some(found) = self.look_up(None, name) {
+            return self.only_one(Some(found), name);
         }
-        let names =
-            self.nested().map(|(position, ..)| (self.field(position).name().as_str(), position));
-        self.only_one(self.dotted_fields.get_or_init(|| index(names)).get(name).copied(), name)
+        // Any dot may part two names or be within one, so each reading is tried.
+        let mut readings = Vec::new();
+        let mut to_try = vec![(None, name)];
+        while let Some((parent, rest)) = to_try.pop() {
+            readings.extend(self.look_up(parent, rest));
+            for (dot, _) in rest.match_indices('.') {
+                let found = self.look_up(parent, &rest[..dot]).flatten();
+                to_try.extend(found.map(|found| (Some(found), &rest[dot + 1..])));
+            }
+        }
+        self.only_one(if readings.len() > 1 { Some(None) } else { readings.pop() }, name)
     }
 
     /// The position of the field `name` of the struct at `parent`.
     fn child(&self, parent: usize, name: &str) -> Result<usize> {
-        let parent_field = self.field(parent);
-        let path = format!("{}.{name}", parent_field.name());
+        let parent_name = self.name(parent);
+        let path = format!("{parent_name}.{name}");
         if self.flat.is_none() {
             let message =
                 format!("{path:?} is a field within a column, and a whole column is needed here");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
-        if !matches!(parent_field.data_type(), DataType::Struct(_)) {
-            let (parent, data_type) = (parent_field.name(), parent_field.data_type());
+        let data_type = self.field(parent).data_type();
+        if !matches!(data_type, DataType::Struct(_)) {
             let message = format!(
-                "{} has no column {path:?}: {parent:?} is {data_type}, not a struct",
+                "{} has no column {path:?}: {parent_name:?} is {data_type}, not a struct",
                 self.owner
             );
             return Err(Error::new(ErrorKind::NotFound, message));
         }
-        let names = self.nested().map(|(position, parent, name)| ((parent, name), position));
-        self.only_one(self.fields.get_or_init(|| index(names)).get(&(parent, name)).copied(), &path)
+        self.only_one(self.look_up(Some(parent), name), &path)
     }
 
-    /// Each field of a struct: its position, that of its struct, and its own name.
-    fn nested(&self) -> impl Iterator<Item = (usize, usize, &'a str)> {
-        self.flat.into_iter().flat_map(|flat| {
-            (0..flat.stored().fields().len()).filter_map(move |position| {
-                Some((position, flat.parent(position)?, flat.declared(position).name().as_str()))
-            })
-        })
+    /// The entry of a [`NameIndex`] for a field of the struct at `parent`, or with `None` for a column of the schema.
+    fn look_up(&self, parent: Option<usize>, name: &str) -> Option<Option<usize>> {
+        let Some(parent) = parent else {
+            let start_of = |column| self.flat.map_or(column, |flat| flat.start_of(column));
+            let names = self.schema.fields().iter().map(|field| field.name().as_str());
+            return self
+                .columns
+                .get_or_init(|| index(names.zip((0..).map(start_of))))
+                .get(name)
+                .copied();
+        };
+        let flat = self.flat?;
+        let fields = (0..flat.stored().fields().len()).filter_map(|position| {
+            Some(((flat.parent(position)?, flat.declared(position).name().as_str()), position))
+        });
+        self.fields.get_or_init(|| index(fields)).get(&(parent, name)).copied()
     }
 
     /// The position in an entry of a [`NameIndex`], or the error that says why there is none.

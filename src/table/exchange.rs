@@ -47,11 +47,11 @@ pub(super) fn validate(format: &TableFormat, segment: &ImportedSegment) -> Resul
     let row_width = if format.is_wide() { widths.sum() } else { 0 };
     let mut local_notes = LocalNotesWriter::new(weight, row_width);
     let mut float_minimums = Vec::new();
-    let mut struct_nulls = StructNulls { flat: &format.flat, open_structs: Vec::new() };
+    let mut null_checker = NullChecker { flat: &format.flat, open_structs: Vec::new() };
     for (column, field) in fields.iter().enumerate() {
         let data_type = field.data_type();
         let validated = validate_column(fields, segment, column)?;
-        struct_nulls.check(column, &validated)?;
+        null_checker.check(column, &validated)?;
         local_notes.add_encoding(validated.encoding);
         if notes.statistics(column, data_type).is_some_and(|it| it.has_negative_nan(data_type))
             && let Some(key) = find_float_minimum(&validated.column)?
@@ -77,7 +77,7 @@ pub(super) fn check_shape(fields: &Fields, segment: &ImportedSegment) -> Result<
     Ok(())
 }
 
-/// Checks one column and its statistics. The segment must have passed [`check_shape`].
+/// Checks one column and its statistics, but not whether it may have nulls. The segment must have passed [`check_shape`].
 pub(super) fn validate_column<'a>(
     fields: &'a Fields,
     segment: &ImportedSegment,
@@ -85,35 +85,38 @@ pub(super) fn validate_column<'a>(
 ) -> Result<ValidatedColumn<'a>> {
     let field = &fields[column];
     let notes = SegmentNotes::new(segment.notes, fields.len());
-    let invalid = |why: &str| invalid_column(field, why);
+    let invalid = |why: &str| invalid_column(field.name(), why);
     let location_of = |column| notes.location(column);
     let pin_of = |index| segment.chunks.get(index);
     let stored = stored_column(column, fields, segment.chunks.len(), location_of, pin_of)
         .ok_or_else(|| invalid("its data, its table or its base lies outside its segment"))?;
     let validated = forebay_columns::validate(field.data_type(), segment.rows, &stored)
         .map_err(|error| invalid(&error.to_string()))?;
-    if validated.nulls > 0 && !field.is_nullable() {
-        return Err(invalid("which is not nullable, a row is null"));
-    }
     notes
         .check_statistics(column, field.data_type(), segment.rows, validated.nulls)
         .map_err(invalid)?;
     Ok(validated)
 }
 
-fn invalid_column(field: &Field, why: &str) -> Error {
-    invalid_stream(format_args!("in column {:?}, {why}", field.name()))
+fn invalid_column(name: &str, why: &str) -> Error {
+    invalid_stream(format_args!("in column {name:?}, {why}"))
 }
 
-/// Checks that the nulls of structs agree with those of their fields, as the flat columns arrive in order.
-struct StructNulls<'a> {
+/// Checks that each flat column has only the nulls that its field and its struct allow, as they arrive in order.
+struct NullChecker<'a> {
     flat: &'a FlatSchema,
     /// The structs that the next column may be a field of, from the outermost, each with its nulls.
     open_structs: Vec<(usize, Option<NullBuffer>)>,
 }
 
-impl StructNulls<'_> {
+impl NullChecker<'_> {
     fn check(&mut self, column: usize, validated: &ValidatedColumn) -> Result<()> {
+        if validated.nulls > 0 && !self.flat.is_nullable(column) {
+            return Err(invalid_column(
+                &self.flat.name(column),
+                "which is not nullable, a row is null",
+            ));
+        }
         let parent = self.flat.parent(column);
         let has_fields = self.flat.span(column).len() > 1;
         if parent.is_none() && !has_fields {
@@ -133,8 +136,10 @@ impl StructNulls<'_> {
                 .is_none_or(|outer| nulls.as_ref().is_some_and(|own| own.contains(outer)));
             let has_own_nulls = validated.nulls > outer.as_ref().map_or(0, NullBuffer::null_count);
             if !covers_outer || (has_own_nulls && !field.is_nullable()) {
-                let field = self.flat.stored().field(column);
-                return Err(invalid_column(field, "the nulls do not suit those of its struct"));
+                return Err(invalid_column(
+                    &self.flat.name(column),
+                    "the nulls do not suit those of its struct",
+                ));
             }
         }
         if has_fields {
