@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
+use arrow_cast::{CastOptions, cast_with_options};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
@@ -126,6 +127,11 @@ fn convert_array(
         children.push(convert_array(child.clone(), field.data_type(), convert)?);
     }
     Ok(array.into_builder().data_type(target.clone()).child_data(children).build()?)
+}
+
+/// Casts `array`, and fails at a value that Arrow would by default turn into a null.
+pub fn cast_or_fail(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, target, &CastOptions { safe: false, ..Default::default() })?)
 }
 
 /// Returns the context that names `column` in an error.

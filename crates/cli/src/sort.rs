@@ -1,4 +1,4 @@
-//! `forebay sort`: sorts a file of any size under a memory budget.
+//! `forebay sort`: sorts files of any size under a memory budget.
 //!
 //! The library's [`Sorter`] does the sorting and the spilling. The command runs it in two phases,
 //! each a [`pipeline`] of two threads, so that decoding and encoding files overlap with the sort:
@@ -12,21 +12,21 @@
 //! consumer while it is empty. Whichever thread has the sorter also blocks on the disk while that
 //! spills or reads back.
 
-use std::{fmt, num::NonZero, panic, path::PathBuf, sync::mpsc, thread, time::Instant};
+use std::{fmt, iter, num::NonZero, panic, path::PathBuf, sync::mpsc, thread, time::Instant};
 
 use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
-use arrow_data::{ArrayData, MAX_INLINE_VIEW_LEN};
-use arrow_schema::{DataType, Schema};
+use arrow_schema::Schema;
 use bytesize::ByteSize;
 use forebay::buffer::{SortKey, Sorter};
 use indicatif::HumanCount;
 use serde::Serialize;
 
 use crate::{
+    arrow_size::ArrowSize,
     budget::BudgetArgs,
-    input::Input,
-    output::{HtmlReportArgs, Output, report_stream},
+    input::{InputArgs, Part, PartReader, TableFiles},
+    output::{HtmlReportArgs, Output, OutputFormat, report_stream},
     terminal::Progress,
 };
 
@@ -36,9 +36,6 @@ const BATCHES_IN_FLIGHT: usize = 4;
 /// The arguments of `forebay sort`.
 #[derive(clap::Args)]
 pub struct SortCommand {
-    /// A Parquet file, or an Arrow IPC stream or file, with any extension
-    file: PathBuf,
-
     /// The columns to sort by. Ties keep their input order, and nulls go last
     #[arg(long, value_name = "COL[:asc|:desc]", value_delimiter = ',', required = true)]
     by: Vec<String>,
@@ -46,10 +43,14 @@ pub struct SortCommand {
     #[command(flatten)]
     budget: BudgetArgs,
 
-    /// Write the sorted rows to this file: Parquet for .parquet, an Arrow IPC file for .arrow or
-    /// .feather, and otherwise an Arrow IPC stream; - streams to standard output
+    /// Write the sorted rows to this file, in the format of its extension: .parquet, .arrow, .csv, .tsv or
+    /// .jsonl, and otherwise as an Arrow IPC stream. Text may add .gz or .zst; - is standard output
     #[arg(long, value_name = "FILE")]
     output: PathBuf,
+
+    /// The format of --output, whatever its extension
+    #[arg(long, value_enum, value_name = "FORMAT", requires = "output")]
+    output_format: Option<OutputFormat>,
 
     /// Compress what spills with LZ4, for a slow or small disk
     #[arg(long)]
@@ -61,6 +62,9 @@ pub struct SortCommand {
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    input: InputArgs,
 }
 
 /// What the command prints when it is done. The field names are the keys of the `--json` object.
@@ -78,35 +82,31 @@ impl SortCommand {
     /// Sorts the input into the output, and prints the report.
     pub fn run(self) -> Result<()> {
         let start = Instant::now();
-        let failed = || format!("could not sort {}", self.file.display());
+        let failed = || format!("could not sort {}", self.input.label());
         let store = self.budget.open_store()?;
-        let mut input = Input::open_single_file(&self.file, &self.budget.scratch_dir())?;
-        let schema = input.schema();
+        let files = TableFiles::find(&self.input, self.budget.scratch_dir())?;
+        let schema = files.schema.clone();
         let mut sorter = Sorter::builder(store.account())
             .threads(thread::available_parallelism().map_or(1, NonZero::get))
             .compress(self.compress)
             .batches(schema.clone(), self.by.iter().map(|text| parse_sort_key(text, &schema)))
             .with_context(failed)?;
         // Create the output before the long work, so that a bad path or type fails at once.
-        let mut output = Output::create(&self.output, &schema, &self.budget)?;
-        let html_report = self.html_report.start(&store, [Some(&self.file), Some(&self.output)])?;
-        // Only the HTML report shows the columns' sizes. Without one this is empty, and nothing is
-        // measured.
-        let mut column_bytes = vec![0; html_report.as_ref().map_or(0, |_| schema.fields().len())];
+        let mut output = Output::create(&self.output, self.output_format, &schema, &self.budget)?;
+        let html_report = self.html_report.start(&store, files.paths().chain([&*self.output]))?;
 
         let progress = Progress::start("Sorting");
-        let mut rows = 0;
-        pipeline(
-            move || input.next_batch().inspect(|_| progress.set(input.progress())),
-            |batch| {
-                rows += batch.num_rows() as u64;
-                for (size, column) in column_bytes.iter_mut().zip(batch.columns()) {
-                    let data = column.to_data();
-                    *size += data.get_slice_memory_size()? as u64 + out_of_line_bytes(&data);
-                }
-                sorter.push(&batch).with_context(failed)
-            },
-        )?;
+        let (mut rows, mut size) = (0, ArrowSize::default());
+        let threads = 1;
+        let parts = files.parts(threads)?;
+        pipeline(read_in_order(&files, &parts, progress), |batch| {
+            rows += batch.num_rows() as u64;
+            // Only the HTML report shows the columns' sizes.
+            if html_report.is_some() {
+                size.add(&batch)?;
+            }
+            sorter.push(&batch).with_context(failed)
+        })?;
 
         let progress = Progress::start("Merging");
         let mut written = 0;
@@ -124,10 +124,12 @@ impl SortCommand {
         drop(progress);
         if let Some(mut html_report) = html_report {
             let encoding = if self.compress { "plain, and LZ4 on disk" } else { "plain" };
-            for (field, bytes) in schema.fields().iter().zip(column_bytes) {
+            for (field, bytes) in
+                schema.fields().iter().zip(size.column_bytes.into_iter().chain(iter::repeat(0)))
+            {
                 html_report.recorder.add_column("the sorted rows", field.name(), encoding, bytes);
             }
-            html_report.finish("sort", &self.file)?;
+            html_report.finish("sort", &self.input.paths[0])?;
         }
 
         let stats = store.stats();
@@ -144,6 +146,25 @@ impl SortCommand {
     }
 }
 
+/// Returns a function that gives the batches of all the `parts`, and opens each only in its turn.
+fn read_in_order<'a>(
+    files: &'a TableFiles,
+    mut parts: &'a [Part],
+    progress: Progress,
+) -> impl FnMut() -> Result<Option<RecordBatch>> {
+    let mut reader: Option<PartReader> = None;
+    move || loop {
+        if let Some(reader) = &mut reader
+            && let Some(batch) = reader.next_batch()?
+        {
+            progress.add(reader.take_progress());
+            return Ok(Some(batch));
+        }
+        let Some(part) = parts.split_off_first() else { return Ok(None) };
+        reader = Some(files.read(part)?);
+    }
+}
+
 /// Parses one item of `--by`: a column's name, optionally followed by `:asc` or `:desc`.
 ///
 /// Names may contain colons, so if all of `text` is a column's name, it is taken as that.
@@ -153,18 +174,6 @@ fn parse_sort_key(text: &str, schema: &Schema) -> SortKey {
         Some((column, "asc")) => SortKey::ascending(column),
         _ => SortKey::ascending(text),
     }
-}
-
-/// Returns the bytes of the strings in `data` that are too long to be stored inside their views.
-///
-/// Arrow's `get_slice_memory_size` counts only the views themselves.
-fn out_of_line_bytes(data: &ArrayData) -> u64 {
-    if !matches!(data.data_type(), DataType::Utf8View | DataType::BinaryView) {
-        return data.child_data().iter().map(out_of_line_bytes).sum();
-    }
-    // A view's low 32 bits are the length of its string.
-    let lengths = data.buffer::<u128>(0)[..data.len()].iter().map(|&view| view as u32);
-    lengths.filter(|&len| len > MAX_INLINE_VIEW_LEN).map(u64::from).sum()
 }
 
 /// Calls `produce` on this thread and `consume` on another, until the batches end or either fails.

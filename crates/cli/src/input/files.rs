@@ -1,138 +1,174 @@
-//! Finds the files of one table, and the schema that they share.
+//! The files of one table, and the schema that they share.
 //!
-//! Here a table is the command's input, and not a dataset. It is one file, or every data file in a
-//! folder and its subfolders. [`TableFiles::find`] checks all of them before any row is loaded, so
-//! that a mismatch in the last file does not cost a long wait. It keeps none open, since a table
-//! can have more files than the process has descriptors.
+//! Here a table is the command's input, and not a dataset. [`TableFiles::find`] checks all the files
+//! before any row is loaded, so that a mismatch in the last does not cost a long wait. It keeps none
+//! open, since a table can have more files than the process has descriptors.
 
 use std::{
+    collections::BTreeMap,
+    ops::Range,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use arrow_schema::{Field, Schema, SchemaRef};
-use walkdir::WalkDir;
+use anyhow::{Context, Result, ensure};
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
 
 use super::{
-    Input, TimeSurvey,
-    partitions::PartitionColumns,
-    survey_times,
-    table_formats::{refuse_table, refuse_within_table},
+    Input, InputArgs, Survey, conform::conform_batch, joined_schema::JoinedSchema,
+    partitions::PartitionColumns, source::Source,
 };
 
+/// A file is not cut into parts smaller than this, since each is cached with tables of its own.
+const MIN_PART_BYTES: u64 = 4 << 20;
+
 /// The files that make up a table.
-pub struct TableFiles {
-    /// The data files, in the order of their names. There is at least one.
-    pub paths: Vec<PathBuf>,
-    /// The table's schema: the first file's columns, followed by the partition columns. A column is
-    /// nullable if it is nullable in any file.
+pub struct TableFiles<'a> {
+    /// There is at least one.
+    sources: Vec<Source>,
+    /// The columns of all the files, followed by the partition columns.
     pub schema: SchemaRef,
     /// The columns that come from folder names such as `year=2024`.
-    pub partitions: PartitionColumns,
-    /// The types that the table's Parquet timestamps and intervals need, across all of its files.
-    times: TimeSurvey,
+    partitions: PartitionColumns,
+    survey: Survey<'a>,
+    scratch_dir: PathBuf,
 }
 
-impl TableFiles {
-    /// Finds the files at or under `path`, and opens each in turn to read its schema.
-    ///
-    /// Fails if there is no file, if one cannot be read, if two schemas differ, or if the files
-    /// belong to a Delta Lake, Iceberg or Hudi table.
-    pub fn find(path: &Path, scratch_dir: &Path) -> Result<Self> {
-        refuse_within_table(path)?;
-        let paths = if path.is_dir() { list_data_files(path)? } else { vec![path.to_owned()] };
-        let Some((first, others)) = paths.split_first() else {
-            bail!("{} has no data files: hidden files and markers do not count", path.display());
-        };
-        let times = survey_times(&paths)?;
-        let mut schema = Input::open(first, scratch_dir, &times)?.schema();
-        for other in others {
-            let theirs = Input::open(other, scratch_dir, &times)?.schema();
-            schema = merge_schemas(&schema, &theirs).with_context(|| {
-                format!("the schemas of {} and {} differ", first.display(), other.display())
-            })?;
-        }
-        let partitions = PartitionColumns::of(path, &paths, &schema)?;
-        Ok(Self { paths, schema: partitions.schema().clone(), partitions, times })
-    }
-
-    /// Opens the file at `index` in `paths`.
-    ///
-    /// Its batches lack the partition columns, which [`PartitionColumns::append_to`] adds.
-    pub fn open(&self, index: usize, scratch_dir: &Path) -> Result<Input> {
-        Input::open(&self.paths[index], scratch_dir, &self.times)
-    }
+/// Some rows of one file, which one thread reads.
+pub struct Part {
+    file: usize,
+    /// The last part of a file has no end but `u64::MAX`.
+    rows: Range<u64>,
+    /// The stretch of the file that those rows are taken to be, from 0 to 1.
+    of_file: Range<f64>,
 }
 
-/// Lists the data files under `folder`, depth first and in the order of their names.
-fn list_data_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let walk = WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name();
-    let mut paths = Vec::new();
-    for entry in walk.into_iter().filter_entry(|entry| !is_ignored(entry.path())) {
-        match entry {
-            // Editors leave hidden links that lead nowhere. The walk fails to follow such a link
-            // before the filter can ignore it, so the error is ignored here.
-            Err(error) if error.depth() > 0 && error.path().is_some_and(is_ignored) => {}
-            entry => {
-                let entry =
-                    entry.with_context(|| format!("could not list {}", folder.display()))?;
-                // A link can lead into the middle of a table, so its target's ancestors are checked
-                // too. Those of an ordinary folder have been checked on the way down.
-                if entry.path_is_symlink() {
-                    refuse_within_table(entry.path())?;
-                } else if entry.file_type().is_dir() {
-                    refuse_table(entry.path())?;
-                }
-                if !entry.file_type().is_dir() {
-                    paths.push(entry.into_path());
-                }
+impl<'a> TableFiles<'a> {
+    /// Finds the files, and opens each in turn to read its schema. Text is read to its end.
+    ///
+    /// Fails if a file cannot be read, if two give a column types that no one type can hold, or if
+    /// the files belong to a Delta Lake, Iceberg or Hudi table.
+    pub fn find(args: &'a InputArgs, scratch_dir: PathBuf) -> Result<Self> {
+        let sources = Source::list(&args.paths, &scratch_dir)?;
+        let survey = Survey::of(&sources, args)?;
+        let partitions = PartitionColumns::of(&sources)?;
+
+        let mut joined = JoinedSchema::default();
+        // For each partition column that some file does not have itself, the first such file.
+        let mut from_folders = BTreeMap::new();
+        for (file, source) in sources.iter().enumerate() {
+            let schema = Input::open(&sources, file, &survey, &scratch_dir)?.schema();
+            joined.add_file(&schema, &source.name)?;
+            for column in partitions.missing_from(&schema) {
+                from_folders.entry(column).or_insert(&source.name);
             }
         }
-    }
-    Ok(paths)
-}
-
-/// Returns whether `path` is hidden, or is a marker or checksum that Hadoop and similar tools write
-/// beside their data, such as `_SUCCESS`.
-///
-/// A name such as `_day=1` starts with an underscore too, but it is a partition folder.
-fn is_ignored(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with('.')
-        || (name.starts_with('_') && !name.contains('='))
-        || name.ends_with(".crc")
-        || name.ends_with("_$folder$")
-}
-
-/// Returns the schema that holds the rows of both, which may differ only in nullability and
-/// metadata. The metadata is the first's.
-fn merge_schemas(first: &Schema, second: &Schema) -> Result<SchemaRef> {
-    // Look for a missing column first. It shifts all the columns after it, so the comparison by
-    // position below would name the wrong one.
-    for (has, lacks, which) in [(first, second, "first"), (second, first, "second")] {
-        let mut unmatched = has.fields().iter().enumerate().filter(|(at, field)| {
-            lacks.fields().get(*at).is_none_or(|other| other.name() != field.name())
-        });
-        if let Some((_, field)) =
-            unmatched.find(|(_, it)| lacks.column_with_name(it.name()).is_none())
-        {
-            bail!("only the {which} has a column {:?}", field.name());
+        for (column, path) in from_folders {
+            joined.add_partition_column(partitions.field(column), path)?;
         }
-    }
-    let mut fields = Vec::new();
-    for (ours, theirs) in first.fields().iter().zip(second.fields()) {
-        let name = ours.name();
-        let (a, b) = (ours.data_type(), theirs.data_type());
+        let schema = joined.finish();
         ensure!(
-            name == theirs.name(),
-            "the first has column {name:?} where the second has {:?}",
-            theirs.name()
+            !schema.fields().is_empty() || !survey.is_all_text(),
+            "could not read {}: it is empty, and so has no columns",
+            args.label()
         );
-        ensure!(a == b, "column {name:?} is {a} in the first, and {b} in the second");
-        fields.push(Field::clone(ours).with_nullable(ours.is_nullable() || theirs.is_nullable()));
+        Ok(Self { sources, schema, partitions, survey, scratch_dir })
     }
-    let (a, b) = (first.fields().len(), second.fields().len());
-    ensure!(a == b, "the first has {a} columns, and the second {b}");
-    Ok(Arc::new(Schema::new_with_metadata(fields, first.metadata().clone())))
+
+    /// Returns how many files there are.
+    pub fn count(&self) -> usize {
+        self.sources.len()
+    }
+
+    /// Returns the paths on the command line, and those of the files that they led to.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let files = self.sources.iter().map(|source| &source.name);
+        self.survey.args.paths.iter().chain(files).map(PathBuf::as_path)
+    }
+
+    /// Returns the size of all the files.
+    pub fn bytes(&self) -> u64 {
+        self.survey.file_bytes.iter().sum()
+    }
+
+    /// Returns the table's rows as parts, in order. A file is one part, unless it is so large a
+    /// share of the table that some of `threads` would then be idle.
+    pub fn parts(&self, threads: usize) -> Result<Vec<Part>> {
+        let part_bytes = (self.bytes() / threads as u64).max(MIN_PART_BYTES);
+        let mut parts = Vec::new();
+        for (file, bytes) in self.survey.file_bytes.iter().enumerate() {
+            let count = ((bytes + part_bytes / 2) / part_bytes).max(1);
+            let rows = if count > 1 { self.open(file)?.count_rows()? } else { 0 };
+            let start = |part| if part == count { u64::MAX } else { rows / count * part };
+            let share = |part| part as f64 / count as f64;
+            parts.extend((0..count).map(|part| Part {
+                file,
+                rows: start(part)..start(part + 1),
+                of_file: share(part)..share(part + 1),
+            }));
+        }
+        Ok(parts)
+    }
+
+    /// Opens `part`, whose batches have the table's schema.
+    pub fn read<'p>(&'p self, part: &'p Part) -> Result<PartReader<'p>> {
+        let mut input = self.open(part.file)?;
+        let next_row = input.skip_rows(part.rows.start)?;
+        Ok(PartReader { files: self, part, input, next_row, reported_share: part.of_file.start })
+    }
+
+    fn open(&self, file: usize) -> Result<Input> {
+        Input::open(&self.sources, file, &self.survey, &self.scratch_dir)
+    }
+}
+
+/// A reader of one [`Part`].
+pub struct PartReader<'a> {
+    files: &'a TableFiles<'a>,
+    part: &'a Part,
+    input: Input,
+    /// The number in the file of the row that `input` gives next.
+    next_row: u64,
+    /// How far into the file [`Self::take_progress`] has reported, from 0 to 1.
+    reported_share: f64,
+}
+
+impl PartReader<'_> {
+    /// Returns the next rows, or `None` at the end. It must not be called again after an error.
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let Range { start, end } = self.part.rows;
+        // This reads on until it is past the end, so that the file's reader makes the checks which
+        // follow the last row, such as whether a row group had the rows that it claimed.
+        while self.next_row <= end
+            && let Some(batch) = self.input.next_batch()?
+        {
+            let first = self.next_row;
+            self.next_row += batch.num_rows() as u64;
+            let wanted = first.max(start)..self.next_row.min(end);
+            if !wanted.is_empty() {
+                let rows = (wanted.end - wanted.start) as usize;
+                let batch = batch.slice((wanted.start - first) as usize, rows);
+                return self.with_table_schema(batch).map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    fn with_table_schema(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let batch = self.files.partitions.append_to(batch, self.part.file)?;
+        conform_batch(&batch, &self.files.schema)
+            .with_context(|| format!("could not join {} to the other files", self.name().display()))
+    }
+
+    /// Returns the name of the file.
+    pub fn name(&self) -> &Path {
+        &self.files.sources[self.part.file].name
+    }
+
+    /// Returns the share of the whole table that this has read since the last call.
+    pub fn take_progress(&mut self) -> f64 {
+        let share = self.input.progress().clamp(self.reported_share, self.part.of_file.end);
+        let gain = share - std::mem::replace(&mut self.reported_share, share);
+        gain * self.files.survey.file_bytes[self.part.file] as f64 / self.files.bytes() as f64
+    }
 }

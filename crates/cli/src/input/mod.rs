@@ -1,9 +1,8 @@
-//! Streams the record batches of a Parquet or Arrow IPC file.
+//! Streams the record batches of Parquet, Arrow IPC, CSV and JSON Lines files.
 //!
-//! [`TableFiles`] finds the files of a table and their common schema. [`Input`] reads one of them:
-//! it tells the format from the first bytes, and drives that format's [`BatchReader`]. Batches are
-//! kept small, because they are on the heap and outside the budget. An `Input` is used by one
-//! thread, and takes no locks.
+//! [`TableFiles`] finds the files of a table and their common schema. [`Input`] reads one of them,
+//! and drives its format's [`BatchReader`]. Batches are kept small, because they are on the heap and
+//! outside the budget. An `Input` is used by one thread, and takes no locks.
 //!
 //! A damaged file must give an error, but the `parquet` and `arrow-ipc` decoders trust their input
 //! in two ways that turn damage into a crash:
@@ -13,33 +12,45 @@
 //! - They allocate what a length in the file claims, and a failed allocation cannot be caught. Each
 //!   format's reader therefore checks those lengths before the decoder sees them.
 
+mod args;
+mod conform;
+mod exact_float;
 mod files;
 mod format;
 mod ipc;
+mod joined_schema;
 mod panics;
 mod parquet;
 mod partitions;
+mod source;
 mod table_formats;
+mod text;
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-pub use self::files::TableFiles;
+pub use self::{
+    args::InputArgs,
+    files::{Part, PartReader, TableFiles},
+};
 use self::{
     format::InputFormat,
     ipc::IpcReader,
     parquet::{ParquetReader, TimeSurvey},
+    source::Source,
+    text::TextSurvey,
 };
 use crate::system_error;
 
 /// The decoded size that a batch aims for. Batches live on the heap, outside the budget.
 const BATCH_BYTES: u64 = 2 << 20;
+
+/// The most rows in a batch that is sized by the average row. This limits the harm when a stretch of
+/// rows is far larger than that.
+const MAX_BATCH_ROWS: u64 = 1024;
 
 /// A reader of one file format.
 trait BatchReader {
@@ -49,37 +60,88 @@ trait BatchReader {
     /// Returns the next rows, or `None` once the file has been found to end where it should.
     fn next_batch(&mut self) -> Result<Option<RecordBatch>>;
 
+    /// Passes over as many of the first rows as it can without decoding them, up to `most`, and
+    /// says how many that was. No row may have been read yet.
+    fn skip_rows(&mut self, most: u64) -> Result<u64>;
+
+    /// Returns how many rows the file has. The reader is of no use afterwards.
+    fn count_rows(&mut self) -> Result<u64> {
+        self.skip_rows(u64::MAX)
+    }
+
     /// Returns the share of the file read so far, from 0 to 1.
     fn progress(&self) -> f64;
 }
 
+/// What a first look at all of a table's files has found. Some types depend on the values, and a
+/// column must get the same one in every file.
+struct Survey<'a> {
+    args: &'a InputArgs,
+    /// One for each file.
+    formats: Vec<InputFormat>,
+    /// One for each file.
+    file_bytes: Vec<u64>,
+    times: TimeSurvey,
+    text: TextSurvey,
+}
+
+impl<'a> Survey<'a> {
+    fn of(sources: &[Source], args: &'a InputArgs) -> Result<Self> {
+        let (mut formats, mut file_bytes) = (Vec::new(), Vec::new());
+        let (mut times, mut text) = (TimeSurvey::default(), TextSurvey::default());
+        for (index, source) in sources.iter().enumerate() {
+            guard_read(&source.name, || {
+                let file = source.open()?;
+                let format = match args.format {
+                    Some(format) => InputFormat::Text(format),
+                    None => InputFormat::detect(&file, &source.name)?,
+                };
+                formats.push(format);
+                file_bytes.push(file.metadata()?.len());
+                match format {
+                    InputFormat::Parquet => ParquetReader::survey(file, &mut times),
+                    InputFormat::IpcFile | InputFormat::IpcStream => Ok(()),
+                    InputFormat::Text(format) => text.add(index, source, format, args),
+                }
+            })?;
+        }
+        Ok(Self { args, formats, file_bytes, times, text })
+    }
+
+    fn is_all_text(&self) -> bool {
+        self.formats.iter().all(|format| matches!(format, InputFormat::Text(_)))
+    }
+}
+
 /// An open input file, in any format. Every error that it returns names the file.
-pub struct Input {
+struct Input {
     path: PathBuf,
     reader: Box<dyn BatchReader>,
 }
 
 impl Input {
-    /// Opens a file that is a whole table by itself. See [`Self::open`].
+    /// Opens the file at `index` among those that were surveyed.
     ///
-    /// Fails if the file is part of a Delta Lake, Iceberg or Hudi table.
-    pub fn open_single_file(path: &Path, scratch_dir: &Path) -> Result<Self> {
-        table_formats::refuse_within_table(path)?;
-        Self::open(path, scratch_dir, &survey_times(&[path])?)
-    }
-
-    /// Opens `path` in the format that its content shows.
-    ///
-    /// `times` must have surveyed every file of the table, so that they all get the same types. A
-    /// compressed Arrow batch that is too large for the heap is decompressed to an unnamed file in
+    /// A compressed Arrow batch that is too large for the heap is decompressed to an unnamed file in
     /// `scratch_dir`.
-    fn open(path: &Path, scratch_dir: &Path, times: &TimeSurvey) -> Result<Self> {
-        let reader = guard_read(path, || open_reader(path, scratch_dir, times))?;
-        Ok(Self { path: path.to_owned(), reader })
+    fn open(sources: &[Source], index: usize, survey: &Survey, scratch_dir: &Path) -> Result<Self> {
+        let source = &sources[index];
+        let reader = guard_read(&source.name, || -> Result<Box<dyn BatchReader>> {
+            let file = source.open()?;
+            Ok(match survey.formats[index] {
+                InputFormat::Parquet => Box::new(ParquetReader::open(file, &survey.times)?),
+                InputFormat::IpcFile => Box::new(IpcReader::open_file(file, scratch_dir)?),
+                InputFormat::IpcStream => {
+                    Box::new(IpcReader::open_stream(file, survey.args.no_end_marker, scratch_dir)?)
+                }
+                InputFormat::Text(_) => Box::new(survey.text.open(index, file, survey.args)?),
+            })
+        })?;
+        Ok(Self { path: source.name.clone(), reader })
     }
 
     /// Returns the schema of every batch, with its metadata.
-    pub fn schema(&self) -> SchemaRef {
+    fn schema(&self) -> SchemaRef {
         self.reader.schema()
     }
 
@@ -87,12 +149,21 @@ impl Input {
     ///
     /// This must not be called again after an error, since a decoder may have panicked half way
     /// through a change.
-    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+    fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         guard_read(&self.path, || self.reader.next_batch())
     }
 
+    /// See [`BatchReader::skip_rows`].
+    fn skip_rows(&mut self, most: u64) -> Result<u64> {
+        if most == 0 { Ok(0) } else { guard_read(&self.path, || self.reader.skip_rows(most)) }
+    }
+
+    fn count_rows(mut self) -> Result<u64> {
+        guard_read(&self.path, || self.reader.count_rows())
+    }
+
     /// Returns the share of the file read so far, from 0 to 1.
-    pub fn progress(&self) -> f64 {
+    fn progress(&self) -> f64 {
         self.reader.progress()
     }
 }
@@ -104,41 +175,4 @@ fn guard_read<T>(path: &Path, step: impl FnOnce() -> Result<T>) -> Result<T> {
         .flatten()
         .map_err(system_error::strip_context)
         .with_context(|| format!("could not read {}", path.display()))
-}
-
-/// Finds the types that the timestamps and intervals of a table's Parquet files need.
-fn survey_times(paths: &[impl AsRef<Path>]) -> Result<TimeSurvey> {
-    let mut times = TimeSurvey::default();
-    for path in paths.iter().map(AsRef::as_ref) {
-        guard_read(path, || {
-            let file = open_file(path)?;
-            match InputFormat::detect(&file)? {
-                InputFormat::Parquet => ParquetReader::survey(file, &mut times),
-                InputFormat::IpcFile | InputFormat::IpcStream => Ok(()),
-            }
-        })?;
-    }
-    Ok(times)
-}
-
-/// Opens `path` if it is a regular file. The readers need to seek, which a pipe cannot.
-fn open_file(path: &Path) -> Result<File> {
-    // Check the kind of file before opening it, because opening a named pipe waits for a writer.
-    let metadata = fs::metadata(path)?;
-    ensure!(!metadata.is_dir(), "it is a folder; name one file in it");
-    ensure!(metadata.is_file(), "it is a pipe or a device; save the data to a file first");
-    Ok(File::open(path)?)
-}
-
-fn open_reader(
-    path: &Path,
-    scratch_dir: &Path,
-    times: &TimeSurvey,
-) -> Result<Box<dyn BatchReader>> {
-    let file = open_file(path)?;
-    Ok(match InputFormat::detect(&file)? {
-        InputFormat::Parquet => Box::new(ParquetReader::open(file, times)?),
-        InputFormat::IpcFile => Box::new(IpcReader::open_file(file, scratch_dir)?),
-        InputFormat::IpcStream => Box::new(IpcReader::open_stream(file, scratch_dir)?),
-    })
 }

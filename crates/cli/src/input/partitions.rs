@@ -5,82 +5,73 @@
 //! each column's type. [`PartitionColumns::append_to`] then adds the file's values to each batch
 //! that is read.
 
-use std::{
-    ffi::OsStr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{ffi::OsStr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray, UInt32Array};
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow_cast::cast;
-use arrow_schema::{DataType, Field, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema};
 use arrow_select::take::take;
+use indexmap::IndexMap;
 use percent_encoding::percent_decode;
+
+use super::source::Source;
 
 /// What Hive writes as the value in a folder's name when the column is null.
 const NULL_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The columns that a table's paths add after those of its files.
 pub struct PartitionColumns {
-    /// The files' own columns, followed by the partition columns.
-    schema: SchemaRef,
-    /// An array for each partition column, with one row for each file.
-    values: Vec<ArrayRef>,
+    /// Each column, with one row for each file.
+    columns: Vec<(FieldRef, ArrayRef)>,
 }
 
 impl PartitionColumns {
-    /// Takes the columns from the folders between `root` and each of `paths`, in the order in which
-    /// they first appear.
+    /// Takes the columns from the folders above each file, in the order in which they first appear.
     ///
-    /// A column that `file_schema` has too is left out, so the files' own values win. A file whose
-    /// path lacks a column gets a null. Fails if a name is not UTF-8, or if one path gives a column
-    /// two values.
-    pub fn of(root: &Path, paths: &[PathBuf], file_schema: &Schema) -> Result<Self> {
-        // Each column's name, and its value in each file.
-        let mut columns: Vec<(String, Vec<Option<String>>)> = Vec::new();
-        for (file, path) in paths.iter().enumerate() {
-            let pairs = pairs_in_path(path.strip_prefix(root)?);
-            for (name, value) in pairs.with_context(|| format!("in the path {}", path.display()))? {
-                let known = columns.iter().position(|(known, _)| *known == name);
-                let index = known.unwrap_or_else(|| {
-                    columns.push((name, vec![None; paths.len()]));
-                    columns.len() - 1
-                });
-                columns[index].1[file] = value;
+    /// A file whose path lacks a column gets a null. Fails if a name is not UTF-8, or if one path
+    /// gives a column two values.
+    pub fn of(sources: &[Source]) -> Result<Self> {
+        let mut texts: IndexMap<String, Vec<Option<String>>> = IndexMap::new();
+        for (file, source) in sources.iter().enumerate() {
+            let pairs = pairs_in_path(&source.below_root)
+                .with_context(|| format!("in the path {}", source.name.display()))?;
+            for (name, value) in pairs {
+                texts.entry(name).or_insert_with(|| vec![None; sources.len()])[file] = value;
             }
         }
-        columns.retain(|(name, _)| file_schema.column_with_name(name).is_none());
-
-        let mut fields = file_schema.fields().to_vec();
-        let mut values = Vec::new();
-        for (name, texts) in columns {
-            let column = with_inferred_type(texts.into())?;
-            fields.push(Arc::new(Field::new(name, column.data_type().clone(), true)));
-            values.push(column);
+        let mut columns = Vec::new();
+        for (name, texts) in texts {
+            let values = with_inferred_type(texts.into())?;
+            columns.push((Arc::new(Field::new(name, values.data_type().clone(), true)), values));
         }
-        let schema = Arc::new(Schema::new_with_metadata(fields, file_schema.metadata().clone()));
-        Ok(Self { schema, values })
+        Ok(Self { columns })
     }
 
-    /// Returns the schema of the whole table, with the partition columns last.
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
+    /// Returns the indexes of the columns that a file with this schema does not have itself.
+    pub fn missing_from(&self, schema: &Schema) -> impl Iterator<Item = usize> {
+        (0..self.columns.len()).filter(|&it| schema.fields().find(self.field(it).name()).is_none())
     }
 
-    /// Adds the partition columns to a batch that was read from the file at index `file`.
+    pub fn field(&self, column: usize) -> &FieldRef {
+        &self.columns[column].0
+    }
+
+    /// Adds the partition columns to a batch that was read from the file at index `file`. Where the
+    /// batch has a column of the same name, its own values win.
     pub fn append_to(&self, batch: RecordBatch, file: usize) -> Result<RecordBatch> {
-        if self.values.is_empty() {
+        if self.columns.is_empty() {
             return Ok(batch);
         }
-        let (_, mut columns, rows) = batch.into_parts();
+        let (schema, mut columns, rows) = batch.into_parts();
+        let mut fields = schema.fields().to_vec();
         // Taking the file's index once for each row repeats its value, whatever the type.
         let repeated = UInt32Array::from_value(file.try_into()?, rows);
-        for values in &self.values {
+        for (field, values) in self.missing_from(&schema).map(|column| &self.columns[column]) {
+            fields.push(field.clone());
             columns.push(take(values, &repeated, None)?);
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?)
     }
 }
 

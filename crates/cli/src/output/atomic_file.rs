@@ -10,7 +10,7 @@
 
 use std::{
     fs::{self, File, Metadata, Permissions},
-    io::{self, ErrorKind, IsTerminal, Write},
+    io::{self, ErrorKind, Write},
     os::{
         fd::AsFd,
         unix::fs::{FileTypeExt, MetadataExt, PermissionsExt},
@@ -81,12 +81,8 @@ impl AtomicFile {
         Ok(replacement)
     }
 
-    /// Writes straight to standard output. Fails if that is a terminal, which has no use for binary
-    /// data.
+    /// Writes straight to standard output.
     pub fn standard_output() -> io::Result<Self> {
-        if io::stdout().is_terminal() {
-            return Err(io::Error::other("it is a terminal; redirect it, or name a file"));
-        }
         // Use a descriptor of our own, since `Stdout` would search all the bytes for line ends.
         let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         Ok(Self::new(file, PathBuf::new(), Location::Target))

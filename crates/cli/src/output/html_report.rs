@@ -33,16 +33,16 @@ impl HtmlReportArgs {
     ///
     /// `data_paths` are the command's input and output. Fails if the report would replace one of
     /// them or lie within it, or if its file cannot be created.
-    pub fn start(
+    pub fn start<'a>(
         &self,
         store: &Store,
-        data_paths: [Option<&Path>; 2],
+        data_paths: impl IntoIterator<Item = &'a Path>,
     ) -> Result<Option<HtmlReport>> {
         let Some(path) = self.report.clone() else { return Ok(None) };
         // A path that does not exist yet cannot be canonicalized, so it is only made absolute.
         let resolved =
             |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        let is_taken = data_paths.into_iter().flatten().any(|other| {
+        let is_taken = data_paths.into_iter().any(|other| {
             resolved(&path)
                 .zip(resolved(other))
                 .is_some_and(|(page, other)| page.starts_with(other))

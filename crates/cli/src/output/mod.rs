@@ -1,7 +1,7 @@
 //! Writes record batches to a file that appears whole or not at all, or to standard output.
 //!
-//! [`Output`] chooses a [`BatchWriter`] by the file's extension: Parquet, the Arrow IPC file
-//! format, or else an Arrow IPC stream. That writer's bytes go through a buffer to an
+//! [`Output`] chooses a [`BatchWriter`] by `--output-format`, or else by the file's
+//! extension. That writer's bytes go through a buffer to an
 //! [`AtomicFile`], which [`Output::finish`] publishes. The HTML page of `--report` is written the
 //! same way, by [`html_report`].
 
@@ -9,25 +9,58 @@ mod arrow_file;
 mod atomic_file;
 mod html_report;
 mod parquet;
+mod text;
 
 use std::{
-    io::{self, BufWriter},
+    io::{self, BufWriter, IsTerminal},
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamWriter;
 use arrow_schema::SchemaRef;
 
 pub use self::html_report::HtmlReportArgs;
-use self::{arrow_file::ArrowFileWriter, atomic_file::AtomicFile, parquet::ParquetWriter};
-use crate::{budget::BudgetArgs, system_error, terminal::ReportStream};
+use self::{
+    arrow_file::ArrowFileWriter,
+    atomic_file::AtomicFile,
+    parquet::ParquetWriter,
+    text::{Compressor, TextWriter},
+};
+use crate::{budget::BudgetArgs, extensions::Extensions, system_error, terminal::ReportStream};
 
 /// Where a format's writer puts its bytes.
 type Sink = BufWriter<AtomicFile>;
 
 const SINK_BUFFER_BYTES: usize = 64 << 10;
+
+/// The values of `--output-format`.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum OutputFormat {
+    Parquet,
+    /// An Arrow IPC file
+    Arrow,
+    /// An Arrow IPC stream
+    Arrows,
+    Csv,
+    Tsv,
+    /// JSON Lines
+    Jsonl,
+}
+
+impl OutputFormat {
+    fn of(extensions: &Extensions) -> Self {
+        match (extensions.format.as_str(), &extensions.compression) {
+            ("parquet" | "parq" | "pq", None) => Self::Parquet,
+            ("arrow" | "feather" | "ipc", None) => Self::Arrow,
+            ("csv", _) => Self::Csv,
+            ("tsv", _) => Self::Tsv,
+            ("jsonl" | "ndjson" | "json", _) => Self::Jsonl,
+            _ => Self::Arrows,
+        }
+    }
+}
 
 /// A writer of one file format.
 trait BatchWriter: Send {
@@ -61,8 +94,13 @@ impl Output {
     ///
     /// Fails if the path cannot be written, or if its format cannot hold the type of a column.
     /// Callers do this first, so that such a mistake is found before any long work.
-    pub fn create(path: &Path, schema: &SchemaRef, budget: &BudgetArgs) -> Result<Self> {
-        let writer = with_path_context(path, || open_writer(path, schema, budget))?;
+    pub fn create(
+        path: &Path,
+        format: Option<OutputFormat>,
+        schema: &SchemaRef,
+        budget: &BudgetArgs,
+    ) -> Result<Self> {
+        let writer = with_path_context(path, || open_writer(path, format, schema, budget))?;
         Ok(Self { path: path.to_owned(), writer })
     }
 
@@ -95,20 +133,31 @@ fn means_standard_output(path: &Path) -> bool {
 
 fn open_writer(
     path: &Path,
+    format: Option<OutputFormat>,
     schema: &SchemaRef,
     budget: &BudgetArgs,
 ) -> Result<Box<dyn BatchWriter>> {
+    use OutputFormat::*;
+    let extensions = Extensions::of(path);
+    let format = format.unwrap_or_else(|| OutputFormat::of(&extensions));
     let file = if means_standard_output(path) {
+        ensure!(
+            matches!(format, Csv | Tsv | Jsonl) || !io::stdout().is_terminal(),
+            "it is a terminal; redirect it, name a file, or pass --output-format csv"
+        );
         AtomicFile::standard_output()?
     } else {
         AtomicFile::create(path)?
     };
     let sink = BufWriter::with_capacity(SINK_BUFFER_BYTES, file);
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    Ok(match extension.to_str() {
-        Some("parquet" | "parq" | "pq") => Box::new(ParquetWriter::new(sink, schema, budget)?),
-        Some("arrow" | "feather" | "ipc") => Box::new(ArrowFileWriter::new(sink, schema, budget)?),
-        _ => Box::new(StreamWriter::try_new(sink, schema)?),
+    let compressed = |sink| Compressor::new(sink, extensions.compression.as_deref());
+    Ok(match format {
+        Parquet => Box::new(ParquetWriter::new(sink, schema, budget)?),
+        Arrow => Box::new(ArrowFileWriter::new(sink, schema, budget)?),
+        Arrows => Box::new(StreamWriter::try_new(sink, schema)?),
+        Csv => Box::new(TextWriter::csv(compressed(sink)?, schema, b',')?),
+        Tsv => Box::new(TextWriter::csv(compressed(sink)?, schema, b'\t')?),
+        Jsonl => Box::new(TextWriter::json_lines(compressed(sink)?, schema)?),
     })
 }
 

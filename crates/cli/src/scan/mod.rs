@@ -1,15 +1,15 @@
-//! `forebay scan`: caches a file or a folder, reads it back, and reports what that took.
+//! `forebay scan`: caches files, reads them back, and reports what that took.
 //!
 //! 1. **Prepare.** Find the files and their schema, translate `--where` ([`sql`]), create an empty
 //!    table, and open the outputs. A mistake in the arguments is found here, before any row is
 //!    read.
-//! 2. **Load.** Write each file to a partition of the table. The whole table is cached, whatever
-//!    `--columns` and `--where` say.
+//! 2. **Load.** Write each file, or each part of a large one, to a partition of the table. The
+//!    whole table is cached, whatever `--columns` and `--where` say.
 //! 3. **Scan** the table `--passes` times, with those columns and that condition.
 //! 4. **Write** `--output`, if it was given, in one more scan that is not timed.
 //! 5. Print the [`report`].
 //!
-//! Steps 2 and 3 work on several files at once ([`parallel`]). Each thread has a partition to
+//! Steps 2 and 3 work on several parts at once ([`parallel`]). Each thread has a partition to
 //! itself, so the command needs no locks of its own. A thread blocks on the disk when it reads its
 //! file, and when the store spills or loads chunks for it.
 
@@ -34,9 +34,10 @@ use serde::Serialize;
 
 use self::report::{Pass, QuerySummary, ScanCounts, ScanReport, StepCost};
 use crate::{
+    arrow_size::ArrowSize,
     budget::BudgetArgs,
-    input::TableFiles,
-    output::{HtmlReportArgs, Output, report_stream},
+    input::{InputArgs, Part, TableFiles},
+    output::{HtmlReportArgs, Output, OutputFormat, report_stream},
     terminal::Progress,
 };
 
@@ -46,9 +47,6 @@ const BYTES_PER_THREAD: usize = 16 * MIB;
 /// The arguments of `forebay scan`.
 #[derive(clap::Args)]
 pub struct ScanCommand {
-    /// A Parquet file, or an Arrow IPC stream or file, with any extension; or a folder of them
-    path: PathBuf,
-
     /// Return only these columns, in this order [default: all]
     #[arg(long, value_name = "A,B")]
     columns: Vec<String>,
@@ -68,15 +66,18 @@ pub struct ScanCommand {
     #[arg(long, value_name = "N", default_value = "1")]
     passes: NonZeroU32,
 
-    /// How many of a folder's files to cache or scan at once [default: one for each core, and
-    /// at most one for each 16 MiB]
+    /// How many threads cache and scan [default: one for each core, and at most one for each 16 MiB]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 
-    /// Write what the cache returns to this file: Parquet for .parquet, an Arrow IPC file for .arrow or
-    /// .feather, and otherwise an Arrow IPC stream; - streams to standard output
+    /// Write what the cache returns to this file, in the format of its extension: .parquet, .arrow, .csv, .tsv or
+    /// .jsonl, and otherwise as an Arrow IPC stream. Text may add .gz or .zst; - is standard output
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
+
+    /// The format of --output, whatever its extension
+    #[arg(long, value_enum, value_name = "FORMAT", requires = "output")]
+    output_format: Option<OutputFormat>,
 
     #[command(flatten)]
     html_report: HtmlReportArgs,
@@ -84,6 +85,9 @@ pub struct ScanCommand {
     /// Print the report as one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    input: InputArgs,
 }
 
 /// The values of `--layout`. This mirrors `forebay::Layout`, to give it a parser and JSON.
@@ -99,7 +103,8 @@ enum Layout {
 /// The table to load, and the query to run on it.
 struct ScanJob<'a> {
     options: &'a ScanCommand,
-    files: TableFiles,
+    files: TableFiles<'a>,
+    parts: Vec<Part>,
     table: Table,
     /// The columns that each scan returns, or `None` for all.
     columns: Option<Vec<String>>,
@@ -116,12 +121,15 @@ impl ScanCommand {
         // gives the output's schema.
         let schema =
             job.with_query(job.table.scan()).open().context("in --columns")?.schema().clone();
-        let output = self.output.as_ref().map(|path| Output::create(path, &schema, &self.budget));
+        let output = self
+            .output
+            .as_ref()
+            .map(|path| Output::create(path, self.output_format, &schema, &self.budget));
         let output = output.transpose()?;
         let html_report =
-            self.html_report.start(&store, [Some(&self.path), self.output.as_deref()])?;
+            self.html_report.start(&store, job.files.paths().chain(self.output.as_deref()))?;
 
-        let (load, ()) = measure(&store, || job.load())?;
+        let (load, arrow_bytes) = measure(&store, || job.load())?;
         let mut passes = Vec::new();
         for number in 1..=self.passes.get() {
             let task = format!("Pass {number} of {}", self.passes);
@@ -142,11 +150,13 @@ impl ScanCommand {
         }
 
         if let Some(html_report) = html_report {
-            html_report.finish("scan", &self.path)?;
+            html_report.finish("scan", &self.input.paths[0])?;
         }
 
         let query = QuerySummary {
-            files: job.files.paths.len(),
+            files: job.files.count(),
+            input_bytes: job.files.bytes(),
+            arrow_bytes,
             threads: job.threads,
             selected_columns: job.columns,
             condition: self.condition.clone(),
@@ -158,7 +168,7 @@ impl ScanCommand {
 
     /// Finds the files, translates the condition, and creates the empty table.
     fn prepare(&self, store: &Store) -> Result<ScanJob<'_>> {
-        let files = TableFiles::find(&self.path, &self.budget.scratch_dir())?;
+        let files = TableFiles::find(&self.input, self.budget.scratch_dir())?;
         let filter = self.condition.as_ref().map(|text| sql::filter(text, &files.schema));
         // With no condition, the filter is the constant `true`, which every row passes.
         let filter = filter.transpose().context("in --where")?.unwrap_or(true.into());
@@ -170,20 +180,22 @@ impl ScanCommand {
             .dataset("input")
             .layout(layout)
             .table(files.schema.clone())
-            .with_context(|| format!("could not cache {}", self.path.display()))?;
+            .with_context(|| format!("could not cache {}", self.input.label()))?;
         let threads = self.threads.map_or_else(
             || {
                 let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-                cores.min(store.stats().limit / BYTES_PER_THREAD)
+                cores.min(store.stats().limit / BYTES_PER_THREAD).max(1)
             },
             NonZeroUsize::get,
         );
+        let parts = files.parts(threads)?;
         let names = self.columns.iter().flat_map(|list| column_names(list, &files.schema));
         Ok(ScanJob {
             options: self,
             columns: (!self.columns.is_empty()).then(|| names.collect()),
-            threads: threads.clamp(1, files.paths.len()),
+            threads: threads.min(parts.len()),
             files,
+            parts,
             table,
             filter,
         })
@@ -202,25 +214,24 @@ fn column_names(list: &str, schema: &Schema) -> Vec<String> {
 }
 
 impl ScanJob<'_> {
-    /// Caches each file as the partition with the same index.
-    fn load(&self) -> Result<()> {
+    /// Caches each part as the partition with the same index. Returns their size as plain Arrow.
+    fn load(&self) -> Result<u64> {
         let progress = Progress::start("Caching");
-        let paths = &self.files.paths;
         let load = |index: usize| {
-            let failed = || format!("could not cache {}", paths[index].display());
-            let mut input = self.files.open(index, &self.options.budget.scratch_dir())?;
+            let mut reader = self.files.read(&self.parts[index])?;
+            let name = reader.name().to_owned();
+            let failed = || format!("could not cache {}", name.display());
             let mut writer = self.table.writer(index).with_context(failed)?;
-            // The threads share one bar, so each adds only what it has read since it last did.
-            let mut shown = 0.;
-            while let Some(batch) = input.next_batch()? {
-                let batch = self.files.partitions.append_to(batch, index).with_context(failed)?;
+            let mut size = ArrowSize::default();
+            while let Some(batch) = reader.next_batch()? {
+                size.add(&batch).with_context(failed)?;
                 writer.write(&batch).with_context(failed)?;
-                progress.add((input.progress() - shown) / paths.len() as f64);
-                shown = input.progress();
+                progress.add(reader.take_progress());
             }
-            writer.finish().map(drop).with_context(failed)
+            writer.finish().with_context(failed)?;
+            Ok(size.column_bytes.iter().sum::<u64>())
         };
-        parallel::map(self.threads, paths.len(), load).map(drop)
+        Ok(parallel::map(self.threads, self.parts.len(), load)?.iter().sum())
     }
 
     /// Scans every partition, and reads every byte that comes back. `task` labels the progress bar.
@@ -238,7 +249,7 @@ impl ScanJob<'_> {
             progress.add((partition.rows() - counts.rows) as f64 / total);
             Ok(counts)
         };
-        Ok(parallel::map(self.threads, self.files.paths.len(), scan)?.into_iter().sum())
+        Ok(parallel::map(self.threads, self.parts.len(), scan)?.into_iter().sum())
     }
 
     /// Applies `--columns` and `--where` to `scan`.
@@ -255,8 +266,7 @@ impl ScanJob<'_> {
         scan: forebay::Scan,
         mut consume: impl FnMut(&RecordBatch) -> Result<()>,
     ) -> Result<ScanCounts> {
-        let failed =
-            || format!("could not scan the cached copy of {}", self.options.path.display());
+        let failed = || format!("could not scan the cached copy of {}", self.options.input.label());
         let mut batches = self.with_query(scan).open().with_context(failed)?;
         let mut rows = 0;
         for batch in &mut batches {

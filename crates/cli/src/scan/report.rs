@@ -40,6 +40,9 @@ pub struct ScanReport {
 #[derive(Serialize)]
 pub struct QuerySummary {
     pub files: usize,
+    pub input_bytes: u64,
+    /// What the same rows take as plain Arrow.
+    pub arrow_bytes: u64,
     pub threads: usize,
     pub selected_columns: Option<Vec<String>>,
     #[serde(rename = "where")]
@@ -136,7 +139,8 @@ impl fmt::Display for ScanReport {
         }
 
         let (memory, disk) = (human_size(self.memory_bytes), human_size(self.disk_only_bytes));
-        let QuerySummary { files, threads, selected_columns, condition } = &self.query;
+        let QuerySummary { files, input_bytes, arrow_bytes, threads, selected_columns, condition } =
+            &self.query;
         if *files > 1 {
             writeln!(f, "Files   {}, {threads} at a time", HumanCount(*files as u64))?;
         }
@@ -154,6 +158,10 @@ impl fmt::Display for ScanReport {
             .map(HumanCount);
             writeln!(f, "Where   {}", printable(condition))?;
             writeln!(f, "Match   {rows} rows; {skipped} of {all} segments skipped")?;
+        }
+        for (label, bytes) in [("Input", *input_bytes), ("Arrow", *arrow_bytes)] {
+            let ratio = bytes as f64 / self.cached_bytes.max(1) as f64;
+            writeln!(f, "{label}   {}, or {ratio:.2} times the cache", human_size(bytes))?;
         }
         writeln!(
             f,

@@ -2,24 +2,13 @@
 
 use std::{fs, os::unix::fs::symlink, sync::Arc};
 
-use arrow_array::{ArrayRef, Date32Array, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow_array::{ArrayRef, Date32Array, Int32Array, Int64Array, StringArray};
 use serde_json::Value;
 
 use crate::{
-    run::{Folder, assert_stream_holds, error_line},
+    run::{assert_stream_holds, error_line, folder},
     tables::{ipc_file, orders, stream, table},
 };
-
-fn folder(files: &[(&str, Vec<u8>)]) -> Folder {
-    let folder = Folder::with_input(b"");
-    fs::create_dir(folder.path("parts")).unwrap();
-    for (name, bytes) in files {
-        let path = folder.path("parts").join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
-    folder
-}
 
 #[test]
 fn files_come_in_name_order_and_markers_are_left_out() {
@@ -53,31 +42,6 @@ fn a_folder_with_no_data_or_a_foreign_file_is_refused() {
     assert!(folder(&[("_SUCCESS", Vec::new())]).fails("parts").contains("no data files"));
     let mixed = folder(&[("a", stream(&[orders(5)])), ("notes.txt", b"about the data".to_vec())]);
     assert!(mixed.fails("parts --output out").contains("parts/notes.txt: it is not a Parquet"));
-}
-
-#[test]
-fn schemas_that_differ_name_the_files_and_the_column() {
-    let number = || Arc::new(Int32Array::from(vec![1])) as ArrayRef;
-    let text = Arc::new(StringArray::from(vec!["1"]));
-    for (second, cause) in [
-        (table([("x", number()), ("y", text)]), r#"column "y" is Int32 in the first, and Utf8"#),
-        (table([("x", number())]), r#"only the first has a column "y""#),
-        (table([("w", number()), ("x", number()), ("y", number())]), r#"second has a column "w""#),
-        (table([("y", number()), ("x", number())]), r#"column "x" where the second has "y""#),
-    ] {
-        let first = table([("x", number()), ("y", number())]);
-        let message = folder(&[("a", stream(&[first])), ("b", stream(&[second]))]).fails("parts");
-        assert!(message.contains("parts/a and parts/b") && message.contains(cause), "{message}");
-    }
-}
-
-#[test]
-fn a_column_is_nullable_if_it_is_in_any_file() {
-    let column = |value| Arc::new(Int32Array::from(vec![value])) as ArrayRef;
-    let file = |value| stream(&[RecordBatch::try_from_iter([("x", column(value))]).unwrap()]);
-    let folder = folder(&[("a", file(Some(1))), ("b", file(None))]);
-    folder.succeeds("parts --output out");
-    assert_stream_holds(&folder.path("out"), &[Some(1), None].map(|it| table([("x", column(it))])));
 }
 
 fn ids(ids: &[i32]) -> ArrayRef {
@@ -114,6 +78,13 @@ fn a_partition_column_that_the_files_have_is_not_added_again() {
     let folder = folder(&[("id=1/part", file_with_id(1)), ("id=2/part", file_with_id(2))]);
     folder.succeeds("parts --output out");
     assert_stream_holds(&folder.path("out"), &[table([("id", ids(&[1, 2]))])]);
+}
+
+#[test]
+fn a_partition_column_that_only_some_files_have_comes_from_the_path_for_the_others() {
+    let other = stream(&[table([("x", ids(&[7]))])]);
+    let folder = folder(&[("id=1/part", file_with_id(1)), ("id=2/part", other)]);
+    assert_eq!(folder.csv("parts"), "id,x\n1,\n2,7\n");
 }
 
 #[test]

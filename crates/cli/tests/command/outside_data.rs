@@ -10,7 +10,7 @@ use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_ipc::reader::FileReader;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use crate::run::assert_round_trip;
+use crate::run::{Folder, assert_round_trip};
 
 /// Checks that each of the `count` files in `folder` comes back as `open` reads it.
 fn assert_all_come_back<R: RecordBatchReader>(folder: &str, count: usize, open: fn(File) -> R) {
@@ -45,4 +45,16 @@ fn real_flights_and_weather_come_back() {
             builder.build().unwrap().map(move |batch| batch?.with_schema(with_metadata.clone()));
         arrow_array::RecordBatchIterator::new(batches, schema)
     });
+}
+
+/// The `parquet` crate refuses it by itself. Its statistics give 1552 as both the least value and the greatest.
+#[test]
+#[ignore = "needs FOREBAY_TEST_DATA"]
+fn a_file_from_dremio_with_a_dictionary_offset_of_zero_is_read() {
+    let data = PathBuf::from(env::var_os("FOREBAY_TEST_DATA").expect("FOREBAY_TEST_DATA is set"));
+    let bytes = fs::read(data.join("parquet/dict-page-offset-zero.parquet")).unwrap();
+    assert_eq!(
+        Folder::with_input(&bytes).csv("input"),
+        format!("l_partkey\n{}", "1552\n".repeat(39))
+    );
 }

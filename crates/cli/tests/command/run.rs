@@ -55,6 +55,18 @@ impl Folder {
         String::from_utf8(run.stdout).unwrap()
     }
 
+    /// The rows of a scan that must succeed, as CSV.
+    #[track_caller]
+    pub fn csv(&self, arguments: &str) -> String {
+        rows(self.scan(&format!("{arguments} --output - --output-format csv")).output().unwrap())
+    }
+
+    /// The same as JSON Lines, which shows more of their types.
+    #[track_caller]
+    pub fn jsonl(&self, arguments: &str) -> String {
+        rows(self.scan(&format!("{arguments} --output - --output-format jsonl")).output().unwrap())
+    }
+
     /// The message of a scan that must fail and leave no new file.
     #[track_caller]
     pub fn fails(&self, arguments: &str) -> String {
@@ -63,6 +75,25 @@ impl Folder {
         assert_eq!(self.names(), before);
         message
     }
+}
+
+/// A working folder with these files in its subfolder `parts`.
+pub fn folder(files: &[(&str, Vec<u8>)]) -> Folder {
+    let folder = Folder::with_input(b"");
+    fs::create_dir(folder.path("parts")).unwrap();
+    for (name, bytes) in files {
+        let path = folder.path("parts").join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+    folder
+}
+
+/// Standard output of a run that must have succeeded.
+#[track_caller]
+pub fn rows(run: Output) -> String {
+    assert!(run.status.success(), "{run:?}");
+    String::from_utf8(run.stdout).unwrap()
 }
 
 /// The message of a run that must have failed in good order: no panic, no abort, one line.

@@ -12,7 +12,7 @@
 
 use std::{
     fs::File,
-    io::{BufReader, Read, Seek, SeekFrom, Write},
+    io::{BufReader, Read, Write},
     ops::Range,
     os::unix::fs::FileExt,
     path::Path,
@@ -23,7 +23,7 @@ use arrow_buffer::{Buffer, MutableBuffer};
 use arrow_ipc::CompressionType;
 
 use super::MAX_WHOLE_BYTES;
-use crate::system_error::ScratchFileError;
+use crate::{input::source::ReaderAt, system_error::ScratchFileError};
 
 /// In place of the uncompressed length, this marks a buffer that was stored as it is.
 const NOT_COMPRESSED: i64 = -1;
@@ -146,9 +146,9 @@ impl StoredBuffer {
 
     /// Passes the uncompressed content to `take` a block at a time, and fails unless it has exactly
     /// the claimed length.
-    fn decompress(&self, mut file: &File, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        file.seek(SeekFrom::Start(self.range.start))?;
-        let stored = BufReader::new(file.take(self.range.end - self.range.start));
+    fn decompress(&self, file: &File, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let stored = ReaderAt { file, position: self.range.start };
+        let stored = BufReader::new(stored.take(self.range.end - self.range.start));
         let content: Box<dyn Read> = match self.codec {
             None => Box::new(stored),
             Some(CompressionType::LZ4_FRAME) => {

@@ -64,12 +64,15 @@ pub struct MessageReader {
     position: u64,
     /// For the file format, the footer's entries for the messages still to come. A stream has none.
     blocks: Option<vec::IntoIter<Block>>,
+    /// Whether a stream ends well if the file ends after a message. It does once the marker is read.
+    may_end: bool,
 }
 
 impl MessageReader {
     /// Follows a stream from its first byte.
-    pub fn of_stream(file: File) -> Result<Self> {
-        Ok(Self { file_bytes: file.metadata()?.len(), file, position: 0, blocks: None })
+    pub fn of_stream(file: File, may_lack_end_marker: bool) -> Result<Self> {
+        let file_bytes = file.metadata()?.len();
+        Ok(Self { file, file_bytes, position: 0, blocks: None, may_end: may_lack_end_marker })
     }
 
     /// Follows a footer: first the dictionaries, then the record batches.
@@ -77,7 +80,7 @@ impl MessageReader {
         let batches = footer.recordBatches().context("the Arrow footer is damaged")?;
         let dictionaries = footer.dictionaries().into_iter().flatten();
         let blocks: Vec<Block> = dictionaries.chain(batches).copied().collect();
-        Ok(Self { blocks: Some(blocks.into_iter()), ..Self::of_stream(file)? })
+        Ok(Self { blocks: Some(blocks.into_iter()), ..Self::of_stream(file, false)? })
     }
 
     /// Returns the file, from which the caller reads a message's body.
@@ -112,14 +115,19 @@ impl MessageReader {
     /// Reads the message that follows the latest one.
     ///
     /// The format lets a stream end without a marker, but that looks the same as a stream that was
-    /// cut between two messages, so it is refused. So is anything after the marker, which would
-    /// otherwise be dropped in silence.
+    /// cut between two messages, so it is refused unless the user allows it. So is anything after
+    /// the marker, which would otherwise be dropped in silence.
     fn next_in_stream(&mut self) -> Result<Option<Message>> {
-        ensure!(
-            self.position < self.file_bytes,
-            "the Arrow stream is truncated, or its writer was not closed: it has no end marker"
-        );
+        if self.position == self.file_bytes {
+            ensure!(
+                self.may_end,
+                "the Arrow stream is truncated, or its writer was not closed: it has no end \
+                 marker; if you know that it is whole, pass --no-end-marker"
+            );
+            return Ok(None);
+        }
         let message = self.read_message()?;
+        self.may_end |= message.is_none();
         ensure!(
             message.is_some() || self.position == self.file_bytes,
             "the Arrow stream is damaged, or several were joined: it ends at byte {} of {}",

@@ -49,13 +49,15 @@ pub struct IpcReader {
     dictionaries: Dictionaries,
     /// The rest of the large batch that is being read, if any. It comes before the next message.
     windows: Option<WindowReader>,
+    /// The message at which skipping stopped, if it has not been decoded yet.
+    unskipped: Option<Message>,
     scratch_dir: PathBuf,
 }
 
 impl IpcReader {
     /// Opens the stream format, whose first message is the schema.
-    pub fn open_stream(file: File, scratch_dir: &Path) -> Result<Self> {
-        let mut messages = MessageReader::of_stream(file)?;
+    pub fn open_stream(file: File, may_lack_end_marker: bool, scratch_dir: &Path) -> Result<Self> {
+        let mut messages = MessageReader::of_stream(file, may_lack_end_marker)?;
         let first = messages.next()?.context("the Arrow stream ends before its schema")?;
         let schema = first.header()?.header_as_schema();
         let schema = schema.context("the Arrow stream is damaged: it starts without a schema")?;
@@ -81,6 +83,7 @@ impl IpcReader {
             schema: Arc::new(fb_to_schema(schema)),
             dictionaries: Dictionaries::new(),
             windows: None,
+            unskipped: None,
             scratch_dir: scratch_dir.to_owned(),
         })
     }
@@ -131,12 +134,30 @@ impl BatchReader for IpcReader {
                     None => self.windows = None,
                 }
             }
-            let Some(message) = self.messages.next()? else { return Ok(None) };
+            let message =
+                self.unskipped.take().map_or_else(|| self.messages.next(), |it| Ok(Some(it)));
+            let Some(message) = message? else { return Ok(None) };
             let batch = self.decode(&message).with_context(|| message.damage_context())?;
             if batch.is_some() {
                 return Ok(batch);
             }
         }
+    }
+
+    fn skip_rows(&mut self, most: u64) -> Result<u64> {
+        let mut skipped = 0;
+        while let Some(message) = self.messages.next()? {
+            match message.header()?.header_as_record_batch().map(|it| u64::try_from(it.length())) {
+                Some(Ok(rows)) if rows <= most - skipped => skipped += rows,
+                Some(_) => {
+                    self.unskipped = Some(message);
+                    break;
+                }
+                // Later batches may need this dictionary.
+                None => _ = self.decode(&message).with_context(|| message.damage_context())?,
+            }
+        }
+        Ok(skipped)
     }
 
     fn progress(&self) -> f64 {

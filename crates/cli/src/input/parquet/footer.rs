@@ -6,17 +6,23 @@
 //!
 //! 1. [`thrift::walk`] goes over the footer's bytes, and refuses the lengths and counts that would
 //!    make the `parquet` crate allocate too much.
-//! 2. The crate parses the footer.
+//! 2. The crate parses the footer, less two habits of old writers that it does not expect.
 //! 3. [`check_row_groups`] checks that the row counts agree, and that each column lies in the file.
 
-use std::io::{BufReader, Read};
+use std::{
+    io::{BufReader, Read},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 use parquet::{
     arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
     file::{
-        metadata::{ParquetMetaData, ParquetStatisticsPolicy::SkipAll},
-        reader::Length,
+        metadata::{
+            ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+            ParquetStatisticsPolicy::SkipAll,
+        },
+        reader::{ChunkReader, Length},
     },
 };
 
@@ -26,6 +32,9 @@ use super::{MAX_UNCHECKED_BYTES, source::ParquetSource, thrift};
 // schema is field 2 of `FileMetaData`.
 const TYPE_LENGTH: &[i64] = &[2, 2];
 const NUM_CHILDREN: &[i64] = &[2, 5];
+/// A column's `bloom_filter_length`. Dremio wrote a list under this number before the format gave it a
+/// meaning. Thrift's own readers skip a field of the wrong type, but the `parquet` crate does not.
+const BLOOM_FILTER_LENGTH: &[i64] = &[4, 1, 3, 15];
 
 /// What a Parquet file starts and ends with.
 const MAGIC: &[u8; 4] = b"PAR1";
@@ -59,10 +68,25 @@ fn parse(source: &ParquetSource, end: u64, length: u64) -> Result<ArrowReaderMet
         Ok(())
     })?;
 
-    let options = ArrowReaderOptions::new().with_column_stats_policy(SkipAll);
-    let metadata = ArrowReaderMetadata::load(source, options)?;
-    check_row_groups(metadata.metadata(), start)?;
-    Ok(metadata)
+    let mut footer = Vec::from(source.get_bytes(start, length as usize)?);
+    thrift::hide_lists(&mut footer, BLOOM_FILTER_LENGTH)?;
+    let options = ParquetMetaDataOptions::new().with_column_stats_policy(SkipAll);
+    let metadata = ParquetMetaDataReader::decode_metadata_with_options(&footer, Some(&options))?;
+    let metadata = without_zero_dictionary_offsets(metadata)?;
+    check_row_groups(&metadata, start)?;
+    Ok(ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())?)
+}
+
+/// Some writers say that a column with no dictionary has one at byte 0, which is where the magic is.
+fn without_zero_dictionary_offsets(metadata: ParquetMetaData) -> Result<ParquetMetaData> {
+    let mut builder = metadata.into_builder();
+    let mut groups = builder.take_row_groups();
+    for column in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+        if column.dictionary_page_offset() == Some(0) {
+            *column = column.clone().into_builder().set_dictionary_page_offset(None).build()?;
+        }
+    }
+    Ok(builder.set_row_groups(groups).build())
 }
 
 /// Fails if the row counts disagree, or if a column chunk does not lie before byte `data_end`.

@@ -41,11 +41,7 @@ use self::{
     dictionary_order::without_lost_orders, row_group::CheckedRowGroup, source::ParquetSource,
     times::TimeConversion,
 };
-use super::{BATCH_BYTES, BatchReader};
-
-/// The most rows in a batch. A batch is sized by the row group's average row, so this limits the
-/// harm when a stretch of rows is far larger than that.
-const MAX_BATCH_ROWS: u64 = 1024;
+use super::{BATCH_BYTES, BatchReader, MAX_BATCH_ROWS};
 
 /// A size that a file may claim without proof, since allocating it does no harm if it is damage.
 const MAX_UNCHECKED_BYTES: i64 = 64 << 20;
@@ -139,6 +135,19 @@ impl BatchReader for ParquetReader {
             self.rows_read_in_group = 0;
         }
         Ok(None)
+    }
+
+    fn skip_rows(&mut self, most: u64) -> Result<u64> {
+        let mut skipped = 0;
+        for group in self.metadata.metadata().row_groups() {
+            let rows = group.num_rows().unsigned_abs();
+            if rows > most - skipped {
+                break;
+            }
+            skipped += rows;
+            self.group += 1;
+        }
+        Ok(skipped)
     }
 
     fn progress(&self) -> f64 {

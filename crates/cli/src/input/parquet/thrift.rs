@@ -30,7 +30,22 @@ const LONG_LIST: u8 = 0xf;
 /// A path is the numbers of the fields that lead to the integer, from the outermost struct in. A
 /// list adds nothing to the path, so all of its items have the same one.
 pub fn walk(input: &mut impl BufRead, visit: impl FnMut(&[i64], i64) -> Result<()>) -> Result<()> {
-    Walker { input, visit, path: Vec::new() }.fields(0)
+    Walker { input, visit, at_list: |_: &_, _: &[i64]| (), path: Vec::new() }.fields(0)
+}
+
+/// Renumbers each field at `path` that is a list, so that a reader skips it and the later fields of
+/// its struct as unknown. The field before it must be numbered close below it.
+pub fn hide_lists(bytes: &mut [u8], path: &[i64]) -> Result<()> {
+    const LARGEST_STEP: u8 = 0xf0;
+    let mut bytes_left = Vec::new();
+    let at_list =
+        |rest: &&[u8], found: &[i64]| bytes_left.extend((found == path).then_some(rest.len()));
+    Walker { input: &mut &*bytes, visit: |_: &[i64], _| Ok(()), at_list, path: Vec::new() }
+        .fields(0)?;
+    for left in bytes_left {
+        bytes[bytes.len() - left - 1] |= LARGEST_STEP;
+    }
+    Ok(())
 }
 
 /// Reads an unsigned integer stored seven bits to the byte, lowest first. A byte's top bit says
@@ -58,9 +73,11 @@ fn byte(input: &mut impl BufRead) -> Result<u8> {
     Ok(byte?)
 }
 
-struct Walker<'a, R, V> {
+struct Walker<'a, R, V, L> {
     input: &'a mut R,
     visit: V,
+    /// Is given the input and the path just after the one-byte header of a field that is a list.
+    at_list: L,
     /// The numbers of the fields that lead to the value being read.
     path: Vec<i64>,
 }
@@ -83,7 +100,7 @@ mod type_code {
     pub const UUID: u8 = 13;
 }
 
-impl<R: BufRead, V: FnMut(&[i64], i64) -> Result<()>> Walker<'_, R, V> {
+impl<R: BufRead, V: FnMut(&[i64], i64) -> Result<()>, L: FnMut(&R, &[i64])> Walker<'_, R, V, L> {
     /// Reads the fields of a struct, up to and including its stop byte.
     fn fields(&mut self, depth: usize) -> Result<()> {
         let mut number = 0_i64;
@@ -100,6 +117,9 @@ impl<R: BufRead, V: FnMut(&[i64], i64) -> Result<()>> Walker<'_, R, V> {
             // A boolean field's type code is its value.
             if !matches!(kind, type_code::TRUE | type_code::FALSE) {
                 self.path.push(number);
+                if kind == type_code::LIST && number_step != 0 {
+                    (self.at_list)(self.input, &self.path);
+                }
                 self.value(kind, depth + 1)?;
                 self.path.pop();
             }
