@@ -62,6 +62,8 @@ fn every_rust_example_is_a_doctest() {
         for label in block_labels(&fs::read_to_string(&page).unwrap()) {
             match label {
                 "sh" | "sql" | "text" | "toml" => {}
+                // The Python package's tests run the blocks of its page.
+                "python" if page.ends_with("python.md") => {}
                 "rust" | "rust,no_run" => {
                     assert!(included.contains(&page), "no crate includes {page:?} as a doctest");
                     examples += 1;
