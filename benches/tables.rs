@@ -28,16 +28,19 @@ fn sum_cached(table: &Table, column: &str) -> i64 {
 
 fn sum_field(criterion: &mut Criterion) {
     const FIELDS: usize = 100;
-    const COPIES: usize = 64;
+    const WIDE_BATCHES: usize = 64;
 
-    let flat =
-        RecordBatch::try_from_iter((0..FIELDS).map(|at| (format!("f{at}"), column()))).unwrap();
-    let nested = [("s", Arc::new(StructArray::from(flat.clone())) as ArrayRef)];
+    // Each batch is new. If one were repeated, a column could be stored as a lookup from any other.
+    let fields = || (0..FIELDS).map(|at| (format!("f{at}"), column()));
+    let flat: Vec<_> =
+        (0..WIDE_BATCHES).map(|_| RecordBatch::try_from_iter(fields()).unwrap()).collect();
+    let as_struct = |batch: &RecordBatch| Arc::new(StructArray::from(batch.clone())) as ArrayRef;
+    let nested = flat.iter().map(|it| RecordBatch::try_from_iter([("s", as_struct(it))]).unwrap());
     let store = Store::builder().memory(GIB).build().unwrap();
-    let [flat, nested] = [flat, RecordBatch::try_from_iter(nested).unwrap()].map(|batch| {
-        let table = store.unnamed_dataset().table(batch.schema()).unwrap();
+    let [nested, flat] = [nested.collect(), flat].map(|batches: Vec<_>| {
+        let table = store.unnamed_dataset().table(batches[0].schema()).unwrap();
         table
-            .get_or_compute(0, |writer| (0..COPIES).try_for_each(|_| writer.write(&batch)))
+            .get_or_compute(0, |writer| batches.iter().try_for_each(|batch| writer.write(batch)))
             .unwrap();
         table
     });
