@@ -73,6 +73,6 @@ pub use group::{GroupBatch, GroupedBatches, Grouper};
 pub use group::{GroupState, GroupedRecords, GrouperBuilder, PodState, RecordGrouper, ThreadSafe};
 pub use partitioned::{HashJoin, JoinStep, MatchFlags, Probe, Shuffle};
 pub use queue::{QueueReader, QueueStream, QueueWriter, queue};
-pub use sort::{RecordSorter, SortedRecords, SorterBuilder};
 #[cfg(feature = "arrow")]
-pub use sort::{SortKey, SortedBatches, Sorter};
+pub use sort::{MergedBatches, SortKey, SortedBatches, Sorter};
+pub use sort::{RecordSorter, SortedRecords, SorterBuilder};

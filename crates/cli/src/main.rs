@@ -15,6 +15,7 @@ mod input;
 mod interval;
 mod nested;
 mod output;
+mod parallel;
 mod scan;
 mod sort;
 mod system_error;

@@ -1,24 +1,27 @@
 //! `forebay sort`: sorts files of any size under a memory budget.
 //!
 //! The library's [`Sorter`] does the sorting and the spilling. The command runs it in two phases,
-//! each a [`pipeline`] of two threads, so that decoding and encoding files overlap with the sort:
+//! made of [`pipeline`]s of two threads, so that decoding and encoding files overlap with the sort:
 //!
-//! 1. *Sorting.* The main thread reads batches from the input, and a second thread pushes them into
-//!    the sorter.
-//! 2. *Merging.* The main thread takes sorted batches from the sorter, and a second thread writes
-//!    them to the output.
+//! 1. *Sorting.* The input is cut into a stretch for each sorter. One thread reads the batches of a
+//!    stretch, and a second pushes them into its sorter.
+//! 2. *Merging.* The main thread takes batches from the merge of the sorters, and a second thread
+//!    writes them to the output.
 //!
-//! The two threads share only a bounded channel. The producer waits while it is full, and the
-//! consumer while it is empty. Whichever thread has the sorter also blocks on the disk while that
+//! A pipeline's threads share only a bounded channel. The producer waits while it is full, and the
+//! consumer while it is empty. Whichever thread has a sorter also blocks on the disk while that
 //! spills or reads back.
 
 use std::{fmt, iter, num::NonZero, panic, path::PathBuf, sync::mpsc, thread, time::Instant};
 
 use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
-use arrow_schema::Schema;
+use arrow_schema::{Schema, SchemaRef};
 use bytesize::ByteSize;
-use forebay::buffer::{SortKey, Sorter};
+use forebay::{
+    ErrorKind, MIB, Store,
+    buffer::{MergedBatches, SortKey, SortedBatches, Sorter},
+};
 use indicatif::HumanCount;
 use serde::Serialize;
 
@@ -27,11 +30,15 @@ use crate::{
     budget::BudgetArgs,
     input::{InputArgs, Part, PartReader, TableFiles},
     output::{HtmlReportArgs, Output, OutputFormat, report_stream},
+    parallel,
     terminal::Progress,
 };
 
 /// The capacity of a pipeline's channel. It is small because these batches are outside the budget.
 const BATCHES_IN_FLIGHT: usize = 4;
+
+/// Each sorter beyond the first needs this much of the budget, since it adds a decoder outside it.
+const BYTES_PER_SORTER: usize = 64 * MIB;
 
 /// The arguments of `forebay sort`.
 #[derive(clap::Args)]
@@ -78,6 +85,14 @@ struct SortReport {
     disk_bytes_written: u64,
 }
 
+/// What one sorter has made of its stretch of the input.
+struct SortedStretch {
+    sorted: SortedBatches,
+    rows: u64,
+    /// It is empty unless there is an HTML report, which alone shows the columns' sizes.
+    column_bytes: Vec<u64>,
+}
+
 impl SortCommand {
     /// Sorts the input into the output, and prints the report.
     pub fn run(self) -> Result<()> {
@@ -86,31 +101,27 @@ impl SortCommand {
         let store = self.budget.open_store()?;
         let files = TableFiles::find(&self.input, self.budget.scratch_dir())?;
         let schema = files.schema.clone();
-        let mut sorter = Sorter::builder(store.account())
-            .threads(thread::available_parallelism().map_or(1, NonZero::get))
-            .compress(self.compress)
-            .batches(schema.clone(), self.by.iter().map(|text| parse_sort_key(text, &schema)))
-            .with_context(failed)?;
+        // Check `--by` before the output is opened.
+        drop(self.new_sorter(&store, &schema, 1).with_context(failed)?);
         // Create the output before the long work, so that a bad path or type fails at once.
         let mut output = Output::create(&self.output, self.output_format, &schema, &self.budget)?;
         let html_report = self.html_report.start(&store, files.paths().chain([&*self.output]))?;
 
-        let progress = Progress::start("Sorting");
-        let (mut rows, mut size) = (0, ArrowSize::default());
-        let threads = 1;
-        let parts = files.parts(threads)?;
-        pipeline(read_in_order(&files, &parts, progress), |batch| {
-            rows += batch.num_rows() as u64;
-            // Only the HTML report shows the columns' sizes.
-            if html_report.is_some() {
-                size.add(&batch)?;
-            }
-            sorter.push(&batch).with_context(failed)
-        })?;
+        let stretches = self.sort_input(&store, &files)?;
+        let mut rows = 0;
+        let mut column_bytes = vec![0; schema.fields().len()];
+        for stretch in &stretches {
+            rows += stretch.rows;
+            iter::zip(&mut column_bytes, &stretch.column_bytes).for_each(|(sum, it)| *sum += it);
+        }
 
         let progress = Progress::start("Merging");
         let mut written = 0;
-        let mut sorted = sorter.finish().with_context(failed)?;
+        let mut parts: Vec<_> = stretches.into_iter().map(|stretch| stretch.sorted).collect();
+        let mut sorted: Box<dyn Iterator<Item = _>> = match parts.len() {
+            1 => Box::new(parts.remove(0)),
+            _ => Box::new(MergedBatches::new(parts).with_context(failed)?),
+        };
         pipeline(
             move || sorted.next().transpose().with_context(failed),
             |batch| {
@@ -124,9 +135,7 @@ impl SortCommand {
         drop(progress);
         if let Some(mut html_report) = html_report {
             let encoding = if self.compress { "plain, and LZ4 on disk" } else { "plain" };
-            for (field, bytes) in
-                schema.fields().iter().zip(size.column_bytes.into_iter().chain(iter::repeat(0)))
-            {
+            for (field, bytes) in schema.fields().iter().zip(column_bytes) {
                 html_report.recorder.add_column("the sorted rows", field.name(), encoding, bytes);
             }
             html_report.finish("sort", &self.input.paths[0])?;
@@ -144,13 +153,59 @@ impl SortCommand {
         let stream = report_stream(Some(&self.output));
         if self.json { stream.print_json(&report) } else { stream.print(&report.to_string()) }
     }
+
+    fn new_sorter(&self, store: &Store, schema: &SchemaRef, threads: usize) -> Result<Sorter> {
+        let builder = Sorter::builder(store.account()).threads(threads).compress(self.compress);
+        Ok(builder.batches(schema.clone(), self.by.iter().map(|it| parse_sort_key(it, schema)))?)
+    }
+
+    /// Sorts the input in as many stretches as the cores and the budget allow.
+    fn sort_input(&self, store: &Store, files: &TableFiles) -> Result<Vec<SortedStretch>> {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let sort_in = |sorters: usize| {
+            let parts = files.parts(sorters)?;
+            let stretches: Vec<_> = parts.chunks(parts.len().div_ceil(sorters)).collect();
+            let (count, progress) = (stretches.len(), Progress::start("Sorting"));
+            parallel::map(count, count, |index| {
+                let batches = read_in_order(files, stretches[index], &progress);
+                self.sort_stretch(self.new_sorter(store, &files.schema, cores / count)?, batches)
+            })
+        };
+        let sorters = cores.min(store.stats().limit / BYTES_PER_SORTER);
+        if sorters < 2 || !MergedBatches::supports(&files.schema) {
+            return sort_in(1);
+        }
+        // Each sorter keeps room to merge its largest rows, so huge ones may fit in only one.
+        sort_in(sorters).or_else(|error| match error.downcast_ref().map(forebay::Error::kind) {
+            Some(ErrorKind::OutOfMemory) => sort_in(1),
+            _ => Err(error),
+        })
+    }
+
+    fn sort_stretch(
+        &self,
+        mut sorter: Sorter,
+        batches: impl FnMut() -> Result<Option<RecordBatch>>,
+    ) -> Result<SortedStretch> {
+        let failed = || format!("could not sort {}", self.input.label());
+        let (mut rows, mut size) = (0, ArrowSize::default());
+        pipeline(batches, |batch| {
+            rows += batch.num_rows() as u64;
+            if self.html_report.is_wanted() {
+                size.add(&batch)?;
+            }
+            sorter.push(&batch).with_context(failed)
+        })?;
+        let sorted = sorter.finish().with_context(failed)?;
+        Ok(SortedStretch { sorted, rows, column_bytes: size.column_bytes })
+    }
 }
 
 /// Returns a function that gives the batches of all the `parts`, and opens each only in its turn.
 fn read_in_order<'a>(
     files: &'a TableFiles,
     mut parts: &'a [Part],
-    progress: Progress,
+    progress: &'a Progress,
 ) -> impl FnMut() -> Result<Option<RecordBatch>> {
     let mut reader: Option<PartReader> = None;
     move || loop {

@@ -15,6 +15,9 @@ use pyo3::types::PyIterator;
 /// A Python table is this one partition of a table of the library's.
 pub const PARTITION: usize = 0;
 
+/// A column's name, type, encodings and bytes.
+type ColumnSize = (String, String, Vec<&'static str>, u64);
+
 #[pyclass(frozen, module = "forebay._native")]
 pub struct Table(ThisProcess<forebay::Table>);
 
@@ -95,11 +98,7 @@ impl Table {
         Ok((size.rows, size.cached_bytes, size.memory_bytes, size.disk_only_bytes))
     }
 
-    /// Each column's name, type, encodings and bytes.
-    fn column_sizes(
-        &self,
-        py: Python<'_>,
-    ) -> Result<Vec<(String, String, Vec<&'static str>, u64)>> {
+    fn column_sizes(&self, py: Python<'_>) -> Result<Vec<ColumnSize>> {
         let table = self.0.get()?;
         let columns = py.detach(|| table.column_sizes()).into_iter().zip(table.schema().fields());
         Ok(columns

@@ -7,28 +7,25 @@
 //! A record holds a dictionary's value and not the dictionary. So the ordered ones are remembered
 //! apart, and put back into every batch that comes out.
 
+use super::batch_builder::BatchBuilder;
 use super::input::SortInput;
 use super::output::SortOutput;
 #[cfg(doc)]
 use super::records::SortedRecords;
 use super::records::{RecordSorter, SorterBuilder};
 use crate::account::{Account, Revocations};
-use crate::arrow::array::{RecordBatch, RecordBatchOptions, make_array};
-use crate::arrow::schema::{ArrowError, DataType, Schema, SchemaRef};
+use crate::arrow::array::RecordBatch;
+use crate::arrow::schema::{DataType, Schema, SchemaRef};
 use crate::buffer::grant::MemoryGrant;
 use crate::buffer::idle::{Reclaimable, Revocable};
 use crate::buffer::rows::{
-    ColumnBuilder, ColumnView, KeyOrder, RowSink, is_sortable, write_sort_key, write_value,
+    ColumnView, KeyOrder, RowSink, is_sortable, write_sort_key, write_value,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{self, ColumnResolver};
 use forebay_columns::{DictionaryOrders, FloatOrder, check_batch};
 use std::fmt;
 
-/// The most rows in a sorted batch.
-const MAX_BATCH_ROWS: usize = 4096;
-/// A sorted batch ends once its rows' values took this much in their records.
-const MAX_BATCH_BYTES: usize = 256 << 10;
 /// How many rows of the input are fetched into the processor's cache together.
 const PREFETCH_ROWS: usize = 128;
 
@@ -88,8 +85,8 @@ impl SortKey {
 }
 
 /// A [`SortKey`] whose column has been found.
-#[derive(Debug)]
-struct ResolvedKey {
+#[derive(Debug, PartialEq)]
+pub(super) struct ResolvedKey {
     position: usize,
     order: KeyOrder,
 }
@@ -272,6 +269,7 @@ impl Sorter {
             BatchOutput { dictionaries, next_row: NextRow::Unread, last_batch_rows: 0, output };
         Ok(SortedBatches {
             schema: self.schema,
+            keys: self.keys,
             contents: Reclaimable::new(contents),
             has_given_error: false,
             revocations: self.revocations,
@@ -369,7 +367,8 @@ fn push_row(
 ///
 /// Each step costs and fails as [`SortedRecords::next_record`] does. An error is the last item.
 pub struct SortedBatches {
-    schema: SchemaRef,
+    pub(super) schema: SchemaRef,
+    pub(super) keys: Vec<ResolvedKey>,
     contents: Reclaimable<BatchOutput>,
     /// The iterator gives an error only once, so that a loop over it ends.
     has_given_error: bool,
@@ -377,7 +376,7 @@ pub struct SortedBatches {
 }
 
 /// All that [`SortedBatches`] is charged for, and its place in the order.
-struct BatchOutput {
+pub(super) struct BatchOutput {
     dictionaries: DictionaryOrders,
     next_row: NextRow,
     /// The size of the last batch, as a guess at the next.
@@ -417,11 +416,21 @@ impl Iterator for SortedBatches {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        self.next_with(BatchOutput::next_batch)
+    }
+}
+
+impl SortedBatches {
+    /// One step of the iterator, whose item is what `read` makes of the next rows.
+    pub(super) fn next_with<T>(
+        &mut self,
+        read: impl FnOnce(&mut BatchOutput, &SchemaRef) -> Result<Option<T>>,
+    ) -> Option<Result<T>> {
         if self.has_given_error {
             return None;
         }
         let batch = self.contents.call(|contents| {
-            let batch = contents.next(|contents| contents.next_batch(&self.schema)).transpose();
+            let batch = contents.next(|contents| read(contents, &self.schema)).transpose();
             // The memory goes back with the last batch, since the caller may never ask for another.
             if contents.peek().is_some_and(|contents| contents.next_row == NextRow::None) {
                 contents.end();
@@ -445,62 +454,29 @@ impl Revocable for BatchOutput {
 
 impl BatchOutput {
     fn next_batch(&mut self, schema: &SchemaRef) -> Result<Option<RecordBatch>> {
-        // A little more than the last batch had, so that the buffers seldom have to grow.
-        let capacity = (self.last_batch_rows + self.last_batch_rows / 16).min(MAX_BATCH_ROWS);
-        let fields = schema.fields().iter();
-        let mut builders: Vec<_> = fields
-            .map(|field| ColumnBuilder::new(field.data_type(), field.is_nullable(), capacity))
-            .collect();
-        let rows = self.read_rows(&mut builders)?;
-        self.last_batch_rows = rows;
-        if rows == 0 {
-            return Ok(None);
-        }
-        self.assemble(schema, builders, rows).map(Some).map_err(|why| {
-            let message = format!("the sorted rows do not make a valid batch: {why}");
-            Error::new(ErrorKind::InvalidInput, message)
-        })
+        let mut batch = BatchBuilder::new(schema, self.last_batch_rows);
+        self.read_records(|_key, value| !batch.is_full() && batch.try_push(value))?;
+        self.last_batch_rows = batch.rows;
+        batch.finish(&self.dictionaries)
     }
 
-    /// Reads rows into the builders until they make a batch, and returns how many.
-    fn read_rows(&mut self, builders: &mut [ColumnBuilder]) -> Result<usize> {
-        let can_overflow = builders.iter().any(ColumnBuilder::can_overflow);
-        let mut rows = 0;
-        let mut bytes = 0;
+    /// Gives the key and value of each next record to `take`, until that returns `false` or they end. The
+    /// record that it has refused comes first the next time.
+    #[inline]
+    pub fn read_records(&mut self, mut take: impl FnMut(&[u8], &[u8]) -> bool) -> Result<()> {
         // A row that was held over is read with no `advance`.
         self.output.resume()?;
-        while rows < MAX_BATCH_ROWS && bytes < MAX_BATCH_BYTES {
+        loop {
             let has_record = self.next_row == NextRow::HeldOver || self.output.advance()?;
-            let Some((_key, mut value)) = self.output.current().filter(|_| has_record) else {
-                self.next_row = NextRow::None;
-                break;
+            self.next_row = match self.output.current().filter(|_| has_record) {
+                Some((key, value)) if take(key, value) => NextRow::Unread,
+                Some(_) => NextRow::HeldOver,
+                None => NextRow::None,
             };
-            // A first row is always taken, or the sort would never end.
-            if can_overflow && rows > 0 && !builders.iter().all(|it| it.has_room(value.len())) {
-                self.next_row = NextRow::HeldOver;
-                break;
-            }
-            self.next_row = NextRow::Unread;
-            rows += 1;
-            bytes += value.len();
-            for builder in builders.iter_mut() {
-                value = builder.read(value);
+            if self.next_row != NextRow::Unread {
+                return Ok(());
             }
         }
-        Ok(rows)
-    }
-
-    fn assemble(
-        &self,
-        schema: &SchemaRef,
-        builders: Vec<ColumnBuilder>,
-        rows: usize,
-    ) -> Result<RecordBatch, ArrowError> {
-        let columns = builders.into_iter().map(|builder| builder.finish().map(make_array));
-        let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
-        self.dictionaries.restore(&mut columns)?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(schema.clone(), columns, &options)
     }
 }
 

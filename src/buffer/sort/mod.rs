@@ -8,6 +8,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `records`, `batches` | The public sorters, of byte records and of Arrow batches |
+//! | `merged`, `batch_builder` | The public merge of several sorters; making batches of records |
 //! | `input`, `output` | A sort while it takes records and while it gives them, with its memory |
 //! | `arena`, `entries` | The records in memory, and how they are sorted |
 //! | `runs`, `merge` | The sorted runs that have left the arena, and their merge |
@@ -18,14 +19,20 @@
 
 mod arena;
 #[cfg(feature = "arrow")]
+mod batch_builder;
+#[cfg(feature = "arrow")]
 mod batches;
 mod entries;
 mod input;
 mod merge;
+#[cfg(feature = "arrow")]
+mod merged;
 mod output;
 mod records;
 mod runs;
 
 #[cfg(feature = "arrow")]
 pub use batches::{SortKey, SortedBatches, Sorter};
+#[cfg(feature = "arrow")]
+pub use merged::MergedBatches;
 pub use records::{RecordSorter, SortedRecords, SorterBuilder};

@@ -6,6 +6,8 @@ mod costs;
 mod idle;
 mod join;
 #[cfg(feature = "arrow")]
+mod merged_sorts;
+#[cfg(feature = "arrow")]
 mod ordered;
 mod outer_join;
 mod panics;

@@ -2,8 +2,10 @@
 //!
 //! A command that fails or is killed must leave an existing file as it was, and the output may be
 //! the input itself. So the bytes go to a temporary file in the target's folder, and
-//! [`AtomicFile::publish`] syncs that file and renames it over the target. Dropping an
-//! [`AtomicFile`] discards it.
+//! [`AtomicFile::publish`] renames it over the target. Dropping an [`AtomicFile`] discards it.
+//!
+//! A file that replaces another is synced first, or a loss of power could take both. A new one is
+//! left for the kernel to write in its own time, as other commands leave theirs.
 //!
 //! A device, a pipe or standard output cannot be replaced by a rename, so it is written directly,
 //! with no such promise.
@@ -32,8 +34,9 @@ pub struct AtomicFile {
     file: File,
     target: PathBuf,
     location: Location,
-    /// The bytes written since the kernel was last asked to start writing to disk.
-    bytes_since_writeback: usize,
+    /// The bytes written since the kernel was last asked to start writing to disk. It is `None` if
+    /// there was no file to replace, and so no sync is expected.
+    bytes_since_writeback: Option<usize>,
 }
 
 /// Where the bytes are until they are published.
@@ -49,7 +52,7 @@ enum Location {
 
 impl AtomicFile {
     fn new(file: File, target: PathBuf, location: Location) -> Self {
-        Self { file, target, location, bytes_since_writeback: 0 }
+        Self { file, target, location, bytes_since_writeback: None }
     }
 
     /// Starts a file that will be published at `path`.
@@ -78,7 +81,7 @@ impl AtomicFile {
         replacement
             .file
             .set_permissions(Permissions::from_mode(existing.mode() & PERMISSION_BITS))?;
-        Ok(replacement)
+        Ok(Self { bytes_since_writeback: Some(0), ..replacement })
     }
 
     /// Writes straight to standard output.
@@ -102,9 +105,9 @@ impl AtomicFile {
         Ok(Self::new(file, target, Location::Hidden(name)))
     }
 
-    /// Flushes the bytes to disk, then gives them the target's name in one step.
+    /// Gives the bytes the target's name in one step. If a file has that name, they are synced first.
     pub fn publish(self) -> io::Result<()> {
-        if !matches!(self.location, Location::Target) {
+        if !matches!(self.location, Location::Target) && self.target.try_exists()? {
             self.file.sync_all()?;
         }
         let name = match self.location {
@@ -124,9 +127,10 @@ impl AtomicFile {
 impl Write for AtomicFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
-        self.bytes_since_writeback += written;
-        if self.bytes_since_writeback >= WRITEBACK_BYTES {
-            self.bytes_since_writeback = 0;
+        let Some(unsynced) = &mut self.bytes_since_writeback else { return Ok(written) };
+        *unsynced += written;
+        if *unsynced >= WRITEBACK_BYTES {
+            *unsynced = 0;
             // On this advice Linux starts writing the dirty pages and drops the clean ones. So the
             // disk works while the command does, and the final sync is short. The result can be
             // ignored, because that sync reports any failed write.

@@ -29,6 +29,10 @@ pub struct HtmlReport {
 }
 
 impl HtmlReportArgs {
+    pub fn is_wanted(&self) -> bool {
+        self.report.is_some()
+    }
+
     /// Starts recording `store`, or returns `None` if `--report` was not given.
     ///
     /// `data_paths` are the command's input and output. Fails if the report would replace one of

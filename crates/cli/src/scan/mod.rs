@@ -13,7 +13,6 @@
 //! itself, so the command needs no locks of its own. A thread blocks on the disk when it reads its
 //! file, and when the store spills or loads chunks for it.
 
-mod parallel;
 mod report;
 mod sql;
 
@@ -38,6 +37,7 @@ use crate::{
     budget::BudgetArgs,
     input::{InputArgs, Part, TableFiles},
     output::{HtmlReportArgs, Output, OutputFormat, report_stream},
+    parallel,
     terminal::Progress,
 };
 

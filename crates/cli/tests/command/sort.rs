@@ -159,3 +159,25 @@ fn a_dictionary_from_parquet_is_marked_as_ordered_only_if_the_file_kept_its_orde
         assert!(!is_ordered || values == &*levels);
     }
 }
+
+#[test]
+fn a_file_that_several_sorters_share_keeps_its_ties_in_order() {
+    let text = |row: usize| format!("{row:03000}");
+    let input = table([
+        ("key", Arc::new(Int32Array::from_iter_values((0..3000).map(|row| row % 7)))),
+        ("text", Arc::new(StringArray::from_iter_values((0..3000).map(text)))),
+    ]);
+    let folder = Folder::with_input(&stream(std::slice::from_ref(&input)));
+    assert_sorts(&folder, "--by key", &input, |row| row % 7);
+}
+
+#[test]
+fn rows_too_large_for_several_sorters_are_sorted_by_one() {
+    let texts = ["d", "c", "b", "a"].map(|letter| letter.repeat(15 << 20));
+    let input = table([
+        ("key", Arc::new(Int32Array::from(vec![4, 3, 2, 1]))),
+        ("text", Arc::new(StringArray::from_iter_values(texts))),
+    ]);
+    let folder = Folder::with_input(&stream(&[0, 1, 2, 3].map(|row| input.slice(row, 1))));
+    assert_sorts(&folder, "--by key --memory 128MiB", &input, std::cmp::Reverse);
+}
