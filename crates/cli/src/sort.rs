@@ -12,7 +12,18 @@
 //! consumer while it is empty. Whichever thread has a sorter also blocks on the disk while that
 //! spills or reads back.
 
-use std::{fmt, iter, num::NonZero, panic, path::PathBuf, sync::mpsc, thread, time::Instant};
+use std::{
+    fmt, iter,
+    num::NonZero,
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    sync::{
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
@@ -39,6 +50,9 @@ const BATCHES_IN_FLIGHT: usize = 4;
 
 /// Each sorter beyond the first needs this much of the budget, since it adds a decoder outside it.
 const BYTES_PER_SORTER: usize = 64 * MIB;
+
+/// How often a sorter that has finished looks whether the others want its memory.
+const ANSWER_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The arguments of `forebay sort`.
 #[derive(clap::Args)]
@@ -162,15 +176,7 @@ impl SortCommand {
     /// Sorts the input in as many stretches as the cores and the budget allow.
     fn sort_input(&self, store: &Store, files: &TableFiles) -> Result<Vec<SortedStretch>> {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        let sort_in = |sorters: usize| {
-            let parts = files.parts(sorters)?;
-            let stretches: Vec<_> = parts.chunks(parts.len().div_ceil(sorters)).collect();
-            let (count, progress) = (stretches.len(), Progress::start("Sorting"));
-            parallel::map(count, count, |index| {
-                let batches = read_in_order(files, stretches[index], &progress);
-                self.sort_stretch(self.new_sorter(store, &files.schema, cores / count)?, batches)
-            })
-        };
+        let sort_in = |sorters| self.sort_in_stretches(store, files, sorters, cores);
         let sorters = cores.min(store.stats().limit / BYTES_PER_SORTER);
         if sorters < 2 || !MergedBatches::supports(&files.schema) {
             return sort_in(1);
@@ -179,6 +185,38 @@ impl SortCommand {
         sort_in(sorters).or_else(|error| match error.downcast_ref().map(forebay::Error::kind) {
             Some(ErrorKind::OutOfMemory) => sort_in(1),
             _ => Err(error),
+        })
+    }
+
+    fn sort_in_stretches(
+        &self,
+        store: &Store,
+        files: &TableFiles,
+        sorters: usize,
+        cores: usize,
+    ) -> Result<Vec<SortedStretch>> {
+        let parts = files.parts(sorters)?;
+        let stretches = even_stretches(&parts, sorters);
+        let (count, progress) = (stretches.len(), Progress::start("Sorting"));
+        // Relaxed: these only say when to stop. The results reach this thread through `join`.
+        let (under_way, has_failed) = (AtomicUsize::new(0), AtomicBool::new(false));
+        parallel::map(count, count, |index| {
+            let mut read = read_in_order(files, stretches[index], &progress);
+            // After another's failure this ends early, and `map` returns that error and no rows.
+            let batches = || if has_failed.load(Relaxed) { Ok(None) } else { read() };
+            under_way.fetch_add(1, Relaxed);
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+                self.sort_stretch(self.new_sorter(store, &files.schema, cores / count)?, batches)
+            }));
+            under_way.fetch_sub(1, Relaxed);
+            let outcome = outcome.unwrap_or_else(|cause| panic::resume_unwind(cause));
+            let mut stretch = outcome.inspect_err(|_| has_failed.store(true, Relaxed))?;
+            // The sorters that are still growing ask for its memory, but do not wait to take it.
+            while under_way.load(Relaxed) > 0 {
+                stretch.sorted.answer_revocation()?;
+                thread::sleep(ANSWER_INTERVAL);
+            }
+            Ok(stretch)
         })
     }
 
@@ -199,6 +237,20 @@ impl SortCommand {
         let sorted = sorter.finish().with_context(failed)?;
         Ok(SortedStretch { sorted, rows, column_bytes: size.column_bytes })
     }
+}
+
+/// Cuts `parts` into at most `count` stretches, of about the same size in bytes.
+fn even_stretches(parts: &[Part], count: usize) -> Vec<&[Part]> {
+    let stretch_bytes = parts.iter().map(|part| part.bytes).sum::<u64>() / count as u64 + 1;
+    // A part goes to the stretch that its middle is in.
+    let stretch_of = |start: u64, part: &Part| (start + part.bytes / 2) / stretch_bytes;
+    let mut start = 0;
+    let are_together = |part: &Part, next: &Part| {
+        let own = stretch_of(start, part);
+        start += part.bytes;
+        own == stretch_of(start, next)
+    };
+    parts.chunk_by(are_together).collect()
 }
 
 /// Returns a function that gives the batches of all the `parts`, and opens each only in its turn.

@@ -22,8 +22,10 @@ def test_ctrl_c_stops_a_call_and_leaves_nothing_charged(store: Store, call: str)
     batch = pa.record_batch({"blob": [random.Random(row).randbytes(1000) for row in range(1000)]})
     table = store.cache(batch.slice(0, 0))
     before = store.stats()
-    # It is a million batches long, and runs no Python code, so only the library can see the signal.
-    endless = pa.Table.from_batches([batch] * 1_000_000)
+    # Reading it runs no Python code, so only the library can see the signal.
+    endless = pa.Table.from_batches([batch] * 5000)
+    # A process that a script has started in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     done = threading.Event()
 
     def interrupt_once_it_spills() -> None:

@@ -264,12 +264,14 @@ impl Sorter {
     /// As [`RecordSorter::spill`].
     pub fn finish(mut self) -> Result<SortedBatches> {
         let BatchInput { dictionaries, input, .. } = self.contents.resume().take()?;
+        let row_limit = input.row_limit();
         let output = input.finish(false)?;
         let contents =
             BatchOutput { dictionaries, next_row: NextRow::Unread, last_batch_rows: 0, output };
         Ok(SortedBatches {
             schema: self.schema,
             keys: self.keys,
+            row_limit,
             contents: Reclaimable::new(contents),
             has_given_error: false,
             revocations: self.revocations,
@@ -369,6 +371,7 @@ fn push_row(
 pub struct SortedBatches {
     pub(super) schema: SchemaRef,
     pub(super) keys: Vec<ResolvedKey>,
+    pub(super) row_limit: usize,
     contents: Reclaimable<BatchOutput>,
     /// The iterator gives an error only once, so that a loop over it ends.
     has_given_error: bool,

@@ -101,6 +101,11 @@ impl SortInput {
         self.block_bytes
     }
 
+    #[cfg(feature = "arrow")]
+    pub fn row_limit(&self) -> usize {
+        self.settings.row_limit
+    }
+
     /// Whether a record with this key could be within the row limit. One that equals the cutoff
     /// could not, since it came later and the sort is stable.
     #[inline]

@@ -120,9 +120,11 @@ impl Part {
 /// The rows of several [`Sorter`](super::Sorter)s in one order, in batches of up to 4,096 rows.
 ///
 /// To sort on several cores, give each thread a sorter and a stretch of the input, and merge what they finish
-/// with. Rows with equal keys come in the order of their sorters, so the whole sort is stable. Each sorter is
-/// read on a thread of its own, with about 1 MiB of its rows on the way, which is not charged. Dropping this
-/// frees all the sorters.
+/// with. Rows with equal keys come in the order of their sorters, so the whole sort is stable. If they have limits
+/// on their rows, the least of those holds for the merge.
+///
+/// Each sorter is read on a thread of its own. About 1 MiB of its rows, or four rows if that is more, are on the
+/// way and are not charged. Dropping this waits for the reads under way, and frees all the sorters.
 ///
 /// # Errors
 ///
@@ -133,6 +135,8 @@ pub struct MergedBatches {
     unread: Vec<Part>,
     /// Those that have one, with the least record last. A failure or a panic leaves none.
     parts: Vec<Part>,
+    /// How many more rows the sorters' limits allow.
+    rows_left: usize,
     has_panicked: bool,
     last_batch_rows: usize,
 }
@@ -159,9 +163,17 @@ impl MergedBatches {
             return Err(invalid("of ordered dictionaries. Give all the rows to one sorter"));
         }
         let schema = first.schema.clone();
+        let rows_left = parts.iter().map(|part| part.row_limit).fold(usize::MAX, usize::min);
         let unread = parts.into_iter().enumerate().map(|(index, part)| Part::start(index, part));
         let unread = unread.collect::<Result<_>>()?;
-        Ok(Self { schema, unread, parts: Vec::new(), has_panicked: false, last_batch_rows: 0 })
+        Ok(Self {
+            schema,
+            unread,
+            parts: Vec::new(),
+            rows_left,
+            has_panicked: false,
+            last_batch_rows: 0,
+        })
     }
 
     /// Whether sorts of this schema can be merged. They cannot if it has an ordered dictionary, since each sorter
@@ -178,12 +190,18 @@ impl MergedBatches {
             advance_last(&mut parts)?;
         }
         let mut batch = BatchBuilder::new(&self.schema, self.last_batch_rows);
-        while !batch.is_full() && parts.last().is_some_and(|least| batch.try_push(least.value())) {
+        while batch.rows < self.rows_left
+            && !batch.is_full()
+            && parts.last().is_some_and(|least| batch.try_push(least.value()))
+        {
             advance_last(&mut parts)?;
         }
         self.last_batch_rows = batch.rows;
+        self.rows_left -= batch.rows;
         let batch = batch.finish(&DictionaryOrders::default())?;
-        self.parts = parts;
+        if self.rows_left > 0 {
+            self.parts = parts;
+        }
         Ok(batch)
     }
 }

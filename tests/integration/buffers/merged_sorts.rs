@@ -58,6 +58,22 @@ fn the_merge_is_stable_while_a_rival_takes_the_sorters_memory() {
 }
 
 #[test]
+fn the_least_limit_on_rows_holds_for_the_merge() {
+    let store = store();
+    let parts = [(vec![1, 2, 3, 4], 3), (vec![5, 6], usize::MAX)].map(|(ids, limit)| {
+        let ids = Arc::new(Int64Array::from(ids)) as ArrayRef;
+        let batch = RecordBatch::try_from_iter([("id", ids)]).unwrap();
+        let builder = Sorter::builder(store.account()).limit(limit);
+        let mut sorter = builder.batches(batch.schema(), [SortKey::ascending(0)]).unwrap();
+        sorter.push(&batch).unwrap();
+        sorter.finish().unwrap()
+    });
+    let batches: Vec<_> = MergedBatches::new(parts.into()).unwrap().map(Result::unwrap).collect();
+    assert_eq!(batches.len(), 1);
+    assert_eq!(batches[0]["id"].as_primitive::<Int64Type>().values(), &[1, 2, 3]);
+}
+
+#[test]
 fn dropping_the_merge_frees_every_sorter_at_once() {
     // Nothing spills, so the store's own threads have no block.
     let store = Store::builder().memory(256 * MIB).build().unwrap();

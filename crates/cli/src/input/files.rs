@@ -41,6 +41,8 @@ pub struct Part {
     rows: Range<u64>,
     /// The stretch of the file that those rows are taken to be, from 0 to 1.
     of_file: Range<f64>,
+    /// That stretch's size.
+    pub bytes: u64,
 }
 
 impl<'a> TableFiles<'a> {
@@ -98,13 +100,15 @@ impl<'a> TableFiles<'a> {
         let mut parts = Vec::new();
         for (file, bytes) in self.survey.file_bytes.iter().enumerate() {
             let count = ((bytes + part_bytes / 2) / part_bytes).max(1);
-            let rows = if count > 1 { self.open(file)?.count_rows()? } else { 0 };
+            let rows = if count > 1 { self.open(file)?.count_rows()? } else { None };
+            let (count, rows) = rows.map_or((1, 0), |rows| (count, rows));
             let start = |part| if part == count { u64::MAX } else { rows / count * part };
             let share = |part| part as f64 / count as f64;
             parts.extend((0..count).map(|part| Part {
                 file,
                 rows: start(part)..start(part + 1),
                 of_file: share(part)..share(part + 1),
+                bytes: bytes / count,
             }));
         }
         Ok(parts)

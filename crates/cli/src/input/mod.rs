@@ -64,9 +64,10 @@ trait BatchReader {
     /// says how many that was. No row may have been read yet.
     fn skip_rows(&mut self, most: u64) -> Result<u64>;
 
-    /// Returns how many rows the file has. The reader is of no use afterwards.
-    fn count_rows(&mut self) -> Result<u64> {
-        self.skip_rows(u64::MAX)
+    /// Returns how many rows the file has, or `None` if readers should not share them out. The
+    /// reader is of no use afterwards.
+    fn count_rows(&mut self) -> Result<Option<u64>> {
+        self.skip_rows(u64::MAX).map(Some)
     }
 
     /// Returns the share of the file read so far, from 0 to 1.
@@ -158,7 +159,7 @@ impl Input {
         if most == 0 { Ok(0) } else { guard_read(&self.path, || self.reader.skip_rows(most)) }
     }
 
-    fn count_rows(mut self) -> Result<u64> {
+    fn count_rows(mut self) -> Result<Option<u64>> {
         guard_read(&self.path, || self.reader.count_rows())
     }
 

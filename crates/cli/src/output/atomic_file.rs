@@ -107,7 +107,14 @@ impl AtomicFile {
 
     /// Gives the bytes the target's name in one step. If a file has that name, they are synced first.
     pub fn publish(self) -> io::Result<()> {
-        if !matches!(self.location, Location::Target) && self.target.try_exists()? {
+        let needs_sync = match self.location {
+            Location::Target => false,
+            // This is how NFS is written, which may report a failed write only now.
+            Location::Hidden(_) => true,
+            #[cfg(target_os = "linux")]
+            Location::Unnamed => self.target.try_exists()?,
+        };
+        if needs_sync {
             self.file.sync_all()?;
         }
         let name = match self.location {

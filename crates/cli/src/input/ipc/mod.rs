@@ -160,6 +160,21 @@ impl BatchReader for IpcReader {
         Ok(skipped)
     }
 
+    /// Each reader of a batch would unpack all of it, or hold all of it, unless it is plain and can be
+    /// read in windows. So a file that is mostly one such batch is left to one reader.
+    fn count_rows(&mut self) -> Result<Option<u64>> {
+        let has_windows = WindowReader::can_read(&self.schema);
+        let (mut rows, mut most_read_whole) = (0_u64, 0);
+        while let Some(message) = self.messages.next()? {
+            let Some(batch) = message.header()?.header_as_record_batch() else { continue };
+            rows = rows.saturating_add(batch.length().unsigned_abs());
+            if batch.compression().is_some() || !has_windows {
+                most_read_whole = most_read_whole.max(batch.length().unsigned_abs());
+            }
+        }
+        Ok((most_read_whole <= rows / 2).then_some(rows))
+    }
+
     fn progress(&self) -> f64 {
         self.messages.progress()
     }

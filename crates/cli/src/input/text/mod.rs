@@ -138,8 +138,8 @@ impl BatchReader for TextReader {
         Ok(self.rows_read)
     }
 
-    fn count_rows(&mut self) -> Result<u64> {
-        Ok(self.rows)
+    fn count_rows(&mut self) -> Result<Option<u64>> {
+        Ok(Some(self.rows))
     }
 
     fn progress(&self) -> f64 {
