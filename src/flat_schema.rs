@@ -12,7 +12,7 @@
 //! itself. A struct within a list, a map, a union or a dictionary stays inside that column.
 
 use crate::arrow::array::{Array, ArrayRef, BooleanArray, StructArray, cast::AsArray, make_array};
-use crate::arrow::buffer::NullBuffer;
+use crate::arrow::buffer::{BooleanBuffer, NullBuffer};
 use crate::arrow::schema::{ArrowError, DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use crate::arrow::select::nullif::nullif;
 use std::sync::Arc;
@@ -186,6 +186,11 @@ fn with_nulls(array: &ArrayRef, nulls: Option<&NullBuffer>) -> ArrayRef {
         has_validity(array.data_type()) && array.nulls().is_none_or(|own| !own.contains(nulls))
     };
     let Some(nulls) = nulls.filter(are_missing) else { return array.clone() };
+    if let Some(booleans) = array.as_boolean_opt() {
+        // A slice of booleans has an offset, which Arrow's validation would apply to new nulls too.
+        let values = BooleanBuffer::new(booleans.values().sliced(), 0, booleans.len());
+        return Arc::new(BooleanArray::new(values, NullBuffer::union(array.nulls(), Some(nulls))));
+    }
     let is_null = BooleanArray::new(!nulls.inner(), None);
     nullif(array, &is_null).expect("a field is as long as its struct")
 }
