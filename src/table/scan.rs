@@ -131,8 +131,9 @@ impl Scan {
     }
 
     /// Sets the most rows in a batch. The default is 8,192 for a compact table, and a whole segment
-    /// for a plain one. A batch has rows of one segment only, and a table of very many columns gives
-    /// fewer rows, so that a batch stays within about an eighth of the memory limit.
+    /// for a plain one. A batch has rows of one segment only, and may end a little early where that
+    /// decodes faster. A table of very many columns gives fewer rows, so that a batch stays within
+    /// about an eighth of the memory limit.
     pub fn batch_size(mut self, rows: usize) -> Self {
         self.batch_size = Some(rows);
         self

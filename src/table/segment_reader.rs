@@ -26,13 +26,15 @@ use crate::arrow::schema::Fields;
 use crate::cache::{Dataset, PinnedSegment, SegmentEntry};
 use crate::error::Result;
 use crate::filter::{ColumnSource, span_of_first_set_bits};
-use forebay_columns::Decoder;
+use forebay_columns::{BLOCK_ROWS, Decoder, count_ones};
 use std::collections::{HashMap, hash_map::Entry};
 use std::ops::Range;
 use std::sync::Arc;
 
 /// A batch has at most about this many times the Arrow data that a writer stages at once.
 const BATCH_SEGMENTS: usize = 2;
+/// A smaller batch would lose too large a share of its rows.
+const MIN_ROWS_TO_END_AT_A_BLOCK: usize = 4 * BLOCK_ROWS;
 
 /// Turns pinned segments into batches. One reader serves all the segments of a scan in turn.
 pub(super) struct SegmentReader {
@@ -77,9 +79,17 @@ impl SegmentReader {
     }
 
     /// How many rows of the open segment to read at a time, if `wanted` is the most. It is fewer if the
-    /// rows are very wide, since the budget does not cover a batch.
+    /// rows are very wide, since the budget does not cover a batch. It is a little fewer if the batch would
+    /// end within a block, which the next would then have to unpack again.
     pub fn batch_rows(&self, wanted: usize) -> usize {
-        wanted.min(self.max_batch_rows)
+        let rows = wanted.min(self.max_batch_rows);
+        match &self.selection {
+            Some(selection) if (MIN_ROWS_TO_END_AT_A_BLOCK..self.rows_left).contains(&rows) => {
+                let end = self.unread.start + span_of_first_set_bits(selection, rows).end;
+                count_ones(&selection.slice(0, end - end % BLOCK_ROWS - self.unread.start))
+            }
+            _ => rows,
+        }
     }
 
     /// The row offset that reading has got to. All selected rows before it have been read.

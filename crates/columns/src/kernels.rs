@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use fastlanes::BitPacking;
 
 /// The number of values in a block, which is what FastLanes packs and unpacks at once.
-pub(super) const BLOCK: usize = 1024;
+pub const BLOCK: usize = 1024;
 
 /// Packs the low `width` bits of each value. Panics unless they fill `packed` exactly.
 pub(super) fn pack<T: BitPacking>(width: usize, values: &[T; BLOCK], packed: &mut [T]) {

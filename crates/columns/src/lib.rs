@@ -169,7 +169,7 @@ pub use trusted::TrustedColumn;
 pub use validation::{ValidatedColumn, validate};
 
 // Filtering.
-pub use kernels::count_ones;
+pub use kernels::{BLOCK as BLOCK_ROWS, count_ones};
 pub use predicate::{Predicate, RangeSet, prefix_upper_bound, uniform_bits};
 
 // Comparing values.

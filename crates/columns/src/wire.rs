@@ -178,6 +178,18 @@ impl<'a> Cursor<'a> {
         Ok(bytes)
     }
 
+    /// The next `len` bytes, of at most 16, as the low bytes of a number whose others are arbitrary.
+    #[inline]
+    pub(super) fn low_bytes(&mut self, len: usize) -> Result<u128> {
+        let window = self.input[self.at..].first_chunk().copied();
+        let bytes = self.slice(len)?;
+        Ok(u128::from_le_bytes(window.unwrap_or_else(|| {
+            let mut padded = [0; 16];
+            padded[..len].copy_from_slice(bytes);
+            padded
+        })))
+    }
+
     /// The next `len` bytes, as a handle that keeps the whole column's bytes alive.
     pub(super) fn bytes(&mut self, len: usize) -> Result<Bytes> {
         self.slice(len)?;

@@ -82,6 +82,17 @@ fn a_selective_scan_fills_its_batches() {
 }
 
 #[test]
+fn large_batches_of_some_rows_end_with_a_block() {
+    let store = store();
+    let table = partitioned(&store, Layout::Compact, &sample(0..20_000), 20_000);
+    table.delete(&[0, 5000, 8191, 9000]).unwrap();
+    let batches = table.scan().open().unwrap().map(|batch| ids_in(&batch.unwrap()));
+    let parts = [1..8191, 8192..16_384, 16_384..20_000];
+    let live = parts.map(|ids| Vec::from_iter(ids.filter(|id| ![5000, 9000].contains(id))));
+    assert!(batches.eq(live));
+}
+
+#[test]
 fn a_stream_yields_while_it_finds_nothing() {
     let store = store();
     let table = partitioned(&store, Layout::Plain, &sample(0..3300), 3);

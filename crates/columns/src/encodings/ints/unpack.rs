@@ -144,11 +144,11 @@ impl PackedBlock<'_> {
                     let count = out.len().min(W::LANES - lane);
                     let part = out.split_off_mut(..count).expect("it is no longer");
                     if count == W::LANES {
-                        unpack_row(low, high, shift, part, |bits: W| map(bits & mask));
+                        unpack_row(low, high, shift, mask, part, map);
                     } else {
                         // At either end of the range, unpack every lane and keep those wanted.
                         let mut all = [T::zeroed(); ROW_BYTES];
-                        unpack_row(low, high, shift, &mut all, |bits: W| map(bits & mask));
+                        unpack_row(low, high, shift, mask, &mut all, map);
                         part.copy_from_slice(&all[lane..lane + count]);
                     }
                     position += count;
@@ -200,20 +200,46 @@ fn word<W: Word>(row: &[u8; ROW_BYTES], lane: usize) -> W {
     bytemuck::pod_read_unaligned(&row[lane * size_of::<W>()..][..size_of::<W>()])
 }
 
-/// Unpacks one value from every lane into `out`. `map` gets it with other bits still above its
-/// width.
+/// Unpacks one offset from every lane, and writes `map` of each to `out`. `mask` has the bits of an offset.
 #[inline(always)]
 fn unpack_row<W: Word, T>(
     low: &[u8; ROW_BYTES],
     high: &[u8; ROW_BYTES],
     shift: u32,
+    mask: W,
     out: &mut [T],
     map: impl Fn(W) -> T,
 ) {
     // Copies of the rows cannot overlap `out`, so the compiler vectorises the loop without checking
     // for that.
     let (low, high) = (*low, *high);
-    for (lane, slot) in out[..W::LANES].iter_mut().enumerate() {
-        *slot = map(word::<W>(&low, lane).joined(word(&high, lane), shift));
+    let slots = out[..W::LANES].iter_mut().enumerate();
+    if size_of::<W>() == 1 {
+        let offsets = unpack_bytes(low, high, shift, mask.into());
+        slots.for_each(|(lane, slot)| *slot = map(word(&offsets, lane)));
+    } else {
+        for (lane, slot) in slots {
+            *slot = map(word::<W>(&low, lane).joined(word(&high, lane), shift) & mask);
+        }
     }
+}
+
+/// The offsets of a row whose words are bytes.
+///
+/// x86 has no vector shift of bytes. So eight are shifted as one number, and masks drop the bits that cross between them.
+#[inline(always)]
+fn unpack_bytes(
+    low: [u8; ROW_BYTES],
+    high: [u8; ROW_BYTES],
+    shift: u32,
+    mask: u64,
+) -> [u8; ROW_BYTES] {
+    const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
+    let from_low = mask & 0xff >> shift;
+    let [from_low, from_high] = [from_low, mask ^ from_low].map(|bits| bits * EACH_BYTE);
+    let [mut offsets, high]: [[u64; ROW_BYTES / 8]; 2] = bytemuck::cast([low, high]);
+    for (low, high) in offsets.iter_mut().zip(high) {
+        *low = *low >> shift & from_low | high << (8 - shift) & from_high;
+    }
+    bytemuck::cast(offsets)
 }

@@ -11,6 +11,7 @@
 //! then compares only the codes.
 
 use arrow_buffer::{Buffer, NullBuffer};
+use bytemuck::Zeroable;
 
 use super::decoded::View;
 use super::short_strings::ShortStrings;
@@ -26,6 +27,10 @@ use crate::wire::Cursor;
 /// An allowance for the reference counts and layout that an Arrow `Buffer` keeps on the heap.
 const BUFFER_HANDLE_BYTES: usize = 128;
 
+/// Up to so many views are padded to a power of two. A code can then be masked, which is nearly twice as fast as
+/// checking it.
+const MAX_PADDED_VIEWS: usize = 256;
+
 /// An open dictionary of strings.
 pub struct StringDictionaryReader {
     /// The code of each row.
@@ -37,7 +42,7 @@ pub struct StringDictionaryReader {
 
 /// The entries, in the form from which the column's type is quickest to build.
 enum DecodedEntries {
-    /// A view of each entry, and the buffer that the views point into.
+    /// A view of each entry, perhaps [with padding](MAX_PADDED_VIEWS), and the buffer that the views point into.
     Views { views: Vec<View>, bytes: Buffer },
     /// The entries' text, to be copied for each row. An extra, empty entry at the end is for null
     /// rows.
@@ -65,11 +70,15 @@ impl StringDictionaryReader {
         }
         let len = text.len();
         let codes = header.codes(rows, context, cursor)?;
+        let slots = if len <= MAX_PADDED_VIEWS { len.next_power_of_two() } else { len };
         // A view for each entry is also more than its offset would take.
-        let index_bytes = (len + 2) * size_of::<View>();
+        let index_bytes = (slots + 2) * size_of::<View>();
         cursor.count_heap(text.padded.len() + index_bytes + BUFFER_HANDLE_BYTES)?;
         if rules.layout == StringLayout::Views {
-            let entries = DecodedEntries::Views { views: text.views(), bytes: text.into_bytes() };
+            let mut views = text.views();
+            views.reserve_exact(slots - len);
+            views.resize(slots, View::zeroed());
+            let entries = DecodedEntries::Views { views, bytes: text.into_bytes() };
             return Ok(Self { codes, len, entries });
         }
         // Each row gets a copy of its entry, so a small crafted dictionary could decode to
@@ -97,8 +106,16 @@ impl StringDictionaryReader {
     pub(crate) fn read(&self, selection: &Selection, nulls: Option<&NullBuffer>) -> Vec<Buffer> {
         match &self.entries {
             DecodedEntries::Views { views, bytes } => {
-                let views = &views[..];
-                let views = self.codes.collect(selection, move |code: u32| views[code as usize]);
+                let views = if self.len <= MAX_PADDED_VIEWS {
+                    let mask = views.len() - 1;
+                    let views = &views[..=mask];
+                    self.codes.collect(selection, move |code: u16| {
+                        views[usize::from(code) & views.len() - 1]
+                    })
+                } else {
+                    let views = &views[..];
+                    self.codes.collect(selection, move |code: u32| views[code as usize])
+                };
                 vec![View::buffer(views), bytes.clone()]
             }
             DecodedEntries::Copies(text, layout) => {
@@ -129,7 +146,7 @@ impl StringDictionaryReader {
     pub fn entries(&self) -> Vec<Buffer> {
         match &self.entries {
             DecodedEntries::Views { views, bytes } => {
-                vec![View::buffer(views.clone()), bytes.clone()]
+                vec![View::buffer(views[..self.len].to_vec()), bytes.clone()]
             }
             DecodedEntries::Copies(text, layout) => {
                 let offsets = text.offsets[..=self.len].to_vec();

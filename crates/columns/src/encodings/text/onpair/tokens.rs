@@ -14,9 +14,10 @@
 //! after which the output advances by the token's real length.
 
 use crate::encodings::ints::IntList;
+use crate::encodings::text::decoded::LOW_BYTES;
 use crate::error::Result;
 use crate::kernels::BLOCK;
-use crate::wire::{Cursor, corrupt, ensure, put_count};
+use crate::wire::{Cursor, ensure, put_count};
 
 /// The most bits in a code.
 pub const CODE_BITS: u32 = 12;
@@ -74,16 +75,16 @@ impl TokenTable {
         let mut padded = vec![[0; MAX_TOKEN_SIZE]; slots];
         let mut lengths = vec![0; slots];
         // Each token is built over the one before, which leaves their shared prefix in place.
-        let mut token = [0; MAX_TOKEN_SIZE];
+        let mut token = 0;
         let mut previous_len = 0;
         for code in 0..count {
             let header = usize::from(cursor.byte()?);
             let (shared, own) = (header >> 4, (header & 0xf) + 1);
             ensure(shared <= previous_len, "a token shares more bytes than the one before has")?;
-            let rest = token.get_mut(shared..shared + own);
-            rest.ok_or_else(|| corrupt("a token is too long"))?.copy_from_slice(cursor.slice(own)?);
+            ensure(shared + own <= MAX_TOKEN_SIZE, "a token is too long")?;
+            token = token & LOW_BYTES[shared] | cursor.low_bytes(own)? << (8 * shared);
             previous_len = shared + own;
-            padded[code] = token;
+            padded[code] = token.to_le_bytes();
             lengths[code] = previous_len as u8;
         }
         Ok(Self { count, padded, lengths })
