@@ -240,17 +240,17 @@ impl SortCommand {
 }
 
 /// Cuts `parts` into at most `count` stretches, of about the same size in bytes.
-fn even_stretches(parts: &[Part], count: usize) -> Vec<&[Part]> {
+fn even_stretches(mut parts: &[Part], count: usize) -> Vec<&[Part]> {
     let stretch_bytes = parts.iter().map(|part| part.bytes).sum::<u64>() / count as u64 + 1;
     // A part goes to the stretch that its middle is in.
-    let stretch_of = |start: u64, part: &Part| (start + part.bytes / 2) / stretch_bytes;
+    let mut part_counts = vec![0; count];
     let mut start = 0;
-    let are_together = |part: &Part, next: &Part| {
-        let own = stretch_of(start, part);
+    for part in parts {
+        part_counts[((start + part.bytes / 2) / stretch_bytes) as usize] += 1;
         start += part.bytes;
-        own == stretch_of(start, next)
-    };
-    parts.chunk_by(are_together).collect()
+    }
+    let stretches = part_counts.into_iter().filter(|&part_count| part_count > 0);
+    stretches.filter_map(|part_count| parts.split_off(..part_count)).collect()
 }
 
 /// Returns a function that gives the batches of all the `parts`, and opens each only in its turn.

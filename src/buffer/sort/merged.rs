@@ -12,8 +12,9 @@ use super::batch_builder::{BatchBuilder, MAX_BATCH_BYTES, MAX_BATCH_ROWS};
 use super::batches::{BatchOutput, SortedBatches};
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
+use crate::buffer::poison::Poisonable;
 use crate::error::{Error, ErrorKind, Result};
-use forebay_columns::DictionaryOrders;
+use forebay_columns::{DictionaryOrders, any_field, is_ordered_dictionary};
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::{fmt, panic, thread};
 
@@ -129,15 +130,16 @@ impl Part {
 /// # Errors
 ///
 /// A step fails if one of a [`SortedBatches`] does. An error is the last item.
-pub struct MergedBatches {
+pub struct MergedBatches(Poisonable<Merge>);
+
+struct Merge {
     schema: SchemaRef,
     /// Those that have no current record yet.
     unread: Vec<Part>,
-    /// Those that have one, with the least record last. A failure or a panic leaves none.
+    /// Those that have one, with the least record last.
     parts: Vec<Part>,
     /// How many more rows the sorters' limits allow.
     rows_left: usize,
-    has_panicked: bool,
     last_batch_rows: usize,
 }
 
@@ -166,43 +168,37 @@ impl MergedBatches {
         let rows_left = parts.iter().map(|part| part.row_limit).fold(usize::MAX, usize::min);
         let unread = parts.into_iter().enumerate().map(|(index, part)| Part::start(index, part));
         let unread = unread.collect::<Result<_>>()?;
-        Ok(Self {
-            schema,
-            unread,
-            parts: Vec::new(),
-            rows_left,
-            has_panicked: false,
-            last_batch_rows: 0,
-        })
+        let merge = Merge { schema, unread, parts: Vec::new(), rows_left, last_batch_rows: 0 };
+        Ok(Self(Poisonable::new(merge)))
     }
 
     /// Whether sorts of this schema can be merged. They cannot if it has an ordered dictionary, since each sorter
     /// knows only a part of that order.
     pub fn supports(schema: &SchemaRef) -> bool {
-        DictionaryOrders::new(schema.fields()).charged_bytes() == 0
+        !schema.fields().iter().any(|field| any_field(field, is_ordered_dictionary))
     }
+}
 
+impl Merge {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        // They are put back only after a success, so that a failure frees them.
-        let mut parts = std::mem::take(&mut self.parts);
+        let parts = &mut self.parts;
         for part in std::mem::take(&mut self.unread) {
             parts.push(part);
-            advance_last(&mut parts)?;
+            advance_last(parts)?;
         }
         let mut batch = BatchBuilder::new(&self.schema, self.last_batch_rows);
         while batch.rows < self.rows_left
             && !batch.is_full()
             && parts.last().is_some_and(|least| batch.try_push(least.value()))
         {
-            advance_last(&mut parts)?;
+            advance_last(parts)?;
         }
         self.last_batch_rows = batch.rows;
         self.rows_left -= batch.rows;
-        let batch = batch.finish(&DictionaryOrders::default())?;
-        if self.rows_left > 0 {
-            self.parts = parts;
+        if self.rows_left == 0 {
+            parts.clear();
         }
-        Ok(batch)
+        batch.finish(&DictionaryOrders::default())
     }
 }
 
@@ -223,13 +219,10 @@ impl Iterator for MergedBatches {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        // It stays set if the step unwinds. A caller who catches that must not see a clean end.
-        if std::mem::replace(&mut self.has_panicked, true) {
-            self.has_panicked = false;
-            return Some(Err(Error::new(ErrorKind::External, "the merge failed in a panic")));
+        let batch = self.0.next(Merge::next_batch);
+        if batch.is_err() {
+            self.0.end();
         }
-        let batch = self.next_batch();
-        self.has_panicked = false;
         batch.transpose()
     }
 }

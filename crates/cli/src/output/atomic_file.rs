@@ -5,7 +5,8 @@
 //! [`AtomicFile::publish`] renames it over the target. Dropping an [`AtomicFile`] discards it.
 //!
 //! A file that replaces another is synced first, or a loss of power could take both. A new one is
-//! left for the kernel to write in its own time, as other commands leave theirs.
+//! left for the kernel to write in its own time, as other commands leave theirs, unless it has a
+//! hidden name meanwhile: that is how NFS is written, which may report a failure only at a sync.
 //!
 //! A device, a pipe or standard output cannot be replaced by a rename, so it is written directly,
 //! with no such promise.
@@ -105,7 +106,7 @@ impl AtomicFile {
         Ok(Self::new(file, target, Location::Hidden(name)))
     }
 
-    /// Gives the bytes the target's name in one step. If a file has that name, they are synced first.
+    /// Gives the bytes the target's name in one step. They are synced first if the module's rules say so.
     pub fn publish(self) -> io::Result<()> {
         let needs_sync = match self.location {
             Location::Target => false,
