@@ -174,8 +174,8 @@ impl Account {
     ///
     /// glibc keeps such memory resident, while the store lends the same bytes to another. So whenever the
     /// freed bytes add up to 1/64 of the store's limit, this returns the process's free heap to the system,
-    /// which takes a few milliseconds. Call it on the thread that had that heap, before you shrink the
-    /// reservation.
+    /// which takes a few milliseconds. While the whole process is about within that limit, it is put off for up
+    /// to half a second. Call it on the thread that had that heap, before you shrink the reservation.
     pub fn note_freed_heap(&self, bytes: usize) {
         self.page_source().note_freed_heap(bytes);
     }

@@ -45,7 +45,7 @@ impl Gauge for ProcessGauge {
 }
 
 /// What this process has resident, and the kernel cannot reclaim.
-pub(super) fn process_size() -> Option<usize> {
+pub(crate) fn process_size() -> Option<usize> {
     let bytes = if cfg!(target_os = "linux") {
         // Lossy, since the file also has the process's name, which may be any bytes.
         let status = std::fs::read("/proc/self/status").ok()?;

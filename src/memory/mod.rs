@@ -22,7 +22,7 @@ pub(crate) use freed_heap::release_heap;
 pub(crate) use freed_heap::{
     EndOfWork, MoreWork, lid_above, release_or_keep_heap, trim_heap_that_another_keeps,
 };
-pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading};
+pub(crate) use gauge::{Container, Gauge, ProcessGauge, Reading, process_size};
 pub(crate) use heap::{PageHeap, PageSize, Pages};
 pub(crate) use kept_heap::limit_kept_heap;
 pub(crate) use mapping::Mapping;

@@ -181,7 +181,7 @@ impl StoreBuilder {
 
     /// Has the engine start the store's [`threads`](Self::threads). Each body runs until the store is
     /// gone. The thread that watches a [process limit](Self::process_limit) is not among them, and nor
-    /// are those that start on demand for async calls.
+    /// are those that start on demand, for async calls and to return freed heap.
     pub fn spawn_with(
         mut self,
         spawn: impl FnMut(Box<dyn FnOnce() + Send>) -> io::Result<()> + Send + 'static,

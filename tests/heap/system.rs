@@ -37,6 +37,29 @@ fn freed_memory_goes_back_to_the_system() {
 }
 
 #[test]
+fn freed_heap_goes_back_to_the_system_even_when_the_budget_has_room_for_it() {
+    if IS_PORTABLE {
+        return;
+    }
+    alone(|| {
+        let store = Store::builder().memory(256 * MIB).build().unwrap();
+        for _ in 0..2 {
+            let start = resident();
+            let mut blocks = Vec::from_iter((0..2048).map(|_| vec![1_u8; 32 * KIB]));
+            assert!(resident() > start + 50 * MIB);
+            // Blocks that stay keep the allocator from returning the others by itself.
+            let mut count = 0;
+            blocks.retain(|_| {
+                count += 1;
+                count % 64 == 0
+            });
+            store.account().note_freed_heap(8 * MIB);
+            eventually("the heap is trimmed", || resident() < start + 16 * MIB);
+        }
+    });
+}
+
+#[test]
 pub fn resident_size_keeps_to_the_budget_with_chunks_of_every_size() {
     alone(|| {
         let store = Store::builder().memory(16 * MIB).build().unwrap();

@@ -11,14 +11,19 @@
 //! Having a thread [discard](crate::memory::release_heap) what it has freed is not enough: heap is
 //! freed bit by bit, between allocations that stay, and perhaps on another thread. A trim finds those gaps in
 //! every arena, but leaves an arena's top. So buffers do both, and so do writers that may not keep their heap.
+//!
+//! A trim is dear: it interrupts every core for each gap, and the next work faults the same pages in again. So
+//! while the whole process is about within the store's limit, the trim is *put off*. A thread then watches the
+//! process's size, and trims once that has grown, or after [`LONGEST_DELAY`].
 
 use super::PageSource;
-use crate::memory::release_heap;
+use crate::memory::{process_size, release_heap};
 use crate::os::SYSTEM;
-use crate::pool::Lane;
-use crate::sync::{is_in_attempt, now};
-use std::sync::Arc;
+use crate::pool::{Lane, shared::Pool};
+use crate::sync::{is_clock_real, is_in_attempt, now};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 /// The heap is trimmed when the limit divided by this has been freed, or `MIN_TRIM_BYTES` if more.
 const TRIM_LIMIT_DIVISOR: usize = 64;
@@ -28,6 +33,13 @@ const MIN_TRIM_BYTES: usize = 512 << 10;
 const TRIM_TIME_PER_KIB: Duration = Duration::from_micros(8);
 /// After two trims that took longer, there is none for this many times the excess.
 const TRIM_PAUSE_FACTOR: u32 = 4;
+/// A trim is put off while the process is over the limit by less than the limit divided by this, and less than
+/// `MAX_EXCESS_BYTES`. That is for what no budget covers, such as stacks and batches in flight.
+const EXCESS_LIMIT_DIVISOR: usize = 8;
+const MAX_EXCESS_BYTES: usize = 24 << 20;
+const LONGEST_DELAY: Duration = Duration::from_millis(400);
+/// A thread can touch about 10 MiB of new pages in this time.
+const WATCH_PERIOD: Duration = Duration::from_millis(4);
 
 /// Decides when the heap is next trimmed.
 #[derive(Default)]
@@ -37,6 +49,8 @@ pub(in crate::pool) struct TrimSchedule {
     /// By how much that took longer than it was worth.
     last_excess: Duration,
     paused_until: Option<Instant>,
+    /// Freed before trims that were put off. While it is not zero, a thread watches the process.
+    put_off_bytes: usize,
 }
 
 impl TrimSchedule {
@@ -70,29 +84,79 @@ impl PageSource {
         if freed.bytes < enough || freed.paused_until.is_some_and(|until| now() < until) {
             return;
         }
-        let bytes = std::mem::take(&mut freed.bytes);
+        let bytes = mem::take(&mut freed.bytes);
         drop(state);
-        let pool = Arc::downgrade(&self.0);
-        let trim = move |began: Instant| {
-            SYSTEM.trim_heap();
-            let took = now() - began;
-            if let Some(pool) = pool.upgrade() {
-                pool.lock().trim_schedule.record_trim(bytes, took);
+        if self.put_off_trim(bytes, limit) {
+            // A later trim would not find the top of this thread's arena.
+            if !is_in_attempt() {
+                release(bytes, limit);
             }
-        };
+            return;
+        }
+        let pool = Arc::downgrade(&self.0);
         if is_in_attempt() {
             // The call goes on without its future.
-            drop(self.0.offloader(Lane::General).start(move || trim(now())));
+            drop(self.0.offloader(Lane::General).start(move || trim(&pool, bytes, now())));
         } else {
             let began = now();
             release(bytes, limit);
-            trim(began);
+            trim(&pool, bytes, began);
         }
+    }
+
+    /// Leaves the trim of `bytes` to a watching thread, if the process has room for them. Says whether it has.
+    fn put_off_trim(&self, bytes: usize, limit: usize) -> bool {
+        // Only glibc trims, and a store that has no threads starts none.
+        let can_watch = cfg!(target_env = "gnu") && self.0.jobs.is_some() && is_clock_real();
+        if !can_watch || !has_room(process_size(), limit) {
+            return false;
+        }
+        let mut state = self.0.lock();
+        let before = state.trim_schedule.put_off_bytes;
+        state.trim_schedule.put_off_bytes = before.saturating_add(bytes);
+        drop(state);
+        if before > 0 {
+            return true;
+        }
+        let pool = Arc::downgrade(&self.0);
+        let watch = move || {
+            sleep_while(|| has_room(process_size(), limit));
+            let take = |pool: Arc<Pool>| mem::take(&mut pool.lock().trim_schedule.put_off_bytes);
+            trim(&pool, pool.upgrade().map_or(0, take), now());
+        };
+        let is_watched = thread::Builder::new().name("forebay-trim".into()).spawn(watch).is_ok();
+        if !is_watched {
+            self.0.lock().trim_schedule.put_off_bytes = 0;
+        }
+        is_watched
     }
 
     /// Stands for `bytes` of heap. It must drop after them.
     pub fn heap_use(&self, bytes: usize) -> HeapUse {
         HeapUse { bytes, source: self.clone() }
+    }
+}
+
+/// Whether a process of this size, if that is known, may keep freed heap under a store's `limit`.
+fn has_room(process_size: Option<usize>, limit: usize) -> bool {
+    let excess = (limit / EXCESS_LIMIT_DIVISOR).min(MAX_EXCESS_BYTES);
+    process_size.is_some_and(|size| size.saturating_sub(limit) < excess)
+}
+
+/// Sleeps while `holds`, and for at most about [`LONGEST_DELAY`].
+fn sleep_while(holds: impl Fn() -> bool) {
+    let deadline = now() + LONGEST_DELAY;
+    while now() < deadline && holds() {
+        thread::sleep(WATCH_PERIOD);
+    }
+}
+
+/// Trims the heap, in which `bytes` have been freed, and records the time since `began`.
+fn trim(pool: &Weak<Pool>, bytes: usize, began: Instant) {
+    SYSTEM.trim_heap();
+    let took = now() - began;
+    if let Some(pool) = pool.upgrade() {
+        pool.lock().trim_schedule.record_trim(bytes, took);
     }
 }
 
