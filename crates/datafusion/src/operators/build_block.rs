@@ -10,6 +10,7 @@
 use super::stream_input::StreamInputExec;
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, batches, keeping_alive};
+use crate::table::KeyBitmap;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
@@ -80,6 +81,12 @@ impl BuildBlock {
             reservation,
             batch_bytes,
         })
+    }
+
+    /// The bitmap of a column of integer keys, if they suit one and the memory pool grants it too.
+    pub fn key_bitmap(&self, column: usize) -> Option<KeyBitmap> {
+        let keys = Vec::from_iter(self.batches.iter().map(|batch| batch.column(column).clone()));
+        KeyBitmap::of(&keys, |bytes| self.reservation.try_grow(bytes).is_ok())
     }
 
     /// Returns the batches for a join to build on, and the reservation to keep until that join

@@ -4,6 +4,7 @@
 //! cannot apply that, so it is applied to the batches. The join looks the remaining rows up again, so a lookup
 //! is given up if it drops too few to pay for itself.
 
+use super::key_bitmap::KeyBitmapLookup;
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
 use datafusion::arrow::datatypes::{DataType, Schema};
@@ -16,6 +17,11 @@ use std::sync::Arc;
 const TRIAL_ROWS: usize = 16_384;
 /// It stays for as long as at most this share of its rows have passed.
 const MAX_PASSING_SHARE: f64 = 0.5;
+
+/// Whether a part of a dynamic filter is a lookup in memory that belongs to its join.
+pub fn is_join_lookup(condition: &Arc<dyn PhysicalExpr>) -> bool {
+    condition.is::<HashTableLookupExpr>() || condition.is::<KeyBitmapLookup>()
+}
 
 #[derive(Default)]
 pub struct JoinLookups(Vec<JoinLookup>);
@@ -39,7 +45,7 @@ impl JoinLookups {
         let is_plain = |it: &DataType| {
             it.is_integer() || it.is_temporal() || it.is_decimal() || it.is_string()
         };
-        condition.is::<HashTableLookupExpr>()
+        is_join_lookup(condition)
             && condition
                 .children()
                 .iter()

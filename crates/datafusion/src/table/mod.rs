@@ -10,6 +10,7 @@ mod field_path;
 mod field_projection;
 mod filter;
 mod join_lookups;
+mod key_bitmap;
 mod provider;
 mod selectivity;
 mod snapshot;
@@ -17,7 +18,8 @@ mod write;
 
 pub use exec::{ScanExec, SnapshotSource, filter_above_scan};
 pub use filter::{exact_filter, exact_filter_of_columns, physical_predicate, pushdown_support};
-pub use join_lookups::JoinLookups;
+pub use join_lookups::{JoinLookups, is_join_lookup};
+pub use key_bitmap::{KeyBitmap, KeyBitmapLookup};
 pub use provider::ForebayTable;
 pub use selectivity::{SAMPLE_ROWS, share_passing, tests_text};
 pub use snapshot::{TableSnapshot, decoded_bytes, merge_statistics, partition_statistics};

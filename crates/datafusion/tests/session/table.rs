@@ -171,3 +171,33 @@ async fn a_scan_drops_no_rows_by_a_filter_that_is_not_sound_for_it() {
     }
     assert!(!run(&ours, &format!("EXPLAIN {}", queries[7])).await.concat().contains("hint="));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scan_drops_the_rows_that_a_join_of_many_integer_keys_cannot_match() {
+    let (store, theirs) = (store(256), stock());
+    let ours = session(&store).await;
+    for key_type in ["INT", "BIGINT"] {
+        // One probe row in 20 has a match. Both sides have nulls and negative keys.
+        let keys = |count, step| {
+            format!("SELECT nullif(value * {step} - 1000, 0)::{key_type} FROM range({count})")
+        };
+        for session in [&ours, &theirs] {
+            run(session, &format!("CREATE OR REPLACE TABLE few(a) AS {}", keys(9000, 20))).await;
+            run(session, &format!("CREATE OR REPLACE VIEW many(b) AS {}", keys(200_000, 1))).await;
+        }
+        ours.cache_table("many").await.unwrap().fill(&ours.state()).await.unwrap();
+        for (join, drops_rows) in [
+            ("JOIN many ON a = b", true),
+            ("LEFT JOIN many ON a = b", true),
+            ("RIGHT JOIN many ON a = b", false),
+            ("JOIN many ON (a IS NOT DISTINCT FROM b)", false),
+        ] {
+            let sql = format!("SELECT count(*), sum(a), count(b), sum(b) FROM few {join}");
+            let (rows, mut nodes) = analyse(&ours, &sql).await;
+            assert_eq!(rows, run(&theirs, &sql).await, "{sql}");
+            nodes.retain(|node| node.name() == "ForebayScanExec");
+            let scanned = nodes[0].metrics().unwrap().output_rows();
+            assert!(!drops_rows || scanned == Some(8999), "{sql}: {scanned:?}");
+        }
+    }
+}

@@ -17,18 +17,17 @@ use crate::operators::stream_input::StreamInputExec;
 use crate::remote::RemoteScanExec;
 use crate::replacement::{PartitionTask, PlanRef};
 use crate::streams::{BatchStream, batches, keeping_alive};
-use crate::table::ScanExec;
+use crate::table::{KeyBitmap, KeyBitmapLookup, ScanExec, is_join_lookup};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::utils::memory::estimate_memory_size;
+use datafusion::common::{NullEquality, tree_node::TreeNode};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{MemoryPool, MemoryReservation, UnboundedMemoryPool};
-use datafusion::physical_expr::{
-    conjunction, expressions::DynamicFilterPhysicalExpr, split_conjunction,
-};
+use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
+use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
+use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::joins::{HashJoinExec, HashTableLookupExpr, PartitionMode};
+use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use futures::{StreamExt, stream};
 use std::sync::{Arc, Once};
 
@@ -68,9 +67,7 @@ pub async fn try_build_in_memory(
     if !block.is_whole {
         return Ok(BuildOutcome::Overflows(block.put_back(input)));
     }
-    let rows = block.rows;
-    let (build, reservation) = block.into_build_side();
-    InMemoryJoin::new(task, build, rows, reservation).map(|join| BuildOutcome::Fits(Arc::new(join)))
+    InMemoryJoin::new(task, block).map(|join| BuildOutcome::Fits(Arc::new(join)))
 }
 
 /// A hash join whose memory is reserved. The reservation ends when this and all the streams from
@@ -84,13 +81,14 @@ pub struct InMemoryJoin {
 }
 
 impl InMemoryJoin {
-    fn new(
-        task: &PartitionTask,
-        build: BatchStream,
-        rows: usize,
-        reservation: MemoryReservation,
-    ) -> Result<Self> {
+    fn new(task: &PartitionTask, block: BuildBlock) -> Result<Self> {
         let stock = task.node::<HashJoinExec>();
+        // The copy publishes its keys to the scans that hold the stock join's dynamic filter. A partitioned
+        // join cannot: its filter waits for a report from every partition, and some of them may be spilling instead.
+        let filter = filter_of(&task.stock).filter(|_| stock.mode == PartitionMode::CollectLeft);
+        let bitmap = filter.clone().and_then(|filter| Some((filter, key_bitmap(stock, &block)?)));
+        let rows = block.rows;
+        let (build, reservation) = block.into_build_side();
         let pool = Arc::new(UnboundedMemoryPool::default());
         let mut context = task.context_with(|runtime| runtime.memory_pool = pool.clone());
         if rows <= MAX_LISTED_KEYS && lists_keys_cheaply(stock) {
@@ -103,23 +101,31 @@ impl InMemoryJoin {
         }
 
         // The join first polls its probe side when the hash table is complete. That is our only
-        // signal that the private pool has the true size, so the probe stream shrinks the
-        // reservation. The closure owns the reservation, and is kept by the join's probe node and
+        // signal that the private pool has the true size and the filter is filled in, so the probe
+        // stream calls this. The closure owns the reservation, and is kept by the join's probe node and
         // by each probe stream.
-        let shrunk = Once::new();
-        let shrink_to_true_size = Arc::new(move || {
-            shrunk.call_once(|| {
-                reservation.resize(reservation.size().min(pool.reserved() + rows * LINK_BYTES))
+        let once = Once::new();
+        let after_build = Arc::new(move || {
+            once.call_once(|| {
+                let mut true_size = pool.reserved() + rows * LINK_BYTES;
+                if let Some((filter, bitmap)) = &bitmap {
+                    true_size += bitmap.bytes();
+                    replace_lookups(filter, |lookup| {
+                        let key = lookup.children()[0].clone();
+                        Some(Arc::new(KeyBitmapLookup { key, bitmap: Arc::downgrade(bitmap) }))
+                    });
+                }
+                reservation.resize(reservation.size().min(true_size))
             });
         });
         let right = stock.right().clone();
         let query_context = task.context.clone();
         let probe = StreamInputExec::instead_of(stock.right(), move |partition| {
             let mut input = right.execute(partition, query_context.clone())?;
-            let shrink_to_true_size = shrink_to_true_size.clone();
+            let after_build = after_build.clone();
             let schema = input.schema();
             let probe_rows = stream::poll_fn(move |context| {
-                shrink_to_true_size();
+                after_build();
                 input.poll_next_unpin(context)
             });
             Ok(batches(schema, probe_rows))
@@ -127,11 +133,6 @@ impl InMemoryJoin {
         let children: Vec<PlanRef> =
             vec![StreamInputExec::once(stock.left().properties().clone(), build), probe];
         let mut join = stock.builder().reset_state().with_new_children(children)?.build()?;
-
-        // Let the copy publish its key bounds to the scans that hold the stock join's dynamic
-        // filter. A partitioned join cannot: its filter waits for a report from every partition,
-        // and some of them may be spilling instead.
-        let filter = filter_of(&task.stock).filter(|_| stock.mode == PartitionMode::CollectLeft);
         if let Some(filter) = &filter {
             join = join.with_dynamic_filter_expr(filter.clone())?;
         }
@@ -159,14 +160,33 @@ fn lists_keys_cheaply(join: &HashJoinExec) -> bool {
         && join.right().exists(is_other_source).is_ok_and(|exists| !exists)
 }
 
+/// The bitmap of the keys, if they are too many for a list and suit one.
+fn key_bitmap(join: &HashJoinExec, block: &BuildBlock) -> Option<Arc<KeyBitmap>> {
+    // A bitmap would leave out the probe rows with a null key, which matter to the other joins.
+    let ignores_nulls = join.null_equality() == NullEquality::NullEqualsNothing && !join.null_aware;
+    if block.rows <= MAX_LISTED_KEYS || !ignores_nulls || !lists_keys_cheaply(join) {
+        return None;
+    }
+    block.key_bitmap(join.on()[0].0.downcast_ref::<Column>()?.index()).map(Arc::new)
+}
+
+/// Replaces each lookup in `filter` with what `replacement` gives for it, if anything.
+fn replace_lookups(
+    filter: &DynamicFilterPhysicalExpr,
+    replacement: impl Fn(&Arc<dyn PhysicalExpr>) -> Option<Arc<dyn PhysicalExpr>>,
+) {
+    let Ok(current) = filter.current() else { return };
+    let replaced = |part| if is_join_lookup(part) { replacement(part) } else { Some(part.clone()) };
+    _ = filter.update(conjunction(split_conjunction(&current).into_iter().filter_map(replaced)));
+    // The filter remembers the condition that it last gave out, until it is asked again.
+    _ = filter.current();
+}
+
 impl Drop for InMemoryJoin {
     /// The dynamic filter can have a handle on the hash table, and lives for as long as the plan.
     fn drop(&mut self) {
-        let Some(filter) = &self.filter else { return };
-        if let Ok(current) = filter.current() {
-            let parts = split_conjunction(&current).into_iter();
-            _ = filter
-                .update(conjunction(parts.filter(|it| !it.is::<HashTableLookupExpr>()).cloned()));
+        if let Some(filter) = &self.filter {
+            replace_lookups(filter, |_| None);
         }
     }
 }
