@@ -20,8 +20,7 @@ pub struct MemoryCost {
 }
 
 pub struct RowGatherer {
-    /// `None` if the rows are of no use unless they are in memory.
-    workspace: Option<Workspace>,
+    workspace: Workspace,
     cost: MemoryCost,
     reservation: MemoryReservation,
     batches: Vec<RecordBatch>,
@@ -38,10 +37,9 @@ pub enum GatheredRows {
 }
 
 impl RowGatherer {
-    /// Without a `workspace` to store them in, rows that do not fit are an error.
-    pub fn new(task: &PartitionTask, workspace: Option<Workspace>, cost: MemoryCost) -> Self {
+    pub fn new(task: &PartitionTask, workspace: Workspace, cost: MemoryCost) -> Self {
         let reservation = MemoryConsumer::new(format!("{} rows", task.name()))
-            .with_can_spill(workspace.is_some())
+            .with_can_spill(true)
             .register(task.context.memory_pool());
         let memory = RecordBatchMemoryCounter::new();
         Self { workspace, cost, reservation, batches: Vec::new(), memory, rows: 0, writer: None }
@@ -63,17 +61,18 @@ impl RowGatherer {
         self.batches.push(batch);
         let bytes =
             self.cost.copies * self.memory.memory_usage() + self.cost.bytes_per_row * self.rows;
-        match (self.reservation.try_resize(bytes), &self.workspace) {
-            (Err(DataFusionError::ResourcesExhausted(_)), Some(workspace)) => {
+        match self.reservation.try_resize(bytes) {
+            Err(DataFusionError::ResourcesExhausted(_)) => {
                 self.reservation.resize(self.reservation.size().min(self.memory.memory_usage()));
-                let writer = self.writer.insert(workspace.writer(self.batches[0].schema()).await?);
+                let writer = self.workspace.writer(self.batches[0].schema()).await?;
+                let writer = self.writer.insert(writer);
                 for batch in mem::take(&mut self.batches) {
                     writer.push(&batch).await?;
                 }
                 self.reservation.free();
                 Ok(())
             }
-            (outcome, _) => outcome,
+            outcome => outcome,
         }
     }
 

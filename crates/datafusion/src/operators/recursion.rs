@@ -74,7 +74,7 @@ async fn recurse(
     let mut seen = is_distinct.then(|| SeenRows::new(&task, workspace.clone())).transpose()?;
     loop {
         let cost = MemoryCost { copies: 1, bytes_per_row: 0 };
-        let mut rows = RowGatherer::new(&task, Some(workspace.clone()), cost);
+        let mut rows = RowGatherer::new(&task, workspace.clone(), cost);
         round = cast_stream(&schema, round);
         let mut is_in_lookup_order = false;
         loop {

@@ -17,7 +17,8 @@ use crate::{
     replacement::PartitionTask,
     table::cast_to_schema,
 };
-use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
 use forebay::{
@@ -181,6 +182,14 @@ impl StoredRows {
     /// The rows at these positions, in that order.
     pub async fn fetch(&self, positions: &[u64]) -> Result<RecordBatch> {
         self.partition.fetch_async(positions).await.map_err(failure)
+    }
+
+    /// As [`read`](Self::read), for one column.
+    pub fn read_column(&self, task: &PartitionTask, index: usize) -> BatchStream {
+        let batch_rows = task.context.session_config().batch_size();
+        let scan = self.partition.scan().columns([index]).batch_size(batch_rows);
+        let rows = scan.stream_async().try_flatten_stream().map_err(failure);
+        batches(Arc::new(Schema::new([self.schema.fields()[index].clone()])), rows)
     }
 
     pub fn read_where(&self, task: &PartitionTask, filter: Filter) -> BatchStream {

@@ -1,6 +1,10 @@
 //! Window functions over partitions that fit in memory, and over those that do not.
 
 use crate::{joins::stingy, support::*};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::datatypes::{DataType, Int64Type};
+use datafusion::error::Result;
+use datafusion::logical_expr::{PartitionEvaluator, Volatility, create_udwf};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, collect};
@@ -164,5 +168,64 @@ async fn a_moving_minimum_finishes_when_its_candidates_do_not_fit() {
     let wanted: i64 = (0..300_000).map(|row| height(row).min(height(0.max(row - 120_000)))).sum();
     assert_eq!(run(&session(&store).await, sql).await, [wanted.to_string()]);
     assert!(store.stats().peak <= 16 << 20);
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_moving_median_is_right_across_many_blocks_of_ranks() {
+    let store = store(64);
+    // Each `v` comes about 50 times, so equals lie on both sides of a block's edge. The frames are of all sizes.
+    let sql = "SELECT value, median(v) OVER w, percentile_cont(DISTINCT v, 0.5) OVER w, percentile_cont(v, 0.9) OVER w \
+               FROM (SELECT value, nullif(value * value % 10007 % 101, 3) AS v, value * value / 30000 AS k FROM range(5000)) \
+               WINDOW w AS (ORDER BY k RANGE BETWEEN 2 PRECEDING AND 1 FOLLOWING) ORDER BY value";
+    let ours = stingy(&store, SessionConfig::new().with_batch_size(700), 0);
+    assert_eq!(run(&ours, sql).await, run(&stock(), sql).await);
+    empties(&store).await;
+}
+
+/// A function of the user's, which gives each row the argument of the row as far from the partition's other end.
+#[derive(Debug)]
+struct Mirror;
+
+impl PartitionEvaluator for Mirror {
+    fn evaluate_all(&mut self, arguments: &[ArrayRef], _: usize) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from_iter(arguments[0].as_primitive::<Int64Type>().iter().rev())))
+    }
+}
+
+async fn session_with_mirror(store: &forebay::Store) -> SessionContext {
+    let session = session(store).await;
+    let (input, output) = (DataType::Int64, Arc::new(DataType::Int64));
+    let evaluator = Arc::new(|| Ok(Box::new(Mirror) as _));
+    session.register_udwf(create_udwf("mirror", input, output, Volatility::Immutable, evaluator));
+    session
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_function_of_a_whole_partition_needs_room_only_for_its_arguments() {
+    let store = store(16);
+    let session = session_with_mirror(&store).await;
+    // The rows take over 20 MB.
+    let sql = "SELECT count(*), sum(length(text)) FROM (\
+               SELECT value, text, mirror(value + 1) OVER (ORDER BY value) AS mirrored, ntile(2) OVER (ORDER BY value) AS half \
+               FROM (SELECT value, lpad(value || '', 200) AS text FROM range(100000))) \
+               WHERE mirrored + value = 100000 AND half = value / 50000 + 1";
+    assert_eq!(run(&session, sql).await, ["100000|20000000"]);
+    assert!(store.stats().peak <= 16 << 20);
+    empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_argument_that_does_not_fit_is_an_error_that_names_its_function() {
+    let store = store(16);
+    let session = session_with_mirror(&store).await;
+    // The column is too large in the first, and only what is computed from it in the second.
+    for (argument, rows) in [("value", 2_500_000), ("value + 1", 800_000)] {
+        let sql = format!(
+            "SELECT max(it) FROM (SELECT mirror({argument}) OVER () AS it FROM range({rows}))"
+        );
+        let error = try_run(&session, &sql).await.unwrap_err();
+        assert!(exhausted(&error).contains("arguments of mirror"), "{error}");
+    }
     empties(&store).await;
 }

@@ -167,7 +167,7 @@ impl Groups {
     fn open_group(&self, key: Vec<ArrayRef>) -> OpenGroup {
         // One aggregate is computed at a time.
         let cost = MemoryCost { copies: 3, bytes_per_row: STATE_BYTES_PER_ROW_OF_A_GROUP };
-        OpenGroup { key, rows: RowGatherer::new(&self.task, Some(self.workspace.clone()), cost) }
+        OpenGroup { key, rows: RowGatherer::new(&self.task, self.workspace.clone(), cost) }
     }
 
     fn keys_of(

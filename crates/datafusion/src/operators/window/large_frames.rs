@@ -6,8 +6,8 @@
 //! 2. Two cursors follow the frame's edges. With `DISTINCT`, a value enters only if its previous equal is outside the
 //!    frame, and leaves only if its next one is. So no set of values is needed.
 //! 3. A count or a sum gives what enters and leaves to the same aggregate without `DISTINCT`.
-//! 4. A quantile keeps one bit for each rank, finds the ranks that decide it, and fetches their values. DataFusion's
-//!    accumulator then gets those alone, so the result has its rounding.
+//! 4. A quantile keeps the frame's [ranks](super::rank_set), finds those that decide it, and fetches their values.
+//!    DataFusion's accumulator then gets those alone, so the result has its rounding.
 
 use super::arguments::ArgumentFinder;
 use super::cursor::{Arguments, Cursor};
@@ -27,7 +27,7 @@ use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
-use datafusion::execution::{async_try_stream, memory_pool::MemoryConsumer};
+use datafusion::execution::async_try_stream;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::WindowExpr;
 use futures::{StreamExt, TryStreamExt};
@@ -80,7 +80,7 @@ impl LargeFrames {
             end_row: self.row_cursor()?,
             leaving: values(),
             entering: values(),
-            end: 0,
+            ordinals: 0..0,
             _values: by_ordinal,
         };
         match quantile_and_values {
@@ -185,37 +185,27 @@ impl LargeFrames {
         by_rank: StoredRows,
         schema: SchemaRef,
     ) -> Result<ArrayStream> {
-        let reservation = MemoryConsumer::new(format!("{} flags", self.task.name()))
-            .register(self.task.context.memory_pool());
-        reservation.try_grow(RankSet::bytes_for(by_rank.count()))?;
-        let mut in_frame = RankSet::new(by_rank.count());
+        let mut in_frame = RankSet::new(by_rank);
         let mut frames = frames.chunks(ARRAY_ROWS);
         let results = async_try_stream(move |output| async move {
-            let _reservation = reservation;
             let mut results = ResultWriter::new(output);
             while let Some(frames) = frames.next().await {
-                let mut ranks = Vec::new();
+                let mut searches = Vec::new();
                 let mut decisions = Vec::new();
                 for frame in frames {
                     let SharedFrame { frame, row_count } = frame?;
-                    let toggle = |_, columns: &[ArrayRef], offset, affects: &BooleanArray| {
-                        let nulls = columns[VALUE].logical_nulls();
-                        let ranks = columns[RANK].as_primitive::<UInt64Type>();
-                        let rows = affects.values().set_indices().map(|row| offset + row);
-                        for row in
-                            rows.filter(|&row| nulls.as_ref().is_none_or(|it| it.is_valid(row)))
-                        {
-                            in_frame.toggle(ranks.value(row));
-                        }
+                    let update = |change, columns: &[ArrayRef], offset, affects: &BooleanArray| {
+                        update_ranks(&mut in_frame, change, columns, offset, affects);
                         Ok(())
                     };
-                    window.move_to(&frame, toggle).await?;
+                    window.move_to(&frame, update).await?;
                     let (positions, share) = quantile.among(in_frame.len());
-                    let first = ranks.len();
-                    ranks.extend(positions.filter_map(|position| in_frame.nth(position)));
-                    decisions.push(Decision { fetched: first..ranks.len(), share, row_count });
+                    let first = searches.len();
+                    let search = |position| in_frame.nth(position, window.ordinals.clone());
+                    searches.extend(positions.filter_map(search));
+                    decisions.push(Decision { fetched: first..searches.len(), share, row_count });
                 }
-                let fetched = by_rank.fetch(&ranks).await?;
+                let fetched = in_frame.fetch(searches).await?;
                 for Decision { fetched: rows, share, row_count } in decisions {
                     let value = if rows.is_empty() {
                         self.result_of_no_rows()?
@@ -232,6 +222,35 @@ impl LargeFrames {
             results.flush().await
         });
         Ok(results.boxed())
+    }
+}
+
+/// Follows a change that [`MovingFrame::move_to`] reports. The first of some equals in the frame stands for them all.
+fn update_ranks(
+    in_frame: &mut RankSet,
+    change: Change,
+    columns: &[ArrayRef],
+    offset: usize,
+    has_no_equal: &BooleanArray,
+) {
+    let nulls = columns[VALUE].logical_nulls();
+    let ranks = columns[RANK].as_primitive::<UInt64Type>();
+    for (row, has_no_equal) in (offset..).zip(has_no_equal.values()) {
+        if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            continue;
+        }
+        let rank = ranks.value(row);
+        match change {
+            Change::Enters if has_no_equal => in_frame.insert(rank),
+            Change::Enters => {}
+            Change::Leaves => {
+                in_frame.remove(rank);
+                // Its next equal has the next rank, and takes its place.
+                if !has_no_equal {
+                    in_frame.insert(rank + 1);
+                }
+            }
+        }
     }
 }
 
@@ -258,8 +277,8 @@ struct MovingFrame {
     /// These read the ranked values.
     leaving: Cursor,
     entering: Cursor,
-    /// The ordinal at which the frame ends.
-    end: u64,
+    /// Those of the values in the frame.
+    ordinals: Range<u64>,
     /// Keeps what those read counted against the session's spill limit.
     _values: StoredRows,
 }
@@ -273,7 +292,7 @@ impl MovingFrame {
     ) -> Result<()> {
         let start = self.start_row.skip_to(rows.start).await?;
         let end = self.end_row.skip_to(rows.end).await?.max(start);
-        let old_end = self.end;
+        let old_end = self.ordinals.end;
         let leave = |columns: &[ArrayRef], offset, length| {
             let is_last = has_no_equal(&columns[NEXT_EQUAL], offset..offset + length, 0..old_end);
             apply(Change::Leaves, columns, offset, &is_last)
@@ -288,7 +307,7 @@ impl MovingFrame {
             apply(Change::Enters, columns, offset, &is_first)
         };
         self.entering.advance(end, enter).await?;
-        self.end = end;
+        self.ordinals = start..end;
         Ok(())
     }
 }

@@ -39,11 +39,12 @@ pub enum Method {
     Tiles(u64),
     PercentRank,
     CumulativeDistribution,
+    /// It takes all its arguments at once, as a function of the user's may.
+    Whole,
 }
 
 impl Method {
-    /// `None` for a function that needs all its rows at once, as one of the user's may.
-    pub fn of(function: &Arc<dyn WindowExpr>) -> Option<Self> {
+    pub fn of(function: &Arc<dyn WindowExpr>) -> Self {
         let any = function.as_any();
         let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
         let sliding = any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr);
@@ -52,14 +53,11 @@ impl Method {
         }
         let standard = any.downcast_ref().map(StandardWindowExpr::get_standard_func_expr);
         let call = standard.and_then(|it| it.as_any().downcast_ref());
-        call.and_then(|call| Self::of_built_in(function, call))
-            .or_else(|| function.uses_bounded_memory().then_some(Self::InPassing))
+        let otherwise = if function.uses_bounded_memory() { Self::InPassing } else { Self::Whole };
+        call.and_then(|call| Self::of_built_in(function, call)).unwrap_or(otherwise)
     }
 
-    fn of_aggregate(
-        function: &Arc<dyn WindowExpr>,
-        aggregate: &AggregateFunctionExpr,
-    ) -> Option<Self> {
+    fn of_aggregate(function: &Arc<dyn WindowExpr>, aggregate: &AggregateFunctionExpr) -> Self {
         let frame = function.get_window_frame();
         // With no order, all rows are peers of the current one.
         let ends_with_partition = frame.end_bound.is_unbounded()
@@ -69,22 +67,22 @@ impl Method {
         if frame.start_bound.is_unbounded() && ends_with_partition {
             let is_total = function.as_any().is::<PlainAggregateWindowExpr>()
                 && aggregate.order_bys().is_empty();
-            return is_total.then(|| Self::Total(Box::new(aggregate.clone())));
+            return if is_total { Self::Total(Box::new(aggregate.clone())) } else { Self::Whole };
         }
         // DataFusion's operator would keep all the values of a growing frame, and charge nothing.
         let grows = frame.start_bound.is_unbounded()
             && (keeps_a_set(aggregate) || Quantile::of(aggregate).is_some());
         if has_near_edges(frame) && !grows {
-            return Some(Self::InPassing);
+            return Self::InPassing;
         }
         if frame.end_bound.is_unbounded()
             && matches!(aggregate.fun().reverse_udf(), ReversedUDAF::Identical)
             && let Some(mirrored) = function.get_reverse_expr()
-            && let Some(method) = Self::of(&mirrored)
         {
-            return Some(Self::Backward(mirrored, Box::new(method)));
+            let method = Self::of(&mirrored);
+            return Self::Backward(mirrored, Box::new(method));
         }
-        Some(Self::Aggregate(Box::new(aggregate.clone())))
+        Self::Aggregate(Box::new(aggregate.clone()))
     }
 
     /// `None` for the ranks that need no other row, and for a function that is not DataFusion's.

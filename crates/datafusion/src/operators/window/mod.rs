@@ -18,6 +18,7 @@
 //! | `method`, `stored` | Choosing how each function is computed, and running that |
 //! | `framed`, `ranks` | The functions of a frame, and those of a row's position |
 //! | `large_frames`, `extremes`, `ranked_values`, `rank_set` | Aggregates whose frames' values do not fit |
+//! | `whole` | A user's function that takes all its arguments at once |
 //! | `frames`, `cursor`, `arguments` | Each row's frame, and the values in it |
 //! | `results` | Turning results into arrays |
 
@@ -34,6 +35,7 @@ mod ranked_values;
 mod ranks;
 mod results;
 mod stored;
+mod whole;
 
 use super::gathered_rows::{GatheredRows, MemoryCost, RowGatherer};
 use super::runs::{RunFinder, Runs};
@@ -66,7 +68,7 @@ const RESULT_BYTES: usize = 80;
 
 /// Whether DataFusion's operator for bounded frames holds about a batch of rows, whatever the data is.
 pub fn keeps_few_rows(window: &BoundedWindowAggExec) -> bool {
-    let is_in_passing = |function| matches!(Method::of(function), Some(Method::InPassing));
+    let is_in_passing = |function| matches!(Method::of(function), Method::InPassing);
     // Why it keeps all the text of views is explained in `in_passing`.
     let is_view =
         |field: &&Field| matches!(field.data_type(), DataType::Utf8View | DataType::BinaryView);
@@ -144,8 +146,8 @@ struct Window {
     /// That of the output.
     schema: SchemaRef,
     functions: Vec<Arc<dyn WindowExpr>>,
-    /// How each function is computed from stored rows. `None` if one cannot be.
-    methods: Option<Vec<Method>>,
+    /// How each function is computed from stored rows.
+    methods: Vec<Method>,
 }
 
 /// The window partition that the next batch may continue.
@@ -179,14 +181,16 @@ impl Window {
     }
 
     fn open_partition(&self, input: SchemaRef) -> OpenPartition {
-        let is_in_passing = |method: &Method| matches!(method, Method::InPassing);
-        if self.methods.as_ref().is_some_and(|methods| methods.iter().all(is_in_passing)) {
+        if self.methods.iter().all(|method| matches!(method, Method::InPassing)) {
             return OpenPartition::InPassing(InPassing::new(&self.functions, input, &self.task));
         }
         // The batches are concatenated to be evaluated.
         let cost = MemoryCost { copies: 2, bytes_per_row: self.functions.len() * RESULT_BYTES };
-        let workspace = self.methods.is_some().then(|| self.workspace.clone());
-        OpenPartition::Gathered(Box::new(RowGatherer::new(&self.task, workspace, cost)))
+        OpenPartition::Gathered(Box::new(RowGatherer::new(
+            &self.task,
+            self.workspace.clone(),
+            cost,
+        )))
     }
 
     async fn extend(
@@ -240,7 +244,7 @@ impl Window {
                 let stored =
                     StoredWindow { task: &self.task, workspace: &self.workspace, rows: &rows };
                 let mut columns = Vec::new();
-                for (function, method) in self.functions.iter().zip(self.methods.iter().flatten()) {
+                for (function, method) in self.functions.iter().zip(&self.methods) {
                     columns.push(ResultReader::new(stored.results(function, method).await?));
                 }
                 let mut input = rows.read(&self.task);

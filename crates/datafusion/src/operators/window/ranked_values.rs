@@ -9,12 +9,12 @@ use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef, UI
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use futures::TryStreamExt;
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 /// The columns.
 pub const VALUE: usize = 0;
 pub const ORDINAL: usize = 1;
-/// Its position among the sorted values. With `DISTINCT`, that of the first of its equals.
+/// Its position among the sorted values. Equal values are in the order of their ordinals.
 pub const RANK: usize = 2;
 /// The ordinals of the equal values just before and after it. Without `DISTINCT`, no value has an equal.
 pub const PREVIOUS_EQUAL: usize = 3;
@@ -33,8 +33,8 @@ pub fn with_ranks(mut sorted: BatchStream, is_distinct: bool) -> BatchStream {
         let mut finder = RunFinder::default();
         // A batch waits for the next, which may have the equal of its last value.
         let mut waiting: Option<RankedBatch> = None;
-        let mut last = None;
-        let mut position = 0;
+        let mut last_ordinal = None;
+        let mut next_rank = 0;
         while let Some(batch) = sorted.try_next().await? {
             if batch.num_rows() == 0 {
                 continue;
@@ -50,16 +50,14 @@ pub fn with_ranks(mut sorted: BatchStream, is_distinct: bool) -> BatchStream {
                 let next_equal = (!is_first_of_equals[0]).then_some(ordinals[0]);
                 output.emit(complete.finish(next_equal, &schema)?).await;
             }
-            let mut ranked = RankedBatch { batch, ranks: Vec::new(), previous_equals: Vec::new() };
+            let mut previous_equals = Vec::with_capacity(ordinals.len());
             for (&ordinal, is_first) in ordinals.iter().zip(is_first_of_equals) {
-                let equal: Option<RankedValue> = last.filter(|_| !is_first);
-                let rank = equal.map_or(position, |equal| equal.rank);
-                ranked.ranks.push(rank);
-                ranked.previous_equals.push(equal.map(|equal| equal.ordinal));
-                last = Some(RankedValue { ordinal, rank });
-                position += 1;
+                previous_equals.push(last_ordinal.filter(|_| !is_first));
+                last_ordinal = Some(ordinal);
             }
-            waiting = Some(ranked);
+            let ranks = next_rank..next_rank + ordinals.len() as u64;
+            next_rank = ranks.end;
+            waiting = Some(RankedBatch { batch, ranks, previous_equals });
         }
         if let Some(complete) = waiting {
             output.emit(complete.finish(None, &schema)?).await;
@@ -69,15 +67,9 @@ pub fn with_ranks(mut sorted: BatchStream, is_distinct: bool) -> BatchStream {
     batches(output_schema, rows)
 }
 
-#[derive(Clone, Copy)]
-struct RankedValue {
-    ordinal: u64,
-    rank: u64,
-}
-
 struct RankedBatch {
     batch: RecordBatch,
-    ranks: Vec<u64>,
+    ranks: Range<u64>,
     previous_equals: Vec<Option<u64>>,
 }
 
@@ -88,7 +80,8 @@ impl RankedBatch {
             .map(|next| self.previous_equals[next].map(|_| ordinals.value(next)))
             .chain([next_equal_of_last]);
         let next_equals = UInt64Array::from_iter(next_equals);
-        let added = [self.ranks.into(), self.previous_equals.into(), next_equals];
+        let added =
+            [UInt64Array::from_iter_values(self.ranks), self.previous_equals.into(), next_equals];
         let added = added.map(|column: UInt64Array| Arc::new(column) as ArrayRef);
         Ok(RecordBatch::try_new(schema.clone(), [self.batch.columns(), &added].concat())?)
     }

@@ -8,7 +8,7 @@ use super::in_passing::InPassing;
 use super::large_frames::LargeFrames;
 use super::method::Method;
 use super::results::ResultWriter;
-use super::{framed, ranks};
+use super::{framed, ranks, whole};
 use crate::operators::aggregate::aggregate_large_group;
 use crate::operators::sort::sort;
 use crate::operators::workspace::{StoredRows, Workspace};
@@ -88,6 +88,9 @@ impl StoredWindow<'_> {
             Method::Shift(pick) => {
                 let (first, last) = if pick.nth > 0 { (1, UNBOUNDED) } else { (-UNBOUNDED, -1) };
                 framed::pick(function, pick.clone(), row_frames(first, last, count), read)
+            }
+            Method::Whole => {
+                last_column(whole::results(function, self.rows, self.task, self.workspace).await?)
             }
             Method::Tiles(tiles) => ranks::tiles(count, *tiles),
             Method::PercentRank => ranks::for_each_peer_group(peers(), move |peers| {
