@@ -4,7 +4,7 @@ use crate::support::*;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::prelude::SessionContext;
 use forebay::{Store, Table};
-use forebay_datafusion::ForebayTable;
+use forebay_datafusion::{ForebayTable, SessionExt};
 use std::sync::Arc;
 
 /// Registers the rows as `t`, in five partitions.

@@ -235,11 +235,11 @@ fn unpack_bytes(
     mask: u64,
 ) -> [u8; ROW_BYTES] {
     const EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
-    let from_low = mask & 0xff >> shift;
+    let from_low = mask & (0xff >> shift);
     let [from_low, from_high] = [from_low, mask ^ from_low].map(|bits| bits * EACH_BYTE);
     let [mut offsets, high]: [[u64; ROW_BYTES / 8]; 2] = bytemuck::cast([low, high]);
     for (low, high) in offsets.iter_mut().zip(high) {
-        *low = *low >> shift & from_low | high << (8 - shift) & from_high;
+        *low = ((*low >> shift) & from_low) | ((high << (8 - shift)) & from_high);
     }
     bytemuck::cast(offsets)
 }

@@ -109,9 +109,8 @@ impl StringDictionaryReader {
                 let views = if self.len <= MAX_PADDED_VIEWS {
                     let mask = views.len() - 1;
                     let views = &views[..=mask];
-                    self.codes.collect(selection, move |code: u16| {
-                        views[usize::from(code) & views.len() - 1]
-                    })
+                    let view = move |code: u16| views[usize::from(code) & (views.len() - 1)];
+                    self.codes.collect(selection, view)
                 } else {
                     let views = &views[..];
                     self.codes.collect(selection, move |code: u32| views[code as usize])

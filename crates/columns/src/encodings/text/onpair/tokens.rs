@@ -82,7 +82,7 @@ impl TokenTable {
             let (shared, own) = (header >> 4, (header & 0xf) + 1);
             ensure(shared <= previous_len, "a token shares more bytes than the one before has")?;
             ensure(shared + own <= MAX_TOKEN_SIZE, "a token is too long")?;
-            token = token & LOW_BYTES[shared] | cursor.low_bytes(own)? << (8 * shared);
+            token = (token & LOW_BYTES[shared]) | (cursor.low_bytes(own)? << (8 * shared));
             previous_len = shared + own;
             padded[code] = token.to_le_bytes();
             lengths[code] = previous_len as u8;
