@@ -1,35 +1,58 @@
 //! The size of any tables and the time to build and scan them, beside the `parquet` crate with zstd in memory.
 //!
 //! ```sh
-//! cargo bench -p forebay --bench text -- [--columns] [--contains COLUMN=TEXT] FILE.parquet…
+//! cargo bench -p forebay --bench text -- [--columns] [--threads N] [--contains COLUMN=TEXT] FILE.parquet…
 //! ```
 //!
-//! It prints a line of JSON for each file, which `benches/peers/text.py` reads. All is on one thread, and each table is
-//! compared with its input. The two take turns, and a time is a median.
+//! It prints a line of JSON for each file, which `benches/peers/text.py` reads. Each table is compared with
+//! its input. The two take turns, and a time is a median. With several threads, each does all the work at the same time.
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, StringArray};
 use arrow_select::concat::concat_batches;
 use bytes::Bytes;
+use clap::Parser;
 use forebay::{Store, Table, col};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::{basic::Compression, file::properties::WriterProperties};
-use std::{fs::File, hint::black_box, time::Instant};
+use std::{fs::File, hint::black_box, thread, time::Instant};
 
 const INPUT_ROWS: usize = 1 << 16;
 const SCAN_ROWS: usize = 8192;
 const BUILDS: usize = 3;
 const SCANS: usize = 9;
 
+#[derive(Parser)]
+struct Args {
+    /// Also print the size and the encodings of each column
+    #[arg(long)]
+    columns: bool,
+    #[arg(long, default_value_t = 1)]
+    threads: usize,
+    /// Also time a search of a column
+    #[arg(long, value_name = "COLUMN=TEXT")]
+    contains: Option<String>,
+    files: Vec<String>,
+    /// Cargo gives this to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+type Work<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
 /// The median milliseconds of each of two pieces of work.
-fn take_turns(rounds: usize, work: [&dyn Fn() -> Result<()>; 2]) -> Result<[f64; 2]> {
+fn take_turns(rounds: usize, threads: usize, work: [Work; 2]) -> Result<[f64; 2]> {
     let mut times = [Vec::new(), Vec::new()];
     for _ in 0..rounds {
         for (work, times) in work.iter().zip(&mut times) {
             let start = Instant::now();
-            work()?;
+            thread::scope(|scope| {
+                let others = Vec::from_iter((1..threads).map(|_| scope.spawn(work)));
+                work()?;
+                others.into_iter().try_for_each(|other| other.join().expect("it has panicked"))
+            })?;
             times.push(start.elapsed().as_secs_f64() * 1e3);
         }
     }
@@ -60,6 +83,7 @@ fn time_contains(
     batches: &[RecordBatch],
     column: &str,
     needle: &str,
+    threads: usize,
 ) -> Result<[f64; 2]> {
     let ours = || -> Result<usize> {
         let scan = table.scan().columns([""; 0]).filter(col(column).contains(needle));
@@ -74,25 +98,16 @@ fn time_contains(
         batches.iter().map(count).sum()
     };
     ensure!(ours()? == arrow()?, "the counts differ");
-    take_turns(SCANS, [&|| ours().map(drop), &|| arrow().map(drop)])
+    take_turns(SCANS, threads, [&|| ours().map(drop), &|| arrow().map(drop)])
 }
 
 fn main() -> Result<()> {
     let store = Store::builder().build()?;
-    let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
-    let mut shows_columns = false;
-    let mut search = None;
-    while let Some(argument) = arguments.next() {
-        match argument.as_str() {
-            "--columns" => shows_columns = true,
-            "--contains" => search = arguments.next(),
-            path => measure(&store, path, shows_columns, search.as_deref())?,
-        }
-    }
-    Ok(())
+    let args = Args::parse();
+    args.files.iter().try_for_each(|path| measure(&store, path, &args))
 }
 
-fn measure(store: &Store, path: &str, shows_columns: bool, search: Option<&str>) -> Result<()> {
+fn measure(store: &Store, path: &str, args: &Args) -> Result<()> {
     let file = File::open(path).with_context(|| format!("cannot open {path}"))?;
     let reader = ParquetRecordBatchReaderBuilder::try_new(file)?.with_batch_size(INPUT_ROWS);
     let batches = reader.build()?.collect::<Result<Vec<_>, _>>()?;
@@ -109,6 +124,7 @@ fn measure(store: &Store, path: &str, shows_columns: bool, search: Option<&str>)
 
     let build = take_turns(
         BUILDS,
+        args.threads,
         [&|| cache(store, &batches).map(drop), &|| to_parquet(&batches).map(drop)],
     )?;
     let scan_table = || {
@@ -121,15 +137,16 @@ fn measure(store: &Store, path: &str, shows_columns: bool, search: Option<&str>)
         let mut rows = reader.with_batch_size(SCAN_ROWS).build()?;
         Ok(rows.try_for_each(|batch| batch.map(|batch| drop(black_box(batch))))?)
     };
-    let scan = take_turns(SCANS, [&scan_table, &scan_parquet])?;
+    let scan = take_turns(SCANS, args.threads, [&scan_table, &scan_parquet])?;
     let bytes = [table.size().cached_bytes, parquet.len() as u64];
     print!(r#"{{"bytes": {bytes:?}, "build_ms": {build:.2?}, "scan_ms": {scan:.3?}"#);
-    if let Some((column, needle)) = search.and_then(|search| search.split_once('=')) {
-        print!(r#", "contains_ms": {:.3?}"#, time_contains(&table, &batches, column, needle)?);
+    if let Some((column, needle)) = args.contains.as_ref().and_then(|search| search.split_once('='))
+    {
+        let times = time_contains(&table, &batches, column, needle, args.threads)?;
+        print!(r#", "contains_ms": {times:.3?}"#);
     }
     println!("}}");
-    for (field, size) in schema.fields().iter().zip(table.column_sizes()).filter(|_| shows_columns)
-    {
+    for (field, size) in schema.fields().iter().zip(table.column_sizes()).filter(|_| args.columns) {
         eprintln!("  {}: {} bytes, {}", field.name(), size.bytes, size.encodings.join(", "));
     }
     Ok(())

@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -37,14 +38,17 @@ def build_benchmark() -> str:
     return str(next(filter(None, programs)))
 
 
-def measure_rivals(file: Path) -> dict[str, float]:
+def measure_rivals(file: Path, threads: int) -> dict[str, float]:
     table = pq.read_table(file).combine_chunks()
     times = []
     for _ in range(BUILDS):
         # Processor time, so that it makes no difference how many threads Vortex uses.
         start = time.process_time()
-        compressed = vortex.compress(vortex.array(table))
-        times.append(1000 * (time.process_time() - start))
+        with ThreadPoolExecutor(threads) as pool:
+            compressed, *_ = pool.map(
+                lambda it: vortex.compress(vortex.array(it)), [table] * threads
+            )
+        times.append(1000 * (time.process_time() - start) / threads)
     with tempfile.TemporaryDirectory() as folder:
         compact = Path(folder) / "compact.vortex"
         vortex.io.VortexWriteOptions.compact().write(table, str(compact))
@@ -72,14 +76,17 @@ def main() -> None:
     )
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--program", help="the benchmark, if it has been built already")
+    parser.add_argument("--threads", type=int, default=1, help="how many do each job at once")
     options = parser.parse_args()
     program = options.program or build_benchmark()
     for folder in options.folders:
         print(f"\n| {folder.name} | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
         ratios = []
         for file in sorted(folder.glob("*.parquet")):
-            ours = json.loads(subprocess.check_output([program, file]))
-            kilobytes, *row = figures(ours, measure_rivals(file))
+            ours = json.loads(
+                subprocess.check_output([program, f"--threads={options.threads}", file])
+            )
+            kilobytes, *row = figures(ours, measure_rivals(file, options.threads))
             ratios.append(row)
             print(f"| {file.stem} | {kilobytes:,.0f} |", *(f"{it:.2f} |" for it in row), flush=True)
         means = (statistics.geometric_mean(column) for column in zip(*ratios))

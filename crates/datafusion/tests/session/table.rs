@@ -174,16 +174,18 @@ async fn a_scan_drops_no_rows_by_a_filter_that_is_not_sound_for_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_scan_drops_the_rows_that_a_join_of_many_integer_keys_cannot_match() {
-    let (store, theirs) = (store(256), stock());
-    let ours = session(&store).await;
     for key_type in ["INT", "BIGINT"] {
+        let (store, theirs) = (store(256), stock());
+        let ours = session(&store).await;
         // One probe row in 20 has a match. Both sides have nulls and negative keys.
-        let keys = |count, step| {
-            format!("SELECT nullif(value * {step} - 1000, 0)::{key_type} FROM range({count})")
+        let keys = |name, count, step| {
+            format!(
+                "SELECT nullif(value * {step} - 1000, 0)::{key_type} AS {name} FROM range({count})"
+            )
         };
         for session in [&ours, &theirs] {
-            run(session, &format!("CREATE OR REPLACE TABLE few(a) AS {}", keys(9000, 20))).await;
-            run(session, &format!("CREATE OR REPLACE VIEW many(b) AS {}", keys(200_000, 1))).await;
+            run(session, &format!("CREATE TABLE few AS {}", keys("a", 9000, 20))).await;
+            run(session, &format!("CREATE VIEW many AS {}", keys("b", 200_000, 1))).await;
         }
         ours.cache_table("many").await.unwrap().fill(&ours.state()).await.unwrap();
         for (join, drops_rows) in [
