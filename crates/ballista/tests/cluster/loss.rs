@@ -1,6 +1,6 @@
 //! Executors that die, restart, or freeze, and clients that vanish.
 
-use crate::fleet::{Fleet, HANG, register, rows, spawn};
+use crate::fleet::{Fleet, register, rows, spawn};
 use crate::{queries, support::*};
 use datafusion::prelude::SessionContext;
 use forebay_ballista::ClusterExt;
@@ -11,22 +11,39 @@ use std::time::Instant;
 
 const SUM: &str = "SELECT sum(l_quantity), max(l_comment) FROM lineitem";
 
-/// Runs `SUM` until it is not failed for a lost executor, and checks its answer.
+/// The failure of a query for a lost executor, at a point where the test expects an answer.
+type Loss = String;
+
+/// Runs `scenario` on a cluster with a short `--executor-timeout`, and after a [`Loss`] on a new one with a longer.
 ///
-/// With a short `--executor-timeout`, a busy machine can make a live executor seem silent. The scheduler then
-/// rightly gives it up until it is heard from again, and that may fail a query, but never change an answer.
-async fn check_despite_timeouts(data: &Data, session: &SessionContext) {
-    let start = Instant::now();
-    loop {
-        match rows(session, SUM).await {
-            Ok(rows) => return assert_eq!(rows, data.answer(SUM).await),
-            Err(error) => {
-                let message = error.to_string();
-                let is_loss = ["was lost", "no executor"].iter().any(|it| message.contains(it));
-                assert!(is_loss && start.elapsed() < HANG, "{message}");
-            }
+/// A busy machine can keep a live executor silent for that long. The scheduler then rightly gives it up and tells
+/// it to exit, so the same cluster would never answer again.
+async fn with_a_short_timeout(
+    executors: usize,
+    scenario: impl AsyncFn(&mut Fleet, &Data) -> Result<(), Loss>,
+) {
+    let data = Data::new().await;
+    let mut losses = Vec::new();
+    for seconds in [3, 10, 40] {
+        let timeout = format!("--executor-timeout={seconds}");
+        let mut fleet = Fleet::start(&[&timeout], &EXECUTOR, executors).await;
+        match scenario(&mut fleet, &data).await {
+            Ok(()) => return,
+            Err(loss) => losses.push(loss),
         }
     }
+    panic!("{losses:#?}");
+}
+
+/// Checks the answer of `SUM`. A loss may fail the query, but never changes its answer.
+async fn check_unless_lost(data: &Data, session: &SessionContext) -> Result<(), Loss> {
+    let answer = rows(session, SUM).await.map_err(|error| {
+        let message = error.to_string();
+        assert!(["was lost", "no executor"].iter().any(|it| message.contains(it)), "{message}");
+        message
+    })?;
+    assert_eq!(answer, data.answer(SUM).await);
+    Ok(())
 }
 
 fn signal(child: &Child, name: &str) {
@@ -84,31 +101,33 @@ async fn a_restart_on_the_same_port_has_the_whole_cache_filled_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_frozen_executor_is_given_up_and_does_no_harm_when_it_thaws() {
-    let (fleet, data) =
-        (Fleet::start(&["--executor-timeout=5"], &EXECUTOR, 2).await, Data::new().await);
-    let session = data.cached(&fleet, true).await;
-    check_despite_timeouts(&data, &session).await;
-    signal(&fleet.processes.executors[0], "STOP");
-    // Thaw it even if the check fails, since the fleet waits for its processes to end.
-    let checked = AssertUnwindSafe(check_despite_timeouts(&data, &session)).catch_unwind().await;
-    signal(&fleet.processes.executors[0], "CONT");
-    checked.unwrap();
+    with_a_short_timeout(2, async |fleet, data| {
+        let session = data.cached(fleet, true).await;
+        check_unless_lost(data, &session).await?;
+        signal(&fleet.processes.executors[0], "STOP");
+        // Thaw it even if the check fails, since the fleet waits for its processes to end.
+        let checked = AssertUnwindSafe(check_unless_lost(data, &session)).catch_unwind().await;
+        signal(&fleet.processes.executors[0], "CONT");
+        checked.unwrap()?;
 
-    settled(&session).await;
-    check_despite_timeouts(&data, &session).await;
+        settled(&session).await;
+        check_unless_lost(data, &session).await
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_no_executor_a_query_fails_and_with_a_new_one_it_is_right() {
-    let (mut fleet, data) =
-        (Fleet::start(&["--executor-timeout=3"], &EXECUTOR, 1).await, Data::new().await);
-    let session = data.cached(&fleet, true).await;
-    check_despite_timeouts(&data, &session).await;
-    fleet.kill(0);
-    let error = rows(&session, SUM).await.unwrap_err().to_string();
-    assert!(error.contains("no executor"), "{error}");
-    fleet.add(0).await;
-    check_despite_timeouts(&data, &session).await;
+    with_a_short_timeout(1, async |fleet, data| {
+        let session = data.cached(fleet, true).await;
+        check_unless_lost(data, &session).await?;
+        fleet.kill(0);
+        let error = rows(&session, SUM).await.unwrap_err().to_string();
+        assert!(error.contains("no executor"), "{error}");
+        fleet.add(0).await;
+        check_unless_lost(data, &session).await
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
