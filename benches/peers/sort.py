@@ -4,7 +4,7 @@
     python3 benches/peers/sort.py LINEITEM [--scaling SMALL LARGE]
 
 Needs Linux, and the duckdb and pyarrow packages. Each sort is a process of its own that reads
-Parquet and writes an Arrow stream. Forebay flushes that to the disk, and DuckDB does not.
+Parquet and writes an Arrow stream. Neither flushes that to the disk.
 Both use every core that this script may.
 """
 
