@@ -11,6 +11,7 @@
 
 use crate::{remote::RemoteScanExec, replacement::PlanRef, table::ScanExec};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::NullEquality;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
@@ -28,6 +29,11 @@ const PROBE_SIDE: usize = 1;
 /// The dynamic filter that a node is to fill in, if it has one.
 pub fn filter_of(node: &PlanRef) -> Option<Arc<DynamicFilterPhysicalExpr>> {
     Arc::downcast(node.dynamic_expressions_produced().pop()?).ok()
+}
+
+/// Whether a probe row with a null key can make no difference to this join, so that a filter on its keys may drop it.
+pub fn ignores_null_keys(join: &HashJoinExec) -> bool {
+    join.null_equality() == NullEquality::NullEqualsNothing && !join.null_aware
 }
 
 /// Lets each scan in `plan` use the dynamic filters that reach it safely.

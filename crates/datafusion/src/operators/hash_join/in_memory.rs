@@ -12,15 +12,15 @@
 //! Reserving in step 1 may evict chunks, and block the thread on the disk.
 
 use crate::operators::build_block::BuildBlock;
-use crate::operators::dynamic_filters::filter_of;
+use crate::operators::dynamic_filters::{filter_of, ignores_null_keys};
 use crate::operators::stream_input::StreamInputExec;
 use crate::remote::RemoteScanExec;
 use crate::replacement::{PartitionTask, PlanRef};
 use crate::streams::{BatchStream, batches, keeping_alive};
 use crate::table::{KeyBitmap, KeyBitmapLookup, ScanExec, is_join_lookup};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::utils::memory::estimate_memory_size;
-use datafusion::common::{NullEquality, tree_node::TreeNode};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
@@ -162,9 +162,7 @@ fn lists_keys_cheaply(join: &HashJoinExec) -> bool {
 
 /// The bitmap of the keys, if they are too many for a list and suit one.
 fn key_bitmap(join: &HashJoinExec, block: &BuildBlock) -> Option<Arc<KeyBitmap>> {
-    // A bitmap would leave out the probe rows with a null key, which matter to the other joins.
-    let ignores_nulls = join.null_equality() == NullEquality::NullEqualsNothing && !join.null_aware;
-    if block.rows <= MAX_LISTED_KEYS || !ignores_nulls || !lists_keys_cheaply(join) {
+    if block.rows <= MAX_LISTED_KEYS || !ignores_null_keys(join) || !lists_keys_cheaply(join) {
         return None;
     }
     block.key_bitmap(join.on()[0].0.downcast_ref::<Column>()?.index()).map(Arc::new)

@@ -1,10 +1,9 @@
 //! Fills in the dynamic filter of a join that spills, with the least and the greatest of each key.
 
-use crate::operators::dynamic_filters::filter_of;
+use crate::operators::dynamic_filters::{filter_of, ignores_null_keys};
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, batches};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::NullEquality;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::functions_aggregate::min_max::{MaxAccumulator, MinAccumulator};
@@ -27,9 +26,9 @@ struct KeyBounds {
 /// which keys cannot match.
 pub fn publishing_key_bounds(task: &PartitionTask, mut build: BatchStream) -> Result<BatchStream> {
     let join = task.node::<HashJoinExec>();
-    // Bounds would leave out the probe rows with a null key, which matter to the other joins.
-    let ignores_nulls = join.null_equality() == NullEquality::NullEqualsNothing && !join.null_aware;
-    let Some(filter) = filter_of(&task.stock).filter(|_| ignores_nulls) else { return Ok(build) };
+    let Some(filter) = filter_of(&task.stock).filter(|_| ignores_null_keys(join)) else {
+        return Ok(build);
+    };
 
     let schema = build.schema();
     let mut keys = Vec::new();
