@@ -107,6 +107,7 @@ impl StringDictionaryReader {
         match &self.entries {
             DecodedEntries::Views { views, bytes } => {
                 let views = if self.len <= MAX_PADDED_VIEWS {
+                    // Slicing shows the compiler that there are views, so that a masked code needs no bounds check.
                     let mask = views.len() - 1;
                     let views = &views[..=mask];
                     let view = move |code: u16| views[usize::from(code) & (views.len() - 1)];
