@@ -20,8 +20,10 @@ fn rewriting(store: &Store, batch_size: usize, bytes: usize) -> SessionContext {
     SessionContext::new_with_state(state.build())
 }
 
-const AGGREGATES: [&str; 7] = [
+const AGGREGATES: [&str; 8] = [
     "median(k), median(m), count(*)",
+    // Values that are never null, of which some groups keep none.
+    "median(k), sum(id) FILTER (WHERE id % 40 = 0), max(id) FILTER (WHERE id < 0), bool_and(id > 9) FILTER (WHERE v = 1)",
     "median(DISTINCT k), median(m) FILTER (WHERE id < 0), min(s)",
     "percentile_cont(0.3) WITHIN GROUP (ORDER BY k), percentile_cont(0.9) WITHIN GROUP (ORDER BY id DESC)",
     "array_agg(s ORDER BY id), string_agg(w, ',' ORDER BY id) FILTER (WHERE b)",

@@ -101,7 +101,10 @@ impl AggregateCall {
             |&row: &usize| passing.as_ref().is_none_or(|it| it.is_valid(row) && it.value(row));
         let groups = Vec::from_iter((0..groups.len()).filter(passes).map(|row| groups[row]));
         let arguments = self.arguments_of_passing(rows, passing.as_ref())?;
-        accumulator.update_batch(&arguments, &groups, None, count)?;
+        // An accumulator that is given no filter takes every group to have a row, and so would give a sum of
+        // zero, and not null, for one whose rows have all been left out.
+        let keep_all = passing.map(|_| BooleanArray::from(vec![true; groups.len()]));
+        accumulator.update_batch(&arguments, &groups, keep_all.as_ref(), count)?;
         accumulator.evaluate(EmitTo::All)
     }
 }
