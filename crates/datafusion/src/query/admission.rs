@@ -8,7 +8,8 @@
 //! *running*, which means that its consumer is waiting for a batch, or if the store has been still for long.
 //! If that is not enough, the query starts without its own.
 
-use super::context::{QueryAccounts, for_one_query};
+use super::context::{QueryAccounts, SessionBudget, for_one_query};
+use super::file_caches::FileCachesCharge;
 use super::minimum::Minimum;
 use crate::error::failure;
 use crate::pool::{Caps, room_for_scans};
@@ -48,6 +49,7 @@ struct Queries {
     /// How often a waiting query has given up on the others.
     interventions: AtomicU64,
     last_number: AtomicU64,
+    file_caches: FileCachesCharge,
 }
 
 impl Queries {
@@ -173,6 +175,10 @@ impl Admitted {
         let context = for_one_query(&context, &accounts, caps)?;
         if has_minimum {
             queries.open.lock().insert(query.number, Some(accounts));
+        }
+        if let Some(session) = context.session_config().get_extension::<SessionBudget>() {
+            let bytes = session.file_caches_size.bytes(&context.runtime_env().cache_manager);
+            queries.file_caches.raise_to(bytes, store.account()).await?;
         }
         Ok(Self { context, query })
     }

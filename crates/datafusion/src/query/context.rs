@@ -15,6 +15,7 @@
 //! The query then runs on Forebay's memory pool and spill files, with those settings. Nothing here
 //! waits for memory or for the disk.
 
+use super::file_caches::FileCachesSize;
 use crate::allowance::{SpillAllowance, SpillLimit};
 use crate::error::failure;
 use crate::file_reads::ChargedRegistry;
@@ -58,6 +59,7 @@ pub struct SessionBudget {
     /// The lock is held while a new pool's account is opened, so that queries that race get the
     /// same one.
     limited_pool: Mutex<Option<Arc<ForebayPool>>>,
+    pub(super) file_caches_size: Arc<FileCachesSize>,
 }
 
 impl SessionBudget {
@@ -85,6 +87,7 @@ impl SessionBudget {
             disk_manager: charged.disk_manager.clone(),
             allowance: earlier.map(|it| it.allowance.clone()).unwrap_or_default(),
             limited_pool: Mutex::default(),
+            file_caches_size: earlier.map(|it| it.file_caches_size.clone()).unwrap_or_default(),
         };
         if let Some(earlier) = earlier {
             if !runtime.memory_pool.is::<ForebayPool>() {

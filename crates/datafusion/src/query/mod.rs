@@ -2,12 +2,13 @@
 //!
 //! A [`QueryRoot`] sits at the top of each physical plan. When the plan is executed, it gives the
 //! operators a context with Forebay's memory pool and spill files (`context`), waits until the query's
-//! account can be guaranteed what they need (`admission`, `minimum`), and ends their
+//! account can be guaranteed what they need (`admission`, `minimum`), charges what DataFusion knows of files (`file_caches`), and ends their
 //! stream if the query's account is aborted (`abort`).
 
 mod abort;
 mod admission;
 mod context;
+mod file_caches;
 mod minimum;
 mod root;
 

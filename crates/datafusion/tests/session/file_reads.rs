@@ -5,6 +5,7 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::{ObjectStoreExt, memory::InMemory, path::Path};
 use forebay::MIB;
 use forebay_datafusion::SessionExt;
+use futures::StreamExt;
 use std::sync::Arc;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -44,4 +45,29 @@ async fn the_footers_of_wide_files_take_a_small_part_of_the_budget() {
     let footers = session.runtime_env().cache_manager.get_file_metadata_cache().list_entries();
     assert!((1..40).contains(&footers.len()), "{}", footers.len());
     assert!(footers.values().map(|footer| footer.size_bytes).sum::<usize>() <= MIB);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn footers_are_charged_once_while_any_query_is_open() {
+    let (store, folder) = (store(256), tempfile::tempdir().unwrap());
+    let session = session(&store).await;
+    let file = format!("{}/t.parquet", folder.path().display());
+    let small_row_groups = "OPTIONS ('format.max_row_group_size' 1)";
+    run(&session, &format!("COPY (SELECT * FROM range(4000)) TO '{file}' {small_row_groups}"))
+        .await;
+    session.register_parquet("t", file, Default::default()).await.unwrap();
+    let footers = session.runtime_env().cache_manager.get_file_metadata_cache().list_entries();
+    let bytes: usize = footers.values().map(|footer| footer.size_bytes).sum();
+    assert!(bytes > MIB, "{bytes}");
+
+    let mut queries = Vec::new();
+    for _ in 0..3 {
+        let mut rows = session.sql("SELECT 1").await.unwrap().execute_stream().await.unwrap();
+        rows.next().await.unwrap().unwrap();
+        queries.push(rows);
+        let used = store.account().used();
+        assert!((bytes..2 * bytes).contains(&used), "{used} for {bytes}");
+    }
+    drop(queries);
+    empties(&store).await;
 }
