@@ -7,7 +7,7 @@
 //! A block here is those batches on the heap, and not a buffer's block. Growing the reservation may
 //! evict chunks, and block the thread on the disk.
 
-use super::stream_input::StreamInputExec;
+use super::stream_input::run_stock_node_on;
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, batches, keeping_alive};
 use crate::table::KeyBitmap;
@@ -16,7 +16,6 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::physical_plan::replace_children_if_necessary;
 use futures::{StreamExt, TryStreamExt, stream};
 
 /// The first batches of a stream, and the memory that a join needs to build on them.
@@ -98,9 +97,8 @@ impl BuildBlock {
     /// Runs the task's own node, which has one input, on a block that is whole.
     pub fn run_stock_node(self, task: &PartitionTask) -> Result<BatchStream> {
         let (rows, reservation) = self.into_build_side();
-        let input = StreamInputExec::once(task.stock.children()[0].properties().clone(), rows);
-        let node = replace_children_if_necessary(task.stock.clone(), vec![input])?;
-        Ok(keeping_alive(node.execute(task.partition, task.unlimited_context())?, reservation))
+        let unlimited = PartitionTask { context: task.unlimited_context(), ..task.clone() };
+        Ok(keeping_alive(run_stock_node_on(rows, &unlimited)?, reservation))
     }
 
     /// Returns the whole stream again: these batches, and then `rest`. Each batch stays reserved until it

@@ -7,7 +7,7 @@
 //! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
 //!    at an abort.
 
-use super::aggregate::{PartitionedAggregate, SortedAggregate, keeps_values, sliced_for_sets};
+use super::aggregate::{FirstStageOfSets, PartitionedAggregate, SortedAggregate, keeps_values};
 use super::dynamic_filters::enable_safe_filters;
 use super::hash_join::{SpillingHashJoin, may_be_ordered};
 use super::nested_loop::SpillingNestedLoopJoin;
@@ -48,6 +48,7 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 /// | Nested loop or cross join | The same join, on a block of one side at a time if its left side does not fit |
 /// | Sort or top-k | Forebay's sorter |
 /// | Window whose frame may be large | One that holds a window partition at a time, or stores it |
+/// | First stage of a `ROLLUP` or a `CUBE` | The same, on smaller batches. A `ROLLUP` with many groups sorts its input |
 /// | Final stage of a grouping | The same, on a share of the groups at a time if they do not all fit |
 /// | Single-stage aggregate that keeps its values | One that sorts its input, and holds a group at a time or stores it |
 /// | Recursive query | One whose work table and set of rows can spill |
@@ -111,6 +112,10 @@ impl ForebayOperators {
             Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
             let input = aggregate.input();
+            if *aggregate.mode() == AggregateMode::Partial {
+                let has_sets = aggregate.group_expr().groups().len() > 1;
+                return Ok(has_sets.then(|| Box::new(FirstStageOfSets(workspaces)) as _));
+            }
             if matches!(aggregate.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned) {
                 // With an order or a limit, DataFusion's operator keeps few groups.
                 let should_replace = !aggregate.group_expr().expr().is_empty()
@@ -161,13 +166,6 @@ fn has_one_row(input: &PlanRef) -> Result<bool> {
 impl PhysicalOptimizerRule for ForebayOperators {
     fn optimize(&self, plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
         let replace = |plan: PlanRef| {
-            if let Some(aggregate) = plan.downcast_ref::<AggregateExec>()
-                && *aggregate.mode() == AggregateMode::Partial
-                && let sets @ 2.. = aggregate.group_expr().groups().len()
-            {
-                return plan
-                    .map_children(|input| Ok(Transformed::yes(sliced_for_sets(input, sets))));
-            }
             Ok(match self.replacement_for(&plan, config)? {
                 Some(replacement) => Transformed::yes(ReplacementExec::plan(plan, replacement)),
                 None => Transformed::no(plan),

@@ -4,15 +4,24 @@
 //! already read, sorted or stored, we build it at run time on top of these nodes. They never appear
 //! in a query's plan.
 
-use crate::replacement::PlanRef;
+use crate::replacement::{PartitionTask, PlanRef};
 use crate::streams::{BatchStream, leaf_properties};
 use datafusion::common::{internal_datafusion_err, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, replace_children_if_necessary,
+};
 use parking_lot::Mutex;
 use std::{fmt, sync::Arc};
+
+/// Runs the task's own node, which has one input, on `rows` in place of that input.
+pub fn run_stock_node_on(rows: BatchStream, task: &PartitionTask) -> Result<BatchStream> {
+    let input = StreamInputExec::once(task.stock.children()[0].properties().clone(), rows);
+    replace_children_if_necessary(task.stock.clone(), vec![input])?
+        .execute(task.partition, task.context.clone())
+}
 
 /// A plan node whose partitions are the streams that a function opens.
 pub struct StreamInputExec {

@@ -3,7 +3,6 @@
 
 use crate::replacement::{PlanRef, ReplacementExec};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{
@@ -66,8 +65,9 @@ fn bytes_in_flight(plan: &PlanRef, batch_rows: usize, statistics: &StatisticsCon
         .iter()
         .map(|it| it.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES));
     // A grouping makes a row for each of its sets out of each that it is given.
+    let stock = plan.downcast_ref().map_or(plan, ReplacementExec::stock);
     let sets =
-        plan.downcast_ref::<AggregateExec>().map_or(1, |it| it.group_expr().groups().len().max(1));
+        stock.downcast_ref::<AggregateExec>().map_or(1, |it| it.group_expr().groups().len().max(1));
     let rows = batch_rows.saturating_mul(plan.output_partitioning().partition_count() * sets);
     let own = rows.min(estimated_rows(plan, statistics)).saturating_mul(widths.sum());
     let children = plan.children().into_iter();
@@ -96,11 +96,10 @@ fn sum_of_needs(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
 
 fn need_of_one_partition(plan: &PlanRef) -> Option<usize> {
     if let Some(replaced) = plan.downcast_ref::<ReplacementExec>() {
-        // A grouping needs a buffer, and a hash table for the groups that it is working on.
-        let stock = replaced.stock();
-        let bytes = if stock.is::<AggregateExec>() { MERGE_BYTES } else { BUFFER_BYTES };
-        // That one only slices batches.
-        (!stock.is::<CooperativeExec>()).then_some(bytes)
+        // A grouping's last stage needs a buffer, and a hash table for the groups that it is working on.
+        let aggregate = replaced.stock().downcast_ref::<AggregateExec>();
+        let is_last_stage = aggregate.is_some_and(|it| *it.mode() != AggregateMode::Partial);
+        Some(if is_last_stage { MERGE_BYTES } else { BUFFER_BYTES })
     } else if plan.is::<HashJoinExec>() {
         Some(BUFFER_BYTES)
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {

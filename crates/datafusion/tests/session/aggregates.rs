@@ -130,3 +130,28 @@ async fn maps_and_unions_are_keys_and_distinct_values_of_operators_that_spill() 
     }
     empties(&store).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rollup_sorts_its_input_only_if_its_groups_do_not_fit_and_no_result_depends_on_the_order()
+{
+    let store = store(16);
+    let (ours, theirs, table) = (session(&store).await, stock(), mixed(7, 16_000));
+    run(&ours, "SET datafusion.execution.batch_size = 500").await;
+    [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &table));
+    let totals = "count(*), sum(m), avg(m), min(w), max(id) FILTER (WHERE id % 40 = 0)";
+    let cases = [
+        ("ROLLUP (k, d, c, w, f)", totals, true),
+        ("GROUPING SETS ((k, d, c, w, f), (d, w, k), (d, w, k), (w, k, d, f), ())", totals, true),
+        ("ROLLUP (k, d, c, w, f)", "first_value(id ORDER BY id)", false),
+        ("GROUPING SETS ((k, d, c), (d, w, k), (w, f, d, k))", totals, false),
+    ];
+    for (sets, aggregates, should_sort) in cases {
+        let sql = format!("SELECT k, d, c, w, f + 0, {aggregates} FROM t GROUP BY {sets}");
+        let (found, nodes) = analyse(&ours, &sql).await;
+        assert_eq!(sorted(found), sorted(run(&theirs, &sql).await), "{sql}");
+        assert_eq!(metric(&nodes, "sorted_partitions") > 0, should_sort, "{sql}");
+    }
+    let (_, nodes) = analyse(&ours, "SELECT count(*) FROM t GROUP BY ROLLUP (b, v, w)").await;
+    assert_eq!(metric(&nodes, "sorted_partitions"), 0);
+    empties(&store).await;
+}

@@ -8,12 +8,12 @@ use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
 use datafusion::functions_aggregate::{median::median_udaf, string_agg::string_agg_udaf};
-use datafusion::logical_expr::{AggregateUDF, EmitTo, GroupsAccumulator};
+use datafusion::logical_expr::{AggregateUDF, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use std::{any::Any, sync::Arc};
+use std::{any::Any, iter::repeat_n, ops::Range, sync::Arc};
 
 /// Whether it is one of these functions of DataFusion's, and not a user's of the same name.
 pub fn is_any_of<const N: usize>(
@@ -81,13 +81,19 @@ impl AggregateCall {
         accumulator.evaluate()
     }
 
-    /// The result of each of `count` groups. `groups` has the number of each row's.
-    pub fn aggregate_groups(
+    /// As [`arguments_in`](Self::arguments_in), for [`accumulate_runs`](Self::accumulate_runs).
+    pub fn grouped_arguments_in(&self, rows: &RecordBatch) -> Result<GroupedArguments> {
+        let passing = self.passing(rows)?;
+        let values = self.arguments_of_passing(rows, passing.as_ref())?;
+        Ok(GroupedArguments { values, passing })
+    }
+
+    /// Returns an accumulator with a group for each of `runs`, which are adjacent and together are the rows of `arguments`.
+    pub fn accumulate_runs(
         &self,
-        rows: &RecordBatch,
-        groups: &[usize],
-        count: usize,
-    ) -> Result<ArrayRef> {
+        GroupedArguments { values, passing }: &GroupedArguments,
+        runs: &[Range<usize>],
+    ) -> Result<Box<dyn GroupsAccumulator>> {
         let aggregate = self.aggregate.clone();
         let mut accumulator: Box<dyn GroupsAccumulator> =
             match aggregate.groups_accumulator_supported() {
@@ -96,17 +102,24 @@ impl AggregateCall {
                     Box::new(GroupsAccumulatorAdapter::new(move || aggregate.create_accumulator()))
                 }
             };
-        let passing = self.passing(rows)?;
-        let passes =
-            |&row: &usize| passing.as_ref().is_none_or(|it| it.is_valid(row) && it.value(row));
-        let groups = Vec::from_iter((0..groups.len()).filter(passes).map(|row| groups[row]));
-        let arguments = self.arguments_of_passing(rows, passing.as_ref())?;
+        let passes = |row| passing.as_ref().is_none_or(|it| it.is_valid(row) && it.value(row));
+        let group_of_each_row =
+            runs.iter().enumerate().flat_map(|(group, run)| repeat_n(group, run.len()));
+        let passing_groups = group_of_each_row.enumerate().filter(|&(row, _)| passes(row));
+        let groups = Vec::from_iter(passing_groups.map(|(_, group)| group));
         // An accumulator that is given no filter takes every group to have a row, and so would give a sum of
         // zero, and not null, for one whose rows have all been left out.
-        let keep_all = passing.map(|_| BooleanArray::from(vec![true; groups.len()]));
-        accumulator.update_batch(&arguments, &groups, keep_all.as_ref(), count)?;
-        accumulator.evaluate(EmitTo::All)
+        let keep_all = passing.as_ref().map(|_| BooleanArray::from(vec![true; groups.len()]));
+        accumulator.update_batch(values, &groups, keep_all.as_ref(), runs.len())?;
+        Ok(accumulator)
     }
+}
+
+/// An aggregate's arguments for the rows of a batch that pass its filter.
+pub struct GroupedArguments {
+    values: Vec<ArrayRef>,
+    /// Which rows those are, if there is a filter.
+    passing: Option<BooleanArray>,
 }
 
 /// Drops the `ORDER BY` of an aggregate that only collects its values, if the input is in that order.

@@ -2,6 +2,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `grouping_sets` | The first stage of a `ROLLUP` or a `CUBE` |
 //! | `partitioned` | The final stage of a grouping with many groups |
 //! | `sorted`, with `function`, `large_group` and `by_order` | Aggregates that keep their values |
 
@@ -14,7 +15,7 @@ mod sorted;
 
 pub use by_order::{Quantile, keeps_a_set, plain_form};
 pub use function::{is_any_of, keeps_values};
-pub use grouping_sets::sliced_for_sets;
+pub use grouping_sets::FirstStageOfSets;
 pub use large_group::aggregate_large_group;
 pub use partitioned::PartitionedAggregate;
 pub use sorted::SortedAggregate;

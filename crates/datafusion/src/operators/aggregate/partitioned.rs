@@ -12,7 +12,7 @@
 
 use crate::error::failure;
 use crate::operators::build_block::BuildBlock;
-use crate::operators::stream_input::StreamInputExec;
+use crate::operators::stream_input::run_stock_node_on;
 use crate::operators::workspace::{Workspace, WorkspaceFactory};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, Output, batches, coalesced, deferred};
@@ -25,7 +25,6 @@ use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::metrics::MetricBuilder;
-use datafusion::physical_plan::replace_children_if_necessary;
 use forebay::{Async, buffer::Shuffle};
 use futures::lock::Mutex;
 use futures::{TryStreamExt, stream};
@@ -70,14 +69,14 @@ impl Grouping {
     fn groups_of(self, mut input: BatchStream) -> BatchStream {
         deferred(self.task.stock.schema(), async move {
             if self.divisions == MAX_DIVISIONS {
-                return self.run_stock_node(input);
+                return run_stock_node_on(input, &self.task);
             }
             let table_bytes = |rows| Ok(rows * TABLE_BYTES_PER_ROW);
             let block = BuildBlock::gather(&self.task, &mut input, table_bytes).await?;
             let is_whole = block.is_whole;
             let input = block.put_back(input);
             if is_whole {
-                return self.run_stock_node(input);
+                return run_stock_node_on(input, &self.task);
             }
             let (schema, workspace) = (self.task.stock.schema(), self.workspaces.open(&self.task)?);
             Ok(batches(
@@ -85,13 +84,6 @@ impl Grouping {
                 async_try_stream(|output| self.group_in_parts(input, workspace, output)),
             ))
         })
-    }
-
-    fn run_stock_node(&self, rows: BatchStream) -> Result<BatchStream> {
-        let PartitionTask { stock, partition, context, .. } = &self.task;
-        let input = StreamInputExec::once(stock.children()[0].properties().clone(), rows);
-        replace_children_if_necessary(stock.clone(), vec![input])?
-            .execute(*partition, context.clone())
     }
 
     async fn group_in_parts(

@@ -28,6 +28,7 @@ use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
+use datafusion::logical_expr::EmitTo;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::aggregates::{AggregateExec, evaluate_group_by};
 use datafusion::physical_plan::metrics::MetricBuilder;
@@ -183,12 +184,10 @@ impl Groups {
     /// The output of some whole groups, which are adjacent.
     fn aggregate_runs(&self, batch: &RecordBatch, runs: &[Range<usize>]) -> Result<RecordBatch> {
         let mut columns = self.keys_of(batch, runs.iter().map(|run| run.start))?;
-        let groups = Vec::from_iter(
-            runs.iter().enumerate().flat_map(|(group, run)| run.clone().map(move |_| group)),
-        );
-        let rows = batch.slice(runs[0].start, groups.len());
+        let rows = batch.slice(runs[0].start, runs.iter().map(Range::len).sum());
         for call in &self.calls {
-            columns.push(call.aggregate_groups(&rows, &groups, runs.len())?);
+            let mut groups = call.accumulate_runs(&call.grouped_arguments_in(&rows)?, runs)?;
+            columns.push(groups.evaluate(EmitTo::All)?);
         }
         cast_to_schema(&self.task.stock.schema(), &columns, runs.len())
     }
