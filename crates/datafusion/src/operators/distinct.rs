@@ -15,7 +15,7 @@
 //! Any other aggregation that keeps values loses its partial stage, and that rule then has it computed
 //! [one group at a time](super::aggregate).
 
-use super::aggregate::keeps_values;
+use super::aggregate::{is_float, keeps_values};
 use crate::replacement::PlanRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -80,9 +80,11 @@ impl ForebayDistinct {
         {
             return Ok(None);
         }
-        // `ROLLUP` and `CUBE` put a row in several groups, which one numbering cannot serve.
-        let can_number =
-            partial.group_expr().is_single() && keepers.clone().all(|it| keeps_a_set(it));
+        // `ROLLUP` and `CUBE` put a row in several groups, which one numbering cannot serve. And over the numbering's
+        // sort, DataFusion may reverse an ordered aggregate in the first stage alone.
+        let can_number = partial.group_expr().is_single()
+            && keepers.clone().all(|it| keeps_a_set(it))
+            && partial.aggr_expr().iter().all(|it| it.order_bys().is_empty());
         let rewritten = match can_number.then(|| Self::with_numbered_rows(final_stage, partial)) {
             Some(Ok(Some(numbered))) => numbered,
             Some(Err(error)) => return Err(error),
@@ -158,7 +160,9 @@ impl ForebayDistinct {
 /// The same aggregation with no partial stage, so that one operator gets all the rows of each group.
 fn in_one_stage(final_stage: &AggregateExec, partial: &AggregateExec) -> Result<AggregateExec> {
     let groups = partial.group_expr().clone();
-    let mode = match *final_stage.mode() == AggregateMode::FinalPartitioned && groups.is_single() {
+    // The exchange would work out a key such as `random()` once, and the aggregate again.
+    let can_partition = groups.is_single() && !groups.input_exprs().iter().any(is_volatile);
+    let mode = match *final_stage.mode() == AggregateMode::FinalPartitioned && can_partition {
         true => AggregateMode::SinglePartitioned,
         false => AggregateMode::Single,
     };
@@ -190,14 +194,6 @@ fn without_run_ends(value: ExprRef, input: &PlanRef) -> Result<ExprRef> {
         }
         _ => value,
     })
-}
-
-fn is_float(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => is_float(values),
-        DataType::RunEndEncoded(_, values) => is_float(values.data_type()),
-        other => other.is_floating(),
-    }
 }
 
 /// Whether sorting by `keys` brings together exactly the rows that an aggregate takes for equal.

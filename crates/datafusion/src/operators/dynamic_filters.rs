@@ -11,12 +11,13 @@
 
 use crate::{remote::RemoteScanExec, replacement::PlanRef, table::ScanExec};
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::NullEquality;
+use datafusion::common::{NullEquality, tree_node::TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_plan::{
     coop::CooperativeExec, filter::FilterExec, joins::HashJoinExec, projection::ProjectionExec,
     repartition::RepartitionExec, replace_children_if_necessary,
@@ -34,6 +35,15 @@ pub fn filter_of(node: &PlanRef) -> Option<Arc<DynamicFilterPhysicalExpr>> {
 /// Whether a probe row with a null key can make no difference to this join, so that a filter on its keys may drop it.
 pub fn ignores_null_keys(join: &HashJoinExec) -> bool {
     join.null_equality() == NullEquality::NullEqualsNothing && !join.null_aware
+}
+
+/// Whether one of Forebay's scans may have this join fill in its filter, for which DataFusion's join waits until
+/// every partition has been polled. Some may never be, as below a join that has found one partition's build side empty.
+pub fn may_wait_for_partitions(join: &HashJoinExec) -> Result<bool> {
+    let is_our_scan = |node: &PlanRef| Ok(node.is::<ScanExec>() || node.is::<RemoteScanExec>());
+    Ok(join.right().output_partitioning().partition_count() > 1
+        && !join.dynamic_expressions_produced().is_empty()
+        && join.right().exists(is_our_scan)?)
 }
 
 /// Lets each scan in `plan` use the dynamic filters that reach it safely.
@@ -67,12 +77,13 @@ fn enable_below(plan: PlanRef, safe_ids: &[u64]) -> Result<PlanRef> {
 
 /// Whether it is safe to make this join compute the bounds of its keys, which it does only if a
 /// scan takes its filter. With bounds, it mistakes a dictionary of integers for dense integers and
-/// fails, so we allow only flat keys and dictionaries of strings.
+/// fails, so we allow only flat keys and dictionaries of strings. It also overlooks nulls that are in no
+/// bitmap, as a dictionary's values are, and its filter would then drop the probe rows that match them.
 fn has_plain_keys(join: &HashJoinExec) -> bool {
     let schema = join.left().schema();
     join.on().iter().all(|(key, _)| match key.data_type(&schema) {
-        Ok(DataType::Dictionary(_, values)) => values.is_string(),
-        Ok(DataType::RunEndEncoded(..)) | Err(_) => false,
+        Ok(DataType::Dictionary(_, values)) => values.is_string() && ignores_null_keys(join),
+        Ok(DataType::RunEndEncoded(..) | DataType::Null) | Err(_) => false,
         Ok(other) => !other.is_nested(),
     })
 }

@@ -7,14 +7,17 @@
 //! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
 //!    at an abort.
 
-use super::aggregate::{FirstStageOfSets, PartitionedAggregate, SortedAggregate, keeps_values};
-use super::dynamic_filters::enable_safe_filters;
+use super::aggregate::{
+    FirstStageOfSets, IgnoringOrder, PartitionedAggregate, SortedAggregate, is_misled_by_order,
+    keeps_values,
+};
+use super::dynamic_filters::{enable_safe_filters, may_wait_for_partitions};
 use super::hash_join::{SpillingHashJoin, may_be_ordered};
 use super::nested_loop::SpillingNestedLoopJoin;
 use super::recursion::SpillingRecursion;
 use super::sort::SpillingSort;
-use super::top_k::SpillingTopK;
-use super::window::{SpillingWindow, keeps_few_rows};
+use super::top_k::{SpillingTopK, is_misjudged_by_stock};
+use super::window::{SpillingWindow, keeps_few_rows, may_miss_null_peers};
 use super::workspace::WorkspaceFactory;
 use crate::query::QueryRoot;
 use crate::remote::cache_remote_scans;
@@ -50,10 +53,11 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 /// | Window whose frame may be large | One that holds a window partition at a time, or stores it |
 /// | First stage of a `ROLLUP` or a `CUBE` | The same, on smaller batches. A `ROLLUP` with many groups sorts its input |
 /// | Final stage of a grouping | The same, on a share of the groups at a time if they do not all fit |
+/// | Grouping sets of sorted input | The same, as if the input had no order |
 /// | Single-stage aggregate that keeps its values | One that sorts its input, and holds a group at a time or stores it |
 /// | Recursive query | One whose work table and set of rows can spill |
 ///
-/// An operator stays if exact statistics show that it needs under 1/32 of the limit.
+/// An operator stays if exact statistics show that it needs under 1/32 of the limit, unless it could hang or give a wrong result.
 /// The rule also lets Forebay's scans use joins' dynamic filters,
 /// ends a query when its account is aborted, and keeps exchanges from a deadlock when they spill.
 #[derive(Debug)]
@@ -80,7 +84,8 @@ impl ForebayOperators {
             return Ok(None);
         }
         if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-            let should_replace = !self.is_certainly_small(join.left(), 0)?;
+            let should_replace =
+                may_wait_for_partitions(join)? || !self.is_certainly_small(join.left(), 0)?;
             Ok(should_replace.then(|| Box::new(SpillingHashJoin::new(workspaces)) as _))
         } else if plan.is::<NestedLoopJoinExec>() {
             // Even a small one is replaced, because DataFusion's gives wrong rows if it ever
@@ -97,7 +102,8 @@ impl ForebayOperators {
             let merge_bytes = partitions * config.execution.sort_spill_reservation_bytes;
             // An input that is already in order needs no replacement: DataFusion's sort passes it on.
             let should_replace = !input.equivalence_properties().ordering_satisfy(keys.clone())?
-                && !self.is_certainly_small(input, merge_bytes)?;
+                && (is_misjudged_by_stock(sort)?
+                    || !self.is_certainly_small(input, merge_bytes)?);
             Ok(should_replace.then(|| match sort.fetch() {
                 Some(_) => Box::new(SpillingTopK(workspaces)) as _,
                 None => Box::new(SpillingSort(workspaces)) as _,
@@ -108,41 +114,53 @@ impl ForebayOperators {
         } else if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
             let should_replace = !keeps_few_rows(window)
                 && window.state_observer().is_none()
-                && !self.is_certainly_small(window.input(), 0)?;
+                && (may_miss_null_peers(window) || !self.is_certainly_small(window.input(), 0)?);
             Ok(should_replace.then(|| Box::new(SpillingWindow(workspaces)) as _))
         } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-            let input = aggregate.input();
-            if *aggregate.mode() == AggregateMode::Partial {
-                let has_sets = aggregate.group_expr().groups().len() > 1;
-                return Ok(has_sets.then(|| Box::new(FirstStageOfSets(workspaces)) as _));
-            }
-            if matches!(aggregate.mode(), AggregateMode::Final | AggregateMode::FinalPartitioned) {
-                // With an order or a limit, DataFusion's operator keeps few groups.
-                let should_replace = !aggregate.group_expr().expr().is_empty()
-                    && *aggregate.input_order_mode() == InputOrderMode::Linear
-                    && aggregate.limit_options().is_none()
-                    && !self.is_certainly_small(input, 0)?;
-                return Ok(should_replace.then(|| Box::new(PartitionedAggregate(workspaces)) as _));
-            }
-            let is_single_stage = matches!(
-                aggregate.mode(),
-                AggregateMode::Single | AggregateMode::SinglePartitioned
-            );
-            // Its output is then in the order of some keys, which sorting by all of them could undo.
-            let keeps_an_order =
-                matches!(aggregate.input_order_mode(), InputOrderMode::PartiallySorted(_))
-                    && may_be_ordered(input);
-            let should_replace = is_single_stage
-                && !keeps_an_order
-                && aggregate.aggr_expr().iter().any(|it| keeps_values(it))
-                && !self.is_certainly_small(input, 0)?;
-            Ok(should_replace.then(|| Box::new(SortedAggregate(workspaces)) as _))
+            self.replacement_for_aggregate(aggregate)
         } else if let Some(query) = plan.downcast_ref::<RecursiveQueryExec>() {
             Ok(SpillingRecursion::can_replace(query)?
                 .then(|| Box::new(SpillingRecursion(workspaces)) as _))
         } else {
             Ok(None)
         }
+    }
+
+    fn replacement_for_aggregate(
+        &self,
+        node: &AggregateExec,
+    ) -> Result<Option<Box<dyn Replacement>>> {
+        let (input, workspaces) = (node.input(), self.workspaces.clone());
+        let is_misled = is_misled_by_order(node)?;
+        let order = if is_misled { &InputOrderMode::Linear } else { node.input_order_mode() };
+        let replacement: Option<Box<dyn Replacement>> = match node.mode() {
+            AggregateMode::Partial => {
+                let has_sets = node.group_expr().groups().len() > 1;
+                has_sets.then(|| Box::new(FirstStageOfSets(workspaces.clone())) as _)
+            }
+            AggregateMode::PartialReduce => None,
+            AggregateMode::Final | AggregateMode::FinalPartitioned => {
+                // With an order or a limit, DataFusion's operator keeps few groups.
+                let should_replace = !node.group_expr().expr().is_empty()
+                    && *order == InputOrderMode::Linear
+                    && node.limit_options().is_none()
+                    && !self.is_certainly_small(input, 0)?;
+                should_replace.then(|| Box::new(PartitionedAggregate(workspaces.clone())) as _)
+            }
+            AggregateMode::Single | AggregateMode::SinglePartitioned => {
+                // Its output is then in the order of some keys, which sorting by all of them could undo.
+                let keeps_an_order =
+                    matches!(order, InputOrderMode::PartiallySorted(_)) && may_be_ordered(input);
+                let should_replace = !keeps_an_order
+                    && node.aggr_expr().iter().any(|it| keeps_values(it))
+                    && !self.is_certainly_small(input, 0)?;
+                should_replace.then(|| Box::new(SortedAggregate(workspaces.clone())) as _)
+            }
+        };
+        if is_misled {
+            return Ok(Some(Box::new(IgnoringOrder { workspaces, unordered: replacement })));
+        }
+        Ok(replacement)
     }
 
     /// Whether exact statistics prove that an operator is small, if it keeps and copies all of

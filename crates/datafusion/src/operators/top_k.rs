@@ -5,12 +5,13 @@
 //! one comparison of their first key. The cutoff also becomes the sort's dynamic filter, with which a scan
 //! skips data.
 
+use super::aggregate::is_float;
 use super::build_block::BuildBlock;
 use super::dynamic_filters::filter_of;
 use super::sort::sort;
 use super::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
-use crate::streams::{BatchStream, batches, compacted, deferred};
+use crate::streams::{BatchStream, batches, coalesced, compacted, deferred};
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
 use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use datafusion::arrow::compute::{concat, filter, filter_record_batch, is_null, sort_limit};
@@ -38,6 +39,15 @@ const MAX_CUTOFF_ROWS: usize = 1 << 16;
 /// The cutoff is tightened whenever the limit divided by this has passed it.
 const TIGHTENING_DIVISOR: usize = 2;
 
+/// Whether DataFusion's top-k could drop a row that belongs. It filters its input with SQL's comparisons, which
+/// disagree with its sort about the zeros of floats, and about nulls within a nested value.
+pub fn is_misjudged_by_stock(sort: &SortExec) -> Result<bool> {
+    let schema = sort.input().schema();
+    let types = sort.expr().iter().map(|key| key.expr.data_type(&schema));
+    let types = types.collect::<Result<Vec<_>>>()?;
+    Ok(sort.fetch().is_some() && types.iter().any(|it| it.is_nested() || is_float(it)))
+}
+
 /// Runs in place of a `SortExec` that has a limit.
 #[derive(Debug)]
 pub struct SpillingTopK(pub WorkspaceFactory);
@@ -62,7 +72,12 @@ async fn top_k(
     let index_bytes = |rows| Ok(rows * STOCK_ROW_BYTES);
     let block =
         BuildBlock::gather_up_to(MAX_STOCK_INPUT_BYTES, &task, &mut input, index_bytes).await?;
-    if block.is_whole {
+    let stock = task.node::<SortExec>();
+    if block.is_whole && is_misjudged_by_stock(stock)? {
+        let unlimited = Arc::new(stock.with_fetch(None));
+        let sorted = block.run_stock_node(&PartitionTask { stock: unlimited, ..task.clone() })?;
+        return Ok(coalesced(sorted, task.context.session_config().batch_size(), stock.fetch()));
+    } else if block.is_whole {
         return block.run_stock_node(&task);
     }
     let mut input = block.put_back(input);
@@ -82,7 +97,6 @@ async fn top_k(
         });
         input = batches(schema, passing);
     }
-    let stock = task.node::<SortExec>();
     sort(input, stock.expr(), stock.fetch(), &workspaces.open(&task)?).await
 }
 

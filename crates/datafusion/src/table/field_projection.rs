@@ -4,7 +4,7 @@ use super::field_path::FieldPath;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, LambdaExpr};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use forebay::Filter;
 use std::collections::HashMap;
@@ -27,6 +27,12 @@ impl FieldProjection {
         inputs: &[FieldPath],
         table: &Schema,
     ) -> Result<Option<Self>> {
+        // A lambda's variables are numbered after the input's columns, so those must stay as they are.
+        for ProjectionExpr { expr, .. } in projection.expr() {
+            if expr.exists(|part| Ok(part.is::<LambdaExpr>()))? {
+                return Ok(None);
+            }
+        }
         let mut new = Self { paths: Vec::new(), fields: Vec::new(), expressions: Vec::new() };
         let mut positions = HashMap::new();
         let mut reads_a_field = false;

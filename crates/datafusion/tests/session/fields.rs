@@ -49,3 +49,13 @@ async fn a_filter_on_a_field_skips_segments_and_can_choose_rows_to_delete() {
     assert_eq!(run(&ours, "DELETE FROM t WHERE a.b.c >= 6").await, ["199997"]);
     assert_eq!(sorted(run(&ours, "SELECT a.b.d FROM t").await), ["NULL", "w1", "w2"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lambda_keeps_its_variable_beside_a_field() {
+    let session = session(&store(64)).await;
+    let rows = "SELECT value AS x, named_struct('l', [value + 100], 'a', value) AS s FROM range(2)";
+    session.sql_in_store(&format!("CREATE TABLE t AS {rows}")).await.unwrap();
+    run(&session, "SET datafusion.sql_parser.dialect = 'databricks'").await;
+    let sql = "SELECT array_transform(s['l'], x -> x + 1), s['a'], x FROM t";
+    assert_eq!(sorted(run(&session, sql).await), ["[101]|0|0", "[102]|1|1"]);
+}

@@ -52,6 +52,7 @@ async fn footers_are_charged_once_while_any_query_is_open() {
     let (store, folder) = (store(256), tempfile::tempdir().unwrap());
     let session = session(&store).await;
     let file = format!("{}/t.parquet", folder.path().display());
+    run(&session, "SET datafusion.execution.batch_size = 50").await;
     let small_row_groups = "OPTIONS ('format.max_row_group_size' 1)";
     run(&session, &format!("COPY (SELECT * FROM range(4000)) TO '{file}' {small_row_groups}"))
         .await;

@@ -19,6 +19,7 @@ mod remote;
 mod snapshots;
 mod spill;
 mod state;
+mod stock_faults;
 mod support;
 mod table;
 mod tables;

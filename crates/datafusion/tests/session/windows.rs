@@ -62,6 +62,14 @@ const FUNCTIONS: &[&str] = &[
     "min([k, v]) OVER untied, max([s, s]) FILTER (WHERE b) OVER untied, min(struct(v, s)) OVER untied, \
      max(struct(k, f)) OVER untied",
     "count(DISTINCT map(['v'], [v])) OVER near, count(*) OVER (PARTITION BY map(['b'], [b]) ORDER BY k)",
+    // These have no exact mirror image.
+    "count(*) OVER (ORDER BY arrow_cast(1583600000 + id * 3600, 'Timestamp(s, \"America/New_York\")') \
+     RANGE BETWEEN INTERVAL '1 day' PRECEDING AND UNBOUNDED FOLLOWING)",
+    "count(*) OVER (ORDER BY [v] NULLS FIRST RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
+    "max(map(['v'], [id % 9])) OVER later, max([[k], [v]]) OVER later",
+    "max(struct(CASE WHEN id > 0 THEN id END)) OVER (ORDER BY id)",
+    "lag(arrow_cast(id / 3, 'RunEndEncoded(\"run_ends\": non-null Int32, \"values\": Int64)')) OVER (ORDER BY id), \
+     cume_dist() OVER (ORDER BY id)",
     // The optimiser reverses one of each pair.
     "lag(k, 2) IGNORE NULLS OVER (ORDER BY id), lag(v, 2) IGNORE NULLS OVER (ORDER BY id DESC)",
     "nth_value(s, 3) IGNORE NULLS OVER (ORDER BY id), nth_value(w, 3) IGNORE NULLS OVER (ORDER BY id DESC)",

@@ -11,12 +11,13 @@
 //!
 //! Reserving in step 1 may evict chunks, and block the thread on the disk.
 
+use super::probe_gate::ProbeGate;
 use crate::operators::build_block::BuildBlock;
 use crate::operators::dynamic_filters::{filter_of, ignores_null_keys};
 use crate::operators::stream_input::StreamInputExec;
 use crate::remote::RemoteScanExec;
 use crate::replacement::{PartitionTask, PlanRef};
-use crate::streams::{BatchStream, batches, keeping_alive};
+use crate::streams::{BatchStream, deferred, keeping_alive};
 use crate::table::{KeyBitmap, KeyBitmapLookup, ScanExec, is_join_lookup};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;
@@ -28,7 +29,8 @@ use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
 use datafusion::physical_expr::{PhysicalExpr, conjunction, split_conjunction};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
-use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use std::collections::HashMap;
 use std::sync::{Arc, Once};
 
 /// What the join allocates for each row without telling its pool: the link to the next row with the
@@ -67,7 +69,7 @@ pub async fn try_build_in_memory(
     if !block.is_whole {
         return Ok(BuildOutcome::Overflows(block.put_back(input)));
     }
-    InMemoryJoin::new(task, block).map(|join| BuildOutcome::Fits(Arc::new(join)))
+    InMemoryJoin::new(task, block).await.map(|join| BuildOutcome::Fits(Arc::new(join)))
 }
 
 /// A hash join whose memory is reserved. The reservation ends when this and all the streams from
@@ -78,10 +80,12 @@ pub struct InMemoryJoin {
     /// so its operators are charged as usual.
     context: Arc<TaskContext>,
     filter: Option<Arc<DynamicFilterPhysicalExpr>>,
+    /// The output of each partition that has been started for the filter's sake, until it is taken.
+    started: Mutex<HashMap<usize, BatchStream>>,
 }
 
 impl InMemoryJoin {
-    fn new(task: &PartitionTask, block: BuildBlock) -> Result<Self> {
+    async fn new(task: &PartitionTask, block: BuildBlock) -> Result<Self> {
         let stock = task.node::<HashJoinExec>();
         // The copy publishes its keys to the scans that hold the stock join's dynamic filter. A partitioned
         // join cannot: its filter waits for a report from every partition, and some of them may be spilling instead.
@@ -120,15 +124,13 @@ impl InMemoryJoin {
         });
         let right = stock.right().clone();
         let query_context = task.context.clone();
+        let gate = Arc::new(ProbeGate::default());
+        let own_gate = gate.clone();
         let probe = StreamInputExec::instead_of(stock.right(), move |partition| {
-            let mut input = right.execute(partition, query_context.clone())?;
-            let after_build = after_build.clone();
-            let schema = input.schema();
-            let probe_rows = stream::poll_fn(move |context| {
-                after_build();
-                input.poll_next_unpin(context)
-            });
-            Ok(batches(schema, probe_rows))
+            let (right, context, after_build) =
+                (right.clone(), query_context.clone(), after_build.clone());
+            let rows = deferred(right.schema(), async move { right.execute(partition, context) });
+            Ok(own_gate.before(rows, move || after_build()))
         });
         let children: Vec<PlanRef> =
             vec![StreamInputExec::once(stock.left().properties().clone(), build), probe];
@@ -136,12 +138,24 @@ impl InMemoryJoin {
         if let Some(filter) = &filter {
             join = join.with_dynamic_filter_expr(filter.clone())?;
         }
-        Ok(Self { join, context, filter })
+        let mut new = Self { join, context, filter, started: Mutex::default() };
+        let partitions = if new.filter.is_some() {
+            new.join.properties().partitioning.partition_count()
+        } else {
+            0
+        };
+        let outputs =
+            (0..partitions).map(|partition| new.join.execute(partition, new.context.clone()));
+        let outputs = gate.open_after_starting(outputs.collect::<Result<_>>()?).await;
+        new.started.get_mut().extend(outputs.into_iter().enumerate());
+        Ok(new)
     }
 
     /// Joins one partition of the probe side with the build side.
     pub fn probe(self: Arc<Self>, partition: usize) -> Result<BatchStream> {
-        let output = self.join.execute(partition, self.context.clone())?;
+        let started = self.started.lock().remove(&partition);
+        let output =
+            started.map_or_else(|| self.join.execute(partition, self.context.clone()), Ok)?;
         // The join drops its probe stream before it emits the unmatched build rows, so the output
         // stream must keep the reservation alive.
         Ok(keeping_alive(output, self))

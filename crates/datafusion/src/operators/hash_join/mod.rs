@@ -2,7 +2,7 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `in_memory` | DataFusion's own join, for a build side that fits |
+//! | `in_memory`, `probe_gate` | DataFusion's own join, for a build side that fits |
 //! | `spilling` | The join on the library's `HashJoin`, for one that does not |
 //! | `side`, `table`, `matcher`, `output` | Its rows, its hash tables, its lookups and what it makes of them |
 //! | `key_bounds`, `probe_order` | The dynamic filter and the order that DataFusion's join would give |
@@ -18,6 +18,7 @@ mod in_memory;
 mod key_bounds;
 mod matcher;
 mod output;
+mod probe_gate;
 mod probe_order;
 mod side;
 mod spilling;

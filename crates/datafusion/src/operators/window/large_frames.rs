@@ -29,6 +29,7 @@ use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::window::SlidingAggregateWindowExpr;
 use datafusion::physical_plan::WindowExpr;
 use futures::{StreamExt, TryStreamExt};
 use std::{ops::Range, sync::Arc};
@@ -47,7 +48,9 @@ impl LargeFrames {
     /// Whether [`results`](Self::results) can serve this aggregate.
     pub fn is_possible(&self) -> bool {
         let aggregate = &self.aggregate;
-        Extreme::of(aggregate).is_some()
+        // The extreme of a frame that only grows is one value.
+        let slides = self.function.as_any().is::<SlidingAggregateWindowExpr>();
+        (slides && Extreme::of(aggregate).is_some())
             || Quantile::of(aggregate).is_some()
             || keeps_a_set(aggregate)
     }

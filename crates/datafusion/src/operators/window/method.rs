@@ -4,7 +4,7 @@ use super::framed::Pick;
 use super::frames::{UNBOUNDED, steps};
 use crate::operators::aggregate::{Quantile, keeps_a_set};
 use crate::streams::constant_of;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
 use datafusion::functions_window::lead_lag::{lag_udwf, lead_udwf};
 use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf, nth_value_udwf};
@@ -12,6 +12,7 @@ use datafusion::functions_window::{
     cume_dist::cume_dist_udwf, ntile::ntile_udwf, rank::percent_rank_udwf,
 };
 use datafusion::logical_expr::{ReversedUDAF, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::{
     PlainAggregateWindowExpr, SlidingAggregateWindowExpr, StandardWindowExpr,
@@ -44,12 +45,13 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn of(function: &Arc<dyn WindowExpr>) -> Self {
+    /// For a function of rows with the schema `input`.
+    pub fn of(function: &Arc<dyn WindowExpr>, input: &Schema) -> Self {
         let any = function.as_any();
         let plain = any.downcast_ref().map(PlainAggregateWindowExpr::get_aggregate_expr);
         let sliding = any.downcast_ref().map(SlidingAggregateWindowExpr::get_aggregate_expr);
         if let Some(aggregate) = plain.or(sliding) {
-            return Self::of_aggregate(function, aggregate);
+            return Self::of_aggregate(function, aggregate, input);
         }
         let standard = any.downcast_ref().map(StandardWindowExpr::get_standard_func_expr);
         let call = standard.and_then(|it| it.as_any().downcast_ref());
@@ -57,7 +59,11 @@ impl Method {
         call.and_then(|call| Self::of_built_in(function, call)).unwrap_or(otherwise)
     }
 
-    fn of_aggregate(function: &Arc<dyn WindowExpr>, aggregate: &AggregateFunctionExpr) -> Self {
+    fn of_aggregate(
+        function: &Arc<dyn WindowExpr>,
+        aggregate: &AggregateFunctionExpr,
+        input: &Schema,
+    ) -> Self {
         let frame = function.get_window_frame();
         // With no order, all rows are peers of the current one.
         let ends_with_partition = frame.end_bound.is_unbounded()
@@ -77,9 +83,10 @@ impl Method {
         }
         if frame.end_bound.is_unbounded()
             && matches!(aggregate.fun().reverse_udf(), ReversedUDAF::Identical)
+            && has_exact_mirror(&**function, input)
             && let Some(mirrored) = function.get_reverse_expr()
         {
-            let method = Self::of(&mirrored);
+            let method = Self::of(&mirrored, input);
             return Self::Backward(mirrored, Box::new(method));
         }
         Self::Aggregate(Box::new(aggregate.clone()))
@@ -107,7 +114,9 @@ impl Method {
         if *definition == lead_udwf() || *definition == lag_udwf() {
             let distance = if call.args().len() > 1 { integer(1)? } else { 1 };
             let nth = distance * if *definition == lead_udwf() { direction } else { -direction };
-            if nth == 0 || (!ignores_nulls && nth.abs() <= NEAR_ROWS) {
+            // DataFusion's state for that starts with an empty array of results, which it cannot make of runs.
+            let has_runs = matches!(field.data_type(), DataType::RunEndEncoded(..));
+            if nth == 0 || (!ignores_nulls && !has_runs && nth.abs() <= NEAR_ROWS) {
                 return Some(Self::InPassing);
             }
             let default = call.args().get(2).map(|it| constant_of(it, field.data_type()));
@@ -135,6 +144,22 @@ impl Method {
             Self::Pick(Pick { nth, ignores_nulls, default: null })
         })
     }
+}
+
+/// Whether an aggregate whose frame ends with the partition gives the same results from the last row to the first.
+fn has_exact_mirror(function: &dyn WindowExpr, input: &Schema) -> bool {
+    // DataFusion has no total order for nested values, and not every accumulator takes them, or runs.
+    let is_flat = |expression: &Arc<dyn PhysicalExpr>| {
+        let data_type = expression.data_type(input);
+        data_type.is_ok_and(|it| !it.is_nested() && !matches!(it, DataType::RunEndEncoded(..)))
+    };
+    let frame = function.get_window_frame();
+    // Moving a key does not always keep the order: it can overflow, or meet a month's end or a change of the clocks.
+    let moves_keys =
+        frame.units == WindowFrameUnits::Range && frame.start_bound != WindowFrameBound::CurrentRow;
+    !moves_keys
+        && function.expressions().iter().all(is_flat)
+        && function.order_by().iter().all(|key| is_flat(&key.expr))
 }
 
 /// Whether a frame ends near the current row, and starts near it or with the partition.

@@ -51,6 +51,7 @@ use datafusion::arrow::compute::{concat, concat_batches};
 use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
+use datafusion::logical_expr::{WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{
@@ -68,13 +69,23 @@ const RESULT_BYTES: usize = 80;
 
 /// Whether DataFusion's operator for bounded frames holds about a batch of rows, whatever the data is.
 pub fn keeps_few_rows(window: &BoundedWindowAggExec) -> bool {
-    let is_in_passing = |function| matches!(Method::of(function), Method::InPassing);
+    let is_in_passing =
+        |function| matches!(Method::of(function, &window.input().schema()), Method::InPassing);
     // Why it keeps all the text of views is explained in `in_passing`.
     let is_view =
         |field: &&Field| matches!(field.data_type(), DataType::Utf8View | DataType::BinaryView);
     window.input_order_mode == InputOrderMode::Sorted
         && !window.schema().flattened_fields().iter().any(is_view)
         && window.window_expr().iter().all(is_in_passing)
+}
+
+/// Whether that operator's results could depend on where its batches end. It takes a frame that ends before the
+/// current key to need no later row, but the frame of a null key has all the other nulls.
+pub fn may_miss_null_peers(window: &BoundedWindowAggExec) -> bool {
+    window.window_expr().iter().map(|function| function.get_window_frame()).any(|frame| {
+        frame.units == WindowFrameUnits::Range
+            && matches!(frame.end_bound, WindowFrameBound::Preceding(_))
+    })
 }
 
 /// Runs in place of a `WindowAggExec` or a `BoundedWindowAggExec`.
@@ -117,7 +128,7 @@ fn with_results(
         schema.push(function.field()?);
     }
     let schema = Arc::new(schema.finish());
-    let methods = functions.iter().map(Method::of).collect();
+    let methods = functions.iter().map(|function| Method::of(function, &input.schema())).collect();
     let window = Window { task, workspace, schema: schema.clone(), functions, methods };
     let rows = async_try_stream(|output| window.compute(input, output));
     Ok(make_cooperative(batches(schema, rows)))

@@ -1,0 +1,117 @@
+//! Queries on which DataFusion's own operators hang or go wrong, for some batches or plans. Forebay changes both, so it must avoid those faults.
+
+use crate::support::*;
+use datafusion::prelude::SessionContext;
+use forebay_datafusion::SessionExt;
+use futures::TryStreamExt;
+use std::time::Duration;
+
+/// Long enough that reaching it means a hang.
+const FOREVER: Duration = Duration::from_secs(60);
+
+/// A session with small batches and these cached tables, whose joins keep the order that they are written in.
+async fn with_tables(tables: &[(&str, &str)]) -> SessionContext {
+    let session = session(&store(64)).await;
+    run(&session, "SET datafusion.execution.batch_size = 16").await;
+    run(&session, "SET datafusion.optimizer.join_reordering = false").await;
+    for (name, rows) in tables {
+        run(&session, &format!("CREATE TABLE {name} AS {rows}")).await;
+        session.cache_table(*name).await.unwrap().fill(&session.state()).await.unwrap();
+    }
+    session
+}
+
+const FACTS: (&str, &str) = ("facts", "SELECT value AS k, value % 7 AS v FROM range(1500)");
+const FEW: (&str, &str) = ("few", "SELECT value AS d FROM range(20)");
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_with_a_dynamic_filter_does_not_wait_for_a_partition_that_nobody_reads() {
+    let fives = ("fives", "SELECT 5 + value * 0 AS o FROM range(300)");
+    let session = with_tables(&[FACTS, FEW, fives]).await;
+    // The upper join is partitioned, and one of its build sides is empty.
+    run(&session, "SET datafusion.optimizer.hash_join_single_partition_threshold = 1000").await;
+    run(&session, "SET datafusion.optimizer.hash_join_single_partition_threshold_rows = 100").await;
+    let sql = "SELECT count(*), sum(s) FROM fives JOIN \
+        (SELECT k, s FROM few JOIN (SELECT k, sum(v) AS s FROM facts GROUP BY k) ON d = k) ON o = k";
+    assert_eq!(tokio::time::timeout(FOREVER, run(&session, sql)).await.unwrap(), ["300|1500"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_partitions_of_a_join_can_be_read_one_after_another() {
+    let session = with_tables(&[FACTS, FEW]).await;
+    let frame = session.sql("SELECT v FROM few JOIN facts ON d = k").await.unwrap();
+    let partitions = frame.execute_stream_partitioned().await.unwrap();
+    assert_eq!(partitions.len(), 2);
+    let mut rows = 0;
+    for partition in partitions {
+        let batches = tokio::time::timeout(FOREVER, partition.try_collect::<Vec<_>>());
+        rows += lines(&batches.await.unwrap().unwrap()).len();
+    }
+    assert_eq!(rows, 20);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nulls_that_are_in_no_bitmap_match_in_a_join() {
+    let nulls = ("a", "SELECT value AS i, NULL AS k FROM range(3)");
+    let session =
+        with_tables(&[nulls, ("b", "SELECT value AS j, NULL AS l FROM range(100)")]).await;
+    assert_eq!(
+        run(&session, "SELECT count(*) FROM a JOIN b ON k IS NOT DISTINCT FROM l").await,
+        ["300"]
+    );
+    assert!(run(&session, "SELECT i, k FROM a EXCEPT SELECT j, l FROM b").await.is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_top_k_keeps_a_late_row_whose_nested_key_is_best() {
+    let session = with_tables(&[]).await;
+    let sql =
+        "SELECT value FROM range(100) ORDER BY [CASE WHEN value = 99 THEN 1 END], value LIMIT 2";
+    assert_eq!(run(&session, sql).await, ["99", "0"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_frame_of_a_null_key_has_every_other_null() {
+    let session =
+        with_tables(&[("t", "SELECT CASE WHEN value < 50 THEN value END AS w FROM range(100)")])
+            .await;
+    let counts = "SELECT w, count(*) OVER (ORDER BY w RANGE BETWEEN 2 PRECEDING AND 1 PRECEDING) AS n FROM t";
+    assert_eq!(
+        run(&session, &format!("SELECT DISTINCT n FROM ({counts}) WHERE w IS NULL")).await,
+        ["50"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn groups_are_whole_and_in_order_whatever_order_their_input_has() {
+    let rows = "SELECT value AS id, value % 7 AS g, nullif(value % 3, 0) AS h, value * 13 % 101 AS v, \
+        CASE value % 2 WHEN 0 THEN 0.0 ELSE -0.0 END AS z FROM range(300)";
+    let (ours, theirs) = (with_tables(&[("t", rows)]).await, stock());
+    run(&theirs, &format!("CREATE TABLE t AS {rows}")).await;
+    let cases = [
+        ("g, h, median(v), count(*)", "g DESC", "GROUP BY g, ROLLUP (h) ORDER BY g DESC, h, 4"),
+        ("g, h, count(*)", "g", "GROUP BY g, ROLLUP (h) ORDER BY g, h, 3"),
+        ("g, array_agg(id ORDER BY id)", "g DESC, id", "GROUP BY ROLLUP (g) ORDER BY g DESC"),
+        ("z + 0.0, g, median(v)", "z, g", "GROUP BY z, g ORDER BY g"),
+    ];
+    for partitions in [1, 2] {
+        run(&ours, &format!("SET datafusion.execution.target_partitions = {partitions}")).await;
+        for (columns, order, grouping) in cases {
+            let sql = format!(
+                "SELECT {columns} FROM (SELECT * FROM t ORDER BY {order} LIMIT 999) {grouping}"
+            );
+            let unordered = format!("SELECT {columns} FROM t {grouping}");
+            assert_eq!(run(&ours, &sql).await, run(&theirs, &unordered).await, "{sql}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_aggregate_that_keeps_its_values_changes_no_other_result() {
+    let session = with_tables(&[]).await;
+    let ids = "(SELECT unnest(range(600)) AS id)";
+    let sql = format!("SELECT nth_value(id, 2 ORDER BY id DESC), count(DISTINCT id) FROM {ids}");
+    assert_eq!(run(&session, &sql).await, ["598|600"]);
+    let sql = format!("SELECT median(id) FROM {ids} GROUP BY random() < 0.5");
+    assert_eq!(run(&session, &sql).await.len(), 2);
+}
