@@ -12,6 +12,7 @@ use arrow_array::{Array, cast::AsArray};
 use arrow_buffer::{BooleanBufferBuilder, NullBuffer, i256};
 use arrow_schema::DataType;
 
+use super::kernels::with_simd;
 use super::ordered::{
     FloatKeys, Key, KeyRange, StringArrayRows, StringHead, VisitKeys, VisitStrings, entries,
     for_each_entry, is_string, value_type, visit_keys, visit_strings,
@@ -239,15 +240,21 @@ impl VisitKeys for BoundsSearch<'_> {
 
     fn visit<V: Copy, K: Key>(self, values: &[V], key: impl Fn(V) -> K + Copy) -> Self::Output {
         let widen = |(min, max): (K, K), &value: &V| (min.min(key(value)), max.max(key(value)));
+        let widened = |bounds, values: &[V]| {
+            with_simd(
+                #[inline(always)]
+                || values.iter().fold(bounds, widen),
+            )
+        };
         let mut bounds = (key(values[self.first]), key(values[self.first]));
         let Some(nulls) = self.nulls else {
-            let (min, max) = values.iter().fold(bounds, widen);
+            let (min, max) = widened(bounds, values);
             return Bounds::Keys(min.widen(), max.widen());
         };
         for (values, mut valid) in values.chunks(64).zip(nulls.inner().bit_chunks().iter_padded()) {
             // Try 64 rows at once, nulls included, since that vectorises. Only if the bounds moved
             // and some row was null must the valid rows be taken one by one.
-            let wider = values.iter().fold(bounds, widen);
+            let wider = widened(bounds, values);
             if valid == u64::MAX || wider == bounds {
                 bounds = wider;
                 continue;
@@ -271,14 +278,17 @@ impl<'a> VisitStrings<'a> for BoundsSearch<'_> {
         let mut max = min;
         let views = strings.all_views();
         let mut seen = [u128::MAX; 64];
-        let widen = |row: usize| {
+        for row in 0..strings.len() {
+            if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
+                continue;
+            }
             if let Some(view) = views.map(|views| views[row]) {
                 // A view that was seen lately, or whose inline prefix is strictly within the
                 // bounds, cannot move them. Neither check follows the view to its string.
                 let slot = &mut seen[slot_of(view)];
                 let prefix = ((view >> 32) as u32).swap_bytes();
                 if (*slot == view) | ((min.0.prefix() < prefix) & (prefix < max.0.prefix())) {
-                    return;
+                    continue;
                 }
                 *slot = view;
             }
@@ -292,10 +302,6 @@ impl<'a> VisitStrings<'a> for BoundsSearch<'_> {
                 min = min.min(value);
                 max = max.max(value);
             }
-        };
-        match self.nulls {
-            Some(nulls) => nulls.valid_indices().for_each(widen),
-            None => (0..strings.len()).for_each(widen),
         }
         Bounds::Strings(StringPrefix::of(min.1), StringPrefix::of(max.1))
     }

@@ -14,6 +14,9 @@ use arrow_schema::DataType;
 
 use super::numbers::fixed_width_bytes;
 
+/// The longest string that [`StringRows::as_word`] takes.
+pub(super) const MAX_WORD_STRING_BYTES: i64 = 7;
+
 /// How Arrow lays out the strings of a type.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum StringLayout {
@@ -133,11 +136,30 @@ impl<'a> StringRows<'a> {
         }
     }
 
+    /// A row of at most [`MAX_WORD_STRING_BYTES`] with its length, as one number that is hashed and compared with no call.
+    #[inline(always)]
+    pub(super) fn as_word(&self, row: usize) -> u64 {
+        let string = self.get(row);
+        // One load of the buffer is faster than a loop over the string, whose length is hard to predict.
+        let loaded = match self.buffers {
+            StringBuffers::Offsets(at, bytes) => bytes[at[row] as usize..].first_chunk(),
+            _ => None,
+        };
+        let bytes = match loaded {
+            Some(&eight) => u64::from_le_bytes(eight) & ((1 << (8 * string.len())) - 1),
+            None => string.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+        };
+        bytes << 8 | string.len() as u64
+    }
+
     /// The length of each row.
     pub(super) fn lengths(&self) -> Vec<i64> {
         match self.buffers {
             StringBuffers::Views(views, _) if self.nulls.is_none() => {
                 views.iter().map(|&view| (view as u32).into()).collect()
+            }
+            StringBuffers::Offsets(at, _) if self.nulls.is_none() => {
+                at.array_windows().map(|[start, end]| (end - start).into()).collect()
             }
             _ => (0..self.len).map(|row| self.get(row).len() as i64).collect(),
         }

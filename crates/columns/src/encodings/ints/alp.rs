@@ -26,7 +26,7 @@ use ::alp::{ALPFloat, Exponents};
 use super::encoded::LOOKUP_PENALTY;
 use super::patches::Patches;
 use super::search::{Candidate, ListStats};
-use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
+use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext};
 use crate::encodings::mask::RowMask;
 use crate::sampling::sample_positions;
 use crate::wire::{Cursor, corrupt, ensure};
@@ -39,7 +39,10 @@ pub enum FloatWidth {
 }
 
 /// How many values the exponents are chosen from.
-const SAMPLE_LEN: usize = 64;
+const SAMPLE_LEN: usize = 32;
+
+/// A list has few distinct values if it has at most one for so many rows.
+const MIN_ROWS_PER_VALUE_IF_FEW: f64 = 12.;
 
 /// The format's limit on both exponents for `f32`: they are less than this.
 const F32_EXPONENTS: u8 = 10;
@@ -86,11 +89,12 @@ pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     };
     // The size of the digits cannot be estimated from the floats' bits. An estimate of 0 has this
     // tried first, and `encode` gives up quickly if the floats are not decimals.
-    Candidate::new(0., move || encode(list.values, list.search))
+    Candidate::new(0., move || encode(list))
 }
 
-/// Encodes the floats that have these `bits`. Returns `None` if most of a sample would be patches.
-fn encode<F: AlpFloat>(bits: &[i64], search: SearchOptions) -> Option<EncodedInts> {
+/// Encodes a list of floats. Returns `None` if most of a sample would be patches.
+fn encode<F: AlpFloat>(list: &ListStats) -> Option<EncodedInts> {
+    let ListStats { values: bits, search, .. } = *list;
     let sample: Vec<F> =
         sample_positions(bits.len(), SAMPLE_LEN).map(|row| F::from_list_value(bits[row])).collect();
     let exponents = F::find_best_exponents(&sample);
@@ -116,7 +120,14 @@ fn encode<F: AlpFloat>(bits: &[i64], search: SearchOptions) -> Option<EncodedInt
     let mut out = EncodedInts::new(Encoding::Alp, LOOKUP_PENALTY * bits.len() as f64);
     out.bytes.extend([size_of::<F>() as u8, exponents.e, exponents.f]);
     Patches::write(&inexact, bits, search.for_subset(), &mut out);
-    out.append(&super::encode(digits, search.for_layer()));
+    // A dictionary of few digits has the codes of the floats' own, which the search tries too and which reads faster.
+    let has_few_values =
+        list.sample.estimate_distinct() * MIN_ROWS_PER_VALUE_IF_FEW <= bits.len() as f64;
+    let for_digits = match has_few_values && search.allows(Encoding::Dictionary) {
+        true => search.for_layer().without(Encoding::Dictionary),
+        false => search.for_layer(),
+    };
+    out.append(&super::encode(digits, for_digits));
     Some(out)
 }
 

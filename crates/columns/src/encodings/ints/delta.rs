@@ -15,6 +15,7 @@
 use std::sync::Arc;
 
 use super::encoded::SUM_PENALTY;
+use super::lanes::{Lane, impl_reads_with_fill};
 use super::sample::Sample;
 use super::search::{Candidate, ListStats};
 use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
@@ -57,8 +58,12 @@ struct DeltaReader {
 }
 
 impl IntReader for DeltaReader {
-    fn read(&self, start: usize, mut out: &mut [i64]) {
-        self.steps.read(start, out);
+    impl_reads_with_fill!();
+}
+
+impl DeltaReader {
+    fn fill<L: Lane>(&self, start: usize, mut out: &mut [L]) {
+        L::read(&*self.steps, start, out);
         for rows in blocks(start..start + out.len()) {
             let mut first = self.firsts[rows.start / BLOCK];
             // A read that starts within a block adds up the steps from the block's start to its own
@@ -72,11 +77,25 @@ impl IntReader for DeltaReader {
                 );
             }
             let out = out.split_off_mut(..rows.len()).expect("the blocks add up to it");
-            out[0] = first;
-            out.iter_mut().fold(0i64, |sum, value| {
-                *value = sum.wrapping_add(*value);
-                *value
-            });
+            out[0] = L::low(first);
+            running_sum(out);
         }
+    }
+}
+
+/// Replaces each value with the sum of those up to it.
+fn running_sum<L: Lane>(values: &mut [L]) {
+    // Sums within a group do not depend on the groups before, so only one addition in four waits for the last.
+    let (groups, rest) = values.as_chunks_mut();
+    let mut sum = L::zeroed();
+    for group in groups {
+        let [a, b, c, d] = *group;
+        *group =
+            [a, a.plus(b), a.plus(b).plus(c), a.plus(b).plus(c.plus(d))].map(|it| sum.plus(it));
+        sum = group[3];
+    }
+    for value in rest {
+        sum = sum.plus(*value);
+        *value = sum;
     }
 }

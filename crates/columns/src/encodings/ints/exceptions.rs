@@ -62,7 +62,8 @@ fn encode(values: &[i64], usual: Interval, search: SearchOptions) -> Option<Enco
     }
     let mut out = EncodedInts::new(Encoding::Exceptions, 0.);
     Patches::write(&inside.inverted(), values, search.for_subset(), &mut out);
-    let rest = inside.filled_outside(values);
+    let mut rest = values.to_vec();
+    inside.fill_outside(&mut rest);
     out.append(&super::encode(rest, search.for_subset().with_valid(Some(&inside))));
     Some(out)
 }

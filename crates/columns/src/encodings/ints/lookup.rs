@@ -19,6 +19,7 @@
 //! key's distance from the least are used, and one past the table's end is taken as the last. So no
 //! key can be out of range, whatever the base holds. A filter decodes the rows and compares them.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use super::bit_packed::BlockFrames;
@@ -69,8 +70,8 @@ pub fn encode(
     let mut lead = vec![-1i32; len];
     let mut vote = |row: usize| {
         let (usual, lead) = (&mut usual[slot(row)], &mut lead[slot(row)]);
-        *usual = if *lead <= 0 { values[row] } else { *usual };
-        *lead = (*lead).max(0) + if *usual == values[row] { 1 } else { -1 };
+        *usual = select_unpredictable(*lead <= 0, values[row], *usual);
+        *lead = (*lead).max(0) + select_unpredictable(*usual == values[row], 1, -1);
     };
     match search.valid {
         Some(valid) => valid.for_each_inside(0..values.len(), vote),
@@ -82,8 +83,8 @@ pub fn encode(
     });
     used.fill_outside(&mut usual);
     let mismatches = RowMask::from_flags(values.len(), |rows, flags| {
-        for (flag, row) in flags.iter_mut().zip(rows) {
-            *flag = (usual[slot(row)] != values[row]).into();
+        for ((flag, &key), &value) in flags.iter_mut().zip(&keys[rows.clone()]).zip(&values[rows]) {
+            *flag = (usual[(key - min) as usize] != value).into();
         }
     });
     let mismatches = search.valid.map(|valid| mismatches.and(valid)).unwrap_or(mismatches);

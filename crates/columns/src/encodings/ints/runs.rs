@@ -22,6 +22,7 @@
 use std::sync::Arc;
 
 use super::encoded::SPREAD_PENALTY;
+use super::lanes::{Lane, impl_reads_with_fill};
 use super::search::{Candidate, ListStats};
 use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::mask::{self, RowMask};
@@ -29,16 +30,13 @@ use crate::kernels::with_simd;
 use crate::sampling::sample_positions;
 use crate::wire::{Cursor, corrupt, ensure};
 
-/// How many pairs of neighbouring rows are compared to estimate the number of runs.
-const SAMPLE_PAIRS: usize = 512;
-
 /// If one row in this many starts a run, every word of the mask is taken to have a start.
 const ROWS_PER_BUSY_WORD: f64 = 32.;
 
 /// Estimates the cost of runs: a value for each run, the mask, and the penalty for spreading.
 pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let values = list.values;
-    let sample = sample_positions(values.len() - 1, SAMPLE_PAIRS);
+    let sample = sample_positions(values.len() - 1, list.sample.sorted.len());
     let changes = sample.clone().filter(|&row| values[row] != values[row + 1]).count();
     let share = changes as f64 / sample.len() as f64;
     let bits = share * list.packed_bits
@@ -133,8 +131,12 @@ struct RunsReader {
     values: IntList,
 }
 
-impl IntReader for RunsReader {
-    fn read(&self, start: usize, out: &mut [i64]) {
-        self.starts.spread(start, out, |first, values| self.values.read(first, values));
+impl RunsReader {
+    fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
+        self.starts.spread(start, out, |first, values| L::read(&*self.values, first, values));
     }
+}
+
+impl IntReader for RunsReader {
+    impl_reads_with_fill!();
 }

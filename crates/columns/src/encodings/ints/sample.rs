@@ -3,9 +3,12 @@
 //! The sample is sorted, which makes its range, its repeats and its densest part easy to find. The
 //! same rows are sampled every time, so equal input gives equal bytes.
 
+use std::ops::Range;
+
 use super::bit_packed::{max_of_width, width_of};
 use super::encoded::{PATCH_PENALTY, SPREAD_PENALTY};
 use crate::encodings::mask;
+use crate::kernels::with_simd;
 use crate::sampling::sample_positions;
 
 /// A sample has one value in this many, within the bounds below. Sorting a larger one would take longer than
@@ -55,19 +58,11 @@ impl Sample {
         let sorted = &self.sorted[..];
         let mut best = Window { low: 0, width: 0, bits: f64::INFINITY };
         let mut width = self.width();
+        let mut longest = sorted.len();
         loop {
             let max_span = max_of_width(width);
-            // Find the longest stretch of the sample that fits this width. `first..=last` grows
-            // when it fits, and otherwise slides on at the same length. It never shrinks, so each
-            // time that it fits, it is the longest yet.
-            let mut first = 0;
-            let mut fullest_end = 0;
-            for last in 0..sorted.len() {
-                let fits = sorted[last].wrapping_sub(sorted[first]) as u64 <= max_span;
-                fullest_end = std::hint::select_unpredictable(fits, last + 1, fullest_end);
-                first += usize::from(!fits);
-            }
-            let fullest = fullest_end - (sorted.len() - first)..fullest_end;
+            let fullest = longest_stretch(sorted, max_span, longest);
+            longest = fullest.len();
             let outside =
                 ((sorted.len() - fullest.len()) as f64 + UNSEEN_EXCEPTIONS) / sorted.len() as f64;
             if outside > MAX_EXCEPTION_SHARE && best.bits.is_finite() {
@@ -116,6 +111,30 @@ impl Sample {
         let taken = self.sorted.len() as f64 / self.rows as f64;
         seen + once * once / (2. * twice + once * taken / (1. - taken)).max(1.)
     }
+}
+
+/// The first of the longest stretches of `sorted` that span at most `max_span`. None may be longer than `longest`.
+fn longest_stretch(sorted: &[i64], max_span: u64, longest: usize) -> Range<usize> {
+    let stretches_fit = |len: usize| {
+        let ends = sorted.iter().zip(&sorted[len - 1..]);
+        ends.map(move |(&first, &last)| last.wrapping_sub(first) as u64 <= max_span)
+    };
+    // If a stretch fits, so does a shorter one. So the length is found by bisection, and each try is a loop that vectorises.
+    let (mut fitting, mut too_long) = (1, longest + 1);
+    with_simd(
+        #[inline(always)]
+        || {
+            while fitting + 1 < too_long {
+                let len = fitting.midpoint(too_long);
+                match stretches_fit(len).fold(false, |any, fits| any | fits) {
+                    true => fitting = len,
+                    false => too_long = len,
+                }
+            }
+        },
+    );
+    let start = stretches_fit(fitting).position(|fits| fits).expect("one of that length fits");
+    start..start + fitting
 }
 
 /// Returns the bits a row that an ideal code would need, for values that occur `counts` times each.

@@ -111,7 +111,7 @@ impl<'a> SearchOptions<'a> {
         SearchOptions::new(self.depth.saturating_sub(1).min(1))
     }
 
-    fn allows(self, encoding: Encoding) -> bool {
+    pub(super) fn allows(self, encoding: Encoding) -> bool {
         self.excluded >> encoding as u8 & 1 == 0
     }
 }

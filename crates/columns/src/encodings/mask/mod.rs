@@ -13,6 +13,7 @@ mod format;
 use std::ops::Range;
 
 use arrow_buffer::{BooleanBuffer, Buffer};
+use bytemuck::Pod;
 
 pub use self::format::bits_per_row;
 use crate::kernels::{BLOCK, pack_flags, with_simd};
@@ -188,18 +189,6 @@ impl RowMask {
         }
     }
 
-    /// Returns a copy of `values` as [`fill_outside`](Self::fill_outside) would leave them.
-    pub fn filled_outside(&self, values: &[i64]) -> Vec<i64> {
-        let mut filled = Vec::with_capacity(values.len());
-        let mut before = self.first_value(values);
-        for (values, &word) in values.chunks(64).zip(&self.words) {
-            let start = filled.len();
-            filled.extend_from_slice(values);
-            before = fill_word(&mut filled[start..], word, before);
-        }
-        filled
-    }
-
     /// The value of the set's first row, or 0.
     fn first_value(&self, values: &[i64]) -> i64 {
         let word = self.words.iter().position(|&word| word != 0);
@@ -212,11 +201,11 @@ impl RowMask {
     /// `read` fills a buffer from that list, starting at the index that it is given. Rows outside
     /// the set get what [`fill_outside`](Self::fill_outside) would give them. The set must not be
     /// empty.
-    pub fn spread(&self, start: usize, out: &mut [i64], read: impl FnOnce(usize, &mut [i64])) {
+    pub fn spread<T: Pod>(&self, start: usize, out: &mut [T], read: impl FnOnce(usize, &mut [T])) {
         // `stored[n]` is the value of a row that has `n` rows of the set from `start` up to and
         // including itself. So `stored[0]` is for any rows before the first of those. They repeat
         // the last value before `start`, or else the first value of all.
-        let mut stored = [0; BLOCK + WINDOW];
+        let mut stored = [T::zeroed(); BLOCK + WINDOW];
         let before = self.rank(start);
         let count = self.rank(start + out.len()) - before;
         if before > 0 && !self.contains(start) {

@@ -17,7 +17,7 @@ use crate::encodings::dictionary::{Dictionary, DistinctValues, EntrySource};
 use crate::encodings::ints::{self, SearchOptions};
 use crate::encodings::sharing::DictionarySharing;
 use crate::sampling::noise;
-use crate::strings::{PickedStrings, StringRows};
+use crate::strings::{MAX_WORD_STRING_BYTES, PickedStrings, StringRows};
 use crate::wire::MAX_DECODED;
 
 /// A list shorter than this is not sampled for repeats, since hashing all of it is cheap.
@@ -154,9 +154,7 @@ fn find_distinct(
     let max_distinct =
         if views_overlap { rows } else { search.valid.map_or(rows, |it| it.count()).div_ceil(2) };
     if strings.views().is_none() && lengths.iter().all(|&length| length <= MAX_WORD_STRING_BYTES) {
-        return DistinctValues::of(rows, max_distinct, search.valid, |row| {
-            as_word(strings.get(row))
-        });
+        return DistinctValues::of(rows, max_distinct, search.valid, |row| strings.as_word(row));
     }
     let by_view = |views: &[u128]| {
         let halves = bytemuck::cast_slice::<u128, [u64; 2]>(views);
@@ -167,16 +165,6 @@ fn find_distinct(
     // have too many distinct values, the text is compared too.
     let by_view = strings.views().and_then(by_view);
     by_view.or_else(|| DistinctValues::of(rows, max_distinct, search.valid, |row| strings.get(row)))
-}
-
-/// The longest string that [`as_word`] takes.
-const MAX_WORD_STRING_BYTES: i64 = 7;
-
-/// A short string and its length as one number, which is hashed and compared with no call.
-#[inline(always)]
-fn as_word(string: &[u8]) -> u64 {
-    // The leading 1 tells strings apart that differ only in how many zeros they start with.
-    string.iter().fold(1, |word, &byte| word << 8 | u64::from(byte))
 }
 
 /// Returns whether a random sample has enough repeats that half of all the rows might be repeats.
