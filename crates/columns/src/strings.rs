@@ -154,15 +154,22 @@ impl<'a> StringRows<'a> {
 
     /// The length of each row.
     pub(super) fn lengths(&self) -> Vec<i64> {
-        match self.buffers {
-            StringBuffers::Views(views, _) if self.nulls.is_none() => {
+        let mut lengths: Vec<i64> = match self.buffers {
+            StringBuffers::Views(views, _) => {
                 views.iter().map(|&view| (view as u32).into()).collect()
             }
-            StringBuffers::Offsets(at, _) if self.nulls.is_none() => {
+            StringBuffers::Offsets(at, _) => {
                 at.array_windows().map(|[start, end]| (end - start).into()).collect()
             }
-            _ => (0..self.len).map(|row| self.get(row).len() as i64).collect(),
+            StringBuffers::LargeOffsets(at, _) => {
+                at.array_windows().map(|[start, end]| end - start).collect()
+            }
+            StringBuffers::Fixed(width, _) => vec![width as i64; self.len],
+        };
+        if let Some(nulls) = self.nulls {
+            (!nulls.inner()).set_indices().for_each(|row| lengths[row] = 0);
         }
+        lengths
     }
 }
 

@@ -23,7 +23,6 @@
 //! A filter of any kind is evaluated once for each entry, and then only looks at the codes.
 
 use std::borrow::Cow;
-use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hash};
 
 use bytes::Bytes;
@@ -44,6 +43,8 @@ pub const MAX_SHARED_ENTRIES: usize = 1 << 16;
 /// How many distinct values the hash table has room for at first. Most dictionaries are far
 /// smaller, and in a nearly empty table a lookup seldom has to probe twice.
 const INITIAL_CAPACITY: usize = 200;
+/// A full table makes room for so many times as many more.
+const GROWTH_FACTOR: usize = 7;
 
 /// Codes in order of frequency are estimated to take their entropy times this factor, plus the
 /// overhead below, in bits a row. Our encodings do not reach the entropy, as an ideal code would.
@@ -97,6 +98,11 @@ impl DistinctValues {
             if let Some(&(_, known)) = table.find(hash, |entry| entry.0 == wanted) {
                 *code = known.into();
             } else if rows.len() < max_distinct {
+                // Growing in a few large steps spares most of the rehashing, and keeps the table sparse.
+                if table.len() == table.capacity() {
+                    let more = (GROWTH_FACTOR * table.len()).min(max_distinct - table.len());
+                    table.reserve(more, |it| hasher.hash_one(it.0));
+                }
                 *code = rows.len() as i64;
                 table.insert_unique(hash, (wanted, rows.len() as u32), |it| hasher.hash_one(it.0));
                 rows.push(row as u32);
@@ -124,8 +130,10 @@ impl DistinctValues {
 
     /// Returns the entries' rows in the order of `key`, and for each present code its place in that order.
     fn order_by_key<K: Ord>(&self, key: impl Fn(usize, u32) -> K) -> (Vec<u32>, Vec<u32>) {
-        let mut order: Vec<u32> = (0..self.rows.len() as u32).collect();
-        order.sort_unstable_by_key(|&code| key(code as usize, self.rows[code as usize]));
+        let keys = self.rows.iter().enumerate().map(|(code, &row)| key(code, row));
+        let mut order = Vec::from_iter(keys.zip(0u32..));
+        order.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        let order = Vec::from_iter(order.into_iter().map(|(_, code)| code));
         let mut new_codes = vec![0; order.len()];
         order.iter().zip(0u32..).for_each(|(&old, new)| new_codes[old as usize] = new);
         (order.iter().map(|&old| self.rows[old as usize]).collect(), new_codes)
@@ -155,7 +163,7 @@ impl DistinctValues {
             let rank =
                 |count: u32| if count > MAX_RARE_COUNT { count } else { (count | 1).ilog2() };
             let (rows, new_codes) =
-                self.order_by_key(|code, _| (Reverse(rank(counts[code])), code));
+                self.order_by_key(|code, _| u64::from(!rank(counts[code])) << 32 | code as u64);
             Self {
                 rows,
                 codes: self.codes.iter().map(|&code| new_codes[code as usize].into()).collect(),

@@ -25,7 +25,11 @@ const MIN_SAMPLE_ROWS: usize = 256;
 /// About how many values the sample may have over all columns. A wide table samples fewer rows.
 const SAMPLE_VALUES: usize = 1 << 17;
 /// The most rows of the sample that are used to estimate a difference.
-const DIFFERENCE_ROWS: usize = 256;
+const DIFFERENCE_ROWS: usize = 128;
+/// A lookup is given up if under a quarter of so many pairs agree.
+const TRIAL_PAIRS: usize = 48;
+/// The median of those is taken from so many.
+const MEDIAN_ROWS: usize = 15;
 /// About how many pairs are estimated. A wide table compares only columns that are near each other.
 const MAX_PAIRS: usize = 4096;
 /// However wide the table, a column is compared with this many on each side of it.
@@ -118,11 +122,13 @@ impl ColumnSample {
         let other = &base.quantities.as_ref()?.values;
         let taken = (0..own.len()).step_by(own.len().div_ceil(DIFFERENCE_ROWS));
         let taken = taken.filter(|&at| self.valid[at]);
-        let mut distances: Vec<i64> = taken.map(|at| own[at].wrapping_sub(other[at])).collect();
+        let distances: Vec<i64> = taken.map(|at| own[at].wrapping_sub(other[at])).collect();
         let count = Some(distances.len()).filter(|&count| count >= MIN_OBSERVATIONS)?;
 
         // Count the distances by the bits that they need around their median, sign included.
-        let median = *distances.select_nth_unstable(count / 2).1;
+        let mut few: [i64; MEDIAN_ROWS] =
+            std::array::from_fn(|at| distances[at * count / MEDIAN_ROWS]);
+        let median = *few.select_nth_unstable(MEDIAN_ROWS / 2).1;
         let mut counts_by_width = [0usize; 66];
         let mut all_bits = 0;
         for distance in distances.iter().map(|distance| distance.abs_diff(median)) {
@@ -156,7 +162,10 @@ impl ColumnSample {
         let RepeatedKeys { distinct, pairs } = base.keys.as_ref()?;
         let mut compared = 0;
         let mut equal = 0;
-        for [a, b] in pairs.iter().map(|pair| pair.map(usize::from)) {
+        for (index, [a, b]) in pairs.iter().map(|pair| pair.map(usize::from)).enumerate() {
+            if index == TRIAL_PAIRS && 4 * equal < compared {
+                return None;
+            }
             let both = self.valid[a] & self.valid[b];
             compared += usize::from(both);
             equal += usize::from(both & (own[a] == own[b]));

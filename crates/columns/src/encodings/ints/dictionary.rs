@@ -18,7 +18,7 @@ use super::sample::entropy;
 use super::search::{Candidate, ListStats};
 use super::{IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::dictionary::{Dictionary, DictionaryHeader, DistinctValues, EntrySource};
-use crate::kernels::BLOCK;
+use crate::kernels::{BLOCK, with_simd};
 use crate::wire::Cursor;
 
 /// By how many bits a row codes are estimated to exceed their entropy.
@@ -26,6 +26,9 @@ const CODE_OVERHEAD_BITS: f64 = 1.2;
 
 /// The bits that an entry is estimated to take beyond those of the average gap between entries.
 const ENTRY_OVERHEAD_BITS: f64 = 3.;
+
+/// A dictionary with more entries than this share of the rows is given up, and so is not begun if a sample promises that many.
+const MAX_DISTINCT_SHARE: f64 = 0.5;
 
 /// A dictionary is small if it has at most one entry for so many rows.
 const MIN_ROWS_PER_ENTRY_IF_SMALL: f64 = 64.;
@@ -59,16 +62,29 @@ impl IntEntries<'_> {
 /// The distinct values in ascending order. `None` if there are over `max_distinct`.
 fn sorted_distinct(values: &[i64], max_distinct: usize) -> Option<DistinctValues> {
     let BlockFrames { min, max, .. } = BlockFrames::of(values);
-    if max.abs_diff(min) >= values.len() as u64 {
+    let span = max.abs_diff(min);
+    if span / 64 >= values.len() as u64 {
         let mut distinct = DistinctValues::of(values.len(), max_distinct, None, |row| values[row])?;
         distinct.sort_by_key(|_, row| values[row as usize]);
         return Some(distinct);
     }
-    // The range is so narrow that a slot for each number in it takes the place of hashing and sorting. A slot has
-    // a row with that value at first, and then the value's code.
+    let offset_of = |value: i64| value.wrapping_sub(min) as usize;
+    if span < values.len() as u64 {
+        return numbered_by_slots(values, span as usize + 1, offset_of, max_distinct);
+    }
+    numbered_by_bitmap(values, span as usize + 1, offset_of, max_distinct)
+}
+
+/// For a range of `count` numbers, which is so narrow that a slot for each takes the place of hashing and sorting.
+fn numbered_by_slots(
+    values: &[i64],
+    count: usize,
+    slot_of: impl Fn(i64) -> usize,
+    max_distinct: usize,
+) -> Option<DistinctValues> {
+    // A slot has a row with that value at first, and then the value's code.
     const UNUSED: u32 = u32::MAX;
-    let slot_of = |value: i64| value.wrapping_sub(min) as usize;
-    let mut slots = vec![UNUSED; slot_of(max) + 1];
+    let mut slots = vec![UNUSED; count];
     values.iter().zip(0..).for_each(|(&value, row)| slots[slot_of(value)] = row);
     let mut rows = Vec::new();
     for slot in slots.iter_mut().filter(|slot| **slot != UNUSED) {
@@ -82,6 +98,41 @@ fn sorted_distinct(values: &[i64], max_distinct: usize) -> Option<DistinctValues
     Some(DistinctValues { rows, codes })
 }
 
+/// For a wider range, with a bit for each number. A value's code is the count of set bits before its own.
+fn numbered_by_bitmap(
+    values: &[i64],
+    count: usize,
+    bit_of: impl Fn(i64) -> usize,
+    max_distinct: usize,
+) -> Option<DistinctValues> {
+    let mut words = vec![0u64; count.div_ceil(64)];
+    values.iter().map(|&value| bit_of(value)).for_each(|bit| words[bit / 64] |= 1 << (bit % 64));
+    with_simd(
+        #[inline(always)]
+        || {
+            let mut distinct = 0;
+            let mut first_codes = Vec::with_capacity(words.len());
+            for word in &words {
+                first_codes.push(distinct);
+                distinct += word.count_ones();
+            }
+            if distinct as usize > max_distinct {
+                return None;
+            }
+            let mut rows = vec![0; distinct as usize];
+            let mut codes = vec![0; values.len()];
+            for ((slot, &value), row) in codes.iter_mut().zip(values).zip(0..) {
+                let bit = bit_of(value);
+                let lower_bits = words[bit / 64] & ((1 << (bit % 64)) - 1);
+                let code = first_codes[bit / 64] + lower_bits.count_ones();
+                rows[code as usize] = row;
+                *slot = code.into();
+            }
+            Some(DistinctValues { rows, codes })
+        },
+    )
+}
+
 /// Whether the entries would be a negligible part of this list's dictionary.
 pub(super) fn is_small_for(list: &ListStats) -> bool {
     list.sample.estimate_distinct() * MIN_ROWS_PER_ENTRY_IF_SMALL <= list.values.len() as f64
@@ -92,6 +143,9 @@ pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let sample = &list.sample;
     let rows = list.values.len() as f64;
     let distinct = sample.estimate_distinct();
+    if distinct > rows * MAX_DISTINCT_SHARE {
+        return None;
+    }
     // A value that the sample has only once stands for several of the whole list. Telling those
     // apart takes bits that the sample's entropy leaves out.
     let singletons = sample.counts(0).filter(|&count| count == 1).count() as f64;

@@ -13,8 +13,8 @@ use crate::sampling::sample_positions;
 
 /// A sample has one value in this many, within the bounds below. Sorting a larger one would take longer than
 /// trying the encodings does.
-const SAMPLE_DIVISOR: usize = 16;
-const MIN_SAMPLE_LEN: usize = 128;
+const SAMPLE_DIVISOR: usize = 32;
+const MIN_SAMPLE_LEN: usize = 64;
 const MAX_SAMPLE_LEN: usize = 512;
 
 /// The largest share of the rows that a window may leave out as exceptions.

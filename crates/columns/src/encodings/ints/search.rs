@@ -36,8 +36,11 @@ const MIN_SEARCH_LEN: usize = 16;
 /// estimate leaves out what inner encodings save, so the real cost is often lower.
 const ESTIMATE_SLACK: f64 = 1.4;
 
-/// The same for a candidate whose estimate comes from encoding an excerpt.
-const EXCERPT_SLACK: f64 = 1.04;
+/// The same for a dictionary, which is the slowest to try.
+const DICTIONARY_SLACK: f64 = 1.1;
+
+/// The same for a candidate whose estimate comes from encoding an excerpt. A near tie is not worth encoding the list again.
+const EXCERPT_SLACK: f64 = 0.98;
 
 /// A candidate is tried only if its estimate is under this share of the size of bit-packing.
 const MAX_SHARE_OF_PACKED: f64 = 0.95;
@@ -275,7 +278,9 @@ struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     fn untried(encoding: Encoding, estimate: f64, encode: EncodeList<'a>) -> Self {
-        Self { encoding, estimate, slack: ESTIMATE_SLACK, encode }
+        let slack =
+            if encoding == Encoding::Dictionary { DICTIONARY_SLACK } else { ESTIMATE_SLACK };
+        Self { encoding, estimate, slack, encode }
     }
 
     fn might_beat(&self, cost: f64) -> bool {
