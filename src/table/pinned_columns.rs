@@ -100,7 +100,7 @@ impl PinnedColumns {
         Self { segment, chunk_indexes, loans: vec![None; pins.len()], pins, lender }
     }
 
-    /// Opens a column. `fields` must be those of the segment's own table, and all the column's
+    /// Opens a column [lazily](Decoder::open_lazily). `fields` must be those of the segment's own table, and all the column's
     /// [`chunks_needed`] must be pinned.
     ///
     /// If the column has to be copied to the heap, `charge_copy` is called first with its size. The
@@ -139,6 +139,6 @@ impl PinnedColumns {
         // an import validated it, for these fields and this row count. Those and its location have
         // stayed in memory, and its chunks are sealed, and checksummed if they were on disk (S7).
         let trusted = unsafe { TrustedColumn::new_unchecked(data_type, self.segment.rows, stored) };
-        Ok(Decoder::open(&trusted)?)
+        Ok(Decoder::open_lazily(&trusted)?)
     }
 }

@@ -127,7 +127,7 @@ impl SegmentReader {
             request.filter.evaluate(filter, &mut opener, &offsets, live_mask)?;
         if selected_rows > 0 {
             for &column in &request.output_columns {
-                opener.decoder(column)?;
+                opener.decoder(column)?.finish_opening();
             }
         }
         let heap_bytes = opener.heap_bytes + opener.reader.decoder_bytes();

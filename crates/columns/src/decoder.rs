@@ -77,6 +77,31 @@ impl Decoder {
         Self::open_as(column.data_type(), column.rows(), column.stored(), Trust::Known)
     }
 
+    /// As [`open`](Self::open), for a column that may only be [tested](Self::test). It leaves out what some tests do not
+    /// need. That is opened by the first call that does, or by [`finish_opening`](Self::finish_opening), and adds to
+    /// [`heap_bytes`](Self::heap_bytes).
+    ///
+    /// # Errors
+    ///
+    /// Those of `open`.
+    pub fn open_lazily(column: &TrustedColumn) -> Result<Self> {
+        let stored = column.stored();
+        Self::open_at(column.data_type(), column.rows(), stored, Cursor::deferring(&stored.bytes))
+    }
+
+    /// Opens what [`open_lazily`](Self::open_lazily) has left out, so that no read adds to the heap that is held.
+    pub fn finish_opening(&self) {
+        self.flat_strings().inspect(|strings| strings.finish_opening());
+    }
+
+    fn flat_strings(&self) -> Option<&dyn text::FlatReader> {
+        let ColumnContent::Encoded(encoded) = &self.content else { return None };
+        match &encoded.values {
+            ValueReader::Strings(text::StringReader::Flat(strings), _) => Some(&**strings),
+            _ => None,
+        }
+    }
+
     /// Opens a column. With [`Trust::Unknown`], every reader also checks its contents. With
     /// [`Trust::Known`], the arguments must be those of a [`TrustedColumn`].
     pub(super) fn open_as(
@@ -85,6 +110,17 @@ impl Decoder {
         stored: &StoredColumn,
         trust: Trust,
     ) -> Result<Self> {
+        Self::open_at(data_type, rows, stored, Cursor::new(&stored.bytes, trust))
+    }
+
+    /// `cursor` is at the start of the bytes of `stored`.
+    fn open_at(
+        data_type: &DataType,
+        rows: usize,
+        stored: &StoredColumn,
+        mut cursor: Cursor,
+    ) -> Result<Self> {
+        let trust = if cursor.is_validating() { Trust::Unknown } else { Trust::Known };
         if is_plain(&stored.bytes) && !stored.bytes.as_ptr().addr().is_multiple_of(plain::ALIGNMENT)
         {
             return Err(Error::new(ErrorKind::InvalidInput, "a stored column is not aligned"));
@@ -99,7 +135,6 @@ impl Decoder {
             table: stored.table.as_ref(),
             base: base.as_ref().map(|it| &it.ints),
         };
-        let mut cursor = Cursor::new(&stored.bytes, trust);
         let content = ColumnContent::open(data_type, rows, context, &mut cursor)?;
         cursor.finish()?;
         Ok(Self { rows, content, heap: cursor.heap_bytes() + base.map_or(0, |base| base.heap) })
@@ -165,7 +200,10 @@ impl Decoder {
     pub fn heap_bytes(&self) -> usize {
         match &self.content {
             ColumnContent::Plain(_) => self.heap,
-            ColumnContent::Encoded(encoded) => self.heap + encoded.passing_codes.heap_bytes(),
+            ColumnContent::Encoded(encoded) => {
+                let opened_late = self.flat_strings().map_or(0, |it| it.bytes_opened_late());
+                self.heap + encoded.passing_codes.heap_bytes() + opened_late
+            }
         }
     }
 

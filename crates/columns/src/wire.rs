@@ -91,6 +91,8 @@ pub(super) struct Cursor<'a> {
     /// How many encodings enclose the one being read.
     depth: usize,
     costs: Costs,
+    /// Whether the reader of a column's last part may leave that to be opened when it is needed.
+    may_defer: bool,
 }
 
 /// What the readers of one column need, over all its nested encodings, children and shared tables.
@@ -108,7 +110,24 @@ struct Costs {
 impl<'a> Cursor<'a> {
     pub(super) fn new(input: &'a Bytes, trust: Trust) -> Self {
         let limit = input.len().clamp(MAX_DECODED, i32::MAX as usize);
-        Self { input, at: 0, depth: 0, costs: Costs { trust, heap: 0, decoded: 0, limit } }
+        Self {
+            input,
+            at: 0,
+            depth: 0,
+            costs: Costs { trust, heap: 0, decoded: 0, limit },
+            may_defer: false,
+        }
+    }
+
+    /// A cursor on known bytes, whose [rest may be deferred](Self::defer_rest).
+    pub(super) fn deferring(input: &'a Bytes) -> Self {
+        Self { may_defer: true, ..Self::new(input, Trust::Known) }
+    }
+
+    /// Skips all that is left and returns it, if the caller may open that later.
+    pub(super) fn defer_rest(&mut self) -> Option<Bytes> {
+        self.may_defer
+            .then(|| self.input.slice(std::mem::replace(&mut self.at, self.input.len())..))
     }
 
     pub(super) fn position(&self) -> usize {
@@ -165,7 +184,8 @@ impl<'a> Cursor<'a> {
         other: &Bytes,
         read: impl FnOnce(&mut Cursor) -> Result<T>,
     ) -> Result<T> {
-        let mut cursor = Cursor { input: other, at: 0, depth: self.depth, costs: self.costs };
+        let mut cursor =
+            Cursor { input: other, at: 0, depth: self.depth, costs: self.costs, may_defer: false };
         let found = read(&mut cursor)?;
         self.costs = cursor.costs;
         cursor.finish().map(|()| found)

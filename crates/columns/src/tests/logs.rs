@@ -142,6 +142,23 @@ fn a_search_of_templates_finds_what_a_search_of_the_text_does() {
     assert_searches_agree(&mut rng, Arc::new(with_nulls));
 }
 
+#[test]
+fn fields_that_are_opened_late_read_the_same_and_count_as_much_heap() {
+    let array = log(&mut seeded(), 3000);
+    let column = crate::TrustedColumn::encode(&array, crate::SearchEffort::Full).unwrap();
+    let whole = Decoder::open(&column).unwrap().heap_bytes();
+    let mut decoder = Decoder::open_lazily(&column).unwrap();
+    let absent = Arc::new(Predicate::substrings(&[&b"no such text"[..]]));
+    assert_eq!(decoder.test(&absent, 0..3000, None).unwrap().true_count(), 0);
+    assert!(decoder.heap_bytes() < whole);
+    assert_same(&decoder.read(7..3000).unwrap(), &array.slice(7, 2993));
+    assert_eq!(decoder.heap_bytes(), whole);
+
+    let decoder = Decoder::open_lazily(&column).unwrap();
+    decoder.finish_opening();
+    assert_eq!(decoder.heap_bytes(), whole);
+}
+
 fn assert_searches_agree(rng: &mut Rng, array: ArrayRef) {
     let strings = array.as_string::<i32>();
     let encoded = encode(&array, Layout::Compact);

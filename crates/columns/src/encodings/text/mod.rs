@@ -29,5 +29,6 @@ mod zstd;
 
 use self::decoded::DecodedStrings;
 pub use self::encoder::{StringEncoder, StringOptions, scratch_bound};
-use self::reader::{FlatReader, open_flat};
+pub(crate) use self::reader::FlatReader;
+use self::reader::open_flat;
 pub(crate) use self::reader::{StringReader, StringRules};

@@ -69,6 +69,14 @@ pub(crate) trait FlatReader: Send + Sync {
         0
     }
 
+    /// Opens whatever it has [deferred](Cursor::defer_rest).
+    fn finish_opening(&self) {}
+
+    /// The heap that such parts have taken so far.
+    fn bytes_opened_late(&self) -> usize {
+        0
+    }
+
     /// Finds which of `rows` contain these parts in order, as far as that needs no decoding.
     fn search(&self, _parts: &[Finder], _rows: Range<usize>) -> Option<PartialAnswers> {
         None

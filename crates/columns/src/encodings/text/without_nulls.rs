@@ -29,6 +29,14 @@ impl FlatReader for WithoutNulls {
         self.stored.bytes_kept_between_reads()
     }
 
+    fn finish_opening(&self) {
+        self.stored.finish_opening();
+    }
+
+    fn bytes_opened_late(&self) -> usize {
+        self.stored.bytes_opened_late()
+    }
+
     fn read(&self, selection: &Selection) -> DecodedStrings {
         let rows = &selection.rows;
         let ranks = self.ranks_of(rows);

@@ -5,10 +5,11 @@
 //! the template's bytes after its digits.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
+use bytes::Bytes;
 use memchr::memmem::Finder;
 
 use super::field::{Alphabet, Field, MAX_DIGITS};
@@ -23,7 +24,7 @@ use crate::encodings::text::{DecodedStrings, FlatReader, StringRules, open_flat}
 use crate::error::Result;
 use crate::kernels::{BLOCK, with_simd};
 use crate::selection::{Selection, blocks};
-use crate::wire::{Cursor, ensure};
+use crate::wire::{Cursor, Trust, ensure};
 
 /// The most values whose digits a read holds at once. Any one row has far fewer.
 const MAX_VALUES_AT_ONCE: usize = 1 << 17;
@@ -33,12 +34,22 @@ pub struct TemplateReader {
     templates: Templates,
     /// The template of each row.
     codes: IntList,
-    /// The values of each field.
-    values: Vec<IntList>,
+    /// The fields' lists are hundreds in a log, and a search seldom needs them. So they may be opened late, from `deferred`.
+    values: OnceLock<FieldValues>,
+    deferred: Option<Bytes>,
+    rows: usize,
+}
+
+/// The values of all the fields.
+struct FieldValues {
+    /// One for each field.
+    lists: Vec<IntList>,
     /// For each block and for the end, how many values of each field come before it.
     block_positions: Vec<u32>,
     /// The row at which the last read ended, and the same for that. Most reads start there.
     resume: Mutex<(usize, Vec<u32>)>,
+    /// The heap that all this takes.
+    heap_bytes: usize,
 }
 
 struct Templates {
@@ -209,21 +220,21 @@ fn blank_all_digits(text: &mut [u8]) {
     );
 }
 
-impl TemplateReader {
-    /// Opens a list of `rows` strings, whose id has already been read.
-    pub(in crate::encodings::text) fn open(rows: usize, cursor: &mut Cursor) -> Result<Self> {
-        let templates = Templates::open(cursor)?;
-        let codes = ints::open_standalone(rows, cursor)?;
-        let template_count = templates.text.len();
-        let are_known = !cursor.is_validating() || codes.all_below(rows, template_count);
-        ensure(are_known, "a row's template is missing")?;
-
+impl FieldValues {
+    /// Opens the lists of `rows` rows, which have these `codes`.
+    fn open(
+        templates: &Templates,
+        codes: &IntList,
+        rows: usize,
+        cursor: &mut Cursor,
+    ) -> Result<Self> {
+        let heap_before = cursor.heap_bytes();
         let field_count = templates.fields.len();
         let position_count = (rows.div_ceil(BLOCK) + 1).saturating_mul(field_count);
         cursor.count_heap(position_count.saturating_mul(size_of::<u32>()))?;
         let mut block_positions = Vec::with_capacity(position_count);
         let mut counts = vec![0; field_count];
-        let mut scratch = vec![0; template_count];
+        let mut scratch = vec![0; templates.text.len()];
         let mut block_codes = [0; BLOCK];
         for block in blocks(0..rows) {
             block_positions.extend_from_slice(&counts);
@@ -232,13 +243,39 @@ impl TemplateReader {
             cursor.count_decoded(templates.count_values(block_codes, &mut scratch, &mut counts))?;
         }
         block_positions.extend_from_slice(&counts);
-        let mut values = Vec::with_capacity(field_count);
+        let mut lists = Vec::with_capacity(field_count);
         for count in counts {
-            values.push(ints::open_standalone(count as usize, cursor)?);
+            lists.push(ints::open_standalone(count as usize, cursor)?);
         }
         cursor.count_heap(field_count * size_of::<u32>())?;
         let resume = Mutex::new((0, vec![0; field_count]));
-        Ok(Self { templates, codes, values, block_positions, resume })
+        Ok(Self { lists, block_positions, resume, heap_bytes: cursor.heap_bytes() - heap_before })
+    }
+}
+
+impl TemplateReader {
+    /// Opens a list of `rows` strings, whose id has already been read. Nothing follows it in the bytes of `cursor`.
+    pub(in crate::encodings::text) fn open(rows: usize, cursor: &mut Cursor) -> Result<Self> {
+        let templates = Templates::open(cursor)?;
+        let codes = ints::open_standalone(rows, cursor)?;
+        let are_known = !cursor.is_validating() || codes.all_below(rows, templates.text.len());
+        ensure(are_known, "a row's template is missing")?;
+        cursor.count_heap(size_of::<Self>())?;
+        let deferred = cursor.defer_rest();
+        let values = match deferred {
+            Some(_) => OnceLock::new(),
+            None => FieldValues::open(&templates, &codes, rows, cursor)?.into(),
+        };
+        Ok(Self { templates, codes, values, deferred, rows })
+    }
+
+    fn values(&self) -> &FieldValues {
+        self.values.get_or_init(|| {
+            let bytes = self.deferred.as_ref().expect("they are either open or deferred");
+            let mut cursor = Cursor::new(bytes, Trust::Known);
+            FieldValues::open(&self.templates, &self.codes, self.rows, &mut cursor)
+                .expect("only a valid column is deferred")
+        })
     }
 
     fn codes_of(&self, rows: Range<usize>) -> Vec<u16> {
@@ -247,9 +284,9 @@ impl TemplateReader {
 
     /// How many values of each field come before `row`.
     fn positions_at(&self, row: usize) -> Vec<u32> {
-        let field_count = self.values.len();
+        let field_count = self.templates.fields.len();
         let mut positions =
-            self.block_positions[row / BLOCK * field_count..][..field_count].to_vec();
+            self.values().block_positions[row / BLOCK * field_count..][..field_count].to_vec();
         let earlier = self.codes_of(row / BLOCK * BLOCK..row);
         self.templates.count_values(
             &earlier,
@@ -289,7 +326,8 @@ impl TemplateReader {
         let mut words = Vec::with_capacity(value_count);
         let mut next = Vec::with_capacity(counts.len());
         let mut values = [0; BLOCK];
-        let mut resume = self.resume.lock().unwrap_or_else(PoisonError::into_inner);
+        let FieldValues { lists, resume, .. } = self.values();
+        let mut resume = resume.lock().unwrap_or_else(PoisonError::into_inner);
         let (row, positions) = &mut *resume;
         if std::mem::replace(row, rows.end) != rows.start {
             *positions = self.positions_at(rows.start);
@@ -300,7 +338,7 @@ impl TemplateReader {
             positions[number] += counts[number];
             for block in blocks(start..start + counts[number] as usize) {
                 let values = &mut values[..block.len()];
-                self.values[number].read_u32(block.start, values);
+                lists[number].read_u32(block.start, values);
                 with_simd(
                     #[inline(always)]
                     || field.print(values, &mut words),
@@ -350,6 +388,14 @@ impl TemplateReader {
 }
 
 impl FlatReader for TemplateReader {
+    fn finish_opening(&self) {
+        self.values();
+    }
+
+    fn bytes_opened_late(&self) -> usize {
+        self.deferred.as_ref().and(self.values.get()).map_or(0, |values| values.heap_bytes)
+    }
+
     fn read(&self, selection: &Selection) -> DecodedStrings {
         let mut out = DecodedStrings::with_capacity(selection.count, 0);
         let Some(keep) = &selection.keep else {
