@@ -8,6 +8,7 @@ mod arrays;
 mod encodings;
 
 use arrow_array::{RecordBatch, Scalar};
+use arrow_schema::{DataType, Field};
 use forebay::{Dataset, Layout, Result, Store, TablePartition, col};
 use std::sync::LazyLock;
 
@@ -16,9 +17,13 @@ fn sources() -> impl Iterator<Item = (Layout, RecordBatch)> {
     let alone = |it: RecordBatch| (0..it.num_columns()).map(move |at| it.project(&[at]).unwrap());
     // These columns are encoded against each other.
     let related = [[4, 18], [7, 19]].map(|pair| all.project(&pair).unwrap());
-    let random = (0..180).map(|seed| {
+    let random = (0..200).map(|seed| {
         let rng = &mut fastrand::Rng::with_seed(seed);
-        let data_type = arrays::random_type(rng, seed as usize % 3);
+        // The fields of a struct are stored as columns, so the last fifth have two levels of those.
+        let data_type = match seed {
+            ..160 => arrays::random_type(rng, seed as usize % 3),
+            _ => random_struct(rng, 2),
+        };
         let column = ("any", arrays::random_array(rng, &data_type, 70), true);
         let layout = if seed % 4 == 0 { Layout::Plain } else { Layout::Compact };
         (layout, RecordBatch::try_from_iter_with_nullable([column]).unwrap())
@@ -26,6 +31,13 @@ fn sources() -> impl Iterator<Item = (Layout, RecordBatch)> {
     let logs = alone(encodings::logs_and_identifiers()).chain([encodings::prose().slice(0, 1000)]);
     let compact = alone(all).chain(alone(text)).chain(related).chain(logs);
     compact.map(|it| (Layout::Compact, it)).chain(random)
+}
+
+fn random_struct(rng: &mut fastrand::Rng, levels: usize) -> DataType {
+    let last =
+        if levels > 1 { random_struct(rng, levels - 1) } else { arrays::random_type(rng, 0) };
+    let first = Field::new("a", arrays::random_type(rng, 1), true);
+    DataType::Struct(vec![first, Field::new("b", last, true)].into())
 }
 
 static TABLES: LazyLock<(Store, Vec<Dataset>)> = LazyLock::new(|| {
@@ -58,6 +70,15 @@ libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&TABLES); }, |input: &[u8]| 
             // Not every filter suits every type.
             let Ok(batches) = table.scan().filter(filter).open() else { continue };
             assert!(batches.map(checked).sum::<u64>() <= rows);
+        }
+        // Most tables have no such fields.
+        for path in ["any.a", "any.b", "any.b.a", "any.b.b"] {
+            let Ok(batches) = table.scan().columns([path]).open() else { continue };
+            assert_eq!(batches.map(checked).sum::<u64>(), rows);
+            for filter in [col(path).is_null(), col(path).gt(0), col(path).contains("e")] {
+                let Ok(batches) = table.scan().filter(filter).open() else { continue };
+                assert!(batches.map(checked).sum::<u64>() <= rows);
+            }
         }
         if rows > 0 {
             assert_eq!(checked(table.fetch(&[rows - 1, 0, rows / 2])), 3);
