@@ -5,8 +5,10 @@
 //!    short of memory, because DataFusion's operators cannot wait for it to answer a revocation.
 //! 3. The sorted rows come out without the added columns.
 //!
-//! The sorter's calls run on the store's threads. Floats are in Arrow's total order.
+//! The sorter's calls run on the store's threads. Floats are in Arrow's total order. An `ORDER BY` whose input turns out to be
+//! small goes to DataFusion's operator instead.
 
+use super::build_block::BuildBlock;
 use super::ordered_keys::in_sortable_form;
 use super::workspace::{Workspace, WorkspaceFactory, unless_revoked};
 use crate::replacement::{PartitionTask, Replacement};
@@ -17,10 +19,15 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use forebay::FloatOrder;
 use forebay::buffer::{SortKey, Sorter};
+use forebay::{FloatOrder, MIB};
 use futures::{StreamExt, TryStreamExt, stream};
 use std::sync::Arc;
+
+/// The largest input that DataFusion's own operator gets.
+const MAX_STOCK_INPUT_BYTES: usize = MIB;
+/// What that keeps for a row, beside its batch and a copy of its keys.
+const STOCK_ROW_BYTES: usize = 64;
 
 /// A sorter spills early only after it has taken in the limit divided by this, so that a query
 /// that stays short of memory does not write a tiny run for every batch.
@@ -32,17 +39,29 @@ pub struct SpillingSort(pub WorkspaceFactory);
 
 impl Replacement for SpillingSort {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let node = task.node::<SortExec>();
-        let workspace = self.0.open(&task)?;
-        let input = node.input().execute(task.partition, task.context.clone())?;
-        let keys = node.expr().to_vec();
-        let sorted = async move { sort(input, &keys, None, &workspace).await };
-        Ok(deferred(task.stock.schema(), sorted))
+        let input =
+            task.node::<SortExec>().input().execute(task.partition, task.context.clone())?;
+        let workspaces = self.0.clone();
+        Ok(deferred(task.stock.schema(), async move {
+            let mut input = input;
+            let block = gather_if_small(&task, &mut input).await?;
+            if block.is_whole {
+                return block.run_stock_node(&task);
+            }
+            let (order, workspace) = (task.node::<SortExec>().expr(), workspaces.open(&task)?);
+            sort(block.put_back(input), order, None, &workspace).await
+        }))
     }
 
     fn for_new_run(&self) -> Box<dyn Replacement> {
         Box::new(Self(self.0.clone()))
     }
+}
+
+/// Reads the input of a sort for as long as it is so small that DataFusion's operator is the faster.
+pub async fn gather_if_small(task: &PartitionTask, input: &mut BatchStream) -> Result<BuildBlock> {
+    let index_bytes = |rows| Ok(rows * STOCK_ROW_BYTES);
+    BuildBlock::gather_up_to(MAX_STOCK_INPUT_BYTES, task, input, index_bytes).await
 }
 
 /// Reads all of `input`, and returns its first `limit` rows in order.

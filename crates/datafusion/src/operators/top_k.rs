@@ -6,9 +6,8 @@
 //! skips data.
 
 use super::aggregate::is_float;
-use super::build_block::BuildBlock;
 use super::dynamic_filters::filter_of;
-use super::sort::sort;
+use super::sort::{gather_if_small, sort};
 use super::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batches, coalesced, compacted, deferred};
@@ -26,14 +25,9 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::{ExecutionPlanProperties, sorts::sort::SortExec};
-use forebay::MIB;
 use futures::TryStreamExt;
 use std::sync::Arc;
 
-/// The largest input that DataFusion's own operator gets.
-const MAX_STOCK_INPUT_BYTES: usize = MIB;
-/// What that keeps for a row, beside its batch and a copy of its keys.
-const STOCK_ROW_BYTES: usize = 64;
 /// For a greater limit, keeping the best keys would cost more than it saves.
 const MAX_CUTOFF_ROWS: usize = 1 << 16;
 /// The cutoff is tightened whenever the limit divided by this has passed it.
@@ -69,9 +63,7 @@ async fn top_k(
     mut input: BatchStream,
     workspaces: WorkspaceFactory,
 ) -> Result<BatchStream> {
-    let index_bytes = |rows| Ok(rows * STOCK_ROW_BYTES);
-    let block =
-        BuildBlock::gather_up_to(MAX_STOCK_INPUT_BYTES, &task, &mut input, index_bytes).await?;
+    let block = gather_if_small(&task, &mut input).await?;
     let stock = task.node::<SortExec>();
     if block.is_whole && is_misjudged_by_stock(stock)? {
         let unlimited = Arc::new(stock.with_fetch(None));
