@@ -195,7 +195,8 @@ impl Decoder {
     }
 
     /// The heap that is held between reads, apart from the stored bytes. It can grow when a
-    /// dictionary is [tested](Self::test), since the answers are kept.
+    /// dictionary is [tested](Self::test), since the answers are kept, and when a column that was
+    /// [opened lazily](Self::open_lazily) opens the rest.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match &self.content {

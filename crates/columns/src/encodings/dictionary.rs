@@ -43,7 +43,7 @@ pub const MAX_SHARED_ENTRIES: usize = 1 << 16;
 /// How many distinct values the hash table has room for at first. Most dictionaries are far
 /// smaller, and in a nearly empty table a lookup seldom has to probe twice.
 const INITIAL_CAPACITY: usize = 200;
-/// A full table makes room for so many times as many more.
+/// A full table grows by its own length times this.
 const GROWTH_FACTOR: usize = 7;
 
 /// Codes in order of frequency are estimated to take their entropy times this factor, plus the

@@ -28,7 +28,7 @@ const SAMPLE_VALUES: usize = 1 << 17;
 const DIFFERENCE_ROWS: usize = 128;
 /// A lookup is given up if under a quarter of so many pairs agree.
 const TRIAL_PAIRS: usize = 48;
-/// The median of those is taken from so many.
+/// The median of the differences is taken from so many of them.
 const MEDIAN_ROWS: usize = 15;
 /// About how many pairs are estimated. A wide table compares only columns that are near each other.
 const MAX_PAIRS: usize = 4096;

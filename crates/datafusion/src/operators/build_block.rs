@@ -43,7 +43,7 @@ impl BuildBlock {
         Self::gather_up_to(usize::MAX, task, input, index_bytes).await
     }
 
-    /// As [`gather`](Self::gather), and it also stops once the batches take more than `most_bytes`.
+    /// As [`gather`](Self::gather), and it also stops once it has reserved more than `most_bytes`.
     pub async fn gather_up_to(
         most_bytes: usize,
         task: &PartitionTask,
@@ -66,7 +66,7 @@ impl BuildBlock {
             gathered.push(batch);
             // The batches count twice, because a join concatenates them into one.
             match reservation.try_resize(2 * counter.memory_usage() + index_bytes(rows)?) {
-                Ok(()) => is_whole = counter.memory_usage() <= most_bytes,
+                Ok(()) => is_whole = reservation.size() <= most_bytes,
                 Err(DataFusionError::ResourcesExhausted(_)) => is_whole = false,
                 Err(other) => return Err(other),
             }

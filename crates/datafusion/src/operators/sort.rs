@@ -24,8 +24,8 @@ use forebay::{FloatOrder, MIB};
 use futures::{StreamExt, TryStreamExt, stream};
 use std::sync::Arc;
 
-/// The largest input that DataFusion's own operator gets.
-const MAX_STOCK_INPUT_BYTES: usize = MIB;
+/// DataFusion's own operator gets an input that it can sort in so much memory.
+const MAX_STOCK_BYTES: usize = 4 * MIB;
 /// What that keeps for a row, beside its batch and a copy of its keys.
 const STOCK_ROW_BYTES: usize = 64;
 
@@ -60,8 +60,16 @@ impl Replacement for SpillingSort {
 
 /// Reads the input of a sort for as long as it is so small that DataFusion's operator is the faster.
 pub async fn gather_if_small(task: &PartitionTask, input: &mut BatchStream) -> Result<BuildBlock> {
-    let index_bytes = |rows| Ok(rows * STOCK_ROW_BYTES);
-    BuildBlock::gather_up_to(MAX_STOCK_INPUT_BYTES, task, input, index_bytes).await
+    // That operator would not be charged for keys that it computes, and can overflow a dictionary's keys as it merges.
+    let schema = input.schema();
+    let has_known_size = |key: &PhysicalSortExpr| {
+        key.expr.is::<Column>() || key.expr.data_type(&schema).is_ok_and(|it| it.is_primitive())
+    };
+    let is_dictionary = |field: &&Field| matches!(field.data_type(), DataType::Dictionary(..));
+    let suits_stock = task.node::<SortExec>().expr().iter().all(has_known_size)
+        && !schema.flattened_fields().iter().any(is_dictionary);
+    let most_bytes = if suits_stock { MAX_STOCK_BYTES } else { 0 };
+    BuildBlock::gather_up_to(most_bytes, task, input, |rows| Ok(rows * STOCK_ROW_BYTES)).await
 }
 
 /// Reads all of `input`, and returns its first `limit` rows in order.

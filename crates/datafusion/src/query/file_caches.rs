@@ -11,7 +11,7 @@ use datafusion::execution::cache::{Cache, CacheKey, CacheValue, cache_manager::C
 use forebay::{Account, MIB, Reservation};
 use parking_lot::Mutex;
 
-/// Less than this is not worth a visit to another thread.
+/// Less than this is not worth an account, or a further charge.
 const MIN_CHARGED_BYTES: usize = MIB;
 /// Entries can be replaced by larger ones while their number stays, so a size is used only so many times.
 const USES_OF_A_SIZE: u32 = 64;
@@ -48,30 +48,32 @@ fn bytes_in<K: CacheKey, V: CacheValue>(cache: &(impl Cache<K, V> + ?Sized)) -> 
 
 /// What a store's open queries have charged for those caches.
 #[derive(Default)]
-pub struct FileCachesCharge(Mutex<Charged>);
+pub struct FileCachesCharge(futures::lock::Mutex<Option<Charged>>);
 
-#[derive(Default)]
 struct Charged {
-    /// What has been asked for. A part of it may have been refused.
-    bytes: usize,
+    account: Account,
     parts: Vec<Reservation>,
 }
 
 impl FileCachesCharge {
     /// Raises the charge to `bytes`, as far as there is room to spare below `parent`.
     pub async fn raise_to(&self, bytes: usize, parent: &Account) -> Result<()> {
-        let more = {
-            let mut charged = self.0.lock();
-            let more = bytes.saturating_sub(charged.bytes);
-            if more < MIN_CHARGED_BYTES {
-                return Ok(());
+        if bytes < MIN_CHARGED_BYTES {
+            return Ok(());
+        }
+        let mut charged = self.0.lock().await;
+        let Charged { account, parts } = match &mut *charged {
+            Some(charged) => charged,
+            None => {
+                let account = parent.child("file metadata").open().map_err(failure)?;
+                charged.insert(Charged { account, parts: Vec::new() })
             }
-            charged.bytes = bytes;
-            more
         };
-        let account = parent.child("file metadata").open().map_err(failure)?;
-        let part = charge_what_is_spare(&account, more).await;
-        self.0.lock().parts.push(part);
+        let more = bytes.saturating_sub(parts.iter().map(Reservation::bytes).sum());
+        if more >= MIN_CHARGED_BYTES {
+            let part = charge_what_is_spare(account, more).await;
+            parts.extend((part.bytes() > 0).then_some(part));
+        }
         Ok(())
     }
 }

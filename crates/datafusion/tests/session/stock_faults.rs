@@ -85,13 +85,18 @@ async fn the_frame_of_a_null_key_has_every_other_null() {
 #[tokio::test(flavor = "multi_thread")]
 async fn groups_are_whole_and_in_order_whatever_order_their_input_has() {
     let rows = "SELECT value AS id, value % 7 AS g, nullif(value % 3, 0) AS h, value * 13 % 101 AS v, \
-        CASE value % 2 WHEN 0 THEN 0.0 ELSE -0.0 END AS z FROM range(300)";
+        CASE value % 2 WHEN 0 THEN 0.0 ELSE -0.0 END AS z, 1 + value * 0 AS one FROM range(300)";
     let (ours, theirs) = (with_tables(&[("t", rows)]).await, stock());
     run(&theirs, &format!("CREATE TABLE t AS {rows}")).await;
     let cases = [
         ("g, h, median(v), count(*)", "g DESC", "GROUP BY g, ROLLUP (h) ORDER BY g DESC, h, 4"),
         ("g, h, count(*)", "g", "GROUP BY g, ROLLUP (h) ORDER BY g, h, 3"),
         ("g, array_agg(id ORDER BY id)", "g DESC, id", "GROUP BY ROLLUP (g) ORDER BY g DESC"),
+        (
+            "g, h, nth_value(id, 2 ORDER BY one, id), nth_value(id, 2 ORDER BY id)",
+            "g, id",
+            "WHERE one = 1 GROUP BY g, ROLLUP (h) ORDER BY 1, 2, 3",
+        ),
         ("z + 0.0, g, median(v)", "z, g", "GROUP BY z, g ORDER BY g"),
     ];
     for partitions in [1, 2] {
@@ -104,6 +109,15 @@ async fn groups_are_whole_and_in_order_whatever_order_their_input_has() {
             assert_eq!(run(&ours, &sql).await, run(&theirs, &unordered).await, "{sql}");
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rollup_of_a_constant_key_has_one_grand_total() {
+    let session = with_tables(&[]).await;
+    let rows = "(SELECT value % 300 AS g, value / 300 % 2 AS c FROM range(6000))";
+    let sql = format!("SELECT c, g, count(*) FROM {rows} WHERE c = 1 GROUP BY ROLLUP (c, g)");
+    let groups = sorted(run(&session, &sql).await);
+    assert_eq!(groups[300..], ["1|NULL|3000", "NULL|NULL|3000"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -66,7 +66,7 @@ const FUNCTIONS: &[&str] = &[
     "count(*) OVER (ORDER BY arrow_cast(1583600000 + id * 3600, 'Timestamp(s, \"America/New_York\")') \
      RANGE BETWEEN INTERVAL '1 day' PRECEDING AND UNBOUNDED FOLLOWING)",
     "count(*) OVER (ORDER BY [v] NULLS FIRST RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)",
-    "max(map(['v'], [id % 9])) OVER later, max([[k], [v]]) OVER later",
+    "max(map(['v'], [v])) OVER later IS NULL, max([[k], [v]]) OVER later",
     "max(struct(CASE WHEN id > 0 THEN id END)) OVER (ORDER BY id)",
     "lag(arrow_cast(id / 3, 'RunEndEncoded(\"run_ends\": non-null Int32, \"values\": Int64)')) OVER (ORDER BY id), \
      cume_dist() OVER (ORDER BY id)",

@@ -27,8 +27,8 @@ const CODE_OVERHEAD_BITS: f64 = 1.2;
 /// The bits that an entry is estimated to take beyond those of the average gap between entries.
 const ENTRY_OVERHEAD_BITS: f64 = 3.;
 
-/// A dictionary with more entries than this share of the rows is given up, and so is not begun if a sample promises that many.
-const MAX_DISTINCT_SHARE: f64 = 0.5;
+/// A dictionary must have so many rows for each entry. It is not begun if a sample promises fewer.
+const MIN_ROWS_PER_ENTRY: usize = 2;
 
 /// A dictionary is small if it has at most one entry for so many rows.
 const MIN_ROWS_PER_ENTRY_IF_SMALL: f64 = 64.;
@@ -52,7 +52,8 @@ impl IntEntries<'_> {
     /// distinct values as valid rows.
     pub fn dictionary(&self) -> Option<Dictionary> {
         let Self(values, search) = *self;
-        let max_distinct = search.valid.map_or(values.len(), |valid| valid.count()) / 2;
+        let max_distinct =
+            search.valid.map_or(values.len(), |valid| valid.count()) / MIN_ROWS_PER_ENTRY;
         // The other rows already repeat a valid row's value, so they need no mask here.
         // Sorted entries encode well as deltas, and a range of values is then a range of codes.
         Some(Dictionary::new(sorted_distinct(values, max_distinct)?, self, search))
@@ -143,7 +144,7 @@ pub(super) fn candidate<'a>(list: &'a ListStats) -> Option<Candidate<'a>> {
     let sample = &list.sample;
     let rows = list.values.len() as f64;
     let distinct = sample.estimate_distinct();
-    if distinct > rows * MAX_DISTINCT_SHARE {
+    if distinct > rows / MIN_ROWS_PER_ENTRY as f64 {
         return None;
     }
     // A value that the sample has only once stands for several of the whole list. Telling those

@@ -113,7 +113,8 @@ impl Sample {
     }
 }
 
-/// The first of the longest stretches of `sorted` that span at most `max_span`. None may be longer than `longest`.
+/// The first of the longest stretches of `sorted` that span at most `max_span`. The caller knows that no such stretch
+/// is longer than `longest`.
 fn longest_stretch(sorted: &[i64], max_span: u64, longest: usize) -> Range<usize> {
     let stretches_fit = |len: usize| {
         let ends = sorted.iter().zip(&sorted[len - 1..]);

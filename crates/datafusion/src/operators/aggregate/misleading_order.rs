@@ -9,13 +9,16 @@ use crate::operators::sort::sort;
 use crate::operators::stream_input::StreamInputExec;
 use crate::operators::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
-use crate::streams::{BatchStream, deferred, leaf_properties};
+use crate::streams::{BatchStream, deferred};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
+use datafusion::logical_expr::Aggregate;
+use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, AggregateMode};
 use datafusion::physical_plan::{
-    ExecutionPlan, ExecutionPlanProperties, InputOrderMode, replace_children_if_necessary,
+    ExecutionPlan, ExecutionPlanProperties, InputOrderMode, PlanProperties,
+    replace_children_if_necessary,
 };
 use std::sync::Arc;
 
@@ -28,13 +31,18 @@ pub fn is_misled_by_order(node: &AggregateExec) -> Result<bool> {
         return Ok(node.mode().input_mode() == AggregateInputMode::Raw
             && (emits_early || is_taken_for_sorted));
     }
+    // A key that is constant in the input of the first stage is null in some of its sets.
+    let merges_sets =
+        group_by.expr().iter().any(|(_, name)| name == Aggregate::INTERNAL_GROUPING_ID)
+            && node.mode().input_mode() == AggregateInputMode::Partial;
     let mut has_float_key = false;
     for (key, _) in group_by.expr() {
         has_float_key |= is_float(&key.data_type(&node.input().schema())?);
     }
     // The two zeros of a lone key are neighbours, and a first stage may split a group.
     let is_last_stage = *node.mode() != AggregateMode::Partial;
-    Ok(emits_early && has_float_key && group_by.expr().len() > 1 && is_last_stage)
+    Ok(emits_early
+        && (merges_sets || (has_float_key && group_by.expr().len() > 1 && is_last_stage)))
 }
 
 pub fn is_float(data_type: &DataType) -> bool {
@@ -57,8 +65,7 @@ impl Replacement for IgnoringOrder {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
         let node = task.node::<AggregateExec>();
         let rows = node.input().execute(task.partition, task.context.clone())?;
-        let partitions = node.input().output_partitioning().partition_count();
-        let input = StreamInputExec::once(leaf_properties(rows.schema(), partitions).into(), rows);
+        let input = StreamInputExec::once(unordered_properties(node)?.into(), rows);
         let aggregates = node.aggr_expr().iter().map(expecting_no_order);
         let node = node.with_new_aggr_exprs(aggregates.collect::<Result<Vec<_>>>()?);
         let stock = replace_children_if_necessary(Arc::new(node), vec![input])?;
@@ -75,6 +82,18 @@ impl Replacement for IgnoringOrder {
         let unordered = self.unordered.as_ref().map(|replacement| replacement.for_new_run());
         Box::new(Self { workspaces: self.workspaces.clone(), unordered })
     }
+}
+
+/// The properties of the node's input, less all that would make its keys seem sorted.
+fn unordered_properties(node: &AggregateExec) -> Result<PlanProperties> {
+    // The aggregates' own orders may agree only because some columns are equal or constant, so that is kept if it can be.
+    let mut known = node.input().equivalence_properties().clone();
+    known.clear_orderings();
+    let (constant_keys, _) = known.find_longest_permutation(&node.group_expr().input_exprs())?;
+    if !constant_keys.is_empty() {
+        known = EquivalenceProperties::new(node.input().schema());
+    }
+    Ok(PlanProperties::clone(node.input().properties()).with_eq_properties(known))
 }
 
 /// The planner tells an aggregate with an `ORDER BY` not to sort if each group's rows come in that order. It

@@ -126,10 +126,15 @@ impl InMemoryJoin {
         let query_context = task.context.clone();
         let gate = Arc::new(ProbeGate::default());
         let own_gate = gate.clone();
+        let has_filter = filter.is_some();
         let probe = StreamInputExec::instead_of(stock.right(), move |partition| {
-            let (right, context, after_build) =
-                (right.clone(), query_context.clone(), after_build.clone());
-            let rows = deferred(right.schema(), async move { right.execute(partition, context) });
+            let (right, context) = (right.clone(), query_context.clone());
+            // With a filter every partition is started, also those that this process will never be asked for.
+            let rows = match has_filter {
+                true => deferred(right.schema(), async move { right.execute(partition, context) }),
+                false => right.execute(partition, context)?,
+            };
+            let after_build = after_build.clone();
             Ok(own_gate.before(rows, move || after_build()))
         });
         let children: Vec<PlanRef> =
@@ -139,11 +144,8 @@ impl InMemoryJoin {
             join = join.with_dynamic_filter_expr(filter.clone())?;
         }
         let mut new = Self { join, context, filter, started: Mutex::default() };
-        let partitions = if new.filter.is_some() {
-            new.join.properties().partitioning.partition_count()
-        } else {
-            0
-        };
+        let partitions =
+            if has_filter { new.join.properties().partitioning.partition_count() } else { 0 };
         let outputs =
             (0..partitions).map(|partition| new.join.execute(partition, new.context.clone()));
         let outputs = gate.open_after_starting(outputs.collect::<Result<_>>()?).await;
