@@ -28,7 +28,8 @@ fn sources() -> impl Iterator<Item = (Layout, RecordBatch)> {
         let layout = if seed % 4 == 0 { Layout::Plain } else { Layout::Compact };
         (layout, RecordBatch::try_from_iter_with_nullable([column]).unwrap())
     });
-    let logs = alone(encodings::logs_and_identifiers()).chain([encodings::prose().slice(0, 1000)]);
+    let logs = alone(encodings::logs_and_identifiers())
+        .chain([encodings::prose().slice(0, 1000), encodings::nested_structs(100)]);
     let compact = alone(all).chain(alone(text)).chain(related).chain(logs);
     compact.map(|it| (Layout::Compact, it)).chain(random)
 }
