@@ -21,7 +21,9 @@ use crate::kernels::{BLOCK, pack_flags, with_simd};
 /// The words of a bitmap that cover one block of rows.
 const BLOCK_WORDS: usize = BLOCK / 64;
 
-/// How many positions [`set_bits`] writes at a time.
+/// How many positions [`set_bits`] writes for every word. That is enough for most words of a sparse mask.
+const FIRST_GROUP: usize = 4;
+/// How many it writes at a time after those.
 const UNROLL: usize = 8;
 
 /// The length of a buffer for the positions of a block's set bits. It has room past the last,
@@ -294,14 +296,18 @@ pub fn set_bits(words: impl Iterator<Item = u64>, out: &mut [u16; OFFSETS_LEN]) 
             let mut count = 0;
             for (mut word, first) in words.zip((0..BLOCK as u16).step_by(64)) {
                 let end = count + word.count_ones() as usize;
-                // Write a whole group even if fewer bits are left, so that the end of this loop is
-                // easy to predict. The surplus is overwritten by the next word's positions, or lies
-                // past the end of the result.
-                while count < end {
-                    for slot in &mut out[count..count + UNROLL] {
+                // Write whole groups even if fewer bits are left, or none, so that the branches are easy to
+                // predict. The surplus is overwritten by the next word's positions, or lies past the end of the result.
+                let mut write_group = |slots: &mut [u16]| {
+                    for slot in slots {
                         *slot = first + word.trailing_zeros() as u16;
                         word &= word.wrapping_sub(1);
                     }
+                };
+                write_group(&mut out[count..count + FIRST_GROUP]);
+                count += FIRST_GROUP;
+                while count < end {
+                    write_group(&mut out[count..count + UNROLL]);
                     count += UNROLL;
                 }
                 count = end;
