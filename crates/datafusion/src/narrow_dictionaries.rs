@@ -142,7 +142,7 @@ struct Packing;
 
 impl Replacement for Packing {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input = task.stock.children()[0].execute(task.partition, task.context)?;
+        let input = task.execute_input()?;
         let schema = task.stock.schema();
         let own_schema = schema.clone();
         let pack = move |batch: RecordBatch| {

@@ -43,6 +43,11 @@ impl PartitionTask {
         self.stock.downcast_ref().expect("new children do not change a node's type")
     }
 
+    /// Starts this partition of the input of a node that has only one.
+    pub fn execute_input(&self) -> Result<BatchStream> {
+        self.stock.children()[0].execute(self.partition, self.context.clone())
+    }
+
     /// What its accounts and memory consumers are called.
     pub fn name(&self) -> String {
         format!("Forebay{}[{}]", self.stock.name(), self.partition)
@@ -93,6 +98,11 @@ impl ReplacementExec {
     pub fn stock(&self) -> &PlanRef {
         &self.stock
     }
+}
+
+/// The node that `plan` replaces, or `plan` itself if it replaces none.
+pub fn stock_node_of(plan: &PlanRef) -> &PlanRef {
+    plan.downcast_ref().map_or(plan, ReplacementExec::stock)
 }
 
 impl DisplayAs for ReplacementExec {

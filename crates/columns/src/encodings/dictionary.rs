@@ -162,6 +162,7 @@ impl DistinctValues {
             // and keep their order, in which the entries themselves encode smaller.
             let rank =
                 |count: u32| if count > MAX_RARE_COUNT { count } else { (count | 1).ilog2() };
+            // The key is the rank, highest first, and then the code. One word sorts faster than a pair.
             let (rows, new_codes) =
                 self.order_by_key(|code, _| u64::from(!rank(counts[code])) << 32 | code as u64);
             Self {

@@ -15,7 +15,8 @@
 //! Any other aggregation that keeps values loses its partial stage, and that rule then has it computed
 //! [one group at a time](super::aggregate).
 
-use super::aggregate::{is_float, keeps_values};
+use super::aggregate::keeps_values;
+use super::key_types::is_float;
 use crate::replacement::PlanRef;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};

@@ -33,6 +33,7 @@ mod distinct;
 mod dynamic_filters;
 mod gathered_rows;
 mod hash_join;
+mod key_types;
 mod nested_loop;
 mod once_per_run;
 mod ordered_keys;

@@ -39,11 +39,9 @@ pub struct SpillingSort(pub WorkspaceFactory);
 
 impl Replacement for SpillingSort {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input =
-            task.node::<SortExec>().input().execute(task.partition, task.context.clone())?;
+        let mut input = task.execute_input()?;
         let workspaces = self.0.clone();
         Ok(deferred(task.stock.schema(), async move {
-            let mut input = input;
             let block = gather_if_small(&task, &mut input).await?;
             if block.is_whole {
                 return block.run_stock_node(&task);

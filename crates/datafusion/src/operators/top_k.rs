@@ -5,8 +5,8 @@
 //! one comparison of their first key. The cutoff also becomes the sort's dynamic filter, with which a scan
 //! skips data.
 
-use super::aggregate::is_float;
 use super::dynamic_filters::filter_of;
+use super::key_types::is_float;
 use super::sort::{gather_if_small, sort};
 use super::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
@@ -36,10 +36,13 @@ const TIGHTENING_DIVISOR: usize = 2;
 /// Whether DataFusion's top-k could drop a row that belongs. It filters its input with SQL's comparisons, which
 /// disagree with its sort about the zeros of floats, and about nulls within a nested value.
 pub fn is_misjudged_by_stock(sort: &SortExec) -> Result<bool> {
+    if sort.fetch().is_none() {
+        return Ok(false);
+    }
     let schema = sort.input().schema();
     let types = sort.expr().iter().map(|key| key.expr.data_type(&schema));
     let types = types.collect::<Result<Vec<_>>>()?;
-    Ok(sort.fetch().is_some() && types.iter().any(|it| it.is_nested() || is_float(it)))
+    Ok(types.iter().any(|it| it.is_nested() || is_float(it)))
 }
 
 /// Runs in place of a `SortExec` that has a limit.
@@ -48,8 +51,7 @@ pub struct SpillingTopK(pub WorkspaceFactory);
 
 impl Replacement for SpillingTopK {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input =
-            task.node::<SortExec>().input().execute(task.partition, task.context.clone())?;
+        let input = task.execute_input()?;
         Ok(deferred(task.stock.schema(), top_k(task, input, self.0.clone())))
     }
 
@@ -66,10 +68,12 @@ async fn top_k(
     let block = gather_if_small(&task, &mut input).await?;
     let stock = task.node::<SortExec>();
     if block.is_whole && is_misjudged_by_stock(stock)? {
-        let unlimited = Arc::new(stock.with_fetch(None));
-        let sorted = block.run_stock_node(&PartitionTask { stock: unlimited, ..task.clone() })?;
+        // With no limit it has no filter, so it sorts all the rows and we take the first.
+        let whole_sort = Arc::new(stock.with_fetch(None));
+        let sorted = block.run_stock_node(&PartitionTask { stock: whole_sort, ..task.clone() })?;
         return Ok(coalesced(sorted, task.context.session_config().batch_size(), stock.fetch()));
-    } else if block.is_whole {
+    }
+    if block.is_whole {
         return block.run_stock_node(&task);
     }
     let mut input = block.put_back(input);

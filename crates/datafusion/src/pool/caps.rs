@@ -7,7 +7,7 @@
 //!
 //! DataFusion tells a pool nothing about a consumer but its name.
 
-use crate::replacement::{PlanRef, ReplacementExec};
+use crate::replacement::{PlanRef, stock_node_of};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::config::ConfigOptions;
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -35,8 +35,7 @@ pub struct Caps {
 impl Caps {
     pub fn of(plan: &PlanRef, config: &ConfigOptions) -> Self {
         let is_later_stage = |plan: &PlanRef| {
-            let stock = plan.downcast_ref().map_or(plan, ReplacementExec::stock);
-            let aggregate = stock.downcast_ref::<AggregateExec>();
+            let aggregate = stock_node_of(plan).downcast_ref::<AggregateExec>();
             Ok(aggregate.is_some_and(|it| {
                 *it.mode() != AggregateMode::Partial && !it.group_expr().is_single()
             }))

@@ -1,7 +1,7 @@
 //! How much memory a query is guaranteed: about what its operators need in order to spill, and what its
 //! batches take on their way from one operator to the next.
 
-use crate::replacement::{PlanRef, ReplacementExec};
+use crate::replacement::{PlanRef, ReplacementExec, stock_node_of};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -65,7 +65,7 @@ fn bytes_in_flight(plan: &PlanRef, batch_rows: usize, statistics: &StatisticsCon
         .iter()
         .map(|it| it.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES));
     // A grouping makes a row for each of its sets out of each that it is given.
-    let stock = plan.downcast_ref().map_or(plan, ReplacementExec::stock);
+    let stock = stock_node_of(plan);
     let sets =
         stock.downcast_ref::<AggregateExec>().map_or(1, |it| it.group_expr().groups().len().max(1));
     let rows = batch_rows.saturating_mul(plan.output_partitioning().partition_count() * sets);

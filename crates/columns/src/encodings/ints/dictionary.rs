@@ -64,6 +64,7 @@ impl IntEntries<'_> {
 fn sorted_distinct(values: &[i64], max_distinct: usize) -> Option<DistinctValues> {
     let BlockFrames { min, max, .. } = BlockFrames::of(values);
     let span = max.abs_diff(min);
+    // A bitmap of the range may take at most a word for each row.
     if span / 64 >= values.len() as u64 {
         let mut distinct = DistinctValues::of(values.len(), max_distinct, None, |row| values[row])?;
         distinct.sort_by_key(|_, row| values[row as usize]);

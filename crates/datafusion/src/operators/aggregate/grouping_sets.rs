@@ -11,6 +11,7 @@
 //!    spans two batches gives two, which the final stage merges.
 
 use super::function::{AggregateCall, is_any_of};
+use crate::operators::key_types::is_flat;
 use crate::operators::sort::sort;
 use crate::operators::stream_input::run_stock_node_on;
 use crate::operators::workspace::WorkspaceFactory;
@@ -19,7 +20,6 @@ use crate::streams::{BatchStream, Output, batches};
 use crate::table::cast_to_schema;
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{partition, take_arrays};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
@@ -47,8 +47,7 @@ pub struct FirstStageOfSets(pub WorkspaceFactory);
 
 impl Replacement for FirstStageOfSets {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input = task.node::<AggregateExec>().input();
-        let input = input.execute(task.partition, task.context.clone())?;
+        let input = task.execute_input()?;
         let (schema, workspaces) = (task.stock.schema(), self.0.clone());
         let states = async_try_stream(|output| aggregate(task, input, workspaces, output));
         Ok(make_cooperative(batches(schema, states)))
@@ -139,15 +138,7 @@ fn order_of_rollup(node: &AggregateExec) -> Result<Option<Vec<PhysicalSortExpr>>
     Ok(can_sort.then(|| keys.iter().map(ascending).collect()))
 }
 
-/// Whether Arrow compares neighbours of this type with a plain kernel.
-fn is_flat(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => !values.is_nested(),
-        DataType::RunEndEncoded(..) => false,
-        other => !other.is_nested(),
-    }
-}
-
+/// Whether its result is the same for rows in any order, but for the rounding of floats.
 fn ignores_order(aggregate: &AggregateFunctionExpr) -> bool {
     let totals = [count_udaf(), sum_udaf(), avg_udaf(), min_udaf(), max_udaf()];
     let spreads = [stddev_udaf(), stddev_pop_udaf(), var_samp_udaf(), var_pop_udaf()];

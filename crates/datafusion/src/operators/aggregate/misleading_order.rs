@@ -5,12 +5,12 @@
 //! complete when a float key moves on from `-0.0` to `0.0`, which sort apart and group together. Such a grouping
 //! is therefore run as if its input had no order, and its output is sorted as the rest of the plan expects.
 
+use crate::operators::key_types::is_float;
 use crate::operators::sort::sort;
 use crate::operators::stream_input::StreamInputExec;
 use crate::operators::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, deferred};
-use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::Aggregate;
 use datafusion::physical_expr::EquivalenceProperties;
@@ -31,26 +31,19 @@ pub fn is_misled_by_order(node: &AggregateExec) -> Result<bool> {
         return Ok(node.mode().input_mode() == AggregateInputMode::Raw
             && (emits_early || is_taken_for_sorted));
     }
-    // A key that is constant in the input of the first stage is null in some of its sets.
-    let merges_sets =
-        group_by.expr().iter().any(|(_, name)| name == Aggregate::INTERNAL_GROUPING_ID)
-            && node.mode().input_mode() == AggregateInputMode::Partial;
+    if !emits_early || *node.mode() == AggregateMode::Partial {
+        // A first stage may split a group, since a later one merges the pieces.
+        return Ok(false);
+    }
+    // The planner takes a key that is constant below the first stage to stay so, but some sets make it null.
+    let merges_sets = node.mode().input_mode() == AggregateInputMode::Partial
+        && group_by.expr().iter().any(|(_, name)| name == Aggregate::INTERNAL_GROUPING_ID);
     let mut has_float_key = false;
     for (key, _) in group_by.expr() {
         has_float_key |= is_float(&key.data_type(&node.input().schema())?);
     }
-    // The two zeros of a lone key are neighbours, and a first stage may split a group.
-    let is_last_stage = *node.mode() != AggregateMode::Partial;
-    Ok(emits_early
-        && (merges_sets || (has_float_key && group_by.expr().len() > 1 && is_last_stage)))
-}
-
-pub fn is_float(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Dictionary(_, values) => is_float(values),
-        DataType::RunEndEncoded(_, values) => is_float(values.data_type()),
-        other => other.is_floating(),
-    }
+    // The two zeros of a lone key are neighbours.
+    Ok(merges_sets || (has_float_key && group_by.expr().len() > 1))
 }
 
 /// Runs in place of an `AggregateExec` that [is misled](is_misled_by_order).
@@ -64,7 +57,7 @@ pub struct IgnoringOrder {
 impl Replacement for IgnoringOrder {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
         let node = task.node::<AggregateExec>();
-        let rows = node.input().execute(task.partition, task.context.clone())?;
+        let rows = task.execute_input()?;
         let input = StreamInputExec::once(unordered_properties(node)?.into(), rows);
         let aggregates = node.aggr_expr().iter().map(expecting_no_order);
         let node = node.with_new_aggr_exprs(aggregates.collect::<Result<Vec<_>>>()?);

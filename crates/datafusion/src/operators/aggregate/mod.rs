@@ -19,6 +19,6 @@ pub use by_order::{Quantile, keeps_a_set, plain_form};
 pub use function::{is_any_of, keeps_values};
 pub use grouping_sets::FirstStageOfSets;
 pub use large_group::aggregate_large_group;
-pub use misleading_order::{IgnoringOrder, is_float, is_misled_by_order};
+pub use misleading_order::{IgnoringOrder, is_misled_by_order};
 pub use partitioned::PartitionedAggregate;
 pub use sorted::SortedAggregate;

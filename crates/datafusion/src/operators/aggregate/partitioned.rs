@@ -47,8 +47,7 @@ pub struct PartitionedAggregate(pub WorkspaceFactory);
 
 impl Replacement for PartitionedAggregate {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input = task.node::<AggregateExec>().input();
-        let input = input.execute(task.partition, task.context.clone())?;
+        let input = task.execute_input()?;
         Ok(Grouping { task, workspaces: self.0.clone(), divisions: 0 }.groups_of(input))
     }
 

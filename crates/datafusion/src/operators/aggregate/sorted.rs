@@ -47,8 +47,7 @@ pub struct SortedAggregate(pub WorkspaceFactory);
 
 impl Replacement for SortedAggregate {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input = task.node::<AggregateExec>().input();
-        let input = input.execute(task.partition, task.context.clone())?;
+        let input = task.execute_input()?;
         Ok(deferred(task.stock.schema(), aggregate(task, input, self.0.clone())))
     }
 

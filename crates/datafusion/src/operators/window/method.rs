@@ -3,6 +3,7 @@
 use super::framed::Pick;
 use super::frames::{UNBOUNDED, steps};
 use crate::operators::aggregate::{Quantile, keeps_a_set};
+use crate::operators::key_types::is_flat;
 use crate::streams::constant_of;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::ScalarValue;
@@ -149,17 +150,16 @@ impl Method {
 /// Whether an aggregate whose frame ends with the partition gives the same results from the last row to the first.
 fn has_exact_mirror(function: &dyn WindowExpr, input: &Schema) -> bool {
     // DataFusion has no total order for nested values, and not every accumulator takes them, or runs.
-    let is_flat = |expression: &Arc<dyn PhysicalExpr>| {
-        let data_type = expression.data_type(input);
-        data_type.is_ok_and(|it| !it.is_nested() && !matches!(it, DataType::RunEndEncoded(..)))
+    let has_flat_type = |expression: &Arc<dyn PhysicalExpr>| {
+        expression.data_type(input).is_ok_and(|it| is_flat(&it))
     };
     let frame = function.get_window_frame();
     // Moving a key does not always keep the order: it can overflow, or meet a month's end or a change of the clocks.
     let moves_keys =
         frame.units == WindowFrameUnits::Range && frame.start_bound != WindowFrameBound::CurrentRow;
     !moves_keys
-        && function.expressions().iter().all(is_flat)
-        && function.order_by().iter().all(|key| is_flat(&key.expr))
+        && function.expressions().iter().all(has_flat_type)
+        && function.order_by().iter().all(|key| has_flat_type(&key.expr))
 }
 
 /// Whether a frame ends near the current row, and starts near it or with the partition.

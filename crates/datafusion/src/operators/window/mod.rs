@@ -94,7 +94,7 @@ pub struct SpillingWindow(pub WorkspaceFactory);
 
 impl Replacement for SpillingWindow {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
-        let input = task.stock.children()[0].execute(task.partition, task.context.clone())?;
+        let input = task.execute_input()?;
         let workspace = self.0.open(&task)?;
         let bounded = task.stock.downcast_ref::<BoundedWindowAggExec>();
         let is_sorted = bounded.is_none_or(|it| it.input_order_mode == InputOrderMode::Sorted);
