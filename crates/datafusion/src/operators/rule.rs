@@ -12,7 +12,7 @@ use super::aggregate::{
     keeps_values,
 };
 use super::dynamic_filters::{enable_safe_filters, may_wait_for_partitions};
-use super::hash_join::{SpillingHashJoin, may_be_ordered};
+use super::hash_join::SpillingHashJoin;
 use super::nested_loop::SpillingNestedLoopJoin;
 use super::recursion::SpillingRecursion;
 use super::sort::SpillingSort;
@@ -148,11 +148,7 @@ impl ForebayOperators {
                 should_replace.then(|| Box::new(PartitionedAggregate(workspaces.clone())) as _)
             }
             AggregateMode::Single | AggregateMode::SinglePartitioned => {
-                // Its output is then in the order of some keys, which sorting by all of them could undo.
-                let keeps_an_order =
-                    matches!(order, InputOrderMode::PartiallySorted(_)) && may_be_ordered(input);
-                let should_replace = !keeps_an_order
-                    && node.aggr_expr().iter().any(|it| keeps_values(it))
+                let should_replace = node.aggr_expr().iter().any(|it| keeps_values(it))
                     && !self.is_certainly_small(input, 0)?;
                 should_replace.then(|| Box::new(SortedAggregate(workspaces.clone())) as _)
             }

@@ -155,3 +155,17 @@ async fn a_rollup_sorts_its_input_only_if_its_groups_do_not_fit_and_no_result_de
     assert_eq!(metric(&nodes, "sorted_partitions"), 0);
     empties(&store).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn values_that_do_not_fit_spill_also_when_the_input_is_sorted_by_some_keys() {
+    let store = store(16);
+    let (ours, theirs) = (session(&store).await, stock());
+    let rows = "SELECT value / 300000 AS a, value % 5000 AS b, value AS v FROM range(900000)";
+    let sorted_rows = format!("{rows} ORDER BY a DESC LIMIT 900000");
+    let sql =
+        format!("SELECT a, median(v), count(*) FROM ({sorted_rows}) GROUP BY b, a ORDER BY a DESC");
+    let (found, nodes) = analyse(&ours, &sql).await;
+    assert!(found.is_sorted_by(|left, right| left[..1] >= right[..1]));
+    assert_eq!(sorted(found), sorted(run(&theirs, &sql).await));
+    assert!(metric(&nodes, "sorted_partitions") > 0);
+}

@@ -25,6 +25,7 @@ use crate::table::cast_to_schema;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::utils::normalize_float_zero;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
@@ -32,7 +33,7 @@ use datafusion::logical_expr::EmitTo;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::aggregates::{AggregateExec, evaluate_group_by};
 use datafusion::physical_plan::metrics::MetricBuilder;
-use datafusion::physical_plan::{InputOrderMode, coop::make_cooperative};
+use datafusion::physical_plan::{ExecutionPlanProperties, InputOrderMode, coop::make_cooperative};
 use futures::{StreamExt, TryStreamExt, future::ready, stream};
 use std::{mem, ops::Range, sync::Arc};
 
@@ -80,8 +81,7 @@ async fn aggregate(
         rows
     } else {
         // The sort is stable, so each group keeps any order that its aggregates rely on.
-        let order = Vec::from_iter(keys.iter().cloned().map(PhysicalSortExpr::new_default));
-        sort(rows, &order, None, &workspace).await?
+        sort(rows, &order_of_groups(&task, &keys)?, None, &workspace).await?
     };
     let calls = AggregateCall::all_of(stock)?;
     let schema = task.stock.schema();
@@ -96,6 +96,26 @@ async fn aggregate(
     } else {
         results
     }))
+}
+
+/// An order by all the `keys`. It starts with any that the node's output is to have, as on partly sorted input.
+fn order_of_groups(
+    task: &PartitionTask,
+    keys: &[Arc<dyn PhysicalExpr>],
+) -> Result<Vec<PhysicalSortExpr>> {
+    // The output starts with the keys, and only they can be in order.
+    let as_key = |expression: Arc<dyn PhysicalExpr>| {
+        let key = expression.downcast_ref::<Column>().and_then(|column| keys.get(column.index()));
+        Ok(key.cloned().map_or_else(|| Transformed::no(expression.clone()), Transformed::yes))
+    };
+    let mut order = Vec::new();
+    for promised in task.stock.output_ordering().into_iter().flatten() {
+        let expression = promised.expr.clone().transform_up(as_key).data()?;
+        order.push(PhysicalSortExpr::new(expression, promised.options));
+    }
+    let others = keys.iter().filter(|key| order.iter().all(|it| !it.expr.eq(*key)));
+    let others = Vec::from_iter(others.cloned().map(PhysicalSortExpr::new_default));
+    Ok([order, others].concat())
 }
 
 /// Gives each batch once for each grouping set, with that set's keys as its last columns, and those columns.

@@ -24,8 +24,6 @@ mod side;
 mod spilling;
 mod table;
 
-pub use probe_order::may_be_ordered;
-
 use super::once_per_run::OncePerRun;
 use super::workspace::{StoredRows, WorkspaceFactory};
 use crate::replacement::{PartitionTask, Replacement};
