@@ -35,12 +35,13 @@ pub use weak::WeakStore;
 use crate::account::Account;
 use crate::budget::ROOT;
 use crate::cache::{Catalog, Dataset, Partition};
+use crate::error::Result;
 use crate::locality::{Executor, Ticket};
 use crate::pool::Pool;
 use crate::records::Blobs;
+use crate::spill::{Disk, TempSpillFile, open_spill_file};
 #[cfg(feature = "arrow")]
 use crate::{arrow::schema::SchemaRef, table::Table};
-use crate::{error::Result, spill::Disk};
 use std::fmt;
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -107,6 +108,13 @@ impl Store {
     /// and every other account is below it.
     pub fn account(&self) -> &Account {
         &self.account
+    }
+
+    /// A new file in the spill folder, for an adapter. `None` if the store has no folder, or has a quota, which would not count the file.
+    #[doc(hidden)]
+    pub fn scratch_file(&self) -> Result<Option<TempSpillFile>> {
+        let disk = self.pool.disk.as_ref().filter(|disk| !disk.has_quota());
+        disk.and_then(Disk::folder).map(open_spill_file).transpose()
     }
 
     /// The current figures. Cheap enough to poll.

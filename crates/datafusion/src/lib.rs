@@ -26,6 +26,7 @@
 mod allowance;
 mod cache;
 mod changes;
+mod create_table;
 mod error;
 mod file_reads;
 mod hand_off;

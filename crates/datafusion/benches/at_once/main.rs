@@ -102,10 +102,7 @@ async fn register(session: &SessionContext, data: &Path) -> anyhow::Result<Vec<S
 /// A hash of the result's rows that ignores their order, since rows that tie may come in any. The rows themselves
 /// would count toward the resident size.
 async fn answer(session: SessionContext, sql: String) -> anyhow::Result<u64> {
-    let has_store = session.state_ref().read().config().get_extension::<Store>().is_some();
-    let frame =
-        if has_store { session.sql_in_store(&sql).await? } else { session.sql(&sql).await? };
-    let mut batches = frame.execute_stream().await?;
+    let mut batches = session.sql(&sql).await?.execute_stream().await?;
     let mut sum = 0_u64;
     while let Some(batch) = batches.try_next().await? {
         for row in 0..batch.num_rows() {

@@ -48,4 +48,5 @@ mod window;
 mod workspace;
 
 pub use distinct::ForebayDistinct;
+pub use once_per_run::OncePerRun;
 pub use rule::ForebayOperators;

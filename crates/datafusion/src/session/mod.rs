@@ -5,7 +5,6 @@
 //! the list of caches are kept as extensions of the configuration, where later calls find them.
 
 mod carry_over;
-mod create_table;
 mod prepared;
 mod settings;
 
@@ -13,6 +12,7 @@ pub use carry_over::carry_over;
 pub use settings::{fit_file_caches_to, partitions_within, with_merge_memory_within};
 
 use crate::cache::{BypassCaches, CacheRegistry, CachedTable, ForebayCache};
+use crate::create_table::{self, CollectingPlanner, WatchForCreateTable};
 use crate::error::failure;
 use crate::narrow_dictionaries::UnpackingPlanner;
 use crate::operators::{ForebayDistinct, ForebayOperators};
@@ -102,8 +102,10 @@ pub trait SessionExt: Sealed + Sized {
     /// ```
     fn charged_to(&self, account: &Account) -> Result<Self>;
 
-    /// As [`SessionContext::sql`], except that `CREATE TABLE` makes a [`ForebayTable`](crate::ForebayTable),
+    /// As [`SessionContext::sql`], except that `CREATE TABLE` always makes a [`ForebayTable`](crate::ForebayTable),
     /// whose rows are within the budget and can spill. It is freed when it is dropped.
+    ///
+    /// `sql` makes one only of a large result, and needs disk space for a copy of it meanwhile.
     ///
     /// # Errors
     ///
@@ -208,7 +210,7 @@ impl SessionExt for SessionContext {
         let store = store_of(self)?;
         match plan {
             LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(statement)) => {
-                create_table::create_table(self, &store, statement).await
+                create_table::run_statement(self, &store, statement).await
             }
             other => self.execute_logical_plan(other).await,
         }
@@ -292,21 +294,28 @@ fn install(
     let changes = ForebayChanges::with_caches(caches);
     let mut builder = SessionStateBuilder::new_from_existing(state.clone());
     let analysers = &mut builder.analyzer().get_or_insert_default().rules;
-    analysers.retain(|rule| ![BypassCaches.name(), changes.name()].contains(&rule.name()));
+    let watch = WatchForCreateTable.name();
+    analysers.retain(|rule| ![watch, BypassCaches.name(), changes.name()].contains(&rule.name()));
     // This rule can put a view's plan in the place of a cache, and the others must then analyse it.
     analysers.insert(0, Arc::new(BypassCaches));
+    analysers.insert(0, Arc::new(WatchForCreateTable));
     analysers.push(Arc::new(changes));
+    let optimisers = &mut builder.optimizer().get_or_insert_default().rules;
+    optimisers.retain(|rule| rule.name() != watch);
+    optimisers.push(Arc::new(WatchForCreateTable));
 
     let mut planner = state.query_planner().clone();
-    if !(&*planner as &dyn Any).is::<RemotePlanner>() {
+    if !(&*planner as &dyn Any).is::<CollectingPlanner>() {
         let inner = Arc::new(UnpackingPlanner(planner));
-        planner = Arc::new(RemotePlanner { inner, plan_behind: CachedTable::plan_behind });
+        let remote = RemotePlanner { inner, plan_behind: CachedTable::plan_behind };
+        planner = Arc::new(CollectingPlanner(Arc::new(remote)));
     }
 
     let mut rebuilt = builder
         .with_session_id(state.session_id().to_owned())
         // Otherwise the builder would put an empty catalogue in the place of the user's.
         .with_config(config.clone().with_create_default_catalog_and_schema(false))
+        .with_catalog_list(create_table::watched(state.catalog_list().clone()))
         .with_runtime_env(Arc::new(runtime))
         .with_physical_optimizer_rules(rules)
         .with_query_planner(planner)

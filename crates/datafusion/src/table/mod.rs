@@ -24,5 +24,6 @@ pub use provider::ForebayTable;
 pub use selectivity::{SAMPLE_ROWS, share_passing, tests_text};
 pub use snapshot::{TableSnapshot, decoded_bytes, merge_statistics, partition_statistics};
 pub use write::{
-    cast_to_schema, change_plan, count_schema, run_blocking, write_partition, write_table,
+    cast_to_schema, change_plan, count_schema, open_writers, run_blocking, write_partition,
+    write_table,
 };

@@ -17,7 +17,7 @@ use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::dml::InsertOp;
-use datafusion::logical_expr::{CreateMemoryTable, Expr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use forebay::Table;
 use std::{collections::HashMap, fmt, sync::Arc};
@@ -58,10 +58,17 @@ impl ForebayTable {
         Self { table, constraints: Constraints::default(), column_defaults: HashMap::new() }
     }
 
-    /// Adds what `CREATE TABLE` has declared. As in DataFusion's own tables, constraints are not checked.
-    pub(crate) fn with_definition(self, definition: &CreateMemoryTable) -> Self {
-        let column_defaults = definition.column_defaults.iter().cloned().collect();
-        Self { constraints: definition.constraints.clone(), column_defaults, ..self }
+    /// Takes the constraints and the defaults of another table. As in DataFusion's own, constraints are not checked.
+    pub(crate) fn defined_as(self, other: &dyn TableProvider) -> Self {
+        let names = self.table.schema().fields().iter().map(|field| field.name());
+        let column_defaults = names
+            .filter_map(|name| Some((name.clone(), other.get_column_default(name)?.clone())))
+            .collect();
+        Self {
+            constraints: other.constraints().cloned().unwrap_or_default(),
+            column_defaults,
+            ..self
+        }
     }
 
     /// The table that it was made with.

@@ -41,12 +41,14 @@ pub async fn write_rows(
 /// Runs the plan, and gives the table a partition for each of the plan's.
 pub async fn write_table(table: &Table, plan: PlanRef, context: Arc<TaskContext>) -> Result<()> {
     let streams = execute_stream_partitioned(plan, context)?;
-    // Open all the writers before any starts, since their number sets the size of a segment.
-    let (table, count) = (table.clone(), streams.len());
-    let writers: Vec<_> =
-        run_blocking(move || (0..count).map(|index| table.writer(index)).collect()).await?;
-    let tasks = writers.into_iter().zip(streams);
+    let tasks = open_writers(table, streams.len()).await?.into_iter().zip(streams);
     try_join_all(tasks.map(|(writer, rows)| spawn(write_partition(writer, rows)))).await.map(drop)
+}
+
+/// Opens the writers of the first `count` partitions together, since their number sets the size of a segment.
+pub async fn open_writers(table: &Table, count: usize) -> Result<Vec<TableWriter>> {
+    let table = table.clone();
+    run_blocking(move || (0..count).map(|index| table.writer(index)).collect()).await
 }
 
 /// Runs a change on a thread that may block.

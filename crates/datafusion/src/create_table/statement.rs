@@ -1,18 +1,16 @@
-//! `CREATE TABLE`, with the rows in the store.
-//!
-//! DataFusion's session runs that statement itself, and collects the rows on the heap. No extension point
-//! can tell its query from any other, so the statement has to be taken before the session sees it.
+//! Runs a `CREATE TABLE` statement in the place of DataFusion's session.
 
 use crate::error::failure;
 use crate::table::{ForebayTable, write_table};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
-use forebay::Store;
-use std::sync::Arc;
+use forebay::{Account, Store, Table};
+use std::{fmt::Display, sync::Arc};
 
 /// The new table takes its name only when it has all its rows. So one that it replaces stays if that fails.
-pub async fn create_table(
+pub async fn run_statement(
     session: &SessionContext,
     store: &Store,
     statement: CreateMemoryTable,
@@ -28,19 +26,29 @@ pub async fn create_table(
     let no_rows = EmptyRelation { produce_one_row: false, schema: query.schema().clone() };
     let input = Arc::new(LogicalPlan::EmptyRelation(no_rows));
     let trial = CreateMemoryTable { name: "trial".into(), input, ..statement.clone() };
-    let outcome = run_on_stock(&SessionContext::new(), trial).await?;
+    let trial_session = SessionContext::new();
+    let outcome = run_on_stock(&trial_session, trial).await?;
+    let definition = trial_session.table_provider("trial").await?;
 
-    let account =
-        store.account().child(format!("table {}", statement.name)).open().map_err(failure)?;
-    let table = store.unnamed_dataset().account(&account).table(query.schema().inner().clone());
-    let table = table.map_err(failure)?;
+    let (table, _) = empty_table(store, &statement.name, query.schema().inner().clone())?;
     write_table(&table, state.create_physical_plan(&query).await?, state.task_ctx()).await?;
     if statement.or_replace {
         session.deregister_table(statement.name.clone())?;
     }
-    let table = ForebayTable::new(table).with_definition(&statement);
+    let table = ForebayTable::new(table).defined_as(&*definition);
     session.register_table(statement.name, Arc::new(table))?;
     Ok(DataFrame::new(state, outcome.into_unoptimized_plan()))
+}
+
+/// A table with an account of its own.
+pub fn empty_table(
+    store: &Store,
+    name: &impl Display,
+    schema: SchemaRef,
+) -> Result<(Table, Account)> {
+    let account = store.account().child(format!("table {name}")).open().map_err(failure)?;
+    let table = store.unnamed_dataset().account(&account).table(schema).map_err(failure)?;
+    Ok((table, account))
 }
 
 async fn run_on_stock(session: &SessionContext, statement: CreateMemoryTable) -> Result<DataFrame> {
