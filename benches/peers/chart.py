@@ -1,19 +1,21 @@
 """Draws lineitem's size and one-thread times, as far as they were measured."""
 
+from pathlib import Path
+
 import matplotlib
 from matplotlib.figure import Figure
 
-from report import NAMES, figure, megabytes, milliseconds
+from report import NAMES, Results, figure, megabytes, milliseconds
 
 OURS, THEIRS = "#1f6fb2", "#b4bcc4"
 TITLES = {"build": "Build, ms", "scan": "Decode to Arrow, ms", "q6": "TPC-H Q6, ms"}
 
 
-def draw(results, path):
+def draw(results: Results, path: Path) -> None:
     times = milliseconds(results)
-    panels = {"Size, MB": megabytes(results).get(("lineitem", "lineitem"))}
-    panels |= {title: times.get(("lineitem", step, 1)) for step, title in TITLES.items()}
-    panels = {title: row for title, row in panels.items() if row}
+    wanted = {"Size, MB": megabytes(results).get(("lineitem", "lineitem"))}
+    wanted |= {title: times.get(("lineitem", step, 1)) for step, title in TITLES.items()}
+    panels = {title: row for title, row in wanted.items() if row}
     if not panels:
         path.unlink(missing_ok=True)
         return

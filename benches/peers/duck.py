@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -21,7 +22,7 @@ Q6 = """
 """
 
 
-def revenue_of_file(file):
+def revenue_of_file(file: Path) -> int:
     """Q6's answer straight from Parquet, in units of 0.0001, to check every tool against."""
     with duckdb.connect() as connection:
         connection.execute("SET enable_progress_bar = false")
@@ -29,13 +30,13 @@ def revenue_of_file(file):
         return int(query.fetchall()[0][0] * 10_000)
 
 
-def read(file):
+def read(file: str) -> pa.Table:
     batches = pq.ParquetFile(file).iter_batches(INPUT_ROWS, use_threads=False)
     return pa.Table.from_batches(batches)
 
 
 class Cached:
-    def __init__(self, threads, schema):
+    def __init__(self, threads: int, schema: pa.Schema) -> None:
         self.connection = duckdb.connect(config={"threads": threads})
         self.connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         if pa.string_view() in schema.types:
@@ -43,31 +44,33 @@ class Cached:
             self.connection.execute("SET produce_arrow_string_view = true")
         self.connection.execute("ATTACH ':memory:' AS m (COMPRESS)")
 
-    def build(self, table):
+    def build(self, table: pa.Table) -> None:
         self.connection.register("input", table)
         self.connection.execute("CREATE TABLE m.t AS FROM input; CHECKPOINT m")
         self.connection.unregister("input")
 
-    def value(self, query):
+    def value(self, query: str) -> Any:
         return self.connection.execute(query).fetchall()[0][0]
 
-    def batches(self, rows):
+    def batches(self, rows: int) -> pa.RecordBatchReader:
         return self.connection.sql("FROM m.t").to_arrow_reader(rows)
 
-    def scan(self, rows):
+    def scan(self, rows: int) -> int:
         return sum(batch.num_rows for batch in self.batches(rows))
 
-    def q6(self, _rows):
+    def q6(self, _rows: int) -> int:
         return int(self.value(Q6.format("m.t")) * 10_000)
 
 
-def resident_bytes():
+def resident_bytes() -> int:
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-    return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+    found = re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())
+    assert found is not None
+    return int(found[1]) * 1024
 
 
-def size(file):
+def size(file: str) -> dict[str, int | list[str]]:
     schema = pq.read_schema(file)
     # The first query loads modules and starts thread pools, which are no part of a table.
     Cached(1, schema).build(pa.Table.from_batches([next(pq.ParquetFile(file).iter_batches(1))]))
@@ -95,7 +98,7 @@ def size(file):
     return {"bytes": own, "resident": resident, "compression": sorted(methods)}
 
 
-def serve(file, threads):
+def serve(file: str, threads: int) -> None:
     table, cached = read(file), None
     for line in sys.stdin:
         _, step, rows = line.split()

@@ -25,16 +25,18 @@ QUERY = """
           FROM read_parquet(?) GROUP BY l_orderkey, l_partkey)
 """
 
+Checksums = tuple[int, int, int]
 
-def build():
+
+def build() -> str:
     command = ["cargo", "build", "--release", "--example", "group_lineitem", "-p", "forebay"]
     command.append("--message-format=json-render-diagnostics")
     messages = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     built = (json.loads(line).get("executable") for line in messages.splitlines())
-    return next(filter(None, built))
+    return str(next(filter(None, built)))
 
 
-def forebay(program, file, *options):
+def forebay(program: str, file: str, *options: str) -> dict[str, float]:
     """The best run's report, with its seconds counted from outside the process."""
     reports = []
     for _ in range(RUNS):
@@ -45,7 +47,7 @@ def forebay(program, file, *options):
     return min(reports, key=lambda report: report["seconds"])
 
 
-def duck(file, mib):
+def duck(file: str, mib: int) -> tuple[float, Checksums]:
     """The seconds and the checksums of one run."""
     with tempfile.TemporaryDirectory() as folder:
         config = {"memory_limit": f"{mib}MiB", "threads": 1, "temp_directory": folder}
@@ -56,7 +58,7 @@ def duck(file, mib):
             return time.perf_counter() - start, (groups, counts, int(quantities * 100))
 
 
-def duck_at_lowest_limit(file):
+def duck_at_lowest_limit(file: str) -> tuple[int, float, Checksums]:
     for mib in LIMITS_MIB:
         try:
             return mib, *min(duck(file, mib) for _ in range(RUNS))
@@ -65,7 +67,7 @@ def duck_at_lowest_limit(file):
     sys.exit("DuckDB finished at none of the limits")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name, count in [("lineitem", None), ("small", "?"), ("large", "?")]:
         parser.add_argument(name, nargs=count)
@@ -91,7 +93,7 @@ def main():
                 sys.exit("a file is too small to spill")
             print(
                 f"{run['groups']:,} groups uncompressed: {run['seconds']:.2f} s, "
-                f"{run['spilled'] >> 20} MiB spilled"
+                f"{int(run['spilled']) >> 20} MiB spilled"
             )
         print(f"{large['seconds'] / small['seconds']:.1f} times the time (target: at most 14)")
 

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,9 +56,10 @@ class Run(NamedTuple):
     printed: str
 
 
-def measure(label, command):
+def measure(label: str, command: Sequence[str | Path]) -> Run:
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    assert child.stdout is not None
     printed = child.stdout.read()
     _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
@@ -66,7 +68,7 @@ def measure(label, command):
     return Run(time.perf_counter() - start, cpu, usage.ru_maxrss / 1024, printed)
 
 
-def show(label, run):
+def show(label: str, run: Run) -> Run:
     print(
         f"{label:<28} {run.seconds:6.2f} s {run.cpu_seconds:6.2f} CPU s"
         f" {run.resident_mib:6.0f} MiB resident",
@@ -75,11 +77,11 @@ def show(label, run):
     return run
 
 
-def judge(what, figure, target, met):
+def judge(what: str, figure: float, target: str, met: bool) -> None:
     print(f"{what}: {figure:.2f} (target: {target}) {'met' if met else 'MISSED'}")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("lineitem", type=Path)
     parser.add_argument(
@@ -96,10 +98,23 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "sorted.arrows"
 
-        def ours(mib, source=arguments.lineitem, name="Forebay", flags=()):
+        def ours(
+            mib: int,
+            source: Path = arguments.lineitem,
+            name: str = "Forebay",
+            flags: Sequence[str] = (),
+        ) -> Run:
             output.unlink(missing_ok=True)
             label = f"{name}, {mib} MiB"
-            options = ["--by", "l_comment", "--memory", f"{mib}MiB", "--output", output, *flags]
+            options: list[str | Path] = [
+                "--by",
+                "l_comment",
+                "--memory",
+                f"{mib}MiB",
+                "--output",
+                output,
+                *flags,
+            ]
             return show(label, measure(label, [arguments.forebay, "sort", source, *options]))
 
         ours(64, name="With LZ4", flags=["--compress"])
