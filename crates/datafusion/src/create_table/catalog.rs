@@ -3,8 +3,8 @@
 //! They keep nothing, and are made as they are asked for. A user's own catalogues and schemas are handed out as
 //! they are, since their owner may downcast them, or the tables that they are given.
 
-use super::copy::copy_in_store;
 use super::guess::note_free_name;
+use super::written::written_in_place_of;
 use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
@@ -80,7 +80,7 @@ impl SchemaProvider for Watched<SchemaRef> {
     }
 
     fn register_table(&self, name: String, table: TableRef) -> Result<Option<TableRef>> {
-        self.0.register_table(name, copy_in_store(&table).unwrap_or(table))
+        self.0.register_table(name, written_in_place_of(&table).unwrap_or(table))
     }
 
     fn table_names(&self) -> Vec<String> {

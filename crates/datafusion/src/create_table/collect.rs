@@ -1,26 +1,26 @@
 //! Runs the query that seems to be for a new table, and keeps its result within the budget.
 
-use super::copy::{Partitions, attach_copy};
 use super::guess::{ExpectedTable, take_expected_table};
 use super::mapped::BatchFile;
+use super::own_rows::own_bytes;
 use super::statement::empty_table;
+use super::written::{Partitions, attach_table};
 use crate::error::failure;
 use crate::operators::OncePerRun;
-use crate::pool::charge_what_is_spare;
+use crate::pool::{account_of, charge_what_is_spare};
 use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::{BatchStream, batches, deferred, spawn};
 use crate::table::{cast_to_schema, open_writers};
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
-use forebay::{Account, Async, MIB, Reservation, Store, TableWriter};
-use futures::{TryStreamExt, future::try_join_all, stream};
+use forebay::{Account, MIB, Reservation, Store, Table, TableWriter};
+use futures::{Stream, StreamExt, TryStreamExt, future::try_join_all, lock::Mutex, stream};
 use std::sync::Arc;
 
 /// A result of up to this size stays DataFusion's own table, so that a program with only such tables runs as on stock.
@@ -85,95 +85,117 @@ async fn collect(
     expected: ExpectedTable,
     store: Arc<Store>,
 ) -> Result<Partitions> {
-    let (table, account) = empty_table(&store, &expected.name, expected.schema.clone())?;
+    let session = account_of(&task.context).unwrap_or(store.account());
+    let account = session.child("rows for a new table").open().map_err(failure)?;
     let inputs = execute_stream_partitioned(task.stock, task.context)?;
-    let count = inputs.len();
-    let readers = open_writers(&table, count).await?.into_iter().map(|writer| PartitionReader {
-        store: store.clone(),
-        account: account.clone(),
-        schema: expected.schema.clone(),
-        writer: Some(writer.into_async()),
-        small_bytes: SMALL_RESULT_BYTES / count,
-        heap_bytes: account.limit() / HEAP_DIVISOR / count,
-        unwritten: Vec::new(),
-        kept: Vec::new(),
-        charges: Vec::new(),
-        file: None,
-    });
-    let readers = try_join_all(readers.zip(inputs).map(|(it, rows)| spawn(it.read(rows)))).await?;
-    if readers.iter().all(|reader| reader.writer.is_some()) {
-        return Ok(readers.into_iter().map(|reader| reader.unwritten).collect());
-    }
+    let partitions = inputs.len();
+    let shared = Arc::new(Shared { store, account, expected, partitions, open: Mutex::new(None) });
+    let read = |(index, rows)| spawn(PartitionReader::new(shared.clone(), index).read(rows));
+    let readers = try_join_all(inputs.into_iter().enumerate().map(read)).await?;
+    let Some(table) = shared.open.lock().await.as_ref().map(|open| open.table.clone()) else {
+        return Ok(readers.into_iter().map(|small| small.batches).collect());
+    };
     let (mut result, mut charges) = (Vec::new(), Vec::new());
     for mut reader in readers {
-        reader.finish().await?;
-        result.push(reader.kept);
+        if !reader.is_written {
+            reader.write(stream::empty()).await?;
+        }
+        result.push(reader.batches);
         charges.append(&mut reader.charges);
     }
-    attach_copy(&mut result, table, charges)?;
+    attach_table(&mut result, table, charges)?;
     Ok(result)
+}
+
+/// What the readers of one result share.
+struct Shared {
+    store: Arc<Store>,
+    /// For the batches. The table outlives the session's account, and so has its own.
+    account: Account,
+    expected: ExpectedTable,
+    partitions: usize,
+    /// `None` for as long as every partition is small.
+    open: Mutex<Option<OpenTable>>,
+}
+
+struct OpenTable {
+    table: Table,
+    /// Each is taken by its partition's reader.
+    writers: Vec<Option<TableWriter>>,
+}
+
+impl Shared {
+    async fn writer(&self, partition: usize) -> Result<TableWriter> {
+        let mut slot = self.open.lock().await;
+        let open = match &mut *slot {
+            Some(open) => open,
+            None => {
+                let ExpectedTable { name, schema } = &self.expected;
+                let table = empty_table(&self.store, name, schema.clone())?;
+                let writers = open_writers(&table, self.partitions).await?;
+                slot.insert(OpenTable { table, writers: writers.into_iter().map(Some).collect() })
+            }
+        };
+        Ok(open.writers[partition].take().expect("a partition is written once"))
+    }
 }
 
 /// Reads one partition of the result.
 struct PartitionReader {
-    store: Arc<Store>,
-    account: Account,
-    /// The table's.
-    schema: SchemaRef,
-    /// `None` once it has finished.
-    writer: Option<Async<TableWriter>>,
-    /// What is left of the partition's share of a small result.
-    small_bytes: usize,
-    /// What is left of its share of the heap.
-    heap_bytes: usize,
-    unwritten: Vec<RecordBatch>,
-    /// The batches that have been written, in the form that the caller gets.
-    kept: Vec<RecordBatch>,
+    shared: Arc<Shared>,
+    index: usize,
+    is_written: bool,
+    /// What the caller gets.
+    batches: Vec<RecordBatch>,
     charges: Vec<Reservation>,
+    /// What is left of the partition's share of the heap.
+    heap_bytes: usize,
     file: Option<BatchFile>,
 }
 
 impl PartitionReader {
+    fn new(shared: Arc<Shared>, index: usize) -> Self {
+        let heap_bytes = shared.account.limit() / HEAP_DIVISOR / shared.partitions;
+        let (batches, charges) = (Vec::new(), Vec::new());
+        Self { shared, index, is_written: false, batches, charges, heap_bytes, file: None }
+    }
+
     /// Writes nothing if the partition is small.
     async fn read(mut self, mut input: BatchStream) -> Result<Self> {
+        let (mut bytes, small_bytes) = (0, SMALL_RESULT_BYTES / self.shared.partitions);
         while let Some(batch) = input.try_next().await? {
-            self.small_bytes =
-                self.small_bytes.saturating_sub(get_record_batch_memory_size(&batch));
-            self.unwritten.push(batch);
-            if self.small_bytes == 0 {
-                self.write().await?;
+            // The quick measure counts all of each buffer that the batch has a part of.
+            let at_most = get_record_batch_memory_size(&batch);
+            bytes += if bytes + at_most <= small_bytes { at_most } else { own_bytes(&batch)? };
+            self.batches.push(batch);
+            if bytes > small_bytes {
+                return self.write(input).await.map(|()| self);
             }
-        }
-        drop(input);
-        if self.small_bytes == 0 {
-            self.finish().await?;
         }
         Ok(self)
     }
 
-    async fn finish(&mut self) -> Result<()> {
-        self.write().await?;
-        self.file = None;
-        let Some(writer) = self.writer.take() else { return Ok(()) };
-        writer.finish().await.map(drop).map_err(failure)
-    }
-
-    async fn write(&mut self) -> Result<()> {
-        for batch in std::mem::take(&mut self.unwritten) {
-            let rows = cast_to_schema(&self.schema, batch.columns(), batch.num_rows())?;
-            let writer = self.writer.as_mut().expect("no batch comes after the end");
+    /// Writes the batches that have been read, and the `rest`.
+    async fn write(&mut self, rest: impl Stream<Item = Result<RecordBatch>> + Unpin) -> Result<()> {
+        let mut writer = self.shared.writer(self.index).await?.into_async();
+        let mut input = stream::iter(std::mem::take(&mut self.batches)).map(Ok).chain(rest);
+        while let Some(batch) = input.try_next().await? {
+            let schema = &self.shared.expected.schema;
+            let rows = cast_to_schema(schema, batch.columns(), batch.num_rows())?;
             writer.write(&rows).await.map_err(failure)?;
             let batch = self.within_budget(batch).await?;
-            self.kept.push(batch);
+            self.batches.push(batch);
         }
-        Ok(())
+        drop(input);
+        (self.is_written, self.file) = (true, None);
+        writer.finish().await.map(drop).map_err(failure)
     }
 
     /// The same batch with a charge, or else a copy in the file. If the store has no place for a file, it stays uncharged.
     async fn within_budget(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let bytes = get_record_batch_memory_size(&batch);
         if bytes <= self.heap_bytes {
-            let charge = charge_what_is_spare(&self.account, bytes).await;
+            let charge = charge_what_is_spare(&self.shared.account, bytes).await;
             if charge.bytes() == bytes {
                 self.heap_bytes -= bytes;
                 self.charges.push(charge);
@@ -181,9 +203,9 @@ impl PartitionReader {
             }
         }
         let handles = batch.num_columns() * ARRAY_HANDLE_BYTES;
-        self.charges.push(charge_what_is_spare(&self.account, handles).await);
-        let (store, file) = (self.store.clone(), self.file.take());
-        let copy = self.account.offload(move || -> Result<_> {
+        self.charges.push(charge_what_is_spare(&self.shared.account, handles).await);
+        let (store, file) = (self.shared.store.clone(), self.file.take());
+        let copy = self.shared.account.offload(move || -> Result<_> {
             let file = match file {
                 None => store.scratch_file().map_err(failure)?.map(BatchFile::new),
                 open => open,

@@ -7,7 +7,8 @@
 //! 3. It optimises the result of step 1 again.
 //! 4. It has that planned.
 //!
-//! Another program can make the same calls, so nothing may depend on the guess being right.
+//! A program can make the same calls by itself. Its query then gives the right rows, but only once it has all of them, and needs
+//! room for them in the store. If a rule of the user's rebuilds the plan between steps 1 and 3, the statement runs as on stock.
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{DFSchema, tree_node::Transformed};

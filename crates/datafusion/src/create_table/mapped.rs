@@ -4,21 +4,19 @@
 
 #![allow(unsafe_code)]
 
-use crate::streams::{batch_with_row_count, compacted};
+use super::own_rows::own_rows;
+use crate::streams::batch_with_row_count;
 use bytes::Bytes;
 use datafusion::arrow::alloc::ALIGNMENT;
-use datafusion::arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
-use datafusion::arrow::array::{AsArray, GenericByteViewArray};
+use datafusion::arrow::array::{ArrayData, RecordBatch, make_array};
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use datafusion::arrow::datatypes::ByteViewType;
 use datafusion::common::resources_err;
 use datafusion::error::Result;
 use forebay::{KIB, MIB, SPILL_BLOCK, SpillFile, TempSpillFile};
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{self, IoSlice, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::{slice, sync::Arc};
 
 /// Many batches share one mapping of this size, since a process may have only some 65,000 mappings.
@@ -37,7 +35,7 @@ pub struct BatchFile {
     len: u64,
     /// The latest mapping, which reaches past the end of the file, and where it starts.
     window: Option<(Arc<MmapRaw>, u64)>,
-    /// The buffers of the latest batch, each with its copy. Slices and dictionaries often share them with the next.
+    /// The buffers of the latest batch, each with its copy. Views and dictionaries often share them with the next.
     latest: HashMap<(usize, usize), (Buffer, Buffer)>,
 }
 
@@ -49,8 +47,7 @@ impl BatchFile {
 
     /// Returns an equal batch that is in the file. It blocks on the disk.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns = batch.columns().iter().map(|it| Ok(without_unused_text(it)?.to_data()));
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let columns = Vec::from_iter(own_rows(batch)?.columns().iter().map(|it| it.to_data()));
         let mut buffers = HashMap::new();
         columns.iter().for_each(|column| list_buffers(column, &mut buffers));
         self.latest.retain(|identity, _| buffers.remove(identity).is_some());
@@ -104,9 +101,15 @@ impl BatchFile {
         Ok(copies.collect())
     }
 
-    fn write(&mut self, blocks: &[u8]) -> io::Result<()> {
-        self.file.as_file().write_all_at(blocks, self.len)?;
-        self.len += blocks.len() as u64;
+    fn write(&mut self, mut blocks: &[u8]) -> io::Result<()> {
+        while !blocks.is_empty() {
+            match self.file.write_at(&[IoSlice::new(blocks)], self.len) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => (blocks, self.len) = (&blocks[written..], self.len + written as u64),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
         Ok(())
     }
 
@@ -155,17 +158,6 @@ pub fn keeping(batch: &RecordBatch, kept: impl Clone + Send + 'static) -> Result
     // SAFETY: each new buffer is the very memory of the old one.
     let columns = batch.columns().iter().map(|it| unsafe { with_buffers(&it.to_data(), &wrap) });
     batch_with_row_count(batch.schema_ref(), columns.map(make_array).collect(), batch.num_rows())
-}
-
-/// A few views can refer to much text that is other rows', as after a join.
-fn without_unused_text(column: &ArrayRef) -> Result<ArrayRef> {
-    fn is_mostly_unused<T: ByteViewType + ?Sized>(views: &GenericByteViewArray<T>) -> bool {
-        views.total_buffer_bytes_used()
-            < views.data_buffers().iter().map(Buffer::len).sum::<usize>() / 2
-    }
-    let should_compact = column.as_string_view_opt().is_some_and(is_mostly_unused)
-        || column.as_binary_view_opt().is_some_and(is_mostly_unused);
-    if should_compact { compacted(column) } else { Ok(column.clone()) }
 }
 
 fn list_buffers(data: &ArrayData, found: &mut HashMap<(usize, usize), Buffer>) {

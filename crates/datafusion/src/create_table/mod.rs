@@ -9,16 +9,17 @@
 //!
 //! 1. `guess` recognises its query by the calls that come before it.
 //! 2. `collect` writes the result to a table. The guess could be wrong, so the caller still gets every row:
-//!    on the heap while the budget has room, and after that in a file that is mapped and never touched (`mapped`).
-//! 3. `catalog` sees the `MemTable` being registered. If that has exactly those batches (`copy`), it registers the
+//!    on the heap while the budget has room, and after that in a file that is mapped but not read (`mapped`).
+//! 3. `catalog` sees the `MemTable` being registered. If that has exactly those batches (`written`), it registers the
 //!    table instead, and the batches and their file go.
 
 mod catalog;
 mod collect;
-mod copy;
 mod guess;
 mod mapped;
+mod own_rows;
 mod statement;
+mod written;
 
 pub use catalog::watched;
 pub use collect::CollectingPlanner;

@@ -6,7 +6,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::logical_expr::{CreateMemoryTable, DdlStatement, EmptyRelation, LogicalPlan};
 use datafusion::prelude::{DataFrame, SessionContext};
-use forebay::{Account, Store, Table};
+use forebay::{Store, Table};
 use std::{fmt::Display, sync::Arc};
 
 /// The new table takes its name only when it has all its rows. So one that it replaces stays if that fails.
@@ -30,7 +30,7 @@ pub async fn run_statement(
     let outcome = run_on_stock(&trial_session, trial).await?;
     let definition = trial_session.table_provider("trial").await?;
 
-    let (table, _) = empty_table(store, &statement.name, query.schema().inner().clone())?;
+    let table = empty_table(store, &statement.name, query.schema().inner().clone())?;
     write_table(&table, state.create_physical_plan(&query).await?, state.task_ctx()).await?;
     if statement.or_replace {
         session.deregister_table(statement.name.clone())?;
@@ -41,14 +41,9 @@ pub async fn run_statement(
 }
 
 /// A table with an account of its own.
-pub fn empty_table(
-    store: &Store,
-    name: &impl Display,
-    schema: SchemaRef,
-) -> Result<(Table, Account)> {
+pub fn empty_table(store: &Store, name: &impl Display, schema: SchemaRef) -> Result<Table> {
     let account = store.account().child(format!("table {name}")).open().map_err(failure)?;
-    let table = store.unnamed_dataset().account(&account).table(schema).map_err(failure)?;
-    Ok((table, account))
+    store.unnamed_dataset().account(&account).table(schema).map_err(failure)
 }
 
 async fn run_on_stock(session: &SessionContext, statement: CreateMemoryTable) -> Result<DataFrame> {

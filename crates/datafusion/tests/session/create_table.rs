@@ -76,8 +76,8 @@ async fn a_large_result_of_the_sessions_own_sql_goes_into_the_store() {
             "SELECT id, n FROM s.u WHERE id < 2 GROUP BY id ORDER BY id".into(),
             format!("CREATE OR REPLACE TABLE t AS {} ORDER BY hash", noise(200_000)),
             "SELECT count(*), sum(hash), max(text) FROM t".into(),
-            "SELECT * FROM t LIMIT 3".into(),
-            "CREATE TABLE small AS SELECT * FROM range(1000)".into(),
+            "SELECT * FROM t ORDER BY id LIMIT 3".into(),
+            "CREATE TABLE small AS SELECT * FROM t LIMIT 10".into(),
             "CREATE TABLE failed AS SELECT 1 / (value - 900000) FROM range(1000000)".into(),
         ];
         for sql in statements {
@@ -88,6 +88,7 @@ async fn a_large_result_of_the_sessions_own_sql_goes_into_the_store() {
         assert!(is_in_store(&ours, "t").await && is_in_store(&ours, "s.u").await);
         assert!(!is_in_store(&ours, "small").await);
         run(&ours, "DROP TABLE t").await;
+        run(&ours, "DROP TABLE small").await;
         run(&ours, "DROP SCHEMA s CASCADE").await;
         empties(&store).await;
     }
@@ -105,7 +106,7 @@ async fn a_query_that_only_seems_to_be_for_a_table_gets_all_its_rows() {
     let store = store(8);
     let (ours, theirs, rows) = (session(&store).await, stock(), mixed(3, 60_000));
     [&ours, &theirs].into_iter().for_each(|session| register(session, "t", &rows));
-    let sql = "SELECT *, named_struct('k', k, 's', s) FROM t";
+    let sql = "SELECT *, named_struct('k', k, 's', s), arrow_cast([k, k], 'FixedSizeList(2, Int32)') FROM t";
     let batches = collect_as_for_a_table(&ours, sql).await.concat();
     assert!(store.stats().chunks > 0, "the query was taken for a table's");
     for column in batches.iter().flat_map(RecordBatch::columns) {
@@ -145,4 +146,18 @@ async fn an_ordinary_query_is_not_taken_for_a_tables() {
     let rows = session.sql(&noise(200_000)).await.unwrap().collect().await.unwrap();
     empties(&store).await;
     assert_eq!(rows.iter().map(RecordBatch::num_rows).sum::<usize>(), 200_000);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_collected_rows_keep_to_the_sessions_own_limit_and_a_small_table_needs_no_room() {
+    let store = store(512);
+    let account = store.account().child("limited").limit(8 * MIB).open().unwrap();
+    let session = session(&store).await.charged_to(&account).unwrap();
+    let rows = collect_as_for_a_table(&session, &noise(400_000)).await;
+    assert!((1..2 * MIB).contains(&account.used()), "{account:?}");
+    drop(rows);
+
+    let _all = store.account().reserve(store.account().available()).unwrap();
+    run(&session, "CREATE TABLE t AS SELECT 1").await;
+    assert_eq!(run(&session, "SELECT * FROM t").await, ["1"]);
 }
