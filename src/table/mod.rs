@@ -45,6 +45,7 @@ mod export_form;
 mod fetch;
 mod format;
 mod handle;
+mod heap_anchor;
 mod kernel_fallback;
 mod key_set;
 mod loan;

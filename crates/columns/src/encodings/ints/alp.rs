@@ -28,6 +28,7 @@ use super::patches::Patches;
 use super::search::{Candidate, ListStats};
 use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext};
 use crate::encodings::mask::RowMask;
+use crate::kernels::with_simd;
 use crate::sampling::sample_positions;
 use crate::wire::{Cursor, corrupt, ensure};
 
@@ -162,7 +163,10 @@ impl<F: AlpFloat> AlpReader<F> {
     /// Replaces each row's digits with the bits of its float.
     fn convert(&self, digits: &mut [i64]) {
         let exponents = self.exponents;
-        digits.iter_mut().for_each(|value| *value = F::list_value_from_digits(*value, exponents));
+        with_simd(
+            #[inline(always)]
+            || digits.iter_mut().for_each(|it| *it = F::list_value_from_digits(*it, exponents)),
+        );
     }
 }
 

@@ -226,8 +226,13 @@ impl BitPackedReader {
             let base = L::low(block.base);
             let value = move |offset: u64| base.plus(L::low(offset as i64));
             if block.width == 0 {
-                out.fill(base);
-            } else if block.is_full && out.len() > FEW_NEIGHBOURS {
+                with_simd(
+                    #[inline(always)]
+                    || out.fill(base),
+                );
+            } else if !block.is_full {
+                block.unpack_short(first, out, value);
+            } else if out.len() > FEW_NEIGHBOURS {
                 with_word_type!(block.width, W => {
                     block.unpack_range(first, out, move |it: W| value(widen(it)));
                 });

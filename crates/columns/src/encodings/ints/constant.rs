@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use super::lanes::{Lane, impl_reads_with_fill};
 use super::{Encoding, IntReader, Interval, OpenResult, ReadContext};
+use crate::kernels::with_simd;
 use crate::wire::{Cursor, put_signed};
 
 /// Encodes a list of any length in which every row has `value`.
@@ -29,7 +30,10 @@ struct ConstantReader(i64);
 
 impl ConstantReader {
     fn fill<L: Lane>(&self, _: usize, out: &mut [L]) {
-        out.fill(L::low(self.0));
+        with_simd(
+            #[inline(always)]
+            || out.fill(L::low(self.0)),
+        );
     }
 }
 

@@ -19,7 +19,7 @@ use super::lanes::{Lane, impl_reads_with_fill};
 use super::sample::Sample;
 use super::search::{Candidate, ListStats};
 use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
-use crate::kernels::BLOCK;
+use crate::kernels::{BLOCK, running_sum, with_simd};
 use crate::selection::blocks;
 use crate::wire::Cursor;
 
@@ -65,37 +65,21 @@ impl DeltaReader {
     fn fill<L: Lane>(&self, start: usize, mut out: &mut [L]) {
         L::read(&*self.steps, start, out);
         for rows in blocks(start..start + out.len()) {
-            let mut first = self.firsts[rows.start / BLOCK];
+            let mut first = L::low(self.firsts[rows.start / BLOCK]);
             // A read that starts within a block adds up the steps from the block's start to its own
             // first row.
             if rows.start % BLOCK > 0 {
-                self.steps.for_each_block(
-                    rows.start / BLOCK * BLOCK + 1..rows.start + 1,
-                    |steps: &[i64]| {
-                        first = steps.iter().fold(first, |sum, &step| sum.wrapping_add(step));
-                    },
-                );
+                let earlier = rows.start / BLOCK * BLOCK + 1..rows.start + 1;
+                self.steps.for_each_block(earlier, |steps: &[L]| {
+                    first = with_simd(
+                        #[inline(always)]
+                        || steps.iter().copied().fold(first, L::plus),
+                    );
+                });
             }
             let out = out.split_off_mut(..rows.len()).expect("the blocks add up to it");
-            out[0] = L::low(first);
-            running_sum(out);
+            out[0] = first;
+            running_sum(out, L::plus);
         }
-    }
-}
-
-/// Replaces each value with the sum of those up to it.
-fn running_sum<L: Lane>(values: &mut [L]) {
-    // Sums within a group do not depend on the groups before, so only one addition in four waits for the last.
-    let (groups, rest) = values.as_chunks_mut();
-    let mut sum = L::zeroed();
-    for group in groups {
-        let [a, b, c, d] = *group;
-        *group =
-            [a, a.plus(b), a.plus(b).plus(c), a.plus(b).plus(c.plus(d))].map(|it| sum.plus(it));
-        sum = group[3];
-    }
-    for value in rest {
-        sum = sum.plus(*value);
-        *value = sum;
     }
 }

@@ -18,7 +18,7 @@ use super::sample::entropy;
 use super::search::{Candidate, ListStats};
 use super::{IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::dictionary::{Dictionary, DictionaryHeader, DistinctValues, EntrySource};
-use crate::kernels::{BLOCK, with_simd};
+use crate::kernels::{self, BLOCK, with_simd};
 use crate::wire::Cursor;
 
 /// By how many bits a row codes are estimated to exceed their entropy.
@@ -194,14 +194,16 @@ struct IntDictionaryReader {
 
 impl IntDictionaryReader {
     fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
-        // Codes unpack faster into narrow words. There are never as many entries as a `u32` can count.
+        if self.entries.len() > 1 << u16::BITS {
+            let mut codes = [0; BLOCK];
+            self.codes.read(start, &mut codes[..out.len()]);
+            look_up(&self.entries, &mut codes[..out.len()]);
+            return out.iter_mut().zip(codes).for_each(|(slot, value)| *slot = L::low(value));
+        }
+        // Codes unpack faster into narrow words.
         let mut codes = [0; BLOCK];
-        self.codes.read_u32(start, &mut codes[..out.len()]);
-        let Some(last) = self.entries.len().checked_sub(1) else { return };
-        let entries = &self.entries[..=last];
-        out.iter_mut()
-            .zip(&codes)
-            .for_each(|(slot, &code)| *slot = L::low(entries[(code as usize).min(last)]));
+        self.codes.read_u16(start, &mut codes[..out.len()]);
+        kernels::look_up(&self.entries, &codes, out, L::low);
     }
 }
 

@@ -28,7 +28,7 @@ use super::lanes::{Lane, impl_reads_with_fill};
 use super::patches::Patches;
 use super::{EncodedInts, Encoding, IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::mask::RowMask;
-use crate::kernels::{BLOCK, with_simd};
+use crate::kernels::{BLOCK, look_up, with_simd};
 use crate::wire::{Cursor, ensure, put_count, put_signed};
 
 /// The longest table that the format allows, so that keys can be decoded as `u16`s.
@@ -123,15 +123,13 @@ impl LookupReader {
     fn fill<L: Lane>(&self, start: usize, out: &mut [L]) {
         let mut keys = [0; BLOCK];
         let min = self.min as u16;
-        let usual = &self.usual[..];
-        let Some(last) = usual.len().checked_sub(1) else { return };
         self.keys.read_u16(start, &mut keys[..out.len()]);
         let keys = &mut keys[..out.len()];
         with_simd(
             #[inline(always)]
-            || keys.iter_mut().for_each(|key| *key = key.wrapping_sub(min).min(last as u16)),
+            || keys.iter_mut().for_each(|key| *key = key.wrapping_sub(min)),
         );
-        out.iter_mut().zip(keys).for_each(|(slot, key)| *slot = L::low(usual[usize::from(*key)]));
+        look_up(&self.usual, keys, out, L::low);
         self.patches.apply(start, out);
     }
 }

@@ -179,6 +179,39 @@ impl PackedBlock<'_> {
         }));
     }
 
+    /// Fills `out` with `map` of each offset of a short block from position `first` on.
+    ///
+    /// Most of a small table's inner lists are such a block.
+    #[inline(always)]
+    pub fn unpack_short<T>(&self, first: usize, out: &mut [T], map: impl Fn(u64) -> T + Copy) {
+        /// Eight offsets take a whole number of bytes, so the shifts repeat from one group to the next.
+        const GROUP: usize = 8;
+        /// Eight bytes hold such an offset, at whichever bit it starts.
+        const MAX_WIDTH: usize = 56;
+        const WINDOW_BYTES: usize = 64 + size_of::<u64>();
+
+        let (width, mask) = (self.width, self.max_offset());
+        let mut done = 0;
+        if width <= MAX_WIDTH {
+            let start = first * width;
+            let bits: [usize; GROUP] = std::array::from_fn(|at| start % 8 + at * width);
+            let mut rest = &self.packed[start / 8..];
+            with_simd(
+                #[inline(always)]
+                || {
+                    for group in out.as_chunks_mut::<GROUP>().0 {
+                        let Some(window) = rest.first_chunk::<WINDOW_BYTES>() else { break };
+                        // The remainder changes nothing, but it spares a bounds check.
+                        let word = |bit: usize| word_at(window, bit / 8 % 64) >> (bit % 8);
+                        *group = bits.map(|bit| map(word(bit) & mask));
+                        (rest, done) = (&rest[width..], done + GROUP);
+                    }
+                },
+            );
+        }
+        self.unpack_at(first + done.., &mut out[done..], map);
+    }
+
     /// Returns 64 bits of a short block, from the start of the offset at `position`.
     #[inline]
     fn short_block_bits(&self, position: usize) -> u64 {
@@ -192,6 +225,11 @@ impl PackedBlock<'_> {
         });
         (u128::from_le_bytes(window) >> (bit % 8)) as u64
     }
+}
+
+#[inline(always)]
+fn word_at(bytes: &[u8], start: usize) -> u64 {
+    bytemuck::pod_read_unaligned(&bytes[start..start + size_of::<u64>()])
 }
 
 /// Returns the word of `lane` in `row`.

@@ -94,16 +94,21 @@ impl RowMask {
         let count = cursor.count()?;
         ensure(count <= len, "it lists more rows than it has")?;
         if count > 0 {
-            // A row past the end is clamped to `len`, which has a word, and is reported afterwards.
             let mut next = 0u64;
             let mut within = true;
             ints::open_standalone(count, cursor)?.for_each_block(0..count, |gaps: &[i64]| {
+                // A gap of less than 2^32 cannot overflow the sum, and a row past the end is reported afterwards.
+                within &= gaps.iter().fold(0, |all, gap| all | gap) >> u32::BITS == 0;
+                let (mut row, words) = (next, &mut words[..]);
                 for &gap in gaps {
-                    let row = next.saturating_add(gap as u64).min(len as u64);
-                    within &= row < len as u64;
-                    words[row as usize / 64] |= 1 << (row % 64);
-                    next = row + 1;
+                    row += u64::from(gap as u32);
+                    if let Some(word) = words.get_mut((row / 64) as usize) {
+                        *word |= 1 << (row % 64);
+                    }
+                    row += 1;
                 }
+                within &= row <= len as u64;
+                next = row.min(len as u64);
             });
             ensure(within, "it lists a row past its end")?;
         }

@@ -16,7 +16,7 @@ use arrow_buffer::{BooleanBuffer, Buffer};
 use bytemuck::Pod;
 
 pub use self::format::bits_per_row;
-use crate::kernels::{BLOCK, pack_flags, with_simd};
+use crate::kernels::{BLOCK, expand, pack_flags, with_simd};
 
 /// The words of a bitmap that cover one block of rows.
 const BLOCK_WORDS: usize = BLOCK / 64;
@@ -204,40 +204,23 @@ impl RowMask {
     /// the set get what [`fill_outside`](Self::fill_outside) would give them. The set must not be
     /// empty.
     pub fn spread<T: Pod>(&self, start: usize, out: &mut [T], read: impl FnOnce(usize, &mut [T])) {
-        // `stored[n]` is the value of a row that has `n` rows of the set from `start` up to and
-        // including itself. So `stored[0]` is for any rows before the first of those. They repeat
-        // the last value before `start`, or else the first value of all.
-        let mut stored = [T::zeroed(); BLOCK + WINDOW];
-        let before = self.rank(start);
-        let count = self.rank(start + out.len()) - before;
-        if before > 0 && !self.contains(start) {
-            read(before - 1, &mut stored[..=count]);
-        } else {
-            read(before, &mut stored[1..=count.max(1)]);
-            stored[0] = stored[1];
+        let mut words = [0; BLOCK_WORDS];
+        let starts = &mut words[..out.len().div_ceil(64)];
+        for (word, offset) in starts.iter_mut().zip((0..out.len()).step_by(64)) {
+            *word = self.word_at(start + offset) & low_bits(out.len() - offset);
         }
-        let mut from = 0;
-        for (out, row) in out.chunks_mut(64).zip((start..).step_by(64)) {
-            let mut word = self.word_at(row);
-            if word == 0 {
-                out.fill(stored[from]);
-                continue;
+        let mut first = self.rank(start);
+        // The rows before the first of the set repeat the last value before `start`, or else the first value of all.
+        if !self.contains(start) {
+            if first > 0 {
+                first -= 1;
+            } else if let Some(word) = starts.iter_mut().find(|word| **word != 0) {
+                *word &= *word - 1;
             }
-            // Looking the indexes up avoids a branch that could not be predicted, and a row's waiting for the last.
-            let (eights, rest) = out.as_chunks_mut::<8>();
-            for eight in eights {
-                let window: &[_; WINDOW] = stored[from..].first_chunk().expect("it is padded");
-                let counts = &RUNNING_COUNTS[usize::from(word as u8)];
-                *eight = counts.map(|count| window[usize::from(count) % WINDOW]);
-                from += usize::from(counts[7]);
-                word >>= 8;
-            }
-            for slot in rest {
-                from += word as usize & 1;
-                word >>= 1;
-                *slot = stored[from];
-            }
+            starts[0] |= 1;
         }
+        read(first, &mut out[..count_ones(starts)]);
+        expand(out, starts);
     }
 
     /// Returns a copy of the bits for `rows`.
@@ -270,21 +253,6 @@ fn fill_word(values: &mut [i64], word: u64, mut before: i64) -> i64 {
     }
     values[values.len() - 1]
 }
-
-/// The values that eight rows can choose among, rounded up so that a remainder takes the place of a bounds check.
-const WINDOW: usize = 16;
-
-/// For each byte, how many bits are set up to and including each of its own.
-static RUNNING_COUNTS: [[u8; 8]; 256] = {
-    let mut table = [[0; 8]; 256];
-    let mut at = 0;
-    while at < 256 * 8 {
-        let (byte, bit) = (at / 8, at % 8);
-        table[byte][bit] = ((byte as u8) << (7 - bit)).count_ones() as u8;
-        at += 1;
-    }
-    table
-};
 
 /// Returns the positions of the set bits in `words`, using `out` as the buffer. The words may cover
 /// at most a block.

@@ -3,14 +3,22 @@
 //! There are two kinds: FastLanes' bit packing, which leaves a length check to its caller, and
 //! vector instructions that not every processor has. Each function here makes that check, or
 //! detects the instructions at run time and otherwise falls back to a portable loop with the same
-//! result. So all are safe to call (S8 in `SAFETY.md`).
+//! result. So all are safe to call (S8 in `SAFETY.md`). The larger ones have a file each.
 
 #![allow(unsafe_code)]
+
+mod expand;
+mod look_up;
+mod running_sum;
+#[cfg(target_arch = "x86_64")]
+mod vectors;
 
 use arrow_buffer::BooleanBuffer;
 use arrow_buffer::bit_chunk_iterator::UnalignedBitChunk;
 use bytemuck::Pod;
 use fastlanes::BitPacking;
+
+pub(super) use self::{expand::expand, look_up::look_up, running_sum::running_sum};
 
 /// The number of values in a block, which is what FastLanes packs and unpacks at once.
 pub const BLOCK: usize = 1024;
