@@ -33,6 +33,7 @@
 //! lock, which is the cache's. Readers wait for neither.
 
 mod async_calls;
+mod batch_lid;
 mod batches;
 mod change;
 mod chunk_packer;
@@ -45,7 +46,6 @@ mod export_form;
 mod fetch;
 mod format;
 mod handle;
-mod heap_anchor;
 mod kernel_fallback;
 mod key_set;
 mod loan;

@@ -13,8 +13,8 @@
 //! The decoders and the masks are on the heap, and are charged to the scan's account. That charge
 //! is the only thing here that can block. A reader belongs to one caller and has no lock.
 
+use super::batch_lid::BatchLid;
 use super::format::TableFormat;
-use super::heap_anchor::HeapAnchor;
 use super::kernel_fallback;
 use super::loan::PinLender;
 use super::local_notes::LocalNotes;
@@ -56,7 +56,7 @@ pub(super) struct SegmentReader {
     payer: Account,
     /// Covers the decoders, the masks, and any plain columns that had to be copied.
     scratch: Charge,
-    anchor: HeapAnchor,
+    lid: BatchLid,
 }
 
 impl SegmentReader {
@@ -72,7 +72,7 @@ impl SegmentReader {
             max_batch_rows: usize::MAX,
             payer: payer.clone(),
             scratch: payer.empty_charge(),
-            anchor: HeapAnchor::default(),
+            lid: BatchLid::default(),
         }
     }
 
@@ -189,7 +189,7 @@ impl SegmentReader {
             }
         };
         let columns = request.output_columns.iter().map(read_column).collect::<Result<_>>()?;
-        self.anchor.raise();
+        self.lid.raise();
         self.unread.start = offsets.end;
         self.rows_left -= count;
         if self.rows_left == 0 {
@@ -203,7 +203,7 @@ impl SegmentReader {
         self.decoders = HashMap::default();
         self.selection = None;
         self.rows_left = 0;
-        self.anchor = HeapAnchor::default();
+        self.lid = BatchLid::default();
         self.scratch.shrink_to(0);
     }
 

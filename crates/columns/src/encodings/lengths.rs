@@ -14,10 +14,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::ints::{self, IntList, ReadContext, SearchOptions};
+use super::ints::{self, IntList, Lane, ReadContext, SearchOptions};
 use super::mask::RowMask;
 use crate::error::Result;
-use crate::kernels::BLOCK;
+use crate::kernels::{BLOCK, running_sum, with_simd};
 use crate::selection::{Selection, blocks};
 use crate::wire::{Cursor, ensure};
 
@@ -72,11 +72,17 @@ impl Lengths {
         let mut lengths = [0; BLOCK];
         block_offsets.push(0);
         for block in blocks(0..rows) {
-            let lengths = opened.read(block, &mut lengths).iter().map(|&length| length as u64);
+            let lengths = &mut lengths[..block.len()];
+            opened.read::<i64>(block, lengths);
             // The OR of the lengths exceeds `MAX_TOTAL` if any one is too large or negative, with
             // no branch for each. If none is, the sum of a block cannot have wrapped.
-            let (sum, bits) =
-                lengths.fold((0u64, 0), |(sum, bits), it| (sum.wrapping_add(it), bits | it));
+            let add = |(sum, bits): (u64, u64), &it: &i64| {
+                (sum.wrapping_add(it as u64), bits | it as u64)
+            };
+            let (sum, bits) = with_simd(
+                #[inline(always)]
+                || lengths.iter().fold((0, 0), add),
+            );
             ensure(bits <= MAX_TOTAL && total + sum <= MAX_TOTAL, "its lengths are too large")?;
             total += sum;
             block_offsets.push(total as u32);
@@ -91,32 +97,32 @@ impl Lengths {
     }
 
     /// Reads the lengths of `rows`, at most a block of them, with 0 for each null row.
-    fn read<'a>(&self, rows: Range<usize>, out: &'a mut [i64; BLOCK]) -> &'a [i64] {
-        let out = &mut out[..rows.len()];
-        self.lengths.read(rows.start, out);
+    fn read<L: Lane>(&self, rows: Range<usize>, out: &mut [L]) {
+        L::read(&*self.lengths, rows.start, out);
         if let Some(valid) = &self.valid {
-            valid.for_each_outside(rows.clone(), |row| out[row - rows.start] = 0);
+            valid.for_each_outside(rows.clone(), |row| out[row - rows.start] = L::zeroed());
         }
-        out
     }
 
     /// Returns where each of `rows` starts in the stored content, and then where the last one ends.
     fn offsets(&self, rows: Range<usize>) -> Vec<u32> {
-        let mut lengths = [0; BLOCK];
+        // Opening has shown that the lengths, and their sums, fit in 32 bits.
+        let mut lengths = [0u32; BLOCK];
         // Start at the block's known offset, and skip the rows of that block before `rows`.
         let mut end = self.block_offsets[rows.start / BLOCK];
         for before in blocks(rows.start / BLOCK * BLOCK..rows.start) {
-            end += self.read(before, &mut lengths).iter().sum::<i64>() as u32;
+            let lengths = &mut lengths[..before.len()];
+            self.read(before, lengths);
+            end += lengths.iter().sum::<u32>();
         }
         let mut offsets = Vec::with_capacity(rows.len() + 1);
         offsets.push(end);
         for block in blocks(rows) {
-            offsets.extend(self.read(block, &mut lengths).iter().map(move |&length| {
-                end += length as u32;
-                end
-            }));
-            // The closure advanced a copy of `end`, which it could keep in a register.
-            end = offsets[offsets.len() - 1];
+            let ends = &mut lengths[..block.len()];
+            self.read(block, ends);
+            ends[0] += offsets[offsets.len() - 1];
+            running_sum(ends, u32::wrapping_add);
+            offsets.extend_from_slice(ends);
         }
         offsets
     }

@@ -12,13 +12,16 @@ mod look_up;
 mod running_sum;
 #[cfg(target_arch = "x86_64")]
 mod vectors;
+mod views;
 
 use arrow_buffer::BooleanBuffer;
 use arrow_buffer::bit_chunk_iterator::UnalignedBitChunk;
 use bytemuck::Pod;
 use fastlanes::BitPacking;
 
-pub(super) use self::{expand::expand, look_up::look_up, running_sum::running_sum};
+pub(super) use self::{
+    expand::expand, look_up::look_up, running_sum::running_sum, views::push_some_views,
+};
 
 /// The number of values in a block, which is what FastLanes packs and unpacks at once.
 pub const BLOCK: usize = 1024;

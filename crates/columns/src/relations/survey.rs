@@ -51,6 +51,7 @@ fn sample_rows(rows: usize, columns: usize) -> usize {
 /// An upper bound on the heap that the samples and the proposals take.
 pub(super) fn scratch_bound(rows: usize, columns: usize) -> usize {
     let each = size_of::<Option<ColumnSample>>()
+        + DIFFERENCE_ROWS * size_of::<u16>()
         + PROPOSALS_PER_COLUMN * size_of::<[(f64, ColumnPair); 2]>();
     columns * (sample_rows(rows, columns) * BYTES_PER_SAMPLED_ROW + each + 128)
         + MAX_PAIRS * size_of::<(f64, ColumnPair)>()
@@ -60,6 +61,8 @@ pub(super) fn scratch_bound(rows: usize, columns: usize) -> usize {
 struct ColumnSample {
     /// Whether each sampled row is valid.
     valid: Vec<bool>,
+    /// The positions in the sample, all valid, from which a difference is estimated.
+    difference_rows: Vec<u16>,
     /// The share of all the column's rows that are valid.
     valid_share: f64,
     /// The layer that a difference would work on, if there is one.
@@ -73,6 +76,7 @@ struct ColumnSample {
 }
 
 /// The sampled rows of one layer of a column's integers.
+#[derive(Clone)]
 struct LayerSample {
     values: Vec<i64>,
     /// The bytes that the whole layer takes, which a relation would replace.
@@ -91,8 +95,9 @@ impl ColumnSample {
     /// Takes the rows in `sample` from a column. `None` if it has no integers.
     fn of(segment: &SegmentColumns, column: usize, sample: &[usize]) -> Option<Self> {
         let view: IntegerView = segment.integers(column)?;
+        let depth = |kind: Relation| kind.depth(&view, segment.is_float(column));
         let layer = |kind: Relation| {
-            let layer = view.ints.layers().nth(kind.depth(&view, segment.is_float(column))?)?;
+            let layer = view.ints.layers().nth(depth(kind)?)?;
             Some((layer.to_vec(segment.rows), segment.columns[column].len() - layer.offset))
         };
         let sampled = |(all, stored_bytes): (Vec<i64>, usize)| LayerSample {
@@ -105,10 +110,18 @@ impl ColumnSample {
         let span = codes.values.iter().max()?.abs_diff(*codes.values.iter().min()?);
         let is_valid = |&row: &usize| view.valid.as_ref().is_none_or(|valid| valid.contains(row));
         let valid_share = view.valid.as_ref().map_or(segment.rows, |valid| valid.count()) as f64;
+        let spaced = (0..sample.len()).step_by(sample.len().div_ceil(DIFFERENCE_ROWS));
         Some(Self {
+            difference_rows: spaced
+                .filter(|&at| is_valid(&sample[at]))
+                .map(|at| at as u16)
+                .collect(),
             valid: sample.iter().map(is_valid).collect(),
             valid_share: valid_share / segment.rows as f64,
-            quantities: layer(Relation::Difference).map(sampled),
+            quantities: match depth(Relation::Difference) == depth(Relation::Lookup) {
+                true => Some(codes.clone()),
+                false => layer(Relation::Difference).map(sampled),
+            },
             code_bits: width_of(span) as f64,
             codes,
             keys,
@@ -120,9 +133,8 @@ impl ColumnSample {
     fn difference_saving(&self, base: &Self, rows: f64) -> Option<f64> {
         let LayerSample { values: own, stored_bytes } = self.quantities.as_ref()?;
         let other = &base.quantities.as_ref()?.values;
-        let taken = (0..own.len()).step_by(own.len().div_ceil(DIFFERENCE_ROWS));
-        let taken = taken.filter(|&at| self.valid[at]);
-        let distances: Vec<i64> = taken.map(|at| own[at].wrapping_sub(other[at])).collect();
+        let distance = |&at: &u16| own[usize::from(at)].wrapping_sub(other[usize::from(at)]);
+        let distances: Vec<i64> = self.difference_rows.iter().map(distance).collect();
         let count = Some(distances.len()).filter(|&count| count >= MIN_OBSERVATIONS)?;
 
         // Count the distances by the bits that they need around their median, sign included.
@@ -149,7 +161,8 @@ impl ColumnSample {
                 + mask::bits_per_row(exceptions)
         };
         let widths = counts_by_width[..=widest + shift].iter().enumerate();
-        let bits = widths.map(bits_at_width).reduce(f64::min)?;
+        // A width that takes in no more distances is never the cheapest.
+        let bits = widths.filter(|(_, more)| **more > 0).map(bits_at_width).reduce(f64::min)?;
         // Half a bit is taken off, so that a close case is proposed and settled by encoding it.
         let bytes = ((bits - 0.5).max(0.) * self.valid_share + COMBINE_PENALTY) * rows / 8.;
         Some(*stored_bytes as f64 - bytes)
@@ -218,6 +231,11 @@ pub(super) fn propose(segment: &SegmentColumns) -> Vec<ColumnPair> {
     for (column, own) in samples.iter().enumerate() {
         let Some(own) = own else { continue };
         let min_saving = segment.columns[column].len() / MIN_SAVING + MIN_EXTRA_SAVING_BYTES;
+        // Nothing that is read with a relation's penalty could be so much smaller.
+        let least_bytes = COMBINE_PENALTY.min(LOOKUP_PENALTY) * rows / 8.;
+        if segment.columns[column].len() as f64 - least_bytes <= min_saving as f64 {
+            continue;
+        }
         let first = proposed.len();
         let near = column.saturating_sub(neighbours)..count.min(column + neighbours + 1);
         for (base, other) in near.clone().zip(&samples[near]) {

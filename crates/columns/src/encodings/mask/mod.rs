@@ -16,7 +16,7 @@ use arrow_buffer::{BooleanBuffer, Buffer};
 use bytemuck::Pod;
 
 pub use self::format::bits_per_row;
-use crate::kernels::{BLOCK, expand, pack_flags, with_simd};
+use crate::kernels::{BLOCK, compact, expand, pack_flags, with_simd};
 
 /// The words of a bitmap that cover one block of rows.
 const BLOCK_WORDS: usize = BLOCK / 64;
@@ -170,11 +170,21 @@ impl RowMask {
 
     /// Returns the values of the rows in the set. `values` has one for every row.
     pub fn gather(&self, values: &[i64]) -> Vec<i64> {
+        /// With more than one row in this many, squeezing out the others is faster than finding each.
+        const MOST_ROWS_DIVISOR: usize = 4;
+
         let mut out = Vec::with_capacity(self.count());
-        let mut offsets = [0; OFFSETS_LEN];
+        let (mut offsets, mut copy) = ([0; OFFSETS_LEN], [0; BLOCK]);
         for (block, words) in values.chunks(BLOCK).zip(self.words.chunks(BLOCK_WORDS)) {
-            let offsets = set_bits(words.iter().copied(), &mut offsets);
-            out.extend(offsets.iter().map(|&offset| block[usize::from(offset)]));
+            if count_ones(words) > BLOCK / MOST_ROWS_DIVISOR {
+                let copy = &mut copy[..block.len()];
+                copy.copy_from_slice(block);
+                let count = compact(copy, words.iter().copied());
+                out.extend_from_slice(&copy[..count]);
+            } else {
+                let offsets = set_bits(words.iter().copied(), &mut offsets);
+                out.extend(offsets.iter().map(|&offset| block[usize::from(offset)]));
+            }
         }
         out
     }

@@ -13,7 +13,7 @@ use arrow_buffer::{BooleanBuffer, Buffer};
 use arrow_data::MAX_INLINE_VIEW_LEN;
 use bytemuck::{Pod, Zeroable};
 
-use crate::kernels::compact;
+use crate::kernels::{compact, push_some_views};
 use crate::strings::StringLayout;
 
 /// How many spare bytes follow the last string. A string of up to this length is copied as one move
@@ -168,7 +168,10 @@ impl DecodedStrings {
             let mask = VIEW_MASKS[len.min(MIN_OUT_OF_LINE_LEN as u32) as usize];
             View([], [len & mask[0], head[0] & mask[1], head[1] & mask[2], last & mask[3]])
         };
-        self.offsets.array_windows().map(view).collect()
+        let mut views = Vec::with_capacity(self.len());
+        push_some_views(&self.offsets, padded, &mut views);
+        views.extend(self.offsets[views.len()..].array_windows().map(view));
+        views
     }
 
     /// Returns the strings end to end as an Arrow buffer, without copying them.
