@@ -313,6 +313,18 @@ impl EncodedReader {
         Ok(make_array(unchecked::assemble(self.parts(selection)?)))
     }
 
+    /// The selected rows of a column of views, as bytes with offsets and no nulls. `None` unless it decodes to that first.
+    pub(super) fn read_end_to_end(&self, selection: &Selection) -> Option<ArrayRef> {
+        let ValueReader::Strings(text::StringReader::Flat(flat), StringLayout::Views) =
+            &self.values
+        else {
+            return None;
+        };
+        let buffers = flat.read(selection).into_buffers(StringLayout::LargeOffsets);
+        let parts = ArrayData::builder(DataType::LargeBinary).len(selection.count);
+        Some(make_array(unchecked::assemble(parts.buffers(buffers))))
+    }
+
     /// An array of the column's type with no nulls, from buffers that its own readers made.
     pub(super) fn array_of(&self, len: usize, buffers: Vec<Buffer>) -> ArrayRef {
         make_array(unchecked::assemble(self.builder(len).buffers(buffers)))

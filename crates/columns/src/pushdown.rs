@@ -216,6 +216,11 @@ impl EncodedReader {
         candidates: Option<&BooleanBuffer>,
     ) -> Result<BooleanBuffer> {
         const STEP: usize = 4 * BLOCK;
+        let test = |selection: &Selection| -> Result<_> {
+            // Text that lies end to end is searched in one go, which views would hide.
+            let text = predicate.parts_to_find().and_then(|_| self.read_end_to_end(selection));
+            Ok(predicate.matches(&text.map_or_else(|| self.read(selection), Ok)?))
+        };
         let mut passes = BooleanBufferBuilder::new(rows.len());
         for start in rows.clone().step_by(STEP) {
             let step = start..rows.end.min(start + STEP);
@@ -224,13 +229,13 @@ impl EncodedReader {
                 Selection::some(step.clone(), candidates.slice(done, step.len()))
             });
             let Some(few) = few.filter(|few| few.count * SPARSE_RATIO <= step.len()) else {
-                passes.append_buffer(&predicate.matches(&self.read(&Selection::all(step))?));
+                passes.append_buffer(&test(&Selection::all(step))?);
                 continue;
             };
             // Few rows are candidates. Decode only those, and put each answer back in its place.
             passes.append_n(step.len(), false);
             if let Some(keep) = few.keep.as_ref().filter(|_| few.count > 0) {
-                for (row, pass) in keep.set_indices().zip(&predicate.matches(&self.read(&few)?)) {
+                for (row, pass) in keep.set_indices().zip(&test(&few)?) {
                     passes.set_bit(done + row, pass);
                 }
             }

@@ -17,8 +17,9 @@ use arrow_data::{ArrayData, ArrayDataBuilder};
 pub(super) fn assemble(parts: ArrayDataBuilder) -> ArrayData {
     // SAFETY: the parts hold the values of valid arrays of this type: either staging copied them
     // whole and rebased their offsets and keys with checked arithmetic, or they were read from a
-    // column that the encoder made, or validation passed, for this type and row count. Or they are
-    // those of a valid array with a dictionary's keys in its place, and the type to match (S7).
+    // column that the encoder made, or validation passed, for this type and row count, and any
+    // strings are valid bytes too. Or they are those of a valid array with a dictionary's keys in its
+    // place, and the type to match (S7).
     unsafe { parts.build_unchecked() }
 }
 

@@ -4,7 +4,7 @@
 //! they are, since their owner may downcast them, or the tables that they are given.
 
 use super::guess::note_free_name;
-use super::written::written_in_place_of;
+use super::written::table_to_register;
 use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
@@ -80,7 +80,7 @@ impl SchemaProvider for Watched<SchemaRef> {
     }
 
     fn register_table(&self, name: String, table: TableRef) -> Result<Option<TableRef>> {
-        self.0.register_table(name, written_in_place_of(&table).unwrap_or(table))
+        self.0.register_table(name, table_to_register(table))
     }
 
     fn table_names(&self) -> Vec<String> {

@@ -22,7 +22,7 @@ struct WrittenTable {
     /// Each column of each batch, in order. While these exist, no other array has their addresses.
     columns: OnceLock<Vec<Weak<dyn Array>>>,
     /// For the heap that the batches take.
-    _charges: Vec<Reservation>,
+    charges: Vec<Reservation>,
 }
 
 /// Records that `table` has the rows of `batches`, whose first from now on keeps it and the `charges`.
@@ -31,7 +31,7 @@ pub fn attach_table(
     table: Table,
     charges: Vec<Reservation>,
 ) -> Result<()> {
-    let written = Arc::new(WrittenTable { table, columns: OnceLock::new(), _charges: charges });
+    let written = Arc::new(WrittenTable { table, columns: OnceLock::new(), charges });
     if let Some(first) = batches.iter_mut().flatten().next() {
         *first = keeping(first, written.clone())?;
     }
@@ -43,8 +43,18 @@ pub fn attach_table(
     Ok(())
 }
 
-/// The table to register in place of `provider`, if that is a `MemTable` whose rows have been written.
-pub fn written_in_place_of(provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn TableProvider>> {
+/// The table to register for `provider`. That is itself, unless it is a `MemTable` whose rows have been written.
+pub fn table_to_register(provider: Arc<dyn TableProvider>) -> Arc<dyn TableProvider> {
+    let Some(written) = take_written_table(&provider) else { return provider };
+    let table = ForebayTable::new(written.table.clone()).defined_as(&*provider);
+    drop(provider);
+    if let Some(charge) = written.charges.first() {
+        charge.account().note_freed_heap(written.charges.iter().map(Reservation::bytes).sum());
+    }
+    Arc::new(table)
+}
+
+fn take_written_table(provider: &Arc<dyn TableProvider>) -> Option<Arc<WrittenTable>> {
     let original = provider.downcast_ref::<MemTable>()?;
     // Whoever has another handle on it would miss later changes, and the written table declares no order.
     let is_replaceable = Arc::strong_count(provider) == 1
@@ -68,6 +78,5 @@ pub fn written_in_place_of(provider: &Arc<dyn TableProvider>) -> Option<Arc<dyn 
     let mut listed = WRITTEN.lock();
     let position = listed.iter().position(|it| it.as_ptr() == Arc::as_ptr(&written))?;
     listed.swap_remove(position);
-    drop(listed);
-    Some(Arc::new(ForebayTable::new(written.table.clone()).defined_as(original)))
+    Some(written)
 }
