@@ -18,7 +18,7 @@ use std::{collections::BTreeSet, time::Instant};
 
 const TABLES: [&str; 8] =
     ["customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier"];
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
