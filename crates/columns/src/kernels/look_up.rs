@@ -24,9 +24,8 @@ pub fn look_up<T: Pod>(entries: &[i64], codes: &[u16], out: &mut [T], narrow: im
     );
     if usize::from(greatest) <= last {
         // SAFETY: no code is greater than the last index (S8).
-        slots.for_each(|(slot, &code)| {
-            *slot = narrow(unsafe { *entries.get_unchecked(usize::from(code)) })
-        });
+        let entry = |code: u16| unsafe { *entries.get_unchecked(usize::from(code)) };
+        slots.for_each(|(slot, &code)| *slot = narrow(entry(code)));
     } else {
         slots.for_each(|(slot, &code)| *slot = narrow(entries[usize::from(code).min(last)]));
     }

@@ -3,7 +3,7 @@
 /// Appends to `out` the views of the first few strings, or none if the processor has no instructions for it.
 ///
 /// The strings are in buffer 0, which is `text`. It must have 16 bytes from each of `offsets` on.
-#[allow(unused_variables)]
+#[allow(unused_variables, clippy::ptr_arg)]
 pub fn push_some_views<V: bytemuck::Pod>(offsets: &[u32], text: &[u8], out: &mut Vec<V>) {
     #[cfg(target_arch = "x86_64")]
     if super::vectors::has_avx512() {

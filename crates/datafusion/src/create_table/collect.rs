@@ -23,7 +23,8 @@ use forebay::{Account, MIB, Reservation, Store, Table, TableWriter};
 use futures::{Stream, StreamExt, TryStreamExt, future::try_join_all, lock::Mutex, stream};
 use std::sync::Arc;
 
-/// A result of up to this size stays DataFusion's own table, so that a program with only such tables runs as on stock.
+/// A result stays DataFusion's own table while each partition is within its share of this. So a program with only
+/// small tables runs as on stock.
 const SMALL_RESULT_BYTES: usize = MIB;
 /// A result's batches take at most the limit divided by this of the heap.
 const HEAP_DIVISOR: usize = 8;

@@ -2,7 +2,7 @@
 
 use crate::streams::{batch_with_row_count, compacted};
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt64Array,
+    Array, ArrayData, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt64Array,
 };
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{ByteViewType, DataType};
@@ -24,8 +24,18 @@ pub fn own_rows(batch: &RecordBatch) -> Result<RecordBatch> {
 
 /// The size of what [`own_rows`] gives.
 pub fn own_bytes(batch: &RecordBatch) -> Result<usize> {
-    let size = |column: &ArrayRef| Ok(column.to_data().get_slice_memory_size()?);
-    own_rows(batch)?.columns().iter().map(size).sum()
+    let size = |data: ArrayData| Ok(data.get_slice_memory_size()? + text_of_views(&data));
+    own_rows(batch)?.columns().iter().map(|column| size(column.to_data())).sum()
+}
+
+/// The bytes that views point into, which Arrow leaves out of a slice's size.
+fn text_of_views(data: &ArrayData) -> usize {
+    match data.data_type() {
+        DataType::Utf8View | DataType::BinaryView => {
+            data.buffers()[1..].iter().map(|buffer| buffer.len()).sum()
+        }
+        _ => data.child_data().iter().map(text_of_views).sum(),
+    }
 }
 
 /// Views that share their text would grow if they were compacted.

@@ -161,3 +161,14 @@ async fn the_collected_rows_keep_to_the_sessions_own_limit_and_a_small_table_nee
     run(&session, "CREATE TABLE t AS SELECT 1").await;
     assert_eq!(run(&session, "SELECT * FROM t").await, ["1"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_few_long_views_are_a_large_result() {
+    let session = session(&store(64)).await;
+    let text = "arrow_cast(repeat('x', 100000) || value, 'Utf8View')";
+    for column in [text.to_owned(), format!("named_struct('text', {text})")] {
+        run(&session, &format!("CREATE OR REPLACE TABLE t AS SELECT {column} FROM range(20)"))
+            .await;
+        assert!(is_in_store(&session, "t").await, "{column}");
+    }
+}
