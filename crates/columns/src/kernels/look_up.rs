@@ -4,9 +4,10 @@ use bytemuck::Pod;
 
 /// Fills `out` with `narrow` of each code's entry. A code that is out of range gets the last entry.
 ///
-/// `narrow` must keep the low bits, and `entries` must not be empty.
+/// `T` must have 2, 4 or 8 bytes. Panics if there are no `entries`.
 #[inline]
 pub fn look_up<T: Pod>(entries: &[i64], codes: &[u16], out: &mut [T], narrow: impl Fn(i64) -> T) {
+    let last = entries.len().checked_sub(1).expect("a table has entries");
     #[allow(unused_mut)]
     let mut done = 0;
     #[cfg(target_arch = "x86_64")]
@@ -14,7 +15,6 @@ pub fn look_up<T: Pod>(entries: &[i64], codes: &[u16], out: &mut [T], narrow: im
         // SAFETY: the processor has each feature that the function enables (S8).
         done = unsafe { x86::in_registers(entries, codes, out, &narrow) };
     }
-    let last = entries.len() - 1;
     let codes = &codes[done..out.len()];
     let slots = out[done..].iter_mut().zip(codes);
     // One pass that vectorises spares the loop a comparison for each code.
@@ -86,6 +86,12 @@ mod x86 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[should_panic(expected = "a table has entries")]
+    fn an_empty_table_is_never_indexed() {
+        look_up(&[], &[0], &mut [0], |entry| entry);
+    }
 
     #[test]
     fn each_code_gets_its_entry_at_every_width_and_size_of_table() {
