@@ -88,10 +88,8 @@ pub(super) fn compact<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item = u
             assert_eq!(lanes * size_of::<T>(), 64);
             for (word, first) in keep.zip((0..).step_by(64)) {
                 for lane in (0..64).step_by(lanes) {
-                    let from = &values[first + lane..][..lanes];
+                    let from = vectors::load(&values[first + lane..][..lanes]);
                     let bits = word >> lane;
-                    // SAFETY: `lanes` values are 64 bytes, and the load needs no alignment (S8).
-                    let from = unsafe { _mm512_loadu_si512(from.as_ptr().cast()) };
                     let to = match size_of::<T>() {
                         2 => _mm512_maskz_compress_epi16(bits as u32, from),
                         4 => _mm512_maskz_compress_epi32(bits as u16, from),
@@ -99,8 +97,7 @@ pub(super) fn compact<T: Pod>(values: &mut [T], mut keep: impl Iterator<Item = u
                         // A value of 16 bytes is two lanes of 8, so each bit is doubled.
                         _ => _mm512_maskz_compress_epi64(_pdep_u64(bits, 0x55) as u8 * 3, from),
                     };
-                    // SAFETY: likewise, and any bytes are a value of a `Pod` (S8).
-                    unsafe { _mm512_storeu_si512(values[kept..][..lanes].as_mut_ptr().cast(), to) };
+                    vectors::store(&mut values[kept..][..lanes], to);
                     kept += (bits << (64 - lanes)).count_ones() as usize;
                 }
             }

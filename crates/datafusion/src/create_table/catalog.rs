@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 type ListRef = Arc<dyn CatalogProviderList>;
 type CatalogRef = Arc<dyn CatalogProvider>;
-type SchemaRef = Arc<dyn SchemaProvider>;
+type SchemaProviderRef = Arc<dyn SchemaProvider>;
 type TableRef = Arc<dyn TableProvider>;
 
 /// A view of the same catalogues.
@@ -46,7 +46,7 @@ impl CatalogProviderList for Watched<ListRef> {
 }
 
 impl CatalogProvider for Watched<CatalogRef> {
-    fn schema(&self, name: &str) -> Option<SchemaRef> {
+    fn schema(&self, name: &str) -> Option<SchemaProviderRef> {
         let schema = self.0.schema(name)?;
         Some(if schema.is::<MemorySchemaProvider>() { Arc::new(Watched(schema)) } else { schema })
     }
@@ -55,17 +55,21 @@ impl CatalogProvider for Watched<CatalogRef> {
         self.0.schema_names()
     }
 
-    fn register_schema(&self, name: &str, schema: SchemaRef) -> Result<Option<SchemaRef>> {
+    fn register_schema(
+        &self,
+        name: &str,
+        schema: SchemaProviderRef,
+    ) -> Result<Option<SchemaProviderRef>> {
         self.0.register_schema(name, schema)
     }
 
-    fn deregister_schema(&self, name: &str, cascade: bool) -> Result<Option<SchemaRef>> {
+    fn deregister_schema(&self, name: &str, cascade: bool) -> Result<Option<SchemaProviderRef>> {
         self.0.deregister_schema(name, cascade)
     }
 }
 
 #[async_trait]
-impl SchemaProvider for Watched<SchemaRef> {
+impl SchemaProvider for Watched<SchemaProviderRef> {
     async fn table(&self, name: &str) -> Result<Option<TableRef>> {
         let table = self.0.table(name).await?;
         if table.is_none() {

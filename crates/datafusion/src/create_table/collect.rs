@@ -90,7 +90,8 @@ async fn collect(
     let account = session.child("rows for a new table").open().map_err(failure)?;
     let inputs = execute_stream_partitioned(task.stock, task.context)?;
     let partitions = inputs.len();
-    let shared = Arc::new(Shared { store, account, expected, partitions, open: Mutex::new(None) });
+    let shared =
+        Arc::new(SharedByReaders { store, account, expected, partitions, open: Mutex::new(None) });
     let read = |(index, rows)| spawn(PartitionReader::new(shared.clone(), index).read(rows));
     let readers = try_join_all(inputs.into_iter().enumerate().map(read)).await?;
     let Some(table) = shared.open.lock().await.as_ref().map(|open| open.table.clone()) else {
@@ -109,7 +110,7 @@ async fn collect(
 }
 
 /// What the readers of one result share.
-struct Shared {
+struct SharedByReaders {
     store: Arc<Store>,
     /// For the batches. The table outlives the session's account, and so has its own.
     account: Account,
@@ -125,7 +126,7 @@ struct OpenTable {
     writers: Vec<Option<TableWriter>>,
 }
 
-impl Shared {
+impl SharedByReaders {
     async fn writer(&self, partition: usize) -> Result<TableWriter> {
         let mut slot = self.open.lock().await;
         let open = match &mut *slot {
@@ -143,7 +144,7 @@ impl Shared {
 
 /// Reads one partition of the result.
 struct PartitionReader {
-    shared: Arc<Shared>,
+    shared: Arc<SharedByReaders>,
     index: usize,
     is_written: bool,
     /// What the caller gets.
@@ -155,7 +156,7 @@ struct PartitionReader {
 }
 
 impl PartitionReader {
-    fn new(shared: Arc<Shared>, index: usize) -> Self {
+    fn new(shared: Arc<SharedByReaders>, index: usize) -> Self {
         let heap_bytes = shared.account.limit() / HEAP_DIVISOR / shared.partitions;
         let (batches, charges) = (Vec::new(), Vec::new());
         Self { shared, index, is_written: false, batches, charges, heap_bytes, file: None }

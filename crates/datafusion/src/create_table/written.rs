@@ -1,7 +1,7 @@
 //! Tables that have the same rows as some batches, and can take the place of a `MemTable` of those.
 //!
 //! The first of the batches owns the table. So it goes with them if they are never registered, as when a statement is
-//! cancelled. The list of tables has a mutex, which is held only to add to the list or to clone it.
+//! cancelled. The list of tables has a mutex, which is held only to change the list or to clone it.
 
 use super::mapped::keeping;
 use crate::table::ForebayTable;

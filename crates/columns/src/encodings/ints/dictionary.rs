@@ -18,7 +18,7 @@ use super::sample::entropy;
 use super::search::{Candidate, ListStats};
 use super::{IntList, IntReader, OpenResult, ReadContext, SearchOptions};
 use crate::encodings::dictionary::{Dictionary, DictionaryHeader, DistinctValues, EntrySource};
-use crate::kernels::{self, BLOCK, with_simd};
+use crate::kernels::{BLOCK, look_up, with_simd};
 use crate::wire::Cursor;
 
 /// By how many bits a row codes are estimated to exceed their entropy.
@@ -181,7 +181,7 @@ pub(super) fn open(len: usize, context: ReadContext, cursor: &mut Cursor) -> Ope
 
 /// Replaces each code with its entry. A code that is out of range gets the last entry, so that a
 /// read never panics.
-fn look_up(entries: &[i64], codes: &mut [i64]) {
+fn replace_codes(entries: &[i64], codes: &mut [i64]) {
     let Some(last) = entries.len().checked_sub(1) else { return };
     codes.iter_mut().for_each(|code| *code = entries[(*code as usize).min(last)]);
 }
@@ -197,13 +197,13 @@ impl IntDictionaryReader {
         if self.entries.len() > 1 << u16::BITS {
             let mut codes = [0; BLOCK];
             self.codes.read(start, &mut codes[..out.len()]);
-            look_up(&self.entries, &mut codes[..out.len()]);
+            replace_codes(&self.entries, &mut codes[..out.len()]);
             return out.iter_mut().zip(codes).for_each(|(slot, value)| *slot = L::low(value));
         }
         // Codes unpack faster into narrow words.
         let mut codes = [0; BLOCK];
         self.codes.read_u16(start, &mut codes[..out.len()]);
-        kernels::look_up(&self.entries, &codes, out, L::low);
+        look_up(&self.entries, &codes, out, L::low);
     }
 }
 
@@ -212,7 +212,7 @@ impl IntReader for IntDictionaryReader {
 
     fn pick(&self, rows: Range<usize>, offsets: &[u16], out: &mut [i64]) {
         self.codes.pick(rows, offsets, out);
-        look_up(&self.entries, out);
+        replace_codes(&self.entries, out);
     }
 
     fn inner(&self) -> Option<&IntList> {
