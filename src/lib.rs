@@ -104,6 +104,8 @@ pub use records::{
 pub use spill::{BLOCK as SPILL_BLOCK, DiskSpace, SpillFile, TempSpillFile, default_spill_dir};
 #[cfg(feature = "keyed")]
 pub use store::KeyedCacheBuilder;
+#[doc(hidden)]
+pub use store::ScratchFile;
 pub use store::{
     DatasetBuilder, MIN_MEMORY, Scope, Snapshot, Stats, Store, StoreBuilder, WeakStore,
 };

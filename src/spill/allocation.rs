@@ -16,7 +16,9 @@
 
 use super::disk::Disk;
 use super::extent::{MAX_FILE_BYTES, join_position, split_position};
+use super::free_space::DiskSpace;
 use super::indexed::IndexedExtents;
+use super::limits::free_space_error;
 use crate::error::Result;
 use crate::memory::Space;
 
@@ -37,7 +39,7 @@ const FILL_GAPS_AT_IDLE_PER_LIVE_BYTE: u64 = 2;
 pub(super) struct Allocations {
     /// One for each of the disk's targets, in the same order.
     pub files: Vec<FileAllocations>,
-    /// The sum of the files' live bytes. This is what the quota limits.
+    /// The sum of the files' live bytes, and of the scratch files' sizes. This is what the quota limits.
     live_bytes: u64,
     pub indexed: IndexedExtents,
 }
@@ -128,6 +130,34 @@ impl Disk {
         let discarded = self.discard_at_least(in_long_runs, MIN_DISCARD_BETWEEN_WRITES);
         self.discard_at_least(past_quota.max(in_any_runs).saturating_sub(discarded), 0);
         Ok(range)
+    }
+
+    /// Counts `bytes` more of a scratch file, which has `earlier_bytes` on a disk with this `space`. Fails where a spill would.
+    pub fn count_scratch(
+        &self,
+        bytes: u64,
+        earlier_bytes: u64,
+        space: Option<DiskSpace>,
+    ) -> Result<()> {
+        let file_bytes = earlier_bytes + bytes;
+        if let Some(space) = space.filter(|space| !self.has_quota() && !space.allows(file_bytes)) {
+            return Err(free_space_error("a scratch file", file_bytes, space));
+        }
+        let mut allocations = self.allocations.lock();
+        let Some(quota_left) = (self.quota_bytes() - allocations.live_bytes).checked_sub(bytes)
+        else {
+            return Err(self.quota_error(allocations.live_bytes, bytes));
+        };
+        allocations.live_bytes += bytes;
+        let past_quota = allocations.idle_bytes().saturating_sub(quota_left);
+        drop(allocations);
+        self.discard_at_least(past_quota, 0);
+        Ok(())
+    }
+
+    /// For a scratch file of this size that is being closed.
+    pub fn forget_scratch(&self, bytes: u64) {
+        self.allocations.lock().live_bytes -= bytes;
     }
 
     /// The most that the next write should be, if it has the choice.

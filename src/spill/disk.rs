@@ -107,6 +107,11 @@ impl Disk {
         self.targets.iter().find(|target| target.origin == on_disk)?.folder.as_deref()
     }
 
+    /// That folder, or else one in memory.
+    pub fn any_folder(&self) -> Option<&Path> {
+        self.folder().or_else(|| self.targets.iter().find_map(|target| target.folder.as_deref()))
+    }
+
     pub fn file_count(&self) -> usize {
         self.targets.len()
     }
@@ -200,15 +205,7 @@ impl Disk {
             self.check_free_space(file_index, overdraft)?;
         }
         let SpillTarget { file, label, .. } = &self.targets[file_index];
-        let mut slices: Vec<_> = buffers.iter().map(|buffer| IoSlice::new(buffer)).collect();
-        let mut unwritten = &mut slices[..];
-        transfer(range.position(), len, io::ErrorKind::WriteZero, |offset, bytes_left| {
-            // A caller's file may claim more than it was given, and `advance_slices` would panic.
-            let written = file.write_at(unwritten, offset)?.min(bytes_left);
-            IoSlice::advance_slices(&mut unwritten, written);
-            Ok(written)
-        })
-        .map_err(|cause| Error::io(format_args!("write to {label}"), cause))?;
+        write_all(&**file, label, buffers, range.position())?;
         self.bytes_written.fetch_add(len as u64, Relaxed);
         // A subscriber may panic, so emit the event while the range would still be freed.
         Event::Spilled { bytes: len as u64 }.emit();
@@ -232,6 +229,25 @@ impl Disk {
         Event::Loaded { bytes: len as u64 }.emit();
         Ok(())
     }
+}
+
+/// Writes `buffers` end to end at `position`. Errors call the file `label`.
+pub(crate) fn write_all(
+    file: &dyn SpillFile,
+    label: &str,
+    buffers: &[&[u8]],
+    position: u64,
+) -> Result<()> {
+    let len = buffers.iter().map(|buffer| buffer.len()).sum();
+    let mut slices: Vec<_> = buffers.iter().map(|buffer| IoSlice::new(buffer)).collect();
+    let mut unwritten = &mut slices[..];
+    transfer(position, len, io::ErrorKind::WriteZero, |offset, bytes_left| {
+        // A caller's file may claim more than it was given, and `advance_slices` would panic.
+        let written = file.write_at(unwritten, offset)?.min(bytes_left);
+        IoSlice::advance_slices(&mut unwritten, written);
+        Ok(written)
+    })
+    .map_err(|cause| Error::io(format_args!("write to {label}"), cause))
 }
 
 /// Completes a read or a write of `len` bytes at `position`, though each call may be short or

@@ -33,8 +33,7 @@ impl DiskSpace {
     }
 
     /// Whether the file may hold `spilled_bytes` in all.
-    #[doc(hidden)]
-    pub fn allows(self, spilled_bytes: u64) -> bool {
+    pub(crate) fn allows(self, spilled_bytes: u64) -> bool {
         // The blocks that the file has already are available too. They either hold some of
         // `spilled_bytes`, or are idle and will be reused or given back.
         let available = self.free_bytes.saturating_add(self.file_bytes);

@@ -16,6 +16,7 @@
 //! mutex released.
 
 use super::disk::{Disk, SpillTarget};
+use super::free_space::DiskSpace;
 use crate::error::{Error, ErrorKind, Result};
 use bytesize::ByteSize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -70,14 +71,7 @@ impl Disk {
             self.may_be_overdrawn.store(true, Relaxed);
             return Ok(());
         }
-        let message = format!(
-            "{label} cannot grow to {}: its disk has {} free, and {} is left to other programs. \
-             Free some data, spill to another disk, or set a disk quota, which replaces this rule.",
-            ByteSize(usage.live_bytes),
-            ByteSize(space.free_bytes),
-            ByteSize(space.bytes_to_leave(usage.live_bytes))
-        );
-        Err(Error::new(ErrorKind::DiskFull, message))
+        Err(free_space_error(label, usage.live_bytes, space))
     }
 
     /// Whether an overdraft has been used, and has not yet been seen to be repaid.
@@ -135,4 +129,16 @@ impl Disk {
         );
         Error::new(ErrorKind::DiskFull, message)
     }
+}
+
+/// The error for a file that would leave other programs too little if it grew to `file_bytes`.
+pub(super) fn free_space_error(label: &str, file_bytes: u64, space: DiskSpace) -> Error {
+    let message = format!(
+        "{label} cannot grow to {}: its disk has {} free, and {} is left to other programs. \
+         Free some data, spill to another disk, or set a disk quota, which replaces this rule.",
+        ByteSize(file_bytes),
+        ByteSize(space.free_bytes),
+        ByteSize(space.bytes_to_leave(file_bytes))
+    );
+    Error::new(ErrorKind::DiskFull, message)
 }

@@ -26,7 +26,7 @@ mod limits;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use disk::{Disk, FileOrigin, SpillTarget};
+pub(crate) use disk::{Disk, FileOrigin, SpillTarget, write_all};
 pub(crate) use extent::{Extent, padded_len};
 pub use file::{BLOCK, SpillFile, TempSpillFile};
 pub use folder::default_spill_dir;

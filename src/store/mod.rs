@@ -9,6 +9,7 @@
 //! - `datasets` takes one dataset's settings, and creates it in the format that the user picks.
 //! - `keyed_caches` does the same for a cache by key.
 //! - `scope` frees a group of datasets together.
+//! - `scratch` gives an adapter a file beside the spill files.
 //! - `snapshot` reports on all accounts and datasets, and `weak` is a handle that keeps nothing
 //!   alive.
 
@@ -18,6 +19,7 @@ mod datasets;
 #[cfg(feature = "keyed")]
 mod keyed_caches;
 mod scope;
+mod scratch;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -29,6 +31,7 @@ pub use datasets::DatasetBuilder;
 #[cfg(feature = "keyed")]
 pub use keyed_caches::KeyedCacheBuilder;
 pub use scope::Scope;
+pub use scratch::ScratchFile;
 pub use snapshot::Snapshot;
 pub use weak::WeakStore;
 
@@ -39,7 +42,7 @@ use crate::error::Result;
 use crate::locality::{Executor, Ticket};
 use crate::pool::Pool;
 use crate::records::Blobs;
-use crate::spill::{Disk, TempSpillFile, open_spill_file};
+use crate::spill::Disk;
 #[cfg(feature = "arrow")]
 use crate::{arrow::schema::SchemaRef, table::Table};
 use std::fmt;
@@ -74,7 +77,7 @@ pub struct Stats {
     pub idle: usize,
     /// Chunks that exist, in memory or not.
     pub chunks: usize,
-    /// Bytes of chunks in the spill files.
+    /// Bytes of chunks in the spill files, and of any file that an adapter keeps beside those.
     pub disk_bytes: u64,
     /// Bytes read back so far.
     pub disk_bytes_read: u64,
@@ -108,13 +111,6 @@ impl Store {
     /// and every other account is below it.
     pub fn account(&self) -> &Account {
         &self.account
-    }
-
-    /// A new file in the spill folder, for an adapter. `None` if the store has no folder, or has a quota, which would not count the file.
-    #[doc(hidden)]
-    pub fn scratch_file(&self) -> Result<Option<TempSpillFile>> {
-        let disk = self.pool.disk.as_ref().filter(|disk| !disk.has_quota());
-        disk.and_then(Disk::folder).map(open_spill_file).transpose()
     }
 
     /// The current figures. Cheap enough to poll.

@@ -1,13 +1,14 @@
 //! Runs the query that seems to be for a new table, and keeps its result within the budget.
 
-use super::guess::{ExpectedTable, take_expected_table};
+use super::catalog::is_watched;
+use super::guess::{ExpectedTable, forget_free_names, take_expected_table};
 use super::mapped::BatchFile;
-use super::own_rows::own_bytes;
+use super::own_rows::{own_bytes, own_rows};
 use super::statement::empty_table;
 use super::written::{Partitions, attach_table};
 use crate::error::failure;
 use crate::operators::OncePerRun;
-use crate::pool::{account_of, charge_what_is_spare};
+use crate::pool::{account_of, charge_what_is_spare, reserve_what_is_spare};
 use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::{BatchStream, batches, deferred, spawn};
 use crate::table::{cast_to_schema, open_writers};
@@ -19,17 +20,17 @@ use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
-use forebay::{Account, MIB, Reservation, Store, Table, TableWriter};
-use futures::{Stream, StreamExt, TryStreamExt, future::try_join_all, lock::Mutex, stream};
+use forebay::{Account, KIB, Reservation, Store, TableWriter};
+use futures::{TryStreamExt, future::try_join_all, stream};
 use std::sync::Arc;
 
-/// A result stays DataFusion's own table while each partition is within its share of this. So a program with only
-/// small tables runs as on stock.
-const SMALL_RESULT_BYTES: usize = MIB;
+/// So much of a result stays on the heap even if the budget has no room to spare, as a batch in flight would.
+const UNCHARGED_BYTES: usize = 256 * KIB;
 /// A result's batches take at most the limit divided by this of the heap.
 const HEAP_DIVISOR: usize = 8;
 /// About what is left on the heap of an array whose buffers are in a file.
 const ARRAY_HANDLE_BYTES: usize = 192;
+const NO_ROOM_FOR_COPY: &str = "CREATE TABLE could not keep the copy of its rows that `sql` collects, and that `sql_in_store` does without";
 
 /// Plans with another planner, and puts a [`Collecting`] above the query of a `CREATE TABLE`.
 #[derive(Debug)]
@@ -44,6 +45,9 @@ impl QueryPlanner for CollectingPlanner {
     ) -> Result<PlanRef> {
         // This must come before any wait, after which the task may be on another thread.
         let expected = take_expected_table(query);
+        if is_watched(&session.catalog_list()) {
+            forget_free_names();
+        }
         let plan = self.0.create_physical_plan(query, session).await?;
         let can_collect =
             !plan.boundedness().is_unbounded() && tokio::runtime::Handle::try_current().is_ok();
@@ -88,134 +92,103 @@ async fn collect(
 ) -> Result<Partitions> {
     let session = account_of(&task.context).unwrap_or(store.account());
     let account = session.child("rows for a new table").open().map_err(failure)?;
+    let schema = task.stock.schema();
     let inputs = execute_stream_partitioned(task.stock, task.context)?;
     let partitions = inputs.len();
-    let shared =
-        Arc::new(SharedByReaders { store, account, expected, partitions, open: Mutex::new(None) });
-    let read = |(index, rows)| spawn(PartitionReader::new(shared.clone(), index).read(rows));
-    let readers = try_join_all(inputs.into_iter().enumerate().map(read)).await?;
-    let Some(table) = shared.open.lock().await.as_ref().map(|open| open.table.clone()) else {
-        return Ok(readers.into_iter().map(|small| small.batches).collect());
-    };
+    let table = empty_table(&store, &expected.name, expected.schema)?;
+    let writers = open_writers(&table, partitions).await?;
+    let tasks = inputs.into_iter().zip(writers).map(|(input, writer)| {
+        spawn(CallersCopy::new(&store, &account, partitions).fill(input, writer))
+    });
     let (mut result, mut charges) = (Vec::new(), Vec::new());
-    for mut reader in readers {
-        if !reader.is_written {
-            reader.write(stream::empty()).await?;
-        }
-        result.push(reader.batches);
-        charges.append(&mut reader.charges);
+    for mut copy in try_join_all(tasks).await? {
+        result.push(copy.batches);
+        charges.append(&mut copy.charges);
     }
-    attach_table(&mut result, table, charges)?;
+    attach_table(&mut result, &schema, table, charges)?;
     Ok(result)
 }
 
-/// What the readers of one result share.
-struct SharedByReaders {
+/// The batches of one partition, as the query's caller gets them.
+struct CallersCopy {
     store: Arc<Store>,
-    /// For the batches. The table outlives the session's account, and so has its own.
+    /// The table outlives the session's account, and so has another.
     account: Account,
-    expected: ExpectedTable,
-    partitions: usize,
-    /// `None` for as long as every partition is small.
-    open: Mutex<Option<OpenTable>>,
-}
-
-struct OpenTable {
-    table: Table,
-    /// Each is taken by its partition's reader.
-    writers: Vec<Option<TableWriter>>,
-}
-
-impl SharedByReaders {
-    async fn writer(&self, partition: usize) -> Result<TableWriter> {
-        let mut slot = self.open.lock().await;
-        let open = match &mut *slot {
-            Some(open) => open,
-            None => {
-                let ExpectedTable { name, schema } = &self.expected;
-                let table = empty_table(&self.store, name, schema.clone())?;
-                let writers = open_writers(&table, self.partitions).await?;
-                slot.insert(OpenTable { table, writers: writers.into_iter().map(Some).collect() })
-            }
-        };
-        Ok(open.writers[partition].take().expect("a partition is written once"))
-    }
-}
-
-/// Reads one partition of the result.
-struct PartitionReader {
-    shared: Arc<SharedByReaders>,
-    index: usize,
-    is_written: bool,
-    /// What the caller gets.
     batches: Vec<RecordBatch>,
     charges: Vec<Reservation>,
-    /// What is left of the partition's share of the heap.
+    /// What is left of the partition's share of [`UNCHARGED_BYTES`].
+    uncharged_bytes: usize,
+    /// What is left of its share of the heap beyond that.
     heap_bytes: usize,
     file: Option<BatchFile>,
 }
 
-impl PartitionReader {
-    fn new(shared: Arc<SharedByReaders>, index: usize) -> Self {
-        let heap_bytes = shared.account.limit() / HEAP_DIVISOR / shared.partitions;
-        let (batches, charges) = (Vec::new(), Vec::new());
-        Self { shared, index, is_written: false, batches, charges, heap_bytes, file: None }
-    }
-
-    /// Writes nothing if the partition is small.
-    async fn read(mut self, mut input: BatchStream) -> Result<Self> {
-        let (mut bytes, small_bytes) = (0, SMALL_RESULT_BYTES / self.shared.partitions);
-        while let Some(batch) = input.try_next().await? {
-            // The quick measure counts all of each buffer that the batch has a part of.
-            let at_most = get_record_batch_memory_size(&batch);
-            bytes += if bytes + at_most <= small_bytes { at_most } else { own_bytes(&batch)? };
-            self.batches.push(batch);
-            if bytes > small_bytes {
-                return self.write(input).await.map(|()| self);
-            }
+impl CallersCopy {
+    fn new(store: &Arc<Store>, account: &Account, partitions: usize) -> Self {
+        Self {
+            store: store.clone(),
+            account: account.clone(),
+            batches: Vec::new(),
+            charges: Vec::new(),
+            uncharged_bytes: UNCHARGED_BYTES / partitions,
+            heap_bytes: account.limit() / HEAP_DIVISOR / partitions,
+            file: None,
         }
-        Ok(self)
     }
 
-    /// Writes the batches that have been read, and the `rest`.
-    async fn write(&mut self, rest: impl Stream<Item = Result<RecordBatch>> + Unpin) -> Result<()> {
-        let mut writer = self.shared.writer(self.index).await?.into_async();
-        let mut input = stream::iter(std::mem::take(&mut self.batches)).map(Ok).chain(rest);
+    /// Writes all of `input`, and keeps it too.
+    async fn fill(mut self, mut input: BatchStream, writer: TableWriter) -> Result<Self> {
+        let schema = writer.schema().clone();
+        let mut writer = writer.into_async();
         while let Some(batch) = input.try_next().await? {
-            let schema = &self.shared.expected.schema;
-            let rows = cast_to_schema(schema, batch.columns(), batch.num_rows())?;
+            let rows = cast_to_schema(&schema, batch.columns(), batch.num_rows())?;
             writer.write(&rows).await.map_err(failure)?;
             let batch = self.within_budget(batch).await?;
             self.batches.push(batch);
         }
         drop(input);
-        (self.is_written, self.file) = (true, None);
-        writer.finish().await.map(drop).map_err(failure)
+        self.file = None;
+        writer.finish().await.map_err(failure)?;
+        Ok(self)
     }
 
-    /// The same batch with a charge, or else a copy in the file. If the store has no place for a file, it stays uncharged.
+    /// The same batch with a charge, or else an equal one in the file.
     async fn within_budget(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let bytes = get_record_batch_memory_size(&batch);
+        if bytes <= self.uncharged_bytes {
+            self.uncharged_bytes -= bytes;
+            return Ok(batch);
+        }
         if bytes <= self.heap_bytes {
-            let charge = charge_what_is_spare(&self.shared.account, bytes).await;
+            let charge = charge_what_is_spare(&self.account, bytes).await;
             if charge.bytes() == bytes {
                 self.heap_bytes -= bytes;
                 self.charges.push(charge);
                 return Ok(batch);
             }
         }
-        let handles = batch.num_columns() * ARRAY_HANDLE_BYTES;
-        self.charges.push(charge_what_is_spare(&self.shared.account, handles).await);
-        let (store, file) = (self.shared.store.clone(), self.file.take());
-        let copy = self.shared.account.offload(move || -> Result<_> {
-            let file = match file {
+        let (store, account, file) = (self.store.clone(), self.account.clone(), self.file.take());
+        let stow = self.account.offload(move || -> Result<_> {
+            let mut file = match file {
                 None => store.scratch_file().map_err(failure)?.map(BatchFile::new),
                 open => open,
             };
-            let Some(mut file) = file else { return Ok((batch, None)) };
-            Ok((file.add(&batch)?, Some(file)))
+            let (batch, charge) = match &mut file {
+                Some(file) => {
+                    let handles = batch.num_columns() * ARRAY_HANDLE_BYTES;
+                    (file.add(&batch)?, reserve_what_is_spare(&account, handles))
+                }
+                // The store has no place for a file, so all of the copy must fit in memory.
+                None => {
+                    let batch = own_rows(&batch)?;
+                    let charge = account.reserve(own_bytes(&batch)?).map_err(failure)?;
+                    (batch, charge)
+                }
+            };
+            Ok((batch, charge, file))
         });
-        let (batch, file) = copy.await?;
+        let (batch, charge, file) = stow.await.map_err(|error| error.context(NO_ROOM_FOR_COPY))?;
+        self.charges.push(charge);
         self.file = file;
         Ok(batch)
     }

@@ -5,17 +5,17 @@
 #![allow(unsafe_code)]
 
 use super::own_rows::own_rows;
+use crate::error::failure;
 use crate::streams::batch_with_row_count;
 use bytes::Bytes;
 use datafusion::arrow::alloc::ALIGNMENT;
 use datafusion::arrow::array::{ArrayData, RecordBatch, make_array};
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use datafusion::common::resources_err;
 use datafusion::error::Result;
-use forebay::{KIB, MIB, SPILL_BLOCK, SpillFile, TempSpillFile};
+use forebay::{KIB, MIB, SPILL_BLOCK, ScratchFile};
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use std::collections::HashMap;
-use std::io::{self, IoSlice, Read};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::{slice, sync::Arc};
 
@@ -31,7 +31,7 @@ fn identity(buffer: &Buffer) -> (usize, usize) {
 
 /// A file that only grows. It is deleted when this and all its batches are gone.
 pub struct BatchFile {
-    file: TempSpillFile,
+    file: Arc<ScratchFile>,
     len: u64,
     /// The latest mapping, which reaches past the end of the file, and where it starts.
     window: Option<(Arc<MmapRaw>, u64)>,
@@ -41,8 +41,8 @@ pub struct BatchFile {
 
 impl BatchFile {
     /// Nobody else may have the file.
-    pub fn new(file: TempSpillFile) -> Self {
-        Self { file, len: 0, window: None, latest: HashMap::new() }
+    pub fn new(file: ScratchFile) -> Self {
+        Self { file: Arc::new(file), len: 0, window: None, latest: HashMap::new() }
     }
 
     /// Returns an equal batch that is in the file. It blocks on the disk.
@@ -71,11 +71,6 @@ impl BatchFile {
         let padded_len = |buffer: &Buffer| buffer.len().next_multiple_of(ALIGNMENT);
         let bytes = buffers.iter().map(padded_len).sum::<usize>().next_multiple_of(SPILL_BLOCK);
         let (start, end) = (self.len, self.len + bytes as u64);
-        if self.file.disk_space().is_some_and(|space| !space.allows(end)) {
-            return resources_err!(
-                "the spill disk has no room for the rows of CREATE TABLE. `sql_in_store` needs less."
-            );
-        }
         // Direct I/O needs aligned memory.
         let mut staged = MmapMut::map_anon(WRITE_BYTES)?;
         let mut filled = 0;
@@ -101,15 +96,9 @@ impl BatchFile {
         Ok(copies.collect())
     }
 
-    fn write(&mut self, mut blocks: &[u8]) -> io::Result<()> {
-        while !blocks.is_empty() {
-            match self.file.write_at(&[IoSlice::new(blocks)], self.len) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(written) => (blocks, self.len) = (&blocks[written..], self.len + written as u64),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
+    fn write(&mut self, blocks: &[u8]) -> Result<()> {
+        self.file.write_at(blocks, self.len).map_err(failure)?;
+        self.len += blocks.len() as u64;
         Ok(())
     }
 
@@ -126,7 +115,8 @@ impl BatchFile {
         };
         self.window = Some((window.clone(), window_start));
         let offset = (start - window_start) as usize;
-        Ok(Bytes::from_owner(WrittenRange { window, range: offset..offset + bytes }).into())
+        let (range, _file) = (offset..offset + bytes, self.file.clone());
+        Ok(Bytes::from_owner(WrittenRange { window, range, _file }).into())
     }
 }
 
@@ -134,6 +124,8 @@ impl BatchFile {
 struct WrittenRange {
     window: Arc<MmapRaw>,
     range: Range<usize>,
+    /// The file takes its room on the disk for as long as it is mapped, and this keeps that counted.
+    _file: Arc<ScratchFile>,
 }
 
 impl AsRef<[u8]> for WrittenRange {

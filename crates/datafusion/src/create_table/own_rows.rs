@@ -22,10 +22,10 @@ pub fn own_rows(batch: &RecordBatch) -> Result<RecordBatch> {
     batch_with_row_count(batch.schema_ref(), columns, batch.num_rows())
 }
 
-/// The size of what [`own_rows`] gives.
+/// The size of a batch that [`own_rows`] gave.
 pub fn own_bytes(batch: &RecordBatch) -> Result<usize> {
     let size = |data: ArrayData| Ok(data.get_slice_memory_size()? + text_of_views(&data));
-    own_rows(batch)?.columns().iter().map(|column| size(column.to_data())).sum()
+    batch.columns().iter().map(|column| size(column.to_data())).sum()
 }
 
 /// The bytes that views point into, which Arrow leaves out of a slice's size.

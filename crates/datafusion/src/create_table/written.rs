@@ -6,6 +6,7 @@
 use super::mapped::keeping;
 use crate::table::ForebayTable;
 use datafusion::arrow::array::{Array, RecordBatch};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::error::Result;
 use forebay::{Reservation, Table};
@@ -25,13 +26,20 @@ struct WrittenTable {
     charges: Vec<Reservation>,
 }
 
-/// Records that `table` has the rows of `batches`, whose first from now on keeps it and the `charges`.
+/// Records that `table` has the rows of `batches`, whose first from now on keeps it and the `charges`. If there is
+/// none, it adds one of no rows.
 pub fn attach_table(
     batches: &mut Partitions,
+    schema: &SchemaRef,
     table: Table,
     charges: Vec<Reservation>,
 ) -> Result<()> {
     let written = Arc::new(WrittenTable { table, columns: OnceLock::new(), charges });
+    if batches.iter().all(Vec::is_empty)
+        && let Some(partition) = batches.first_mut()
+    {
+        partition.push(RecordBatch::new_empty(schema.clone()));
+    }
     if let Some(first) = batches.iter_mut().flatten().next() {
         *first = keeping(first, written.clone())?;
     }

@@ -266,7 +266,7 @@ async fn a_cached_frame_has_the_rows_and_goes_with_its_last_handle() {
 async fn a_named_cache_follows_inserts_and_gives_its_table_back() {
     let store = store(32);
     let session = session(&store).await;
-    run(&session, "CREATE TABLE t (n INT, s TEXT DEFAULT 'none')").await;
+    create_on_heap(&session, "t", "(n INT, s TEXT DEFAULT 'none')").await;
     let cached = session.cache_table("t").await.unwrap();
     for rows in 1..3 {
         run(&session, "INSERT INTO t (n) VALUES (4)").await;

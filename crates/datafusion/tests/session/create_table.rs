@@ -3,12 +3,17 @@
 use crate::support::*;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::MemTable;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::prelude::SessionContext;
 use forebay::{MIB, Store};
 use forebay_datafusion::{ForebayTable, SessionExt};
+use futures::future::{join, try_join_all};
 use std::sync::Arc;
 
-async fn in_store(session: &SessionContext, sql: &str) -> datafusion::error::Result<Vec<String>> {
+async fn in_store(session: &SessionContext, sql: &str) -> Result<Vec<String>> {
     rows_of(session.sql_in_store(sql).await?).await
 }
 
@@ -30,7 +35,7 @@ async fn a_table_larger_than_the_budget_spills_and_goes_when_it_is_dropped() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn statements_have_the_results_and_the_errors_of_stock() {
-    let (ours, theirs) = (session(&store(16)).await, stock());
+    let (ours, plain, theirs) = (session(&store(16)).await, session(&store(16)).await, stock());
     let statements = [
         "CREATE TABLE t (id INT PRIMARY KEY, name TEXT DEFAULT 'none')",
         "INSERT INTO t (id) VALUES (1), (2)",
@@ -45,9 +50,11 @@ async fn statements_have_the_results_and_the_errors_of_stock() {
         "SELECT * FROM copy",
     ];
     for sql in statements {
-        let outcomes = [in_store(&ours, sql).await, try_run(&theirs, sql).await];
-        let [found, wanted] = outcomes.map(|it| it.map_err(|error| error.strip_backtrace()));
-        assert_eq!(found, wanted, "{sql}");
+        let outcomes =
+            [in_store(&ours, sql).await, try_run(&plain, sql).await, try_run(&theirs, sql).await];
+        let [found, on_plain, wanted] =
+            outcomes.map(|it| it.map_err(|error| error.strip_backtrace()));
+        assert_eq!([&found, &on_plain], [&wanted; 2], "{sql}");
     }
 }
 
@@ -64,7 +71,7 @@ async fn is_in_store(session: &SessionContext, name: &str) -> bool {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_large_result_of_the_sessions_own_sql_goes_into_the_store() {
+async fn the_result_of_the_sessions_own_sql_goes_into_the_store() {
     let quota = Store::builder().memory(8 * MIB).disk_quota(1 << 30).build().unwrap();
     for store in [store(8), store(512), quota] {
         let (ours, theirs) = (session(&store).await, stock());
@@ -85,8 +92,9 @@ async fn a_large_result_of_the_sessions_own_sql_goes_into_the_store() {
             let [found, wanted] = outcomes.map(|it| it.map_err(|error| error.strip_backtrace()));
             assert_eq!(found, wanted, "{sql}");
         }
-        assert!(is_in_store(&ours, "t").await && is_in_store(&ours, "s.u").await);
-        assert!(!is_in_store(&ours, "small").await);
+        for name in ["t", "s.u", "small"] {
+            assert!(is_in_store(&ours, name).await, "{name}");
+        }
         run(&ours, "DROP TABLE t").await;
         run(&ours, "DROP TABLE small").await;
         run(&ours, "DROP SCHEMA s CASCADE").await;
@@ -149,26 +157,127 @@ async fn an_ordinary_query_is_not_taken_for_a_tables() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_collected_rows_keep_to_the_sessions_own_limit_and_a_small_table_needs_no_room() {
-    let store = store(512);
-    let account = store.account().child("limited").limit(8 * MIB).open().unwrap();
-    let session = session(&store).await.charged_to(&account).unwrap();
-    let rows = collect_as_for_a_table(&session, &noise(400_000)).await;
-    assert!((1..2 * MIB).contains(&account.used()), "{account:?}");
-    drop(rows);
-
-    let _all = store.account().reserve(store.account().available()).unwrap();
-    run(&session, "CREATE TABLE t AS SELECT 1").await;
-    assert_eq!(run(&session, "SELECT * FROM t").await, ["1"]);
+async fn a_prepared_statement_is_not_taken_for_a_tables() {
+    let store = store(16);
+    let session = session(&store).await;
+    for between in ["CREATE VIEW v AS SELECT 1", "SELECT * FROM range(1)", "DROP TABLE IF EXISTS t"]
+    {
+        session.sql(&format!("PREPARE p AS {}", noise(50_000))).await.unwrap();
+        let frame = session.sql(between).await.unwrap();
+        if between.starts_with("SELECT") {
+            frame.collect().await.unwrap();
+        }
+        let _rows = session.sql("EXECUTE p").await.unwrap().collect().await.unwrap();
+        assert_eq!(store.stats().chunks, 0, "{between}");
+        run(&session, "DEALLOCATE p").await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_few_long_views_are_a_large_result() {
-    let session = session(&store(64)).await;
-    let text = "arrow_cast(repeat('x', 100000) || value, 'Utf8View')";
-    for column in [text.to_owned(), format!("named_struct('text', {text})")] {
-        run(&session, &format!("CREATE OR REPLACE TABLE t AS SELECT {column} FROM range(20)"))
-            .await;
-        assert!(is_in_store(&session, "t").await, "{column}");
+async fn the_collected_rows_keep_to_the_sessions_own_limit() {
+    let store = store(512);
+    let account = store.account().child("limited").limit(8 * MIB).open().unwrap();
+    let session = session(&store).await.charged_to(&account).unwrap();
+    let _rows = collect_as_for_a_table(&session, &noise(400_000)).await;
+    assert!((1..2 * MIB).contains(&account.used()), "{account:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_collected_rows_count_against_the_disk_quota() {
+    let store = Store::builder().memory(16 * MIB).disk_quota(24 * MIB as u64).build().unwrap();
+    let session = session(&store).await;
+    let rows = collect_as_for_a_table(&session, &noise(400_000)).await;
+    assert!(store.stats().disk_bytes > 8 * MIB as u64, "{:?}", store.stats());
+    drop(rows);
+    empties(&store).await;
+    assert_eq!(store.stats().disk_bytes, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn collected_rows_that_have_no_room_fail_their_statement_and_name_the_way_without_them() {
+    for quota in [0, 4 * MIB as u64] {
+        let store = Store::builder().memory(16 * MIB).disk_quota(quota).build().unwrap();
+        let session = session(&store).await;
+        let create = |rows| format!("CREATE TABLE t AS SELECT repeat('x', 100) FROM range({rows})");
+        let error = try_run(&session, &create(400_000)).await.unwrap_err();
+        exhausted(&error);
+        assert!(error.to_string().contains("sql_in_store"), "{error}");
+        empties(&store).await;
+
+        in_store(&session, &create(400_000)).await.unwrap();
+        run(&session, "DROP TABLE t").await;
+        run(&session, &create(40_000)).await;
+        assert_eq!(run(&session, "SELECT count(*) FROM t").await, ["40000"]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_starts_small_grows_within_the_budget() {
+    let store = store(4);
+    let session = session(&store).await;
+    let starts = [
+        "(id BIGINT, hash BIGINT, text TEXT)".to_owned(),
+        format!("AS {} WHERE false", noise(10)),
+        format!("AS {} WHERE hash < 0", noise(10)),
+        "(id BIGINT, hash BIGINT, text TEXT) AS VALUES (NULL, NULL, NULL)".to_owned(),
+    ];
+    for start in starts {
+        run(&session, &format!("CREATE TABLE t {start}")).await;
+        run(&session, "CREATE VIEW v AS SELECT id FROM t").await;
+        run(&session, &format!("INSERT INTO t {}", noise(400_000))).await;
+        assert!(store.stats().disk_bytes > 0, "{start}");
+        assert_eq!(run(&session, "SELECT count(id) FROM v").await, ["400000"]);
+        run(&session, "DROP VIEW v").await;
+        run(&session, "DROP TABLE t").await;
+        empties(&store).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_that_takes_paths_for_tables_creates_its_own_in_the_store() {
+    let store = store(64);
+    let before = stock().enable_url_table().with_forebay(&store).unwrap();
+    let after = session(&store).await.enable_url_table();
+    let both = after.charged_to(store.account()).unwrap();
+    let create = async |session: SessionContext, name: String| {
+        for verb in ["CREATE", "CREATE OR REPLACE"] {
+            run(&session, &format!("{verb} TABLE {name} AS SELECT 1")).await;
+            assert!(is_in_store(&session, &name).await, "{verb} {name}");
+        }
+        run(&session, &format!("DROP TABLE {name}")).await;
+    };
+    for session in [before, after.clone(), both] {
+        // The lookup of a name waits, so tasks change threads, and the statements of one task take turns.
+        let pair = |n| {
+            join(create(session.clone(), format!("a{n}")), create(session.clone(), format!("b{n}")))
+        };
+        pair(0).await;
+        try_join_all((1..9).map(pair).map(tokio::spawn)).await.unwrap();
+    }
+}
+
+/// Builds every node of a plan anew.
+#[derive(Debug)]
+struct Rebuild;
+
+impl OptimizerRule for Rebuild {
+    fn name(&self) -> &str {
+        "rebuild"
+    }
+
+    fn rewrite(
+        &self,
+        plan: LogicalPlan,
+        _: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        plan.transform_up(|node| node.recompute_schema().map(Transformed::yes))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_later_rule_of_the_users_does_not_keep_a_table_out_of_the_store() {
+    let session = session(&store(16)).await;
+    session.add_optimizer_rule(Arc::new(Rebuild));
+    run(&session, &format!("CREATE TABLE t AS {}", noise(10))).await;
+    assert!(is_in_store(&session, "t").await);
 }

@@ -39,7 +39,7 @@ fn a_cached_frame_outlives_its_file_on_every_kind_of_runtime() {
 async fn a_cached_frame_ignores_later_writes_and_fails_at_the_call() {
     let store = store(64);
     let session = session(&store).await;
-    run(&session, "CREATE TABLE t (id BIGINT) AS VALUES (1)").await;
+    create_on_heap(&session, "t", "(id BIGINT) AS VALUES (1)").await;
     let cached = session.table("t").await.unwrap().cache().await.unwrap();
     run(&session, "INSERT INTO t VALUES (0)").await;
     assert_eq!(rows_of(cached).await.unwrap(), ["1"]);

@@ -64,6 +64,13 @@ pub fn register(session: &SessionContext, name: &str, rows: &RecordBatch) {
     session.register_table(name, Arc::new(table)).unwrap();
 }
 
+/// `CREATE TABLE name definition`, for a table of DataFusion's own kind, which is outside the store.
+pub async fn create_on_heap(session: &SessionContext, name: &str, definition: &str) {
+    let other = stock();
+    run(&other, &format!("CREATE TABLE {name} {definition}")).await;
+    session.register_table(name, other.table_provider(name).await.unwrap()).unwrap();
+}
+
 /// A query of `rows` rows that do not compress: `id`, and a `hash` and a `text` made from it.
 pub fn noise(rows: usize) -> String {
     format!(

@@ -105,7 +105,7 @@ async fn filters_limits_and_joins_spare_segments_and_explain_says_so() {
     let store = store(16);
     let session = session(&store).await;
     stored(&store, &session, &mixed(5, 500));
-    run(&session, "CREATE TABLE few AS VALUES (7, 'a'), (93, 'b')").await;
+    create_on_heap(&session, "few", "AS VALUES (7, 'a'), (93, 'b')").await;
     let cases = [
         ("SELECT id FROM t WHERE id = 250", 1, 1),
         ("SELECT id FROM few JOIN t ON column1 = id WHERE column2 < 'z'", 2, 1),
@@ -184,7 +184,7 @@ async fn a_scan_drops_the_rows_that_a_join_of_many_integer_keys_cannot_match() {
             )
         };
         for session in [&ours, &theirs] {
-            run(session, &format!("CREATE TABLE few AS {}", keys("a", 9000, 20))).await;
+            create_on_heap(session, "few", &format!("AS {}", keys("a", 9000, 20))).await;
             run(session, &format!("CREATE VIEW many AS {}", keys("b", 200_000, 1))).await;
         }
         ours.cache_table("many").await.unwrap().fill(&ours.state()).await.unwrap();

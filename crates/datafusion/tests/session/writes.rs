@@ -70,7 +70,7 @@ async fn ids(session: &SessionContext, table: &str) -> Vec<String> {
 /// A session in which `t` is a filled cache of a [`Choosy`] table, whose rows are those of `rows`.
 async fn choosy() -> (SessionContext, CachedTable) {
     let session = session(&store(64)).await;
-    run(&session, "CREATE TABLE rows (id BIGINT) AS VALUES (1), (2), (3)").await;
+    create_on_heap(&session, "rows", "(id BIGINT) AS VALUES (1), (2), (3)").await;
     let table = Choosy(session.table_provider("rows").await.unwrap());
     session.register_table("t", Arc::new(table)).unwrap();
     let cached = session.cache_table("t").await.unwrap();
@@ -149,7 +149,7 @@ async fn a_cached_view_keeps_its_definition() {
 async fn a_view_and_a_prepared_statement_follow_a_table_that_was_uncached() {
     let store = store(64);
     let session = session(&store).await;
-    run(&session, "CREATE TABLE t (id BIGINT, s TEXT) AS VALUES (0, 'a'), (1, 'b')").await;
+    create_on_heap(&session, "t", "(id BIGINT, s TEXT) AS VALUES (0, 'a'), (1, 'b')").await;
     session.cache_table("t").await.unwrap();
     run(&session, "CREATE VIEW v AS SELECT * FROM t").await;
     run(&session, "PREPARE last AS SELECT s FROM t WHERE id > 1 LIMIT 5").await;
