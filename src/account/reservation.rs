@@ -94,6 +94,18 @@ impl Reservation {
         self.grow_with(bytes, Terms::QUIET, || Urgency::Immediate)
     }
 
+    /// As [`try_grow`](Self::try_grow), for a holder whose work fails if it is refused. It also blocks for what gives way
+    /// soon: until the scans and writers that are under way have paused, and while a holder of revocable memory owes an
+    /// answer, for up to the store's [patience](crate::StoreBuilder::revocation_patience).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`grow`](Self::grow).
+    #[inline]
+    pub fn grow_in_turn(&mut self, bytes: usize) -> Result<()> {
+        self.grow_with(bytes, self.account.terms, || Urgency::Needed)
+    }
+
     /// Holds `bytes` more, blocking for up to `timeout` until there is room. Waiters at one limit
     /// are served in the order that they came.
     ///

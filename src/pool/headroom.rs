@@ -161,7 +161,7 @@ impl Pool {
     }
 
     /// The headroom of the whole store.
-    pub(super) fn disk_headroom(&self, disk: &Disk) -> usize {
+    pub(crate) fn disk_headroom(&self, disk: &Disk) -> usize {
         self.sizing().headroom(disk.live_bytes())
     }
 

@@ -33,10 +33,15 @@ impl ScratchFile {
     ///
     /// # Errors
     ///
-    /// `DiskFull` where a spill would be refused, and `Io`.
+    /// `DiskFull` where a spill would be refused, or if the quota would have no headroom left for deletes. Also `Io`.
     pub fn write_at(&self, blocks: &[u8], offset: u64) -> Result<()> {
         let bytes = blocks.len() as u64;
-        if let Some(disk) = self.pool.upgrade().as_ref().and_then(|pool| pool.disk.as_ref()) {
+        if let Some(pool) = self.pool.upgrade()
+            && let Some(disk) = &pool.disk
+        {
+            if disk.quota_left().saturating_sub(blocks.len()) < pool.disk_headroom(disk) {
+                return Err(disk.headroom_error());
+            }
             disk.count_scratch(bytes, self.counted_bytes.load(Relaxed), self.file.disk_space())?;
             self.counted_bytes.fetch_add(bytes, Relaxed);
         }

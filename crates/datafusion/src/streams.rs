@@ -17,6 +17,7 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
+use futures::future::try_join_all;
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
 use std::{fmt, sync::Arc};
 
@@ -53,6 +54,13 @@ pub async fn spawn<T: Send + 'static>(
     SpawnedTask::spawn(task)
         .await
         .map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+}
+
+/// Runs a task for each partition of a plan. As in DataFusion, a single one is not spawned, and so needs no runtime.
+pub async fn run_partitions<T: Send + 'static>(
+    tasks: impl ExactSizeIterator<Item = impl Future<Output = Result<T>> + Send + 'static>,
+) -> Result<Vec<T>> {
+    if tasks.len() == 1 { try_join_all(tasks).await } else { try_join_all(tasks.map(spawn)).await }
 }
 
 /// Returns the same rows, and keeps `kept`, such as a reservation, until the stream is dropped.

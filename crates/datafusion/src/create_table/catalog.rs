@@ -3,9 +3,7 @@
 //! They keep nothing, and are made as they are asked for. A user's own catalogues and schemas are handed out as
 //! they are, since their owner may downcast them, or the tables that they are given.
 
-use super::guess::{
-    forget_free_name, note_free_name, put_back_optimised_plan, take_optimised_plan,
-};
+use super::guess::{note_free_name, put_back_optimised_plan, take_optimised_plan};
 use super::written::table_to_register;
 use async_trait::async_trait;
 use datafusion::catalog::{
@@ -105,16 +103,13 @@ impl SchemaProvider for Watched<SchemaProviderRef> {
     }
 
     fn deregister_table(&self, name: &str) -> Result<Option<TableRef>> {
-        // Taken first, since there may be another view within this one.
-        let plan = take_optimised_plan();
-        let removed = self.inner.deregister_table(name);
-        forget_free_name(name);
-        plan.into_iter().for_each(|plan| note_free_name(plan, name));
-        removed
+        if let Some(plan) = take_optimised_plan() {
+            note_free_name(plan, name);
+        }
+        self.inner.deregister_table(name)
     }
 
     fn register_table(&self, name: String, table: TableRef) -> Result<Option<TableRef>> {
-        forget_free_name(&name);
         self.inner.register_table(name, table_to_register(table))
     }
 

@@ -73,17 +73,11 @@ fn hash_of(plan: &LogicalPlan) -> u64 {
     BuildHasherDefault::<DefaultHasher>::new().hash_one(plan)
 }
 
-/// The thread's latest step.
-#[derive(Default)]
-enum Progress {
-    #[default]
-    Nowhere,
-    Optimised(OptimisedPlan),
-    OptimisedAgain(ExpectedTable),
-}
-
 thread_local! {
-    static PROGRESS: Cell<Progress> = const { Cell::new(Progress::Nowhere) };
+    /// The latest result of the optimiser, until the thread looks a name up in vain or has a query planned.
+    static OPTIMISED: Cell<Option<OptimisedPlan>> = const { Cell::new(None) };
+    /// Set from step 3 to step 4.
+    static EXPECTED: Cell<Option<ExpectedTable>> = const { Cell::new(None) };
 }
 
 /// The statements that are between steps 2 and 3, oldest first.
@@ -91,13 +85,12 @@ static FREE_NAMES: Mutex<VecDeque<(OptimisedPlan, String)>> = Mutex::new(VecDequ
 
 /// The start of step 2: the plan that the caller has just had optimised, if it has.
 pub fn take_optimised_plan() -> Option<OptimisedPlan> {
-    let Progress::Optimised(plan) = PROGRESS.take() else { return None };
-    (plan.caller == Caller::current()).then_some(plan)
+    OPTIMISED.take().filter(|plan| plan.caller == Caller::current())
 }
 
 /// For a lookup that has found a table.
 pub fn put_back_optimised_plan(plan: OptimisedPlan) {
-    PROGRESS.set(Progress::Optimised(plan));
+    OPTIMISED.set(Some(plan));
 }
 
 /// The end of step 2.
@@ -107,13 +100,6 @@ pub fn note_free_name(plan: OptimisedPlan, name: &str) {
     if names.len() > MAX_FREE_NAMES {
         names.pop_front();
     }
-}
-
-/// For a name that the caller registers or removes. After a `PREPARE`, the lookup of a statement such as `CREATE VIEW` seems
-/// to be step 2, and this shows that it was not.
-pub fn forget_free_name(name: &str) {
-    let caller = Caller::current();
-    FREE_NAMES.lock().retain(|(plan, free_name)| plan.caller != caller || free_name != name);
 }
 
 /// Step 3: the name that the caller has found free for `plan`.
@@ -140,7 +126,8 @@ pub fn forget_free_names() {
 
 /// Step 4. Every query that is planned must call it, so that the next starts afresh.
 pub fn take_expected_table(query: &LogicalPlan) -> Option<ExpectedTable> {
-    let Progress::OptimisedAgain(table) = PROGRESS.take() else { return None };
+    OPTIMISED.take();
+    let table = EXPECTED.take()?;
     let names = table.schema.fields().iter().map(|field| field.name());
     names.eq(query.schema().fields().iter().map(|field| field.name())).then_some(table)
 }
@@ -157,16 +144,15 @@ impl OptimizerRule for WatchForCreateTable {
     fn rewrite(
         &self,
         plan: LogicalPlan,
-        _: &dyn OptimizerConfig,
+        config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
-        PROGRESS.set(match PROGRESS.take() {
-            again @ Progress::OptimisedAgain(_) => again,
-            _ => Progress::Optimised(OptimisedPlan {
-                caller: Caller::current(),
-                schema: Arc::downgrade(plan.schema()),
-                hash: hash_of(&plan),
-            }),
-        });
+        // `PREPARE` optimises without a time, and its plan does come back, when it is executed.
+        let is_prepared = config.query_execution_start_time().is_none();
+        OPTIMISED.set((!is_prepared).then(|| OptimisedPlan {
+            caller: Caller::current(),
+            schema: Arc::downgrade(plan.schema()),
+            hash: hash_of(&plan),
+        }));
         Ok(Transformed::no(plan))
     }
 }
@@ -178,8 +164,7 @@ impl AnalyzerRule for WatchForCreateTable {
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let expected = |name| ExpectedTable { name, schema: plan.schema().inner().clone() };
-        let table = take_free_name(&plan).map(expected);
-        PROGRESS.set(table.map_or(Progress::Nowhere, Progress::OptimisedAgain));
+        EXPECTED.set(take_free_name(&plan).map(expected));
         Ok(plan)
     }
 }

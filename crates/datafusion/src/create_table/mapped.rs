@@ -4,12 +4,11 @@
 
 #![allow(unsafe_code)]
 
-use super::own_rows::own_rows;
+use super::own_rows::{BufferIdentity, buffers_of, identity, own_columns, with_columns};
 use crate::error::failure;
-use crate::streams::batch_with_row_count;
 use bytes::Bytes;
 use datafusion::arrow::alloc::ALIGNMENT;
-use datafusion::arrow::array::{ArrayData, RecordBatch, make_array};
+use datafusion::arrow::array::{ArrayData, RecordBatch};
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use datafusion::error::Result;
 use forebay::{KIB, MIB, SPILL_BLOCK, ScratchFile};
@@ -24,11 +23,6 @@ const WINDOW_BYTES: usize = 64 * MIB;
 /// The size of one write.
 const WRITE_BYTES: usize = 512 * KIB;
 
-/// Tells apart the buffers that are alive together.
-fn identity(buffer: &Buffer) -> (usize, usize) {
-    (buffer.as_ptr().addr(), buffer.len())
-}
-
 /// A file that only grows. It is deleted when this and all its batches are gone.
 pub struct BatchFile {
     file: Arc<ScratchFile>,
@@ -36,7 +30,7 @@ pub struct BatchFile {
     /// The latest mapping, which reaches past the end of the file, and where it starts.
     window: Option<(Arc<MmapRaw>, u64)>,
     /// The buffers of the latest batch, each with its copy. Views and dictionaries often share them with the next.
-    latest: HashMap<(usize, usize), (Buffer, Buffer)>,
+    latest: HashMap<BufferIdentity, (Buffer, Buffer)>,
 }
 
 impl BatchFile {
@@ -47,9 +41,8 @@ impl BatchFile {
 
     /// Returns an equal batch that is in the file. It blocks on the disk.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns = Vec::from_iter(own_rows(batch)?.columns().iter().map(|it| it.to_data()));
-        let mut buffers = HashMap::new();
-        columns.iter().for_each(|column| list_buffers(column, &mut buffers));
+        let columns = own_columns(batch)?;
+        let mut buffers = buffers_of(&columns);
         self.latest.retain(|identity, _| buffers.remove(identity).is_some());
         let new = Vec::from_iter(buffers.into_values());
         let copies = self.append(&new)?;
@@ -59,11 +52,7 @@ impl BatchFile {
         let copy_of = |buffer: &Buffer| self.latest[&identity(buffer)].1.clone();
         // SAFETY: each entry keeps its buffer alive, so no other has its identity, and `append` gave its copy (S13).
         let columns = columns.iter().map(|column| unsafe { with_buffers(column, &copy_of) });
-        batch_with_row_count(
-            batch.schema_ref(),
-            columns.map(make_array).collect(),
-            batch.num_rows(),
-        )
+        with_columns(batch, columns)
     }
 
     /// Writes the buffers, and returns copies that are aligned for any type.
@@ -149,13 +138,7 @@ pub fn keeping(batch: &RecordBatch, kept: impl Clone + Send + 'static) -> Result
     let wrap = |buffer: &Buffer| Bytes::from_owner(Keeping(buffer.clone(), kept.clone())).into();
     // SAFETY: each new buffer is the very memory of the old one.
     let columns = batch.columns().iter().map(|it| unsafe { with_buffers(&it.to_data(), &wrap) });
-    batch_with_row_count(batch.schema_ref(), columns.map(make_array).collect(), batch.num_rows())
-}
-
-fn list_buffers(data: &ArrayData, found: &mut HashMap<(usize, usize), Buffer>) {
-    let own = data.buffers().iter().chain(data.nulls().map(NullBuffer::buffer));
-    found.extend(own.map(|buffer| (identity(buffer), buffer.clone())));
-    data.child_data().iter().for_each(|child| list_buffers(child, found));
+    with_columns(batch, columns)
 }
 
 /// The same array in other buffers, none of which is read.

@@ -1,4 +1,4 @@
-//! `CREATE TABLE AS`, with the rows in the store.
+//! `CREATE TABLE`, with the rows in the store.
 //!
 //! DataFusion's session runs that statement itself. It collects the query's result, makes a `MemTable` of the
 //! batches, and registers that. No extension point is told that the query is for a table, so there are two ways in.
@@ -8,11 +8,12 @@
 //! A statement that the session does get goes like this:
 //!
 //! 1. `guess` recognises its query by the calls that come before it.
-//! 2. `collect` writes the result to a table. The guess could be wrong, so the caller still gets every row:
-//!    on the heap while the budget has room, and after that in a file that is mapped but not read (`mapped`).
+//! 2. `collect` writes the result to a table. The guess could be wrong, so the caller still gets every row
+//!    (`callers_copy`): on the heap while the budget has room, and after that in a file that is mapped but not read (`mapped`).
 //! 3. `catalog` sees the `MemTable` being registered. If that has exactly those batches (`written`), it registers the
 //!    table instead, and the batches and their file go.
 
+mod callers_copy;
 mod catalog;
 mod collect;
 mod guess;

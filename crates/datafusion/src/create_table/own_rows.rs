@@ -2,40 +2,56 @@
 
 use crate::streams::{batch_with_row_count, compacted};
 use datafusion::arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt64Array,
+    Array, ArrayData, ArrayRef, AsArray, GenericByteViewArray, RecordBatch, UInt64Array, make_array,
 };
+use datafusion::arrow::buffer::{Buffer, NullBuffer};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::error::Result;
+use std::collections::HashMap;
 
-/// An equal batch whose buffers show little but its own rows. A dictionary keeps all its values.
-pub fn own_rows(batch: &RecordBatch) -> Result<RecordBatch> {
+/// Equal columns, whose buffers show little but the batch's own rows. A dictionary keeps all its values.
+pub fn own_columns(batch: &RecordBatch) -> Result<Vec<ArrayData>> {
     let all_rows = UInt64Array::from_iter_values(0..batch.num_rows() as u64);
-    let separate = |column: &ArrayRef| match column.data_type() {
-        DataType::Utf8View if is_mostly_unused(column.as_string_view()) => compacted(column),
-        DataType::BinaryView if is_mostly_unused(column.as_binary_view()) => compacted(column),
-        DataType::Utf8View | DataType::BinaryView | DataType::Dictionary(..) => Ok(column.clone()),
-        fixed if fixed.is_primitive() => Ok(column.clone()),
-        _ => compacted(&take(column, &all_rows, None)?),
-    };
-    let columns = batch.columns().iter().map(separate).collect::<Result<_>>()?;
-    batch_with_row_count(batch.schema_ref(), columns, batch.num_rows())
-}
-
-/// The size of a batch that [`own_rows`] gave.
-pub fn own_bytes(batch: &RecordBatch) -> Result<usize> {
-    let size = |data: ArrayData| Ok(data.get_slice_memory_size()? + text_of_views(&data));
-    batch.columns().iter().map(|column| size(column.to_data())).sum()
-}
-
-/// The bytes that views point into, which Arrow leaves out of a slice's size.
-fn text_of_views(data: &ArrayData) -> usize {
-    match data.data_type() {
-        DataType::Utf8View | DataType::BinaryView => {
-            data.buffers()[1..].iter().map(|buffer| buffer.len()).sum()
+    let separate = |column: &ArrayRef| -> Result<_> {
+        match column.data_type() {
+            DataType::Utf8View if is_mostly_unused(column.as_string_view()) => compacted(column),
+            DataType::BinaryView if is_mostly_unused(column.as_binary_view()) => compacted(column),
+            DataType::Utf8View | DataType::BinaryView | DataType::Dictionary(..) => {
+                Ok(column.clone())
+            }
+            fixed if fixed.is_primitive() => Ok(column.clone()),
+            _ => compacted(&take(column, &all_rows, None)?),
         }
-        _ => data.child_data().iter().map(text_of_views).sum(),
+    };
+    batch.columns().iter().map(|column| Ok(separate(column)?.to_data())).collect()
+}
+
+/// A batch like `original`, of other columns.
+pub fn with_columns(
+    original: &RecordBatch,
+    columns: impl IntoIterator<Item = ArrayData>,
+) -> Result<RecordBatch> {
+    let columns = columns.into_iter().map(make_array).collect();
+    batch_with_row_count(original.schema_ref(), columns, original.num_rows())
+}
+
+/// Tells apart the buffers that are alive together.
+pub type BufferIdentity = (usize, usize);
+
+pub fn identity(buffer: &Buffer) -> BufferIdentity {
+    (buffer.as_ptr().addr(), buffer.len())
+}
+
+/// Each buffer of these arrays, once.
+pub fn buffers_of(arrays: &[ArrayData]) -> HashMap<BufferIdentity, Buffer> {
+    let mut found = HashMap::new();
+    for data in arrays {
+        let own = data.buffers().iter().chain(data.nulls().map(NullBuffer::buffer));
+        found.extend(own.map(|buffer| (identity(buffer), buffer.clone())));
+        found.extend(buffers_of(data.child_data()));
     }
+    found
 }
 
 /// Views that share their text would grow if they were compacted.

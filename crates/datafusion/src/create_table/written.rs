@@ -6,7 +6,6 @@
 use super::mapped::keeping;
 use crate::table::ForebayTable;
 use datafusion::arrow::array::{Array, RecordBatch};
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::error::Result;
 use forebay::{Reservation, Table};
@@ -30,7 +29,6 @@ struct WrittenTable {
 /// none, it adds one of no rows.
 pub fn attach_table(
     batches: &mut Partitions,
-    schema: &SchemaRef,
     table: Table,
     charges: Vec<Reservation>,
 ) -> Result<()> {
@@ -38,7 +36,7 @@ pub fn attach_table(
     if batches.iter().all(Vec::is_empty)
         && let Some(partition) = batches.first_mut()
     {
-        partition.push(RecordBatch::new_empty(schema.clone()));
+        partition.push(RecordBatch::new_empty(written.table.schema().clone()));
     }
     if let Some(first) = batches.iter_mut().flatten().next() {
         *first = keeping(first, written.clone())?;

@@ -80,6 +80,8 @@ pub(crate) fn make_room(context: &TaskContext, bytes: usize) {
 /// | Can spill, and would hold at most 1/16 | 1/8 |
 /// | Can spill, and wants more | 1/4, and as much again as it would hold |
 ///
+/// One that cannot spill first [waits](forebay::Reservation::grow_in_turn) for scans, writers and sorters to give way.
+///
 /// Each output of an exchange holds at most 1/32 of the limit, and the first stage of a grouping 1/12. Those
 /// and the 1/16 that may be held are for two partitions, and shrink in proportion in a query that has more.
 #[derive(Debug)]
@@ -221,10 +223,9 @@ impl ForebayPool {
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
         let ask = if whole <= available { more } else { whole.min(self.account.limit()).max(more) };
         let can_spill = reservation.consumer().can_spill();
-        let outcome =
-            request_memory(
-                || if can_spill { held.try_grow_quietly(ask) } else { held.try_grow(ask) },
-            );
+        let outcome = request_memory(|| {
+            if can_spill { held.try_grow_quietly(ask) } else { held.grow_in_turn(ask) }
+        });
         outcome.map_err(|error| match refusal(error) {
             DataFusionError::ResourcesExhausted(why) if ask > more => {
                 let (more, margin) = (human_readable_size(more), human_readable_size(ask - more));

@@ -10,7 +10,7 @@
 
 use super::context::{QueryAccounts, SessionBudget, for_one_query};
 use super::file_caches::FileCachesCharge;
-use super::minimum::Minimum;
+use super::minimum::{LEAST_UNCHARGED_BYTES, Minimum, Needs, UNCHARGED_IN_FLIGHT_BYTES};
 use crate::error::failure;
 use crate::pool::{Caps, room_for_scans};
 use crate::streams::{BatchStream, batches};
@@ -49,6 +49,8 @@ struct Queries {
     /// How often a waiting query has given up on the others.
     interventions: AtomicU64,
     last_number: AtomicU64,
+    /// What they have taken of [`UNCHARGED_IN_FLIGHT_BYTES`].
+    uncharged_bytes: AtomicUsize,
     file_caches: FileCachesCharge,
 }
 
@@ -126,11 +128,33 @@ impl Drop for OpenQuery {
     }
 }
 
+/// One query's part of what the store's queries may have in flight without a charge.
+struct UnchargedShare {
+    queries: Arc<Queries>,
+    bytes: usize,
+}
+
+impl UnchargedShare {
+    fn take(queries: Arc<Queries>, wanted: usize) -> Self {
+        let share = |taken: usize| wanted.min(UNCHARGED_IN_FLIGHT_BYTES - taken);
+        let add = |taken| Some(taken + share(taken));
+        let (Ok(taken) | Err(taken)) = queries.uncharged_bytes.fetch_update(Relaxed, Relaxed, add);
+        Self { bytes: share(taken), queries }
+    }
+}
+
+impl Drop for UnchargedShare {
+    fn drop(&mut self) {
+        self.queries.uncharged_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
 /// A query that may run. Its minimum ends when this drops.
 pub struct Admitted {
     /// What its operators run in.
     pub context: Arc<TaskContext>,
     query: OpenQuery,
+    _uncharged: UnchargedShare,
 }
 
 impl Admitted {
@@ -138,10 +162,13 @@ impl Admitted {
     pub async fn wait(
         store: Store,
         parent: Account,
-        Minimum { total: minimum, in_flight }: Minimum,
+        needs: Needs,
         caps: Caps,
         context: Arc<TaskContext>,
     ) -> Result<Self> {
+        let uncharged = UnchargedShare::take(Queries::of(&store), needs.in_flight);
+        let Minimum { total: minimum, in_flight } =
+            needs.minimum(parent.limit(), uncharged.bytes.max(LEAST_UNCHARGED_BYTES));
         // Scans are charged to their tables and not to a query, so the minimums must leave them room.
         let for_scans = if minimum > 0 { room_for_scans(parent.limit()) } else { 0 };
         if parent.available() < minimum + for_scans {
@@ -180,7 +207,7 @@ impl Admitted {
             let bytes = session.file_caches_size.bytes(&context.runtime_env().cache_manager);
             queries.file_caches.raise_to(bytes, store.account()).await?;
         }
-        Ok(Self { context, query })
+        Ok(Self { context, query, _uncharged: uncharged })
     }
 
     /// Gives the same rows, and keeps the query admitted until they end. A query whose input never ends is

@@ -25,31 +25,47 @@ const LEAST_BYTES: usize = 256 * KIB;
 const VARIABLE_WIDTH_BYTES: usize = 40;
 /// The batches in flight are charged at most the limit divided by this.
 const IN_FLIGHT_DIVISOR: usize = 5;
-/// So much of them goes uncharged, so that small queries and small budgets lose nothing to a guess.
-const UNCHARGED_IN_FLIGHT_BYTES: usize = 4 * MIB;
+/// So much of them goes uncharged, so that small budgets lose nothing to a guess. The queries that are open share it.
+pub const UNCHARGED_IN_FLIGHT_BYTES: usize = 4 * MIB;
+/// So much does in any company, so that a small query with no operator that keeps rows never waits.
+pub const LEAST_UNCHARGED_BYTES: usize = 256 * KIB;
 
-/// What is set aside for a query before it starts.
+/// What a query is estimated to need.
 #[derive(Clone, Copy)]
-pub struct Minimum {
-    /// It leaves a quarter of the limit, so that small queries can start beside the largest.
-    pub total: usize,
-    /// The part that is charged at once, for the batches that no operator tells the pool about.
+pub struct Needs {
+    operators: usize,
+    /// For the batches that no operator tells the pool about.
     pub in_flight: usize,
 }
 
-impl Minimum {
+/// What is set aside for a query before it starts.
+pub struct Minimum {
+    /// It leaves a quarter of the limit, so that small queries can start beside the largest.
+    pub total: usize,
+    /// The part that is charged at once, for the batches in flight.
+    pub in_flight: usize,
+}
+
+impl Needs {
     pub fn of(plan: &PlanRef, limit: usize, batch_rows: usize) -> Self {
-        let statistics = StatisticsContext::new();
-        let in_flight = charge_in_flight(plan, limit, batch_rows);
-        let total = sum_of_needs(plan, &statistics).saturating_add(in_flight).min(limit / 4 * 3);
-        Self { total, in_flight }
+        let operators = sum_of_needs(plan, &StatisticsContext::new());
+        Self { operators, in_flight: estimate_in_flight(plan, limit, batch_rows) }
+    }
+
+    /// The minimum under this `limit`, if so much of the batches goes `uncharged`.
+    pub fn minimum(self, limit: usize, uncharged: usize) -> Minimum {
+        let in_flight = self.in_flight.saturating_sub(uncharged);
+        Minimum { total: self.operators.saturating_add(in_flight).min(limit / 4 * 3), in_flight }
     }
 }
 
-/// What a plan is charged for the batches that no operator tells the pool about.
+/// What a plan that runs alone is charged for the batches that no operator tells the pool about.
 pub fn charge_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize) -> usize {
-    let estimate = bytes_in_flight(plan, batch_rows, &StatisticsContext::new());
-    estimate.min(limit / IN_FLIGHT_DIVISOR).saturating_sub(UNCHARGED_IN_FLIGHT_BYTES)
+    estimate_in_flight(plan, limit, batch_rows).saturating_sub(UNCHARGED_IN_FLIGHT_BYTES)
+}
+
+fn estimate_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize) -> usize {
+    bytes_in_flight(plan, batch_rows, &StatisticsContext::new()).min(limit / IN_FLIGHT_DIVISOR)
 }
 
 fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {

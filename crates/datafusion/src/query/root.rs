@@ -6,7 +6,7 @@
 
 use super::admission::Admitted;
 use super::context::is_within_a_query;
-use super::minimum::Minimum;
+use super::minimum::Needs;
 use super::{SessionBudget, query_context, until_aborted};
 use crate::pool::{Caps, account_of};
 use crate::replacement::PlanRef;
@@ -65,10 +65,10 @@ impl QueryRoot {
     ) -> Shared<Admission> {
         let mut current = self.admission.lock();
         current.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
-            let minimum =
-                Minimum::of(&self.node, parent.limit(), context.session_config().batch_size());
+            let needs =
+                Needs::of(&self.node, parent.limit(), context.session_config().batch_size());
             let caps = Caps::of(&self.node, context.session_config().options());
-            let admitted = Admitted::wait(store.clone(), parent.clone(), minimum, caps, context);
+            let admitted = Admitted::wait(store.clone(), parent.clone(), needs, caps, context);
             let admission = admitted.map_ok(Arc::new).map_err(Arc::new).boxed().shared();
             *current = admission.downgrade();
             admission

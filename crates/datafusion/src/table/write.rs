@@ -5,7 +5,9 @@
 
 use crate::error::failure;
 use crate::replacement::PlanRef;
-use crate::streams::{BatchStream, FunctionSource, batch_with_row_count, single_batch, spawn};
+use crate::streams::{
+    BatchStream, FunctionSource, batch_with_row_count, run_partitions, single_batch,
+};
 use datafusion::arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -13,7 +15,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream_partitioned;
 use forebay::{Table, TablePartition, TableWriter};
-use futures::{TryStreamExt, future::try_join_all};
+use futures::TryStreamExt;
 use std::sync::Arc;
 
 /// Writes all of `input`, and publishes the partition. If the stream fails, nothing is published.
@@ -42,7 +44,7 @@ pub async fn write_rows(
 pub async fn write_table(table: &Table, plan: PlanRef, context: Arc<TaskContext>) -> Result<()> {
     let streams = execute_stream_partitioned(plan, context)?;
     let tasks = open_writers(table, streams.len()).await?.into_iter().zip(streams);
-    try_join_all(tasks.map(|(writer, rows)| spawn(write_partition(writer, rows)))).await.map(drop)
+    run_partitions(tasks.map(|(writer, rows)| write_partition(writer, rows))).await.map(drop)
 }
 
 /// Opens the writers of the first `count` partitions together, since their number sets the size of a segment.
@@ -55,7 +57,11 @@ pub async fn open_writers(table: &Table, count: usize) -> Result<Vec<TableWriter
 pub async fn run_blocking<T: Send + 'static>(
     change: impl FnOnce() -> forebay::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let outcome = tokio::task::spawn_blocking(change).await;
+    // DataFusion's own tables can be changed without Tokio.
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+        return change().map_err(failure);
+    };
+    let outcome = runtime.spawn_blocking(change).await;
     outcome.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?.map_err(failure)
 }
 

@@ -82,3 +82,20 @@ async fn a_stalled_consumer_holds_up_nobody() {
     }
     assert!(count[0].starts_with(&format!("{rows}|")), "{count:?}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_a_few_batches_in_flight_go_uncharged_however_many_queries_there_are() {
+    let store = store(256);
+    let session = session(&store).await;
+    let mut streams = Vec::new();
+    for _ in 0..16 {
+        let mut rows = session.sql(&noise(100_000)).await.unwrap().execute_stream().await.unwrap();
+        rows.next().await.unwrap().unwrap();
+        streams.push(rows);
+        // A first query's batches are too few to be charged.
+        assert!(streams.len() > 1 || store.stats().used == 0);
+    }
+    assert!(store.stats().used > 4 * MIB, "{:?}", store.stats());
+    drop(streams);
+    empties(&store).await;
+}

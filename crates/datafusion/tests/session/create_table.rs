@@ -160,17 +160,43 @@ async fn an_ordinary_query_is_not_taken_for_a_tables() {
 async fn a_prepared_statement_is_not_taken_for_a_tables() {
     let store = store(16);
     let session = session(&store).await;
+    create_on_heap(&session, "big", &format!("AS {}", noise(1000))).await;
     for between in ["CREATE VIEW v AS SELECT 1", "SELECT * FROM range(1)", "DROP TABLE IF EXISTS t"]
     {
-        session.sql(&format!("PREPARE p AS {}", noise(50_000))).await.unwrap();
-        let frame = session.sql(between).await.unwrap();
-        if between.starts_with("SELECT") {
-            frame.collect().await.unwrap();
+        for sql in ["PREPARE p AS SELECT * FROM big", between] {
+            session.sql(sql).await.unwrap();
         }
         let _rows = session.sql("EXECUTE p").await.unwrap().collect().await.unwrap();
         assert_eq!(store.stats().chunks, 0, "{between}");
         run(&session, "DEALLOCATE p").await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_statement_that_creates_nothing_does_not_keep_the_next_table_out_of_the_store() {
+    let session = session(&store(16)).await;
+    let (create, in_vain) = ("CREATE TABLE t (a INT)", "CREATE TABLE IF NOT EXISTS t (a INT)");
+    // Nothing is collected, so no query is planned between them.
+    for sql in [create, in_vain, "DROP TABLE t", create, in_vain, "CREATE TABLE u (a INT)"] {
+        session.sql(sql).await.unwrap();
+    }
+    assert!(is_in_store(&session, "t").await && is_in_store(&session, "u").await);
+}
+
+#[test]
+fn a_table_is_created_and_changed_without_tokio() {
+    futures::executor::block_on(async {
+        let session = stock().with_forebay(&store(16)).unwrap();
+        for sql in [
+            "CREATE TABLE t AS SELECT 1 n",
+            "INSERT INTO t VALUES (2)",
+            "DELETE FROM t WHERE n = 1",
+        ] {
+            run(&session, sql).await;
+        }
+        assert!(is_in_store(&session, "t").await);
+        assert_eq!(run(&session, "SELECT * FROM t").await, ["2"]);
+    });
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -184,7 +210,7 @@ async fn the_collected_rows_keep_to_the_sessions_own_limit() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_collected_rows_count_against_the_disk_quota() {
-    let store = Store::builder().memory(16 * MIB).disk_quota(24 * MIB as u64).build().unwrap();
+    let store = Store::builder().memory(16 * MIB).disk_quota(40 * MIB as u64).build().unwrap();
     let session = session(&store).await;
     let rows = collect_as_for_a_table(&session, &noise(400_000)).await;
     assert!(store.stats().disk_bytes > 8 * MIB as u64, "{:?}", store.stats());
@@ -195,7 +221,7 @@ async fn the_collected_rows_count_against_the_disk_quota() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn collected_rows_that_have_no_room_fail_their_statement_and_name_the_way_without_them() {
-    for quota in [0, 4 * MIB as u64] {
+    for quota in [0, 14 * MIB as u64] {
         let store = Store::builder().memory(16 * MIB).disk_quota(quota).build().unwrap();
         let session = session(&store).await;
         let create = |rows| format!("CREATE TABLE t AS SELECT repeat('x', 100) FROM range({rows})");
@@ -206,8 +232,9 @@ async fn collected_rows_that_have_no_room_fail_their_statement_and_name_the_way_
 
         in_store(&session, &create(400_000)).await.unwrap();
         run(&session, "DROP TABLE t").await;
-        run(&session, &create(40_000)).await;
-        assert_eq!(run(&session, "SELECT count(*) FROM t").await, ["40000"]);
+        // This copy fits in memory, though not in its usual share or on the disk.
+        run(&session, &create(80_000)).await;
+        assert_eq!(run(&session, "SELECT count(*) FROM t").await, ["80000"]);
     }
 }
 

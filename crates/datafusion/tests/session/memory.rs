@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool};
+use forebay::buffer::{SortKey, Sorter};
 use forebay::{MIB, Store};
 use forebay_datafusion::{ForebayPool, SessionExt};
 use std::sync::Arc;
@@ -42,6 +43,17 @@ fn those_that_can_spill_are_refused_while_others_still_find_room() {
     let error = held[0].try_grow(1).unwrap_err();
     assert!(exhausted(&error).contains("firm 24.0 MiB"), "{error}");
     assert_eq!(store.stats().used, 60 * MIB);
+}
+
+#[test]
+fn one_that_cannot_spill_gets_the_memory_of_a_sorter_that_is_between_calls() {
+    let (store, rows) = (store(64), mixed(1, 50_000));
+    let keys = vec![SortKey::ascending(0)];
+    let mut sorter = Sorter::builder(store.account()).batches(rows.schema(), keys).unwrap();
+    while store.account().available() > 40 * MIB {
+        sorter.push(&rows).unwrap();
+    }
+    MemoryConsumer::new("merge").register(&pool(&store)).try_grow(44 * MIB).unwrap();
 }
 
 #[test]
