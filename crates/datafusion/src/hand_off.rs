@@ -31,13 +31,18 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.try_lock_for(BRIEF_WAIT).unwrap_or_else(|| hand_off_and_block(|| mutex.lock()))
 }
 
-/// Runs `block`, which waits for the disk, after a hand-off if that is safe to try.
+/// Whether the runtime's other tasks can go on while this thread blocks.
+pub fn is_multi_threaded() -> bool {
+    Handle::try_current()
+        .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread)
+}
+
+/// Runs `block`, which waits for the disk or for memory, after a hand-off if that is safe to try.
 pub fn hand_off_and_block<T>(block: impl FnOnce() -> T) -> T {
-    let has_workers = |runtime: Handle| runtime.runtime_flavor() == RuntimeFlavor::MultiThread;
     // The wait ends without a hand-off too, so it is not worth a panic in a `LocalSet`. Nearly every one beside
     // such a runtime is on the main thread, which is never a worker. For any other, the panic must be one that can
     // be caught, and comes only once.
-    let is_worth_trying = Handle::try_current().is_ok_and(has_workers)
+    let is_worth_trying = is_multi_threaded()
         && thread::current().name() != Some("main")
         && cfg!(panic = "unwind")
         && !RUNS_LOCAL_SET.get();

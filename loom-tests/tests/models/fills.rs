@@ -3,23 +3,11 @@
 #[path = "../../../crates/datafusion/src/cache/slot.rs"]
 mod slot;
 
+use crate::mutex::Mutex;
 use loom::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use loom::thread::spawn;
 use slot::{AttemptId, FillLookup, FillSlot, VersionedSlot};
 use std::sync::Arc;
-
-#[derive(Debug)]
-struct Mutex<T>(loom::sync::Mutex<T>);
-
-impl<T> Mutex<T> {
-    fn new(value: T) -> Self {
-        Self(loom::sync::Mutex::new(value))
-    }
-
-    fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
-        self.0.lock().unwrap()
-    }
-}
 
 /// A cache of a source whose rows are one number. An attempt is its id and the rows it will give.
 struct Cache {

@@ -12,6 +12,8 @@ mod idle;
 mod indexes;
 mod keyed;
 mod limits;
+mod mutex;
+mod queries;
 mod queue;
 mod single_flight;
 mod turns;

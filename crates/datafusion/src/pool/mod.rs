@@ -12,12 +12,14 @@
 //! others no less than they had.
 
 mod caps;
+mod company;
 mod doubling;
 mod freed_heap;
 mod slack_cache;
 mod spare;
 
 pub(crate) use caps::Caps;
+pub(crate) use company::{Company, Member};
 pub use spare::{charge_what_is_spare, reserve_what_is_spare};
 
 use crate::error::refusal;
@@ -34,7 +36,7 @@ use freed_heap::FreedHeap;
 use parking_lot::{Mutex, RwLock};
 use slack_cache::{ConsumerKey, PoolId};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 /// A consumer's heap goes back to the system when it holds less than it did by the limit divided by this.
 const FREED_HEAP_DIVISOR: usize = 64;
@@ -42,6 +44,9 @@ const FREED_HEAP_DIVISOR: usize = 64;
 /// A consumer is small if it would hold at most this, and at most the limit divided by `SMALL_DIVISOR`.
 const MAX_SMALL_BYTES: usize = 2 * MIB;
 const SMALL_DIVISOR: usize = 64;
+
+/// How long a consumer that cannot spill waits for other queries. They may be waiting for its own query's reader.
+const WAIT_FOR_OTHERS: Duration = Duration::from_secs(30);
 
 /// What holders that can spill leave free, for those that cannot.
 pub(crate) fn headroom(limit: usize) -> usize {
@@ -80,7 +85,8 @@ pub(crate) fn make_room(context: &TaskContext, bytes: usize) {
 /// | Can spill, and would hold at most 1/16 | 1/8 |
 /// | Can spill, and wants more | 1/4, and as much again as it would hold |
 ///
-/// One that cannot spill first [waits](forebay::Reservation::grow_in_turn) for scans, writers and sorters to give way.
+/// One that cannot spill first [waits](forebay::Reservation::grow_in_turn) for scans, writers and sorters to give way,
+/// and in a session with Forebay also for other queries to end.
 ///
 /// Each output of an exchange holds at most 1/32 of the limit, and the first stage of a grouping 1/12. Those
 /// and the 1/16 that may be held are for two partitions, and shrink in proportion in a query that has more.
@@ -105,6 +111,7 @@ struct QueryScope {
     /// The account that has prepaid for its batches in flight.
     batches: Account,
     caps: Caps,
+    member: Member,
 }
 
 /// What one consumer holds, over all of its `MemoryReservation`s.
@@ -142,8 +149,15 @@ impl ForebayPool {
     }
 
     /// A pool for one of this pool's queries, whose `account` is below this one's.
-    pub(crate) fn for_query(&self, account: &Account, batches: &Account, caps: Caps) -> Self {
-        let query = QueryScope { session: self.account.clone(), batches: batches.clone(), caps };
+    pub(crate) fn for_query(
+        &self,
+        account: &Account,
+        batches: &Account,
+        caps: Caps,
+        member: Member,
+    ) -> Self {
+        let query =
+            QueryScope { session: self.account.clone(), batches: batches.clone(), caps, member };
         let (consumers, freed_heap) = (self.consumers.clone(), self.freed_heap.clone());
         Self { consumers, freed_heap, query: Some(query), ..self.on_account(account) }
     }
@@ -222,10 +236,10 @@ impl ForebayPool {
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
         let ask = if whole <= available { more } else { whole.min(self.account.limit()).max(more) };
-        let can_spill = reservation.consumer().can_spill();
-        let outcome = request_memory(|| {
-            if can_spill { held.try_grow_quietly(ask) } else { held.grow_in_turn(ask) }
-        });
+        let outcome = match reservation.consumer().can_spill() {
+            true => request_memory(|| held.try_grow_quietly(ask)),
+            false => self.grow_or_wait(&mut held, ask),
+        };
         outcome.map_err(|error| match refusal(error) {
             DataFusionError::ResourcesExhausted(why) if ask > more => {
                 let (more, margin) = (human_readable_size(more), human_readable_size(ask - more));
@@ -237,6 +251,24 @@ impl ForebayPool {
         held.shrink(ask - more);
         memory.room_to_double.keep_for(total);
         Ok(())
+    }
+
+    /// Asks for a consumer whose query fails if it is refused. If the query would have room alone, it waits for the others.
+    fn grow_or_wait(&self, held: &mut Reservation, bytes: usize) -> forebay::Result<()> {
+        if let Some(query) = &self.query {
+            if request_memory(|| held.try_grow_quietly(bytes)).is_ok() {
+                return Ok(());
+            }
+            let fits_alone = self.account.used().saturating_add(bytes) <= query.session.limit();
+            let wait = || hand_off_and_block(|| held.grow(bytes, WAIT_FOR_OTHERS));
+            if fits_alone
+                && hand_off::is_multi_threaded()
+                && let Some(outcome) = query.member.wait_for_others(wait)
+            {
+                return outcome;
+            }
+        }
+        request_memory(|| held.grow_in_turn(bytes))
     }
 
     /// What must stay free once `more` is granted to one reservation of a consumer that has `held`.

@@ -1,6 +1,6 @@
 //! Gives each run of a plan an account of its own, and holds it back until its minimum is set aside.
 //!
-//! DataFusion's operators cannot wait for memory once they have started, so a query waits before that. The
+//! DataFusion's operators can wait for memory only by blocking, so a query waits before it starts. The
 //! wait is the ledger's: it takes no thread, keeps its place in line, and has others' buffers spill.
 //!
 //! Waiting helps only if another query is going to end. One whose consumer has stopped reading is not, and
@@ -12,7 +12,7 @@ use super::context::{QueryAccounts, SessionBudget, for_one_query};
 use super::file_caches::FileCachesCharge;
 use super::minimum::{LEAST_UNCHARGED_BYTES, Minimum, Needs, UNCHARGED_IN_FLIGHT_BYTES};
 use crate::error::failure;
-use crate::pool::{Caps, room_for_scans};
+use crate::pool::{Caps, Company, room_for_scans};
 use crate::streams::{BatchStream, batches};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -51,6 +51,7 @@ struct Queries {
     last_number: AtomicU64,
     /// What they have taken of [`UNCHARGED_IN_FLIGHT_BYTES`].
     uncharged_bytes: AtomicUsize,
+    company: Arc<Company>,
     file_caches: FileCachesCharge,
 }
 
@@ -123,6 +124,7 @@ impl OpenQuery {
 impl Drop for OpenQuery {
     fn drop(&mut self) {
         let accounts = self.queries.open.lock().remove(&self.number).flatten();
+        self.queries.company.leave(self.number);
         // The plan may keep the account open for as long as its user keeps the plan.
         accounts.iter().for_each(QueryAccounts::end_guarantees);
     }
@@ -199,7 +201,7 @@ impl Admitted {
         let batches =
             account.child("batches").prepaid(in_flight).open_async().await.map_err(failure)?;
         let accounts = QueryAccounts { query: account, spill_files, batches };
-        let context = for_one_query(&context, &accounts, caps)?;
+        let context = for_one_query(&context, &accounts, caps, queries.company.join(query.number))?;
         if has_minimum {
             queries.open.lock().insert(query.number, Some(accounts));
         }

@@ -21,7 +21,7 @@ use crate::error::failure;
 use crate::file_reads::ChargedRegistry;
 use crate::remote::{FilesOfRun, RemoteCache};
 use crate::{
-    pool::{Caps, ForebayPool},
+    pool::{Caps, ForebayPool, Member},
     spill::ForebaySpill,
 };
 use datafusion::config::ConfigNonZeroUsize;
@@ -252,8 +252,9 @@ pub fn for_one_query(
     context: &Arc<TaskContext>,
     QueryAccounts { query, spill_files, batches }: &QueryAccounts,
     caps: Caps,
+    member: Member,
 ) -> Result<Arc<TaskContext>> {
-    with_pool(context, |pool| pool.for_query(query, batches, caps), spill_files)
+    with_pool(context, |pool| pool.for_query(query, batches, caps, member), spill_files)
 }
 
 /// Replaces the memory pool if it is ours, and charges spill files to `files`.

@@ -12,7 +12,7 @@ use forebay::{KIB, MIB};
 
 /// One partition of an operator that only passes batches on.
 const BATCHES_BYTES: usize = MIB;
-/// One of an operator that has a buffer of Forebay's, or a small hash table.
+/// One of an operator that has a buffer of Forebay's or a small hash table, or that merges batches by their keys.
 const BUFFER_BYTES: usize = 5 * MIB;
 /// One of an aggregate that merges its spill files, with a batch from each.
 const MERGE_BYTES: usize = 16 * MIB;
@@ -116,14 +116,13 @@ fn need_of_one_partition(plan: &PlanRef) -> Option<usize> {
         let aggregate = replaced.stock().downcast_ref::<AggregateExec>();
         let is_last_stage = aggregate.is_some_and(|it| *it.mode() != AggregateMode::Partial);
         Some(if is_last_stage { MERGE_BYTES } else { BUFFER_BYTES })
-    } else if plan.is::<HashJoinExec>() {
+    } else if plan.is::<HashJoinExec>() || plan.is::<SortPreservingMergeExec>() {
         Some(BUFFER_BYTES)
     } else if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
         let is_partial = *aggregate.mode() == AggregateMode::Partial;
         let has_groups = !aggregate.group_expr().is_empty();
         has_groups.then_some(if is_partial { BUFFER_BYTES } else { MERGE_BYTES })
     } else {
-        (plan.is::<RepartitionExec>() || plan.is::<SortPreservingMergeExec>())
-            .then_some(BATCHES_BYTES)
+        plan.is::<RepartitionExec>().then_some(BATCHES_BYTES)
     }
 }

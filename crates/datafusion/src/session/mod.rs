@@ -102,10 +102,9 @@ pub trait SessionExt: Sealed + Sized {
     /// ```
     fn charged_to(&self, account: &Account) -> Result<Self>;
 
-    /// As [`SessionContext::sql`], except that `CREATE TABLE` always makes a [`ForebayTable`](crate::ForebayTable),
-    /// whose rows are within the budget and can spill. It is freed when it is dropped.
+    /// As [`SessionContext::sql`], except that `CREATE TABLE` writes straight to its [`ForebayTable`](crate::ForebayTable).
     ///
-    /// `sql` makes one only of a large result, and needs disk space for a copy of it meanwhile.
+    /// `sql` needs room for a copy of the rows meanwhile, and makes such a table only in DataFusion's own kinds of catalogue.
     ///
     /// # Errors
     ///

@@ -1,17 +1,22 @@
 //! Queries that run at the same time.
 
 use crate::support::*;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::{stream::RecordBatchStreamAdapter, streaming::PartitionStream};
+use datafusion::prelude::SessionContext;
 use forebay::MIB;
+use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::{FutureExt, StreamExt, future::join_all};
+use std::sync::Arc;
 
 /// Its minimum is the most that a query is given.
 const HEAVY: &str =
     "SELECT count(*), max(text) FROM (SELECT DISTINCT a.text FROM t a JOIN t b USING (hash))";
 
-async fn session_with_rows(
-    store: &forebay::Store,
-    rows: usize,
-) -> datafusion::prelude::SessionContext {
+async fn session_with_rows(store: &forebay::Store, rows: usize) -> SessionContext {
     let session = session(store).await;
     run(&session, "SET datafusion.execution.batch_size = 1024").await;
     run(&session, &format!("CREATE VIEW t AS {}", noise(rows))).await;
@@ -97,5 +102,53 @@ async fn only_a_few_batches_in_flight_go_uncharged_however_many_queries_there_ar
     }
     assert!(store.stats().used > 4 * MIB, "{:?}", store.stats());
     drop(streams);
+    empties(&store).await;
+}
+
+/// Notes the memory pool of the query that reads it, and never ends.
+#[derive(Debug)]
+struct PoolOfQuery(SchemaRef, UnboundedSender<Arc<dyn MemoryPool>>);
+
+impl PartitionStream for PoolOfQuery {
+    fn schema(&self) -> &SchemaRef {
+        &self.0
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        self.1.unbounded_send(context.memory_pool().clone()).unwrap();
+        Box::pin(RecordBatchStreamAdapter::new(self.0.clone(), futures::stream::pending()))
+    }
+}
+
+/// Opens a query, with a consumer that cannot spill and holds `bytes`.
+async fn query_holding(
+    session: &SessionContext,
+    bytes: usize,
+) -> (SendableRecordBatchStream, MemoryReservation) {
+    let (schema, (sender, mut pools)) = (mixed(0, 0).schema(), unbounded());
+    let source = Arc::new(PoolOfQuery(schema.clone(), sender));
+    let table = Arc::new(StreamingTable::try_new(schema, vec![source]).unwrap());
+    let mut rows = session.read_table(table).unwrap().execute_stream().await.unwrap();
+    let pool = tokio::select! {
+        pool = pools.next() => pool.unwrap(),
+        _ = rows.next() => unreachable!("it has no rows, and no end"),
+    };
+    let held = MemoryConsumer::new("merge").register(&pool);
+    held.try_grow(bytes).unwrap();
+    (rows, held)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_operator_that_cannot_spill_waits_for_another_query_and_the_last_of_them_fails() {
+    let store = store(64);
+    let session = session(&store).await;
+    let queries =
+        [query_holding(&session, 24 * MIB).await, query_holding(&session, 24 * MIB).await];
+    exhausted(&queries[0].1.try_grow(48 * MIB).unwrap_err());
+
+    let grow = |query: (_, MemoryReservation)| async move { query.1.try_grow(24 * MIB).is_ok() };
+    let outcomes = join_all(queries.map(grow).map(tokio::spawn)).await;
+    let granted = outcomes.into_iter().filter(|outcome| *outcome.as_ref().unwrap());
+    assert_eq!(granted.count(), 1);
     empties(&store).await;
 }
