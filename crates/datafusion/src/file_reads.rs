@@ -8,6 +8,7 @@
 use crate::error::failure;
 use crate::pool::charge_what_is_spare;
 use crate::remote::{RemoteCache, RemoteStore};
+use crate::uploads::PartsInFlight;
 use async_trait::async_trait;
 use bytes::Bytes;
 use datafusion::error::Result;
@@ -28,8 +29,17 @@ const MIN_CHARGED_BYTES: usize = 256 * KIB;
 #[derive(Debug)]
 pub struct ChargedRegistry {
     pub(crate) inner: Arc<dyn ObjectStoreRegistry>,
-    account: Account,
-    cache: Arc<RemoteCache>,
+    role: Role,
+}
+
+#[derive(Clone, Debug)]
+enum Role {
+    Session {
+        account: Account,
+        cache: Arc<RemoteCache>,
+    },
+    /// It is in front of a session's, for the files that one query writes.
+    Writer(PartsInFlight),
 }
 
 impl ChargedRegistry {
@@ -39,7 +49,13 @@ impl ChargedRegistry {
         parent: &Account,
         cache: Arc<RemoteCache>,
     ) -> Result<Self> {
-        Ok(Self { inner, account: parent.child("file reads").open().map_err(failure)?, cache })
+        let account = parent.child("file reads").open().map_err(failure)?;
+        Ok(Self { inner, role: Role::Session { account, cache } })
+    }
+
+    /// One that only counts the `parts` of uploads.
+    pub(crate) fn for_writer(inner: Arc<dyn ObjectStoreRegistry>, parts: PartsInFlight) -> Self {
+        Self { inner, role: Role::Writer(parts) }
     }
 }
 
@@ -58,8 +74,11 @@ impl ObjectStoreRegistry for ChargedRegistry {
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
         let inner = self.inner.get_store(url)?;
-        let remote = RemoteStore::new(&self.cache, url, &inner);
-        Ok(Arc::new(SessionStore { inner, remote, account: self.account.clone() }))
+        let remote = match &self.role {
+            Role::Session { cache, .. } => RemoteStore::new(cache, url, &inner),
+            Role::Writer(_) => None,
+        };
+        Ok(Arc::new(SessionStore { inner, remote, role: self.role.clone() }))
     }
 }
 
@@ -68,7 +87,7 @@ struct SessionStore {
     inner: Arc<dyn ObjectStore>,
     /// `None` if it has no cache in front of it.
     remote: Option<RemoteStore>,
-    account: Account,
+    role: Role,
 }
 
 /// One range's bytes, with the charge for all those of its call.
@@ -101,10 +120,11 @@ impl ObjectStore for SessionStore {
     ) -> object_store::Result<Vec<Bytes>> {
         let wanted = ranges.iter().map(|it| it.end.saturating_sub(it.start) as usize);
         let wanted = wanted.fold(0, usize::saturating_add);
-        if wanted < MIN_CHARGED_BYTES {
-            return self.read(location, ranges).await;
-        }
-        let charge = Arc::new(charge_what_is_spare(&self.account, wanted).await);
+        let account = match &self.role {
+            Role::Session { account, .. } if wanted >= MIN_CHARGED_BYTES => account,
+            _ => return self.read(location, ranges).await,
+        };
+        let charge = Arc::new(charge_what_is_spare(account, wanted).await);
         let charged = |bytes| Bytes::from_owner(ChargedBytes { bytes, _charge: charge.clone() });
         Ok(self.read(location, ranges).await?.into_iter().map(charged).collect())
     }
@@ -134,7 +154,11 @@ impl ObjectStore for SessionStore {
         location: &Path,
         options: PutMultipartOptions,
     ) -> object_store::Result<Box<dyn MultipartUpload>> {
-        self.inner.put_multipart_opts(location, options).await
+        let upload = self.inner.put_multipart_opts(location, options).await?;
+        Ok(match &self.role {
+            Role::Session { .. } => upload,
+            Role::Writer(parts) => parts.count(upload),
+        })
     }
 
     fn delete_stream(

@@ -40,8 +40,10 @@ mod remote;
 mod replacement;
 mod session;
 mod spill;
+mod stream_input;
 mod streams;
 mod table;
+mod uploads;
 
 pub use cache::{CachedTable, ForebayCache};
 pub use changes::ForebayChanges;

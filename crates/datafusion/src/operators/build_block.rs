@@ -7,8 +7,8 @@
 //! A block here is those batches on the heap, and not a buffer's block. Growing the reservation may
 //! evict chunks, and block the thread on the disk.
 
-use super::stream_input::run_stock_node_on;
 use crate::replacement::PartitionTask;
+use crate::stream_input::run_stock_node_on;
 use crate::streams::{BatchStream, batches, keeping_alive};
 use crate::table::KeyBitmap;
 use datafusion::arrow::array::RecordBatch;

@@ -18,7 +18,6 @@
 //! | `workspace` | The account of their buffers, and temporary tables |
 //! | `build_block`, `gathered_rows` | Keeping rows in memory for as long as the memory pool grants that |
 //! | `runs` | Finding adjacent rows with equal keys |
-//! | `stream_input` | Letting one of DataFusion's operators read a stream of ours |
 //! | `once_per_run` | A build side for all partitions |
 //!
 //! `distinct` and `dynamic_filters` only rewrite plans.
@@ -42,7 +41,6 @@ mod rule;
 mod runs;
 mod seen_rows;
 mod sort;
-mod stream_input;
 mod top_k;
 mod window;
 mod workspace;

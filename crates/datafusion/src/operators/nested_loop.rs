@@ -21,9 +21,9 @@
 use super::build_block::BuildBlock;
 use super::hash_join::follows_right_rows;
 use super::once_per_run::OncePerRun;
-use super::stream_input::StreamInputExec;
 use super::workspace::{StoredRows, WorkspaceFactory};
 use crate::replacement::{PartitionTask, PlanRef, Replacement};
+use crate::stream_input::StreamInputExec;
 use crate::streams::{
     BatchStream, batch_with_row_count, batches, deferred, keeping_alive, with_row_numbers,
     without_last_column,

@@ -6,9 +6,9 @@
 
 use super::gathered_rows::{GatheredRows, MemoryCost, RowGatherer};
 use super::seen_rows::SeenRows;
-use super::stream_input::StreamInputExec;
 use super::workspace::{Workspace, WorkspaceFactory};
 use crate::replacement::{PartitionTask, PlanRef, Replacement};
+use crate::stream_input::StreamInputExec;
 use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
 use crate::table::cast_to_schema;
 use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};

@@ -45,7 +45,7 @@ const FREED_HEAP_DIVISOR: usize = 64;
 const MAX_SMALL_BYTES: usize = 2 * MIB;
 const SMALL_DIVISOR: usize = 64;
 
-/// How long a consumer that cannot spill waits for other queries. They may be waiting for its own query's reader.
+/// How long a consumer that must have its memory waits for other queries. They may be waiting for its own query's reader.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(30);
 
 /// What holders that can spill leave free, for those that cannot.
@@ -85,7 +85,7 @@ pub(crate) fn make_room(context: &TaskContext, bytes: usize) {
 /// | Can spill, and would hold at most 1/16 | 1/8 |
 /// | Can spill, and wants more | 1/4, and as much again as it would hold |
 ///
-/// One that cannot spill first [waits](forebay::Reservation::grow_in_turn) for scans, writers and sorters to give way,
+/// One in the first two rows would fail its query, so it first [waits](forebay::Reservation::grow_in_turn) for scans, writers and sorters to give way,
 /// and in a session with Forebay also for other queries to end.
 ///
 /// Each output of an exchange holds at most 1/32 of the limit, and the first stage of a grouping 1/12. Those
@@ -236,9 +236,12 @@ impl ForebayPool {
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
         let ask = if whole <= available { more } else { whole.min(self.account.limit()).max(more) };
-        let outcome = match reservation.consumer().can_spill() {
-            true => request_memory(|| held.try_grow_quietly(ask)),
-            false => self.grow_or_wait(&mut held, ask),
+        // Spilling is no way out for one that holds little, or that is merging what it has spilled.
+        let is_fatal = !reservation.consumer().can_spill()
+            || (cap.is_none() && (self.is_small(total) || held.bytes() > reservation.size()));
+        let outcome = match is_fatal {
+            true => self.grow_or_wait(&mut held, ask),
+            false => request_memory(|| held.try_grow_quietly(ask)),
         };
         outcome.map_err(|error| match refusal(error) {
             DataFusionError::ResourcesExhausted(why) if ask > more => {
@@ -271,14 +274,17 @@ impl ForebayPool {
         request_memory(|| held.grow_in_turn(bytes))
     }
 
+    fn is_small(&self, total: usize) -> bool {
+        total <= MAX_SMALL_BYTES.min(self.account.limit() / SMALL_DIVISOR)
+    }
+
     /// What must stay free once `more` is granted to one reservation of a consumer that has `held`.
     fn margin(&self, reservation: &MemoryReservation, more: usize, held: usize) -> usize {
         let (consumer, caps) = (reservation.consumer(), self.caps());
         let mut limit = self.account.limit();
         let total = held.saturating_add(more);
         // Refusing a small one would fail the query, or have it open a buffer that takes more.
-        let is_small = total <= MAX_SMALL_BYTES.min(limit / SMALL_DIVISOR);
-        if is_small && caps.for_consumer(consumer, limit).is_none() {
+        if self.is_small(total) && caps.for_consumer(consumer, limit).is_none() {
             return 0;
         }
         let mut for_others_scans = 0;

@@ -194,7 +194,11 @@ impl Admitted {
         let has_minimum = guaranteed.is_some();
         let account = guaranteed.map_or_else(|| parent.child(name).open(), Ok).map_err(failure)?;
         account.lower_guarantee(minimum);
-        let for_files = if has_minimum { (minimum / 4).min(MAX_SPILL_FILES_MINIMUM) } else { 0 };
+        let for_files = if has_minimum {
+            (minimum / 4).min(MAX_SPILL_FILES_MINIMUM).min(minimum - in_flight)
+        } else {
+            0
+        };
         let spill_files =
             account.child("spill").minimum(for_files).open_async().await.map_err(failure)?;
         let in_flight = if has_minimum { in_flight } else { 0 };

@@ -274,7 +274,7 @@ fn with_pool(
 }
 
 /// Copies the ids and functions of `like` into a context with other settings and another runtime.
-fn copy_context(
+pub fn copy_context(
     like: &TaskContext,
     config: SessionConfig,
     runtime: RuntimeEnv,

@@ -1,7 +1,9 @@
 //! How much memory a query is guaranteed: about what its operators need in order to spill, and what its
 //! batches take on their way from one operator to the next.
 
+use super::file_writes::{ROW_GROUP_DIVISOR, bytes_of_parts, writes_files};
 use crate::replacement::{PlanRef, ReplacementExec, stock_node_of};
+use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -16,6 +18,8 @@ const BATCHES_BYTES: usize = MIB;
 const BUFFER_BYTES: usize = 5 * MIB;
 /// One of an aggregate that merges its spill files, with a batch from each.
 const MERGE_BYTES: usize = 16 * MIB;
+/// About the most that a Parquet row group of DataFusion's own million rows takes.
+const MAX_ROW_GROUP_BYTES: usize = 128 * MIB;
 /// An operator needs at most so much for each row that it is estimated to get.
 const BYTES_PER_ROW: usize = 512;
 /// What any operator that keeps rows is given, however few it expects.
@@ -47,9 +51,20 @@ pub struct Minimum {
 }
 
 impl Needs {
-    pub fn of(plan: &PlanRef, limit: usize, batch_rows: usize) -> Self {
-        let operators = sum_of_needs(plan, &StatisticsContext::new());
-        Self { operators, in_flight: estimate_in_flight(plan, limit, batch_rows) }
+    pub fn of(plan: &PlanRef, limit: usize, config: &ConfigOptions) -> Self {
+        let statistics = StatisticsContext::new();
+        let mut operators = sum_of_needs(plan, &statistics);
+        let mut in_flight = estimate_in_flight(plan, limit, config.execution.batch_size.get());
+        if writes_files(plan) {
+            let at_most =
+                estimated_rows(plan.children()[0], &statistics).saturating_mul(BYTES_PER_ROW);
+            let with_parts = in_flight + bytes_of_parts(limit, config).min(at_most);
+            in_flight = with_parts.min(limit / IN_FLIGHT_DIVISOR);
+            let row_group = (limit / ROW_GROUP_DIVISOR).min(MAX_ROW_GROUP_BYTES) + BUFFER_BYTES;
+            // The parts that go uncharged count here, so that few such queries run at once.
+            operators = operators.saturating_add(row_group.min(at_most) + with_parts - in_flight);
+        }
+        Self { operators, in_flight }
     }
 
     /// The minimum under this `limit`, if so much of the batches goes `uncharged`.

@@ -6,6 +6,7 @@
 
 use super::admission::Admitted;
 use super::context::is_within_a_query;
+use super::file_writes::{write_paced, writes_files};
 use super::minimum::Needs;
 use super::{SessionBudget, query_context, until_aborted};
 use crate::pool::{Caps, account_of};
@@ -65,8 +66,7 @@ impl QueryRoot {
     ) -> Shared<Admission> {
         let mut current = self.admission.lock();
         current.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
-            let needs =
-                Needs::of(&self.node, parent.limit(), context.session_config().batch_size());
+            let needs = Needs::of(&self.node, parent.limit(), context.session_config().options());
             let caps = Caps::of(&self.node, context.session_config().options());
             let admitted = Admitted::wait(store.clone(), parent.clone(), needs, caps, context);
             let admission = admitted.map_ok(Arc::new).map_err(Arc::new).boxed().shared();
@@ -95,10 +95,14 @@ impl ExecutionPlan for QueryRoot {
         };
 
         let admission = self.admission(&store, &account, context);
-        let node = self.node.clone();
+        let (node, limit) = (self.node.clone(), account.limit());
         let mut start = Box::pin(async move {
             let admitted = admission.clone().await.map_err(DataFusionError::Shared)?;
-            let rows = keeping_alive(node.execute(partition, admitted.context.clone())?, admission);
+            let rows = match partition == 0 && writes_files(&node) {
+                true => write_paced(&node, admitted.context.clone(), limit),
+                false => node.execute(partition, admitted.context.clone()),
+            };
+            let rows = keeping_alive(rows?, admission);
             Ok(admitted.watch(rows, !node.boundedness().is_unbounded()))
         });
         // Most queries need not wait, and then start and fail in this call, as DataFusion's do.

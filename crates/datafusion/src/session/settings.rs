@@ -1,5 +1,6 @@
 //! Fitting DataFusion's settings to a memory limit.
 
+use crate::query::ROW_GROUP_DIVISOR;
 use datafusion::common::config::{
     ConfigNonZeroUsize, ExecutionOptions, MaxRowGroupBytes, OptimizerOptions,
 };
@@ -20,8 +21,6 @@ const MERGE_MEMORY_DIVISOR: usize = 128;
 const LIMIT_FOR_STOCK_WRITERS: usize = 1024 * MIB;
 /// How much of a lower limit each file that is being written needs, with its row group and its buffer.
 const BYTES_PER_OUTPUT_FILE: usize = 256 * MIB;
-/// A Parquet row group may then take the limit divided by this.
-const ROW_GROUP_DIVISOR: usize = 16;
 
 /// A join's build side is shared by all its partitions if it takes at most this, and the limit divided by
 /// `SHARED_BUILD_DIVISOR`. One thread builds it, which takes a few milliseconds.

@@ -92,15 +92,18 @@ async fn a_stalled_consumer_holds_up_nobody() {
 async fn only_a_few_batches_in_flight_go_uncharged_however_many_queries_there_are() {
     let store = store(256);
     let session = session(&store).await;
+    // With no exchange, nothing else is charged.
+    run(&session, "SET datafusion.execution.target_partitions = 1").await;
+    let charged = || store.stats().used;
     let mut streams = Vec::new();
-    for _ in 0..16 {
+    for _ in 0..32 {
         let mut rows = session.sql(&noise(100_000)).await.unwrap().execute_stream().await.unwrap();
         rows.next().await.unwrap().unwrap();
         streams.push(rows);
         // A first query's batches are too few to be charged.
-        assert!(streams.len() > 1 || store.stats().used == 0);
+        assert!(streams.len() > 1 || charged() == 0);
     }
-    assert!(store.stats().used > 4 * MIB, "{:?}", store.stats());
+    assert!(charged() > 4 * MIB, "{}", charged());
     drop(streams);
     empties(&store).await;
 }

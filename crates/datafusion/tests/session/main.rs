@@ -10,6 +10,7 @@ mod encodings;
 mod exchanges;
 mod fields;
 mod file_reads;
+mod file_writes;
 mod hand_off;
 mod joins;
 mod memory;

@@ -57,6 +57,17 @@ fn one_that_cannot_spill_gets_the_memory_of_a_sorter_that_is_between_calls() {
 }
 
 #[test]
+fn a_small_one_gets_it_even_if_it_can_spill() {
+    let (store, rows) = (store(64), mixed(1, 50_000));
+    let keys = vec![SortKey::ascending(0)];
+    let mut sorter = Sorter::builder(store.account()).batches(rows.schema(), keys).unwrap();
+    (0..3).for_each(|_| sorter.push(&rows).unwrap());
+    let _rest = store.account().reserve(store.account().available()).unwrap();
+    let groups = MemoryConsumer::new("groups").with_can_spill(true).register(&pool(&store));
+    groups.try_grow(MIB).unwrap();
+}
+
+#[test]
 fn an_exchange_keeps_to_its_share_even_while_one_of_its_inputs_is_preempted() {
     let store = store(64);
     let pool = pool(&store);

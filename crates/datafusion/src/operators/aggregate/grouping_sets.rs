@@ -13,9 +13,9 @@
 use super::function::{AggregateCall, is_any_of};
 use crate::operators::key_types::is_flat;
 use crate::operators::sort::sort;
-use crate::operators::stream_input::run_stock_node_on;
 use crate::operators::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
+use crate::stream_input::run_stock_node_on;
 use crate::streams::{BatchStream, Output, batches};
 use crate::table::cast_to_schema;
 use datafusion::arrow::array::{RecordBatch, UInt64Array};

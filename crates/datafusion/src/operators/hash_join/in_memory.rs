@@ -14,9 +14,9 @@
 use super::probe_gate::ProbeGate;
 use crate::operators::build_block::BuildBlock;
 use crate::operators::dynamic_filters::{filter_of, ignores_null_keys};
-use crate::operators::stream_input::StreamInputExec;
 use crate::remote::RemoteScanExec;
 use crate::replacement::{PartitionTask, PlanRef};
+use crate::stream_input::StreamInputExec;
 use crate::streams::{BatchStream, deferred, keeping_alive};
 use crate::table::{KeyBitmap, KeyBitmapLookup, ScanExec, is_join_lookup};
 use datafusion::arrow::datatypes::DataType;
