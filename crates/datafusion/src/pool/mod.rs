@@ -36,7 +36,8 @@ use freed_heap::FreedHeap;
 use parking_lot::{Mutex, RwLock};
 use slack_cache::{ConsumerKey, PoolId};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::time::{Duration, Instant};
+use std::{collections::HashMap, fmt, sync::Arc, thread};
 
 /// A consumer's heap goes back to the system when it holds less than it did by the limit divided by this.
 const FREED_HEAP_DIVISOR: usize = 64;
@@ -45,8 +46,8 @@ const FREED_HEAP_DIVISOR: usize = 64;
 const MAX_SMALL_BYTES: usize = 2 * MIB;
 const SMALL_DIVISOR: usize = 64;
 
-/// How long a consumer that must have its memory waits for other queries. They may be waiting for its own query's reader.
-const WAIT_FOR_OTHERS: Duration = Duration::from_secs(30);
+/// How often a consumer that waits for other queries asks again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What holders that can spill leave free, for those that cannot.
 pub(crate) fn headroom(limit: usize) -> usize {
@@ -56,6 +57,15 @@ pub(crate) fn headroom(limit: usize) -> usize {
 /// What operators and the minimums of queries leave free.
 pub(crate) fn room_for_scans(limit: usize) -> usize {
     limit / 16
+}
+
+/// The clock of `company`, which its loom model replaces.
+fn now() -> Instant {
+    Instant::now()
+}
+
+fn is_refused(outcome: &Result<()>) -> bool {
+    matches!(outcome, Err(DataFusionError::ResourcesExhausted(_)))
 }
 
 /// The account that a query is charged to, if its memory pool is ours.
@@ -230,20 +240,32 @@ impl ForebayPool {
             return resources_err!("{name} may hold at most {cap}");
         }
         memory.room_to_double.release();
+        let mut outcome =
+            self.grow_with_margin(&mut held, reservation, more, Reservation::try_grow_quietly);
+        if is_refused(&outcome) && cap.is_none() && self.must_have(reservation, held.bytes(), more)
+        {
+            outcome =
+                self.wait_for_other_queries(&mut held, reservation, more).unwrap_or_else(|| {
+                    self.grow_with_margin(&mut held, reservation, more, Reservation::grow_in_turn)
+                });
+        }
+        outcome.map(|()| memory.room_to_double.keep_for(total))
+    }
+
+    fn grow_with_margin(
+        &self,
+        held: &mut Reservation,
+        reservation: &MemoryReservation,
+        more: usize,
+        grow: fn(&mut Reservation, usize) -> forebay::Result<()>,
+    ) -> Result<()> {
         let available = self.account.available();
         let margin = self.margin(reservation, more, held.bytes());
         let whole = more.saturating_add(margin);
         // Asking for the margin as well gets the ledger's own refusal, which names the largest
         // holders and has our sorters spill. It is not asked for otherwise, since it would evict.
         let ask = if whole <= available { more } else { whole.min(self.account.limit()).max(more) };
-        // Spilling is no way out for one that holds little, or that is merging what it has spilled.
-        let is_fatal = !reservation.consumer().can_spill()
-            || (cap.is_none() && (self.is_small(total) || held.bytes() > reservation.size()));
-        let outcome = match is_fatal {
-            true => self.grow_or_wait(&mut held, ask),
-            false => request_memory(|| held.try_grow_quietly(ask)),
-        };
-        outcome.map_err(|error| match refusal(error) {
+        request_memory(|| grow(held, ask)).map_err(|error| match refusal(error) {
             DataFusionError::ResourcesExhausted(why) if ask > more => {
                 let (more, margin) = (human_readable_size(more), human_readable_size(ask - more));
                 let message = format!("no room for {more} with {margin} left for others: {why}");
@@ -252,26 +274,40 @@ impl ForebayPool {
             other => other,
         })?;
         held.shrink(ask - more);
-        memory.room_to_double.keep_for(total);
         Ok(())
     }
 
-    /// Asks for a consumer whose query fails if it is refused. If the query would have room alone, it waits for the others.
-    fn grow_or_wait(&self, held: &mut Reservation, bytes: usize) -> forebay::Result<()> {
-        if let Some(query) = &self.query {
-            if request_memory(|| held.try_grow_quietly(bytes)).is_ok() {
-                return Ok(());
-            }
-            let fits_alone = self.account.used().saturating_add(bytes) <= query.session.limit();
-            let wait = || hand_off_and_block(|| held.grow(bytes, WAIT_FOR_OTHERS));
-            if fits_alone
-                && hand_off::is_multi_threaded()
-                && let Some(outcome) = query.member.wait_for_others(wait)
-            {
-                return outcome;
-            }
+    /// Whether refusing `more` to a consumer that has `held` would fail its query.
+    fn must_have(&self, reservation: &MemoryReservation, held: usize, more: usize) -> bool {
+        let consumer = reservation.consumer();
+        if !consumer.can_spill() {
+            // A sort-merge join does not say that it can.
+            return !consumer.name().starts_with("SMJStream");
         }
-        request_memory(|| held.grow_in_turn(bytes))
+        // DataFusion's own spill by merging, which fails without a little memory, or without a second reservation.
+        !consumer.name().starts_with("Forebay")
+            && (self.is_small(held.saturating_add(more)) || held > reservation.size())
+    }
+
+    /// Asks again while other queries run, if this one would have room alone. `None` if that comes to nothing.
+    fn wait_for_other_queries(
+        &self,
+        held: &mut Reservation,
+        reservation: &MemoryReservation,
+        more: usize,
+    ) -> Option<Result<()>> {
+        let query = self.query.as_ref().filter(|_| hand_off::is_multi_threaded())?;
+        let limit = query.session.limit();
+        if self.account.used().saturating_add(more) > limit - room_for_scans(limit) {
+            return None;
+        }
+        let retry = || {
+            thread::sleep(RETRY_INTERVAL);
+            let outcome =
+                self.grow_with_margin(held, reservation, more, Reservation::try_grow_quietly);
+            (!is_refused(&outcome)).then_some(outcome)
+        };
+        hand_off_and_block(|| query.member.retry_while_others_run(retry))
     }
 
     fn is_small(&self, total: usize) -> bool {

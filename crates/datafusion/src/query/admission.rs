@@ -12,7 +12,7 @@ use super::context::{QueryAccounts, SessionBudget, for_one_query};
 use super::file_caches::FileCachesCharge;
 use super::minimum::{LEAST_UNCHARGED_BYTES, Minimum, Needs, UNCHARGED_IN_FLIGHT_BYTES};
 use crate::error::failure;
-use crate::pool::{Caps, Company, room_for_scans};
+use crate::pool::{Caps, Company, Member, room_for_scans};
 use crate::streams::{BatchStream, batches};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
@@ -44,8 +44,6 @@ const MAX_SPILL_FILES_MINIMUM: usize = 2 * MIB;
 struct Queries {
     /// By number, those that wait or have been admitted, with their accounts while those have a minimum.
     open: Mutex<BTreeMap<u64, Option<QueryAccounts>>>,
-    /// The streams whose consumer is waiting for a batch.
-    running: AtomicUsize,
     /// How often a waiting query has given up on the others.
     interventions: AtomicU64,
     last_number: AtomicU64,
@@ -94,7 +92,7 @@ impl Queries {
                 Delay::new(LOOK_INTERVAL).await;
                 let is_still = mem::replace(&mut last_motion, motion(store.stats())) == last_motion;
                 still_looks = if is_still { still_looks + 1 } else { 0 };
-                idle_looks = if self.running.load(Relaxed) == 0 { idle_looks + 1 } else { 0 };
+                idle_looks = if self.company.is_any_running() { 0 } else { idle_looks + 1 };
             }
             if self
                 .interventions
@@ -155,7 +153,8 @@ impl Drop for UnchargedShare {
 pub struct Admitted {
     /// What its operators run in.
     pub context: Arc<TaskContext>,
-    query: OpenQuery,
+    member: Member,
+    _query: OpenQuery,
     _uncharged: UnchargedShare,
 }
 
@@ -195,7 +194,7 @@ impl Admitted {
         let account = guaranteed.map_or_else(|| parent.child(name).open(), Ok).map_err(failure)?;
         account.lower_guarantee(minimum);
         let for_files = if has_minimum {
-            (minimum / 4).min(MAX_SPILL_FILES_MINIMUM).min(minimum - in_flight)
+            (minimum / 4).min(MAX_SPILL_FILES_MINIMUM).min(minimum.saturating_sub(in_flight))
         } else {
             0
         };
@@ -205,7 +204,8 @@ impl Admitted {
         let batches =
             account.child("batches").prepaid(in_flight).open_async().await.map_err(failure)?;
         let accounts = QueryAccounts { query: account, spill_files, batches };
-        let context = for_one_query(&context, &accounts, caps, queries.company.join(query.number))?;
+        let member = queries.company.join(query.number);
+        let context = for_one_query(&context, &accounts, caps, member.clone())?;
         if has_minimum {
             queries.open.lock().insert(query.number, Some(accounts));
         }
@@ -213,7 +213,7 @@ impl Admitted {
             let bytes = session.file_caches_size.bytes(&context.runtime_env().cache_manager);
             queries.file_caches.raise_to(bytes, store.account()).await?;
         }
-        Ok(Self { context, query, _uncharged: uncharged })
+        Ok(Self { context, member, _query: query, _uncharged: uncharged })
     }
 
     /// Gives the same rows, and keeps the query admitted until they end. A query whose input never ends is
@@ -225,7 +225,7 @@ impl Admitted {
         let watched = stream::poll_fn(move |context| {
             let Some((rows, admitted)) = &mut open else { return Poll::Ready(None) };
             if will_end && running.is_none() {
-                running = Some(Running::new(&admitted.query.queries));
+                running = Some(admitted.member.run());
             }
             let polled = rows.poll_next_unpin(context);
             if polled.is_ready() {
@@ -237,21 +237,5 @@ impl Admitted {
             polled
         });
         batches(schema, watched)
-    }
-}
-
-/// Counts one stream as running until it drops.
-struct Running(Arc<Queries>);
-
-impl Running {
-    fn new(queries: &Arc<Queries>) -> Self {
-        queries.running.fetch_add(1, Relaxed);
-        Self(queries.clone())
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.running.fetch_sub(1, Relaxed);
     }
 }

@@ -127,7 +127,7 @@ impl PartitionStream for PoolOfQuery {
 async fn query_holding(
     session: &SessionContext,
     bytes: usize,
-) -> (SendableRecordBatchStream, MemoryReservation) {
+) -> (MemoryReservation, SendableRecordBatchStream) {
     let (schema, (sender, mut pools)) = (mixed(0, 0).schema(), unbounded());
     let source = Arc::new(PoolOfQuery(schema.clone(), sender));
     let table = Arc::new(StreamingTable::try_new(schema, vec![source]).unwrap());
@@ -136,9 +136,10 @@ async fn query_holding(
         pool = pools.next() => pool.unwrap(),
         _ = rows.next() => unreachable!("it has no rows, and no end"),
     };
+    assert!(rows.next().now_or_never().is_none());
     let held = MemoryConsumer::new("merge").register(&pool);
     held.try_grow(bytes).unwrap();
-    (rows, held)
+    (held, rows)
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -147,9 +148,13 @@ async fn an_operator_that_cannot_spill_waits_for_another_query_and_the_last_of_t
     let session = session(&store).await;
     let queries =
         [query_holding(&session, 24 * MIB).await, query_holding(&session, 24 * MIB).await];
-    exhausted(&queries[0].1.try_grow(48 * MIB).unwrap_err());
+    exhausted(&queries[0].0.try_grow(48 * MIB).unwrap_err());
 
-    let grow = |query: (_, MemoryReservation)| async move { query.1.try_grow(24 * MIB).is_ok() };
+    let grow = |query: (MemoryReservation, _)| async move {
+        let is_granted = query.0.try_grow(24 * MIB).is_ok();
+        drop(query);
+        is_granted
+    };
     let outcomes = join_all(queries.map(grow).map(tokio::spawn)).await;
     let granted = outcomes.into_iter().filter(|outcome| *outcome.as_ref().unwrap());
     assert_eq!(granted.count(), 1);
