@@ -6,7 +6,8 @@
 //! 1. If the reservation's slack covers it, one atomic operation serves it, with no lock. The thread
 //!    finds that slack in its [cache](slack_cache).
 //! 2. Otherwise it takes the consumer's mutex, checks the [margin](ForebayPool::margin), and asks the
-//!    ledger. That may evict, and wait for the disk after a [hand-off](crate::hand_off).
+//!    ledger. That may evict, and wait for the disk after a [hand-off](crate::hand_off). A refusal that
+//!    would fail the query goes on to `insisting`.
 //!
 //! The first way checks no margin. The ledger counts slack as held already, so using it leaves
 //! others no less than they had.
@@ -15,6 +16,7 @@ mod caps;
 mod company;
 mod doubling;
 mod freed_heap;
+mod insisting;
 mod slack_cache;
 mod spare;
 
@@ -33,11 +35,12 @@ use datafusion::execution::memory_pool::{
 use doubling::RoomToDouble;
 use forebay::{Account, Kind, MIB, Reservation, SlackHandle};
 use freed_heap::FreedHeap;
+use insisting::is_refused;
 use parking_lot::{Mutex, RwLock};
 use slack_cache::{ConsumerKey, PoolId};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-use std::{collections::HashMap, fmt, sync::Arc, thread};
+use std::time::Instant;
+use std::{collections::HashMap, fmt, sync::Arc};
 
 /// A consumer's heap goes back to the system when it holds less than it did by the limit divided by this.
 const FREED_HEAP_DIVISOR: usize = 64;
@@ -45,9 +48,6 @@ const FREED_HEAP_DIVISOR: usize = 64;
 /// A consumer is small if it would hold at most this, and at most the limit divided by `SMALL_DIVISOR`.
 const MAX_SMALL_BYTES: usize = 2 * MIB;
 const SMALL_DIVISOR: usize = 64;
-
-/// How often a consumer that waits for other queries asks again.
-const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What holders that can spill leave free, for those that cannot.
 pub(crate) fn headroom(limit: usize) -> usize {
@@ -62,10 +62,6 @@ pub(crate) fn room_for_scans(limit: usize) -> usize {
 /// The clock of `company`, which its loom model replaces.
 fn now() -> Instant {
     Instant::now()
-}
-
-fn is_refused(outcome: &Result<()>) -> bool {
-    matches!(outcome, Err(DataFusionError::ResourcesExhausted(_)))
 }
 
 /// The account that a query is charged to, if its memory pool is ours.
@@ -95,7 +91,7 @@ pub(crate) fn make_room(context: &TaskContext, bytes: usize) {
 /// | Can spill, and would hold at most 1/16 | 1/8 |
 /// | Can spill, and wants more | 1/4, and as much again as it would hold |
 ///
-/// One in the first two rows would fail its query, so it first [waits](forebay::Reservation::grow_in_turn) for scans, writers and sorters to give way,
+/// Where a refusal would fail the query, the pool first [waits](forebay::Reservation::grow_in_turn) for scans, writers and sorters to give way,
 /// and in a session with Forebay also for other queries to end.
 ///
 /// Each output of an exchange holds at most 1/32 of the limit, and the first stage of a grouping 1/12. Those
@@ -244,10 +240,7 @@ impl ForebayPool {
             self.grow_with_margin(&mut held, reservation, more, Reservation::try_grow_quietly);
         if is_refused(&outcome) && cap.is_none() && self.must_have(reservation, held.bytes(), more)
         {
-            outcome =
-                self.wait_for_other_queries(&mut held, reservation, more).unwrap_or_else(|| {
-                    self.grow_with_margin(&mut held, reservation, more, Reservation::grow_in_turn)
-                });
+            outcome = self.insist(&mut held, reservation, more);
         }
         outcome.map(|()| memory.room_to_double.keep_for(total))
     }
@@ -275,39 +268,6 @@ impl ForebayPool {
         })?;
         held.shrink(ask - more);
         Ok(())
-    }
-
-    /// Whether refusing `more` to a consumer that has `held` would fail its query.
-    fn must_have(&self, reservation: &MemoryReservation, held: usize, more: usize) -> bool {
-        let consumer = reservation.consumer();
-        if !consumer.can_spill() {
-            // A sort-merge join does not say that it can.
-            return !consumer.name().starts_with("SMJStream");
-        }
-        // DataFusion's own spill by merging, which fails without a little memory, or without a second reservation.
-        !consumer.name().starts_with("Forebay")
-            && (self.is_small(held.saturating_add(more)) || held > reservation.size())
-    }
-
-    /// Asks again while other queries run, if this one would have room alone. `None` if that comes to nothing.
-    fn wait_for_other_queries(
-        &self,
-        held: &mut Reservation,
-        reservation: &MemoryReservation,
-        more: usize,
-    ) -> Option<Result<()>> {
-        let query = self.query.as_ref().filter(|_| hand_off::is_multi_threaded())?;
-        let limit = query.session.limit();
-        if self.account.used().saturating_add(more) > limit - room_for_scans(limit) {
-            return None;
-        }
-        let retry = || {
-            thread::sleep(RETRY_INTERVAL);
-            let outcome =
-                self.grow_with_margin(held, reservation, more, Reservation::try_grow_quietly);
-            (!is_refused(&outcome)).then_some(outcome)
-        };
-        hand_off_and_block(|| query.member.retry_while_others_run(retry))
     }
 
     fn is_small(&self, total: usize) -> bool {
