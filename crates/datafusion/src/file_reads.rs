@@ -4,6 +4,8 @@
 //! the row group has been read. It tells the memory pool nothing, and takes its object store while it is planned.
 //! So what that call returns is charged until it is dropped, as far as there is room to spare. Cached
 //! chunks make room for it.
+//!
+//! A query that writes files puts the same wrapper in front once more, only to count the parts of its own uploads.
 
 use crate::error::failure;
 use crate::pool::charge_what_is_spare;

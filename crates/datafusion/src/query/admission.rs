@@ -176,7 +176,7 @@ impl Admitted {
             // The first poll is the plan's `execute`. A stream that is never read must not stand in line.
             tokio::task::yield_now().await;
         }
-        let query = OpenQuery::new(Queries::of(&store));
+        let query = OpenQuery::new(uncharged.queries.clone());
         let queries = &query.queries;
         let name = format!("query-{}", query.number);
         let patient = parent.with_admission_timeout(Duration::MAX);
@@ -193,14 +193,12 @@ impl Admitted {
         let has_minimum = guaranteed.is_some();
         let account = guaranteed.map_or_else(|| parent.child(name).open(), Ok).map_err(failure)?;
         account.lower_guarantee(minimum);
-        let for_files = if has_minimum {
-            (minimum / 4).min(MAX_SPILL_FILES_MINIMUM).min(minimum.saturating_sub(in_flight))
-        } else {
-            0
-        };
+        // The guarantees of the two accounts below must fit in the query's together.
+        let for_files =
+            (minimum / 4).min(MAX_SPILL_FILES_MINIMUM).min(minimum.saturating_sub(in_flight));
+        let (for_files, in_flight) = if has_minimum { (for_files, in_flight) } else { (0, 0) };
         let spill_files =
             account.child("spill").minimum(for_files).open_async().await.map_err(failure)?;
-        let in_flight = if has_minimum { in_flight } else { 0 };
         let batches =
             account.child("batches").prepaid(in_flight).open_async().await.map_err(failure)?;
         let accounts = QueryAccounts { query: account, spill_files, batches };
