@@ -29,6 +29,7 @@ mod changes;
 mod create_table;
 mod error;
 mod file_reads;
+mod file_sinks;
 mod hand_off;
 mod monitor;
 mod narrow_dictionaries;
@@ -39,11 +40,13 @@ mod query;
 mod remote;
 mod replacement;
 mod session;
+mod slice_sizes;
 mod spill;
 mod stream_input;
 mod streams;
 mod table;
 mod uploads;
+mod workspace;
 
 pub use cache::{CachedTable, ForebayCache};
 pub use changes::ForebayChanges;
@@ -66,7 +69,8 @@ pub mod internal {
     pub use crate::plan_tables::{reads_table, tables_read};
     pub use crate::pool::charge_what_is_spare;
     pub use crate::query::{
-        charge_in_flight, charged_runtime, one_batch_per_exchange_file, until_aborted,
+        batch_rows_within, charge_in_flight, charged_runtime, one_batch_per_exchange_file,
+        until_aborted,
     };
     pub use crate::remote::{
         QueryFiles, RemoteCache, RemotePlanner, RemoteScanExec, Scope, listing_urls,

@@ -84,6 +84,8 @@ pub trait Replacement: fmt::Debug + Send + Sync {
 #[derive(Debug)]
 pub struct ReplacementExec {
     name: String,
+    /// Whether it passes for the stock node instead: it has that node's name and metrics, and downcasts to it.
+    is_disguised: bool,
     stock: PlanRef,
     replacement: Box<dyn Replacement>,
     metrics: ExecutionPlanMetricsSet,
@@ -91,8 +93,22 @@ pub struct ReplacementExec {
 
 impl ReplacementExec {
     pub fn plan(stock: PlanRef, replacement: Box<dyn Replacement>) -> PlanRef {
-        let name = format!("Forebay{}", stock.name());
-        Arc::new(Self { name, stock, replacement, metrics: ExecutionPlanMetricsSet::new() })
+        Arc::new(Self::new(stock, replacement, false))
+    }
+
+    /// A replacement for a node that programs look for in their plans.
+    pub fn disguised(stock: PlanRef, replacement: Box<dyn Replacement>) -> PlanRef {
+        Arc::new(Self::new(stock, replacement, true))
+    }
+
+    fn new(stock: PlanRef, replacement: Box<dyn Replacement>, is_disguised: bool) -> Self {
+        let name = format!("{}{}", if is_disguised { "" } else { "Forebay" }, stock.name());
+        Self { name, is_disguised, stock, replacement, metrics: ExecutionPlanMetricsSet::new() }
+    }
+
+    /// The same replacement of another node, without the state of any run.
+    fn around(&self, stock: PlanRef) -> PlanRef {
+        Arc::new(Self::new(stock, self.replacement.for_new_run(), self.is_disguised))
     }
 
     pub fn stock(&self) -> &PlanRef {
@@ -107,7 +123,7 @@ pub fn stock_node_of(plan: &PlanRef) -> &PlanRef {
 
 impl DisplayAs for ReplacementExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        if format != DisplayFormatType::TreeRender {
+        if format != DisplayFormatType::TreeRender && !self.is_disguised {
             f.write_str("Forebay")?;
         }
         self.stock.fmt_as(format, f)
@@ -190,12 +206,11 @@ impl ExecutionPlan for ReplacementExec {
     forward_descriptions_to!(stock);
 
     fn with_new_children(self: Arc<Self>, children: Vec<PlanRef>) -> Result<PlanRef> {
-        let stock = replace_children_if_necessary(self.stock.clone(), children)?;
-        Ok(Self::plan(stock, self.replacement.for_new_run()))
+        Ok(self.around(replace_children_if_necessary(self.stock.clone(), children)?))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
-        Ok(Self::plan(self.stock.clone().reset_state()?, self.replacement.for_new_run()))
+        Ok(self.around(self.stock.clone().reset_state()?))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<BatchStream> {
@@ -208,6 +223,10 @@ impl ExecutionPlan for ReplacementExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.metrics.clone_inner())
+        if self.is_disguised { self.stock.metrics() } else { Some(self.metrics.clone_inner()) }
+    }
+
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        self.is_disguised.then_some(&*self.stock)
     }
 }

@@ -33,7 +33,7 @@ use datafusion::prelude::SessionConfig;
 use forebay::Account;
 use forebay_datafusion::ForebayOperators;
 use forebay_datafusion::internal::{
-    BatchStream, PlanRef, QueryFiles, RemoteScanExec, Scope, charge_in_flight,
+    BatchStream, PlanRef, QueryFiles, RemoteScanExec, Scope, batch_rows_within, charge_in_flight,
     charge_what_is_spare, charged_runtime, failure, one_batch_per_exchange_file, until_aborted,
     with_merge_memory_within,
 };
@@ -60,10 +60,12 @@ impl ExecutionEngine for BudgetedEngine {
         let executor = self.executor.clone();
         let account = executor.worker.query(job.as_str());
         plan = restore_e_tags(plan)?;
+        let batch_rows = batch_rows_within(account.limit(), &plan, config.options())
+            .unwrap_or(config.batch_size());
         // Ballista's parallel windows find their operators by type, and expect them to be adjacent.
         // With that setting on, no node may be replaced or inserted.
         if !config.ballista_config().parallel_window_enabled() {
-            let rule = ForebayOperators::new(&executor.store, &account);
+            let rule = ForebayOperators::new(&executor.store, &account).on_executor();
             let files = QueryFiles::new(executor.remote_cache.is_on());
             plan = Scope::Planning(files).call(|| rule.optimize(plan, config.options()))?;
             plan = add_abort_guards(plan, &account)?;
@@ -73,7 +75,7 @@ impl ExecutionEngine for BudgetedEngine {
                 StreamedShuffleRead { work_dir: work_dir.into(), connections },
             )?;
         }
-        let mut in_flight_bytes = charge_in_flight(&plan, account.limit(), config.batch_size());
+        let mut in_flight_bytes = charge_in_flight(&plan, account.limit(), batch_rows);
         plan.apply(|node| {
             in_flight_bytes += usize::from(node.is::<ShuffleReaderExec>()) * READER_BYTES;
             Ok(TreeNodeRecursion::Continue)
@@ -81,7 +83,7 @@ impl ExecutionEngine for BudgetedEngine {
         let inner = self
             .inner
             .create_query_stage_exec(job, stage, task, partitions, plan, work_dir, config)?;
-        Ok(Arc::new(BudgetedTask { inner, executor, account, in_flight_bytes }))
+        Ok(Arc::new(BudgetedTask { inner, executor, account, batch_rows, in_flight_bytes }))
     }
 }
 
@@ -155,6 +157,8 @@ struct BudgetedTask {
     inner: Arc<dyn QueryStageExecutor>,
     executor: Arc<ExecutorState>,
     account: Account,
+    /// Fewer than the job's setting, if its rows are wide.
+    batch_rows: usize,
     /// An estimate of the batches on their way between its operators, and from other executors.
     in_flight_bytes: usize,
 }
@@ -175,7 +179,8 @@ impl QueryStageExecutor for BudgetedTask {
         let batches = self.account.child("batches").open().map_err(failure)?;
         let _in_flight = charge_what_is_spare(&batches, self.in_flight_bytes).await;
         let job_limit = self.account.limit();
-        let config = with_merge_memory_within(original.session_config().clone(), job_limit);
+        let config = original.session_config().clone().with_batch_size(self.batch_rows);
+        let config = with_merge_memory_within(config, job_limit);
         let config = with_bounded_shuffle_reads(one_batch_per_exchange_file(config))?;
         // Only the settings and the runtime differ from those of the original context.
         let context = TaskContext::new(

@@ -2,6 +2,7 @@
 
 use crate::fleet::{Fleet, register, rows};
 use crate::support::*;
+use datafusion::prelude::SessionContext;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cache_and_a_sort_larger_than_the_budget_spill() {
@@ -63,4 +64,28 @@ async fn a_shuffle_larger_than_the_budget_is_not_held_by_its_reader_or_its_write
     if let Some((before, after)) = before.zip(peak_resident_bytes()) {
         assert!(after - before < 64 << 20, "it grew from {before} to {after} bytes");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_into_more_partitions_than_can_be_open_writes_every_row() {
+    let (fleet, data) = (Fleet::start(&[], &["--memory=32MiB"], 1).await, Data::new().await);
+    let (session, folder) = (data.cached(&fleet, false).await, tempfile::tempdir().unwrap());
+    let (folder, key) = (folder.path().display(), "nullif(l_partkey % 300, 5)");
+    let copy = format!(
+        "COPY (SELECT *, {key} AS p FROM lineitem) TO '{folder}/' STORED AS parquet PARTITIONED BY (p)"
+    );
+    let count = data.answer("SELECT count(*) FROM lineitem").await;
+    assert_eq!(rows(&session, &copy).await.unwrap(), count);
+
+    let reader = SessionContext::new();
+    let create = format!(
+        "CREATE EXTERNAL TABLE t (l_orderkey BIGINT, p BIGINT) STORED AS parquet PARTITIONED BY (p) LOCATION '{folder}/'"
+    );
+    reader.sql(&create).await.unwrap();
+    let sums =
+        |key, table| format!("SELECT {key}, sum(l_orderkey) FROM {table} GROUP BY 1 ORDER BY 1");
+    assert_eq!(
+        rows(&reader, &sums("p", "t")).await.unwrap(),
+        data.answer(&sums(key, "lineitem")).await
+    );
 }

@@ -1,8 +1,8 @@
 //! Rows that an operator must have all of: in memory while the memory pool grants that, and otherwise stored.
 
-use super::workspace::{RowWriter, StoredRows, Workspace};
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, batches, keeping_alive};
+use crate::workspace::{RowWriter, StoredRows, Workspace};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;

@@ -12,15 +12,15 @@
 //! | `window` | `WindowAggExec`, and a `BoundedWindowAggExec` that may keep many rows |
 //! | `aggregate` | An `AggregateExec` that is a final stage, or whose aggregates keep their values |
 //! | `recursion`, with `seen_rows` | `RecursiveQueryExec` |
+//! | `file_writer` | A `DataSinkExec` that writes files |
 //!
 //! | They share | For |
 //! |---|---|
-//! | `workspace` | The account of their buffers, and temporary tables |
 //! | `build_block`, `gathered_rows` | Keeping rows in memory for as long as the memory pool grants that |
 //! | `runs` | Finding adjacent rows with equal keys |
 //! | `once_per_run` | A build side for all partitions |
 //!
-//! `distinct` and `dynamic_filters` only rewrite plans.
+//! `distinct`, `dynamic_filters` and `wide_scans` only rewrite plans.
 //!
 //! A partition here is one of a plan's parallel streams, and not a dataset's. These operators run on Tokio's
 //! threads, and their buffers on the store's. Only a request to the memory pool that has to evict blocks
@@ -30,6 +30,7 @@ mod aggregate;
 mod build_block;
 mod distinct;
 mod dynamic_filters;
+mod file_writer;
 mod gathered_rows;
 mod hash_join;
 mod key_types;
@@ -42,8 +43,8 @@ mod runs;
 mod seen_rows;
 mod sort;
 mod top_k;
+mod wide_scans;
 mod window;
-mod workspace;
 
 pub use distinct::ForebayDistinct;
 pub use once_per_run::OncePerRun;

@@ -21,13 +21,13 @@
 use super::build_block::BuildBlock;
 use super::hash_join::follows_right_rows;
 use super::once_per_run::OncePerRun;
-use super::workspace::{StoredRows, WorkspaceFactory};
 use crate::replacement::{PartitionTask, PlanRef, Replacement};
 use crate::stream_input::StreamInputExec;
 use crate::streams::{
     BatchStream, batch_with_row_count, batches, deferred, keeping_alive, with_row_numbers,
     without_last_column,
 };
+use crate::workspace::{StoredRows, WorkspaceFactory};
 use datafusion::arrow::array::{
     ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, new_null_array,
 };

@@ -6,11 +6,11 @@
 
 use super::gathered_rows::{GatheredRows, MemoryCost, RowGatherer};
 use super::seen_rows::SeenRows;
-use super::workspace::{Workspace, WorkspaceFactory};
 use crate::replacement::{PartitionTask, PlanRef, Replacement};
 use crate::stream_input::StreamInputExec;
 use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
 use crate::table::cast_to_schema;
+use crate::workspace::{Workspace, WorkspaceFactory};
 use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};

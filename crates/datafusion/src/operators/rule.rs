@@ -1,10 +1,11 @@
 //! The optimiser rule that chooses which of DataFusion's operators to replace.
 //!
-//! It makes three changes to a finished physical plan:
+//! It makes four changes to a finished physical plan:
 //!
 //! 1. It sends scans of remote files through their cache, and enables the dynamic filters that are safe for Forebay's scans.
-//! 2. It wraps each operator that might not fit in a [`ReplacementExec`].
-//! 3. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
+//! 2. It chooses smaller batches, and fewer readers of files, if the plan's rows are wide.
+//! 3. It wraps each operator that might not fit in a [`ReplacementExec`].
+//! 4. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
 //!    at an abort.
 
 use super::aggregate::{
@@ -12,17 +13,20 @@ use super::aggregate::{
     keeps_values,
 };
 use super::dynamic_filters::{enable_safe_filters, may_wait_for_partitions};
+use super::file_writer::{FileWriter, SinkVisibility};
 use super::hash_join::SpillingHashJoin;
 use super::nested_loop::SpillingNestedLoopJoin;
 use super::recursion::SpillingRecursion;
 use super::sort::SpillingSort;
 use super::top_k::{SpillingTopK, is_misjudged_by_stock};
+use super::wide_scans::with_readers_within;
 use super::window::{SpillingWindow, keeps_few_rows, may_miss_null_peers};
-use super::workspace::WorkspaceFactory;
-use crate::query::QueryRoot;
+use crate::file_sinks::as_file_writer;
+use crate::query::{QueryRoot, batch_rows_within, with_batches_of};
 use crate::remote::cache_remote_scans;
 use crate::replacement::{PlanRef, Replacement, ReplacementExec};
 use crate::table::decoded_bytes;
+use crate::workspace::WorkspaceFactory;
 use datafusion::common::stats::Precision::Exact;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
@@ -56,6 +60,7 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 /// | Grouping sets of sorted input | The same, as if the input had no order |
 /// | Single-stage aggregate that keeps its values | One that sorts its input, and holds a group at a time or stores it |
 /// | Recursive query | One whose work table and set of rows can spill |
+/// | Writer of files | The same, given its rows at the pace of its object store, and a few partitions at a time |
 ///
 /// An operator stays if exact statistics show that it needs under 1/32 of the limit, unless it could hang or give a wrong result.
 /// The rule also lets Forebay's scans use joins' dynamic filters,
@@ -63,13 +68,21 @@ const SMALL_OPERATOR_DIVISOR: usize = 32;
 #[derive(Debug)]
 pub struct ForebayOperators {
     workspaces: WorkspaceFactory,
+    is_on_executor: bool,
 }
 
 impl ForebayOperators {
     /// A rule that plans for the limit of `account`. Buffers are charged to the account of the
     /// query's [`ForebayPool`](crate::ForebayPool), or with another pool to this one.
     pub fn new(store: &Store, account: &Account) -> Self {
-        Self { workspaces: WorkspaceFactory { store: store.clone(), account: account.clone() } }
+        let workspaces = WorkspaceFactory { store: store.clone(), account: account.clone() };
+        Self { workspaces, is_on_executor: false }
+    }
+
+    /// For `forebay-ballista`. An executor runs only some partitions of a plan, which no user's code can look into.
+    #[doc(hidden)]
+    pub fn on_executor(self) -> Self {
+        Self { is_on_executor: true, ..self }
     }
 
     /// Returns what should run in place of the node `plan`, or `None` to leave it as it is.
@@ -178,15 +191,34 @@ fn has_one_row(input: &PlanRef) -> Result<bool> {
 }
 
 impl PhysicalOptimizerRule for ForebayOperators {
-    fn optimize(&self, plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
+    fn optimize(&self, mut plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
+        let visibility = match as_file_writer(&plan) {
+            _ if self.is_on_executor => SinkVisibility::Hidden,
+            Some(_) => SinkVisibility::ThroughPlan,
+            None => SinkVisibility::Shared,
+        };
         let replace = |plan: PlanRef| {
+            if let Some(node) = as_file_writer(&plan) {
+                let workspaces = self.workspaces.clone();
+                return FileWriter::plan(node, visibility, workspaces, config)
+                    .map(Transformed::yes);
+            }
             Ok(match self.replacement_for(&plan, config)? {
                 Some(replacement) => Transformed::yes(ReplacementExec::plan(plan, replacement)),
                 None => Transformed::no(plan),
             })
         };
+        let account = &self.workspaces.account;
+        let batch_rows = batch_rows_within(account.limit(), &plan, config);
+        if let Some(rows) = batch_rows {
+            plan = with_batches_of(rows, plan)?;
+        }
+        // Each executor runs only some of a scan's partitions, so all of them must agree on which has which files.
+        if !self.is_on_executor {
+            plan = with_readers_within(account.limit(), plan)?;
+        }
         let plan = enable_safe_filters(cache_remote_scans(plan)?)?.transform_up(replace).data()?;
-        Ok(QueryRoot::plan(plan, &self.workspaces.account))
+        Ok(QueryRoot::plan(plan, account, batch_rows))
     }
 
     fn name(&self) -> &str {

@@ -9,11 +9,11 @@
 //! what its own rows do, however many came before.
 
 use super::sort::sort;
-use super::workspace::{StoredRows, Workspace};
 use crate::replacement::PartitionTask;
 use crate::streams::{
     BatchStream, batch_with_row_count, batches, keeping_alive, without_last_column,
 };
+use crate::workspace::{StoredRows, Workspace};
 use datafusion::arrow::array::{
     ArrayRef, AsArray, BooleanArray, LargeBinaryArray, RecordBatch, UInt64Array,
 };

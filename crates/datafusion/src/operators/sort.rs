@@ -10,9 +10,9 @@
 
 use super::build_block::BuildBlock;
 use super::ordered_keys::in_sortable_form;
-use super::workspace::{Workspace, WorkspaceFactory, unless_revoked};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batch_with_row_count, batches, deferred, keeping_alive};
+use crate::workspace::{Workspace, WorkspaceFactory, unless_revoked};
 use crate::{error::failure, pool::headroom};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};

@@ -8,9 +8,9 @@
 use super::dynamic_filters::filter_of;
 use super::key_types::is_float;
 use super::sort::{gather_if_small, sort};
-use super::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batches, coalesced, compacted, deferred};
+use crate::workspace::WorkspaceFactory;
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
 use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use datafusion::arrow::compute::{concat, filter, filter_record_batch, is_null, sort_limit};

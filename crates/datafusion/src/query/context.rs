@@ -273,6 +273,13 @@ fn with_pool(
     Ok(copy_context(context, context.session_config().clone(), runtime))
 }
 
+/// The same context, with at most so many rows in a batch.
+pub fn with_batch_rows(context: &TaskContext, rows: usize) -> Arc<TaskContext> {
+    let config = context.session_config();
+    let config = config.clone().with_batch_size(rows.min(config.batch_size()));
+    copy_context(context, config, RuntimeEnv::clone(&context.runtime_env()))
+}
+
 /// Copies the ids and functions of `like` into a context with other settings and another runtime.
 pub fn copy_context(
     like: &TaskContext,

@@ -1,7 +1,8 @@
 //! How much memory a query is guaranteed: about what its operators need in order to spill, and what its
 //! batches take on their way from one operator to the next.
 
-use super::file_writes::{ROW_GROUP_DIVISOR, bytes_of_parts, writes_files};
+use super::batch_size::guessed_row_bytes;
+use crate::file_sinks::{ROW_GROUP_DIVISOR, as_file_sink, as_file_writer, bytes_of_parts};
 use crate::replacement::{PlanRef, ReplacementExec, stock_node_of};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -25,8 +26,6 @@ const BYTES_PER_ROW: usize = 512;
 /// What any operator that keeps rows is given, however few it expects.
 const LEAST_BYTES: usize = 256 * KIB;
 
-/// A guess at a value whose width varies.
-const VARIABLE_WIDTH_BYTES: usize = 40;
 /// The batches in flight are charged at most the limit divided by this.
 const IN_FLIGHT_DIVISOR: usize = 5;
 /// So much of them goes uncharged, so that small budgets lose nothing to a guess. The queries that are open share it.
@@ -55,9 +54,14 @@ impl Needs {
         let statistics = StatisticsContext::new();
         let mut operators = sum_of_needs(plan, &statistics);
         let mut in_flight = estimate_in_flight(plan, limit, config.execution.batch_size.get());
-        if writes_files(plan) {
-            let at_most =
-                estimated_rows(plan.children()[0], &statistics).saturating_mul(BYTES_PER_ROW);
+        if let Some(writer) = as_file_writer(plan) {
+            let row_bytes = guessed_row_bytes(writer.sink().schema()).max(BYTES_PER_ROW);
+            let at_most = estimated_rows(writer.input(), &statistics).saturating_mul(row_bytes);
+            // The rows are sorted by the partition columns, which the sink of Arrow files does not show.
+            let sink = as_file_sink(writer.sink());
+            if sink.is_none_or(|sink| !sink.config().table_partition_cols.is_empty()) {
+                operators = operators.saturating_add(BUFFER_BYTES.min(at_most.max(LEAST_BYTES)));
+            }
             let with_parts = in_flight + bytes_of_parts(limit, config).min(at_most);
             in_flight = with_parts.min(limit / IN_FLIGHT_DIVISOR);
             let row_group = (limit / ROW_GROUP_DIVISOR).min(MAX_ROW_GROUP_BYTES) + BUFFER_BYTES;
@@ -90,17 +94,14 @@ fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
 
 /// One batch from each partition of each node.
 fn bytes_in_flight(plan: &PlanRef, batch_rows: usize, statistics: &StatisticsContext) -> usize {
-    let schema = plan.schema();
-    let widths = schema
-        .fields()
-        .iter()
-        .map(|it| it.data_type().primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES));
     // A grouping makes a row for each of its sets out of each that it is given.
     let stock = stock_node_of(plan);
     let sets =
         stock.downcast_ref::<AggregateExec>().map_or(1, |it| it.group_expr().groups().len().max(1));
     let rows = batch_rows.saturating_mul(plan.output_partitioning().partition_count() * sets);
-    let own = rows.min(estimated_rows(plan, statistics)).saturating_mul(widths.sum());
+    let own = rows
+        .min(estimated_rows(plan, statistics))
+        .saturating_mul(guessed_row_bytes(&plan.schema()));
     let children = plan.children().into_iter();
     children
         .map(|child| bytes_in_flight(child, batch_rows, statistics))

@@ -5,8 +5,7 @@
 //! the wrapped node, so that code that inspects or optimises the plan again sees no difference.
 
 use super::admission::Admitted;
-use super::context::is_within_a_query;
-use super::file_writes::{write_paced, writes_files};
+use super::context::{is_within_a_query, with_batch_rows};
 use super::minimum::Needs;
 use super::{SessionBudget, query_context, until_aborted};
 use crate::pool::{Caps, account_of};
@@ -44,17 +43,19 @@ pub struct QueryRoot {
     node: PlanRef,
     /// The account whose abort ends the query, if its memory pool is not a `ForebayPool`.
     account: Account,
+    /// The most rows that a batch may have, if the plan's are wide.
+    batch_rows: Option<usize>,
     /// That of the present run. Its partitions' streams keep it alive.
     admission: Mutex<Option<WeakShared<Admission>>>,
 }
 
 impl QueryRoot {
-    pub fn plan(node: PlanRef, account: &Account) -> PlanRef {
-        Arc::new(Self { node, account: account.clone(), admission: Mutex::default() })
+    pub fn plan(node: PlanRef, account: &Account, batch_rows: Option<usize>) -> PlanRef {
+        Arc::new(Self { node, account: account.clone(), batch_rows, admission: Mutex::default() })
     }
 
     fn wrap(&self, node: PlanRef) -> PlanRef {
-        Self::plan(node, &self.account)
+        Self::plan(node, &self.account, self.batch_rows)
     }
 
     /// Joins the run that is under way, or starts one.
@@ -88,21 +89,21 @@ impl ExecutionPlan for QueryRoot {
         let needs_admission =
             config.get_extension::<SessionBudget>().is_some() && !is_within_a_query(&context);
         let store = config.get_extension::<Store>().filter(|_| needs_admission);
-        let context = query_context(context)?;
+        let mut context = query_context(context)?;
+        if let Some(rows) = self.batch_rows {
+            context = with_batch_rows(&context, rows);
+        }
         let account = account_of(&context).unwrap_or(&self.account).clone();
         let Some(store) = store else {
             return Ok(until_aborted(self.node.execute(partition, context)?, &account));
         };
 
         let admission = self.admission(&store, &account, context);
-        let (node, limit) = (self.node.clone(), account.limit());
+        let node = self.node.clone();
         let mut start = Box::pin(async move {
             let admitted = admission.clone().await.map_err(DataFusionError::Shared)?;
-            let rows = match partition == 0 && writes_files(&node) {
-                true => write_paced(&node, admitted.context.clone(), limit),
-                false => node.execute(partition, admitted.context.clone()),
-            };
-            let rows = keeping_alive(rows?, admission);
+            let rows = node.execute(partition, admitted.context.clone())?;
+            let rows = keeping_alive(rows, admission);
             Ok(admitted.watch(rows, !node.boundedness().is_unbounded()))
         });
         // Most queries need not wait, and then start and fail in this call, as DataFusion's do.

@@ -1,6 +1,6 @@
 //! Fitting DataFusion's settings to a memory limit.
 
-use crate::query::ROW_GROUP_DIVISOR;
+use crate::file_sinks::ROW_GROUP_DIVISOR;
 use datafusion::common::config::{
     ConfigNonZeroUsize, ExecutionOptions, MaxRowGroupBytes, OptimizerOptions,
 };

@@ -13,11 +13,11 @@
 use super::function::{AggregateCall, is_any_of};
 use crate::operators::key_types::is_flat;
 use crate::operators::sort::sort;
-use crate::operators::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
 use crate::stream_input::run_stock_node_on;
 use crate::streams::{BatchStream, Output, batches};
 use crate::table::cast_to_schema;
+use crate::workspace::WorkspaceFactory;
 use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::arrow::compute::{partition, take_arrays};
 use datafusion::error::Result;

@@ -9,9 +9,9 @@
 use super::by_order::{Quantile, keeps_a_set, plain_form};
 use crate::operators::runs::RunFinder;
 use crate::operators::sort::sort;
-use crate::operators::workspace::Workspace;
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, batch_with_row_count, batches};
+use crate::workspace::Workspace;
 use datafusion::arrow::array::{ArrayRef, UInt64Array};
 use datafusion::arrow::compute::{filter, is_not_null, take_record_batch};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};

@@ -7,10 +7,10 @@
 
 use crate::operators::key_types::is_float;
 use crate::operators::sort::sort;
-use crate::operators::workspace::WorkspaceFactory;
 use crate::replacement::{PartitionTask, Replacement};
 use crate::stream_input::StreamInputExec;
 use crate::streams::{BatchStream, deferred};
+use crate::workspace::WorkspaceFactory;
 use datafusion::error::Result;
 use datafusion::logical_expr::Aggregate;
 use datafusion::physical_expr::EquivalenceProperties;

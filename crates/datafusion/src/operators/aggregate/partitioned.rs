@@ -12,11 +12,11 @@
 
 use crate::error::failure;
 use crate::operators::build_block::BuildBlock;
-use crate::operators::workspace::{Workspace, WorkspaceFactory};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::stream_input::run_stock_node_on;
 use crate::streams::{BatchStream, Output, batches, coalesced, deferred};
 use crate::table::cast_to_schema;
+use crate::workspace::{Workspace, WorkspaceFactory};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::hash_utils::{RandomState, create_hashes};

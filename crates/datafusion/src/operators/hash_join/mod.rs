@@ -25,9 +25,9 @@ mod spilling;
 mod table;
 
 use super::once_per_run::OncePerRun;
-use super::workspace::{StoredRows, WorkspaceFactory};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batches, deferred, keeping_alive};
+use crate::workspace::{StoredRows, WorkspaceFactory};
 use datafusion::common::JoinType;
 use datafusion::error::Result;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};

@@ -5,9 +5,9 @@
 //! rows are numbered before the join, and its output is sorted by those numbers.
 
 use crate::operators::sort::sort;
-use crate::operators::workspace::Workspace;
 use crate::replacement::PlanRef;
 use crate::streams::{BatchStream, without_last_column};
+use crate::workspace::Workspace;
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, expressions::Column};
 use datafusion::physical_plan::ExecutionPlanProperties;

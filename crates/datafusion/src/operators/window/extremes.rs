@@ -13,9 +13,9 @@
 use super::cursor::{Arguments, Cursor};
 use crate::operators::aggregate::is_any_of;
 use crate::operators::sort::sort;
-use crate::operators::workspace::{StoredRows, Workspace};
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, Output, batches, column_key};
+use crate::workspace::{StoredRows, Workspace};
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::common::ScalarValue;

@@ -19,9 +19,9 @@ use super::ranked_values::{NEXT_EQUAL, ORDINAL, PREVIOUS_EQUAL, RANK, VALUE, wit
 use super::results::{ARRAY_ROWS, ResultWriter};
 use crate::operators::aggregate::{Quantile, keeps_a_set, plain_form};
 use crate::operators::sort::sort;
-use crate::operators::workspace::{StoredRows, Workspace};
 use crate::replacement::PartitionTask;
 use crate::streams::{ArrayStream, BatchStream, batches, column_key, with_row_numbers};
+use crate::workspace::{StoredRows, Workspace};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};

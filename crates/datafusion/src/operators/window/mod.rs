@@ -40,12 +40,12 @@ mod whole;
 use super::gathered_rows::{GatheredRows, MemoryCost, RowGatherer};
 use super::runs::{RunFinder, Runs};
 use super::sort::sort;
-use super::workspace::{Workspace, WorkspaceFactory};
 use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{
     BatchStream, Output, batch_with_row_count, batches, column_key, deferred, with_row_numbers,
     without_column,
 };
+use crate::workspace::{Workspace, WorkspaceFactory};
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::{concat, concat_batches};
 use datafusion::arrow::datatypes::{DataType, Field, SchemaBuilder, SchemaRef};

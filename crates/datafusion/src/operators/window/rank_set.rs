@@ -5,7 +5,7 @@
 //! [ranked values](super::ranked_values) show it: a value is a member if it is the first of its equals in the frame.
 
 use super::ranked_values::{ORDINAL, PREVIOUS_EQUAL, VALUE};
-use crate::operators::workspace::StoredRows;
+use crate::workspace::StoredRows;
 use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::error::Result;

@@ -11,11 +11,11 @@ use super::results::ResultWriter;
 use super::{framed, ranks, whole};
 use crate::operators::aggregate::aggregate_large_group;
 use crate::operators::sort::sort;
-use crate::operators::workspace::{StoredRows, Workspace};
 use crate::replacement::PartitionTask;
 use crate::streams::{
     ArrayStream, BatchStream, batches, column_key, with_row_numbers, without_last_column,
 };
+use crate::workspace::{StoredRows, Workspace};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::error::{DataFusionError, Result};

@@ -4,9 +4,9 @@
 //! has to: the partition's other columns stay stored, and so are the results as soon as they are known.
 
 use super::results::ARRAY_ROWS;
-use crate::operators::workspace::{StoredRows, Workspace};
 use crate::replacement::PartitionTask;
 use crate::streams::{BatchStream, batch_with_row_count, compacted, keeping_alive};
+use crate::workspace::{StoredRows, Workspace};
 use datafusion::arrow::array::{Array, ArrayData, ArrayRef, NullArray, RecordBatch};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -39,7 +39,9 @@ pub async fn results(
     for (index, field) in rows.schema().fields().iter().enumerate() {
         if needed.contains(&index) {
             fields.push(field.clone());
-            columns.push(whole_column(rows.read_column(task, index), &reservation).await?);
+            let values =
+                rows.read_columns(index..index + 1, task.context.session_config().batch_size());
+            columns.push(whole_column(values, &reservation).await?);
         } else {
             // Expressions find a column by its position, so this keeps its place and takes no memory.
             fields.push(Arc::new(Field::new(field.name(), DataType::Null, true)));

@@ -21,12 +21,13 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use forebay::{
     Account, Async, Filter, Layout, MIB, Revocations, Store, TablePartition, TableWriter,
 };
 use futures::future::{Either, select};
 use futures::{TryFutureExt, TryStreamExt};
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{ops::Range, pin::pin, sync::Arc, time::Duration};
 
 /// A workspace's buffers may keep the query's limit, divided by this, in memory.
 const BUFFER_MEMORY_DIVISOR: usize = 4;
@@ -48,20 +49,30 @@ pub struct WorkspaceFactory {
 }
 
 impl WorkspaceFactory {
+    /// The limit of the task's query.
+    pub fn limit(&self, task: &PartitionTask) -> usize {
+        account_of(&task.context).unwrap_or(&self.account).limit()
+    }
+
     /// Opens the workspace of one partition, below the query's account.
     pub fn open(&self, task: &PartitionTask) -> Result<Workspace> {
-        make_room(&task.context, ROOM_FOR_BUFFERS);
-        let parent = account_of(&task.context).unwrap_or(&self.account);
+        self.open_named(task.name(), &task.context)
+    }
+
+    /// Opens one for work that is not a partition of a node.
+    pub fn open_named(&self, name: String, context: &TaskContext) -> Result<Workspace> {
+        make_room(context, ROOM_FOR_BUFFERS);
+        let parent = account_of(context).unwrap_or(&self.account);
         let memory_bytes = parent.limit() / BUFFER_MEMORY_DIVISOR;
         Ok(Workspace {
             account: parent
-                .child(task.name())
+                .child(name)
                 .revocable_limit(memory_bytes)
                 .open()
                 .map_err(failure)?
                 .with_admission_timeout(ADMISSION_TIMEOUT),
             store: self.store.clone(),
-            allowance: SpillAllowance::of(&task.context),
+            allowance: SpillAllowance::of(context),
             memory_bytes,
         })
     }
@@ -184,12 +195,11 @@ impl StoredRows {
         self.partition.fetch_async(positions).await.map_err(failure)
     }
 
-    /// As [`read`](Self::read), for one column.
-    pub fn read_column(&self, task: &PartitionTask, index: usize) -> BatchStream {
-        let batch_rows = task.context.session_config().batch_size();
-        let scan = self.partition.scan().columns([index]).batch_size(batch_rows);
-        let rows = scan.stream_async().try_flatten_stream().map_err(failure);
-        batches(Arc::new(Schema::new([self.schema.fields()[index].clone()])), rows)
+    /// As [`read`](Self::read), for some of the columns.
+    pub fn read_columns(&self, columns: Range<usize>, batch_rows: usize) -> BatchStream {
+        let schema = Arc::new(Schema::new(&self.schema.fields()[columns.clone()]));
+        let scan = self.partition.scan().columns(columns).batch_size(batch_rows);
+        batches(schema, scan.stream_async().try_flatten_stream().map_err(failure))
     }
 
     pub fn read_where(&self, task: &PartitionTask, filter: Filter) -> BatchStream {

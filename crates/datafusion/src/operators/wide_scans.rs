@@ -1,0 +1,48 @@
+//! Has fewer of a plan's partitions read Parquet files, if they read very many columns.
+//!
+//! Each reader keeps a decoded page, a dictionary and a decompressor for every column, and tells no pool of them.
+
+use crate::file_sinks::leaf_columns;
+use crate::replacement::PlanRef;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
+use forebay::KIB;
+use std::sync::Arc;
+
+/// A guess at what a reader takes for each column.
+const COLUMN_BYTES: usize = 256 * KIB;
+/// The readers of one scan may take the limit divided by this.
+const READERS_DIVISOR: usize = 2;
+
+pub fn with_readers_within(limit: usize, plan: PlanRef) -> Result<PlanRef> {
+    let change = |node: PlanRef| {
+        let fewer = node.downcast_ref().and_then(|scan| with_fewer_readers(scan, limit));
+        Ok(fewer.map_or(Transformed::no(node), Transformed::yes))
+    };
+    plan.transform_up(change).data()
+}
+
+/// The same scan with as many partitions, of which only the first have files.
+fn with_fewer_readers(scan: &DataSourceExec, limit: usize) -> Option<PlanRef> {
+    let (config, _) = scan.downcast_to_file_source::<ParquetSource>()?;
+    let reader_bytes = leaf_columns(scan.schema().fields()).max(1) * COLUMN_BYTES;
+    let readers = (limit / READERS_DIVISOR / reader_bytes).max(1);
+    // In any other scan, DataFusion itself lets one partition take the files of another.
+    let are_files_bound = config.preserve_order || config.output_partitioning.is_some();
+    if are_files_bound || config.file_groups.len() <= readers {
+        return None;
+    }
+
+    let mut groups = vec![FileGroup::default(); config.file_groups.len()];
+    for (index, group) in config.file_groups.iter().enumerate() {
+        group.iter().for_each(|file| groups[index % readers].push(file.clone()));
+    }
+    // Without an order to preserve, the idle partitions would take files from the others.
+    let config = FileScanConfigBuilder::from(config.clone())
+        .with_file_groups(groups)
+        .with_preserve_order(true);
+    Some(Arc::new(scan.clone().with_data_source(Arc::new(config.build()))))
+}

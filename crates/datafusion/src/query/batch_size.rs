@@ -1,0 +1,110 @@
+//! Gives a plan with wide rows smaller batches.
+//!
+//! DataFusion counts a batch in rows, and no pool is told of those between its operators. With 2,000 columns, or
+//! with 16 KB of text in a row, one of its usual batches takes 128 MB.
+
+use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
+use crate::streams::BatchStream;
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::config::ExecutionOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{memory::LazyMemoryExec, streaming::StreamingTableExec};
+use datafusion::physical_plan::{metrics::SplitMetrics, stream::BatchSplitStream};
+use forebay::MIB;
+use std::sync::Arc;
+
+/// A batch may take so much, which holds a usual one of most tables.
+const BATCH_BYTES: usize = 4 * MIB;
+/// That is raised to a large limit divided by the first of these, and lowered to a small one divided by the second.
+const LARGE_LIMIT_DIVISOR: usize = 64;
+const SMALL_LIMIT_DIVISOR: usize = 16;
+/// A guess at a value whose width varies.
+const VARIABLE_WIDTH_BYTES: usize = 40;
+
+/// A guess at the size of a row, from its types alone.
+pub fn guessed_row_bytes(schema: &Schema) -> usize {
+    schema.fields().iter().map(|field| guessed_bytes(field.data_type())).sum()
+}
+
+fn guessed_bytes(data_type: &DataType) -> usize {
+    match data_type {
+        DataType::FixedSizeBinary(bytes) => *bytes as usize,
+        DataType::FixedSizeList(item, items) => *items as usize * guessed_bytes(item.data_type()),
+        DataType::Struct(fields) => fields.iter().map(|it| guessed_bytes(it.data_type())).sum(),
+        other => other.primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES),
+    }
+}
+
+/// How many rows the plan's batches should have, if that is fewer than `batch_size` and the user has not set that.
+pub fn batch_rows_within(limit: usize, plan: &PlanRef, config: &ConfigOptions) -> Option<usize> {
+    let usual = ExecutionOptions::default().batch_size;
+    if config.execution.batch_size != usual {
+        return None;
+    }
+    let batch_bytes = BATCH_BYTES.clamp(limit / LARGE_LIMIT_DIVISOR, limit / SMALL_LIMIT_DIVISOR);
+    let rows = fewest_rows(plan, batch_bytes, usual.get(), &StatisticsContext::new());
+    (rows < usual.get()).then_some(rows.max(1))
+}
+
+/// Lowers `rows` until no node's batches are likely to be larger than `batch_bytes`.
+fn fewest_rows(
+    plan: &PlanRef,
+    batch_bytes: usize,
+    mut rows: usize,
+    statistics: &StatisticsContext,
+) -> usize {
+    let children = plan.children();
+    for child in &children {
+        rows = fewest_rows(child, batch_bytes, rows, statistics);
+    }
+    let mut row_bytes = guessed_row_bytes(&plan.schema()).max(1);
+    // Only a source knows how long its values are.
+    if !children.is_empty() && batch_bytes / row_bytes >= rows {
+        return rows;
+    }
+    let known = statistics.compute(&**plan, &StatisticsArgs::new()).ok();
+    let all_rows = known.as_ref().and_then(|it| it.num_rows.get_value().copied());
+    if let Some((known, all_rows)) = known.zip(all_rows).filter(|_| children.is_empty()) {
+        let sizes = known.column_statistics.iter().filter_map(|it| it.byte_size.get_value());
+        let all_bytes = sizes.copied().fold(0, usize::saturating_add);
+        row_bytes = row_bytes.max(all_bytes / all_rows.max(1));
+    }
+    let fitting = batch_bytes / row_bytes;
+    if all_rows.is_some_and(|all_rows| all_rows <= fitting) { rows } else { rows.min(fitting) }
+}
+
+/// Changes the nodes whose size of batches was fixed when they were planned. The others find it in their context.
+pub fn with_batches_of(rows: usize, plan: PlanRef) -> Result<PlanRef> {
+    let change = |node: PlanRef| {
+        Ok(if let Some(filter) = node.downcast_ref::<FilterExec>() {
+            Transformed::yes(Arc::new(filter.with_batch_size(rows)?) as _)
+        } else if node.is::<LazyMemoryExec>() || node.is::<StreamingTableExec>() {
+            Transformed::yes(ReplacementExec::disguised(node, Box::new(SplitBatches { rows })))
+        } else {
+            Transformed::no(node)
+        })
+    };
+    plan.transform_up(change).data()
+}
+
+/// Runs a source, such as `range`, and cuts up its batches.
+#[derive(Clone, Debug)]
+struct SplitBatches {
+    rows: usize,
+}
+
+impl Replacement for SplitBatches {
+    fn run(&self, task: PartitionTask) -> Result<BatchStream> {
+        let metrics = SplitMetrics::new(&task.metrics, task.partition);
+        let source = task.stock.execute(task.partition, task.context)?;
+        Ok(Box::pin(BatchSplitStream::new(source, self.rows, metrics)))
+    }
+
+    fn for_new_run(&self) -> Box<dyn Replacement> {
+        Box::new(self.clone())
+    }
+}
