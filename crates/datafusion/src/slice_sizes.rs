@@ -1,4 +1,6 @@
-//! About what the values of an array take, without the rest of any buffers or dictionary that it shares with others.
+//! About what the values of an array take, without the rest of any buffers that it shares with others.
+//!
+//! A dictionary counts as its values written out for each row.
 
 use datafusion::arrow::array::{Array, AsArray, OffsetSizeTrait, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
@@ -28,9 +30,9 @@ pub fn bytes_of_values(array: &dyn Array) -> usize {
         }
         DataType::Dictionary(..) => {
             let dictionary = array.as_any_dictionary();
-            // Its rows can use at most as many of the values.
-            let used = dictionary.values().slice(0, array.len().min(dictionary.values().len()));
-            bytes_of_values(dictionary.keys()) + bytes_of_values(&used)
+            let values = dictionary.values();
+            let mean_bytes = bytes_of_values(values).div_ceil(values.len().max(1));
+            bytes_of_values(dictionary.keys()) + array.len() * mean_bytes
         }
         _ => array.to_data().get_slice_memory_size().unwrap_or(array.get_buffer_memory_size()),
     }

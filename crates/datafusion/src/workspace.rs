@@ -10,6 +10,7 @@
 //! Rows are stored and read back on the store's threads, so neither blocks the runtime's.
 
 use crate::allowance::{SpillAllowance, SpillClaim};
+use crate::slice_sizes::bytes_of_rows;
 use crate::streams::{BatchStream, batches};
 use crate::{
     error::failure,
@@ -138,7 +139,8 @@ pub struct RowWriter {
 
 impl RowWriter {
     pub async fn push(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.meter.count(batch)?;
+        // Only its own rows are stored, if it is a slice of a larger one.
+        self.meter.count_bytes(bytes_of_rows(batch))?;
         let batch = cast_to_schema(&self.schema, batch.columns(), batch.num_rows())?;
         self.writer.write(&batch).await.map_err(failure)
     }
@@ -160,7 +162,10 @@ pub struct SpillMeter {
 impl SpillMeter {
     /// Counts a batch that is about to enter the buffer. Fails if that passes the session's limit.
     pub fn count(&mut self, batch: &RecordBatch) -> Result<()> {
-        let bytes = get_record_batch_memory_size(batch);
+        self.count_bytes(get_record_batch_memory_size(batch))
+    }
+
+    fn count_bytes(&mut self, bytes: usize) -> Result<()> {
         let in_memory = bytes.min(self.free_bytes);
         self.free_bytes -= in_memory;
         if bytes > in_memory { self.claim.grow(bytes - in_memory) } else { Ok(()) }

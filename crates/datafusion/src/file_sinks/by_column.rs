@@ -6,7 +6,7 @@
 //! 1. Its rows go into a temporary table, which can spill.
 //! 2. That is read back a few columns at a time, and their chunks are encoded and appended to the file.
 
-use super::{ENCODER_BYTES, ROW_GROUP_DIVISOR, leaf_columns};
+use super::{ENCODER_BYTES, MAX_PARTS_OF_A_FILE, ROW_GROUP_DIVISOR, allowed_parts, leaf_columns};
 use crate::slice_sizes::bytes_of_values;
 use crate::streams::spawn;
 use crate::workspace::{RowWriter, StoredRows, Workspace, WorkspaceFactory};
@@ -153,9 +153,13 @@ impl FileSink for ByColumnSink {
     ) -> Result<u64> {
         let options = context.session_config().options();
         let buffer_bytes = options.execution.objectstore_writer_buffer_size;
+        // A row group is uploaded while the input is not being read, so pacing that does not limit its parts.
+        let parts =
+            allowed_parts(self.workspaces.account.limit(), options).clamp(1, MAX_PARTS_OF_A_FILE);
         let write = |(path, rows)| {
             let name = format!("ForebayParquetSink[{path}]");
-            let output = BufWriter::with_capacity(store.clone(), path, buffer_bytes);
+            let output = BufWriter::with_capacity(store.clone(), path, buffer_bytes)
+                .with_max_concurrency(parts);
             let (layout, workspaces) = (self.layout.clone(), self.workspaces.clone());
             let context = context.clone();
             spawn(async move {

@@ -10,6 +10,7 @@ use datafusion::common::parsers::CompressionTypeVariant;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::{csv::CsvSink, json::JsonSink, parquet::ParquetSink};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
+use datafusion::physical_plan::{analyze::AnalyzeExec, scalar_subquery::ScalarSubqueryExec};
 use datafusion_datasource::file_sink_config::FileSink;
 use forebay::{KIB, MIB};
 
@@ -28,6 +29,15 @@ const MAX_PARTS_OF_A_FILE: usize = 8;
 pub fn as_file_writer(node: &PlanRef) -> Option<&DataSinkExec> {
     let is_known = |sink| as_file_sink(sink).is_some() || format!("{sink:?}") == "ArrowFileSink";
     node.downcast_ref::<DataSinkExec>().filter(|node| is_known(node.sink()))
+}
+
+/// The writer of files that a statement ends in, if it is one that writes them.
+pub fn file_writer_of(plan: &PlanRef) -> Option<&DataSinkExec> {
+    // DataFusion's planner puts these above a whole statement.
+    if plan.is::<ScalarSubqueryExec>() || plan.is::<AnalyzeExec>() {
+        return file_writer_of(plan.children().first()?);
+    }
+    as_file_writer(plan)
 }
 
 /// `None` for the sink of Arrow files too, which has no public type.

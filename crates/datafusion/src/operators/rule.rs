@@ -21,7 +21,7 @@ use super::sort::SpillingSort;
 use super::top_k::{SpillingTopK, is_misjudged_by_stock};
 use super::wide_scans::with_readers_within;
 use super::window::{SpillingWindow, keeps_few_rows, may_miss_null_peers};
-use crate::file_sinks::as_file_writer;
+use crate::file_sinks::{as_file_writer, file_writer_of};
 use crate::query::{QueryRoot, batch_rows_within, with_batches_of};
 use crate::remote::cache_remote_scans;
 use crate::replacement::{PlanRef, Replacement, ReplacementExec};
@@ -90,6 +90,7 @@ impl ForebayOperators {
         &self,
         plan: &PlanRef,
         config: &ConfigOptions,
+        are_batches_split: bool,
     ) -> Result<Option<Box<dyn Replacement>>> {
         let workspaces = self.workspaces.clone();
         // Every replacement may have to read an input to its end before it emits a row.
@@ -105,8 +106,9 @@ impl ForebayOperators {
             // spills.
             Ok(Some(Box::new(SpillingNestedLoopJoin::new(workspaces))))
         } else if let Some(join) = plan.downcast_ref::<CrossJoinExec>() {
-            let should_replace =
-                !self.is_certainly_small(join.left(), 0)? && !has_one_row(join.left())?;
+            // DataFusion's would be charged the whole of a batch for each of its slices.
+            let is_small = !are_batches_split && self.is_certainly_small(join.left(), 0)?;
+            let should_replace = !is_small && !has_one_row(join.left())?;
             Ok(should_replace.then(|| Box::new(SpillingNestedLoopJoin::new(workspaces)) as _))
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
             let input = sort.input();
@@ -192,7 +194,9 @@ fn has_one_row(input: &PlanRef) -> Result<bool> {
 
 impl PhysicalOptimizerRule for ForebayOperators {
     fn optimize(&self, mut plan: PlanRef, config: &ConfigOptions) -> Result<PlanRef> {
-        let visibility = match as_file_writer(&plan) {
+        let account = &self.workspaces.account;
+        let batch_rows = batch_rows_within(account.limit(), &plan, config);
+        let visibility = match file_writer_of(&plan) {
             _ if self.is_on_executor => SinkVisibility::Hidden,
             Some(_) => SinkVisibility::ThroughPlan,
             None => SinkVisibility::Shared,
@@ -203,13 +207,11 @@ impl PhysicalOptimizerRule for ForebayOperators {
                 return FileWriter::plan(node, visibility, workspaces, config)
                     .map(Transformed::yes);
             }
-            Ok(match self.replacement_for(&plan, config)? {
+            Ok(match self.replacement_for(&plan, config, batch_rows.is_some())? {
                 Some(replacement) => Transformed::yes(ReplacementExec::plan(plan, replacement)),
                 None => Transformed::no(plan),
             })
         };
-        let account = &self.workspaces.account;
-        let batch_rows = batch_rows_within(account.limit(), &plan, config);
         if let Some(rows) = batch_rows {
             plan = with_batches_of(rows, plan)?;
         }

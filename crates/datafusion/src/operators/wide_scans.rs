@@ -3,12 +3,12 @@
 //! Each reader keeps a decoded page, a dictionary and a decompressor for every column, and tells no pool of them.
 
 use crate::file_sinks::leaf_columns;
+use crate::query::columns_read;
 use crate::replacement::PlanRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
-use datafusion::physical_plan::ExecutionPlan;
 use forebay::KIB;
 use std::sync::Arc;
 
@@ -28,10 +28,11 @@ pub fn with_readers_within(limit: usize, plan: PlanRef) -> Result<PlanRef> {
 /// The same scan with as many partitions, of which only the first have files.
 fn with_fewer_readers(scan: &DataSourceExec, limit: usize) -> Option<PlanRef> {
     let (config, _) = scan.downcast_to_file_source::<ParquetSource>()?;
-    let reader_bytes = leaf_columns(scan.schema().fields()).max(1) * COLUMN_BYTES;
+    let reader_bytes = leaf_columns(columns_read(config)?.fields()).max(1) * COLUMN_BYTES;
     let readers = (limit / READERS_DIVISOR / reader_bytes).max(1);
-    // In any other scan, DataFusion itself lets one partition take the files of another.
-    let are_files_bound = config.preserve_order || config.output_partitioning.is_some();
+    // The plan may rely on each partition's order, even where `preserve_order` is off, as it is below a merge with a limit.
+    let is_ordered = config.preserve_order || !config.output_ordering.is_empty();
+    let are_files_bound = is_ordered || config.output_partitioning.is_some();
     if are_files_bound || config.file_groups.len() <= readers {
         return None;
     }

@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::config::ExecutionOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::{physical_plan::FileScanConfig, source::DataSourceExec};
 use datafusion::error::Result;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
@@ -39,6 +40,12 @@ fn guessed_bytes(data_type: &DataType) -> usize {
     }
 }
 
+/// The columns that a scan of files decodes. It may compute far fewer from them.
+pub fn columns_read(scan: &FileScanConfig) -> Option<Schema> {
+    let columns = scan.file_source.projection()?.column_indices();
+    scan.file_source.table_schema().table_schema().project(&columns).ok()
+}
+
 /// How many rows the plan's batches should have, if that is fewer than `batch_size` and the user has not set that.
 pub fn batch_rows_within(limit: usize, plan: &PlanRef, config: &ConfigOptions) -> Option<usize> {
     let usual = ExecutionOptions::default().batch_size;
@@ -62,6 +69,11 @@ fn fewest_rows(
         rows = fewest_rows(child, batch_bytes, rows, statistics);
     }
     let mut row_bytes = guessed_row_bytes(&plan.schema()).max(1);
+    let files =
+        plan.downcast_ref::<DataSourceExec>().and_then(|it| it.data_source().downcast_ref());
+    if let Some(read) = files.and_then(columns_read) {
+        row_bytes = row_bytes.max(guessed_row_bytes(&read));
+    }
     // Only a source knows how long its values are.
     if !children.is_empty() && batch_bytes / row_bytes >= rows {
         return rows;

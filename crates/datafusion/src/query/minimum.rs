@@ -2,7 +2,7 @@
 //! batches take on their way from one operator to the next.
 
 use super::batch_size::guessed_row_bytes;
-use crate::file_sinks::{ROW_GROUP_DIVISOR, as_file_sink, as_file_writer, bytes_of_parts};
+use crate::file_sinks::{ROW_GROUP_DIVISOR, as_file_sink, bytes_of_parts, file_writer_of};
 use crate::replacement::{PlanRef, ReplacementExec, stock_node_of};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -54,7 +54,7 @@ impl Needs {
         let statistics = StatisticsContext::new();
         let mut operators = sum_of_needs(plan, &statistics);
         let mut in_flight = estimate_in_flight(plan, limit, config.execution.batch_size.get());
-        if let Some(writer) = as_file_writer(plan) {
+        if let Some(writer) = file_writer_of(plan) {
             let row_bytes = guessed_row_bytes(writer.sink().schema()).max(BYTES_PER_ROW);
             let at_most = estimated_rows(writer.input(), &statistics).saturating_mul(row_bytes);
             // The rows are sorted by the partition columns, which the sink of Arrow files does not show.

@@ -373,6 +373,9 @@ async fn wide_rows_come_in_smaller_batches_unless_their_size_is_set() {
     };
     assert!(largest_batch("SELECT * FROM wide WHERE random() < 2").await < 1400);
     assert!(largest_batch(&format!("SELECT {} FROM range(9000)", many_columns(400))).await < 1400);
+    let numbers = Vec::from_iter((0..400).filter(|it| it % 10 > 0).map(|it| format!("c{it}")));
+    let greatest = format!("SELECT greatest({}) FROM wide", numbers.join(", "));
+    assert!(largest_batch(&greatest).await < 1500);
     assert!(largest_batch("SELECT * FROM long").await < 2100);
     assert_eq!(largest_batch("SELECT c1 FROM wide").await, 8192);
     writing.run("SET datafusion.execution.batch_size = 4000").await;
@@ -470,4 +473,35 @@ async fn a_dictionary_that_batches_share_is_kept_in_arrow_files_and_ends_no_row_
         .run(&format!("COPY (SELECT word, {} FROM t) TO '@wide/t.parquet'", many_columns(60)))
         .await;
     assert_eq!(footer_of(&writing.files("wide")[""][0]).num_row_groups(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_first_rows_of_sorted_files_of_many_columns_come_from_any_of_them() {
+    let writing = Writing::in_mebibytes(64).await;
+    for (file, first) in [("a", 100), ("b", 0)] {
+        let rows = format!("SELECT value + {first} AS id, {} FROM range(100)", many_columns(200));
+        writing.run(&format!("COPY ({rows} ORDER BY id) TO '@wide/{file}.parquet'")).await;
+    }
+    writing
+        .run("CREATE EXTERNAL TABLE wide STORED AS parquet LOCATION '@wide/' WITH ORDER (id)")
+        .await;
+    let rows = writing.run("SELECT * FROM wide ORDER BY id LIMIT 3").await;
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| row.split('|').next().unwrap())),
+        ["0", "1", "2"]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn many_columns_are_written_below_a_subquery_or_an_analysis_too() {
+    let writing = Writing::in_mebibytes(16).await;
+    let rows = format!(
+        "SELECT {} FROM range(500) WHERE value > (SELECT min(value) FROM range(9))",
+        many_columns(300)
+    );
+    assert_eq!(writing.run(&format!("COPY ({rows}) TO '@out/t.parquet'")).await, ["499"]);
+    let analysed =
+        writing.run(&format!("EXPLAIN ANALYZE COPY ({rows}) TO '@again/t.parquet'")).await;
+    assert!(analysed[0].contains("sink=ForebayParquetSink"), "{analysed:?}");
+    assert_eq!(writing.contents("again")[""].len(), 499);
 }

@@ -6,7 +6,7 @@ use crate::query::copy_context;
 use crate::slice_sizes::bytes_of_rows;
 use crate::streams::{BatchStream, batches};
 use crate::uploads::PartsInFlight;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::{array::RecordBatch, datatypes::Field};
 use datafusion::datasource::file_format::{csv::CsvSink, json::JsonSink};
 use datafusion::datasource::sink::DataSink;
 use datafusion::error::Result;
@@ -17,8 +17,10 @@ use std::sync::Arc;
 
 /// DataFusion turns so many batches into CSV or JSON ahead of each file's writer, whatever their size.
 const QUEUED_BATCHES: usize = 100;
-/// Text is about so many times as large as Arrow's arrays, at most.
+/// Text is up to about so many times as large as Arrow's arrays, unless its values are tiny.
 const TEXT_GROWTH: usize = 3;
+/// What even a boolean or a null takes as text, beside the name that JSON gives it.
+const LEAST_TEXT_BYTES: usize = 8;
 /// Those queues may take the limit divided by this.
 const QUEUES_DIVISOR: usize = 12;
 /// A smaller batch would not be worth the task that DataFusion starts for it.
@@ -33,6 +35,8 @@ pub struct Pace {
     allowed_parts: usize,
     /// For a sink of text, about the most that it is given at a time.
     slice_bytes: Option<usize>,
+    /// The least that a row counts as in that.
+    least_row_bytes: usize,
 }
 
 impl Pace {
@@ -53,7 +57,11 @@ impl Pace {
             let of_a_file = limit / QUEUES_DIVISOR / files_in_turn(sink, config.options());
             (of_a_file / QUEUED_BATCHES / TEXT_GROWTH).max(MIN_SLICE_BYTES)
         });
+        let name_bytes = |field: &Field| if sink.is::<JsonSink>() { field.name().len() } else { 0 };
+        let fields = sink.schema().flattened_fields().into_iter();
+        let least_text_bytes: usize = fields.map(|it| name_bytes(it) + LEAST_TEXT_BYTES).sum();
         Self {
+            least_row_bytes: least_text_bytes / TEXT_GROWTH,
             sink_context: copy_context(context, config.clone(), runtime),
             parts,
             allowed_parts: allowed_parts(limit, config.options()),
@@ -66,6 +74,10 @@ impl Pace {
         self.slice_bytes.unwrap_or(0) * QUEUED_BATCHES * TEXT_GROWTH
     }
 
+    fn bytes_of(&self, batch: &RecordBatch) -> usize {
+        bytes_of_rows(batch).max(batch.num_rows() * self.least_row_bytes)
+    }
+
     /// The same rows, at this pace.
     pub fn of_stream(&self, rows: BatchStream) -> BatchStream {
         let in_slices = self.clone();
@@ -75,7 +87,7 @@ impl Pace {
         let schema = rows.schema();
         let paced = rows.map_ok(move |batch| {
             if whole_bytes_left > 0 {
-                whole_bytes_left = whole_bytes_left.saturating_sub(bytes_of_rows(&batch));
+                whole_bytes_left = whole_bytes_left.saturating_sub(whole.bytes_of(&batch));
             }
             if whole_bytes_left > 0 { &whole } else { &in_slices }.of_batch(batch)
         });
@@ -85,7 +97,7 @@ impl Pace {
     /// Gives a batch in slices, each when the object store is ready. An empty one is kept, since a sink makes a file for it.
     pub fn of_batch(&self, batch: RecordBatch) -> impl Stream<Item = Result<RecordBatch>> + use<> {
         let rows = batch.num_rows();
-        let slices = self.slice_bytes.map_or(1, |bytes| bytes_of_rows(&batch).div_ceil(bytes));
+        let slices = self.slice_bytes.map_or(1, |bytes| self.bytes_of(&batch).div_ceil(bytes));
         let step = rows.div_ceil(slices.max(1)).max(1);
         let (parts, allowed_parts) = (self.parts.clone(), self.allowed_parts);
         stream::iter((0..rows.max(1)).step_by(step)).then(move |start| {
