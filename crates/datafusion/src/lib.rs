@@ -34,6 +34,7 @@ mod hand_off;
 mod monitor;
 mod narrow_dictionaries;
 mod operators;
+mod parquet_readers;
 mod plan_tables;
 mod pool;
 mod query;

@@ -75,7 +75,8 @@ impl ExecutionEngine for BudgetedEngine {
                 StreamedShuffleRead { work_dir: work_dir.into(), connections },
             )?;
         }
-        let mut in_flight_bytes = charge_in_flight(&plan, account.limit(), batch_rows);
+        let mut in_flight_bytes =
+            charge_in_flight(&plan, account.limit(), batch_rows, partitions.len());
         plan.apply(|node| {
             in_flight_bytes += usize::from(node.is::<ShuffleReaderExec>()) * READER_BYTES;
             Ok(TreeNodeRecursion::Continue)

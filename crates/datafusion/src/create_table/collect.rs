@@ -110,5 +110,5 @@ async fn write_and_copy(
     }
     drop(input);
     writer.finish().await.map_err(failure)?;
-    Ok(copy)
+    copy.finish().await
 }

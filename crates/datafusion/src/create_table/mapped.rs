@@ -4,7 +4,7 @@
 
 #![allow(unsafe_code)]
 
-use super::own_rows::{BufferIdentity, buffers_of, identity, own_columns, with_columns};
+use super::own_rows::{BufferIdentity, buffers_of, identity, with_columns};
 use crate::error::failure;
 use bytes::Bytes;
 use datafusion::arrow::alloc::ALIGNMENT;
@@ -39,10 +39,9 @@ impl BatchFile {
         Self { file: Arc::new(file), len: 0, window: None, latest: HashMap::new() }
     }
 
-    /// Returns an equal batch that is in the file. It blocks on the disk.
+    /// Returns an equal batch that is in the file, where all of each buffer goes. It blocks on the disk.
     pub fn add(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let columns = own_columns(batch)?;
-        let mut buffers = buffers_of(&columns);
+        let mut buffers = buffers_of(batch);
         self.latest.retain(|identity, _| buffers.remove(identity).is_some());
         let new = Vec::from_iter(buffers.into_values());
         let copies = self.append(&new)?;
@@ -50,9 +49,15 @@ impl BatchFile {
             self.latest.insert(identity(&buffer), (buffer, copy));
         }
         let copy_of = |buffer: &Buffer| self.latest[&identity(buffer)].1.clone();
+        let columns = batch.columns().iter().map(|column| column.to_data());
         // SAFETY: each entry keeps its buffer alive, so no other has its identity, and `append` gave its copy (S13).
-        let columns = columns.iter().map(|column| unsafe { with_buffers(column, &copy_of) });
+        let columns = columns.map(|column| unsafe { with_buffers(&column, &copy_of) });
         with_columns(batch, columns)
+    }
+
+    /// Frees the buffers of the latest batch that nobody else has, and that the next one thus cannot share.
+    pub fn forget_unshared_buffers(&mut self) {
+        self.latest.retain(|_, (original, _)| original.strong_count() > 1);
     }
 
     /// Writes the buffers, and returns copies that are aligned for any type.

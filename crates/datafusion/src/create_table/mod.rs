@@ -16,6 +16,7 @@
 mod callers_copy;
 mod catalog;
 mod collect;
+mod gathered;
 mod guess;
 mod mapped;
 mod own_rows;

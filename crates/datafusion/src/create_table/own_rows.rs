@@ -10,8 +10,8 @@ use datafusion::arrow::datatypes::{ByteViewType, DataType};
 use datafusion::error::Result;
 use std::collections::HashMap;
 
-/// Equal columns, whose buffers show little but the batch's own rows. A dictionary keeps all its values.
-pub fn own_columns(batch: &RecordBatch) -> Result<Vec<ArrayData>> {
+/// An equal batch, whose buffers show little but its own rows. A dictionary keeps all its values.
+pub fn with_own_rows(batch: &RecordBatch) -> Result<RecordBatch> {
     let all_rows = UInt64Array::from_iter_values(0..batch.num_rows() as u64);
     let separate = |column: &ArrayRef| -> Result<_> {
         match column.data_type() {
@@ -24,7 +24,8 @@ pub fn own_columns(batch: &RecordBatch) -> Result<Vec<ArrayData>> {
             _ => compacted(&take(column, &all_rows, None)?),
         }
     };
-    batch.columns().iter().map(|column| Ok(separate(column)?.to_data())).collect()
+    let columns = batch.columns().iter().map(separate).collect::<Result<_>>()?;
+    batch_with_row_count(batch.schema_ref(), columns, batch.num_rows())
 }
 
 /// A batch like `original`, of other columns.
@@ -43,14 +44,16 @@ pub fn identity(buffer: &Buffer) -> BufferIdentity {
     (buffer.as_ptr().addr(), buffer.len())
 }
 
-/// Each buffer of these arrays, once.
-pub fn buffers_of(arrays: &[ArrayData]) -> HashMap<BufferIdentity, Buffer> {
-    let mut found = HashMap::new();
-    for data in arrays {
+/// Each buffer of the batch, once.
+pub fn buffers_of(batch: &RecordBatch) -> HashMap<BufferIdentity, Buffer> {
+    fn add(data: &ArrayData, found: &mut HashMap<BufferIdentity, Buffer>) {
         let own = data.buffers().iter().chain(data.nulls().map(NullBuffer::buffer));
         found.extend(own.map(|buffer| (identity(buffer), buffer.clone())));
-        found.extend(buffers_of(data.child_data()));
+        data.child_data().iter().for_each(|child| add(child, found));
     }
+
+    let mut found = HashMap::new();
+    batch.columns().iter().for_each(|column| add(&column.to_data(), &mut found));
     found
 }
 

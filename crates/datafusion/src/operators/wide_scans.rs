@@ -1,21 +1,12 @@
 //! Has fewer of a plan's partitions read Parquet files, if they read very many columns.
-//!
-//! Each reader keeps a decoded page, a dictionary and a decompressor for every column, and tells no pool of them.
 
-use crate::file_sinks::leaf_columns;
-use crate::query::columns_read;
+use crate::parquet_readers::{ParquetScan, READERS_DIVISOR};
 use crate::replacement::PlanRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
-use forebay::KIB;
 use std::sync::Arc;
-
-/// A guess at what a reader takes for each column.
-const COLUMN_BYTES: usize = 256 * KIB;
-/// The readers of one scan may take the limit divided by this.
-const READERS_DIVISOR: usize = 2;
 
 pub fn with_readers_within(limit: usize, plan: PlanRef) -> Result<PlanRef> {
     let change = |node: PlanRef| {
@@ -27,9 +18,9 @@ pub fn with_readers_within(limit: usize, plan: PlanRef) -> Result<PlanRef> {
 
 /// The same scan with as many partitions, of which only the first have files.
 fn with_fewer_readers(scan: &DataSourceExec, limit: usize) -> Option<PlanRef> {
-    let (config, _) = scan.downcast_to_file_source::<ParquetSource>()?;
-    let reader_bytes = leaf_columns(columns_read(config)?.fields()).max(1) * COLUMN_BYTES;
-    let readers = (limit / READERS_DIVISOR / reader_bytes).max(1);
+    let parquet = ParquetScan::of(scan)?;
+    let config = parquet.config;
+    let readers = (limit / READERS_DIVISOR / parquet.reader_bytes()).max(1);
     // The plan may rely on each partition's order, even where `preserve_order` is off, as it is below a merge with a limit.
     let is_ordered = config.preserve_order || !config.output_ordering.is_empty();
     let are_files_bound = is_ordered || config.output_partitioning.is_some();

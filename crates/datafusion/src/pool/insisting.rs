@@ -24,9 +24,20 @@ impl ForebayPool {
         reservation: &MemoryReservation,
         more: usize,
     ) -> Result<()> {
-        self.wait_for_other_queries(held, reservation, more).unwrap_or_else(|| {
-            self.grow_with_margin(held, reservation, more, Reservation::grow_in_turn)
-        })
+        let mut ask = || {
+            self.wait_for_other_queries(held, reservation, more).unwrap_or_else(|| {
+                self.grow_with_margin(held, reservation, more, Reservation::grow_in_turn)
+            })
+        };
+        let outcome = ask();
+        match &self.query {
+            Some(query) if is_refused(&outcome) => {
+                // The charge for the batches in flight is a guess, for which no query should fail.
+                query.batches.lower_guarantee(0);
+                ask()
+            }
+            _ => outcome,
+        }
     }
 
     /// Whether refusing `more` to a consumer that has `held` would fail its query.

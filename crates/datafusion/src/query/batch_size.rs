@@ -3,13 +3,14 @@
 //! DataFusion counts a batch in rows, and no pool is told of those between its operators. With 2,000 columns, or
 //! with 16 KB of text in a row, one of its usual batches takes 128 MB.
 
+use crate::parquet_readers::columns_read;
 use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::BatchStream;
 use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::config::ExecutionOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::{physical_plan::FileScanConfig, source::DataSourceExec};
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
@@ -38,12 +39,6 @@ fn guessed_bytes(data_type: &DataType) -> usize {
         DataType::Struct(fields) => fields.iter().map(|it| guessed_bytes(it.data_type())).sum(),
         other => other.primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES),
     }
-}
-
-/// The columns that a scan of files decodes. It may compute far fewer from them.
-pub fn columns_read(scan: &FileScanConfig) -> Option<Schema> {
-    let columns = scan.file_source.projection()?.column_indices();
-    scan.file_source.table_schema().table_schema().project(&columns).ok()
 }
 
 /// How many rows the plan's batches should have, if that is fewer than `batch_size` and the user has not set that.

@@ -2,7 +2,11 @@
 //! batches take on their way from one operator to the next.
 
 use super::batch_size::guessed_row_bytes;
-use crate::file_sinks::{ROW_GROUP_DIVISOR, as_file_sink, bytes_of_parts, file_writer_of};
+use crate::file_sinks::{
+    ROW_GROUP_DIVISOR, as_file_sink, as_file_writer, bytes_of_parts, file_writer_of,
+};
+use crate::parquet_readers::{ParquetScan, READERS_DIVISOR};
+use crate::remote::RemoteScanExec;
 use crate::replacement::{PlanRef, ReplacementExec, stock_node_of};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -26,9 +30,14 @@ const BYTES_PER_ROW: usize = 512;
 /// What any operator that keeps rows is given, however few it expects.
 const LEAST_BYTES: usize = 256 * KIB;
 
-/// The batches in flight are charged at most the limit divided by this.
+/// A sink of files has two batches waiting, one that it encodes, and the encoded copy.
+const BATCHES_IN_A_SINK: usize = 4;
+/// The readers of each scan of Parquet take so much without a charge. That covers a table of usual width.
+const UNCHARGED_READERS_BYTES: usize = 8 * MIB;
+
+/// The batches in flight are charged at most the limit divided by this, and so are the parts of uploads.
 const IN_FLIGHT_DIVISOR: usize = 5;
-/// So much of them goes uncharged, so that small budgets lose nothing to a guess. The queries that are open share it.
+/// So much of what is in flight goes uncharged, so that small budgets lose nothing to a guess. The queries that are open share it.
 pub const UNCHARGED_IN_FLIGHT_BYTES: usize = 4 * MIB;
 /// So much does in any company, so that a small query with no operator that keeps rows never waits.
 pub const LEAST_UNCHARGED_BYTES: usize = 256 * KIB;
@@ -37,7 +46,7 @@ pub const LEAST_UNCHARGED_BYTES: usize = 256 * KIB;
 #[derive(Clone, Copy)]
 pub struct Needs {
     operators: usize,
-    /// For the batches that no operator tells the pool about.
+    /// For the batches, decoded pages and parts of uploads that no operator tells the pool about.
     pub in_flight: usize,
 }
 
@@ -53,7 +62,8 @@ impl Needs {
     pub fn of(plan: &PlanRef, limit: usize, config: &ConfigOptions) -> Self {
         let statistics = StatisticsContext::new();
         let mut operators = sum_of_needs(plan, &statistics);
-        let mut in_flight = estimate_in_flight(plan, limit, config.execution.batch_size.get());
+        let batch_rows = config.execution.batch_size.get();
+        let mut in_flight = estimate_in_flight(plan, limit, batch_rows, usize::MAX);
         if let Some(writer) = file_writer_of(plan) {
             let row_bytes = guessed_row_bytes(writer.sink().schema()).max(BYTES_PER_ROW);
             let at_most = estimated_rows(writer.input(), &statistics).saturating_mul(row_bytes);
@@ -62,8 +72,9 @@ impl Needs {
             if sink.is_none_or(|sink| !sink.config().table_partition_cols.is_empty()) {
                 operators = operators.saturating_add(BUFFER_BYTES.min(at_most.max(LEAST_BYTES)));
             }
-            let with_parts = in_flight + bytes_of_parts(limit, config).min(at_most);
-            in_flight = with_parts.min(limit / IN_FLIGHT_DIVISOR);
+            let parts = bytes_of_parts(limit, config).min(at_most);
+            let with_parts = in_flight + parts;
+            in_flight = most_in_flight(limit).min(in_flight + parts.min(limit / IN_FLIGHT_DIVISOR));
             let row_group = (limit / ROW_GROUP_DIVISOR).min(MAX_ROW_GROUP_BYTES) + BUFFER_BYTES;
             // The parts that go uncharged count here, so that few such queries run at once.
             operators = operators.saturating_add(row_group.min(at_most) + with_parts - in_flight);
@@ -78,13 +89,41 @@ impl Needs {
     }
 }
 
-/// What a plan that runs alone is charged for the batches that no operator tells the pool about.
-pub fn charge_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize) -> usize {
-    estimate_in_flight(plan, limit, batch_rows).saturating_sub(UNCHARGED_IN_FLIGHT_BYTES)
+/// What a plan is charged for the memory that no operator tells the pool about, if it runs alone, and so many `partitions` at a time.
+pub fn charge_in_flight(
+    plan: &PlanRef,
+    limit: usize,
+    batch_rows: usize,
+    partitions: usize,
+) -> usize {
+    estimate_in_flight(plan, limit, batch_rows, partitions)
+        .saturating_sub(UNCHARGED_IN_FLIGHT_BYTES)
 }
 
-fn estimate_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize) -> usize {
-    bytes_in_flight(plan, batch_rows, &StatisticsContext::new()).min(limit / IN_FLIGHT_DIVISOR)
+/// What the largest charges for batches and readers come to. It is less than the largest minimum, of which it is a part.
+fn most_in_flight(limit: usize) -> usize {
+    limit / IN_FLIGHT_DIVISOR + limit / READERS_DIVISOR
+}
+
+fn estimate_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize, partitions: usize) -> usize {
+    let batches = bytes_of_batches(plan, batch_rows, &StatisticsContext::new());
+    let readers = bytes_of_readers(plan, partitions);
+    batches.min(limit / IN_FLIGHT_DIVISOR) + readers.min(limit / READERS_DIVISOR)
+}
+
+/// What the readers of the plan's Parquet files have decoded, beyond what goes uncharged.
+fn bytes_of_readers(plan: &PlanRef, partitions: usize) -> usize {
+    if let Some(remote) = plan.downcast_ref::<RemoteScanExec>() {
+        return bytes_of_readers(remote.planned(), partitions);
+    }
+    let own = plan.downcast_ref().and_then(ParquetScan::of).map_or(0, |scan| {
+        let rows = scan.config.statistics().num_rows.get_value().copied().unwrap_or(usize::MAX);
+        let all_values = rows.saturating_mul(guessed_row_bytes(&scan.columns));
+        let pages = scan.reader_bytes() * scan.readers().min(partitions);
+        pages.min(all_values).saturating_sub(UNCHARGED_READERS_BYTES)
+    });
+    let children = plan.children().into_iter();
+    children.map(|child| bytes_of_readers(child, partitions)).fold(own, usize::saturating_add)
 }
 
 fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
@@ -92,19 +131,23 @@ fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
     estimate.and_then(|it| it.num_rows.get_value().copied()).unwrap_or(usize::MAX)
 }
 
-/// One batch from each partition of each node.
-fn bytes_in_flight(plan: &PlanRef, batch_rows: usize, statistics: &StatisticsContext) -> usize {
+/// One batch from each partition of each node, and those that a sink of files holds.
+fn bytes_of_batches(plan: &PlanRef, batch_rows: usize, statistics: &StatisticsContext) -> usize {
     // A grouping makes a row for each of its sets out of each that it is given.
     let stock = stock_node_of(plan);
     let sets =
         stock.downcast_ref::<AggregateExec>().map_or(1, |it| it.group_expr().groups().len().max(1));
-    let rows = batch_rows.saturating_mul(plan.output_partitioning().partition_count() * sets);
-    let own = rows
-        .min(estimated_rows(plan, statistics))
-        .saturating_mul(guessed_row_bytes(&plan.schema()));
+    let (source, batches) = match as_file_writer(plan) {
+        Some(writer) => (writer.input(), BATCHES_IN_A_SINK),
+        None => (plan, plan.output_partitioning().partition_count() * sets),
+    };
+    let own = batch_rows
+        .saturating_mul(batches)
+        .min(estimated_rows(source, statistics))
+        .saturating_mul(guessed_row_bytes(&source.schema()));
     let children = plan.children().into_iter();
     children
-        .map(|child| bytes_in_flight(child, batch_rows, statistics))
+        .map(|child| bytes_of_batches(child, batch_rows, statistics))
         .fold(own, usize::saturating_add)
 }
 

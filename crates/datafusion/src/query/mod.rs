@@ -14,7 +14,7 @@ mod minimum;
 mod root;
 
 pub use abort::{unless_aborted, until_aborted};
-pub use batch_size::{batch_rows_within, columns_read, with_batches_of};
+pub use batch_size::{batch_rows_within, with_batches_of};
 pub use context::{
     SessionBudget, charged_context, charged_runtime, copy_context, one_batch_per_exchange_file,
     query_context,

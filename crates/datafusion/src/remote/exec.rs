@@ -43,6 +43,11 @@ impl RemoteScanExec {
         Self::plan(self.planned.clone(), request)
     }
 
+    /// The top one of DataFusion's nodes that it stands for.
+    pub(crate) fn planned(&self) -> &PlanRef {
+        &self.planned
+    }
+
     /// Whether it stands for a filter too.
     pub fn has_filter(&self) -> bool {
         self.request.filter.is_some()

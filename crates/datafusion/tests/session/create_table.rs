@@ -131,6 +131,30 @@ async fn a_query_that_only_seems_to_be_for_a_table_gets_all_its_rows() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn small_batches_in_the_copy_become_few_and_keep_their_order() {
+    let (ours, theirs, rows) = (session(&store(8)).await, stock(), mixed(4, 20_000));
+    for session in [&ours, &theirs] {
+        register(session, "t", &rows);
+        run(session, "SET datafusion.execution.batch_size = 20").await;
+        run(session, "SET datafusion.execution.target_partitions = 1").await;
+    }
+    let nested = "named_struct('k', k, 'w', w), [s, s], map('id', id), arrow_cast(s, 'Dictionary(Int32, Utf8)')";
+    // The keys of this one could not number the values of two batches.
+    let narrow = "arrow_cast(CAST(id AS TEXT), 'Dictionary(Int8, Utf8)')";
+    for (last_columns, is_merged) in [(nested, true), (narrow, false)] {
+        let sql = format!(
+            "SELECT * EXCEPT (c), {last_columns} AS last FROM (SELECT * FROM t ORDER BY id LIMIT 20000)"
+        );
+        let batches = collect_as_for_a_table(&ours, &sql).await.concat();
+        assert_eq!(batches.len() < 400, is_merged, "{} batches", batches.len());
+        for column in batches.iter().flat_map(RecordBatch::columns) {
+            column.to_data().validate_full().unwrap();
+        }
+        assert!(lines(&batches) == run(&theirs, &sql).await, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn only_a_table_of_exactly_the_collected_batches_is_replaced_and_only_once() {
     let session = session(&store(16)).await;
     let all = collect_as_for_a_table(&session, &noise(200_000)).await;

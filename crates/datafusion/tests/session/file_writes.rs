@@ -15,8 +15,8 @@ use datafusion::object_store::throttle::{ThrottleConfig, ThrottledStore};
 use datafusion::parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use datafusion::prelude::{JoinType, SessionContext, col};
-use forebay::Store;
-use futures::future::join_all;
+use forebay::{MIB, Store};
+use futures::{StreamExt, future::join_all};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -407,6 +407,42 @@ async fn files_of_many_columns_are_all_read_by_one_partition() {
         assert!(writing.run(sql).await == run(&other, sql).await, "{sql}");
     }
     assert_eq!(writing.run("SELECT * FROM wide LIMIT 350").await.len(), 350);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_pages_of_many_columns_are_charged_and_leave_operators_room_to_spill() {
+    let writing = Writing::in_mebibytes(64).await;
+    let rows = format!("SELECT value AS id, {} FROM range(20000)", many_columns(200));
+    writing.run(&format!("COPY ({rows}) TO '@wide.parquet'")).await;
+    let charged_while_reading = async |columns: &str| {
+        let sql = writing.in_folder(&format!("SELECT {columns} FROM '@wide.parquet'"));
+        let session = writing.session.clone().enable_url_table();
+        let mut rows = session.sql(&sql).await.unwrap().execute_stream().await.unwrap();
+        rows.next().await.unwrap().unwrap();
+        writing.store.stats().used
+    };
+    assert!(charged_while_reading("id, c1").await < 4 * MIB);
+    assert!(charged_while_reading("*").await > 32 * MIB);
+
+    writing.run("CREATE EXTERNAL TABLE wide STORED AS parquet LOCATION '@wide.parquet'").await;
+    let copy = "COPY (SELECT * FROM wide ORDER BY c1, id) TO '@sorted.parquet'";
+    assert_eq!(writing.run(copy).await, ["20000"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_charge_for_pages_ends_before_a_consumer_that_cannot_spill_is_refused() {
+    let writing = Writing::in_mebibytes(64).await;
+    let rows = format!("SELECT {} FROM range(20000)", many_columns(200));
+    writing.run(&format!("COPY ({rows}) TO '@wide.parquet'")).await;
+    writing.run("CREATE EXTERNAL TABLE wide STORED AS parquet LOCATION '@wide.parquet'").await;
+    let sum =
+        Vec::from_iter((1..200).filter(|it| it % 10 > 0).map(|it| format!("c{it}"))).join(" + ");
+    writing.run("SET datafusion.execution.target_partitions = 1").await;
+    // The one result has 34 MB. Its buffer doubles to 53 MiB, which must fit.
+    let sql = format!(
+        "SELECT length(string_agg(repeat('x', 1700 + CAST(coalesce({sum}, 0) < 0 AS BIGINT)), '')) FROM wide"
+    );
+    assert_eq!(writing.run(&sql).await, ["34000000"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
