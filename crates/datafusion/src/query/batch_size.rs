@@ -16,7 +16,7 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{memory::LazyMemoryExec, streaming::StreamingTableExec};
 use datafusion::physical_plan::{metrics::SplitMetrics, stream::BatchSplitStream};
-use forebay::MIB;
+use forebay::{KIB, MIB};
 use std::sync::Arc;
 
 /// A batch may take so much, which holds a usual one of most tables.
@@ -24,6 +24,8 @@ const BATCH_BYTES: usize = 4 * MIB;
 /// That is raised to a large limit divided by the first of these, and lowered to a small one divided by the second.
 const LARGE_LIMIT_DIVISOR: usize = 64;
 const SMALL_LIMIT_DIVISOR: usize = 16;
+/// Smaller batches would save next to nothing, and each costs time in every operator.
+const LEAST_BATCH_BYTES: usize = 256 * KIB;
 /// A guess at a value whose width varies.
 const VARIABLE_WIDTH_BYTES: usize = 40;
 
@@ -47,7 +49,9 @@ pub fn batch_rows_within(limit: usize, plan: &PlanRef, config: &ConfigOptions) -
     if config.execution.batch_size != usual {
         return None;
     }
-    let batch_bytes = BATCH_BYTES.clamp(limit / LARGE_LIMIT_DIVISOR, limit / SMALL_LIMIT_DIVISOR);
+    let batch_bytes = BATCH_BYTES
+        .clamp(limit / LARGE_LIMIT_DIVISOR, limit / SMALL_LIMIT_DIVISOR)
+        .max(LEAST_BATCH_BYTES);
     let rows = fewest_rows(plan, batch_bytes, usual.get(), &StatisticsContext::new());
     (rows < usual.get()).then_some(rows.max(1))
 }
