@@ -106,6 +106,8 @@ struct Cutoff {
     candidates: Option<Vec<ArrayRef>>,
     reservation: MemoryReservation,
     dynamic_filter: Option<Arc<DynamicFilterPhysicalExpr>>,
+    /// Whether a later key may put a row that ties with the cutoff within the limit. If not, a scan can skip it.
+    has_later_keys: bool,
     /// Whether the input is in the order of the first key.
     is_input_in_order: bool,
     /// Whether no later row of the input can pass.
@@ -132,6 +134,7 @@ impl Cutoff {
             reservation: consumer.register(task.context.memory_pool()),
             // The statistics of files leave NaNs out, so floats must not be pruned by them.
             dynamic_filter: filter_of(&task.stock).filter(|_| !data_type.is_floating()),
+            has_later_keys: stock.expr().len() > 1,
             is_input_in_order: stock
                 .input()
                 .equivalence_properties()
@@ -207,7 +210,12 @@ impl Cutoff {
         else {
             return Ok(());
         };
-        let operator = if self.key.options.descending { Operator::GtEq } else { Operator::LtEq };
+        let operator = match (self.key.options.descending, self.has_later_keys) {
+            (false, false) => Operator::Lt,
+            (false, true) => Operator::LtEq,
+            (true, false) => Operator::Gt,
+            (true, true) => Operator::GtEq,
+        };
         let bound = lit(ScalarValue::try_from_array(value, 0)?);
         let mut condition: Arc<dyn PhysicalExpr> =
             Arc::new(BinaryExpr::new(self.key.expr.clone(), operator, bound));

@@ -53,6 +53,26 @@ async fn a_top_k_stops_reading_an_input_that_is_in_the_order_of_its_first_key() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_top_k_has_its_scan_skip_ties_only_if_no_later_key_can_break_them() {
+    let (session, folder) = (session(&store(16)).await, tempfile::tempdir().unwrap());
+    let file = format!("'{}/t.parquet'", folder.path().display());
+    let rows = "SELECT value AS id, value % 10 AS k FROM range(1000000)";
+    run(&session, &format!("COPY ({rows}) TO {file} OPTIONS (max_row_group_size 50000)")).await;
+    run(&session, &format!("CREATE EXTERNAL TABLE t STORED AS parquet LOCATION {file}")).await;
+    for (column, order, first, filter) in [
+        ("k", "k", "0", " < 0"),
+        ("k", "k DESC", "9", " > 9"),
+        ("id", "k, id DESC", "999990", " <= 0"),
+        ("id", "k DESC, id DESC", "999999", " >= 9"),
+    ] {
+        let sql = format!("SELECT {column} FROM t ORDER BY {order} LIMIT 1");
+        assert_eq!(run(&session, &sql).await, [first]);
+        let plan = run(&session, &format!("EXPLAIN ANALYZE {sql}")).await.concat();
+        assert!(plan.contains("ForebaySort") && plan.contains(filter), "{plan}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_input_that_is_known_to_fit_keeps_the_stock_operator() {
     let session = session(&store(64)).await;
     register(&session, "small", &mixed(0, 100));
