@@ -380,6 +380,7 @@ impl Ledger {
         node.minimum = minimum;
         node.prepaid = prepaid;
         self.lenders += usize::from(node.lends());
+        self.ranking.get_mut().note_change(id);
         if let Some(parent) = node.parent {
             self.shift_counters(parent, Levels::All, used, unevictable);
         }

@@ -2,7 +2,7 @@
 //!
 //! A refusal names the largest holders, and engines are refused as a matter of course. So each
 //! node's children are kept in order of the largest *own* bytes in their subtrees: what one node
-//! uses, less what its children do. A best-first search then visits only the paths to the winners.
+//! uses or has prepaid, less what its children do. A best-first search then visits only the paths to the winners.
 //!
 //! Charges are far more frequent than refusals, so a charge only marks its node as changed. The next
 //! refusal brings the paths of the changed nodes up to date.
@@ -101,13 +101,15 @@ impl Ranking {
         let old = self.ranks[id];
         let largest_below = self.children_of(id).next().map_or(0, |(_, Reverse(bytes), _)| bytes);
         let rank = &mut self.ranks[id];
-        rank.used = node.used;
+        // Its parent counts all that it has prepaid, whether or not that is in use.
+        let used = node.used.max(node.prepaid);
+        rank.used = used;
         rank.largest_in_subtree = rank.own_bytes().max(largest_below);
         let largest = rank.largest_in_subtree;
         let Some(parent) = node.parent else { return };
         // Other children may still be counted with old figures, so the sum may overflow for a while.
         let sum = &mut self.ranks[parent].children_used;
-        *sum = sum.wrapping_sub(old.used).wrapping_add(node.used);
+        *sum = sum.wrapping_sub(old.used).wrapping_add(used);
         if largest != old.largest_in_subtree {
             self.children.remove(&(parent, Reverse(old.largest_in_subtree), id));
             self.children.insert((parent, Reverse(largest), id));

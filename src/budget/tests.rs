@@ -160,6 +160,17 @@ fn a_prepaid_node_is_served_even_in_an_overdraft_and_keeps_what_comes_back() {
 }
 
 #[test]
+fn what_a_node_has_prepaid_is_ranked_under_its_own_name() {
+    let mut ledger = ledger(100);
+    let query = ledger.add_node(ROOT, "query", None);
+    let merge = ledger.add_node(query, "merge", None);
+    ledger.guarantee(merge, 0, 40).unwrap();
+    assert_eq!(ledger.largest_accounts(ROOT, 4), [(merge, 40)]);
+    ledger.chunks(merge, 10).unwrap();
+    assert_eq!(ledger.largest_accounts(ROOT, 4), [(merge, 40)]);
+}
+
+#[test]
 fn only_a_small_grow_after_another_takes_slack() {
     for (first, second, slack) in
         [(0, 9, 0), (1, 9, 32 * KIB), (1, 32 * KIB - 1, 32 * KIB), (1, 32 * KIB, 0), (1, MIB, 0)]

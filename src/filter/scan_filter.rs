@@ -25,6 +25,8 @@ const MIN_REMOVED_SHARE: f64 = 1e-6;
 /// The conditions that a row must all pass, and what each has cost. With none, every row passes.
 pub(crate) struct ScanFilter {
     parts: Vec<(Condition, PartCost)>,
+    /// How many of the first parts it was made with. The others are those of a hint.
+    own_parts: usize,
     /// The depth of the whole condition, which bounds the bitmaps that evaluating it holds.
     depth: usize,
 }
@@ -70,9 +72,17 @@ impl ScanFilter {
             only => vec![only],
         };
         Ok(Self {
+            own_parts: parts.len(),
             parts: parts.into_iter().map(|part| (part, PartCost::default())).collect(),
             depth,
         })
+    }
+
+    /// Also tests the parts of `hint`, in place of those of any earlier one.
+    pub fn set_hint(&mut self, hint: Self) {
+        self.parts.truncate(self.own_parts);
+        self.parts.extend(hint.parts);
+        self.depth = self.depth.max(hint.depth);
     }
 
     /// Whether every row is known to pass, whatever the data.

@@ -7,12 +7,14 @@
 //! any other wait, the stream lends the iterator to another thread until that has a batch. A scan
 //! belongs to one caller, and between calls holds only what can be taken back.
 
+use super::request::resolver_of;
 use super::scan_steps::{ScanCounters, ScanState};
 use crate::account::Account;
 use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::SchemaRef;
-use crate::cache::CursorSteps;
+use crate::cache::{CursorSteps, Dataset};
 use crate::error::Result;
+use crate::filter::{Filter, ScanFilter};
 use crate::offload::Async;
 use crate::pool::Offloader;
 use crate::sync::{Wait, blocking};
@@ -44,6 +46,8 @@ pub struct Batches {
     schema: SchemaRef,
     /// As of the last step.
     counters: ScanCounters,
+    /// The table, for as long as the scan takes hints.
+    hinted_table: Option<Dataset>,
 }
 
 impl Batches {
@@ -53,7 +57,12 @@ impl Batches {
         let counters = state.counters();
         let stepper = payer.stepper(state, table);
         let steps = CursorSteps::new(stepper, |state, tree| state.cursor.supply_tree(tree));
-        Self { schema, counters, steps }
+        Self { schema, counters, steps, hinted_table: None }
+    }
+
+    /// It must have no limit, since a hint would change which rows are within that.
+    pub(super) fn taking_hints(self, table: &Dataset) -> Self {
+        Self { hinted_table: Some(table.clone()), ..self }
     }
 
     /// The schema of every batch.
@@ -79,12 +88,45 @@ impl Batches {
         self.counters
     }
 
+    /// Says that only rows which pass `filter` are of use from here on, as a top-k learns while it reads.
+    /// The scan then skips the others as it would for a [filter of its own](crate::Scan::filter). This
+    /// takes the place of any earlier hint, but rows that were skipped for that one do not come back.
+    ///
+    /// A scan with a limit ignores it. Any other lets go of what it has read ahead, so do not give a hint
+    /// for every batch.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Filter::check`]. The scan then goes on as before.
+    ///
+    /// ```
+    /// # use forebay::arrow::array::{Int64Array, RecordBatch};
+    /// # let store = forebay::Store::builder().build()?;
+    /// # let ids = std::sync::Arc::new(Int64Array::from_iter_values(0..100));
+    /// # let batch = RecordBatch::try_from_iter([("id", ids as _)])?;
+    /// # let orders = store.table("orders", batch.schema())?;
+    /// # orders.get_or_compute(0, |writer| writer.write(&batch))?;
+    /// let mut batches = orders.scan().batch_size(10).open()?;
+    /// assert_eq!(batches.next().unwrap()?.num_rows(), 10);
+    /// batches.hint(forebay::col("id").lt(13))?;
+    /// assert_eq!(batches.next().unwrap()?.num_rows(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn hint(&mut self, filter: impl Into<Filter>) -> Result<()> {
+        let Some(table) = &self.hinted_table else { return Ok(()) };
+        let hint = ScanFilter::new(&[filter.into()], &resolver_of(table))?;
+        // The change first lets go of the chunks that were chosen for the old filter.
+        self.steps.stepper.change(|state| state.cursor.selector.filter.set_hint(hint));
+        Ok(())
+    }
+
     /// The next item of the iterator or the stream.
     fn advance(&mut self, wait: Wait<'_>) -> Poll<Option<Result<RecordBatch>>> {
         let batch = ready!(self.next_batch(wait)).transpose();
         // Let go of everything as soon as the scan is over, since the caller may keep it for long.
         if !matches!(batch, Some(Ok(_))) {
             self.steps.stepper.change(ScanState::close);
+            self.hinted_table = None;
         }
         Poll::Ready(batch)
     }
@@ -139,6 +181,15 @@ impl BatchStream {
     /// As [`Batches::counters`].
     pub fn counters(&self) -> ScanCounters {
         self.counters
+    }
+
+    /// As [`Batches::hint`]. It may also be ignored if the last poll was `Pending`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Batches::hint`].
+    pub fn hint(&mut self, filter: impl Into<Filter>) -> Result<()> {
+        self.batches.idle().map_or(Ok(()), |batches| batches.hint(filter))
     }
 }
 

@@ -9,14 +9,21 @@
 //! 2. It lists the chunks of the columns to return, and of those that the remaining conditions
 //!    test.
 
+use super::format::TableFormat;
 use super::notes::SegmentNotes;
 use super::pinned_columns::chunks_needed;
 use crate::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use crate::arrow::schema::{ArrowError, Fields, SchemaRef};
-use crate::cache::{ChunkSelector, Segment};
+use crate::cache::{ChunkSelector, Dataset, Segment};
 use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{ScanFilter, SegmentFilter};
+use crate::filter::{ColumnResolver, ScanFilter, SegmentFilter};
 use crate::flat_schema::assemble;
+
+/// Finds a table's flat columns by the names that a scan is given.
+pub(super) fn resolver_of(table: &Dataset) -> ColumnResolver<'_> {
+    let TableFormat { schema, flat, .. } = TableFormat::of(table);
+    ColumnResolver::new(schema, table).of_flat_columns(flat)
+}
 
 /// A scan's columns and filter, resolved against the table's schema.
 pub(super) struct ScanRequest {

@@ -13,7 +13,7 @@
 use super::batches::{BatchStream, Batches};
 use super::fetch::fetch;
 use super::format::TableFormat;
-use super::request::ScanRequest;
+use super::request::{ScanRequest, resolver_of};
 use super::scan_steps::ScanState;
 use super::segment_reader::SegmentReader;
 use crate::account::Account;
@@ -21,7 +21,7 @@ use crate::arrow::array::RecordBatch;
 use crate::arrow::schema::Schema;
 use crate::cache::{Dataset, Partition, PartitionList, SegmentCursor};
 use crate::error::{Error, ErrorKind, Result};
-use crate::filter::{Column, ColumnResolver, Filter, ScanFilter};
+use crate::filter::{Column, Filter, ScanFilter};
 use crate::pool::Reporting;
 use forebay_columns::Layout;
 use std::sync::Arc;
@@ -188,7 +188,8 @@ impl Scan {
         let limit = self.limit.map_or(u64::MAX, |rows| rows as u64);
         let reader = SegmentReader::new(table, &payer.reporting(Reporting::Never));
         let state = ScanState::new(cursor.for_steps(), reader, batch_size, limit);
-        Ok(Batches::new(state, payer, table.account()))
+        let batches = Batches::new(state, payer, table.account());
+        Ok(if self.limit.is_none() { batches.taking_hints(table) } else { batches })
     }
 
     /// As [`open`](Self::open), as a `Stream` that does not block the thread that polls it. A store
@@ -271,7 +272,7 @@ impl Scan {
     pub(super) fn request(&self) -> Result<ScanRequest> {
         let TableFormat { schema, flat, .. } = TableFormat::of(&self.dataset);
         let table_fields = flat.stored().fields().clone();
-        let resolver = ColumnResolver::new(schema, &self.dataset).of_flat_columns(flat);
+        let resolver = resolver_of(&self.dataset);
         let (output_columns, output_schema) = match &self.columns {
             None => ((0..table_fields.len()).collect(), schema.clone()),
             Some(columns) => {

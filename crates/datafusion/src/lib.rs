@@ -28,6 +28,7 @@ mod cache;
 mod changes;
 mod create_table;
 mod error;
+mod field_path;
 mod file_reads;
 mod file_sinks;
 mod hand_off;

@@ -7,7 +7,7 @@ use datafusion::arrow::array::{
     ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt64Array, make_array,
 };
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaBuilder, SchemaRef};
-use datafusion::common::{ScalarValue, runtime::SpawnedTask};
+use datafusion::common::{ScalarValue, assert_or_internal_err, runtime::SpawnedTask};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext, TryEmitter, async_try_stream};
 use datafusion::physical_expr::expressions::{Column, Literal};
@@ -19,7 +19,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, Partitioning, PlanProperties};
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream::BoxStream};
-use std::{fmt, sync::Arc};
+use std::{fmt, mem, sync::Arc};
 
 /// A stream of record batches, with its schema.
 pub type BatchStream = SendableRecordBatchStream;
@@ -100,6 +100,43 @@ pub fn without_column(input: BatchStream, column: usize) -> Result<BatchStream> 
     let kept = Vec::from_iter((0..input.schema().fields().len()).filter(|&it| it != column));
     let output = Arc::new(input.schema().project(&kept)?);
     Ok(batches(output, input.map(move |batch| Ok(batch?.project(&kept)?))))
+}
+
+/// Joins streams that have different columns of the same rows. Their batches may end at different rows.
+pub fn side_by_side(
+    schema: SchemaRef,
+    mut parts: Vec<BoxStream<'static, Result<RecordBatch>>>,
+) -> BatchStream {
+    let whole = schema.clone();
+    let rows = async_try_stream(|mut output| async move {
+        let nothing = RecordBatch::new_empty(Schema::empty().into());
+        let mut heads = vec![nothing.clone(); parts.len()];
+        loop {
+            for (head, part) in heads.iter_mut().zip(&mut parts) {
+                while head.num_rows() == 0
+                    && let Some(batch) = part.try_next().await?
+                {
+                    *head = batch;
+                }
+            }
+            if heads.iter().all(|head| head.num_rows() == 0) {
+                return Ok(());
+            }
+            let rows = heads.iter().map(RecordBatch::num_rows).min().unwrap_or(0);
+            assert_or_internal_err!(rows > 0, "some columns have fewer rows than others");
+            let mut columns = Vec::with_capacity(whole.fields().len());
+            for head in &mut heads {
+                if head.num_rows() == rows {
+                    columns.extend(mem::replace(head, nothing.clone()).into_parts().1);
+                } else {
+                    columns.extend(head.slice(0, rows).into_parts().1);
+                    *head = head.slice(rows, head.num_rows() - rows);
+                }
+            }
+            output.emit(batch_with_row_count(&whole, columns, rows)?).await;
+        }
+    });
+    batches(schema, rows)
 }
 
 /// An ascending sort key that is one of the schema's columns.

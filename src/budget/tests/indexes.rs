@@ -58,9 +58,10 @@ fn the_largest_accounts_are_those_that_a_full_pass_finds() {
             (0..churn.rng.usize(..8)).for_each(|_| churn.step());
             let top = churn.any_node();
             let nodes = &churn.ledger.nodes;
+            let held = |id: NodeId| nodes[id].used.max(nodes[id].prepaid);
             let own_bytes = |id| {
                 let children = nodes.iter().filter(|(_, node)| node.parent == Some(id));
-                nodes[id].used.saturating_sub(children.map(|(_, node)| node.used).sum())
+                held(id).saturating_sub(children.map(|(child, _)| held(child)).sum())
             };
             let within = churn.nodes.iter().filter(|&&node| churn.is_within(node, top));
             let mut expected = Vec::from_iter(within.map(|&id| own_bytes(id)).filter(|&it| it > 0));

@@ -126,3 +126,31 @@ fn partitions_are_written_and_scanned_side_by_side() {
     });
     assert_eq!(table.size().rows, 180_000);
 }
+
+#[test]
+fn a_hint_applies_from_the_next_row_beside_the_filter_and_replaces_the_last() {
+    for layout in LAYOUTS {
+        let (_store, table) = spilled(layout);
+        let scan = table.scan().filter(col("name").eq("ash")).batch_size(10);
+        let mut batches = scan.open().unwrap();
+        let next = |batches: &mut forebay::Batches| ids_in(&batches.next().unwrap().unwrap());
+        assert_eq!(next(&mut batches), Vec::from_iter((0..30).step_by(3)));
+
+        assert!(batches.hint(col("no such column").is_null()).is_err());
+        batches.hint(col("id").lt(20).or(col("id").ge(90))).unwrap();
+        assert_eq!(next(&mut batches), Vec::from_iter((90..120).step_by(3)));
+        batches.hint(col("id").lt(125).or(col("id").ge(ROWS - 2))).unwrap();
+        assert_eq!(next(&mut batches), [120, 123]);
+        assert_eq!(next(&mut batches), [ROWS - 1]);
+        assert!(batches.next().is_none());
+        assert_eq!(batches.counters().segments_read, 2);
+    }
+}
+
+#[test]
+fn a_scan_with_a_limit_ignores_a_hint() {
+    let (_store, table) = spilled(Layout::Compact);
+    let mut stream = table.scan().limit(3).stream().unwrap();
+    stream.hint(col("id").gt(100)).unwrap();
+    assert_eq!(ids_in(&block_on(stream.next()).unwrap().unwrap()), [0, 1, 2]);
+}

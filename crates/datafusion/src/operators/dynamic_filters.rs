@@ -7,7 +7,7 @@
 //! DataFusion offers a scan some filters that are not safe to apply. It carries a filter down the
 //! plan by its columns' names, so where a name repeats, the filter can reach the wrong column. And
 //! an aggregate's filter ignores those of its functions that it cannot express. So a [`ScanExec`]
-//! only records the offers, and this pass enables those that come from a hash join by a safe path.
+//! only records the offers, and this pass enables those that come from a hash join or a top-k by a safe path.
 
 use crate::{remote::RemoteScanExec, replacement::PlanRef, table::ScanExec};
 use datafusion::arrow::datatypes::DataType;
@@ -20,7 +20,7 @@ use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_plan::{
     coop::CooperativeExec, filter::FilterExec, joins::HashJoinExec, projection::ProjectionExec,
-    repartition::RepartitionExec, replace_children_if_necessary,
+    repartition::RepartitionExec, replace_children_if_necessary, sorts::sort::SortExec,
 };
 use std::{collections::HashSet, sync::Arc};
 
@@ -48,28 +48,38 @@ pub fn may_wait_for_partitions(join: &HashJoinExec) -> Result<bool> {
 
 /// Lets each scan in `plan` use the dynamic filters that reach it safely.
 pub fn enable_safe_filters(plan: PlanRef) -> Result<PlanRef> {
-    enable_below(plan, &[])
+    enable_below(plan, &[], None)
 }
 
-/// `safe_ids` are the filters, of joins above `plan`, that have come this far safely.
-fn enable_below(plan: PlanRef, safe_ids: &[u64]) -> Result<PlanRef> {
+/// `safe_ids` are the filters, of joins above `plan`, that have come this far safely. `top_k` is that of a sort.
+fn enable_below(plan: PlanRef, safe_ids: &[u64], top_k: Option<u64>) -> Result<PlanRef> {
     if let Some(scan) = plan.downcast_ref::<ScanExec>() {
-        if safe_ids.is_empty() {
+        if safe_ids.is_empty() && top_k.is_none() {
             return Ok(plan);
         }
-        return Ok(Arc::new(scan.with_dynamic_filters_enabled(safe_ids)));
+        return Ok(Arc::new(scan.with_dynamic_filters_enabled(safe_ids, top_k)));
     }
     if let Some(scan) = plan.downcast_ref::<RemoteScanExec>().filter(|_| !safe_ids.is_empty()) {
         return Ok(scan.with_dynamic_filters_enabled(safe_ids));
     }
-    let inherited = if passes_filters_safely(&plan) { safe_ids } else { &[] };
+    let is_passed = passes_filters_safely(&plan);
+    let inherited = if is_passed { safe_ids } else { &[] };
+    let top_k = if plan.is::<SortExec>() {
+        filter_of(&plan).and_then(|filter| filter.expression_id())
+    } else {
+        // A row that is dropped below one of these could change a row above it.
+        top_k.filter(|_| is_passed && !plan.is::<HashJoinExec>() && !plan.is::<AggregateExec>())
+    };
     let children = plan.children().into_iter().enumerate().map(|(side, child)| {
         let mut safe_ids = inherited.to_vec();
         if side == PROBE_SIDE && plan.downcast_ref().is_some_and(has_plain_keys) {
             let produced = plan.dynamic_expressions_produced();
             safe_ids.extend(produced.iter().filter_map(|filter| filter.expression_id()));
         }
-        enable_below(child.clone(), if has_unique_names([child]) { &safe_ids } else { &[] })
+        match has_unique_names([child]) {
+            true => enable_below(child.clone(), &safe_ids, top_k),
+            false => enable_below(child.clone(), &[], None),
+        }
     });
     let children = children.collect::<Result<_>>()?;
     replace_children_if_necessary(plan, children)

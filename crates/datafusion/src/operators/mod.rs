@@ -13,6 +13,7 @@
 //! | `aggregate` | An `AggregateExec` that is a final stage, or whose aggregates keep their values |
 //! | `recursion`, with `seen_rows` | `RecursiveQueryExec` |
 //! | `file_writer` | A `DataSinkExec` that writes files |
+//! | `scan_by_column` | A `DataSourceExec` whose Parquet row groups may be too large to read at once |
 //!
 //! | They share | For |
 //! |---|---|
@@ -40,6 +41,7 @@ mod ordered_keys;
 mod recursion;
 mod rule;
 mod runs;
+mod scan_by_column;
 mod seen_rows;
 mod sort;
 mod top_k;

@@ -17,6 +17,7 @@ use super::file_writer::{FileWriter, SinkVisibility};
 use super::hash_join::SpillingHashJoin;
 use super::nested_loop::SpillingNestedLoopJoin;
 use super::recursion::SpillingRecursion;
+use super::scan_by_column::ScanByColumn;
 use super::sort::SpillingSort;
 use super::top_k::{SpillingTopK, is_misjudged_by_stock};
 use super::wide_scans::with_readers_within;
@@ -206,6 +207,9 @@ impl PhysicalOptimizerRule for ForebayOperators {
                 let workspaces = self.workspaces.clone();
                 return FileWriter::plan(node, visibility, workspaces, config)
                     .map(Transformed::yes);
+            }
+            if let Some(scan) = ScanByColumn::in_place_of(&plan, account.limit()) {
+                return Ok(Transformed::yes(scan));
             }
             Ok(match self.replacement_for(&plan, config, batch_rows.is_some())? {
                 Some(replacement) => Transformed::yes(ReplacementExec::plan(plan, replacement)),

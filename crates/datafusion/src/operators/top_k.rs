@@ -12,8 +12,11 @@ use crate::replacement::{PartitionTask, Replacement};
 use crate::streams::{BatchStream, batches, coalesced, compacted, deferred};
 use crate::workspace::WorkspaceFactory;
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, Scalar};
-use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
-use datafusion::arrow::compute::{concat, filter, filter_record_batch, is_null, sort_limit};
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::kernels::cmp::{gt, gt_eq, lt, lt_eq};
+use datafusion::arrow::compute::{
+    concat, filter, filter_record_batch, is_not_null, is_null, sort_limit,
+};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
@@ -51,6 +54,10 @@ pub struct SpillingTopK(pub WorkspaceFactory);
 
 impl Replacement for SpillingTopK {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
+        // A plan that is run again still has the last run's cutoff, for which a scan would skip rows that belong.
+        if let Some(filter) = filter_of(&task.stock) {
+            filter.update(lit(true))?;
+        }
         let input = task.execute_input()?;
         Ok(deferred(task.stock.schema(), top_k(task, input, self.0.clone())))
     }
@@ -106,7 +113,7 @@ struct Cutoff {
     candidates: Option<Vec<ArrayRef>>,
     reservation: MemoryReservation,
     dynamic_filter: Option<Arc<DynamicFilterPhysicalExpr>>,
-    /// Whether a later key may put a row that ties with the cutoff within the limit. If not, a scan can skip it.
+    /// Whether a later key may put a row that ties with the cutoff within the limit.
     has_later_keys: bool,
     /// Whether the input is in the order of the first key.
     is_input_in_order: bool,
@@ -159,14 +166,36 @@ impl Cutoff {
         Ok(batch)
     }
 
-    /// Which keys do not come after the cutoff. `None` if none can. The result has no nulls.
+    /// How a key that passes compares with the cutoff.
+    fn comparison(&self) -> Operator {
+        match (self.key.options.descending, self.has_later_keys) {
+            (false, false) => Operator::Lt,
+            (false, true) => Operator::LtEq,
+            (true, false) => Operator::Gt,
+            (true, true) => Operator::GtEq,
+        }
+    }
+
+    /// Which keys may be within the limit. `None` if all may. The result has no nulls.
     fn passing(&self, keys: &ArrayRef) -> Result<Option<BooleanArray>> {
         let Some(value) = &self.value else { return Ok(None) };
         let nulls_first = self.key.options.nulls_first;
         if value.is_null(0) {
-            return Ok(nulls_first.then(|| is_null(keys)).transpose()?);
+            return Ok(match (nulls_first, self.has_later_keys) {
+                (true, true) => Some(is_null(keys)?),
+                (true, false) => {
+                    Some(BooleanArray::new(BooleanBuffer::new_unset(keys.len()), None))
+                }
+                (false, true) => None,
+                (false, false) => Some(is_not_null(keys)?),
+            });
         }
-        let compare = if self.key.options.descending { gt_eq } else { lt_eq };
+        let compare = match self.comparison() {
+            Operator::Lt => lt,
+            Operator::LtEq => lt_eq,
+            Operator::Gt => gt,
+            _ => gt_eq,
+        };
         let (passes, nulls) = compare(keys, &Scalar::new(value))?.into_parts();
         let passes = match nulls {
             Some(nulls) if nulls_first => &passes | &!nulls.inner(),
@@ -210,15 +239,9 @@ impl Cutoff {
         else {
             return Ok(());
         };
-        let operator = match (self.key.options.descending, self.has_later_keys) {
-            (false, false) => Operator::Lt,
-            (false, true) => Operator::LtEq,
-            (true, false) => Operator::Gt,
-            (true, true) => Operator::GtEq,
-        };
         let bound = lit(ScalarValue::try_from_array(value, 0)?);
         let mut condition: Arc<dyn PhysicalExpr> =
-            Arc::new(BinaryExpr::new(self.key.expr.clone(), operator, bound));
+            Arc::new(BinaryExpr::new(self.key.expr.clone(), self.comparison(), bound));
         if self.key.options.nulls_first {
             let is_null = Arc::new(IsNullExpr::new(self.key.expr.clone()));
             condition = Arc::new(BinaryExpr::new(is_null, Operator::Or, condition));

@@ -1,6 +1,6 @@
 //! Has fewer of a plan's partitions read Parquet files, if they read very many columns.
 
-use crate::parquet_readers::{ParquetScan, READERS_DIVISOR};
+use crate::parquet_readers::ParquetScan;
 use crate::replacement::PlanRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder};
@@ -20,7 +20,7 @@ pub fn with_readers_within(limit: usize, plan: PlanRef) -> Result<PlanRef> {
 fn with_fewer_readers(scan: &DataSourceExec, limit: usize) -> Option<PlanRef> {
     let parquet = ParquetScan::of(scan)?;
     let config = parquet.config;
-    let readers = (limit / READERS_DIVISOR / parquet.reader_bytes()).max(1);
+    let readers = parquet.fitting_readers(limit);
     // The plan may rely on each partition's order, even where `preserve_order` is off, as it is below a merge with a limit.
     let is_ordered = config.preserve_order || !config.output_ordering.is_empty();
     let are_files_bound = is_ordered || config.output_partitioning.is_some();

@@ -9,6 +9,7 @@ use crate::parquet_readers::{ParquetScan, READERS_DIVISOR};
 use crate::remote::RemoteScanExec;
 use crate::replacement::{PlanRef, ReplacementExec, stock_node_of};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::sink::DataSinkExec;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
@@ -30,6 +31,8 @@ const BYTES_PER_ROW: usize = 512;
 /// What any operator that keeps rows is given, however few it expects.
 const LEAST_BYTES: usize = 256 * KIB;
 
+/// How many partitions of a plan run at a time, unless an engine divides them among tasks.
+const ALL_PARTITIONS: usize = usize::MAX;
 /// A sink of files has two batches waiting, one that it encodes, and the encoded copy.
 const BATCHES_IN_A_SINK: usize = 4;
 /// The readers of each scan of Parquet take so much without a charge. That covers a table of usual width.
@@ -61,25 +64,37 @@ pub struct Minimum {
 impl Needs {
     pub fn of(plan: &PlanRef, limit: usize, config: &ConfigOptions) -> Self {
         let statistics = StatisticsContext::new();
-        let mut operators = sum_of_needs(plan, &statistics);
+        let operators = sum_of_needs(plan, &statistics);
         let batch_rows = config.execution.batch_size.get();
-        let mut in_flight = estimate_in_flight(plan, limit, batch_rows, usize::MAX);
-        if let Some(writer) = file_writer_of(plan) {
-            let row_bytes = guessed_row_bytes(writer.sink().schema()).max(BYTES_PER_ROW);
-            let at_most = estimated_rows(writer.input(), &statistics).saturating_mul(row_bytes);
-            // The rows are sorted by the partition columns, which the sink of Arrow files does not show.
-            let sink = as_file_sink(writer.sink());
-            if sink.is_none_or(|sink| !sink.config().table_partition_cols.is_empty()) {
-                operators = operators.saturating_add(BUFFER_BYTES.min(at_most.max(LEAST_BYTES)));
-            }
-            let parts = bytes_of_parts(limit, config).min(at_most);
-            let with_parts = in_flight + parts;
-            in_flight = most_in_flight(limit).min(in_flight + parts.min(limit / IN_FLIGHT_DIVISOR));
-            let row_group = (limit / ROW_GROUP_DIVISOR).min(MAX_ROW_GROUP_BYTES) + BUFFER_BYTES;
-            // The parts that go uncharged count here, so that few such queries run at once.
-            operators = operators.saturating_add(row_group.min(at_most) + with_parts - in_flight);
-        }
-        Self { operators, in_flight }
+        let in_flight = estimate_in_flight(plan, limit, batch_rows, ALL_PARTITIONS);
+        let needs = Self { operators, in_flight };
+        let Some(writer) = file_writer_of(plan) else { return needs };
+        needs.with_writer(writer, estimated_rows(writer.input(), &statistics), limit, config)
+    }
+
+    /// Adds what it takes to write so many `rows` to files.
+    fn with_writer(
+        self,
+        writer: &DataSinkExec,
+        rows: usize,
+        limit: usize,
+        config: &ConfigOptions,
+    ) -> Self {
+        let row_bytes = guessed_row_bytes(writer.sink().schema()).max(BYTES_PER_ROW);
+        let at_most = rows.saturating_mul(row_bytes);
+        // The rows are sorted by the partition columns, which the sink of Arrow files does not show.
+        let sink = as_file_sink(writer.sink());
+        let may_sort = sink.is_none_or(|sink| !sink.config().table_partition_cols.is_empty());
+        let sorter = if may_sort { BUFFER_BYTES.min(at_most.max(LEAST_BYTES)) } else { 0 };
+        let row_group = (limit / ROW_GROUP_DIVISOR).min(MAX_ROW_GROUP_BYTES) + BUFFER_BYTES;
+
+        let parts = bytes_of_parts(limit, config).min(at_most);
+        let in_flight =
+            most_in_flight(limit).min(self.in_flight + parts.min(limit / IN_FLIGHT_DIVISOR));
+        // These count with the operators, so that few such queries run at once.
+        let uncharged_parts = self.in_flight + parts - in_flight;
+        let own = sorter + row_group.min(at_most) + uncharged_parts;
+        Self { operators: self.operators.saturating_add(own), in_flight }
     }
 
     /// The minimum under this `limit`, if so much of the batches goes `uncharged`.
@@ -107,23 +122,25 @@ fn most_in_flight(limit: usize) -> usize {
 
 fn estimate_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize, partitions: usize) -> usize {
     let batches = bytes_of_batches(plan, batch_rows, &StatisticsContext::new());
-    let readers = bytes_of_readers(plan, partitions);
+    let readers = bytes_of_readers(plan, limit, partitions);
     batches.min(limit / IN_FLIGHT_DIVISOR) + readers.min(limit / READERS_DIVISOR)
 }
 
 /// What the readers of the plan's Parquet files have decoded, beyond what goes uncharged.
-fn bytes_of_readers(plan: &PlanRef, partitions: usize) -> usize {
+fn bytes_of_readers(plan: &PlanRef, limit: usize, partitions: usize) -> usize {
     if let Some(remote) = plan.downcast_ref::<RemoteScanExec>() {
-        return bytes_of_readers(remote.planned(), partitions);
+        return bytes_of_readers(remote.planned(), limit, partitions);
     }
     let own = plan.downcast_ref().and_then(ParquetScan::of).map_or(0, |scan| {
         let rows = scan.config.statistics().num_rows.get_value().copied().unwrap_or(usize::MAX);
         let all_values = rows.saturating_mul(guessed_row_bytes(&scan.columns));
-        let pages = scan.reader_bytes() * scan.readers().min(partitions);
+        let pages = scan.reader_bytes(limit) * scan.readers().min(partitions);
         pages.min(all_values).saturating_sub(UNCHARGED_READERS_BYTES)
     });
     let children = plan.children().into_iter();
-    children.map(|child| bytes_of_readers(child, partitions)).fold(own, usize::saturating_add)
+    children
+        .map(|child| bytes_of_readers(child, limit, partitions))
+        .fold(own, usize::saturating_add)
 }
 
 fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {

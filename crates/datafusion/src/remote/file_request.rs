@@ -5,6 +5,7 @@
 //! be asked, there is no [`FileRequest`].
 
 use crate::error::failure;
+use crate::parquet_readers::has_keys;
 use crate::table::{JoinLookups, exact_filter_of_columns};
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
@@ -68,7 +69,7 @@ pub struct ScanExpressions {
 }
 
 impl ScanExpressions {
-    /// `None` if the scan numbers rows, or has keys. Decrypted columns must never reach a disk.
+    /// `None` if the scan numbers rows, or has keys.
     pub fn of(
         config: &FileScanConfig,
         source: &ParquetSource,
@@ -76,12 +77,10 @@ impl ScanExpressions {
         safe_filter_ids: &[u64],
     ) -> Option<Self> {
         let (options, table) = (source.table_parquet_options(), source.table_schema());
-        let has_keys =
-            options.crypto.file_decryption.is_some() || options.crypto.factory_id.is_some();
         // Which rows a limit keeps would then depend on how many the predicate drops.
         let limits_unfiltered_rows =
             config.limit.is_some() && source.filter().is_some() && !options.global.pushdown_filters;
-        if has_keys || limits_unfiltered_rows || !table.virtual_columns().is_empty() {
+        if has_keys(source) || limits_unfiltered_rows || !table.virtual_columns().is_empty() {
             return None;
         }
         let mut projection = source.projection()?.clone();

@@ -11,6 +11,7 @@ use super::columns::FileColumns;
 use super::file_request::{FileRequest, ScanExpressions, parquet_source};
 use super::scope::{QueryFiles, Scope};
 use super::version_check::VersionCheck;
+use crate::parquet_readers::{ByColumnReader, FileOpening};
 use crate::pool::account_of;
 use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
 use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
@@ -72,6 +73,8 @@ pub struct FileReader {
     /// `None` if the store has no cache in front of it.
     versions: Option<VersionCheck>,
     stock: Box<dyn Morselizer>,
+    /// What runs that reader, if a row group may be too large for it.
+    by_column: Option<Arc<ByColumnReader>>,
     /// `None` unless these are Parquet files that DataFusion reads in its usual way.
     parquet: Option<ParquetSource>,
     /// `None` if no row may come from our columns.
@@ -104,6 +107,10 @@ impl FileReader {
                 is_usual_parquet: parquet.is_some(),
             }
         });
+        let by_column = match account_of(context) {
+            Some(query) => ByColumnReader::new(config, query.limit(), partition, context)?,
+            None => None,
+        };
         let counter = |name| {
             MetricBuilder::new(source.metrics())
                 .with_type(MetricType::Summary)
@@ -118,6 +125,7 @@ impl FileReader {
                 encoded_row_groups: counter("encoded_row_groups"),
             },
             stock: source.create_morselizer(store.clone(), config, partition)?,
+            by_column,
             context: context.clone(),
             batch_rows,
             request,
@@ -276,19 +284,12 @@ impl FileReader {
     }
 
     async fn read_with_stock(&self, file: PartitionedFile, output: &mut Output) -> Result<()> {
-        let mut planners = VecDeque::from([self.stock.plan_file(file)?]);
-        while let Some(planner) = planners.pop_front() {
-            let Some(mut plan) = planner.plan()? else { continue };
-            for morsel in plan.take_morsels() {
-                let mut rows = morsel.into_stream();
-                while let Some(batch) = rows.try_next().await? {
-                    output.emit(self.filtered(batch)?).await;
-                }
-            }
-            planners.extend(plan.take_ready_planners());
-            if let Some(pending) = plan.take_pending_planner() {
-                planners.push_back(pending.await?);
-            }
+        let mut rows = match &self.by_column {
+            Some(reader) => reader.clone().open(file).await?,
+            None => FileOpening::new(&*self.stock, file)?.into_rows(),
+        };
+        while let Some(batch) = rows.try_next().await? {
+            output.emit(self.filtered(batch)?).await;
         }
         Ok(())
     }

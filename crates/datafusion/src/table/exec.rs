@@ -6,19 +6,21 @@
 //! 1. It gets the table's partitions from a [`SnapshotSource`]. For an empty cache, that means
 //!    waiting for the fill.
 //! 2. It combines the query's filters with the current values of the enabled dynamic filters.
-//! 3. It streams its partitions one after another, with the projection, filter and limit applied.
+//! 3. It streams its partitions one after another, with the projection, filter and limit applied. A top-k's
+//!    filter tightens meanwhile, and the scan [follows it](super::cutoff).
 //! 4. It drops the rows that the [lookups of joins](super::join_lookups) do not find.
 //!
 //! A task does not wait for the disk on the runtime's thread. The store's threads load spilled
 //! chunks, and wake it.
 
-use super::field_path::FieldPath;
+use super::cutoff::CutoffWatch;
 use super::field_projection::FieldProjection;
 use super::filter;
 use super::join_lookups::JoinLookups;
 use super::selectivity::{share_passing_text_filters, tests_text};
 use super::snapshot::{TableSnapshot, decoded_bytes, with_total_bytes};
 use crate::error::failure;
+use crate::field_path::FieldPath;
 use crate::replacement::PlanRef;
 use crate::streams::{BatchStream, batches, leaf_properties};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
@@ -82,6 +84,8 @@ pub struct ScanExec {
     /// The offered filters that have been found safe. They only save work: the scan may drop a row
     /// that fails one, and need not.
     dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
+    /// The same for the filter of a top-k, which changes while the scan runs.
+    cutoff: Option<Arc<DynamicFilterPhysicalExpr>>,
     /// The most rows that each task returns.
     limit: Option<usize>,
     statistics: Arc<Statistics>,
@@ -109,6 +113,7 @@ impl ScanExec {
             filters: Vec::new(),
             offered_filters: Vec::new(),
             dynamic_filters: Vec::new(),
+            cutoff: None,
             limit: None,
             statistics: Arc::new(statistics),
             text_selectivity: None,
@@ -207,10 +212,15 @@ impl ScanExec {
     }
 
     /// Returns the same scan, using those of the offered dynamic filters that have these ids.
-    pub fn with_dynamic_filters_enabled(&self, ids: &[u64]) -> Self {
-        let mut dynamic_filters = self.offered_filters.clone();
-        dynamic_filters.retain(|hint| hint.expression_id().is_some_and(|id| ids.contains(&id)));
-        Self { dynamic_filters, ..self.clone() }
+    pub fn with_dynamic_filters_enabled(&self, of_joins: &[u64], of_top_k: Option<u64>) -> Self {
+        let offered = |ids: &[u64]| {
+            let has_id = |it: &&Arc<dyn PhysicalExpr>| {
+                it.expression_id().is_some_and(|id| ids.contains(&id))
+            };
+            Vec::from_iter(self.offered_filters.iter().filter(has_id).cloned())
+        };
+        let cutoff = offered(of_top_k.as_slice()).pop().and_then(|it| Arc::downcast(it).ok());
+        Self { dynamic_filters: offered(of_joins), cutoff, ..self.clone() }
     }
 
     /// Reads every `step`th partition of `source`, starting at `first`, and records the metrics
@@ -237,13 +247,18 @@ impl ScanExec {
                 failure(error)
             };
             let mut rows_left = this.limit;
+            let mut cutoff = this.cutoff.clone().map(CutoffWatch::new);
             for partition in snapshot.partitions.iter().skip(first).step_by(step) {
                 let scan = partition.scan().columns(this.columns.iter().map(FieldPath::to_column));
                 let scan = scan.filter(filter.clone()).batch_size(batch_size);
                 let scan = if let Some(rows) = rows_left { scan.limit(rows) } else { scan };
                 let mut stream = scan.stream().map_err(failed)?;
                 let mut recorded = ScanCounters::default();
+                cutoff.iter_mut().for_each(CutoffWatch::start_over);
                 loop {
+                    if let Some(condition) = cutoff.as_mut().and_then(CutoffWatch::tightened) {
+                        stream.hint(Filter::all(this.supported(&condition?))).map_err(failed)?;
+                    }
                     let batch = stream.next().await;
                     // Record after every batch, since a query with a limit may never poll again.
                     record_progress(recorded, stream.counters());
@@ -267,6 +282,7 @@ impl ScanExec {
         let mut parts = vec![format!("projection=[{}]", names.join(", "))];
         parts.extend(self.filters.iter().map(|(predicate, _)| format!("filter={predicate}")));
         parts.extend(self.dynamic_filters.iter().map(|hint| format!("hint={hint}")));
+        parts.extend(self.cutoff.iter().map(|hint| format!("hint={hint}")));
         parts.extend(self.limit.map(|limit| format!("limit={limit}")));
         parts
     }
@@ -286,12 +302,17 @@ impl ScanExec {
             .filter_map(|it| it.downcast_ref::<DynamicFilterPhysicalExpr>())
         {
             let current = hint.current()?;
-            parts.extend(filter::supported_conjuncts(&self.table_schema, &self.columns, &current));
+            parts.extend(self.supported(&current));
             for part in split_conjunction(&current) {
                 lookups.offer(part, &self.schema());
             }
         }
         Ok((Filter::all(parts), lookups))
+    }
+
+    /// The parts of a condition on the scan's output that it can test.
+    fn supported(&self, condition: &Arc<dyn PhysicalExpr>) -> Vec<Filter> {
+        Vec::from_iter(filter::supported_conjuncts(&self.table_schema, &self.columns, condition))
     }
 
     /// Returns a function that adds the difference between two readings of a scan's counters to the
@@ -303,7 +324,8 @@ impl ScanExec {
         let decoding = metric().subset_time("decode_time", task);
         move |before, now| {
             skipped.add((now.segments_skipped - before.segments_skipped) as usize);
-            read.add((now.segments_read - before.segments_read) as usize);
+            // A segment that was begun may count as skipped after a hint.
+            read.add(now.segments_read.saturating_sub(before.segments_read) as usize);
             disk.add((now.disk_bytes_read - before.disk_bytes_read) as usize);
             decoding.add_duration(now.decode_time - before.decode_time);
         }
@@ -354,11 +376,16 @@ impl ExecutionPlan for ScanExec {
         Ok(self)
     }
 
-    /// Drops the dynamic filters, since each describes one run of its join and is wrong for the
+    /// Drops the dynamic filters, since each describes one run of its operator and is wrong for the
     /// next.
     fn reset_state(self: Arc<Self>) -> Result<PlanRef> {
         let metrics = ExecutionPlanMetricsSet::new();
-        Ok(Arc::new(Self { dynamic_filters: Vec::new(), metrics, ..Self::clone(&self) }))
+        Ok(Arc::new(Self {
+            dynamic_filters: Vec::new(),
+            cutoff: None,
+            metrics,
+            ..Self::clone(&self)
+        }))
     }
 
     fn apply_expressions(

@@ -1,6 +1,6 @@
 //! Moving a projection's reads of struct fields into the scan below it.
 
-use super::field_path::FieldPath;
+use crate::field_path::FieldPath;
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;

@@ -4,7 +4,7 @@
 //! rows that the predicate does. Wherever the two could disagree, there is no translation, and the
 //! predicate stays with DataFusion. `Filter::check` has the last word on what a scan can apply.
 
-use super::field_path::FieldPath;
+use crate::field_path::FieldPath;
 use datafusion::arrow::array::Scalar;
 use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::{DFSchema, ScalarValue};

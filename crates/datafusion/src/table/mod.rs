@@ -5,8 +5,8 @@
 //! conditions into Forebay's filters (`filter`). [`ScanExec`] (`exec`) then reads the partitions,
 //! and `write` stores a stream in one. The caches use the same scan and the same writer.
 
+mod cutoff;
 mod exec;
-mod field_path;
 mod field_projection;
 mod filter;
 mod join_lookups;

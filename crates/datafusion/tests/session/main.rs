@@ -13,6 +13,7 @@ mod file_reads;
 mod file_writes;
 mod hand_off;
 mod joins;
+mod large_row_groups;
 mod memory;
 mod narrow_dictionaries;
 mod operators;

@@ -2,7 +2,9 @@
 
 use crate::{joins::stingy, support::*};
 use datafusion::datasource::MemTable;
+use datafusion::physical_plan::collect;
 use datafusion::prelude::SessionConfig;
+use forebay_datafusion::ForebayTable;
 use std::sync::Arc;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -69,6 +71,52 @@ async fn a_top_k_has_its_scan_skip_ties_only_if_no_later_key_can_break_them() {
         assert_eq!(run(&session, &sql).await, [first]);
         let plan = run(&session, &format!("EXPLAIN ANALYZE {sql}")).await.concat();
         assert!(plan.contains("ForebaySort") && plan.contains(filter), "{plan}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_top_k_has_a_tables_scan_skip_what_is_past_its_cutoff_in_each_run() {
+    let session = session(&store(32)).await;
+    let rows = "SELECT value AS id, nullif(value % 10, 5) AS k FROM range(1000000)";
+    run(&session, &format!("CREATE TABLE t AS {rows}")).await;
+    for (query, expected) in [
+        ("k FROM t ORDER BY k LIMIT 2", ["0", "0"]),
+        ("k FROM t WHERE id > 7 ORDER BY k DESC NULLS LAST LIMIT 2", ["9", "9"]),
+        ("id AS k FROM t ORDER BY 1 LIMIT 2 OFFSET 1", ["1", "2"]),
+        ("id FROM t ORDER BY k, id DESC LIMIT 2", ["999990", "999980"]),
+    ] {
+        let (found, nodes) = analyse(&session, &format!("SELECT {query}")).await;
+        assert_eq!(found, expected, "{query}");
+        let scanned = nodes.last().unwrap().metrics().unwrap().output_rows().unwrap();
+        assert!(scanned < 600_000, "{query}: {scanned}");
+    }
+
+    // With one partition the plan has no node that refuses to run twice.
+    run(&session, "SET datafusion.execution.target_partitions = 1").await;
+    let (_, nodes) = analyse(&session, "SELECT k FROM t ORDER BY k LIMIT 2").await;
+    let again = collect(nodes[0].clone(), session.task_ctx()).await.unwrap();
+    assert_eq!(lines(&again), ["0", "0"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_top_k_by_one_key_over_a_table_gives_the_keys_that_the_stock_one_does() {
+    let (store, theirs, rows) = (store(64), stock(), mixed(3, 3000));
+    let config = SessionConfig::new().with_target_partitions(2).with_batch_size(50);
+    let ours = stingy(&store, config, 6000);
+    let table = store.table("t", rows.schema()).unwrap();
+    for part in 0..6 {
+        table.get_or_compute(part, |it| it.write(&rows.slice(part * 500, 500))).unwrap();
+    }
+    ours.register_table("t", Arc::new(ForebayTable::new(table))).unwrap();
+    register(&theirs, "t", &rows);
+    for key in ["id", "k", "f", "s", "w", "c", "m", "d", "b"] {
+        for order in ["", "DESC", "NULLS FIRST", "DESC NULLS LAST"] {
+            let all = run(&theirs, &format!("SELECT {key} FROM t ORDER BY 1 {order}")).await;
+            for limit in [1, 20, 400] {
+                let sql = format!("SELECT {key} FROM t ORDER BY 1 {order} LIMIT {limit}");
+                assert_eq!(run(&ours, &sql).await, all[..limit], "{sql}");
+            }
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Cold or warm, a query gives what it gives on stock DataFusion.
 
 use super::*;
+use crate::large_row_groups::{FILLERS, encoded, wide_rows};
 use crate::{queries, tables};
 use datafusion::arrow::array::{Float64Array, Int32Array, StructArray};
 use datafusion::datasource::listing::PartitionedFile;
@@ -180,6 +181,16 @@ async fn an_access_plan_is_obeyed() {
         assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), rows);
         assert_eq!(metric(&[plan], "encoded_row_groups") - before, encoded);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_row_group_is_read_in_passes() {
+    let server = Server::start().await;
+    put(&server, "t/a.parquet", encoded(&wide_rows(1, FILLERS).await)).await;
+    let (sessions, sql) = (pair(&server, &[TABLE]).await, "SELECT * FROM t WHERE k > 30");
+    let (_, nodes) = analyse(&sessions[0], sql).await;
+    assert!(nodes.last().unwrap().metrics().unwrap().spill_count() > Some(1));
+    check(&sessions, sql).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

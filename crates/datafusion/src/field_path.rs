@@ -1,6 +1,6 @@
 //! Columns of a table and the fields within them, as DataFusion's expressions name them.
 //!
-//! A Forebay table stores each field of a struct as a column. So `get_field` on a struct becomes a
+//! A Forebay table, like a Parquet file, stores each field of a struct as a column. So `get_field` on a struct becomes a
 //! path that the scan reads or tests, and the struct's other fields are never loaded.
 
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -53,6 +53,11 @@ impl FieldPath {
             let is_nullable = parent.is_nullable() || field.is_nullable();
             Some(field.with_name(format!("{}.{name}", parent.name())).with_nullable(is_nullable))
         })
+    }
+
+    /// The column's name, and then those of the fields.
+    pub fn names_in(&self, table: &Schema) -> Vec<String> {
+        [table.field(self.column).name()].into_iter().chain(&self.names).cloned().collect()
     }
 
     pub fn to_column(&self) -> forebay::Column {

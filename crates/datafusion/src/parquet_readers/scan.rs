@@ -1,0 +1,84 @@
+//! What the readers of a scan are likely to take, as far as its plan shows, and how much each may take.
+
+use crate::file_sinks::leaf_columns;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use forebay::{KIB, MIB};
+
+/// A guess at a decoded page of a large file, with its column's dictionary if that is not known.
+pub(super) const PAGE_BYTES: usize = 256 * KIB;
+/// Readers may take the limit divided by this.
+pub const READERS_DIVISOR: usize = 2;
+/// No reader gets more than it would among so many.
+const LEAST_SHARES: usize = 2;
+/// A reader may always take so much. Several passes would save little, and each costs time.
+const LEAST_SHARE_BYTES: usize = 16 * MIB;
+
+/// The columns that a scan of files decodes. It may compute far fewer from them.
+pub fn columns_read(scan: &FileScanConfig) -> Option<Schema> {
+    let columns = scan.file_source.projection()?.column_indices();
+    scan.file_source.table_schema().table_schema().project(&columns).ok()
+}
+
+/// Whether it may decrypt. Its columns must then not reach a disk for the scan's sake.
+pub fn has_keys(source: &ParquetSource) -> bool {
+    let crypto = &source.table_parquet_options().crypto;
+    crypto.file_decryption.is_some() || crypto.factory_id.is_some()
+}
+
+/// A scan of Parquet files, which has a reader for each partition.
+pub struct ParquetScan<'a> {
+    pub config: &'a FileScanConfig,
+    pub source: &'a ParquetSource,
+    pub columns: Schema,
+}
+
+impl<'a> ParquetScan<'a> {
+    /// `None` if it reads another format.
+    pub fn of(scan: &'a DataSourceExec) -> Option<Self> {
+        Self::of_config(scan.data_source().downcast_ref()?)
+    }
+
+    pub fn of_config(config: &'a FileScanConfig) -> Option<Self> {
+        Some(Self {
+            config,
+            source: config.file_source.downcast_ref()?,
+            columns: columns_read(config)?,
+        })
+    }
+
+    /// How many partitions read. One that has no files takes some from the others, unless it has an order to preserve.
+    pub fn readers(&self) -> usize {
+        let groups = self.config.file_groups.iter();
+        groups.filter(|files| !(files.is_empty() && self.config.preserve_order)).count()
+    }
+
+    /// How many readers there is room for. Those that need several passes would have room, but each
+    /// also has a footer, and has batches and writers above it, that grow with the columns.
+    pub fn fitting_readers(&self, limit: usize) -> usize {
+        (limit / READERS_DIVISOR / self.pages_bytes()).max(1)
+    }
+
+    /// A guess at what one reader has decoded, if the files are large.
+    pub fn reader_bytes(&self, limit: usize) -> usize {
+        self.pages_bytes().min(share_among(LEAST_SHARES, limit))
+    }
+
+    /// The most that one reader may take, if that could be too little to read a row group in one pass.
+    pub fn tight_share(&self, limit: usize) -> Option<usize> {
+        let share = share_among(self.readers().max(LEAST_SHARES), limit);
+        let files = self.config.file_groups.iter().flat_map(|group| group.iter());
+        let largest_file = files.map(|file| file.object_meta.size as usize).max()?;
+        let can_divide = leaf_columns(self.columns.fields()) > 1 && !has_keys(self.source);
+        (can_divide && largest_file.saturating_add(self.pages_bytes()) > share).then_some(share)
+    }
+
+    fn pages_bytes(&self) -> usize {
+        leaf_columns(self.columns.fields()).max(1) * PAGE_BYTES
+    }
+}
+
+fn share_among(readers: usize, limit: usize) -> usize {
+    (limit / READERS_DIVISOR / readers).max(LEAST_SHARE_BYTES)
+}
