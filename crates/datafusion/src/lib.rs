@@ -32,6 +32,7 @@ mod field_path;
 mod file_reads;
 mod file_sinks;
 mod hand_off;
+mod list_items;
 mod monitor;
 mod narrow_dictionaries;
 mod operators;

@@ -4,6 +4,7 @@
 //! answers every question about schema, order, partitioning and statistics as the stock node does,
 //! so the rest of the plan stays valid. Only `execute` differs: it calls a [`Replacement`].
 
+use crate::list_items::with_own_items;
 use crate::streams::{BatchStream, batches};
 use datafusion::common::{Statistics, tree_node::TreeNodeRecursion};
 use datafusion::error::Result;
@@ -16,7 +17,7 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, InputDistributionRequirements,
     PlanProperties, StatisticsArgs, replace_children_if_necessary,
 };
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use std::{fmt, sync::Arc};
 
 /// Any physical plan.
@@ -218,6 +219,7 @@ impl ExecutionPlan for ReplacementExec {
         let metrics = self.metrics.clone();
         let baseline = BaselineMetrics::new(&metrics, partition);
         let output = self.replacement.run(PartitionTask { stock, partition, context, metrics })?;
+        let output = output.map(|batch| with_own_items(batch?));
         let counted = output.inspect_ok(move |batch| baseline.record_output(batch.num_rows()));
         Ok(batches(self.schema(), counted))
     }

@@ -21,7 +21,7 @@
 //! | `runs` | Finding adjacent rows with equal keys |
 //! | `once_per_run` | A build side for all partitions |
 //!
-//! `distinct`, `dynamic_filters` and `wide_scans` only rewrite plans.
+//! `distinct`, `dynamic_filters`, `limited_windows` and `wide_scans` only rewrite plans.
 //!
 //! A partition here is one of a plan's parallel streams, and not a dataset's. These operators run on Tokio's
 //! threads, and their buffers on the store's. Only a request to the memory pool that has to evict blocks
@@ -35,6 +35,7 @@ mod file_writer;
 mod gathered_rows;
 mod hash_join;
 mod key_types;
+mod limited_windows;
 mod nested_loop;
 mod once_per_run;
 mod ordered_keys;

@@ -2,7 +2,7 @@
 //!
 //! It makes four changes to a finished physical plan:
 //!
-//! 1. It sends scans of remote files through their cache, and enables the dynamic filters that are safe for Forebay's scans.
+//! 1. It mends limits below windows, sends scans of remote files through their cache, and enables the dynamic filters that are safe for Forebay's scans.
 //! 2. It chooses smaller batches, and fewer readers of files, if the plan's rows are wide.
 //! 3. It wraps each operator that might not fit in a [`ReplacementExec`].
 //! 4. It wraps the root in a [`QueryRoot`], which applies the session's settings and ends the query
@@ -15,6 +15,7 @@ use super::aggregate::{
 use super::dynamic_filters::{enable_safe_filters, may_wait_for_partitions};
 use super::file_writer::{FileWriter, SinkVisibility};
 use super::hash_join::SpillingHashJoin;
+use super::limited_windows::with_whole_window_inputs;
 use super::nested_loop::SpillingNestedLoopJoin;
 use super::recursion::SpillingRecursion;
 use super::scan_by_column::ScanByColumn;
@@ -121,7 +122,7 @@ impl ForebayOperators {
                 && (is_misjudged_by_stock(sort)?
                     || !self.is_certainly_small(input, merge_bytes)?);
             Ok(should_replace.then(|| match sort.fetch() {
-                Some(_) => Box::new(SpillingTopK(workspaces)) as _,
+                Some(_) => Box::new(SpillingTopK::new(workspaces)) as _,
                 None => Box::new(SpillingSort(workspaces)) as _,
             }))
         } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
@@ -223,6 +224,7 @@ impl PhysicalOptimizerRule for ForebayOperators {
         if !self.is_on_executor {
             plan = with_readers_within(account.limit(), plan)?;
         }
+        let plan = with_whole_window_inputs(plan, &self.workspaces)?;
         let plan = enable_safe_filters(cache_remote_scans(plan)?)?.transform_up(replace).data()?;
         Ok(QueryRoot::plan(plan, account, batch_rows))
     }

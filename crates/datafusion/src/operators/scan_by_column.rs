@@ -22,16 +22,16 @@ use std::sync::{Arc, OnceLock};
 /// It passes for DataFusion's scan, since programs look for that in their plans.
 #[derive(Debug)]
 pub struct ScanByColumn {
-    limit: usize,
+    memory_limit: usize,
     /// The files of a run whose partitions may take each other's work.
     shared_files: OnceLock<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl ScanByColumn {
     /// `None` if `node` is no such scan.
-    pub fn in_place_of(node: &PlanRef, limit: usize) -> Option<PlanRef> {
-        ParquetScan::of(node.downcast_ref()?)?.tight_share(limit)?;
-        let replacement = Self { limit, shared_files: OnceLock::new() };
+    pub fn in_place_of(node: &PlanRef, memory_limit: usize) -> Option<PlanRef> {
+        ParquetScan::of(node.downcast_ref()?)?.share_to_enforce(memory_limit)?;
+        let replacement = Self { memory_limit, shared_files: OnceLock::new() };
         Some(ReplacementExec::disguised(node.clone(), Box::new(replacement)))
     }
 }
@@ -41,7 +41,8 @@ impl Replacement for ScanByColumn {
         let (partition, context) = (task.partition, task.context.clone());
         let config = task.node::<DataSourceExec>().data_source().downcast_ref::<FileScanConfig>();
         let mut config = config.expect("it scans files").clone();
-        let Some(reader) = ByColumnReader::new(&config, self.limit, partition, &context)? else {
+        let Some(reader) = ByColumnReader::new(&config, self.memory_limit, partition, &context)?
+        else {
             return task.stock.execute(partition, context);
         };
         let settings = context.session_config();
@@ -56,7 +57,7 @@ impl Replacement for ScanByColumn {
     }
 
     fn for_new_run(&self) -> Box<dyn Replacement> {
-        Box::new(Self { limit: self.limit, shared_files: OnceLock::new() })
+        Box::new(Self { memory_limit: self.memory_limit, shared_files: OnceLock::new() })
     }
 }
 

@@ -49,8 +49,23 @@ pub fn is_misjudged_by_stock(sort: &SortExec) -> Result<bool> {
 }
 
 /// Runs in place of a `SortExec` that has a limit.
-#[derive(Debug)]
-pub struct SpillingTopK(pub WorkspaceFactory);
+#[derive(Clone, Debug)]
+pub struct SpillingTopK {
+    workspaces: WorkspaceFactory,
+    /// Whether only the best rows of all partitions together are of use, so that one's cutoff holds for all.
+    shares_cutoff: bool,
+}
+
+impl SpillingTopK {
+    pub fn new(workspaces: WorkspaceFactory) -> Self {
+        Self { workspaces, shares_cutoff: true }
+    }
+
+    /// One that gives the best rows of each partition, whatever the others have.
+    pub fn unshared(workspaces: WorkspaceFactory) -> Self {
+        Self { workspaces, shares_cutoff: false }
+    }
+}
 
 impl Replacement for SpillingTopK {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
@@ -59,22 +74,22 @@ impl Replacement for SpillingTopK {
             filter.update(lit(true))?;
         }
         let input = task.execute_input()?;
-        Ok(deferred(task.stock.schema(), top_k(task, input, self.0.clone())))
+        Ok(deferred(task.stock.schema(), top_k(task, input, self.clone())))
     }
 
     fn for_new_run(&self) -> Box<dyn Replacement> {
-        Box::new(Self(self.0.clone()))
+        Box::new(self.clone())
     }
 }
 
 async fn top_k(
     task: PartitionTask,
     mut input: BatchStream,
-    workspaces: WorkspaceFactory,
+    SpillingTopK { workspaces, shares_cutoff }: SpillingTopK,
 ) -> Result<BatchStream> {
     let block = gather_if_small(&task, &mut input).await?;
     let stock = task.node::<SortExec>();
-    if block.is_whole && is_misjudged_by_stock(stock)? {
+    if block.is_whole && (!shares_cutoff || is_misjudged_by_stock(stock)?) {
         // With no limit it has no filter, so it sorts all the rows and we take the first.
         let whole_sort = Arc::new(stock.with_fetch(None));
         let sorted = block.run_stock_node(&PartitionTask { stock: whole_sort, ..task.clone() })?;
@@ -84,7 +99,7 @@ async fn top_k(
         return block.run_stock_node(&task);
     }
     let mut input = block.put_back(input);
-    if let Some(mut cutoff) = Cutoff::new(&task)? {
+    if let Some(mut cutoff) = Cutoff::new(&task, shares_cutoff)? {
         let schema = input.schema();
         let mut rows = input;
         let passing = async_try_stream(|mut output| async move {
@@ -123,7 +138,7 @@ struct Cutoff {
 
 impl Cutoff {
     /// `None` if the sort is better off without.
-    fn new(task: &PartitionTask) -> Result<Option<Self>> {
+    fn new(task: &PartitionTask, is_shared: bool) -> Result<Option<Self>> {
         let stock = task.node::<SortExec>();
         let key = stock.expr().first().clone();
         let data_type = key.expr.data_type(&stock.input().schema())?;
@@ -140,7 +155,8 @@ impl Cutoff {
             candidates: Some(Vec::new()),
             reservation: consumer.register(task.context.memory_pool()),
             // The statistics of files leave NaNs out, so floats must not be pruned by them.
-            dynamic_filter: filter_of(&task.stock).filter(|_| !data_type.is_floating()),
+            dynamic_filter: filter_of(&task.stock)
+                .filter(|_| is_shared && !data_type.is_floating()),
             has_later_keys: stock.expr().len() > 1,
             is_input_in_order: stock
                 .input()
@@ -233,7 +249,7 @@ impl Cutoff {
         Ok(())
     }
 
-    /// Any partition's cutoff holds for all, since only the best rows of all of them are kept.
+    /// Lets the scans of all partitions skip what is past `value`.
     fn publish(&self, value: &ArrayRef) -> Result<()> {
         let Some(dynamic_filter) = self.dynamic_filter.as_ref().filter(|_| value.is_valid(0))
         else {

@@ -6,8 +6,9 @@
 //! 2. For the rows of one row group, it is run once for each few columns. All passes but the last go to spill files.
 //! 3. The passes are read side by side, and the scan's projection is computed from them.
 
+use super::inputs::SplitProjection;
 use super::opening::{FileOpening, FileRows};
-use super::passes::{InputLeaves, SplitProjection};
+use super::passes::InputChunks;
 use super::scan::ParquetScan;
 use super::selections::selections;
 use super::shared_file::SharedFile;
@@ -56,20 +57,22 @@ pub struct ByColumnReader {
 }
 
 impl ByColumnReader {
-    /// `None` if DataFusion's reader is sure to keep to its share of `limit`, or there is nowhere to put a pass.
+    /// `None` if DataFusion's reader is sure to keep to its share of `memory_limit`, or there is nowhere to put a pass.
     pub fn new(
         config: &FileScanConfig,
-        limit: usize,
+        memory_limit: usize,
         partition: usize,
         context: &Arc<TaskContext>,
     ) -> Result<Option<Arc<Self>>> {
         let runtime = context.runtime_env();
         let Some(scan) = ParquetScan::of_config(config) else { return Ok(None) };
-        let share = scan.tight_share(limit).filter(|_| runtime.disk_manager.tmp_files_enabled());
+        let share = scan
+            .share_to_enforce(memory_limit)
+            .filter(|_| runtime.disk_manager.tmp_files_enabled());
         let Some((share, whole)) = share.zip(scan.source.projection()) else { return Ok(None) };
 
         let table = scan.source.table_schema().table_schema();
-        let projection = SplitProjection::of(whole, table)?;
+        let projection = SplitProjection::of(whole, table, config.expr_adapter_factory.is_some())?;
         let inputs = ProjectionExprs::new(projection.inputs.clone());
         let mut config = config.clone();
         config.file_groups.clear();
@@ -95,19 +98,19 @@ impl ByColumnReader {
     pub async fn open(self: Arc<Self>, file: PartitionedFile) -> Result<FileRows> {
         let shared = self.share_file(&file)?;
         let source = self.source.clone().with_parquet_file_reader_factory(Arc::new(shared.clone()));
-        let mut whole = self.start(&source, &self.config, file.clone())?;
-        while shared.footer().is_none() && whole.step().await? {}
+        let mut one_pass = self.start(&source, &self.config, file.clone())?;
+        while shared.footer().is_none() && one_pass.step().await? {}
         // A file that its statistics rule out is never opened.
-        let Some(footer) = shared.footer().cloned() else { return Ok(whole.into_rows()) };
+        let Some(footer) = shared.footer().cloned() else { return Ok(one_pass.into_rows()) };
 
-        let leaves = self.projection.locate_in(footer.file_metadata().schema_descr());
-        let fits = |group: &RowGroupMetaData| leaves.passes(group, self.share).len() <= 1;
+        let chunks = InputChunks::of(&self.projection, footer.file_metadata().schema_descr());
+        let fits = |group: &RowGroupMetaData| chunks.passes(group, self.share).len() <= 1;
         let (schema, charge) = (self.output_schema.clone(), self.charge_for(&footer).await?);
         let rows = if footer.row_groups().iter().all(fits) || !can_number_rows(&footer) {
-            whole.into_rows()
+            one_pass.into_rows()
         } else {
             let numbers = self.row_numbers(&source, file.clone())?;
-            LargeFile { reader: self, file, shared, footer, leaves }.read(numbers)
+            LargeFile { reader: self, file, shared, footer, chunks }.read(numbers)
         };
         Ok(keeping_alive(batches(schema, rows), charge).boxed())
     }
@@ -177,13 +180,14 @@ struct LargeFile {
     file: PartitionedFile,
     shared: SharedFile,
     footer: Arc<ParquetMetaData>,
-    leaves: InputLeaves,
+    chunks: InputChunks,
 }
 
 impl LargeFile {
-    fn read(self, numbers: FileRows) -> FileRows {
+    fn read(mut self, numbers: FileRows) -> FileRows {
         let rows = async_try_stream(|mut output| async move {
-            let ByColumnReader { projection, inputs_schema, output_schema, .. } = &*self.reader;
+            let reader = self.reader.clone();
+            let ByColumnReader { projection, inputs_schema, output_schema, .. } = &*reader;
             let name = self.file.object_meta.location.as_ref();
             let projector = rewrite_input_file_name_in_projection(projection.output.clone(), name)?
                 .make_projector(inputs_schema)?;
@@ -202,17 +206,18 @@ impl LargeFile {
     }
 
     /// These rows of a row group, in a stream for each few inputs.
-    async fn passes(&self, group: usize, rows: RowSelection) -> Result<Vec<FileRows>> {
+    async fn passes(&mut self, group: usize, rows: RowSelection) -> Result<Vec<FileRows>> {
         let mut plan = ParquetAccessPlan::new_none(self.footer.num_row_groups());
         plan.scan(group);
         if rows.skipped_row_count() > 0 {
             plan.scan_selection(group, rows);
+            self.shared.load_offset_index().await?;
         }
         let mut part = self.file.clone();
         (part.range, part.extensions) = Default::default();
         let part = part.with_extension(plan);
 
-        let passes = self.leaves.passes(self.footer.row_group(group), self.reader.share);
+        let passes = self.chunks.passes(self.footer.row_group(group), self.reader.share);
         let mut streams = Vec::new();
         for (index, inputs) in passes.iter().enumerate() {
             let rows = self.pass(part.clone(), inputs.clone())?;

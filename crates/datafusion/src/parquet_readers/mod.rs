@@ -8,11 +8,13 @@
 //! |---|---|
 //! | `scan` | What a scan's readers are likely to take, and may take |
 //! | `by_column` | Reading a row group in passes, and putting its rows together again |
-//! | `passes`, `selections` | Which columns each pass reads, and which rows |
+//! | `inputs`, `passes` | Which parts of the projection each pass reads |
+//! | `selections` | Which rows they read |
 //! | `opening` | Driving DataFusion's reader of one file |
 //! | `shared_file` | One footer and one count of bytes for all the passes over a file |
 
 mod by_column;
+mod inputs;
 mod opening;
 mod passes;
 mod scan;
@@ -21,4 +23,4 @@ mod shared_file;
 
 pub use by_column::ByColumnReader;
 pub use opening::FileOpening;
-pub use scan::{ParquetScan, READERS_DIVISOR, columns_read, has_keys};
+pub use scan::{ParquetScan, READERS_DIVISOR, columns_read, may_decrypt};

@@ -1,17 +1,12 @@
 //! Divides what a scan reads of a row group among several passes.
 
+use super::inputs::SplitProjection;
 use super::scan::PAGE_BYTES;
-use crate::field_path::FieldPath;
-use datafusion::arrow::datatypes::Schema;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::error::Result;
 use datafusion::parquet::basic::Compression;
 use datafusion::parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use datafusion::parquet::schema::types::SchemaDescriptor;
-use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
-use datafusion::physical_expr::{PhysicalExpr, expressions::Column};
 use forebay::KIB;
-use std::{collections::HashMap, ops::Range, sync::Arc};
+use std::{collections::HashMap, ops::Range};
 
 /// What a column's decoders take, however few its values.
 const DECODER_BYTES: usize = 8 * KIB;
@@ -20,76 +15,59 @@ const ZSTD_BYTES: usize = 160 * KIB;
 /// A chunk of each pass's spill file is in memory while the rows are put together. So beyond this number, passes grow instead.
 const MAX_PASSES: usize = 64;
 
-/// A scan's projection in two steps, since one of its expressions may use any number of columns.
-pub struct SplitProjection {
-    /// Each column, or field of a struct, that the projection uses.
-    pub inputs: Vec<ProjectionExpr>,
-    /// The names that lead to each of the inputs.
-    paths: Vec<Vec<String>>,
-    /// The projection, over the inputs.
-    pub output: ProjectionExprs,
-}
+/// For each input of a projection, the column chunks of a row group that it uses. It has none for a column that the file lacks.
+pub struct InputChunks(Vec<Vec<usize>>);
 
-impl SplitProjection {
-    pub fn of(projection: &ProjectionExprs, table: &Schema) -> Result<Self> {
-        let (mut inputs, mut paths, mut positions) = (Vec::new(), Vec::new(), HashMap::new());
-        let mut take_input = |expression: Arc<dyn PhysicalExpr>| {
-            let path = FieldPath::of(&expression, None).filter(|it| it.field(table).is_some());
-            let Some(path) = path else { return Ok(Transformed::no(expression)) };
-            let position = *positions.entry(path).or_insert_with_key(|path| {
-                paths.push(path.names_in(table));
-                inputs.push(ProjectionExpr::new(expression, format!("input {}", inputs.len())));
-                inputs.len() - 1
-            });
-            let column = Arc::new(Column::new(&inputs[position].alias, position));
-            Ok(Transformed::new(column as _, true, TreeNodeRecursion::Jump))
-        };
-        let output =
-            projection.clone().try_map_exprs(|it| it.transform_down(&mut take_input).data())?;
-        Ok(Self { inputs, paths, output })
-    }
-
-    /// Finds the inputs in a file with this schema.
-    pub fn locate_in(&self, file: &SchemaDescriptor) -> InputLeaves {
-        let mut leaves_below = HashMap::<&[String], Range<usize>>::new();
-        for (leaf, column) in file.columns().iter().enumerate() {
+impl InputChunks {
+    /// Finds them in a file with this schema.
+    pub fn of(projection: &SplitProjection, file: &SchemaDescriptor) -> Self {
+        let mut chunks_below = HashMap::<&[String], Range<usize>>::new();
+        for (chunk, column) in file.columns().iter().enumerate() {
             let names = column.path().parts();
             for depth in 1..=names.len() {
-                leaves_below.entry(&names[..depth]).or_insert(leaf..leaf).end = leaf + 1;
+                chunks_below.entry(&names[..depth]).or_insert(chunk..chunk).end = chunk + 1;
             }
         }
-        let leaves_of = |path: &Vec<String>| leaves_below.get(&path[..]).cloned();
-        InputLeaves(self.paths.iter().map(|path| leaves_of(path).unwrap_or_default()).collect())
+        let chunks_of = |paths: &Vec<Vec<String>>| {
+            paths.iter().filter_map(|path| chunks_below.get(&path[..]).cloned()).flatten().collect()
+        };
+        Self(projection.paths.iter().map(chunks_of).collect())
     }
-}
 
-/// For each input of a projection, the column chunks of a row group that hold it. An input that the file lacks has none.
-pub struct InputLeaves(Vec<Range<usize>>);
-
-impl InputLeaves {
     /// The inputs that each pass over `group` reads, if a reader may take `share` bytes.
     pub fn passes(&self, group: &RowGroupMetaData, share: usize) -> Vec<Range<usize>> {
-        let bytes_of = |leaves: &Range<usize>| {
-            group.columns()[leaves.clone()].iter().map(reader_bytes).fold(0, usize::saturating_add)
-        };
-        let sizes = Vec::from_iter(self.0.iter().map(bytes_of));
-        let total = sizes.iter().copied().fold(0, usize::saturating_add);
+        let mut passes = self.passes_within(group, share);
         // The other half of the share is for the rows that are put together.
-        let pass_bytes = if total <= share { share } else { (share / 2).max(total / MAX_PASSES) };
-
-        let mut passes: Vec<Range<usize>> = Vec::new();
-        let mut taken = 0usize;
-        for (input, &bytes) in sizes.iter().enumerate() {
-            let fits = bytes == 0 || taken == 0 || taken.saturating_add(bytes) <= pass_bytes;
-            match passes.last_mut().filter(|_| fits) {
-                Some(pass) => pass.end += 1,
-                None => {
-                    passes.push(input..input + 1);
-                    taken = 0;
-                }
-            }
-            taken = taken.saturating_add(bytes);
+        let mut pass_bytes = share / 2;
+        if passes.len() > 1 {
+            passes = self.passes_within(group, pass_bytes);
         }
+        while passes.len() > MAX_PASSES {
+            pass_bytes = pass_bytes.saturating_add(pass_bytes / 2);
+            passes = self.passes_within(group, pass_bytes);
+        }
+        passes
+    }
+
+    /// A pass takes more only if a single input does.
+    fn passes_within(&self, group: &RowGroupMetaData, pass_bytes: usize) -> Vec<Range<usize>> {
+        // Inputs of one pass share the chunks that they have in common.
+        let mut last_pass_of = vec![None; group.num_columns()];
+        let mut bytes_added = |chunks: &[usize], pass: usize| {
+            let new = chunks.iter().filter(|&&it| last_pass_of[it].replace(pass) != Some(pass));
+            new.map(|&chunk| reader_bytes(group.column(chunk))).fold(0, usize::saturating_add)
+        };
+        let (mut passes, mut start, mut taken) = (Vec::new(), 0, 0usize);
+        for (input, chunks) in self.0.iter().enumerate() {
+            let added = bytes_added(chunks, passes.len());
+            if taken > 0 && added > 0 && taken.saturating_add(added) > pass_bytes {
+                passes.push(start..input);
+                (start, taken) = (input, bytes_added(chunks, passes.len()));
+            } else {
+                taken = taken.saturating_add(added);
+            }
+        }
+        passes.push(start..self.0.len());
         passes
     }
 }

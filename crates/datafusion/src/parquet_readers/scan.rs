@@ -10,7 +10,7 @@ use forebay::{KIB, MIB};
 pub(super) const PAGE_BYTES: usize = 256 * KIB;
 /// Readers may take the limit divided by this.
 pub const READERS_DIVISOR: usize = 2;
-/// No reader gets more than it would among so many.
+/// That is divided into at least so many shares, since a query may have several scans.
 const LEAST_SHARES: usize = 2;
 /// A reader may always take so much. Several passes would save little, and each costs time.
 const LEAST_SHARE_BYTES: usize = 16 * MIB;
@@ -21,8 +21,8 @@ pub fn columns_read(scan: &FileScanConfig) -> Option<Schema> {
     scan.file_source.table_schema().table_schema().project(&columns).ok()
 }
 
-/// Whether it may decrypt. Its columns must then not reach a disk for the scan's sake.
-pub fn has_keys(source: &ParquetSource) -> bool {
+/// Decrypted columns must not reach a disk for the scan's sake.
+pub fn may_decrypt(source: &ParquetSource) -> bool {
     let crypto = &source.table_parquet_options().crypto;
     crypto.file_decryption.is_some() || crypto.factory_id.is_some()
 }
@@ -65,12 +65,12 @@ impl<'a> ParquetScan<'a> {
         self.pages_bytes().min(share_among(LEAST_SHARES, limit))
     }
 
-    /// The most that one reader may take, if that could be too little to read a row group in one pass.
-    pub fn tight_share(&self, limit: usize) -> Option<usize> {
+    /// The most that one reader may take. `None` unless a row group might need more, and could then be read in passes.
+    pub fn share_to_enforce(&self, limit: usize) -> Option<usize> {
         let share = share_among(self.readers().max(LEAST_SHARES), limit);
         let files = self.config.file_groups.iter().flat_map(|group| group.iter());
         let largest_file = files.map(|file| file.object_meta.size as usize).max()?;
-        let can_divide = leaf_columns(self.columns.fields()) > 1 && !has_keys(self.source);
+        let can_divide = leaf_columns(self.columns.fields()) > 1 && !may_decrypt(self.source);
         (can_divide && largest_file.saturating_add(self.pages_bytes()) > share).then_some(share)
     }
 

@@ -4,7 +4,10 @@ use bytes::Bytes;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::parquet::arrow::{arrow_reader::ArrowReaderOptions, async_reader::AsyncFileReader};
-use datafusion::parquet::{errors::Result, file::metadata::ParquetMetaData};
+use datafusion::parquet::errors::Result;
+use datafusion::parquet::file::metadata::{
+    PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
+};
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::{FutureExt, future::BoxFuture, lock::Mutex};
 use std::sync::{Arc, OnceLock};
@@ -16,16 +19,37 @@ pub struct SharedFile {
     /// One task makes all the reads, in turn, so the lock is never waited for.
     reader: Arc<Mutex<Box<dyn AsyncFileReader + Send>>>,
     footer: Arc<OnceLock<Arc<ParquetMetaData>>>,
+    /// Whether the offset index has been looked for. Some files have none.
+    has_sought_index: bool,
 }
 
 impl SharedFile {
     pub fn new(reader: Box<dyn AsyncFileReader + Send>) -> Self {
-        Self { reader: Arc::new(Mutex::new(reader)), footer: Arc::default() }
+        Self {
+            reader: Arc::new(Mutex::new(reader)),
+            footer: Arc::default(),
+            has_sought_index: false,
+        }
     }
 
     /// `None` until a reader has asked for it.
     pub fn footer(&self) -> Option<&Arc<ParquetMetaData>> {
         self.footer.get()
+    }
+
+    /// Gives this and its later clones a footer that says where each page is, so that a reader of some rows fetches only their pages.
+    pub async fn load_offset_index(&mut self) -> Result<()> {
+        let lacks_index = |footer: &&Arc<ParquetMetaData>| footer.offset_index().is_none();
+        let Some(footer) = self.footer().filter(lacks_index).filter(|_| !self.has_sought_index)
+        else {
+            return Ok(());
+        };
+        let mut loader = ParquetMetaDataReader::new_with_metadata(ParquetMetaData::clone(footer))
+            .with_offset_index_policy(PageIndexPolicy::Optional);
+        loader.load_page_index(&mut *self).await?;
+        self.footer = Arc::new(Arc::new(loader.finish()?).into());
+        self.has_sought_index = true;
+        Ok(())
     }
 }
 

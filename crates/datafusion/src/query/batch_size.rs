@@ -3,6 +3,7 @@
 //! DataFusion counts a batch in rows, and no pool is told of those between its operators. With 2,000 columns, or
 //! with 16 KB of text in a row, one of its usual batches takes 128 MB.
 
+use crate::list_items::has_lists;
 use crate::parquet_readers::columns_read;
 use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::BatchStream;
@@ -10,7 +11,7 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::config::ExecutionOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
-use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::{memory::MemorySourceConfig, source::DataSourceExec};
 use datafusion::error::Result;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
@@ -93,13 +94,22 @@ pub fn with_batches_of(rows: usize, plan: PlanRef) -> Result<PlanRef> {
     let change = |node: PlanRef| {
         Ok(if let Some(filter) = node.downcast_ref::<FilterExec>() {
             Transformed::yes(Arc::new(filter.with_batch_size(rows)?) as _)
-        } else if node.is::<LazyMemoryExec>() || node.is::<StreamingTableExec>() {
+        } else if node.is::<LazyMemoryExec>()
+            || node.is::<StreamingTableExec>()
+            || slices_lists(&node)
+        {
             Transformed::yes(ReplacementExec::disguised(node, Box::new(SplitBatches { rows })))
         } else {
             Transformed::no(node)
         })
     };
     plan.transform_up(change).data()
+}
+
+/// Such a node finds the size in its context, but only a replacement's lists get [their own items](crate::list_items).
+fn slices_lists(node: &PlanRef) -> bool {
+    let source = node.downcast_ref().map(DataSourceExec::data_source);
+    source.is_some_and(|it| it.is::<MemorySourceConfig>()) && has_lists(node.schema().fields())
 }
 
 /// Runs a source, such as `range`, and cuts up its batches.

@@ -5,7 +5,7 @@
 //! be asked, there is no [`FileRequest`].
 
 use crate::error::failure;
-use crate::parquet_readers::has_keys;
+use crate::parquet_readers::may_decrypt;
 use crate::table::{JoinLookups, exact_filter_of_columns};
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
@@ -80,7 +80,7 @@ impl ScanExpressions {
         // Which rows a limit keeps would then depend on how many the predicate drops.
         let limits_unfiltered_rows =
             config.limit.is_some() && source.filter().is_some() && !options.global.pushdown_filters;
-        if has_keys(source) || limits_unfiltered_rows || !table.virtual_columns().is_empty() {
+        if may_decrypt(source) || limits_unfiltered_rows || !table.virtual_columns().is_empty() {
             return None;
         }
         let mut projection = source.projection()?.clone();

@@ -21,6 +21,7 @@ use super::selectivity::{share_passing_text_filters, tests_text};
 use super::snapshot::{TableSnapshot, decoded_bytes, with_total_bytes};
 use crate::error::failure;
 use crate::field_path::FieldPath;
+use crate::list_items::with_own_items;
 use crate::replacement::PlanRef;
 use crate::streams::{BatchStream, batches, leaf_properties};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
@@ -84,7 +85,7 @@ pub struct ScanExec {
     /// The offered filters that have been found safe. They only save work: the scan may drop a row
     /// that fails one, and need not.
     dynamic_filters: Vec<Arc<dyn PhysicalExpr>>,
-    /// The same for the filter of a top-k, which changes while the scan runs.
+    /// The dynamic filter of a top-k, if one has been found safe. It tightens while the scan runs.
     cutoff: Option<Arc<DynamicFilterPhysicalExpr>>,
     /// The most rows that each task returns.
     limit: Option<usize>,
@@ -265,7 +266,7 @@ impl ScanExec {
                     recorded = stream.counters();
                     let Some(batch) = batch.transpose().map_err(failed)? else { break };
                     rows_left = rows_left.map(|rows| rows - batch.num_rows());
-                    let batch = lookups.apply(batch)?;
+                    let batch = with_own_items(lookups.apply(batch)?)?;
                     baseline.record_output(batch.num_rows());
                     output.emit(batch).await;
                 }

@@ -81,6 +81,7 @@ async fn rows_that_are_read_in_passes_are_those_of_the_stock_engine() {
         "SELECT * FROM t WHERE k = 3 AND part = '2'".into(),
         "SELECT * FROM t ORDER BY id DESC, part LIMIT 7".into(),
         "SELECT * FROM t WHERE part = '1' LIMIT 310".into(),
+        "SELECT *, arrow_field(k), arrow_field(late.a) FROM t WHERE id < 50".into(),
         "SELECT *, file_row_index(), input_file_name() FROM t WHERE id > 700".into(),
         format!(
             "SELECT early.inner.t, late.a, late, CASE WHEN v <> 0 THEN 6 / v END, {sum} FROM t"
@@ -155,4 +156,23 @@ async fn a_scan_spills_nothing_that_it_has_decrypted() {
     let (rows, nodes) = analyse(&ours, "SELECT * FROM t").await;
     assert_eq!(rows, run(&stock, "SELECT * FROM rows").await);
     assert_eq!(nodes.last().unwrap().metrics().unwrap().spill_count(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn passes_over_a_few_rows_fetch_only_their_pages() {
+    let (store, folder) = (store(64), tempfile::tempdir().unwrap());
+    let columns = (0..FILLERS).map(|it| format!("sqrt(value + {it}) AS x{it}"));
+    let (columns, file) = (Vec::from_iter(columns).join(", "), folder.path().join("a.parquet"));
+    let write = format!(
+        "COPY (SELECT value AS id, {columns} FROM range(8000)) TO '{}' \
+         OPTIONS (dictionary_enabled false, data_page_row_count_limit 1000)",
+        file.display()
+    );
+    run(&stock(), &write).await;
+    // A footer from the cache would have its index already.
+    let [ours, _] = sessions(&store, folder.path(), "runtime.metadata_cache_limit = '0K'").await;
+    let (rows, nodes) = analyse(&ours, "SELECT * FROM t WHERE id = 5").await;
+    assert_eq!(rows.len(), 1);
+    assert!(nodes.last().unwrap().metrics().unwrap().spill_count() > Some(1));
+    assert!(metric(&nodes, "bytes_scanned") < fs::metadata(file).unwrap().len() as usize / 4);
 }

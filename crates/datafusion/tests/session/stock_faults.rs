@@ -1,10 +1,14 @@
 //! Queries on which DataFusion's own operators hang or go wrong, for some batches or plans. Forebay changes both, so it must avoid those faults.
 
 use crate::support::*;
-use datafusion::prelude::SessionContext;
-use forebay_datafusion::SessionExt;
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, Int64Builder, ListBuilder, RecordBatch, StructArray,
+};
+use datafusion::{datasource::MemTable, physical_plan::collect, prelude::SessionContext};
+use forebay::Layout;
+use forebay_datafusion::{ForebayTable, SessionExt};
 use futures::TryStreamExt;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// Long enough that reaching it means a hang.
 const FOREVER: Duration = Duration::from_secs(60);
@@ -128,4 +132,81 @@ async fn an_aggregate_that_keeps_its_values_changes_no_other_result() {
     assert_eq!(run(&session, &sql).await, ["598|600"]);
     let sql = format!("SELECT median(id) FROM {ids} GROUP BY random() < 0.5");
     assert_eq!(run(&session, &sql).await.len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_window_below_a_limit_with_no_order_sees_all_earlier_rows_in_each_partition() {
+    // The ten best rows of the early ids have the key 0. Those of the late ids have the key 1, which some early ones have too.
+    let keys = |first: i64| {
+        let ids = format!("SELECT value AS id FROM range({first}, {first} + 4000)");
+        format!(
+            "SELECT CASE WHEN id < 4000 THEN id % 40 ELSE 1 + id % 39 END AS k, id FROM ({ids})"
+        )
+    };
+    let (session, mut halves) = (session(&store(64)).await, Vec::new());
+    for first in [4000, 0] {
+        halves.push(stock().sql(&keys(first)).await.unwrap().collect().await.unwrap());
+    }
+    let table = MemTable::try_new(halves[0][0].schema(), halves).unwrap();
+    session.register_table("t", Arc::new(table)).unwrap();
+    run(&session, "SET datafusion.execution.batch_size = 100").await;
+    run(&session, "SET datafusion.execution.target_partitions = 4").await;
+
+    let query =
+        "SELECT k, id, sum(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) FROM t";
+    let right = run(&session, query).await;
+    let frame = session.sql(&format!("{query} LIMIT 10")).await.unwrap();
+    // Any partition's rows may be the ones that the limit at the root takes.
+    let below_limit = frame.create_physical_plan().await.unwrap().children()[0].clone();
+    let found = lines(&collect(below_limit, session.task_ctx()).await.unwrap());
+    assert!(found.len() > 10 && found.iter().all(|row| right.contains(row)), "{found:?}");
+}
+
+/// Some functions, such as `map_from_arrays` of datafusion-spark, give wrong rows for a list whose items start later.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_items_of_a_batchs_lists_start_with_its_first_row() {
+    let store = store(64);
+    let (session, rows) = (session(&store).await, 20_000);
+    let mut lists = ListBuilder::new(Int64Builder::new());
+    (0..rows).for_each(|id| lists.append_value([Some(id), Some(-id)]));
+    let (ids, lists) =
+        (Int64Array::from_iter_values(0..rows), Arc::new(lists.finish()) as ArrayRef);
+    let nested = StructArray::try_from(vec![("inner", lists.clone())]).unwrap();
+    let columns = [("id", Arc::new(ids) as _), ("l", lists), ("s", Arc::new(nested) as _)];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    for (name, layout) in [("plain", Layout::Plain), ("compact", Layout::Compact)] {
+        let table = store.dataset(name).layout(layout).table(batch.schema()).unwrap();
+        table.get_or_compute(0, |writer| writer.write(&batch)).unwrap();
+        session.register_table(name, Arc::new(ForebayTable::new(table))).unwrap();
+    }
+    // Its rows are wide enough to get smaller batches than the stock engine's.
+    let wide = Vec::from_iter((0..200).map(|it| format!("value AS c{it}"))).join(", ");
+    let pair = "array_agg(value) AS l";
+    create_on_heap(
+        &session,
+        "wide",
+        &format!("AS SELECT {pair}, {wide} FROM range(8000) GROUP BY value"),
+    )
+    .await;
+
+    for query in [
+        "SELECT l, s FROM plain",
+        "SELECT l, s FROM compact",
+        "SELECT l, s, ntile(3) OVER (PARTITION BY id / 5000 ORDER BY -id) FROM compact",
+        "SELECT * FROM wide",
+    ] {
+        let batches = session.sql(query).await.unwrap().collect().await.unwrap();
+        assert!(batches.len() > 1, "{query}");
+        for batch in batches {
+            let inner = batch.column(1).as_struct_opt().map(|it| it.column(0));
+            for list in inner.into_iter().chain([batch.column(0)]).map(|it| it.as_list::<i32>()) {
+                assert_eq!(list.value_offsets()[0], 0, "{query}");
+                assert_eq!(
+                    list.value_offsets()[list.len()] as usize,
+                    list.values().len(),
+                    "{query}"
+                );
+            }
+        }
+    }
 }

@@ -1,0 +1,71 @@
+//! Gives a sliced list only its own items.
+//!
+//! A slice of a list keeps all the items, and its offsets start where its first row does. Some functions overlook that,
+//! as `map_from_arrays` of datafusion-spark does, and then pair a row with another's items. Stock DataFusion
+//! rarely slices, so Forebay's scans and operators must not bring that fault out.
+
+use crate::streams::batch_with_row_count;
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, GenericListArray, MapArray, OffsetSizeTrait, RecordBatch, StructArray,
+};
+use datafusion::arrow::buffer::OffsetBuffer;
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::error::Result;
+use std::sync::Arc;
+
+/// Whether any of these is a list or a map, or a struct with one.
+pub fn has_lists(fields: &Fields) -> bool {
+    fields.iter().any(|field| match field.data_type() {
+        DataType::List(_) | DataType::LargeList(_) | DataType::Map(..) => true,
+        DataType::Struct(fields) => has_lists(fields),
+        _ => false,
+    })
+}
+
+/// An equal batch. No item is copied.
+pub fn with_own_items(batch: RecordBatch) -> Result<RecordBatch> {
+    if !has_lists(batch.schema_ref().fields()) {
+        return Ok(batch);
+    }
+    let columns = batch.columns().iter().map(trimmed).collect::<Result<_>>()?;
+    batch_with_row_count(batch.schema_ref(), columns, batch.num_rows())
+}
+
+fn trimmed(array: &ArrayRef) -> Result<ArrayRef> {
+    Ok(match array.data_type() {
+        DataType::List(_) => trimmed_list(array.as_list::<i32>())?,
+        DataType::LargeList(_) => trimmed_list(array.as_list::<i64>())?,
+        DataType::Map(..) => {
+            let (field, offsets, entries, nulls, is_sorted) = array.as_map().clone().into_parts();
+            let (offsets, entries) = own_part(offsets, &entries)?;
+            Arc::new(MapArray::try_new(
+                field,
+                offsets,
+                entries.as_struct().clone(),
+                nulls,
+                is_sorted,
+            )?)
+        }
+        DataType::Struct(fields) if has_lists(fields) => {
+            let columns = array.as_struct().columns().iter().map(trimmed).collect::<Result<_>>()?;
+            Arc::new(StructArray::try_new(fields.clone(), columns, array.nulls().cloned())?)
+        }
+        _ => array.clone(),
+    })
+}
+
+fn trimmed_list<Offset: OffsetSizeTrait>(list: &GenericListArray<Offset>) -> Result<ArrayRef> {
+    let (field, offsets, items, nulls) = list.clone().into_parts();
+    let (offsets, items) = own_part(offsets, &items)?;
+    Ok(Arc::new(GenericListArray::try_new(field, offsets, items, nulls)?))
+}
+
+/// The same lists, as offsets from zero into just their items.
+fn own_part<Offset: OffsetSizeTrait>(
+    offsets: OffsetBuffer<Offset>,
+    items: &dyn Array,
+) -> Result<(OffsetBuffer<Offset>, ArrayRef)> {
+    let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    let offsets = if first == 0 { offsets } else { OffsetBuffer::from_lengths(offsets.lengths()) };
+    Ok((offsets, trimmed(&items.slice(first, end - first))?))
+}
