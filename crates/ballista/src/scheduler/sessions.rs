@@ -1,4 +1,4 @@
-//! Has the scheduler plan each job for one version of each remote file, as a local session does.
+//! The sessions in which the scheduler plans. As in a local one, each job reads one version of each remote file.
 
 use ballista_core::utils::default_session_builder;
 use ballista_scheduler::scheduler_server::SessionBuilder;
@@ -16,7 +16,10 @@ pub fn planning_for_versions(given: Option<SessionBuilder>) -> Result<SessionBui
     let build = given.unwrap_or_else(|| Arc::new(default_session_builder));
     let store = Store::builder().memory(CACHE_BYTES).no_spill().build().map_err(failure)?;
     let cache = RemoteCache::default_of(&store);
-    Ok(Arc::new(move |config| {
+    Ok(Arc::new(move |mut config| {
+        // Below a window, the copy of a top-k that this rule makes can drop rows that the window needs. A local
+        // session takes it out again, but an executor would find it in a stage of its own.
+        config.options_mut().optimizer.enable_topk_repartition = false;
         let state = build(config)?;
         let mut runtime = RuntimeEnv::clone(state.runtime_env());
         let stores =

@@ -31,6 +31,21 @@ async fn tpch_is_right_and_the_second_run_fills_no_cache() {
     assert_eq!(tickets(status), filled);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_window_below_a_limit_with_no_order_sees_all_earlier_rows() {
+    let (fleet, data) = (Fleet::start(&[], &EXECUTOR, 2).await, Data::new().await);
+    // Only some input partitions have the first key, so the best rows of the others have later ones.
+    let query = "SELECT k, id, sum(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) \
+        FROM (SELECT o_orderkey % 9 AS k, o_orderkey AS id FROM orders \
+              UNION ALL SELECT 1 + c_custkey % 8, 100000 + c_custkey FROM customer)";
+    let right = HashSet::<_>::from_iter(data.answer(query).await);
+    for adaptive in [true, false] {
+        let session = register(fleet.session(4, adaptive).await, data.path()).await;
+        let found = rows(&session, &format!("{query} LIMIT 10")).await.unwrap();
+        assert!(found.len() == 10 && found.iter().all(|row| right.contains(row)), "{found:?}");
+    }
+}
+
 /// Registers a cache of a query's rows, and gives its name and the query's place in a `FROM`.
 async fn view(session: &SessionContext, name: &str, sql: &str) -> String {
     let frame = session.sql(sql).await.unwrap().cache().await.unwrap();
