@@ -22,7 +22,7 @@ pub fn has_lists(fields: &Fields) -> bool {
     })
 }
 
-/// An equal batch. No item is copied.
+/// An equal batch. No item is copied, and a column that needs no change stays the very same array.
 pub fn with_own_items(batch: RecordBatch) -> Result<RecordBatch> {
     if !has_lists(batch.schema_ref().fields()) {
         return Ok(batch);
@@ -31,7 +31,31 @@ pub fn with_own_items(batch: RecordBatch) -> Result<RecordBatch> {
     batch_with_row_count(batch.schema_ref(), columns, batch.num_rows())
 }
 
+fn has_other_items(array: &dyn Array) -> bool {
+    fn check<Offset: OffsetSizeTrait>(offsets: &[Offset], items: &dyn Array) -> bool {
+        let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+        end - first < items.len() || has_other_items(items)
+    }
+
+    match array.data_type() {
+        DataType::List(_) => {
+            let list = array.as_list::<i32>();
+            check(list.value_offsets(), list.values())
+        }
+        DataType::LargeList(_) => {
+            let list = array.as_list::<i64>();
+            check(list.value_offsets(), list.values())
+        }
+        DataType::Map(..) => check(array.as_map().value_offsets(), array.as_map().entries()),
+        DataType::Struct(_) => array.as_struct().columns().iter().any(|it| has_other_items(it)),
+        _ => false,
+    }
+}
+
 fn trimmed(array: &ArrayRef) -> Result<ArrayRef> {
+    if !has_other_items(array) {
+        return Ok(array.clone());
+    }
     Ok(match array.data_type() {
         DataType::List(_) => trimmed_list(array.as_list::<i32>())?,
         DataType::LargeList(_) => trimmed_list(array.as_list::<i64>())?,
@@ -46,7 +70,7 @@ fn trimmed(array: &ArrayRef) -> Result<ArrayRef> {
                 is_sorted,
             )?)
         }
-        DataType::Struct(fields) if has_lists(fields) => {
+        DataType::Struct(fields) => {
             let columns = array.as_struct().columns().iter().map(trimmed).collect::<Result<_>>()?;
             Arc::new(StructArray::try_new(fields.clone(), columns, array.nulls().cloned())?)
         }

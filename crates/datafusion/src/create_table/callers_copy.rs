@@ -1,169 +1,170 @@
 //! The batches that the caller of a new table's query gets, kept within the budget.
 //!
-//! A batch in the file still has a handle on the heap for each array. With thousands of columns and so few rows, those
-//! come to an eighth of the data. So batches are gathered into one until they take as much as the handles so far. The number
-//! of handles then grows only with the square root of a partition's size.
+//! A small result is kept as it comes. A larger one is let go, and is copied from the table to a file once that is whole.
 
-use super::gathered::{ARRAY_HANDLE_BYTES, Gathered};
 use super::mapped::BatchFile;
 use super::own_rows::{BufferIdentity, buffers_of, with_own_rows};
+use super::pieces::{Part, Pieces};
 use crate::error::failure;
+use crate::list_items::with_own_items;
 use crate::pool::{charge_what_is_spare, reserve_what_is_spare};
-use datafusion::arrow::array::RecordBatch;
+use crate::streams::batch_with_row_count;
+use crate::table::cast_to_schema;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::{DataFusionError, Result};
-use forebay::{Account, KIB, Reservation, Store};
-use std::collections::HashSet;
+use forebay::{Account, KIB, MIB, Reservation, Store, TablePartition};
+use futures::TryStreamExt;
+use std::{collections::HashSet, pin::pin, sync::Arc};
 
 /// So much of a result stays on the heap uncharged, as a batch in flight would.
 const UNCHARGED_BYTES: usize = 256 * KIB;
 /// While there is a file for it, a result takes at most the limit divided by this of the heap.
 const HEAP_DIVISOR: usize = 8;
+/// Larger columns of a piece would save next to no handles.
+const MAX_PIECE_BYTES: usize = 16 * MIB;
+/// About what an array takes on the heap beside its buffers.
+const ARRAY_HANDLE_BYTES: usize = 192;
 const NO_ROOM: &str = "CREATE TABLE could not keep the copy of its rows that `sql` collects, and that `sql_in_store` does without";
 
 /// One partition's batches.
+#[derive(Default)]
 pub struct CallersCopy {
     pub batches: Vec<RecordBatch>,
     /// For the heap that they take.
     pub charges: Vec<Reservation>,
+}
+
+/// Makes a [`CallersCopy`] of the rows that are being written to one partition of a table.
+pub struct CopyMaker {
+    store: Store,
     account: Account,
+    schema: SchemaRef,
+    /// `None` once a batch has been beyond the share of the heap, or has found no memory spare.
+    on_heap: Option<CallersCopy>,
     /// What is left of the partition's share of [`UNCHARGED_BYTES`].
     uncharged_bytes: usize,
     /// What is left of its share of the heap.
     heap_bytes: usize,
-    overflow: Overflow,
-    /// What the batches in the file have left on the heap.
-    handle_bytes: usize,
-    /// The latest batches, which are on their way to the overflow.
-    waiting: Option<(Gathered, Vec<Reservation>)>,
+    pieces: Pieces,
 }
 
-/// Where batches go that are beyond the share of the heap, or for which no memory is spare.
-enum Overflow {
+impl CopyMaker {
+    /// For one of so many `partitions`.
+    pub fn new(store: &Store, account: &Account, schema: SchemaRef, partitions: usize) -> Self {
+        let heap_bytes = account.limit() / HEAP_DIVISOR / partitions;
+        Self {
+            store: store.clone(),
+            account: account.clone(),
+            on_heap: Some(CallersCopy::default()),
+            uncharged_bytes: UNCHARGED_BYTES / partitions,
+            heap_bytes,
+            pieces: Pieces::new(schema.fields().len(), (heap_bytes / 2).min(MAX_PIECE_BYTES)),
+            schema,
+        }
+    }
+
+    pub async fn add(&mut self, batch: RecordBatch) -> Result<()> {
+        self.pieces.count(&batch);
+        let Some(copy) = &mut self.on_heap else { return Ok(()) };
+        let bytes = get_record_batch_memory_size(&batch);
+        if bytes <= self.uncharged_bytes {
+            self.uncharged_bytes -= bytes;
+        } else {
+            let charge = charge_what_is_spare(&self.account, bytes.min(self.heap_bytes)).await;
+            if charge.bytes() < bytes {
+                let freed = copy.charges.iter().map(Reservation::bytes).sum();
+                self.on_heap = None;
+                self.account.note_freed_heap(freed);
+                return Ok(());
+            }
+            self.heap_bytes -= bytes;
+            copy.charges.push(charge);
+        }
+        copy.batches.push(with_own_items(batch)?);
+        Ok(())
+    }
+
+    /// `written` has all the rows that were added.
+    pub async fn finish(self, written: TablePartition) -> Result<CallersCopy> {
+        let Self { store, account, schema, on_heap, pieces, .. } = self;
+        if let Some(copy) = on_heap {
+            return Ok(copy);
+        }
+        let _working_memory = charge_what_is_spare(&account, pieces.working_bytes()).await;
+        let mut parts = pin!(pieces.read(written, &schema));
+        let mut overflow = Overflow { account: account.clone(), place: Place::Undecided(store) };
+        let (mut columns_of, mut charges) = (Vec::<Vec<ArrayRef>>::new(), Vec::new());
+        while let Some(Part { piece, columns, rows }) = parts.try_next().await? {
+            let fields = Arc::new(Schema::new(&schema.fields()[columns]));
+            // Writing to the file blocks on the disk.
+            let keep = move || {
+                let kept = overflow.keep(in_form_to_keep(rows, &fields)?)?;
+                Result::<_>::Ok((overflow, kept))
+            };
+            let (kept, charge);
+            (overflow, (kept, charge)) =
+                account.offload(keep).await.map_err(|error| error.context(NO_ROOM))?;
+            columns_of.resize(columns_of.len().max(piece + 1), Vec::new());
+            columns_of[piece].extend(kept.into_parts().1);
+            charges.push(charge);
+        }
+        let whole = |columns: Vec<ArrayRef>| {
+            let rows = columns.first().map_or(0, |column| column.len());
+            batch_with_row_count(&schema, columns, rows)
+        };
+        Ok(CallersCopy {
+            batches: columns_of.into_iter().map(whole).collect::<Result<_>>()?,
+            charges,
+        })
+    }
+}
+
+/// The table's types may differ from the query's, and its batches may be slices.
+fn in_form_to_keep(rows: RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    with_own_items(with_own_rows(&cast_to_schema(schema, rows.columns(), rows.num_rows())?)?)
+}
+
+/// Where a result goes that is too large for its share of the heap.
+struct Overflow {
+    account: Account,
+    place: Place,
+}
+
+enum Place {
     Undecided(Store),
     File(BatchFile),
     /// The disk is full, or the store has no place for a file. These buffers have been charged.
     Heap(HashSet<BufferIdentity>),
 }
 
-impl CallersCopy {
-    /// For one of so many `partitions`.
-    pub fn new(store: &Store, account: &Account, partitions: usize) -> Self {
-        Self {
-            batches: Vec::new(),
-            charges: Vec::new(),
-            account: account.clone(),
-            uncharged_bytes: UNCHARGED_BYTES / partitions,
-            heap_bytes: account.limit() / HEAP_DIVISOR / partitions,
-            overflow: Overflow::Undecided(store.clone()),
-            handle_bytes: 0,
-            waiting: None,
-        }
-    }
-
-    /// Adds `batch`, or an equal one.
-    pub async fn with(mut self, batch: RecordBatch) -> Result<Self> {
-        let is_next = self.waiting.is_none();
-        if is_next && self.keep_within_share(get_record_batch_memory_size(&batch)).await {
-            self.batches.push(batch);
-            return Ok(self);
-        }
-        self.offload(move |copy| copy.gather(&batch)).await
-    }
-
-    /// After this, `batches` has all the rows.
-    pub async fn finish(self) -> Result<Self> {
-        match self.waiting {
-            Some(_) => self.offload(Self::add_waiting).await,
-            None => Ok(self),
-        }
-    }
-
-    /// Does `work`, which blocks on the disk, on another thread.
-    async fn offload(
-        mut self,
-        work: impl FnOnce(&mut Self) -> Result<()> + Send + 'static,
-    ) -> Result<Self> {
-        let account = self.account.clone();
-        let done = account.offload(move || work(&mut self).map(|()| self)).await;
-        done.map_err(|error| error.context(NO_ROOM))
-    }
-
-    async fn keep_within_share(&mut self, bytes: usize) -> bool {
-        if bytes <= self.uncharged_bytes {
-            self.uncharged_bytes -= bytes;
-            return true;
-        }
-        if bytes > self.heap_bytes {
-            return false;
-        }
-        let charge = charge_what_is_spare(&self.account, bytes).await;
-        let is_whole = charge.bytes() == bytes;
-        if is_whole {
-            self.heap_bytes -= bytes;
-            self.charges.push(charge);
-        }
-        is_whole
-    }
-
-    fn gather(&mut self, batch: &RecordBatch) -> Result<()> {
-        let next = Gathered::of(with_own_rows(batch)?);
-        if self.waiting.as_ref().is_some_and(|(waiting, _)| !waiting.can_take(&next)) {
-            self.add_waiting()?;
-        }
-        let next_bytes = next.bytes();
-        let (waiting, charges) = match &mut self.waiting {
-            Some(waiting) => {
-                waiting.0.take(next);
-                waiting
-            }
-            None => self.waiting.insert((next, Vec::new())),
-        };
-        if waiting.bytes() >= self.handle_bytes {
-            return self.add_waiting();
-        }
-        charges.push(reserve_what_is_spare(&self.account, next_bytes));
-        Ok(())
-    }
-
-    fn add_waiting(&mut self) -> Result<()> {
-        let Some((waiting, charges)) = self.waiting.take() else { return Ok(()) };
-        self.add_overflow(waiting.into_batch()?, charges)?;
-        if let Overflow::File(file) = &mut self.overflow {
-            file.forget_unshared_buffers();
-        }
-        Ok(())
-    }
-
-    /// The `charges` are for `batch` on the heap, and may not cover it.
-    fn add_overflow(&mut self, batch: RecordBatch, charges: Vec<Reservation>) -> Result<()> {
-        let (copy, charge) = loop {
-            self.overflow = match &mut self.overflow {
-                Overflow::Undecided(store) => match store.scratch_file().map_err(failure)? {
-                    Some(file) => Overflow::File(BatchFile::new(file)),
-                    None => Overflow::Heap(HashSet::new()),
+impl Overflow {
+    /// Returns an equal batch, and the charge for what that takes of the heap.
+    fn keep(&mut self, batch: RecordBatch) -> Result<(RecordBatch, Reservation)> {
+        loop {
+            self.place = match &mut self.place {
+                Place::Undecided(store) => match store.scratch_file().map_err(failure)? {
+                    Some(file) => Place::File(BatchFile::new(file)),
+                    None => Place::Heap(HashSet::new()),
                 },
-                Overflow::File(file) => match file.add(&batch) {
-                    Err(error) if is_exhaustion(&error) => Overflow::Heap(HashSet::new()),
+                Place::File(file) => match file.add(&batch) {
+                    Err(error) if is_exhaustion(&error) => Place::Heap(HashSet::new()),
                     copy => {
                         let handles = batch.num_columns() * ARRAY_HANDLE_BYTES;
-                        self.handle_bytes += handles;
-                        break (copy?, reserve_what_is_spare(&self.account, handles));
+                        drop(batch);
+                        file.forget_unshared_buffers();
+                        return Ok((copy?, reserve_what_is_spare(&self.account, handles)));
                     }
                 },
-                Overflow::Heap(charged) => {
-                    drop(charges);
+                Place::Heap(charged) => {
                     let mut buffers = buffers_of(&batch);
                     buffers.retain(|identity, _| charged.insert(*identity));
                     let bytes = buffers.values().map(|buffer| buffer.len()).sum();
-                    let charge = self.account.reserve(bytes).map_err(failure)?;
-                    break (batch, charge);
+                    return Ok((batch, self.account.reserve(bytes).map_err(failure)?));
                 }
             };
-        };
-        self.batches.push(copy);
-        self.charges.push(charge);
-        Ok(())
+        }
     }
 }
 

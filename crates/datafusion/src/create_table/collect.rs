@@ -1,6 +1,6 @@
 //! Runs the query that seems to be for a new table, and keeps its result within the budget.
 
-use super::callers_copy::CallersCopy;
+use super::callers_copy::{CallersCopy, CopyMaker};
 use super::catalog::is_watched;
 use super::guess::{ExpectedTable, forget_free_names, take_expected_table};
 use super::statement::empty_table;
@@ -84,7 +84,8 @@ async fn collect(
     let table = empty_table(&store, &expected.name, expected.schema)?;
     let writers = open_writers(&table, partitions).await?;
     let tasks = inputs.into_iter().zip(writers).map(|(input, writer)| {
-        write_and_copy(input, writer, CallersCopy::new(&store, &account, partitions))
+        let copy = CopyMaker::new(&store, &account, input.schema(), partitions);
+        write_and_copy(input, writer, copy)
     });
     let (mut result, mut charges) = (Vec::new(), Vec::new());
     for mut copy in run_partitions(tasks).await? {
@@ -99,16 +100,15 @@ async fn collect(
 async fn write_and_copy(
     mut input: BatchStream,
     writer: TableWriter,
-    mut copy: CallersCopy,
+    mut copy: CopyMaker,
 ) -> Result<CallersCopy> {
     let schema = writer.schema().clone();
     let mut writer = writer.into_async();
     while let Some(batch) = input.try_next().await? {
         let rows = cast_to_schema(&schema, batch.columns(), batch.num_rows())?;
         writer.write(&rows).await.map_err(failure)?;
-        copy = copy.with(batch).await?;
+        copy.add(batch).await?;
     }
     drop(input);
-    writer.finish().await.map_err(failure)?;
-    copy.finish().await
+    copy.finish(writer.finish().await.map_err(failure)?).await
 }

@@ -146,11 +146,35 @@ async fn small_batches_in_the_copy_become_few_and_keep_their_order() {
             "SELECT * EXCEPT (c), {last_columns} AS last FROM (SELECT * FROM t ORDER BY id LIMIT 20000)"
         );
         let batches = collect_as_for_a_table(&ours, &sql).await.concat();
-        assert_eq!(batches.len() < 400, is_merged, "{} batches", batches.len());
+        assert_eq!(batches.len() < 100, is_merged, "{} batches", batches.len());
         for column in batches.iter().flat_map(RecordBatch::columns) {
             column.to_data().validate_full().unwrap();
         }
         assert!(lines(&batches) == run(&theirs, &sql).await, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_copy_of_many_columns_has_no_more_batches_than_that_of_one() {
+    let (ours, theirs) = (session(&store(16)).await, stock());
+    let columns = Vec::from_iter((0..300).map(|it| format!("value * {it} AS c{it}"))).join(", ");
+    let sql = format!("SELECT {columns} FROM range(10000)");
+    let partitions = collect_as_for_a_table(&ours, &sql).await;
+    assert!(partitions.iter().all(|batches| batches.len() <= 1));
+    assert!(sorted(lines(&partitions.concat())) == sorted(run(&theirs, &sql).await));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_of_lists_goes_into_the_store_whether_or_not_its_rows_are_slices() {
+    let session = session(&store(16)).await;
+    for (rows, offset) in [(10, 0), (10, 1), (300_000, 1)] {
+        let lists =
+            format!("SELECT named_struct('l', [value, 1]) AS s, [value] AS l FROM range({rows})");
+        let sql = format!("CREATE OR REPLACE TABLE t AS SELECT * FROM ({lists}) OFFSET {offset}");
+        run(&session, &sql).await;
+        assert!(is_in_store(&session, "t").await, "{sql}");
+        let matching = run(&session, "SELECT count(*) FROM t WHERE s.l[1] = l[1]").await;
+        assert_eq!(matching, [(rows - offset).to_string()]);
     }
 }
 
