@@ -5,13 +5,17 @@
 //! every thread's arena, where `malloc_trim` does not look. Setting the size stops it from rising.
 
 use crate::os::SYSTEM;
-use std::env;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::{env, num::NonZero, thread};
 
 /// A block counts as large from the budget divided by this, within glibc's own range.
 const THRESHOLD_DIVISOR: usize = 512;
 const MIN_THRESHOLD: usize = 128 << 10;
 const MAX_THRESHOLD: usize = 32 << 20;
+/// Few processors use few arenas, each of which may then keep more: the budget divided by this for each processor.
+const DIVISOR_PER_PROCESSOR: usize = 48;
+/// That is of use up to a segment's column of 16-byte values. Encoders make and free several of those for each segment.
+const SEGMENT_COLUMN_THRESHOLD: usize = (1 << 20) + (64 << 10);
 
 static THRESHOLD: Mutex<usize> = Mutex::new(MAX_THRESHOLD);
 
@@ -22,7 +26,10 @@ pub(super) fn is_kept_heap_limited(budget: usize) -> bool {
 }
 
 fn threshold_for(budget: usize) -> usize {
-    (budget / THRESHOLD_DIVISOR).max(MIN_THRESHOLD)
+    static PROCESSORS: LazyLock<usize> =
+        LazyLock::new(|| thread::available_parallelism().map_or(usize::MAX, NonZero::get));
+    let for_encoders = (budget / DIVISOR_PER_PROCESSOR / *PROCESSORS).min(SEGMENT_COLUMN_THRESHOLD);
+    (budget / THRESHOLD_DIVISOR).max(for_encoders).max(MIN_THRESHOLD)
 }
 
 /// Lowers the thresholds to suit a `budget`, unless they are lower already or the user has set them.

@@ -82,7 +82,7 @@ pub mod internal {
     pub use crate::replacement::PlanRef;
     pub use crate::session::{
         Sealed, carry_over, fit_file_caches_to, partitions_within, replace_table,
-        with_merge_memory_within,
+        with_merge_memory_within, without_copied_top_k,
     };
     pub use crate::streams::{BatchStream, batches, coalesced, deferred};
     pub use crate::table::{

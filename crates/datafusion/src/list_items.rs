@@ -27,7 +27,9 @@ pub fn with_own_items(batch: RecordBatch) -> Result<RecordBatch> {
     if !has_lists(batch.schema_ref().fields()) {
         return Ok(batch);
     }
-    let columns = batch.columns().iter().map(trimmed).collect::<Result<_>>()?;
+    // Arrow refuses to rebuild some valid lists, such as one of non-null keys into a dictionary that has an unused null.
+    let if_possible = |column: &ArrayRef| trimmed(column).unwrap_or_else(|_| column.clone());
+    let columns = batch.columns().iter().map(if_possible).collect();
     batch_with_row_count(batch.schema_ref(), columns, batch.num_rows())
 }
 

@@ -5,7 +5,9 @@ use ballista_scheduler::scheduler_server::SessionBuilder;
 use datafusion::error::Result;
 use datafusion::execution::{SessionStateBuilder, runtime_env::RuntimeEnv};
 use forebay::{MIB, Store};
-use forebay_datafusion::internal::{ChargedRegistry, RemoteCache, RemotePlanner, failure};
+use forebay_datafusion::internal::{
+    ChargedRegistry, RemoteCache, RemotePlanner, failure, without_copied_top_k,
+};
 use std::sync::Arc;
 
 /// Planning reads only footers.
@@ -16,11 +18,8 @@ pub fn planning_for_versions(given: Option<SessionBuilder>) -> Result<SessionBui
     let build = given.unwrap_or_else(|| Arc::new(default_session_builder));
     let store = Store::builder().memory(CACHE_BYTES).no_spill().build().map_err(failure)?;
     let cache = RemoteCache::default_of(&store);
-    Ok(Arc::new(move |mut config| {
-        // Below a window, the copy of a top-k that this rule makes can drop rows that the window needs. A local
-        // session takes it out again, but an executor would find it in a stage of its own.
-        config.options_mut().optimizer.enable_topk_repartition = false;
-        let state = build(config)?;
+    Ok(Arc::new(move |config| {
+        let state = build(without_copied_top_k(config))?;
         let mut runtime = RuntimeEnv::clone(state.runtime_env());
         let stores =
             ChargedRegistry::new(runtime.object_store_registry, store.account(), cache.clone())?;

@@ -22,7 +22,7 @@ use std::{collections::HashSet, pin::pin, sync::Arc};
 const UNCHARGED_BYTES: usize = 256 * KIB;
 /// While there is a file for it, a result takes at most the limit divided by this of the heap.
 const HEAP_DIVISOR: usize = 8;
-/// Larger columns of a piece would save next to no handles.
+/// The most that one column of a batch in the file takes. Longer batches would save next to no heap.
 const MAX_PIECE_BYTES: usize = 16 * MIB;
 /// About what an array takes on the heap beside its buffers.
 const ARRAY_HANDLE_BYTES: usize = 192;
@@ -133,6 +133,7 @@ struct Overflow {
 }
 
 enum Place {
+    /// Nothing has been kept yet, so the store has not been asked for a file.
     Undecided(Store),
     File(BatchFile),
     /// The disk is full, or the store has no place for a file. These buffers have been charged.

@@ -8,7 +8,7 @@ use crate::error::failure;
 use crate::slice_sizes::bytes_of_values;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
-use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
@@ -90,9 +90,9 @@ impl Pieces {
             }
             for columns in self.columns_to_read_together() {
                 let mut batches = scan(columns.clone()).await.map_err(failure)?;
-                let mut unread = RecordBatch::new_empty(batches.schema().clone());
+                let mut left_over = RecordBatch::new_empty(batches.schema().clone());
                 for (piece, &length) in self.lengths.iter().enumerate() {
-                    let rows = next_rows(length, &mut unread, &mut batches).await?;
+                    let rows = next_rows(length, &mut left_over, &mut batches).await?;
                     output.emit(Part { piece, columns: columns.clone(), rows }).await;
                 }
             }
@@ -114,29 +114,32 @@ impl Pieces {
     }
 }
 
-/// One batch of `count` rows: those that are `unread`, and then those of `batches`.
+/// One batch of `count` rows: those that are left over from the last batch, and then those of `batches`.
 async fn next_rows(
     mut count: usize,
-    unread: &mut RecordBatch,
+    left_over: &mut RecordBatch,
     batches: &mut forebay::BatchStream,
 ) -> Result<RecordBatch> {
-    let mut parts = Vec::new();
+    let mut slices = Vec::new();
     while count > 0 {
-        if unread.num_rows() == 0 {
+        if left_over.num_rows() == 0 {
             let next = batches.try_next().await.map_err(failure)?;
-            *unread =
+            *left_over =
                 next.ok_or_else(|| internal_datafusion_err!("a new table lacks some rows"))?;
         }
-        let taken = count.min(unread.num_rows());
-        parts.push(unread.slice(0, taken));
-        *unread = unread.slice(taken, unread.num_rows() - taken);
+        let taken = count.min(left_over.num_rows());
+        slices.push(left_over.slice(0, taken));
+        *left_over = left_over.slice(taken, left_over.num_rows() - taken);
         count -= taken;
     }
-    Ok(concat_batches(batches.schema(), &parts)?)
+    Ok(concat_batches(batches.schema(), &slices)?)
 }
 
 fn can_concatenate(schema: &Schema) -> bool {
+    // The segments of a table each have their own copy of a dictionary, and joining those would lose its order.
+    let is_ordered = |field: &&Field| field.dict_is_ordered() == Some(true);
     schema.fields().iter().all(|field| cannot_overflow(field.data_type()))
+        && !schema.flattened_fields().iter().any(is_ordered)
 }
 
 /// Whether every key and offset of this type has room for a piece.

@@ -21,7 +21,7 @@
 //! | `runs` | Finding adjacent rows with equal keys |
 //! | `once_per_run` | A build side for all partitions |
 //!
-//! `distinct`, `dynamic_filters`, `limited_windows` and `wide_scans` only rewrite plans.
+//! `distinct`, `dynamic_filters`, `grouped_joins`, `limited_windows` and `wide_scans` only rewrite plans.
 //!
 //! A partition here is one of a plan's parallel streams, and not a dataset's. These operators run on Tokio's
 //! threads, and their buffers on the store's. Only a request to the memory pool that has to evict blocks
@@ -33,6 +33,7 @@ mod distinct;
 mod dynamic_filters;
 mod file_writer;
 mod gathered_rows;
+mod grouped_joins;
 mod hash_join;
 mod key_types;
 mod limited_windows;
@@ -50,5 +51,6 @@ mod wide_scans;
 mod window;
 
 pub use distinct::ForebayDistinct;
+pub use grouped_joins::GroupedJoins;
 pub use once_per_run::OncePerRun;
 pub use rule::ForebayOperators;

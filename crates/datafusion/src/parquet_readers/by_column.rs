@@ -105,25 +105,29 @@ impl ByColumnReader {
 
         let chunks = InputChunks::of(&self.projection, footer.file_metadata().schema_descr());
         let fits = |group: &RowGroupMetaData| chunks.passes(group, self.share).len() <= 1;
-        let (schema, charge) = (self.output_schema.clone(), self.charge_for(&footer).await?);
+        let charge = self.charge_footer(self.uncached_bytes(&footer)).await?;
+        let schema = self.output_schema.clone();
         let rows = if footer.row_groups().iter().all(fits) || !can_number_rows(&footer) {
             one_pass.into_rows()
         } else {
             let numbers = self.row_numbers(&source, file.clone())?;
-            LargeFile { reader: self, file, shared, footer, chunks }.read(numbers)
+            LargeFile { reader: self, file, shared, footer, chunks, index_charge: None }
+                .read(numbers)
         };
         Ok(keeping_alive(batches(schema, rows), charge).boxed())
     }
 
-    /// `None` if the footer fits in DataFusion's cache, which is charged as a whole.
-    async fn charge_for(&self, footer: &ParquetMetaData) -> Result<Option<Reservation>> {
-        let bytes = footer.memory_size();
-        let cached_bytes = self.context.runtime_env().cache_manager.get_metadata_cache_limit();
-        let Some(query) = account_of(&self.context).filter(|_| bytes > cached_bytes) else {
-            return Ok(None);
-        };
+    /// Charges for a footer that is not in DataFusion's cache, which is charged as a whole.
+    async fn charge_footer(&self, bytes: usize) -> Result<Option<Reservation>> {
+        let Some(query) = account_of(&self.context).filter(|_| bytes > 0) else { return Ok(None) };
         let account = query.child("Parquet footer").open().map_err(failure)?;
         Ok(Some(charge_what_is_spare(&account, bytes).await))
+    }
+
+    /// Zero if it fits in that cache.
+    fn uncached_bytes(&self, footer: &ParquetMetaData) -> usize {
+        let cache_bytes = self.context.runtime_env().cache_manager.get_metadata_cache_limit();
+        Some(footer.memory_size()).filter(|&bytes| bytes > cache_bytes).unwrap_or(0)
     }
 
     fn share_file(&self, file: &PartitionedFile) -> Result<SharedFile> {
@@ -181,6 +185,8 @@ struct LargeFile {
     shared: SharedFile,
     footer: Arc<ParquetMetaData>,
     chunks: InputChunks,
+    /// For the copy of the footer that has the offset index.
+    index_charge: Option<Reservation>,
 }
 
 impl LargeFile {
@@ -211,7 +217,9 @@ impl LargeFile {
         plan.scan(group);
         if rows.skipped_row_count() > 0 {
             plan.scan_selection(group, rows);
-            self.shared.load_offset_index().await?;
+            let added_bytes = self.shared.load_offset_index().await?;
+            self.index_charge =
+                self.reader.charge_footer(added_bytes).await?.or(self.index_charge.take());
         }
         let mut part = self.file.clone();
         (part.range, part.extensions) = Default::default();

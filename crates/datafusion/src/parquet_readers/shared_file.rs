@@ -38,18 +38,21 @@ impl SharedFile {
     }
 
     /// Gives this and its later clones a footer that says where each page is, so that a reader of some rows fetches only their pages.
-    pub async fn load_offset_index(&mut self) -> Result<()> {
+    /// Returns the size of that footer if it is a new one, and otherwise zero.
+    pub async fn load_offset_index(&mut self) -> Result<usize> {
         let lacks_index = |footer: &&Arc<ParquetMetaData>| footer.offset_index().is_none();
         let Some(footer) = self.footer().filter(lacks_index).filter(|_| !self.has_sought_index)
         else {
-            return Ok(());
+            return Ok(0);
         };
         let mut loader = ParquetMetaDataReader::new_with_metadata(ParquetMetaData::clone(footer))
             .with_offset_index_policy(PageIndexPolicy::Optional);
         loader.load_page_index(&mut *self).await?;
-        self.footer = Arc::new(Arc::new(loader.finish()?).into());
+        let indexed = loader.finish()?;
+        let bytes = indexed.memory_size();
+        self.footer = Arc::new(Arc::new(indexed).into());
         self.has_sought_index = true;
-        Ok(())
+        Ok(bytes)
     }
 }
 

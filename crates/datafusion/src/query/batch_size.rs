@@ -106,7 +106,8 @@ pub fn with_batches_of(rows: usize, plan: PlanRef) -> Result<PlanRef> {
     plan.transform_up(change).data()
 }
 
-/// Such a node finds the size in its context, but only a replacement's lists get [their own items](crate::list_items).
+/// Whether it scans lists on the heap. DataFusion cuts up their batches itself, but only a replacement's output gets
+/// [its own items](crate::list_items).
 fn slices_lists(node: &PlanRef) -> bool {
     let source = node.downcast_ref().map(DataSourceExec::data_source);
     source.is_some_and(|it| it.is::<MemorySourceConfig>()) && has_lists(node.schema().fields())

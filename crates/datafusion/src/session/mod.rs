@@ -9,13 +9,15 @@ mod prepared;
 mod settings;
 
 pub use carry_over::carry_over;
-pub use settings::{fit_file_caches_to, partitions_within, with_merge_memory_within};
+pub use settings::{
+    fit_file_caches_to, partitions_within, with_merge_memory_within, without_copied_top_k,
+};
 
 use crate::cache::{BypassCaches, CacheRegistry, CachedTable, ForebayCache};
 use crate::create_table::{self, CollectingPlanner, WatchForCreateTable};
 use crate::error::failure;
 use crate::narrow_dictionaries::UnpackingPlanner;
-use crate::operators::{ForebayDistinct, ForebayOperators};
+use crate::operators::{ForebayDistinct, ForebayOperators, GroupedJoins};
 use crate::query::SessionBudget;
 use crate::remote::{RemoteCache, RemotePlanner, SampledFilters};
 use crate::{changes::ForebayChanges, monitor::monitoring_schema};
@@ -285,8 +287,12 @@ fn install(
     let first = ForebayDistinct::new(account);
     let last = ForebayOperators::new(store, account);
     let mut rules = state.physical_optimizers().to_vec();
-    rules.retain(|rule| ![SampledFilters.name(), first.name(), last.name()].contains(&rule.name()));
-    rules.splice(0..0, [Arc::new(first) as _, Arc::new(SampledFilters) as _]);
+    let own_rules = [first.name(), SampledFilters.name(), GroupedJoins.name(), last.name()];
+    rules.retain(|rule| !own_rules.contains(&rule.name()));
+    rules.splice(
+        0..0,
+        [Arc::new(first) as _, Arc::new(SampledFilters) as _, Arc::new(GroupedJoins) as _],
+    );
     rules.push(Arc::new(last));
 
     // The analyser also has the user's function rewrites, so only its list of rules is replaced.

@@ -51,8 +51,15 @@ pub fn fit_file_caches_to(runtime: &RuntimeEnv, limit: usize) {
 
 pub fn fitted_to(config: SessionConfig, limit: usize) -> SessionConfig {
     let partitions = partitions_within(config.target_partitions(), limit);
+    let config = without_copied_top_k(config);
     let config = with_merge_memory_within(with_writers_within(config, limit), limit);
     with_thresholds_for(config, limit).with_target_partitions(partitions)
+}
+
+/// DataFusion copies a window's top-k below the exchange, where it can drop rows that the window needs.
+pub fn without_copied_top_k(mut config: SessionConfig) -> SessionConfig {
+    config.options_mut().optimizer.enable_topk_repartition = false;
+    config
 }
 
 /// Changes two of the planner's and the operators' thresholds, unless the user has.

@@ -321,3 +321,26 @@ async fn a_nested_loop_join_of_more_than_the_budget_finishes() {
     }
     empties(&store).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_is_partitioned_if_its_rows_are_grouped_by_the_key_of_a_whole_table() {
+    let (ours, theirs) = (session(&store(256)).await, stock());
+    for session in [&ours, &theirs] {
+        run(session, "SET datafusion.optimizer.hash_join_single_partition_threshold_rows = 1000")
+            .await;
+        run(session, "CREATE TABLE c AS SELECT value AS id, value % 5 AS v FROM range(2000)").await;
+        run(session, "CREATE TABLE o AS SELECT value % 1500 AS owner FROM range(40000)").await;
+    }
+    for (key, from, is_partitioned) in [
+        ("id", "c LEFT JOIN o ON id = owner", true),
+        ("id", "o JOIN c ON id = owner", true),
+        ("id", "c JOIN o ON id = owner WHERE v < 4", false),
+        ("v", "c LEFT JOIN o ON id = owner", false),
+        ("owner", "c LEFT JOIN o ON id = owner", false),
+    ] {
+        let sql = format!("SELECT {key}, count(owner) FROM {from} GROUP BY 1");
+        let plan = run(&ours, &format!("EXPLAIN {sql}")).await.concat();
+        assert_eq!(plan.contains("mode=Partitioned, join_type"), is_partitioned, "{plan}");
+        assert_eq!(sorted(run(&ours, &sql).await), sorted(run(&theirs, &sql).await), "{sql}");
+    }
+}

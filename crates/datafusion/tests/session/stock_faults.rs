@@ -4,7 +4,9 @@ use crate::support::*;
 use datafusion::arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, Int64Builder, ListBuilder, RecordBatch, StructArray,
 };
-use datafusion::{datasource::MemTable, physical_plan::collect, prelude::SessionContext};
+use datafusion::{
+    datasource::MemTable, physical_plan::collect_partitioned, prelude::SessionContext,
+};
 use forebay::Layout;
 use forebay_datafusion::{ForebayTable, SessionExt};
 use futures::TryStreamExt;
@@ -135,12 +137,12 @@ async fn an_aggregate_that_keeps_its_values_changes_no_other_result() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_window_below_a_limit_with_no_order_sees_all_earlier_rows_in_each_partition() {
+async fn a_window_below_a_limit_sees_its_whole_frame_in_each_partition() {
     // The ten best rows of the early ids have the key 0. Those of the late ids have the key 1, which some early ones have too.
     let keys = |first: i64| {
         let ids = format!("SELECT value AS id FROM range({first}, {first} + 4000)");
         format!(
-            "SELECT CASE WHEN id < 4000 THEN id % 40 ELSE 1 + id % 39 END AS k, id FROM ({ids})"
+            "SELECT CASE WHEN id < 4000 THEN id % 40 ELSE 1 + id % 39 END AS k, id, id / 9000 AS g FROM ({ids})"
         )
     };
     let (session, mut halves) = (session(&store(64)).await, Vec::new());
@@ -152,14 +154,26 @@ async fn a_window_below_a_limit_with_no_order_sees_all_earlier_rows_in_each_part
     run(&session, "SET datafusion.execution.batch_size = 100").await;
     run(&session, "SET datafusion.execution.target_partitions = 4").await;
 
-    let query =
-        "SELECT k, id, sum(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING) FROM t";
-    let right = run(&session, query).await;
-    let frame = session.sql(&format!("{query} LIMIT 10")).await.unwrap();
-    // Any partition's rows may be the ones that the limit at the root takes.
-    let below_limit = frame.create_physical_plan().await.unwrap().children()[0].clone();
-    let found = lines(&collect(below_limit, session.task_ctx()).await.unwrap());
-    assert!(found.len() > 10 && found.iter().all(|row| right.contains(row)), "{found:?}");
+    for (window, order) in [
+        ("sum(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING)", ""),
+        ("lead(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING)", ""),
+        ("sum(id) OVER (PARTITION BY g, k ORDER BY id ROWS UNBOUNDED PRECEDING)", "ORDER BY 1"),
+    ] {
+        let query = format!("SELECT g, k, id, {window} FROM t");
+        let right = run(&session, &query).await;
+        let frame = session.sql(&format!("{query} {order} LIMIT 10")).await.unwrap();
+        // The limit at the root may take the first ten rows of any partition.
+        let mut below_limit = frame.create_physical_plan().await.unwrap();
+        while below_limit.properties().partitioning.partition_count() == 1 {
+            below_limit = below_limit.children()[0].clone();
+        }
+        let partitions = collect_partitioned(below_limit, session.task_ctx()).await.unwrap();
+        let found = Vec::from_iter(partitions.iter().flat_map(|it| lines(it).into_iter().take(10)));
+        assert!(
+            found.len() > 10 && found.iter().all(|row| right.contains(row)),
+            "{query}: {found:?}"
+        );
+    }
 }
 
 /// Some functions, such as `map_from_arrays` of datafusion-spark, give wrong rows for a list whose items start later.
