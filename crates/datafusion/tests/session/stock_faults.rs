@@ -159,7 +159,7 @@ async fn a_window_below_a_limit_sees_its_whole_frame_in_each_partition() {
         ("lead(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING)", ""),
         ("sum(id) OVER (PARTITION BY g, k ORDER BY id ROWS UNBOUNDED PRECEDING)", "ORDER BY 1"),
     ] {
-        let query = format!("SELECT g, k, id, {window} FROM t");
+        let query = format!("SELECT k, id, g, {window} FROM t");
         let right = run(&session, &query).await;
         let frame = session.sql(&format!("{query} {order} LIMIT 10")).await.unwrap();
         // The limit at the root may take the first ten rows of any partition.
