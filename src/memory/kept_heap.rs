@@ -12,10 +12,11 @@ use std::{env, num::NonZero, thread};
 const THRESHOLD_DIVISOR: usize = 512;
 const MIN_THRESHOLD: usize = 128 << 10;
 const MAX_THRESHOLD: usize = 32 << 20;
-/// Few processors use few arenas, each of which may then keep more: the budget divided by this for each processor.
-const DIVISOR_PER_PROCESSOR: usize = 48;
-/// That is of use up to a segment's column of 16-byte values. Encoders make and free several of those for each segment.
-const SEGMENT_COLUMN_THRESHOLD: usize = (1 << 20) + (64 << 10);
+/// Just over a segment's column of 16-byte values. Encoders make and free several such vectors for each segment, and are
+/// much faster if they can reuse them.
+const THRESHOLD_FOR_ENCODERS: usize = (1 << 20) + (64 << 10);
+/// Each processor's arena then keeps more, so that threshold needs this much of the budget for each.
+const BUDGET_PER_PROCESSOR: usize = 64 << 20;
 
 static THRESHOLD: Mutex<usize> = Mutex::new(MAX_THRESHOLD);
 
@@ -28,8 +29,8 @@ pub(super) fn is_kept_heap_limited(budget: usize) -> bool {
 fn threshold_for(budget: usize) -> usize {
     static PROCESSORS: LazyLock<usize> =
         LazyLock::new(|| thread::available_parallelism().map_or(usize::MAX, NonZero::get));
-    let for_encoders = (budget / DIVISOR_PER_PROCESSOR / *PROCESSORS).min(SEGMENT_COLUMN_THRESHOLD);
-    (budget / THRESHOLD_DIVISOR).max(for_encoders).max(MIN_THRESHOLD)
+    let has_room = budget / *PROCESSORS >= BUDGET_PER_PROCESSOR;
+    (budget / THRESHOLD_DIVISOR).max(if has_room { THRESHOLD_FOR_ENCODERS } else { MIN_THRESHOLD })
 }
 
 /// Lowers the thresholds to suit a `budget`, unless they are lower already or the user has set them.

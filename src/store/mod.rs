@@ -149,7 +149,7 @@ impl Store {
     }
 
     /// Has glibc give back at once any freed block of over 1/512 of this store's limit, in the whole process.
-    /// With ten processors or fewer it raises that size, up to about 1 MiB.
+    /// If the limit has 64 MiB for each processor, that size is at least about 1 MiB.
     ///
     /// By itself glibc comes to keep up to 64 MiB of freed heap for each thread. That matters to an engine whose
     /// operators work on the heap, under a small budget. The price is a page fault for each page of such a block.
