@@ -14,7 +14,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::error::{DataFusionError, Result};
-use forebay::{Account, KIB, MIB, Reservation, Store, TablePartition};
+use forebay::{Account, KIB, MIB, Reservation, Store, TablePartition, without_blocking};
 use futures::TryStreamExt;
 use std::{collections::HashSet, pin::pin, sync::Arc};
 
@@ -76,7 +76,7 @@ impl CopyMaker {
             if charge.bytes() < bytes {
                 let freed = copy.charges.iter().map(Reservation::bytes).sum();
                 self.on_heap = None;
-                self.account.note_freed_heap(freed);
+                without_blocking(|| self.account.note_freed_heap(freed));
                 return Ok(());
             }
             self.heap_bytes -= bytes;

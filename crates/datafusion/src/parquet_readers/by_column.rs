@@ -34,7 +34,7 @@ use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 use datafusion::physical_expr_adapter::rewrite::rewrite_input_file_name_in_projection;
 use datafusion::physical_plan::{SpillManager, metrics::SpillMetrics};
-use forebay::Reservation;
+use forebay::{Reservation, without_blocking};
 use futures::{StreamExt, TryStreamExt};
 use std::{ops::Range, sync::Arc};
 
@@ -254,6 +254,11 @@ impl LargeFile {
         while let Some(batch) = rows.try_next().await? {
             writer.append_batch(&batch)?;
             tokio::task::consume_budget().await;
+        }
+        drop(rows);
+        if let Some(query) = account_of(context) {
+            // The reader's many small blocks would stay resident beside those of the next.
+            without_blocking(|| query.note_freed_heap(self.reader.share / 2));
         }
         let Some(file) = writer.finish()? else { return internal_err!("a pass gave no rows") };
         Ok(files.read_spill_as_stream_unbuffered(file, None)?.boxed())
