@@ -76,6 +76,8 @@ async fn function_rewrites_and_settings_are_kept() {
     session.register_function_rewrite(Arc::new(OneIsTwo)).unwrap();
     // Even a large budget raises this one, unless the user has chosen it.
     run(&session, "SET datafusion.optimizer.hash_join_single_partition_threshold = 5000").await;
+    // It always turns this one off.
+    run(&session, "SET datafusion.optimizer.enable_topk_repartition = false").await;
     let settings = |session: &SessionContext| session.copied_config().options().entries();
     let before = settings(&session);
     for session in installed(session, &store(2048)) {

@@ -157,7 +157,7 @@ async fn a_window_below_a_limit_sees_its_whole_frame_in_each_partition() {
     for (window, order) in [
         ("sum(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING)", ""),
         ("lead(id) OVER (PARTITION BY k ORDER BY id ROWS UNBOUNDED PRECEDING)", ""),
-        ("sum(id) OVER (PARTITION BY g, k ORDER BY id ROWS UNBOUNDED PRECEDING)", "ORDER BY 1"),
+        ("sum(id) OVER (PARTITION BY g, k ORDER BY id ROWS UNBOUNDED PRECEDING)", "ORDER BY g"),
     ] {
         let query = format!("SELECT k, id, g, {window} FROM t");
         let right = run(&session, &query).await;
