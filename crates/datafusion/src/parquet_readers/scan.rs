@@ -62,7 +62,8 @@ impl<'a> ParquetScan<'a> {
 
     /// A guess at what one reader has decoded, if the files are large.
     pub fn reader_bytes(&self, limit: usize) -> usize {
-        self.pages_bytes().min(share_among(LEAST_SHARES, limit))
+        let share = if self.can_divide() { share_among(LEAST_SHARES, limit) } else { usize::MAX };
+        self.pages_bytes().min(share)
     }
 
     /// The most that one reader may take. `None` unless a row group might need more, and could then be read in passes.
@@ -70,8 +71,13 @@ impl<'a> ParquetScan<'a> {
         let share = share_among(self.readers().max(LEAST_SHARES), limit);
         let files = self.config.file_groups.iter().flat_map(|group| group.iter());
         let largest_file = files.map(|file| file.object_meta.size as usize).max()?;
-        let can_divide = leaf_columns(self.columns.fields()) > 1 && !may_decrypt(self.source);
-        (can_divide && largest_file.saturating_add(self.pages_bytes()) > share).then_some(share)
+        (self.can_divide() && largest_file.saturating_add(self.pages_bytes()) > share)
+            .then_some(share)
+    }
+
+    /// Whether a row group may be read in passes.
+    fn can_divide(&self) -> bool {
+        leaf_columns(self.columns.fields()) > 1 && !may_decrypt(self.source)
     }
 
     fn pages_bytes(&self) -> usize {
