@@ -11,7 +11,7 @@ use datafusion::arrow::array::{
 use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::datatypes::{DataType, Fields};
 use datafusion::error::Result;
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 /// Whether any of these is a list or a map, or a struct with one.
 pub fn has_lists(fields: &Fields) -> bool {
@@ -33,24 +33,48 @@ pub fn with_own_items(batch: RecordBatch) -> Result<RecordBatch> {
     batch_with_row_count(batch.schema_ref(), columns, batch.num_rows())
 }
 
-fn has_other_items(array: &dyn Array) -> bool {
-    fn check<Offset: OffsetSizeTrait>(offsets: &[Offset], items: &dyn Array) -> bool {
-        let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
-        end - first < items.len() || has_other_items(items)
+/// What a list, a large list and a map have in common.
+pub struct ListItems<'a> {
+    pub all: &'a dyn Array,
+    /// Those that its rows have.
+    pub own: Range<usize>,
+    pub offsets_bytes: usize,
+}
+
+impl<'a> ListItems<'a> {
+    /// `None` for an array of any other type.
+    pub fn of(array: &'a dyn Array) -> Option<Self> {
+        match array.data_type() {
+            DataType::List(_) => Some(Self::of_list(array.as_list::<i32>())),
+            DataType::LargeList(_) => Some(Self::of_list(array.as_list::<i64>())),
+            DataType::Map(..) => {
+                Some(Self::new(array.as_map().value_offsets(), array.as_map().entries()))
+            }
+            _ => None,
+        }
     }
 
-    match array.data_type() {
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            check(list.value_offsets(), list.values())
-        }
-        DataType::LargeList(_) => {
-            let list = array.as_list::<i64>();
-            check(list.value_offsets(), list.values())
-        }
-        DataType::Map(..) => check(array.as_map().value_offsets(), array.as_map().entries()),
-        DataType::Struct(_) => array.as_struct().columns().iter().any(|it| has_other_items(it)),
-        _ => false,
+    fn of_list<Offset: OffsetSizeTrait>(list: &'a GenericListArray<Offset>) -> Self {
+        Self::new(list.value_offsets(), list.values())
+    }
+
+    fn new<Offset: OffsetSizeTrait>(offsets: &[Offset], all: &'a dyn Array) -> Self {
+        let own = offsets[0].as_usize()..offsets[offsets.len() - 1].as_usize();
+        Self { all, own, offsets_bytes: size_of_val(offsets) }
+    }
+
+    pub fn own_items(&self) -> ArrayRef {
+        self.all.slice(self.own.start, self.own.len())
+    }
+}
+
+/// Whether any list in it, at any depth, has items that belong to none of its rows.
+fn has_other_items(array: &dyn Array) -> bool {
+    match ListItems::of(array) {
+        Some(items) => items.own.len() < items.all.len() || has_other_items(items.all),
+        None => array
+            .as_struct_opt()
+            .is_some_and(|it| it.columns().iter().any(|it| has_other_items(it))),
     }
 }
 
@@ -91,7 +115,8 @@ fn own_part<Offset: OffsetSizeTrait>(
     offsets: OffsetBuffer<Offset>,
     items: &dyn Array,
 ) -> Result<(OffsetBuffer<Offset>, ArrayRef)> {
-    let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
-    let offsets = if first == 0 { offsets } else { OffsetBuffer::from_lengths(offsets.lengths()) };
-    Ok((offsets, trimmed(&items.slice(first, end - first))?))
+    let items = ListItems::new(&offsets, items);
+    let offsets =
+        if items.own.start == 0 { offsets } else { OffsetBuffer::from_lengths(offsets.lengths()) };
+    Ok((offsets, trimmed(&items.own_items())?))
 }

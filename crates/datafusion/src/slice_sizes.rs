@@ -2,31 +2,25 @@
 //!
 //! A dictionary counts as its values written out for each row.
 
-use datafusion::arrow::array::{Array, AsArray, OffsetSizeTrait, RecordBatch};
+use crate::list_items::ListItems;
+use datafusion::arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
+use std::ops::Range;
 
 pub fn bytes_of_rows(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| bytes_of_values(column)).sum()
 }
 
 pub fn bytes_of_values(array: &dyn Array) -> usize {
+    if let Some(items) = ListItems::of(array) {
+        return items.offsets_bytes + bytes_of_values(&items.own_items());
+    }
     let views = size_of::<u128>() * array.len();
     match array.data_type() {
         DataType::Utf8View => views + array.as_string_view().total_buffer_bytes_used(),
         DataType::BinaryView => views + array.as_binary_view().total_buffer_bytes_used(),
         DataType::Struct(_) => {
             array.as_struct().columns().iter().map(|it| bytes_of_values(it)).sum()
-        }
-        DataType::List(_) => {
-            let list = array.as_list::<i32>();
-            bytes_of_lists(list.value_offsets(), list.values())
-        }
-        DataType::LargeList(_) => {
-            let list = array.as_list::<i64>();
-            bytes_of_lists(list.value_offsets(), list.values())
-        }
-        DataType::Map(..) => {
-            bytes_of_lists(array.as_map().value_offsets(), array.as_map().entries())
         }
         DataType::Dictionary(..) => {
             let dictionary = array.as_any_dictionary();
@@ -38,7 +32,21 @@ pub fn bytes_of_values(array: &dyn Array) -> usize {
     }
 }
 
-fn bytes_of_lists<Offset: OffsetSizeTrait>(offsets: &[Offset], items: &dyn Array) -> usize {
-    let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
-    size_of_val(offsets) + bytes_of_values(&items.slice(first, end - first))
+/// Divides columns of these sizes into runs of neighbours. A run takes more than `max_bytes` only if it is one column.
+pub fn columns_within(
+    max_bytes: usize,
+    sizes: impl IntoIterator<Item = usize>,
+) -> Vec<Range<usize>> {
+    let (mut runs, mut taken) = (Vec::<Range<usize>>::new(), 0);
+    for (column, bytes) in sizes.into_iter().enumerate() {
+        match runs.last_mut().filter(|_| taken + bytes <= max_bytes) {
+            Some(run) => run.end += 1,
+            None => {
+                runs.push(column..column + 1);
+                taken = 0;
+            }
+        }
+        taken += bytes;
+    }
+    runs
 }

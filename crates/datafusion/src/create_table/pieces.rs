@@ -5,7 +5,7 @@
 //! a few columns at a time.
 
 use crate::error::failure;
-use crate::slice_sizes::bytes_of_values;
+use crate::slice_sizes::{bytes_of_values, columns_within};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
@@ -88,7 +88,7 @@ impl Pieces {
                 }
                 return Ok(());
             }
-            for columns in self.columns_to_read_together() {
+            for columns in columns_within(self.max_bytes, self.most_bytes) {
                 let mut batches = scan(columns.clone()).await.map_err(failure)?;
                 let mut left_over = RecordBatch::new_empty(batches.schema().clone());
                 for (piece, &length) in self.lengths.iter().enumerate() {
@@ -98,19 +98,6 @@ impl Pieces {
             }
             Ok(())
         })
-    }
-
-    fn columns_to_read_together(&self) -> Vec<Range<usize>> {
-        let (mut groups, mut start, mut taken) = (Vec::new(), 0, 0);
-        for (column, bytes) in self.most_bytes.iter().enumerate() {
-            if column > start && taken + bytes > self.max_bytes {
-                groups.push(start..column);
-                (start, taken) = (column, 0);
-            }
-            taken += bytes;
-        }
-        groups.push(start..self.most_bytes.len());
-        groups
     }
 }
 

@@ -7,7 +7,7 @@
 //! 2. That is read back a few columns at a time, and their chunks are encoded and appended to the file.
 
 use super::{ENCODER_BYTES, MAX_PARTS_OF_A_FILE, ROW_GROUP_DIVISOR, allowed_parts, leaf_columns};
-use crate::slice_sizes::bytes_of_values;
+use crate::slice_sizes::{bytes_of_values, columns_within};
 use crate::streams::spawn;
 use crate::workspace::{RowWriter, StoredRows, Workspace, WorkspaceFactory};
 use async_trait::async_trait;
@@ -290,21 +290,11 @@ impl FileEncoder {
 
     /// Divides the columns into those that are encoded together.
     fn passes(&self, column_bytes: &[usize]) -> Vec<Range<usize>> {
-        let mut passes: Vec<Range<usize>> = Vec::new();
-        let mut taken = 0;
-        for (column, values_bytes) in column_bytes.iter().enumerate() {
-            let leaves = leaf_columns(&self.layout.schema.fields()[column..=column]);
-            let bytes = values_bytes + leaves * ENCODER_BYTES;
-            match passes.last_mut().filter(|_| taken + bytes <= self.pass_bytes()) {
-                Some(pass) => pass.end += 1,
-                None => {
-                    passes.push(column..column + 1);
-                    taken = 0;
-                }
-            }
-            taken += bytes;
-        }
-        passes
+        let with_encoders = |(column, values_bytes): (usize, &usize)| {
+            values_bytes
+                + leaf_columns(&self.layout.schema.fields()[column..=column]) * ENCODER_BYTES
+        };
+        columns_within(self.pass_bytes(), column_bytes.iter().enumerate().map(with_encoders))
     }
 
     /// Returns an encoder for each leaf of these columns, which has been given all its values.

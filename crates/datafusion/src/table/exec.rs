@@ -313,7 +313,7 @@ impl ScanExec {
 
     /// The parts of a condition on the scan's output that it can test.
     fn supported(&self, condition: &Arc<dyn PhysicalExpr>) -> Vec<Filter> {
-        Vec::from_iter(filter::supported_conjuncts(&self.table_schema, &self.columns, condition))
+        filter::supported_conjuncts(&self.table_schema, &self.columns, condition)
     }
 
     /// Returns a function that adds the difference between two readings of a scan's counters to the
