@@ -55,9 +55,9 @@ impl FieldPath {
         })
     }
 
-    /// The column's name, and then those of the fields.
-    pub fn names_in(&self, table: &Schema) -> Vec<String> {
-        [table.field(self.column).name()].into_iter().chain(&self.names).cloned().collect()
+    /// Those that lead from the column to the field.
+    pub fn names(&self) -> &[String] {
+        &self.names
     }
 
     pub fn to_column(&self) -> forebay::Column {

@@ -78,7 +78,8 @@ fn has_other_items(array: &dyn Array) -> bool {
     }
 }
 
-fn trimmed(array: &ArrayRef) -> Result<ArrayRef> {
+/// An equal array, in which every list has only its own items.
+pub fn trimmed(array: &ArrayRef) -> Result<ArrayRef> {
     if !has_other_items(array) {
         return Ok(array.clone());
     }

@@ -13,7 +13,7 @@
 //! | `aggregate` | An `AggregateExec` that is a final stage, or whose aggregates keep their values |
 //! | `recursion`, with `seen_rows` | `RecursiveQueryExec` |
 //! | `file_writer` | A `DataSinkExec` that writes files |
-//! | `scan_by_column` | A `DataSourceExec` whose Parquet row groups may be too large to read at once |
+//! | `scan_by_page` | A `DataSourceExec` whose Parquet row groups may be too large to read at once |
 //!
 //! | They share | For |
 //! |---|---|
@@ -43,7 +43,7 @@ mod ordered_keys;
 mod recursion;
 mod rule;
 mod runs;
-mod scan_by_column;
+mod scan_by_page;
 mod seen_rows;
 mod sort;
 mod top_k;

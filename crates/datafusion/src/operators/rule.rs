@@ -18,7 +18,7 @@ use super::hash_join::SpillingHashJoin;
 use super::limited_windows::with_whole_window_inputs;
 use super::nested_loop::SpillingNestedLoopJoin;
 use super::recursion::SpillingRecursion;
-use super::scan_by_column::ScanByColumn;
+use super::scan_by_page::ScanByPage;
 use super::sort::SpillingSort;
 use super::top_k::{SpillingTopK, is_misjudged_by_stock};
 use super::wide_scans::with_readers_within;
@@ -209,7 +209,7 @@ impl PhysicalOptimizerRule for ForebayOperators {
                 return FileWriter::plan(node, visibility, workspaces, config)
                     .map(Transformed::yes);
             }
-            if let Some(scan) = ScanByColumn::in_place_of(&plan, account.limit()) {
+            if let Some(scan) = ScanByPage::in_place_of(&plan, account.limit()) {
                 return Ok(Transformed::yes(scan));
             }
             Ok(match self.replacement_for(&plan, config, batch_rows.is_some())? {

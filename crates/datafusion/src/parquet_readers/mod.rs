@@ -1,26 +1,43 @@
-//! Keeps DataFusion's readers of Parquet files within the budget.
+//! Keeps the readers of Parquet files within the budget.
 //!
-//! A reader fetches all that it needs of a row group at once. It also has a decoded page, a dictionary and a decompressor
-//! for every column that it reads, and tells no pool of those. So a plan gets only as many readers as fit, and a
-//! row group that is too large for one is read in several passes.
+//! DataFusion's reader fetches all that it needs of a row group at once. It also has a decoded page, a dictionary and a
+//! decompressor for every column that it reads, and tells no pool of those. So a plan gets only as many readers as fit.
+//! A row group that is too large for one is read page by page, and if even a page of each column is too much, in several passes.
+//!
+//! A *leaf* is a column as Parquet stores it: each field of a struct is one. Its *chunk* is its part of a row group.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `scan` | What a scan's readers are likely to take, and may take |
-//! | `by_column` | Reading a row group in passes, and putting its rows together again |
-//! | `inputs`, `passes` | Which parts of the projection each pass reads |
-//! | `selections` | Which rows they read |
+//! | `by_page` | Choosing between DataFusion's reader and ours, for each file |
+//! | `large_file` | Ours: filtering, reading and projecting one row group after another |
+//! | `adapted` | The scan's expressions in terms of one file's columns |
+//! | `leaves` | Which leaves those use |
+//! | `selections` | Which rows are read |
+//! | `passes` | Which leaves each pass reads |
+//! | `spilled_passes`, `sealing` | Keeping a pass until the last is read |
+//! | `joining` | Putting a nested column together from the parts that passes have read |
+//! | `decoding`, `windows` | Running Parquet's decoder on a few pages at a time |
+//! | `required_nulls` | Mending what that decoder gives |
 //! | `opening` | Driving DataFusion's reader of one file |
-//! | `shared_file` | One footer and one count of bytes for all the passes over a file |
+//! | `shared_file` | One footer and one count of bytes for all the reads of a file |
 
-mod by_column;
-mod inputs;
+mod adapted;
+mod by_page;
+mod decoding;
+mod joining;
+mod large_file;
+mod leaves;
 mod opening;
 mod passes;
+mod required_nulls;
 mod scan;
+mod sealing;
 mod selections;
 mod shared_file;
+mod spilled_passes;
+mod windows;
 
-pub use by_column::ByColumnReader;
+pub use by_page::ByPageReader;
 pub use opening::FileOpening;
 pub use scan::{ParquetScan, READERS_DIVISOR, columns_read, may_decrypt};

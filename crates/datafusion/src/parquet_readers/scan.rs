@@ -2,6 +2,7 @@
 
 use crate::file_sinks::leaf_columns;
 use datafusion::arrow::datatypes::Schema;
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use forebay::{KIB, MIB};
@@ -21,7 +22,7 @@ pub fn columns_read(scan: &FileScanConfig) -> Option<Schema> {
     scan.file_source.table_schema().table_schema().project(&columns).ok()
 }
 
-/// Decrypted columns must not reach a disk for the scan's sake.
+/// Whether the scan has keys for encrypted files.
 pub fn may_decrypt(source: &ParquetSource) -> bool {
     let crypto = &source.table_parquet_options().crypto;
     crypto.file_decryption.is_some() || crypto.factory_id.is_some()
@@ -62,27 +63,27 @@ impl<'a> ParquetScan<'a> {
 
     /// A guess at what one reader has decoded, if the files are large.
     pub fn reader_bytes(&self, limit: usize) -> usize {
-        let share = if self.can_divide() { share_among(LEAST_SHARES, limit) } else { usize::MAX };
-        self.pages_bytes().min(share)
+        self.pages_bytes().min(share_among(LEAST_SHARES, limit))
     }
 
-    /// The most that one reader may take. `None` unless a row group might need more, and could then be read in passes.
+    /// The most that one reader may take. `None` unless a row group might need more.
     pub fn share_to_enforce(&self, limit: usize) -> Option<usize> {
         let share = share_among(self.readers().max(LEAST_SHARES), limit);
         let files = self.config.file_groups.iter().flat_map(|group| group.iter());
-        let largest_file = files.map(|file| file.object_meta.size as usize).max()?;
-        (self.can_divide() && largest_file.saturating_add(self.pages_bytes()) > share)
-            .then_some(share)
-    }
-
-    /// Whether a row group may be read in passes.
-    fn can_divide(&self) -> bool {
-        leaf_columns(self.columns.fields()) > 1 && !may_decrypt(self.source)
+        let largest_file = files.map(stored_and_decoded_bytes).max()?;
+        (largest_file.saturating_add(self.pages_bytes()) > share).then_some(share)
     }
 
     fn pages_bytes(&self) -> usize {
         leaf_columns(self.columns.fields()).max(1) * PAGE_BYTES
     }
+}
+
+/// A small file may have large pages, if they compress well. Its statistics show that, if it has any.
+fn stored_and_decoded_bytes(file: &PartitionedFile) -> usize {
+    let columns = file.statistics.iter().flat_map(|it| &it.column_statistics);
+    let decoded = columns.filter_map(|column| column.byte_size.get_value().copied());
+    decoded.fold(file.object_meta.size as usize, usize::saturating_add)
 }
 
 fn share_among(readers: usize, limit: usize) -> usize {

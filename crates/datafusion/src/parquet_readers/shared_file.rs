@@ -1,17 +1,25 @@
 //! A file that DataFusion's reader opens many times, though it is opened and its footer is parsed only once.
 
+use crate::error::failure;
+use crate::pool::charge_what_is_spare;
 use bytes::Bytes;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
-use datafusion::parquet::arrow::{arrow_reader::ArrowReaderOptions, async_reader::AsyncFileReader};
+use datafusion::error::Result as DataFusionResult;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
+use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::Result;
 use datafusion::parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use forebay::{Account, Reservation};
 use futures::{FutureExt, future::BoxFuture, lock::Mutex};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, ops::Range};
+
+/// A row group's ordinal has 16 bits, with a sign.
+pub const MAX_NUMBERED_ROW_GROUPS: usize = 1 << 15;
 
 /// Clones share the file. As a factory it gives out a clone, whichever file is asked for.
 #[derive(Clone)]
@@ -21,14 +29,19 @@ pub struct SharedFile {
     footer: Arc<OnceLock<Arc<ParquetMetaData>>>,
     /// Whether the offset index has been looked for. Some files have none.
     has_sought_index: bool,
+    query: Option<Account>,
+    /// For the copies of the footer, until the last clone is dropped.
+    charges: Arc<Mutex<Vec<Reservation>>>,
 }
 
 impl SharedFile {
-    pub fn new(reader: Box<dyn AsyncFileReader + Send>) -> Self {
+    pub fn new(reader: Box<dyn AsyncFileReader + Send>, query: Option<Account>) -> Self {
         Self {
             reader: Arc::new(Mutex::new(reader)),
             footer: Arc::default(),
             has_sought_index: false,
+            query,
+            charges: Arc::default(),
         }
     }
 
@@ -37,22 +50,48 @@ impl SharedFile {
         self.footer.get()
     }
 
-    /// Gives this and its later clones a footer that says where each page is, so that a reader of some rows fetches only their pages.
-    /// Returns the size of that footer if it is a new one, and otherwise zero.
-    pub async fn load_offset_index(&mut self) -> Result<usize> {
-        let lacks_index = |footer: &&Arc<ParquetMetaData>| footer.offset_index().is_none();
-        let Some(footer) = self.footer().filter(lacks_index).filter(|_| !self.has_sought_index)
+    /// Charges the query for a copy of the footer, as far as there is room to spare.
+    pub async fn charge_footer(&self, footer: &ParquetMetaData) -> DataFusionResult<()> {
+        let Some(query) = &self.query else { return Ok(()) };
+        let account = query.child("Parquet footer").open().map_err(failure)?;
+        let charge = charge_what_is_spare(&account, footer.memory_size()).await;
+        self.charges.lock().await.push(charge);
+        Ok(())
+    }
+
+    /// Gives this and its later clones another footer.
+    async fn replace_footer(&mut self, footer: ParquetMetaData) -> DataFusionResult<()> {
+        self.charge_footer(&footer).await?;
+        self.footer = Arc::new(Arc::new(footer).into());
+        Ok(())
+    }
+
+    /// Parquet's decoder finds a row group's first row by its ordinal, which a file that was merged from others may repeat.
+    pub async fn number_row_groups(&mut self) -> DataFusionResult<()> {
+        let Some(footer) = self.footer() else { return Ok(()) };
+        let groups = footer.row_groups().iter().zip(0..=i16::MAX);
+        if groups.clone().all(|(group, ordinal)| group.ordinal() == Some(ordinal)) {
+            return Ok(());
+        }
+        let groups =
+            groups.map(|(it, ordinal)| it.clone().into_builder().set_ordinal(ordinal).build());
+        let groups = groups.collect::<Result<_>>()?;
+        let numbered = ParquetMetaData::clone(footer).into_builder().set_row_groups(groups).build();
+        self.replace_footer(numbered).await
+    }
+
+    /// If `rows` skips any, finds out where each page is, so that only theirs are fetched.
+    pub async fn load_offset_index_for(&mut self, rows: &RowSelection) -> DataFusionResult<()> {
+        let is_wanted = rows.skipped_row_count() > 0 && !self.has_sought_index;
+        let Some(footer) = self.footer().filter(|it| is_wanted && it.offset_index().is_none())
         else {
-            return Ok(0);
+            return Ok(());
         };
         let mut loader = ParquetMetaDataReader::new_with_metadata(ParquetMetaData::clone(footer))
             .with_offset_index_policy(PageIndexPolicy::Optional);
         loader.load_page_index(&mut *self).await?;
-        let indexed = loader.finish()?;
-        let bytes = indexed.memory_size();
-        self.footer = Arc::new(Arc::new(indexed).into());
         self.has_sought_index = true;
-        Ok(bytes)
+        self.replace_footer(loader.finish()?).await
     }
 }
 
@@ -87,7 +126,7 @@ impl ParquetFileReaderFactory for SharedFile {
         _file: PartitionedFile,
         _footer_bytes: Option<usize>,
         _metrics: &ExecutionPlanMetricsSet,
-    ) -> datafusion::error::Result<Box<dyn AsyncFileReader + Send>> {
+    ) -> DataFusionResult<Box<dyn AsyncFileReader + Send>> {
         Ok(Box::new(self.clone()))
     }
 }

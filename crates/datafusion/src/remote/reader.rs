@@ -11,7 +11,7 @@ use super::columns::FileColumns;
 use super::file_request::{FileRequest, ScanExpressions, parquet_source};
 use super::scope::{QueryFiles, Scope};
 use super::version_check::VersionCheck;
-use crate::parquet_readers::{ByColumnReader, FileOpening};
+use crate::parquet_readers::{ByPageReader, FileOpening};
 use crate::pool::account_of;
 use crate::streams::{BatchStream, Output, batch_with_row_count, batches};
 use datafusion::arrow::{array::RecordBatch, datatypes::SchemaRef};
@@ -74,7 +74,7 @@ pub struct FileReader {
     versions: Option<VersionCheck>,
     stock: Box<dyn Morselizer>,
     /// What runs that reader, if a row group may be too large for it.
-    by_column: Option<Arc<ByColumnReader>>,
+    by_page: Option<Arc<ByPageReader>>,
     /// `None` unless these are Parquet files that DataFusion reads in its usual way.
     parquet: Option<ParquetSource>,
     /// `None` if no row may come from our columns.
@@ -107,8 +107,8 @@ impl FileReader {
                 is_usual_parquet: parquet.is_some(),
             }
         });
-        let by_column = match account_of(context) {
-            Some(query) => ByColumnReader::new(config, query.limit(), partition, context)?,
+        let by_page = match account_of(context) {
+            Some(query) => ByPageReader::new(config, query.limit(), partition, context)?,
             None => None,
         };
         let counter = |name| {
@@ -125,7 +125,7 @@ impl FileReader {
                 encoded_row_groups: counter("encoded_row_groups"),
             },
             stock: source.create_morselizer(store.clone(), config, partition)?,
-            by_column,
+            by_page,
             context: context.clone(),
             batch_rows,
             request,
@@ -284,7 +284,7 @@ impl FileReader {
     }
 
     async fn read_with_stock(&self, file: PartitionedFile, output: &mut Output) -> Result<()> {
-        let mut rows = match &self.by_column {
+        let mut rows = match &self.by_page {
             Some(reader) => reader.clone().open(file).await?,
             None => FileOpening::new(&*self.stock, file)?.into_rows(),
         };

@@ -17,6 +17,7 @@ mod large_row_groups;
 mod memory;
 mod narrow_dictionaries;
 mod operators;
+mod passes;
 mod remote;
 mod snapshots;
 mod spill;

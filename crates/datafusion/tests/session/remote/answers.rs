@@ -1,7 +1,7 @@
 //! Cold or warm, a query gives what it gives on stock DataFusion.
 
 use super::*;
-use crate::large_row_groups::{FILLERS, encoded, wide_rows};
+use crate::passes::{FILLERS, encoded, wide_rows};
 use crate::{queries, tables};
 use datafusion::arrow::array::{Float64Array, Int32Array, StructArray};
 use datafusion::datasource::listing::PartitionedFile;

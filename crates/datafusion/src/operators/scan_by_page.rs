@@ -1,6 +1,6 @@
-//! Runs a scan of Parquet files with a [`ByColumnReader`] for each partition, if a row group may be too large for DataFusion's.
+//! Runs a scan of Parquet files with a [`ByPageReader`] for each partition, if a row group may be too large for DataFusion's.
 
-use crate::parquet_readers::{ByColumnReader, ParquetScan};
+use crate::parquet_readers::{ByPageReader, ParquetScan};
 use crate::replacement::{PartitionTask, PlanRef, Replacement, ReplacementExec};
 use crate::streams::BatchStream;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -21,13 +21,13 @@ use std::sync::{Arc, OnceLock};
 
 /// It passes for DataFusion's scan, since programs look for that in their plans.
 #[derive(Debug)]
-pub struct ScanByColumn {
+pub struct ScanByPage {
     memory_limit: usize,
     /// The files of a run whose partitions may take each other's work.
     shared_files: OnceLock<Option<Arc<dyn Any + Send + Sync>>>,
 }
 
-impl ScanByColumn {
+impl ScanByPage {
     /// `None` if `node` is no such scan.
     pub fn in_place_of(node: &PlanRef, memory_limit: usize) -> Option<PlanRef> {
         ParquetScan::of(node.downcast_ref()?)?.share_to_enforce(memory_limit)?;
@@ -36,12 +36,12 @@ impl ScanByColumn {
     }
 }
 
-impl Replacement for ScanByColumn {
+impl Replacement for ScanByPage {
     fn run(&self, task: PartitionTask) -> Result<BatchStream> {
         let (partition, context) = (task.partition, task.context.clone());
         let config = task.node::<DataSourceExec>().data_source().downcast_ref::<FileScanConfig>();
         let mut config = config.expect("it scans files").clone();
-        let Some(reader) = ByColumnReader::new(&config, self.memory_limit, partition, &context)?
+        let Some(reader) = ByPageReader::new(&config, self.memory_limit, partition, &context)?
         else {
             return task.stock.execute(partition, context);
         };
@@ -65,7 +65,7 @@ impl Replacement for ScanByColumn {
 #[derive(Clone)]
 struct Source {
     stock: Arc<dyn FileSource>,
-    reader: Arc<ByColumnReader>,
+    reader: Arc<ByPageReader>,
 }
 
 impl FileOpener for Source {
