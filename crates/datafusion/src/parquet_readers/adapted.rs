@@ -6,7 +6,7 @@
 
 use super::opening::FileOpening;
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::internal_err;
+use datafusion::common::assert_or_internal_err;
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::simplifier::PhysicalExprSimplifier;
@@ -30,6 +30,8 @@ pub struct Adapted {
 #[derive(Debug)]
 pub struct Listener {
     factory: Arc<dyn PhysicalExprAdapterFactory>,
+    /// Whether the scan itself has one. Otherwise it does not adapt a file that matches the table.
+    has_predicate: bool,
     heard: Arc<Mutex<Heard>>,
 }
 
@@ -40,37 +42,39 @@ struct Heard {
 }
 
 impl Listener {
-    pub fn new(factory: Option<Arc<dyn PhysicalExprAdapterFactory>>) -> Self {
+    pub fn new(factory: Option<Arc<dyn PhysicalExprAdapterFactory>>, has_predicate: bool) -> Self {
         let factory = factory.unwrap_or_else(|| Arc::new(DefaultPhysicalExprAdapterFactory));
-        Self { factory, heard: Arc::default() }
+        Self { factory, has_predicate, heard: Arc::default() }
     }
 
     /// Drives a `reader` that was given this listener, a predicate and a projection of so many `columns`, until it has adapted them.
-    /// If it `has_filter`, that is one more column of the projection.
+    /// The predicate is kept if it `is_filter`. `None` if it rules the file out first.
     pub async fn listen_to(
         &self,
         mut reader: FileOpening,
         columns: usize,
-        has_filter: bool,
-    ) -> Result<Adapted> {
+        is_filter: bool,
+    ) -> Result<Option<Adapted>> {
         while self.heard.lock().schema.is_none() && reader.step().await? {}
         let Heard { schema, expressions } = mem::take(&mut *self.heard.lock());
-        let expected = 1 + columns + usize::from(has_filter);
-        let Some(schema) = schema.filter(|_| expressions.len() == expected) else {
-            return internal_err!("the reader of Parquet did not adapt each expression once");
-        };
+        let Some(schema) = schema else { return Ok(None) };
+        assert_or_internal_err!(
+            expressions.len() == 1 + columns,
+            "each expression is adapted once"
+        );
         let simplifier = PhysicalExprSimplifier::new(&schema);
+        let simplified = expressions.into_iter().map(|it| simplifier.simplify(it));
+        let mut projection = simplified.collect::<Result<Vec<_>>>()?;
         // The predicate comes first.
-        let projection = expressions.into_iter().skip(1).map(|it| simplifier.simplify(it));
-        let mut projection = projection.collect::<Result<Vec<_>>>()?;
-        let filter = projection.pop_if(|_| has_filter);
-        Ok(Adapted { schema, projection, filter })
+        let predicate = projection.remove(0);
+        Ok(Some(Adapted { schema, projection, filter: is_filter.then_some(predicate) }))
     }
 }
 
 impl PhysicalExprAdapterFactory for Listener {
     fn create(&self, table: SchemaRef, file: SchemaRef) -> Result<Arc<dyn PhysicalExprAdapter>> {
-        let adapter = self.factory.create(table, file.clone())?;
+        let adapts = self.has_predicate || table != file;
+        let adapter = adapts.then(|| self.factory.create(table, file.clone())).transpose()?;
         self.heard.lock().schema = Some(file);
         Ok(Arc::new(ListeningAdapter { adapter, heard: self.heard.clone() }))
     }
@@ -78,13 +82,16 @@ impl PhysicalExprAdapterFactory for Listener {
 
 #[derive(Debug)]
 struct ListeningAdapter {
-    adapter: Arc<dyn PhysicalExprAdapter>,
+    adapter: Option<Arc<dyn PhysicalExprAdapter>>,
     heard: Arc<Mutex<Heard>>,
 }
 
 impl PhysicalExprAdapter for ListeningAdapter {
     fn rewrite(&self, expression: Expression) -> Result<Expression> {
-        let adapted = self.adapter.rewrite(expression)?;
+        let adapted = match &self.adapter {
+            Some(adapter) => adapter.rewrite(expression)?,
+            None => expression,
+        };
         self.heard.lock().expressions.push(adapted.clone());
         Ok(adapted)
     }

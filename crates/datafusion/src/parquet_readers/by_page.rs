@@ -7,9 +7,9 @@ use super::adapted::{Adapted, Listener};
 use super::large_file::{LargeFile, Settings};
 use super::leaves::{leaves_of, strands_used};
 use super::opening::{FileOpening, FileRows};
-use super::passes::fits_at_once;
-use super::scan::{ParquetScan, may_decrypt};
+use super::scan::{ParquetScan, UNCHARGED_PAGES_DIVISOR};
 use super::shared_file::{MAX_NUMBERED_ROW_GROUPS, SharedFile};
+use super::sizes::GroupSizes;
 use super::spilled_passes::PassSpiller;
 use crate::pool::account_of;
 use datafusion::common::internal_datafusion_err;
@@ -37,6 +37,8 @@ pub struct ByPageReader {
     config: FileScanConfig,
     projection: ProjectionExprs,
     settings: Arc<Settings>,
+    /// What the plan is charged for this reader's pages.
+    planned_bytes: usize,
     partition: usize,
     store: Arc<dyn ObjectStore>,
     context: Arc<TaskContext>,
@@ -65,12 +67,10 @@ impl ByPageReader {
             batch_rows: config.batch_size.unwrap_or(context.session_config().batch_size()),
             limit: config.limit,
             reorders_filters: source.table_parquet_options().global.reorder_filters,
-            is_encrypted: may_decrypt(source),
             spiller: runtime.disk_manager.tmp_files_enabled().then(|| PassSpiller {
                 context: context.clone(),
                 metrics: SpillMetrics::new(source.metrics(), partition),
                 pass_bytes: share / 2,
-                must_seal: may_decrypt(source),
             }),
         };
         let mut config = config.clone();
@@ -79,6 +79,7 @@ impl ByPageReader {
             source: source.clone(),
             projection: projection.clone(),
             settings: Arc::new(settings),
+            planned_bytes: scan.reader_bytes(memory_limit),
             store: runtime.object_store(&config.object_store_url)?,
             context: context.clone(),
             config,
@@ -88,7 +89,7 @@ impl ByPageReader {
 
     /// Gives the rows that DataFusion's reader would, in the same order.
     pub async fn open(self: Arc<Self>, file: PartitionedFile) -> Result<FileRows> {
-        let shared = self.share_file(&file)?;
+        let mut shared = self.share_file(&file)?;
         let mut stock = self.start(&self.source_of(&shared), &self.config, file.clone())?;
         while shared.footer().is_none() && stock.step().await? {}
         // A file that its statistics rule out is never opened.
@@ -96,64 +97,93 @@ impl ByPageReader {
         let cache_bytes = self.context.runtime_env().cache_manager.get_metadata_cache_limit();
         // DataFusion's cache is charged as a whole.
         if footer.memory_size() > cache_bytes {
-            shared.charge_footer(&footer).await?;
+            shared.charge("Parquet footer", footer.memory_size()).await?;
         }
-        let Some(mut large) = self.as_large(&file, shared, &footer).await? else {
-            return Ok(stock.into_rows());
-        };
-        large.file.number_row_groups().await?;
-        let numbers = self.row_numbers(&large, file)?;
-        Ok(large.read(numbers))
-    }
 
-    /// `None` if DataFusion's reader can be left to read it.
-    async fn as_large(
-        &self,
-        file: &PartitionedFile,
-        shared: SharedFile,
-        footer: &ParquetMetaData,
-    ) -> Result<Option<LargeFile>> {
-        let (groups, share) = (footer.row_groups(), self.settings.share);
-        if groups.len() > MAX_NUMBERED_ROW_GROUPS
-            || groups.iter().all(|group| fits_at_once(group.columns().iter(), share))
+        let all_leaves = Vec::from_iter(0..footer.file_metadata().schema_descr().num_columns());
+        if self.fits_at_once(&footer, &all_leaves)
+            && self.group_with_large_pages(&footer, &all_leaves).is_none()
         {
-            return Ok(None);
+            return Ok(stock.into_rows());
         }
-        let scan = self.adapt_to(file, &shared).await?;
+        let Some(scan) = self.adapt_to(&file, &shared).await? else { return Ok(stock.into_rows()) };
         let stored = scan.schema.fields().len() - self.settings.virtual_columns.len();
         let columns = &scan.schema.fields()[..stored];
         let strands = strands_used(&scan.projection, columns)?;
         let tested = strands_used(scan.filter.as_slice(), columns)?;
         let leaves = leaves_of(&[&strands[..], &tested].concat());
-        if groups.iter().all(|it| fits_at_once(leaves.iter().map(|&leaf| it.column(leaf)), share)) {
-            return Ok(None);
+        self.charge_large_pages(&footer, &leaves, &shared).await?;
+        if self.fits_at_once(&footer, &leaves) || footer.num_row_groups() > MAX_NUMBERED_ROW_GROUPS
+        {
+            return Ok(stock.into_rows());
         }
+
+        shared.number_row_groups().await?;
         let name = file.object_meta.location.as_ref();
-        Ok(Some(LargeFile {
+        let large = LargeFile {
             settings: self.settings.clone(),
             file: shared,
             given_schema: file.arrow_schema.clone(),
             metrics: ParquetFileMetrics::new(self.partition, name, self.source.metrics()),
             scan,
             strands,
-        }))
+        };
+        let numbers = self.row_numbers(&large, file)?;
+        Ok(large.read(numbers))
     }
 
-    async fn adapt_to(&self, file: &PartitionedFile, shared: &SharedFile) -> Result<Adapted> {
+    /// Whether DataFusion's reader is sure to read these `leaves` within its share.
+    fn fits_at_once(&self, footer: &ParquetMetaData, leaves: &[usize]) -> bool {
+        let Settings { share, batch_rows, .. } = *self.settings;
+        let mut groups = footer.row_groups().iter().map(GroupSizes::new);
+        groups.all(|group| group.at_once(leaves, batch_rows) <= share as f64)
+    }
+
+    /// The row group whose pages may be largest, if that is much more than the plan has been charged.
+    fn group_with_large_pages<'a>(
+        &self,
+        footer: &'a ParquetMetaData,
+        leaves: &[usize],
+    ) -> Option<GroupSizes<'a>> {
+        let allowed = self.planned_bytes + self.settings.share / UNCHARGED_PAGES_DIVISOR;
+        let groups = footer.row_groups().iter().map(GroupSizes::new);
+        let groups = groups.map(|group| (group.decoded(leaves) as usize, group));
+        groups.filter(|(bytes, _)| *bytes > allowed).max_by_key(|it| it.0).map(|it| it.1)
+    }
+
+    async fn charge_large_pages(
+        &self,
+        footer: &ParquetMetaData,
+        leaves: &[usize],
+        file: &SharedFile,
+    ) -> Result<()> {
+        let Some(mut group) = self.group_with_large_pages(footer, leaves) else { return Ok(()) };
+        group.measure_pages(leaves, file.clone()).await?;
+        let bytes = (group.decoded(leaves) as usize).min(self.settings.share);
+        file.charge("Parquet pages", bytes.saturating_sub(self.planned_bytes)).await
+    }
+
+    /// `None` if the scan's filter now rules the file out.
+    async fn adapt_to(
+        &self,
+        file: &PartitionedFile,
+        shared: &SharedFile,
+    ) -> Result<Option<Adapted>> {
         let options = self.source.table_parquet_options();
         let filter = self.source.filter().filter(|_| options.global.pushdown_filters);
-        let (columns, has_filter) = (self.projection.as_ref().len(), filter.is_some());
-        let filter = filter.map(|filter| ProjectionExpr::new(filter, "filter"));
-        // A new source has metrics of its own. Its predicate rules nothing out, but makes it adapt even a file that matches the table.
+        let is_filter = filter.is_some();
+        // A new source has metrics of its own. Without a predicate, it would not adapt a file that matches the table.
         let source = ParquetSource::new(self.source.table_schema().clone())
             .with_table_parquet_options(options.clone())
             .with_parquet_file_reader_factory(Arc::new(shared.clone()))
-            .with_predicate(lit(true));
-        let source = projected(&source, self.projection.iter().cloned().chain(filter))?;
+            .with_predicate(filter.unwrap_or_else(|| lit(true)));
+        let source = projected(&source, &self.projection)?;
         let mut config = self.config.clone();
-        let listener = Arc::new(Listener::new(config.expr_adapter_factory.take()));
+        let factory = config.expr_adapter_factory.take();
+        let listener = Arc::new(Listener::new(factory, self.source.filter().is_some()));
         config.expr_adapter_factory = Some(listener.clone());
-        listener.listen_to(self.start(&*source, &config, file.clone())?, columns, has_filter).await
+        let reader = self.start(&*source, &config, file.clone())?;
+        listener.listen_to(reader, self.projection.as_ref().len(), is_filter).await
     }
 
     /// One column, with the position in the file of each row that pruning leaves.
@@ -163,7 +193,10 @@ impl ByPageReader {
         let number = ScalarFunctionExpr::try_new(file_row_index(), Vec::new(), schema, options)?;
         // To test rows it would fetch whole chunks. So the filter is left to us, and with it the limit, which counts the rows that pass.
         let source = self.source_of(&large.file).with_pushdown_filters(false);
-        let source = projected(&source, [ProjectionExpr::new(Arc::new(number), "row")])?;
+        let source = projected(
+            &source,
+            &ProjectionExprs::new([ProjectionExpr::new(Arc::new(number), "row")]),
+        )?;
         let mut config = self.config.clone();
         config.limit = config.limit.filter(|_| large.scan.filter.is_none());
         Ok(self.start(&*source, &config, file)?.into_rows())
@@ -196,10 +229,7 @@ impl ByPageReader {
     }
 }
 
-fn projected(
-    source: &ParquetSource,
-    columns: impl IntoIterator<Item = ProjectionExpr>,
-) -> Result<Arc<dyn FileSource>> {
-    let source = source.try_pushdown_projection(&ProjectionExprs::new(columns))?;
+fn projected(source: &ParquetSource, columns: &ProjectionExprs) -> Result<Arc<dyn FileSource>> {
+    let source = source.try_pushdown_projection(columns)?;
     source.ok_or_else(|| internal_datafusion_err!("the reader of Parquet declined a projection"))
 }

@@ -21,7 +21,6 @@ use futures::StreamExt;
 use parking_lot::Mutex;
 use std::sync::{Arc, mpsc};
 use std::{io, ops::Range, thread};
-use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 /// The settings of a decoder.
@@ -46,10 +45,7 @@ pub fn decoded(
     let windows = Arc::new(Mutex::new(windows));
     let decoder = decoder(Pages { windows, to_stream: to_stream.clone() });
     let rows = async_try_stream(|mut output| async move {
-        let runtime = Handle::try_current().ok();
         thread::Builder::new().name("forebay-parquet".into()).spawn(move || {
-            // A filter may call the user's functions, which on stock run within the runtime.
-            let _entered = runtime.as_ref().map(Handle::enter);
             let outcome = decode(decoder, &to_stream);
             _ = to_stream.send(Message::End(outcome));
         })?;
@@ -78,14 +74,16 @@ fn decode(decoder: Decoder, to_stream: &UnboundedSender<Message>) -> Result<()> 
     Ok(())
 }
 
-/// Fails if the stream has been dropped, which drops the message and with it the way to answer.
+/// Fails once the stream is dropped, which drops its messages and with them the way to answer.
 fn ask<T>(
     to_stream: &UnboundedSender<Message>,
     message: impl FnOnce(mpsc::Sender<T>) -> Message,
 ) -> ParquetResult<T> {
     let (answer, answered) = mpsc::channel();
     _ = to_stream.send(message(answer));
-    answered.recv().map_err(|_| ParquetError::General("the scan has ended".into()))
+    // A message that is sent just as the stream is dropped stays in the channel, unanswered.
+    let answer = if to_stream.is_closed() { None } else { answered.recv().ok() };
+    answer.ok_or_else(|| ParquetError::General("the scan has ended".into()))
 }
 
 /// The file, as a decoder sees it.

@@ -5,23 +5,24 @@ use super::decoding::{Decoder, decoded};
 use super::joining::joined_columns;
 use super::leaves::{Strand, leaves_of};
 use super::opening::FileRows;
-use super::passes::GroupStrands;
-use super::selections::selections;
+use super::passes::passes;
+use super::selections::{passing, selections};
 use super::shared_file::SharedFile;
+use super::sizes::GroupSizes;
 use super::spilled_passes::PassSpiller;
 use super::windows::Windows;
 use crate::streams::{BatchStream, batch_with_row_count, batches};
 use bytes::Bytes;
 use datafusion::arrow::array::{RecordBatch, RecordBatchReader};
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::datasource::physical_plan::parquet::{ParquetFileMetrics, build_row_filter};
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
+use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowFilter,
-    RowSelection,
+    RowSelection, RowSelectionPolicy,
 };
-use datafusion::parquet::arrow::{ProjectionMask, RowNumber};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs, Projector};
 use datafusion::physical_expr::utils::reassign_expr_columns;
@@ -30,6 +31,8 @@ use std::sync::Arc;
 
 /// One call fetches the reader's share divided by this.
 const CALL_DIVISOR: usize = 8;
+/// A batch takes at most the share divided by this, if the row group's rows are of one size.
+const BATCH_DIVISOR: usize = 4;
 
 /// What is the same for all the files of a partition.
 pub struct Settings {
@@ -39,7 +42,6 @@ pub struct Settings {
     pub batch_rows: usize,
     pub limit: Option<usize>,
     pub reorders_filters: bool,
-    pub is_encrypted: bool,
     /// `None` if the runtime allows no spill files. There is then one pass, whatever it takes.
     pub spiller: Option<PassSpiller>,
 }
@@ -69,8 +71,12 @@ impl LargeFile {
             while rows_left > 0
                 && let Some((group, rows)) = selections.try_next().await?
             {
-                let Some(rows) = self.filter(&options, group, rows).await? else { continue };
-                let mut parts = self.read_strands(&options, group, rows, rows_left).await?;
+                self.file.load_offset_index_for(&rows).await?;
+                let rows = self.filter(&options, group, rows, rows_left).await?;
+                if !rows.selects_any() {
+                    continue;
+                }
+                let mut parts = self.read_strands(&options, group, &rows, rows_left).await?;
                 while let Some(parts) = parts.try_next().await? {
                     rows_left -= parts.num_rows();
                     output.emit(self.project(&parts, &schema, &projector)?).await;
@@ -128,79 +134,86 @@ impl LargeFile {
         batch_with_row_count(&self.settings.output_schema, columns, rows)
     }
 
-    /// Those of `rows` that pass the filter, or `None` if none does. Each of its terms is a pass, which gives the numbers of the rows.
+    /// Those of `rows` that pass the filter, or at least `limit` of those. Each of its terms is a pass.
     async fn filter(
         &mut self,
         options: &ArrowReaderOptions,
         group: usize,
         mut rows: RowSelection,
-    ) -> Result<Option<RowSelection>> {
-        let Some(filter) = &self.scan.filter else { return Ok(Some(rows)) };
+        limit: usize,
+    ) -> Result<RowSelection> {
+        let Some(filter) = &self.scan.filter else { return Ok(rows) };
         let reorders = self.settings.reorders_filters;
         let filter =
             build_row_filter(filter, &self.scan.schema, self.footer(), reorders, &self.metrics)?;
-        let number = Field::new("row", DataType::Int64, false).with_extension_type(RowNumber);
-        for term in filter.into_iter().flat_map(RowFilter::into_predicates) {
+        let mut terms = filter.map_or_else(Vec::new, RowFilter::into_predicates).into_iter();
+        while let Some(mut term) = terms.next().filter(|_| rows.selects_any()) {
+            let metadata = self.metadata(options, &[])?;
+            let all = 0..metadata.parquet_schema().num_columns();
+            let leaves = Vec::from_iter(all.filter(|&it| term.projection().leaf_included(it)));
+            let batch_rows = self.batch_rows(group, &leaves);
+            let tested = self.pass(&metadata, group, &rows, &leaves, batch_rows, usize::MAX)?;
+            let enough = if terms.len() == 0 { limit } else { usize::MAX };
+            rows = passing(&rows, tested, &mut *term, enough).await?;
             self.file.load_offset_index_for(&rows).await?;
-            let metadata = self.metadata(options, &[number.clone().into()])?;
-            let all = metadata.parquet_schema().num_columns();
-            let leaves = Vec::from_iter((0..all).filter(|&it| term.projection().leaf_included(it)));
-            let numbers = self.pass(metadata, group, &rows, &leaves, |decoder| {
-                let filter = RowFilter::new(vec![term]);
-                decoder.with_projection(ProjectionMask::none(all)).with_row_filter(filter)
-            });
-            let passing = selections(numbers, self.footer()).try_next().await?;
-            let Some((_, passing)) = passing else { return Ok(None) };
-            rows = passing;
         }
-        Ok(Some(rows))
+        Ok(rows)
     }
 
     /// At most `limit` of these `rows`, with the columns of all the passes side by side.
     async fn read_strands(
-        &mut self,
+        &self,
         options: &ArrowReaderOptions,
         group: usize,
-        rows: RowSelection,
+        rows: &RowSelection,
         limit: usize,
     ) -> Result<BatchStream> {
-        self.file.load_offset_index_for(&rows).await?;
-        let Settings { virtual_columns, share, is_encrypted, spiller, .. } = &*self.settings;
-        let read = |strands: &[Strand], is_last: bool| {
-            let metadata = self.metadata(options, if is_last { virtual_columns } else { &[] })?;
-            let leaves = leaves_of(strands);
-            let (schema, mask) = (schema_of(&metadata, &leaves)?, mask_of(&metadata, &leaves));
-            let rows = self.pass(metadata, group, &rows, &leaves, |decoder| {
-                decoder.with_projection(mask).with_limit(limit)
-            });
-            Ok(batches(schema, rows))
+        let Settings { virtual_columns, share, spiller, .. } = &*self.settings;
+        let (chunks, leaves) = (self.footer().row_group(group), leaves_of(&self.strands));
+        let batch_rows = self.batch_rows(group, &leaves);
+        let last = self.metadata(options, virtual_columns)?;
+        let Some(spiller) = spiller else {
+            return self.pass(&last, group, rows, &leaves, batch_rows, limit);
         };
-        let Some(spiller) = spiller else { return read(&self.strands, true) };
-        let headers = (!is_encrypted).then(|| self.file.clone());
-        let strands = GroupStrands::new(self.footer().row_group(group), &self.strands);
-        let passes = strands.passes(*share, headers).await?.into_iter();
-        let end = self.strands.len();
-        spiller.read(passes.map(|it| read(&self.strands[it.clone()], it.end == end))).await
+        let earlier = self.metadata(options, &[])?;
+        let passes = passes(&self.strands, GroupSizes::new(chunks), *share, self.file.clone());
+        let passes = passes.await?.into_iter().map(|strands| {
+            let metadata = if strands.end == self.strands.len() { &last } else { &earlier };
+            self.pass(metadata, group, rows, &leaves_of(&self.strands[strands]), batch_rows, limit)
+        });
+        let decrypts = leaves.iter().any(|&leaf| chunks.column(leaf).crypto_metadata().is_some());
+        spiller.read(passes, decrypts).await
     }
 
-    /// Runs a decoder that fetches these `leaves` of a row group. `finish` says what it does with them.
+    fn batch_rows(&self, group: usize, leaves: &[usize]) -> usize {
+        let row_bytes = GroupSizes::new(self.footer().row_group(group)).row_bytes(leaves);
+        let fitting = (self.settings.share / BATCH_DIVISOR) as f64 / row_bytes;
+        (fitting as usize).clamp(1, self.settings.batch_rows)
+    }
+
+    /// These `leaves` of at most `limit` of a row group's `rows`. Nothing is read until it is polled.
     fn pass(
         &self,
-        metadata: ArrowReaderMetadata,
+        metadata: &ArrowReaderMetadata,
         group: usize,
         rows: &RowSelection,
         leaves: &[usize],
-        finish: impl FnOnce(Decoder) -> Decoder,
-    ) -> FileRows {
+        batch_rows: usize,
+        limit: usize,
+    ) -> Result<BatchStream> {
         let call_bytes = self.settings.share / CALL_DIVISOR;
         let windows = Windows::new(self.footer(), group, leaves, rows, call_bytes);
-        decoded(self.file.clone(), windows, |pages| {
-            let decoder = Decoder::new_with_metadata(pages, metadata)
+        let decoder = |pages| {
+            Decoder::new_with_metadata(pages, metadata.clone())
                 .with_row_groups(vec![group])
+                .with_projection(mask_of(metadata, leaves))
                 .with_row_selection(rows.clone())
-                .with_batch_size(self.settings.batch_rows);
-            finish(decoder)
-        })
+                // With a mask, it would decode all the rows between those of one batch at once.
+                .with_row_selection_policy(RowSelectionPolicy::Selectors)
+                .with_limit(limit)
+                .with_batch_size(batch_rows)
+        };
+        Ok(batches(schema_of(metadata, leaves)?, decoded(self.file.clone(), windows, decoder)))
     }
 }
 

@@ -42,6 +42,7 @@ pub fn strands_used(expressions: &[Expression], columns: &[FieldRef]) -> Result<
     let mut is_used = vec![false; columns.last().map_or(0, |last| last.leaves.end)];
     for expression in expressions {
         expression.apply(|part| {
+            // A column itself, a cast of one, or a field of one.
             let whole = part.children().first().map_or(part, |first| first);
             let column = whole.downcast_ref::<Column>().and_then(|it| by_name.get(it.name()));
             let Some(column) = column else { return Ok(TreeNodeRecursion::Continue) };

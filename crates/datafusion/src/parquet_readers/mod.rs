@@ -5,6 +5,7 @@
 //! A row group that is too large for one is read page by page, and if even a page of each column is too much, in several passes.
 //!
 //! A *leaf* is a column as Parquet stores it: each field of a struct is one. Its *chunk* is its part of a row group.
+//! A *strand* is the least that a pass can read: one leaf, with the keys of any maps that it is in.
 //!
 //! | File | Job |
 //! |---|---|
@@ -12,8 +13,9 @@
 //! | `by_page` | Choosing between DataFusion's reader and ours, for each file |
 //! | `large_file` | Ours: filtering, reading and projecting one row group after another |
 //! | `adapted` | The scan's expressions in terms of one file's columns |
-//! | `leaves` | Which leaves those use |
 //! | `selections` | Which rows are read |
+//! | `leaves` | Which leaves are read |
+//! | `sizes` | What reading them takes |
 //! | `passes` | Which leaves each pass reads |
 //! | `spilled_passes`, `sealing` | Keeping a pass until the last is read |
 //! | `joining` | Putting a nested column together from the parts that passes have read |
@@ -35,6 +37,7 @@ mod scan;
 mod sealing;
 mod selections;
 mod shared_file;
+mod sizes;
 mod spilled_passes;
 mod windows;
 

@@ -1,14 +1,14 @@
 //! Mends the nested arrays that Parquet's decoder gives, so that Arrow lets them be rebuilt.
 //!
-//! Under a null struct, the decoder may mark a required value as null, but not a required struct or fixed-size list that lies
-//! between the two. Arrow allows a required value to be null only where its own parent is.
+//! Within a list or a map, the decoder marks a required value as null if a struct above it is. It does not mark a required struct
+//! or fixed-size list that lies between the two, though Arrow allows a required value to be null only where its own parent is.
 
 use crate::streams::batch_with_row_count;
 use datafusion::arrow::array::{ArrayData, ArrayRef, RecordBatch, make_array};
 use datafusion::arrow::{buffer::NullBuffer, datatypes::DataType};
 use datafusion::error::Result;
 
-/// An equal batch, in which a parent is null wherever one of its required values is.
+/// Makes a parent null wherever one of its required values is. Only what lies under a null changes.
 pub fn with_valid_nulls(batch: RecordBatch) -> Result<RecordBatch> {
     let mend = |column: &ArrayRef| {
         let mended = if column.data_type().is_nested() { mended(&column.to_data())? } else { None };

@@ -15,6 +15,8 @@ pub const READERS_DIVISOR: usize = 2;
 const LEAST_SHARES: usize = 2;
 /// A reader may always take so much. Several passes would save little, and each costs time.
 const LEAST_SHARE_BYTES: usize = 16 * MIB;
+/// Pages that may be larger than [`PAGE_BYTES`] are measured and charged, unless they are within the share divided by this.
+pub(super) const UNCHARGED_PAGES_DIVISOR: usize = 8;
 
 /// The columns that a scan of files decodes. It may compute far fewer from them.
 pub fn columns_read(scan: &FileScanConfig) -> Option<Schema> {
@@ -66,12 +68,16 @@ impl<'a> ParquetScan<'a> {
         self.pages_bytes().min(share_among(LEAST_SHARES, limit))
     }
 
-    /// The most that one reader may take. `None` unless a row group might need more.
+    /// The most that one reader may take. `None` if the files are too small to need more, or to have pages that matter.
     pub fn share_to_enforce(&self, limit: usize) -> Option<usize> {
         let share = share_among(self.readers().max(LEAST_SHARES), limit);
         let files = self.config.file_groups.iter().flat_map(|group| group.iter());
         let largest_file = files.map(stored_and_decoded_bytes).max()?;
-        (largest_file.saturating_add(self.pages_bytes()) > share).then_some(share)
+        // Statistics leave out the size of nested columns.
+        let is_unknown = self.columns.fields().iter().any(|it| it.data_type().is_nested());
+        let is_large = largest_file > share / UNCHARGED_PAGES_DIVISOR
+            || largest_file + self.pages_bytes() > share;
+        (is_large || is_unknown).then_some(share)
     }
 
     fn pages_bytes(&self) -> usize {

@@ -1,11 +1,13 @@
-//! Turns the numbers of a file's rows into selections within its row groups.
+//! Which rows of a row group are read: those with certain numbers in the file, and of those the ones that pass a test.
 
 use super::opening::FileRows;
-use datafusion::arrow::{array::AsArray, datatypes::Int64Type};
-use datafusion::common::internal_datafusion_err;
+use crate::streams::BatchStream;
+use datafusion::arrow::array::{Array, AsArray, BooleanBufferBuilder};
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::common::{assert_or_internal_err, internal_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
-use datafusion::parquet::arrow::arrow_reader::RowSelection;
+use datafusion::parquet::arrow::arrow_reader::{ArrowPredicate, RowSelection};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use std::{iter, ops::Range};
@@ -79,4 +81,29 @@ pub fn selections(
         Ok(())
     });
     selections.boxed()
+}
+
+/// Those of `rows` that pass a `test` of their `values`. It tests no more once `enough` have.
+pub async fn passing(
+    rows: &RowSelection,
+    mut values: BatchStream,
+    test: &mut dyn ArrowPredicate,
+    enough: usize,
+) -> Result<RowSelection> {
+    let (mut passed, mut count) = (BooleanBufferBuilder::new(0), 0);
+    while count < enough
+        && let Some(batch) = values.try_next().await?
+    {
+        let outcomes = test.evaluate(batch)?;
+        let outcomes = match outcomes.nulls() {
+            Some(known) => outcomes.values() & known.inner(),
+            None => outcomes.values().clone(),
+        };
+        count += outcomes.count_set_bits();
+        passed.append_buffer(&outcomes);
+    }
+    let is_complete = passed.len() == rows.row_count();
+    assert_or_internal_err!(is_complete || count >= enough, "a column has too few rows");
+    passed.resize(rows.row_count());
+    Ok(rows.and_then(&RowSelection::from_boolean_buffer(passed.finish())))
 }

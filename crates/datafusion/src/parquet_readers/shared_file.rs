@@ -30,7 +30,6 @@ pub struct SharedFile {
     /// Whether the offset index has been looked for. Some files have none.
     has_sought_index: bool,
     query: Option<Account>,
-    /// For the copies of the footer, until the last clone is dropped.
     charges: Arc<Mutex<Vec<Reservation>>>,
 }
 
@@ -50,18 +49,18 @@ impl SharedFile {
         self.footer.get()
     }
 
-    /// Charges the query for a copy of the footer, as far as there is room to spare.
-    pub async fn charge_footer(&self, footer: &ParquetMetaData) -> DataFusionResult<()> {
-        let Some(query) = &self.query else { return Ok(()) };
-        let account = query.child("Parquet footer").open().map_err(failure)?;
-        let charge = charge_what_is_spare(&account, footer.memory_size()).await;
+    /// Charges the query for `what` until the file is closed, as far as there is room to spare.
+    pub async fn charge(&self, what: &str, bytes: usize) -> DataFusionResult<()> {
+        let Some(query) = self.query.as_ref().filter(|_| bytes > 0) else { return Ok(()) };
+        let account = query.child(what).open().map_err(failure)?;
+        let charge = charge_what_is_spare(&account, bytes).await;
         self.charges.lock().await.push(charge);
         Ok(())
     }
 
     /// Gives this and its later clones another footer.
     async fn replace_footer(&mut self, footer: ParquetMetaData) -> DataFusionResult<()> {
-        self.charge_footer(&footer).await?;
+        self.charge("Parquet footer", footer.memory_size()).await?;
         self.footer = Arc::new(Arc::new(footer).into());
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! Keeps the passes over a row group in spill files until the last is read.
 
-use super::opening::FileRows;
 use super::sealing::sealed;
 use crate::pool::account_of;
 use crate::streams::{BatchStream, side_by_side};
@@ -22,36 +21,39 @@ pub struct PassSpiller {
     pub metrics: SpillMetrics,
     /// What the reader of a pass takes.
     pub pass_bytes: usize,
-    /// Decrypted columns must not reach a disk for the scan's sake.
-    pub must_seal: bool,
 }
 
 impl PassSpiller {
     /// Reads all but the last of `passes`, in turn. Gives the columns of them all, side by side.
+    /// Columns that have been decrypted must not reach a disk for the scan's sake, so those are sealed.
     pub async fn read(
         &self,
         passes: impl Iterator<Item = Result<BatchStream>>,
+        must_seal: bool,
     ) -> Result<BatchStream> {
         let (mut passes, mut streams, mut merged) = (passes.peekable(), Vec::new(), 0);
         while let Some(pass) = passes.next() {
             if streams.len() - merged == MAX_SEPARATE_PASSES {
                 let separate = all_columns(streams.split_off(merged));
-                streams.push(self.spilled(separate).await?);
+                streams.push(self.spilled(separate, must_seal).await?);
                 merged += 1;
             }
-            streams.push(if passes.peek().is_some() { self.spilled(pass?).await? } else { pass? });
+            streams.push(if passes.peek().is_some() {
+                self.spilled(pass?, must_seal).await?
+            } else {
+                pass?
+            });
         }
         Ok(all_columns(streams))
     }
 
     /// Reads `rows` to their end, which frees their reader, and gives them from a spill file.
-    async fn spilled(&self, rows: BatchStream) -> Result<BatchStream> {
-        if !self.must_seal {
+    async fn spilled(&self, rows: BatchStream, must_seal: bool) -> Result<BatchStream> {
+        if !must_seal {
             return self.through_file(rows).await;
         }
         let (sealed, open) = sealed(rows)?;
-        let file: FileRows = self.through_file(sealed).await?.boxed();
-        Ok(open(file))
+        Ok(open(self.through_file(sealed).await?.boxed()))
     }
 
     async fn through_file(&self, mut rows: BatchStream) -> Result<BatchStream> {

@@ -136,7 +136,7 @@ impl Window {
         }
         match self.unfetched.front_mut() {
             Some(next) if next.start <= offset => next.start = offset,
-            // The decoder may read through rows that are not selected, where that is faster than to skip them.
+            // The decoder wants a page that was not foreseen, so it may want any.
             _ => self.unfetched = VecDeque::from_iter(Some(offset..self.chunk.end)),
         }
     }
@@ -146,7 +146,7 @@ impl Window {
         let held_bytes: u64 = self.pieces.iter().map(|(_, piece)| piece.len() as u64).sum();
         let mut ranges = Vec::new();
         if needed_bytes > self.piece_bytes {
-            // This is a range of its own, so that it is freed as soon as it has been read.
+            // This is a range of its own, so that the next piece need not keep it.
             ranges = self.unfetched_within(needed_bytes);
         }
         if held_bytes <= self.piece_bytes {

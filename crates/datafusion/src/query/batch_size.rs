@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::{DataType, Schema};
 use datafusion::common::config::ExecutionOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
+use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::{memory::MemorySourceConfig, source::DataSourceExec};
 use datafusion::error::Result;
 use datafusion::physical_plan::filter::FilterExec;
@@ -71,8 +72,8 @@ fn fewest_rows(
     let mut row_bytes = guessed_row_bytes(&plan.schema()).max(1);
     let files =
         plan.downcast_ref::<DataSourceExec>().and_then(|it| it.data_source().downcast_ref());
-    if let Some(read) = files.and_then(columns_read) {
-        row_bytes = row_bytes.max(guessed_row_bytes(&read));
+    if let Some((files, read)) = files.zip(files.and_then(columns_read)) {
+        row_bytes = row_bytes.max(guessed_row_bytes(&read)).max(nested_row_bytes(files, &read));
     }
     // Only a source knows how long its values are.
     if !children.is_empty() && batch_bytes / row_bytes >= rows {
@@ -87,6 +88,22 @@ fn fewest_rows(
     }
     let fitting = batch_bytes / row_bytes;
     if all_rows.is_some_and(|all_rows| all_rows <= fitting) { rows } else { rows.min(fitting) }
+}
+
+/// Statistics do not say how large a nested column is. So if any is `read`, this guesses that it has the bytes that they leave unexplained.
+fn nested_row_bytes(files: &FileScanConfig, read: &Schema) -> usize {
+    if !read.fields().iter().any(|field| field.data_type().is_nested()) {
+        return 0;
+    }
+    let files = files.file_groups.iter().flat_map(|group| group.iter());
+    let sizes = files.filter_map(|file| {
+        let known = file.statistics.as_ref()?;
+        let others = known.column_statistics.iter().filter_map(|it| it.byte_size.get_value());
+        let bytes = others.copied().fold(file.object_meta.size as usize, usize::saturating_sub);
+        Some((bytes, *known.num_rows.get_value()?))
+    });
+    let (bytes, rows) = sizes.fold((0, 0), |all, one| (all.0 + one.0, one.1.saturating_add(all.1)));
+    bytes / rows.max(1)
 }
 
 /// Changes the nodes whose size of batches was fixed when they were planned. The others find it in their context.

@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use forebay::MIB;
+use futures::TryStreamExt;
 use std::{fs, os::unix::fs::FileExt, sync::Arc};
 use tempfile::TempDir;
 
@@ -15,6 +16,10 @@ const FILE: &str = "a.parquet";
 
 /// One row group with 20 MB of text and 20 MB of lists. Like many writers' files, it does not say where its pages are.
 fn long_values() -> TempDir {
+    long_values_in_pages_of(MIB)
+}
+
+fn long_values_in_pages_of(page_bytes: usize) -> TempDir {
     let texts = (0..ROWS).map(|id| (id % 50 != 0).then(|| format!("{id:01000}")));
     let lists = (0..ROWS).map(|id| Some((0..id % 250).map(move |item| Some(id * item))));
     let columns: [(_, ArrayRef); _] = [
@@ -26,6 +31,7 @@ fn long_values() -> TempDir {
     let properties = WriterProperties::builder()
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
+        .set_data_page_size_limit(page_bytes)
         .set_dictionary_enabled(false);
     let folder = tempfile::tempdir().unwrap();
     let file = fs::File::create(folder.path().join(FILE)).unwrap();
@@ -83,4 +89,40 @@ async fn damage_in_the_middle_of_a_column_fails_the_query() {
     assert!(error.to_string().contains("Parquet"), "{error}");
     drop(ours);
     empties(&store).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pushed_filter_stops_at_the_limit() {
+    let (store, folder) = (store(32), long_values());
+    let [ours, _] = sessions(&store, folder.path(), "execution.target_partitions = 1").await;
+    run(&ours, "SET datafusion.execution.parquet.pushdown_filters = true").await;
+    let query = "SELECT length(text) FROM t WHERE 1 / (19999 - id) = 0 LIMIT 2";
+    assert_eq!(run(&ours, query).await, ["NULL", "1000"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn long_lists_get_short_batches() {
+    let (store, folder) = (store(32), long_values());
+    let [ours, _] = sessions(&store, folder.path(), "execution.target_partitions = 1").await;
+    // The filter puts the scan's batches together.
+    let frame = ours.sql("SELECT list FROM t WHERE id % 10 > 0").await.unwrap();
+    let batches = frame.collect().await.unwrap();
+    assert_eq!(batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 18_000);
+    assert!(batches.iter().all(|batch| batch.num_rows() < 2500));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pages_are_charged_by_their_true_size() {
+    for (page_bytes, charge) in [(MIB, 0..2 * MIB), (64 * MIB, 18 * MIB..20 * MIB)] {
+        let (store, folder) = (store(320), long_values_in_pages_of(page_bytes));
+        let [ours, _] = sessions(&store, folder.path(), "execution.target_partitions = 1").await;
+        let frame = ours.sql("SELECT text FROM t").await.unwrap();
+        let mut rows = frame.execute_stream().await.unwrap();
+        rows.try_next().await.unwrap().unwrap();
+        let usage = store.account().usage();
+        let pages = usage.accounts().iter().find(|it| it.name == "Parquet pages").unwrap();
+        assert!(charge.contains(&pages.used), "{pages:?}");
+        drop((rows, ours));
+        empties(&store).await;
+    }
 }
