@@ -224,4 +224,14 @@ impl TablePartition {
     pub fn column_sizes(&self) -> Vec<ColumnSize> {
         column_sizes(self.dataset(), vec![self.0.clone()].into())
     }
+
+    /// About what its rows take as Arrow's arrays, which for logs can be many times what is stored. Rows that were
+    /// imported as they were encoded count as less, or not at all. Costs as [`statistics`](Self::statistics) does.
+    pub fn decoded_bytes(&self) -> u64 {
+        let mut bytes = 0;
+        PartitionList::from(vec![self.0.clone()]).for_each_segment(|entry| {
+            bytes += LocalNotes::of(&entry.segment).row_width() as u64 * entry.rows() as u64;
+        });
+        bytes
+    }
 }

@@ -306,7 +306,8 @@ impl WriterState {
             Some(allowed) => rows.bytes.max(allowed),
             None => self.slabs.weight_of_last_rows(rows.bytes),
         };
-        SegmentInfo { rows: rows.rows, weight, row_width: 0, more_follow: full_at.is_some() }
+        let row_width = rows.bytes / rows.rows.max(1);
+        SegmentInfo { rows: rows.rows, weight, row_width, more_follow: full_at.is_some() }
     }
 
     /// Makes a segment of the rows that have left staging. There must be no slabs.

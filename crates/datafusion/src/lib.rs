@@ -45,6 +45,7 @@ mod replacement;
 mod session;
 mod slice_sizes;
 mod spill;
+mod strands;
 mod stream_input;
 mod streams;
 mod table;

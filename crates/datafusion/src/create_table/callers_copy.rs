@@ -5,10 +5,11 @@
 use super::mapped::BatchFile;
 use super::own_rows::{BufferIdentity, buffers_of, with_own_rows};
 use super::pieces::{Part, Pieces};
+use super::wide_structs::FlatColumns;
 use crate::error::failure;
 use crate::list_items::with_own_items;
 use crate::pool::{charge_what_is_spare, reserve_what_is_spare};
-use crate::streams::batch_with_row_count;
+use crate::strands::leaf_columns;
 use crate::table::cast_to_schema;
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
@@ -40,7 +41,7 @@ pub struct CallersCopy {
 pub struct CopyMaker {
     store: Store,
     account: Account,
-    schema: SchemaRef,
+    flat: FlatColumns,
     /// `None` once a batch has been beyond the share of the heap, or has found no memory spare.
     on_heap: Option<CallersCopy>,
     /// What is left of the partition's share of [`UNCHARGED_BYTES`].
@@ -54,19 +55,20 @@ impl CopyMaker {
     /// For one of so many `partitions`.
     pub fn new(store: &Store, account: &Account, schema: SchemaRef, partitions: usize) -> Self {
         let heap_bytes = account.limit() / HEAP_DIVISOR / partitions;
+        let flat = FlatColumns::new(schema);
         Self {
             store: store.clone(),
             account: account.clone(),
             on_heap: Some(CallersCopy::default()),
             uncharged_bytes: UNCHARGED_BYTES / partitions,
             heap_bytes,
-            pieces: Pieces::new(schema.fields().len(), (heap_bytes / 2).min(MAX_PIECE_BYTES)),
-            schema,
+            pieces: Pieces::new(flat.paths.len(), (heap_bytes / 2).min(MAX_PIECE_BYTES)),
+            flat,
         }
     }
 
     pub async fn add(&mut self, batch: RecordBatch) -> Result<()> {
-        self.pieces.count(&batch);
+        self.pieces.count(&self.flat.flatten(&batch), batch.num_rows());
         let Some(copy) = &mut self.on_heap else { return Ok(()) };
         let bytes = get_record_batch_memory_size(&batch);
         if bytes <= self.uncharged_bytes {
@@ -88,19 +90,21 @@ impl CopyMaker {
 
     /// `written` has all the rows that were added.
     pub async fn finish(self, written: TablePartition) -> Result<CallersCopy> {
-        let Self { store, account, schema, on_heap, pieces, .. } = self;
+        let Self { store, account, flat, on_heap, pieces, .. } = self;
         if let Some(copy) = on_heap {
             return Ok(copy);
         }
         let _working_memory = charge_what_is_spare(&account, pieces.working_bytes()).await;
-        let mut parts = pin!(pieces.read(written, &schema));
+        let mut parts = pin!(pieces.read(written, &flat.flat_schema, flat.paths.clone()));
         let mut overflow = Overflow { account: account.clone(), place: Place::Undecided(store) };
         let (mut columns_of, mut charges) = (Vec::<Vec<ArrayRef>>::new(), Vec::new());
         while let Some(Part { piece, columns, rows }) = parts.try_next().await? {
-            let fields = Arc::new(Schema::new(&schema.fields()[columns]));
+            let fields = Arc::new(Schema::new(&flat.flat_schema.fields()[columns]));
             // Writing to the file blocks on the disk.
             let keep = move || {
+                let heap_bytes = get_record_batch_memory_size(&rows);
                 let kept = overflow.keep(in_form_to_keep(rows, &fields)?)?;
+                overflow.account.note_freed_heap(heap_bytes);
                 Result::<_>::Ok((overflow, kept))
             };
             let (kept, charge);
@@ -110,14 +114,7 @@ impl CopyMaker {
             columns_of[piece].extend(kept.into_parts().1);
             charges.push(charge);
         }
-        let whole = |columns: Vec<ArrayRef>| {
-            let rows = columns.first().map_or(0, |column| column.len());
-            batch_with_row_count(&schema, columns, rows)
-        };
-        Ok(CallersCopy {
-            batches: columns_of.into_iter().map(whole).collect::<Result<_>>()?,
-            charges,
-        })
+        Ok(CallersCopy { batches: flat.assemble(columns_of)?, charges })
     }
 }
 
@@ -152,7 +149,8 @@ impl Overflow {
                 Place::File(file) => match file.add(&batch) {
                     Err(error) if is_exhaustion(&error) => Place::Heap(HashSet::new()),
                     copy => {
-                        let handles = batch.num_columns() * ARRAY_HANDLE_BYTES;
+                        let handles =
+                            leaf_columns(batch.schema_ref().fields()) * ARRAY_HANDLE_BYTES;
                         drop(batch);
                         file.forget_unshared_buffers();
                         return Ok((copy?, reserve_what_is_spare(&self.account, handles)));

@@ -9,7 +9,7 @@
 //!
 //! 1. `guess` recognises its query by the calls that come before it.
 //! 2. `collect` writes the result to a table. The guess could be wrong, so the caller still gets every row
-//!    (`callers_copy`): on the heap if the budget has room, and otherwise read back (`pieces`) into a file that is mapped but
+//!    (`callers_copy`): on the heap if the budget has room, and otherwise read back (`pieces`, `wide_structs`) into a file that is mapped but
 //!    not read (`mapped`).
 //! 3. `catalog` sees the `MemTable` being registered. If that has exactly those batches (`written`), it registers the
 //!    table instead, and the batches and their file go.
@@ -22,6 +22,7 @@ mod mapped;
 mod own_rows;
 mod pieces;
 mod statement;
+mod wide_structs;
 mod written;
 
 pub use catalog::watched;

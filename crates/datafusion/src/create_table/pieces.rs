@@ -6,18 +6,20 @@
 
 use crate::error::failure;
 use crate::slice_sizes::{bytes_of_values, columns_within};
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::async_try_stream;
-use forebay::TablePartition;
+use forebay::{Column, TablePartition};
 use futures::{Stream, TryStreamExt};
 use std::ops::Range;
 
 /// So that no 32-bit offset or key overflows, even if its values take no bytes.
 const MAX_PIECE_ROWS: usize = 1 << 24;
+/// The most that are decoded at a time.
+const MAX_BATCH_ROWS: usize = 8192;
 
 /// Where the pieces of some rows end. They are found while those rows are written.
 pub struct Pieces {
@@ -49,12 +51,11 @@ impl Pieces {
         2 * self.max_bytes
     }
 
-    pub fn count(&mut self, batch: &RecordBatch) {
-        let rows = batch.num_rows();
+    pub fn count(&mut self, columns: &[ArrayRef], rows: usize) {
         if rows == 0 {
             return;
         }
-        let sizes = Vec::from_iter(batch.columns().iter().map(|column| bytes_of_values(column)));
+        let sizes = Vec::from_iter(columns.iter().map(|column| bytes_of_values(column)));
         let fits = sizes.iter().zip(&self.last_bytes).all(|(new, old)| new + old <= self.max_bytes);
         match self.lengths.last_mut() {
             Some(length) if fits && *length + rows <= MAX_PIECE_ROWS => *length += rows,
@@ -69,15 +70,24 @@ impl Pieces {
         }
     }
 
-    /// Reads the rows that were counted. The parts of each piece come in the order of their columns.
+    /// Reads the rows that were counted, whose columns a scan selects by these `paths`. The parts of each piece come in the order of their columns.
     pub fn read(
         self,
         written: TablePartition,
         schema: &Schema,
+        paths: Vec<Column>,
     ) -> impl Stream<Item = Result<Part>> + use<> {
         let (all_columns, can_concatenate) = (0..schema.fields().len(), can_concatenate(schema));
         async_try_stream(move |mut output| async move {
-            let scan = |columns| written.scan().columns(columns).stream_async();
+            // A longer batch would be beyond the working memory.
+            let batch_rows = self.lengths.iter().copied().max().unwrap_or(1).min(MAX_BATCH_ROWS);
+            let scan = |columns: Range<usize>| {
+                written
+                    .scan()
+                    .columns(paths[columns].iter().cloned())
+                    .batch_size(batch_rows)
+                    .stream_async()
+            };
             if !can_concatenate {
                 // Each batch of the scan has to be a piece.
                 let (mut batches, mut piece) =

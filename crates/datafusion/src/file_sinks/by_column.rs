@@ -3,11 +3,12 @@
 //! Parquet's usual writer encodes all the columns of a row group side by side, and takes a third of a megabyte for each of
 //! them. Smaller row groups do not help with that, and make the footer as large as the data. So this one writes a row group in two passes:
 //!
-//! 1. Its rows go into a temporary table, which can spill.
+//! 1. Its rows go into a temporary table, which can spill. That has a column for each [strand](crate::strands) of a nested one.
 //! 2. That is read back a few columns at a time, and their chunks are encoded and appended to the file.
 
-use super::{ENCODER_BYTES, MAX_PARTS_OF_A_FILE, ROW_GROUP_DIVISOR, allowed_parts, leaf_columns};
+use super::{ENCODER_BYTES, MAX_PARTS_OF_A_FILE, ROW_GROUP_DIVISOR, allowed_parts};
 use crate::slice_sizes::{bytes_of_values, columns_within};
+use crate::strands::{leaf_columns, split_columns};
 use crate::streams::spawn;
 use crate::workspace::{RowWriter, StoredRows, Workspace, WorkspaceFactory};
 use async_trait::async_trait;
@@ -32,7 +33,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use datafusion_datasource::file_sink_config::{FileSink, FileSinkConfig};
 use datafusion_datasource::write::{SharedBuffer, demux::DemuxedStreamReceiver, get_writer_schema};
 use futures::{TryStreamExt, stream};
-use std::{fmt, io, mem, ops::Range, sync::Arc};
+use std::{fmt, io, mem, ops::Range, slice, sync::Arc};
 use tokio::{io::AsyncWriteExt, sync::mpsc::Receiver};
 
 /// It writes what `like` would, in row groups that are limited by their largest column and not by their whole size.
@@ -48,6 +49,10 @@ pub struct ByColumnSink {
 #[derive(Debug)]
 struct Layout {
     schema: SchemaRef,
+    /// That of the temporary table.
+    strands: SchemaRef,
+    /// How many of each strand's first leaves are keys that an earlier one has too.
+    repeated_leaves: Vec<usize>,
     of_file: ArrowWriterOptions,
     /// Without the metadata of the file, which is large, and would be copied for every few columns.
     of_columns: WriterProperties,
@@ -86,9 +91,19 @@ impl ByColumnSink {
         let is_users = |bytes: &usize| !limits.map(|it| it / ROW_GROUP_DIVISOR).contains(bytes);
         let max_bytes = of_columns.max_row_group_bytes().filter(is_users).unwrap_or(usize::MAX);
         let max_rows = of_columns.max_row_group_row_count().unwrap_or(usize::MAX);
+        let (strands, repeated_leaves) = split_columns(RecordBatch::new_empty(schema.clone()))?;
+        let strands = strands.schema();
         Ok(Self {
             like: ParquetSink::new(config.clone(), like.parquet_options().clone()),
-            layout: Arc::new(Layout { schema, of_file, of_columns, max_rows, max_bytes }),
+            layout: Arc::new(Layout {
+                schema,
+                strands,
+                repeated_leaves,
+                of_file,
+                of_columns,
+                max_rows,
+                max_bytes,
+            }),
             workspaces,
             metrics: ExecutionPlanMetricsSet::new(),
         })
@@ -234,7 +249,8 @@ impl FileEncoder {
 
         let mut open_group = None;
         let mut all_rows = 0;
-        while let Some(mut batch) = input.recv().await {
+        while let Some(batch) = input.recv().await {
+            let (mut batch, _) = split_columns(batch)?;
             all_rows += batch.num_rows();
             while batch.num_rows() > 0 {
                 let mut group = match open_group.take() {
@@ -269,7 +285,7 @@ impl FileEncoder {
     }
 
     async fn new_row_group(&self) -> Result<RowGroup> {
-        let schema = &self.layout.schema;
+        let schema = &self.layout.strands;
         let table = self.workspace.writer(schema.clone()).await?;
         Ok(RowGroup { table, rows: 0, column_bytes: vec![0; schema.fields().len()] })
     }
@@ -292,7 +308,7 @@ impl FileEncoder {
     fn passes(&self, column_bytes: &[usize]) -> Vec<Range<usize>> {
         let with_encoders = |(column, values_bytes): (usize, &usize)| {
             values_bytes
-                + leaf_columns(&self.layout.schema.fields()[column..=column]) * ENCODER_BYTES
+                + leaf_columns(&self.layout.strands.fields()[column..=column]) * ENCODER_BYTES
         };
         columns_within(self.pass_bytes(), column_bytes.iter().enumerate().map(with_encoders))
     }
@@ -304,8 +320,8 @@ impl FileEncoder {
         columns: Range<usize>,
     ) -> Result<Vec<ArrowColumnWriter>> {
         // The more columns a batch leaves out, the more rows it can have.
-        let batch_rows = self.batch_rows * (self.layout.schema.fields().len() / columns.len());
-        let mut batches = stored.read_columns(columns, batch_rows);
+        let batch_rows = self.batch_rows * (self.layout.strands.fields().len() / columns.len());
+        let mut batches = stored.read_columns(columns.clone(), batch_rows);
         let schema = batches.schema();
         // The file's own writer would make the encoders of all its columns at once.
         let options = ArrowWriterOptions::new()
@@ -313,11 +329,16 @@ impl FileEncoder {
             .with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(io::sink(), schema.clone(), options)?;
         let mut encoders = writer.into_serialized_writer()?.1.create_column_writers(0)?;
+        let strands = schema.fields().iter().zip(&self.layout.repeated_leaves[columns]);
+        let mut is_new = strands.clone().flat_map(|(field, &repeated)| {
+            (0..leaf_columns(slice::from_ref(field))).map(move |leaf| leaf >= repeated)
+        });
+        encoders.retain(|_| is_new.next() == Some(true));
 
         while let Some(batch) = batches.try_next().await? {
             let mut leaves = Vec::new();
-            for (field, values) in schema.fields().iter().zip(batch.columns()) {
-                leaves.extend(compute_leaves(field, values)?);
+            for ((field, &repeated), values) in strands.clone().zip(batch.columns()) {
+                leaves.extend(compute_leaves(field, values)?.into_iter().skip(repeated));
             }
             for (encoder, leaf) in encoders.iter_mut().zip(&leaves) {
                 encoder.write(leaf)?;

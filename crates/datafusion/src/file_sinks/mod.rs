@@ -5,7 +5,7 @@ mod by_column;
 pub use by_column::ByColumnSink;
 
 use crate::replacement::PlanRef;
-use datafusion::arrow::datatypes::{Field, FieldRef, Schema};
+use crate::strands::leaf_columns;
 use datafusion::common::parsers::CompressionTypeVariant;
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::file_format::{csv::CsvSink, json::JsonSink, parquet::ParquetSink};
@@ -18,6 +18,8 @@ use forebay::{KIB, MIB};
 pub const ROW_GROUP_DIVISOR: usize = 16;
 /// What the encoder of a Parquet column takes beside its values: a hash table, and 8 bytes for each row of a page.
 pub const ENCODER_BYTES: usize = 330 * KIB;
+/// So much of what encoders do not count goes without a charge. That covers a table of usual width.
+const UNCHARGED_ENCODER_BYTES: usize = 8 * MIB;
 /// The files that a query has open may take the limit divided by this.
 pub const OPEN_FILES_DIVISOR: usize = 4;
 /// The parts on their way to the object store may take the limit divided by this, before the input waits.
@@ -61,11 +63,9 @@ pub fn compressor_bytes(sink: &dyn DataSink) -> usize {
     }
 }
 
-/// How many columns Parquet makes of these fields.
-pub fn leaf_columns(fields: &[FieldRef]) -> usize {
-    let schema = Schema::new(fields);
-    let is_leaf = |field: &&Field| !field.data_type().is_nested();
-    schema.flattened_fields().into_iter().filter(is_leaf).count()
+/// What DataFusion's sink takes for one file beyond what it tells the pool, which is about half of what its encoders take.
+pub fn uncounted_encoder_bytes(sink: &ParquetSink) -> usize {
+    (leaf_columns(sink.schema().fields()) * ENCODER_BYTES).saturating_sub(UNCHARGED_ENCODER_BYTES)
 }
 
 /// How many files a sink fills in turn. One that has partition columns is given one partition after another.

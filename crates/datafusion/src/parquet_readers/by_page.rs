@@ -7,7 +7,9 @@ use super::adapted::{Adapted, Listener};
 use super::large_file::{LargeFile, Settings};
 use super::leaves::{leaves_of, strands_used};
 use super::opening::{FileOpening, FileRows};
-use super::scan::{ParquetScan, UNCHARGED_PAGES_DIVISOR};
+use super::scan::{
+    LEAST_SHARE_BYTES, ParquetScan, UNCHARGED_PAGES_DIVISOR, UNCHARGED_READERS_BYTES,
+};
 use super::shared_file::{MAX_NUMBERED_ROW_GROUPS, SharedFile};
 use super::sizes::GroupSizes;
 use super::spilled_passes::PassSpiller;
@@ -37,7 +39,9 @@ pub struct ByPageReader {
     config: FileScanConfig,
     projection: ProjectionExprs,
     settings: Arc<Settings>,
-    /// What the plan is charged for this reader's pages.
+    /// The most that it may take.
+    share: usize,
+    /// What the plan has allowed for its pages.
     planned_bytes: usize,
     partition: usize,
     store: Arc<dyn ObjectStore>,
@@ -63,7 +67,6 @@ impl ByPageReader {
         let settings = Settings {
             output_schema: Arc::new(projection.project_schema(table.table_schema())?),
             virtual_columns: table.virtual_columns().to_vec(),
-            share,
             batch_rows: config.batch_size.unwrap_or(context.session_config().batch_size()),
             limit: config.limit,
             reorders_filters: source.table_parquet_options().global.reorder_filters,
@@ -79,6 +82,7 @@ impl ByPageReader {
             source: source.clone(),
             projection: projection.clone(),
             settings: Arc::new(settings),
+            share,
             planned_bytes: scan.reader_bytes(memory_limit),
             store: runtime.object_store(&config.object_store_url)?,
             context: context.clone(),
@@ -101,7 +105,7 @@ impl ByPageReader {
         }
 
         let all_leaves = Vec::from_iter(0..footer.file_metadata().schema_descr().num_columns());
-        if self.fits_at_once(&footer, &all_leaves)
+        if self.fits_at_once(&footer, &all_leaves, self.share)
             && self.group_with_large_pages(&footer, &all_leaves).is_none()
         {
             return Ok(stock.into_rows());
@@ -112,8 +116,9 @@ impl ByPageReader {
         let strands = strands_used(&scan.projection, columns)?;
         let tested = strands_used(scan.filter.as_slice(), columns)?;
         let leaves = leaves_of(&[&strands[..], &tested].concat());
-        self.charge_large_pages(&footer, &leaves, &shared).await?;
-        if self.fits_at_once(&footer, &leaves) || footer.num_row_groups() > MAX_NUMBERED_ROW_GROUPS
+        let share = self.charge_large_pages(&footer, &leaves, &shared).await?;
+        if self.fits_at_once(&footer, &leaves, share)
+            || footer.num_row_groups() > MAX_NUMBERED_ROW_GROUPS
         {
             return Ok(stock.into_rows());
         }
@@ -123,6 +128,7 @@ impl ByPageReader {
         let large = LargeFile {
             settings: self.settings.clone(),
             file: shared,
+            share,
             given_schema: file.arrow_schema.clone(),
             metrics: ParquetFileMetrics::new(self.partition, name, self.source.metrics()),
             scan,
@@ -132,11 +138,10 @@ impl ByPageReader {
         Ok(large.read(numbers))
     }
 
-    /// Whether DataFusion's reader is sure to read these `leaves` within its share.
-    fn fits_at_once(&self, footer: &ParquetMetaData, leaves: &[usize]) -> bool {
-        let Settings { share, batch_rows, .. } = *self.settings;
+    /// Whether DataFusion's reader is sure to read these `leaves` within `share`.
+    fn fits_at_once(&self, footer: &ParquetMetaData, leaves: &[usize], share: usize) -> bool {
         let mut groups = footer.row_groups().iter().map(GroupSizes::new);
-        groups.all(|group| group.at_once(leaves, batch_rows) <= share as f64)
+        groups.all(|group| group.at_once(leaves, self.settings.batch_rows) <= share as f64)
     }
 
     /// The row group whose pages may be largest, if that is much more than the plan has been charged.
@@ -145,22 +150,27 @@ impl ByPageReader {
         footer: &'a ParquetMetaData,
         leaves: &[usize],
     ) -> Option<GroupSizes<'a>> {
-        let allowed = self.planned_bytes + self.settings.share / UNCHARGED_PAGES_DIVISOR;
+        let allowed = self.planned_bytes + self.share / UNCHARGED_PAGES_DIVISOR;
         let groups = footer.row_groups().iter().map(GroupSizes::new);
         let groups = groups.map(|group| (group.decoded(leaves) as usize, group));
         groups.filter(|(bytes, _)| *bytes > allowed).max_by_key(|it| it.0).map(|it| it.1)
     }
 
+    /// Returns what the reader may take. That is less than its share if there was no room to pay for its pages.
     async fn charge_large_pages(
         &self,
         footer: &ParquetMetaData,
         leaves: &[usize],
         file: &SharedFile,
-    ) -> Result<()> {
-        let Some(mut group) = self.group_with_large_pages(footer, leaves) else { return Ok(()) };
+    ) -> Result<usize> {
+        let Some(mut group) = self.group_with_large_pages(footer, leaves) else {
+            return Ok(self.share);
+        };
         group.measure_pages(leaves, file.clone()).await?;
-        let bytes = (group.decoded(leaves) as usize).min(self.settings.share);
-        file.charge("Parquet pages", bytes.saturating_sub(self.planned_bytes)).await
+        let bytes = (group.decoded(leaves) as usize).min(self.share);
+        let prepaid = self.planned_bytes.saturating_sub(UNCHARGED_READERS_BYTES);
+        let unpaid = file.charge("Parquet pages", bytes.saturating_sub(prepaid)).await?;
+        Ok(if unpaid == 0 { self.share } else { (bytes - unpaid).max(LEAST_SHARE_BYTES) })
     }
 
     /// `None` if the scan's filter now rules the file out.

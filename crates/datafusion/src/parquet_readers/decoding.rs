@@ -5,9 +5,9 @@
 //! those too, and enough decoders could take them all.
 
 use super::opening::FileRows;
-use super::required_nulls::with_valid_nulls;
 use super::shared_file::SharedFile;
 use super::windows::Windows;
+use crate::strands::with_valid_nulls;
 use bytes::Bytes;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::exec_err;

@@ -2,7 +2,6 @@
 
 use super::adapted::Adapted;
 use super::decoding::{Decoder, decoded};
-use super::joining::joined_columns;
 use super::leaves::{Strand, leaves_of};
 use super::opening::FileRows;
 use super::passes::passes;
@@ -11,6 +10,7 @@ use super::shared_file::SharedFile;
 use super::sizes::GroupSizes;
 use super::spilled_passes::PassSpiller;
 use super::windows::Windows;
+use crate::strands::joined_columns;
 use crate::streams::{BatchStream, batch_with_row_count, batches};
 use bytes::Bytes;
 use datafusion::arrow::array::{RecordBatch, RecordBatchReader};
@@ -38,7 +38,6 @@ const BATCH_DIVISOR: usize = 4;
 pub struct Settings {
     pub output_schema: SchemaRef,
     pub virtual_columns: Vec<FieldRef>,
-    pub share: usize,
     pub batch_rows: usize,
     pub limit: Option<usize>,
     pub reorders_filters: bool,
@@ -50,6 +49,8 @@ pub struct Settings {
 pub struct LargeFile {
     pub settings: Arc<Settings>,
     pub file: SharedFile,
+    /// What its reader may take.
+    pub share: usize,
     /// What the user has said that the file's columns are, if anything.
     pub given_schema: Option<SchemaRef>,
     pub scan: Adapted,
@@ -168,7 +169,7 @@ impl LargeFile {
         rows: &RowSelection,
         limit: usize,
     ) -> Result<BatchStream> {
-        let Settings { virtual_columns, share, spiller, .. } = &*self.settings;
+        let Settings { virtual_columns, spiller, .. } = &*self.settings;
         let (chunks, leaves) = (self.footer().row_group(group), leaves_of(&self.strands));
         let batch_rows = self.batch_rows(group, &leaves);
         let last = self.metadata(options, virtual_columns)?;
@@ -176,7 +177,7 @@ impl LargeFile {
             return self.pass(&last, group, rows, &leaves, batch_rows, limit);
         };
         let earlier = self.metadata(options, &[])?;
-        let passes = passes(&self.strands, GroupSizes::new(chunks), *share, self.file.clone());
+        let passes = passes(&self.strands, GroupSizes::new(chunks), self.share, self.file.clone());
         let passes = passes.await?.into_iter().map(|strands| {
             let metadata = if strands.end == self.strands.len() { &last } else { &earlier };
             self.pass(metadata, group, rows, &leaves_of(&self.strands[strands]), batch_rows, limit)
@@ -187,7 +188,7 @@ impl LargeFile {
 
     fn batch_rows(&self, group: usize, leaves: &[usize]) -> usize {
         let row_bytes = GroupSizes::new(self.footer().row_group(group)).row_bytes(leaves);
-        let fitting = (self.settings.share / BATCH_DIVISOR) as f64 / row_bytes;
+        let fitting = (self.share / BATCH_DIVISOR) as f64 / row_bytes.max(1.0);
         (fitting as usize).clamp(1, self.settings.batch_rows)
     }
 
@@ -201,7 +202,7 @@ impl LargeFile {
         batch_rows: usize,
         limit: usize,
     ) -> Result<BatchStream> {
-        let call_bytes = self.settings.share / CALL_DIVISOR;
+        let call_bytes = self.share / CALL_DIVISOR;
         let windows = Windows::new(self.footer(), group, leaves, rows, call_bytes);
         let decoder = |pages| {
             Decoder::new_with_metadata(pages, metadata.clone())

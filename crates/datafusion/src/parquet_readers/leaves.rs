@@ -2,37 +2,15 @@
 
 use super::adapted::Expression;
 use crate::field_path::FieldPath;
-use crate::file_sinks::leaf_columns;
+use crate::strands::{divisible_items, leaf_columns};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::{CastExpr, Column};
 use std::{collections::HashMap, ops::Range, slice};
 
-/// Leaves that one pass must read together. Most are alone, but a map's values need its keys.
+/// The leaves of a [strand](crate::strands), which one pass must read together.
 pub type Strand = Vec<usize>;
-
-/// The items of a list, or the values of a map, whose strands passes may divide. `None` for any other type.
-pub fn divisible_items(data_type: &DataType) -> Option<&FieldRef> {
-    match data_type {
-        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-            Some(item)
-        }
-        DataType::Map(entries, _) => match entries.data_type() {
-            DataType::Struct(key_and_value) => key_and_value.last(),
-            _ => None,
-        },
-        _ => None,
-    }
-}
-
-/// How many strands a column of this type has.
-pub fn strand_count(data_type: &DataType) -> usize {
-    match data_type {
-        DataType::Struct(fields) => fields.iter().map(|it| strand_count(it.data_type())).sum(),
-        other => divisible_items(other).map_or(1, |items| strand_count(items.data_type())),
-    }
-}
 
 /// The strands that `expressions` use of a file with these `columns`, in its order.
 pub fn strands_used(expressions: &[Expression], columns: &[FieldRef]) -> Result<Vec<Strand>> {

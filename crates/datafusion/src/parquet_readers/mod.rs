@@ -4,8 +4,7 @@
 //! decompressor for every column that it reads, and tells no pool of those. So a plan gets only as many readers as fit.
 //! A row group that is too large for one is read page by page, and if even a page of each column is too much, in several passes.
 //!
-//! A *leaf* is a column as Parquet stores it: each field of a struct is one. Its *chunk* is its part of a row group.
-//! A *strand* is the least that a pass can read: one leaf, with the keys of any maps that it is in.
+//! [`crate::strands`] says what a *leaf* and a *strand* are. A leaf's *chunk* is its part of a row group.
 //!
 //! | File | Job |
 //! |---|---|
@@ -18,21 +17,17 @@
 //! | `sizes` | What reading them takes |
 //! | `passes` | Which leaves each pass reads |
 //! | `spilled_passes`, `sealing` | Keeping a pass until the last is read |
-//! | `joining` | Putting a nested column together from the parts that passes have read |
 //! | `decoding`, `windows` | Running Parquet's decoder on a few pages at a time |
-//! | `required_nulls` | Mending what that decoder gives |
 //! | `opening` | Driving DataFusion's reader of one file |
 //! | `shared_file` | One footer and one count of bytes for all the reads of a file |
 
 mod adapted;
 mod by_page;
 mod decoding;
-mod joining;
 mod large_file;
 mod leaves;
 mod opening;
 mod passes;
-mod required_nulls;
 mod scan;
 mod sealing;
 mod selections;
@@ -43,4 +38,4 @@ mod windows;
 
 pub use by_page::ByPageReader;
 pub use opening::FileOpening;
-pub use scan::{ParquetScan, READERS_DIVISOR, columns_read, may_decrypt};
+pub use scan::{ParquetScan, READERS_DIVISOR, UNCHARGED_READERS_BYTES, columns_read, may_decrypt};

@@ -1,6 +1,6 @@
 //! What the readers of a scan are likely to take, as far as its plan shows, and how much each may take.
 
-use crate::file_sinks::leaf_columns;
+use crate::strands::leaf_columns;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
@@ -14,7 +14,9 @@ pub const READERS_DIVISOR: usize = 2;
 /// That is divided into at least so many shares, since a query may have several scans.
 const LEAST_SHARES: usize = 2;
 /// A reader may always take so much. Several passes would save little, and each costs time.
-const LEAST_SHARE_BYTES: usize = 16 * MIB;
+pub(super) const LEAST_SHARE_BYTES: usize = 16 * MIB;
+/// The readers of each scan of Parquet take so much without a charge. That covers a table of usual width.
+pub const UNCHARGED_READERS_BYTES: usize = 8 * MIB;
 /// Pages that may be larger than [`PAGE_BYTES`] are measured and charged, unless they are within the share divided by this.
 pub(super) const UNCHARGED_PAGES_DIVISOR: usize = 8;
 

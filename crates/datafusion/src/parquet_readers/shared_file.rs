@@ -13,7 +13,7 @@ use datafusion::parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use forebay::{Account, Reservation};
+use forebay::{Account, Reservation, without_blocking};
 use futures::{FutureExt, future::BoxFuture, lock::Mutex};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, ops::Range};
@@ -30,7 +30,16 @@ pub struct SharedFile {
     /// Whether the offset index has been looked for. Some files have none.
     has_sought_index: bool,
     query: Option<Account>,
-    charges: Arc<Mutex<Vec<Reservation>>>,
+    charges: Arc<Mutex<Vec<HeapCharge>>>,
+}
+
+/// It pays for many small blocks, which would stay resident once they are freed.
+struct HeapCharge(Reservation);
+
+impl Drop for HeapCharge {
+    fn drop(&mut self) {
+        without_blocking(|| self.0.account().note_freed_heap(self.0.bytes()));
+    }
 }
 
 impl SharedFile {
@@ -49,13 +58,14 @@ impl SharedFile {
         self.footer.get()
     }
 
-    /// Charges the query for `what` until the file is closed, as far as there is room to spare.
-    pub async fn charge(&self, what: &str, bytes: usize) -> DataFusionResult<()> {
-        let Some(query) = self.query.as_ref().filter(|_| bytes > 0) else { return Ok(()) };
+    /// Charges the query for `what` until the file is closed, as far as there is room to spare. Returns what there was no room for.
+    pub async fn charge(&self, what: &str, bytes: usize) -> DataFusionResult<usize> {
+        let Some(query) = self.query.as_ref().filter(|_| bytes > 0) else { return Ok(0) };
         let account = query.child(what).open().map_err(failure)?;
         let charge = charge_what_is_spare(&account, bytes).await;
-        self.charges.lock().await.push(charge);
-        Ok(())
+        let unpaid = bytes - charge.bytes();
+        self.charges.lock().await.push(HeapCharge(charge));
+        Ok(unpaid)
     }
 
     /// Gives this and its later clones another footer.

@@ -1,11 +1,25 @@
 //! Gives the heap that DataFusion's operators have freed back to the system.
 
-use forebay::Account;
+use datafusion::arrow::array::RecordBatch;
+use forebay::{Account, MIB, without_blocking};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{sync::Arc, thread, time::Duration};
 
 /// How long an operator may take to free the memory that it has stopped paying for.
 const FREEING_TIME: Duration = Duration::from_millis(20);
+
+/// A batch is large from this size, or from the limit divided by `LARGE_BATCH_DIVISOR` if that is more.
+const LARGE_BATCH_BYTES: usize = 2 * MIB;
+const LARGE_BATCH_DIVISOR: usize = 64;
+
+/// Takes a scan's large `batch` for a sign that an earlier one has been freed. No reservation shows that, and each
+/// thread that has had a turn at the scan would keep the heap of several.
+pub fn note_large_batch(account: &Account, batch: &RecordBatch) {
+    let bytes = batch.get_array_memory_size();
+    if bytes >= LARGE_BATCH_BYTES && bytes >= account.limit() / LARGE_BATCH_DIVISOR {
+        without_blocking(|| account.note_freed_heap(bytes));
+    }
+}
 
 /// Tells the store of freed heap twice: at once, and again a moment later.
 ///

@@ -11,6 +11,8 @@ use std::{thread, time::Duration};
 
 /// How often a consumer that waits for other queries asks again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
+/// The charge for batches in flight is lowered by the limit divided by this at a time.
+const GIVING_WAY_STEPS: usize = 16;
 
 pub fn is_refused(outcome: &Result<()>) -> bool {
     matches!(outcome, Err(DataFusionError::ResourcesExhausted(_)))
@@ -24,20 +26,27 @@ impl ForebayPool {
         reservation: &MemoryReservation,
         more: usize,
     ) -> Result<()> {
-        let mut ask = || {
+        let ask = |held: &mut Reservation| {
             self.wait_for_other_queries(held, reservation, more).unwrap_or_else(|| {
                 self.grow_with_margin(held, reservation, more, Reservation::grow_in_turn)
             })
         };
-        let outcome = ask();
-        match &self.query {
-            Some(query) if is_refused(&outcome) => {
-                // The charge for the batches in flight is a guess, for which no query should fail.
-                query.batches.lower_guarantee(0);
-                ask()
+        let outcome = ask(held);
+        let Some(query) = self.query.as_ref().filter(|_| is_refused(&outcome)) else {
+            return outcome;
+        };
+        // The charge for the batches in flight is a guess, for which no query should fail. It stands for real memory
+        // all the same, so it gives way only as far as it must.
+        for step in (1..GIVING_WAY_STEPS).rev() {
+            query.batches.lower_guarantee(self.account.limit() / GIVING_WAY_STEPS * step);
+            let outcome =
+                self.grow_with_margin(held, reservation, more, Reservation::try_grow_quietly);
+            if !is_refused(&outcome) {
+                return outcome;
             }
-            _ => outcome,
         }
+        query.batches.lower_guarantee(0);
+        ask(held)
     }
 
     /// Whether refusing `more` to a consumer that has `held` would fail its query.

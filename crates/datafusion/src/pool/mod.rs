@@ -22,6 +22,7 @@ mod spare;
 
 pub(crate) use caps::Caps;
 pub(crate) use company::{Company, Member};
+pub(crate) use freed_heap::note_large_batch;
 pub use spare::{charge_what_is_spare, reserve_what_is_spare};
 
 use crate::error::refusal;

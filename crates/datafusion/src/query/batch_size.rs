@@ -14,12 +14,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::{memory::MemorySourceConfig, source::DataSourceExec};
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{memory::LazyMemoryExec, streaming::StreamingTableExec};
 use datafusion::physical_plan::{metrics::SplitMetrics, stream::BatchSplitStream};
 use forebay::{KIB, MIB};
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 /// A batch may take so much, which holds a usual one of most tables.
 const BATCH_BYTES: usize = 4 * MIB;
@@ -30,6 +31,8 @@ const SMALL_LIMIT_DIVISOR: usize = 16;
 const LEAST_BATCH_BYTES: usize = 256 * KIB;
 /// A guess at a value whose width varies.
 const VARIABLE_WIDTH_BYTES: usize = 40;
+/// Bytes of a file that may belong to columns that are not read, such as images, make a row at most this wide.
+const MAX_DOUBTFUL_ROW_BYTES: usize = 4 * KIB;
 
 /// A guess at the size of a row, from its types alone.
 pub fn guessed_row_bytes(schema: &Schema) -> usize {
@@ -41,6 +44,10 @@ fn guessed_bytes(data_type: &DataType) -> usize {
         DataType::FixedSizeBinary(bytes) => *bytes as usize,
         DataType::FixedSizeList(item, items) => *items as usize * guessed_bytes(item.data_type()),
         DataType::Struct(fields) => fields.iter().map(|it| guessed_bytes(it.data_type())).sum(),
+        // One item, which may itself be wide.
+        DataType::List(item) | DataType::LargeList(item) | DataType::Map(item, _) => {
+            guessed_bytes(item.data_type()).max(VARIABLE_WIDTH_BYTES)
+        }
         other => other.primitive_width().unwrap_or(VARIABLE_WIDTH_BYTES),
     }
 }
@@ -70,31 +77,46 @@ fn fewest_rows(
         rows = fewest_rows(child, batch_bytes, rows, statistics);
     }
     let mut row_bytes = guessed_row_bytes(&plan.schema()).max(1);
-    let files =
-        plan.downcast_ref::<DataSourceExec>().and_then(|it| it.data_source().downcast_ref());
-    if let Some((files, read)) = files.zip(files.and_then(columns_read)) {
-        row_bytes = row_bytes.max(guessed_row_bytes(&read)).max(nested_row_bytes(files, &read));
+    if let Some(read) = files_of(plan).and_then(columns_read) {
+        row_bytes = row_bytes.max(guessed_row_bytes(&read));
     }
-    // Only a source knows how long its values are.
-    if !children.is_empty() && batch_bytes / row_bytes >= rows {
+    if children.is_empty() {
+        row_bytes = row_bytes.max(known_row_bytes(plan, statistics));
+    } else if batch_bytes / row_bytes >= rows {
         return rows;
     }
     let known = statistics.compute(&**plan, &StatisticsArgs::new()).ok();
-    let all_rows = known.as_ref().and_then(|it| it.num_rows.get_value().copied());
-    if let Some((known, all_rows)) = known.zip(all_rows).filter(|_| children.is_empty()) {
-        let sizes = known.column_statistics.iter().filter_map(|it| it.byte_size.get_value());
-        let all_bytes = sizes.copied().fold(0, usize::saturating_add);
-        row_bytes = row_bytes.max(all_bytes / all_rows.max(1));
-    }
+    let all_rows = known.and_then(|it| it.num_rows.get_value().copied());
     let fitting = batch_bytes / row_bytes;
     if all_rows.is_some_and(|all_rows| all_rows <= fitting) { rows } else { rows.min(fitting) }
 }
 
-/// Statistics do not say how large a nested column is. So if any is `read`, this guesses that it has the bytes that they leave unexplained.
-fn nested_row_bytes(files: &FileScanConfig, read: &Schema) -> usize {
-    if !read.fields().iter().any(|field| field.data_type().is_nested()) {
+fn files_of(plan: &PlanRef) -> Option<&FileScanConfig> {
+    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+/// The mean size of a row of a `source`, as far as its statistics show. No other node knows how long its values are.
+pub fn known_row_bytes(source: &PlanRef, statistics: &StatisticsContext) -> usize {
+    let known = statistics.compute(&**source, &StatisticsArgs::new()).ok();
+    let flat = known.and_then(|known| {
+        let sizes = known.column_statistics.iter().filter_map(|it| it.byte_size.get_value());
+        sizes.copied().fold(0, usize::saturating_add).checked_div(*known.num_rows.get_value()?)
+    });
+    flat.unwrap_or(0).saturating_add(files_of(source).map_or(0, nested_row_bytes))
+}
+
+/// Statistics do not say how large a file's nested columns are. So if any is read, this guesses that it has the bytes that they leave unexplained.
+fn nested_row_bytes(files: &FileScanConfig) -> usize {
+    let Some(projection) = files.file_source.projection() else { return 0 };
+    let table = files.file_source.table_schema().table_schema();
+    let is_nested = |column: &usize| table.field(*column).data_type().is_nested();
+    if !projection.column_indices().iter().any(is_nested) {
         return 0;
     }
+    let whole = projection.iter().filter_map(|it| Some(it.expr.downcast_ref::<Column>()?.index()));
+    let whole: HashSet<_> = whole.collect();
+    let reads_all = (0..table.fields().len()).filter(is_nested).all(|it| whole.contains(&it));
+
     let files = files.file_groups.iter().flat_map(|group| group.iter());
     let sizes = files.filter_map(|file| {
         let known = file.statistics.as_ref()?;
@@ -103,7 +125,7 @@ fn nested_row_bytes(files: &FileScanConfig, read: &Schema) -> usize {
         Some((bytes, *known.num_rows.get_value()?))
     });
     let (bytes, rows) = sizes.fold((0, 0), |all, one| (all.0 + one.0, one.1.saturating_add(all.1)));
-    bytes / rows.max(1)
+    (bytes / rows.max(1)).min(if reads_all { usize::MAX } else { MAX_DOUBTFUL_ROW_BYTES })
 }
 
 /// Changes the nodes whose size of batches was fixed when they were planned. The others find it in their context.

@@ -1,11 +1,12 @@
 //! How much memory a query is guaranteed: about what its operators need in order to spill, and what its
 //! batches take on their way from one operator to the next.
 
-use super::batch_size::guessed_row_bytes;
+use super::batch_size::{guessed_row_bytes, known_row_bytes};
 use crate::file_sinks::{
     ROW_GROUP_DIVISOR, as_file_sink, as_file_writer, bytes_of_parts, file_writer_of,
+    uncounted_encoder_bytes,
 };
-use crate::parquet_readers::{ParquetScan, READERS_DIVISOR};
+use crate::parquet_readers::{ParquetScan, READERS_DIVISOR, UNCHARGED_READERS_BYTES};
 use crate::remote::RemoteScanExec;
 use crate::replacement::{PlanRef, ReplacementExec, stock_node_of};
 use datafusion::config::ConfigOptions;
@@ -35,8 +36,6 @@ const LEAST_BYTES: usize = 256 * KIB;
 const ALL_PARTITIONS: usize = usize::MAX;
 /// A sink of files has two batches waiting, one that it encodes, and the encoded copy.
 const BATCHES_IN_A_SINK: usize = 4;
-/// The readers of each scan of Parquet take so much without a charge. That covers a table of usual width.
-const UNCHARGED_READERS_BYTES: usize = 8 * MIB;
 
 /// The batches in flight are charged at most the limit divided by this, and so are the parts of uploads.
 const IN_FLIGHT_DIVISOR: usize = 5;
@@ -89,10 +88,11 @@ impl Needs {
         let row_group = (limit / ROW_GROUP_DIVISOR).min(MAX_ROW_GROUP_BYTES) + BUFFER_BYTES;
 
         let parts = bytes_of_parts(limit, config).min(at_most);
-        let in_flight =
-            most_in_flight(limit).min(self.in_flight + parts.min(limit / IN_FLIGHT_DIVISOR));
+        let encoders = writer.sink().downcast_ref().map_or(0, uncounted_encoder_bytes).min(at_most);
+        let in_flight = self.in_flight + encoders + parts.min(limit / IN_FLIGHT_DIVISOR);
+        let in_flight = in_flight.min(most_in_flight(limit));
         // These count with the operators, so that few such queries run at once.
-        let uncharged_parts = self.in_flight + parts - in_flight;
+        let uncharged_parts = (self.in_flight + parts).saturating_sub(in_flight);
         let own = sorter + row_group.min(at_most) + uncharged_parts;
         Self { operators: self.operators.saturating_add(own), in_flight }
     }
@@ -121,9 +121,21 @@ fn most_in_flight(limit: usize) -> usize {
 }
 
 fn estimate_in_flight(plan: &PlanRef, limit: usize, batch_rows: usize, partitions: usize) -> usize {
-    let batches = bytes_of_batches(plan, batch_rows, &StatisticsContext::new());
+    let statistics = StatisticsContext::new();
+    let batches = bytes_of_batches(plan, batch_rows, &statistics)
+        .saturating_mul(width_factor(plan, &statistics));
     let readers = bytes_of_readers(plan, limit, partitions);
     batches.min(limit / IN_FLIGHT_DIVISOR) + readers.min(limit / READERS_DIVISOR)
+}
+
+/// How many times wider the rows of any of the plan's sources are than their types suggest.
+fn width_factor(plan: &PlanRef, statistics: &StatisticsContext) -> usize {
+    let below = plan.children().into_iter().map(|child| width_factor(child, statistics)).max();
+    below.unwrap_or_else(|| {
+        let factor =
+            known_row_bytes(plan, statistics).checked_div(guessed_row_bytes(&plan.schema()));
+        factor.unwrap_or(1).max(1)
+    })
 }
 
 /// What the readers of the plan's Parquet files have decoded, beyond what goes uncharged.

@@ -22,6 +22,7 @@ use super::snapshot::{TableSnapshot, decoded_bytes, with_total_bytes};
 use crate::error::failure;
 use crate::field_path::FieldPath;
 use crate::list_items::with_own_items;
+use crate::pool::{account_of, note_large_batch};
 use crate::replacement::PlanRef;
 use crate::streams::{BatchStream, batches, leaf_properties};
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
@@ -238,6 +239,7 @@ impl ScanExec {
         let record_progress = self.progress_recorder(task);
         let baseline = BaselineMetrics::new(&self.metrics, task);
         let batch_size = context.session_config().batch_size();
+        let account = account_of(context).cloned();
         let rows = async_try_stream(move |mut output| async move {
             let snapshot = snapshot.await?;
             let (filter, mut lookups) = this.current_filter()?;
@@ -268,6 +270,7 @@ impl ScanExec {
                     rows_left = rows_left.map(|rows| rows - batch.num_rows());
                     let batch = with_own_items(lookups.apply(batch)?)?;
                     baseline.record_output(batch.num_rows());
+                    account.iter().for_each(|account| note_large_batch(account, &batch));
                     output.emit(batch).await;
                 }
             }

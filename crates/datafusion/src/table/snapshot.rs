@@ -10,11 +10,13 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::stats::Precision::{self, Absent, Exact, Inexact};
 use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
 use datafusion::error::Result;
-use forebay::{Extreme, FloatOrder, Table, TablePartition};
+use forebay::{ColumnSize, Extreme, FloatOrder, Table, TablePartition};
 
-/// A guess at how many times smaller encoding makes strings and nested values. It only helps the
-/// planner to choose a join's build side.
-const ASSUMED_COMPRESSION_RATIO: usize = 3;
+/// Encoding is taken to make strings and nested values at least so many times smaller. Their size chooses a join's build
+/// side, and how many rows a batch has.
+const LEAST_COMPRESSION_RATIO: usize = 3;
+/// A value whose width varies is taken to have a view, beside its data.
+const VIEW_BYTES: usize = 16;
 
 /// The partitions that one scan reads.
 #[derive(Debug)]
@@ -69,15 +71,12 @@ pub fn with_total_bytes(statistics: Statistics) -> Statistics {
 /// The statistics of one partition. The total size is left to [`merge_statistics`].
 pub fn partition_statistics(partition: &TablePartition, schema: &Schema) -> Statistics {
     let rows = partition.rows() as usize;
-    let columns = partition
-        .statistics_in(FloatOrder::Total)
-        .into_iter()
-        .zip(partition.column_sizes())
-        .zip(schema.fields());
+    let sizes = partition.column_sizes();
+    let ratio = compression_ratio(partition, &sizes, schema);
+    let columns =
+        partition.statistics_in(FloatOrder::Total).into_iter().zip(sizes).zip(schema.fields());
     let columns = columns.map(|((known, stored), field)| {
-        // For a type whose width varies: a 16-byte view for each row, and the decoded data.
-        let guess =
-            Inexact(rows * size_of::<u128>() + ASSUMED_COMPRESSION_RATIO * stored.bytes as usize);
+        let guess = Inexact(rows * VIEW_BYTES + ratio * stored.bytes as usize);
         ColumnStatistics::new_unknown()
             .with_null_count(known.null_count.map_or(Absent, |nulls| Exact(nulls as usize)))
             .with_min_value(bound(known.min, field.data_type()))
@@ -89,6 +88,18 @@ pub fn partition_statistics(partition: &TablePartition, schema: &Schema) -> Stat
         total_byte_size: Absent,
         column_statistics: columns.collect(),
     }
+}
+
+/// That of all the columns whose width varies, since a partition knows only the decoded size of whole rows.
+fn compression_ratio(partition: &TablePartition, sizes: &[ColumnSize], schema: &Schema) -> usize {
+    let rows = partition.rows() as usize;
+    let (mut decoded, mut stored) = (partition.decoded_bytes() as usize, 0);
+    for (field, size) in schema.fields().iter().zip(sizes) {
+        let fixed = decoded_bytes(field, rows);
+        decoded = decoded.saturating_sub(fixed.unwrap_or(rows * VIEW_BYTES));
+        stored += if fixed.is_none() { size.bytes as usize } else { 0 };
+    }
+    (decoded / stored.max(1)).max(LEAST_COMPRESSION_RATIO)
 }
 
 /// Converts a column's minimum or maximum.

@@ -356,3 +356,26 @@ async fn a_later_rule_of_the_users_does_not_keep_a_table_out_of_the_store() {
     run(&session, &format!("CREATE TABLE t AS {}", noise(10))).await;
     assert!(is_in_store(&session, "t").await);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_copy_of_a_wide_struct_has_few_batches_and_keeps_its_nulls() {
+    let session = session(&store(8)).await;
+    let rows = RecordBatch::try_from_iter([("s", crate::passes::wide_struct(25_000, 70))]).unwrap();
+    run(&session, "SET datafusion.execution.target_partitions = 1").await;
+    session.register_batch("rows", rows.clone()).unwrap();
+    let copy = collect_as_for_a_table(&session, "SELECT * FROM rows").await.concat();
+    assert_eq!(copy.len(), 2);
+    assert!(lines(&copy) == lines(&[rows]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_of_text_that_compresses_well_gets_batches_by_its_decoded_size() {
+    let session = session(&store(64)).await;
+    let rows = "SELECT value AS id, repeat('a log line ', 200) || value AS line FROM range(9000)";
+    in_store(&session, &format!("CREATE TABLE logs AS {rows}")).await.unwrap();
+    // The filter puts the scan's batches together.
+    let frame = session.sql("SELECT line FROM logs WHERE id % 10 > 0").await.unwrap();
+    let lengths = Vec::from_iter(frame.collect().await.unwrap().iter().map(RecordBatch::num_rows));
+    assert_eq!(lengths.iter().sum::<usize>(), 8100);
+    assert!(lengths.iter().all(|&rows| rows < 2100), "{lengths:?}");
+}

@@ -6,6 +6,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, ListArray, RecordBatch, Str
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties};
+use datafusion::physical_plan::collect;
 use forebay::MIB;
 use futures::TryStreamExt;
 use std::{fs, os::unix::fs::FileExt, sync::Arc};
@@ -125,4 +126,16 @@ async fn pages_are_charged_by_their_true_size() {
         drop((rows, ours));
         empties(&store).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_filtered_scan_of_no_columns_gives_whole_batches() {
+    let (store, folder) = (store(32), long_values());
+    let setting = "execution.parquet.pushdown_filters = true";
+    let [ours, _] = sessions(&store, folder.path(), setting).await;
+    let (rows, nodes) = analyse(&ours, "SELECT count(*) FROM t WHERE text LIKE '%1'").await;
+    assert_eq!(rows, ["2000"]);
+    let scan = nodes.last().unwrap().clone().reset_state().unwrap();
+    let batches = collect(scan, ours.task_ctx()).await.unwrap();
+    assert!((1..10).contains(&batches.len()));
 }

@@ -200,7 +200,7 @@ fn struct_of(columns: Vec<ArrayRef>, nulls: Option<NullBuffer>) -> ArrayRef {
 }
 
 /// Some of its fields can be null, and others cannot. Half are in an inner struct, which itself cannot.
-fn wide_struct(rows: usize, fields: usize) -> ArrayRef {
+pub fn wide_struct(rows: usize, fields: usize) -> ArrayRef {
     let column = |field: usize| -> ArrayRef {
         let values = (0..rows).map(|row| (row * fields + field) as i32);
         match field % 3 {
@@ -339,4 +339,15 @@ async fn a_required_list_of_fixed_size_may_lie_under_a_null_struct() {
     let (store, folder) = (store(32), folder_with(encoded(&[rows])));
     let sessions = sessions(&store, folder.path(), "execution.target_partitions = 1").await;
     assert!(spills_and_gives_what_stock_does(&sessions, "SELECT * FROM t").await > 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wide_structs_lists_and_maps_are_also_written_a_few_leaves_at_a_time() {
+    let (store, folder) = (store(32), tempfile::tempdir().unwrap());
+    let (ours, stock, file) = (session(&store).await, stock(), folder.path().join("a.parquet"));
+    ours.register_batch("t", nested_rows()).unwrap();
+    let copy = format!("COPY t TO '{}' OPTIONS (max_row_group_size 25)", file.display());
+    assert_eq!(run(&ours, &copy).await, ["60"]);
+    let read = stock.read_parquet(file.to_str().unwrap(), Default::default()).await.unwrap();
+    assert_eq!(rows_of(read).await.unwrap(), lines(&[nested_rows()]));
 }

@@ -2,9 +2,11 @@
 
 use super::SinkVisibility;
 use crate::file_sinks::{
-    ByColumnSink, ENCODER_BYTES, OPEN_FILES_DIVISOR, ROW_GROUP_DIVISOR, files_in_turn, leaf_columns,
+    ByColumnSink, ENCODER_BYTES, OPEN_FILES_DIVISOR, ROW_GROUP_DIVISOR, files_in_turn,
+    uncounted_encoder_bytes,
 };
 use crate::replacement::PlanRef;
+use crate::strands::leaf_columns;
 use crate::workspace::WorkspaceFactory;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::config::{MaxRowGroupBytes, TableParquetOptions};
@@ -45,7 +47,8 @@ pub fn with_fitting_sink(
     let Some(sink) = node.sink().downcast_ref::<ParquetSink>() else { return Ok(None) };
     let limit = workspaces.account.limit();
     let share_of_a_file = limit / OPEN_FILES_DIVISOR / files_in_turn(sink, config);
-    if encoders_bytes(sink) > share_of_a_file && ByColumnSink::can_replace(sink) {
+    let all_encoders = encoders_bytes(sink) + uncounted_encoder_bytes(sink);
+    if all_encoders > share_of_a_file && ByColumnSink::can_replace(sink) {
         let order = node.sort_order();
         let sink = Arc::new(ByColumnSink::new(sink, order.as_ref(), workspaces.clone())?);
         return Ok(Some(Arc::new(DataSinkExec::new(node.input().clone(), sink, order.clone()))));

@@ -2,7 +2,7 @@
 //!
 //! A pass gives a struct with only the fields that it has read, within the same lists as any other pass.
 
-use super::leaves::{divisible_items, strand_count};
+use super::{divisible_items, strand_count};
 use crate::list_items::trimmed;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StructArray, make_array};
 use datafusion::arrow::buffer::NullBuffer;
