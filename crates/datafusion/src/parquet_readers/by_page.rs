@@ -13,7 +13,6 @@ use super::scan::{
 use super::shared_file::{MAX_NUMBERED_ROW_GROUPS, SharedFile};
 use super::sizes::GroupSizes;
 use super::spilled_passes::PassSpiller;
-use crate::pool::account_of;
 use datafusion::common::internal_datafusion_err;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::parquet::{
@@ -224,7 +223,7 @@ impl ByPageReader {
         let footer_bytes = file.metadata_size_hint.or(options.metadata_size_hint);
         let metrics = self.source.metrics();
         let reader = factory.create_reader(self.partition, file.clone(), footer_bytes, metrics)?;
-        Ok(SharedFile::new(reader, account_of(&self.context).cloned()))
+        Ok(SharedFile::new(reader, self.context.clone()))
     }
 
     fn start(

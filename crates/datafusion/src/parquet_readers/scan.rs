@@ -9,6 +9,8 @@ use forebay::{KIB, MIB};
 
 /// A guess at a decoded page of a large file, with its column's dictionary if that is not known.
 pub(super) const PAGE_BYTES: usize = 256 * KIB;
+/// What a column takes if its dictionary and its pages are as large as most writers let them be.
+const LARGE_COLUMN_BYTES: usize = 2 * MIB;
 /// Readers may take the limit divided by this.
 pub const READERS_DIVISOR: usize = 2;
 /// That is divided into at least so many shares, since a query may have several scans.
@@ -72,14 +74,28 @@ impl<'a> ParquetScan<'a> {
 
     /// The most that one reader may take. `None` if the files are too small to need more, or to have pages that matter.
     pub fn share_to_enforce(&self, limit: usize) -> Option<usize> {
-        let share = share_among(self.readers().max(LEAST_SHARES), limit);
-        let files = self.config.file_groups.iter().flat_map(|group| group.iter());
-        let largest_file = files.map(stored_and_decoded_bytes).max()?;
+        let (share, largest_file) = (self.share(limit), self.largest_file()?);
         // Statistics leave out the size of nested columns.
         let is_unknown = self.columns.fields().iter().any(|it| it.data_type().is_nested());
         let is_large = largest_file > share / UNCHARGED_PAGES_DIVISOR
             || largest_file + self.pages_bytes() > share;
         (is_large || is_unknown).then_some(share)
+    }
+
+    /// Whether a row group is likely enough to need spill files that room should be kept for those.
+    pub fn may_need_passes(&self, limit: usize) -> bool {
+        let (leaves, share) = (leaf_columns(self.columns.fields()), self.share(limit));
+        let is_large = |file: usize| file.saturating_add(self.pages_bytes()) > share;
+        leaves * LARGE_COLUMN_BYTES > share && self.largest_file().is_some_and(is_large)
+    }
+
+    fn share(&self, limit: usize) -> usize {
+        share_among(self.readers().max(LEAST_SHARES), limit)
+    }
+
+    fn largest_file(&self) -> Option<usize> {
+        let files = self.config.file_groups.iter().flat_map(|group| group.iter());
+        files.map(stored_and_decoded_bytes).max()
     }
 
     fn pages_bytes(&self) -> usize {

@@ -1,11 +1,11 @@
 //! A file that DataFusion's reader opens many times, though it is opened and its footer is parsed only once.
 
-use crate::error::failure;
-use crate::pool::charge_what_is_spare;
+use crate::pool::GuessedCharge;
 use bytes::Bytes;
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::ParquetFileReaderFactory;
 use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::TaskContext;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderOptions, RowSelection};
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::errors::Result;
@@ -13,7 +13,6 @@ use datafusion::parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader,
 };
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use forebay::{Account, Reservation, without_blocking};
 use futures::{FutureExt, future::BoxFuture, lock::Mutex};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, ops::Range};
@@ -29,26 +28,17 @@ pub struct SharedFile {
     footer: Arc<OnceLock<Arc<ParquetMetaData>>>,
     /// Whether the offset index has been looked for. Some files have none.
     has_sought_index: bool,
-    query: Option<Account>,
-    charges: Arc<Mutex<Vec<HeapCharge>>>,
-}
-
-/// It pays for many small blocks, which would stay resident once they are freed.
-struct HeapCharge(Reservation);
-
-impl Drop for HeapCharge {
-    fn drop(&mut self) {
-        without_blocking(|| self.0.account().note_freed_heap(self.0.bytes()));
-    }
+    context: Arc<TaskContext>,
+    charges: Arc<Mutex<Vec<GuessedCharge>>>,
 }
 
 impl SharedFile {
-    pub fn new(reader: Box<dyn AsyncFileReader + Send>, query: Option<Account>) -> Self {
+    pub fn new(reader: Box<dyn AsyncFileReader + Send>, context: Arc<TaskContext>) -> Self {
         Self {
             reader: Arc::new(Mutex::new(reader)),
             footer: Arc::default(),
             has_sought_index: false,
-            query,
+            context,
             charges: Arc::default(),
         }
     }
@@ -60,11 +50,14 @@ impl SharedFile {
 
     /// Charges the query for `what` until the file is closed, as far as there is room to spare. Returns what there was no room for.
     pub async fn charge(&self, what: &str, bytes: usize) -> DataFusionResult<usize> {
-        let Some(query) = self.query.as_ref().filter(|_| bytes > 0) else { return Ok(0) };
-        let account = query.child(what).open().map_err(failure)?;
-        let charge = charge_what_is_spare(&account, bytes).await;
-        let unpaid = bytes - charge.bytes();
-        self.charges.lock().await.push(HeapCharge(charge));
+        if bytes == 0 {
+            return Ok(0);
+        }
+        let Some(charge) = GuessedCharge::new(&self.context, what, bytes).await? else {
+            return Ok(0);
+        };
+        let unpaid = charge.unpaid_bytes();
+        self.charges.lock().await.push(charge);
         Ok(unpaid)
     }
 

@@ -1,19 +1,21 @@
 //! Keeps the passes over a row group in spill files until the last is read.
 
 use super::sealing::sealed;
-use crate::pool::account_of;
+use crate::pool::{account_of, make_room};
 use crate::streams::{BatchStream, side_by_side};
 use datafusion::arrow::datatypes::{Fields, Schema};
 use datafusion::common::internal_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{SpillManager, metrics::SpillMetrics};
-use forebay::without_blocking;
+use forebay::{KIB, without_blocking};
 use futures::{StreamExt, TryStreamExt};
 use std::sync::Arc;
 
 /// A chunk of each spill file is in memory while they are read. So whenever there are this many new ones, they are made one.
 const MAX_SEPARATE_PASSES: usize = 48;
+/// The most that a spill file pins while it is read: the chunk that it is in, and the next.
+const OPEN_FILE_BYTES: usize = 512 * KIB;
 
 /// Where a scan's passes go.
 pub struct PassSpiller {
@@ -33,6 +35,10 @@ impl PassSpiller {
     ) -> Result<BatchStream> {
         let (mut passes, mut streams, mut merged) = (passes.peekable(), Vec::new(), 0);
         while let Some(pass) = passes.next() {
+            make_room(
+                &self.context,
+                (streams.len() + usize::from(passes.peek().is_some())) * OPEN_FILE_BYTES,
+            );
             if streams.len() - merged == MAX_SEPARATE_PASSES {
                 let separate = all_columns(streams.split_off(merged));
                 streams.push(self.spilled(separate, must_seal).await?);

@@ -46,6 +46,7 @@ impl ForebayPool {
             }
         }
         query.batches.lower_guarantee(0);
+        query.guesses.end_all();
         ask(held)
     }
 

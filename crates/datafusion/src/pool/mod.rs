@@ -16,6 +16,7 @@ mod caps;
 mod company;
 mod doubling;
 mod freed_heap;
+mod guesses;
 mod insisting;
 mod slack_cache;
 mod spare;
@@ -23,6 +24,7 @@ mod spare;
 pub(crate) use caps::Caps;
 pub(crate) use company::{Company, Member};
 pub(crate) use freed_heap::note_large_batch;
+pub(crate) use guesses::GuessedCharge;
 pub use spare::{charge_what_is_spare, reserve_what_is_spare};
 
 use crate::error::refusal;
@@ -36,6 +38,7 @@ use datafusion::execution::memory_pool::{
 use doubling::RoomToDouble;
 use forebay::{Account, Kind, MIB, Reservation, SlackHandle};
 use freed_heap::FreedHeap;
+use guesses::Guesses;
 use insisting::is_refused;
 use parking_lot::{Mutex, RwLock};
 use slack_cache::{ConsumerKey, PoolId};
@@ -117,6 +120,7 @@ struct QueryScope {
     session: Account,
     /// The account that has prepaid for its batches in flight.
     batches: Account,
+    guesses: Arc<Guesses>,
     caps: Caps,
     member: Member,
 }
@@ -163,8 +167,13 @@ impl ForebayPool {
         caps: Caps,
         member: Member,
     ) -> Self {
-        let query =
-            QueryScope { session: self.account.clone(), batches: batches.clone(), caps, member };
+        let query = QueryScope {
+            session: self.account.clone(),
+            batches: batches.clone(),
+            guesses: Arc::default(),
+            caps,
+            member,
+        };
         let (consumers, freed_heap) = (self.consumers.clone(), self.freed_heap.clone());
         Self { consumers, freed_heap, query: Some(query), ..self.on_account(account) }
     }

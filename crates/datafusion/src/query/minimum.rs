@@ -63,7 +63,8 @@ pub struct Minimum {
 impl Needs {
     pub fn of(plan: &PlanRef, limit: usize, config: &ConfigOptions) -> Self {
         let statistics = StatisticsContext::new();
-        let operators = sum_of_needs(plan, &statistics);
+        let operators =
+            sum_of_needs(plan, &statistics).saturating_add(room_for_passes(plan, limit));
         let batch_rows = config.execution.batch_size.get();
         let in_flight = estimate_in_flight(plan, limit, batch_rows, ALL_PARTITIONS);
         let needs = Self { operators, in_flight };
@@ -153,6 +154,17 @@ fn bytes_of_readers(plan: &PlanRef, limit: usize, partitions: usize) -> usize {
     children
         .map(|child| bytes_of_readers(child, limit, partitions))
         .fold(own, usize::saturating_add)
+}
+
+/// For the spill files of the plan's readers of Parquet.
+fn room_for_passes(plan: &PlanRef, limit: usize) -> usize {
+    if let Some(remote) = plan.downcast_ref::<RemoteScanExec>() {
+        return room_for_passes(remote.planned(), limit);
+    }
+    let scan = plan.downcast_ref().and_then(ParquetScan::of);
+    let own =
+        scan.filter(|it| it.may_need_passes(limit)).map_or(0, |it| it.readers() * BUFFER_BYTES);
+    own + plan.children().into_iter().map(|child| room_for_passes(child, limit)).sum::<usize>()
 }
 
 fn estimated_rows(plan: &PlanRef, statistics: &StatisticsContext) -> usize {

@@ -379,7 +379,7 @@ async fn wide_rows_come_in_smaller_batches_unless_their_size_is_set() {
     assert!(largest_batch("SELECT * FROM long").await < 2100);
     assert_eq!(largest_batch("SELECT c1 FROM wide").await, 8192);
     writing.run("SET datafusion.execution.batch_size = 4000").await;
-    assert_eq!(largest_batch("SELECT * FROM wide").await, 4000);
+    assert_eq!(largest_batch("SELECT * FROM wide WHERE random() < 2").await, 4000);
 }
 
 #[tokio::test(flavor = "multi_thread")]

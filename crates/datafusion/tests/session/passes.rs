@@ -351,3 +351,17 @@ async fn wide_structs_lists_and_maps_are_also_written_a_few_leaves_at_a_time() {
     let read = stock.read_parquet(file.to_str().unwrap(), Default::default()).await.unwrap();
     assert_eq!(rows_of(read).await.unwrap(), lines(&[nested_rows()]));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn scans_in_passes_finish_in_company() {
+    let (store, folder) = (store(48), files().await);
+    let [ours, stock] = sessions(&store, folder.path(), "execution.target_partitions = 2").await;
+    let wanted = sorted(run(&stock, "SELECT * FROM t").await);
+    let scans = (0..6).map(|_| {
+        let ours = ours.clone();
+        tokio::spawn(async move { sorted(run(&ours, "SELECT * FROM t").await) })
+    });
+    for rows in futures::future::try_join_all(scans).await.unwrap() {
+        assert!(rows == wanted);
+    }
+}
